@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.22)
+project(twinroll VERSION 0.1.0 LANGUAGES C)
+
+option(TWINROLL_CUDA "Build the CUDA back end if the toolkit is installed" ON)
+option(TWINROLL_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1") # assertions stay on
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Products are fused only where the code says so, or a row's bits would depend on the loop it is in.
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror;-ffp-contract=off>")
+add_compile_definitions(_GNU_SOURCE TWINROLL_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+
+# A layer is the C files of one folder, and links only layers below it.
+function(twinroll_layer name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
+  if(sources)
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+  else()
+  add_library(${name} INTERFACE)
+  endif()
+endfunction()
+
+add_subdirectory(kernels/cpu)  # kernels_cpu
+add_subdirectory(kernels/cuda) # kernels_cuda
+twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::LIBUV PkgConfig::UTF8PROC m)
+twinroll_layer(text engine/text base PkgConfig::PCRE2)
+twinroll_layer(model engine/model text)
+twinroll_layer(rollout engine/rollout model)
+twinroll_layer(learn engine/learn rollout)
+twinroll_layer(train engine/train learn)
+twinroll_layer(skillbank skillbank rollout)
+twinroll_layer(envs envs base)
+twinroll_layer(commands tools/twinroll/commands train skillbank envs kernels_cpu)
+
+# The program finds its workers in share/twinroll, in a build tree as in an installation.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/twinroll/envs)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/envs/workers ${PROJECT_BINARY_DIR}/share/twinroll/envs/workers
+     SYMBOLIC)
+
+if(TWINROLL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

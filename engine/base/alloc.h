@@ -1,0 +1,45 @@
+/* alloc.h: host memory and growable arrays. Sizes that come from input are checked where they are
+ * read, and large buffers are planned on the device, so running out here aborts with a message. */
+#ifndef BASE_ALLOC_H
+#define BASE_ALLOC_H
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* All are freed with free(). */
+__attribute__((returns_nonnull)) void *alloc_zeroed(size_t n_items, size_t item_bytes);
+__attribute__((returns_nonnull)) char *alloc_string(const char *string);
+__attribute__((returns_nonnull)) void *alloc_grow(void *items, size_t *capacity, size_t n_wanted,
+                                                  size_t item_bytes);
+
+#define NEW(Type) ((Type *)alloc_zeroed(1, sizeof(Type)))
+#define NEW_ARRAY(Type, n) ((Type *)alloc_zeroed((size_t)(n), sizeof(Type)))
+
+/* A growable array; all zeros is empty. The macros take its address and evaluate it repeatedly. */
+#define VEC(Type)                                                                                  \
+    struct {                                                                                       \
+        __typeof__(Type) *items;                                                                   \
+        size_t n, capacity;                                                                        \
+    }
+#define VEC_RESERVE(vec, n_wanted)                                                                 \
+    ((vec)->items =                                                                                \
+         alloc_grow((vec)->items, &(vec)->capacity, n_wanted, sizeof(__typeof__(*(vec)->items))))
+/* The value must not itself read the array. */
+#define VEC_PUSH(vec, ...) (VEC_RESERVE(vec, (vec)->n + 1), (vec)->items[(vec)->n++] = __VA_ARGS__)
+#define VEC_LAST(vec) ((vec)->items[(vec)->n - 1])
+#define VEC_FREE(vec) (free((vec)->items), (vec)->items = NULL, (vec)->n = (vec)->capacity = 0)
+
+typedef VEC(int32_t) Ids;
+typedef VEC(float) Floats;
+typedef VEC(char *) Strings; /* owns its strings */
+
+void ids_append(Ids *ids, const int32_t *items, size_t n);
+void strings_add(Strings *strings, const char *string); /* copies it */
+void strings_free(Strings *strings);
+
+#endif

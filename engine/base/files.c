@@ -1,0 +1,165 @@
+#include "engine/base/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uv.h>
+
+static bool system_error(Error *err, const char *verb, const char *path) {
+    return error_set(err, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+char *path_join(const char *folder, const char *name) {
+    return text_format("%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
+}
+
+char *path_absolute(const char *path) {
+    char folder[PATH_MAX];
+    if (path[0] == '/' || !getcwd(folder, sizeof folder)) return alloc_string(path);
+    return path_join(folder, path);
+}
+
+char *path_resource(const char *name, Error *err) {
+    char program[PATH_MAX] = "";
+    size_t n_bytes = sizeof program;
+    uv_exepath(program, &n_bytes);
+    const char *folder = dirname(program);
+    const char *places[] = {"share/twinroll", "../share/twinroll"};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        char *path = text_format("%s/%s/%s", folder, places[i], name);
+        if (path_exists(path)) return path;
+        free(path);
+    }
+    error_set(err, "%s is missing from share/twinroll, in or beside %s", name, folder);
+    return NULL;
+}
+
+char *path_user_cache(const char *name) {
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && *cache) return path_join(cache, name);
+    return text_format("%s/.cache/%s", home ? home : "", name);
+}
+
+char *path_cache(const char *name) {
+    const char *chosen = getenv("TWINROLL_CACHE");
+    char *folder = chosen && *chosen ? alloc_string(chosen) : path_user_cache("twinroll");
+    char *path = path_join(folder, name);
+    free(folder);
+    return path;
+}
+
+bool path_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool folder_has(const char *folder, const char *name) {
+    char *path = path_join(folder, name);
+    bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
+bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) return system_error(err, "read", path);
+    struct stat status;
+    bool fits = fstat(fileno(file), &status) != 0 || (size_t)status.st_size <= max_bytes;
+    char block[1 << 16];
+    size_t n_total = 0;
+    while (fits && !feof(file) && !ferror(file)) {
+        size_t n_read = fread(block, 1, sizeof block, file);
+        text_add_bytes(out, block, n_read);
+        n_total += n_read;
+        fits = n_total <= max_bytes;
+    }
+    bool ok = !ferror(file) || system_error(err, "read", path);
+    fclose(file);
+    if (!fits) return error_set(err, "%s is above the limit of %zu bytes", path, max_bytes);
+    return ok;
+}
+
+static bool write_synced(const char *path, const char *mode, const void *bytes, size_t n_bytes,
+                         Error *err) {
+    FILE *file = fopen(path, mode);
+    if (!file) return system_error(err, "write", path);
+    bool ok = (n_bytes == 0 || fwrite(bytes, 1, n_bytes, file) == n_bytes) && fflush(file) == 0 &&
+              fsync(fileno(file)) == 0;
+    if (!ok) system_error(err, "write", path);
+    if (fclose(file) != 0 && ok) return system_error(err, "write", path);
+    return ok;
+}
+
+bool path_rename(const char *from, const char *to, Error *err) {
+    if (rename(from, to) != 0) return system_error(err, "create", to);
+    /* The new name is durable once its folder is. Some file systems cannot sync a folder. */
+    char *copy = alloc_string(to);
+    int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    free(copy);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+    return true;
+}
+
+bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err) {
+    char *partial = text_format("%s.partial", path);
+    bool ok = write_synced(partial, "wbe", bytes, n_bytes, err) && path_rename(partial, path, err);
+    if (!ok) unlink(partial);
+    free(partial);
+    return ok;
+}
+
+bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err) {
+    return write_synced(path, "abe", bytes, n_bytes, err);
+}
+
+bool folder_make(const char *path, Error *err) {
+    size_t length = strlen(path);
+    char *prefix = alloc_string(path);
+    bool ok = true;
+    for (size_t end = 1; ok && end <= length; end++) {
+        if (end < length && path[end] != '/') continue;
+        prefix[end] = '\0';
+        ok = mkdir(prefix, 0777) == 0 || path_is_folder(prefix) ||
+             system_error(err, "make the folder", prefix);
+        prefix[end] = path[end];
+    }
+    free(prefix);
+    return ok;
+}
+
+static int by_name(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+bool folder_list(Strings *names, const char *path, Error *err) {
+    struct dirent **entries = NULL;
+    int n_entries = scandir(path, &entries, NULL, by_name);
+    if (n_entries < 0) return system_error(err, "list", path);
+    for (int i = 0; i < n_entries; i++) {
+        if (entries[i]->d_name[0] != '.') strings_add(names, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return true;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+bool folder_remove(const char *path, Error *err) {
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           system_error(err, "remove", path);
+}

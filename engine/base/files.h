@@ -1,0 +1,37 @@
+/* files.h: paths, whole-file reads, and writes that appear whole or not at all. */
+#ifndef BASE_FILES_H
+#define BASE_FILES_H
+#include "engine/base/text.h"
+
+/* Functions that return a path give a new string for the caller to free. */
+char *path_join(const char *folder, const char *name);
+/* Puts the working folder before a relative path. The path need not exist. */
+char *path_absolute(const char *path);
+/* A file shipped with the program, such as "envs/workers/alfworld_worker.py", found from the
+ * program's own place in a build tree or an installation. NULL, with an error, if it is missing. */
+char *path_resource(const char *name, Error *err);
+/* `name` in the folder for Python environments: $TWINROLL_CACHE, or twinroll in the user's cache.
+ */
+char *path_cache(const char *name);
+/* `name` in $XDG_CACHE_HOME, or else in ~/.cache. */
+char *path_user_cache(const char *name);
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+bool folder_has(const char *folder, const char *name);
+
+/* Appends the file to `out`. A file above `max_bytes` is refused. */
+bool file_read(Text *out, const char *path, size_t max_bytes, Error *err);
+/* Replaces the file atomically and durably. */
+bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err);
+bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err);
+bool path_rename(const char *from, const char *to, Error *err);
+
+/* Makes missing parents too. */
+bool folder_make(const char *path, Error *err);
+/* Appends the names in a folder, in byte order, leaving out those that start with a dot. */
+bool folder_list(Strings *names, const char *path, Error *err);
+/* Removes a folder and all in it; a missing one is fine. */
+bool folder_remove(const char *path, Error *err);
+
+#endif

@@ -1,0 +1,34 @@
+/* json.h: reading and writing JSON through cJSON, with errors that say where. The caller frees
+ * trees with cJSON_Delete and strings with free. */
+#ifndef BASE_JSON_H
+#define BASE_JSON_H
+#include <cjson/cJSON.h>
+
+#include "engine/base/text.h"
+
+enum { JSON_MAX_FILE_BYTES = 256 << 20 };
+
+/* Accepts a byte-order mark. Refuses text that is not UTF-8, and \u0000, at which cJSON would cut
+ * a string short. On failure *out is NULL. */
+bool json_parse(cJSON **out, const char *bytes, size_t n_bytes, Error *err);
+bool json_read(cJSON **out, const char *path, Error *err);
+bool json_read_in(cJSON **out, const char *folder, const char *name, Error *err);
+
+/* Numbers read back exactly, those that are not finite become null, and the text is valid UTF-8. */
+char *json_print(const cJSON *json, bool indented);
+void json_add_line(Text *lines, const cJSON *json);
+bool json_write(const char *path, const cJSON *json, Error *err);
+bool json_write_in(const char *folder, const char *name, const cJSON *json, Error *err);
+
+/* A member, or NULL if it is missing or null, or if `object` is not an object. */
+const cJSON *json_get(const cJSON *object, const char *key);
+/* A member's value, or `fallback` if it is missing or has another type. */
+const char *json_string(const cJSON *object, const char *key, const char *fallback);
+double json_number(const cJSON *object, const char *key, double fallback);
+bool json_bool(const cJSON *object, const char *key, bool fallback);
+/* Whether `json` is a whole number in [min, max]. */
+bool json_is_integer(const cJSON *json, double min, double max);
+
+cJSON *json_from_strings(const Strings *strings);
+
+#endif

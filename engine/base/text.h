@@ -1,0 +1,27 @@
+/* text.h: a growable string, and the few operations on text that several modules need. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+#include "engine/base/alloc.h"
+#include "engine/base/error.h"
+
+/* All zeros is empty. Once anything is added, `items` ends in a NUL that `n` does not count. */
+typedef VEC(char) Text;
+
+void text_add(Text *text, const char *string);
+void text_add_bytes(Text *text, const char *bytes, size_t n_bytes);
+PRINTF_LIKE(2) void text_addf(Text *text, const char *format, ...);
+/* Hands over the string, never NULL, and leaves `text` empty. */
+char *text_take(Text *text);
+
+/* Each returns a new string for the caller to free. */
+PRINTF_LIKE(1) char *text_format(const char *format, ...);
+/* Valid UTF-8: NULs and broken sequences become U+FFFD. */
+char *text_repair(const char *bytes, size_t n_bytes);
+/* Lower case, with each run of whitespace as one space and none at either end. */
+char *text_fold(const char *bytes, size_t n_bytes);
+
+bool text_equal(const char *a, const char *b);
+bool text_starts_with(const char *string, const char *prefix);
+bool text_ends_with(const char *string, const char *suffix);
+
+#endif

@@ -1,0 +1,55 @@
+/* env.h: what the engine needs of an environment. It deals in text and rewards only. */
+#ifndef ROLLOUT_ENV_H
+#define ROLLOUT_ENV_H
+#include "engine/base/text.h"
+
+typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
+
+/* The answer to a reset or a step. Its strings are valid UTF-8, borrowed during the callback. */
+typedef struct {
+    const char *error; /* if set, nothing else is, and the episode is over and is not scored */
+    const char *task;  /* the task sentence; after a reset only */
+    const char *observation;
+    const char *const *actions; /* the admissible ones; none where actions are free text */
+    size_t n_actions;
+    double reward; /* of this step alone */
+    bool done;     /* finished, won or lost; the engine counts turns itself */
+    bool success;
+} EnvReply;
+
+/* Called once for each reset and step: before that call returns, or later from the event loop.
+ * It must not call into the environment. */
+typedef void EnvCallback(void *user, const EnvReply *reply);
+
+/* How an action is marked in a response that reasons first. */
+typedef struct {
+    const char *open, *close;
+    const char *const *stops; /* other strings that end a response; NULL-terminated, or NULL */
+} ActionSyntax;
+
+#define DEFAULT_ACTION_SYNTAX ((ActionSyntax){.open = "<action>", .close = "</action>"})
+
+typedef struct EnvEpisode EnvEpisode;
+
+/* An implementation embeds this as its first member. */
+typedef struct Env Env;
+struct Env {
+    const char *instructions; /* the system message, less the sentence on how to answer */
+    ActionSyntax syntax;
+
+    /* Appends the ids of a split's tasks, in an order that never changes. An empty split is an
+     * error. Called only while no episode is in play. */
+    bool (*list_tasks)(Env *, Strings *task_ids, Split split, Error *err);
+    /* Starts an episode. One task and seed give one start state. Works without list_tasks; an
+     * unknown task is an error reply. */
+    EnvEpisode *(*reset)(Env *, const char *task_id, uint32_t seed, EnvCallback *callback,
+                         void *user);
+    /* Only after the last reply, and only if that did not end the episode. */
+    void (*step)(Env *, EnvEpisode *episode, const char *action);
+    /* Frees an episode at any time. No reply comes afterwards. */
+    void (*release)(Env *, EnvEpisode *episode);
+    /* After every episode is released. Leaves no handle on the loop. */
+    void (*destroy)(Env *);
+};
+
+#endif

@@ -1,0 +1,60 @@
+#include "engine/rollout/episode.h"
+
+Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes) {
+    VEC_PUSH(groups, (Group){.task_id = alloc_string(task_id),
+                             .key = key,
+                             .episodes = NEW_ARRAY(Episode, n_episodes),
+                             .n_episodes = n_episodes});
+    return &VEC_LAST(groups);
+}
+
+void turn_free(Turn *turn) {
+    free(turn->observation);
+    strings_free(&turn->actions);
+    free(turn->memory);
+    strings_free(&turn->step_skills);
+    VEC_FREE(&turn->prompt);
+    response_free(&turn->sampled);
+    free(turn->response);
+    free(turn->action);
+}
+
+static void episode_free(Episode *episode) {
+    free(episode->task);
+    strings_free(&episode->task_skills);
+    for (size_t t = 0; t < episode->turns.n; t++) turn_free(&episode->turns.items[t]);
+    VEC_FREE(&episode->turns);
+    free(episode->last_observation);
+    free(episode->error);
+}
+
+void groups_free(Groups *groups) {
+    for (size_t g = 0; g < groups->n; g++) {
+        Group *group = &groups->items[g];
+        for (int e = 0; e < group->n_episodes; e++) episode_free(&group->episodes[e]);
+        free(group->episodes);
+        free(group->task_id);
+    }
+    VEC_FREE(groups);
+}
+
+void response_add(Response *response, int32_t token, float logprob, const int32_t *allowed,
+                  size_t n_allowed) {
+    VEC_PUSH(&response->ids, token);
+    VEC_PUSH(&response->logprobs, logprob);
+    ids_append(&response->allowed, allowed, n_allowed);
+    VEC_PUSH(&response->allowed_ends, (int32_t)response->allowed.n);
+}
+
+const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed) {
+    int32_t first = i ? response->allowed_ends.items[i - 1] : 0;
+    *n_allowed = (size_t)(response->allowed_ends.items[i] - first);
+    return *n_allowed ? response->allowed.items + first : NULL;
+}
+
+void response_free(Response *response) {
+    VEC_FREE(&response->ids);
+    VEC_FREE(&response->logprobs);
+    VEC_FREE(&response->allowed);
+    VEC_FREE(&response->allowed_ends);
+}

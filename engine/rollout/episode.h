@@ -1,0 +1,73 @@
+/* episode.h: the record of a step's rollouts, from which the memory and the policy learn.
+ * Each struct owns all that it points to. */
+#ifndef ROLLOUT_EPISODE_H
+#define ROLLOUT_EPISODE_H
+#include "engine/base/json.h"
+
+/* Sampled tokens. Token i was chosen among allowed[allowed_ends[i - 1] .. allowed_ends[i]), from 0
+ * for the first. An empty range is the whole vocabulary, and a range of one is a forced token. */
+typedef struct {
+    Ids ids;
+    Floats logprobs;
+    Ids allowed, allowed_ends;
+    bool cut_off; /* by the token limit */
+} Response;
+
+typedef struct {
+    char *observation; /* the one before the action */
+    Strings actions;   /* admissible */
+
+    char *memory;        /* what the Memory adds to this turn's prompt, or NULL */
+    Strings step_skills; /* ids of what it retrieved for this turn */
+
+    Ids prompt;
+    int n_dropped; /* turns of history left out to fit the prompt limit */
+    Response sampled;
+    char *response; /* the sampled tokens as text, without an end-of-sequence token */
+    char *action;   /* empty if none was found */
+    bool valid;
+
+    double reward;
+    float advantage;
+} Turn;
+
+typedef enum { ARM_BASELINE, ARM_SKILL } Arm;
+
+typedef struct {
+    char *task;
+    Arm arm;
+    Strings task_skills; /* ids of what the Memory retrieved for the whole episode */
+    VEC(Turn) turns;
+    char *last_observation; /* after the last action; NULL after an error */
+    char *error;            /* if set, the episode counts in nothing */
+
+    bool success;
+    double reward;    /* the environment's, summed */
+    double intrinsic; /* the Memory's */
+    double credit;    /* in the skill arm of a paired group, success less the baseline arm's */
+} Episode;
+
+/* The rollouts of one task from one start state. */
+typedef struct {
+    char *task_id;
+    uint64_t key; /* of the environment's seed and all samples */
+    Episode *episodes;
+    int n_episodes;
+    bool paired;   /* both arms have an episode without an error */
+    double credit; /* if paired, the skill arm's success less the baseline arm's */
+} Group;
+
+typedef VEC(Group) Groups;
+
+/* Adds a group of empty baseline episodes. The pointer holds until the next call. */
+Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes);
+void groups_free(Groups *groups);
+void turn_free(Turn *turn);
+
+void response_add(Response *response, int32_t token, float logprob, const int32_t *allowed,
+                  size_t n_allowed);
+/* What token i was chosen among; *n_allowed is 0 for the whole vocabulary. */
+const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed);
+void response_free(Response *response);
+
+#endif

@@ -1,0 +1,63 @@
+/* memory.h: what a method adds to plain GRPO. The step loop knows methods only through this. */
+#ifndef ROLLOUT_MEMORY_H
+#define ROLLOUT_MEMORY_H
+#include "engine/rollout/episode.h"
+
+/* A request to answer one user message. */
+typedef struct {
+    const char *message;
+    const Strings *options; /* if not NULL, the reply is one of these */
+    uint64_t key;           /* of its random draws */
+    char *reply;            /* set by `generate`; the caller frees it */
+} Question;
+
+typedef struct {
+    bool with_adapter;
+    float temperature;
+    int max_tokens;
+} AnswerOptions;
+
+/* What a Memory may ask of the engine. */
+typedef struct Services Services;
+struct Services {
+    int embedding_width;
+    /* Writes unit vectors [n_texts, embedding_width]. */
+    bool (*embed)(Services *, float *vectors, const char *const *texts, size_t n_texts, Error *err);
+    /* Not from `recall`, while rollouts hold the model. */
+    bool (*generate)(Services *, Question *questions, size_t n_questions,
+                     const AnswerOptions *options, Error *err);
+};
+
+/* An implementation embeds this as its first member. A step calls arm, recall (many times),
+ * add_rewards, review, apply and report, in that order. Only `apply` and `load` change what is
+ * remembered, so validation, which calls `recall` alone, leaves no trace. */
+typedef struct Memory Memory;
+struct Memory {
+    /* Each skill rollout earns this times its credit. */
+    double credit_weight;
+
+    /* Whether a training rollout sees the memory. */
+    Arm (*arm)(const Memory *, int step, int rollout, int group_size);
+    /* Sets `memory` and `step_skills` of each episode's last turn, which has just its observation
+     * and actions, and `task_skills` if that turn is the first. Skill-arm episodes only. */
+    bool (*recall)(Memory *, Episode *const *episodes, size_t n_episodes, Error *err);
+    /* Adds to episodes' `intrinsic`. May be NULL. */
+    bool (*add_rewards)(Memory *, Groups *groups, int step, Error *err);
+    /* Whether this step trains on prompts rendered again without the memory. May be NULL. */
+    bool (*trains_without_memory)(const Memory *, int step);
+
+    /* Works out what these groups, with their credits, teach: a JSON array with one item for each
+     * group, for the caller to delete. */
+    bool (*review)(Memory *, cJSON **updates, const Groups *groups, int step, Error *err);
+    /* Learns from the items of all the step's groups, in group order. */
+    bool (*apply)(Memory *, const cJSON *updates, int step, Error *err);
+    /* Adds the step's figures to the flat object `metrics`, and warns if the memory is idle. */
+    void (*report)(Memory *, cJSON *metrics, int step);
+
+    /* All that is remembered, for the caller to delete. `load` restores it exactly. */
+    cJSON *(*save)(const Memory *);
+    bool (*load)(Memory *, const cJSON *state, Error *err);
+    void (*destroy)(Memory *);
+};
+
+#endif

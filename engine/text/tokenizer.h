@@ -1,0 +1,32 @@
+/* tokenizer.h: text to token ids and back, as a model's tokenizer.json defines it: byte-level BPE
+ * for the language models, and WordPiece for BERT. Not thread-safe. */
+#ifndef TEXT_TOKENIZER_H
+#define TEXT_TOKENIZER_H
+#include "engine/base/text.h"
+
+typedef struct Tokenizer Tokenizer;
+
+/* Reads the tokenizer of a model folder. What it cannot reproduce exactly, it refuses by name. */
+bool tokenizer_load(Tokenizer **out, const char *model_dir, Error *err);
+/* Accepts NULL. */
+void tokenizer_destroy(Tokenizer *tokenizer);
+
+/* One more than the highest id. */
+int tokenizer_size(const Tokenizer *tokenizer);
+
+/* The encoders append to `ids`. They fail on text that is not UTF-8. */
+
+/* As transformers' tokenizer(text): added tokens are recognised, and the post-processor's tokens
+ * are put around the rest. */
+bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
+/* Text stays text: nothing in it becomes a control token, and nothing is put around it. */
+bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
+/* For an embedder: plain text inside the post-processor's tokens, with the text's end cut off so
+ * that there are at most `max_tokens` in all. */
+bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,
+                             Error *err);
+
+/* Appends the tokens' raw bytes, which need not be valid UTF-8; control tokens are spelt out. */
+void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *ids, size_t n_ids);
+
+#endif

@@ -1,0 +1,171 @@
+/* device.h: the operations that every back end implements.
+ *
+ * Pointers are device memory unless marked "host"; the structs themselves are host memory. Arrays
+ * are dense and row-major and start on a 16-byte boundary (arrays of indices, on their element's).
+ * Widths are multiples of 8, except a vocabulary. Outputs come first and are overwritten unless
+ * they "accumulate". Counts of rows are at least 1.
+ *
+ * Operations run in order, perhaps after they return, and allocate nothing. The first failure is
+ * kept and `sync` reports it. A device belongs to one thread.
+ *
+ * On the CPU, no result's bits depend on the thread count, and a row's forward result depends
+ * neither on the rows beside it nor on whether attention was paged or over a tree. */
+#ifndef KERNELS_DEVICE_H
+#define KERNELS_DEVICE_H
+#include "kernels/operands.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { DEVICE_MESSAGE_BYTES = 512 };
+
+typedef struct Device Device;
+struct Device {
+    const char *kind;      /* "cpu" or "cuda" */
+    char description[128]; /* the chip, and the instruction set in use */
+    size_t act_bytes;      /* of one Act: 4 (fp32) or 2 (bf16) */
+
+    /* Memory */
+
+    void (*close)(Device *);
+    size_t (*available_bytes)(Device *);
+    /* Uninitialised and aligned to 256 bytes; NULL if there is no room. */
+    void *(*alloc)(Device *, size_t n_bytes);
+    void (*release)(Device *, void *memory); /* accepts NULL */
+    /* `host` may be reused as soon as this returns. */
+    void (*upload)(Device *, void *memory, const void *host, size_t n_bytes);
+    /* Waits for all earlier work. */
+    void (*download)(Device *, void *host, const void *memory, size_t n_bytes);
+    void (*zero)(Device *, void *memory, size_t n_bytes);
+    /* Waits for all earlier work. Returns NULL, or the first failure so far. */
+    const char *(*sync)(Device *);
+    /* NULL if tree and paged attention can run on these heads, otherwise the reason. */
+    const char *(*check_heads)(Device *, Heads heads);
+    /* Operations share one private workspace. `reserve` grows it to `workspace_bytes` of a
+     * workload, and returns false if there is no room. Calls beyond all workloads are bugs. */
+    size_t (*workspace_bytes)(Device *, const Workload *workload);
+    bool (*reserve)(Device *, const Workload *workload);
+
+    /* Products */
+
+    /* The size that `matrix->data` must have. */
+    size_t (*matrix_bytes)(Device *, const Matrix *matrix);
+    /* Stores `host` [n_rows, n_in], which need not be aligned, as rows from `first_row` on. The
+     * caller zeroes `matrix->data` before the first call. */
+    void (*matrix_fill)(Device *, const Matrix *matrix, const void *host, Dtype host_dtype,
+                        int first_row, int n_rows);
+    /* The size that `lora->packed` must have. */
+    size_t (*lora_packed_bytes)(Device *, const Lora *lora);
+    /* Rewrites `lora->packed` from `a` and `b`; needed after every change to them. */
+    void (*lora_pack)(Device *, const Lora *lora);
+    /* y [n, n_out] = x W' + bias + scale (x A') B' + residual. `lora` and `residual` may be NULL,
+     * and `y` may be `residual`. With a LoRA, `low` [n, lora_low_width] keeps x A' for the
+     * backward pass in a form of the back end's own. */
+    void (*linear_forward)(Device *, Act *y, Act *low, const Act *x, const Act *residual,
+                           const Linear *linear, const Lora *lora, int n);
+    /* `dx` [n, n_in] may be NULL. `da` and `db`, shaped as the LoRA's `a` and `b`, accumulate. */
+    void (*linear_backward)(Device *, Act *dx, float *da, float *db, const Act *dy, const Act *x,
+                            const Act *low, const Linear *linear, const Lora *lora, int n);
+    /* y [n, n_in] = rows `ids` of `table`, added to `y` if `accumulate`. */
+    void (*embedding_forward)(Device *, Act *y, const Matrix *table, const int32_t *ids, int n,
+                              bool accumulate);
+
+    /* Rows */
+
+    /* y = weight x / sqrt(mean(x^2) + eps). `y` may be `x`. */
+    void (*rmsnorm_forward)(Device *, Act *y, const Act *x, const Norm *norm, int n);
+    /* `dx` accumulates. The weight is frozen. */
+    void (*rmsnorm_backward)(Device *, Act *dx, const Act *dy, const Act *x, const Norm *norm,
+                             int n);
+    /* y = weight (x - mean) / sqrt(variance + eps) + bias. `y` may be `x`. */
+    void (*layernorm_forward)(Device *, Act *y, const Act *x, const Norm *norm, int n);
+    /* y [n, width] = silu(gate) up, where a row of `gate_up` [n, 2 width] is gate, then up. */
+    void (*swiglu_forward)(Device *, Act *y, const Act *gate_up, int n, int width);
+    void (*swiglu_backward)(Device *, Act *dgate_up, const Act *dy, const Act *gate_up, int n,
+                            int width);
+    /* x [n, width] = x (1 + erf(x / sqrt 2)) / 2, in place. */
+    void (*gelu_forward)(Device *, Act *x, int n, int width);
+    /* out = qkv with each query and key head normed (if the Rope has norms) and rotated, and the
+     * values unchanged. Both are [n, heads_qkv_width], and `out` may be `qkv`. */
+    void (*rope_forward)(Device *, Act *out, const Act *qkv, const int32_t *positions,
+                         const Rope *rope, int n);
+    /* Turns the gradient of `out` into that of `qkv`, in place. Reads `qkv` only with norms. */
+    void (*rope_backward)(Device *, Act *dqkv, const Act *qkv, const int32_t *positions,
+                          const Rope *rope, int n);
+    /* y[i] = x[rows[i]] for i < n. */
+    void (*gather_forward)(Device *, Act *y, const Act *x, const int32_t *rows, int n, int width);
+    /* dx[rows[i]] accumulates dy[i]. `rows` ascends and may repeat. */
+    void (*gather_backward)(Device *, Act *dx, const Act *dy, const int32_t *rows, int n,
+                            int width);
+    /* y[s] = the mean of span s's rows of `x`, scaled to unit length. */
+    void (*pool_forward)(Device *, float *y, const Act *x, const Spans *spans, int width);
+
+    /* Attention. `qkv` is [n, heads_qkv_width] and `out` is [n, heads_query_width]. Scores are
+     * scaled by 1 / sqrt(dim). Query head h reads KV head h / (n_query / n_kv). */
+
+    /* Tokens are a forest in depth-first order: i attends to j when j <= i < ends[j].
+     * `lse` [n, n_query] gets the natural log of each softmax's denominator. */
+    void (*tree_attention_forward)(Device *, Act *out, float *lse, const Act *qkv,
+                                   const int32_t *ends, Heads heads, int n);
+    void (*tree_attention_backward)(Device *, Act *dqkv, const Act *dout, const Act *out,
+                                    const float *lse, const Act *qkv, const int32_t *ends,
+                                    Heads heads, int n);
+    /* `kv` is one layer's pages, [n_pages, heads_kv_width]. A page holds one token's keys, then
+     * its values. Token i goes to pages[i], or nowhere if that is negative. */
+    void (*kv_store)(Device *, Act *kv, const Act *qkv, const int32_t *pages, Heads heads, int n);
+    /* Reads queries from `qkv`, and all keys and values from `kv`. */
+    void (*paged_attention)(Device *, Act *out, const Act *qkv, const Act *kv,
+                            const PagedBatch *batch, Heads heads);
+    /* Each token attends to its whole span, as in an encoder. Spans tile the tokens. Any head
+     * size that is a multiple of 8, up to 128. */
+    void (*span_attention)(Device *, Act *out, const Act *qkv, const Spans *spans, Heads heads);
+
+    /* Choosing and scoring tokens. `logits` and `dlogits` are laid out as Choices says. */
+
+    /* The products of `hidden` [n_rows, n_in] with the rows of `head` that each row may choose. */
+    void (*head_forward)(Device *, float *logits, const Act *hidden, const Matrix *head,
+                         const Choices *choices);
+    void (*head_backward)(Device *, Act *dhidden, const Act *dlogits, const Matrix *head,
+                          const Choices *choices);
+    /* samples[i] maximises logit / temperature + gumbel_noise(key, token id) over draw i's row,
+     * the first on ties. At temperature 0 there is no noise, and the log-probability is that at
+     * temperature 1. On the CPU it has the bits that `score` gives. */
+    void (*sample)(Device *, Sample *samples, const float *logits, const Choices *choices,
+                   const Draw *draws, int n_draws);
+    /* Writes scores[t] for each target t of the rows. With an objective, `dlogits` gets the
+     * gradient of objective->scale times the sum of their losses. Without one, `dlogits` is NULL
+     * and only log-probability and entropy are non-zero. */
+    void (*score)(Device *, TokenScore *scores, Act *dlogits, const float *logits,
+                  const Choices *choices, const Targets *targets, const Objective *objective);
+    /* Turns both arms' rewards into baselines, credits and advantages; see Outcomes. */
+    void (*advantages)(Device *, GroupCredit *groups, EpisodeCredit *episodes,
+                       float *turn_advantages, const Outcomes *outcomes);
+
+    /* Optimiser */
+
+    /* *norm = the Euclidean length of `grads`; not finite if any of them is not. */
+    void (*grad_norm)(Device *, float *norm, const float *grads, size_t n);
+    /* One adamw_update of each parameter, on gradients times clip_factor(*norm). If *norm is not
+     * finite, parameters and moments stay as they are. Either way `grads` ends as zeros. */
+    void (*adamw)(Device *, float *params, float *moment1, float *moment2, float *grads,
+                  const float *norm, const AdamW *options, size_t n);
+};
+
+/* Each returns NULL and fills `why` if it cannot open the device. */
+
+/* `n_threads` 0 takes OpenMP's default. `isa` is "avx512", "avx2", "portable", or "auto" for the
+ * best that the chip has. */
+Device *cpu_device_open(int n_threads, const char *isa, char why[DEVICE_MESSAGE_BYTES]);
+/* Fails in a build without CUDA, and on a machine without a driver, a GPU or cuBLAS. */
+Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]);
+
+/* The element `n_elements` after `acts`. */
+static inline Act *act_at(const Device *device, const Act *acts, size_t n_elements) {
+    return (Act *)((const char *)acts + n_elements * device->act_bytes);
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif

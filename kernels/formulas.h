@@ -1,0 +1,74 @@
+/* formulas.h: the scalar arithmetic that all back ends share, so that it is defined once. */
+#ifndef KERNELS_FORMULAS_H
+#define KERNELS_FORMULAS_H
+#include <math.h>
+
+#include "kernels/operands.h"
+
+/* The SplitMix64 finaliser: a bijection whose output bits each depend on all input bits. */
+KERNEL_INLINE uint64_t mix_bits(uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+    return x ^ (x >> 31);
+}
+
+/* Bounds of gumbel_noise: a token that trails the best by more than their gap cannot win. */
+#define GUMBEL_MIN (-2.9f)
+#define GUMBEL_MAX 22.9f
+
+/* -log(-log(1 - u)) for a uniform u. Large noise comes from small u, where floats are dense, so
+ * that unlikely tokens keep their true odds. */
+KERNEL_INLINE float gumbel_noise(uint64_t key, int32_t token) {
+    uint32_t bits = (uint32_t)(mix_bits(key + 0x9e3779b97f4a7c15ULL * (uint64_t)token) >> 32);
+    float u = fminf(((float)bits + 0.5f) * 0x1p-32f, 1.0f - 0x1p-24f);
+    return -logf(-log1pf(-u));
+}
+
+/* Log-ratios are clamped to this, so that their exponentials stay finite. */
+#define MAX_LOG_RATIO 20.0f
+#define MAX_KL 10.0f
+
+KERNEL_INLINE float clamp_log_ratio(float x) {
+    return fminf(fmaxf(x, -MAX_LOG_RATIO), MAX_LOG_RATIO);
+}
+
+/* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative
+ * of the loss by logprob. That by entropy is -entropy_weight. `reference` may be NULL. */
+KERNEL_INLINE float token_loss(TokenScore *score, const Target *target, const TokenScore *reference,
+                               const Objective *objective) {
+    float advantage = score->logprob < objective->min_logprob ? 0.0f : target->advantage;
+    float log_ratio = score->logprob - target->behaviour_logprob;
+    float ratio = expf(clamp_log_ratio(log_ratio));
+    float bounded = advantage >= 0.0f
+                        ? fminf(ratio, 1.0f + objective->clip_high)
+                        : fminf(fmaxf(ratio, 1.0f - objective->clip_low), objective->dual_clip);
+    bool clipped = bounded != ratio && advantage != 0.0f;
+    float slope = clipped || fabsf(log_ratio) > MAX_LOG_RATIO ? 0.0f : -advantage * ratio;
+
+    score->clipped = clipped ? 1.0f : 0.0f;
+    score->kl = 0.0f;
+    if (reference) {
+        float d = clamp_log_ratio(reference->logprob - score->logprob);
+        float kl = expm1f(d) - d;
+        score->kl = fminf(kl, MAX_KL);
+        if (kl < MAX_KL) slope -= objective->kl_weight * expm1f(d);
+    }
+    score->loss = -advantage * bounded + objective->kl_weight * score->kl -
+                  objective->entropy_weight * score->entropy;
+    return slope;
+}
+
+KERNEL_INLINE float clip_factor(float norm, const AdamW *options) {
+    return options->max_norm > 0.0f ? fminf(1.0f, options->max_norm / (norm + 1e-6f)) : 1.0f;
+}
+
+KERNEL_INLINE void adamw_update(float *param, float *moment1, float *moment2, float grad,
+                                const AdamW *options) {
+    *moment1 = options->beta1 * *moment1 + (1.0f - options->beta1) * grad;
+    *moment2 = options->beta2 * *moment2 + (1.0f - options->beta2) * grad * grad;
+    float step =
+        *moment1 / options->correction1 / (sqrtf(*moment2 / options->correction2) + options->eps);
+    *param = *param * (1.0f - options->rate * options->weight_decay) - options->rate * step;
+}
+
+#endif

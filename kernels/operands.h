@@ -1,0 +1,191 @@
+/* operands.h: the shapes and batches that device operations take. Pointers are device memory. */
+#ifndef KERNELS_OPERANDS_H
+#define KERNELS_OPERANDS_H
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Marks a small function that both host code and CUDA kernels call. */
+#ifdef __CUDACC__
+#define KERNEL_INLINE static inline __host__ __device__
+#else
+#define KERNEL_INLINE static inline
+#endif
+
+KERNEL_INLINE int round_up(int n, int multiple) { return (n + multiple - 1) / multiple * multiple; }
+
+/* An activation in the device's own precision. Sums are always fp32. */
+typedef struct Act Act;
+
+typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16 } Dtype;
+
+/* Frozen weights [n_out, n_in] in the back end's own layout. `dtype` is the checkpoint's: the CPU
+ * keeps its values exactly, and CUDA rounds them to bf16. */
+typedef struct {
+    int n_out, n_in;
+    Dtype dtype;
+    void *data;
+} Matrix;
+
+typedef struct {
+    Matrix weight;
+    const float *bias; /* [n_out], or NULL */
+} Linear;
+
+enum { LORA_MAX_PARTS = 3, LORA_MAX_RANK = 256 };
+
+/* The adapters of one Linear. A fused Linear (QKV, gate and up) has one part for each projection:
+ * part p has rows [p rank, (p + 1) rank) of `a`, and the next part_widths[p] rows of `b`. */
+typedef struct {
+    int n_in, n_out, rank, n_parts;
+    int part_widths[LORA_MAX_PARTS]; /* they sum to n_out */
+    float scale;
+    float *a;     /* [n_parts rank, n_in] */
+    float *b;     /* [n_out, rank] */
+    void *packed; /* the back end's working copy of both */
+} Lora;
+
+KERNEL_INLINE int lora_low_width(const Lora *lora) {
+    return lora->n_parts * round_up(lora->rank, 16);
+}
+
+typedef struct {
+    const float *weight, *bias; /* [width]; only LayerNorm has a bias */
+    int width;
+    float eps;
+} Norm;
+
+/* A row of `qkv` is the query heads, then the key heads, then the value heads. */
+typedef struct {
+    int n_query, n_kv, dim;
+} Heads;
+
+KERNEL_INLINE int heads_query_width(Heads heads) { return heads.n_query * heads.dim; }
+KERNEL_INLINE int heads_kv_width(Heads heads) { return 2 * heads.n_kv * heads.dim; }
+KERNEL_INLINE int heads_qkv_width(Heads heads) {
+    return heads_query_width(heads) + heads_kv_width(heads);
+}
+
+/* Elements i and i + dim / 2 of a head, (a, b), become (a cos - b sin, b cos + a sin). */
+typedef struct {
+    Heads heads;
+    const float *table;        /* [n_positions, dim]: dim / 2 cosines, then as many sines */
+    const float *query_weight; /* [dim], of an RMSNorm over each query head; or NULL */
+    const float *key_weight;   /* likewise; both are set or neither */
+    float eps;
+} Rope;
+
+/* Span s is rows [firsts[s], ends[s]), never empty. */
+typedef struct {
+    int n_spans, max_length;
+    const int32_t *firsts, *ends;
+} Spans;
+
+/* Sequence s has queries [query_starts[s], query_starts[s + 1]) of the batch, and its tokens so
+ * far, those included, are in pages[page_starts[s] .. page_starts[s + 1]) in order. Its queries
+ * are its last tokens, and each attends to itself and what came before. */
+typedef struct {
+    int n_sequences;
+    int n_decode; /* the first n_decode sequences have one query each; the others, one or more */
+    int max_queries, max_keys; /* over all sequences */
+    const int32_t *query_starts, *page_starts, *pages;
+} PagedBatch;
+
+/* What each row may choose from; probabilities are softmax(logit / temperature) over just that.
+ * Free rows (`ids` is NULL) choose among ids below n_vocab, which may be fewer than the head has.
+ * Their logits are [n_rows, choices_stride], with junk in the padding, and zeros in `dlogits`'s.
+ * Otherwise row r chooses among ids[starts[r] .. starts[r + 1]), and logits[i] belongs to ids[i].
+ * starts[0] is 0, and no row is empty. */
+typedef struct {
+    int n_rows, n_vocab;
+    float temperature;
+    const int32_t *starts, *ids;
+} Choices;
+
+KERNEL_INLINE int choices_stride(const Choices *choices) { return round_up(choices->n_vocab, 64); }
+
+typedef struct {
+    uint64_t key;
+    int32_t row; /* several draws may share a row */
+} Draw;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} Sample;
+
+typedef struct {
+    int32_t choice; /* the token's place in its row; for a free row, its id */
+    float advantage, behaviour_logprob;
+} Target;
+
+typedef struct {
+    float logprob, entropy;
+    float loss, kl; /* token_loss's, before Objective.scale */
+    float clipped;  /* 1 if a clip cut off the policy term's gradient, otherwise 0 */
+} TokenScore;
+
+/* Row r has targets [starts[r], starts[r + 1]), one or more. These index `items`, `reference` and
+ * the scores alike, and starts[0] need not be 0. */
+typedef struct {
+    const int32_t *starts;
+    const Target *items;
+    const TokenScore *reference; /* the reference policy's scores; NULL for no KL term */
+} Targets;
+
+typedef struct {
+    float clip_low, clip_high, dual_clip;
+    float kl_weight, entropy_weight;
+    float min_logprob; /* tokens less likely than this have no policy term; -INFINITY for none */
+    float scale;
+} Objective;
+
+typedef struct {
+    double reward;
+    int32_t first_turn, n_turns;
+    bool success, skill_arm;
+    bool failed; /* it ended in an error: it counts in nothing, and its results are 0 */
+} Outcome;
+
+/* Groups of `group_size` consecutive episodes. With Y an episode's success and B the mean Y of
+ * the group's baseline arm, a skill episode has credit Y - B and the group has their mean. A group
+ * with an empty arm is unpaired, and all its credits and its baseline are 0.
+ *
+ * R = reward + credit_weight credit. The score is R - penalty (share of invalid turns) for each
+ * episode or, if `per_turn`, R - penalty [invalid] for each turn. An advantage is (score - mean) /
+ * (sample std + 1e-6) over the group's scores, and exactly 0 where they are all equal. */
+typedef struct {
+    int n_groups, group_size;
+    const Outcome *episodes;
+    const uint8_t *turn_invalid;
+    double credit_weight, penalty;
+    bool per_turn;
+} Outcomes;
+
+typedef struct {
+    double baseline, credit;
+    bool paired;
+} GroupCredit;
+
+typedef struct {
+    double credit, intrinsic; /* intrinsic = credit_weight credit */
+} EpisodeCredit;
+
+typedef struct {
+    float rate, beta1, beta2, eps, weight_decay;
+    float max_norm;                 /* 0 for no clipping */
+    float correction1, correction2; /* 1 - beta^t, with t counting updates from 1 */
+} AdamW;
+
+/* The largest calls that will be made. */
+typedef struct {
+    int max_tokens;    /* rows of any operation */
+    int max_context;   /* keys that one query attends to */
+    int max_sequences; /* of a PagedBatch */
+    int max_width;     /* n_in and n_out of any Linear; a head's n_in */
+    int max_vocab;
+    int max_rank;
+    Heads heads;
+} Workload;
+
+#endif

@@ -1,0 +1,16 @@
+/* methods.h: the Memory behind each value of the `method` setting. */
+#ifndef SKILLBANK_METHODS_H
+#define SKILLBANK_METHODS_H
+#include "engine/base/settings.h"
+#include "engine/rollout/memory.h"
+
+/* Whether the method needs Services.embed, and so the model in skills.embedder. */
+bool method_embeds(const Settings *settings);
+
+/* Checks the method's settings and the file in skills.init without any model. */
+bool method_check(const Settings *settings, Error *err);
+
+/* *out is NULL for a method with no memory. Borrows `settings` and `services`. */
+bool method_create(Memory **out, const Settings *settings, Services *services, Error *err);
+
+#endif

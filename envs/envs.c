@@ -1,0 +1,25 @@
+#include "envs/envs.h"
+
+#include "envs/chores.h"
+
+static const struct {
+    const char *name;
+    bool (*create)(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+} ENVIRONMENTS[] = {
+    {"chores", chores_create},
+};
+
+bool env_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    for (size_t i = 0; i < COUNT_OF(ENVIRONMENTS); i++)
+        if (text_equal(settings->env_name, ENVIRONMENTS[i].name))
+            return ENVIRONMENTS[i].create(out, settings, loop, err);
+
+    Text known = {0};
+    for (size_t i = 0; i < COUNT_OF(ENVIRONMENTS); i++)
+        text_addf(&known, "%s%s", i ? ", " : "", ENVIRONMENTS[i].name);
+    error_write(err, "env.name: unknown environment \"%s\"; the known ones are %s",
+                settings->env_name, known.items);
+    VEC_FREE(&known);
+    return false;
+}

@@ -1,0 +1,54 @@
+/* context.cuh: the state behind a CUDA Device, and the host helpers that all its operations use. */
+#ifndef KERNELS_CUDA_CONTEXT_CUH
+#define KERNELS_CUDA_CONTEXT_CUH
+#include <cuda_bf16.h>
+#include <cuda_runtime.h>
+
+#include "kernels/device.h"
+
+using bf16 = __nv_bfloat16;
+
+struct Blas;
+
+struct CudaDevice {
+    Device base;
+    cudaStream_t stream; /* all work goes here */
+    Blas *blas;
+    int n_multiprocessors;
+    size_t max_shared_bytes; /* of one block, after opting in */
+    void *workspace;
+    size_t workspace_bytes;
+    char failure[DEVICE_MESSAGE_BYTES]; /* the first; empty while all is well */
+};
+
+static inline CudaDevice *cuda_of(Device *device) { return reinterpret_cast<CudaDevice *>(device); }
+static inline bf16 *bf16_of(Act *acts) { return reinterpret_cast<bf16 *>(acts); }
+static inline const bf16 *bf16_of(const Act *acts) { return reinterpret_cast<const bf16 *>(acts); }
+
+/* Keeps "what: reason" as the device's failure, unless it has one. */
+void cuda_fail(CudaDevice *cuda, const char *what, const char *reason);
+/* Whether `status` is success; if not, it becomes the failure of `what`. */
+bool cuda_check(CudaDevice *cuda, cudaError_t status, const char *what);
+/* The start of the workspace, aligned to 256 bytes, whose contents no operation may rely on
+ * finding. If less than `n_bytes` was reserved, `what` fails and this returns NULL. */
+void *cuda_workspace(CudaDevice *cuda, size_t n_bytes, const char *what);
+
+/* Each file of operations fills its entries of the Device, and says what workspace they need. */
+
+void cuda_install_attention(Device *device);
+void cuda_install_linear(Device *device);
+void cuda_install_matrix(Device *device);
+void cuda_install_norms(Device *device);
+void cuda_install_activations(Device *device);
+void cuda_install_rope(Device *device);
+void cuda_install_gather(Device *device);
+void cuda_install_head(Device *device);
+void cuda_install_scoring(Device *device);
+void cuda_install_advantages(Device *device);
+void cuda_install_optimiser(Device *device);
+
+size_t cuda_attention_workspace_bytes(const Workload *workload);
+size_t cuda_linear_workspace_bytes(const Workload *workload);
+size_t cuda_optimiser_workspace_bytes();
+
+#endif

@@ -1,0 +1,62 @@
+#include "tools/twinroll/commands/commands.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+int command_fail(int status, const Error *err) {
+    fprintf(stderr, "twinroll: %s\n", err->message);
+    return status;
+}
+
+static void remove_arguments(int *argc, char **argv, int first, int n) {
+    *argc -= n;
+    for (int i = first; i < *argc; i++) argv[i] = argv[i + n];
+}
+
+bool args_take_value(const char **value, int *argc, char **argv, const char *name, Error *err) {
+    size_t length = strlen(name);
+    for (int i = 0; i < *argc;) {
+        if (text_equal(argv[i], name)) {
+            if (i + 1 == *argc) return error_set(err, "%s needs a value", name);
+            *value = argv[i + 1];
+            remove_arguments(argc, argv, i, 2);
+        } else if (text_starts_with(argv[i], name) && argv[i][length] == '=') {
+            *value = argv[i] + length + 1;
+            remove_arguments(argc, argv, i, 1);
+        } else {
+            i++;
+        }
+    }
+    return true;
+}
+
+bool args_take_flag(int *argc, char **argv, const char *name) {
+    int n_before = *argc;
+    for (int i = *argc - 1; i >= 0; i--)
+        if (text_equal(argv[i], name)) remove_arguments(argc, argv, i, 1);
+    return *argc < n_before;
+}
+
+bool args_override(Settings *settings, int argc, char **argv, Error *err) {
+    for (int i = 0; i < argc; i++) {
+        if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
+        if (!settings_override(settings, argv[i], err)) return false;
+    }
+    return true;
+}
+
+bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+    settings_init(settings);
+    if (argc == 0 || argv[0][0] == '-')
+        return error_set(err, "name a config file first, such as configs/quickstart.json");
+    return settings_read(settings, argv[0], err) &&
+           args_override(settings, argc - 1, argv + 1, err);
+}
+
+bool print_json_line(const cJSON *json, Error *err) {
+    char *line = json_print(json, false);
+    bool ok = (puts(line) >= 0 && fflush(stdout) == 0) ||
+              error_set(err, "cannot write to stdout: %s", strerror(errno));
+    free(line);
+    return ok;
+}

@@ -1,0 +1,34 @@
+/* commands.h: the commands, and what they share. Each takes the arguments after its name and
+ * returns the exit status. Results go to stdout and progress to stderr. */
+#ifndef COMMANDS_COMMANDS_H
+#define COMMANDS_COMMANDS_H
+#include "engine/base/settings.h"
+
+enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_INPUT = 2 };
+
+int command_train(int argc, char **argv);
+int command_eval(int argc, char **argv);
+int command_play(int argc, char **argv);
+int command_tokenize(int argc, char **argv);
+int command_score(int argc, char **argv);
+int command_generate(int argc, char **argv);
+int command_embed(int argc, char **argv);
+int command_settings(int argc, char **argv);
+
+/* Prints the error and returns `status`. */
+int command_fail(int status, const Error *err);
+
+/* Removes "--name VALUE" or "--name=VALUE" from the arguments. *value is left alone without it. */
+bool args_take_value(const char **value, int *argc, char **argv, const char *name, Error *err);
+/* Removes "--name" from the arguments and says whether it was there. */
+bool args_take_flag(int *argc, char **argv, const char *name);
+/* Applies the remaining arguments, which must all be key=value. */
+bool args_override(Settings *settings, int argc, char **argv, Error *err);
+/* Reads "CONFIG [key=value...]", after all options are taken. The caller frees `settings`, also
+ * on failure. */
+bool args_read_settings(Settings *settings, int argc, char **argv, Error *err);
+
+/* Prints a line of JSON to stdout at once. */
+bool print_json_line(const cJSON *json, Error *err);
+
+#endif

@@ -1,0 +1,16 @@
+/* settings.c: `twinroll settings`. */
+#include <stdio.h>
+
+#include "tools/twinroll/commands/commands.h"
+
+int command_settings(int argc, char **argv) {
+    if (argc > 0) {
+        Error err;
+        error_set(&err, "settings takes no arguments, but got %s", argv[0]);
+        return command_fail(STATUS_BAD_INPUT, &err);
+    }
+    char *table = settings_describe();
+    fputs(table, stdout);
+    free(table);
+    return STATUS_DONE;
+}

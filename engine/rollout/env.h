@@ -15,6 +15,7 @@ typedef struct {
     double reward; /* of this step alone */
     bool done;     /* finished, won or lost; the engine counts turns itself */
     bool success;
+    bool is_fault; /* with `error` only: the environment broke; otherwise the task is unknown */
 } EnvReply;
 
 /* Called once for each reset and step: before that call returns, or later from the event loop.

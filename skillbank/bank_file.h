@@ -1,0 +1,21 @@
+/* bank_file.h: a bank as JSON, in the layout of D2Skill's own code plus `version` and `next_id`.
+ * docs/skill-bank.md describes it. */
+#ifndef SKILLBANK_BANK_FILE_H
+#define SKILLBANK_BANK_FILE_H
+#include "engine/base/json.h"
+#include "skillbank/bank.h"
+
+enum { BANK_FILE_VERSION = 1 };
+
+/* For the caller to delete. */
+cJSON *bank_to_json(const Bank *bank);
+/* Both replace the bank, or on failure leave it as it was. */
+bool bank_from_json(Bank *bank, const cJSON *json, Error *err);
+bool bank_read(Bank *bank, const char *path, Error *err);
+
+/* The members that hold a skill's advice and key. On success the caller owns *advice, and *key is
+ * borrowed from `object`. */
+void advice_to_json(cJSON *object, const Advice *advice, const char *key);
+bool advice_from_json(Advice *advice, const char **key, const cJSON *object, Error *err);
+
+#endif

@@ -1,0 +1,160 @@
+/* The contrast reflector. Its lessons are terse, since a small model pays for every token. */
+#include "skillbank/excerpt.h"
+#include "skillbank/reflector.h"
+
+enum {
+    MAX_QUOTED_CHARACTERS = 80, /* of a task or an action */
+    MAX_PLAN_ACTIONS = 6,
+    /* An action that did nothing, or one and its undoing. Observations show only part of a state,
+     * so a longer way back to the same one may have done something, such as fetch an object. */
+    MAX_DETOUR_TURNS = 2,
+};
+
+/* Borrows from a transcript. */
+typedef struct {
+    const char *observation, *action;
+} Move;
+
+typedef VEC(Move) Route;
+
+static void add_excerpt(Text *text, const char *string) {
+    size_t n_bytes = excerpt_bytes(string, MAX_QUOTED_CHARACTERS);
+    text_add_bytes(text, string, n_bytes);
+    if (string[n_bytes]) text_add(text, "...");
+}
+
+/* A new string: an excerpt of `middle` between the other two. */
+static char *phrase(const char *before, const char *middle, const char *after) {
+    Text text = {0};
+    text_add(&text, before);
+    add_excerpt(&text, middle);
+    text_add(&text, after);
+    return text_take(&text);
+}
+
+/* The success's moves, less its detours and its turns with no action. */
+static Route direct_route(const Transcript *success) {
+    Route route = {0};
+    for (size_t t = 0; t < success->actions.n; t++) {
+        Move move = {success->observations.items[t], success->actions.items[t]};
+        for (size_t back = MIN(route.n, MAX_DETOUR_TURNS); back > 0; back--) {
+            if (!text_equal(route.items[route.n - back].observation, move.observation)) continue;
+            route.n -= back;
+            break;
+        }
+        if (*move.action) VEC_PUSH(&route, move);
+    }
+    return route;
+}
+
+/* Where on the route a move is made, for an episode that has come as far as move `reached`; or
+ * route->n if nowhere. An equal observation places it at that move or the next. To place it further
+ * on, skipping moves that may matter, the action must be equal too. */
+static size_t place_on_route(const Route *route, size_t reached, Move move) {
+    for (size_t at = reached; at < route->n; at++)
+        if (text_equal(route->items[at].observation, move.observation) &&
+            (at <= reached + 1 || text_equal(route->items[at].action, move.action)))
+            return at;
+    return route->n;
+}
+
+/* Names what the success did where the failure last left its route. The failure came back from
+ * its earlier departures. The wrong action goes unsaid, as a small model copies what it reads. */
+static void teach_departure(Lesson *lesson, const Transcript *failure, const Route *route) {
+    size_t reached = 0, missed = route->n;
+    for (size_t t = 0; t < failure->actions.n; t++) {
+        Move move = {failure->observations.items[t], failure->actions.items[t]};
+        size_t at = place_on_route(route, reached, move);
+        if (at == route->n) continue;
+        bool follows = text_equal(move.action, route->items[at].action);
+        reached = follows ? at + 1 : at;
+        if (follows) continue;
+        missed = at;
+        lesson->wrong_turn = (int)t;
+    }
+    if (missed == route->n) return;
+    lesson->advice[POOL_STEP] = (Advice){
+        .title = missed == 0 ? alloc_string("First move")
+                             : phrase("After ", route->items[missed - 1].action, ""),
+        .principle = phrase("\"", route->items[missed].action, "\" led to success"),
+        .when_to_apply = phrase("On seeing: ", route->items[missed].observation, ""),
+    };
+}
+
+/* The title is the task, so that the plan reads as a worked example beside a similar one. Of a long
+ * plan it keeps the end, since the start is mostly search. */
+static void teach_plan(Lesson *lesson, const char *task, const Route *route) {
+    size_t first = route->n - MIN(route->n, MAX_PLAN_ACTIONS);
+    Text plan = {0};
+    if (first > 0) text_add(&plan, "end with ");
+    for (size_t at = first; at < route->n; at++) {
+        if (at > first) text_add(&plan, ", ");
+        add_excerpt(&plan, route->items[at].action);
+    }
+    lesson->advice[POOL_TASK] = (Advice){
+        .title = phrase("", task, ""),
+        .principle = text_take(&plan),
+        .when_to_apply = alloc_string("In tasks like this one"),
+    };
+}
+
+/* The first turn that repeats an earlier action and leaves the observation as it was, or -1. */
+static int find_idle_repeat(const Transcript *failure) {
+    StringMap tried = {0};
+    int found = -1;
+    for (size_t t = 0; t < failure->actions.n && found < 0; t++) {
+        const char *action = failure->actions.items[t];
+        if (*action && string_map_get(&tried, action, strlen(action)) >= 0 &&
+            text_equal(failure->observations.items[t], failure->observations.items[t + 1]))
+            found = (int)t;
+        string_map_put(&tried, action, strlen(action), 0);
+    }
+    string_map_free(&tried);
+    return found;
+}
+
+/* With no success to compare, says only what the failure itself shows. */
+static void teach_mistake(Lesson *lesson, const Transcript *failure) {
+    int last_turn = (int)failure->actions.n - 1;
+    bool lost = !failure->out_of_turns && last_turn >= 0 && *failure->actions.items[last_turn];
+    int turn = lost ? last_turn : find_idle_repeat(failure);
+    if (turn < 0) return;
+    const char *action = failure->actions.items[turn];
+    lesson->wrong_turn = turn;
+    lesson->advice[POOL_STEP] = (Advice){
+        .title = alloc_string("Avoid"),
+        .principle = lost ? phrase("\"", action, "\" ended in failure")
+                          : phrase("repeating \"", action, "\" changed nothing"),
+        .when_to_apply = phrase("On seeing: ", failure->observations.items[turn], ""),
+    };
+}
+
+static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
+                    Error *err) {
+    (void)reflector;
+    (void)err;
+    for (size_t i = 0; i < n; i++) {
+        Route route = direct_route(&evidence[i].success);
+        if (route.n > 0) {
+            teach_departure(&lessons[i], &evidence[i].failure, &route);
+            teach_plan(&lessons[i], evidence[i].task, &route);
+        } else {
+            teach_mistake(&lessons[i], &evidence[i].failure);
+        }
+        VEC_FREE(&route);
+    }
+    return true;
+}
+
+static void destroy(Reflector *reflector) { free(reflector); }
+
+Reflector *contrast_reflector_create(void) {
+    Reflector *reflector = NEW(Reflector);
+    *reflector = (Reflector){
+        .needs = "a success in the group, an action that ends an episode in failure, or a repeated "
+                 "action that changes nothing",
+        .reflect = reflect,
+        .destroy = destroy,
+    };
+    return reflector;
+}

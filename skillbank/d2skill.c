@@ -1,0 +1,154 @@
+#include "skillbank/d2skill.h"
+
+#include "skillbank/activity.h"
+#include "skillbank/arms.h"
+#include "skillbank/bank_file.h"
+#include "skillbank/credit.h"
+#include "skillbank/hints.h"
+
+typedef struct {
+    Memory memory;
+    const Settings *settings;
+    Reflector *reflector;
+    Bank bank;
+    EmbeddingCache cache;
+    Activity activity; /* of the last `apply` */
+    IdleWatch watch;
+} D2Skill;
+
+static Arm arm(const Memory *memory, int step, int rollout, int group_size) {
+    (void)memory;
+    (void)step;
+    return arm_of_rollout(rollout, group_size);
+}
+
+static void take_ids(Strings *ids, Query *query) {
+    *ids = query->ids;
+    query->ids = (Strings){0};
+}
+
+static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, Error *err) {
+    D2Skill *self = (D2Skill *)memory;
+    Queries queries = {0};
+    for (size_t e = 0; e < n_episodes; e++) {
+        const Episode *episode = episodes[e];
+        if (episode->turns.n == 1) queries_add(&queries, POOL_TASK, episode->task, NULL);
+        queries_add(&queries, POOL_STEP, episode->task, VEC_LAST(&episode->turns).observation);
+    }
+    bool ok = retrieval_answer(&queries, &self->bank, &self->cache, self->settings, err);
+
+    Query *query = queries.items;
+    for (size_t e = 0; ok && e < n_episodes; e++) {
+        Episode *episode = episodes[e];
+        Turn *turn = &VEC_LAST(&episode->turns);
+        if (episode->turns.n == 1) take_ids(&episode->task_skills, query++);
+        take_ids(&turn->step_skills, query++);
+        turn->memory = hints_render(&self->bank, &episode->task_skills, &turn->step_skills);
+    }
+    queries_free(&queries);
+    return ok;
+}
+
+/* A group's item has "credits", "usage" and, if it was reflected on, "lesson". */
+static bool review(Memory *memory, cJSON **updates, const Groups *groups, int step, Error *err) {
+    (void)step;
+    D2Skill *self = (D2Skill *)memory;
+    cJSON *items = cJSON_CreateArray();
+    bool ok = true;
+    for (size_t g = 0; ok && g < groups->n; g++) {
+        cJSON *item = cJSON_CreateObject();
+        cJSON_AddItemToArray(items, item);
+        cJSON_AddItemToObject(item, "credits", credit_review(&groups->items[g]));
+        ok = usage_review(cJSON_AddObjectToObject(item, "usage"), &groups->items[g], &self->bank,
+                          &self->cache, self->settings, err);
+    }
+    ok = ok && reflection_review(items, self->reflector, groups, self->settings, err);
+    if (!ok) cJSON_Delete(items);
+    *updates = ok ? items : NULL;
+    return ok;
+}
+
+static size_t prune_if_due(Bank *bank, const Settings *settings, int step) {
+    if (settings->skills_prune_every == 0 || step % settings->skills_prune_every != 0) return 0;
+    PruneOptions options = {.capacity = (size_t)settings->skills_capacity,
+                            .protect_steps = settings->skills_protect_steps,
+                            .ucb = settings->skills_ucb};
+    return pool_prune(&bank->pools[POOL_TASK], &options, step) +
+           pool_prune(&bank->pools[POOL_STEP], &options, step);
+}
+
+static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
+    D2Skill *self = (D2Skill *)memory;
+    Activity *activity = &self->activity;
+    *activity = (Activity){0};
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, updates) {
+        usage_add(&activity->usage, json_get(item, "usage"));
+        if (!credit_apply(&self->bank, &activity->n_credited, json_get(item, "credits"),
+                          self->settings->skills_beta, step, err))
+            return false;
+    }
+    if (!reflection_apply(&self->bank, &activity->reflection, updates, self->settings, step, err))
+        return false;
+    activity->n_pruned = prune_if_due(&self->bank, self->settings, step);
+    return true;
+}
+
+static void report(Memory *memory, cJSON *metrics, int step) {
+    D2Skill *self = (D2Skill *)memory;
+    activity_report(metrics, &self->activity, &self->bank);
+    activity_watch(&self->watch, &self->activity, &self->bank, self->reflector, self->settings,
+                   step);
+}
+
+static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill *)memory)->bank); }
+
+static bool load(Memory *memory, const cJSON *state, Error *err) {
+    return bank_from_json(&((D2Skill *)memory)->bank, state, err);
+}
+
+static void destroy(Memory *memory) {
+    D2Skill *self = (D2Skill *)memory;
+    self->reflector->destroy(self->reflector);
+    embedding_cache_clear(&self->cache);
+    bank_free(&self->bank);
+    free(self);
+}
+
+static bool read_first_bank(Bank *bank, const Settings *settings, Error *err) {
+    return !*settings->skills_init || bank_read(bank, settings->skills_init, err) ||
+           error_wrap(err, "skills.init");
+}
+
+bool d2skill_check(const Settings *settings, Error *err) {
+    if (settings->rollout_group % 2 != 0)
+        return error_set(err, "rollout.group is %d, but d2skill needs it even: half see skills",
+                         settings->rollout_group);
+    Bank bank = {0};
+    bool ok = read_first_bank(&bank, settings, err);
+    bank_free(&bank);
+    return ok;
+}
+
+bool d2skill_create(Memory **out, const Settings *settings, Services *services,
+                    Reflector *reflector, Error *err) {
+    D2Skill *self = NEW(D2Skill);
+    *self = (D2Skill){
+        .memory = {.credit_weight = settings->skills_intrinsic,
+                   .arm = arm,
+                   .recall = recall,
+                   .review = review,
+                   .apply = apply,
+                   .report = report,
+                   .save = save,
+                   .load = load,
+                   .destroy = destroy},
+        .settings = settings,
+        .reflector = reflector,
+        .cache = {.services = services, .max_bytes = EMBEDDING_CACHE_BYTES},
+    };
+    bool ok = read_first_bank(&self->bank, settings, err);
+    if (!ok) destroy(&self->memory);
+    *out = ok ? &self->memory : NULL;
+    return ok;
+}

@@ -1,0 +1,16 @@
+/* d2skill.h: D2Skill (arXiv 2603.28716) as a Memory. docs/skill-bank.md gives the method. */
+#ifndef SKILLBANK_D2SKILL_H
+#define SKILLBANK_D2SKILL_H
+#include "engine/base/settings.h"
+#include "engine/rollout/memory.h"
+#include "skillbank/reflector.h"
+
+/* Checks that groups split into two arms, and that skills.init is a bank. */
+bool d2skill_check(const Settings *settings, Error *err);
+
+/* Starts from skills.init. Borrows `settings` and `services`, and takes over `reflector` even on
+ * failure, when *out is NULL. */
+bool d2skill_create(Memory **out, const Settings *settings, Services *services,
+                    Reflector *reflector, Error *err);
+
+#endif

@@ -1,0 +1,45 @@
+#include "skillbank/embedding_cache.h"
+
+void embedding_cache_clear(EmbeddingCache *cache) {
+    string_map_free(&cache->row_by_text);
+    VEC_FREE(&cache->vectors);
+}
+
+static int64_t find_row(const EmbeddingCache *cache, const char *text) {
+    return string_map_get(&cache->row_by_text, text, strlen(text));
+}
+
+static bool embed_missing(EmbeddingCache *cache, const char *const *texts, size_t n_texts,
+                          Error *err) {
+    VEC(const char *) missing = {0};
+    for (size_t i = 0; i < n_texts; i++) {
+        if (find_row(cache, texts[i]) >= 0) continue;
+        string_map_put(&cache->row_by_text, texts[i], strlen(texts[i]),
+                       (int64_t)cache->row_by_text.n);
+        VEC_PUSH(&missing, texts[i]);
+    }
+    Services *services = cache->services;
+    size_t n_old = cache->vectors.n;
+    cache->vectors.n += missing.n * (size_t)services->embedding_width;
+    VEC_RESERVE(&cache->vectors, cache->vectors.n);
+    bool ok = missing.n == 0 || services->embed(services, cache->vectors.items + n_old,
+                                                missing.items, missing.n, err);
+    VEC_FREE(&missing);
+    return ok;
+}
+
+bool embedding_cache_embed(EmbeddingCache *cache, float *vectors, const char *const *texts,
+                           size_t n_texts, Error *err) {
+    if (cache->row_by_text.keys.n + cache->vectors.n * sizeof(float) > cache->max_bytes)
+        embedding_cache_clear(cache);
+    if (!embed_missing(cache, texts, n_texts, err)) {
+        embedding_cache_clear(cache); /* its newest rows were never written */
+        return false;
+    }
+    size_t width = (size_t)cache->services->embedding_width;
+    for (size_t i = 0; i < n_texts; i++)
+        memcpy(vectors + i * width,
+               cache->vectors.items + (size_t)find_row(cache, texts[i]) * width,
+               width * sizeof *vectors);
+    return true;
+}

@@ -1,0 +1,132 @@
+#include "skillbank/reflection.h"
+
+#include "skillbank/arms.h"
+#include "skillbank/bank_file.h"
+#include "skillbank/excerpt.h"
+#include "skillbank/retrieval.h"
+
+/* A group that is reflected on. */
+typedef struct {
+    const Episode *failure;
+    cJSON *item;
+} Subject;
+
+/* The skill arm's first failure if that arm's success is below `threshold`, otherwise NULL. */
+static const Episode *failure_to_study(const Group *group, double threshold) {
+    const Episode *failure = NULL;
+    int n_episodes = 0, n_successes = 0;
+    for (int e = 0; e < group->n_episodes; e++) {
+        const Episode *episode = &group->episodes[e];
+        if (!counts_in_skill_arm(episode)) continue;
+        n_episodes++;
+        n_successes += episode->success;
+        if (!failure && !episode->success) failure = episode;
+    }
+    return failure && (double)n_successes / n_episodes < threshold ? failure : NULL;
+}
+
+static const Episode *first_success(const Group *group) {
+    for (int e = 0; e < group->n_episodes; e++)
+        if (group->episodes[e].success && !group->episodes[e].error) return &group->episodes[e];
+    return NULL;
+}
+
+static void add_observation(Transcript *transcript, const char *observation) {
+    Text cut = {0};
+    text_add_bytes(&cut, observation,
+                   excerpt_bytes(observation, TRANSCRIPT_OBSERVATION_CHARACTERS));
+    VEC_PUSH(&transcript->observations, text_take(&cut));
+}
+
+/* Empty if `episode` is NULL. */
+static Transcript transcribe(const Episode *episode, int max_turns) {
+    Transcript transcript = {0};
+    if (!episode) return transcript;
+    for (size_t t = 0; t < episode->turns.n; t++) {
+        add_observation(&transcript, episode->turns.items[t].observation);
+        strings_add(&transcript.actions, episode->turns.items[t].action);
+    }
+    add_observation(&transcript, episode->last_observation);
+    transcript.out_of_turns = episode->turns.n >= (size_t)max_turns;
+    return transcript;
+}
+
+static void transcript_free(Transcript *transcript) {
+    strings_free(&transcript->actions);
+    strings_free(&transcript->observations);
+}
+
+/* A step skill's key has the whole observation, as the queries that should find it do. */
+static void add_lesson(const Subject *subject, const Lesson *lesson) {
+    const Episode *failure = subject->failure;
+    bool names_turn = lesson->wrong_turn >= 0 && (size_t)lesson->wrong_turn < failure->turns.n;
+    const char *observation =
+        names_turn ? failure->turns.items[lesson->wrong_turn].observation : NULL;
+    cJSON *json = cJSON_AddObjectToObject(subject->item, "lesson");
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) {
+        if (!lesson->advice[kind].title) continue;
+        char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
+        advice_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &lesson->advice[kind], key);
+        free(key);
+    }
+}
+
+bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups,
+                       const Settings *settings, Error *err) {
+    size_t limit = MIN(groups->n, (size_t)settings->skills_reflect_groups), n = 0;
+    Subject *subjects = NEW_ARRAY(Subject, limit);
+    Evidence *evidence = NEW_ARRAY(Evidence, limit);
+    Lesson *lessons = NEW_ARRAY(Lesson, limit);
+    cJSON *item = items->child;
+    for (size_t g = 0; g < groups->n && n < limit; g++, item = item->next) {
+        const Group *group = &groups->items[g];
+        const Episode *failure = failure_to_study(group, settings->skills_reflect_below);
+        if (!failure) continue;
+        subjects[n] = (Subject){failure, item};
+        evidence[n] = (Evidence){failure->task, transcribe(failure, settings->env_max_turns),
+                                 transcribe(first_success(group), settings->env_max_turns)};
+        lessons[n++].wrong_turn = -1;
+    }
+
+    bool ok = n == 0 || reflector->reflect(reflector, lessons, evidence, n, err);
+    for (size_t i = 0; i < n; i++) {
+        if (ok) add_lesson(&subjects[i], &lessons[i]);
+        for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&lessons[i].advice[kind]);
+        transcript_free(&evidence[i].failure);
+        transcript_free(&evidence[i].success);
+    }
+    free(lessons);
+    free(evidence);
+    free(subjects);
+    return ok;
+}
+
+static bool apply_lesson(Bank *bank, ReflectionCounts *counts, const cJSON *lesson, int step,
+                         Error *err) {
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) {
+        const cJSON *skill = json_get(lesson, pool_name(kind));
+        if (!skill) continue;
+        Advice advice = {0};
+        const char *key = "";
+        if (!advice_from_json(&advice, &key, skill, err))
+            return error_wrap(err, "a new %s skill", pool_name(kind));
+        bool added = bank_add(bank, kind, advice, key, step);
+        counts->n_added += added;
+        counts->n_duplicates += !added;
+    }
+    return true;
+}
+
+bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items,
+                      const Settings *settings, int step, Error *err) {
+    *counts = (ReflectionCounts){0};
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, items) {
+        if (counts->n_groups == (size_t)settings->skills_reflect_groups) break;
+        const cJSON *lesson = json_get(item, "lesson");
+        if (!lesson) continue;
+        counts->n_groups++;
+        if (!apply_lesson(bank, counts, lesson, step, err)) return false;
+    }
+    return true;
+}

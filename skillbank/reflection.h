@@ -1,0 +1,24 @@
+/* reflection.h: chooses the groups to reflect on, and turns a reflector's lessons into skills. */
+#ifndef SKILLBANK_REFLECTION_H
+#define SKILLBANK_REFLECTION_H
+#include "engine/base/settings.h"
+#include "engine/rollout/episode.h"
+#include "skillbank/reflector.h"
+
+typedef struct {
+    size_t n_groups; /* reflected on */
+    size_t n_added, n_duplicates;
+} ReflectionCounts;
+
+/* Reflects on the first skills.reflect_groups groups whose skill arm did badly, and gives each
+ * one's item in the array `items` a "lesson": an object with a "task" skill, a "step" skill, both
+ * or neither. */
+bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups,
+                       const Settings *settings, Error *err);
+
+/* Adds the skills of the first skills.reflect_groups lessons in `items`. Those are the same groups
+ * whether one reviewer saw them all or several saw some each. */
+bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items,
+                      const Settings *settings, int step, Error *err);
+
+#endif

@@ -1,0 +1,40 @@
+/* reflector.h: what writes new skills. A reflector sees transcripts only: no reasoning, no bank
+ * and nothing of an environment's hidden state. */
+#ifndef SKILLBANK_REFLECTOR_H
+#define SKILLBANK_REFLECTOR_H
+#include "skillbank/bank.h"
+
+enum { TRANSCRIPT_OBSERVATION_CHARACTERS = 800 };
+
+typedef struct {
+    Strings actions;      /* one a turn; empty where the response held none */
+    Strings observations; /* the one before each action, then the last; each cut to the limit */
+    bool out_of_turns;    /* it used every turn, so its last action may not be what ended it */
+} Transcript;
+
+/* Rollouts of one task from one start state. */
+typedef struct {
+    const char *task;
+    Transcript failure;
+    Transcript success; /* has no actions if the group had no success */
+} Evidence;
+
+typedef struct {
+    int wrong_turn;         /* of the failure, from 0; negative if none can be named */
+    Advice advice[N_POOLS]; /* all NULL where there is none for a pool */
+} Lesson;
+
+/* An implementation embeds this as its first member. */
+typedef struct Reflector Reflector;
+struct Reflector {
+    const char *needs; /* what it takes to get a lesson, for the warning when none comes */
+    /* Fills lessons[i], which starts with no turn and no advice, from evidence[i]. The caller frees
+     * the advice, even after a failure. */
+    bool (*reflect)(Reflector *, Lesson *lessons, const Evidence *evidence, size_t n, Error *err);
+    void (*destroy)(Reflector *);
+};
+
+/* Needs no language model: finds where the failure leaves the success, and fills in a template. */
+Reflector *contrast_reflector_create(void);
+
+#endif

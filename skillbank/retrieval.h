@@ -1,0 +1,31 @@
+/* retrieval.h: finds the skills for a query, first by similarity and then by worth. */
+#ifndef SKILLBANK_RETRIEVAL_H
+#define SKILLBANK_RETRIEVAL_H
+#include "engine/base/settings.h"
+#include "skillbank/bank.h"
+#include "skillbank/embedding_cache.h"
+
+typedef struct {
+    PoolKind pool;
+    char *text;
+    Strings ids;        /* set by retrieval: what was found, the best first */
+    double best_cosine; /* likewise: the nearest key's, kept or not; -1 in an empty pool */
+} Query;
+
+/* Owns its queries. */
+typedef VEC(Query) Queries;
+
+/* A new string: what a skill is stored under and looked up by. That is the task alone where
+ * `observation` is NULL. */
+char *retrieval_key(const char *task, const char *observation);
+
+/* Adds the query of a turn: by the task in the task pool, or else by the task and observation. */
+void queries_add(Queries *queries, PoolKind pool, const char *task, const char *observation);
+void queries_free(Queries *queries);
+
+/* Answers the queries, with one batch of embeddings for them and for keys that have none yet.
+ * A query of an empty pool is not embedded. No skill changes. */
+bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const Settings *settings,
+                      Error *err);
+
+#endif

@@ -9,6 +9,15 @@ function(twinroll_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS "${ARG_LABELS}")
 endfunction()
 
+# The emulator is C++, which must be enabled above every folder that links to it.
+if(TWINROLL_CUDA)
+  find_package(CUDAToolkit QUIET)
+  if(CUDAToolkit_FOUND)
+    enable_language(CXX)
+    set(CMAKE_CXX_FLAGS_RELEASE ${CMAKE_C_FLAGS_RELEASE})
+  endif()
+endif()
+
 add_subdirectory(emulator)
 add_subdirectory(kernels)
 add_subdirectory(text)

@@ -1,0 +1,30 @@
+# kernels_cuda_emulated: the shipped CUDA back end, compiled by the host compiler; see docs/cuda.md.
+if(NOT TWINROLL_CUDA OR NOT CUDAToolkit_FOUND)
+  return()
+endif()
+
+file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
+add_library(cuda_emulator STATIC ${emulator_sources})
+target_compile_features(cuda_emulator PUBLIC cxx_std_17)
+target_include_directories(cuda_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_options(cuda_emulator PRIVATE -O3)
+target_link_options(cuda_emulator INTERFACE -fsanitize=alignment)
+
+# Compiles the given sources of a target as kernels. A GPU faults on a misaligned vector access,
+# and lets kernels view an array as vectors of another type.
+function(twinroll_emulate target)
+  target_sources(${target} PRIVATE ${ARGN})
+  set(options -include tests/emulator/cuda_language.h -O1 -Wno-unknown-pragmas
+              -fno-strict-aliasing -fsanitize=alignment -fno-sanitize-recover=alignment)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
+  target_link_libraries(${target} PUBLIC cuda_emulator)
+endfunction()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+if(kernel_sources)
+add_library(kernels_cuda_emulated STATIC)
+twinroll_emulate(kernels_cuda_emulated ${kernel_sources})
+endif()
+
+twinroll_test(test_emulator SOURCES checks/test_emulator.cpp LABELS cuda-emulated)
+twinroll_emulate(test_emulator checks/test_emulator.cpp)

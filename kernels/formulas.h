@@ -16,10 +16,15 @@ KERNEL_INLINE uint64_t mix_bits(uint64_t x) {
 #define GUMBEL_MIN (-2.9f)
 #define GUMBEL_MAX 22.9f
 
+/* The uniform number behind gumbel_noise, times 2^32. */
+KERNEL_INLINE uint32_t gumbel_bits(uint64_t key, int32_t token) {
+    return (uint32_t)(mix_bits(key + 0x9e3779b97f4a7c15ULL * (uint64_t)token) >> 32);
+}
+
 /* -log(-log(1 - u)) for a uniform u. Large noise comes from small u, where floats are dense, so
  * that unlikely tokens keep their true odds. */
 KERNEL_INLINE float gumbel_noise(uint64_t key, int32_t token) {
-    uint32_t bits = (uint32_t)(mix_bits(key + 0x9e3779b97f4a7c15ULL * (uint64_t)token) >> 32);
+    uint32_t bits = gumbel_bits(key, token);
     float u = fminf(((float)bits + 0.5f) * 0x1p-32f, 1.0f - 0x1p-24f);
     return -logf(-log1pf(-u));
 }

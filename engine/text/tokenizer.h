@@ -14,19 +14,25 @@ void tokenizer_destroy(Tokenizer *tokenizer);
 /* One more than the highest id. */
 int tokenizer_size(const Tokenizer *tokenizer);
 
+/* The id of the added token with this content, or -1. Also -1 if the token takes white space with
+ * it, since its id could then not simply be put between two plain texts. */
+int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content);
+
 /* The encoders append to `ids`. They fail on text that is not UTF-8. */
 
 /* As transformers' tokenizer(text): added tokens are recognised, and the post-processor's tokens
  * are put around the rest. */
 bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
-/* Text stays text: nothing in it becomes a control token, and nothing is put around it. */
+/* Text stays text: nothing in it becomes a control token (a special one, or a tag such as <think>),
+ * and nothing is put around it. */
 bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
 /* For an embedder: plain text inside the post-processor's tokens, with the text's end cut off so
  * that there are at most `max_tokens` in all. */
 bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,
                              Error *err);
 
-/* Appends the tokens' raw bytes, which need not be valid UTF-8; control tokens are spelt out. */
+/* Appends the tokens' raw bytes, which need not be valid UTF-8; control tokens are spelt out, and
+ * an id that has no token adds nothing. */
 void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *ids, size_t n_ids);
 
 #endif

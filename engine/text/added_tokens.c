@@ -1,0 +1,135 @@
+#include "engine/text/added_tokens.h"
+
+#include "engine/text/tokenizer_files.h"
+
+/* Takes the flags from `json`; without it the token is a special one. Replaces an earlier token
+ * of the same content. */
+static void put_token(AddedTokens *added, const char *content, int32_t id, const cJSON *json) {
+    bool special = !json || json_bool(json, "special", false);
+    AddedToken token = {
+        .content = alloc_string(content),
+        .id = id,
+        .control = special || (text_starts_with(content, "<") && text_ends_with(content, ">")),
+        .normalized = json_bool(json, "normalized", !special),
+        .strips_left = json_bool(json, "lstrip", false),
+        .strips_right = json_bool(json, "rstrip", false),
+    };
+    int64_t index = string_map_get(&added->by_content, content, strlen(content));
+    if (index < 0) {
+        index = (int64_t)added->tokens.n;
+        VEC_PUSH(&added->tokens, (AddedToken){.id = id});
+    }
+    AddedToken *slot = &added->tokens.items[index];
+    token.id = slot->id;
+    free(slot->content);
+    *slot = token;
+    string_map_put(&added->by_content, content, strlen(content), index);
+    string_map_put(&added->by_id, (const char *)&token.id, sizeof token.id, index);
+}
+
+static bool read_token(AddedTokens *added, const cJSON *json, const cJSON *id, Error *err) {
+    const char *content = json_string(json, "content", "");
+    if (!*content || !json_is_integer(id, 0, MAX_TOKEN_ID))
+        return error_set(err, "the added token \"%s\" needs content and an id from 0 to %d",
+                         content, MAX_TOKEN_ID);
+    if (json_bool(json, "single_word", false))
+        return error_set(err, "the added token \"%s\": single_word is not supported", content);
+    put_token(added, content, id->valueint, json);
+    return true;
+}
+
+static bool read_config(AddedTokens *added, const cJSON *config, const Vocabulary *vocabulary,
+                        Error *err) {
+    const cJSON *json, *by_id = json_get(config, "added_tokens_decoder");
+    cJSON_ArrayForEach (json, by_id) {
+        cJSON *id = cJSON_Parse(json->string);
+        bool ok = read_token(added, json, id, err);
+        cJSON_Delete(id);
+        if (!ok) return error_wrap(err, "added_tokens_decoder");
+    }
+    static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                        "pad_token", "cls_token", "mask_token"};
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        Slice content = slice_of(tokenizer_config_token(config, roles[i], ""));
+        int32_t id = vocabulary_id(vocabulary, content);
+        if (content.n > 0 && id >= 0 && !added_tokens_by_content(added, content))
+            put_token(added, content.bytes, id, NULL);
+    }
+    return true;
+}
+
+bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *config,
+                       const Vocabulary *vocabulary, const Normalizer *normalizer, Error *err) {
+    if (list && !cJSON_IsArray(list)) return error_set(err, "added_tokens is not a list");
+    const cJSON *json;
+    cJSON_ArrayForEach (json, list) {
+        if (!read_token(added, json, json_get(json, "id"), err)) return false;
+    }
+    if (!read_config(added, config, vocabulary, err)) return false;
+
+    Text buffer = {0};
+    for (size_t i = 0; i < added->tokens.n; i++) {
+        AddedToken *token = &added->tokens.items[i];
+        Slice pattern = slice_of(token->content);
+        if (token->normalized) pattern = normalizer_apply(normalizer, &buffer, pattern);
+        token->pattern = text_format("%.*s", (int)pattern.n, pattern.bytes);
+        added->first_bytes[(uint8_t)token->pattern[0]] = true;
+        added->any_plain = added->any_plain || !token->control;
+    }
+    VEC_FREE(&buffer);
+    return true;
+}
+
+void added_tokens_free(AddedTokens *added) {
+    for (size_t i = 0; i < added->tokens.n; i++) {
+        free(added->tokens.items[i].content);
+        free(added->tokens.items[i].pattern);
+    }
+    VEC_FREE(&added->tokens);
+    string_map_free(&added->by_content);
+    string_map_free(&added->by_id);
+}
+
+const AddedToken *added_tokens_by_content(const AddedTokens *added, Slice content) {
+    int64_t index = string_map_get(&added->by_content, content.bytes, content.n);
+    return index < 0 ? NULL : &added->tokens.items[index];
+}
+
+const AddedToken *added_tokens_by_id(const AddedTokens *added, int32_t id) {
+    int64_t index = string_map_get(&added->by_id, (const char *)&id, sizeof id);
+    return index < 0 ? NULL : &added->tokens.items[index];
+}
+
+static const AddedToken *longest_at_start(const AddedTokens *added, Slice text, bool normalized,
+                                          bool with_controls) {
+    const AddedToken *longest = NULL;
+    size_t n_longest = 0;
+    for (size_t i = 0; i < added->tokens.n; i++) {
+        const AddedToken *token = &added->tokens.items[i];
+        if (token->normalized != normalized || (token->control && !with_controls)) continue;
+        if (slice_starts_with(text, token->pattern) && strlen(token->pattern) > n_longest) {
+            longest = token;
+            n_longest = strlen(token->pattern);
+        }
+    }
+    return longest;
+}
+
+const AddedToken *added_tokens_take(const AddedTokens *added, Slice *before, Slice *rest,
+                                    bool normalized, bool with_controls) {
+    Slice text = *rest;
+    for (size_t at = 0; (with_controls || added->any_plain) && at < text.n; at++) {
+        if (!added->first_bytes[(uint8_t)text.bytes[at]]) continue;
+        const AddedToken *token =
+            longest_at_start(added, slice_from(text, at), normalized, with_controls);
+        if (!token) continue;
+        *before = slice_before(text, at);
+        *rest = slice_from(text, at + strlen(token->pattern));
+        if (token->strips_left) *before = slice_trim_end(*before, is_white_space);
+        if (token->strips_right) *rest = slice_trim_start(*rest, is_white_space);
+        return token;
+    }
+    *before = text;
+    *rest = slice_from(text, text.n);
+    return NULL;
+}

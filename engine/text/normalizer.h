@@ -1,0 +1,19 @@
+/* normalizer.h: tokenizer.json's normalizers: none, NFC, or BERT's. */
+#ifndef TEXT_NORMALIZER_H
+#define TEXT_NORMALIZER_H
+#include "engine/base/json.h"
+#include "engine/text/slice.h"
+
+/* All zeros changes nothing. */
+typedef struct {
+    bool compose;
+    bool clean, space_ideographs, strip_accents, lowercase; /* BERT's steps, in order */
+} Normalizer;
+
+/* `json` may be NULL. */
+bool normalizer_load(Normalizer *normalizer, const cJSON *json, Error *err);
+
+/* The result borrows either `text` or `buffer`, which is overwritten. */
+Slice normalizer_apply(const Normalizer *normalizer, Text *buffer, Slice text);
+
+#endif

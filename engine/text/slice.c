@@ -1,0 +1,79 @@
+#include "engine/text/slice.h"
+
+#include <assert.h>
+#include <utf8proc.h>
+
+void slice_append(Text *text, Slice slice) { text_add_bytes(text, slice.bytes, slice.n); }
+
+bool slice_equal(Slice slice, const char *string) {
+    return slice.n == strlen(string) && slice_starts_with(slice, string);
+}
+
+bool slice_starts_with(Slice slice, const char *prefix) {
+    size_t n_bytes = strlen(prefix);
+    return slice.n >= n_bytes && memcmp(slice.bytes, prefix, n_bytes) == 0;
+}
+
+size_t slice_find(Slice slice, const char *needle) {
+    const char *found = memmem(slice.bytes, slice.n, needle, strlen(needle));
+    return found ? (size_t)(found - slice.bytes) : slice.n;
+}
+
+int32_t slice_next(Slice *slice) {
+    int32_t character = 0;
+    utf8proc_ssize_t n_bytes =
+        utf8proc_iterate((const uint8_t *)slice->bytes, (utf8proc_ssize_t)slice->n, &character);
+    assert(n_bytes > 0);
+    *slice = slice_from(*slice, (size_t)n_bytes);
+    return character;
+}
+
+Slice slice_trim_start(Slice slice, CharacterTest *drop) {
+    for (Slice rest = slice; rest.n > 0 && drop(slice_next(&rest));) slice = rest;
+    return slice;
+}
+
+Slice slice_trim_end(Slice slice, CharacterTest *drop) {
+    while (slice.n > 0) {
+        size_t start = slice.n - 1;
+        while (start > 0 && is_continuation_byte(slice.bytes[start])) start--;
+        Slice last = slice_from(slice, start);
+        if (!drop(slice_next(&last))) break;
+        slice.n = start;
+    }
+    return slice;
+}
+
+Slice slice_trim(Slice slice, CharacterTest *drop) {
+    return slice_trim_end(slice_trim_start(slice, drop), drop);
+}
+
+bool is_white_space(int32_t character) {
+    utf8proc_category_t category = utf8proc_category(character);
+    return (character >= '\t' && character <= '\r') || character == 0x85 ||
+           category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+           category == UTF8PROC_CATEGORY_ZP;
+}
+
+bool is_python_space(int32_t character) {
+    return is_white_space(character) || (character >= 0x1C && character <= 0x1F);
+}
+
+bool is_newline(int32_t character) { return character == '\n'; }
+
+bool utf8_check(const char *string, Error *err) {
+    for (size_t at = 0; string[at];) {
+        int32_t character = 0;
+        const uint8_t *next = (const uint8_t *)string + at;
+        utf8proc_ssize_t n_bytes = *next < 0x80 ? 1 : utf8proc_iterate(next, -1, &character);
+        if (n_bytes < 0) return error_set(err, "the text is not UTF-8 at byte %zu", at);
+        at += (size_t)n_bytes;
+    }
+    return true;
+}
+
+void utf8_append(Text *text, int32_t character) {
+    uint8_t bytes[4];
+    size_t n_bytes = (size_t)utf8proc_encode_char(character, bytes);
+    text_add_bytes(text, (const char *)bytes, n_bytes);
+}

@@ -1,0 +1,201 @@
+#include "engine/text/tokenizer.h"
+
+#include "engine/text/added_tokens.h"
+#include "engine/text/bpe.h"
+#include "engine/text/splitter.h"
+#include "engine/text/tokenizer_files.h"
+#include "engine/text/wordpiece.h"
+
+/* Keeps a word's positions within 32 bits, even after normalizing. */
+enum { MAX_TEXT_BYTES = 256 << 20 };
+
+struct Tokenizer {
+    Vocabulary vocabulary;
+    AddedTokens added;
+    Normalizer normalizer;
+    Splitter *splitter;
+    Bpe *bpe; /* exactly one of these two */
+    WordPiece *wordpiece;
+    Ids opening, closing; /* what the post-processor puts around a text */
+    int size;
+    Text normalized;
+    Slices words;
+};
+
+static bool load_model(Tokenizer *tokenizer, const cJSON *model, Error *err) {
+    const char *type = json_string(model, "type", "");
+    bool is_bpe = text_equal(type, "BPE");
+    if (!is_bpe && !text_equal(type, "WordPiece"))
+        return error_set(err, "the model type \"%s\" is not supported", type);
+    if (is_bpe != splitter_is_byte_level(tokenizer->splitter))
+        return error_set(err, "%s %s ByteLevel is not supported", type,
+                         is_bpe ? "without" : "with");
+    if (!vocabulary_load(&tokenizer->vocabulary, json_get(model, "vocab"), err)) return false;
+    return is_bpe ? bpe_create(&tokenizer->bpe, model, &tokenizer->vocabulary, err)
+                  : wordpiece_create(&tokenizer->wordpiece, model, &tokenizer->vocabulary, err);
+}
+
+static bool load_frame(Tokenizer *tokenizer, const cJSON *json, Error *err) {
+    if (tokenizer->opening.n + tokenizer->closing.n > 0)
+        return error_set(err, "more than one TemplateProcessing is not supported");
+    int n_texts = 0;
+    const cJSON *piece, *pieces = json_get(json, "single");
+    cJSON_ArrayForEach (piece, pieces) {
+        if (json_get(piece, "Sequence")) {
+            n_texts++;
+            continue;
+        }
+        const char *name = json_string(json_get(piece, "SpecialToken"), "id", "");
+        const cJSON *id, *ids = json_get(json_get(json_get(json, "special_tokens"), name), "ids");
+        if (!cJSON_IsArray(ids)) return error_set(err, "post_processor: \"%s\" has no ids", name);
+        Ids *side = n_texts == 0 ? &tokenizer->opening : &tokenizer->closing;
+        cJSON_ArrayForEach (id, ids) {
+            if (!json_is_integer(id, 0, tokenizer->size - 1))
+                return error_set(err, "post_processor: an id of \"%s\" is no token's", name);
+            VEC_PUSH(side, id->valueint);
+        }
+    }
+    return n_texts == 1 || error_set(err, "post_processor: \"single\" must hold the text once");
+}
+
+static bool load_post_processor(Tokenizer *tokenizer, const cJSON *json, Error *err) {
+    const char *type = json_string(json, "type", "");
+    if (!json || text_equal(type, "ByteLevel")) return true; /* it only adjusts offsets */
+    if (text_equal(type, "TemplateProcessing")) return load_frame(tokenizer, json, err);
+    if (!text_equal(type, "Sequence"))
+        return error_set(err, "the post-processor \"%s\" is not supported", type);
+    const cJSON *part, *parts = json_get(json, "processors");
+    cJSON_ArrayForEach (part, parts) {
+        if (!load_post_processor(tokenizer, part, err)) return false;
+    }
+    return true;
+}
+
+/* The file's padding and truncation are left out, as tokenizer(text) leaves them out. */
+static bool load_pipeline(Tokenizer *tokenizer, const cJSON *json, const cJSON *config,
+                          Error *err) {
+    if (!normalizer_load(&tokenizer->normalizer, json_get(json, "normalizer"), err) ||
+        !splitter_create(&tokenizer->splitter, json_get(json, "pre_tokenizer"), err) ||
+        !load_model(tokenizer, json_get(json, "model"), err) ||
+        !added_tokens_load(&tokenizer->added, json_get(json, "added_tokens"), config,
+                           &tokenizer->vocabulary, &tokenizer->normalizer, err))
+        return false;
+    tokenizer->size = (int)tokenizer->vocabulary.n_ids;
+    for (size_t i = 0; i < tokenizer->added.tokens.n; i++)
+        tokenizer->size = MAX(tokenizer->size, tokenizer->added.tokens.items[i].id + 1);
+    return load_post_processor(tokenizer, json_get(json, "post_processor"), err);
+}
+
+bool tokenizer_load(Tokenizer **out, const char *model_dir, Error *err) {
+    Tokenizer *tokenizer = NEW(Tokenizer);
+    cJSON *config = NULL, *json = NULL;
+    bool ok = json_read_optional(&config, model_dir, "tokenizer_config.json", err) &&
+              tokenizer_files_read(&json, model_dir, config, err) &&
+              (load_pipeline(tokenizer, json, config, err) ||
+               error_wrap(err, "%s/tokenizer.json", model_dir));
+    cJSON_Delete(json);
+    cJSON_Delete(config);
+    if (!ok) tokenizer_destroy(tokenizer);
+    *out = ok ? tokenizer : NULL;
+    return ok;
+}
+
+void tokenizer_destroy(Tokenizer *tokenizer) {
+    if (!tokenizer) return;
+    bpe_destroy(tokenizer->bpe);
+    wordpiece_destroy(tokenizer->wordpiece);
+    splitter_destroy(tokenizer->splitter);
+    added_tokens_free(&tokenizer->added);
+    vocabulary_free(&tokenizer->vocabulary);
+    VEC_FREE(&tokenizer->opening);
+    VEC_FREE(&tokenizer->closing);
+    VEC_FREE(&tokenizer->normalized);
+    VEC_FREE(&tokenizer->words);
+    free(tokenizer);
+}
+
+int tokenizer_size(const Tokenizer *tokenizer) { return tokenizer->size; }
+
+int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content) {
+    const AddedToken *token = added_tokens_by_content(&tokenizer->added, slice_of(content));
+    return token && !token->strips_left && !token->strips_right ? token->id : -1;
+}
+
+static bool encode_words(Tokenizer *tokenizer, Ids *ids, Slice text, Error *err) {
+    Slices *words = &tokenizer->words;
+    words->n = 0;
+    if (!splitter_split(tokenizer->splitter, words, text, err)) return false;
+    for (size_t i = 0; i < words->n; i++) {
+        if (tokenizer->bpe)
+            bpe_encode(tokenizer->bpe, ids, words->items[i]);
+        else
+            wordpiece_encode(tokenizer->wordpiece, ids, words->items[i]);
+    }
+    return true;
+}
+
+static bool encode_normalized(Tokenizer *tokenizer, Ids *ids, Slice text, bool with_controls,
+                              Error *err) {
+    Slice before, rest = normalizer_apply(&tokenizer->normalizer, &tokenizer->normalized, text);
+    while (rest.n > 0) {
+        const AddedToken *token =
+            added_tokens_take(&tokenizer->added, &before, &rest, true, with_controls);
+        if (!encode_words(tokenizer, ids, before, err)) return false;
+        if (token) VEC_PUSH(ids, token->id);
+    }
+    return true;
+}
+
+static bool encode_text(Tokenizer *tokenizer, Ids *ids, const char *text, bool with_controls,
+                        Error *err) {
+    Slice before, rest = slice_of(text);
+    if (rest.n > MAX_TEXT_BYTES)
+        return error_set(err, "the text has %zu bytes; the limit is %d", rest.n, MAX_TEXT_BYTES);
+    if (!utf8_check(text, err)) return false;
+    while (rest.n > 0) {
+        const AddedToken *token =
+            added_tokens_take(&tokenizer->added, &before, &rest, false, with_controls);
+        if (!encode_normalized(tokenizer, ids, before, with_controls, err)) return false;
+        if (token) VEC_PUSH(ids, token->id);
+    }
+    return true;
+}
+
+bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
+    ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
+    if (!encode_text(tokenizer, ids, text, true, err)) return false;
+    ids_append(ids, tokenizer->closing.items, tokenizer->closing.n);
+    return true;
+}
+
+bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
+    return encode_text(tokenizer, ids, text, false, err);
+}
+
+bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,
+                             Error *err) {
+    size_t n_frame = tokenizer->opening.n + tokenizer->closing.n;
+    if (max_tokens < n_frame)
+        return error_set(err, "a limit of %zu tokens has no room for the %zu put around every text",
+                         max_tokens, n_frame);
+    ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
+    size_t start = ids->n;
+    if (!encode_text(tokenizer, ids, text, false, err)) return false;
+    ids->n = start + MIN(ids->n - start, max_tokens - n_frame);
+    ids_append(ids, tokenizer->closing.items, tokenizer->closing.n);
+    return true;
+}
+
+void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *ids, size_t n_ids) {
+    for (size_t i = 0; i < n_ids; i++) {
+        const AddedToken *token = added_tokens_by_id(&tokenizer->added, ids[i]);
+        Slice spelling =
+            token ? slice_of(token->content) : vocabulary_spelling(&tokenizer->vocabulary, ids[i]);
+        if (tokenizer->wordpiece)
+            wordpiece_decode(tokenizer->wordpiece, bytes, spelling);
+        else if (token)
+            slice_append(bytes, spelling);
+        else
+            bpe_decode(tokenizer->bpe, bytes, spelling);
+    }
+}

@@ -1,0 +1,134 @@
+/* Cases for baselines, credits and advantages. */
+#include "tests/kernels/cases.h"
+#include "tests/kernels/tensor.h"
+
+typedef struct {
+    int groups, size, turns; /* `turns` is the most that an episode has */
+    bool per_turn;
+    bool flat;    /* every reward is 0.2, and nothing else tells episodes apart */
+    double fails; /* the share of episodes that end in an error */
+} Shape;
+
+/* Group 1 has no skill arm, group 2 no baseline arm, group 3 only errors, and group 4 a baseline
+ * arm of only errors. */
+static Outcome outcome_random(Rig *rig, const Shape *shape, int group, int member) {
+    Outcome outcome = {.skill_arm = group == 2 || (group != 1 && member % 2)};
+    outcome.failed = rig_uniform(rig) < shape->fails || group == 3;
+    if (group == 4 && !outcome.skill_arm) outcome.failed = true;
+    outcome.success = !shape->flat && rig_below(rig, 2);
+    outcome.reward = shape->flat ? 0.2 : 10.0 * outcome.success + rig_uniform(rig);
+    if (outcome.failed) outcome.reward = 1e6;
+    outcome.n_turns = rig_below(rig, shape->turns) + !outcome.failed;
+    return outcome;
+}
+
+static GroupCredit group_credit(const Outcome *episodes, int n) {
+    double counts[2] = {0}, successes[2] = {0};
+    for (int i = 0; i < n; i++) {
+        if (episodes[i].failed) continue;
+        counts[episodes[i].skill_arm]++;
+        successes[episodes[i].skill_arm] += episodes[i].success;
+    }
+    if (counts[0] == 0 || counts[1] == 0) return (GroupCredit){0};
+    double baseline = successes[0] / counts[0];
+    return (GroupCredit){baseline, successes[1] / counts[1] - baseline, true};
+}
+
+static double episode_credit(const Outcome *episode, GroupCredit group) {
+    bool credited = group.paired && episode->skill_arm && !episode->failed;
+    return credited ? episode->success - group.baseline : 0;
+}
+
+static double turn_score(const Outcomes *host, const Outcome *episode, GroupCredit group,
+                         int turn) {
+    const uint8_t *invalid = host->turn_invalid + episode->first_turn;
+    double n_invalid = 0;
+    for (int t = 0; t < episode->n_turns; t++) n_invalid += invalid[t];
+    return episode->reward + host->credit_weight * episode_credit(episode, group) -
+           host->penalty * (host->per_turn ? invalid[turn] : n_invalid / episode->n_turns);
+}
+
+static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
+                             const Outcome *episodes, GroupCredit group) {
+    double *scores = rig_host(rig, advantages.width, sizeof *scores), mean = 0, squares = 0;
+    int n = 0;
+    for (const Outcome *e = episodes; e < episodes + host->group_size; e++)
+        for (int t = 0; !e->failed && t < (host->per_turn ? e->n_turns : 1); t++)
+            scores[n++] = turn_score(host, e, group, t);
+    bool all_equal = true;
+    for (int i = 0; i < n; i++) {
+        mean += scores[i] / n;
+        all_equal = all_equal && scores[i] == scores[0];
+    }
+    if (all_equal) return; /* which leaves zeros, with no tolerance */
+    for (int i = 0; i < n; i++) squares += pow(scores[i] - mean, 2);
+    double divisor = sqrt(squares / (n - 1)) + 1e-6;
+    for (const Outcome *e = episodes; e < episodes + host->group_size; e++)
+        for (int t = 0; !e->failed && t < e->n_turns; t++)
+            advantages.want[e->first_turn + t] =
+                (Real){(turn_score(host, e, group, t) - mean) / divisor, 1};
+}
+
+/* Credits are a few operations on doubles no larger than 1. */
+static void expect_credit(const char *name, int index, double got, double want) {
+    if (!(fabs(got - want) <= 1e-14)) fail_msg("%s %d is %.17g, not %.17g", name, index, got, want);
+}
+
+static Outcomes outcomes_random(Rig *rig, const Shape *shape, int *n_turns) {
+    int n = shape->groups * shape->size;
+    Outcome *episodes = rig_host(rig, n, sizeof *episodes);
+    *n_turns = 0;
+    for (int i = 0; i < n; i++) {
+        episodes[i] = outcome_random(rig, shape, i / shape->size, i % shape->size);
+        episodes[i].first_turn = *n_turns;
+        *n_turns += episodes[i].n_turns;
+    }
+    uint8_t *invalid = rig_host(rig, *n_turns, 1);
+    for (int t = 0; t < *n_turns; t++) invalid[t] = !shape->flat && rig_below(rig, 3) == 0;
+    return (Outcomes){shape->groups, shape->size, episodes, invalid, 0.7, 1.3, shape->per_turn};
+}
+
+static void check_advantages(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    int n = shape->groups * shape->size, n_turns;
+    Outcomes host = outcomes_random(rig, shape, &n_turns), outcomes = host;
+    rig_reserve(rig, (Workload){0});
+    outcomes.episodes = rig_upload(rig, host.episodes, n * sizeof(Outcome));
+    outcomes.turn_invalid = rig_upload(rig, host.turn_invalid, n_turns);
+    GroupCredit *groups = rig_poisoned(rig, shape->groups * sizeof *groups, 16);
+    EpisodeCredit *episodes = rig_poisoned(rig, n * sizeof *episodes, 16);
+    Tensor advantages = tensor_output(rig, AS_FLOAT, 1, n_turns);
+    rig->device->advantages(rig->device, groups, episodes, advantages.data, &outcomes);
+
+    episodes = rig_download(rig, episodes, n * sizeof *episodes);
+    for (int g = 0, first = 0; g < shape->groups; g++, first += shape->size) {
+        GroupCredit want = group_credit(host.episodes + first, shape->size);
+        const GroupCredit *got = rig_download(rig, groups + g, offsetof(GroupCredit, paired) + 1);
+        assert_memory_equal(&got->paired, &want.paired, sizeof want.paired);
+        expect_credit("baseline of group", g, got->baseline, want.baseline);
+        expect_credit("credit of group", g, got->credit, want.credit);
+        for (int i = first; i < first + shape->size; i++) {
+            double credit = episode_credit(&host.episodes[i], want);
+            expect_credit("credit of episode", i, episodes[i].credit, credit);
+            expect_credit("intrinsic reward", i, episodes[i].intrinsic,
+                          host.credit_weight * credit);
+        }
+        group_advantages(rig, advantages, &host, host.episodes + first, want);
+    }
+    /* They are computed in double precision and rounded once, to fp32. */
+    tensor_expect(rig, "advantages", advantages, 0x1p-23);
+}
+
+const Case advantage_cases[] = {
+    CASE(ON_ALL, advantages, .groups = 1, .size = 1, .turns = 1),
+    CASE(ON_ALL, advantages, .groups = 1, .size = 1, .turns = 9, .per_turn = true),
+    CASE(ON_ALL, advantages, .groups = 16, .size = 8, .turns = 5),
+    CASE(ON_ALL, advantages, .groups = 16, .size = 8, .turns = 50, .per_turn = true),
+    CASE(ON_ALL, advantages, .groups = 40, .size = 3, .turns = 4, .fails = 0.3),
+    CASE(ON_ALL, advantages, .groups = 40, .size = 4, .turns = 4, .fails = 0.3, .per_turn = true),
+    CASE(ON_ALL, advantages, .groups = 6, .size = 300, .turns = 3, .fails = 0.1),
+    CASE(ON_ALL, advantages, .groups = 6, .size = 70, .turns = 3, .fails = 0.1, .per_turn = true),
+    CASE(ON_ALL, advantages, .groups = 9, .size = 7, .turns = 6, .flat = true, .fails = 0.2),
+    CASE(ON_ALL, advantages, .groups = 9, .size = 6, .turns = 6, .flat = true, .per_turn = true),
+    {0},
+};

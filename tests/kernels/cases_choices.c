@@ -1,0 +1,269 @@
+/* Cases for the head, for sampling and for scoring, on free and on constrained rows. */
+#include "kernels/formulas.h"
+#include "tests/kernels/cases.h"
+#include "tests/kernels/reference.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+typedef struct {
+    int n, vocab;
+    int choices; /* the most that a constrained row has; 0 for free rows */
+    float temperature;
+    double shift;       /* added to every logit */
+    int width, padding; /* the head's n_in, and its rows beyond the vocabulary */
+    Dtype dtype;
+    int draws;
+    bool no_loss, no_kl, masked;
+} Shape;
+
+/* Row r is entries [firsts[r], firsts[r] + counts[r]) of the logits. */
+typedef struct {
+    Choices choices;
+    int32_t *firsts, *counts;
+    int32_t *tokens; /* of each entry; -1 in padding */
+    int n_entries;
+} Rows;
+
+static Rows rows_random(Rig *rig, const Shape *shape) {
+    int n = shape->n;
+    rig_reserve(rig, (Workload){.max_tokens = shape->draws > n ? shape->draws : n,
+                                .max_width = shape->width,
+                                .max_vocab = shape->vocab + shape->padding});
+    Rows rows = {.choices = {n, shape->vocab, shape->temperature, NULL, NULL}};
+    int stride = choices_stride(&rows.choices);
+    rows.firsts = rig_host(rig, n + 1, sizeof(int32_t));
+    rows.counts = rig_host(rig, n, sizeof(int32_t));
+    rows.tokens = rig_host(rig, (size_t)n * stride, sizeof(int32_t));
+    for (int r = 0; r < n; r++) {
+        int32_t *tokens = rows.tokens + rows.firsts[r];
+        if (shape->choices) {
+            const int32_t *order = rig_permutation(rig, shape->vocab);
+            rows.counts[r] = r == 0   ? shape->choices
+                             : r == 1 ? 1
+                                      : 1 + rig_below(rig, shape->choices);
+            for (int i = 0; i < rows.counts[r]; i++) tokens[i] = order[i];
+        } else {
+            rows.counts[r] = shape->vocab;
+            for (int i = 0; i < stride; i++) tokens[i] = i < shape->vocab ? i : -1;
+        }
+        rows.firsts[r + 1] = rows.firsts[r] + (shape->choices ? rows.counts[r] : stride);
+    }
+    rows.n_entries = rows.firsts[n];
+    if (shape->choices) {
+        rows.choices.starts = rig_indices(rig, rows.firsts, n + 1);
+        rows.choices.ids = rig_indices(rig, rows.tokens, rows.n_entries);
+    }
+    return rows;
+}
+
+/* The padding alternates between NaN and a logit that would beat all others. */
+static Tensor logits_random(Rig *rig, const Shape *shape, const Rows *rows) {
+    Tensor logits = tensor_output(rig, AS_FLOAT, 1, rows->n_entries);
+    for (int i = 0; i < rows->n_entries; i++) {
+        double junk = i % 2 ? NAN : 1e4;
+        logits.want[i].value = rows->tokens[i] < 0 ? junk : shape->shift + 1.5 * rig_normal(rig);
+    }
+    tensor_upload(rig, logits);
+    return logits;
+}
+
+static HostRow host_row(const Rows *rows, Tensor logits, int r) {
+    float temperature = rows->choices.temperature;
+    return (HostRow){logits.want + rows->firsts[r], rows->counts[r],
+                     temperature > 0 ? temperature : 1};
+}
+
+static void check_head(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    Rows rows = rows_random(rig, shape);
+    rows.choices.temperature = 0.6f; /* logits do not depend on it */
+    int width = shape->width;
+    Tensor weight, hidden = tensor_random(rig, AS_ACT, shape->n, width, 1);
+    Matrix head = matrix_random(rig, &weight, shape->vocab + shape->padding, width, shape->dtype,
+                                shape->dtype);
+    Tensor logits = tensor_output(rig, AS_FLOAT, 1, rows.n_entries);
+    Tensor dlogits = tensor_random(rig, AS_ACT, 1, rows.n_entries, 1);
+    Tensor dhidden = tensor_output(rig, AS_ACT, shape->n, width);
+    for (int i = 0; i < rows.n_entries; i++) {
+        logits.want[i] = REAL_JUNK;
+        if (rows.tokens[i] < 0) dlogits.want[i].value = 0;
+    }
+    tensor_upload(rig, dlogits);
+    rig->device->head_forward(rig->device, logits.data, hidden.data, &head, &rows.choices);
+    rig->device->head_backward(rig->device, dhidden.data, dlogits.data, &head, &rows.choices);
+
+    for (int r = 0; r < shape->n; r++)
+        for (int i = rows.firsts[r]; i < rows.firsts[r] + rows.counts[r]; i++) {
+            const Real *token = tensor_row(weight, rows.tokens[i]);
+            logits.want[i] = real_dot(tensor_row(hidden, r), token, width);
+            real_add_row(tensor_row(dhidden, r), dlogits.want[i], token, width);
+        }
+    tensor_expect(rig, "logits", logits, FP32_ERROR);
+    /* A long product may be summed in parts that are rounded. */
+    tensor_expect(rig, "dhidden", dhidden, rounding_error(rig, 1));
+}
+
+static Draw *draws_random(Rig *rig, const Shape *shape) {
+    Draw *draws = rig_host(rig, shape->draws, sizeof *draws);
+    for (int i = 0; i < shape->draws; i++) {
+        draws[i].row = i < shape->n ? shape->n - 1 - i : rig_below(rig, shape->n);
+        draws[i].key = mix_bits(rig->random + i);
+    }
+    return draws;
+}
+
+static const Sample *run_sample(Rig *rig, const Rows *rows, Tensor logits, const Draw *draws,
+                                int n) {
+    Sample *samples = rig_poisoned(rig, n * sizeof *samples, 16);
+    rig->device->sample(rig->device, samples, logits.data, &rows->choices,
+                        rig_upload(rig, draws, n * sizeof *draws), n);
+    return rig_download(rig, samples, n * sizeof *samples);
+}
+
+static int place_of(const Rows *rows, int r, int32_t token) {
+    for (int i = 0; i < rows->counts[r]; i++)
+        if (rows->tokens[rows->firsts[r] + i] == token) return i;
+    fail_msg("row %d may not choose token %d", r, token);
+    return 0;
+}
+
+static void expect_sample(const Rows *rows, Tensor logits, Draw draw, Sample sample) {
+    HostRow row = host_row(rows, logits, draw.row);
+    const int32_t *tokens = rows->tokens + rows->firsts[draw.row];
+    bool greedy = rows->choices.temperature == 0;
+    int place = place_of(rows, draw.row, sample.token), best = 0;
+    double best_value = -INFINITY, chosen_value = 0;
+    for (int i = 0; i < row.n_choices; i++) {
+        double value = row.logits[i].value / row.temperature;
+        if (!greedy) value += gumbel_noise(draw.key, tokens[i]);
+        if (i == place) chosen_value = value;
+        if (value <= best_value) continue;
+        best_value = value;
+        best = i;
+    }
+    /* With noise, fp32 may settle a near tie either way. */
+    if (place != best && (greedy || best_value - chosen_value > FP32_ERROR))
+        fail_msg("row %d chose token %d, not %d", draw.row, sample.token, tokens[best]);
+    double logprob = row.logits[place].value / row.temperature - reference_log_total(&row);
+    if (!(fabs(sample.logprob - logprob) <= FP32_ERROR * (1 - logprob)))
+        fail_msg("row %d has log-probability %.9g, not %.9g", draw.row, sample.logprob, logprob);
+}
+
+static void check_sample(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    Rows rows = rows_random(rig, shape);
+    Tensor logits = logits_random(rig, shape, &rows);
+    if (shape->temperature == 0) { /* makes ties for the best */
+        for (int i = 0; i < rows.n_entries; i++)
+            if (rows.tokens[i] >= 0) logits.want[i].value = fmin(logits.want[i].value, 2);
+        tensor_upload(rig, logits);
+    }
+    const Draw *draws = draws_random(rig, shape);
+    const Sample *samples = run_sample(rig, &rows, logits, draws, shape->draws);
+    for (int i = 0; i < shape->draws; i++) expect_sample(&rows, logits, draws[i], samples[i]);
+}
+
+/* Pearson's test of one row of six choices, which does not rely on gumbel_noise being right. */
+static void check_distribution(Rig *rig, const void *data) {
+    static const double odds[] = {0.3, 0.02, 0.15, 0.4, 0.05, 0.08};
+    const double limit = 30; /* exceeded 4 times in 100,000 with five degrees of freedom */
+    const Shape *shape = data;
+    Rows rows = rows_random(rig, shape);
+    assert_int_equal(rows.counts[0], COUNT(odds));
+    Tensor logits = logits_random(rig, shape, &rows);
+    for (int i = 0; i < COUNT(odds); i++) logits.want[i].value = shape->temperature * log(odds[i]);
+    tensor_upload(rig, logits);
+    const Sample *samples = run_sample(rig, &rows, logits, draws_random(rig, shape), shape->draws);
+    double counts[COUNT(odds)] = {0}, statistic = 0;
+    for (int i = 0; i < shape->draws; i++) counts[place_of(&rows, 0, samples[i].token)]++;
+    for (int i = 0; i < COUNT(odds); i++)
+        statistic += pow(counts[i] - odds[i] * shape->draws, 2) / (odds[i] * shape->draws);
+    if (statistic > limit) fail_msg("chi-square is %.1f", statistic);
+}
+
+/* Ratios of 1.25 and 0.75 tell clip_low from clip_high, and 4.5 is past the dual clip. The three
+ * lists have coprime lengths, so that 30 targets meet every pair of ratio and advantage. */
+static const double LOG_RATIOS[] = {0, 0.22, -0.29, 0.5, -0.1, 1.5, 100, -100, 1, -2};
+static const float ADVANTAGES[] = {1.3f, -0.8f, 0};
+static const double REFERENCE_GAPS[] = {0.3, 0, -0.7, 2.5, 2.7, -30, 100};
+
+static void aim_target(Target *target, TokenScore *reference, const HostRow *row, int t) {
+    double logprob = row->logits[target->choice].value / row->temperature;
+    logprob -= reference_log_total(row);
+    target->advantage = ADVANTAGES[t % COUNT(ADVANTAGES)];
+    target->behaviour_logprob = (float)(logprob - LOG_RATIOS[t % COUNT(LOG_RATIOS)]);
+    reference->logprob = (float)(logprob + REFERENCE_GAPS[t % COUNT(REFERENCE_GAPS)]);
+}
+
+static void check_score(Rig *rig, const void *data) {
+    enum { FIRST_TARGET = 5 };
+    const Shape *shape = data;
+    Rows rows = rows_random(rig, shape);
+    Tensor logits = logits_random(rig, shape, &rows);
+    int32_t *starts = rig_host(rig, shape->n + 1, sizeof *starts);
+    starts[0] = FIRST_TARGET;
+    for (int r = 0; r < shape->n; r++) starts[r + 1] = starts[r] + (r == 2 ? 300 : 1 + r % 3);
+    int n_targets = starts[shape->n];
+    Target *items = rig_host(rig, n_targets, sizeof *items);
+    TokenScore *references = rig_host(rig, n_targets, sizeof *references);
+    Tensor scores = tensor_output(rig, AS_FLOAT, n_targets, SCORE_WIDTH);
+    Tensor dlogits = tensor_output(rig, AS_ACT, 1, rows.n_entries);
+    Objective loss = {0.2f, 0.3f, 3, 0.25f, 0.15f, shape->masked ? -5 : -INFINITY, 0.37f};
+    const Objective *objective = shape->no_loss ? NULL : &loss;
+
+    for (int i = 0; i < FIRST_TARGET * SCORE_WIDTH; i++) scores.want[i] = REAL_UNTOUCHED;
+    for (int r = 0; r < shape->n; r++) {
+        HostRow row = host_row(&rows, logits, r);
+        for (int t = starts[r]; t < starts[r + 1]; t++) {
+            items[t].choice = t % 4 ? rig_below(rig, row.n_choices) : row.n_choices - 1;
+            aim_target(&items[t], &references[t], &row, t);
+            reference_score(tensor_row(scores, t), dlogits.want + rows.firsts[r], &row, &items[t],
+                            shape->no_kl ? NULL : &references[t], objective);
+        }
+    }
+    Targets targets = {rig_indices(rig, starts, shape->n + 1),
+                       rig_upload(rig, items, n_targets * sizeof *items), NULL};
+    if (objective && !shape->no_kl)
+        targets.reference = rig_upload(rig, references, n_targets * sizeof *references);
+    rig->device->score(rig->device, scores.data, objective ? dlogits.data : NULL, logits.data,
+                       &rows.choices, &targets, objective);
+    tensor_expect(rig, "scores", scores, FP32_ERROR);
+    /* A row's targets may be added to a gradient that is already rounded. */
+    if (objective) tensor_expect(rig, "dlogits", dlogits, rounding_error(rig, 1));
+}
+
+const Case choice_cases[] = {
+    CASE(ON_ALL, head, .n = 1, .vocab = 1, .width = 8),
+    CASE(ON_ALL, head, .n = 9, .vocab = 101, .width = 72, .dtype = DTYPE_F16),
+    CASE(ON_ALL, head, .n = 67, .vocab = 128, .width = 40, .dtype = DTYPE_BF16),
+    CASE(ON_ALL, head, .n = 5, .vocab = 1003, .width = 136, .padding = 149),
+    CASE(ON_ALL, head, .n = 3, .vocab = 67, .width = 24, .padding = 2, .dtype = DTYPE_BF16),
+    CASE(ON_ALL, head, .n = 1, .vocab = 9, .choices = 1, .width = 8),
+    CASE(ON_ALL, head, .n = 37, .vocab = 301, .choices = 11, .width = 72, .dtype = DTYPE_F16),
+    CASE(ON_ALL, head, .n = 4, .vocab = 333, .choices = 300, .width = 264, .dtype = DTYPE_BF16),
+    CASE(ON_ALL, head, .n = 3, .vocab = 50, .choices = 5, .width = 2568, .padding = 14),
+    CASE(ON_GPU, head, .n = 33, .vocab = 151665, .width = 128, .padding = 271),
+    CASE(ON_GPU, head, .n = 130, .vocab = 2001, .width = 2560, .dtype = DTYPE_BF16),
+    CASE(ON_ALL, sample, .n = 1, .vocab = 1, .temperature = 1, .draws = 1),
+    CASE(ON_ALL, sample, .n = 7, .vocab = 101, .temperature = 0.6f, .draws = 40),
+    CASE(ON_ALL, sample, .n = 3, .vocab = 5003, .temperature = 1, .shift = 100, .draws = 9),
+    CASE(ON_ALL, sample, .n = 5, .vocab = 2051, .temperature = 0, .draws = 6),
+    CASE(ON_ALL, sample, .n = 9, .vocab = 999, .choices = 7, .temperature = 0.6f, .draws = 40),
+    CASE(ON_ALL, sample, .n = 4, .vocab = 1500, .choices = 1100, .temperature = 1, .draws = 9),
+    CASE(ON_ALL, sample, .n = 6, .vocab = 999, .choices = 300, .temperature = 0, .draws = 6),
+    CASE(ON_HARDWARE, sample, .n = 2, .vocab = 151665, .temperature = 1, .draws = 3),
+    CASE(ON_ALL, distribution, .n = 1, .vocab = 6, .temperature = 0.6f, .draws = 600),
+    CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 6, .temperature = 1, .draws = 100000),
+    CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 9999, .choices = 6, .temperature = 0.6f,
+         .draws = 100000),
+    CASE(ON_ALL, score, .n = 1, .vocab = 1, .temperature = 1),
+    CASE(ON_ALL, score, .n = 40, .vocab = 101, .temperature = 0.6f),
+    CASE(ON_ALL, score, .n = 20, .vocab = 64, .temperature = 1, .no_kl = true, .masked = true),
+    CASE(ON_ALL, score, .n = 2, .vocab = 5003, .temperature = 1, .shift = 100),
+    CASE(ON_ALL, score, .n = 7, .vocab = 333, .temperature = 0.6f, .no_loss = true),
+    CASE(ON_ALL, score, .n = 40, .vocab = 999, .choices = 9, .temperature = 0.6f, .masked = true),
+    CASE(ON_ALL, score, .n = 2, .vocab = 1500, .choices = 1100, .temperature = 1, .shift = -100),
+    CASE(ON_ALL, score, .n = 9, .vocab = 99, .choices = 40, .temperature = 1, .no_loss = true),
+    CASE(ON_HARDWARE, score, .n = 2, .vocab = 151665, .temperature = 1),
+    {0},
+};

@@ -1,0 +1,66 @@
+/* The reference of the GRPO loss of one token, and of its gradient. */
+#include "tests/kernels/reference.h"
+
+/* A term of the loss, and its derivative by the token's log-probability. */
+typedef struct {
+    double value, slope;
+} Term;
+
+double reference_log_total(const HostRow *row) {
+    double total = 0;
+    for (int i = 0; i < row->n_choices; i++) total += exp(row->logits[i].value / row->temperature);
+    return log(total);
+}
+
+/* max(-A rho, -A clip(rho)), and for A < 0 at most -A c. */
+static Term policy_term(double logprob, const Target *target, const Objective *objective,
+                        bool *clipped) {
+    double advantage = logprob < objective->min_logprob ? 0 : target->advantage;
+    double ratio = exp(logprob - target->behaviour_logprob);
+    double near = fmin(fmax(ratio, 1.0 - objective->clip_low), 1.0 + objective->clip_high);
+    double unclipped = -advantage * ratio, loss = fmax(unclipped, -advantage * near);
+    if (advantage < 0) loss = fmin(loss, -advantage * objective->dual_clip);
+    *clipped = loss != unclipped;
+    return (Term){loss, *clipped ? 0 : unclipped};
+}
+
+/* min(exp(d) - d - 1, 10). Clamping d to +-20 changes nothing below that cap. */
+static Term kl_term(double logprob, const TokenScore *reference) {
+    if (!reference) return (Term){0, 0};
+    double d = reference->logprob - logprob, kl = exp(d) - d - 1;
+    return kl < 10 ? (Term){kl, 1 - exp(d)} : (Term){10, 0};
+}
+
+void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
+                     const Target *target, const TokenScore *reference,
+                     const Objective *objective) {
+    double log_total = reference_log_total(row), entropy = 0;
+    for (int i = 0; i < row->n_choices; i++) {
+        double logprob = row->logits[i].value / row->temperature - log_total;
+        entropy -= exp(logprob) * logprob;
+    }
+    double chosen = row->logits[target->choice].value / row->temperature - log_total;
+    /* A relative error in the softmax's sum is an absolute one in all that follows from its log. */
+    score[SCORE_LOGPROB] = (Real){chosen, 1};
+    score[SCORE_ENTROPY] = (Real){entropy, 1};
+    if (!objective) return;
+
+    bool clipped;
+    Term policy = policy_term(chosen, target, objective, &clipped), kl = kl_term(chosen, reference);
+    double loss =
+        policy.value + objective->kl_weight * kl.value - objective->entropy_weight * entropy;
+    score[SCORE_LOSS] = (Real){loss, 1 + policy.value * policy.value};
+    score[SCORE_KL] = (Real){kl.value, reference ? 1 : 0};
+    score[SCORE_CLIPPED] = (Real){clipped, 0};
+
+    Real slope = {policy.slope + objective->kl_weight * kl.slope, 1 + policy.slope * policy.slope};
+    double gain = objective->scale / row->temperature;
+    real_add_product(&dlogits[target->choice], slope, gain);
+    for (int i = 0; i < row->n_choices; i++) {
+        double logprob = row->logits[i].value / row->temperature - log_total;
+        double weight = gain * exp(logprob);
+        real_add_product(&dlogits[i], slope, -weight);
+        real_add(&dlogits[i], weight * objective->entropy_weight * logprob);
+        real_add(&dlogits[i], weight * objective->entropy_weight * entropy);
+    }
+}

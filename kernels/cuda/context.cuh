@@ -10,6 +10,8 @@ using bf16 = __nv_bfloat16;
 
 struct Blas;
 
+constexpr size_t CUDA_STAGING_BYTES = size_t{16} << 20;
+
 struct CudaDevice {
     Device base;
     cudaStream_t stream; /* all work goes here */
@@ -18,6 +20,8 @@ struct CudaDevice {
     size_t max_shared_bytes; /* of one block, after opting in */
     void *workspace;
     size_t workspace_bytes;
+    char *staging; /* [CUDA_STAGING_BYTES] of pinned host memory, which uploads pass through */
+    size_t staged_bytes;                /* how much of it the stream may still be reading */
     char failure[DEVICE_MESSAGE_BYTES]; /* the first; empty while all is well */
 };
 
@@ -32,6 +36,9 @@ bool cuda_check(CudaDevice *cuda, cudaError_t status, const char *what);
 /* The start of the workspace, aligned to 256 bytes, whose contents no operation may rely on
  * finding. If less than `n_bytes` was reserved, `what` fails and this returns NULL. */
 void *cuda_workspace(CudaDevice *cuda, size_t n_bytes, const char *what);
+/* Pinned host memory, at most CUDA_STAGING_BYTES, to fill and at once pass to `cuda_send`. */
+void *cuda_stage(CudaDevice *cuda, size_t n_bytes);
+void cuda_send(CudaDevice *cuda, void *memory, const void *staged, size_t n_bytes);
 
 /* Each file of operations fills its entries of the Device, and says what workspace they need. */
 

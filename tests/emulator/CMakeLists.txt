@@ -24,7 +24,13 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.
 if(kernel_sources)
 add_library(kernels_cuda_emulated STATIC)
 twinroll_emulate(kernels_cuda_emulated ${kernel_sources})
+target_compile_definitions(kernels_cuda_emulated PRIVATE dlopen=emulated_dlopen dlsym=emulated_dlsym
+                                                         dlerror=emulated_dlerror)
 endif()
 
 twinroll_test(test_emulator SOURCES checks/test_emulator.cpp LABELS cuda-emulated)
 twinroll_emulate(test_emulator checks/test_emulator.cpp)
+
+twinroll_test(test_emulated_runtime SOURCES checks/test_runtime.cpp LIBRARIES kernels_cuda_emulated
+              LABELS cuda-emulated)
+twinroll_emulate(test_emulated_runtime checks/test_runtime.cpp)

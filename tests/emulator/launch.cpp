@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tests/emulator/block.h"
+#include "tests/emulator/device_memory.h"
 #include "tests/emulator/shared_memory.h"
 
 namespace emulator {
@@ -44,13 +45,14 @@ void check_limits(const Launch &launch) {
 }
 
 void report_bad_access(int, siginfo_t *info, void *) {
-    fault("invalid access at %p", info->si_addr);
+    if (!memory_open_near(info->si_addr)) fault("invalid access at %p", info->si_addr);
 }
 
 } // namespace
 
 void launch_run(const Launch &launch, const std::function<void()> &body) {
     check_limits(launch);
+    runtime_check_stream(launch.name, launch.stream);
     gridDim = launch.grid;
     blockDim = launch.block;
 
@@ -72,6 +74,7 @@ void launch_run(const Launch &launch, const std::function<void()> &body) {
         shared_close();
     }
     sigaction(SIGSEGV, &previous, nullptr);
+    memory_close(launch.name);
 }
 
 } // namespace emulator

@@ -6,6 +6,8 @@
 #include <functional>
 #include <type_traits>
 
+#include "tests/emulator/runtime.h"
+
 namespace emulator {
 
 struct Launch {
@@ -26,7 +28,10 @@ auto launcher(const char *name, void (*kernel)(Parameters...), dim3 grid, dim3 b
     static_assert((std::is_trivially_copyable_v<Parameters> && ...), "parameters are copied");
     Launch launch = {name,  reinterpret_cast<const void *>(kernel), grid, block, shared_bytes,
                      stream};
-    return [=](Parameters... arguments) { launch_run(launch, [&] { kernel(arguments...); }); };
+    return [=](Parameters... arguments) {
+        (runtime_check_argument(name, arguments), ...);
+        launch_run(launch, [&] { kernel(arguments...); });
+    };
 }
 
 } // namespace emulator

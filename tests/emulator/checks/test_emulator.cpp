@@ -1,16 +1,6 @@
 /* The emulator runs small correct kernels, and stops each kind of wrong one with the cause. */
-#include <string>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csetjmp>
-#include <cstdarg>
-extern "C" {
-#include <cmocka.h>
-}
-
 #include "kernels/cuda/intrinsics.cuh"
+#include "tests/emulator/checks/faults.h"
 
 constexpr unsigned ALL = 0xffffffffU;
 
@@ -165,37 +155,13 @@ static const Mistake MISTAKES[] = {
     {"invalid block", do_nothing, 0, 1, dim3(32, 33)},
 };
 
-/* Launches in a child process. Returns what it printed if it failed, otherwise nothing. */
-static std::string failure_of(const Mistake &mistake) {
-    int ends[2];
-    assert_int_equal(pipe(ends), 0);
-    pid_t child = fork();
-    assert_true(child >= 0);
-    if (child == 0) {
-        rlimit no_core = {};
-        setrlimit(RLIMIT_CORE, &no_core);
-        dup2(ends[1], STDERR_FILENO);
-        alignas(16) char global[32] = {};
-        LAUNCH(call, mistake.grid, mistake.block, mistake.shared_bytes, nullptr,
-               mistake.device_function, global);
-        _exit(0);
-    }
-    close(ends[1]);
-    std::string printed;
-    char chunk[256];
-    for (ssize_t n; (n = read(ends[0], chunk, sizeof chunk)) > 0;) printed.append(chunk, n);
-    close(ends[0]);
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    return status == 0 ? "" : printed;
-}
-
 static void test_each_mistake_is_named(void **) {
-    for (const Mistake &mistake : MISTAKES) {
-        std::string failure = failure_of(mistake);
-        if (failure.find(mistake.message) == std::string::npos)
-            fail_msg("expected \"%s\", got \"%s\"", mistake.message, failure.c_str());
-    }
+    alignas(16) char global[32] = {};
+    for (const Mistake &mistake : MISTAKES)
+        expect_fault(mistake.message, [&] {
+            LAUNCH(call, mistake.grid, mistake.block, mistake.shared_bytes, nullptr,
+                   mistake.device_function, global);
+        });
 }
 
 __global__ static void pass_through_last_byte(int *value, int n_bytes) {

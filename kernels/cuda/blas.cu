@@ -1,0 +1,114 @@
+#include "kernels/cuda/blas.cuh"
+
+#include <cstdio>
+#include <cstdlib>
+#include <cublas_v2.h>
+#include <dlfcn.h>
+
+/* What NVIDIA recommends for Hopper; earlier chips need less. */
+constexpr size_t BLAS_WORKSPACE_BYTES = size_t{32} << 20;
+
+using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                              const void *, const void *, cudaDataType, int, const void *,
+                              cudaDataType, int, const void *, void *, cudaDataType, int,
+                              cublasComputeType_t, cublasGemmAlgo_t);
+/* The header overloads this name, so decltype needs the cast, which compiles only on a match. */
+using GemmExPointer = decltype(static_cast<GemmEx *>(cublasGemmEx));
+
+struct Blas {
+    decltype(&cublasCreate_v2) create;
+    decltype(&cublasDestroy_v2) destroy;
+    decltype(&cublasSetStream_v2) set_stream;
+    decltype(&cublasSetWorkspace_v2) set_workspace;
+    decltype(&cublasSetMathMode) set_math_mode;
+    decltype(&cublasGetStatusString) status_string;
+    GemmExPointer gemm;
+    cublasHandle_t handle;
+    void *workspace;
+};
+
+static bool blas_check(CudaDevice *cuda, cublasStatus_t status, const char *what) {
+    if (status != CUBLAS_STATUS_SUCCESS) cuda_fail(cuda, what, cuda->blas->status_string(status));
+    return status == CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename Function> static bool find(Function *&out, void *library, const char *name) {
+    out = reinterpret_cast<Function *>(dlsym(library, name));
+    return out != nullptr;
+}
+
+/* The library stays loaded until the process ends. */
+static bool load_library(CudaDevice *cuda) {
+    char name[32];
+    snprintf(name, sizeof name, "libcublas.so.%d", CUBLAS_VER_MAJOR);
+    Blas *blas = cuda->blas;
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (library && find(blas->create, library, "cublasCreate_v2") &&
+        find(blas->destroy, library, "cublasDestroy_v2") &&
+        find(blas->set_stream, library, "cublasSetStream_v2") &&
+        find(blas->set_workspace, library, "cublasSetWorkspace_v2") &&
+        find(blas->set_math_mode, library, "cublasSetMathMode") &&
+        find(blas->status_string, library, "cublasGetStatusString") &&
+        find(blas->gemm, library, "cublasGemmEx"))
+        return true;
+    cuda_fail(cuda, "cannot load cuBLAS (install it, or add its folder to LD_LIBRARY_PATH)",
+              dlerror());
+    return false;
+}
+
+bool blas_open(CudaDevice *cuda) {
+    Blas *blas = cuda->blas = static_cast<Blas *>(calloc(1, sizeof(Blas)));
+    if (!blas) {
+        cuda_fail(cuda, "cuBLAS", "out of host memory");
+        return false;
+    }
+    /* The workspace follows the stream, since setting a stream resets it. The math mode keeps the
+     * partial sums of a split product in fp32. */
+    return load_library(cuda) && blas_check(cuda, blas->create(&blas->handle), "cublasCreate") &&
+           blas_check(cuda, blas->set_stream(blas->handle, cuda->stream), "cublasSetStream") &&
+           cuda_check(cuda, cudaMalloc(&blas->workspace, BLAS_WORKSPACE_BYTES),
+                      "allocating cuBLAS's workspace") &&
+           blas_check(cuda,
+                      blas->set_workspace(blas->handle, blas->workspace, BLAS_WORKSPACE_BYTES),
+                      "cublasSetWorkspace") &&
+           blas_check(
+               cuda,
+               blas->set_math_mode(blas->handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+               "cublasSetMathMode");
+}
+
+void blas_close(CudaDevice *cuda) {
+    Blas *blas = cuda->blas;
+    if (!blas) return;
+    if (blas->handle) blas->destroy(blas->handle);
+    if (blas->workspace) cudaFree(blas->workspace);
+    free(blas);
+    cuda->blas = nullptr;
+}
+
+/* cuBLAS is column-major and so sees every array transposed: it computes out' = W in' with
+ * CUBLAS_OP_T, and out' = W' in' with CUBLAS_OP_N. */
+static void multiply(CudaDevice *cuda, void *out, cudaDataType out_type, const bf16 *in,
+                     BlasWeights w, cublasOperation_t operation, int n, bool accumulate) {
+    const float alpha = 1.0f, beta = accumulate ? 1.0f : 0.0f;
+    int out_width = operation == CUBLAS_OP_T ? w.n_out : w.n_in;
+    int in_width = operation == CUBLAS_OP_T ? w.n_in : w.n_out;
+    cublasStatus_t status =
+        cuda->blas->gemm(cuda->blas->handle, operation, CUBLAS_OP_N, out_width, n, in_width, &alpha,
+                         w.data, CUDA_R_16BF, w.n_in, in, CUDA_R_16BF, in_width, &beta, out,
+                         out_type, out_width, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    blas_check(cuda, status, "cublasGemmEx");
+}
+
+void blas_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, BlasWeights w, int n, bool accumulate) {
+    multiply(cuda, y, CUDA_R_16BF, x, w, CUBLAS_OP_T, n, accumulate);
+}
+
+void blas_forward_fp32(CudaDevice *cuda, float *y, const bf16 *x, BlasWeights w, int n) {
+    multiply(cuda, y, CUDA_R_32F, x, w, CUBLAS_OP_T, n, false);
+}
+
+void blas_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, BlasWeights w, int n,
+                   bool accumulate) {
+    multiply(cuda, dx, CUDA_R_16BF, dy, w, CUBLAS_OP_N, n, accumulate);
+}

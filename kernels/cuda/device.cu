@@ -1,0 +1,205 @@
+/* device.cu: opens a GPU, and owns its memory, its stream and its first failure. */
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/context.cuh"
+
+/* Tensor cores take bf16 from this compute capability on. */
+constexpr int MIN_CAPABILITY = 8;
+
+void cuda_fail(CudaDevice *cuda, const char *what, const char *reason) {
+    if (!cuda->failure[0]) snprintf(cuda->failure, sizeof cuda->failure, "%s: %s", what, reason);
+}
+
+bool cuda_check(CudaDevice *cuda, cudaError_t status, const char *what) {
+    if (status != cudaSuccess) cuda_fail(cuda, what, cudaGetErrorString(status));
+    return status == cudaSuccess;
+}
+
+void *cuda_workspace(CudaDevice *cuda, size_t n_bytes, const char *what) {
+    if (n_bytes <= cuda->workspace_bytes) return cuda->workspace;
+    cuda_fail(cuda, what, "the call is larger than any reserved workload");
+    return nullptr;
+}
+
+static void wait_for_stream(CudaDevice *cuda) {
+    cuda_check(cuda, cudaStreamSynchronize(cuda->stream), "running on the GPU");
+    cuda->staged_bytes = 0;
+}
+
+void *cuda_stage(CudaDevice *cuda, size_t n_bytes) {
+    constexpr size_t ALIGNMENT = 64;
+    if (n_bytes > CUDA_STAGING_BYTES - cuda->staged_bytes) wait_for_stream(cuda);
+    char *staged = cuda->staging + cuda->staged_bytes;
+    cuda->staged_bytes += (n_bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return staged;
+}
+
+void cuda_send(CudaDevice *cuda, void *memory, const void *staged, size_t n_bytes) {
+    cuda_check(cuda, cudaMemcpyAsync(memory, staged, n_bytes, cudaMemcpyHostToDevice, cuda->stream),
+               "copying to the GPU");
+}
+
+static size_t available_bytes(Device *device) {
+    size_t free_bytes = 0, total_bytes = 0;
+    cuda_check(cuda_of(device), cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
+    return free_bytes;
+}
+
+static void *alloc(Device *device, size_t n_bytes) {
+    void *memory = nullptr;
+    cudaError_t status = cudaMalloc(&memory, std::max<size_t>(n_bytes, 1));
+    if (status == cudaErrorMemoryAllocation) {
+        cudaGetLastError(); /* or the check of the next launch would find it */
+        return nullptr;
+    }
+    return cuda_check(cuda_of(device), status, "cudaMalloc") ? memory : nullptr;
+}
+
+static void release(Device *device, void *memory) {
+    if (!memory) return;
+    wait_for_stream(cuda_of(device));
+    cuda_check(cuda_of(device), cudaFree(memory), "cudaFree");
+}
+
+static void upload(Device *device, void *memory, const void *host, size_t n_bytes) {
+    CudaDevice *cuda = cuda_of(device);
+    for (size_t done = 0; done < n_bytes; done += CUDA_STAGING_BYTES) {
+        size_t piece_bytes = std::min(n_bytes - done, CUDA_STAGING_BYTES);
+        void *staged = cuda_stage(cuda, piece_bytes);
+        memcpy(staged, static_cast<const char *>(host) + done, piece_bytes);
+        cuda_send(cuda, static_cast<char *>(memory) + done, staged, piece_bytes);
+    }
+}
+
+static void download(Device *device, void *host, const void *memory, size_t n_bytes) {
+    CudaDevice *cuda = cuda_of(device);
+    cuda_check(cuda, cudaMemcpyAsync(host, memory, n_bytes, cudaMemcpyDeviceToHost, cuda->stream),
+               "copying from the GPU");
+    wait_for_stream(cuda);
+}
+
+static void zero(Device *device, void *memory, size_t n_bytes) {
+    CudaDevice *cuda = cuda_of(device);
+    cuda_check(cuda, cudaMemsetAsync(memory, 0, n_bytes, cuda->stream), "cudaMemsetAsync");
+}
+
+static const char *sync_device(Device *device) {
+    CudaDevice *cuda = cuda_of(device);
+    wait_for_stream(cuda);
+    return cuda->failure[0] ? cuda->failure : nullptr;
+}
+
+static size_t workspace_bytes(Device *, const Workload *workload) {
+    return std::max({cuda_attention_workspace_bytes(workload),
+                     cuda_linear_workspace_bytes(workload), cuda_optimiser_workspace_bytes()});
+}
+
+/* The old workspace goes only once there is a new one, so that a refusal breaks nothing. */
+static bool reserve(Device *device, const Workload *workload) {
+    CudaDevice *cuda = cuda_of(device);
+    size_t n_bytes = workspace_bytes(device, workload);
+    if (n_bytes <= cuda->workspace_bytes) return true;
+    void *larger = alloc(device, n_bytes);
+    if (!larger) return false;
+    release(device, cuda->workspace);
+    cuda->workspace = larger;
+    cuda->workspace_bytes = n_bytes;
+    return true;
+}
+
+/* Accepts a partly opened device. Nobody is left to hear of a failure here. */
+static void close_device(Device *device) {
+    CudaDevice *cuda = cuda_of(device);
+    if (cuda->stream) wait_for_stream(cuda);
+    blas_close(cuda);
+    release(device, cuda->workspace);
+    if (cuda->staging) cudaFreeHost(cuda->staging);
+    if (cuda->stream) cudaStreamDestroy(cuda->stream);
+    free(cuda);
+}
+
+static bool select_gpu(CudaDevice *cuda, int index) {
+    char reason[128];
+    int n_gpus = 0;
+    cudaError_t status = cudaGetDeviceCount(&n_gpus);
+    if (status == cudaErrorInsufficientDriver) {
+        snprintf(reason, sizeof reason, "the NVIDIA driver is missing, or older than CUDA %d",
+                 CUDART_VERSION / 1000);
+        cuda_fail(cuda, "no usable GPU", reason);
+        return false;
+    }
+    if (!cuda_check(cuda, status, "no usable GPU")) return false;
+    if (index < 0 || index >= n_gpus) {
+        snprintf(reason, sizeof reason, "GPU %d was asked for, but CUDA sees %d", index, n_gpus);
+        cuda_fail(cuda, "no such GPU", reason);
+        return false;
+    }
+    return cuda_check(cuda, cudaSetDevice(index), "cudaSetDevice");
+}
+
+static bool read_properties(CudaDevice *cuda, int index) {
+    cudaDeviceProp chip;
+    if (!cuda_check(cuda, cudaGetDeviceProperties(&chip, index), "cudaGetDeviceProperties"))
+        return false;
+    snprintf(cuda->base.description, sizeof cuda->base.description, "%.96s (sm_%d%d)", chip.name,
+             chip.major, chip.minor);
+    cuda->n_multiprocessors = chip.multiProcessorCount;
+    cuda->max_shared_bytes = chip.sharedMemPerBlockOptin;
+    if (chip.major >= MIN_CAPABILITY) return true;
+    cuda_fail(cuda, cuda->base.description, "bf16 needs a GPU of compute capability 8.0 or later");
+    return false;
+}
+
+static bool open_stream(CudaDevice *cuda) {
+    void *staging = nullptr;
+    if (!cuda_check(cuda, cudaMallocHost(&staging, CUDA_STAGING_BYTES), "cudaMallocHost"))
+        return false;
+    cuda->staging = static_cast<char *>(staging);
+    return cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking),
+                      "cudaStreamCreateWithFlags");
+}
+
+static void install_operations(Device *device) {
+    device->kind = "cuda";
+    device->act_bytes = sizeof(bf16);
+    device->close = close_device;
+    device->available_bytes = available_bytes;
+    device->alloc = alloc;
+    device->release = release;
+    device->upload = upload;
+    device->download = download;
+    device->zero = zero;
+    device->sync = sync_device;
+    device->workspace_bytes = workspace_bytes;
+    device->reserve = reserve;
+    cuda_install_matrix(device);
+    cuda_install_linear(device);
+    cuda_install_norms(device);
+    cuda_install_activations(device);
+    cuda_install_rope(device);
+    cuda_install_gather(device);
+    cuda_install_attention(device);
+    cuda_install_head(device);
+    cuda_install_scoring(device);
+    cuda_install_advantages(device);
+    cuda_install_optimiser(device);
+}
+
+Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]) {
+    auto *cuda = static_cast<CudaDevice *>(calloc(1, sizeof(CudaDevice)));
+    if (!cuda) {
+        snprintf(why, DEVICE_MESSAGE_BYTES, "out of host memory");
+        return nullptr;
+    }
+    if (select_gpu(cuda, index) && read_properties(cuda, index) && open_stream(cuda) &&
+        blas_open(cuda))
+        install_operations(&cuda->base);
+    if (!cuda->failure[0]) return &cuda->base;
+    snprintf(why, DEVICE_MESSAGE_BYTES, "%s", cuda->failure);
+    close_device(&cuda->base);
+    return nullptr;
+}

@@ -1,0 +1,113 @@
+#include "kernels/cuda/lora_expand.cuh"
+
+namespace {
+
+constexpr int WIDTH = 128, DEPTH = 32, N_STAGES = 2;
+/* Sums pass through shared memory to become whole vectors. The padding spreads the rows that a
+ * half-warp writes over all banks. */
+constexpr int SUMS_STRIDE = WIDTH + 8;
+
+template <Summed Q> using Product = TileProduct<Summed::COLUMNS, Q, WIDTH, DEPTH, N_STAGES>;
+
+template <Summed Q>
+constexpr size_t SHARED_BYTES = std::max(Product<Q>::SHARED_BYTES,
+                                         sizeof(float) * TILE_ROWS * SUMS_STRIDE);
+
+struct Result {
+    bf16 *data;
+    int n_rows, width;
+    float scale;
+    Addends addends;
+
+    __device__ __forceinline__ void write(int row, int column, Vector value) const {
+        size_t offset = static_cast<size_t>(row) * width + column;
+        if (addends.product) value = value + load_floats(addends.product + offset);
+        if (addends.residual) value = value + load_floats(addends.residual + offset);
+        if (addends.bias) value = value + load_floats(addends.bias + column);
+        store_floats(data + offset, value);
+    }
+};
+
+/* Unused parts have width 0. */
+struct Parts {
+    int widths[LORA_MAX_PARTS];
+};
+
+} // namespace
+
+/* Computes the tile at row blockIdx.x TILE_ROWS and column `first_j` of the product of `p` and `q`,
+ * which is columns [first_column, end_column) of the result. */
+template <Summed Q>
+static __device__ __forceinline__ void expand_tile(void *shared, const Result &result,
+                                                   const Window &p, const Window &q, int first_j,
+                                                   int first_column, int end_column) {
+    int first_i = blockIdx.x * TILE_ROWS;
+    Product<Q> product;
+    product.accumulate(static_cast<typename Product<Q>::Stage *>(shared), p, q, first_i, first_j, 0,
+                       divide_up(p.n_columns, DEPTH));
+    __syncthreads(); /* the sums replace the operands */
+    auto *sums = static_cast<float *>(shared);
+    product.store(sums, SUMS_STRIDE);
+    __syncthreads();
+
+    constexpr int ROW_VECTORS = WIDTH / VECTOR;
+    int j = threadIdx.x % ROW_VECTORS * VECTOR, column = first_column + first_j + j;
+    if (column >= end_column) return;
+    for (int i = threadIdx.x / ROW_VECTORS; i < TILE_ROWS && first_i + i < result.n_rows;
+         i += TILE_THREADS / ROW_VECTORS)
+        result.write(first_i + i, column, load_floats(sums + i * SUMS_STRIDE + j) * result.scale);
+}
+
+/* blockIdx.y counts through the tiles of each part in turn. */
+static __global__ void __launch_bounds__(TILE_THREADS)
+    expand_forward_kernel(Result result, Window low, Window b, Parts parts) {
+    DYNAMIC_SHARED(char, shared);
+    int part = 0, first_column = 0, width = parts.widths[0], first_j = blockIdx.y * WIDTH;
+#pragma unroll
+    for (int next = 1; next < LORA_MAX_PARTS; next++) {
+        if (first_j < width) break;
+        first_j -= round_up(width, WIDTH);
+        first_column += width;
+        width = parts.widths[next];
+        part = next;
+    }
+    expand_tile<Summed::COLUMNS>(
+        shared, result, window_columns(low, part * b.n_columns, b.n_columns),
+        window_rows(b, first_column, width), first_j, first_column, first_column + width);
+}
+
+static __global__ void __launch_bounds__(TILE_THREADS)
+    expand_backward_kernel(Result result, Window dlow, Window a) {
+    DYNAMIC_SHARED(char, shared);
+    expand_tile<Summed::ROWS>(shared, result, dlow, a, blockIdx.y * WIDTH, 0, result.width);
+}
+
+static __global__ void sum_addends_kernel(Result result) {
+    if (tiled_column() < result.width) result.write(blockIdx.x, tiled_column(), Vector{});
+}
+
+void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window low, Window b, const Lora *lora,
+                         Addends addends) {
+    Parts parts = {};
+    dim3 grid(divide_up(low.n_rows, TILE_ROWS), 0);
+    for (int part = 0; part < lora->n_parts; part++) {
+        parts.widths[part] = lora->part_widths[part];
+        grid.y += divide_up(lora->part_widths[part], WIDTH);
+    }
+    Result result = {y, low.n_rows, lora->n_out, lora->scale, addends};
+    CUDA_RUN(cuda, expand_forward_kernel, grid, TILE_THREADS, SHARED_BYTES<Summed::COLUMNS>, result,
+             low, b, parts);
+}
+
+void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlow, Window a) {
+    dim3 grid(divide_up(dlow.n_rows, TILE_ROWS), divide_up(a.n_columns, WIDTH));
+    Result result = {dx, dlow.n_rows, a.n_columns, 1.0f, {}};
+    CUDA_RUN(cuda, expand_backward_kernel, grid, TILE_THREADS, SHARED_BYTES<Summed::ROWS>, result,
+             dlow, a);
+}
+
+void sum_addends(CudaDevice *cuda, bf16 *y, Addends addends, int n, int width) {
+    RowTiling tiling(n, width);
+    Result result = {y, n, width, 0.0f, addends};
+    CUDA_RUN(cuda, sum_addends_kernel, tiling.grid, tiling.block, 0, result);
+}

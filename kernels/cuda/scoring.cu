@@ -1,0 +1,153 @@
+/* scoring.cu: sampling tokens, and scoring them with the loss and its gradient. A block takes a
+ * row of logits and reads it at most twice. */
+#include <climits>
+
+#include "kernels/cuda/softmax.cuh"
+#include "kernels/formulas.h"
+
+static __device__ __forceinline__ int32_t token_of(const Choices &choices, const LogitRow &row,
+                                                   int choice) {
+    return row.is_free ? choice : choices.ids[row.offset + choice];
+}
+
+static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    sample_kernel(Sample *samples, const float *logits, Choices choices, const Draw *draws) {
+    Draw draw = draws[blockIdx.x];
+    LogitRow row(choices, draw.row);
+    Softmax softmax(row, logits, choices.temperature);
+
+    float best = -INFINITY;
+    int best_choice = 0; /* which stands if the logits are not numbers */
+    for (int first = first_vector(); first < row.n_choices; first += block_span()) {
+        Vector x = row.load(logits, first);
+#pragma unroll
+        for (int i = 0; i < VECTOR; i++) {
+            float value = softmax.relative(x[i]);
+            if (!(value >= GUMBEL_MIN - GUMBEL_MAX)) continue;
+            if (choices.temperature > 0.0f)
+                value += gumbel_noise(draw.key, token_of(choices, row, first + i));
+            if (value > best) {
+                best = value;
+                best_choice = first + i;
+            }
+        }
+    }
+    bool wins = best == over_block<Greatest>(best);
+    int choice = over_block<Least>(wins ? best_choice : INT_MAX);
+    if (threadIdx.x == 0)
+        samples[blockIdx.x] = {token_of(choices, row, choice),
+                               softmax.logprob(logits[row.offset + choice])};
+}
+
+static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    score_kernel(TokenScore *scores, const float *logits, Choices choices, Targets targets) {
+    LogitRow row(choices, blockIdx.x);
+    Softmax softmax(row, logits, choices.temperature);
+    int end = targets.starts[blockIdx.x + 1];
+    for (int t = targets.starts[blockIdx.x] + threadIdx.x; t < end; t += blockDim.x) {
+        float logit = logits[row.offset + targets.items[t].choice];
+        scores[t] = {softmax.logprob(logit), softmax.entropy, 0.0f, 0.0f, 0.0f};
+    }
+}
+
+namespace {
+
+/* The loss of one row's targets. With p = softmax(z), H its entropy and s_t the slope of target t,
+ *
+ *     dloss / dz_j = p_j (n_targets entropy_weight (log p_j + H) - sum of all s_t)
+ *                    + the sum of s_t over the targets that chose j. */
+struct RowLoss {
+    const Targets &targets;
+    const Objective &objective;
+    const Softmax &softmax;
+    const float *logits; /* of this row */
+    int first, end;      /* its targets */
+    float total_slope;
+
+    /* Fills the score of target t, and returns its slope. */
+    __device__ __forceinline__ float score(TokenScore *out, int t) const {
+        Target target = targets.items[t];
+        out->logprob = softmax.logprob(logits[target.choice]);
+        out->entropy = softmax.entropy;
+        return token_loss(out, &target, targets.reference ? &targets.reference[t] : nullptr,
+                          &objective);
+    }
+
+    __device__ __forceinline__ float gradient(float logit, float own_slope) const {
+        float logprob = softmax.logprob(logit);
+        float spread = (end - first) * objective.entropy_weight * (logprob + softmax.entropy);
+        return objective.scale * softmax.coldness *
+               (weighted(expf(logprob), spread - total_slope) + own_slope);
+    }
+
+    /* Sums the slopes of the targets that chose as t did. False unless t is the first of them. */
+    __device__ __forceinline__ bool gather_slope(float *slope, int t) const {
+        *slope = 0.0f;
+        for (int other = first; other < end; other++) {
+            if (targets.items[other].choice != targets.items[t].choice) continue;
+            if (other < t) return false;
+            TokenScore unused;
+            *slope += score(&unused, other);
+        }
+        return true;
+    }
+};
+
+} // namespace
+
+static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    loss_kernel(TokenScore *scores, bf16 *dlogits, const float *logits, Choices choices,
+                Targets targets, Objective objective) {
+    LogitRow row(choices, blockIdx.x);
+    Softmax softmax(row, logits, choices.temperature);
+    int first_target = targets.starts[blockIdx.x], end_target = targets.starts[blockIdx.x + 1];
+    RowLoss loss = {targets, objective, softmax, logits + row.offset, first_target, end_target, 0};
+
+    float slopes = 0.0f;
+    for (int t = first_target + threadIdx.x; t < end_target; t += blockDim.x) {
+        TokenScore score;
+        slopes += loss.score(&score, t);
+        scores[t] = score;
+    }
+    loss.total_slope = over_block<Sum>(slopes);
+
+    for (int first = first_vector(); first < row.n_stored; first += block_span()) {
+        Vector x = row.load(logits, first);
+#pragma unroll
+        for (int i = 0; i < VECTOR; i++)
+            x[i] = first + i < row.n_choices ? loss.gradient(x[i], 0.0f) : 0.0f;
+        row.store(dlogits, first, x);
+    }
+
+    /* Chosen tokens are computed anew, not added to: their two terms nearly cancel when p is near
+     * 1, and must do so before the rounding to bf16. */
+    __syncthreads();
+    for (int t = first_target + threadIdx.x; t < end_target; t += blockDim.x) {
+        float slope;
+        if (!loss.gather_slope(&slope, t)) continue;
+        size_t chosen = row.offset + targets.items[t].choice;
+        dlogits[chosen] = __float2bfloat16(loss.gradient(logits[chosen], slope));
+    }
+}
+
+static void sample(Device *device, Sample *samples, const float *logits, const Choices *choices,
+                   const Draw *draws, int n_draws) {
+    CUDA_RUN(cuda_of(device), sample_kernel, n_draws, softmax_threads(choices), 0, samples, logits,
+             *choices, draws);
+}
+
+static void score(Device *device, TokenScore *scores, Act *dlogits, const float *logits,
+                  const Choices *choices, const Targets *targets, const Objective *objective) {
+    CudaDevice *cuda = cuda_of(device);
+    if (objective)
+        CUDA_RUN(cuda, loss_kernel, choices->n_rows, softmax_threads(choices), 0, scores,
+                 bf16_of(dlogits), logits, *choices, *targets, *objective);
+    else
+        CUDA_RUN(cuda, score_kernel, choices->n_rows, softmax_threads(choices), 0, scores, logits,
+                 *choices, *targets);
+}
+
+void cuda_install_scoring(Device *device) {
+    device->sample = sample;
+    device->score = score;
+}

@@ -1,0 +1,92 @@
+/* softmax.cuh: a row of logits, free or constrained, and its distribution as one block finds it. */
+#ifndef KERNELS_CUDA_SOFTMAX_CUH
+#define KERNELS_CUDA_SOFTMAX_CUH
+#include <cfloat>
+
+#include "kernels/cuda/threads.cuh"
+
+/* Constrained rows are short, and the host does not know their lengths. */
+static inline int softmax_threads(const Choices *choices) {
+    return choices->ids ? 2 * WARP_LANES : row_threads(choices->n_vocab);
+}
+
+struct LogitRow {
+    size_t offset; /* in the logits, in their gradient, and in a constrained row's ids */
+    int n_choices, n_stored;
+    bool is_free; /* and so aligned, and padded to whole vectors */
+
+    __device__ LogitRow(const Choices &choices, int row) : is_free(!choices.ids) {
+        n_choices = is_free ? choices.n_vocab : choices.starts[row + 1] - choices.starts[row];
+        n_stored = is_free ? choices_stride(&choices) : n_choices;
+        offset = is_free ? static_cast<size_t>(row) * n_stored : choices.starts[row];
+    }
+
+    /* The logits from choice `first` on, with -infinity beyond the last. */
+    __device__ __forceinline__ Vector load(const float *logits, int first) const {
+        const float *from = logits + offset + first;
+        if (is_free && first + VECTOR <= n_choices) return load_floats(from);
+        Vector x;
+#pragma unroll
+        for (int i = 0; i < VECTOR; i++) x[i] = first + i < n_choices ? from[i] : -INFINITY;
+        return x;
+    }
+
+    __device__ __forceinline__ void store(bf16 *dlogits, int first, const Vector &x) const {
+        bf16 *to = dlogits + offset + first;
+        if (is_free) {
+            store_floats(to, x);
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < VECTOR; i++)
+            if (first + i < n_choices) to[i] = __float2bfloat16(x[i]);
+    }
+};
+
+/* weight x, but 0 where the weight is, even if x is infinite. */
+static __device__ __forceinline__ float weighted(float weight, float x) {
+    return weight == 0.0f ? 0.0f : weight * x;
+}
+
+struct Softmax {
+    float top, coldness; /* the greatest logit, and 1 / temperature */
+    float log_sum, entropy;
+
+    /* The whole block calls this. It reads the row once: each thread keeps the sums of e^z and of
+     * z e^z, and moves them whenever its `top`, and with it the origin of z, rises. */
+    __device__ Softmax(const LogitRow &row, const float *logits, float temperature)
+        : top(-FLT_MAX), coldness(temperature > 0.0f ? 1.0f / temperature : 1.0f) {
+        float sum = 0.0f, moment = 0.0f;
+        for (int first = first_vector(); first < row.n_choices; first += block_span()) {
+            Vector x = row.load(logits, first);
+            float highest = top;
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++) highest = fmaxf(highest, x[i]);
+            raise_top(highest, sum, moment);
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++) {
+                float z = relative(x[i]), weight = expf(z);
+                sum += weight;
+                moment += weighted(weight, z);
+            }
+        }
+        raise_top(over_block<Greatest>(top), sum, moment);
+        sum = over_block<Sum>(sum);
+        log_sum = logf(sum);
+        entropy = log_sum - over_block<Sum>(moment) / sum;
+    }
+
+    /* z: exactly 0 for the greatest logit. */
+    __device__ float relative(float logit) const { return (logit - top) * coldness; }
+    __device__ float logprob(float logit) const { return relative(logit) - log_sum; }
+
+  private:
+    __device__ void raise_top(float highest, float &sum, float &moment) {
+        float shift = (top - highest) * coldness, factor = expf(shift);
+        moment = weighted(factor, moment + shift * sum);
+        sum *= factor;
+        top = highest;
+    }
+};
+
+#endif

@@ -1,0 +1,32 @@
+/* device_memory.h: the emulated GPU's memory.
+ *
+ * Host code cannot touch it: its pages are open only during a launch or a call of the runtime or
+ * cuBLAS. An allocation ends within 256 bytes of a range that always faults, and writes to the
+ * bytes just around it are caught too. Fresh bytes are 0xff, and no address is used twice. */
+#ifndef TESTS_EMULATOR_DEVICE_MEMORY_H
+#define TESTS_EMULATOR_DEVICE_MEMORY_H
+#include <cstddef>
+
+namespace emulator {
+
+constexpr size_t DEVICE_BYTES = size_t{4} << 30;
+
+/* Null if there is no room. */
+void *memory_allocate(size_t n_bytes);
+/* False unless `start` is that of a live allocation. */
+bool memory_free(void *start);
+size_t memory_used_bytes();
+
+/* Whether the address is the device's, allocated or not. */
+bool memory_owns(const void *address);
+
+/* Opens a range until `memory_close`. False unless it lies within one allocation. */
+bool memory_open(const void *start, size_t n_bytes);
+/* For the handler of a kernel's page fault: opens the pages near an address, if they are closed
+ * and belong to an allocation. */
+bool memory_open_near(const void *address);
+/* Faults, naming `user`, if the bytes around an allocation were written. */
+void memory_close(const char *user);
+
+} // namespace emulator
+#endif

@@ -1,0 +1,212 @@
+#include "tests/emulator/runtime.h"
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <set>
+#include <string>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <utility>
+#include <vector>
+
+#include "tests/emulator/block.h"
+#include "tests/emulator/device_memory.h"
+#include "tests/emulator/shared_memory.h"
+
+/* Work runs at once, but the host must behave as if copies were pending until it synchronises. */
+struct CUstream_st {
+    struct Copy {
+        void *host;
+        std::string bytes;
+    };
+    std::vector<Copy> uploads;   /* from pinned memory, which must not change yet */
+    std::vector<Copy> downloads; /* which have not arrived yet */
+};
+
+namespace emulator {
+
+Machine machine;
+
+namespace {
+
+cudaError_t last_error = cudaSuccess;
+
+std::set<cudaStream_t> &streams() {
+    static std::set<cudaStream_t> live;
+    return live;
+}
+
+std::map<const char *, size_t> &pinned_ranges() {
+    static std::map<const char *, size_t> sizes;
+    return sizes;
+}
+
+cudaError_t report(cudaError_t error) { return last_error = error; }
+
+bool is_pinned(const void *host) {
+    const char *byte = static_cast<const char *>(host);
+    auto range = pinned_ranges().upper_bound(byte);
+    if (range == pinned_ranges().begin()) return false;
+    --range;
+    return byte < range->first + range->second;
+}
+
+/* Heaps and stacks lie high up, where a pair of ints in a struct hardly ever points. */
+bool is_host_address(char *word) {
+    constexpr uintptr_t LOWEST = uintptr_t{0x5000} << 32, HIGHEST = uintptr_t{1} << 48;
+    auto address = reinterpret_cast<uintptr_t>(word);
+    if (address < LOWEST || address >= HIGHEST || memory_owns(word)) return false;
+    unsigned char resident = 0;
+    return mincore(word - address % getpagesize(), 1, &resident) == 0;
+}
+
+void require_stream(const char *user, cudaStream_t stream) {
+    if (!streams().count(stream)) fault("%s: not on a stream that the program created", user);
+}
+
+} // namespace
+
+void runtime_check_stream(const char *user, cudaStream_t stream) {
+    if (stream || !streams().empty()) require_stream(user, stream);
+}
+
+void runtime_check_words(const char *kernel, const void *argument, size_t n_bytes) {
+    if (streams().empty()) return;
+    for (size_t offset = 0; offset < n_bytes; offset += sizeof(char *)) {
+        char *word = nullptr;
+        memcpy(static_cast<void *>(&word), static_cast<const char *>(argument) + offset,
+               sizeof word);
+        if (is_host_address(word)) fault("%s: an argument holds the host address %p", kernel, word);
+    }
+}
+
+} // namespace emulator
+
+using namespace emulator;
+
+/* NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+ */
+
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+
+const char *cudaGetErrorString(cudaError_t error) {
+    switch (error) {
+    case cudaSuccess:
+        return "no error";
+    case cudaErrorInvalidValue:
+        return "invalid argument";
+    case cudaErrorMemoryAllocation:
+        return "out of memory";
+    default:
+        return "unknown error";
+    }
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    if (!machine.has_driver) return cudaErrorInsufficientDriver;
+    *count = 1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    return device == 0 ? cudaSuccess : report(cudaErrorInvalidDevice);
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
+    if (device != 0) return report(cudaErrorInvalidDevice);
+    *properties = {};
+    snprintf(properties->name, sizeof properties->name, "emulated GPU");
+    properties->major = machine.capability;
+    properties->multiProcessorCount = 108; /* an A100's */
+    properties->sharedMemPerBlockOptin = MAX_SHARED_BYTES;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    if (flags > cudaStreamNonBlocking) return report(cudaErrorInvalidValue);
+    *stream = new CUstream_st;
+    streams().insert(*stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    require_stream(__func__, stream);
+    for (const auto &[host, bytes] : std::exchange(stream->uploads, {}))
+        if (memcmp(host, bytes.data(), bytes.size()) != 0)
+            fault("pinned memory changed while a copy from it was pending");
+    for (const auto &[host, bytes] : std::exchange(stream->downloads, {}))
+        bytes.copy(static_cast<char *>(host), bytes.size());
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    cudaStreamSynchronize(stream);
+    streams().erase(stream);
+    delete stream;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    *free_bytes = DEVICE_BYTES - memory_used_bytes();
+    *total_bytes = DEVICE_BYTES;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **memory, size_t n_bytes) {
+    *memory = n_bytes ? memory_allocate(n_bytes) : nullptr;
+    return *memory || !n_bytes ? cudaSuccess : report(cudaErrorMemoryAllocation);
+}
+
+cudaError_t cudaFree(void *memory) {
+    return !memory || memory_free(memory) ? cudaSuccess : report(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaMallocHost(void **host, size_t n_bytes) {
+    *host = malloc(n_bytes);
+    if (!*host) return report(cudaErrorMemoryAllocation);
+    pinned_ranges()[static_cast<char *>(*host)] = n_bytes;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void *host) {
+    if (!pinned_ranges().erase(static_cast<char *>(host))) return report(cudaErrorInvalidValue);
+    free(host);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *memory, int byte, size_t n_bytes, cudaStream_t stream) {
+    require_stream(__func__, stream);
+    if (!memory_open(memory, n_bytes)) return report(cudaErrorInvalidValue);
+    memset(memory, byte, n_bytes);
+    memory_close(__func__);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t n_bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    require_stream(__func__, stream);
+    if (n_bytes == 0) return cudaSuccess;
+    bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
+    bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
+    if (to_device != memory_owns(to) || from_device != memory_owns(from))
+        fault("%s: the pointers do not match the direction of the copy", __func__);
+
+    bool in_bounds =
+        (!to_device || memory_open(to, n_bytes)) && (!from_device || memory_open(from, n_bytes));
+    if (in_bounds) {
+        const char *bytes = static_cast<const char *>(from);
+        if (is_pinned(from))
+            stream->uploads.push_back({const_cast<char *>(bytes), {bytes, n_bytes}});
+        if (to_device)
+            memcpy(to, from, n_bytes);
+        else
+            stream->downloads.push_back({to, {bytes, n_bytes}});
+    }
+    memory_close(__func__);
+    return in_bounds ? cudaSuccess : report(cudaErrorInvalidValue);
+}
+
+/* NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name) */

@@ -1,12 +1,16 @@
 #include "envs/envs.h"
 
+#include "envs/alfworld.h"
 #include "envs/chores.h"
+#include "envs/worker_pool.h"
 
 static const struct {
     const char *name;
     bool (*create)(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
 } ENVIRONMENTS[] = {
     {"chores", chores_create},
+    {"alfworld", alfworld_create},
+    {"worker", worker_pool_create_custom},
 };
 
 bool env_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {

@@ -1,0 +1,228 @@
+#include "envs/worker_pool.h"
+
+#include "envs/worker.h"
+#include "envs/worker_replies.h"
+
+/* A worker stays a member after a fault, until its last episode is released. */
+typedef struct {
+    Worker *worker;
+    size_t n_episodes;
+    char *last_task_id; /* of its newest reset, or NULL */
+} Member;
+
+typedef struct {
+    Env env;
+    WorkerOptions options;
+    Strings command;
+    cJSON *settings;
+    cJSON *greeting; /* holds the strings in `env` */
+    StringList stops;
+    bool shares_tasks; /* a worker makes further episodes of its newest task cheaply */
+    size_t max_workers;
+    VEC(Member *) members;
+    double n_resets;
+} Pool;
+
+struct EnvEpisode {
+    Member *member; /* NULL if no worker could start */
+    double number;
+    bool has_started;
+    EnvCallback *callback;
+    void *user;
+};
+
+static void member_destroy(Member *member) {
+    worker_destroy(member->worker);
+    free(member->last_task_id);
+    free(member);
+}
+
+static void drop_ended_members(Pool *pool) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < pool->members.n; i++) {
+        Member *member = pool->members.items[i];
+        if (member->n_episodes == 0 && worker_has_ended(member->worker))
+            member_destroy(member);
+        else
+            pool->members.items[n_kept++] = member;
+    }
+    pool->members.n = n_kept;
+}
+
+static Member *add_member(Pool *pool, Error *err) {
+    Worker *worker = NULL;
+    if (!worker_start(&worker, &pool->options, err)) return NULL;
+    Member *member = NEW(Member);
+    member->worker = worker;
+    VEC_PUSH(&pool->members, member);
+    return member;
+}
+
+/* The worker that has `task_id` loaded, if that helps; else an idle one; else a new one, if there
+ * is room; else the one with the fewest episodes. `task_id` may be NULL. */
+static Member *choose_member(Pool *pool, const char *task_id, Error *err) {
+    drop_ended_members(pool);
+    Member *least_busy = NULL;
+    size_t n_healthy = 0;
+    for (size_t i = 0; i < pool->members.n; i++) {
+        Member *member = pool->members.items[i];
+        if (!worker_is_healthy(member->worker)) continue;
+        if (pool->shares_tasks && task_id && member->last_task_id &&
+            text_equal(member->last_task_id, task_id))
+            return member;
+        if (!least_busy || member->n_episodes < least_busy->n_episodes) least_busy = member;
+        n_healthy++;
+    }
+    if (least_busy && (least_busy->n_episodes == 0 || n_healthy == pool->max_workers))
+        return least_busy;
+    return add_member(pool, err);
+}
+
+typedef struct {
+    Strings *task_ids;
+    Error *err;
+    bool ok;
+} Listing;
+
+static void on_tasks(void *user, const cJSON *json, const char *error) {
+    Listing *listing = user;
+    StringList ids = {0};
+    listing->ok =
+        error ? error_set(listing->err, "%s", error) : reply_read_tasks(&ids, json, listing->err);
+    for (size_t i = 0; listing->ok && i < ids.n; i++) strings_add(listing->task_ids, ids.items[i]);
+    VEC_FREE(&ids);
+}
+
+static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
+    Member *member = choose_member((Pool *)env, NULL, err);
+    if (!member) return false;
+    const char *name = split == SPLIT_TRAIN ? "train" : "validation";
+    cJSON *arguments = cJSON_CreateObject();
+    cJSON_AddStringToObject(arguments, "split", name);
+    Listing listing = {.task_ids = task_ids, .err = err};
+    worker_ask(member->worker, "tasks", arguments, on_tasks, &listing);
+    worker_wait(member->worker);
+    return listing.ok || error_wrap(err, "%s tasks", name);
+}
+
+static void on_turn(void *user, const cJSON *json, const char *error) {
+    EnvEpisode *episode = user;
+    EnvReply reply;
+    StringList actions = {0};
+    Error err;
+    if (error || !reply_read_turn(&reply, &actions, json, !episode->has_started, &err))
+        reply = (EnvReply){.error = error ? error : err.message,
+                           .is_fault = !json_bool(json, "unknown_task", false)};
+    episode->has_started = true;
+    episode->callback(episode->user, &reply);
+    VEC_FREE(&actions);
+}
+
+static cJSON *episode_arguments(const EnvEpisode *episode) {
+    cJSON *arguments = cJSON_CreateObject();
+    cJSON_AddNumberToObject(arguments, "episode", episode->number);
+    return arguments;
+}
+
+static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
+                         void *user) {
+    Pool *pool = (Pool *)env;
+    Error err;
+    Member *member = choose_member(pool, task_id, &err);
+    EnvEpisode *episode = NEW(EnvEpisode);
+    *episode = (EnvEpisode){
+        .member = member, .number = pool->n_resets++, .callback = callback, .user = user};
+    if (!member) {
+        on_turn(episode, NULL, err.message);
+        return episode;
+    }
+    member->n_episodes++;
+    free(member->last_task_id);
+    member->last_task_id = alloc_string(task_id);
+
+    cJSON *arguments = episode_arguments(episode);
+    cJSON_AddStringToObject(arguments, "task_id", task_id);
+    cJSON_AddNumberToObject(arguments, "seed", seed);
+    worker_ask(member->worker, "reset", arguments, on_turn, episode);
+    return episode;
+}
+
+static void step(Env *env, EnvEpisode *episode, const char *action) {
+    (void)env;
+    cJSON *arguments = episode_arguments(episode);
+    cJSON_AddStringToObject(arguments, "action", action);
+    worker_ask(episode->member->worker, "step", arguments, on_turn, episode);
+}
+
+static void release(Env *env, EnvEpisode *episode) {
+    (void)env;
+    Member *member = episode->member;
+    if (member) {
+        worker_forget(member->worker, episode);
+        worker_ask(member->worker, "release", episode_arguments(episode), NULL, NULL);
+        member->n_episodes--;
+    }
+    free(episode);
+}
+
+static void destroy(Env *env) {
+    Pool *pool = (Pool *)env;
+    for (size_t i = 0; i < pool->members.n; i++) worker_stop(pool->members.items[i]->worker);
+    for (size_t i = 0; i < pool->members.n; i++) member_destroy(pool->members.items[i]);
+    uv_run(pool->options.loop, UV_RUN_NOWAIT); /* closes the handles of a failed start */
+    VEC_FREE(&pool->members);
+    VEC_FREE(&pool->stops);
+    strings_free(&pool->command);
+    cJSON_Delete(pool->settings);
+    cJSON_Delete(pool->greeting);
+    free(pool);
+}
+
+static cJSON *settings_for_workers(const Settings *settings, const char *data) {
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "data", data);
+    cJSON_AddStringToObject(json, "train_split", settings->env_train_split);
+    cJSON_AddStringToObject(json, "val_split", settings->env_val_split);
+    return json;
+}
+
+static bool greet_first_worker(Pool *pool, Error *err) {
+    Member *member = add_member(pool, err);
+    const cJSON *greeting = member ? worker_greeting(member->worker, err) : NULL;
+    if (!greeting) return false;
+    pool->greeting = cJSON_Duplicate(greeting, true);
+    pool->shares_tasks = json_bool(greeting, "shares_tasks", false);
+    return reply_read_greeting(&pool->env, &pool->stops, pool->greeting, err);
+}
+
+bool worker_pool_create(Env **out, const Settings *settings, const Strings *command,
+                        const char *data, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    Pool *pool = NEW(Pool);
+    pool->env = (Env){.list_tasks = list_tasks,
+                      .reset = reset,
+                      .step = step,
+                      .release = release,
+                      .destroy = destroy};
+    for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
+    pool->settings = settings_for_workers(settings, data);
+    pool->max_workers = (size_t)settings->env_workers;
+    pool->options = (WorkerOptions){.loop = loop,
+                                    .command = &pool->command,
+                                    .settings = pool->settings,
+                                    .timeout_s = settings->env_timeout_s};
+    if (!greet_first_worker(pool, err)) {
+        destroy(&pool->env);
+        return false;
+    }
+    *out = &pool->env;
+    return true;
+}
+
+bool worker_pool_create_custom(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    if (settings->env_command.n == 0)
+        return error_set(err, "env.name=worker needs env.command, a program and its arguments, "
+                              "such as [\"python3\", \"my_worker.py\"]");
+    return worker_pool_create(out, settings, &settings->env_command, settings->env_data, loop, err);
+}

@@ -1,0 +1,191 @@
+"""The worker's side of twinroll's protocol, which docs/environments.md defines.
+
+Subclass Environment and Episode, and call serve(). Needs only the standard library.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+PROTOCOL = 1
+
+Message = dict[str, Any]
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+class InputError(Exception):
+    """A mistake of the user's, which is reported as worded, with no traceback."""
+
+
+class UnknownTaskError(InputError):
+    """Raised by Environment.reset for an id that names no task."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """env.data, env.train_split and env.val_split. Each is empty unless the user set it."""
+
+    data: str
+    train_split: str
+    val_split: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the agent sees. `done` means won or lost; twinroll counts the turns itself."""
+
+    observation: str
+    actions: Sequence[str] = ()
+    reward: float = 0.0
+    done: bool = False
+    success: bool = False
+
+
+class Episode(ABC):
+    """One playthrough. Many are alive at once, but only one call runs at a time."""
+
+    @abstractmethod
+    def step(self, action: str) -> Turn:
+        """Takes any text, admissible or not."""
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Called once, whether or not the episode ended."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A new episode, its task sentence and its first turn."""
+
+    episode: Episode
+    task: str
+    turn: Turn
+
+
+class Environment(ABC):
+    """The tasks that one worker serves. The attributes are those of the handshake."""
+
+    instructions: str
+    action_open = "<action>"
+    action_close = "</action>"
+    stops: Sequence[str] = ()
+    shares_tasks = False
+
+    @abstractmethod
+    def tasks(self, split: str) -> Sequence[str]:
+        """The ids of "train" or "validation", in an order that never changes."""
+
+    @abstractmethod
+    def reset(self, task_id: str, seed: int) -> Start:
+        """One task and seed must give one start state, with or without a call to tasks()."""
+
+
+def serve(create: Callable[[Settings], Environment]) -> None:
+    """Answers requests until stdin ends. An exception costs only the request that raised it.
+
+    From here on, all that is printed goes to stderr, so import noisy libraries inside `create`.
+    """
+    requests, replies = _claim_standard_streams()
+    server = _Server(create)
+    for line in requests:
+        request = json.loads(line)
+        try:
+            reply = _encode({"id": request["id"], **server.answer(request)})
+        except Exception as error:  # noqa: BLE001 - reported to twinroll
+            unknown = isinstance(error, UnknownTaskError)
+            reply = _encode(
+                {"id": request["id"], "error": describe(error), "unknown_task": unknown}
+            )
+        replies.write(reply)
+        replies.flush()
+
+
+def describe(error: Exception) -> str:
+    """An exception in one line, with the place that raised it."""
+    if isinstance(error, InputError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})"
+
+
+class _Server:
+    _environment: Environment  # from the handshake on
+
+    def __init__(self, create: Callable[[Settings], Environment]) -> None:
+        self._create = create
+        self._episodes: dict[int, Episode] = {}
+
+    def answer(self, request: Message) -> Message:
+        op = request["op"]
+        if op == "hello":
+            return self._greet(request)
+        if op == "tasks":
+            return {"tasks": list(self._environment.tasks(request["split"]))}
+        if op == "reset":
+            start = self._environment.reset(request["task_id"], request["seed"])
+            self._episodes[request["episode"]] = start.episode
+            return {"task": start.task, **_turn_message(start.turn)}
+        if op == "step":
+            return _turn_message(self._episodes[request["episode"]].step(request["action"]))
+        if op == "release":
+            if request["episode"] in self._episodes:  # not if its reset failed
+                self._episodes.pop(request["episode"]).close()
+            return {}
+        raise InputError(f"unknown op {op!r}")
+
+    def _greet(self, request: Message) -> Message:
+        if request["protocol"] != PROTOCOL:
+            raise InputError(f"it speaks protocol {PROTOCOL}, not {request['protocol']}")
+        settings = request["settings"]
+        self._environment = environment = self._create(
+            Settings(settings["data"], settings["train_split"], settings["val_split"])
+        )
+        return {
+            "protocol": PROTOCOL,
+            "instructions": environment.instructions,
+            "action_open": environment.action_open,
+            "action_close": environment.action_close,
+            "stops": list(environment.stops),
+            "shares_tasks": environment.shares_tasks,
+        }
+
+
+def _turn_message(turn: Turn) -> Message:
+    # The conversions let NumPy's scalars through.
+    return {
+        "observation": turn.observation,
+        "actions": list(turn.actions),
+        "reward": float(turn.reward),
+        "done": bool(turn.done),
+        "success": bool(turn.success),
+    }
+
+
+def _repair(value: object) -> object:
+    """Replaces NULs and lone surrogates, which the protocol cannot carry, with U+FFFD."""
+    if isinstance(value, list):
+        return [_repair(item) for item in value]
+    return _NOT_TEXT.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+def _encode(message: Message) -> bytes:
+    repaired = {key: _repair(value) for key, value in message.items()}
+    return json.dumps(repaired, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
+def _claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Moves the protocol to private descriptors, out of reach of C code and subprocesses too."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return requests, replies

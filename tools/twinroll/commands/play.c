@@ -1,0 +1,152 @@
+/* play.c: plays one task from stdin, with no model. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "engine/base/log.h"
+#include "envs/envs.h"
+#include "tools/twinroll/commands/commands.h"
+
+enum { N_EXAMPLE_TASKS = 3, MAX_ACTION_BYTES = 1 << 20 };
+
+typedef struct {
+    bool as_json;
+    bool is_waiting, is_over;
+    int status; /* unless it is STATUS_DONE, `error` says why */
+    Error error;
+} Play;
+
+static bool print_json(const EnvReply *reply, Error *err) {
+    cJSON *json = cJSON_CreateObject();
+    if (reply->task) cJSON_AddStringToObject(json, "task", reply->task);
+    cJSON_AddStringToObject(json, "observation", reply->observation);
+    cJSON *actions = cJSON_AddArrayToObject(json, "actions");
+    for (size_t i = 0; i < reply->n_actions; i++)
+        cJSON_AddItemToArray(actions, cJSON_CreateString(reply->actions[i]));
+    cJSON_AddNumberToObject(json, "reward", reply->reward);
+    cJSON_AddBoolToObject(json, "done", reply->done);
+    cJSON_AddBoolToObject(json, "success", reply->success);
+    bool ok = print_json_line(json, err);
+    cJSON_Delete(json);
+    return ok;
+}
+
+static bool print_readable(const EnvReply *reply, Error *err) {
+    if (reply->task) printf("Task: %s\n\n", reply->task);
+    printf("%s\n", reply->observation);
+    if (reply->reward != 0) printf("Reward: %g\n", reply->reward);
+    if (reply->done) puts(reply->success ? "You won." : "You lost.");
+    for (size_t i = 0; !reply->done && i < reply->n_actions; i++)
+        printf("%s%s%s", i ? " | " : "Actions: ", reply->actions[i],
+               i + 1 == reply->n_actions ? "\n" : "");
+    putchar('\n');
+    return fflush(stdout) == 0 || error_set(err, "cannot write to stdout: %s", strerror(errno));
+}
+
+static void end_with(Play *play, int status) {
+    play->is_over = true;
+    play->status = status;
+}
+
+static void on_reply(void *user, const EnvReply *reply) {
+    Play *play = user;
+    play->is_waiting = false;
+    if (reply->error) {
+        error_write(&play->error, "%s", reply->error);
+        end_with(play, reply->is_fault ? STATUS_FAILED : STATUS_BAD_INPUT);
+    } else if (!(play->as_json ? print_json : print_readable)(reply, &play->error)) {
+        end_with(play, STATUS_FAILED);
+    } else if (reply->done) {
+        end_with(play, STATUS_DONE);
+    }
+}
+
+/* The next line of stdin, for the caller to free. If there is none, it ends the play. */
+static char *read_action(Play *play) {
+    Text line = {0};
+    int byte = 0;
+    while (line.n <= MAX_ACTION_BYTES && (byte = getchar()) != EOF && byte != '\n')
+        VEC_PUSH(&line, (char)byte);
+
+    char *action = NULL;
+    if (line.n > MAX_ACTION_BYTES) {
+        error_write(&play->error, "an action is above the limit of %d bytes", MAX_ACTION_BYTES);
+        end_with(play, STATUS_BAD_INPUT);
+    } else if (byte == EOF && line.n == 0) {
+        end_with(play, STATUS_DONE);
+    } else {
+        action = text_repair(line.items, line.n - (line.n && VEC_LAST(&line) == '\r'));
+    }
+    VEC_FREE(&line);
+    return action;
+}
+
+static void play_task(Play *play, Env *env, uv_loop_t *loop, const char *task_id,
+                      const Settings *settings) {
+    play->is_waiting = true;
+    EnvEpisode *episode = env->reset(env, task_id, (uint32_t)settings->seed, on_reply, play);
+    for (int n_turns = 0;; n_turns++) {
+        while (play->is_waiting) uv_run(loop, UV_RUN_ONCE);
+        if (play->is_over) break;
+        if (n_turns == settings->env_max_turns) {
+            log_info("Out of turns: env.max_turns is %d.", n_turns);
+            break;
+        }
+        char *action = read_action(play);
+        if (!action) break;
+        play->is_waiting = true;
+        env->step(env, episode, action);
+        free(action);
+    }
+    env->release(env, episode);
+}
+
+static void ask_for_a_task(Play *play, Env *env) {
+    end_with(play, STATUS_BAD_INPUT);
+    Strings ids = {0};
+    if (env->list_tasks(env, &ids, SPLIT_VALIDATION, &play->error)) {
+        Text examples = {0};
+        size_t n_examples = MIN(ids.n, N_EXAMPLE_TASKS);
+        for (size_t i = 0; i < n_examples; i++)
+            text_addf(&examples, "\n  %s", ids.items[i * ids.n / n_examples]);
+        error_write(&play->error, "play needs --task ID, such as:%s", examples.items);
+        VEC_FREE(&examples);
+    } else {
+        error_prepend(&play->error, "play needs --task ID, and cannot list any");
+    }
+    strings_free(&ids);
+}
+
+static void run(Play *play, const Settings *settings, const char *task_id) {
+    uv_loop_t loop;
+    int status = uv_loop_init(&loop);
+    if (status != 0) {
+        error_write(&play->error, "cannot start the event loop: %s", uv_strerror(status));
+        end_with(play, STATUS_FAILED);
+        return;
+    }
+    Env *env = NULL;
+    if (env_create(&env, settings, &loop, &play->error)) {
+        if (task_id)
+            play_task(play, env, &loop, task_id, settings);
+        else
+            ask_for_a_task(play, env);
+        env->destroy(env);
+    } else {
+        end_with(play, STATUS_BAD_INPUT);
+    }
+    uv_loop_close(&loop);
+}
+
+int command_play(int argc, char **argv) {
+    Play play = {.as_json = args_take_flag(&argc, argv, "--json")};
+    const char *task_id = NULL;
+    if (!args_take_value(&task_id, &argc, argv, "--task", &play.error))
+        return command_fail(STATUS_BAD_INPUT, &play.error);
+    Settings settings;
+    if (args_read_settings(&settings, argc, argv, &play.error))
+        run(&play, &settings, task_id);
+    else
+        end_with(&play, STATUS_BAD_INPUT);
+    settings_free(&settings);
+    return play.status == STATUS_DONE ? STATUS_DONE : command_fail(play.status, &play.error);
+}

@@ -32,13 +32,24 @@ static char *phrase(const char *before, const char *middle, const char *after) {
     return text_take(&text);
 }
 
+/* Whether two observations are equal, but for whole sentences at the start of one. Environments
+ * often put a remark, such as "Nothing happens.", before an unchanged view. */
+static bool same_view(const char *a, const char *b) {
+    size_t a_bytes = strlen(a), b_bytes = strlen(b);
+    if (a_bytes == b_bytes) return text_equal(a, b);
+    const char *longer = a_bytes > b_bytes ? a : b, *view = a_bytes > b_bytes ? b : a;
+    size_t remark_bytes = MAX(a_bytes, b_bytes) - MIN(a_bytes, b_bytes);
+    return *view && remark_bytes >= 2 && text_starts_with(longer + remark_bytes - 2, ". ") &&
+           text_equal(longer + remark_bytes, view);
+}
+
 /* The success's moves, less its detours and its turns with no action. */
 static Route direct_route(const Transcript *success) {
     Route route = {0};
     for (size_t t = 0; t < success->actions.n; t++) {
         Move move = {success->observations.items[t], success->actions.items[t]};
         for (size_t back = MIN(route.n, MAX_DETOUR_TURNS); back > 0; back--) {
-            if (!text_equal(route.items[route.n - back].observation, move.observation)) continue;
+            if (!same_view(route.items[route.n - back].observation, move.observation)) continue;
             route.n -= back;
             break;
         }
@@ -48,11 +59,11 @@ static Route direct_route(const Transcript *success) {
 }
 
 /* Where on the route a move is made, for an episode that has come as far as move `reached`; or
- * route->n if nowhere. An equal observation places it at that move or the next. To place it further
+ * route->n if nowhere. The same view places it at that move or the next. To place it further
  * on, skipping moves that may matter, the action must be equal too. */
 static size_t place_on_route(const Route *route, size_t reached, Move move) {
     for (size_t at = reached; at < route->n; at++)
-        if (text_equal(route->items[at].observation, move.observation) &&
+        if (same_view(route->items[at].observation, move.observation) &&
             (at <= reached + 1 || text_equal(route->items[at].action, move.action)))
             return at;
     return route->n;
@@ -105,7 +116,7 @@ static int find_idle_repeat(const Transcript *failure) {
     for (size_t t = 0; t < failure->actions.n && found < 0; t++) {
         const char *action = failure->actions.items[t];
         if (*action && string_map_get(&tried, action, strlen(action)) >= 0 &&
-            text_equal(failure->observations.items[t], failure->observations.items[t + 1]))
+            same_view(failure->observations.items[t], failure->observations.items[t + 1]))
             found = (int)t;
         string_map_put(&tried, action, strlen(action), 0);
     }

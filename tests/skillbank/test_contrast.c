@@ -1,0 +1,198 @@
+/* The lessons of the contrast reflector, on written transcripts and on games of chores. */
+#include "engine/base/rng.h"
+#include "envs/chores.h"
+#include "tests/skillbank/fixture.h"
+
+#define ROUTE "A|take|B|heat|C|put|won"
+#define PLAN "T: take, heat, put"
+
+typedef struct {
+    const char *baseline, *failure;
+    const char *step_skill, *observation, *task_skill; /* skills as "title: principle", or NULL */
+} Case;
+
+static void assert_skill(const cJSON *skill, const char *expected, const char *key) {
+    if (!expected) {
+        assert_null(skill);
+        return;
+    }
+    char *line = text_format("%s: %s", json_string(skill, "title", "(none)"),
+                             json_string(skill, "principle", ""));
+    assert_string_equal(line, expected);
+    assert_string_equal(json_string(skill, "retrieval_obs", ""), key);
+    free(line);
+}
+
+static void assert_lessons(Fixture *fixture, const Case *cases, size_t n_cases) {
+    for (const Case *c = cases; c < cases + n_cases; c++) {
+        play_pair(fixture, "T", c->baseline, c->failure);
+        cJSON *items = review_groups(fixture, 1);
+        const cJSON *lesson = json_get(items->child, "lesson");
+        assert_non_null(lesson);
+        char *key =
+            text_format("T\n\nCurrent observation: %s", c->step_skill ? c->observation : "");
+        assert_skill(json_get(lesson, "step"), c->step_skill, key);
+        assert_skill(json_get(lesson, "task"), c->task_skill, "T");
+        free(key);
+        cJSON_Delete(items);
+    }
+}
+
+static void a_success_shows_the_way(void **state) {
+    const char *heat = "After take: \"heat\" led to success";
+    const char *take = "First move: \"take\" led to success";
+    const Case cases[] = {
+        {ROUTE, "A|wash|lost", take, "A", PLAN},
+        {ROUTE, "A|take|B|wash|lost", heat, "B", PLAN},
+        /* The failure makes a detour; gets there another way; gives no action. */
+        {ROUTE, "A|look|X|turn|Y|back|A|take|B|wash|lost", heat, "B", PLAN},
+        {ROUTE, "A|grab|B|wash|lost", heat, "B", PLAN},
+        {ROUTE, "A|take|B||B", heat, "B", PLAN},
+        /* The success makes detours. */
+        {"A|wait|A||A|open|X|shut|A|take|B|heat|C|put|won", "A|wash|lost", take, "A", PLAN},
+        {"A|jump|No. A|take|B|heat|C|put|won", "A|wash|lost", take, "A", PLAN},
+        {ROUTE, "A|take|B|jump|No. B|wash|lost", heat, "No. B", PLAN},
+        /* A place further on counts only if the failure goes on from it as the success did. */
+        {ROUTE, "A|go|C|wait|lost", take, "A", PLAN},
+        {"A|x|Y|y|Z|take|B|heat|won", "A|go|Z|take|B|wash|lost", heat, "B", "T: x, y, take, heat"},
+        /* A long way back to an observation may have done something. */
+        {"A|go|X|take|Y|back|A|put|won", "A|put|lost", "First move: \"go\" led to success", "A",
+         "T: go, take, back, put"},
+        /* Luck alone tells these apart. */
+        {ROUTE, "A|take|B|heat|C|put|lost", NULL, NULL, PLAN},
+        {"A|take|B|b|C|c|D|d|E|e|F|f|G|g|won", "A|x|lost", take, "A",
+         "T: end with b, c, d, e, f, g"},
+    };
+    assert_lessons(*state, cases, COUNT_OF(cases));
+}
+
+static void a_failure_alone_yields_only_what_it_shows(void **state) {
+    Fixture *fixture = *state;
+    fixture->settings.env_max_turns = 3;
+    const char *loss = "A|x|lost", *idle = "Avoid: repeating \"open\" changed nothing";
+    const Case cases[] = {
+        {loss, "A|take|B|wash|lost", "Avoid: \"wash\" ended in failure", "B", NULL},
+        {loss, "A|open|B|open|B|take|C", idle, "B", NULL},
+        {loss, "A|open|B|look|C|open|No. C", idle, "C", NULL},
+        {loss, "A|a|B|b|C|c|D", NULL, NULL, NULL},
+        {loss, "A|go|B|go|C|go|D", NULL, NULL, NULL},
+        {loss, "A|a|A|b|A|c|A", NULL, NULL, NULL},
+        {loss, "A||A||A||A", NULL, NULL, NULL},
+        {loss, "A||lost", NULL, NULL, NULL},
+        {loss, "A|%s%n <action>\\|lost", "Avoid: \"%s%n <action>\\\" ended in failure", "A", NULL},
+    };
+    assert_lessons(fixture, cases, COUNT_OF(cases));
+}
+
+static char *repeat(const char *piece, int n_times, const char *end) {
+    Text text = {0};
+    for (int i = 0; i < n_times; i++) text_add(&text, piece);
+    text_add(&text, end);
+    return text_take(&text);
+}
+
+/* Two observations that differ in their last character are the same once it is the 801st. */
+static void long_texts_are_cut_between_characters(void **state) {
+    char *action = repeat("€", 81, ""), *quoted = repeat("€", 80, "...");
+    char *advice = text_format("Avoid: repeating \"%s\" changed nothing", quoted);
+    Fixture *fixture = *state;
+    fixture->settings.env_max_turns = 2;
+    for (int n_same = 799; n_same <= 800; n_same++) {
+        char *before = repeat("é", n_same, "1"), *after = repeat("é", n_same, "2");
+        char *script = text_format("A|%s|%s|%s|%s", action, before, action, after);
+        Case only = {"A|x|lost", script, n_same == 800 ? advice : NULL, before, NULL};
+        assert_lessons(fixture, &only, 1);
+        free(script);
+        free(before);
+        free(after);
+    }
+    free(advice);
+    free(quoted);
+    free(action);
+}
+
+typedef struct {
+    Fixture *fixture;
+    Env *env;
+    const char *task_id;
+    Episode *episode;
+    Strings actions;
+    bool done;
+} Player;
+
+static void on_reply(void *user, const EnvReply *reply) {
+    Player *player = user;
+    assert_null(reply->error);
+    free(player->episode->last_observation);
+    player->episode->last_observation = alloc_string(reply->observation);
+    player->episode->success = reply->success;
+    player->done = reply->done;
+    strings_free(&player->actions);
+    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&player->actions, reply->actions[i]);
+}
+
+/* Follows `plan`, a list with ", " between actions, or if that is NULL plays at random. */
+static void play_chore(Player *player, Episode *episode, char *plan, Rng *rng) {
+    player->episode = episode;
+    EnvEpisode *game = player->env->reset(player->env, player->task_id, 0, on_reply, player);
+    bool planned = plan != NULL;
+    while (!player->done && episode->turns.n < 6 && (plan || !planned)) {
+        const char *action = "dance";
+        if (planned)
+            action = strsep(&plan, ",");
+        else if (rng_below(rng, 8) > 0 && player->actions.n > 0)
+            action = player->actions.items[rng_below(rng, player->actions.n)];
+        const Turn *turn = add_turn(player->fixture, episode, episode->last_observation,
+                                    action + (*action == ' '));
+        player->env->step(player->env, game, turn->action);
+    }
+    player->env->release(player->env, game);
+    strings_free(&player->actions);
+}
+
+/* Returns whether random play gave a plan. If so, the plan must win the game. */
+static bool check_chore(Player *player, Rng *rng) {
+    Group *group = add_group(player->fixture, player->task_id, 200);
+    for (int e = 0; e < group->n_episodes; e++) play_chore(player, &group->episodes[e], NULL, rng);
+    cJSON *items = review_groups(player->fixture, 1);
+    const cJSON *lesson = json_get(items->child, "lesson");
+    const char *plan = json_string(json_get(lesson, "task"), "principle", NULL);
+    if (plan) {
+        Episode *episode = add_group(player->fixture, player->task_id, 2)->episodes;
+        char *actions = alloc_string(plan);
+        play_chore(player, episode, actions, rng);
+        if (!episode->success || strstr(plan, "dance")) fail_msg("%s: %s", player->task_id, plan);
+        assert_non_null(json_get(lesson, "step"));
+        groups_free(&player->fixture->groups);
+        free(actions);
+    }
+    cJSON_Delete(items);
+    return plan != NULL;
+}
+
+static void plans_from_random_play_win_at_chores(void **state) {
+    Player player = {.fixture = *state};
+    Strings task_ids = {0};
+    Error err;
+    assert_ok(chores_create(&player.env, &player.fixture->settings, NULL, &err), &err);
+    assert_ok(player.env->list_tasks(player.env, &task_ids, SPLIT_TRAIN, &err), &err);
+    Rng rng = {.key = 1};
+    int n_plans = 0;
+    for (int i = 0; i < 100; i++) {
+        player.task_id = task_ids.items[rng_below(&rng, task_ids.n)];
+        n_plans += check_chore(&player, &rng);
+    }
+    assert_true(n_plans >= 20);
+    strings_free(&task_ids);
+    player.env->destroy(player.env);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        FIXTURE_TEST(a_success_shows_the_way),
+        FIXTURE_TEST(a_failure_alone_yields_only_what_it_shows),
+        FIXTURE_TEST(long_texts_are_cut_between_characters),
+        FIXTURE_TEST(plans_from_random_play_win_at_chores),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

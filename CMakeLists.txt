@@ -56,3 +56,5 @@ if(TWINROLL_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(tools/install.cmake)

@@ -1,0 +1,26 @@
+# What tools/package puts in the archive, laid out so that it runs from any folder.
+set(packaged_programs
+    twinroll
+    test_kernels_cuda)
+
+add_custom_target(packaged_programs)
+foreach(program ${packaged_programs})
+  if(NOT TARGET ${program})
+    continue()
+  endif()
+  add_dependencies(packaged_programs ${program})
+  # Unlike the newer RUNPATH, an RPATH also serves the libraries that the bundled ones need.
+  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
+  set_target_properties(${program} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS ${program} RUNTIME_DEPENDENCY_SET libraries DESTINATION bin)
+endforeach()
+
+# glibc and NVIDIA's libraries must match the machine that the archive runs on.
+install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib
+        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|mvec|pthread|resolv|rt|util)\\.so"
+                            "^lib(cublas|cuda|nccl|nv)")
+
+install(DIRECTORY envs/workers DESTINATION share/twinroll/envs USE_SOURCE_PERMISSIONS
+        PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY configs DESTINATION share/twinroll)
+install(PROGRAMS tools/gpu-check DESTINATION tools OPTIONAL)

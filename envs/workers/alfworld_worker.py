@@ -86,7 +86,7 @@ class Alfworld(Environment):
             )
         return playable
 
-    def reset(self, task_id: str, seed: int) -> Start:  # noqa: ARG002
+    def reset(self, task_id: str, seed: int) -> Start:
         """The games have no randomness, so the seed is not used."""
         if task_id not in self._loaded:
             game = self._read_game(task_id)

@@ -33,7 +33,7 @@ class ForkedEpisode(Episode):
         except (EOFError, OSError) as error:
             raise RuntimeError("the episode's process died") from error
         if isinstance(result, str):
-            raise RuntimeError(result)  # noqa: TRY004 - the fork's exception, not a wrong type
+            raise RuntimeError(result)
         return result
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ def _play(episode: Episode, connection: Connection) -> NoReturn:
     try:
         while True:
             connection.send(episode.step(connection.recv()))
-    except Exception as error:  # noqa: BLE001 - raised again in the parent
+    except Exception as error:
         connection.send(describe(error))
     finally:
         os._exit(0)

@@ -99,7 +99,7 @@ def serve(create: Callable[[Settings], Environment]) -> None:
         request = json.loads(line)
         try:
             reply = _encode({"id": request["id"], **server.answer(request)})
-        except Exception as error:  # noqa: BLE001 - reported to twinroll
+        except Exception as error:
             unknown = isinstance(error, UnknownTaskError)
             reply = _encode(
                 {"id": request["id"], "error": describe(error), "unknown_task": unknown}

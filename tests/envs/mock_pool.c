@@ -1,0 +1,117 @@
+#include "tests/envs/mock_pool.h"
+
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "engine/base/files.h"
+
+enum { STUCK_AFTER_S = 120 };
+
+static size_t count_descriptors(void) {
+    Strings names = {0};
+    Error err;
+    assert_true(folder_list(&names, "/proc/self/fd", &err));
+    size_t n_descriptors = names.n;
+    strings_free(&names);
+    return n_descriptors;
+}
+
+int mock_pool_set_up(void **state) {
+    alarm(STUCK_AFTER_S);
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* orphans come to us, where the teardown sees them */
+    MockPool *pool = NEW(MockPool);
+    *state = pool;
+    assert_int_equal(uv_loop_init(&pool->loop), 0);
+    settings_init(&pool->settings);
+    assert_true(settings_override(&pool->settings, "env.name=worker", &pool->err));
+    /* A loop opens a spare descriptor with its first stream, and keeps it. */
+    assert_true(mock_pool_create(pool, ""));
+    mock_pool_close(pool);
+    pool->n_descriptors = count_descriptors();
+    return 0;
+}
+
+int mock_pool_tear_down(void **state) {
+    MockPool *pool = *state;
+    mock_pool_close(pool);
+    assert_int_equal(count_descriptors(), pool->n_descriptors);
+    assert_int_equal(uv_loop_close(&pool->loop), 0);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+    settings_free(&pool->settings);
+    free(pool);
+    return 0;
+}
+
+bool mock_pool_create(MockPool *pool, const char *mode) {
+    strings_free(&pool->settings.env_command);
+    strings_add(&pool->settings.env_command, MOCK_WORKER);
+    strings_add(&pool->settings.env_command, mode);
+    return env_create(&pool->env, &pool->settings, &pool->loop, &pool->err);
+}
+
+void mock_pool_close(MockPool *pool) {
+    for (size_t i = 0; i < pool->n_players; i++) {
+        player_release(pool, &pool->players[i]);
+        free(pool->players[i].text);
+    }
+    pool->n_players = 0;
+    if (pool->env) pool->env->destroy(pool->env);
+    pool->env = NULL;
+}
+
+static void on_reply(void *user, const EnvReply *reply) {
+    Player *player = user;
+    assert_true(player->is_waiting);
+    player->is_waiting = false;
+    free(player->text);
+    player->text = alloc_string(reply->error ? reply->error : reply->observation);
+    player->failed = reply->error != NULL;
+    player->is_fault = reply->is_fault;
+    player->done = reply->done;
+    player->success = reply->success;
+    player->reward = reply->reward;
+    player->n_actions = reply->n_actions;
+    if (!reply->task) return;
+    snprintf(player->task, sizeof player->task, "%s", reply->task);
+    player->pid = (int)strtol(player->text, NULL, 10);
+}
+
+Player *player_reset(MockPool *pool, const char *task_id) {
+    assert_true(pool->n_players < MAX_PLAYERS);
+    Player *player = &pool->players[pool->n_players++];
+    *player = (Player){.is_waiting = true};
+    player->episode = pool->env->reset(pool->env, task_id, PLAYER_SEED, on_reply, player);
+    return player;
+}
+
+void player_step(MockPool *pool, Player *player, const char *action) {
+    player->is_waiting = true;
+    pool->env->step(pool->env, player->episode, action);
+}
+
+void player_release(MockPool *pool, Player *player) {
+    if (player->episode) pool->env->release(pool->env, player->episode);
+    player->episode = NULL;
+    player->is_waiting = false;
+}
+
+int mock_pool_wait(MockPool *pool) {
+    int n_passes = 0;
+    for (size_t i = 0; i < pool->n_players; i++)
+        for (; pool->players[i].is_waiting; n_passes++) uv_run(&pool->loop, UV_RUN_ONCE);
+    return n_passes;
+}
+
+void assert_plays_on(MockPool *pool, Player *player) {
+    player_step(pool, player, "wait");
+    mock_pool_wait(pool);
+    char expected[32];
+    snprintf(expected, sizeof expected, "%d wait", player->pid);
+    assert_string_equal(player->text, expected);
+}
+
+void assert_contains(const char *text, const char *part) {
+    if (!strstr(text, part)) fail_msg("\"%.2000s\" lacks \"%s\"", text, part);
+}

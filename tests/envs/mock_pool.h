@@ -1,0 +1,57 @@
+/* mock_pool.h: a cmocka fixture that plays episodes on a pool of mock workers. */
+#ifndef TESTS_ENVS_MOCK_POOL_H
+#define TESTS_ENVS_MOCK_POOL_H
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "envs/envs.h"
+
+enum { MAX_PLAYERS = 16, PLAYER_SEED = 7 };
+
+/* An episode and a copy of its last reply. */
+typedef struct {
+    EnvEpisode *episode;
+    bool is_waiting;
+    int pid;    /* of the worker that answered its reset */
+    char *text; /* the error, or else the observation */
+    char task[64];
+    bool failed, is_fault, done, success;
+    double reward;
+    size_t n_actions;
+} Player;
+
+typedef struct {
+    uv_loop_t loop;
+    Settings settings;
+    Env *env;
+    Error err;
+    Player players[MAX_PLAYERS];
+    size_t n_players, n_descriptors;
+} MockPool;
+
+/* The teardown fails the test if a handle, a descriptor or a process is left. */
+int mock_pool_set_up(void **state);
+int mock_pool_tear_down(void **state);
+#define POOL_TEST(test) cmocka_unit_test_setup_teardown(test, mock_pool_set_up, mock_pool_tear_down)
+
+/* Creates pool->env, with `mode` as the mock's argument. */
+bool mock_pool_create(MockPool *pool, const char *mode);
+/* Releases every episode and destroys pool->env. */
+void mock_pool_close(MockPool *pool);
+
+/* These two only send the request. */
+Player *player_reset(MockPool *pool, const char *task_id);
+void player_step(MockPool *pool, Player *player, const char *action);
+void player_release(MockPool *pool, Player *player);
+/* Runs the loop until no player waits, and returns how many passes that took. */
+int mock_pool_wait(MockPool *pool);
+
+/* Takes a step and checks that the player's own worker echoes it. */
+void assert_plays_on(MockPool *pool, Player *player);
+void assert_contains(const char *text, const char *part);
+
+#endif

@@ -1,9 +1,11 @@
 #include "engine/text/added_tokens.h"
 
+#include <assert.h>
+
 #include "engine/text/tokenizer_files.h"
 
-/* Takes the flags from `json`; without it the token is a special one. Replaces an earlier token
- * of the same content. */
+/* Takes the flags from `json`; without it the token is a special one. An earlier token of the
+ * same content keeps only its id. */
 static void put_token(AddedTokens *added, const char *content, int32_t id, const cJSON *json) {
     bool special = !json || json_bool(json, "special", false);
     AddedToken token = {
@@ -17,12 +19,14 @@ static void put_token(AddedTokens *added, const char *content, int32_t id, const
     int64_t index = string_map_get(&added->by_content, content, strlen(content));
     if (index < 0) {
         index = (int64_t)added->tokens.n;
-        VEC_PUSH(&added->tokens, (AddedToken){.id = id});
+        VEC_PUSH(&added->tokens, token);
+    } else {
+        assert((size_t)index < added->tokens.n && added->tokens.items);
+        AddedToken *earlier = &added->tokens.items[index];
+        token.id = earlier->id;
+        free(earlier->content);
+        *earlier = token;
     }
-    AddedToken *slot = &added->tokens.items[index];
-    token.id = slot->id;
-    free(slot->content);
-    *slot = token;
     string_map_put(&added->by_content, content, strlen(content), index);
     string_map_put(&added->by_id, (const char *)&token.id, sizeof token.id, index);
 }

@@ -214,6 +214,14 @@ static void run_parts(Renderer *renderer, const Part *part, const Part *end) {
     renderer->run.depth--;
 }
 
+/* Jinja reads every kind of line ending as a newline. */
+static Text with_plain_newlines(const char *source) {
+    Text text = {0};
+    for (const char *at = source; *at; at++)
+        if (!text_starts_with(at, "\r\n")) text_add_bytes(&text, *at == '\r' ? "\n" : at, 1);
+    return text;
+}
+
 bool jinja_render(Text *out, const char *source, const cJSON *variables, Error *err) {
     if (!utf8_check(source, err)) return false;
     Renderer renderer = {.run = {.made = cJSON_CreateArray(), .err = err}, .out = out};
@@ -221,9 +229,12 @@ bool jinja_render(Text *out, const char *source, const cJSON *variables, Error *
     cJSON_ArrayForEach (variable, variables) {
         VEC_PUSH(&renderer.run.bindings, (Binding){slice_of(variable->string), variable});
     }
-    if (jinja_spend(&renderer.run, strlen(source))) cut_into_parts(&renderer, slice_of(source));
+    Text text =
+        jinja_spend(&renderer.run, strlen(source)) ? with_plain_newlines(source) : (Text){0};
+    cut_into_parts(&renderer, slice_of_text(&text));
     if (renderer.parts.n > 0)
         run_parts(&renderer, renderer.parts.items, renderer.parts.items + renderer.parts.n);
+    VEC_FREE(&text);
     VEC_FREE(&renderer.parts);
     VEC_FREE(&renderer.run.bindings);
     cJSON_Delete(renderer.run.made);

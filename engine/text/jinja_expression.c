@@ -106,14 +106,15 @@ static Value read_atom(JinjaRun *run, Slice *code) {
 
 /* After "[". */
 static Value read_subscript(JinjaRun *run, Slice *code, Value container) {
-    Value parts[3] = {NULL};
+    enum { START, STOP, STEP, MAX_PARTS };
+    Value parts[MAX_PARTS] = {NULL};
     size_t n_parts = 0;
     do {
         if (!is_next(*code, ":") && !is_next(*code, "]")) parts[n_parts] = code_evaluate(run, code);
-    } while (++n_parts < COUNT_OF(parts) && code_accept(code, ":"));
+    } while (++n_parts < MAX_PARTS && code_accept(code, ":"));
     code_expect(run, code, "]");
     return n_parts == 1 ? value_item(run, container, parts[0])
-                        : value_range(run, container, parts[0], parts[1], parts[2]);
+                        : value_range(run, container, parts[START], parts[STOP], parts[STEP]);
 }
 
 /* After ".". */

@@ -1,4 +1,5 @@
-/* normalizer.h: tokenizer.json's normalizers: none, NFC, or BERT's. */
+/* normalizer.h: tokenizer.json's normalizers: none, NFC, or BERT's. The tokenizers library has
+ * older Unicode tables than utf8proc, so marks added since Unicode 8 may be treated differently. */
 #ifndef TEXT_NORMALIZER_H
 #define TEXT_NORMALIZER_H
 #include "engine/base/json.h"

@@ -9,6 +9,9 @@
 
 /* Tensor cores take bf16 from this compute capability on. */
 constexpr int MIN_CAPABILITY = 8;
+/* Left out of what is available, because the driver loads each kernel, cuBLAS's too, into GPU
+ * memory only when it first runs. */
+constexpr size_t CODE_BYTES = size_t{512} << 20;
 
 void cuda_fail(CudaDevice *cuda, const char *what, const char *reason) {
     if (!cuda->failure[0]) snprintf(cuda->failure, sizeof cuda->failure, "%s: %s", what, reason);
@@ -46,7 +49,7 @@ void cuda_send(CudaDevice *cuda, void *memory, const void *staged, size_t n_byte
 static size_t available_bytes(Device *device) {
     size_t free_bytes = 0, total_bytes = 0;
     cuda_check(cuda_of(device), cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
-    return free_bytes;
+    return free_bytes - std::min(free_bytes, CODE_BYTES);
 }
 
 static void *alloc(Device *device, size_t n_bytes) {

@@ -62,11 +62,11 @@ static BlasWeights weights_of(const Linear *linear) {
     return {linear->weight.data, linear->weight.n_out, linear->weight.n_in};
 }
 
-static size_t array_bytes(int n_rows, int width) { return sizeof(bf16) * n_rows * width; }
+static size_t product_bytes(int n, int width) { return sizeof(float) * n * width; }
 
 /* The backward pass holds dlow, and after it the partial sums of one product at a time. */
 static size_t backward_bytes(int n, int width, int low_width) {
-    return array_bytes(n, low_width) + lora_partials_bytes(std::max(n, width), low_width);
+    return sizeof(bf16) * n * low_width + lora_partials_bytes(std::max(n, width), low_width);
 }
 
 size_t cuda_linear_workspace_bytes(const Workload *workload) {
@@ -74,13 +74,13 @@ size_t cuda_linear_workspace_bytes(const Workload *workload) {
     widest.n_parts = LORA_MAX_PARTS;
     widest.rank = workload->max_rank;
     return std::max(
-        array_bytes(workload->max_tokens, workload->max_width),
+        product_bytes(workload->max_tokens, workload->max_width),
         backward_bytes(workload->max_tokens, workload->max_width, lora_low_width(&widest)));
 }
 
-/* Early in training LoRA's term is less than half of a bf16 step of the result, and adding it alone
- * to a rounded value would lose it. So it always joins a sum in fp32: cuBLAS's if the layer has no
- * other term, and otherwise that of the product, the residual and the bias. */
+/* Early in training LoRA's term is less than half of a bf16 step of the result, and adding it to a
+ * rounded value would lose it. So it always meets the product in fp32: within cuBLAS if the layer
+ * has no other term, and otherwise in our kernel, along with the residual and the bias. */
 static void linear_forward(Device *device, Act *y, Act *low, const Act *x, const Act *residual,
                            const Linear *linear, const Lora *lora, int n) {
     CudaDevice *cuda = cuda_of(device);
@@ -98,9 +98,9 @@ static void linear_forward(Device *device, Act *y, Act *low, const Act *x, const
         return;
     }
 
-    auto *product = static_cast<bf16 *>(cuda_workspace(cuda, array_bytes(n, w.n_out), __func__));
+    auto *product = static_cast<float *>(cuda_workspace(cuda, product_bytes(n, w.n_out), __func__));
     if (!product) return;
-    blas_forward(cuda, product, bf16_of(x), w, n, false);
+    blas_forward_fp32(cuda, product, bf16_of(x), w, n);
     Addends addends = {product, bf16_of(residual), linear->bias};
     if (lora)
         lora_expand_forward(cuda, bf16_of(y), lows, packed_b(lora), lora, addends);

@@ -2,7 +2,7 @@
 
 namespace {
 
-constexpr int WIDTH = 128, DEPTH = 32, N_STAGES = 2;
+constexpr int WIDTH = 128, DEPTH = 32, N_STAGES = 2, ROW_VECTORS = WIDTH / VECTOR;
 /* Sums pass through shared memory to become whole vectors. The padding spreads the rows that a
  * half-warp writes over all banks. */
 constexpr int SUMS_STRIDE = WIDTH + 8;
@@ -19,12 +19,15 @@ struct Result {
     float scale;
     Addends addends;
 
-    __device__ __forceinline__ void write(int row, int column, Vector value) const {
-        size_t offset = static_cast<size_t>(row) * width + column;
-        if (addends.product) value = value + load_floats(addends.product + offset);
-        if (addends.residual) value = value + load_floats(addends.residual + offset);
+    __device__ size_t offset(int row, int column) const {
+        return static_cast<size_t>(row) * width + column;
+    }
+
+    __device__ __forceinline__ Vector add_rest(Vector value, int row, int column) const {
+        if (addends.product) value = value + load_floats(addends.product + offset(row, column));
+        if (addends.residual) value = value + load_floats(addends.residual + offset(row, column));
         if (addends.bias) value = value + load_floats(addends.bias + column);
-        store_floats(data + offset, value);
+        return value;
     }
 };
 
@@ -35,27 +38,41 @@ struct Parts {
 
 } // namespace
 
+/* Writes a thread's vectors of the tile: those in one `column` of the result, whose sums start at
+ * `sums`. An addend may be the result, so loads could not pass a store; all are issued first. */
+static __device__ __forceinline__ void write_column(const Result &result, const float *sums,
+                                                    int column) {
+    constexpr int ROWS_AT_ONCE = TILE_THREADS / ROW_VECTORS, N_PASSES = TILE_ROWS / ROWS_AT_ONCE;
+    Vector values[N_PASSES];
+#pragma unroll
+    for (int pass = 0; pass < N_PASSES; pass++) {
+        int i = pass * ROWS_AT_ONCE + threadIdx.x / ROW_VECTORS, row = blockIdx.x * TILE_ROWS + i;
+        values[pass] = load_floats(sums + i * SUMS_STRIDE) * result.scale;
+        if (row < result.n_rows) values[pass] = result.add_rest(values[pass], row, column);
+    }
+#pragma unroll
+    for (int pass = 0; pass < N_PASSES; pass++) {
+        int row = blockIdx.x * TILE_ROWS + pass * ROWS_AT_ONCE + threadIdx.x / ROW_VECTORS;
+        if (row < result.n_rows)
+            store_floats(result.data + result.offset(row, column), values[pass]);
+    }
+}
+
 /* Computes the tile at row blockIdx.x TILE_ROWS and column `first_j` of the product of `p` and `q`,
  * which is columns [first_column, end_column) of the result. */
 template <Summed Q>
 static __device__ __forceinline__ void expand_tile(void *shared, const Result &result,
                                                    const Window &p, const Window &q, int first_j,
                                                    int first_column, int end_column) {
-    int first_i = blockIdx.x * TILE_ROWS;
     Product<Q> product;
-    product.accumulate(static_cast<typename Product<Q>::Stage *>(shared), p, q, first_i, first_j, 0,
-                       divide_up(p.n_columns, DEPTH));
+    product.accumulate(static_cast<typename Product<Q>::Stage *>(shared), p, q,
+                       blockIdx.x * TILE_ROWS, first_j, 0, divide_up(p.n_columns, DEPTH));
     __syncthreads(); /* the sums replace the operands */
     auto *sums = static_cast<float *>(shared);
     product.store(sums, SUMS_STRIDE);
     __syncthreads();
-
-    constexpr int ROW_VECTORS = WIDTH / VECTOR;
     int j = threadIdx.x % ROW_VECTORS * VECTOR, column = first_column + first_j + j;
-    if (column >= end_column) return;
-    for (int i = threadIdx.x / ROW_VECTORS; i < TILE_ROWS && first_i + i < result.n_rows;
-         i += TILE_THREADS / ROW_VECTORS)
-        result.write(first_i + i, column, load_floats(sums + i * SUMS_STRIDE + j) * result.scale);
+    if (column < end_column) write_column(result, sums + j, column);
 }
 
 /* blockIdx.y counts through the tiles of each part in turn. */
@@ -83,7 +100,9 @@ static __global__ void __launch_bounds__(TILE_THREADS)
 }
 
 static __global__ void sum_addends_kernel(Result result) {
-    if (tiled_column() < result.width) result.write(blockIdx.x, tiled_column(), Vector{});
+    int row = blockIdx.x, column = tiled_column();
+    if (column >= result.width) return;
+    store_floats(result.data + result.offset(row, column), result.add_rest({}, row, column));
 }
 
 void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window low, Window b, const Lora *lora,

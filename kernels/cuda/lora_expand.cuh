@@ -4,9 +4,10 @@
 #define KERNELS_CUDA_LORA_EXPAND_CUH
 #include "kernels/cuda/tile_product.cuh"
 
-/* Any may be NULL. The arrays are shaped as the result, and may be the result. */
+/* Any may be NULL. `product` and `residual` are shaped as the result, and the latter may be it. */
 struct Addends {
-    const bf16 *product, *residual;
+    const float *product;
+    const bf16 *residual;
     const float *bias;
 };
 

@@ -16,7 +16,6 @@
 
 using namespace emulator;
 
-/* NOLINTNEXTLINE(readability-identifier-naming): cuBLAS's name */
 struct cublasContext {
     cudaStream_t stream;
     bool has_workspace;
@@ -88,7 +87,7 @@ template <typename T> void blend(T *out, float value, float beta) {
 
 } // namespace
 
-/* NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
  */
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle) {
@@ -161,7 +160,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name) */
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 /* The build gives these names to the back end's calls of dlopen, dlsym and dlerror. */
 extern "C" {

@@ -87,7 +87,7 @@ void runtime_check_words(const char *kernel, const void *argument, size_t n_byte
 
 using namespace emulator;
 
-/* NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
  */
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -209,4 +209,4 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t n_bytes, cudaMemc
     return in_bounds ? cudaSuccess : report(cudaErrorInvalidValue);
 }
 
-/* NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name) */
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -42,7 +42,7 @@ static bool read_token(AddedTokens *added, const cJSON *json, const cJSON *id, E
     return true;
 }
 
-static bool read_config(AddedTokens *added, const cJSON *config, const Vocabulary *vocabulary,
+static bool read_config(AddedTokens *added, const cJSON *config, const TokenTable *table,
                         Error *err) {
     const cJSON *json, *by_id = json_get(config, "added_tokens_decoder");
     cJSON_ArrayForEach (json, by_id) {
@@ -55,7 +55,7 @@ static bool read_config(AddedTokens *added, const cJSON *config, const Vocabular
                                         "pad_token", "cls_token", "mask_token"};
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         Slice content = slice_of(tokenizer_config_token(config, roles[i], ""));
-        int32_t id = vocabulary_id(vocabulary, content);
+        int32_t id = token_table_id(table, content);
         if (content.n > 0 && id >= 0 && !added_tokens_by_content(added, content))
             put_token(added, content.bytes, id, NULL);
     }
@@ -63,13 +63,13 @@ static bool read_config(AddedTokens *added, const cJSON *config, const Vocabular
 }
 
 bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *config,
-                       const Vocabulary *vocabulary, const Normalizer *normalizer, Error *err) {
+                       const TokenTable *table, const Normalizer *normalizer, Error *err) {
     if (list && !cJSON_IsArray(list)) return error_set(err, "added_tokens is not a list");
     const cJSON *json;
     cJSON_ArrayForEach (json, list) {
         if (!read_token(added, json, json_get(json, "id"), err)) return false;
     }
-    if (!read_config(added, config, vocabulary, err)) return false;
+    if (!read_config(added, config, table, err)) return false;
 
     Text buffer = {0};
     for (size_t i = 0; i < added->tokens.n; i++) {

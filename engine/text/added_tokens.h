@@ -2,7 +2,7 @@
 #ifndef TEXT_ADDED_TOKENS_H
 #define TEXT_ADDED_TOKENS_H
 #include "engine/text/normalizer.h"
-#include "engine/text/vocabulary.h"
+#include "engine/text/token_table.h"
 
 typedef struct {
     char *content;
@@ -23,7 +23,7 @@ typedef struct {
 
 /* Reads tokenizer.json's list, then what tokenizer_config.json (`config`) adds or changes. */
 bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *config,
-                       const Vocabulary *vocabulary, const Normalizer *normalizer, Error *err);
+                       const TokenTable *table, const Normalizer *normalizer, Error *err);
 void added_tokens_free(AddedTokens *added);
 
 /* NULL if there is none. */

@@ -19,7 +19,7 @@ typedef struct {
 } Candidate;
 
 struct Bpe {
-    const Vocabulary *vocabulary;
+    const TokenTable *table;
     bool ignore_merges;        /* a word that is itself a token is taken whole */
     int32_t letters[N_BYTES];  /* the character that spells each byte */
     int16_t bytes[N_LETTERS];  /* its inverse, or -1 */
@@ -36,7 +36,7 @@ static int32_t whole_word_id(Bpe *bpe, Slice word) {
     bpe->spelling.n = 0;
     for (size_t i = 0; i < word.n; i++)
         utf8_append(&bpe->spelling, bpe->letters[(uint8_t)word.bytes[i]]);
-    return vocabulary_id(bpe->vocabulary, slice_of_text(&bpe->spelling));
+    return token_table_id(bpe->table, slice_of_text(&bpe->spelling));
 }
 
 /* Returns whether every byte has a token. */
@@ -80,10 +80,10 @@ static bool load_merges(Bpe *bpe, const cJSON *merges, Error *err) {
         int32_t key[2];
         bpe->spelling.n = 0;
         for (int side = 0; side < 2; side++) {
-            key[side] = vocabulary_id(bpe->vocabulary, pair[side]);
+            key[side] = token_table_id(bpe->table, pair[side]);
             slice_append(&bpe->spelling, pair[side]);
         }
-        int32_t merged_id = vocabulary_id(bpe->vocabulary, slice_of_text(&bpe->spelling));
+        int32_t merged_id = token_table_id(bpe->table, slice_of_text(&bpe->spelling));
         if (key[0] < 0 || key[1] < 0 || merged_id < 0)
             return error_set(err, "merge %d, into \"%s\", needs a token that is not in model.vocab",
                              rank, bpe->spelling.items);
@@ -102,9 +102,9 @@ static const char *unsupported_option(const cJSON *model, bool every_byte_has_a_
     return json_get(model, "unk_token") ? "unk_token" : NULL;
 }
 
-bool bpe_create(Bpe **out, const cJSON *model, const Vocabulary *vocabulary, Error *err) {
+bool bpe_create(Bpe **out, const cJSON *model, const TokenTable *table, Error *err) {
     Bpe *bpe = NEW(Bpe);
-    bpe->vocabulary = vocabulary;
+    bpe->table = table;
     bpe->ignore_merges = json_bool(model, "ignore_merges", false);
     const char *option = unsupported_option(model, build_alphabet(bpe));
     bool ok = option ? error_set(err, "BPE with %s is not supported", option)

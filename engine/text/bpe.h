@@ -1,12 +1,12 @@
 /* bpe.h: byte-level byte-pair encoding of one word, in O(n log n). */
 #ifndef TEXT_BPE_H
 #define TEXT_BPE_H
-#include "engine/text/vocabulary.h"
+#include "engine/text/token_table.h"
 
 typedef struct Bpe Bpe;
 
-/* `model` is tokenizer.json's. Borrows `vocabulary`, which must outlive the result. */
-bool bpe_create(Bpe **out, const cJSON *model, const Vocabulary *vocabulary, Error *err);
+/* `model` is tokenizer.json's. Borrows `table`, which must outlive the result. */
+bool bpe_create(Bpe **out, const cJSON *model, const TokenTable *table, Error *err);
 /* Accepts NULL. */
 void bpe_destroy(Bpe *bpe);
 

@@ -10,7 +10,7 @@
 enum { MAX_TEXT_BYTES = 256 << 20 };
 
 struct Tokenizer {
-    Vocabulary vocabulary;
+    TokenTable table;
     AddedTokens added;
     Normalizer normalizer;
     Splitter *splitter;
@@ -30,9 +30,9 @@ static bool load_model(Tokenizer *tokenizer, const cJSON *model, Error *err) {
     if (is_bpe != splitter_is_byte_level(tokenizer->splitter))
         return error_set(err, "%s %s ByteLevel is not supported", type,
                          is_bpe ? "without" : "with");
-    if (!vocabulary_load(&tokenizer->vocabulary, json_get(model, "vocab"), err)) return false;
-    return is_bpe ? bpe_create(&tokenizer->bpe, model, &tokenizer->vocabulary, err)
-                  : wordpiece_create(&tokenizer->wordpiece, model, &tokenizer->vocabulary, err);
+    if (!token_table_load(&tokenizer->table, json_get(model, "vocab"), err)) return false;
+    return is_bpe ? bpe_create(&tokenizer->bpe, model, &tokenizer->table, err)
+                  : wordpiece_create(&tokenizer->wordpiece, model, &tokenizer->table, err);
 }
 
 static bool load_frame(Tokenizer *tokenizer, const cJSON *json, Error *err) {
@@ -78,9 +78,9 @@ static bool load_pipeline(Tokenizer *tokenizer, const cJSON *json, const cJSON *
         !splitter_create(&tokenizer->splitter, json_get(json, "pre_tokenizer"), err) ||
         !load_model(tokenizer, json_get(json, "model"), err) ||
         !added_tokens_load(&tokenizer->added, json_get(json, "added_tokens"), config,
-                           &tokenizer->vocabulary, &tokenizer->normalizer, err))
+                           &tokenizer->table, &tokenizer->normalizer, err))
         return false;
-    tokenizer->size = (int)tokenizer->vocabulary.n_ids;
+    tokenizer->size = (int)tokenizer->table.n_ids;
     for (size_t i = 0; i < tokenizer->added.tokens.n; i++)
         tokenizer->size = MAX(tokenizer->size, tokenizer->added.tokens.items[i].id + 1);
     return load_post_processor(tokenizer, json_get(json, "post_processor"), err);
@@ -106,7 +106,7 @@ void tokenizer_destroy(Tokenizer *tokenizer) {
     wordpiece_destroy(tokenizer->wordpiece);
     splitter_destroy(tokenizer->splitter);
     added_tokens_free(&tokenizer->added);
-    vocabulary_free(&tokenizer->vocabulary);
+    token_table_free(&tokenizer->table);
     VEC_FREE(&tokenizer->opening);
     VEC_FREE(&tokenizer->closing);
     VEC_FREE(&tokenizer->normalized);
@@ -190,7 +190,7 @@ void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *id
     for (size_t i = 0; i < n_ids; i++) {
         const AddedToken *token = added_tokens_by_id(&tokenizer->added, ids[i]);
         Slice spelling =
-            token ? slice_of(token->content) : vocabulary_spelling(&tokenizer->vocabulary, ids[i]);
+            token ? slice_of(token->content) : token_table_spelling(&tokenizer->table, ids[i]);
         if (tokenizer->wordpiece)
             wordpiece_decode(tokenizer->wordpiece, bytes, spelling);
         else if (token)

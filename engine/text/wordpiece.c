@@ -4,18 +4,17 @@
 enum { MAX_WORD_CHARACTERS = 1000 };
 
 struct WordPiece {
-    const Vocabulary *vocabulary;
+    const TokenTable *table;
     char *prefix; /* marks a token that continues a word */
     int32_t unknown_id;
     size_t max_word_characters;
     Text spelling;
 };
 
-bool wordpiece_create(WordPiece **out, const cJSON *model, const Vocabulary *vocabulary,
-                      Error *err) {
+bool wordpiece_create(WordPiece **out, const cJSON *model, const TokenTable *table, Error *err) {
     *out = NULL;
     const char *unknown = json_string(model, "unk_token", "[UNK]");
-    int32_t unknown_id = vocabulary_id(vocabulary, slice_of(unknown));
+    int32_t unknown_id = token_table_id(table, slice_of(unknown));
     if (unknown_id < 0) return error_set(err, "unk_token \"%s\" is not in model.vocab", unknown);
     const cJSON *limit = json_get(model, "max_input_chars_per_word");
     if (!json_is_integer(limit, 1, MAX_WORD_CHARACTERS))
@@ -23,7 +22,7 @@ bool wordpiece_create(WordPiece **out, const cJSON *model, const Vocabulary *voc
                          MAX_WORD_CHARACTERS);
     *out = NEW(WordPiece);
     **out = (WordPiece){
-        .vocabulary = vocabulary,
+        .table = table,
         .prefix = alloc_string(json_string(model, "continuing_subword_prefix", "##")),
         .unknown_id = unknown_id,
         .max_word_characters = (size_t)limit->valueint,
@@ -48,7 +47,7 @@ static int32_t take_token(WordPiece *wordpiece, Slice *rest, const char *prefix)
     for (size_t end = rest->n; end > 0; end--) {
         if (end < rest->n && is_continuation_byte(rest->bytes[end])) continue;
         int32_t id =
-            vocabulary_id(wordpiece->vocabulary, (Slice){spelling->items, n_prefix_bytes + end});
+            token_table_id(wordpiece->table, (Slice){spelling->items, n_prefix_bytes + end});
         if (id < 0) continue;
         *rest = slice_from(*rest, end);
         return id;

@@ -1,13 +1,12 @@
 /* wordpiece.h: BERT's encoding of one word, by the longest token that fits at each place. */
 #ifndef TEXT_WORDPIECE_H
 #define TEXT_WORDPIECE_H
-#include "engine/text/vocabulary.h"
+#include "engine/text/token_table.h"
 
 typedef struct WordPiece WordPiece;
 
-/* `model` is tokenizer.json's. Borrows `vocabulary`, which must outlive the result. */
-bool wordpiece_create(WordPiece **out, const cJSON *model, const Vocabulary *vocabulary,
-                      Error *err);
+/* `model` is tokenizer.json's. Borrows `table`, which must outlive the result. */
+bool wordpiece_create(WordPiece **out, const cJSON *model, const TokenTable *table, Error *err);
 /* Accepts NULL. */
 void wordpiece_destroy(WordPiece *wordpiece);
 

@@ -1,6 +1,6 @@
-/* vocabulary.h: tokens as tokenizer.json spells them, and their ids. */
-#ifndef TEXT_VOCABULARY_H
-#define TEXT_VOCABULARY_H
+/* token_table.h: tokens as tokenizer.json spells them, and their ids. */
+#ifndef TEXT_TOKEN_TABLE_H
+#define TEXT_TOKEN_TABLE_H
 #include "engine/base/json.h"
 #include "engine/base/string_map.h"
 #include "engine/text/slice.h"
@@ -13,14 +13,14 @@ typedef struct {
     Text spellings;  /* each ends in a NUL; the first is the empty one that unused ids share */
     size_t *offsets; /* [n_ids], into `spellings` */
     size_t n_ids;    /* one more than the highest */
-} Vocabulary;
+} TokenTable;
 
-bool vocabulary_load(Vocabulary *vocabulary, const cJSON *vocab, Error *err);
-void vocabulary_free(Vocabulary *vocabulary);
+bool token_table_load(TokenTable *table, const cJSON *vocab, Error *err);
+void token_table_free(TokenTable *table);
 
 /* -1 if there is no such token. */
-int32_t vocabulary_id(const Vocabulary *vocabulary, Slice spelling);
+int32_t token_table_id(const TokenTable *table, Slice spelling);
 /* Empty if there is no such token. */
-Slice vocabulary_spelling(const Vocabulary *vocabulary, int32_t id);
+Slice token_table_spelling(const TokenTable *table, int32_t id);
 
 #endif

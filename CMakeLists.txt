@@ -27,12 +27,8 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 # A layer is the C files of one folder, and links only layers below it.
 function(twinroll_layer name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
-  if(sources)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
-  else()
-  add_library(${name} INTERFACE)
-  endif()
 endfunction()
 
 add_subdirectory(kernels/cpu)  # kernels_cpu
@@ -46,6 +42,9 @@ twinroll_layer(train engine/train learn)
 twinroll_layer(skillbank skillbank rollout)
 twinroll_layer(envs envs base)
 twinroll_layer(commands tools/twinroll/commands train skillbank envs kernels_cpu)
+
+add_executable(twinroll tools/twinroll/main.c)
+target_link_libraries(twinroll PRIVATE commands kernels_cuda)
 
 # The program finds its workers in share/twinroll, in a build tree as in an installation.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/twinroll/envs)

@@ -68,9 +68,7 @@ bool folder_has(const char *folder, const char *name) {
     return exists;
 }
 
-bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
-    FILE *file = fopen(path, "rbe");
-    if (!file) return system_error(err, "read", path);
+bool file_read_stream(Text *out, FILE *file, const char *name, size_t max_bytes, Error *err) {
     struct stat status;
     bool fits = fstat(fileno(file), &status) != 0 || (size_t)status.st_size <= max_bytes;
     char block[1 << 16];
@@ -81,9 +79,15 @@ bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
         n_total += n_read;
         fits = n_total <= max_bytes;
     }
-    bool ok = !ferror(file) || system_error(err, "read", path);
+    if (!fits) return error_set(err, "%s is above the limit of %zu bytes", name, max_bytes);
+    return !ferror(file) || system_error(err, "read", name);
+}
+
+bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) return system_error(err, "read", path);
+    bool ok = file_read_stream(out, file, path, max_bytes, err);
     fclose(file);
-    if (!fits) return error_set(err, "%s is above the limit of %zu bytes", path, max_bytes);
     return ok;
 }
 
@@ -159,7 +163,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-bool folder_remove(const char *path, Error *err) {
+bool path_remove(const char *path, Error *err) {
     return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
            system_error(err, "remove", path);
 }

@@ -1,6 +1,8 @@
 /* files.h: paths, whole-file reads, and writes that appear whole or not at all. */
 #ifndef BASE_FILES_H
 #define BASE_FILES_H
+#include <stdio.h>
+
 #include "engine/base/text.h"
 
 /* Functions that return a path give a new string for the caller to free. */
@@ -22,6 +24,7 @@ bool folder_has(const char *folder, const char *name);
 
 /* Appends the file to `out`. A file above `max_bytes` is refused. */
 bool file_read(Text *out, const char *path, size_t max_bytes, Error *err);
+bool file_read_stream(Text *out, FILE *file, const char *name, size_t max_bytes, Error *err);
 /* Replaces the file atomically and durably. */
 bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err);
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err);
@@ -31,7 +34,7 @@ bool path_rename(const char *from, const char *to, Error *err);
 bool folder_make(const char *path, Error *err);
 /* Appends the names in a folder, in byte order, leaving out those that start with a dot. */
 bool folder_list(Strings *names, const char *path, Error *err);
-/* Removes a folder and all in it; a missing one is fine. */
-bool folder_remove(const char *path, Error *err);
+/* Removes a file, or a folder and all in it; a missing one is fine. */
+bool path_remove(const char *path, Error *err);
 
 #endif

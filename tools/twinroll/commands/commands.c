@@ -30,6 +30,17 @@ bool args_take_value(const char **value, int *argc, char **argv, const char *nam
     return true;
 }
 
+bool args_take_setting(Settings *settings, int *argc, char **argv, const char *name,
+                       const char *key, Error *err) {
+    const char *value = NULL;
+    if (!args_take_value(&value, argc, argv, name, err)) return false;
+    if (!value) return true;
+    char *assignment = text_format("%s=%s", key, value);
+    bool ok = settings_override(settings, assignment, err) || error_wrap(err, "%s", name);
+    free(assignment);
+    return ok;
+}
+
 bool args_take_flag(int *argc, char **argv, const char *name) {
     int n_before = *argc;
     for (int i = *argc - 1; i >= 0; i--)

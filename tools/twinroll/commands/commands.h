@@ -20,6 +20,9 @@ int command_fail(int status, const Error *err);
 
 /* Removes "--name VALUE" or "--name=VALUE" from the arguments. *value is left alone without it. */
 bool args_take_value(const char **value, int *argc, char **argv, const char *name, Error *err);
+/* The same, for an option that stands for the setting `key`. */
+bool args_take_setting(Settings *settings, int *argc, char **argv, const char *name,
+                       const char *key, Error *err);
 /* Removes "--name" from the arguments and says whether it was there. */
 bool args_take_flag(int *argc, char **argv, const char *name);
 /* Applies the remaining arguments, which must all be key=value. */

@@ -1,0 +1,120 @@
+#include "engine/learn/tree.h"
+
+#include <assert.h>
+
+static bool is_forced(const Response *response, size_t index) {
+    size_t n_allowed = 0;
+    response_allowed(response, index, &n_allowed);
+    return n_allowed == 1;
+}
+
+size_t example_count_targets(const Example *example) {
+    size_t n_targets = 0;
+    for (size_t i = 0; i < example->response->ids.n; i++)
+        n_targets += !is_forced(example->response, i);
+    return n_targets;
+}
+
+/* Only the tokens before the last target go through the model. */
+static size_t count_inputs(const Example *example) {
+    size_t last = example->response->ids.n - 1;
+    while (is_forced(example->response, last)) last--;
+    return example->prompt->n + last;
+}
+
+static int32_t input_at(const Example *example, size_t i) {
+    const Ids *prompt = example->prompt;
+    return i < prompt->n ? prompt->items[i] : example->response->ids.items[i - prompt->n];
+}
+
+static size_t count_common(const Example *a, const Example *b) {
+    size_t n = 0, limit = MIN(count_inputs(a), count_inputs(b));
+    while (n < limit && input_at(a, n) == input_at(b, n)) n++;
+    return n;
+}
+
+static int compare_examples(const void *left, const void *right) {
+    const Example *a = left, *b = right;
+    size_t n = count_common(a, b);
+    int32_t next_a = n < count_inputs(a) ? input_at(a, n) : -1;
+    int32_t next_b = n < count_inputs(b) ? input_at(b, n) : -1;
+    return next_a != next_b ? next_a - next_b : (a->order > b->order) - (a->order < b->order);
+}
+
+void examples_sort(Examples *examples) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < examples->n; i++) {
+        examples->items[i].order = i;
+        if (example_count_targets(&examples->items[i]))
+            examples->items[n_kept++] = examples->items[i];
+    }
+    examples->n = n_kept;
+    if (n_kept) qsort(examples->items, n_kept, sizeof(Example), compare_examples);
+}
+
+/* Ends the subtrees of the path's nodes from `depth` down. */
+static void close_path(Forest *forest, Ids *path, size_t depth) {
+    while (path->n > depth) forest->ends.items[path->items[--path->n]] = (int32_t)forest->ids.n;
+}
+
+/* `path` holds the nodes of the example before, with which this one has `n_common` in common. */
+static void add_example(Tree *tree, Ids *path, const Example *example, size_t n_common) {
+    Forest *forest = &tree->forest;
+    close_path(forest, path, n_common);
+    for (size_t i = n_common, n = count_inputs(example); i < n; i++) {
+        VEC_PUSH(path, (int32_t)forest->ids.n);
+        VEC_PUSH(&forest->ids, input_at(example, i));
+        VEC_PUSH(&forest->positions, (int32_t)i);
+        VEC_PUSH(&forest->ends, 0);
+    }
+    for (size_t i = 0; i < example->response->ids.n; i++) {
+        if (is_forced(example->response, i)) continue;
+        assert(example->prompt->n + i <= path->n && path->n > 0);
+        Pick pick = {.token = path->items[example->prompt->n + i - 1], .owner = tree->origins.n};
+        pick.allowed = response_allowed(example->response, i, &pick.n_allowed);
+        VEC_PUSH(&tree->rows.picks, pick);
+        VEC_PUSH(&tree->origins, (Origin){example, i});
+    }
+}
+
+static Target make_target(const Pick *pick, Origin origin) {
+    const Response *response = origin.example->response;
+    int32_t token = response->ids.items[origin.index];
+    Target target = {token, origin.example->advantage, response->logprobs.items[origin.index]};
+    for (size_t i = 0; i < pick->n_allowed; i++)
+        if (pick->allowed[i] == token) target.choice = (int32_t)i;
+    return target;
+}
+
+size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity) {
+    forest_clear(&tree->forest);
+    tree->rows.picks.n = tree->origins.n = tree->targets.n = 0;
+    Ids path = {0};
+    size_t n = 0;
+    for (; n < n_examples; n++) {
+        size_t n_common = n ? count_common(&examples[n - 1], &examples[n]) : 0;
+        if (tree->forest.ids.n + count_inputs(&examples[n]) - n_common > capacity ||
+            tree->origins.n + example_count_targets(&examples[n]) > capacity)
+            break;
+        add_example(tree, &path, &examples[n], n_common);
+    }
+    assert(n > 0);
+    close_path(&tree->forest, &path, 0);
+    VEC_FREE(&path);
+
+    rows_group(&tree->rows);
+    for (size_t i = 0; i < tree->rows.picks.n; i++)
+        VEC_PUSH(&tree->targets, make_target(&tree->rows.picks.items[i], tree_origin(tree, i)));
+    return n;
+}
+
+Origin tree_origin(const Tree *tree, size_t i) {
+    return tree->origins.items[tree->rows.picks.items[i].owner];
+}
+
+void tree_free(Tree *tree) {
+    forest_free(&tree->forest);
+    rows_free(&tree->rows);
+    VEC_FREE(&tree->origins);
+    VEC_FREE(&tree->targets);
+}

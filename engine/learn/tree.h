@@ -1,0 +1,45 @@
+/* tree.h: merges sequences into a token tree, in which each shared prefix is computed once and the
+ * gradients are those of the separate sequences. */
+#ifndef LEARN_TREE_H
+#define LEARN_TREE_H
+#include "engine/model/head.h"
+#include "engine/rollout/episode.h"
+
+/* A prompt, not empty, and the tokens that were sampled after it; both borrowed. */
+typedef struct {
+    const Ids *prompt;
+    const Response *response;
+    float advantage;
+    bool off_policy; /* it was sampled under another prompt */
+    size_t order;    /* set by examples_sort */
+} Example;
+
+typedef VEC(Example) Examples;
+
+/* The tokens that count in the loss: all that were not forced. */
+size_t example_count_targets(const Example *example);
+/* Puts examples with common prefixes next to each other, and removes those with no targets. */
+void examples_sort(Examples *examples);
+
+typedef struct {
+    const Example *example;
+    size_t index; /* in its response */
+} Origin;
+
+/* All zeros is empty. A node may carry several targets. */
+typedef struct {
+    Forest forest;
+    Rows rows; /* a pick for each target; its owner indexes `origins` */
+    VEC(Origin) origins;
+    VEC(Target) targets; /* in the order of the picks */
+} Tree;
+
+/* Rebuilds `tree` from as many sorted examples as give at most `capacity` nodes and targets, and
+ * returns their number. Each example must fit alone. */
+size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity);
+void tree_free(Tree *tree);
+
+/* Where target `i` came from. */
+Origin tree_origin(const Tree *tree, size_t i);
+
+#endif

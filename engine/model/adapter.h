@@ -1,0 +1,32 @@
+/* adapter.h: LoRA on every linear layer of a decoder. All parameters are one fp32 array, so that
+ * gradients and optimiser moments are arrays of the same layout. */
+#ifndef MODEL_ADAPTER_H
+#define MODEL_ADAPTER_H
+#include "engine/model/decoder.h"
+
+/* Read-only outside adapter.c, but for the values in `params`. */
+typedef struct {
+    const Decoder *decoder;
+    int rank;
+    double alpha;
+    size_t n_params;
+    size_t n_bytes; /* on the device */
+    float *params;
+    Lora *loras; /* [n_layers, N_SITES] */
+    Arena arena;
+} Adapter;
+
+/* Allocates nothing on the device. Borrows `decoder`. */
+Adapter *adapter_create(const Decoder *decoder, int rank, double alpha);
+/* Allocates, and starts as PEFT does: A uniform in +-1 / sqrt(n_in), and B zero. */
+bool adapter_initialise(Adapter *adapter, uint64_t key, Error *err);
+/* Accepts NULL. */
+void adapter_destroy(Adapter *adapter);
+
+/* Makes a change to `params` take effect. */
+void adapter_commit(const Adapter *adapter);
+
+/* NULL if `adapter` is. */
+const Lora *adapter_lora(const Adapter *adapter, int layer, Site site);
+
+#endif

@@ -1,0 +1,129 @@
+#include "engine/model/decoder.h"
+
+#include <math.h>
+
+#include "engine/model/hub.h"
+
+static const float *make_rope_table(Decoder *decoder) {
+    size_t dim = (size_t)decoder->shape.heads.dim, n_values = (size_t)decoder->n_positions * dim;
+    float *table = ARENA_ARRAY(&decoder->arena, float, n_values);
+    if (!table) return NULL;
+    float *host = NEW_ARRAY(float, n_values);
+    for (size_t position = 0; position < (size_t)decoder->n_positions; position++) {
+        for (size_t i = 0; i < dim / 2; i++) {
+            float angle = (float)position * decoder->shape.frequencies[i];
+            host[position * dim + i] = cosf(angle);
+            host[position * dim + dim / 2 + i] = sinf(angle);
+        }
+    }
+    decoder->device->upload(decoder->device, table, host, n_values * sizeof *host);
+    free(host);
+    return table;
+}
+
+static void read_layer(DecoderLayer *layer, WeightReader *reader, const DecoderShape *shape,
+                       const float *rope_table) {
+    layer->attention_norm =
+        weights_norm(reader, "input_layernorm", shape->d_model, shape->eps, false);
+    layer->mlp_norm =
+        weights_norm(reader, "post_attention_layernorm", shape->d_model, shape->eps, false);
+    for (int site = 0; site < N_SITES; site++)
+        layer->linears[site] = weights_linear(reader, &shape->sites[site]);
+    layer->rope = (Rope){.heads = shape->heads, .table = rope_table, .eps = shape->eps};
+    if (!shape->has_head_norms) return;
+    int dim = shape->heads.dim;
+    layer->rope.query_weight =
+        weights_norm(reader, "self_attn.q_norm", dim, shape->eps, false).weight;
+    layer->rope.key_weight =
+        weights_norm(reader, "self_attn.k_norm", dim, shape->eps, false).weight;
+}
+
+static bool read_weights(Decoder *decoder, Error *err) {
+    const DecoderShape *shape = &decoder->shape;
+    WeightReader reader = {.files = decoder->files, .arena = &decoder->arena, .err = err};
+    /* Embedding models are saved without the wrapper that holds the head. */
+    const char *root = weights_have(&reader, "embed_tokens") ? "" : "model.";
+    weights_enter(&reader, "%s", root);
+    decoder->embedding = weights_table(&reader, "embed_tokens", shape->n_vocab, shape->d_model);
+    decoder->final_norm = weights_norm(&reader, "norm", shape->d_model, shape->eps, false);
+    const float *rope_table = make_rope_table(decoder);
+    for (int l = 0; l < shape->n_layers; l++) {
+        weights_enter(&reader, "%slayers.%d.", root, l);
+        read_layer(&decoder->layers[l], &reader, shape, rope_table);
+    }
+    reader.prefix[0] = '\0';
+    decoder->head = shape->is_tied || !decoder->needs_head
+                        ? decoder->embedding
+                        : weights_table(&reader, "lm_head", shape->n_vocab, shape->d_model);
+    decoder->fingerprint = reader.fingerprint;
+    decoder->n_bytes = decoder->arena.n_used;
+    return !reader.failed;
+}
+
+static bool read_shape(Decoder *decoder, const char *folder, Error *err) {
+    cJSON *config = NULL;
+    bool ok = json_read_in(&config, folder, "config.json", err) &&
+              (decoder_shape_parse(&decoder->shape, config, err) ||
+               error_wrap(err, "%s/config.json", folder));
+    cJSON_Delete(config);
+    if (!ok) return false;
+    const char *reason = decoder->device->check_heads(decoder->device, decoder->shape.heads);
+    if (reason)
+        return error_set(err, "%s cannot run on the %s device: %s", decoder->name,
+                         decoder->device->kind, reason);
+    decoder->n_positions = MIN(decoder->n_positions, decoder->shape.max_positions);
+    decoder->layers = NEW_ARRAY(DecoderLayer, decoder->shape.n_layers);
+    return true;
+}
+
+bool decoder_open(Decoder **out, Device *device, const char *model, int n_positions,
+                  bool needs_head, Error *err) {
+    Decoder *decoder = NEW(Decoder);
+    *decoder = (Decoder){.device = device,
+                         .name = alloc_string(model),
+                         .n_positions = n_positions,
+                         .needs_head = needs_head,
+                         .arena = {.device = device}};
+    char *folder = hub_locate(model, err);
+    bool ok = folder && read_shape(decoder, folder, err) &&
+              safetensors_open_model(&decoder->files, folder, err) &&
+              (read_weights(decoder, err) || error_wrap(err, "%s", folder));
+    free(folder);
+    if (!ok) decoder_destroy(decoder);
+    *out = ok ? decoder : NULL;
+    return ok;
+}
+
+bool decoder_load(Decoder *decoder, Error *err) {
+    bool ok = arena_open(&decoder->arena, decoder->n_bytes, decoder->name, err) &&
+              read_weights(decoder, err) && device_finish(decoder->device, err);
+    safetensors_close(decoder->files);
+    decoder->files = NULL;
+    return ok;
+}
+
+void decoder_destroy(Decoder *decoder) {
+    if (!decoder) return;
+    arena_close(&decoder->arena);
+    safetensors_close(decoder->files);
+    free(decoder->layers);
+    free(decoder->name);
+    free(decoder);
+}
+
+size_t decoder_page_bytes(const Decoder *decoder) {
+    return (size_t)decoder->shape.n_layers * (size_t)heads_kv_width(decoder->shape.heads) *
+           decoder->device->act_bytes;
+}
+
+Workload decoder_workload(const Decoder *decoder, int max_tokens, int max_sequences, int rank) {
+    const DecoderShape *shape = &decoder->shape;
+    int widest = MAX(heads_qkv_width(shape->heads), 2 * shape->d_ffn);
+    return (Workload){.max_tokens = max_tokens,
+                      .max_context = decoder->n_positions,
+                      .max_sequences = max_sequences,
+                      .max_width = MAX(widest, shape->d_model),
+                      .max_vocab = decoder->needs_head ? shape->n_vocab : 0,
+                      .max_rank = rank,
+                      .heads = shape->heads};
+}

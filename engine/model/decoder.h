@@ -1,0 +1,46 @@
+/* decoder.h: a language model's frozen weights. One copy serves sampling, training and the
+ * reference policy, and nothing ever writes to it. */
+#ifndef MODEL_DECODER_H
+#define MODEL_DECODER_H
+#include "engine/model/decoder_shape.h"
+
+typedef struct {
+    Norm attention_norm, mlp_norm;
+    Linear linears[N_SITES];
+    Rope rope;
+} DecoderLayer;
+
+/* Read-only outside decoder.c. */
+typedef struct {
+    Device *device;
+    char *name; /* as the user gave it */
+    DecoderShape shape;
+    int n_positions;
+    uint64_t fingerprint; /* see WeightReader */
+    size_t n_bytes;       /* on the device */
+
+    Matrix embedding, head;
+    DecoderLayer *layers;
+    Norm final_norm;
+
+    bool needs_head;
+    Safetensors *files; /* until it is loaded */
+    Arena arena;
+} Decoder;
+
+/* Checks the config and every tensor of `model`, a folder or a hub name, and allocates nothing on
+ * the device. Sequences may have `n_positions` tokens, or as many as the model allows if that is
+ * fewer. Borrows `device`. */
+bool decoder_open(Decoder **out, Device *device, const char *model, int n_positions,
+                  bool needs_head, Error *err);
+/* Moves the weights to the device. */
+bool decoder_load(Decoder *decoder, Error *err);
+/* Accepts NULL. */
+void decoder_destroy(Decoder *decoder);
+
+/* The keys and values of one token, in all layers. */
+size_t decoder_page_bytes(const Decoder *decoder);
+/* For passes of at most these sizes. `rank` is 0 with no adapter. */
+Workload decoder_workload(const Decoder *decoder, int max_tokens, int max_sequences, int rank);
+
+#endif

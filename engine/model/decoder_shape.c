@@ -1,0 +1,101 @@
+#include "engine/model/decoder_shape.h"
+
+#include <math.h>
+
+enum { MAX_LAYERS = 1024, MAX_HEADS = 1024 };
+
+/* Llama 3 slows long waves down by `factor`, keeps short ones, and blends between. */
+static bool scale_for_llama3(DecoderShape *shape, const cJSON *rope, Error *err) {
+    double factor = json_number(rope, "factor", 0);
+    double low = json_number(rope, "low_freq_factor", 0),
+           high = json_number(rope, "high_freq_factor", 0);
+    double context = json_number(rope, "original_max_position_embeddings", shape->max_positions);
+    if (!(factor > 0 && low > 0 && high > low))
+        return error_set(err,
+                         "llama3 RoPE needs a factor, and 0 < low_freq_factor < high_freq_factor");
+    for (int i = 0; i < shape->heads.dim / 2; i++) {
+        double frequency = shape->frequencies[i];
+        double kept = fmin(fmax((context * frequency / (2 * M_PI) - low) / (high - low), 0), 1);
+        shape->frequencies[i] = (float)(frequency * (kept + (1 - kept) / factor));
+    }
+    return true;
+}
+
+static bool parse_rope(DecoderShape *shape, const cJSON *config, Error *err) {
+    const cJSON *rope = json_get(config, "rope_scaling");
+    if (!rope) rope = json_get(config, "rope_parameters");
+    double theta = json_number(rope, "rope_theta", json_number(config, "rope_theta", 10000));
+    if (!(theta > 0)) return error_set(err, "rope_theta must be positive");
+    if (json_number(rope, "partial_rotary_factor",
+                    json_number(config, "partial_rotary_factor", 1)) != 1)
+        return error_set(err, "partial_rotary_factor is not supported");
+    /* In fp32 throughout, as transformers does it. */
+    for (int i = 0; i < shape->heads.dim / 2; i++)
+        shape->frequencies[i] = 1.0f / powf((float)theta, (float)(2 * i) / (float)shape->heads.dim);
+
+    const char *type = json_string(rope, "rope_type", json_string(rope, "type", "default"));
+    if (text_equal(type, "llama3")) return scale_for_llama3(shape, rope, err);
+    return text_equal(type, "default") ||
+           error_set(err, "the RoPE type \"%s\" is not supported; default and llama3 are", type);
+}
+
+static bool check_features(const cJSON *config, const char *type, Error *err) {
+    if (!text_equal(type, "llama") && !text_equal(type, "qwen2") && !text_equal(type, "qwen3"))
+        return error_set(err, "model_type \"%s\" is not supported; llama, qwen2 and qwen3 are",
+                         type);
+    const char *activation = json_string(config, "hidden_act", "silu");
+    if (!text_equal(activation, "silu"))
+        return error_set(err, "hidden_act \"%s\" is not supported; silu is", activation);
+    if (json_bool(config, "use_sliding_window", false))
+        return error_set(err, "use_sliding_window is not supported");
+    if (json_get(config, "quantization_config"))
+        return error_set(err, "quantization_config is not supported: use the unquantised model");
+    return true;
+}
+
+static bool parse_sizes(DecoderShape *shape, const cJSON *config, bool is_qwen3, Error *err) {
+    Heads *heads = &shape->heads;
+    if (!config_size(&shape->n_layers, config, "num_hidden_layers", 0, 1, err) ||
+        !config_size(&shape->d_model, config, "hidden_size", 0, 8, err) ||
+        !config_size(&shape->d_ffn, config, "intermediate_size", 0, 8, err) ||
+        !config_size(&shape->n_vocab, config, "vocab_size", 0, 1, err) ||
+        !config_size(&shape->max_positions, config, "max_position_embeddings", 0, 1, err) ||
+        !config_size(&heads->n_query, config, "num_attention_heads", 0, 1, err) ||
+        !config_size(&heads->n_kv, config, "num_key_value_heads", heads->n_query, 1, err) ||
+        !config_size(&heads->dim, config, "head_dim",
+                     is_qwen3 ? 128 : shape->d_model / heads->n_query, 8, err))
+        return false;
+    if (shape->n_layers > MAX_LAYERS || heads->n_query > MAX_HEADS || heads->dim > MAX_HEAD_DIM)
+        return error_set(err, "the limits are %d layers, %d heads and a head_dim of %d", MAX_LAYERS,
+                         MAX_HEADS, MAX_HEAD_DIM);
+    return heads->n_query % heads->n_kv == 0 ||
+           error_set(err, "num_attention_heads must be a multiple of num_key_value_heads");
+}
+
+bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err) {
+    const char *type = json_string(config, "model_type", "");
+    bool is_qwen2 = text_equal(type, "qwen2"), is_qwen3 = text_equal(type, "qwen3");
+    *shape = (DecoderShape){.eps = (float)json_number(config, "rms_norm_eps", 1e-6),
+                            .has_head_norms = is_qwen3,
+                            .is_tied = json_bool(config, "tie_word_embeddings", false)};
+    if (!check_features(config, type, err) || !parse_sizes(shape, config, is_qwen3, err) ||
+        !parse_rope(shape, config, err))
+        return false;
+
+    bool attention_bias = !is_qwen2 && json_bool(config, "attention_bias", false);
+    bool mlp_bias = !is_qwen2 && !is_qwen3 && json_bool(config, "mlp_bias", false);
+    int d_model = shape->d_model, d_ffn = shape->d_ffn;
+    int d_query = heads_query_width(shape->heads), d_key = shape->heads.n_kv * shape->heads.dim;
+    shape->sites[SITE_QKV] =
+        (LinearShape){d_model,
+                      3,
+                      {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+                      {d_query, d_key, d_key},
+                      is_qwen2 || attention_bias};
+    shape->sites[SITE_OUTPUT] =
+        (LinearShape){d_query, 1, {"self_attn.o_proj"}, {d_model}, attention_bias};
+    shape->sites[SITE_GATE_UP] =
+        (LinearShape){d_model, 2, {"mlp.gate_proj", "mlp.up_proj"}, {d_ffn, d_ffn}, mlp_bias};
+    shape->sites[SITE_DOWN] = (LinearShape){d_ffn, 1, {"mlp.down_proj"}, {d_model}, mlp_bias};
+    return true;
+}

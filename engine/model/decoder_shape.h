@@ -1,0 +1,24 @@
+/* decoder_shape.h: what config.json says of a Llama-like model: Llama 3, SmolLM2, Qwen2.5, Qwen3.
+ */
+#ifndef MODEL_DECODER_SHAPE_H
+#define MODEL_DECODER_SHAPE_H
+#include "engine/model/weights.h"
+
+/* A layer's four fused Linears. */
+typedef enum { SITE_QKV, SITE_OUTPUT, SITE_GATE_UP, SITE_DOWN, N_SITES } Site;
+
+enum { MAX_HEAD_DIM = 256 };
+
+typedef struct {
+    int n_layers, d_model, d_ffn, n_vocab, max_positions;
+    Heads heads;
+    LinearShape sites[N_SITES];
+    float eps;
+    bool has_head_norms, is_tied;
+    float frequencies[MAX_HEAD_DIM / 2]; /* of RoPE, in radians per position */
+} DecoderShape;
+
+/* Refuses, by name, whatever would change the logits and is not implemented. */
+bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err);
+
+#endif

@@ -1,0 +1,197 @@
+#include "engine/model/embedder.h"
+
+#include "engine/base/files.h"
+#include "engine/model/bert.h"
+#include "engine/model/hub.h"
+#include "engine/model/vocabulary.h"
+
+enum { MIN_BATCH_TOKENS = 1024, MAX_BATCH_TEXTS = 256 };
+
+typedef enum { POOL_MEAN, POOL_FIRST, POOL_LAST } Pooling;
+
+struct Embedder {
+    Tokenizer *tokenizer;
+    Pooling pooling;
+    int width, max_text_tokens, max_batch_tokens;
+
+    Bert *bert; /* or else: */
+    Decoder *decoder;
+    Pass *pass;
+
+    int32_t *firsts, *ends;
+    float *vectors;
+    Arena arena;
+    size_t n_arena_bytes;
+};
+
+static bool parse_pooling(Pooling *pooling, const cJSON *config, Error *err) {
+    static const struct {
+        const char *mode, *flag;
+    } MODES[] = {[POOL_MEAN] = {"mean", "pooling_mode_mean_tokens"},
+                 [POOL_FIRST] = {"cls", "pooling_mode_cls_token"},
+                 [POOL_LAST] = {"lasttoken", "pooling_mode_lasttoken"}};
+    int n_flags = 0;
+    for (const cJSON *item = cJSON_IsObject(config) ? config->child : NULL; item; item = item->next)
+        n_flags += text_starts_with(item->string, "pooling_mode_") && cJSON_IsTrue(item);
+    for (size_t i = 0; i < COUNT_OF(MODES); i++) {
+        *pooling = (Pooling)i;
+        if (text_equal(json_string(config, "pooling_mode", ""), MODES[i].mode) ||
+            (n_flags == 1 && json_bool(config, MODES[i].flag, false)))
+            return true;
+    }
+    return error_set(err,
+                     "1_Pooling/config.json must pool by the mean, the first token or the last");
+}
+
+/* A plain transformers folder has neither file, and keeps the defaults of its kind of model. */
+static bool read_pipeline(Embedder *embedder, const char *folder, Error *err) {
+    const char *pooling_file = "1_Pooling/config.json", *length_file = "sentence_bert_config.json";
+    if (folder_has(folder, "2_Dense"))
+        return error_set(err, "a Dense module after pooling is not supported");
+    cJSON *pooling = NULL, *length = NULL;
+    bool ok =
+        (!folder_has(folder, pooling_file) || (json_read_in(&pooling, folder, pooling_file, err) &&
+                                               parse_pooling(&embedder->pooling, pooling, err))) &&
+        (!folder_has(folder, length_file) || json_read_in(&length, folder, length_file, err));
+    int limit = 0;
+    ok = ok && config_size(&limit, length, "max_seq_length", embedder->max_text_tokens, 1, err);
+    embedder->max_text_tokens =
+        MIN(MIN(limit, embedder->max_text_tokens), EMBEDDER_MAX_TEXT_TOKENS);
+    embedder->max_batch_tokens = MAX(embedder->max_text_tokens, MIN_BATCH_TOKENS);
+    cJSON_Delete(pooling);
+    cJSON_Delete(length);
+    return ok;
+}
+
+static void lay_out(Embedder *embedder) {
+    Arena *arena = &embedder->arena;
+    pass_destroy(embedder->pass);
+    if (embedder->decoder)
+        embedder->pass = pass_create(arena, embedder->decoder, embedder->max_batch_tokens, 0, 0);
+    embedder->firsts = ARENA_ARRAY(arena, int32_t, MAX_BATCH_TEXTS);
+    embedder->ends = ARENA_ARRAY(arena, int32_t, MAX_BATCH_TEXTS);
+    embedder->vectors = ARENA_ARRAY(arena, float, MAX_BATCH_TEXTS *(size_t)embedder->width);
+    embedder->n_arena_bytes = arena->n_used;
+}
+
+static bool open_folder(Embedder *embedder, const char *folder, const cJSON *config, Error *err) {
+    Device *device = embedder->arena.device;
+    bool is_bert = text_equal(json_string(config, "model_type", ""), "bert");
+    int n_vocab = 0;
+    embedder->pooling = is_bert ? POOL_MEAN : POOL_LAST;
+    if (!config_size(&embedder->width, config, "hidden_size", 0, 8, err) ||
+        !config_size(&n_vocab, config, "vocab_size", 0, 1, err) ||
+        !config_size(&embedder->max_text_tokens, config, "max_position_embeddings", 0, 1, err) ||
+        !read_pipeline(embedder, folder, err))
+        return error_wrap(err, "%s", folder);
+    bool ok = is_bert ? bert_open(&embedder->bert, device, folder, config,
+                                  embedder->max_batch_tokens, err)
+                      : decoder_open(&embedder->decoder, device, folder, embedder->max_text_tokens,
+                                     false, err);
+    return ok && tokenizer_load(&embedder->tokenizer, folder, err) &&
+           vocabulary_check_rows(embedder->tokenizer, n_vocab, folder, err);
+}
+
+bool embedder_open(Embedder **out, Device *device, const char *model, Error *err) {
+    Embedder *embedder = NEW(Embedder);
+    embedder->arena.device = device;
+    cJSON *config = NULL;
+    char *folder = hub_locate(model, err);
+    bool ok = folder && json_read_in(&config, folder, "config.json", err) &&
+              open_folder(embedder, folder, config, err);
+    cJSON_Delete(config);
+    free(folder);
+    ok ? lay_out(embedder) : embedder_destroy(embedder);
+    *out = ok ? embedder : NULL;
+    return ok;
+}
+
+bool embedder_load(Embedder *embedder, Error *err) {
+    Workload workload = embedder_workload(embedder);
+    if (!(embedder->bert ? bert_load(embedder->bert, err) : decoder_load(embedder->decoder, err)) ||
+        !arena_open(&embedder->arena, embedder->n_arena_bytes, "the embedder's activations", err))
+        return false;
+    lay_out(embedder);
+    return device_reserve(embedder->arena.device, &workload, err);
+}
+
+void embedder_destroy(Embedder *embedder) {
+    if (!embedder) return;
+    arena_close(&embedder->arena);
+    pass_destroy(embedder->pass);
+    decoder_destroy(embedder->decoder);
+    bert_destroy(embedder->bert);
+    tokenizer_destroy(embedder->tokenizer);
+    free(embedder);
+}
+
+int embedder_width(const Embedder *embedder) { return embedder->width; }
+
+size_t embedder_bytes(const Embedder *embedder) {
+    return embedder->n_arena_bytes +
+           (embedder->bert ? bert_bytes(embedder->bert) : embedder->decoder->n_bytes);
+}
+
+Workload embedder_workload(const Embedder *embedder) {
+    return embedder->bert ? bert_workload(embedder->bert)
+                          : decoder_workload(embedder->decoder, embedder->max_batch_tokens, 0, 0);
+}
+
+/* The tokens of each text that `pooling` averages. */
+static Spans upload_spans(const Embedder *embedder, const Forest *texts, Pooling pooling) {
+    int32_t firsts[MAX_BATCH_TEXTS], ends[MAX_BATCH_TEXTS];
+    Spans spans = {.firsts = embedder->firsts, .ends = embedder->ends};
+    for (int32_t first = 0; first < (int32_t)texts->ids.n; first = texts->ends.items[first]) {
+        int32_t end = texts->ends.items[first];
+        int s = spans.n_spans++;
+        firsts[s] = pooling == POOL_LAST ? end - 1 : first;
+        ends[s] = pooling == POOL_FIRST ? first + 1 : end;
+        spans.max_length = MAX(spans.max_length, ends[s] - firsts[s]);
+    }
+    Device *device = embedder->arena.device;
+    device->upload(device, embedder->firsts, firsts, (size_t)spans.n_spans * sizeof *firsts);
+    device->upload(device, embedder->ends, ends, (size_t)spans.n_spans * sizeof *ends);
+    return spans;
+}
+
+static void run_batch(Embedder *embedder, float *vectors, const Forest *texts) {
+    Device *device = embedder->arena.device;
+    const Act *hidden = NULL;
+    if (embedder->bert) {
+        Spans whole = upload_spans(embedder, texts, POOL_MEAN);
+        hidden = bert_forward(embedder->bert, texts, &whole);
+    } else {
+        pass_forward_tree(embedder->pass, NULL, texts);
+        hidden = embedder->pass->hidden;
+    }
+    Spans pooled = upload_spans(embedder, texts, embedder->pooling);
+    device->pool_forward(device, embedder->vectors, hidden, &pooled, embedder->width);
+    device->download(device, vectors, embedder->vectors,
+                     (size_t)pooled.n_spans * (size_t)embedder->width * sizeof *vectors);
+}
+
+bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, size_t n_texts,
+                  Error *err) {
+    Forest batch = {0};
+    Ids ids = {0};
+    size_t first = 0, width = (size_t)embedder->width;
+    bool ok = true;
+    for (size_t i = 0; i < n_texts; i++) {
+        ids.n = 0;
+        ok = tokenizer_encode_framed(embedder->tokenizer, &ids, texts[i],
+                                     (size_t)embedder->max_text_tokens, err) &&
+             (ids.n > 0 || error_set(err, "cannot embed a text with no tokens"));
+        if (!ok) break;
+        if (batch.ids.n + ids.n > (size_t)embedder->max_batch_tokens ||
+            i - first == MAX_BATCH_TEXTS) {
+            run_batch(embedder, vectors + first * width, &batch);
+            forest_clear(&batch);
+            first = i;
+        }
+        forest_add_chain(&batch, ids.items, ids.n);
+    }
+    if (ok && batch.ids.n) run_batch(embedder, vectors + first * width, &batch);
+    VEC_FREE(&ids);
+    forest_free(&batch);
+    return ok && device_finish(embedder->arena.device, err);
+}

@@ -1,0 +1,45 @@
+/* head.h: logits only where a token is chosen or scored, a chunk of rows at a time. */
+#ifndef MODEL_HEAD_H
+#define MODEL_HEAD_H
+#include "engine/model/pass.h"
+
+/* One use of the distribution that follows a token of a pass. */
+typedef struct {
+    int32_t token;          /* its place in the pass */
+    const int32_t *allowed; /* borrowed */
+    size_t n_allowed;       /* 0 for the whole vocabulary */
+    size_t owner;           /* the caller's index; no two picks have the same */
+} Pick;
+
+/* Picks with the same token and allowed set share a row: row r is picks starts[r] and on. */
+typedef struct {
+    VEC(Pick) picks;
+    Ids starts; /* [n_rows + 1] */
+} Rows;
+
+/* Sorts the picks and fills `starts`. */
+void rows_group(Rows *rows);
+void rows_free(Rows *rows);
+
+/* Callers read `choices` and `logits` and fill `dlogits`; the rest is private. */
+typedef struct {
+    Choices choices; /* of the current chunk */
+    float *logits;
+    Act *dlogits;
+
+    const Pass *pass;
+    int max_rows, max_free_rows;
+    size_t max_logits, max_allowed;
+    int32_t *tokens, *starts, *allowed;
+    Act *gathered;
+} Head;
+
+/* Ids from `n_vocab` up are never chosen and count in no softmax. Borrows `pass`. */
+Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows);
+
+/* Computes the logits of as many rows as fit, from `first_row` on. */
+void head_forward(Head *head, const Rows *rows, size_t first_row, float temperature);
+/* Adds the current chunk's share to the pass's `dhidden`. */
+void head_backward(const Head *head);
+
+#endif

@@ -1,0 +1,58 @@
+/* pass.h: a decoder's forward and backward passes over a batch of tokens, up to the head. */
+#ifndef MODEL_PASS_H
+#define MODEL_PASS_H
+#include "engine/model/adapter.h"
+
+/* Tokens in depth-first order: i attends to j when j <= i < ends[j]. */
+typedef struct {
+    Ids ids, positions, ends;
+} Forest;
+
+/* Adds a sequence that shares nothing. */
+void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids);
+void forest_clear(Forest *forest);
+void forest_free(Forest *forest);
+
+/* Where a sampling pass keeps and finds keys and values; all device memory. */
+typedef struct {
+    Act *kv; /* [n_layers, n_pages, heads_kv_width] */
+    int n_pages;
+    const int32_t *token_pages; /* where each token's go, or -1 if they are there already */
+    PagedBatch batch;
+} Paging;
+
+/* What one layer computes that its backward pass needs. Norms and SwiGLU are cheap to repeat. */
+typedef struct {
+    Act *projected, *qkv; /* before and after RoPE; one buffer unless heads are normed */
+    Act *attended, *middle, *gate_up;
+    Act *low[N_SITES];
+    float *lse;
+} LayerActs;
+
+/* Callers read `hidden` and fill `dhidden`; the rest is private. */
+typedef struct {
+    const Decoder *decoder;
+    int max_tokens, n_tokens;
+    Act *hidden, *dhidden; /* [n_tokens, d_model], after the final norm */
+
+    int32_t *ids, *positions, *ends;
+    Act *inputs; /* each layer's and the final norm's; a single buffer with no backward pass */
+    int n_kept;
+    LayerActs *acts; /* one for each kept layer; earlier layers borrow the first */
+    Act *gated, *dx, *dnarrow, *dwide;
+} Pass;
+
+/* `rank` is the largest of any adapter, or 0. `n_kept` is 0 for forward passes only. Otherwise the
+ * last n_kept layers keep their activations, and the others are computed again on the way back. */
+Pass *pass_create(Arena *arena, const Decoder *decoder, int max_tokens, int rank, int n_kept);
+/* Accepts NULL. */
+void pass_destroy(Pass *pass);
+
+/* `adapter` may be NULL. */
+void pass_forward_tree(Pass *pass, const Adapter *adapter, const Forest *forest);
+void pass_forward_paged(Pass *pass, const Adapter *adapter, const Ids *ids, const Ids *positions,
+                        const Paging *paging);
+/* After pass_forward_tree with the same adapter. `grads`, laid out as its params, accumulates. */
+void pass_backward(Pass *pass, const Adapter *adapter, float *grads);
+
+#endif

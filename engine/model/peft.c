@@ -1,0 +1,221 @@
+#include "engine/model/peft.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/model/hub.h"
+
+#define CONFIG_FILE "adapter_config.json"
+#define WEIGHTS_FILE "adapter_model.safetensors"
+#define FINGERPRINT_KEY "base_fingerprint"
+
+/* Every tensor of an adapter, layer by layer, each A before its B. They point into `values`. */
+typedef struct {
+    VEC(Tensor) tensors;
+    Strings names;
+    float *values;
+} HostCopy;
+
+static void add_tensor(HostCopy *copy, char *name, ptrdiff_t offset, int n_rows, int n_columns) {
+    VEC_PUSH(&copy->names, name);
+    VEC_PUSH(&copy->tensors, (Tensor){name, DTYPE_F32, n_rows, n_columns, copy->values + offset});
+}
+
+static HostCopy copy_to_host(const Adapter *adapter, const float *values) {
+    const DecoderShape *shape = &adapter->decoder->shape;
+    Device *device = adapter->decoder->device;
+    HostCopy copy = {.values = NEW_ARRAY(float, adapter->n_params)};
+    device->download(device, copy.values, values, adapter->n_params * sizeof *values);
+    for (int i = 0; i < shape->n_layers * N_SITES; i++) {
+        const Lora *lora = &adapter->loras[i];
+        ptrdiff_t a = lora->a - adapter->params, b = lora->b - adapter->params;
+        for (int p = 0; p < lora->n_parts; p++) {
+            char *module = text_format("base_model.model.model.layers.%d.%s", i / N_SITES,
+                                       shape->sites[i % N_SITES].names[p]);
+            add_tensor(&copy, text_format("%s.lora_A.weight", module), a, lora->rank, lora->n_in);
+            add_tensor(&copy, text_format("%s.lora_B.weight", module), b, lora->part_widths[p],
+                       lora->rank);
+            a += (ptrdiff_t)lora->rank * lora->n_in;
+            b += (ptrdiff_t)lora->rank * lora->part_widths[p];
+            free(module);
+        }
+    }
+    return copy;
+}
+
+static void host_copy_free(HostCopy *copy) {
+    VEC_FREE(&copy->tensors);
+    strings_free(&copy->names);
+    free(copy->values);
+}
+
+static char *print_fingerprint(const Decoder *decoder) {
+    return text_format("%016" PRIx64, decoder->fingerprint);
+}
+
+bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
+                       const char *name, Error *err) {
+    HostCopy copy = copy_to_host(adapter, values);
+    char *path = path_join(folder, name), *fingerprint = print_fingerprint(adapter->decoder);
+    cJSON *metadata = cJSON_CreateObject();
+    cJSON_AddStringToObject(metadata, "format", "pt");
+    cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, fingerprint);
+    bool ok = device_finish(adapter->decoder->device, err) &&
+              safetensors_write(path, copy.tensors.items, copy.tensors.n, metadata, err);
+    cJSON_Delete(metadata);
+    free(fingerprint);
+    free(path);
+    host_copy_free(&copy);
+    return ok;
+}
+
+static bool read_tensor(Safetensors *files, const Tensor *into, Error *err) {
+    Tensor stored;
+    if (!safetensors_get(files, &stored, into->name, into->n_rows, into->n_columns, err))
+        return false;
+    float *values = (float *)into->data;
+    size_t n_values = (size_t)into->n_rows * (size_t)into->n_columns;
+    tensor_to_floats(values, &stored, n_values);
+    for (size_t i = 0; i < n_values; i++)
+        if (!isfinite(values[i])) return error_set(err, "the tensor %s is not finite", into->name);
+    return true;
+}
+
+/* A projection is adapted in every layer or in none, so the first layer says which. */
+static bool read_values(const Adapter *adapter, float *values, Safetensors *files, Error *err) {
+    HostCopy copy = copy_to_host(adapter, values);
+    size_t per_layer = copy.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
+    bool ok = true;
+    for (size_t i = 0; ok && i < copy.tensors.n; i++) {
+        if (!safetensors_has(files, copy.names.items[i % per_layer / 2 * 2])) continue;
+        ok = read_tensor(files, &copy.tensors.items[i], err);
+        n_read++;
+    }
+    const char *unknown = safetensors_unused(files);
+    if (ok && unknown) ok = error_set(err, "the tensor %s is unknown", unknown);
+    if (ok && n_read == 0) ok = error_set(err, "it holds no tensors");
+    Device *device = adapter->decoder->device;
+    if (ok) device->upload(device, values, copy.values, adapter->n_params * sizeof *values);
+    host_copy_free(&copy);
+    return ok;
+}
+
+/* Our files hold their base model's fingerprint. Others only name it in their config. */
+static bool check_base(const Decoder *decoder, const Safetensors *files, const char *folder,
+                       Error *err) {
+    cJSON *config = NULL;
+    if (!json_read_in(&config, folder, CONFIG_FILE, err)) return false;
+    const char *base = json_string(config, "base_model_name_or_path", "");
+    const char *stored = safetensors_metadata(files, FINGERPRINT_KEY);
+    char *fingerprint = print_fingerprint(decoder);
+    Decoder *named = NULL;
+    bool same = true;
+    if (stored)
+        same = text_equal(stored, fingerprint);
+    else if (decoder_open(&named, decoder->device, base, 1, false, err))
+        same = named->fingerprint == decoder->fingerprint;
+    else if (hub_is_name(base) && hub_is_name(decoder->name))
+        same = false;
+    else
+        log_warning("%s was made for \"%s\", which is not here to compare with %s", folder, base,
+                    decoder->name);
+    if (!same) error_set(err, "it was made for another base model, \"%s\"", base);
+    decoder_destroy(named);
+    free(fingerprint);
+    cJSON_Delete(config);
+    return same;
+}
+
+bool peft_read_values(const Adapter *adapter, float *values, const char *folder, const char *name,
+                      Error *err) {
+    char *path = path_join(folder, name);
+    Safetensors *files = NULL;
+    bool ok = safetensors_open(&files, path, err) &&
+              ((check_base(adapter->decoder, files, folder, err) &&
+                read_values(adapter, values, files, err)) ||
+               error_wrap(err, "%s does not fit %s", path, adapter->decoder->name));
+    safetensors_close(files);
+    free(path);
+    return ok;
+}
+
+static bool check_config(const cJSON *config, Error *err) {
+    static const char *const VARIANTS[] = {"use_dora",
+                                           "use_qalora",
+                                           "use_bdlora",
+                                           "fan_in_fan_out",
+                                           "lora_bias",
+                                           "rank_pattern",
+                                           "alpha_pattern",
+                                           "modules_to_save",
+                                           "layers_to_transform",
+                                           "layer_replication",
+                                           "alora_invocation_tokens",
+                                           "target_parameters",
+                                           "trainable_token_indices",
+                                           "arrow_config"};
+    const char *type = json_string(config, "peft_type", "missing");
+    if (!text_equal(type, "LORA")) return error_set(err, "peft_type is %s, not LORA", type);
+    for (size_t i = 0; i < COUNT_OF(VARIANTS); i++) {
+        const cJSON *value = json_get(config, VARIANTS[i]);
+        if (value && (cJSON_IsTrue(value) || cJSON_IsNumber(value) || value->child))
+            return error_set(err, "%s is not supported", VARIANTS[i]);
+    }
+    if (!json_is_integer(json_get(config, "r"), 1, LORA_MAX_RANK))
+        return error_set(err, "r must be a whole number from 1 to %d", LORA_MAX_RANK);
+    return json_number(config, "lora_alpha", 0) > 0 ||
+           error_set(err, "lora_alpha must be positive");
+}
+
+static bool read_config(int *rank, double *alpha, const char *folder, Error *err) {
+    cJSON *config = NULL;
+    bool ok = json_read_in(&config, folder, CONFIG_FILE, err) &&
+              (check_config(config, err) || error_wrap(err, "%s/" CONFIG_FILE, folder));
+    if (ok) {
+        *rank = (int)json_number(config, "r", 0);
+        *alpha = json_number(config, "lora_alpha", 0);
+        if (json_bool(config, "use_rslora", false)) *alpha *= sqrt(*rank);
+    }
+    cJSON_Delete(config);
+    return ok;
+}
+
+bool peft_open(Adapter **out, const Decoder *decoder, const char *folder, Error *err) {
+    int rank = 0;
+    double alpha = 0;
+    *out = read_config(&rank, &alpha, folder, err) ? adapter_create(decoder, rank, alpha) : NULL;
+    return *out != NULL;
+}
+
+bool peft_load(Adapter *adapter, const char *folder, Error *err) {
+    int rank = 0;
+    double alpha = 0;
+    if (!read_config(&rank, &alpha, folder, err)) return false;
+    if (rank != adapter->rank || alpha != adapter->alpha)
+        return error_set(err, "%s has rank %d and alpha %g, but lora.rank is %d and lora.alpha %g",
+                         folder, rank, alpha, adapter->rank, adapter->alpha);
+    if (!peft_read_values(adapter, adapter->params, folder, WEIGHTS_FILE, err)) return false;
+    adapter_commit(adapter);
+    return true;
+}
+
+bool peft_save(const Adapter *adapter, const char *folder, Error *err) {
+    cJSON *config = cJSON_CreateObject();
+    cJSON_AddStringToObject(config, "peft_type", "LORA");
+    cJSON_AddStringToObject(config, "task_type", "CAUSAL_LM");
+    cJSON_AddStringToObject(config, "base_model_name_or_path", adapter->decoder->name);
+    cJSON_AddNumberToObject(config, "r", adapter->rank);
+    cJSON_AddNumberToObject(config, "lora_alpha", adapter->alpha);
+    cJSON_AddNumberToObject(config, "lora_dropout", 0);
+    cJSON *modules = cJSON_AddArrayToObject(config, "target_modules");
+    const LinearShape *sites = adapter->decoder->shape.sites;
+    for (const LinearShape *site = sites; site < sites + N_SITES; site++)
+        for (int p = 0; p < site->n_parts; p++)
+            cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(site->names[p], '.') + 1));
+    bool ok = json_write_in(folder, CONFIG_FILE, config, err) &&
+              peft_write_values(adapter, adapter->params, folder, WEIGHTS_FILE, err);
+    cJSON_Delete(config);
+    return ok;
+}

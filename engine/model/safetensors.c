@@ -1,0 +1,242 @@
+/* A file is a little-endian 64-bit length, a JSON header of that length, and the data. */
+#include "engine/model/safetensors.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "engine/base/files.h"
+#include "engine/base/string_map.h"
+#include "kernels/dtype.h"
+
+enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
+
+static const struct {
+    const char *name;
+    size_t n_bytes;
+} DTYPES[] = {[DTYPE_F32] = {"F32", 4}, [DTYPE_F16] = {"F16", 2}, [DTYPE_BF16] = {"BF16", 2}};
+
+typedef struct {
+    void *map;
+    size_t n_bytes;
+    cJSON *header;
+} File;
+
+typedef struct {
+    const cJSON *json;
+    const char *data;
+    size_t n_bytes;
+    bool used;
+} Entry;
+
+struct Safetensors {
+    VEC(File) files;
+    VEC(Entry) entries;
+    StringMap by_name;
+};
+
+static bool map_file(File *file, const char *path, Error *err) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return error_set(err, "%s", strerror(errno));
+    struct stat status;
+    bool ok = (fstat(descriptor, &status) == 0 && status.st_size >= LENGTH_BYTES) ||
+              error_set(err, "too short for a safetensors file");
+    if (ok) {
+        void *map = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        ok = map != MAP_FAILED || error_set(err, "%s", strerror(errno));
+        if (ok) *file = (File){.map = map, .n_bytes = (size_t)status.st_size};
+    }
+    close(descriptor);
+    return ok;
+}
+
+static bool add_entry(Safetensors *files, const cJSON *json, const char *data, size_t n_data_bytes,
+                      Error *err) {
+    const cJSON *offsets = json_get(json, "data_offsets");
+    const cJSON *first = cJSON_GetArrayItem(offsets, 0), *end = cJSON_GetArrayItem(offsets, 1);
+    if (!json_is_integer(first, 0, 0x1p53) || !json_is_integer(end, first->valuedouble, 0x1p53))
+        return error_set(err, "the tensor %s has bad data_offsets", json->string);
+    if (end->valuedouble > (double)n_data_bytes)
+        return error_set(err, "the file is cut short, before the end of the tensor %s",
+                         json->string);
+    if (safetensors_has(files, json->string))
+        return error_set(err, "the tensor %s is stored twice", json->string);
+    string_map_put(&files->by_name, json->string, strlen(json->string), (int64_t)files->entries.n);
+    VEC_PUSH(&files->entries, (Entry){.json = json,
+                                      .data = data + (size_t)first->valuedouble,
+                                      .n_bytes = (size_t)(end->valuedouble - first->valuedouble)});
+    return true;
+}
+
+static bool read_header(Safetensors *files, File *file, Error *err) {
+    const char *bytes = file->map;
+    uint64_t n_header_bytes = 0;
+    memcpy(&n_header_bytes, bytes, LENGTH_BYTES);
+    if (n_header_bytes > MAX_HEADER_BYTES || n_header_bytes > file->n_bytes - LENGTH_BYTES)
+        return error_set(err, "not a safetensors file, or cut short (or a Git LFS pointer)");
+    if (!json_parse(&file->header, bytes + LENGTH_BYTES, n_header_bytes, err))
+        return error_wrap(err, "its header");
+    if (!cJSON_IsObject(file->header)) return error_set(err, "its header is not a JSON object");
+    size_t start = LENGTH_BYTES + n_header_bytes;
+    for (const cJSON *json = file->header->child; json; json = json->next)
+        if (!text_equal(json->string, "__metadata__") &&
+            !add_entry(files, json, bytes + start, file->n_bytes - start, err))
+            return false;
+    return true;
+}
+
+static bool add_file(Safetensors *files, const char *path, Error *err) {
+    File file = {0};
+    bool ok = map_file(&file, path, err) && read_header(files, &file, err);
+    if (file.map) VEC_PUSH(&files->files, file);
+    return ok || error_wrap(err, "%s", path);
+}
+
+static bool add_file_in(Safetensors *files, const char *folder, const char *name, Error *err) {
+    char *path = path_join(folder, name);
+    bool ok = add_file(files, path, err);
+    free(path);
+    return ok;
+}
+
+static bool add_shards(Safetensors *files, const char *folder, const char *index_name, Error *err) {
+    cJSON *index = NULL;
+    if (!json_read_in(&index, folder, index_name, err)) return false;
+    const cJSON *map = json_get(index, "weight_map");
+    bool ok = (map && map->child) || error_set(err, "%s/%s has no weight_map", folder, index_name);
+    StringMap opened = {0};
+    for (const cJSON *item = ok ? map->child : NULL; ok && item; item = item->next) {
+        const char *shard = cJSON_GetStringValue(item);
+        if (!shard || strchr(shard, '/')) {
+            ok = error_set(err, "%s/%s must name files in its own folder", folder, index_name);
+        } else if (string_map_get(&opened, shard, strlen(shard)) < 0) {
+            string_map_put(&opened, shard, strlen(shard), 0);
+            ok = add_file_in(files, folder, shard, err);
+        }
+    }
+    string_map_free(&opened);
+    cJSON_Delete(index);
+    return ok;
+}
+
+static bool keep_if(bool ok, Safetensors **files) {
+    if (ok) return true;
+    safetensors_close(*files);
+    *files = NULL;
+    return false;
+}
+
+bool safetensors_open(Safetensors **out, const char *path, Error *err) {
+    *out = NEW(Safetensors);
+    return keep_if(add_file(*out, path, err), out);
+}
+
+bool safetensors_open_model(Safetensors **out, const char *folder, Error *err) {
+    const char *whole = "model.safetensors", *index = "model.safetensors.index.json";
+    *out = NEW(Safetensors);
+    return keep_if(folder_has(folder, whole) ? add_file_in(*out, folder, whole, err)
+                   : folder_has(folder, index)
+                       ? add_shards(*out, folder, index, err)
+                       : error_set(err, "%s has neither %s nor %s", folder, whole, index),
+                   out);
+}
+
+void safetensors_close(Safetensors *files) {
+    if (!files) return;
+    for (size_t i = 0; i < files->files.n; i++) {
+        munmap(files->files.items[i].map, files->files.items[i].n_bytes);
+        cJSON_Delete(files->files.items[i].header);
+    }
+    VEC_FREE(&files->files);
+    VEC_FREE(&files->entries);
+    string_map_free(&files->by_name);
+    free(files);
+}
+
+bool safetensors_has(const Safetensors *files, const char *name) {
+    return string_map_get(&files->by_name, name, strlen(name)) >= 0;
+}
+
+static cJSON *shape_to_json(int n_rows, int n_columns) {
+    const int sizes[] = {n_rows, n_columns};
+    return n_rows ? cJSON_CreateIntArray(sizes, 2) : cJSON_CreateIntArray(&n_columns, 1);
+}
+
+static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err) {
+    const cJSON *shape = json_get(json, "shape");
+    if (!shape) return error_set(err, "the tensor %s has no shape", json->string);
+    cJSON *wanted = shape_to_json(n_rows, n_columns);
+    bool ok = cJSON_Compare(shape, wanted, true);
+    if (!ok) {
+        char *has = json_print(shape, false), *needs = json_print(wanted, false);
+        error_set(err, "the tensor %s has the shape %.100s, not %s", json->string, has, needs);
+        free(has);
+        free(needs);
+    }
+    cJSON_Delete(wanted);
+    return ok;
+}
+
+bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
+                     Error *err) {
+    int64_t index = string_map_get(&files->by_name, name, strlen(name));
+    if (index < 0) return error_set(err, "the tensor %s is missing", name);
+    Entry *entry = &files->entries.items[index];
+    entry->used = true;
+
+    const char *type = json_string(entry->json, "dtype", "missing");
+    size_t dtype = 0;
+    while (dtype < COUNT_OF(DTYPES) && !text_equal(type, DTYPES[dtype].name)) dtype++;
+    if (dtype == COUNT_OF(DTYPES))
+        return error_set(err, "the type of the tensor %s is %s, not BF16, F16 or F32", name, type);
+    if (!check_shape(entry->json, n_rows, n_columns, err)) return false;
+    *out = (Tensor){entry->json->string, (Dtype)dtype, MAX(n_rows, 1), n_columns, entry->data};
+    return entry->n_bytes == (size_t)out->n_rows * (size_t)n_columns * DTYPES[dtype].n_bytes ||
+           error_set(err, "the size of the tensor %s does not fit its shape", name);
+}
+
+const char *safetensors_unused(const Safetensors *files) {
+    for (size_t i = 0; i < files->entries.n; i++)
+        if (!files->entries.items[i].used) return files->entries.items[i].json->string;
+    return NULL;
+}
+
+const char *safetensors_metadata(const Safetensors *files, const char *key) {
+    return json_string(json_get(files->files.items[0].header, "__metadata__"), key, NULL);
+}
+
+void tensor_to_floats(float *out, const Tensor *tensor, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = dtype_read(tensor->data, tensor->dtype, i);
+}
+
+bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
+                       const cJSON *metadata, Error *err) {
+    cJSON *header = cJSON_CreateObject();
+    cJSON_AddItemToObject(header, "__metadata__", cJSON_Duplicate(metadata, true));
+    double offsets[2] = {0, 0};
+    for (const Tensor *tensor = tensors; tensor < tensors + n_tensors; tensor++) {
+        offsets[0] = offsets[1];
+        offsets[1] += (double)tensor->n_rows * tensor->n_columns * sizeof(float);
+        cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
+        cJSON_AddStringToObject(entry, "dtype", DTYPES[DTYPE_F32].name);
+        cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor->n_rows, tensor->n_columns));
+        cJSON_AddItemToObject(entry, "data_offsets", cJSON_CreateDoubleArray(offsets, 2));
+    }
+    char *printed = json_print(header, false);
+    uint64_t n_header_bytes = (uint64_t)round_up((int)strlen(printed), LENGTH_BYTES);
+
+    Text bytes = {0};
+    VEC_RESERVE(&bytes, LENGTH_BYTES + n_header_bytes + (size_t)offsets[1] + 1);
+    text_add_bytes(&bytes, (const char *)&n_header_bytes, LENGTH_BYTES);
+    text_addf(&bytes, "%-*s", (int)n_header_bytes, printed);
+    for (const Tensor *tensor = tensors; tensor < tensors + n_tensors; tensor++)
+        text_add_bytes(&bytes, tensor->data,
+                       (size_t)tensor->n_rows * (size_t)tensor->n_columns * sizeof(float));
+    bool ok = file_write(path, bytes.items, bytes.n, err);
+    VEC_FREE(&bytes);
+    free(printed);
+    cJSON_Delete(header);
+    return ok;
+}

@@ -1,0 +1,40 @@
+/* safetensors.h: reads and writes the safetensors format. Files are mapped, not copied. */
+#ifndef MODEL_SAFETENSORS_H
+#define MODEL_SAFETENSORS_H
+#include "engine/base/json.h"
+#include "kernels/operands.h"
+
+/* A matrix, or a vector as one row. */
+typedef struct {
+    const char *name;
+    Dtype dtype;
+    int n_rows, n_columns;
+    const void *data; /* may be unaligned */
+} Tensor;
+
+typedef struct Safetensors Safetensors;
+
+bool safetensors_open(Safetensors **out, const char *path, Error *err);
+/* A folder's model.safetensors, or the shards that its index lists. */
+bool safetensors_open_model(Safetensors **out, const char *folder, Error *err);
+/* Accepts NULL. Ends the life of its Tensors. */
+void safetensors_close(Safetensors *files);
+
+bool safetensors_has(const Safetensors *files, const char *name);
+/* Fails, naming the tensor, unless it is there with this shape and a floating-point type.
+ * `n_rows` 0 asks for a vector. */
+bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
+                     Error *err);
+/* The name of a tensor that safetensors_get has not been asked for, or NULL. */
+const char *safetensors_unused(const Safetensors *files);
+/* A string of the first file's __metadata__, or NULL. */
+const char *safetensors_metadata(const Safetensors *files, const char *key);
+
+/* Converts the tensor's first `n` values. */
+void tensor_to_floats(float *out, const Tensor *tensor, size_t n);
+
+/* Writes fp32 matrices, with the strings of the object `metadata`. */
+bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
+                       const cJSON *metadata, Error *err);
+
+#endif

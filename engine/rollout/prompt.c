@@ -1,0 +1,136 @@
+#include "engine/rollout/prompt.h"
+
+typedef struct {
+    VEC(Message) messages;
+    Strings contents;
+} Conversation;
+
+/* A prompt to be rendered with history from turn `first` on. */
+typedef struct {
+    const Prompter *prompter;
+    const Episode *episode;
+    size_t first, turn;
+    const char *memory;
+} View;
+
+static bool wants_reasoning(const Prompter *prompter) {
+    return text_equal(prompter->settings->rollout_response, "reasoning");
+}
+
+static bool has_window(const Prompter *prompter) {
+    return text_equal(prompter->settings->rollout_history, "window");
+}
+
+/* Takes the text. */
+static void say(Conversation *conversation, Role role, Text *text) {
+    VEC_PUSH(&conversation->contents, text_take(text));
+    VEC_PUSH(&conversation->messages, (Message){role, VEC_LAST(&conversation->contents)});
+}
+
+static void add_instructions(Text *text, const Prompter *prompter) {
+    const Env *env = prompter->env;
+    text_addf(text, "%s%s", env->instructions, *env->instructions ? " " : "");
+    if (wants_reasoning(prompter))
+        text_addf(text, "Think briefly, then give one action as %saction%s.", env->syntax.open,
+                  env->syntax.close);
+    else
+        text_add(text, "Reply with one action only.");
+}
+
+static void add_situation(Text *text, const Prompter *prompter, const Turn *turn) {
+    text_addf(text, "Now: %s", turn->observation);
+    for (size_t i = 0; prompter->settings->rollout_show_actions && i < turn->actions.n; i++)
+        text_addf(text, "%s%s", i ? "; " : "\nActions: ", turn->actions.items[i]);
+}
+
+static void write_conversation(Conversation *conversation, const View *view) {
+    const Prompter *prompter = view->prompter;
+    const Turn *turns = view->episode->turns.items;
+    Text text = {0};
+    add_instructions(&text, prompter);
+    say(conversation, ROLE_SYSTEM, &text);
+
+    text_addf(&text, "Task: %s\n", view->episode->task);
+    for (size_t t = view->first; !has_window(prompter) && t < view->turn; t++) {
+        add_situation(&text, prompter, &turns[t]);
+        say(conversation, ROLE_USER, &text);
+        text_add(&text, turns[t].response);
+        say(conversation, ROLE_ASSISTANT, &text);
+    }
+    if (view->memory) text_addf(&text, "%s\n", view->memory);
+    for (size_t t = view->first; has_window(prompter) && t < view->turn; t++)
+        text_addf(&text, "Earlier: %s\nYou did: %s\n", turns[t].observation, turns[t].action);
+    add_situation(&text, prompter, &turns[view->turn]);
+    say(conversation, ROLE_USER, &text);
+}
+
+static bool encode(Ids *ids, const View *view, Error *err) {
+    Conversation conversation = {0};
+    write_conversation(&conversation, view);
+    ids->n = 0;
+    bool ok = chat_encode(view->prompter->vocabulary->chat, ids, conversation.messages.items,
+                          conversation.messages.n, true, err);
+    VEC_FREE(&conversation.messages);
+    strings_free(&conversation.contents);
+    return ok;
+}
+
+/* Bisects for the earliest start of history that fits, given that view->first does not. */
+static bool shorten(Ids *ids, View *view, size_t limit, Error *err) {
+    size_t too_early = view->first, fitting = view->turn;
+    while (fitting > too_early + 1) {
+        view->first = (too_early + fitting) / 2;
+        if (!encode(ids, view, err)) return false;
+        *(ids->n <= limit ? &fitting : &too_early) = view->first;
+    }
+    view->first = fitting;
+    return encode(ids, view, err) &&
+           (ids->n <= limit || error_set(err,
+                                         "the prompt has %zu tokens with no history, but "
+                                         "rollout.max_prompt_tokens is %zu",
+                                         ids->n, limit));
+}
+
+bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Episode *episode,
+                   size_t turn, bool with_memory, Error *err) {
+    const Settings *settings = prompter->settings;
+    size_t limit = (size_t)settings->rollout_max_prompt_tokens;
+    size_t first = has_window(prompter) ? turn - MIN(turn, (size_t)settings->rollout_window) : 0;
+    View view = {prompter, episode, first, turn,
+                 with_memory ? episode->turns.items[turn].memory : NULL};
+    if (!encode(ids, &view, err) || (ids->n > limit && !shorten(ids, &view, limit, err)))
+        return false;
+    *n_dropped = (int)(view.first - first);
+    return true;
+}
+
+ResponseRules prompt_response_rules(const Prompter *prompter, const Turn *turn) {
+    return (ResponseRules){.max_tokens = prompter->settings->rollout_max_response_tokens,
+                           .syntax = wants_reasoning(prompter) ? &prompter->env->syntax : NULL,
+                           .options =
+                               prompter->settings->rollout_constrain ? &turn->actions : NULL};
+}
+
+/* Whether there is more than white space and the tags of an empty <think> block. */
+static bool has_reasoning(const char *bytes, size_t n_bytes) {
+    char *folded = text_fold(bytes, n_bytes);
+    bool found = *folded && !text_equal(folded, "<think></think>") &&
+                 !text_equal(folded, "<think> </think>");
+    free(folded);
+    return found;
+}
+
+void prompt_extract_action(const Prompter *prompter, Turn *turn) {
+    const char *response = turn->response;
+    if (!wants_reasoning(prompter)) {
+        turn->action = text_fold(response, strlen(response));
+        turn->valid = *turn->action;
+        return;
+    }
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    const char *open = strstr(response, syntax->open);
+    const char *start = open ? open + strlen(syntax->open) : response;
+    const char *close = open ? strstr(start, syntax->close) : NULL;
+    turn->action = text_fold(start, close ? (size_t)(close - start) : 0);
+    turn->valid = close && *turn->action && has_reasoning(response, (size_t)(open - response));
+}

@@ -1,0 +1,164 @@
+#include "engine/rollout/scheduler.h"
+
+#include "engine/base/rng.h"
+
+/* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */
+typedef struct {
+    struct Table *table;
+    Episode *episode;
+    EnvEpisode *game; /* NULL before and after */
+    uint64_t key;
+    bool is_over;
+} Player;
+
+typedef struct Table {
+    const Scheduler *scheduler;
+    const Groups *groups;
+    Player *players; /* one for each episode, in order */
+    size_t n_started, n_playing;
+    size_t next_group;
+    int next_rollout;
+    VEC(Player *) answered;
+} Table;
+
+static void record_reply(Player *player, const EnvReply *reply) {
+    Episode *episode = player->episode;
+    if (episode->turns.n == 0) {
+        episode->task = alloc_string(reply->task);
+    } else {
+        VEC_LAST(&episode->turns).reward = reply->reward;
+        episode->reward += reply->reward;
+        episode->success = reply->success;
+    }
+    size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
+    if (reply->done || episode->turns.n == max_turns) {
+        episode->last_observation = alloc_string(reply->observation);
+        player->is_over = true;
+        return;
+    }
+    Turn turn = {.observation = alloc_string(reply->observation)};
+    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
+    VEC_PUSH(&episode->turns, turn);
+}
+
+static void fail_episode(Player *player, const char *cause) {
+    player->episode->error = alloc_string(cause);
+    player->episode->success = false;
+    player->is_over = true;
+}
+
+static void on_reply(void *user, const EnvReply *reply) {
+    Player *player = user;
+    if (reply->error)
+        fail_episode(player, reply->error);
+    else if (reply->done && player->episode->turns.n == 0)
+        fail_episode(player, "the environment ended the episode at its reset");
+    else
+        record_reply(player, reply);
+    VEC_PUSH(&player->table->answered, player);
+}
+
+static void start_episodes(Table *table) {
+    const Scheduler *scheduler = table->scheduler;
+    size_t max_playing = (size_t)scheduler->prompter->settings->rollout_max_episodes;
+    while (table->n_playing < max_playing && table->next_group < table->groups->n) {
+        const Group *group = &table->groups->items[table->next_group];
+        int rollout = table->next_rollout++;
+        if (table->next_rollout == group->n_episodes) table->next_group++, table->next_rollout = 0;
+
+        Player *player = &table->players[table->n_started++];
+        *player =
+            (Player){.table = table,
+                     .episode = &group->episodes[rollout],
+                     .key = rng_derive(group->key, scheduler->same_noise ? 0 : (uint64_t)rollout)};
+        uint32_t seed = (uint32_t)(rng_derive_text(group->key, "environment") >> 33);
+        player->game =
+            scheduler->env->reset(scheduler->env, group->task_id, seed, on_reply, player);
+        table->n_playing++;
+    }
+}
+
+static void end_episode(Table *table, Player *player) {
+    table->scheduler->env->release(table->scheduler->env, player->game);
+    player->game = NULL;
+    table->n_playing--;
+}
+
+static bool recall_memories(const Table *table, Error *err) {
+    VEC(Episode *) episodes = {0};
+    for (size_t i = 0; i < table->answered.n; i++) {
+        const Player *player = table->answered.items[i];
+        if (!player->is_over && player->episode->arm == ARM_SKILL)
+            VEC_PUSH(&episodes, player->episode);
+    }
+    Memory *memory = table->scheduler->memory;
+    bool ok = episodes.n == 0 || memory->recall(memory, episodes.items, episodes.n, err);
+    VEC_FREE(&episodes);
+    return ok;
+}
+
+static bool request_response(Player *player, Error *err) {
+    const Scheduler *scheduler = player->table->scheduler;
+    Episode *episode = player->episode;
+    size_t index = episode->turns.n - 1;
+    Turn *turn = &episode->turns.items[index];
+    Error cause;
+    if (!prompt_render(scheduler->prompter, &turn->prompt, &turn->n_dropped, episode, index, true,
+                       &cause)) {
+        turn_free(turn);
+        episode->turns.n--;
+        fail_episode(player, cause.message);
+        return true;
+    }
+    Request request = {.prompt = &turn->prompt,
+                       .rules = prompt_response_rules(scheduler->prompter, turn),
+                       .key = rng_derive(player->key, index),
+                       .response = &turn->sampled,
+                       .user = player};
+    return sampler_submit(scheduler->sampler, &request, err);
+}
+
+static bool serve_answered(Table *table, Error *err) {
+    if (!recall_memories(table, err)) return false;
+    for (size_t i = 0; i < table->answered.n; i++) {
+        Player *player = table->answered.items[i];
+        if (!player->is_over && !request_response(player, err)) return false;
+        if (player->is_over) end_episode(table, player);
+    }
+    table->answered.n = 0;
+    return true;
+}
+
+static bool sample_and_act(const Scheduler *scheduler, Error *err) {
+    Users done = {0};
+    bool ok = sampler_step(scheduler->sampler, &done, err);
+    for (size_t i = 0; ok && i < done.n; i++) {
+        Player *player = done.items[i];
+        Turn *turn = &VEC_LAST(&player->episode->turns);
+        turn->response = response_to_text(&turn->sampled, scheduler->prompter->vocabulary);
+        prompt_extract_action(scheduler->prompter, turn);
+        scheduler->env->step(scheduler->env, player->game, turn->action);
+    }
+    VEC_FREE(&done);
+    return ok;
+}
+
+bool scheduler_play(const Scheduler *scheduler, Groups *groups, Error *err) {
+    size_t n_episodes = 0;
+    for (size_t g = 0; g < groups->n; g++) n_episodes += (size_t)groups->items[g].n_episodes;
+    Table table = {
+        .scheduler = scheduler, .groups = groups, .players = NEW_ARRAY(Player, n_episodes)};
+
+    bool ok = true;
+    for (start_episodes(&table); ok && table.n_playing; start_episodes(&table)) {
+        bool has_work = table.answered.n || sampler_is_busy(scheduler->sampler);
+        uv_run(scheduler->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+        ok = serve_answered(&table, err) &&
+             (!sampler_is_busy(scheduler->sampler) || sample_and_act(scheduler, err));
+    }
+    for (size_t i = 0; i < table.n_started; i++)
+        if (table.players[i].game) end_episode(&table, &table.players[i]);
+    VEC_FREE(&table.answered);
+    free(table.players);
+    return ok;
+}

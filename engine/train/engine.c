@@ -1,0 +1,109 @@
+#include "engine/train/engine.h"
+
+#include "engine/base/rng.h"
+#include "engine/model/peft.h"
+#include "engine/train/services.h"
+
+static bool open_policy(Engine *engine, Device *device, Error *err) {
+    const Settings *settings = engine->settings;
+    int context = settings->rollout_max_prompt_tokens + settings->rollout_max_response_tokens;
+    if (!decoder_open(&engine->decoder, device, settings->model, context, true, err) ||
+        !vocabulary_open(&engine->vocabulary, settings->model, err) ||
+        !vocabulary_check_rows(engine->vocabulary.tokenizer, engine->decoder->shape.n_vocab,
+                               settings->model, err) ||
+        !vocabulary_open_chat(&engine->vocabulary, settings->chat_format, settings->chat_thinking,
+                              err))
+        return false;
+    return context == engine->decoder->n_positions ||
+           error_set(err,
+                     "rollout.max_prompt_tokens + rollout.max_response_tokens is %d, but %s has "
+                     "only %d positions",
+                     context, settings->model, engine->decoder->n_positions);
+}
+
+static bool open_adapters(Engine *engine, EngineUse use, Error *err) {
+    const Settings *settings = engine->settings;
+    if (!*settings->lora_init) {
+        engine->adapter =
+            adapter_create(engine->decoder, settings->lora_rank,
+                           settings->lora_alpha > 0 ? settings->lora_alpha : settings->lora_rank);
+        return true;
+    }
+    if (!peft_open(&engine->adapter, engine->decoder, settings->lora_init, err)) return false;
+    if (use.trains && settings->train_kl > 0)
+        engine->reference =
+            adapter_create(engine->decoder, engine->adapter->rank, engine->adapter->alpha);
+    return true;
+}
+
+static void lay_out_state(Engine *engine) {
+    engine->optimiser = optimiser_lay_out(&engine->state, engine->adapter);
+    engine->advantages = advantages_lay_out(&engine->state, engine->settings);
+}
+
+static bool make_plan(Engine *engine, EngineUse use, Error *err) {
+    if (use.trains) lay_out_state(engine);
+    PlanParts parts = {engine->settings,  &engine->vocabulary, engine->decoder,     engine->adapter,
+                       engine->reference, engine->embedder,    engine->state.n_used};
+    return plan_make(&engine->plan, &parts, err);
+}
+
+static bool load_adapter(Adapter *adapter, const Settings *settings, Error *err) {
+    return !adapter || (adapter_initialise(
+                            adapter, rng_derive_text((uint64_t)settings->seed, "adapter"), err) &&
+                        (!*settings->lora_init || peft_load(adapter, settings->lora_init, err)));
+}
+
+static bool load(Engine *engine, EngineUse use, Error *err) {
+    const Plan *plan = &engine->plan;
+    if (!load_adapter(engine->adapter, engine->settings, err) ||
+        !load_adapter(engine->reference, engine->settings, err) ||
+        !decoder_load(engine->decoder, err) ||
+        !device_reserve(engine->decoder->device, &plan->workload, err) ||
+        (engine->embedder && !embedder_load(engine->embedder, err)) ||
+        !arena_open(&engine->shared, MAX(plan->sampling_bytes, plan->training_bytes),
+                    "activations and KV pages", err))
+        return false;
+    engine->sampler =
+        sampler_create(&engine->shared, engine->decoder, &engine->vocabulary, &plan->sampler);
+    if (!use.trains) return true;
+
+    if (!arena_open(&engine->state, engine->state.n_used, "the optimiser", err)) return false;
+    lay_out_state(engine);
+    engine->shared.n_used = 0;
+    engine->learner =
+        (Learner){.settings = engine->settings,
+                  .scorer = scorer_create(&engine->shared, engine->decoder, &plan->scorer),
+                  .optimiser = &engine->optimiser,
+                  .reference = engine->reference};
+    return true;
+}
+
+bool engine_create(Engine **out, Device *device, const Settings *settings, EngineUse use,
+                   Error *err) {
+    Engine *engine = NEW(Engine);
+    *engine =
+        (Engine){.settings = settings, .state = {.device = device}, .shared = {.device = device}};
+    bool ok =
+        open_policy(engine, device, err) && open_adapters(engine, use, err) &&
+        (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
+         error_wrap(err, "skills.embedder")) &&
+        make_plan(engine, use, err) && load(engine, use, err);
+    ok ? services_install(engine) : engine_destroy(engine);
+    *out = ok ? engine : NULL;
+    return ok;
+}
+
+void engine_destroy(Engine *engine) {
+    if (!engine) return;
+    scorer_destroy(engine->learner.scorer);
+    sampler_destroy(engine->sampler);
+    arena_close(&engine->shared);
+    arena_close(&engine->state);
+    embedder_destroy(engine->embedder);
+    adapter_destroy(engine->reference);
+    adapter_destroy(engine->adapter);
+    decoder_destroy(engine->decoder);
+    vocabulary_close(&engine->vocabulary);
+    free(engine);
+}

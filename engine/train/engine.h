@@ -1,0 +1,40 @@
+/* engine.h: the models and device memory of a run, opened and planned together. */
+#ifndef TRAIN_ENGINE_H
+#define TRAIN_ENGINE_H
+#include "engine/learn/advantages.h"
+#include "engine/learn/update.h"
+#include "engine/rollout/memory.h"
+#include "engine/train/plan.h"
+
+/* The engine owns all of it but the settings. */
+typedef struct {
+    Services services;
+    const Settings *settings;
+    Plan plan;
+
+    Vocabulary vocabulary;
+    Decoder *decoder;
+    Adapter *adapter;
+    Embedder *embedder; /* or NULL */
+    Sampler *sampler;
+
+    /* For training only: */
+    Adapter *reference;
+    Optimiser optimiser;
+    Advantages advantages;
+    Learner learner;
+
+    Arena state, shared;
+} Engine;
+
+typedef struct {
+    bool trains, embeds;
+} EngineUse;
+
+/* Checks the models and the memory plan, and only then loads. Borrows `device` and `settings`. */
+bool engine_create(Engine **out, Device *device, const Settings *settings, EngineUse use,
+                   Error *err);
+/* Accepts NULL. */
+void engine_destroy(Engine *engine);
+
+#endif

@@ -1,0 +1,13 @@
+/* metrics.h: a step's figures, as one flat JSON object. A mean over nothing is left out. */
+#ifndef TRAIN_METRICS_H
+#define TRAIN_METRICS_H
+#include "engine/train/agent.h"
+
+cJSON *metrics_create(int step);
+void metrics_add(cJSON *metrics, const char *key, double value);
+void metrics_add_mean(cJSON *metrics, const char *key, double sum, size_t n);
+
+void metrics_add_rollouts(cJSON *metrics, const Groups *groups);
+void metrics_add_updates(cJSON *metrics, const UpdateStats *stats);
+
+#endif

@@ -1,0 +1,132 @@
+#include "engine/train/plan.h"
+
+typedef struct {
+    int batch_tokens, microbatch_tokens;
+    double share; /* of free memory; the rest is for the host's own needs, or the driver's */
+} Defaults;
+
+static const Defaults CPU_DEFAULTS = {512, 1024, 0.7}, CUDA_DEFAULTS = {8192, 8192, 0.95};
+
+static size_t measure_sampling(const PlanParts *parts, const SamplerSizes *sizes) {
+    Arena counter = {.device = parts->decoder->device};
+    sampler_destroy(sampler_create(&counter, parts->decoder, parts->vocabulary, sizes));
+    return counter.n_used;
+}
+
+static size_t measure_training(const PlanParts *parts, const ScorerSizes *sizes) {
+    Arena counter = {.device = parts->decoder->device};
+    scorer_destroy(scorer_create(&counter, parts->decoder, sizes));
+    return counter.n_used;
+}
+
+static size_t count_fixed_bytes(const Plan *plan) {
+    return plan->weight_bytes + plan->adapter_bytes + plan->embedder_bytes + plan->workspace_bytes;
+}
+
+static size_t count_total_bytes(const Plan *plan) {
+    return count_fixed_bytes(plan) + MAX(plan->sampling_bytes, plan->training_bytes);
+}
+
+static bool choose_batches(Plan *plan, const PlanParts *parts, const Defaults *defaults,
+                           Error *err) {
+    const Settings *settings = parts->settings;
+    int context = parts->decoder->n_positions, rank = parts->adapter->rank;
+    int batch = settings->rollout_batch_tokens, microbatch = settings->train_microbatch_tokens;
+    if ((microbatch && microbatch < context) ||
+        (settings->rollout_kv_tokens && settings->rollout_kv_tokens < context))
+        return error_set(
+            err, "%s must be at least rollout.max_prompt_tokens + rollout.max_response_tokens, %d",
+            microbatch && microbatch < context ? "train.microbatch_tokens" : "rollout.kv_tokens",
+            context);
+    plan->sampler = (SamplerSizes){.batch_tokens = batch ? batch : defaults->batch_tokens,
+                                   .max_sequences = settings->rollout_max_episodes,
+                                   .n_pages = MAX(context, settings->rollout_kv_tokens),
+                                   .rank = rank};
+    if (parts->state_bytes)
+        plan->scorer = (ScorerSizes){
+            .max_tokens = microbatch ? microbatch : MAX(context, defaults->microbatch_tokens),
+            .n_vocab = tokenizer_size(parts->vocabulary->tokenizer),
+            .rank = rank,
+            .n_kept = 1};
+    plan->workload =
+        decoder_workload(parts->decoder, MAX(plan->sampler.batch_tokens, plan->scorer.max_tokens),
+                         plan->sampler.max_sequences, rank);
+    return true;
+}
+
+static void count_fixed(Plan *plan, const PlanParts *parts) {
+    Device *device = parts->decoder->device;
+    plan->weight_bytes = parts->decoder->n_bytes;
+    plan->adapter_bytes = parts->adapter->n_bytes + parts->state_bytes +
+                          (parts->reference ? parts->reference->n_bytes : 0);
+    plan->workspace_bytes = device->workspace_bytes(device, &plan->workload);
+    if (!parts->embedder) return;
+    Workload embedding = embedder_workload(parts->embedder);
+    plan->embedder_bytes = embedder_bytes(parts->embedder);
+    plan->workspace_bytes = MAX(plan->workspace_bytes, device->workspace_bytes(device, &embedding));
+}
+
+/* Up to what every episode in play would need if they shared nothing. */
+static void add_pages(Plan *plan, const PlanParts *parts, size_t room_bytes) {
+    const Decoder *decoder = parts->decoder;
+
+    size_t n_useful =
+        MIN((size_t)plan->sampler.max_sequences * (size_t)decoder->n_positions, (size_t)INT32_MAX);
+    size_t n_more = (room_bytes - plan->sampling_bytes) / decoder_page_bytes(decoder);
+    /* One page is held back, for the arena's rounding. */
+    plan->sampler.n_pages = (int)MIN(n_useful, (size_t)plan->sampler.n_pages + MAX(n_more, 1) - 1);
+    plan->sampling_bytes = measure_sampling(parts, &plan->sampler);
+}
+
+static void keep_layers(Plan *plan, const PlanParts *parts, size_t room_bytes) {
+    plan->scorer.n_kept = parts->decoder->shape.n_layers;
+    while ((plan->training_bytes = measure_training(parts, &plan->scorer)) > room_bytes)
+        plan->scorer.n_kept--;
+}
+
+bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
+    const Settings *settings = parts->settings;
+    Device *device = parts->decoder->device;
+    const Defaults *defaults = text_equal(device->kind, "cpu") ? &CPU_DEFAULTS : &CUDA_DEFAULTS;
+    double free_bytes = (double)device->available_bytes(device),
+           limit = settings->memory_limit_gb * (1 << 30);
+    *plan = (Plan){.budget_bytes =
+                       (size_t)(limit > 0 ? MIN(limit, free_bytes) : free_bytes * defaults->share)};
+    if (!choose_batches(plan, parts, defaults, err)) return false;
+    count_fixed(plan, parts);
+    plan->sampling_bytes = measure_sampling(parts, &plan->sampler);
+    if (parts->state_bytes) plan->training_bytes = measure_training(parts, &plan->scorer);
+
+    if (count_total_bytes(plan) > plan->budget_bytes) {
+        char *table = plan_describe(plan);
+        error_set(err,
+                  "this does not fit on the %s device, even at its smallest:\n%s\nLower "
+                  "rollout.max_prompt_tokens, train.microbatch_tokens, rollout.batch_tokens, "
+                  "rollout.kv_tokens or lora.rank, raise memory.limit_gb, or take a smaller model.",
+                  device->kind, table);
+        free(table);
+        return false;
+    }
+    size_t room_bytes = plan->budget_bytes - count_fixed_bytes(plan);
+    if (!settings->rollout_kv_tokens) add_pages(plan, parts, room_bytes);
+    if (parts->state_bytes && text_equal(settings->train_recompute, "auto"))
+        keep_layers(plan, parts, room_bytes);
+    return true;
+}
+
+char *plan_describe(const Plan *plan) {
+    Text text = {0};
+    text_addf(&text, "  %7.2f GiB  weights\n", to_gib(plan->weight_bytes));
+    text_addf(&text, "  %7.2f GiB  adapter and optimiser\n", to_gib(plan->adapter_bytes));
+    text_addf(&text, "  %7.2f GiB  embedder\n", to_gib(plan->embedder_bytes));
+    text_addf(&text, "  %7.2f GiB  kernel workspace\n", to_gib(plan->workspace_bytes));
+    text_addf(&text, "  %7.2f GiB  sampling, with KV pages for %d tokens\n",
+              to_gib(plan->sampling_bytes), plan->sampler.n_pages);
+    if (plan->training_bytes)
+        text_addf(&text,
+                  "  %7.2f GiB  training, in the same memory: trees of %d tokens, %d layers kept\n",
+                  to_gib(plan->training_bytes), plan->scorer.max_tokens, plan->scorer.n_kept);
+    text_addf(&text, "  %7.2f GiB  in all, of %.2f GiB", to_gib(count_total_bytes(plan)),
+              to_gib(plan->budget_bytes));
+    return text_take(&text);
+}

@@ -1,0 +1,51 @@
+#include "engine/train/progress.h"
+
+#include <math.h>
+
+#include "engine/base/log.h"
+
+/* Steps change in cost as episodes and the memory do, so recent ones count most. */
+static void follow(double *mean, const cJSON *metrics, const char *key) {
+    double seconds = json_number(metrics, key, *mean);
+    *mean = *mean > 0 ? 0.75 * *mean + 0.25 * seconds : seconds;
+}
+
+static void add_figure(Text *line, const cJSON *metrics, const char *key, const char *before,
+                       double scale, const char *after) {
+    if (json_get(metrics, key))
+        text_addf(line, "%s%.0f%s", before, scale * json_number(metrics, key, 0), after);
+}
+
+static void add_time_left(Text *line, const Progress *progress, int step) {
+    int n_steps = progress->settings->run_steps, every = progress->settings->eval_every;
+    int n_validations = every ? (n_steps - 1) / every - step / every + 1 : 0;
+    long seconds =
+        lround((n_steps - step) * progress->step_s + n_validations * progress->validation_s);
+    text_addf(line, "  %ld:%02ld:%02ld left", seconds / 3600, seconds / 60 % 60, seconds % 60);
+}
+
+void progress_show(Progress *progress, const cJSON *metrics) {
+    int step = (int)json_number(metrics, "step", 0), n_steps = progress->settings->run_steps;
+    follow(&progress->step_s, metrics, "time/step");
+    follow(&progress->validation_s, metrics, "time/validation");
+    if (step > 0) {
+        Text line = {0};
+        text_addf(&line, "step %d/%d", step, n_steps);
+        add_figure(&line, metrics, "train/success", "  success ", 100, "%");
+        if (json_get(metrics, "train/success_skill")) {
+            add_figure(&line, metrics, "train/success_skill", " (with skills ", 100, "%");
+            add_figure(&line, metrics, "train/success_baseline", ", without ", 100, "%");
+            text_add(&line, ")");
+        }
+        add_figure(&line, metrics, "skills/task", "  skills ", 1, "");
+        add_figure(&line, metrics, "skills/step", "+", 1, "");
+        text_addf(&line, "  %.1f s", json_number(metrics, "time/step", 0));
+        if (step < n_steps) add_time_left(&line, progress, step);
+        log_info("%s", line.items);
+        VEC_FREE(&line);
+    }
+    if (json_get(metrics, "val/success"))
+        log_info("validation at step %d: success %.1f%% on %.0f tasks, %.1f%% without memory", step,
+                 100 * json_number(metrics, "val/success", 0), json_number(metrics, "val/tasks", 0),
+                 100 * json_number(metrics, "val/success_no_memory", NAN));
+}

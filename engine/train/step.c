@@ -1,0 +1,102 @@
+#include "engine/train/step.h"
+
+#include "engine/base/log.h"
+#include "engine/base/rng.h"
+#include "engine/learn/minibatch.h"
+#include "engine/train/metrics.h"
+
+typedef struct {
+    const Agent *agent;
+    Groups *groups;
+    cJSON *metrics;
+    int number;
+} Step;
+
+/* Tasks are dealt from a deck that is shuffled afresh each time it runs out. */
+static void draw_tasks(const Step *step) {
+    const Agent *agent = step->agent;
+    const Settings *settings = agent->settings;
+    const Strings *tasks = &agent->train_tasks;
+    uint64_t deck_key = rng_derive_text((uint64_t)settings->seed, "tasks");
+    uint64_t step_key =
+        rng_derive(rng_derive_text((uint64_t)settings->seed, "rollouts"), (uint64_t)step->number);
+    int32_t *deck = NEW_ARRAY(int32_t, tasks->n);
+    for (size_t g = 0; g < (size_t)settings->rollout_tasks; g++) {
+        size_t n_dealt = (size_t)(step->number - 1) * (size_t)settings->rollout_tasks + g;
+        if (g == 0 || n_dealt % tasks->n == 0)
+            rng_permutation(&(Rng){.key = rng_derive(deck_key, n_dealt / tasks->n)}, deck,
+                            tasks->n);
+        Group *group = groups_add(step->groups, tasks->items[deck[n_dealt % tasks->n]],
+                                  rng_derive(step_key, g), settings->rollout_group);
+        for (int e = 0; agent->memory && e < group->n_episodes; e++)
+            group->episodes[e].arm =
+                agent->memory->arm(agent->memory, step->number, e, group->n_episodes);
+    }
+    free(deck);
+}
+
+static bool roll_out(const Step *step, Error *err) {
+    draw_tasks(step);
+    if (!agent_play(step->agent, step->groups, SPLIT_TRAIN, err)) return false;
+    metrics_add_rollouts(step->metrics, step->groups);
+    metrics_add(step->metrics, "tokens/sampler",
+                (double)sampler_count_computed(step->agent->engine->sampler));
+    return true;
+}
+
+static bool score(const Step *step, Error *err) {
+    Memory *memory = step->agent->memory;
+    if (memory && memory->add_rewards &&
+        !memory->add_rewards(memory, step->groups, step->number, err))
+        return false;
+    return advantages_assign(&step->agent->engine->advantages, step->groups,
+                             memory ? memory->credit_weight : 0, err);
+}
+
+static bool update(const Step *step, Error *err) {
+    const Memory *memory = step->agent->memory;
+    const Learner *learner = &step->agent->engine->learner;
+    bool without_memory = memory && memory->trains_without_memory &&
+                          memory->trains_without_memory(memory, step->number);
+    Prompter prompter = agent_prompter(step->agent);
+    Minibatches minibatches = {0};
+    UpdateStats stats = {0};
+    bool ok = minibatches_split(&minibatches, step->groups, &prompter, without_memory, err);
+    for (size_t m = 0; ok && m < minibatches.batches.n; m++) {
+        Examples *examples = &minibatches.batches.items[m];
+        ok = update_accumulate(learner, examples, &stats, err) &&
+             (examples->n == 0 || update_apply(learner, &stats, err));
+    }
+    minibatches_free(&minibatches);
+    metrics_add_updates(step->metrics, &stats);
+    return ok;
+}
+
+static bool remember(const Step *step, Error *err) {
+    Memory *memory = step->agent->memory;
+    if (!memory) return true;
+    cJSON *updates = NULL;
+    bool ok = memory->review(memory, &updates, step->groups, step->number, err) &&
+              memory->apply(memory, updates, step->number, err);
+    if (ok) memory->report(memory, step->metrics, step->number);
+    cJSON_Delete(updates);
+    return ok;
+}
+
+static bool timed(const char *key, bool (*phase)(const Step *, Error *), const Step *step,
+                  Error *err) {
+    double start = clock_seconds();
+    bool ok = phase(step, err);
+    metrics_add(step->metrics, key, clock_seconds() - start);
+    return ok;
+}
+
+static bool run_phases(const Step *step, Error *err) {
+    return timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
+           timed("time/update", update, step, err) && timed("time/memory", remember, step, err);
+}
+
+bool step_run(const Agent *agent, Groups *groups, cJSON *metrics, int step, Error *err) {
+    return timed("time/step", run_phases, &(Step){agent, groups, metrics, step}, err) ||
+           error_wrap(err, "in step %d", step);
+}

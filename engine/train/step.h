@@ -1,0 +1,10 @@
+/* step.h: one training step: roll out, score, update, remember. It knows no method by name. */
+#ifndef TRAIN_STEP_H
+#define TRAIN_STEP_H
+#include "engine/train/agent.h"
+
+/* Fills `groups`, which the caller frees, and adds to `metrics`. What a step does depends only on
+ * the settings, its number, the adapter, the optimiser and the memory. */
+bool step_run(const Agent *agent, Groups *groups, cJSON *metrics, int step, Error *err);
+
+#endif

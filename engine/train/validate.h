@@ -1,0 +1,10 @@
+/* validate.h: success on held-out tasks, with the memory and without it. */
+#ifndef TRAIN_VALIDATE_H
+#define TRAIN_VALIDATE_H
+#include "engine/train/agent.h"
+
+/* Adds the val/... figures to `metrics`. The tasks do not depend on the seed, and the samples do
+ * not depend on the step. The memory learns nothing. */
+bool validate(const Agent *agent, cJSON *metrics, Error *err);
+
+#endif

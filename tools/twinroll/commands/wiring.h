@@ -1,0 +1,20 @@
+/* wiring.h: puts a device, an environment, an engine and a memory together as the settings say. */
+#ifndef COMMANDS_WIRING_H
+#define COMMANDS_WIRING_H
+#include "engine/train/agent.h"
+
+/* The caller closes the device. */
+bool wiring_open_device(Device **out, const Settings *settings, Error *err);
+
+/* All zeros is closed. It must not move while it is open. */
+typedef struct {
+    Agent agent;
+    Device *device;
+    uv_loop_t loop;
+} Wiring;
+
+/* Cheap checks come before the models are loaded. The caller closes it, also after a failure. */
+bool wiring_open(Wiring *wiring, const Settings *settings, bool trains, Error *err);
+void wiring_close(Wiring *wiring);
+
+#endif

@@ -1,0 +1,50 @@
+/* attention.cuh: the attention operations of device.h, and the host code that they share. */
+#ifndef KERNELS_CUDA_ATTENTION_CUH
+#define KERNELS_CUDA_ATTENTION_CUH
+#include <type_traits>
+
+#include "kernels/cuda/threads.cuh"
+
+namespace attention {
+
+void tree_forward(Device *device, Act *out, float *lse, const Act *qkv, const int32_t *ends,
+                  Heads heads, int n);
+void tree_backward(Device *device, Act *dqkv, const Act *dout, const Act *out, const float *lse,
+                   const Act *qkv, const int32_t *ends, Heads heads, int n);
+void within_spans(Device *device, Act *out, const Act *qkv, const Spans *spans, Heads heads);
+
+/* The two halves of paged_attention: the batch's first n_decode sequences, and the rest. */
+void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const PagedBatch *batch,
+            Heads heads);
+void prefill(Device *device, Act *out, const Act *qkv, const Act *kv, const PagedBatch *batch,
+             Heads heads);
+
+/* The backward pass's covers the forward pass too. */
+size_t tree_backward_workspace_bytes(Heads heads, int n);
+size_t decode_workspace_bytes(const Workload *workload);
+
+const char *check_heads(Device *device, Heads heads);
+
+KERNEL_INLINE int group_size(Heads heads) { return heads.n_query / heads.n_kv; }
+KERNEL_INLINE int qkv_heads(Heads heads) { return heads.n_query + 2 * heads.n_kv; }
+
+/* Calls `run` with the head size as a compile-time constant. */
+template <typename Run>
+void with_head_size(Device *device, Heads heads, const char *what, Run run) {
+    if (const char *reason = check_heads(device, heads))
+        cuda_fail(cuda_of(device), what, reason);
+    else if (heads.dim == 64)
+        run(std::integral_constant<int, 64>());
+    else
+        run(std::integral_constant<int, 128>());
+}
+
+/* Lets `kernel` have more than the default 48 KB of dynamic shared memory. */
+template <typename Kernel> bool allow_shared(CudaDevice *cuda, Kernel *kernel, int n_bytes) {
+    return cuda_check(
+        cuda, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, n_bytes),
+        "attention's shared memory");
+}
+
+} // namespace attention
+#endif

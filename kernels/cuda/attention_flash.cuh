@@ -1,0 +1,193 @@
+/* attention_flash.cuh: softmax attention a tile of keys at a time (FlashAttention-2), for any
+ * source of keys. A source, such as TreeKeys, has:
+ *
+ *     keys, values                    base pointers
+ *     slot(key)                       from either base; a key past the end gives the last one's
+ *     hide(scores, first_key, token)  applies the mask; lane r gives row r's token
+ *     next_tile()                     the next that any of the block's queries sees; one at least
+ */
+#ifndef KERNELS_CUDA_ATTENTION_FLASH_CUH
+#define KERNELS_CUDA_ATTENTION_FLASH_CUH
+#include <math.h>
+
+#include "kernels/cuda/attention_tiles.cuh"
+
+namespace attention {
+
+constexpr int BLOCK_WARPS = 4, BLOCK_THREADS = BLOCK_WARPS * WARP_LANES;
+constexpr int TILE_KEYS = 64, WARP_KEYS = TILE_KEYS / BLOCK_WARPS;
+constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
+
+/* 1 / sqrt(DIM) */
+template <int DIM> constexpr float SCORE_SCALE = DIM == 64 ? 0.125f : 0.08838834765f;
+
+struct KeyTile {
+    int first;   /* negative after the last tile */
+    bool masked; /* some key is hidden from some query */
+};
+
+/* The queries that read one KV head, as rows: a token's whole group of heads, then the next
+ * token's. Each tile of keys is then loaded once for the group. Rows past the end repeat the last
+ * token, so they read valid memory, and are not written. */
+struct QueryRows {
+    Heads heads;
+    int kv_head, first_token, n_tokens;
+
+    __device__ int count() const { return n_tokens * group_size(heads); }
+    __device__ int token(int row) const {
+        return first_token + min(row / group_size(heads), n_tokens - 1);
+    }
+    __device__ int head(int row) const {
+        return kv_head * group_size(heads) + row % group_size(heads);
+    }
+    __device__ int qkv_slot(int row) const { return token(row) * qkv_heads(heads) + head(row); }
+    __device__ int out_slot(int row) const { return token(row) * heads.n_query + head(row); }
+    __device__ int if_present(int row, int slot) const { return row < count() ? slot : -1; }
+};
+
+/* The weighted sums of values of ROWS queries, over the keys so far. */
+template <int ROWS, int DIM> struct RunningSoftmax {
+    static constexpr int OWN_ROWS = Fragment<ROWS, DIM>::OWN_ROWS;
+    Fragment<ROWS, DIM> out = {};
+    float peak[OWN_ROWS];       /* the largest scaled score, in bits */
+    float total[OWN_ROWS] = {}; /* of 2^(scaled score - peak), over this lane's columns */
+
+    /* A finite start keeps a row that has seen no key yet from subtracting infinities. */
+    __device__ __forceinline__ RunningSoftmax() {
+#pragma unroll
+        for (float &row_peak : peak) row_peak = -1e30f;
+    }
+
+    /* `scores` are unscaled, and -infinity where hidden. Returns the weights, with which the
+     * caller adds the values to `out`. */
+    template <int KEYS>
+    __device__ __forceinline__ Weights<ROWS, KEYS> weigh(Fragment<ROWS, KEYS> &scores) {
+        constexpr float TO_BITS = SCORE_SCALE<DIM> * LOG2_E;
+#pragma unroll
+        for (int r = 0; r < OWN_ROWS; r++) {
+            float best = scores.at(r, 0), sum = 0.0f;
+#pragma unroll
+            for (int c = 1; c < scores.OWN_COLUMNS; c++) best = fmaxf(best, scores.at(r, c));
+            best = fmaxf(over_lanes<Greatest>(best, 4) * TO_BITS, peak[r]);
+#pragma unroll
+            for (int c = 0; c < scores.OWN_COLUMNS; c++) {
+                scores.at(r, c) = fast_exp2(scores.at(r, c) * TO_BITS - best);
+                sum += scores.at(r, c);
+            }
+            float decay = fast_exp2(peak[r] - best);
+            peak[r] = best;
+            total[r] = total[r] * decay + sum;
+#pragma unroll
+            for (int c = 0; c < out.OWN_COLUMNS; c++) out.at(r, c) *= decay;
+        }
+        return Weights<ROWS, KEYS>(scores);
+    }
+
+    /* Normalises and writes the rows as store_rows does, and lse[slot] unless `lse` is null. A row
+     * that saw no key gets zeros and -infinity. */
+    __device__ __forceinline__ void store(bf16 *base, float *lse, int slot, Tile<DIM> scratch) {
+        float inverse[OWN_ROWS];
+#pragma unroll
+        for (int r = 0; r < OWN_ROWS; r++) {
+            float sum = over_lanes<Sum>(total[r], 4);
+            inverse[r] = sum == 0.0f ? 0.0f : __fdividef(1.0f, sum);
+            int row_slot = __shfl_sync(ALL_LANES, slot, out.row(r));
+            if (lse && row_slot >= 0 && lane_id() % 4 == 0)
+                lse[row_slot] = (peak[r] + __log2f(sum)) * LN_2;
+        }
+        out.for_each([&](float &sum, int r, int) { sum *= inverse[r]; });
+        store_rows(base, slot, out, scratch);
+    }
+};
+
+/* Sets a score to -infinity unless key <= position < end_of(c), for the key in the lane's column
+ * c. Lane r gives the position of row r's query among the keys. */
+template <int ROWS, int KEYS, typename EndOf>
+static __device__ __forceinline__ void hide_scores(Fragment<ROWS, KEYS> &scores, int first_key,
+                                                   int lane_position, EndOf end_of) {
+    int positions[ROWS / 8];
+#pragma unroll
+    for (int r = 0; r < scores.OWN_ROWS; r++)
+        positions[r] = __shfl_sync(ALL_LANES, lane_position, scores.row(r));
+#pragma unroll
+    for (int c = 0; c < scores.OWN_COLUMNS; c++) {
+        int key = first_key + scores.column(c), end = end_of(c);
+#pragma unroll
+        for (int r = 0; r < scores.OWN_ROWS; r++)
+            if (positions[r] < key || positions[r] >= end) scores.at(r, c) = -INFINITY;
+    }
+}
+
+/* Keys or values, and the tile that they pass through. */
+template <int DIM> struct Stream {
+    Tile<DIM> tile;
+    const bf16 *base;
+
+    __device__ __forceinline__ void fetch(int slot) const {
+        copy_rows<WARP_KEYS>(tile.from_row(warp_id() * WARP_KEYS), base, slot);
+        cp_async_commit();
+    }
+};
+
+/* The whole block calls use_late(use_early(tile), tile) for each of the source's tiles. Each stream
+ * loads while the other is in use. Copies started before this call land before the first use. */
+template <int DIM, typename Source, typename UseEarly, typename UseLate>
+static __device__ __forceinline__ void sweep_keys(Source &source, Stream<DIM> early,
+                                                  Stream<DIM> late, UseEarly use_early,
+                                                  UseLate use_late) {
+    int own_key = warp_id() * WARP_KEYS + lane_id() % WARP_KEYS;
+    KeyTile tile = source.next_tile();
+    int slot = source.slot(tile.first + own_key);
+    early.fetch(slot);
+    do {
+        cp_async_wait<0>();
+        __syncthreads(); /* `early` has landed, and `late` is free */
+        late.fetch(slot);
+        KeyTile next = source.next_tile();
+        if (next.first >= 0) slot = source.slot(next.first + own_key);
+        auto products = use_early(tile);
+
+        cp_async_wait<0>();
+        __syncthreads(); /* `late` has landed, and `early` is free */
+        if (next.first >= 0) early.fetch(slot);
+        use_late(products, tile);
+        tile = next;
+    } while (tile.first >= 0);
+}
+
+/* With 32 rows to a warp, each operand read from shared memory feeds four mma, not two. */
+constexpr int FORWARD_WARP_ROWS = 32, FORWARD_ROWS = BLOCK_WARPS * FORWARD_WARP_ROWS;
+
+template <int DIM>
+constexpr int FORWARD_SHARED_BYTES = (FORWARD_ROWS + 2 * TILE_KEYS) * Tile<DIM>::ROW_BYTES;
+
+/* A block's attention for FORWARD_ROWS rows from `first_row`. `lse` may be null. */
+template <int DIM, typename Source>
+static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 *qkv,
+                                              const QueryRows &rows, int first_row, Source &source,
+                                              Tile<DIM> shared) {
+    constexpr int ROWS = FORWARD_WARP_ROWS;
+    Tile<DIM> queries = shared.from_row(warp_id() * ROWS);
+    Stream<DIM> keys = {shared.from_row(FORWARD_ROWS), source.keys};
+    Stream<DIM> values = {shared.from_row(FORWARD_ROWS + TILE_KEYS), source.values};
+
+    int lane_row = first_row + warp_id() * ROWS + lane_id(), lane_token = rows.token(lane_row);
+    int out_slot = rows.if_present(lane_row, rows.out_slot(lane_row));
+    copy_rows<ROWS>(queries, qkv, rows.qkv_slot(lane_row));
+
+    RunningSoftmax<ROWS, DIM> softmax;
+    sweep_keys(
+        source, keys, values,
+        [&](KeyTile tile) {
+            auto scores = row_products<ROWS, TILE_KEYS>(queries, keys.tile);
+            if (tile.masked) source.hide(scores, tile.first, lane_token);
+            return softmax.weigh(scores);
+        },
+        [&](const auto &weights, KeyTile) {
+            add_weighted_rows(softmax.out, weights, values.tile);
+        });
+    softmax.store(out, lse, out_slot, queries);
+}
+
+} // namespace attention
+#endif

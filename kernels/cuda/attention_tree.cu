@@ -1,0 +1,48 @@
+/* The forward pass of attention over a token forest. */
+#include "kernels/cuda/attention_tree.cuh"
+
+namespace attention {
+
+/* A warp for each tile of keys. */
+static __global__ void end_ranges_kernel(EndRange *end_ranges, const int32_t *ends, int n) {
+    int first_key = blockIdx.x * TILE_KEYS;
+    EndRange range = {n, 0};
+    for (int key = first_key + lane_id(); key < min(first_key + TILE_KEYS, n); key += WARP_LANES)
+        range = {min(range.least, ends[key]), max(range.greatest, ends[key])};
+    range = {over_lanes<Least>(range.least), over_lanes<Greatest>(range.greatest)};
+    if (lane_id() == 0) end_ranges[blockIdx.x] = range;
+}
+
+Forest survey_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
+                     Heads heads, int n) {
+    auto *ranges = static_cast<EndRange *>(end_ranges);
+    CUDA_RUN(cuda, end_ranges_kernel, divide_up(n, TILE_KEYS), WARP_LANES, 0, ranges, ends, n);
+    return {bf16_of(qkv), ends, ranges, heads, n};
+}
+
+template <int DIM>
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    tree_forward_kernel(bf16 *out, float *lse, Forest forest) {
+    DYNAMIC_SHARED(bf16, shared);
+    QueryRows rows = forest_rows(forest);
+    int first_row = forest_first_row(FORWARD_ROWS);
+    TreeKeys source(forest, rows, first_row, FORWARD_ROWS);
+    attend(out, lse, forest.qkv, rows, first_row, source, Tile<DIM>{shared});
+}
+
+void tree_forward(Device *device, Act *out, float *lse, const Act *qkv, const int32_t *ends,
+                  Heads heads, int n) {
+    const char *what = "tree_attention_forward";
+    CudaDevice *cuda = cuda_of(device);
+    with_head_size(device, heads, what, [&](auto dim) {
+        constexpr int DIM = decltype(dim)::value;
+        void *workspace = cuda_workspace(cuda, end_ranges_bytes(n), what);
+        if (!workspace || !allow_shared(cuda, tree_forward_kernel<DIM>, FORWARD_SHARED_BYTES<DIM>))
+            return;
+        Forest forest = survey_forest(cuda, workspace, qkv, ends, heads, n);
+        CUDA_RUN(cuda, tree_forward_kernel<DIM>, forest_grid(forest, FORWARD_ROWS), BLOCK_THREADS,
+                 FORWARD_SHARED_BYTES<DIM>, bf16_of(out), lse, forest);
+    });
+}
+
+} // namespace attention

@@ -1,0 +1,87 @@
+/* attention_tree.cuh: the keys of a token forest, where i sees j when j <= i < ends[j]. */
+#ifndef KERNELS_CUDA_ATTENTION_TREE_CUH
+#define KERNELS_CUDA_ATTENTION_TREE_CUH
+#include "kernels/cuda/attention_flash.cuh"
+
+namespace attention {
+
+/* The least and greatest `ends` of a tile of keys. */
+struct EndRange {
+    int least, greatest;
+};
+
+struct Forest {
+    const bf16 *qkv;
+    const int32_t *ends;
+    const EndRange *end_ranges;
+    Heads heads;
+    int n;
+};
+
+/* A multiple of 16. */
+static inline size_t end_ranges_bytes(int n) {
+    return round_up(divide_up(n, TILE_KEYS), 2) * sizeof(EndRange);
+}
+
+/* Launches the kernel that fills `end_ranges`, which has end_ranges_bytes(n). */
+Forest survey_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
+                     Heads heads, int n);
+
+/* A source of keys for the queries of tokens first_token to last_token. It skips the tiles whose
+ * subtrees have all closed by then, testing 32 tiles at a time. */
+struct TreeKeys {
+    const Forest &forest;
+    const bf16 *keys, *values;
+    int first_token, last_token;
+    int window = -WARP_LANES;           /* the tile that bit 0 stands for */
+    unsigned unvisited = 0, masked = 0; /* a bit for each tile */
+
+    __device__ TreeKeys(const Forest &forest, const QueryRows &rows, int first_row, int n_rows)
+        : forest(forest),
+          keys(forest.qkv + ptrdiff_t{forest.heads.n_query + rows.kv_head} * forest.heads.dim),
+          values(keys + heads_kv_width(forest.heads) / 2), first_token(rows.token(first_row)),
+          last_token(rows.token(first_row + n_rows - 1)) {}
+
+    __device__ int slot(int key) const { return min(key, forest.n - 1) * qkv_heads(forest.heads); }
+
+    /* Each lane reads two of the tile's ends, and shuffles take them to their columns. */
+    template <int ROWS>
+    __device__ __forceinline__ void hide(Fragment<ROWS, TILE_KEYS> &scores, int first_key,
+                                         int token) const {
+        int key = first_key + 2 * lane_id(), last = forest.n - 1;
+        int ends[2] = {__ldg(&forest.ends[min(key, last)]),
+                       __ldg(&forest.ends[min(key + 1, last)])};
+        hide_scores(scores, first_key, token, [&](int c) {
+            return __shfl_sync(ALL_LANES, ends[c % 2], c / 2 * 4 + lane_id() % 4);
+        });
+    }
+
+    __device__ __forceinline__ KeyTile next_tile() {
+        while (!unvisited) {
+            window += WARP_LANES;
+            if (window * TILE_KEYS > last_token) return {-1, false};
+            int tile = window + lane_id(), first_key = tile * TILE_KEYS;
+            EndRange range = first_key <= last_token ? forest.end_ranges[tile] : EndRange{};
+            unvisited = __ballot_sync(ALL_LANES, range.greatest > first_token);
+            masked = __ballot_sync(ALL_LANES, first_key + TILE_KEYS - 1 > first_token ||
+                                                  range.least <= last_token);
+        }
+        int bit = __ffs(static_cast<int>(unvisited)) - 1;
+        unvisited &= unvisited - 1;
+        return {(window + bit) * TILE_KEYS, (masked >> bit & 1) != 0};
+    }
+};
+
+/* For a grid of (KV heads, tiles of rows). Later rows tend to see more keys, so they go first. */
+static __device__ __forceinline__ QueryRows forest_rows(const Forest &forest) {
+    return {forest.heads, static_cast<int>(blockIdx.x), 0, forest.n};
+}
+static __device__ __forceinline__ int forest_first_row(int block_rows) {
+    return static_cast<int>(gridDim.y - 1 - blockIdx.y) * block_rows;
+}
+static inline dim3 forest_grid(const Forest &forest, int block_rows) {
+    return dim3(forest.heads.n_kv, divide_up(forest.n * group_size(forest.heads), block_rows));
+}
+
+} // namespace attention
+#endif

@@ -1,0 +1,96 @@
+/* device.c: opens the CPU device with the kernels of one instruction set. */
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cpu/cpu.h"
+
+typedef struct {
+    const char *name;
+    void (*install)(Device *); /* NULL if this chip cannot run it */
+} InstructionSet;
+
+enum { AVX512, AVX2, PORTABLE, N_INSTRUCTION_SETS }; /* best first */
+
+static void list_instruction_sets(InstructionSet sets[N_INSTRUCTION_SETS]) {
+    sets[AVX512] = (InstructionSet){"avx512", NULL};
+    sets[AVX2] = (InstructionSet){"avx2", NULL};
+    sets[PORTABLE] = (InstructionSet){"portable", cpu_install_vector_portable};
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        sets[AVX2].install = cpu_install_vector_avx2;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        sets[AVX512].install = cpu_install_vector_avx512;
+#endif
+}
+
+static bool choose_instruction_set(InstructionSet *chosen, const char *isa,
+                                   char why[DEVICE_MESSAGE_BYTES]) {
+    InstructionSet sets[N_INSTRUCTION_SETS];
+    list_instruction_sets(sets);
+    for (int i = 0; i < N_INSTRUCTION_SETS; i++) {
+        bool named = strcmp(isa, sets[i].name) == 0;
+        if (sets[i].install && (named || strcmp(isa, "auto") == 0)) {
+            *chosen = sets[i];
+            return true;
+        }
+        if (named) {
+            snprintf(why, DEVICE_MESSAGE_BYTES,
+                     "this CPU lacks %s; \"auto\" takes the best instruction set that it has", isa);
+            return false;
+        }
+    }
+    snprintf(why, DEVICE_MESSAGE_BYTES,
+             "unknown instruction set \"%s\"; use auto, avx512, avx2 or portable", isa);
+    return false;
+}
+
+static void describe(CpuDevice *cpu, const char *isa) {
+    char chip[64] = "CPU", line[256];
+    FILE *file = fopen("/proc/cpuinfo", "r");
+    if (file) {
+        while (fgets(line, sizeof line, file))
+            if (sscanf(line, "model name : %63[^\n]", chip) == 1) break;
+        fclose(file);
+    }
+    snprintf(cpu->device.description, sizeof cpu->device.description, "%s, %s, %d thread%s", chip,
+             isa, cpu->n_threads, cpu->n_threads == 1 ? "" : "s");
+}
+
+static void close_device(Device *device) {
+    device->release(device, cpu_of(device)->workspace);
+    free(device);
+}
+
+/* Operations finish before they return, and none can fail. */
+static const char *sync_device(Device *device) {
+    (void)device;
+    return NULL;
+}
+
+Device *cpu_device_open(int n_threads, const char *isa, char why[DEVICE_MESSAGE_BYTES]) {
+    if (n_threads < 0) {
+        snprintf(why, DEVICE_MESSAGE_BYTES, "cannot run on %d threads", n_threads);
+        return NULL;
+    }
+    InstructionSet set;
+    if (!choose_instruction_set(&set, isa, why)) return NULL;
+    CpuDevice *cpu = malloc(sizeof *cpu);
+    if (!cpu) {
+        snprintf(why, DEVICE_MESSAGE_BYTES, "out of memory opening the CPU device");
+        return NULL;
+    }
+    *cpu = (CpuDevice){
+        .device = {.kind = "cpu",
+                   .act_bytes = sizeof(float),
+                   .close = close_device,
+                   .sync = sync_device},
+        .n_threads = n_threads ? n_threads : omp_get_max_threads(),
+    };
+    describe(cpu, set.name);
+    cpu_install_memory(&cpu->device);
+    cpu_install_advantages(&cpu->device);
+    set.install(&cpu->device);
+    return &cpu->device;
+}

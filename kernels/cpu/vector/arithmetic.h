@@ -1,0 +1,64 @@
+/* arithmetic.h: the exponential, and the loops over arrays that several kernels share. */
+#ifndef KERNELS_CPU_VECTOR_ARITHMETIC_H
+#define KERNELS_CPU_VECTOR_ARITHMETIC_H
+#include <math.h>
+
+#include "kernels/cpu/vector/simd.h"
+
+/* vec_exp gives 0 below this, so that products of its results are seldom subnormal and slow. */
+#define EXP_MIN (-80.0f)
+#define EXP_MAX 88.0f
+
+/* `coefficients` start with the highest power's. */
+ALWAYS_INLINE Vec vec_polynomial(Vec x, const float *coefficients, int n) {
+    Vec sum = vec_of(coefficients[0]);
+    UNROLLED for (int i = 1; i < n; i++) sum = vec_fma(sum, x, vec_of(coefficients[i]));
+    return sum;
+}
+
+/* e^x = 2^n e^r with |r| <= ln(2) / 2, where Taylor's series to r^7 is within 1e-8. */
+ALWAYS_INLINE Vec vec_exp(Vec x) {
+    static const float TAYLOR[] = {1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24,
+                                   1.0f / 6,    1.0f / 2,   1.0f,       1.0f};
+    const float ln2_high = 0x1.62e4p-1f, ln2_low = (float)(M_LN2 - 0x1.62e4p-1);
+    /* Adding this rounds to an integer and leaves it, plus the exponent's bias, in the low bits. */
+    const float rounder = 0x1.8p23f + 127;
+    Vec bounded = vec_min(vec_of(EXP_MAX), vec_max(vec_of(EXP_MIN), x));
+    Vec rounded = vec_fma(bounded, vec_of((float)M_LOG2E), vec_of(rounder));
+    Vec n = rounded - rounder;
+    Vec r = vec_fma(n, vec_of(-ln2_low), vec_fma(n, vec_of(-ln2_high), bounded));
+    Vec result = vec_polynomial(r, TAYLOR, 8) * (Vec)((VecBits)rounded << 23);
+    return vec_select(x < EXP_MIN, vec_of(0), result);
+}
+
+static inline float floats_dot(const float *a, const float *b, int n) {
+    Vec sum = {0};
+    for (int i = 0; i < n; i += LANES)
+        sum = vec_fma(vec_load_n(a + i, n - i), vec_load_n(b + i, n - i), sum);
+    return vec_sum(sum);
+}
+
+/* Skips NaNs. */
+static inline float floats_max(const float *x, int n) {
+    Vec largest = vec_of(-INFINITY);
+    for (int i = 0; i < n; i += LANES)
+        largest = vec_max(vec_keep(vec_load_n(x + i, n - i), n - i, -INFINITY), largest);
+    return vec_largest(largest);
+}
+
+/* y = scale x */
+static inline void floats_scale(float *y, const float *x, float scale, int n) {
+    for (int i = 0; i < n; i += LANES) vec_store_n(y + i, vec_load_n(x + i, n - i) * scale, n - i);
+}
+
+static inline void floats_copy(float *y, const float *x, int n) { floats_scale(y, x, 1.0f, n); }
+
+/* y += scale x */
+static inline void floats_add(float *y, const float *x, float scale, int n) {
+    for (int i = 0; i < n; i += LANES) {
+        Vec sum = vec_fma(vec_load_n(x + i, n - i), vec_of(scale), vec_load_n(y + i, n - i));
+        vec_store_n(y + i, sum, n - i);
+    }
+}
+
+#endif

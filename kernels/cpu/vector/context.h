@@ -1,0 +1,75 @@
+/* context.h: one thread's attention of a few tokens to a list of keys, for one KV head.
+ *
+ * Trees, pages and spans differ only in how they list the keys. A query's result depends on its
+ * keys and their order and on nothing else, so all three give the same bits. */
+#ifndef KERNELS_CPU_VECTOR_CONTEXT_H
+#define KERNELS_CPU_VECTOR_CONTEXT_H
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector/simd.h"
+
+/* The arrays of one call. Keys and values are rows of `kv`, laid out as a page is. */
+typedef struct {
+    Heads heads;
+    bool causal;
+    const float *qkv, *kv;
+    size_t kv_stride;
+    float *out, *lse;  /* `lse` may be NULL; the backward pass only reads them */
+    const float *dout; /* this and `dqkv` are for the backward pass */
+    float *dqkv;
+} Attention;
+
+/* Consecutive tokens, at most context_block_tokens of them. If attention is causal they are the
+ * last of their `n_keys` keys. */
+typedef struct {
+    int first, n_tokens, n_keys;
+    int first_key; /* where the list of keys starts, for pages and spans */
+} Block;
+
+/* Copies of keys or values, in the forms that products need; NULL for a form that none does. */
+typedef struct {
+    float *rows;   /* [n_keys, dim] */
+    float *panels; /* [n_keys / PANEL, dim, PANEL] */
+} Gathered;
+
+/* A block has a row for each token and each query head that reads the KV head. */
+typedef struct {
+    int kv_head, n_held;
+    int32_t *held;   /* the rows of `kv` that `keys` and `values` hold */
+    int32_t *listed; /* room for the caller to list keys */
+    Gathered keys, values;
+    float *queries, *results; /* [rows, dim] */
+    float *weights;           /* [rows, keys] */
+    float *sums;              /* [rows], of the weights */
+    float *douts, *dscores;   /* shaped as `queries` and `weights` */
+    float *inherited;         /* [keys, 2 dim]; see context_backward */
+} Context;
+
+static inline int context_block_tokens(Heads heads) {
+    enum { BLOCK_ROWS = 48 };
+    return max_int(1, BLOCK_ROWS / (heads.n_query / heads.n_kv));
+}
+
+#define context_carve ISA(context_carve)
+#define context_load ISA(context_load)
+#define context_forward ISA(context_forward)
+#define context_backward ISA(context_backward)
+#define context_add_inherited ISA(context_add_inherited)
+
+Context context_carve(Carver *carver, Heads heads, int max_keys, bool backward);
+
+/* Gathers rows `keys` of `kv`. Leading keys that the last list had too cost nothing. */
+void context_load(Context *context, const Attention *attention, int kv_head, const int32_t *keys,
+                  int n_keys);
+
+/* Writes the block's `out` and `lse` from the keys that are loaded. */
+void context_forward(Context *context, const Attention *attention, Block block);
+
+/* Writes the gradients of the block's queries, keys and values, and adds to those of earlier keys.
+ * The first `n_inherited` keys belong to other threads, so theirs add up in `inherited`. */
+void context_backward(Context *context, const Attention *attention, Block block, int n_inherited);
+
+/* Adds `inherited` to the gradients of `keys`. */
+void context_add_inherited(const Context *context, const Attention *attention, const int32_t *keys,
+                           int n_keys);
+
+#endif

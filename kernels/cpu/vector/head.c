@@ -1,0 +1,110 @@
+/* head.c: the matrices with a row for each token: embedding tables and the output head. */
+#include <omp.h>
+
+#include "kernels/cpu/vector/arithmetic.h"
+#include "kernels/cpu/vector/matrix.h"
+#include "kernels/cpu/vector/operations.h"
+
+/* Room for each thread to unpack one row. */
+static float *carve_rows(Carver *carver, Device *device, int width) {
+    return carve_floats(carver, cpu_of(device)->n_threads, width);
+}
+
+static const float *unpack_row(float *scratch, const Matrix *matrix, int row) {
+    float *values = scratch + (size_t)omp_get_thread_num() * matrix->n_in;
+    matrix_read_row(values, matrix, row);
+    return values;
+}
+
+size_t ISA(head_workspace_bytes)(Device *device, const Workload *workload) {
+    Carver dense = {0}, sparse = {0};
+    matrix_carve_scratch(&dense, device);
+    carve_rows(&sparse, device, workload->max_width);
+    return max_size(dense.used_bytes, sparse.used_bytes);
+}
+
+static void embedding_forward(Device *device, Act *y, const Matrix *table, const int32_t *ids,
+                              int n, bool accumulate) {
+    size_t width = table->n_in;
+    Carver workspace = cpu_workspace(device);
+    float *scratch = carve_rows(&workspace, device, table->n_in);
+#pragma omp parallel for num_threads(cpu_team(device, 4 * width * n))
+    for (int i = 0; i < n; i++) {
+        float *row = (float *)y + i * width;
+        if (accumulate)
+            floats_add(row, unpack_row(scratch, table, ids[i]), 1.0f, table->n_in);
+        else
+            matrix_read_row(row, table, ids[i]);
+    }
+}
+
+static void dense_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
+                          const Choices *choices) {
+    Linear linear = {.weight = *head};
+    Patches patches = patches_plan(choices->n_rows, choices->n_vocab, FORWARD_BAND_ROWS);
+#pragma omp parallel for num_threads(matrix_team(device, head, choices->n_rows))
+    for (int i = 0; i < patches.n_patches; i++)
+        matrix_forward(logits, choices_stride(choices), hidden, NULL, &linear,
+                       patches_at(&patches, i));
+}
+
+static void dense_backward(Device *device, float *dhidden, const float *dlogits, const Matrix *head,
+                           const Choices *choices) {
+    Carver workspace = cpu_workspace(device);
+    float *scratch = matrix_carve_scratch(&workspace, device);
+    Patches patches = patches_plan(choices->n_rows, head->n_in, BACKWARD_BAND_ROWS);
+#pragma omp parallel for num_threads(matrix_team(device, head, choices->n_rows))
+    for (int i = 0; i < patches.n_patches; i++)
+        matrix_backward(dhidden, dlogits, choices_stride(choices), head, choices->n_vocab,
+                        patches_at(&patches, i), scratch);
+}
+
+static int sparse_team(Device *device, const Matrix *head, const Choices *choices) {
+    return cpu_team(device, (size_t)choices->starts[choices->n_rows] * head->n_in);
+}
+
+static void sparse_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
+                           const Choices *choices) {
+    Carver workspace = cpu_workspace(device);
+    float *scratch = carve_rows(&workspace, device, head->n_in);
+#pragma omp parallel for num_threads(sparse_team(device, head, choices))
+    for (int r = 0; r < choices->n_rows; r++)
+        for (int i = choices->starts[r]; i < choices->starts[r + 1]; i++)
+            logits[i] = floats_dot(hidden + (size_t)r * head->n_in,
+                                   unpack_row(scratch, head, choices->ids[i]), head->n_in);
+}
+
+static void sparse_backward(Device *device, float *dhidden, const float *dlogits,
+                            const Matrix *head, const Choices *choices) {
+    Carver workspace = cpu_workspace(device);
+    float *scratch = carve_rows(&workspace, device, head->n_in);
+#pragma omp parallel for num_threads(sparse_team(device, head, choices))
+    for (int r = 0; r < choices->n_rows; r++) {
+        float *row = dhidden + (size_t)r * head->n_in;
+        memset(row, 0, head->n_in * sizeof *row);
+        for (int i = choices->starts[r]; i < choices->starts[r + 1]; i++)
+            floats_add(row, unpack_row(scratch, head, choices->ids[i]), dlogits[i], head->n_in);
+    }
+}
+
+static void head_forward(Device *device, float *logits, const Act *hidden, const Matrix *head,
+                         const Choices *choices) {
+    if (choices->ids)
+        sparse_forward(device, logits, (const float *)hidden, head, choices);
+    else
+        dense_forward(device, logits, (const float *)hidden, head, choices);
+}
+
+static void head_backward(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
+                          const Choices *choices) {
+    if (choices->ids)
+        sparse_backward(device, (float *)dhidden, (const float *)dlogits, head, choices);
+    else
+        dense_backward(device, (float *)dhidden, (const float *)dlogits, head, choices);
+}
+
+void ISA(install_head)(Device *device) {
+    device->embedding_forward = embedding_forward;
+    device->head_forward = head_forward;
+    device->head_backward = head_backward;
+}

@@ -1,0 +1,173 @@
+#include "kernels/cpu/vector/matrix.h"
+
+#include <omp.h>
+
+#include "kernels/cpu/vector/arithmetic.h"
+#include "kernels/cpu/vector/operations.h"
+
+/* Products go this deep at a time, so that a piece of a panel stays in cache for a whole band. */
+enum { MAX_DEPTH = 768 };
+_Static_assert(MAX_DEPTH % PANEL == 0, "a piece of the backward product is whole panels");
+
+static bool is_paired(const Matrix *matrix) { return matrix->dtype == DTYPE_BF16; }
+
+/* The word that holds an element. Those of the next rows of its panel follow it. */
+static float *word_at(const Matrix *matrix, int row, int column) {
+    int shift = is_paired(matrix);
+    size_t panel_row = (size_t)(row / PANEL) * (matrix->n_in >> shift) + (column >> shift);
+    return (float *)matrix->data + panel_row * PANEL + row % PANEL;
+}
+
+static size_t matrix_bytes(Device *device, const Matrix *matrix) {
+    (void)device;
+    size_t element_bytes = is_paired(matrix) ? sizeof(uint16_t) : sizeof(float);
+    return (size_t)round_up(matrix->n_out, PANEL) * matrix->n_in * element_bytes;
+}
+
+static float float_from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static float float_from_half(uint16_t half) {
+    uint32_t exponent = half >> 10 & 0x1f, fraction = half & 0x3ff;
+    uint32_t rebiased = exponent == 0x1f ? 0xff : exponent + 127 - 15;
+    float size =
+        exponent ? float_from_bits(rebiased << 23 | fraction << 13) : (float)fraction * 0x1p-24f;
+    return half & 0x8000 ? -size : size;
+}
+
+/* Rounds to nearest, and ties to even. */
+static uint32_t bf16_from_float(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static float read_element(const char *host, Dtype dtype, size_t index) {
+    if (dtype == DTYPE_F32) {
+        float value;
+        memcpy(&value, host + index * sizeof value, sizeof value);
+        return value;
+    }
+    uint16_t bits;
+    memcpy(&bits, host + index * sizeof bits, sizeof bits);
+    return dtype == DTYPE_F16 ? float_from_half(bits) : float_from_bits((uint32_t)bits << 16);
+}
+
+/* Stores the elements of `host` from `first` on as one row. */
+static void fill_row(const Matrix *matrix, int row, const char *host, Dtype dtype, size_t first) {
+    float *words = word_at(matrix, row, 0);
+    size_t n_in = matrix->n_in;
+    if (!is_paired(matrix)) {
+        for (size_t i = 0; i < n_in; i++) words[i * PANEL] = read_element(host, dtype, first + i);
+        return;
+    }
+    for (size_t i = 0; i < n_in; i += 2) {
+        uint32_t pair;
+        if (dtype == DTYPE_BF16)
+            memcpy(&pair, host + (first + i) * sizeof(uint16_t), sizeof pair);
+        else
+            pair = bf16_from_float(read_element(host, dtype, first + i)) |
+                   bf16_from_float(read_element(host, dtype, first + i + 1)) << 16;
+        memcpy(words + i / 2 * PANEL, &pair, sizeof pair);
+    }
+}
+
+static void matrix_fill(Device *device, const Matrix *matrix, const void *host, Dtype host_dtype,
+                        int first_row, int n_rows) {
+#pragma omp parallel for num_threads(cpu_team(device, (size_t)n_rows * matrix->n_in))
+    for (int r = 0; r < n_rows; r++)
+        fill_row(matrix, first_row + r, host, host_dtype, (size_t)r * matrix->n_in);
+}
+
+void matrix_read_row(float *values, const Matrix *matrix, int row) {
+    const float *words = word_at(matrix, row, 0);
+    size_t n_in = matrix->n_in;
+    if (!is_paired(matrix)) {
+        for (size_t i = 0; i < n_in; i++) values[i] = words[i * PANEL];
+        return;
+    }
+    for (size_t i = 0; i < n_in; i += 2) {
+        uint32_t pair;
+        memcpy(&pair, words + i / 2 * PANEL, sizeof pair);
+        values[i] = float_from_bits(pair << 16);
+        values[i + 1] = float_from_bits(pair & 0xffff0000U);
+    }
+}
+
+void matrix_forward(float *y, size_t y_stride, const float *x, const float *residual,
+                    const Linear *linear, Patch patch) {
+    const Matrix *matrix = &linear->weight;
+    size_t corner = patch.row * y_stride + patch.column;
+    Product product = {.n_rows = patch.n_rows,
+                       .n_columns = patch.n_columns,
+                       .c = y + corner,
+                       .c_stride = y_stride,
+                       .addend = residual ? residual + corner : NULL,
+                       .bias = linear->bias ? linear->bias + patch.column : NULL,
+                       .scale = 1.0f,
+                       .a_stride = matrix->n_in,
+                       .b_stride = PANEL,
+                       .b_paired = is_paired(matrix)};
+    int piece = round_up(ceil_div(matrix->n_in, ceil_div(matrix->n_in, MAX_DEPTH)), 8);
+    for (int k = 0; k < matrix->n_in; k += piece) {
+        product.depth = min_int(piece, matrix->n_in - k);
+        product.a = x + (size_t)patch.row * matrix->n_in + k;
+        product.b = word_at(matrix, patch.column, k);
+        product.upcoming = word_at(matrix, patch.column, k + product.depth);
+        product_run(&product);
+        product.addend = product.c;
+        product.bias = NULL;
+    }
+}
+
+float *matrix_carve_scratch(Carver *carver, Device *device) {
+    return carve_floats(carver, cpu_of(device)->n_threads, (size_t)MAX_DEPTH * PANEL);
+}
+
+/* Writes LANES rows of `matrix` by up to LANES columns into `to`, whose stride is PANEL. */
+static void unpack_square(float *to, const Matrix *matrix, int row, int column) {
+    const float *words = word_at(matrix, row, column);
+    size_t n_columns = matrix->n_in - column;
+    Vec square[LANES];
+    UNROLLED for (size_t i = 0; i < LANES; i++) {
+        if (i >= 8 && i >= n_columns)
+            square[i] = vec_of(0);
+        else if (is_paired(matrix))
+            square[i] = vec_widen(words + i / 2 * PANEL, i % 2 != 0);
+        else
+            square[i] = vec_load(words + i * PANEL);
+    }
+    vec_transpose(square);
+    UNROLLED for (size_t i = 0; i < LANES; i++) vec_store(to + i * PANEL, square[i]);
+}
+
+void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix *matrix, int n_out,
+                     Patch patch, float *scratch) {
+    float *unpacked = scratch + (size_t)omp_get_thread_num() * MAX_DEPTH * PANEL;
+    Product product = {.n_rows = patch.n_rows,
+                       .n_columns = patch.n_columns,
+                       .c = dx + (size_t)patch.row * matrix->n_in + patch.column,
+                       .c_stride = matrix->n_in,
+                       .scale = 1.0f,
+                       .a_stride = dy_stride,
+                       .b = unpacked,
+                       .b_stride = PANEL};
+    int piece = round_up(ceil_div(n_out, ceil_div(n_out, MAX_DEPTH)), PANEL);
+    for (int k = 0; k < n_out; k += piece) {
+        product.depth = min_int(piece, n_out - k);
+        product.a = dy + patch.row * dy_stride + k;
+        for (int i = 0; i < product.depth; i += LANES)
+            for (int j = 0; j < patch.n_columns; j += LANES)
+                unpack_square(unpacked + (size_t)i * PANEL + j, matrix, k + i, patch.column + j);
+        product_run(&product);
+        product.addend = product.c;
+    }
+}
+
+void ISA(install_matrix)(Device *device) {
+    device->matrix_bytes = matrix_bytes;
+    device->matrix_fill = matrix_fill;
+}

@@ -1,0 +1,21 @@
+/* operations.h: each file of kernels sets its own operations of a Device, and says how much
+ * workspace they need. */
+#ifndef KERNELS_CPU_VECTOR_OPERATIONS_H
+#define KERNELS_CPU_VECTOR_OPERATIONS_H
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector/simd.h"
+
+void ISA(install_matrix)(Device *device);
+void ISA(install_lora)(Device *device);
+void ISA(install_linear)(Device *device);
+void ISA(install_rows)(Device *device);
+void ISA(install_attention)(Device *device);
+void ISA(install_head)(Device *device);
+void ISA(install_choices)(Device *device);
+void ISA(install_optimiser)(Device *device);
+
+size_t ISA(linear_workspace_bytes)(Device *device, const Workload *workload);
+size_t ISA(attention_workspace_bytes)(Device *device, const Workload *workload);
+size_t ISA(head_workspace_bytes)(Device *device, const Workload *workload);
+
+#endif

@@ -1,0 +1,42 @@
+/* product.h: the one matrix product under linears, adapters and attention. It runs on the calling
+ * thread, and the caller chooses blocks that suit the caches. */
+#ifndef KERNELS_CPU_VECTOR_PRODUCT_H
+#define KERNELS_CPU_VECTOR_PRODUCT_H
+#include <stdbool.h>
+
+#include "kernels/cpu/vector/simd.h"
+
+/* The columns of one tile. */
+enum { PANEL = TILE_VECTORS * LANES };
+
+/* c [n_rows, n_columns] = scale a b + bias + addend.
+ *
+ * Each element is one chain of multiply-adds in order of depth, so its bits do not depend on the
+ * other rows and columns. Strides count 4-byte words. */
+typedef struct {
+    int n_rows, n_columns, depth;
+    float *c;
+    size_t c_stride;
+    const float *addend; /* laid out as `c`, which it may be; or NULL */
+    const float *bias;   /* [n_columns], or NULL */
+    float scale;
+
+    const float *a; /* [n_rows, depth], or [depth, n_rows] if `a_transposed` */
+    size_t a_stride;
+    bool a_transposed;
+
+    /* [depth, n_columns], whose rows can be read on to a multiple of 8 columns. If `b_paired`, it
+     * is [depth / 2, n_columns] words that hold the bf16s of two consecutive depths, its rows can
+     * be read on to a multiple of LANES, and `a` is not transposed. */
+    const float *b;
+    size_t b_stride;
+    bool b_paired;
+
+    /* Memory that the caller needs next, as large as `b`, to fetch meanwhile; or NULL. */
+    const void *upcoming;
+} Product;
+
+#define product_run ISA(product_run)
+void product_run(const Product *product);
+
+#endif

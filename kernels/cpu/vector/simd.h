@@ -1,0 +1,176 @@
+/* simd.h: vectors of floats in the instruction set that this file is being compiled for.
+ *
+ * Vec takes C's arithmetic operators. The build defines ISA_AVX512, ISA_AVX2 or neither, and ISA()
+ * gives each build of a function its own name. */
+#ifndef KERNELS_CPU_VECTOR_SIMD_H
+#define KERNELS_CPU_VECTOR_SIMD_H
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* A tile of TILE_ROWS by TILE_VECTORS sums, and the operands of one step, fill the registers. */
+#if defined(ISA_AVX512)
+#include <immintrin.h>
+#define ISA(name) cpu_##name##_avx512
+enum { LANES = 16, TILE_ROWS = 8, TILE_VECTORS = 3 };
+#elif defined(ISA_AVX2)
+#include <immintrin.h>
+#define ISA(name) cpu_##name##_avx2
+enum { LANES = 8, TILE_ROWS = 6, TILE_VECTORS = 2 };
+#else
+#define ISA(name) cpu_##name##_portable
+enum { LANES = 4, TILE_ROWS = 4, TILE_VECTORS = 2 };
+#endif
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Vec __attribute__((vector_size(LANES * sizeof(float))));
+typedef uint32_t VecBits __attribute__((vector_size(sizeof(Vec))));
+typedef int32_t VecMask __attribute__((vector_size(sizeof(Vec)))); /* what comparisons give */
+
+ALWAYS_INLINE Vec vec_of(float x) { return x - (Vec){0}; }
+
+ALWAYS_INLINE Vec vec_load(const void *from) {
+    Vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+ALWAYS_INLINE void vec_store(float *to, Vec v) { memcpy(to, &v, sizeof v); }
+
+ALWAYS_INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
+    return (Vec)((mask & (VecMask)yes) | (~mask & (VecMask)no));
+}
+
+/* `v`, with `filler` in lanes from `n` on. */
+ALWAYS_INLINE Vec vec_keep(Vec v, int n, float filler) {
+    static const int32_t INDICES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return n >= LANES ? v : vec_select((VecMask)vec_load(INDICES) < n, v, vec_of(filler));
+}
+
+/* Each instruction set defines:
+ *   vec_fma(a, b, c)       a b + c
+ *   vec_max, vec_min       which give their second operand if either is NaN
+ *   vec_any_less(a, b)     whether a < b in some lane
+ *   vec_zip(out, a, b)     two vectors a[0], b[0], a[1], b[1], ...
+ *   vec_load_n(from, n)    the first n >= 1 floats, or as many as fit, and then zeros
+ *   vec_store_n(to, v, n)  likewise
+ *   vec_load_8n(from, n)   has no branch, but may read on to the next multiple of 8 */
+#if defined(ISA_AVX512)
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+ALWAYS_INLINE int vec_any_less(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
+
+ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
+    VecMask low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    out[0] = _mm512_permutex2var_ps(a, (__m512i)low, b);
+    out[1] = _mm512_permutex2var_ps(a, (__m512i)(low + 8), b);
+}
+
+ALWAYS_INLINE __mmask16 first_lanes(int n) { return (1U << (n < LANES ? n : LANES)) - 1; }
+
+ALWAYS_INLINE Vec vec_load_8n(const float *from, int n) {
+    return _mm512_maskz_loadu_ps(first_lanes(n), from);
+}
+
+ALWAYS_INLINE Vec vec_load_n(const float *from, int n) {
+    return n >= LANES ? vec_load(from) : vec_load_8n(from, n);
+}
+
+ALWAYS_INLINE void vec_store_n(float *to, Vec v, int n) {
+    if (n >= LANES)
+        vec_store(to, v);
+    else
+        _mm512_mask_storeu_ps(to, first_lanes(n), v);
+}
+
+#else
+#if defined(ISA_AVX2)
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+ALWAYS_INLINE int vec_any_less(Vec a, Vec b) { return _mm256_movemask_ps((Vec)(a < b)); }
+
+ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
+    Vec low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    out[0] = _mm256_permute2f128_ps(low, high, 0x20);
+    out[1] = _mm256_permute2f128_ps(low, high, 0x31);
+}
+
+#else
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_select(a > b, a, b); }
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_select(a < b, a, b); }
+
+ALWAYS_INLINE int vec_any_less(Vec a, Vec b) {
+    VecMask less = a < b;
+    return less[0] | less[1] | less[2] | less[3];
+}
+
+ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
+    out[0] = (Vec){a[0], b[0], a[1], b[1]};
+    out[1] = (Vec){a[2], b[2], a[3], b[3]};
+}
+
+#endif
+
+ALWAYS_INLINE Vec vec_load_8n(const float *from, int n) {
+    (void)n;
+    return vec_load(from);
+}
+
+static inline Vec vec_load_n(const float *from, int n) {
+    if (n >= LANES) return vec_load(from);
+    float lanes[LANES] = {0};
+    for (int i = 0; i < n; i++) lanes[i] = from[i];
+    return vec_load(lanes);
+}
+
+static inline void vec_store_n(float *to, Vec v, int n) {
+    if (n >= LANES)
+        vec_store(to, v);
+    else
+        for (int i = 0; i < n; i++) to[i] = v[i];
+}
+
+#endif
+
+ALWAYS_INLINE float vec_sum(Vec v) {
+    UNROLLED for (int width = LANES; width > 1; width /= 2) {
+        Vec halves[2];
+        vec_zip(halves, v, v);
+        v = halves[0] + halves[1];
+    }
+    return v[0];
+}
+
+ALWAYS_INLINE float vec_largest(Vec v) {
+    UNROLLED for (int width = LANES; width > 1; width /= 2) {
+        Vec halves[2];
+        vec_zip(halves, v, v);
+        v = vec_max(halves[0], halves[1]);
+    }
+    return v[0];
+}
+
+ALWAYS_INLINE void vec_transpose(Vec square[LANES]) {
+    UNROLLED for (int width = LANES; width > 1; width /= 2) {
+        Vec zipped[LANES];
+        UNROLLED for (size_t i = 0; i < LANES / 2; i++)
+            vec_zip(&zipped[2 * i], square[i], square[i + LANES / 2]);
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = zipped[i];
+    }
+}
+
+/* The bf16 in the low (0) or high (1) half of each 32-bit word. */
+ALWAYS_INLINE Vec vec_widen(const void *words, int half) {
+    VecBits bits = (VecBits)vec_load(words);
+    return (Vec)(half ? bits & 0xffff0000U : bits << 16);
+}
+
+#endif

@@ -57,7 +57,7 @@ static int set_up(void **state) {
 
 static int tear_down(void **state) {
     Fixture *f = *state;
-    bool removed = folder_remove(f->folder, &f->err);
+    bool removed = path_remove(f->folder, &f->err);
     tokenizer_destroy(f->tokenizer);
     VEC_FREE(&f->ids);
     free(f->folder);

@@ -51,6 +51,8 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/twinroll/envs)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/envs/workers ${PROJECT_BINARY_DIR}/share/twinroll/envs/workers
      SYMBOLIC)
 
+add_subdirectory(benchmarks)
+
 if(TWINROLL_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -91,13 +91,14 @@ bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
     return ok;
 }
 
-static bool write_synced(const char *path, const char *mode, const void *bytes, size_t n_bytes,
+static bool write_synced(const char *path, const char *mode, const Piece *pieces, size_t n_pieces,
                          Error *err) {
     FILE *file = fopen(path, mode);
     if (!file) return system_error(err, "write", path);
-    bool ok = (n_bytes == 0 || fwrite(bytes, 1, n_bytes, file) == n_bytes) && fflush(file) == 0 &&
-              fsync(fileno(file)) == 0;
-    if (!ok) system_error(err, "write", path);
+    bool ok = true;
+    for (const Piece *piece = pieces; ok && piece < pieces + n_pieces; piece++)
+        ok = piece->n_bytes == 0 || fwrite(piece->bytes, piece->n_bytes, 1, file) == 1;
+    ok = (ok && fflush(file) == 0 && fsync(fileno(file)) == 0) || system_error(err, "write", path);
     if (fclose(file) != 0 && ok) return system_error(err, "write", path);
     return ok;
 }
@@ -115,16 +116,21 @@ bool path_rename(const char *from, const char *to, Error *err) {
     return true;
 }
 
-bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err) {
+bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, Error *err) {
     char *partial = text_format("%s.partial", path);
-    bool ok = write_synced(partial, "wbe", bytes, n_bytes, err) && path_rename(partial, path, err);
+    bool ok =
+        write_synced(partial, "wbe", pieces, n_pieces, err) && path_rename(partial, path, err);
     if (!ok) unlink(partial);
     free(partial);
     return ok;
 }
 
+bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err) {
+    return file_write_pieces(path, &(Piece){bytes, n_bytes}, 1, err);
+}
+
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err) {
-    return write_synced(path, "abe", bytes, n_bytes, err);
+    return write_synced(path, "abe", &(Piece){bytes, n_bytes}, 1, err);
 }
 
 bool folder_make(const char *path, Error *err) {

@@ -25,7 +25,14 @@ bool folder_has(const char *folder, const char *name);
 /* Appends the file to `out`. A file above `max_bytes` is refused. */
 bool file_read(Text *out, const char *path, size_t max_bytes, Error *err);
 bool file_read_stream(Text *out, FILE *file, const char *name, size_t max_bytes, Error *err);
-/* Replaces the file atomically and durably. */
+
+typedef struct {
+    const void *bytes;
+    size_t n_bytes;
+} Piece;
+
+/* Both replace the file atomically and durably. */
+bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, Error *err);
 bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err);
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err);
 bool path_rename(const char *from, const char *to, Error *err);

@@ -76,7 +76,7 @@ static bool read_tensor(Safetensors *files, const Tensor *into, Error *err) {
     if (!safetensors_get(files, &stored, into->name, into->n_rows, into->n_columns, err))
         return false;
     float *values = (float *)into->data;
-    size_t n_values = (size_t)into->n_rows * (size_t)into->n_columns;
+    size_t n_values = tensor_count(into);
     tensor_to_floats(values, &stored, n_values);
     for (size_t i = 0; i < n_values; i++)
         if (!isfinite(values[i])) return error_set(err, "the tensor %s is not finite", into->name);

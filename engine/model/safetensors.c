@@ -192,8 +192,8 @@ bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_ro
     if (dtype == COUNT_OF(DTYPES))
         return error_set(err, "the type of the tensor %s is %s, not BF16, F16 or F32", name, type);
     if (!check_shape(entry->json, n_rows, n_columns, err)) return false;
-    *out = (Tensor){entry->json->string, (Dtype)dtype, MAX(n_rows, 1), n_columns, entry->data};
-    return entry->n_bytes == (size_t)out->n_rows * (size_t)n_columns * DTYPES[dtype].n_bytes ||
+    *out = (Tensor){entry->json->string, (Dtype)dtype, n_rows, n_columns, entry->data};
+    return entry->n_bytes == tensor_count(out) * DTYPES[dtype].n_bytes ||
            error_set(err, "the size of the tensor %s does not fit its shape", name);
 }
 
@@ -207,36 +207,39 @@ const char *safetensors_metadata(const Safetensors *files, const char *key) {
     return json_string(json_get(files->files.items[0].header, "__metadata__"), key, NULL);
 }
 
+size_t tensor_count(const Tensor *tensor) {
+    return (size_t)MAX(tensor->n_rows, 1) * (size_t)tensor->n_columns;
+}
+
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = dtype_read(tensor->data, tensor->dtype, i);
 }
 
 bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
                        const cJSON *metadata, Error *err) {
+    Piece *pieces = NEW_ARRAY(Piece, n_tensors + 2); /* after the length and the header */
     cJSON *header = cJSON_CreateObject();
     cJSON_AddItemToObject(header, "__metadata__", cJSON_Duplicate(metadata, true));
     double offsets[2] = {0, 0};
-    for (const Tensor *tensor = tensors; tensor < tensors + n_tensors; tensor++) {
+    for (size_t i = 0; i < n_tensors; i++) {
+        const Tensor *tensor = &tensors[i];
+        pieces[i + 2] = (Piece){tensor->data, tensor_count(tensor) * DTYPES[tensor->dtype].n_bytes};
         offsets[0] = offsets[1];
-        offsets[1] += (double)tensor->n_rows * tensor->n_columns * sizeof(float);
+        offsets[1] += (double)pieces[i + 2].n_bytes;
         cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
-        cJSON_AddStringToObject(entry, "dtype", DTYPES[DTYPE_F32].name);
+        cJSON_AddStringToObject(entry, "dtype", DTYPES[tensor->dtype].name);
         cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor->n_rows, tensor->n_columns));
         cJSON_AddItemToObject(entry, "data_offsets", cJSON_CreateDoubleArray(offsets, 2));
     }
     char *printed = json_print(header, false);
-    uint64_t n_header_bytes = (uint64_t)round_up((int)strlen(printed), LENGTH_BYTES);
-
-    Text bytes = {0};
-    VEC_RESERVE(&bytes, LENGTH_BYTES + n_header_bytes + (size_t)offsets[1] + 1);
-    text_add_bytes(&bytes, (const char *)&n_header_bytes, LENGTH_BYTES);
-    text_addf(&bytes, "%-*s", (int)n_header_bytes, printed);
-    for (const Tensor *tensor = tensors; tensor < tensors + n_tensors; tensor++)
-        text_add_bytes(&bytes, tensor->data,
-                       (size_t)tensor->n_rows * (size_t)tensor->n_columns * sizeof(float));
-    bool ok = file_write(path, bytes.items, bytes.n, err);
-    VEC_FREE(&bytes);
+    char *padded = text_format("%-*s", round_up((int)strlen(printed), LENGTH_BYTES), printed);
+    uint64_t n_header_bytes = strlen(padded);
+    pieces[0] = (Piece){&n_header_bytes, LENGTH_BYTES};
+    pieces[1] = (Piece){padded, n_header_bytes};
+    bool ok = file_write_pieces(path, pieces, n_tensors + 2, err);
+    free(padded);
     free(printed);
     cJSON_Delete(header);
+    free(pieces);
     return ok;
 }

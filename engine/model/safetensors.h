@@ -4,7 +4,7 @@
 #include "engine/base/json.h"
 #include "kernels/operands.h"
 
-/* A matrix, or a vector as one row. */
+/* A matrix, or a vector if n_rows is 0. */
 typedef struct {
     const char *name;
     Dtype dtype;
@@ -30,10 +30,11 @@ const char *safetensors_unused(const Safetensors *files);
 /* A string of the first file's __metadata__, or NULL. */
 const char *safetensors_metadata(const Safetensors *files, const char *key);
 
+size_t tensor_count(const Tensor *tensor);
 /* Converts the tensor's first `n` values. */
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n);
 
-/* Writes fp32 matrices, with the strings of the object `metadata`. */
+/* `metadata` is an object of strings. */
 bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
                        const cJSON *metadata, Error *err);
 

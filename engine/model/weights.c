@@ -82,7 +82,7 @@ Matrix weights_table(WeightReader *reader, const char *name, int n_rows, int wid
 
 static void add_to_fingerprint(WeightReader *reader, const Tensor *tensor) {
     float values[FINGERPRINT_VALUES];
-    size_t n = MIN((size_t)FINGERPRINT_VALUES, (size_t)tensor->n_rows * (size_t)tensor->n_columns);
+    size_t n = MIN((size_t)FINGERPRINT_VALUES, tensor_count(tensor));
     tensor_to_floats(values, tensor, n);
     for (size_t i = 0; i < n; i++)
         reader->fingerprint = rng_derive(reader->fingerprint, signbit(values[i]) != 0);

@@ -51,7 +51,7 @@ int cases_run(const Backend *backend, int argc, char **argv) {
     Trial trials[MAX_CASES];
     struct CMUnitTest tests[MAX_CASES];
     size_t n = 0;
-    for (size_t s = 0; s < sizeof SECTIONS / sizeof(const Case *); s++) {
+    for (size_t s = 0; s < sizeof SECTIONS / sizeof *SECTIONS; s++) {
         for (const Case *item = SECTIONS[s]; item->name; item++) {
             if (!(item->scope & backend->scope) || fnmatch(pattern, item->name, 0) != 0) continue;
             if (n == MAX_CASES) abort();

@@ -251,7 +251,7 @@ const Case choice_cases[] = {
     CASE(ON_ALL, sample, .n = 9, .vocab = 999, .choices = 7, .temperature = 0.6f, .draws = 40),
     CASE(ON_ALL, sample, .n = 4, .vocab = 1500, .choices = 1100, .temperature = 1, .draws = 9),
     CASE(ON_ALL, sample, .n = 6, .vocab = 999, .choices = 300, .temperature = 0, .draws = 6),
-    CASE(ON_HARDWARE, sample, .n = 2, .vocab = 151665, .temperature = 1, .draws = 3),
+    CASE(ON_ALL, sample, .n = 2, .vocab = 151665, .temperature = 1, .draws = 3),
     CASE(ON_ALL, distribution, .n = 1, .vocab = 6, .temperature = 0.6f, .draws = 600),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 6, .temperature = 1, .draws = 100000),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 9999, .choices = 6, .temperature = 0.6f,
@@ -264,6 +264,6 @@ const Case choice_cases[] = {
     CASE(ON_ALL, score, .n = 40, .vocab = 999, .choices = 9, .temperature = 0.6f, .masked = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 1500, .choices = 1100, .temperature = 1, .shift = -100),
     CASE(ON_ALL, score, .n = 9, .vocab = 99, .choices = 40, .temperature = 1, .no_loss = true),
-    CASE(ON_HARDWARE, score, .n = 2, .vocab = 151665, .temperature = 1),
+    CASE(ON_ALL, score, .n = 2, .vocab = 151665, .temperature = 1),
     {0},
 };

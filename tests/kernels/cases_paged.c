@@ -115,6 +115,8 @@ const Case paged_cases[] = {
     CASE(ON_ALL, paged_attention, {7, 1, 64}, .keys = {40, 300, 90, 65, 131},
          .queries = {0, 0, 33, 1, 66}, .shared = 30),
     CASE(ON_ALL, paged_attention, {4, 2, 128}, .keys = {700, 128}, .queries = {0, 17}),
+    CASE(ON_ALL, paged_attention, {36, 2, 64}, .keys = {140}),
+    CASE(ON_ALL, paged_attention, {5, 5, 128}, .keys = {120, 70}, .queries = {0, 8}),
     CASE(ON_CPU, paged_attention, {4, 2, 16}, .keys = {19, 40}, .queries = {0, 23}, .shared = 5),
     CASE(ON_GPU, paged_attention, {32, 8, 128}, .keys = {900, 333}, .copies = 8, .shared = 200),
     CASE(ON_GPU, paged_attention, {14, 2, 64}, .keys = {450, 700}, .copies = 64, .shared = 400),

@@ -122,7 +122,12 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {2, 2, 64}, .n = 333, BUSH, .run = 25),
     CASE(ON_ALL, tree_attention, {7, 1, 128}, .n = 79, BUSH, .run = 12),
     CASE(ON_ALL, tree_attention, {2, 1, 64}, .n = 140, BUSH, .run = 40, .size = 6),
-    CASE(ON_HARDWARE, tree_attention, {1, 1, 64}, .n = 2200, BRANCHES, .trunk = 9, .run = 21),
+    CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 2200, BRANCHES, .trunk = 9, .run = 21),
+    CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 2190, FOREST, .run = 32),
+    CASE(ON_ALL, tree_attention, {10, 5, 128}, .n = 9),
+    /* A tile of keys needs its mask for one query alone: a block's last, then a block's first. */
+    CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 260, FOREST, .run = 255),
+    CASE(ON_ALL, tree_attention, {33, 1, 64}, .n = 66),
     CASE(ON_CPU, tree_attention, {4, 2, 16}, .n = 50, BUSH, .run = 6),
     CASE(ON_GPU, tree_attention, {14, 2, 64}, .n = 1500, BUSH, .run = 150),
     CASE(ON_GPU, tree_attention, {32, 8, 128}, .n = 900, BRANCHES, .trunk = 200, .run = 230),

@@ -67,11 +67,11 @@ static void expect_invariant(Rig *rig, const Operands *o, RowOperation *operatio
     operation(o, whole, 0, n);
     for (int first = 0, size = 1; first < n; first += size++)
         operation(o, pieces + (size_t)first * stride, first, size < n - first ? size : n - first);
-    whole = rig_download(rig, whole, n_bytes);
-    pieces = rig_download(rig, pieces, n_bytes);
+    size_t row_bytes = n_compared * sizeof(float); /* junk in the padding stays out of the digest */
     for (size_t at = 0; at < (size_t)n * stride; at += stride) {
-        assert_true(isfinite(whole[at]));
-        assert_memory_equal(whole + at, pieces + at, n_compared * sizeof(float));
+        const float *row = rig_download(rig, whole + at, row_bytes);
+        assert_true(isfinite(row[0]));
+        assert_memory_equal(row, rig_download(rig, pieces + at, row_bytes), row_bytes);
     }
 }
 

@@ -134,10 +134,21 @@ const int32_t *rig_indices(Rig *rig, const int32_t *host, int n) {
     return upload_aligned(rig, host, n * sizeof *host, sizeof *host);
 }
 
-void *rig_download(Rig *rig, const void *memory, size_t n_bytes) {
+void *rig_peek(Rig *rig, const void *memory, size_t n_bytes) {
     check_device(rig);
-    uint8_t *host = rig_host(rig, n_bytes, 1);
+    void *host = rig_host(rig, n_bytes, 1);
     rig->device->download(rig->device, host, memory, n_bytes);
-    for (size_t i = 0; i < n_bytes; i++) rig->digest = (rig->digest ^ host[i]) * 0x100000001b3ULL;
+    return host;
+}
+
+/* FNV-1a */
+void rig_digest(Rig *rig, const void *host, size_t n_bytes) {
+    const uint8_t *bytes = host;
+    for (size_t i = 0; i < n_bytes; i++) rig->digest = (rig->digest ^ bytes[i]) * 0x100000001b3ULL;
+}
+
+void *rig_download(Rig *rig, const void *memory, size_t n_bytes) {
+    void *host = rig_peek(rig, memory, n_bytes);
+    rig_digest(rig, host, n_bytes);
     return host;
 }

@@ -17,7 +17,7 @@ typedef struct Block Block;
 typedef struct {
     Device *device;
     uint64_t random;
-    uint64_t digest; /* of every byte downloaded for a check */
+    uint64_t digest; /* of every result that was checked */
     Block *blocks;
 } Rig;
 
@@ -41,6 +41,9 @@ static inline Real *rig_reals(Rig *rig, size_t n) { return rig_host(rig, n, size
 void *rig_poisoned(Rig *rig, size_t n_bytes, size_t alignment);
 void *rig_upload(Rig *rig, const void *host, size_t n_bytes);
 const int32_t *rig_indices(Rig *rig, const int32_t *host, int n);
+/* A download joins the digest. A peek, which is for memory that may hold junk, does not. */
 void *rig_download(Rig *rig, const void *memory, size_t n_bytes);
+void *rig_peek(Rig *rig, const void *memory, size_t n_bytes);
+void rig_digest(Rig *rig, const void *host, size_t n_bytes);
 
 #endif

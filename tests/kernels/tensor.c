@@ -134,11 +134,12 @@ static double allowed_error(Real want, Dtype dtype, double tolerance) {
 void tensor_expect(Rig *rig, const char *name, Tensor tensor, double tolerance) {
     enum { MAX_SHOWN = 5 };
     size_t n = tensor_size(tensor), n_wrong = 0;
-    const void *items = rig_download(rig, tensor.data, n * dtype_bytes(tensor.dtype));
+    const void *items = rig_peek(rig, tensor.data, n * dtype_bytes(tensor.dtype));
     for (size_t i = 0; i < n; i++) {
         Real want = tensor.want[i];
         if (isinf(want.squares)) continue;
         double got = decode(items, i, tensor.dtype);
+        rig_digest(rig, &got, sizeof got);
         double allowed = allowed_error(want, tensor.dtype, tolerance);
         if (isnan(want.value) ? isnan(got) : fabs(got - want.value) <= allowed) continue;
         if (n_wrong++ < MAX_SHOWN)

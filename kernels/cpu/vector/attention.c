@@ -1,7 +1,6 @@
 /* attention.c: cuts trees, paged batches and spans into blocks, and shares them among threads. */
 #include <omp.h>
 
-#include "kernels/cpu/vector/arithmetic.h"
 #include "kernels/cpu/vector/context.h"
 #include "kernels/cpu/vector/operations.h"
 
@@ -96,21 +95,27 @@ static int attention_team(Device *device, const Plan *plan, Heads heads) {
     return cpu_team(device, plan->n_pairs * heads_query_width(heads) / 4);
 }
 
+/* A task is a bundle of blocks for one KV head. Its blocks often share keys, and the next task
+ * reads the other part of the same pages. */
 static void run_forward(Device *device, Carver workspace, const Attention *attention,
                         const Plan *plan) {
-    enum { TURNS_PER_THREAD = 8 };
-    int n_tasks = attention->heads.n_kv * plan->n_blocks;
-#pragma omp parallel num_threads(attention_team(device, plan, attention->heads))                   \
-    firstprivate(workspace)
+    enum { MAX_BUNDLE_BLOCKS = 4, TASKS_PER_THREAD = 8 };
+    Heads heads = attention->heads;
+    int team = attention_team(device, plan, heads);
+    int bundle =
+        min_int(ceil_div(plan->n_blocks * heads.n_kv, TASKS_PER_THREAD * team), MAX_BUNDLE_BLOCKS);
+    int n_tasks = ceil_div(plan->n_blocks, bundle) * heads.n_kv;
+#pragma omp parallel num_threads(team) firstprivate(workspace)
     {
-        Context context = carve_context(&workspace, omp_get_thread_num(), attention->heads,
-                                        plan->max_keys, false);
-        /* Neighbouring blocks share keys, so a thread takes several at a turn. */
-#pragma omp for schedule(dynamic, ceil_div(n_tasks, TURNS_PER_THREAD *omp_get_num_threads())) nowait
+        Context context =
+            carve_context(&workspace, omp_get_thread_num(), heads, plan->max_keys, false);
+#pragma omp for schedule(dynamic) nowait
         for (int task = 0; task < n_tasks; task++) {
-            Block block = plan->blocks[task % plan->n_blocks];
-            load_block(&context, attention, plan, task / plan->n_blocks, block);
-            context_forward(&context, attention, block);
+            int first = task / heads.n_kv * bundle;
+            for (int b = first; b < min_int(first + bundle, plan->n_blocks); b++) {
+                load_block(&context, attention, plan, task % heads.n_kv, plan->blocks[b]);
+                context_forward(&context, attention, plan->blocks[b]);
+            }
         }
     }
 }

@@ -34,17 +34,23 @@ Context context_carve(Carver *carver, Heads heads, int max_keys, bool backward) 
     return context;
 }
 
+/* Pages are scattered, so the hardware cannot foresee them. Fetching only as far as the level-2
+ * cache keeps more lines in flight. */
+ALWAYS_INLINE void fetch_head(const float *head, int dim) {
+    for (size_t at = 0; at < dim * sizeof *head; at += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)head + at, 0, 2);
+}
+
 /* Copies keys [first, first + LANES) of the list, repeating the last key past its end. */
 static void gather(Gathered to, const float *from, const Attention *attention, const int32_t *keys,
                    int first, int n_keys) {
+    enum { FETCH_AHEAD_KEYS = 16 };
     int dim = attention->heads.dim;
     const float *rows[LANES];
     for (int i = 0; i < LANES; i++) {
+        int later = first + i + FETCH_AHEAD_KEYS;
+        if (later < n_keys) fetch_head(from + keys[later] * attention->kv_stride, dim);
         rows[i] = from + keys[min_int(first + i, n_keys - 1)] * attention->kv_stride;
-        const float *later =
-            from + keys[min_int(first + LANES + i, n_keys - 1)] * attention->kv_stride;
-        for (int d = 0; d < dim; d += CACHE_LINE_BYTES / sizeof(float))
-            __builtin_prefetch(later + d);
         if (to.rows) floats_copy(to.rows + (size_t)(first + i) * dim, rows[i], dim);
     }
     if (!to.panels) return;

@@ -5,71 +5,100 @@
 
 typedef struct {
     int row, column;
-    /* Each row of `b` prefetches here and moves on by `fetch_step` bytes. An integer, since it
-     * may run past the end of an array. */
-    uintptr_t fetch;
+    const char *fetch; /* each row of `b` prefetches here, and moves on by `fetch_step` */
     size_t fetch_step;
 } Tile;
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 
-/* Down to `multiply_tile`, `n_rows` and `n_vectors` are constants, so the loops over them vanish.
- */
+/* Hides a pointer's history from the optimiser, whose savings here would cost registers. */
+#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
 
-ALWAYS_INLINE void add_outer_product(Sums sums, const float *a, size_t row_step, const Vec *b,
-                                     int n_rows, int n_vectors) {
-    UNROLLED for (int r = 0; r < n_rows; r++) {
-        Vec factor = vec_of(a[r * row_step]);
-        UNROLLED for (int v = 0; v < n_vectors; v++) sums[r][v] = vec_fma(factor, b[v], sums[r][v]);
-    }
+/* A tile's rows of `a`. Two pointers and the small multiples of one step reach them all. */
+typedef struct {
+    const float *upper, *lower;
+    size_t row_step;
+} Factors;
+
+ALWAYS_INLINE void accumulate(Vec *sum, Vec a, Vec b) {
+#ifdef ISA_AVX2
+    /* Left to choose among this instruction's forms, GCC 12 spills sums and halves the speed. */
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(*sum) : "x"(a), "x"(b));
+#else
+    *sum = vec_fma(a, b, *sum);
+#endif
 }
 
-ALWAYS_INLINE void prefetch_row(uintptr_t address, int n_vectors) {
+/* In the inlined functions, `n_rows` and `n_vectors` are constants, so loops over them vanish. */
+
+ALWAYS_INLINE Factors first_factors(const Product *p, Tile tile, size_t row_step, int n_rows) {
+    const float *upper = p->a + tile.row * row_step;
+    return (Factors){upper, upper + n_rows / 2 * row_step, row_step};
+}
+
+/* Adds the outer product of the factors and `b`, and moves on to the next depth. */
+ALWAYS_INLINE void add_depth(Sums sums, Factors *a, size_t depth_step, const Vec *b, int n_rows,
+                             int n_vectors) {
+    OPAQUE(a->upper);
+    OPAQUE(a->lower);
+    UNROLLED for (int r = 0; r < n_rows; r++) {
+        Vec factor = vec_of(r < n_rows / 2 ? a->upper[r * a->row_step]
+                                           : a->lower[(r - n_rows / 2) * a->row_step]);
+        UNROLLED for (int v = 0; v < n_vectors; v++) accumulate(&sums[r][v], factor, b[v]);
+    }
+    a->upper += depth_step;
+    a->lower += depth_step;
+}
+
+ALWAYS_INLINE void fetch_ahead(Tile *tile, int n_vectors) {
     UNROLLED for (size_t at = 0; at < n_vectors * sizeof(Vec); at += CACHE_LINE_BYTES)
-        __builtin_prefetch((const void *)(address + at), 0, 2); // NOLINT(performance-no-int-to-ptr)
+        __builtin_prefetch(tile->fetch + at, 0, 2);
+    tile->fetch += tile->fetch_step;
 }
 
 ALWAYS_INLINE void sum_floats(Sums sums, const Product *p, Tile tile, int n_rows, int n_vectors) {
-    size_t row_step = p->a_transposed ? 1 : p->a_stride;
-    size_t depth_step = p->a_transposed ? p->a_stride : 1;
-    const float *a = p->a + tile.row * row_step, *b = p->b + tile.column;
+    Factors a = first_factors(p, tile, p->a_transposed ? 1 : p->a_stride, n_rows);
+    size_t depth_step = p->a_transposed ? p->a_stride : 1, b_stride = p->b_stride;
+    const float *b = p->b + tile.column;
     int last_width = p->n_columns - tile.column - (n_vectors - 1) * LANES;
-    for (size_t k = 0; k < (size_t)p->depth; k++) {
+    for (int n_left = p->depth; n_left > 0; n_left--, b += b_stride) {
         Vec row[TILE_VECTORS];
         UNROLLED for (int v = 0; v < n_vectors; v++) {
-            const float *from = b + k * p->b_stride + (size_t)v * LANES;
+            const float *from = b + (size_t)v * LANES;
             row[v] = v < n_vectors - 1 ? vec_load(from) : vec_load_8n(from, last_width);
         }
-        if (p->upcoming) prefetch_row(tile.fetch + k * tile.fetch_step, n_vectors);
-        add_outer_product(sums, a + k * depth_step, row_step, row, n_rows, n_vectors);
+        if (tile.fetch_step) fetch_ahead(&tile, n_vectors);
+        add_depth(sums, &a, depth_step, row, n_rows, n_vectors);
     }
 }
 
 ALWAYS_INLINE void sum_pairs(Sums sums, const Product *p, Tile tile, int n_rows, int n_vectors) {
-    const float *a = p->a + tile.row * p->a_stride, *b = p->b + tile.column;
-    for (size_t k = 0; k < (size_t)p->depth / 2; k++) {
-        prefetch_row(tile.fetch + k * tile.fetch_step, n_vectors);
+    Factors a = first_factors(p, tile, p->a_stride, n_rows);
+    const float *b = p->b + tile.column;
+    size_t b_stride = p->b_stride;
+    for (int n_left = p->depth / 2; n_left > 0; n_left--, b += b_stride) {
+        fetch_ahead(&tile, n_vectors);
         UNROLLED for (int half = 0; half < 2; half++) {
-            /* Hides that both halves read the same words: keeping them would spill sums. */
-            __asm__ volatile("" : "+r"(b));
+            OPAQUE(b);
             Vec row[TILE_VECTORS];
             UNROLLED for (int v = 0; v < n_vectors; v++) row[v] =
                 vec_widen(b + (size_t)v * LANES, half);
-            add_outer_product(sums, a + 2 * k + half, p->a_stride, row, n_rows, n_vectors);
+            add_depth(sums, &a, 1, row, n_rows, n_vectors);
         }
-        b += p->b_stride;
     }
 }
 
-ALWAYS_INLINE void store_sums(Sums sums, const Product *p, Tile tile, int n_rows, int n_vectors) {
+/* The last vector of each row has `last_width` columns. */
+ALWAYS_INLINE void store_sums(Sums sums, const Product *p, Tile tile, int last_width, int n_rows,
+                              int n_vectors) {
     const Product out = *p; /* a copy, which the stores cannot alias */
+    size_t corner = tile.row * out.c_stride + tile.column;
     UNROLLED for (int r = 0; r < n_rows; r++) {
         UNROLLED for (int v = 0; v < n_vectors; v++) {
-            int column = tile.column + v * LANES;
-            int width = v < n_vectors - 1 ? LANES : out.n_columns - column;
-            size_t at = (tile.row + r) * out.c_stride + column;
+            int width = v < n_vectors - 1 ? LANES : last_width;
+            size_t column = (size_t)v * LANES, at = corner + r * out.c_stride + column;
             Vec value = sums[r][v] * out.scale;
-            if (out.bias) value += vec_load_n(out.bias + column, width);
+            if (out.bias) value += vec_load_n(out.bias + tile.column + column, width);
             if (out.addend) value += vec_load_n(out.addend + at, width);
             vec_store_n(out.c + at, value, width);
         }
@@ -79,17 +108,20 @@ ALWAYS_INLINE void store_sums(Sums sums, const Product *p, Tile tile, int n_rows
 ALWAYS_INLINE void multiply_tile(const Product *p, Tile tile, int n_rows, int n_vectors) {
     if (n_rows > TILE_ROWS || n_vectors > TILE_VECTORS) return;
     Sums sums;
+    const float *c = p->c + tile.row * p->c_stride + tile.column;
     UNROLLED for (int r = 0; r < n_rows; r++) {
         UNROLLED for (int v = 0; v < n_vectors; v++) {
             sums[r][v] = vec_of(0);
-            __builtin_prefetch(p->c + (tile.row + r) * p->c_stride + tile.column + v * LANES, 1);
+            __builtin_prefetch(c + r * p->c_stride + (size_t)v * LANES, 1);
         }
     }
     if (p->b_paired)
         sum_pairs(sums, p, tile, n_rows, n_vectors);
     else
         sum_floats(sums, p, tile, n_rows, n_vectors);
-    store_sums(sums, p, tile, n_rows, n_vectors);
+    OPAQUE(p);
+    store_sums(sums, p, tile, p->n_columns - tile.column - (n_vectors - 1) * LANES, n_rows,
+               n_vectors);
 }
 
 /* Every shape of tile that any instruction set has gets a function of its own. */
@@ -120,7 +152,7 @@ void product_run(const Product *product) {
     for (int column = 0; column < product->n_columns;) {
         int n_vectors = next_size(ceil_div(product->n_columns - column, LANES), TILE_VECTORS);
         const void *fetch = product->upcoming ? product->upcoming : product->b;
-        Tile tile = {.column = column, .fetch = (uintptr_t)fetch, .fetch_step = fetch_step};
+        Tile tile = {.column = column, .fetch = fetch, .fetch_step = fetch_step};
         while (tile.row < product->n_rows) {
             int n_rows = next_size(product->n_rows - tile.row, TILE_ROWS);
             MULTIPLY[n_rows - 1][n_vectors - 1](product, &tile);

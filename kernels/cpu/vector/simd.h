@@ -16,7 +16,7 @@ enum { LANES = 16, TILE_ROWS = 8, TILE_VECTORS = 3 };
 #elif defined(ISA_AVX2)
 #include <immintrin.h>
 #define ISA(name) cpu_##name##_avx2
-enum { LANES = 8, TILE_ROWS = 6, TILE_VECTORS = 2 };
+enum { LANES = 8, TILE_ROWS = 5, TILE_VECTORS = 2 };
 #else
 #define ISA(name) cpu_##name##_portable
 enum { LANES = 4, TILE_ROWS = 4, TILE_VECTORS = 2 };

@@ -70,7 +70,7 @@ static void expect_invariant(Rig *rig, const Operands *o, RowOperation *operatio
     size_t row_bytes = n_compared * sizeof(float); /* junk in the padding stays out of the digest */
     for (size_t at = 0; at < (size_t)n * stride; at += stride) {
         const float *row = rig_download(rig, whole + at, row_bytes);
-        assert_true(isfinite(row[0]));
+        for (int i = 0; i < n_compared; i++) assert_true(isfinite(row[i]));
         assert_memory_equal(row, rig_download(rig, pieces + at, row_bytes), row_bytes);
     }
 }
@@ -81,12 +81,12 @@ static void check_any_batch(Rig *rig, const void *data) {
     Lora lora = {width, width, 5, 2, {width - 24, 24}, .scale = 0.7f};
     rig_reserve(rig, (Workload){n, 1, 1, width, N_VOCAB, lora.rank, shape->heads});
     Operands o = {.device = rig->device, .x = tensor_random(rig, AS_ACT, n, width, 1)};
-    Tensor unused;
+    Tensor unused, a, b;
     const float *weight = tensor_random(rig, AS_FLOAT, 2, width, 1).data, *bias = weight + width;
     const float *table = tensor_random(rig, AS_FLOAT, n, shape->heads.dim, 1).data;
     o.linear.weight = matrix_random(rig, &unused, width, width, shape->dtype, shape->dtype);
     o.linear.bias = bias;
-    o.lora = lora_random(rig, &unused, &unused, lora);
+    o.lora = lora_random(rig, &a, &b, lora);
     o.low = tensor_output(rig, AS_ACT, n, lora_low_width(&lora)).data;
     o.head = matrix_random(rig, &unused, N_VOCAB, width, shape->dtype, shape->dtype);
     o.norm = (Norm){weight, bias, width, 1e-5f};

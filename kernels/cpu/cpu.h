@@ -19,7 +19,11 @@ static inline CpuDevice *cpu_of(Device *device) { return (CpuDevice *)device; }
 static inline int min_int(int a, int b) { return a < b ? a : b; }
 static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline size_t max_size(size_t a, size_t b) { return a > b ? a : b; }
-static inline int ceil_div(int n, int divisor) { return (n + divisor - 1) / divisor; }
+
+static inline int ceil_div(int n, int divisor) {
+    assert(divisor > 0);
+    return (n + divisor - 1) / divisor;
+}
 
 /* Where share `index` starts when `n` things are cut into `n_shares` near-equal shares. */
 static inline int share_start(int n, int index, int n_shares) {

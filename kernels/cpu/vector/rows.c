@@ -185,8 +185,7 @@ static void gather_backward(Device *device, Act *dx, const Act *dy, const int32_
 
 static void pool_forward(Device *device, float *y, const Act *x, const Spans *spans, int width) {
     const float min_length = 1e-12f; /* leaves a mean of zero as it is */
-    size_t span_size = (size_t)spans->max_length * width;
-#pragma omp parallel for num_threads(row_team(device, spans->n_spans, span_size))
+#pragma omp parallel for num_threads(row_team(device, spans->n_spans * spans->max_length, width))
     for (int s = 0; s < spans->n_spans; s++) {
         float *mean = y + (size_t)s * width;
         float share = 1.0f / (float)(spans->ends[s] - spans->firsts[s]);

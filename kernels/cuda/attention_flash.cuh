@@ -175,6 +175,8 @@ static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 
     int out_slot = rows.if_present(lane_row, rows.out_slot(lane_row));
     copy_rows<ROWS>(queries, qkv, rows.qkv_slot(lane_row));
 
+    /* The softmax comes before the barrier for the values. After it, ptxas interleaves it with
+     * their product, and spills at head size 128. */
     RunningSoftmax<ROWS, DIM> softmax;
     sweep_keys(
         source, keys, values,

@@ -2,7 +2,7 @@
  * All 32 lanes call each function together.
  *
  * In global memory, a "slot" counts head vectors from a base pointer: slot s is the DIM elements
- * from base + s DIM. One int so addresses a head of any token or page. */
+ * from base + s DIM. So one int addresses any head of any token or page. */
 #ifndef KERNELS_CUDA_ATTENTION_TILES_CUH
 #define KERNELS_CUDA_ATTENTION_TILES_CUH
 #include "kernels/cuda/attention.cuh"
@@ -19,8 +19,7 @@ static __device__ __forceinline__ int warp_id() {
 }
 
 /* Rows of DIM elements in shared memory, in chunks of 16 bytes. Chunk c of row r is kept at place
- * c ^ (r % 8), so that eight lanes on one row, or on one chunk of eight rows, use different banks.
- */
+ * c ^ (r % 8), so that eight lanes on one row, or on one chunk of eight rows, use all banks. */
 template <int DIM> struct Tile {
     bf16 *data;
 

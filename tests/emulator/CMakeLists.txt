@@ -5,7 +5,6 @@ endif()
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
 add_library(cuda_emulator STATIC ${emulator_sources})
-target_compile_features(cuda_emulator PUBLIC cxx_std_17)
 target_include_directories(cuda_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(cuda_emulator PRIVATE -O3)
 target_link_options(cuda_emulator INTERFACE -fsanitize=alignment)
@@ -21,16 +20,19 @@ function(twinroll_emulate target)
 endfunction()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
-if(kernel_sources)
 add_library(kernels_cuda_emulated STATIC)
 twinroll_emulate(kernels_cuda_emulated ${kernel_sources})
 target_compile_definitions(kernels_cuda_emulated PRIVATE dlopen=emulated_dlopen dlsym=emulated_dlsym
                                                          dlerror=emulated_dlerror)
-endif()
 
 twinroll_test(test_emulator SOURCES checks/test_emulator.cpp LABELS cuda-emulated)
 twinroll_emulate(test_emulator checks/test_emulator.cpp)
 
+twinroll_test(test_emulated_layouts SOURCES checks/test_layouts.cpp LABELS cuda-emulated)
+twinroll_emulate(test_emulated_layouts checks/test_layouts.cpp)
+
 twinroll_test(test_emulated_runtime SOURCES checks/test_runtime.cpp LIBRARIES kernels_cuda_emulated
               LABELS cuda-emulated)
 twinroll_emulate(test_emulated_runtime checks/test_runtime.cpp)
+
+add_subdirectory(planted)

@@ -10,10 +10,8 @@
 #include <random>
 #include <vector_types.h>
 
-/* NOLINTBEGIN(readability-identifier-naming): CUDA's names */
 extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
-/* NOLINTEND(readability-identifier-naming) */
 
 namespace emulator {
 

@@ -2,7 +2,6 @@
  * The build includes it ahead of each .cu file. */
 #ifndef TESTS_EMULATOR_CUDA_LANGUAGE_H
 #define TESTS_EMULATOR_CUDA_LANGUAGE_H
-/* NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's names */
 
 /* One block runs at a time, so its threads can share a static. */
 #define __shared__ static
@@ -165,5 +164,4 @@ template <typename T> T atomicMax(T *address, emulator::Same<T> value) {
 }
 
 #undef CALLER_LINE
-/* NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming) */
 #endif

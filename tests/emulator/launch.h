@@ -38,7 +38,6 @@ auto launcher(const char *name, void (*kernel)(Parameters...), dim3 grid, dim3 b
 
 /* cuda_runtime.h shows this overload only to nvcc. */
 template <typename... Parameters>
-/* NOLINTNEXTLINE(readability-identifier-naming): CUDA's name */
 cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute attr, int value) {
     return cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel), attr, value);
 }

@@ -1,0 +1,34 @@
+# fault(NAME SUITE FILE UNIT CASES RIGHT WRONG): in kernels/cuda/FILE, the text RIGHT becomes WRONG.
+# UNIT is then compiled again, and the cases whose names contain CASES must fail.
+
+fault(wrong_index quick attention_paged.cu attention_paged.cu paged_attention
+      "tile % heads.n_kv" "tile / heads.n_kv")
+fault(missing_barrier quick attention_flash.cuh attention_paged.cu paged_attention
+      "__syncthreads(); /* `late` has landed" "/* `late` has landed")
+fault(wrong_mask quick attention_flash.cuh attention_tree.cu tree_attention*BUSH
+      "positions[r] >= end" "positions[r] > end")
+
+fault(wrong_fragment_layout full attention_tiles.cuh attention_tree.cu tree_attention
+      "lane % 8 + lane / 16 * 8, lane / 8 % 2" "lane % 16, lane / 16")
+fault(wrong_kv_head full attention_tree_backward.cu attention_tree_backward.cu tree_attention
+      "head / group_size(heads)" "head % heads.n_kv")
+fault(read_past_the_pages full attention_paged.cu attention_paged.cu paged_attention
+      "min(key, n_keys - 1)" "key")
+fault(missing_first_barrier full attention_flash.cuh attention_tree.cu tree_attention
+      "__syncthreads(); /* `early` has landed" "/* `early` has landed")
+fault(missing_backward_barrier full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention "__syncthreads();" "")
+fault(short_copy_wait full attention_paged.cu attention_paged.cu paged_attention
+      "cp_async_wait<DECODE_STAGES - 2>" "cp_async_wait<DECODE_STAGES - 1>")
+fault(wrong_backward_mask full attention_tree_backward.cu attention_tree_backward.cu tree_attention
+      "token < ends[r]" "token <= ends[r]")
+fault(seen_tile_skipped full attention_tree.cuh attention_tree.cu tree_attention
+      "range.greatest > first_token" "range.greatest > first_token + 1")
+fault(closing_tile_unmasked full attention_tree.cuh attention_tree.cu tree_attention
+      "range.least <= last_token" "range.least < last_token")
+fault(diagonal_tile_unmasked full attention_tree.cuh attention_tree.cu tree_attention
+      "TILE_KEYS - 1 > first_token" "TILE_KEYS - 2 > first_token")
+fault(causal_tile_skipped full attention_paged.cu attention_paged.cu paged_attention
+      "next_key > position(last_token)" "next_key >= position(last_token)")
+fault(causal_tile_unmasked full attention_paged.cu attention_paged.cu paged_attention
+      "next_key - 1 > position(first_token)" "next_key - 2 > position(first_token)")

@@ -15,6 +15,7 @@ if(TWINROLL_CUDA)
   if(CUDAToolkit_FOUND)
     enable_language(CXX)
     set(CMAKE_CXX_STANDARD 17)
+    set(CMAKE_CXX_EXTENSIONS OFF) # else CMake omits -std, and clang-tidy assumes an older one
     set(CMAKE_CXX_FLAGS_RELEASE ${CMAKE_C_FLAGS_RELEASE})
   endif()
 endif()

@@ -89,16 +89,12 @@ static char *task_id_of(Chore chore) {
                        KINDS[chore.kind].name, THINGS[chore.thing], PLACES[chore.place]);
 }
 
-/* Adds "hot egg": the thing with the first n_treated of the chore's treatments. */
+/* Adds "a hot egg": the thing with the first n_treated of the chore's treatments. */
 static void add_thing(Text *text, Chore chore, int thing, int n_treated) {
-    for (int i = 0; thing == chore.thing && i < n_treated; i++)
-        text_addf(text, "%s ", TREATMENTS[KINDS[chore.kind].treatments[i]].result);
-    text_add(text, THINGS[thing]);
-}
-
-static void add_with_article(Text *text, Chore chore, int thing, int n_treated) {
     Text name = {0};
-    add_thing(&name, chore, thing, n_treated);
+    for (int i = 0; thing == chore.thing && i < n_treated; i++)
+        text_addf(&name, "%s ", TREATMENTS[KINDS[chore.kind].treatments[i]].result);
+    text_add(&name, THINGS[thing]);
     text_addf(text, "%s %s", strchr("aeiou", name.items[0]) ? "an" : "a", name.items);
     VEC_FREE(&name);
 }
@@ -110,11 +106,15 @@ static void offer(EnvEpisode *game, Verb verb, int target, char *action) {
 
 static void describe_holding(EnvEpisode *game, Text *view) {
     const char *held = THINGS[game->held];
-    text_add(view, "You hold the ");
-    add_thing(view, game->chore, game->held, game->n_treated);
-    text_add(view, ".");
+    text_addf(view, "You hold the %s.", held);
+    bool is_done[N_TREATMENTS] = {false};
+    for (int i = 0; game->held == game->chore.thing && i < game->n_treated; i++) {
+        Treatment done = KINDS[game->chore.kind].treatments[i];
+        is_done[done] = true;
+        text_addf(view, " It is %s now.", TREATMENTS[done].result);
+    }
     for (int t = 0; t < N_TREATMENTS; t++)
-        offer(game, TREAT, t, text_format("%s %s", TREATMENTS[t].verb, held));
+        if (!is_done[t]) offer(game, TREAT, t, text_format("%s %s", TREATMENTS[t].verb, held));
     for (int i = 0; i < ROOM_PLACES; i++)
         offer(game, PUT, game->places[i],
               text_format("put %s on %s", held, PLACES[game->places[i]]));
@@ -132,7 +132,7 @@ static void describe_containers(EnvEpisode *game, Text *view) {
 static void describe_things(EnvEpisode *game, Text *view) {
     text_add(view, "You see ");
     for (int i = 0; i < ROOM_THINGS; i++) {
-        add_with_article(view, game->chore, game->things[i], game->n_treated);
+        add_thing(view, game->chore, game->things[i], game->n_treated);
         text_add(view, i + 1 == ROOM_THINGS ? "." : i + 2 == ROOM_THINGS ? " and " : ", ");
         offer(game, TAKE, game->things[i], text_format("take %s", THINGS[game->things[i]]));
     }
@@ -225,7 +225,7 @@ static EnvEpisode *chores_reset(Env *env, const char *task_id, uint32_t seed, En
 
     Text task = {0};
     text_addf(&task, "The %s needs ", PLACES[chore.place]);
-    add_with_article(&task, chore, chore.thing, KINDS[chore.kind].n_treatments);
+    add_thing(&task, chore, chore.thing, KINDS[chore.kind].n_treatments);
     text_add(&task, ".");
     answer(game, (EnvReply){.task = task.items});
     VEC_FREE(&task);

@@ -1,0 +1,18 @@
+add_library(engine_rig STATIC rig.c)
+target_link_libraries(engine_rig PUBLIC PkgConfig::CMOCKA commands random_model)
+
+foreach(name test_base test_sharing test_responses test_sampler test_step)
+  twinroll_test(${name} SOURCES ${name}.c LIBRARIES engine_rig commands kernels_cuda)
+endforeach()
+
+twinroll_test(test_training_cuda SOURCES test_training_cuda.c LIBRARIES engine_rig commands kernels_cuda
+              LABELS cuda)
+if(TARGET kernels_cuda_emulated)
+  twinroll_test(test_training_emulated SOURCES test_training_cuda.c
+                LIBRARIES engine_rig commands kernels_cuda_emulated LABELS cuda-emulated)
+  # The whole program, with device=cuda on the emulator.
+  add_executable(twinroll_emulated ${PROJECT_SOURCE_DIR}/tools/twinroll/main.c)
+  target_link_libraries(twinroll_emulated PRIVATE commands kernels_cuda_emulated)
+endif()
+
+include(probe.cmake)

@@ -1,7 +1,10 @@
+import functools
+import shutil
 import tarfile
 
 import pytest
 from program import SHARED
+from runs import Run
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +18,29 @@ def alfworld_data(tmp_path_factory):
         games.extraction_filter = getattr(tarfile, "data_filter", None)
         games.extractall(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a family's tiny model, which all tests share and none may change."""
+    from tiny_models import write_model  # slow to import, and not every test needs it
+
+    return functools.cache(lambda family: write_model(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture
+def model_copy(tiny_model, tmp_path):
+    """Gives a copy of a family's tiny model, for one test to change."""
+    return lambda family: shutil.copytree(tiny_model(family), tmp_path / family)
+
+
+@pytest.fixture(scope="session")
+def new_run(tiny_model, tmp_path_factory):
+    """Gives a run of tiny models, not yet trained, in a folder of its own."""
+    models = {"model": tiny_model("qwen3"), "skills.embedder": tiny_model("bert")}
+
+    def make(settings=None, **options):
+        folder = tmp_path_factory.mktemp("run") / "my run é"
+        return Run(folder, {**models, **(settings or {})}, **options)
+
+    return make

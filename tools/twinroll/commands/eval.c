@@ -47,9 +47,10 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Error *err) {
             checkpoint_load_memory(wiring->agent.memory, subject->checkpoint, err));
 }
 
-static bool report(const Agent *agent, int step, Error *err) {
+static bool report(const Wiring *wiring, int step, Error *err) {
+    wiring_announce(wiring);
     cJSON *metrics = metrics_create(step);
-    bool ok = validate(agent, metrics, err) && print_json_line(metrics, err);
+    bool ok = validate(&wiring->agent, metrics, err) && print_json_line(metrics, err);
     cJSON_Delete(metrics);
     return ok;
 }
@@ -61,7 +62,7 @@ int command_eval(int argc, char **argv) {
     int status = STATUS_DONE;
     if (!read_subject(&subject, argc, argv, &err) || !open_subject(&wiring, &subject, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!report(&wiring.agent, subject.step, &err))
+    else if (!report(&wiring, subject.step, &err))
         status = command_fail(STATUS_FAILED, &err);
     wiring_close(&wiring);
     settings_free(&subject.settings);

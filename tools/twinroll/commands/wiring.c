@@ -29,16 +29,18 @@ bool wiring_open(Wiring *wiring, const Settings *settings, bool trains, Error *e
     Agent *agent = &wiring->agent;
     agent->settings = settings;
     EngineUse use = {.trains = trains, .embeds = method_embeds(settings)};
-    if (!method_check(settings, err) || !wiring_open_device(&wiring->device, settings, err) ||
-        !open_environment(wiring, trains, err) ||
-        !engine_create(&agent->engine, wiring->device, settings, use, err) ||
-        !method_create(&agent->memory, settings, &agent->engine->services, err))
-        return false;
-    char *plan = plan_describe(&agent->engine->plan);
+    return method_check(settings, err) && wiring_open_device(&wiring->device, settings, err) &&
+           open_environment(wiring, trains, err) &&
+           engine_create(&agent->engine, wiring->device, settings, use, err) &&
+           method_create(&agent->memory, settings, &agent->engine->services, err);
+}
+
+void wiring_announce(const Wiring *wiring) {
+    const Settings *settings = wiring->agent.settings;
+    char *plan = plan_describe(&wiring->agent.engine->plan);
     log_info("%s on %s, with %s on %s: %s\n%s", settings->method, settings->env_name,
              settings->model, wiring->device->kind, wiring->device->description, plan);
     free(plan);
-    return true;
 }
 
 void wiring_close(Wiring *wiring) {

@@ -15,6 +15,8 @@ typedef struct {
 
 /* Cheap checks come before the models are loaded. The caller closes it, also after a failure. */
 bool wiring_open(Wiring *wiring, const Settings *settings, bool trains, Error *err);
+/* Says what will run where, and in how much memory. */
+void wiring_announce(const Wiring *wiring);
 void wiring_close(Wiring *wiring);
 
 #endif

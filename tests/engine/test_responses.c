@@ -1,0 +1,138 @@
+/* How a response is constrained, where it ends, and which action it holds. */
+#include "tests/engine/rig.h"
+
+static char *ACTIONS[] = {"go", "go north", "look"};
+static const Strings OPTIONS = {ACTIONS, COUNT_OF(ACTIONS), 0};
+static const char *const STOPS[] = {"\nNow:", NULL};
+static const ActionSyntax SYNTAX = {"<action>", "</action>", STOPS};
+enum { END_OF_TURN = 257 };
+
+typedef struct {
+    Rig *rig;
+    Speller speller;
+    Response response;
+} Trial;
+
+static void begin(Trial *trial, ResponseRules rules) {
+    *trial = (Trial){.rig = rig_open("")};
+    expect_ok(speller_start(&trial->speller, &trial->rig->engine->vocabulary, &rules,
+                            &trial->response, &failure));
+}
+
+static void accept_token(Trial *trial, int32_t token) {
+    assert_false(trial->speller.finished);
+    expect_ok(speller_accept(&trial->speller, token, -1, &failure));
+}
+
+static void accept_text(Trial *trial, const char *text) {
+    for (; *text; text++) accept_token(trial, *text);
+}
+
+static void expect_allowed(const Trial *trial, int32_t first, int32_t second) {
+    assert_int_equal(trial->speller.allowed.n, 2);
+    assert_int_equal(trial->speller.allowed.items[0], first);
+    assert_int_equal(trial->speller.allowed.items[1], second);
+}
+
+static void expect_end(Trial *trial, const char *text, size_t n_targets, bool cut_off) {
+    assert_true(trial->speller.finished);
+    char *spelt = response_to_text(&trial->response, &trial->rig->engine->vocabulary);
+    assert_string_equal(spelt, text);
+    assert_int_equal(example_count_targets(&(Example){.response = &trial->response}), n_targets);
+    assert_int_equal(trial->response.cut_off, cut_off);
+    free(spelt);
+    speller_free(&trial->speller);
+    response_free(&trial->response);
+    rig_close(trial->rig);
+}
+
+static void an_action_may_be_a_prefix_of_another(void **state) {
+    (void)state;
+    Trial trial;
+    begin(&trial, (ResponseRules){.max_tokens = 20, .options = &OPTIONS});
+    expect_allowed(&trial, 'g', 'l');
+    accept_text(&trial, "g");
+    expect_allowed(&trial, ' ', END_OF_TURN);
+    accept_token(&trial, END_OF_TURN);
+    expect_end(&trial, "go", 2, false);
+}
+
+static void a_lone_action_needs_no_sampling(void **state) {
+    (void)state;
+    Trial trial;
+    begin(&trial, (ResponseRules){.max_tokens = 20, .options = &(Strings){ACTIONS + 2, 1, 0}});
+    expect_end(&trial, "look", 0, false);
+}
+
+static void reasoning_is_free_and_the_tagged_action_is_not(void **state) {
+    (void)state;
+    Trial trial;
+    begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &SYNTAX, .options = &OPTIONS});
+    accept_text(&trial, "hm <actio");
+    assert_int_equal(trial.speller.allowed.n, 0);
+    accept_text(&trial, "ng");
+    expect_allowed(&trial, ' ', '<');
+    accept_text(&trial, " ");
+    expect_end(&trial, "hm <action>go north</action>", strlen("hm <action") + 2, false);
+}
+
+static void a_free_response_ends_at_a_tag_a_stop_string_or_the_limit(void **state) {
+    (void)state;
+    const char *texts[] = {"a<action>b</action>", "a\nNow:", "exactly twenty bytes"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        Trial trial;
+        begin(&trial, (ResponseRules){.max_tokens = 20, .syntax = &SYNTAX});
+        accept_text(&trial, texts[i]);
+        expect_end(&trial, texts[i], strlen(texts[i]), i == 2);
+    }
+}
+
+static void any_stop_token_ends_the_turn_and_is_trained_on(void **state) {
+    (void)state;
+    for (int32_t stop = END_OF_TURN; stop < END_OF_TURN + 2; stop++) {
+        Trial trial;
+        begin(&trial, (ResponseRules){.max_tokens = 20});
+        VEC_PUSH(&trial.rig->engine->vocabulary.stop_ids, END_OF_TURN + 1);
+        accept_text(&trial, "hi");
+        accept_token(&trial, stop);
+        expect_end(&trial, "hi", 3, false);
+    }
+}
+
+static void actions_are_extracted_and_judged(void **state) {
+    (void)state;
+    static const struct {
+        const char *style, *response, *action;
+        bool valid;
+    } CASES[] = {
+        {"reasoning", "Hm. <action> Take\n  MUG </action> <action>x</action>", "take mug", true},
+        {"reasoning", "Hm. <action>fly</action>", "fly", true},
+        {"reasoning", " \n<action>look</action>", "look", false},
+        {"reasoning", "<think>\n\n</think><action>look</action>", "look", false},
+        {"reasoning", "Hm. <action>look", "", false},
+        {"reasoning", "Hm. </action>look<action>", "", false},
+        {"reasoning", "Hm. <action> </action>", "", false},
+        {"action", " Go\tNorth\n", "go north", true},
+        {"action", " \n", "", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        Settings settings = {.rollout_response = (char *)CASES[i].style};
+        Turn turn = {.response = alloc_string(CASES[i].response)};
+        prompt_extract_action(&(Prompter){&settings, &(Env){.syntax = SYNTAX}, NULL}, &turn);
+        assert_string_equal(turn.action, CASES[i].action);
+        assert_int_equal(turn.valid, CASES[i].valid);
+        turn_free(&turn);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_action_may_be_a_prefix_of_another),
+        cmocka_unit_test(a_lone_action_needs_no_sampling),
+        cmocka_unit_test(reasoning_is_free_and_the_tagged_action_is_not),
+        cmocka_unit_test(a_free_response_ends_at_a_tag_a_stop_string_or_the_limit),
+        cmocka_unit_test(any_stop_token_ends_the_turn_and_is_trained_on),
+        cmocka_unit_test(actions_are_extracted_and_judged),
+    };
+    return cmocka_run_group_tests(tests, rig_set_up, rig_tear_down);
+}

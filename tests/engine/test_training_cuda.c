@@ -1,0 +1,225 @@
+/* Whole training steps on the CUDA back end, on a GPU or under the emulator.
+ * Usage: PROGRAM [PATTERN] */
+#include <math.h>
+#include <stdio.h>
+
+#include "engine/learn/minibatch.h"
+#include "tests/engine/rig.h"
+
+enum { EXIT_SKIPPED = 77 };
+
+/* bf16 keeps 8 bits, and a result here has been through some tens of roundings of up to 0.4%. */
+#define LOGPROB_TOLERANCE 0.02
+#define GRADIENT_TOLERANCE 0.05
+
+static void expect_same_advantages(const Rig *cpu, Groups *groups) {
+    Floats from_cuda = {0};
+    for (Group *group = groups->items; group < groups->items + groups->n; group++) {
+        for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+             episode++) {
+            episode->intrinsic = 0;
+            for (size_t t = 0; t < episode->turns.n; t++)
+                VEC_PUSH(&from_cuda, episode->turns.items[t].advantage);
+        }
+    }
+    expect_ok(advantages_assign(&cpu->engine->advantages, groups, cpu->settings.skills_intrinsic,
+                                &failure));
+    size_t i = 0;
+    for (Group *group = groups->items; group < groups->items + groups->n; group++)
+        for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+             episode++)
+            for (size_t t = 0; t < episode->turns.n && i < from_cuda.n; t++, i++)
+                assert_float_equal(episode->turns.items[t].advantage, from_cuda.items[i], 1e-6);
+    VEC_FREE(&from_cuda);
+}
+
+/* The CPU's update on the episodes that CUDA sampled. */
+static UpdateStats replay_update(const Rig *cpu, const Groups *groups) {
+    Prompter prompter = agent_prompter(cpu->agent);
+    Minibatches minibatches = {0};
+    UpdateStats stats = {0};
+    expect_ok(minibatches_split(&minibatches, groups, &prompter, false, &failure));
+    assert_int_equal(minibatches.batches.n, 1);
+    expect_ok(
+        update_accumulate(&cpu->engine->learner, &minibatches.batches.items[0], &stats, &failure));
+    expect_ok(update_apply(&cpu->engine->learner, &stats, &failure));
+    minibatches_free(&minibatches);
+    return stats;
+}
+
+static double relative_error(const float *got, const float *wanted, size_t first, size_t end) {
+    double error = 0, size = 0;
+    for (size_t i = first; i < end; i++) {
+        error += ((double)got[i] - wanted[i]) * ((double)got[i] - wanted[i]);
+        size += (double)wanted[i] * wanted[i];
+    }
+    return error == 0 ? 0 : sqrt(error / size);
+}
+
+/* With beta1 = 0 the first moment is the gradient. Returns the worst error of any A or B. */
+static double compare_gradients(const Rig *cuda, const Rig *cpu) {
+    const Adapter *adapter = cpu->engine->adapter;
+    float *got = rig_download(cuda, cuda->engine->optimiser.moment1);
+    double worst = 0;
+    for (int i = 0; i < adapter->decoder->shape.n_layers * N_SITES; i++) {
+        const Lora *lora = &adapter->loras[i];
+        size_t a = (size_t)(lora->a - adapter->params), b = (size_t)(lora->b - adapter->params);
+        size_t bounds[] = {a, b, b + (size_t)lora->n_out * (size_t)lora->rank};
+        for (int part = 0; part < 2; part++) {
+            double error =
+                relative_error(got, cpu->engine->optimiser.moment1, bounds[part], bounds[part + 1]);
+            assert_true(error < GRADIENT_TOLERANCE);
+            worst = fmax(worst, error);
+        }
+    }
+    free(got);
+    return worst;
+}
+
+/* Compares how far each moved the weights, then puts the CPU on CUDA's. AdamW's first steps go by
+ * a gradient's sign alone, so the few elements near zero that rounding flips count in full. */
+static double compare_moves(const Rig *cuda, const Rig *cpu, const float *before) {
+    const Adapter *adapter = cpu->engine->adapter;
+    float *after = rig_download(cuda, cuda->engine->adapter->params),
+          *moved = NEW_ARRAY(float, adapter->n_params);
+    for (size_t i = 0; i < adapter->n_params; i++) {
+        moved[i] = after[i] - before[i];
+        adapter->params[i] -= before[i];
+    }
+    double error = relative_error(moved, adapter->params, 0, adapter->n_params);
+    assert_true(error < 0.25);
+    memcpy(adapter->params, after, adapter->n_params * sizeof *after);
+    adapter_commit(adapter);
+    free(moved);
+    free(after);
+    return error;
+}
+
+/* The second step has a B that is not zero, a KL term, and skills in its prompts. */
+static void compare_two_steps(const char *overrides, bool expects_skills) {
+    char *common =
+        text_format("method=d2skill skills.min_similarity=-1 skills.top_k=1 "
+                    "train.beta1=0 train.entropy=0.05 train.kl=0.1 rollout.temperature=0.8 %s",
+                    overrides);
+    char *on_cuda = text_format("%s device=cuda", common);
+    Rig *cpu = rig_open(common), *cuda = rig_open(on_cuda);
+    Groups groups = {0};
+    for (int step = 1; step <= 2; step++) {
+        float *before = rig_download(cpu, cpu->engine->adapter->params);
+        cJSON *metrics = rig_step(cuda, &groups, step);
+        expect_same_advantages(cpu, &groups);
+        UpdateStats stats = replay_update(cpu, &groups);
+        double gap = stats.gap / (double)stats.n_gaps,
+               own_gap = json_number(metrics, "policy/logprob_gap", NAN);
+        double loss = stats.loss / (double)stats.n_targets;
+        assert_true(gap < LOGPROB_TOLERANCE && own_gap < LOGPROB_TOLERANCE);
+        assert_true(fabs(json_number(metrics, "policy/loss", NAN) - loss) < LOGPROB_TOLERANCE);
+        assert_true(fabs(json_number(metrics, "policy/grad_norm", NAN) / stats.grad_norm - 1) <
+                    GRADIENT_TOLERANCE);
+        assert_true(step == 1 || !expects_skills ||
+                    json_number(metrics, "skills/retrieved", 0) > 0);
+        double gradient_error = compare_gradients(cuda, cpu),
+               move_error = compare_moves(cuda, cpu, before);
+        printf("step %d against the CPU: log-probabilities %.4f, worst gradient %.1f%%, weights' "
+               "move %.1f%%; "
+               "sampled against trained %.4f\n",
+               step, gap, 100 * gradient_error, 100 * move_error, own_gap);
+        cJSON_Delete(metrics);
+        free(before);
+    }
+    groups_free(&groups);
+    rig_close(cuda);
+    rig_close(cpu);
+    free(on_cuda);
+    free(common);
+}
+
+static void step_with_constrained_actions_agrees_with_the_cpu(void **state) {
+    (void)state;
+    compare_two_steps("", true);
+}
+
+static void step_with_free_text_and_recomputation_agrees_with_the_cpu(void **state) {
+    (void)state;
+    compare_two_steps("rollout.constrain=false rollout.max_response_tokens=6 rollout.tasks=1 "
+                      "rollout.history=chat "
+                      "train.advantage=turn train.recompute=always train.entropy=1",
+                      false);
+}
+
+/* One turn, in which the answer is a fixed word for each of four signs. Chance is 25%. */
+static const char *const SIGNS[] = {"####", "~~~~", "0000", "@@@@"}, *const WORDS[] = {"a", "b",
+                                                                                       "c", "d"};
+
+struct EnvEpisode {
+    size_t sign;
+    EnvCallback *callback;
+    void *user;
+};
+
+static EnvEpisode *show_sign(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
+                             void *user) {
+    (void)env, (void)task_id;
+    EnvEpisode *episode = NEW(EnvEpisode);
+    *episode = (EnvEpisode){seed % COUNT_OF(SIGNS), callback, user};
+    callback(user, &(EnvReply){.task = "",
+                               .observation = SIGNS[episode->sign],
+                               .actions = WORDS,
+                               .n_actions = COUNT_OF(WORDS)});
+    return episode;
+}
+
+static void judge_word(Env *env, EnvEpisode *episode, const char *action) {
+    (void)env;
+    bool won = text_equal(action, WORDS[episode->sign]);
+    episode->callback(episode->user,
+                      &(EnvReply){.observation = "", .reward = won, .done = true, .success = won});
+}
+
+static void forget_sign(Env *env, EnvEpisode *episode) {
+    (void)env;
+    free(episode);
+}
+
+static void learns_to_name_signs(void **state) {
+    (void)state;
+    enum { N_STEPS = 60, N_COUNTED = 5 };
+    Rig *rig = rig_open("device=cuda rollout.tasks=16 rollout.group=16 train.minibatch_turns=256 "
+                        "train.kl=0 train.entropy=0.1");
+    Env signs = {
+        .instructions = "", .reset = show_sign, .step = judge_word, .release = forget_sign};
+    Env *chores = rig->agent->env;
+    rig->agent->env = &signs;
+    Groups groups = {0};
+    double first = 0, last = 0;
+    for (int step = 1; step <= N_STEPS; step++) {
+        cJSON *metrics = rig_step(rig, &groups, step);
+        double share = json_number(metrics, "train/success", NAN) / N_COUNTED;
+        if (step <= N_COUNTED) first += share;
+        if (step > N_STEPS - N_COUNTED) last += share;
+        cJSON_Delete(metrics);
+    }
+    printf("success in the first and last %d of %d steps: %.0f%% and %.0f%%\n", N_COUNTED, N_STEPS,
+           100 * first, 100 * last);
+    assert_true(first < 0.45 && last > 0.85);
+    rig->agent->env = chores;
+    groups_free(&groups);
+    rig_close(rig);
+}
+
+int main(int argc, char **argv) {
+    char why[DEVICE_MESSAGE_BYTES];
+    Device *device = cuda_device_open(0, why);
+    if (!device) {
+        printf("Skipped: %s\n", why);
+        return EXIT_SKIPPED;
+    }
+    device->close(device);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(step_with_constrained_actions_agrees_with_the_cpu),
+        cmocka_unit_test(step_with_free_text_and_recomputation_agrees_with_the_cpu),
+        cmocka_unit_test(learns_to_name_signs),
+    };
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, rig_set_up, rig_tear_down);
+}

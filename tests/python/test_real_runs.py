@@ -1,0 +1,30 @@
+"""The shipped configs, on pretrained models. These take minutes."""
+
+from program import ROOT, cached_model, full_only, run
+from runs import QUICKSTART, Run
+from test_rollouts import check_alfworld_episodes
+
+pytestmark = full_only
+
+
+def train(config, folder, *overrides):
+    cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    cached_model("sentence-transformers/all-MiniLM-L6-v2")
+    run("train", config, f"run.dir={folder}", "device=cpu", *overrides)
+    return Run(folder, {})
+
+
+def test_the_quickstart_learns(tmp_path):
+    metrics = train(QUICKSTART, tmp_path, "seed=3").metrics()
+    assert metrics[0]["val/tasks"] >= 64
+    assert metrics[-1]["val/success"] >= metrics[0]["val/success"] + 0.25
+    assert max(line["policy/logprob_gap"] for line in metrics[1:]) <= 1e-4
+    for figure in ["added", "retrieved", "credited", "pruned"]:
+        assert sum(line[f"skills/{figure}"] for line in metrics[1:]) > 0
+
+
+def test_alfworld_small_completes_its_steps(tmp_path, alfworld_data):
+    trained = train(ROOT / "configs/alfworld-small.json", tmp_path, f"env.data={alfworld_data}")
+    check_alfworld_episodes(trained.episodes())
+    assert all(line["policy/updates"] > 0 for line in trained.metrics()[1:])
+    assert trained.metrics()[-1]["val/errors"] == 0

@@ -1,7 +1,9 @@
 # What tools/package puts in the archive, laid out so that it runs from any folder.
 set(packaged_programs
     twinroll
-    test_kernels_cuda)
+    throughput
+    test_kernels_cuda
+    test_training_cuda)
 
 add_custom_target(packaged_programs)
 foreach(program ${packaged_programs})
@@ -23,4 +25,4 @@ install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib
 install(DIRECTORY envs/workers DESTINATION share/twinroll/envs USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY configs DESTINATION share/twinroll)
-install(PROGRAMS tools/gpu-check DESTINATION tools OPTIONAL)
+install(PROGRAMS tools/gpu-check DESTINATION tools)

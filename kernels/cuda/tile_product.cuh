@@ -33,6 +33,7 @@ constexpr int TILE_ROWS = TILE_THREADS / WARP_LANES * FRAGMENT;
 /* EXTENT values of i by DEPTH values of k of an operand, in shared memory. */
 template <Summed SUMMED, int EXTENT, int DEPTH> struct OperandTile {
     static constexpr bool TRANSPOSED = SUMMED == Summed::ROWS;
+    /* NOLINTNEXTLINE(bugprone-branch-clone): some tiles are square */
     static constexpr int ROWS = TRANSPOSED ? DEPTH : EXTENT, COLUMNS = TRANSPOSED ? EXTENT : DEPTH;
     static constexpr int ROW_VECTORS = COLUMNS / VECTOR, ROWS_AT_ONCE = TILE_THREADS / ROW_VECTORS;
     static_assert(TILE_THREADS % ROW_VECTORS == 0 && ROWS % ROWS_AT_ONCE == 0);

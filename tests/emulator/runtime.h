@@ -23,6 +23,7 @@ template <typename T> void runtime_check_argument(const char *kernel, T argument
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&argument);
 #endif
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): T may well be a pointer */
     if (alignof(T) >= alignof(void *)) runtime_check_words(kernel, &argument, sizeof(T));
 }
 

@@ -32,10 +32,10 @@ static bool parse_config(Bert *bert, const cJSON *config, Error *err) {
         !config_size(&bert->d_ffn, config, "intermediate_size", 0, 8, err) ||
         !config_size(&bert->n_vocab, config, "vocab_size", 0, 1, err) ||
         !config_size(&bert->n_positions, config, "max_position_embeddings", 0, 1, err) ||
-        !config_size(&bert->n_types, config, "type_vocab_size", 2, 1, err))
+        !config_size(&bert->n_types, config, "type_vocab_size", 2, 1, err) ||
+        !config_positive(&bert->eps, config, "layer_norm_eps", 1e-12f, err))
         return false;
     bert->heads = (Heads){n_heads, n_heads, bert->d_model / n_heads};
-    bert->eps = (float)json_number(config, "layer_norm_eps", 1e-12);
     if (bert->n_layers > MAX_LAYERS || bert->heads.dim > MAX_SPAN_HEAD_DIM)
         return error_set(err, "the limits are %d layers and heads of %d", MAX_LAYERS,
                          MAX_SPAN_HEAD_DIM);

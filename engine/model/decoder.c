@@ -76,6 +76,16 @@ static bool read_shape(Decoder *decoder, const char *folder, Error *err) {
     return true;
 }
 
+static bool open_weights(Decoder *decoder, const char *folder, Error *err) {
+    if (!safetensors_open_model(&decoder->files, folder, err)) return false;
+    /* As in transformers, a stored head that differs overrules tie_word_embeddings. */
+    const char *head = "lm_head.weight";
+    if (decoder->shape.is_tied && decoder->needs_head && safetensors_has(decoder->files, head))
+        decoder->shape.is_tied =
+            safetensors_same(decoder->files, head, "model.embed_tokens.weight");
+    return read_weights(decoder, err) || error_wrap(err, "%s", folder);
+}
+
 bool decoder_open(Decoder **out, Device *device, const char *model, int n_positions,
                   bool needs_head, Error *err) {
     Decoder *decoder = NEW(Decoder);
@@ -85,9 +95,7 @@ bool decoder_open(Decoder **out, Device *device, const char *model, int n_positi
                          .needs_head = needs_head,
                          .arena = {.device = device}};
     char *folder = hub_locate(model, err);
-    bool ok = folder && read_shape(decoder, folder, err) &&
-              safetensors_open_model(&decoder->files, folder, err) &&
-              (read_weights(decoder, err) || error_wrap(err, "%s", folder));
+    bool ok = folder && read_shape(decoder, folder, err) && open_weights(decoder, folder, err);
     free(folder);
     if (!ok) decoder_destroy(decoder);
     *out = ok ? decoder : NULL;

@@ -23,15 +23,17 @@ static bool scale_for_llama3(DecoderShape *shape, const cJSON *rope, Error *err)
 
 static bool parse_rope(DecoderShape *shape, const cJSON *config, Error *err) {
     const cJSON *rope = json_get(config, "rope_scaling");
-    if (!rope) rope = json_get(config, "rope_parameters");
-    double theta = json_number(rope, "rope_theta", json_number(config, "rope_theta", 10000));
-    if (!(theta > 0)) return error_set(err, "rope_theta must be positive");
+    if (!rope || !rope->child) rope = json_get(config, "rope_parameters");
+    float theta = 0;
+    if (!config_positive(&theta, json_get(rope, "rope_theta") ? rope : config, "rope_theta", 10000,
+                         err))
+        return false;
     if (json_number(rope, "partial_rotary_factor",
                     json_number(config, "partial_rotary_factor", 1)) != 1)
         return error_set(err, "partial_rotary_factor is not supported");
     /* In fp32 throughout, as transformers does it. */
     for (int i = 0; i < shape->heads.dim / 2; i++)
-        shape->frequencies[i] = 1.0f / powf((float)theta, (float)(2 * i) / (float)shape->heads.dim);
+        shape->frequencies[i] = 1.0f / powf(theta, (float)(2 * i) / (float)shape->heads.dim);
 
     const char *type = json_string(rope, "rope_type", json_string(rope, "type", "default"));
     if (text_equal(type, "llama3")) return scale_for_llama3(shape, rope, err);
@@ -75,10 +77,10 @@ static bool parse_sizes(DecoderShape *shape, const cJSON *config, bool is_qwen3,
 bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err) {
     const char *type = json_string(config, "model_type", "");
     bool is_qwen2 = text_equal(type, "qwen2"), is_qwen3 = text_equal(type, "qwen3");
-    *shape = (DecoderShape){.eps = (float)json_number(config, "rms_norm_eps", 1e-6),
-                            .has_head_norms = is_qwen3,
+    *shape = (DecoderShape){.has_head_norms = is_qwen3,
                             .is_tied = json_bool(config, "tie_word_embeddings", false)};
     if (!check_features(config, type, err) || !parse_sizes(shape, config, is_qwen3, err) ||
+        !config_positive(&shape->eps, config, "rms_norm_eps", 1e-6f, err) ||
         !parse_rope(shape, config, err))
         return false;
 

@@ -4,6 +4,7 @@
 #include "engine/model/bert.h"
 #include "engine/model/hub.h"
 #include "engine/model/vocabulary.h"
+#include "engine/text/tokenizer_files.h"
 
 enum { MIN_BATCH_TOKENS = 1024, MAX_BATCH_TEXTS = 256 };
 
@@ -43,23 +44,28 @@ static bool parse_pooling(Pooling *pooling, const cJSON *config, Error *err) {
                      "1_Pooling/config.json must pool by the mean, the first token or the last");
 }
 
-/* A plain transformers folder has neither file, and keeps the defaults of its kind of model. */
-static bool read_pipeline(Embedder *embedder, const char *folder, Error *err) {
-    const char *pooling_file = "1_Pooling/config.json", *length_file = "sentence_bert_config.json";
+/* A plain transformers folder has no such file, and keeps the default of its kind of model. */
+static bool read_pooling(Pooling *pooling, const char *folder, Error *err) {
     if (folder_has(folder, "2_Dense"))
         return error_set(err, "a Dense module after pooling is not supported");
-    cJSON *pooling = NULL, *length = NULL;
-    bool ok =
-        (!folder_has(folder, pooling_file) || (json_read_in(&pooling, folder, pooling_file, err) &&
-                                               parse_pooling(&embedder->pooling, pooling, err))) &&
-        (!folder_has(folder, length_file) || json_read_in(&length, folder, length_file, err));
-    int limit = 0;
-    ok = ok && config_size(&limit, length, "max_seq_length", embedder->max_text_tokens, 1, err);
-    embedder->max_text_tokens =
-        MIN(MIN(limit, embedder->max_text_tokens), EMBEDDER_MAX_TEXT_TOKENS);
-    embedder->max_batch_tokens = MAX(embedder->max_text_tokens, MIN_BATCH_TOKENS);
-    cJSON_Delete(pooling);
-    cJSON_Delete(length);
+    cJSON *config = NULL;
+    bool ok = json_read_optional(&config, folder, "1_Pooling/config.json", err) &&
+              (!config || parse_pooling(pooling, config, err));
+    cJSON_Delete(config);
+    return ok;
+}
+
+/* Lowers `limit` to sentence-transformers' own or, without one, to the tokenizer's. */
+static bool read_text_limit(int *limit, const char *folder, Error *err) {
+    cJSON *sentence = NULL, *tokenizer = NULL;
+    bool ok = json_read_optional(&sentence, folder, "sentence_bert_config.json", err) &&
+              json_read_optional(&tokenizer, folder, "tokenizer_config.json", err);
+    const cJSON *length = json_get(tokenizer, "model_max_length"); /* 1e30 if there is none */
+    int stated = json_is_integer(length, 1, *limit) ? length->valueint : *limit;
+    ok = ok && config_size(&stated, sentence, "max_seq_length", stated, 1, err);
+    *limit = MIN(MIN(stated, *limit), EMBEDDER_MAX_TEXT_TOKENS);
+    cJSON_Delete(sentence);
+    cJSON_Delete(tokenizer);
     return ok;
 }
 
@@ -81,9 +87,12 @@ static bool open_folder(Embedder *embedder, const char *folder, const cJSON *con
     embedder->pooling = is_bert ? POOL_MEAN : POOL_LAST;
     if (!config_size(&embedder->width, config, "hidden_size", 0, 8, err) ||
         !config_size(&n_vocab, config, "vocab_size", 0, 1, err) ||
-        !config_size(&embedder->max_text_tokens, config, "max_position_embeddings", 0, 1, err) ||
-        !read_pipeline(embedder, folder, err))
+        !config_size(&embedder->max_text_tokens, config, "max_position_embeddings", 0, 1, err))
+        return error_wrap(err, "%s/config.json", folder);
+    if (!read_pooling(&embedder->pooling, folder, err) ||
+        !read_text_limit(&embedder->max_text_tokens, folder, err))
         return error_wrap(err, "%s", folder);
+    embedder->max_batch_tokens = MAX(embedder->max_text_tokens, MIN_BATCH_TOKENS);
     bool ok = is_bert ? bert_open(&embedder->bert, device, folder, config,
                                   embedder->max_batch_tokens, err)
                       : decoder_open(&embedder->decoder, device, folder, embedder->max_text_tokens,
@@ -193,5 +202,7 @@ bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, 
     if (ok && batch.ids.n) run_batch(embedder, vectors + first * width, &batch);
     VEC_FREE(&ids);
     forest_free(&batch);
-    return ok && device_finish(embedder->arena.device, err);
+    return ok && device_finish(embedder->arena.device, err) &&
+           (floats_are_finite(vectors, n_texts * width) ||
+            error_set(err, "an embedding is not finite: the embedder's weights are damaged"));
 }

@@ -78,19 +78,36 @@ static bool read_tensor(Safetensors *files, const Tensor *into, Error *err) {
     float *values = (float *)into->data;
     size_t n_values = tensor_count(into);
     tensor_to_floats(values, &stored, n_values);
-    for (size_t i = 0; i < n_values; i++)
-        if (!isfinite(values[i])) return error_set(err, "the tensor %s is not finite", into->name);
-    return true;
+    return floats_are_finite(values, n_values) ||
+           error_set(err, "the tensor %s is not finite", into->name);
 }
 
-/* A projection is adapted in every layer or in none, so the first layer says which. */
-static bool read_values(const Adapter *adapter, float *values, Safetensors *files, Error *err) {
+/* Whether the config adapts the module whose A matrix is `name`. PEFT matches a list against the
+ * ends of module names. Its regular expressions are not evaluated here: with those, `guess` holds.
+ */
+static bool is_targeted(const cJSON *config, const char *name, bool guess) {
+    const cJSON *targets = json_get(config, "target_modules");
+    if (!targets || !cJSON_IsArray(targets) || json_get(config, "exclude_modules")) return guess;
+    bool found = false;
+    for (const cJSON *target = targets->child; target && !found; target = target->next) {
+        if (!cJSON_IsString(target)) continue;
+        char *ending = text_format(".%s.lora_A.weight", target->valuestring);
+        found = text_ends_with(name, ending);
+        free(ending);
+    }
+    return found;
+}
+
+static bool read_values(const Adapter *adapter, float *values, Safetensors *files,
+                        const cJSON *config, Error *err) {
     HostCopy copy = copy_to_host(adapter, values);
     size_t per_layer = copy.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
     bool ok = true;
-    for (size_t i = 0; ok && i < copy.tensors.n; i++) {
-        if (!safetensors_has(files, copy.names.items[i % per_layer / 2 * 2])) continue;
-        ok = read_tensor(files, &copy.tensors.items[i], err);
+    for (size_t i = 0; ok && i < copy.tensors.n; i += 2) {
+        const Tensor *a = &copy.tensors.items[i], *b = a + 1;
+        bool in_first_layer = safetensors_has(files, copy.names.items[i % per_layer]);
+        if (!is_targeted(config, a->name, in_first_layer)) continue;
+        ok = read_tensor(files, a, err) && read_tensor(files, b, err);
         n_read++;
     }
     const char *unknown = safetensors_unused(files);
@@ -103,10 +120,8 @@ static bool read_values(const Adapter *adapter, float *values, Safetensors *file
 }
 
 /* Our files hold their base model's fingerprint. Others only name it in their config. */
-static bool check_base(const Decoder *decoder, const Safetensors *files, const char *folder,
-                       Error *err) {
-    cJSON *config = NULL;
-    if (!json_read_in(&config, folder, CONFIG_FILE, err)) return false;
+static bool check_base(const Decoder *decoder, const Safetensors *files, const cJSON *config,
+                       const char *folder, Error *err) {
     const char *base = json_string(config, "base_model_name_or_path", "");
     const char *stored = safetensors_metadata(files, FINGERPRINT_KEY);
     char *fingerprint = print_fingerprint(decoder);
@@ -124,7 +139,6 @@ static bool check_base(const Decoder *decoder, const Safetensors *files, const c
     if (!same) error_set(err, "it was made for another base model, \"%s\"", base);
     decoder_destroy(named);
     free(fingerprint);
-    cJSON_Delete(config);
     return same;
 }
 
@@ -132,13 +146,26 @@ bool peft_read_values(const Adapter *adapter, float *values, const char *folder,
                       Error *err) {
     char *path = path_join(folder, name);
     Safetensors *files = NULL;
-    bool ok = safetensors_open(&files, path, err) &&
-              ((check_base(adapter->decoder, files, folder, err) &&
-                read_values(adapter, values, files, err)) ||
+    cJSON *config = NULL;
+    bool ok = json_read_in(&config, folder, CONFIG_FILE, err) &&
+              safetensors_open(&files, path, err) &&
+              ((check_base(adapter->decoder, files, config, folder, err) &&
+                read_values(adapter, values, files, config, err)) ||
                error_wrap(err, "%s does not fit %s", path, adapter->decoder->name));
     safetensors_close(files);
+    cJSON_Delete(config);
     free(path);
     return ok;
+}
+
+/* Other ways to start, such as PiSSA's, change the base weights whenever PEFT loads the adapter. */
+static bool check_start(const cJSON *config, Error *err) {
+    static const char *const PLAIN[] = {"gaussian", "orthogonal", "eva", "mica", "nora"};
+    const char *start = json_string(config, "init_lora_weights", PLAIN[0]);
+    for (size_t i = 0; i < COUNT_OF(PLAIN); i++)
+        if (text_equal(start, PLAIN[i])) return true;
+    return error_set(err, "init_lora_weights \"%s\" is not supported: convert it to plain LoRA",
+                     start);
 }
 
 static bool check_config(const cJSON *config, Error *err) {
@@ -155,7 +182,9 @@ static bool check_config(const cJSON *config, Error *err) {
                                            "alora_invocation_tokens",
                                            "target_parameters",
                                            "trainable_token_indices",
-                                           "arrow_config"};
+                                           "arrow_config",
+                                           "kasa_config",
+                                           "monteclora_config"};
     const char *type = json_string(config, "peft_type", "missing");
     if (!text_equal(type, "LORA")) return error_set(err, "peft_type is %s, not LORA", type);
     for (size_t i = 0; i < COUNT_OF(VARIANTS); i++) {
@@ -163,6 +192,7 @@ static bool check_config(const cJSON *config, Error *err) {
         if (value && (cJSON_IsTrue(value) || cJSON_IsNumber(value) || value->child))
             return error_set(err, "%s is not supported", VARIANTS[i]);
     }
+    if (!check_start(config, err)) return false;
     if (!json_is_integer(json_get(config, "r"), 1, LORA_MAX_RANK))
         return error_set(err, "r must be a whole number from 1 to %d", LORA_MAX_RANK);
     return json_number(config, "lora_alpha", 0) > 0 ||

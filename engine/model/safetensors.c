@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -155,8 +156,18 @@ void safetensors_close(Safetensors *files) {
     free(files);
 }
 
+static Entry *find_entry(const Safetensors *files, const char *name) {
+    int64_t index = string_map_get(&files->by_name, name, strlen(name));
+    return index < 0 ? NULL : &files->entries.items[index];
+}
+
 bool safetensors_has(const Safetensors *files, const char *name) {
-    return string_map_get(&files->by_name, name, strlen(name)) >= 0;
+    return find_entry(files, name) != NULL;
+}
+
+bool safetensors_same(const Safetensors *files, const char *name, const char *other_name) {
+    const Entry *a = find_entry(files, name), *b = find_entry(files, other_name);
+    return a && b && a->n_bytes == b->n_bytes && memcmp(a->data, b->data, a->n_bytes) == 0;
 }
 
 static cJSON *shape_to_json(int n_rows, int n_columns) {
@@ -181,9 +192,8 @@ static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err
 
 bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
                      Error *err) {
-    int64_t index = string_map_get(&files->by_name, name, strlen(name));
-    if (index < 0) return error_set(err, "the tensor %s is missing", name);
-    Entry *entry = &files->entries.items[index];
+    Entry *entry = find_entry(files, name);
+    if (!entry) return error_set(err, "the tensor %s is missing", name);
     entry->used = true;
 
     const char *type = json_string(entry->json, "dtype", "missing");
@@ -213,6 +223,12 @@ size_t tensor_count(const Tensor *tensor) {
 
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = dtype_read(tensor->data, tensor->dtype, i);
+}
+
+bool floats_are_finite(const float *values, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        if (!isfinite(values[i])) return false;
+    return true;
 }
 
 bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,

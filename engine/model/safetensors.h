@@ -21,6 +21,8 @@ bool safetensors_open_model(Safetensors **out, const char *folder, Error *err);
 void safetensors_close(Safetensors *files);
 
 bool safetensors_has(const Safetensors *files, const char *name);
+/* Whether both tensors are there, with the same bytes. */
+bool safetensors_same(const Safetensors *files, const char *name, const char *other_name);
 /* Fails, naming the tensor, unless it is there with this shape and a floating-point type.
  * `n_rows` 0 asks for a vector. */
 bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
@@ -33,6 +35,7 @@ const char *safetensors_metadata(const Safetensors *files, const char *key);
 size_t tensor_count(const Tensor *tensor);
 /* Converts the tensor's first `n` values. */
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n);
+bool floats_are_finite(const float *values, size_t n);
 
 /* `metadata` is an object of strings. */
 bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,

@@ -113,3 +113,8 @@ bool config_size(int *out, const cJSON *config, const char *key, int fallback, i
     return *out % multiple == 0 ||
            error_set(err, "%s is %d, but must be a multiple of %d", key, *out, multiple);
 }
+
+bool config_positive(float *out, const cJSON *config, const char *key, float fallback, Error *err) {
+    *out = json_get(config, key) ? (float)json_number(config, key, 0) : fallback;
+    return (*out > 0 && isfinite(*out)) || error_set(err, "%s must be a positive number", key);
+}

@@ -39,5 +39,7 @@ Norm weights_norm(WeightReader *reader, const char *name, int width, float eps, 
 /* Reads a size from a model's config.json. `fallback` 0 means that it must be there. */
 bool config_size(int *out, const cJSON *config, const char *key, int fallback, int multiple,
                  Error *err);
+/* The same for a positive number. */
+bool config_positive(float *out, const cJSON *config, const char *key, float fallback, Error *err);
 
 #endif

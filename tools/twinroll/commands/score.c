@@ -50,6 +50,8 @@ static bool score_lines(const Job *job, Scorer *scorer, Error *err) {
     bool ok = score_examples(scorer, responses, &examples, job->adapter, err);
     for (size_t i = 0; i < job->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
+        ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||
+                    error_set(err, "the model's logits are not finite: its weights are damaged"));
         ok = ok && job_print("ids", json_from_ids(&job->lines.items[i].ids), "logprobs",
                              logprobs->n ? cJSON_CreateFloatArray(logprobs->items, (int)logprobs->n)
                                          : cJSON_CreateArray(),

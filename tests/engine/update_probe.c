@@ -1,0 +1,111 @@
+/* update_probe.c: makes the engine's updates on given mini-batches, for test_update.py.
+ *
+ * usage: update_probe BATCHES OUT [key=value...]
+ *
+ * BATCHES is a JSON list of mini-batches, each a list of {prompt, advantage, response: [{id,
+ * logprob, allowed}]}. Update i, from 1, writes OUT/grads-i.safetensors and
+ * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start. */
+#include <stdio.h>
+
+#include "engine/model/peft.h"
+#include "engine/train/engine.h"
+#include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/wiring.h"
+
+static Ids read_ids(const cJSON *list) {
+    Ids ids = {0};
+    for (const cJSON *id = list ? list->child : NULL; id; id = id->next)
+        VEC_PUSH(&ids, id->valueint);
+    return ids;
+}
+
+static Turn read_turn(const cJSON *json) {
+    Turn turn = {.prompt = read_ids(json_get(json, "prompt")),
+                 .advantage = (float)json_number(json, "advantage", 0)};
+    for (const cJSON *token = json_get(json, "response")->child; token; token = token->next) {
+        Ids allowed = read_ids(json_get(token, "allowed"));
+        response_add(&turn.sampled, (int32_t)json_number(token, "id", 0),
+                     (float)json_number(token, "logprob", 0), allowed.items, allowed.n);
+        VEC_FREE(&allowed);
+    }
+    return turn;
+}
+
+static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *stats, Error *err) {
+    VEC(Turn) turns = {0};
+    for (const cJSON *json = batch->child; json; json = json->next)
+        VEC_PUSH(&turns, read_turn(json));
+    Examples examples = {0};
+    for (size_t i = 0; i < turns.n; i++)
+        VEC_PUSH(&examples, (Example){.prompt = &turns.items[i].prompt,
+                                      .response = &turns.items[i].sampled,
+                                      .advantage = turns.items[i].advantage});
+    bool ok = update_accumulate(&engine->learner, &examples, stats, err);
+    for (size_t i = 0; i < turns.n; i++) turn_free(&turns.items[i]);
+    VEC_FREE(&examples);
+    VEC_FREE(&turns);
+    return ok;
+}
+
+static bool write_values(const Engine *engine, const float *values, const char *folder,
+                         const char *kind, int index, Error *err) {
+    char *name = text_format("%s-%d.safetensors", kind, index);
+    bool ok = peft_write_values(engine->adapter, values, folder, name, err);
+    free(name);
+    return ok;
+}
+
+static bool print_stats(const Engine *engine, const UpdateStats *stats, Error *err) {
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddNumberToObject(json, "loss", stats->loss);
+    cJSON_AddNumberToObject(json, "entropy", stats->entropy);
+    cJSON_AddNumberToObject(json, "kl", stats->kl);
+    cJSON_AddNumberToObject(json, "clipped", stats->clipped);
+    cJSON_AddNumberToObject(json, "gap", stats->gap);
+    cJSON_AddNumberToObject(json, "grad_norm", stats->grad_norm);
+    cJSON_AddNumberToObject(json, "skipped", stats->n_skipped);
+    cJSON_AddNumberToObject(json, "targets", (double)stats->n_targets);
+    cJSON_AddNumberToObject(json, "nodes", (double)stats->n_nodes);
+    cJSON_AddNumberToObject(json, "kept_layers", engine->plan.scorer.n_kept);
+    bool ok = print_json_line(json, err);
+    cJSON_Delete(json);
+    return ok;
+}
+
+static bool run_updates(const Engine *engine, const cJSON *batches, const char *folder,
+                        Error *err) {
+    if (!write_values(engine, engine->adapter->params, folder, "weights", 0, err)) return false;
+    int index = 1;
+    for (const cJSON *batch = batches->child; batch; batch = batch->next, index++) {
+        UpdateStats stats = {0};
+        if (!accumulate(engine, batch, &stats, err) ||
+            !write_values(engine, engine->optimiser.grads, folder, "grads", index, err) ||
+            !update_apply(&engine->learner, &stats, err) ||
+            !write_values(engine, engine->adapter->params, folder, "weights", index, err) ||
+            !print_stats(engine, &stats, err))
+            return false;
+    }
+    return true;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3) {
+        fputs("usage: update_probe BATCHES OUT [key=value...]\n", stderr);
+        return STATUS_BAD_INPUT;
+    }
+    Settings settings;
+    settings_init(&settings);
+    cJSON *batches = NULL;
+    Device *device = NULL;
+    Engine *engine = NULL;
+    Error err;
+    bool ok = args_override(&settings, argc - 3, argv + 3, &err) &&
+              json_read(&batches, argv[1], &err) && wiring_open_device(&device, &settings, &err) &&
+              engine_create(&engine, device, &settings, (EngineUse){.trains = true}, &err) &&
+              run_updates(engine, batches, argv[2], &err);
+    engine_destroy(engine);
+    if (device) device->close(device);
+    cJSON_Delete(batches);
+    settings_free(&settings);
+    return ok ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
+}

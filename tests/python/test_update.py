@@ -1,0 +1,224 @@
+"""The engine's update, on token trees, against PyTorch and PEFT on separate sequences."""
+
+import copy
+import json
+import math
+import random
+from dataclasses import dataclass
+
+import pytest
+import torch
+from peers import SMOLLM2, add_adapter, load_decoder, write_adapter
+from peft import PeftModel, set_peft_model_state_dict
+from program import BUILD, cached_model, full_only, parse_lines, run
+from safetensors.torch import load_file
+from torch_grpo import Learner, make_batch
+from transformers import AutoTokenizer
+
+SETTINGS = {
+    "rollout.max_prompt_tokens": 40,
+    "rollout.max_response_tokens": 150,
+    "rollout.temperature": 0.6,
+    "lora.rank": 8,
+    "lora.alpha": 12,
+    "train.lr": 2e-3,
+    "train.beta1": 0.9,
+    "train.beta2": 0.999,
+    "train.eps": 1e-8,
+    "train.weight_decay": 0.01,
+    "train.max_grad_norm": 1,
+    "train.clip_low": 0.2,
+    "train.clip_high": 0.3,
+    "train.dual_clip": 3,
+    "train.kl": 0.3,
+    "train.entropy": 0.1,
+}
+# With the usual epsilon, AdamW takes a full step whatever a gradient's size. That hides clipping,
+# and lets bf16 rounding turn the steps of small gradients around.
+SMOOTH = {"train.eps": 1e-2, "train.lr": 2e-2, "train.max_grad_norm": 0.5}
+
+
+@dataclass
+class Tolerance:
+    value: float  # of a mean over tokens
+    grad: float  # the length of a tensor's error, relative to that of the tensor
+    step: float  # the same for a tensor's change since the start
+
+
+# fp32 sums in another order. AdamW magnifies the errors of the smallest gradients.
+FP32 = Tolerance(value=1e-4, grad=5e-5, step=5e-3)
+FP32_DEEP = Tolerance(value=1e-4, grad=3e-4, step=5e-3)  # 30 layers, not 2
+# A bf16 rounding errs by about 2^-9. Some 60 lie on the way to a gradient and add up as a random
+# walk, to 1.5%, and the temperature of 0.6 makes that 2.5%. The worst tensor measures 2 to 5%
+# here, and mostly 4.5 to 8% when PyTorch itself computes in bf16.
+BF16 = Tolerance(value=0.02, grad=0.07, step=0.05)
+
+
+class Trial:
+    """Seeded mini-batches and what PyTorch makes of them, to compare the engine with."""
+
+    def __init__(self, folder, out, changes=None, has_init=True, n_updates=3, n_long=150):
+        self.folder, self.out = folder, out
+        self.settings = {**SETTINGS, **(changes or {})}
+        if has_init:
+            self.settings["lora.init"] = write_adapter(out / "init", folder, spread=0.02)
+            model = PeftModel.from_pretrained(load_decoder(folder), out / "init", is_trainable=True)
+            reference = copy.deepcopy(model)
+        else:
+            self.probe([])
+            model, reference = add_adapter(load_decoder(folder)), load_decoder(folder)
+            set_peft_model_state_dict(model, self.read("weights", 0))
+        n_tokens, rng = len(AutoTokenizer.from_pretrained(folder)), random.Random(0)
+        self.learner = Learner(model, reference, n_tokens, self.settings)
+        self.start = self.learner.named(torch.Tensor.detach)
+        self.batches = [make_batch(rng, n_tokens, n_long) for _ in range(n_updates)]
+        self.expected = [self.learner.update(batch) for batch in self.batches]
+
+    def read(self, kind, index):
+        tensors = load_file(self.out / f"{kind}-{index}.safetensors")
+        return {name: tensor.clone() for name, tensor in tensors.items()}
+
+    def probe(self, batches, *overrides, device="cpu"):
+        """The engine's updates, in the form of Learner.update's. Keeps its log in `stderr`."""
+        for stale in self.out.glob("*.safetensors"):
+            stale.unlink()
+        path = self.out / "batches.json"
+        path.write_text(json.dumps(batches))
+        settings = {**self.settings, "model": self.folder, "device": device}
+        assignments = [*(f"{key}={value}" for key, value in settings.items()), *overrides]
+        program = "update_probe" if device == "cpu" else "update_probe_emulated"
+        if device == "cuda" and not (BUILD / program).exists():
+            pytest.skip("the CUDA emulator needs the CUDA Toolkit's headers")
+        result = run(path, self.out, *assignments, program=program)
+        self.stderr, updates = result.stderr, parse_lines(result.stdout)
+        assert len(updates) == len(batches)
+        for index, update in enumerate(updates, 1):
+            update.update(grads=self.read("grads", index), weights=self.read("weights", index))
+        return updates
+
+    def check(self, *overrides, device="cpu", tolerance=FP32):
+        """Weights are held to PyTorch's own course. Losses and gradients are compared at the
+        engine's weights, so that the errors of earlier updates do not count twice."""
+        updates = self.probe(self.batches, *overrides, device=device)
+        for index, got in enumerate(updates):
+            expected = self.expected[index]
+            assert worst_error(self.steps(got), self.steps(expected)) < tolerance.step
+            if index:
+                set_peft_model_state_dict(self.learner.model, updates[index - 1]["weights"])
+                expected = self.learner.backward(self.batches[index])
+            assert worst_error(got["grads"], expected["grads"]) < tolerance.grad
+            assert got["grad_norm"] == pytest.approx(expected["grad_norm"], rel=tolerance.grad)
+            assert got["targets"] == expected["targets"]
+            assert got["clipped"] == sum(expected[f"clipped_{x}"] for x in ["high", "low", "dual"])
+            for name in ["loss", "entropy", "kl"]:
+                assert abs(got[name] - expected[name]) / got["targets"] < tolerance.value, name
+        return updates
+
+    def steps(self, update):
+        return {name: weights - self.start[name] for name, weights in update["weights"].items()}
+
+
+def worst_error(got, expected):
+    """The largest relative error of any tensor. One that should be zero must be so exactly."""
+    assert got.keys() == expected.keys()
+    errors = [(got[name] - x).norm() / x.norm().clamp(min=1e-30) for name, x in expected.items()]
+    return torch.stack(errors).max().item()
+
+
+@pytest.fixture(scope="module", params=["qwen2", "qwen3", "llama3"])
+def trial(request, tiny_model, tmp_path_factory):
+    """From a lora.init adapter, which is then the KL reference."""
+    return Trial(tiny_model(request.param), tmp_path_factory.mktemp("trial"), SMOOTH)
+
+
+def test_three_updates(trial):
+    for branch in ["clipped_high", "clipped_low", "clipped_dual", "kl"]:
+        assert trial.expected[-1][branch] > 0
+    assert trial.expected[-1]["grad_norm"] > trial.settings["train.max_grad_norm"]
+    turns = trial.batches[0]
+    n_unshared = sum(len(turn["prompt"]) + len(turn["response"]) for turn in turns)
+    assert trial.check()[0]["nodes"] < 0.6 * n_unshared
+
+
+def test_several_micro_batches(trial):
+    assert trial.check("train.microbatch_tokens=190")[0]["nodes"] > 190
+
+
+def test_recomputation_changes_no_bit(trial):
+    kept, again = trial.probe(trial.batches), trial.probe(trial.batches, "train.recompute=always")
+    assert (kept[0]["kept_layers"], again[0]["kept_layers"]) == (2, 1)
+    for a, b in zip(kept, again, strict=True):
+        assert worst_error(a["grads"], b["grads"]) == 0
+
+
+@pytest.mark.parametrize("family", ["qwen2", "smollm2"])
+def test_from_a_new_adapter_against_the_base(tiny_model, tmp_path, family):
+    Trial(tiny_model(family), tmp_path, has_init=False, n_long=10).check()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"rollout.temperature": 1, "train.kl": 0, "train.entropy": 0, "train.clip_high": 0.2},
+        {"train.clip_low": 0.3, "train.dual_clip": 2, "train.weight_decay": 2},
+        {**SMOOTH, "train.max_grad_norm": 0, "train.beta1": 0.5, "train.beta2": 0.9},
+        {**SMOOTH, "train.max_grad_norm": 1000},
+    ],
+    ids=["bare", "bounds", "no clipping", "below the clip"],
+)
+def test_other_settings(tiny_model, tmp_path, changes):
+    Trial(tiny_model("qwen3"), tmp_path, changes, n_long=10).check()
+
+
+def test_the_kl_term_is_capped(tiny_model, tmp_path):
+    changes = {**SMOOTH, "train.lr": 1, "rollout.temperature": 0.3}
+    trial = Trial(tiny_model("qwen3"), tmp_path, changes, n_updates=2, n_long=40)
+    assert trial.expected[-1]["kl_capped"] > 0
+    trial.check()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_extreme_ratios_and_a_gradient_that_is_not_finite(tiny_model, tmp_path, device):
+    trial = Trial(tiny_model("qwen3"), tmp_path, n_updates=1, n_long=4)
+    extreme, broken = copy.deepcopy(trial.batches[0]), copy.deepcopy(trial.batches[0])
+    for i, token in enumerate(token for turn in extreme for token in turn["response"]):
+        token["logprob"] = token.get("logprob", 0) + (100 if i % 2 else -100)
+    for turn in broken:
+        turn["advantage"] = 1e39  # infinite in fp32
+
+    alone = trial.probe([extreme], device=device)[0]
+    assert math.isfinite(alone["loss"])
+    assert alone["skipped"] == 0
+    assert "skipped" not in trial.stderr
+
+    skipped, after = trial.probe([broken, extreme], device=device)
+    assert skipped["skipped"] == 1
+    assert "an update was skipped" in trial.stderr
+    assert worst_error(skipped["weights"], trial.start) == 0
+    assert worst_error(after["weights"], alone["weights"]) == 0  # moments and count are untouched
+
+
+@pytest.fixture(
+    scope="module",
+    params=["qwen3", *(pytest.param(family, marks=full_only) for family in ["qwen2", "llama3"])],
+)
+def short_trial(request, tiny_model, tmp_path_factory):
+    """Small enough for the emulator."""
+    return Trial(tiny_model(request.param), tmp_path_factory.mktemp("trial"), SMOOTH, n_long=10)
+
+
+def test_emulated_cuda(short_trial):
+    short_trial.check(device="cuda", tolerance=BF16)
+
+
+@pytest.mark.parametrize(
+    "fault", ["train.kl=0", "train.entropy=0", "train.clip_high=0.2", "rollout.temperature=0.63"]
+)
+def test_the_bf16_tolerance_tells_a_wrong_loss_apart(short_trial, fault):
+    with pytest.raises(AssertionError, match="worst_error"):
+        short_trial.check(fault, tolerance=BF16)
+
+
+@full_only
+def test_real_weights(tmp_path):
+    Trial(cached_model(SMOLLM2), tmp_path, SMOOTH, n_long=10).check(tolerance=FP32_DEEP)

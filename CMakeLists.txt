@@ -3,6 +3,8 @@ project(twinroll VERSION 0.1.0 LANGUAGES C)
 
 option(TWINROLL_CUDA "Build the CUDA back end if the toolkit is installed" ON)
 option(TWINROLL_TESTS "Build the tests" ON)
+# tools/test turns this on. It is off for users, whose compiler may have warnings that ours lacks.
+option(TWINROLL_STRICT "Fail on a warning, and on a spill in a CUDA kernel" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -13,7 +15,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Products are fused only where the code says so, or a row's bits would depend on the loop it is in.
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror;-ffp-contract=off>")
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-ffp-contract=off>")
+if(TWINROLL_STRICT)
+  add_compile_options(-Werror)
+endif()
 add_compile_definitions(_GNU_SOURCE TWINROLL_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 

@@ -7,13 +7,16 @@ set(packaged_programs
 
 add_custom_target(packaged_programs)
 foreach(program ${packaged_programs})
-  if(NOT TARGET ${program})
+  if(NOT TARGET ${program}) # a build without tests
     continue()
   endif()
   add_dependencies(packaged_programs ${program})
   # Unlike the newer RUNPATH, an RPATH also serves the libraries that the bundled ones need.
   target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
-  set_target_properties(${program} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  # One path serves both trees. To change it at install time, CMake would pad it with an empty
+  # entry, which makes the loader search the working folder.
+  set_target_properties(${program} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib"
+                        INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${program} RUNTIME_DEPENDENCY_SET libraries DESTINATION bin)
 endforeach()
 

@@ -3,7 +3,8 @@
 #define TEXT_CHAT_H
 #include "engine/text/tokenizer.h"
 
-typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT } Role;
+typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, N_ROLES } Role;
+extern const char *const ROLE_NAMES[N_ROLES];
 
 typedef struct {
     Role role;

@@ -27,7 +27,6 @@ typedef struct {
 
 extern const ChatFormat CHAT_FORMATS[];
 extern const size_t N_CHAT_FORMATS;
-extern const char *const ROLE_NAMES[];
 
 typedef struct {
     const Message *messages; /* at least one; their contents are valid UTF-8 */

@@ -14,9 +14,11 @@ set(nvcc_flags
     -gencode=arch=compute_80,code=sm_80
     -gencode=arch=compute_90a,code=sm_90a
     -gencode=arch=compute_80,code=compute_80 # PTX, which the driver compiles for later chips
-    -Werror=all-warnings
-    -Xptxas=-warn-spills,-warn-lmem-usage,-Werror # any spill or stack frame fails the build
-    -Xcompiler=-Wall,-Wextra,-Werror,-fPIC,-fno-exceptions)
+    -Xptxas=-warn-spills,-warn-lmem-usage
+    -Xcompiler=-Wall,-Wextra,-fPIC,-fno-exceptions)
+if(TWINROLL_STRICT)
+  list(APPEND nvcc_flags -Werror=all-warnings -Xptxas=-Werror -Xcompiler=-Werror)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
 foreach(source ${sources})

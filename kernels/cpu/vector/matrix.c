@@ -1,4 +1,5 @@
 #include "kernels/cpu/vector/matrix.h"
+#include "kernels/dtype.h"
 
 #include <omp.h>
 
@@ -30,14 +31,6 @@ static float float_from_bits(uint32_t bits) {
     return value;
 }
 
-static float float_from_half(uint16_t half) {
-    uint32_t exponent = half >> 10 & 0x1f, fraction = half & 0x3ff;
-    uint32_t rebiased = exponent == 0x1f ? 0xff : exponent + 127 - 15;
-    float size =
-        exponent ? float_from_bits(rebiased << 23 | fraction << 13) : (float)fraction * 0x1p-24f;
-    return half & 0x8000 ? -size : size;
-}
-
 /* Rounds to nearest, and ties to even. */
 static uint32_t bf16_from_float(float value) {
     uint32_t bits;
@@ -45,23 +38,12 @@ static uint32_t bf16_from_float(float value) {
     return isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-static float read_element(const char *host, Dtype dtype, size_t index) {
-    if (dtype == DTYPE_F32) {
-        float value;
-        memcpy(&value, host + index * sizeof value, sizeof value);
-        return value;
-    }
-    uint16_t bits;
-    memcpy(&bits, host + index * sizeof bits, sizeof bits);
-    return dtype == DTYPE_F16 ? float_from_half(bits) : float_from_bits((uint32_t)bits << 16);
-}
-
 /* Stores the elements of `host` from `first` on as one row. */
 static void fill_row(const Matrix *matrix, int row, const char *host, Dtype dtype, size_t first) {
     float *words = word_at(matrix, row, 0);
     size_t n_in = matrix->n_in;
     if (!is_paired(matrix)) {
-        for (size_t i = 0; i < n_in; i++) words[i * PANEL] = read_element(host, dtype, first + i);
+        for (size_t i = 0; i < n_in; i++) words[i * PANEL] = dtype_read(host, dtype, first + i);
         return;
     }
     for (size_t i = 0; i < n_in; i += 2) {
@@ -69,8 +51,8 @@ static void fill_row(const Matrix *matrix, int row, const char *host, Dtype dtyp
         if (dtype == DTYPE_BF16)
             memcpy(&pair, host + (first + i) * sizeof(uint16_t), sizeof pair);
         else
-            pair = bf16_from_float(read_element(host, dtype, first + i)) |
-                   bf16_from_float(read_element(host, dtype, first + i + 1)) << 16;
+            pair = bf16_from_float(dtype_read(host, dtype, first + i)) |
+                   bf16_from_float(dtype_read(host, dtype, first + i + 1)) << 16;
         memcpy(words + i / 2 * PANEL, &pair, sizeof pair);
     }
 }

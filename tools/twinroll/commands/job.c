@@ -51,14 +51,13 @@ bool job_open(Job *job, int argc, char **argv, Error *err) {
 }
 
 static bool parse_message(Message *message, const cJSON *json, Error *err) {
-    static const char *const ROLES[] = {
-        [ROLE_SYSTEM] = "system", [ROLE_USER] = "user", [ROLE_ASSISTANT] = "assistant"};
+
     const char *role = json_string(json, "role", "");
     *message = (Message){.content = json_string(json, "content", NULL)};
     if (!message->content) return error_set(err, "a message needs a \"content\" string");
-    for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
+    for (int i = 0; i < N_ROLES; i++) {
         message->role = (Role)i;
-        if (text_equal(role, ROLES[i])) return true;
+        if (text_equal(role, ROLE_NAMES[i])) return true;
     }
     return error_set(err, "a message's \"role\" must be system, user or assistant, not \"%.100s\"",
                      role);

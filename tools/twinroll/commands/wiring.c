@@ -9,6 +9,7 @@ bool wiring_open_device(Device **out, const Settings *settings, Error *err) {
     *out = text_equal(settings->device, "cpu") ? NULL : cuda_device_open(0, why);
     if (!*out && text_equal(settings->device, "cuda"))
         return error_set(err, "device=cuda: %s", why);
+    if (!*out && text_equal(settings->device, "auto")) log_info("taking the CPU: %s", why);
     if (!*out) *out = cpu_device_open(settings->cpu_threads, settings->cpu_isa, why);
     return *out || error_set(err, "cpu.isa=%s: %s", settings->cpu_isa, why);
 }

@@ -55,7 +55,7 @@ def time_decode(model: Any) -> Result:
     output = model(make_tokens(model, DECODE_BATCH, LENGTH // 2), logits_to_keep=1)
     start = time.perf_counter()
     for _ in range(DECODE_PASSES):
-        output = model(output.logits.argmax(-1), past_key_values=output.past_key_values)
+        output = model(output.logits.argmax(-1), cache=output.cache)
     speed = DECODE_BATCH * DECODE_PASSES / (time.perf_counter() - start)
     return {"tokens_per_s": speed, "check": best_logprob(output.logits)}
 

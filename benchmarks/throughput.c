@@ -9,6 +9,8 @@
  *   train    forward and backward on train.microbatch_tokens / L sequences of L tokens, the last
  *            quarter of each scored over the whole vocabulary.
  * Prints a line of JSON with tokens per second, and results that a peer can check. */
+#include <math.h>
+
 #include "benchmarks/random_model.h"
 #include "engine/base/log.h"
 #include "tools/twinroll/commands/commands.h"
@@ -139,6 +141,9 @@ static bool time_training(Engine *engine, cJSON *results, Error *err) {
         double seconds = clock_seconds() - start;
         if (repeat) best = MIN(best, seconds);
     }
+    ok = ok && update_apply(&engine->learner, &stats, err) &&
+         ((stats.n_updates == 1 && isfinite(stats.gap)) ||
+          error_set(err, "training gave numbers that are not finite"));
     /* The recorded log-probabilities are 0, so the gap is the trained one's size. */
     add_results(results, "train", (double)stats.n_nodes, best, -stats.gap / (double)stats.n_gaps);
     VEC_FREE(&examples);

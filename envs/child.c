@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "engine/base/files.h"
 #include "engine/base/log.h"
 
 enum { READ_BYTES = 64 << 10, STDERR_TAIL_BYTES = 1000, TICKS_PER_LIMIT = 8 };
@@ -240,7 +241,8 @@ static bool make_pipes(Child *child, Error *err) {
     return true;
 }
 
-static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, Error *err) {
+static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, const char *workdir,
+                  Error *err) {
     char **arguments = NEW_ARRAY(char *, command->n + 1);
     for (size_t i = 0; i < command->n; i++) arguments[i] = command->items[i];
     uv_stdio_container_t stdio[N_PIPES];
@@ -250,6 +252,7 @@ static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, Error *
     uv_process_options_t options = {.exit_cb = on_process_exit,
                                     .file = arguments[0],
                                     .args = arguments,
+                                    .cwd = workdir,
                                     .flags = UV_PROCESS_DETACHED,
                                     .stdio_count = N_PIPES,
                                     .stdio = stdio};
@@ -258,6 +261,8 @@ static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, Error *
     child->process.data = child;
     child->n_open_handles = 1;
     if (status == 0) return true;
+    if (workdir && !path_is_folder(workdir))
+        return error_set(err, "env.workdir, %s, is not a folder", workdir);
     return error_set(err, "cannot run %s: %s", command->items[0], uv_strerror(status));
 }
 
@@ -284,8 +289,8 @@ static void open_handles(Child *child, uv_loop_t *loop) {
     }
 }
 
-bool child_start(Child **out, uv_loop_t *loop, const Strings *command, ChildEvents events,
-                 Error *err) {
+bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const char *workdir,
+                 ChildEvents events, Error *err) {
     *out = NULL;
     Child *child = NEW(Child);
     child->events = events;
@@ -294,7 +299,7 @@ bool child_start(Child **out, uv_loop_t *loop, const Strings *command, ChildEven
         free(child);
         return false;
     }
-    if (!spawn(child, loop, command, err)) {
+    if (!spawn(child, loop, command, workdir, err)) {
         close_pipes(child);
         uv_close((uv_handle_t *)&child->process, on_closed);
         return false;

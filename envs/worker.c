@@ -81,7 +81,8 @@ bool worker_start(Worker **out, const WorkerOptions *options, Error *err) {
     Worker *worker = NEW(Worker);
     worker->options = *options;
     ChildEvents events = {.on_line = on_line, .on_end = on_end, .user = worker};
-    if (!child_start(&worker->child, options->loop, options->command, events, err)) {
+    if (!child_start(&worker->child, options->loop, options->command, options->workdir, events,
+                     err)) {
         free(worker);
         return error_wrap(err, "the worker cannot start");
     }

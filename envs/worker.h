@@ -14,6 +14,7 @@ typedef struct Worker Worker;
 typedef struct {
     uv_loop_t *loop;
     const Strings *command;
+    const char *workdir;   /* or NULL */
     const cJSON *settings; /* passed on in the handshake */
     double timeout_s;
 } WorkerOptions;

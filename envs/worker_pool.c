@@ -207,10 +207,12 @@ bool worker_pool_create(Env **out, const Settings *settings, const Strings *comm
     for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
     pool->settings = settings_for_workers(settings, data);
     pool->max_workers = (size_t)settings->env_workers;
-    pool->options = (WorkerOptions){.loop = loop,
-                                    .command = &pool->command,
-                                    .settings = pool->settings,
-                                    .timeout_s = settings->env_timeout_s};
+    pool->options = (WorkerOptions){
+        .loop = loop,
+        .command = &pool->command,
+        .workdir = settings->env_command.n && *settings->env_workdir ? settings->env_workdir : NULL,
+        .settings = pool->settings,
+        .timeout_s = settings->env_timeout_s};
     if (!greet_first_worker(pool, err)) {
         destroy(&pool->env);
         return false;

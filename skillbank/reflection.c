@@ -39,7 +39,7 @@ static void add_observation(Transcript *transcript, const char *observation) {
 }
 
 /* Empty if `episode` is NULL. */
-static Transcript transcribe(const Episode *episode, int max_turns) {
+static Transcript transcribe(const Episode *episode) {
     Transcript transcript = {0};
     if (!episode) return transcript;
     for (size_t t = 0; t < episode->turns.n; t++) {
@@ -47,7 +47,7 @@ static Transcript transcribe(const Episode *episode, int max_turns) {
         strings_add(&transcript.actions, episode->turns.items[t].action);
     }
     add_observation(&transcript, episode->last_observation);
-    transcript.out_of_turns = episode->turns.n >= (size_t)max_turns;
+    transcript.out_of_turns = episode->out_of_turns;
     return transcript;
 }
 
@@ -83,8 +83,8 @@ bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups,
         const Episode *failure = failure_to_study(group, settings->skills_reflect_below);
         if (!failure) continue;
         subjects[n] = (Subject){failure, item};
-        evidence[n] = (Evidence){failure->task, transcribe(failure, settings->env_max_turns),
-                                 transcribe(first_success(group), settings->env_max_turns)};
+        evidence[n] =
+            (Evidence){failure->task, transcribe(failure), transcribe(first_success(group))};
         lessons[n++].wrong_turn = -1;
     }
 

@@ -9,7 +9,7 @@ enum { TRANSCRIPT_OBSERVATION_CHARACTERS = 800 };
 typedef struct {
     Strings actions;      /* one a turn; empty where the response held none */
     Strings observations; /* the one before each action, then the last; each cut to the limit */
-    bool out_of_turns;    /* it used every turn, so its last action may not be what ended it */
+    bool out_of_turns;    /* it was stopped unfinished, so its last action is not to blame */
 } Transcript;
 
 /* Rollouts of one task from one start state. */

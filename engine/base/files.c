@@ -22,7 +22,8 @@ char *path_join(const char *folder, const char *name) {
 char *path_absolute(const char *path) {
     char folder[PATH_MAX];
     if (path[0] == '/' || !getcwd(folder, sizeof folder)) return alloc_string(path);
-    return path_join(folder, path);
+    while (text_starts_with(path, "./")) path += 2;
+    return text_equal(path, ".") ? alloc_string(folder) : path_join(folder, path);
 }
 
 char *path_resource(const char *name, Error *err) {

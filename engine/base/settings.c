@@ -256,6 +256,17 @@ static cJSON *value_to_json(const Settings *settings, const Row *row) {
     }
 }
 
+Strings settings_differences(const Settings *a, const Settings *b) {
+    Strings keys = {0};
+    for (const Row *row = ROWS; row < ROWS + N_ROWS; row++) {
+        cJSON *of_a = value_to_json(a, row), *of_b = value_to_json(b, row);
+        if (!cJSON_Compare(of_a, of_b, true)) strings_add(&keys, row->key);
+        cJSON_Delete(of_a);
+        cJSON_Delete(of_b);
+    }
+    return keys;
+}
+
 cJSON *settings_to_json(const Settings *settings) {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "version", TWINROLL_VERSION);

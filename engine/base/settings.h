@@ -36,6 +36,9 @@ bool settings_read(Settings *settings, const char *path, Error *err);
 /* Applies "key=value". Text needs no quotes; any other value is JSON. */
 bool settings_override(Settings *settings, const char *assignment, Error *err);
 
+/* The keys whose values differ, for the caller to free. */
+Strings settings_differences(const Settings *a, const Settings *b);
+
 /* Every setting and the program's version, as settings_apply reads them. */
 cJSON *settings_to_json(const Settings *settings);
 /* Every key, default, range and meaning as a Markdown table, for the caller to free. */

@@ -35,6 +35,7 @@ INTEGER(env_difficulty, "env.difficulty", 1, 1, 3, "For chores: 2 adds closed co
 STRING(env_train_split, "env.train_split", "", "The split to train on. Empty takes the environment's own; ALFWorld's is train.")
 STRING(env_val_split, "env.val_split", "", "The split to validate on. Empty takes the environment's own; ALFWorld's is valid_seen.")
 LIST(env_command, "env.command", "A worker's program and arguments. For alfworld, it replaces the shipped worker.")
+PATH(env_workdir, "env.workdir", ".", "The folder that env.command runs in.")
 INTEGER(env_workers, "env.workers", 2, 1, 1024, "Worker processes.")
 NUMBER(env_timeout_s, "env.timeout_s", 120, 0.01, 86400, "Seconds that a worker may take over one request.")
 
@@ -54,7 +55,7 @@ INTEGER(rollout_kv_tokens, "rollout.kv_tokens", 0, 0, 100000000, "Tokens that th
 
 CHOICE(train_advantage, "train.advantage", "episode", "episode|turn", "Normalise one score per episode, or one per turn.")
 NUMBER(train_penalty, "train.penalty", 1, 0, 1e6, "Taken off the score for invalid turns.")
-INTEGER(train_minibatch_turns, "train.minibatch_turns", 128, 1, 100000000, "Turns per update. A step makes ceil(turns / this) updates.")
+INTEGER(train_minibatch_turns, "train.minibatch_turns", 128, 1, 100000000, "Turns per update. A step makes at most ceil(turns / this) updates.")
 INTEGER(train_microbatch_tokens, "train.microbatch_tokens", 0, 0, 1000000, "Nodes in one token tree, at least a prompt and a response. 0 takes 1024 on the CPU and 8192 on CUDA, or that least.")
 CHOICE(train_recompute, "train.recompute", "auto", "auto|always", "Recompute layers in the backward pass as far as memory demands, or all of them.")
 NUMBER(train_lr, "train.lr", 1e-5, 0, 10, "AdamW's learning rate.")

@@ -48,12 +48,26 @@ char *text_format(const char *format, ...) {
     return text.items;
 }
 
+/* A character that is cut short is one fault, as Unicode recommends. Its bytes are those that
+ * more continuation bytes could still complete. */
+static size_t count_broken_bytes(const char *bytes, size_t n_bytes) {
+    size_t n = 1;
+    for (; n < MIN(n_bytes, 3); n++) {
+        uint8_t completed[] = {0x80, 0x80, 0x80, 0x80};
+        memcpy(completed, bytes, n + 1);
+        int32_t character = 0;
+        if (utf8proc_iterate(completed, sizeof completed, &character) < (utf8proc_ssize_t)n + 2)
+            break;
+    }
+    return n;
+}
+
 /* Reads the character at *at and moves past it. */
 static int32_t next_character(const char *bytes, size_t n_bytes, size_t *at) {
     int32_t character = 0;
     utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)bytes + *at,
                                                (utf8proc_ssize_t)(n_bytes - *at), &character);
-    *at += length > 0 ? (size_t)length : 1;
+    *at += length > 0 ? (size_t)length : count_broken_bytes(bytes + *at, n_bytes - *at);
     return length > 0 && character != 0 ? character : REPLACEMENT_CHARACTER;
 }
 

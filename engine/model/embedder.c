@@ -63,6 +63,8 @@ static bool read_text_limit(int *limit, const char *folder, Error *err) {
     const cJSON *length = json_get(tokenizer, "model_max_length"); /* 1e30 if there is none */
     int stated = json_is_integer(length, 1, *limit) ? length->valueint : *limit;
     ok = ok && config_size(&stated, sentence, "max_seq_length", stated, 1, err);
+    if (json_bool(sentence, "do_lower_case", false))
+        ok = error_set(err, "do_lower_case in sentence_bert_config.json is not supported");
     *limit = MIN(MIN(stated, *limit), EMBEDDER_MAX_TEXT_TOKENS);
     cJSON_Delete(sentence);
     cJSON_Delete(tokenizer);

@@ -42,9 +42,10 @@ typedef struct {
     char *error;            /* if set, the episode counts in nothing */
 
     bool success;
-    double reward;    /* the environment's, summed */
-    double intrinsic; /* the Memory's */
-    double credit;    /* in the skill arm of a paired group, success less the baseline arm's */
+    bool out_of_turns; /* it was stopped unfinished */
+    double reward;     /* the environment's, summed */
+    double intrinsic;  /* the Memory's */
+    double credit;     /* in the skill arm of a paired group, success less the baseline arm's */
 } Episode;
 
 /* The rollouts of one task from one start state. */

@@ -1,5 +1,7 @@
 #include "engine/rollout/prompt.h"
 
+enum { FIRST_HISTORY_TRIED = 16 };
+
 typedef struct {
     VEC(Message) messages;
     Strings contents;
@@ -75,32 +77,37 @@ static bool encode(Ids *ids, const View *view, Error *err) {
     return ok;
 }
 
-/* Bisects for the earliest start of history that fits, given that view->first does not. */
-static bool shorten(Ids *ids, View *view, size_t limit, Error *err) {
-    size_t too_early = view->first, fitting = view->turn;
-    while (fitting > too_early + 1) {
-        view->first = (too_early + fitting) / 2;
+/* Encodes with as much history from `earliest` on as fits. The amount tried doubles and is then
+ * bisected, so that the cost follows the limit and not the length of the episode. */
+static bool encode_most_history(Ids *ids, View *view, size_t earliest, size_t limit, Error *err) {
+    size_t n_all = view->turn - earliest, n_fitting = 0, n_too_many = n_all + 1;
+    while (n_fitting + 1 < n_too_many) {
+        size_t n = n_too_many > n_all ? MIN(n_all, MAX(2 * n_fitting, FIRST_HISTORY_TRIED))
+                                      : (n_fitting + n_too_many) / 2;
+        view->first = view->turn - n;
         if (!encode(ids, view, err)) return false;
-        *(ids->n <= limit ? &fitting : &too_early) = view->first;
+        *(ids->n <= limit ? &n_fitting : &n_too_many) = n;
     }
-    view->first = fitting;
+    if (n_fitting && view->first == view->turn - n_fitting) return true;
+    view->first = view->turn - n_fitting;
     return encode(ids, view, err) &&
-           (ids->n <= limit || error_set(err,
-                                         "the prompt has %zu tokens with no history, but "
-                                         "rollout.max_prompt_tokens is %zu",
-                                         ids->n, limit));
+           (ids->n <= limit ||
+            error_set(
+                err,
+                "the prompt has %zu tokens with no history, but rollout.max_prompt_tokens is %zu",
+                ids->n, limit));
 }
 
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Episode *episode,
                    size_t turn, bool with_memory, Error *err) {
     const Settings *settings = prompter->settings;
-    size_t limit = (size_t)settings->rollout_max_prompt_tokens;
-    size_t first = has_window(prompter) ? turn - MIN(turn, (size_t)settings->rollout_window) : 0;
-    View view = {prompter, episode, first, turn,
+    size_t earliest = has_window(prompter) ? turn - MIN(turn, (size_t)settings->rollout_window) : 0;
+    View view = {prompter, episode, earliest, turn,
                  with_memory ? episode->turns.items[turn].memory : NULL};
-    if (!encode(ids, &view, err) || (ids->n > limit && !shorten(ids, &view, limit, err)))
+    if (!encode_most_history(ids, &view, earliest, (size_t)settings->rollout_max_prompt_tokens,
+                             err))
         return false;
-    *n_dropped = (int)(view.first - first);
+    *n_dropped = (int)(view.first - earliest);
     return true;
 }
 
@@ -124,7 +131,9 @@ void prompt_extract_action(const Prompter *prompter, Turn *turn) {
     const char *response = turn->response;
     if (!wants_reasoning(prompter)) {
         turn->action = text_fold(response, strlen(response));
-        turn->valid = *turn->action;
+        bool is_fragment = turn->sampled.cut_off && prompter->settings->rollout_constrain &&
+                           turn->actions.n && !prompt_find_admissible(turn);
+        turn->valid = *turn->action && !is_fragment;
         return;
     }
     const ActionSyntax *syntax = &prompter->env->syntax;
@@ -133,4 +142,14 @@ void prompt_extract_action(const Prompter *prompter, Turn *turn) {
     const char *close = open ? strstr(start, syntax->close) : NULL;
     turn->action = text_fold(start, close ? (size_t)(close - start) : 0);
     turn->valid = close && *turn->action && has_reasoning(response, (size_t)(open - response));
+}
+
+const char *prompt_find_admissible(const Turn *turn) {
+    for (size_t i = 0; i < turn->actions.n; i++) {
+        char *folded = text_fold(turn->actions.items[i], strlen(turn->actions.items[i]));
+        bool matches = text_equal(folded, turn->action);
+        free(folded);
+        if (matches) return turn->actions.items[i];
+    }
+    return NULL;
 }

@@ -25,4 +25,7 @@ ResponseRules prompt_response_rules(const Prompter *prompter, const Turn *turn);
 /* Sets the turn's `action` and `valid` from its `response`. */
 void prompt_extract_action(const Prompter *prompter, Turn *turn);
 
+/* The turn's action as the environment spells it, or NULL if it is not admissible. */
+const char *prompt_find_admissible(const Turn *turn);
+
 #endif

@@ -33,6 +33,7 @@ static void record_reply(Player *player, const EnvReply *reply) {
     size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
     if (reply->done || episode->turns.n == max_turns) {
         episode->last_observation = alloc_string(reply->observation);
+        episode->out_of_turns = !reply->done;
         player->is_over = true;
         return;
     }
@@ -137,7 +138,8 @@ static bool sample_and_act(const Scheduler *scheduler, Error *err) {
         Turn *turn = &VEC_LAST(&player->episode->turns);
         turn->response = response_to_text(&turn->sampled, scheduler->prompter->vocabulary);
         prompt_extract_action(scheduler->prompter, turn);
-        scheduler->env->step(scheduler->env, player->game, turn->action);
+        const char *spelling = prompt_find_admissible(turn);
+        scheduler->env->step(scheduler->env, player->game, spelling ? spelling : turn->action);
     }
     VEC_FREE(&done);
     return ok;

@@ -20,19 +20,34 @@ static bool spell_bare_options(Speller *speller, Error *err) {
     return true;
 }
 
-/* Where `string` begins in the text, if it ends after the first `n_old` bytes; otherwise NULL. */
-static const char *find_new(const Text *text, size_t n_old, const char *string, size_t length) {
-    size_t from = n_old >= length ? n_old - length + 1 : 0;
+/* Where `string` first begins in the text, from `earliest` on, if it ends after the first `n_old`
+ * bytes; otherwise NULL. */
+static const char *find_new(const Text *text, size_t earliest, size_t n_old, const char *string,
+                            size_t length) {
+    size_t from = MAX(earliest, n_old >= length ? n_old - length + 1 : 0);
     return memmem(text->items + from, text->n - from, string, length);
+}
+
+static bool has_ended(Speller *speller, size_t n_old) {
+    const ActionSyntax *syntax = speller->rules.syntax;
+    const Text *text = &speller->text;
+    for (const char *const *stop = syntax->stops; stop && *stop; stop++)
+        if (find_new(text, 0, n_old, *stop, strlen(*stop))) return true;
+    if (!speller->action_start) {
+        const char *tag = find_new(text, 0, n_old, syntax->open, strlen(syntax->open));
+        if (!tag) return false;
+        speller->action_start = (size_t)(tag - text->items) + strlen(syntax->open);
+    }
+    return find_new(text, speller->action_start, n_old, syntax->close, strlen(syntax->close));
 }
 
 /* Spelling starts one character before the opening tag is complete, because tokenizers join that
  * character to the next word: "<", "action", ">go". */
 static bool spell_options_if_tag_opens(Speller *speller, size_t n_old, Error *err) {
     const ActionSyntax *syntax = speller->rules.syntax;
-    size_t n_lead = strlen(syntax->open) - 1;
-    const char *tag = find_new(&speller->text, n_old, syntax->open, n_lead);
-    if (!tag || (tag[n_lead] && tag[n_lead] != syntax->open[n_lead])) return true;
+    size_t n_lead = MAX(strlen(syntax->open), 2) - 1;
+    const char *tag = find_new(&speller->text, 0, n_old, syntax->open, n_lead);
+    if (!tag || (tag[n_lead] && !text_starts_with(tag, syntax->open))) return true;
 
     bool ok = true;
     for (size_t i = 0; ok && i < speller->rules.options->n; i++) {
@@ -53,9 +68,7 @@ static bool follow_free_token(Speller *speller, int32_t token, Error *err) {
     size_t n_old = speller->text.n;
     text_add(&speller->text, "");
     tokenizer_decode(speller->vocabulary->tokenizer, &speller->text, &token, 1);
-    speller->finished = find_new(&speller->text, n_old, syntax->close, strlen(syntax->close));
-    for (const char *const *stop = syntax->stops; stop && *stop; stop++)
-        if (find_new(&speller->text, n_old, *stop, strlen(*stop))) speller->finished = true;
+    speller->finished = has_ended(speller, n_old);
     return speller->finished || !is_constrained(speller) ||
            spell_options_if_tag_opens(speller, n_old, err);
 }

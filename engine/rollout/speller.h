@@ -5,7 +5,8 @@
 #include "engine/rollout/env.h"
 #include "engine/rollout/episode.h"
 
-/* A response ends at a stop token, at a closing tag or stop string of `syntax`, or at the limit. */
+/* A response ends at a stop token, at `syntax`'s stop strings or the tag that closes its action, or
+ * at the limit. */
 typedef struct {
     int max_tokens;
     const ActionSyntax *syntax; /* NULL if the response is bare */
@@ -22,7 +23,8 @@ typedef struct {
     ResponseRules rules;
     Response *response;
     Text text;
-    VEC(Ids) spellings; /* of the options still possible, while one is being spelt */
+    size_t action_start; /* in `text`, after the opening tag; 0 until there is one */
+    VEC(Ids) spellings;  /* of the options still possible, while one is being spelt */
     size_t n_spelt;
 } Speller;
 

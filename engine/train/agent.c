@@ -6,22 +6,24 @@ Prompter agent_prompter(const Agent *agent) {
     return (Prompter){agent->settings, agent->env, &agent->engine->vocabulary};
 }
 
-static bool check_errors(const Groups *groups, Error *err) {
-    Tally tally = tally_groups(groups, BOTH_ARMS);
+static const char *first_error(const Groups *groups, const char **task_id) {
     for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
-        for (int e = 0; e < group->n_episodes; e++) {
-            const char *cause = group->episodes[e].error;
-            if (!cause) continue;
-            if (tally.n_episodes == 0)
-                return error_set(err, "every episode ended in an error. The first, on %s: %s",
-                                 group->task_id, cause);
-            log_warning(
-                "%zu of %zu episodes ended in an error and are left out. The first, on %s: %s",
-                tally.n_errors, tally.n_errors + tally.n_episodes, group->task_id, cause);
-            return true;
-        }
+        *task_id = group->task_id;
+        for (int e = 0; e < group->n_episodes; e++)
+            if (group->episodes[e].error) return group->episodes[e].error;
     }
-    return true;
+    return NULL;
+}
+
+static void warn_of_losses(const Groups *groups, const Settings *settings) {
+    Tally tally = tally_groups(groups, BOTH_ARMS);
+    const char *task_id = NULL, *cause = first_error(groups, &task_id);
+    if (cause)
+        log_warning("%zu of %zu episodes ended in an error and are left out. The first, on %s: %s",
+                    tally.n_errors, tally.n_errors + tally.n_episodes, task_id, cause);
+    if (settings->rollout_constrain && tally.n_cut_off)
+        log_warning("rollout.max_response_tokens cut off %zu of %zu responses", tally.n_cut_off,
+                    tally.n_turns);
 }
 
 bool agent_play(const Agent *agent, Groups *groups, Split split, Error *err) {
@@ -37,7 +39,9 @@ bool agent_play(const Agent *agent, Groups *groups, Split split, Error *err) {
     double temperature =
         split == SPLIT_TRAIN ? settings->rollout_temperature : settings->eval_temperature;
     sampler_begin(engine->sampler, engine->adapter, (float)temperature);
-    return scheduler_play(&scheduler, groups, err) && check_errors(groups, err);
+    if (!scheduler_play(&scheduler, groups, err)) return false;
+    warn_of_losses(groups, settings);
+    return true;
 }
 
 static void tally_episode(Tally *tally, const Episode *episode) {

@@ -16,7 +16,7 @@ typedef struct {
 
 Prompter agent_prompter(const Agent *agent);
 
-/* Plays with the current adapter. Warns of episodes that end in an error, and fails if all do. */
+/* Plays with the current adapter. Warns of episodes that end in an error. */
 bool agent_play(const Agent *agent, Groups *groups, Split split, Error *err);
 
 /* Sums over episodes. Those with an error count only in `n_errors`. */

@@ -81,6 +81,10 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
 
 bool checkpoint_load_memory(Memory *memory, const char *path, Error *err) {
     if (!memory) return true;
+    if (!folder_has(path, MEMORY_FILE))
+        return error_set(
+            err, "%s has no " MEMORY_FILE ", which this method needs: was it trained with another?",
+            path);
     cJSON *state = NULL;
     bool ok = json_read_in(&state, path, MEMORY_FILE, err) &&
               (memory->load(memory, state, err) || error_wrap(err, "%s/" MEMORY_FILE, path));

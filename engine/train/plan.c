@@ -100,9 +100,10 @@ bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
     if (count_total_bytes(plan) > plan->budget_bytes) {
         char *table = plan_describe(plan);
         error_set(err,
-                  "this does not fit on the %s device, even at its smallest:\n%s\nLower "
-                  "rollout.max_prompt_tokens, train.microbatch_tokens, rollout.batch_tokens, "
-                  "rollout.kv_tokens or lora.rank, raise memory.limit_gb, or take a smaller model.",
+                  "this does not fit on the %s device, even at its smallest:\n%s\n"
+                  "For sampling, lower rollout.batch_tokens, kv_tokens, max_episodes or "
+                  "max_prompt_tokens; for training, train.microbatch_tokens; for the adapter and "
+                  "optimiser, lora.rank, rollout.tasks or env.max_turns. Or raise memory.limit_gb.",
                   device->kind, table);
         free(table);
         return false;

@@ -1,10 +1,9 @@
 #include "engine/train/run_folder.h"
 
 #include "engine/base/files.h"
+#include "engine/base/log.h"
 #include "engine/train/episode_log.h"
 
-#define CONFIG_FILE "config.json"
-#define METRICS_FILE "metrics.jsonl"
 #define STEP_PREFIX "step-"
 
 enum { STEP_DIGITS = 6 };
@@ -19,32 +18,6 @@ int run_folder_step_of(const char *name, const char *suffix) {
     if (strspn(digits, "0123456789") != STEP_DIGITS || !text_equal(digits + STEP_DIGITS, suffix))
         return 0;
     return (int)strtol(digits, NULL, 10);
-}
-
-/* The model and the adapter's shape are checked against the checkpoint itself. */
-static bool check_same_run(const Settings *now, const Settings *before, Error *err) {
-    const char *changed = now->seed != before->seed                      ? "seed"
-                          : !text_equal(now->method, before->method)     ? "method"
-                          : !text_equal(now->env_name, before->env_name) ? "env.name"
-                          : !*now->lora_init != !*before->lora_init      ? "lora.init"
-                                                                         : NULL;
-    return !changed ||
-           error_set(err, "%s holds a run with another %s; give this one its own run.dir",
-                     now->run_dir, changed);
-}
-
-bool run_folder_check(const Settings *settings, bool resuming, Error *err) {
-    if (!*settings->run_dir) return error_set(err, "run.dir is empty: name a folder for the run");
-    char *path = path_join(settings->run_dir, CONFIG_FILE);
-    Settings before;
-    settings_init(&before);
-    bool ok =
-        !path_exists(path) ||
-        ((settings_read(&before, path, err) || error_wrap(err, "run.dir is not a run's folder")) &&
-         (!resuming || check_same_run(settings, &before, err)));
-    settings_free(&before);
-    free(path);
-    return ok;
 }
 
 static bool drop_step_files(const char *run_dir, const char *part, const char *suffix,
@@ -65,7 +38,7 @@ static bool drop_step_files(const char *run_dir, const char *part, const char *s
 
 /* Lines are in step order, and a kill may have cut the last one short. */
 static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
-    char *path = path_join(run_dir, METRICS_FILE);
+    char *path = path_join(run_dir, RUN_METRICS_FILE);
     Text old = {0}, kept = {0};
     text_add(&old, "");
     bool ok = !path_exists(path) || file_read(&old, path, SIZE_MAX, err);
@@ -75,6 +48,8 @@ static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
             text_add_bytes(&kept, line, (size_t)(end + 1 - line));
         cJSON_Delete(metrics);
     }
+    if (kept.n < old.n)
+        log_info("dropping the records from step %d on, which no checkpoint holds", first_step);
     ok = ok && file_write(path, kept.items, kept.n, err);
     VEC_FREE(&kept);
     VEC_FREE(&old);
@@ -85,7 +60,7 @@ static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
 bool run_folder_begin(const Settings *settings, int next_step, Error *err) {
     const char *run_dir = settings->run_dir;
     cJSON *config = settings_to_json(settings);
-    bool ok = folder_make(run_dir, err) && json_write_in(run_dir, CONFIG_FILE, config, err) &&
+    bool ok = folder_make(run_dir, err) && json_write_in(run_dir, RUN_CONFIG_FILE, config, err) &&
               drop_metrics(run_dir, next_step, err) &&
               drop_step_files(run_dir, "episodes", ".jsonl", next_step, err) &&
               drop_step_files(run_dir, "skills", ".json", next_step, err);
@@ -127,7 +102,7 @@ bool run_folder_add_step(const Agent *agent, const Groups *groups, int step, Err
 }
 
 bool run_folder_add_metrics(const Settings *settings, const cJSON *metrics, Error *err) {
-    char *path = path_join(settings->run_dir, METRICS_FILE);
+    char *path = path_join(settings->run_dir, RUN_METRICS_FILE);
     Text line = {0};
     json_add_line(&line, metrics);
     bool ok = file_append(path, line.items, line.n, err);

@@ -3,14 +3,14 @@
 #define TRAIN_RUN_FOLDER_H
 #include "engine/train/agent.h"
 
+#define RUN_CONFIG_FILE "config.json"
+#define RUN_METRICS_FILE "metrics.jsonl"
+
 /* "RUN/part/step-000001suffix", for the caller to free. */
 char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix);
 /* The step in such a file name, or 0 if it is not one. */
 int run_folder_step_of(const char *name, const char *suffix);
 
-/* Refuses a folder that is not a run's and, if `resuming`, settings that would make it another run.
- */
-bool run_folder_check(const Settings *settings, bool resuming, Error *err);
 /* Writes config.json, and removes what an interrupted run recorded from `next_step` on. */
 bool run_folder_begin(const Settings *settings, int next_step, Error *err);
 

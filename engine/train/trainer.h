@@ -3,10 +3,15 @@
 #define TRAIN_TRAINER_H
 #include "engine/train/agent.h"
 
-/* Restores run.dir's newest checkpoint if there is one, and readies the folder. *n_done is that
- * checkpoint's step, or 0. After a failure the folder's records are as they were. */
-bool trainer_prepare(const Agent *agent, int *n_done, Error *err);
+typedef struct Trainer Trainer;
+
+/* Takes run.dir, and restores its newest checkpoint if there is one. After a failure the folder's
+ * records are as they were. Borrows `agent`. */
+bool trainer_create(Trainer **out, const Agent *agent, Error *err);
+/* Accepts NULL. */
+void trainer_destroy(Trainer *trainer);
+
 /* Runs the steps that are left. */
-bool trainer_run(const Agent *agent, int n_done, Error *err);
+bool trainer_run(Trainer *trainer, Error *err);
 
 #endif

@@ -44,10 +44,19 @@ bool validate(const Agent *agent, cJSON *metrics, Error *err) {
         add_success(metrics, "val/success", &with);
         add_success(metrics, "val/success_no_memory", &without);
         metrics_add_mean(metrics, "val/reward", with.reward, with.n_episodes);
-        metrics_add(metrics, "val/tasks", (double)groups.n);
+        metrics_add(metrics, "val/tasks", (double)with.n_episodes);
+        metrics_add(metrics, "val/tasks_no_memory", (double)without.n_episodes);
         metrics_add(metrics, "val/errors", (double)tally_groups(&groups, BOTH_ARMS).n_errors);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
     }
     groups_free(&groups);
     return ok;
+}
+
+bool validate_check_scored(const cJSON *metrics, Error *err) {
+    if (json_get(metrics, "val/success") && json_get(metrics, "val/success_no_memory")) return true;
+    return error_set(err, "validation scored no episode%s: all ended in errors",
+                     json_get(metrics, "val/success")             ? " without the memory"
+                     : json_get(metrics, "val/success_no_memory") ? " with the memory"
+                                                                  : "");
 }

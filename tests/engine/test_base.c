@@ -37,7 +37,7 @@ static void json_errors_say_where(void **state) {
 
 static void broken_text_is_repaired_and_folded(void **state) {
     (void)state;
-    char *repaired = text_repair("a\0\xf0\x9f", 4);
+    char *repaired = text_repair("a\0\xf0\x9f\x98\xff", 6);
     assert_string_equal(repaired, "a\uFFFD\uFFFD\uFFFD");
     const char *mixed = " \tGo  TO\u00a0CAF\u00c9\r\n";
     char *folded = text_fold(mixed, strlen(mixed));

@@ -87,6 +87,18 @@ static void a_free_response_ends_at_a_tag_a_stop_string_or_the_limit(void **stat
     }
 }
 
+static void a_closing_tag_counts_only_after_the_opening_one(void **state) {
+    (void)state;
+    static const ActionSyntax BY_LINE = {"Action: ", "\n", NULL}, BY_BARS = {"|", "|", NULL};
+    Trial trial;
+    begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &BY_LINE});
+    accept_text(&trial, "a\nAction: b\n");
+    expect_end(&trial, "a\nAction: b\n", strlen("a\nAction: b\n"), false);
+    begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &BY_BARS, .options = &OPTIONS});
+    accept_text(&trial, "hm |l");
+    expect_end(&trial, "hm |look|", strlen("hm |l"), false);
+}
+
 static void any_stop_token_ends_the_turn_and_is_trained_on(void **state) {
     (void)state;
     for (int32_t stop = END_OF_TURN; stop < END_OF_TURN + 2; stop++) {
@@ -131,6 +143,7 @@ int main(void) {
         cmocka_unit_test(a_lone_action_needs_no_sampling),
         cmocka_unit_test(reasoning_is_free_and_the_tagged_action_is_not),
         cmocka_unit_test(a_free_response_ends_at_a_tag_a_stop_string_or_the_limit),
+        cmocka_unit_test(a_closing_tag_counts_only_after_the_opening_one),
         cmocka_unit_test(any_stop_token_ends_the_turn_and_is_trained_on),
         cmocka_unit_test(actions_are_extracted_and_judged),
     };

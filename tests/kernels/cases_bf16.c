@@ -6,7 +6,7 @@
 #define ON_CUDA (ON_EMULATOR | ON_GPU)
 
 typedef struct {
-    int n, width;
+    int n, width, n_in;
     bool residual;
 } Shape;
 
@@ -32,20 +32,20 @@ static void fill(Rig *rig, Tensor tensor, int stride, double value) {
 /* An adapter adds the same amount to every output, a small part of a bf16 step. Only a few
  * outputs then round differently, but their mean must move by that amount. */
 static void check_faint_adapter(Rig *rig, const void *data) {
-    enum { N_IN = 16 };
+
     const double amount = 0x1p-12;
     const Shape *shape = data;
     Device *device = rig->device;
-    int n = shape->n, width = shape->width;
+    int n = shape->n, width = shape->width, n_in = shape->n_in;
     rig_reserve(rig, (Workload){.max_tokens = n, .max_width = width, .max_rank = 1});
-    Tensor weight, a, b, x = tensor_random(rig, AS_ACT, n, N_IN, 1);
-    Linear linear = {matrix_random(rig, &weight, width, N_IN, DTYPE_BF16, DTYPE_BF16), NULL};
-    Lora lora = {.n_in = N_IN, .n_out = width, .rank = 1, .n_parts = 1, .scale = 1};
+    Tensor weight, a, b, x = tensor_random(rig, AS_ACT, n, n_in, 1);
+    Linear linear = {matrix_random(rig, &weight, width, n_in, DTYPE_BF16, DTYPE_BF16), NULL};
+    Lora lora = {.n_in = n_in, .n_out = width, .rank = 1, .n_parts = 1, .scale = 1};
     lora.part_widths[0] = width;
     lora = lora_random(rig, &a, &b, lora);
     for (int i = 0; i < n; i++) tensor_row(x, i)->value = 1;
     tensor_upload(rig, x);
-    fill(rig, a, N_IN, 1);
+    fill(rig, a, n_in, 1);
     fill(rig, b, 1, amount);
     device->lora_pack(device, &lora);
 
@@ -84,8 +84,11 @@ static void check_unusable_logits(Rig *rig, const void *data) {
 }
 
 const Case bf16_cases[] = {
-    CASE(ON_CUDA, faint_adapter, .n = 128, .width = 512),
-    CASE(ON_CUDA, faint_adapter, .n = 128, .width = 512, .residual = true),
+    CASE(ON_CUDA, faint_adapter, .n = 128, .width = 512, .n_in = 16),
+    CASE(ON_CUDA, faint_adapter, .n = 128, .width = 512, .n_in = 16, .residual = true),
+    /* cuBLAS chooses other kernels at real sizes. */
+    CASE(ON_GPU, faint_adapter, .n = 128, .width = 6144, .n_in = 2560),
+    CASE(ON_GPU, faint_adapter, .n = 2048, .width = 6144, .n_in = 2560),
     CASE(ON_CUDA, unusable_logits, .width = 101),
     CASE(ON_CUDA, unusable_logits, .width = 20001),
     {0},

@@ -1,6 +1,5 @@
 """What transformers and PEFT make of a model folder, in fp32, and edits to stored tensors."""
 
-import re
 from contextlib import contextmanager
 
 import torch
@@ -41,8 +40,8 @@ def largest_gap(answers, model):
 
 
 def readable(text):
-    """Random models spell broken UTF-8, which decoders mark with different numbers of U+FFFD."""
-    return re.sub("\ufffd+", "\ufffd", text)
+    """twinroll's text holds no NUL."""
+    return text.replace("\0", "\ufffd")
 
 
 def refusal(command, folder, *options):

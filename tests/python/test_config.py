@@ -1,10 +1,12 @@
 """Bad settings are refused, with their cause, before any work."""
 
 import json
+import shutil
 
 import pytest
 from program import ROOT, run
 from runs import QUICKSTART
+from tiny_models import write_model
 
 
 @pytest.mark.parametrize(
@@ -73,12 +75,25 @@ def test_a_folder_that_is_not_a_run_s_is_left_alone(new_run, model_copy):
     assert (model / "config.json").read_bytes() == before
 
 
-def test_less_memory_means_recomputation_and_the_same_run(new_run):
-    settings = {"run.steps": 1, "train.microbatch_tokens": 20000}
+def test_another_tool_s_metrics_are_left_alone(new_run, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("{}\n")
+    assert "not a run's folder" in new_run({"run.dir": tmp_path}).train(status=2).stderr
+    assert (tmp_path / "metrics.jsonl").read_text() == "{}\n"
+
+
+def test_a_person_s_config_in_the_run_folder_is_kept(new_run, tmp_path):
+    config = shutil.copy(QUICKSTART, tmp_path / "config.json")
+    new_run({"run.dir": tmp_path, "run.steps": 1}, config=config).train()
+    assert (tmp_path / "config.json.orig").read_bytes() == QUICKSTART.read_bytes()
+
+
+def test_less_memory_means_recomputation_and_the_same_run(new_run, tmp_path):
+    model = write_model(tmp_path, "qwen3", num_hidden_layers=4)
+    settings = {"model": model, "run.steps": 1, "train.microbatch_tokens": 20000}
     ample = new_run(settings).train()
     needed_gb = float(ample.stderr.split(" GiB  in all")[0].split()[-1])
     tight = new_run({**settings, "memory.limit_gb": needed_gb - 0.02}).train()
-    assert "2 layers kept" in ample.stderr and "1 layers kept" in tight.stderr
+    assert "4 layers kept" in ample.stderr and "3 layers kept" in tight.stderr
     assert tight.results() == ample.results()
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from program import BUILD, ROOT, run_lines
+from program import BUILD, ROOT, run, run_lines
 from transformers import AutoTokenizer
 
 WORKER = Path(__file__).with_name("scripted_worker.py")
@@ -123,8 +123,58 @@ def test_a_worker_that_breaks_is_restarted(scripted, fault):
     assert len(trained.episodes()) == 16
 
 
-def test_a_run_stops_if_every_episode_fails(scripted):
-    assert "every episode ended in an error" in scripted(["dies"]).train(status=1).stderr
+def test_a_step_that_loses_every_episode_is_logged_and_the_run_goes_on(scripted):
+    settings = {"env.workers": 1, "rollout.tasks": 1, "run.steps": 4}
+    trained = scripted(["dies", "plain"], settings).train()
+    assert len(trained.episodes()) == 16
+    assert sorted(line["train/errors"] for line in trained.metrics()) == [0, 0, 4, 4]
+    assert all(bool(m["policy/updates"]) != bool(m["train/errors"]) for m in trained.metrics())
+
+
+def test_a_run_stops_if_every_episode_keeps_failing(scripted):
+    stopped = scripted(["dies"], {"run.steps": 9}).train(status=1)
+    assert "every episode of steps 1 to 3 ended in an error" in stopped.stderr
+
+
+def test_a_failed_validation_costs_no_training(scripted):
+    stopped = scripted(["plain"], {"env.val_split": "dies", "eval.every": 1, "run.steps": 2})
+    assert "validation scored no episode" in stopped.train(status=1).stderr
+    assert (stopped.folder / "checkpoints/step-000002").exists()
+    assert [line["val/tasks"] for line in stopped.metrics()] == [0, 0, 0]
+    run("eval", stopped.folder, status=1)
+
+
+def test_an_admissible_action_arrives_as_the_environment_spelt_it(scripted):
+    trained = scripted(["shouts"], {"rollout.group": 16}).train()
+    assert {turn["action"] for turn in trained.turns()} == {"go left", "right"}
+    assert trained.metrics()[0]["train/errors"] == 0
+
+
+@pytest.mark.parametrize("mode", ["episode", "turn"])
+def test_invalid_turns_are_penalised(scripted, tiny_model, mode):
+    """There is room for one of the two actions only, and a fragment of the other is invalid."""
+    rows = [{"text": "right"}]
+    n_tokens = len(run_lines("tokenize", "--model", tiny_model("qwen3"), rows=rows)[0]["ids"])
+    settings = {"method": "grpo", "rollout.group": 32, "rollout.max_response_tokens": n_tokens}
+    trained = scripted(["wordy"], {**settings, "train.advantage": mode, "train.penalty": 3}).train()
+    assert {turn["valid"] for turn in trained.turns()} == {True, False}
+    assert "rollout.max_response_tokens cut off" in trained.stderr
+    scored = []
+    for episode in trained.episodes():
+        runs = [[turn] for turn in episode["turns"]] if mode == "turn" else [episode["turns"]]
+        for turns in runs:
+            share = statistics.fmean(not turn["valid"] for turn in turns)
+            scored.append((episode["reward"] - 3 * share, turns))
+    scores = [score for score, _ in scored]
+    for score, turns in scored:
+        wanted = (score - statistics.fmean(scores)) / statistics.stdev(scores)
+        assert all(turn["advantage"] == pytest.approx(wanted, abs=1e-4) for turn in turns)
+
+
+def test_a_run_s_worker_is_found_from_any_folder(scripted, tmp_path):
+    command = [sys.executable, WORKER.name, "plain"]
+    trained = scripted(["plain"], {"env.command": command}).train(cwd=WORKER.parent)
+    assert '"val/tasks":1' in run("eval", trained.folder, cwd=tmp_path).stdout
 
 
 def test_a_bank_that_never_retrieves_is_reported(new_run):

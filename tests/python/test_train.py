@@ -1,6 +1,8 @@
 """`train` and `eval`: the run folder, repeatability and resuming."""
 
+import fcntl
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -143,13 +145,40 @@ def test_the_saved_config_continues_the_run_from_any_folder(new_run, finished, t
 
 
 @pytest.mark.parametrize(
-    "settings", [{"seed": 5}, {"method": "grpo"}, {"lora.rank": 8}, {"lora.alpha": 1}]
+    "settings",
+    [{"seed": 5}, {"env.difficulty": 2}, {"method": "grpo"}, {"lora.rank": 8}, {"lora.alpha": 1}],
 )
 def test_another_run_in_the_same_folder_is_refused(new_run, finished, settings):
     before = finished.results(), (finished.folder / "config.json").read_bytes()
     other = new_run({**settings, "run.dir": finished.folder, "run.steps": 9}).train(status=2)
     assert next(iter(settings)) in other.stderr
     assert (finished.results(), (finished.folder / "config.json").read_bytes()) == before
+
+
+def test_a_copied_run_goes_on_in_its_copy(finished, tmp_path):
+    before = finished.results()
+    copy = shutil.copytree(finished.folder, tmp_path / "copy")
+    assert "run.steps has changed" in run("train", copy / "config.json", "run.steps=7").stderr
+    assert (copy / "checkpoints/step-000007").exists() and finished.results() == before
+
+
+def test_a_folder_that_is_in_use_is_refused(new_run):
+    second = new_run()
+    second.folder.mkdir()
+    held = os.open(second.folder, os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)
+    assert "another twinroll is training in" in second.train(status=2).stderr
+    os.close(held)
+
+
+def test_records_without_a_checkpoint_are_replaced_only_by_the_same_run(new_run):
+    again = new_run({"run.steps": 1}).train()
+    before = again.results()
+    shutil.rmtree(again.folder / "checkpoints")
+    assert "another seed" in again.train({"seed": 1}, status=2).stderr
+    own_bank = {"skills.init": again.folder / "skills/step-000001.json"}
+    assert "skills.init is among" in again.train(own_bank, status=2).stderr
+    assert again.train().results() == before and "dropping the records" in again.stderr
 
 
 def test_a_checkpoint_from_a_later_version_is_refused(new_run):

@@ -155,6 +155,8 @@ void play(Fixture *fixture, Episode *episode, const char *script) {
     }
     episode->last_observation = alloc_string(observation);
     episode->success = text_equal(observation, "won");
+    episode->out_of_turns = !text_equal(observation, "lost") &&
+                            episode->turns.n == (size_t)fixture->settings.env_max_turns;
     free(copy);
 }
 

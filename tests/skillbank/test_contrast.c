@@ -72,6 +72,7 @@ static void a_failure_alone_yields_only_what_it_shows(void **state) {
     const char *loss = "A|x|lost", *idle = "Avoid: repeating \"open\" changed nothing";
     const Case cases[] = {
         {loss, "A|take|B|wash|lost", "Avoid: \"wash\" ended in failure", "B", NULL},
+        {loss, "A|look|B|take|C|wash|lost", "Avoid: \"wash\" ended in failure", "C", NULL},
         {loss, "A|open|B|open|B|take|C", idle, "B", NULL},
         {loss, "A|open|B|look|C|open|No. C", idle, "C", NULL},
         {loss, "A|a|B|b|C|c|D", NULL, NULL, NULL},

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "engine/base/files.h"
+
 int command_fail(int status, const Error *err) {
     fprintf(stderr, "twinroll: %s\n", err->message);
     return status;
@@ -60,6 +62,9 @@ bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
     settings_init(settings);
     if (argc == 0 || argv[0][0] == '-')
         return error_set(err, "name a config file first, such as configs/quickstart.json");
+    if (path_is_folder(argv[0]))
+        return error_set(err, "%s is a folder; name a config file, such as a run's config.json",
+                         argv[0]);
     return settings_read(settings, argv[0], err) &&
            args_override(settings, argc - 1, argv + 1, err);
 }

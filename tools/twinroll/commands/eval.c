@@ -23,10 +23,14 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
 
     char *config = path_join(folder, is_checkpoint ? "../../config.json" : "config.json");
     char *adapter = text_format("lora.init=%s", subject->checkpoint);
-    bool ok = checkpoint_read_step(&subject->step, subject->checkpoint, err) &&
-              settings_read(&subject->settings, config, err) &&
-              settings_override(&subject->settings, adapter, err) &&
-              settings_override(&subject->settings, "skills.init=", err);
+    bool ok =
+        checkpoint_read_step(&subject->step, subject->checkpoint, err) &&
+        (path_exists(config) ||
+         error_set(err, "%s is missing; try eval CONFIG lora.init=%s skills.init=%s/memory.json",
+                   config, subject->checkpoint, subject->checkpoint)) &&
+        settings_read(&subject->settings, config, err) &&
+        settings_override(&subject->settings, adapter, err) &&
+        settings_override(&subject->settings, "skills.init=", err);
     free(adapter);
     free(config);
     return ok;
@@ -50,7 +54,8 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Error *err) {
 static bool report(const Wiring *wiring, int step, Error *err) {
     wiring_announce(wiring);
     cJSON *metrics = metrics_create(step);
-    bool ok = validate(&wiring->agent, metrics, err) && print_json_line(metrics, err);
+    bool ok = validate(&wiring->agent, metrics, err) && validate_check_scored(metrics, err) &&
+              print_json_line(metrics, err);
     cJSON_Delete(metrics);
     return ok;
 }

@@ -1,5 +1,6 @@
 """Downloads the named hub models, and prints their folders. Uses no network for a cached model."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -19,12 +20,17 @@ FILES = [
     "modules.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
-    "1_Pooling/config.json",
+    "*_*/config.json",  # sentence-transformers' modules
 ]
 
 
 def has_weights(folder: str) -> bool:
-    return any(Path(folder).glob("model*.safetensors"))
+    """False if an interrupted download left out a shard."""
+    index = Path(folder, "model.safetensors.index.json")
+    names = {"model.safetensors"}
+    if index.exists():
+        names = set(json.loads(index.read_bytes())["weight_map"].values())
+    return all(Path(folder, name).exists() for name in names)
 
 
 def fetch(name: str) -> str:

@@ -79,7 +79,8 @@ python_environment() {
     say "Setting up Python packages in $folder"
     [[ -x $folder/bin/python && -x $folder/bin/pip ]] || python3 -m venv --clear "$folder"
     echo "$requirements" >"$record.new"
-    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check -r "$record.new"
+    # Packages that build from source may call a plain `python`, which Debian does not have.
+    PATH=$folder/bin:$PATH python -m pip install --quiet --disable-pip-version-check -r "$record.new"
     mv "$record.new" "$record"
 }
 

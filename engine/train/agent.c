@@ -58,6 +58,7 @@ static void tally_episode(Tally *tally, const Episode *episode) {
         tally->n_invalid += !turn->valid;
         tally->n_cut_off += turn->sampled.cut_off;
         tally->n_shortened += turn->n_dropped > 0;
+        tally->n_with_memory += turn->memory != NULL;
         tally->n_tokens += turn->prompt.n + turn->sampled.ids.n;
         tally->n_response_tokens += turn->sampled.ids.n;
     }

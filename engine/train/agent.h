@@ -22,7 +22,7 @@ bool agent_play(const Agent *agent, Groups *groups, Split split, Error *err);
 /* Sums over episodes. Those with an error count only in `n_errors`. */
 typedef struct {
     size_t n_episodes, n_errors, n_successes;
-    size_t n_turns, n_invalid, n_cut_off, n_shortened; /* turns */
+    size_t n_turns, n_invalid, n_cut_off, n_shortened, n_with_memory; /* turns */
     size_t n_tokens, n_response_tokens;
     double reward;
 } Tally;

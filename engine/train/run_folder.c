@@ -60,7 +60,7 @@ static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
 bool run_folder_begin(const Settings *settings, int next_step, Error *err) {
     const char *run_dir = settings->run_dir;
     cJSON *config = settings_to_json(settings);
-    bool ok = folder_make(run_dir, err) && json_write_in(run_dir, RUN_CONFIG_FILE, config, err) &&
+    bool ok = json_write_in(run_dir, RUN_CONFIG_FILE, config, err) &&
               drop_metrics(run_dir, next_step, err) &&
               drop_step_files(run_dir, "episodes", ".jsonl", next_step, err) &&
               drop_step_files(run_dir, "skills", ".json", next_step, err);

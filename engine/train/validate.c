@@ -44,6 +44,8 @@ bool validate(const Agent *agent, cJSON *metrics, Error *err) {
         add_success(metrics, "val/success", &with);
         add_success(metrics, "val/success_no_memory", &without);
         metrics_add_mean(metrics, "val/reward", with.reward, with.n_episodes);
+        if (agent->memory)
+            metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
         metrics_add(metrics, "val/tasks", (double)with.n_episodes);
         metrics_add(metrics, "val/tasks_no_memory", (double)without.n_episodes);
         metrics_add(metrics, "val/errors", (double)tally_groups(&groups, BOTH_ARMS).n_errors);

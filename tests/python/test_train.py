@@ -207,6 +207,12 @@ def test_eval_repeats_the_validation_of_training_at_any_batch_size(finished):
     assert len({metrics[step]["val/reward"] for step in (0, 2, 6)}) > 1
 
 
+def test_eval_says_when_it_never_retrieves(finished):
+    assert "no turn saw the memory" not in run("eval", finished.folder).stderr
+    unreachable = run("eval", finished.folder, "skills.min_similarity=1")
+    assert "no turn saw the memory" in unreachable.stderr
+
+
 def test_eval_gives_a_wilson_interval(finished):
     result = evaluate(finished.folder, "eval.tasks=1000")
     n, p = result["val/tasks"], result["val/success"]

@@ -1,5 +1,6 @@
 /* eval.c: `twinroll eval`. A run is judged at its newest checkpoint, and a config untrained. */
 #include "engine/base/files.h"
+#include "engine/base/log.h"
 #include "engine/train/checkpoint.h"
 #include "engine/train/metrics.h"
 #include "engine/train/validate.h"
@@ -56,6 +57,8 @@ static bool report(const Wiring *wiring, int step, Error *err) {
     cJSON *metrics = metrics_create(step);
     bool ok = validate(&wiring->agent, metrics, err) && validate_check_scored(metrics, err) &&
               print_json_line(metrics, err);
+    if (json_number(metrics, "val/retrieved", 1) == 0)
+        log_warning("no turn saw the memory: it is empty, or skills.min_similarity is too high");
     cJSON_Delete(metrics);
     return ok;
 }

@@ -24,28 +24,33 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 
 # A layer is the C files of one folder, and links only layers below it.
 function(twinroll_layer name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
 add_subdirectory(kernels/cpu)  # kernels_cpu
 add_subdirectory(kernels/cuda) # kernels_cuda
-twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::LIBUV PkgConfig::UTF8PROC m)
+twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::CURL PkgConfig::LIBUV PkgConfig::UTF8PROC
+               PkgConfig::ZLIB m)
 twinroll_layer(text engine/text base PkgConfig::PCRE2)
 twinroll_layer(model engine/model text)
 twinroll_layer(rollout engine/rollout model)
 twinroll_layer(learn engine/learn rollout)
 twinroll_layer(train engine/train learn)
 twinroll_layer(skillbank skillbank rollout)
-twinroll_layer(envs envs base)
+twinroll_layer(envs envs base PkgConfig::PCRE2 PkgConfig::SQLITE)
 twinroll_layer(commands tools/twinroll/commands train skillbank envs kernels_cpu)
 
 add_executable(twinroll tools/twinroll/main.c)

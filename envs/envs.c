@@ -1,7 +1,8 @@
 #include "envs/envs.h"
 
-#include "envs/alfworld.h"
+#include "envs/alfworld/alfworld.h"
 #include "envs/chores.h"
+#include "envs/search/search.h"
 #include "envs/worker_pool.h"
 
 static const struct {
@@ -10,6 +11,8 @@ static const struct {
 } ENVIRONMENTS[] = {
     {"chores", chores_create},
     {"alfworld", alfworld_create},
+    {"alfworld-official", alfworld_official_create},
+    {"search", search_create},
     {"worker", worker_pool_create_custom},
 };
 

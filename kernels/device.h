@@ -24,6 +24,7 @@ typedef struct Device Device;
 struct Device {
     const char *kind;      /* "cpu" or "cuda" */
     char description[128]; /* the chip, and the instruction set in use */
+    char uuid[33];         /* of a GPU, in hexadecimal, the same in every process; else empty */
     size_t act_bytes;      /* of one Act: 4 (fp32) or 2 (bf16) */
 
     /* Memory */
@@ -159,6 +160,8 @@ struct Device {
 Device *cpu_device_open(int n_threads, const char *isa, char why[DEVICE_MESSAGE_BYTES]);
 /* Fails in a build without CUDA, and on a machine without a driver, a GPU or cuBLAS. */
 Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]);
+/* The GPUs that this process sees; 0 if there is no driver or the build has no CUDA. */
+int cuda_device_count(void);
 
 /* The element `n_elements` after `acts`. */
 static inline Act *act_at(const Device *device, const Act *acts, size_t n_elements) {

@@ -9,13 +9,16 @@ typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
 typedef struct {
     const char *error; /* if set, nothing else is, and the episode is over and is not scored */
     const char *task;  /* the task sentence; after a reset only */
+    const char *kind;  /* of task, by which results are broken down; after a reset only, or NULL */
     const char *observation;
     const char *const *actions; /* the admissible ones; none where actions are free text */
     size_t n_actions;
     double reward; /* of this step alone */
     bool done;     /* finished, won or lost; the engine counts turns itself */
     bool success;
-    bool is_fault; /* with `error` only: the environment broke; otherwise the task is unknown */
+    bool has_score; /* the benchmark reports partial credit beside success */
+    double score;   /* if so, the episode's so far, on the benchmark's own scale */
+    bool is_fault;  /* with `error` only: the environment broke; otherwise the task is unknown */
 } EnvReply;
 
 /* Called once for each reset and step: before that call returns, or later from the event loop.
@@ -47,6 +50,9 @@ struct Env {
                          void *user);
     /* Only after the last reply, and only if that did not end the episode. */
     void (*step)(Env *, EnvEpisode *episode, const char *action);
+    /* An expert's next action in a training task, borrowed until the next call, or NULL if it has
+     * none. Called when `step` could be. The member is NULL where there is no expert. */
+    const char *(*expert)(Env *, EnvEpisode *episode);
     /* Frees an episode at any time. No reply comes afterwards. */
     void (*release)(Env *, EnvEpisode *episode);
     /* After every episode is released. Leaves no handle on the loop. */

@@ -10,7 +10,8 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
 # shellcheck disable=SC2034 # the scripts use them
 {
     BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config
-        libcjson-dev libcmocka-dev libpcre2-dev libutf8proc-dev libuv1-dev)
+        libcjson-dev libcmocka-dev libcurl4-openssl-dev libpcre2-dev libsqlite3-dev libutf8proc-dev
+        libuv1-dev zlib1g-dev)
     PYTHON_PACKAGES=(python3-venv ca-certificates)
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
 }
@@ -39,6 +40,9 @@ has_package() {
     ninja-build) has_commands ninja ;;
     libcjson-dev) pkg-config --exists libcjson ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
+    libcurl4-openssl-dev) pkg-config --exists libcurl ;;
+    libsqlite3-dev) pkg-config --exists sqlite3 ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
     libpcre2-dev) pkg-config --exists libpcre2-8 ;;
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libuv1-dev) pkg-config --exists libuv ;;

@@ -1,7 +1,7 @@
-#include "envs/alfworld.h"
+#include "envs/alfworld/alfworld.h"
 
 #include "engine/base/files.h"
-#include "envs/worker_pool.h"
+#include "envs/shipped_worker.h"
 
 static bool check_split_name(const char *key, const char *name, Error *err) {
     if (name[0] != '.' && !strchr(name, '/')) return true;
@@ -37,27 +37,15 @@ static bool check_data(const char *data, Error *err) {
     return false;
 }
 
-static bool shipped_command(Strings *command, Error *err) {
-    char *script = path_resource("envs/workers/alfworld_worker.py", err);
-    if (!script) return false;
-    char *python = path_cache("alfworld/bin/python");
-    VEC_PUSH(command, python);
-    VEC_PUSH(command, script);
-    return path_exists(python) ||
-           error_set(err, "ALFWorld is not installed (no %s): run `tools/setup-env alfworld`",
-                     python);
+bool alfworld_official_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    char *data = data_folder(settings);
+    bool ok = check_splits(settings, err) && check_data(data, err) &&
+              shipped_worker_create(out, settings, "alfworld", data, loop, err);
+    free(data);
+    return ok;
 }
 
 bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    *out = NULL;
-    char *data = data_folder(settings);
-    Strings shipped = {0};
-    bool is_replaced = settings->env_command.n > 0;
-    const Strings *command = is_replaced ? &settings->env_command : &shipped;
-    bool ok = check_splits(settings, err) && check_data(data, err) &&
-              (is_replaced || shipped_command(&shipped, err)) &&
-              worker_pool_create(out, settings, command, data, loop, err);
-    strings_free(&shipped);
-    free(data);
-    return ok;
+    return alfworld_official_create(out, settings, loop, err);
 }

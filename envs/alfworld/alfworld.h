@@ -5,4 +5,6 @@
 
 bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
 
+bool alfworld_official_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+
 #endif

@@ -1,0 +1,8 @@
+/* search.h: question answering with a search engine, in Search-R1's protocol. */
+#ifndef ENVS_SEARCH_SEARCH_H
+#define ENVS_SEARCH_SEARCH_H
+#include "envs/envs.h"
+
+bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+
+#endif

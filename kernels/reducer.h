@@ -1,0 +1,37 @@
+/* reducer.h: sums arrays in device memory over the ranks of a job, while the device goes on. */
+#ifndef KERNELS_REDUCER_H
+#define KERNELS_REDUCER_H
+#include "kernels/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Every rank makes the same calls with the same counts, and gets the same bits. An implementation
+ * embeds this as its first member. */
+typedef struct Reducer Reducer;
+struct Reducer {
+    char description[64]; /* such as "NCCL 2.28.9" */
+    /* Begins to replace `values` by their sum over ranks, after the device's earlier work. Nothing
+     * may touch them until `finish`. */
+    void (*start)(Reducer *, float *values, size_t n);
+    /* Waits for all that was started. Returns NULL, or the first failure so far. */
+    const char *(*finish)(Reducer *);
+    /* Before the device is closed. */
+    void (*close)(Reducer *);
+};
+
+enum { NCCL_ID_BYTES = 128 };
+
+/* NCCL is loaded when it is first needed. Both fail, filling `why`, where it is missing. */
+
+/* One rank makes the id, and all open with it at the same time. */
+bool nccl_make_id(char id[NCCL_ID_BYTES], char why[DEVICE_MESSAGE_BYTES]);
+/* Borrows `cuda`. NCCL has taken all the device memory that it needs when this returns. */
+Reducer *nccl_reducer_open(Device *cuda, const char id[NCCL_ID_BYTES], int rank, int n_ranks,
+                           char why[DEVICE_MESSAGE_BYTES]);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -227,7 +227,7 @@ static EnvEpisode *chores_reset(Env *env, const char *task_id, uint32_t seed, En
     text_addf(&task, "The %s needs ", PLACES[chore.place]);
     add_thing(&task, chore, chore.thing, KINDS[chore.kind].n_treatments);
     text_add(&task, ".");
-    answer(game, (EnvReply){.task = task.items});
+    answer(game, (EnvReply){.task = task.items, .kind = KINDS[chore.kind].name});
     VEC_FREE(&task);
     return game;
 }

@@ -68,11 +68,14 @@ bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err) {
 
 bool reply_read_turn(EnvReply *reply, StringList *actions, const cJSON *json, bool is_reset,
                      Error *err) {
-    *reply = (EnvReply){0};
+    *reply = (EnvReply){.has_score = json_get(json, "score") != NULL};
+    bool has_kind = is_reset && json_get(json, "kind");
     bool ok = (!is_reset || read_string(&reply->task, json, "task", err)) &&
+              (!has_kind || read_string(&reply->kind, json, "kind", err)) &&
               read_string(&reply->observation, json, "observation", err) &&
               read_strings(actions, json, "actions", err) &&
               read_number(&reply->reward, json, "reward", err) &&
+              read_number(&reply->score, json, "score", err) &&
               read_flag(&reply->done, json, "done", err) &&
               read_flag(&reply->success, json, "success", err);
     reply->actions = actions->items;

@@ -41,13 +41,17 @@ class Settings:
 
 @dataclass(frozen=True)
 class Turn:
-    """What the agent sees. `done` means won or lost; twinroll counts the turns itself."""
+    """What the agent sees. `done` means won or lost; twinroll counts the turns itself.
+
+    `score` is the episode's partial credit so far, for benchmarks that report it beside success.
+    """
 
     observation: str
     actions: Sequence[str] = ()
     reward: float = 0.0
     done: bool = False
     success: bool = False
+    score: float | None = None
 
 
 class Episode(ABC):
@@ -63,11 +67,12 @@ class Episode(ABC):
 
 @dataclass(frozen=True)
 class Start:
-    """A new episode, its task sentence and its first turn."""
+    """A new episode, its task sentence and its first turn. Results are broken down by `kind`."""
 
     episode: Episode
     task: str
     turn: Turn
+    kind: str | None = None
 
 
 class Environment(ABC):
@@ -132,7 +137,7 @@ class _Server:
         if op == "reset":
             start = self._environment.reset(request["task_id"], request["seed"])
             self._episodes[request["episode"]] = start.episode
-            return {"task": start.task, **_turn_message(start.turn)}
+            return {"task": start.task, "kind": start.kind, **_turn_message(start.turn)}
         if op == "step":
             return _turn_message(self._episodes[request["episode"]].step(request["action"]))
         if op == "release":
@@ -166,6 +171,7 @@ def _turn_message(turn: Turn) -> Message:
         "reward": float(turn.reward),
         "done": bool(turn.done),
         "success": bool(turn.success),
+        "score": None if turn.score is None else float(turn.score),
     }
 
 

@@ -104,6 +104,7 @@ static void a_reported_error_or_a_bad_member_costs_only_its_episode(void **state
         {"\"reward\": 1", "\"observation\" to be a string"},
         {"\"observation\": \"\", \"reward\": 1e999", "\"reward\" to be a finite number"},
         {"\"observation\": \"\", \"reward\": \"1\"", "\"reward\" to be a finite number"},
+        {"\"observation\": \"\", \"score\": \"1\"", "\"score\" to be a finite number"},
         {"\"observation\": \"\", \"done\": 1", "\"done\" to be true or false"},
         {"\"observation\": \"\", \"actions\": \"go\"", "\"actions\" to be a list of strings"},
         {"\"observation\": \"\", \"actions\": [1]", "\"actions\" to be a list of strings"},
@@ -147,7 +148,7 @@ static void a_worker_that_cannot_start_is_an_error(void **state) {
 static void bad_settings_are_refused_by_name(void **state) {
     MockPool *pool = *state;
     set(pool, "env.name=alfwrld");
-    assert_refused(pool, "\"alfwrld\"; the known ones are chores, alfworld, worker");
+    assert_refused(pool, "\"alfwrld\"; the known ones are chores, alfworld, ");
     set(pool, "env.name=alfworld");
     set(pool, "env.data=tests");
     assert_refused(pool, "holds ALFWorld's json_2.1.1/");

@@ -18,6 +18,7 @@ typedef struct {
 static bool print_json(const EnvReply *reply, Error *err) {
     cJSON *json = cJSON_CreateObject();
     if (reply->task) cJSON_AddStringToObject(json, "task", reply->task);
+    if (reply->kind) cJSON_AddStringToObject(json, "kind", reply->kind);
     cJSON_AddStringToObject(json, "observation", reply->observation);
     cJSON *actions = cJSON_AddArrayToObject(json, "actions");
     for (size_t i = 0; i < reply->n_actions; i++)
@@ -25,6 +26,7 @@ static bool print_json(const EnvReply *reply, Error *err) {
     cJSON_AddNumberToObject(json, "reward", reply->reward);
     cJSON_AddBoolToObject(json, "done", reply->done);
     cJSON_AddBoolToObject(json, "success", reply->success);
+    if (reply->has_score) cJSON_AddNumberToObject(json, "score", reply->score);
     bool ok = print_json_line(json, err);
     cJSON_Delete(json);
     return ok;
@@ -34,6 +36,8 @@ static bool print_readable(const EnvReply *reply, Error *err) {
     if (reply->task) printf("Task: %s\n\n", reply->task);
     printf("%s\n", reply->observation);
     if (reply->reward != 0) printf("Reward: %g\n", reply->reward);
+    if (reply->has_score && (reply->reward != 0 || reply->done))
+        printf("Score: %g\n", reply->score);
     if (reply->done) puts(reply->success ? "You won." : "You lost.");
     for (size_t i = 0; !reply->done && i < reply->n_actions; i++)
         printf("%s%s%s", i ? " | " : "Actions: ", reply->actions[i],

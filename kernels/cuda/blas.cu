@@ -3,7 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cublas_v2.h>
-#include <dlfcn.h>
+
+#include "kernels/cuda/symbols.cuh"
 
 /* What NVIDIA recommends for Hopper; earlier chips need less. */
 constexpr size_t BLAS_WORKSPACE_BYTES = size_t{32} << 20;
@@ -30,11 +31,6 @@ struct Blas {
 static bool blas_check(CudaDevice *cuda, cublasStatus_t status, const char *what) {
     if (status != CUBLAS_STATUS_SUCCESS) cuda_fail(cuda, what, cuda->blas->status_string(status));
     return status == CUBLAS_STATUS_SUCCESS;
-}
-
-template <typename Function> static bool find(Function *&out, void *library, const char *name) {
-    out = reinterpret_cast<Function *>(dlsym(library, name));
-    return out != nullptr;
 }
 
 /* The library stays loaded until the process ends. */

@@ -150,6 +150,8 @@ static bool read_properties(CudaDevice *cuda, int index) {
         return false;
     snprintf(cuda->base.description, sizeof cuda->base.description, "%.96s (sm_%d%d)", chip.name,
              chip.major, chip.minor);
+    for (size_t i = 0; i < sizeof chip.uuid.bytes; i++)
+        snprintf(cuda->base.uuid + 2 * i, 3, "%02x", static_cast<uint8_t>(chip.uuid.bytes[i]));
     cuda->n_multiprocessors = chip.multiProcessorCount;
     cuda->max_shared_bytes = chip.sharedMemPerBlockOptin;
     if (chip.major >= MIN_CAPABILITY) return true;
@@ -190,6 +192,11 @@ static void install_operations(Device *device) {
     cuda_install_scoring(device);
     cuda_install_advantages(device);
     cuda_install_optimiser(device);
+}
+
+int cuda_device_count(void) {
+    int n_gpus = 0;
+    return cudaGetDeviceCount(&n_gpus) == cudaSuccess ? n_gpus : 0;
 }
 
 Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]) {

@@ -21,6 +21,12 @@ endfunction()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 add_library(kernels_cuda_emulated STATIC)
+if(NCCL_INCLUDE_DIR)
+  target_include_directories(cuda_emulator SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+else()
+  list(FILTER kernel_sources EXCLUDE REGEX "/nccl\\.cu$")
+  target_sources(kernels_cuda_emulated PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda/nccl_absent.c)
+endif()
 twinroll_emulate(kernels_cuda_emulated ${kernel_sources})
 target_compile_definitions(kernels_cuda_emulated PRIVATE dlopen=emulated_dlopen dlsym=emulated_dlsym
                                                          dlerror=emulated_dlerror)

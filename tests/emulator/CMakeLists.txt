@@ -4,6 +4,9 @@ if(NOT TWINROLL_CUDA OR NOT CUDAToolkit_FOUND)
 endif()
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
+if(NOT NCCL_INCLUDE_DIR)
+  list(FILTER emulator_sources EXCLUDE REGEX "/nccl\\.cpp$")
+endif()
 add_library(cuda_emulator STATIC ${emulator_sources})
 target_include_directories(cuda_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(cuda_emulator PRIVATE -O3)
@@ -23,6 +26,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.
 add_library(kernels_cuda_emulated STATIC)
 if(NCCL_INCLUDE_DIR)
   target_include_directories(cuda_emulator SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(cuda_emulator PRIVATE EMULATE_NCCL)
 else()
   list(FILTER kernel_sources EXCLUDE REGEX "/nccl\\.cu$")
   target_sources(kernels_cuda_emulated PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda/nccl_absent.c)
@@ -40,5 +44,11 @@ twinroll_emulate(test_emulated_layouts checks/test_layouts.cpp)
 twinroll_test(test_emulated_runtime SOURCES checks/test_runtime.cpp LIBRARIES kernels_cuda_emulated
               LABELS cuda-emulated)
 twinroll_emulate(test_emulated_runtime checks/test_runtime.cpp)
+
+if(NCCL_INCLUDE_DIR)
+  twinroll_test(test_emulated_nccl SOURCES checks/test_nccl.cpp LIBRARIES kernels_cuda_emulated
+                LABELS cuda-emulated)
+  twinroll_emulate(test_emulated_nccl checks/test_nccl.cpp)
+endif()
 
 add_subdirectory(planted)

@@ -1,13 +1,11 @@
-/* cublas.cpp: stand-ins for the cuBLAS calls that the back end makes, and for the dlopen that
- * finds them. Beyond cuBLAS's own checks, they fault on operands that would be out of bounds, or
- * too loosely aligned for its fast kernels. */
+/* cublas.cpp: stand-ins for the cuBLAS calls that the back end makes. Beyond cuBLAS's own checks,
+ * they fault on operands that would be out of bounds, or too loosely aligned for its fast kernels.
+ */
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
-#include <map>
-#include <string>
 #include <vector>
 
 #include "tests/emulator/block.h"
@@ -161,34 +159,3 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
-
-/* The build gives these names to the back end's calls of dlopen, dlsym and dlerror. */
-extern "C" {
-
-void *emulated_dlopen(const char *name, int) {
-    bool found = machine.has_cublas && name == "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR);
-    return found ? &machine : nullptr;
-}
-
-void *emulated_dlsym(void *, const char *name) {
-    using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-                                const void *, const void *, cudaDataType, int, const void *,
-                                cudaDataType, int, const void *, void *, cudaDataType, int,
-                                cublasComputeType_t, cublasGemmAlgo_t);
-#define SYMBOL(function)                                                                           \
-    { #function, reinterpret_cast < void *>(function) }
-    static const std::map<std::string, void *> symbols = {
-        SYMBOL(cublasCreate_v2),
-        SYMBOL(cublasDestroy_v2),
-        SYMBOL(cublasSetStream_v2),
-        SYMBOL(cublasSetWorkspace_v2),
-        SYMBOL(cublasSetMathMode),
-        SYMBOL(cublasGetStatusString),
-        {"cublasGemmEx", reinterpret_cast<void *>(static_cast<Gemm *>(cublasGemmEx))},
-    };
-    auto found = symbols.find(name);
-    return found == symbols.end() ? nullptr : found->second;
-}
-
-const char *emulated_dlerror() { return "no such library or symbol"; }
-}

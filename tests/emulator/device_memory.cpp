@@ -129,6 +129,11 @@ bool memory_owns(const void *address) {
            ADDRESS_BYTES;
 }
 
+bool memory_together(const void *one, const void *other) {
+    const Allocation *allocation = allocation_at(static_cast<const char *>(one));
+    return allocation && allocation == allocation_at(static_cast<const char *>(other));
+}
+
 bool memory_open(const void *start, size_t n_bytes) {
     if (n_bytes == 0) return true;
     const char *from = static_cast<const char *>(start);

@@ -19,6 +19,8 @@ size_t memory_used_bytes();
 
 /* Whether the address is the device's, allocated or not. */
 bool memory_owns(const void *address);
+/* Whether both lie in one live allocation. */
+bool memory_together(const void *one, const void *other);
 
 /* Opens a range until `memory_close`. False unless it lies within one allocation. */
 bool memory_open(const void *start, size_t n_bytes);

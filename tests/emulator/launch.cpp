@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t DEFAULT_SHARED_BYTES = size_t{48} << 10;
 
+size_t n_launches = 0;
+
 std::map<const void *, size_t> &shared_opt_ins() {
     static std::map<const void *, size_t> by_kernel;
     return by_kernel;
@@ -50,9 +52,12 @@ void report_bad_access(int, siginfo_t *info, void *) {
 
 } // namespace
 
+size_t launch_count() { return n_launches; }
+
 void launch_run(const Launch &launch, const std::function<void()> &body) {
     check_limits(launch);
     runtime_check_stream(launch.name, launch.stream);
+    n_launches++;
     gridDim = launch.grid;
     blockDim = launch.block;
 

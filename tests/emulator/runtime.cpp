@@ -1,11 +1,12 @@
 #include "tests/emulator/runtime.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <set>
+#include <sstream>
 #include <string>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,16 +16,7 @@
 #include "tests/emulator/block.h"
 #include "tests/emulator/device_memory.h"
 #include "tests/emulator/shared_memory.h"
-
-/* Work runs at once, but the host must behave as if copies were pending until it synchronises. */
-struct CUstream_st {
-    struct Copy {
-        void *host;
-        std::string bytes;
-    };
-    std::vector<Copy> uploads;   /* from pinned memory, which must not change yet */
-    std::vector<Copy> downloads; /* which have not arrived yet */
-};
+#include "tests/emulator/streams.h"
 
 namespace emulator {
 
@@ -33,11 +25,7 @@ Machine machine;
 namespace {
 
 cudaError_t last_error = cudaSuccess;
-
-std::set<cudaStream_t> &streams() {
-    static std::set<cudaStream_t> live;
-    return live;
-}
+int current_device = 0;
 
 std::map<const char *, size_t> &pinned_ranges() {
     static std::map<const char *, size_t> sizes;
@@ -63,18 +51,46 @@ bool is_host_address(char *word) {
     return mincore(word - address % getpagesize(), 1, &resident) == 0;
 }
 
-void require_stream(const char *user, cudaStream_t stream) {
-    if (!streams().count(stream)) fault("%s: not on a stream that the program created", user);
+/* The machine's numbers for the GPUs that this process sees. As in CUDA, the list ends at its
+ * first entry that names none. */
+std::vector<int> visible_gpus() {
+    const char *installed = getenv("TWINROLL_EMULATOR_GPUS");
+    const char *listed = getenv("CUDA_VISIBLE_DEVICES");
+    long n_gpus = installed ? strtol(installed, nullptr, 10) : 1;
+    std::vector<int> gpus;
+    if (!listed) {
+        for (int gpu = 0; gpu < n_gpus; gpu++) gpus.push_back(gpu);
+        return gpus;
+    }
+    std::istringstream list(listed);
+    for (int gpu = 0; list >> gpu && gpu >= 0 && gpu < n_gpus; list.ignore()) {
+        if (std::count(gpus.begin(), gpus.end(), gpu)) return {};
+        gpus.push_back(gpu);
+    }
+    return gpus;
+}
+
+bool is_visible(int device) {
+    return device >= 0 && static_cast<size_t>(device) < visible_gpus().size();
+}
+
+cudaUUID_t uuid_of(int device) {
+    cudaUUID_t uuid;
+    memset(uuid.bytes, 0xe0, sizeof uuid.bytes);
+    uuid.bytes[sizeof uuid.bytes - 1] = static_cast<char>(visible_gpus().at(device));
+    return uuid;
 }
 
 } // namespace
 
 void runtime_check_stream(const char *user, cudaStream_t stream) {
-    if (stream || !streams().empty()) require_stream(user, stream);
+    if (stream || streams_exist()) stream_add_work(user, stream);
 }
 
+cudaUUID_t runtime_gpu_uuid() { return uuid_of(current_device); }
+
 void runtime_check_words(const char *kernel, const void *argument, size_t n_bytes) {
-    if (streams().empty()) return;
+    if (!streams_exist()) return;
     for (size_t offset = 0; offset < n_bytes; offset += sizeof(char *)) {
         char *word = nullptr;
         memcpy(static_cast<void *>(&word), static_cast<const char *>(argument) + offset,
@@ -100,6 +116,8 @@ const char *cudaGetErrorString(cudaError_t error) {
         return "invalid argument";
     case cudaErrorMemoryAllocation:
         return "out of memory";
+    case cudaErrorNoDevice:
+        return "no CUDA-capable device is detected";
     default:
         return "unknown error";
     }
@@ -107,45 +125,24 @@ const char *cudaGetErrorString(cudaError_t error) {
 
 cudaError_t cudaGetDeviceCount(int *count) {
     if (!machine.has_driver) return cudaErrorInsufficientDriver;
-    *count = 1;
-    return cudaSuccess;
+    *count = static_cast<int>(visible_gpus().size());
+    return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
 cudaError_t cudaSetDevice(int device) {
-    return device == 0 ? cudaSuccess : report(cudaErrorInvalidDevice);
+    if (!is_visible(device)) return report(cudaErrorInvalidDevice);
+    current_device = device;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
-    if (device != 0) return report(cudaErrorInvalidDevice);
+    if (!is_visible(device)) return report(cudaErrorInvalidDevice);
     *properties = {};
     snprintf(properties->name, sizeof properties->name, "emulated GPU");
+    properties->uuid = uuid_of(device);
     properties->major = machine.capability;
     properties->multiProcessorCount = 108; /* an A100's */
     properties->sharedMemPerBlockOptin = MAX_SHARED_BYTES;
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
-    if (flags > cudaStreamNonBlocking) return report(cudaErrorInvalidValue);
-    *stream = new CUstream_st;
-    streams().insert(*stream);
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-    require_stream(__func__, stream);
-    for (const auto &[host, bytes] : std::exchange(stream->uploads, {}))
-        if (memcmp(host, bytes.data(), bytes.size()) != 0)
-            fault("pinned memory changed while a copy from it was pending");
-    for (const auto &[host, bytes] : std::exchange(stream->downloads, {}))
-        bytes.copy(static_cast<char *>(host), bytes.size());
-    return cudaSuccess;
-}
-
-cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-    cudaStreamSynchronize(stream);
-    streams().erase(stream);
-    delete stream;
     return cudaSuccess;
 }
 
@@ -178,16 +175,17 @@ cudaError_t cudaFreeHost(void *host) {
 }
 
 cudaError_t cudaMemsetAsync(void *memory, int byte, size_t n_bytes, cudaStream_t stream) {
-    require_stream(__func__, stream);
+    stream_add_work(__func__, stream);
     if (!memory_open(memory, n_bytes)) return report(cudaErrorInvalidValue);
     memset(memory, byte, n_bytes);
     memory_close(__func__);
     return cudaSuccess;
 }
 
+/* A copy runs at once, but the host must behave as if it were pending until it synchronises. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t n_bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-    require_stream(__func__, stream);
+    stream_add_work(__func__, stream);
     if (n_bytes == 0) return cudaSuccess;
     bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
     bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
@@ -199,11 +197,16 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t n_bytes, cudaMemc
     if (in_bounds) {
         const char *bytes = static_cast<const char *>(from);
         if (is_pinned(from))
-            stream->uploads.push_back({const_cast<char *>(bytes), {bytes, n_bytes}});
+            stream_on_arrival(stream, [from, sent = std::string(bytes, n_bytes)] {
+                if (memcmp(from, sent.data(), sent.size()) != 0)
+                    fault("pinned memory changed while a copy from it was pending");
+            });
         if (to_device)
             memcpy(to, from, n_bytes);
         else
-            stream->downloads.push_back({to, {bytes, n_bytes}});
+            stream_on_arrival(stream, [to, sent = std::string(bytes, n_bytes)] {
+                sent.copy(static_cast<char *>(to), sent.size());
+            });
     }
     memory_close(__func__);
     return in_bounds ? cudaSuccess : report(cudaErrorInvalidValue);

@@ -1,6 +1,7 @@
-/* runtime.h: stand-ins for the CUDA runtime's device, stream and memory calls, under their own
+/* runtime.h: stand-ins for the CUDA runtime's device and memory calls, under their own
  * names. They return the real error where the runtime has one, and fault on what it leaves
- * undefined. */
+ * undefined. There are TWINROLL_EMULATOR_GPUS GPUs (1 by default), of which CUDA_VISIBLE_DEVICES
+ * may list some by number. Each process has device memory of its own. */
 #ifndef TESTS_EMULATOR_RUNTIME_H
 #define TESTS_EMULATOR_RUNTIME_H
 #include <cuda_runtime.h>
@@ -11,8 +12,12 @@ namespace emulator {
 struct Machine {
     bool has_driver = true, has_cublas = true;
     int capability = 8;
+    bool has_nccl = true;
 };
 extern Machine machine;
+
+/* Of the GPU that cudaSetDevice chose. */
+cudaUUID_t runtime_gpu_uuid();
 
 /* Once a program has created a stream, it must put all work on one, as nothing orders the default
  * stream with it, and must give its kernels no host addresses. These fault otherwise. */

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/test_kernels_[a-z]+\\.c$")
+list(FILTER sources EXCLUDE REGEX "/test_[a-z_]+\\.c$")
 add_library(kernel_cases STATIC ${sources})
 target_link_libraries(kernel_cases PUBLIC PkgConfig::CMOCKA m)
 
@@ -23,3 +23,18 @@ endfunction()
 
 cuda_kernel_test(test_kernels_emulated kernels_cuda_emulated ON_EMULATOR cuda-emulated)
 cuda_kernel_test(test_kernels_cuda kernels_cuda ON_GPU cuda)
+
+if(NOT TARGET kernels_cuda_emulated OR NOT NCCL_INCLUDE_DIR)
+  add_test(NAME test_nccl_emulated COMMAND sh -c "echo 'Skipped: built without NCCL'; exit 77")
+  set_tests_properties(test_nccl_emulated PROPERTIES SKIP_RETURN_CODE 77 LABELS cuda-emulated)
+  return()
+endif()
+
+twinroll_test(test_nccl_cuda SOURCES test_nccl.c LIBRARIES kernels_cuda Threads::Threads m
+              LABELS cuda)
+target_compile_definitions(test_nccl_cuda PRIVATE CUDA_SCOPE=ON_GPU)
+twinroll_test(test_nccl_emulated SOURCES test_nccl.c
+              LIBRARIES kernels_cuda_emulated Threads::Threads m LABELS cuda-emulated)
+target_compile_definitions(test_nccl_emulated PRIVATE CUDA_SCOPE=ON_EMULATOR)
+set_tests_properties(test_nccl_emulated PROPERTIES ENVIRONMENT TWINROLL_EMULATOR_GPUS=3
+                     ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)

@@ -1,0 +1,176 @@
+#include "tests/emulator/streams.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "tests/emulator/block.h"
+
+/* By a stream's number, how many of its pieces of work are known to be over. */
+using Clock = std::map<int, uint64_t>;
+
+struct CUstream_st {
+    int number;
+    Clock clock;
+    std::map<uint64_t, std::function<bool()>> deferred; /* by place in the stream */
+    std::vector<std::function<void()>> effects;
+    bool polled; /* since its last deferred work */
+};
+
+struct CUevent_st {
+    Clock clock;
+};
+
+namespace emulator {
+namespace {
+
+constexpr int GREATEST_PRIORITY = -5;
+
+struct Live {
+    std::set<cudaStream_t> streams;
+    std::set<cudaEvent_t> events;
+    Clock host;
+    int n_created = 0;
+};
+
+Live &live() {
+    static Live state;
+    return state;
+}
+
+void merge(Clock &clock, const Clock &other) {
+    for (auto [number, count] : other) clock[number] = std::max(clock[number], count);
+}
+
+/* What the host has waited for precedes whatever it gives a stream from then on. */
+void enter(const char *user, cudaStream_t stream) {
+    if (!live().streams.count(stream)) fault("%s: not on a stream that the program created", user);
+    merge(stream->clock, live().host);
+}
+
+void require_event(const char *user, cudaEvent_t event) {
+    if (!live().events.count(event)) fault("%s: not an event that the program created", user);
+}
+
+/* Runs the deferred work that `clock` comes after. False if some of it never ends. */
+bool catch_up(Clock &clock) {
+    for (cudaStream_t stream : live().streams) {
+        auto &deferred = stream->deferred;
+        while (!deferred.empty() && deferred.begin()->first <= clock[stream->number]) {
+            if (!deferred.begin()->second()) return false;
+            deferred.erase(deferred.begin());
+        }
+    }
+    return true;
+}
+
+void wait_for(const char *user, Clock &clock) {
+    if (!catch_up(clock)) fault("%s would wait for ever for a failed collective", user);
+}
+
+} // namespace
+
+bool streams_exist() { return !live().streams.empty(); }
+
+void stream_add_work(const char *user, cudaStream_t stream) {
+    enter(user, stream);
+    wait_for(user, stream->clock);
+    stream->clock[stream->number]++;
+}
+
+bool stream_follows_others(const char *user, cudaStream_t stream) {
+    enter(user, stream);
+    return std::all_of(live().streams.begin(), live().streams.end(), [&](cudaStream_t other) {
+        return stream->clock[other->number] >= other->clock[other->number];
+    });
+}
+
+void stream_defer(const char *user, cudaStream_t stream, std::function<bool()> work) {
+    enter(user, stream);
+    stream->deferred[++stream->clock[stream->number]] = std::move(work);
+    stream->polled = false;
+}
+
+void stream_on_arrival(cudaStream_t stream, std::function<void()> effect) {
+    stream->effects.push_back(std::move(effect));
+}
+
+} // namespace emulator
+
+using namespace emulator;
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+ */
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    *least = 0;
+    *greatest = GREATEST_PRIORITY;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    if (flags > cudaStreamNonBlocking) return cudaErrorInvalidValue;
+    *stream = new CUstream_st{live().n_created++, {}, {}, {}, false};
+    live().streams.insert(*stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int) {
+    return cudaStreamCreateWithFlags(stream, flags);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    enter(__func__, stream);
+    wait_for(__func__, stream->clock);
+    merge(live().host, stream->clock);
+    for (const auto &effect : std::exchange(stream->effects, {})) effect();
+    return cudaSuccess;
+}
+
+/* Deferred work is never over at the first asking. */
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    enter(__func__, stream);
+    if (!stream->deferred.empty() && !std::exchange(stream->polled, true)) return cudaErrorNotReady;
+    return catch_up(stream->clock) ? cudaStreamSynchronize(stream) : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    cudaStreamSynchronize(stream);
+    live().streams.erase(stream);
+    delete stream;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
+    *event = new CUevent_st;
+    live().events.insert(*event);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    require_event(__func__, event);
+    live().events.erase(event);
+    delete event;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    require_event(__func__, event);
+    enter(__func__, stream);
+    event->clock = stream->clock;
+    return cudaSuccess;
+}
+
+/* As in CUDA, an event that was never recorded orders nothing. */
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+    if (flags != cudaEventWaitDefault) return cudaErrorInvalidValue;
+    require_event(__func__, event);
+    enter(__func__, stream);
+    merge(stream->clock, event->clock);
+    return cudaSuccess;
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -1,0 +1,253 @@
+#include "engine/base/http.h"
+
+#include <curl/curl.h>
+#include <math.h>
+
+static const double FIRST_WAIT_S = 0.25, MAX_WAIT_S = 60;
+
+struct Http {
+    uv_loop_t *loop;
+    CURLM *multi;
+    uv_timer_t timer; /* libcurl's */
+    size_t n_handles; /* on the loop, those that are closing included */
+};
+
+typedef struct {
+    uv_poll_t poll;
+    Http *http;
+    curl_socket_t socket;
+} Watch;
+
+struct HttpCall {
+    uv_timer_t timer; /* for the wait before a retry; the call ends when it has closed */
+    Http *http;
+    CURL *easy;
+    struct curl_slist *headers;
+    size_t max_reply_bytes;
+    int n_retries;
+    HttpCallback *callback; /* NULL once cancelled */
+    void *user;
+
+    HttpReply reply;
+    Text body;
+    Error error;
+    char curl_error[CURL_ERROR_SIZE];
+};
+
+/* The loop's clock stands still while the model runs. */
+static void start_timer(uv_timer_t *timer, uv_timer_cb callback, uint64_t wait_ms) {
+    uv_update_time(timer->loop);
+    uv_timer_start(timer, callback, wait_ms, 0);
+}
+
+/* Replies go out from here, at the end of a turn of the loop. After one from a timer, UV_RUN_ONCE
+ * would go on to block. */
+static void on_call_closed(uv_handle_t *handle) {
+    HttpCall *call = handle->data;
+    call->reply.body = call->body.n ? call->body.items : "";
+    call->reply.n_bytes = call->body.n;
+    if (call->callback) call->callback(call->user, &call->reply);
+    call->http->n_handles--;
+    curl_easy_cleanup(call->easy);
+    curl_slist_free_all(call->headers);
+    VEC_FREE(&call->body);
+    free(call);
+}
+
+static void end_call(HttpCall *call) { uv_close((uv_handle_t *)&call->timer, on_call_closed); }
+
+static void start_try(uv_timer_t *timer) {
+    HttpCall *call = timer->data;
+    call->reply = (HttpReply){.n_tries = call->reply.n_tries + 1};
+    call->body.n = 0;
+    call->curl_error[0] = '\0';
+    CURLMcode code = curl_multi_add_handle(call->http->multi, call->easy);
+    if (code == CURLM_OK) return;
+    call->reply.error = curl_multi_strerror(code);
+    end_call(call);
+}
+
+static void end_try(HttpCall *call, CURLcode result) {
+    long status = 0;
+    curl_off_t retry_after_s = 0;
+    curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(call->easy, CURLINFO_RETRY_AFTER, &retry_after_s);
+    curl_multi_remove_handle(call->http->multi, call->easy);
+
+    HttpReply *reply = &call->reply;
+    reply->status = (int)status;
+    reply->retry_after_s = fmax(0, (double)retry_after_s);
+    bool is_hopeless = reply->error != NULL;
+    if (result != CURLE_OK && !is_hopeless)
+        reply->error = *call->curl_error ? call->curl_error : curl_easy_strerror(result);
+    bool has_failed = reply->error || status == 408 || status == 429 || status >= 500;
+    if (has_failed && !is_hopeless && reply->n_tries <= call->n_retries) {
+        double wait_s = fmax(ldexp(FIRST_WAIT_S, reply->n_tries - 1), reply->retry_after_s);
+        start_timer(&call->timer, start_try, (uint64_t)(1000 * fmin(wait_s, MAX_WAIT_S)));
+    } else {
+        end_call(call);
+    }
+}
+
+static size_t on_body(char *bytes, size_t one, size_t n_bytes, void *user) {
+    (void)one;
+    HttpCall *call = user;
+    if (n_bytes > call->max_reply_bytes - call->body.n) {
+        error_write(&call->error, "the reply is above the limit of %zu bytes",
+                    call->max_reply_bytes);
+        call->reply.error = call->error.message;
+        return 0;
+    }
+    text_add_bytes(&call->body, bytes, n_bytes);
+    return n_bytes;
+}
+
+static void advance(Http *http, curl_socket_t socket, int events) {
+    int n_left = 0;
+    curl_multi_socket_action(http->multi, socket, events, &n_left);
+    for (CURLMsg *message; (message = curl_multi_info_read(http->multi, &n_left));) {
+        char *call = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
+        end_try((HttpCall *)call, message->data.result);
+    }
+}
+
+static void on_timer(uv_timer_t *timer) { advance(timer->data, CURL_SOCKET_TIMEOUT, 0); }
+
+static int set_timer(CURLM *multi, long wait_ms, void *user) {
+    (void)multi;
+    Http *http = user;
+    if (wait_ms < 0)
+        uv_timer_stop(&http->timer);
+    else
+        start_timer(&http->timer, on_timer, (uint64_t)wait_ms);
+    return 0;
+}
+
+/* After an error libuv stops watching, so libcurl must find its cause now, by reading or writing.
+ */
+static void on_socket(uv_poll_t *poll, int status, int events) {
+    Watch *watch = poll->data;
+    if (status < 0) events = UV_READABLE | UV_WRITABLE;
+    advance(watch->http, watch->socket,
+            (events & UV_READABLE ? CURL_CSELECT_IN : 0) |
+                (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0));
+}
+
+static void on_watch_closed(uv_handle_t *handle) {
+    Watch *watch = handle->data;
+    watch->http->n_handles--;
+    free(watch);
+}
+
+/* A socket that cannot be watched leaves its call to time out. */
+static Watch *add_watch(Http *http, curl_socket_t socket) {
+    Watch *watch = NEW(Watch);
+    *watch = (Watch){.poll.data = watch, .http = http, .socket = socket};
+    if (uv_poll_init_socket(http->loop, &watch->poll, socket) != 0) {
+        free(watch);
+        return NULL;
+    }
+    http->n_handles++;
+    curl_multi_assign(http->multi, socket, watch);
+    return watch;
+}
+
+static int set_watch(CURL *easy, curl_socket_t socket, int wanted, void *user, void *assigned) {
+    (void)easy;
+    Watch *watch = assigned;
+    if (wanted == CURL_POLL_REMOVE) {
+        if (watch) uv_close((uv_handle_t *)&watch->poll, on_watch_closed);
+        return 0;
+    }
+    if (!watch) watch = add_watch(user, socket);
+    int events =
+        (wanted & CURL_POLL_IN ? UV_READABLE : 0) | (wanted & CURL_POLL_OUT ? UV_WRITABLE : 0);
+    if (watch) uv_poll_start(&watch->poll, events, on_socket);
+    return 0;
+}
+
+bool http_create(Http **out, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    CURLM *multi = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? curl_multi_init() : NULL;
+    if (!multi) return error_set(err, "cannot start libcurl");
+    Http *http = NEW(Http);
+    *http = (Http){.loop = loop, .multi = multi, .timer.data = http, .n_handles = 1};
+    uv_timer_init(loop, &http->timer);
+    curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, set_watch);
+    curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, http);
+    curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl_multi_setopt(multi, CURLMOPT_TIMERDATA, http);
+    *out = http;
+    return true;
+}
+
+static void on_timer_closed(uv_handle_t *handle) { ((Http *)handle->data)->n_handles--; }
+
+void http_destroy(Http *http) {
+    if (!http) return;
+    curl_multi_cleanup(http->multi);
+    uv_close((uv_handle_t *)&http->timer, on_timer_closed);
+    while (http->n_handles) uv_run(http->loop, UV_RUN_NOWAIT);
+    curl_global_cleanup();
+    free(http);
+}
+
+bool http_check_url(const char *url, Error *err) {
+    CURLU *parts = curl_url();
+    bool ok = (text_starts_with(url, "http://") || text_starts_with(url, "https://")) &&
+              curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK;
+    curl_url_cleanup(parts);
+    return ok || error_set(err, "not a valid http:// or https:// address");
+}
+
+static bool prepare(HttpCall *call, const HttpRequest *request, Error *err) {
+    if (!http_check_url(request->url, err)) return false;
+    /* Without this, a large POST first waits for the server's permission. */
+    call->headers = curl_slist_append(NULL, "Expect:");
+    for (const char *const *header = request->headers; header && *header; header++) {
+        if (strpbrk(*header, "\r\n"))
+            return error_set(err, "the header %.*s holds a line break",
+                             (int)strcspn(*header, ":\r\n"), *header);
+        call->headers = curl_slist_append(call->headers, *header);
+    }
+    CURL *easy = call->easy = curl_easy_init();
+    if (!easy) return error_set(err, "cannot start a libcurl transfer");
+    curl_easy_setopt(easy, CURLOPT_URL, request->url);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "twinroll/" TWINROLL_VERSION);
+    if (request->body) curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body);
+    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)ceil(1000 * request->timeout_s));
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->curl_error);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, call);
+    return true;
+}
+
+HttpCall *http_send(Http *http, const HttpRequest *request, HttpCallback *callback, void *user) {
+    HttpCall *call = NEW(HttpCall);
+    *call = (HttpCall){.timer.data = call,
+                       .http = http,
+                       .max_reply_bytes = request->max_reply_bytes,
+                       .n_retries = request->n_retries,
+                       .callback = callback,
+                       .user = user};
+    uv_timer_init(http->loop, &call->timer);
+    http->n_handles++;
+    if (prepare(call, request, &call->error)) {
+        start_try(&call->timer);
+    } else {
+        call->reply.error = call->error.message;
+        end_call(call);
+    }
+    return call;
+}
+
+void http_cancel(HttpCall *call) {
+    call->callback = NULL;
+    if (uv_is_closing((uv_handle_t *)&call->timer)) return;
+    curl_multi_remove_handle(call->http->multi, call->easy);
+    end_call(call);
+}

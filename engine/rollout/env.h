@@ -2,6 +2,7 @@
 #ifndef ROLLOUT_ENV_H
 #define ROLLOUT_ENV_H
 #include "engine/base/text.h"
+#include "engine/rollout/action_kinds.h"
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
 
@@ -29,6 +30,9 @@ typedef void EnvCallback(void *user, const EnvReply *reply);
 typedef struct {
     const char *open, *close;
     const char *const *stops; /* other strings that end a response; NULL-terminated, or NULL */
+    /* If set, these replace `open` and `close`, and mark the action in a bare response too. Actions
+     * are then free text, and reach the environment as they were written, tags included. */
+    const ActionKind *kinds;
 } ActionSyntax;
 
 #define DEFAULT_ACTION_SYNTAX ((ActionSyntax){.open = "<action>", .close = "</action>"})

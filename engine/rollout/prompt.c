@@ -29,14 +29,25 @@ static void say(Conversation *conversation, Role role, Text *text) {
     VEC_PUSH(&conversation->messages, (Message){role, VEC_LAST(&conversation->contents)});
 }
 
+static void add_kinds(Text *text, const ActionKind *kinds) {
+    for (const ActionKind *kind = kinds; kind->open; kind++)
+        text_addf(text, "%s%s%s%s", kind->open, kind->content, kind->close,
+                  kind[1].open ? " or " : ".");
+}
+
 static void add_instructions(Text *text, const Prompter *prompter) {
     const Env *env = prompter->env;
     text_addf(text, "%s%s", env->instructions, *env->instructions ? " " : "");
-    if (wants_reasoning(prompter))
-        text_addf(text, "Think briefly, then give one action as %saction%s.", env->syntax.open,
-                  env->syntax.close);
-    else
-        text_add(text, "Reply with one action only.");
+    text_add(text, wants_reasoning(prompter) ? "Think briefly, then give one action"
+                                             : "Reply with one action only");
+    if (env->syntax.kinds) {
+        text_add(text, ", as ");
+        add_kinds(text, env->syntax.kinds);
+    } else if (wants_reasoning(prompter)) {
+        text_addf(text, " as %saction%s.", env->syntax.open, env->syntax.close);
+    } else {
+        text_add(text, ".");
+    }
 }
 
 static void add_situation(Text *text, const Prompter *prompter, const Turn *turn) {
@@ -112,10 +123,12 @@ bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Epi
 }
 
 ResponseRules prompt_response_rules(const Prompter *prompter, const Turn *turn) {
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    bool is_bare = !wants_reasoning(prompter), constrain = prompter->settings->rollout_constrain;
     return (ResponseRules){.max_tokens = prompter->settings->rollout_max_response_tokens,
-                           .syntax = wants_reasoning(prompter) ? &prompter->env->syntax : NULL,
-                           .options =
-                               prompter->settings->rollout_constrain ? &turn->actions : NULL};
+                           .syntax = is_bare && !syntax->kinds ? NULL : syntax,
+                           .options = constrain && !syntax->kinds ? &turn->actions : NULL,
+                           .starts_with_tag = constrain && is_bare && syntax->kinds};
 }
 
 /* Whether there is more than white space and the tags of an empty <think> block. */
@@ -127,7 +140,21 @@ static bool has_reasoning(const char *bytes, size_t n_bytes) {
     return found;
 }
 
+static void extract_tagged_action(const Prompter *prompter, Turn *turn) {
+    const char *response = turn->response;
+    TaggedAction found = action_kinds_find(prompter->env->syntax.kinds, response);
+    char *content = text_fold(found.content, found.n_content_bytes);
+    turn->action = text_repair(found.start, found.kind ? (size_t)(found.end - found.start) : 0);
+    turn->valid = *content && (!wants_reasoning(prompter) ||
+                               has_reasoning(response, (size_t)(found.start - response)));
+    free(content);
+}
+
 void prompt_extract_action(const Prompter *prompter, Turn *turn) {
+    if (prompter->env->syntax.kinds) {
+        extract_tagged_action(prompter, turn);
+        return;
+    }
     const char *response = turn->response;
     if (!wants_reasoning(prompter)) {
         turn->action = text_fold(response, strlen(response));

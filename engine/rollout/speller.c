@@ -10,6 +10,11 @@ static bool add_spelling(Speller *speller, const char *text, Error *err) {
                                   text, err);
 }
 
+static void drop_spellings(Speller *speller) {
+    for (size_t i = 0; i < speller->spellings.n; i++) VEC_FREE(&speller->spellings.items[i]);
+    VEC_FREE(&speller->spellings);
+}
+
 /* One option is often a prefix of another, so each ends in the end of turn. */
 static bool spell_bare_options(Speller *speller, Error *err) {
     const Strings *options = speller->rules.options;
@@ -17,6 +22,12 @@ static bool spell_bare_options(Speller *speller, Error *err) {
         if (!add_spelling(speller, options->items[i], err)) return false;
         VEC_PUSH(&VEC_LAST(&speller->spellings), chat_end_of_turn(speller->vocabulary->chat));
     }
+    return true;
+}
+
+static bool spell_opening_tags(Speller *speller, Error *err) {
+    for (const ActionKind *kind = speller->rules.syntax->kinds; kind->open; kind++)
+        if (!add_spelling(speller, kind->open, err)) return false;
     return true;
 }
 
@@ -28,17 +39,27 @@ static const char *find_new(const Text *text, size_t earliest, size_t n_old, con
     return memmem(text->items + from, text->n - from, string, length);
 }
 
+static void find_opening_tag(Speller *speller, size_t n_old) {
+    const ActionSyntax *syntax = speller->rules.syntax;
+    const ActionKind only[] = {{.open = syntax->open, .close = syntax->close}, {0}};
+    const char *first = NULL;
+    for (const ActionKind *kind = syntax->kinds ? syntax->kinds : only; kind->open; kind++) {
+        const char *tag = find_new(&speller->text, 0, n_old, kind->open, strlen(kind->open));
+        if (!tag || (first && first < tag)) continue;
+        first = tag;
+        speller->action_start = (size_t)(tag - speller->text.items) + strlen(kind->open);
+        speller->close = kind->close;
+    }
+}
+
 static bool has_ended(Speller *speller, size_t n_old) {
     const ActionSyntax *syntax = speller->rules.syntax;
     const Text *text = &speller->text;
     for (const char *const *stop = syntax->stops; stop && *stop; stop++)
         if (find_new(text, 0, n_old, *stop, strlen(*stop))) return true;
-    if (!speller->action_start) {
-        const char *tag = find_new(text, 0, n_old, syntax->open, strlen(syntax->open));
-        if (!tag) return false;
-        speller->action_start = (size_t)(tag - text->items) + strlen(syntax->open);
-    }
-    return find_new(text, speller->action_start, n_old, syntax->close, strlen(syntax->close));
+    if (!speller->close) find_opening_tag(speller, n_old);
+    return speller->close &&
+           find_new(text, speller->action_start, n_old, speller->close, strlen(speller->close));
 }
 
 /* Spelling starts one character before the opening tag is complete, because tokenizers join that
@@ -73,6 +94,15 @@ static bool follow_free_token(Speller *speller, int32_t token, Error *err) {
            spell_options_if_tag_opens(speller, n_old, err);
 }
 
+/* Once the opening tag is spelt, the response goes on freely. */
+static void follow_opening_tag(Speller *speller, int32_t token) {
+    size_t n_old = speller->text.n;
+    text_add(&speller->text, "");
+    tokenizer_decode(speller->vocabulary->tokenizer, &speller->text, &token, 1);
+    find_opening_tag(speller, n_old);
+    if (speller->close) drop_spellings(speller);
+}
+
 static void follow_spelt_token(Speller *speller, int32_t token) {
     size_t n_left = 0;
     for (size_t i = 0; i < speller->spellings.n; i++) {
@@ -84,6 +114,7 @@ static void follow_spelt_token(Speller *speller, int32_t token) {
     }
     speller->spellings.n = n_left;
     speller->n_spelt++;
+    if (speller->rules.starts_with_tag) follow_opening_tag(speller, token);
 }
 
 static int compare_ids(const void *a, const void *b) {
@@ -126,6 +157,7 @@ bool speller_start(Speller *speller, const Vocabulary *vocabulary, const Respons
     *speller = (Speller){.vocabulary = vocabulary, .rules = *rules, .response = response};
     if (is_constrained(speller) && !rules->syntax && !spell_bare_options(speller, err))
         return false;
+    if (rules->starts_with_tag && !spell_opening_tags(speller, err)) return false;
     advance(speller);
     return true;
 }
@@ -141,8 +173,7 @@ bool speller_accept(Speller *speller, int32_t token, float logprob, Error *err) 
 }
 
 void speller_free(Speller *speller) {
-    for (size_t i = 0; i < speller->spellings.n; i++) VEC_FREE(&speller->spellings.items[i]);
-    VEC_FREE(&speller->spellings);
+    drop_spellings(speller);
     VEC_FREE(&speller->text);
     VEC_FREE(&speller->allowed);
 }

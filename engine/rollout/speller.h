@@ -9,9 +9,10 @@
  * at the limit. */
 typedef struct {
     int max_tokens;
-    const ActionSyntax *syntax; /* NULL if the response is bare */
+    const ActionSyntax *syntax; /* NULL if the response has no tags */
     /* If there are any, a bare response, or what stands between the tags, is one of these. */
     const Strings *options;
+    bool starts_with_tag; /* the opening one of any of `syntax`'s kinds; the rest is free */
 } ResponseRules;
 
 /* Callers read `allowed` and `finished`; the rest is private. */
@@ -23,7 +24,8 @@ typedef struct {
     ResponseRules rules;
     Response *response;
     Text text;
-    size_t action_start; /* in `text`, after the opening tag; 0 until there is one */
+    size_t action_start; /* in `text`, after the first opening tag; 0 until there is one */
+    const char *close;   /* the tag that matches it */
     VEC(Ids) spellings;  /* of the options still possible, while one is being spelt */
     size_t n_spelt;
 } Speller;

@@ -4,7 +4,7 @@
 static char *ACTIONS[] = {"go", "go north", "look"};
 static const Strings OPTIONS = {ACTIONS, COUNT_OF(ACTIONS), 0};
 static const char *const STOPS[] = {"\nNow:", NULL};
-static const ActionSyntax SYNTAX = {"<action>", "</action>", STOPS};
+static const ActionSyntax SYNTAX = {"<action>", "</action>", STOPS, NULL};
 enum { END_OF_TURN = 257 };
 
 typedef struct {
@@ -89,7 +89,8 @@ static void a_free_response_ends_at_a_tag_a_stop_string_or_the_limit(void **stat
 
 static void a_closing_tag_counts_only_after_the_opening_one(void **state) {
     (void)state;
-    static const ActionSyntax BY_LINE = {"Action: ", "\n", NULL}, BY_BARS = {"|", "|", NULL};
+    static const ActionSyntax BY_LINE = {"Action: ", "\n", NULL, NULL},
+                              BY_BARS = {"|", "|", NULL, NULL};
     Trial trial;
     begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &BY_LINE});
     accept_text(&trial, "a\nAction: b\n");

@@ -1,6 +1,167 @@
 #include "envs/search/search.h"
 
+#include "engine/base/files.h"
+#include "envs/search/exact_match.h"
+#include "envs/search/questions.h"
+#include "envs/search/retriever.h"
+#include "envs/search/splits.h"
+
+enum { MAX_QUERY_BYTES = 1024 };
+enum { KIND_SEARCH, KIND_ANSWER };
+
+static const ActionKind KINDS[] = {
+    [KIND_SEARCH] = {"<search>", "</search>", "query"},
+    [KIND_ANSWER] = {"<answer>", "</answer>", "answer"},
+    {0},
+};
+
+typedef struct {
+    Env env;
+    char *instructions;
+    Questions questions;
+    Retriever *retriever;
+} Search;
+
+struct EnvEpisode {
+    Lookup lookup; /* first, so that it leads back here */
+    const Question *question;
+    EnvCallback *callback;
+    void *user;
+};
+
+static void observe(const EnvEpisode *episode, const char *observation) {
+    episode->callback(episode->user, &(EnvReply){.observation = observation});
+}
+
+/* In Search-R1's layout, so that models trained there feel at home. */
+static char *describe_passages(const Strings *passages) {
+    Text text = {0};
+    text_add(&text, passages->n ? "<information>" : "<information>Nothing was found.");
+    for (size_t i = 0; i < passages->n; i++) {
+        const char *title = passages->items[i], *end = strchrnul(title, '\n');
+        text_addf(&text, "%sDoc %zu(Title: %.*s)%s%s", i ? "\n" : "", i + 1, (int)(end - title),
+                  title, *end ? " " : "", *end ? end + 1 : "");
+    }
+    text_add(&text, "</information>");
+    return text_take(&text);
+}
+
+static void on_passages(Lookup *lookup, const Strings *passages, const char *error) {
+    const EnvEpisode *episode = (EnvEpisode *)lookup;
+    char *text = error ? text_repair(error, strlen(error)) : describe_passages(passages);
+    if (error)
+        episode->callback(episode->user, &(EnvReply){.error = text, .is_fault = true});
+    else
+        observe(episode, text);
+    free(text);
+}
+
+/* Trimmed, and cut to the limit between two characters. */
+static char *read_query(const char *bytes, size_t n_bytes) {
+    static const char SPACES[] = " \t\r\n";
+    while (n_bytes && strchr(SPACES, *bytes)) bytes++, n_bytes--;
+    if (n_bytes > MAX_QUERY_BYTES) {
+        n_bytes = MAX_QUERY_BYTES;
+        while (n_bytes && (bytes[n_bytes] & 0xc0) == 0x80) n_bytes--;
+    }
+    while (n_bytes && strchr(SPACES, bytes[n_bytes - 1])) n_bytes--;
+    return text_repair(bytes, n_bytes);
+}
+
+static void look_up(Search *search, EnvEpisode *episode, const TaggedAction *action) {
+    free(episode->lookup.query);
+    episode->lookup.query = read_query(action->content, action->n_content_bytes);
+    if (*episode->lookup.query)
+        search->retriever->start(search->retriever, &episode->lookup);
+    else
+        on_passages(&episode->lookup, &(Strings){0}, NULL);
+}
+
+static void judge(const EnvEpisode *episode, const TaggedAction *action) {
+    char *answer = text_repair(action->content, action->n_content_bytes);
+    bool is_right = answer_matches(answer, &episode->question->golden_answers);
+    free(answer);
+    EnvReply reply = {.observation = is_right ? "The answer is right." : "The answer is wrong.",
+                      .reward = is_right,
+                      .done = true,
+                      .success = is_right};
+    episode->callback(episode->user, &reply);
+}
+
+static void step(Env *env, EnvEpisode *episode, const char *text) {
+    TaggedAction action = action_kinds_find(KINDS, text);
+    if (action.kind == &KINDS[KIND_SEARCH])
+        look_up((Search *)env, episode, &action);
+    else if (action.kind == &KINDS[KIND_ANSWER])
+        judge(episode, &action);
+    else
+        observe(episode, "That was neither <search>query</search> nor <answer>answer</answer>.");
+}
+
+static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
+                         void *user) {
+    (void)seed;
+    Error cause;
+    const Question *question = questions_find(&((Search *)env)->questions, task_id, &cause);
+    EnvEpisode *episode = NEW(EnvEpisode);
+    *episode = (EnvEpisode){{.answer = on_passages}, question, callback, user};
+    if (question)
+        callback(user, &(EnvReply){.task = question->text,
+                                   .kind = question->dataset,
+                                   .observation = "You have not searched yet."});
+    else
+        callback(user, &(EnvReply){.error = cause.message});
+    return episode;
+}
+
+static void release(Env *env, EnvEpisode *episode) {
+    Retriever *retriever = ((Search *)env)->retriever;
+    retriever->cancel(retriever, &episode->lookup);
+    free(episode->lookup.query);
+    free(episode);
+}
+
+static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
+    return questions_list(&((Search *)env)->questions, task_ids, split, err);
+}
+
+static void destroy(Env *env) {
+    Search *search = (Search *)env;
+    search->retriever->destroy(search->retriever);
+    questions_free(&search->questions);
+    free(search->instructions);
+    free(search);
+}
+
+static bool check_data(const char *data, Error *err) {
+    return path_is_folder(data) ||
+           error_set(err, "env.data must be a folder of question files, as in docs/search.md, %s%s",
+                     *data ? "and there is none at " : "and is not set", data);
+}
+
 bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    (void)out, (void)settings, (void)loop;
-    return error_set(err, "env.name=search is not implemented");
+    *out = NULL;
+    Retriever *retriever = NULL;
+    if (!check_data(settings->env_data, err) || !splits_check(settings, err) ||
+        !(*settings->search_url ? remote_retriever_create(&retriever, settings, loop, err)
+                                : local_retriever_create(&retriever, settings, loop, err)))
+        return false;
+
+    Search *search = NEW(Search);
+    search->instructions = text_format(
+        "Answer the question by turn %d. Until then you may search, and the passages found come "
+        "back between <information> and </information>. Your first answer is final: give just the "
+        "name, date or few words asked for.",
+        settings->env_max_turns);
+    search->env = (Env){.instructions = search->instructions,
+                        .syntax = {.kinds = KINDS},
+                        .list_tasks = list_tasks,
+                        .reset = reset,
+                        .step = step,
+                        .release = release,
+                        .destroy = destroy};
+    search->questions.settings = settings;
+    search->retriever = retriever;
+    *out = &search->env;
+    return true;
 }

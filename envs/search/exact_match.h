@@ -1,0 +1,12 @@
+/* exact_match.h: Search-R1's test of an answer, which is SQuAD's. */
+#ifndef ENVS_SEARCH_EXACT_MATCH_H
+#define ENVS_SEARCH_EXACT_MATCH_H
+#include "engine/base/text.h"
+
+/* In this order, and as Python does each: lower-cases, deletes ASCII punctuation, drops the words
+ * a, an and the, and collapses white space. The caller frees the result. */
+char *answer_normalise(const char *answer);
+
+bool answer_matches(const char *answer, const Strings *golden_answers);
+
+#endif

@@ -1,0 +1,179 @@
+#include "envs/search/index_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "engine/base/files.h"
+#include "engine/base/json_lines.h"
+#include "engine/base/log.h"
+#include "engine/base/pulse.h"
+#include "engine/base/rng.h"
+
+/* Raise the version with any change to what the file holds. */
+enum { INDEX_VERSION = 1, PASSAGES_PER_REPORT = 1000000, LOCK_POLL_MS = 50, OPS_PER_BEAT = 10000 };
+
+/* A file that fails is thrown away, so it needs no journal. */
+static const char SCHEMA[] =
+    "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE source(stamp TEXT);"
+    "CREATE VIRTUAL TABLE passages USING"
+    " fts5(title, body, tokenize = 'porter unicode61 remove_diacritics 2')";
+
+typedef struct {
+    const char *corpus;
+    char *path;  /* of the index */
+    char *stamp; /* the version, and the corpus's size and time */
+} Target;
+
+typedef struct {
+    sqlite3 *db;
+    sqlite3_stmt *insert;
+    size_t n_passages;
+} Builder;
+
+/* One process writes a file and none reads it until then, so SQLite's own locks are left out. */
+static bool open_database(sqlite3 **out, const char *path, int flags, Error *err) {
+    if (sqlite3_open_v2(path, out, flags, "unix-none") == SQLITE_OK) return true;
+    error_write(err, "cannot open %s: %s", path, sqlite3_errmsg(*out));
+    sqlite3_close(*out);
+    *out = NULL;
+    return false;
+}
+
+static bool write_error(const Builder *builder, Error *err) {
+    return error_set(err, "cannot write %s: %s", sqlite3_db_filename(builder->db, "main"),
+                     sqlite3_errmsg(builder->db));
+}
+
+static bool execute(const Builder *builder, const char *sql, Error *err) {
+    return sqlite3_exec(builder->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
+           write_error(builder, err);
+}
+
+static bool add_passage(void *user, const cJSON *json, size_t line, Error *err) {
+    (void)line;
+    Builder *builder = user;
+    const char *contents = json_string(json, "contents", NULL);
+    if (!contents) return error_set(err, "\"contents\" must be a string");
+    const char *newline = strchr(contents, '\n');
+    sqlite3_bind_text(builder->insert, 1, newline ? contents : NULL,
+                      newline ? (int)(newline - contents) : 0, SQLITE_STATIC);
+    sqlite3_bind_text(builder->insert, 2, newline ? newline + 1 : contents, -1, SQLITE_STATIC);
+    bool ok = sqlite3_step(builder->insert) == SQLITE_DONE || write_error(builder, err);
+    sqlite3_reset(builder->insert);
+    if (++builder->n_passages % PASSAGES_PER_REPORT == 0)
+        log_info("Indexed %zu passages.", builder->n_passages);
+    return ok;
+}
+
+static int beat(void *unused) {
+    (void)unused;
+    pulse_beat();
+    return 0;
+}
+
+static bool fill(Builder *builder, const Target *target, Error *err) {
+    sqlite3_progress_handler(builder->db, OPS_PER_BEAT, beat, NULL);
+    char *finish = text_format("INSERT INTO source VALUES ('%s'); COMMIT", target->stamp);
+    bool ok = execute(builder, SCHEMA, err) &&
+              (sqlite3_prepare_v2(builder->db, "INSERT INTO passages VALUES (?, ?)", -1,
+                                  &builder->insert, NULL) == SQLITE_OK ||
+               write_error(builder, err)) &&
+              json_lines_read(target->corpus, add_passage, builder, err) &&
+              (builder->n_passages || error_set(err, "%s holds no passages", target->corpus)) &&
+              execute(builder, finish, err);
+    sqlite3_finalize(builder->insert);
+    free(finish);
+    return ok;
+}
+
+/* Under the lock, the file in the making replaces any that a killed process left. Some cluster file
+ * systems have no locks: there each process makes its own. */
+static char *name_partial(const Target *target, bool is_locked) {
+    if (is_locked) return text_format("%s.partial", target->path);
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX);
+    return text_format("%s.partial-%s-%d", target->path, host, (int)getpid());
+}
+
+static bool build(const Target *target, bool is_locked, Error *err) {
+    log_info("Indexing %s, once, into %s.", target->corpus, target->path);
+    char *partial = name_partial(target, is_locked);
+    Builder builder = {0};
+    bool ok =
+        path_remove(partial, err) &&
+        open_database(&builder.db, partial, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err) &&
+        fill(&builder, target, err);
+    sqlite3_close(builder.db);
+    ok = ok && path_rename(partial, target->path, err);
+    if (!ok) unlink(partial);
+    free(partial);
+    return ok;
+}
+
+static bool open_if_current(sqlite3 **out, const Target *target, Error *err) {
+    if (!open_database(out, target->path, SQLITE_OPEN_READONLY, err)) return false;
+    sqlite3_stmt *select = NULL;
+    bool ok = sqlite3_prepare_v2(*out, "SELECT 1 FROM source WHERE stamp = ?", -1, &select, NULL) ==
+                  SQLITE_OK &&
+              sqlite3_bind_text(select, 1, target->stamp, -1, SQLITE_STATIC) == SQLITE_OK &&
+              sqlite3_step(select) == SQLITE_ROW;
+    sqlite3_finalize(select);
+    if (ok) return true;
+    sqlite3_close(*out);
+    *out = NULL;
+    return error_set(err, "%s is not a whole index of %s", target->path, target->corpus);
+}
+
+/* The lock goes with its process, so one that is killed leaves the work to the next. */
+static bool take_lock(int file, const Target *target) {
+    for (bool is_first = true; flock(file, LOCK_EX | LOCK_NB) != 0; is_first = false) {
+        if (errno != EWOULDBLOCK) return false;
+        if (is_first) log_info("Waiting for another process to index %s.", target->corpus);
+        pulse_beat();
+        uv_sleep(LOCK_POLL_MS);
+    }
+    return true;
+}
+
+static bool build_in_turn(sqlite3 **out, const Target *target, Error *err) {
+    char *lock_path = text_format("%s.lock", target->path);
+    int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    bool ok = lock >= 0 ||
+              error_set(err, "search.index: cannot write %s: %s", lock_path, strerror(errno));
+    bool is_locked = ok && take_lock(lock, target);
+    if (ok && !open_if_current(out, target, err))
+        ok = build(target, is_locked, err) && open_if_current(out, target, err);
+    if (lock >= 0) close(lock);
+    free(lock_path);
+    return ok;
+}
+
+bool index_file_open(sqlite3 **out, const char *corpus, const char *folder, Error *err) {
+    *out = NULL;
+    char real_path[PATH_MAX];
+    struct stat status;
+    if (!realpath(corpus, real_path) || stat(real_path, &status) != 0)
+        return error_set(err, "cannot read the corpus %s: %s", corpus, strerror(errno));
+    Target target = {
+        .corpus = corpus,
+        .path = text_format("%s/%016" PRIx64 ".sqlite", folder, rng_derive_text(0, real_path)),
+        .stamp = text_format("version %d, %jd bytes, changed %jd.%09ld", INDEX_VERSION,
+                             (intmax_t)status.st_size, (intmax_t)status.st_mtim.tv_sec,
+                             status.st_mtim.tv_nsec)};
+    bool ok = open_if_current(out, &target, err) ||
+              ((folder_make(folder, err) || error_wrap(err, "search.index")) &&
+               build_in_turn(out, &target, err));
+    free(target.path);
+    free(target.stamp);
+    return ok;
+}
+
+bool index_file_reopen(sqlite3 **out, sqlite3 *index, Error *err) {
+    return open_database(out, sqlite3_db_filename(index, "main"), SQLITE_OPEN_READONLY, err);
+}

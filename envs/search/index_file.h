@@ -1,0 +1,15 @@
+/* index_file.h: a corpus as an SQLite database, with the FTS5 table passages(title, body). A
+ * passage's title is its first line, or NULL if it has only one. The file is never changed. */
+#ifndef ENVS_SEARCH_INDEX_FILE_H
+#define ENVS_SEARCH_INDEX_FILE_H
+#include <sqlite3.h>
+
+#include "engine/base/text.h"
+
+/* Opens the corpus's index in `folder` for reading. If there is none of this version for the corpus
+ * as it is now, builds it first, or waits for the process that does. The caller closes *out. */
+bool index_file_open(sqlite3 **out, const char *corpus, const char *folder, Error *err);
+/* Another connection to the same file. */
+bool index_file_reopen(sqlite3 **out, sqlite3 *index, Error *err);
+
+#endif

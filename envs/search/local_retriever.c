@@ -1,0 +1,138 @@
+/* local_retriever.c: searches the corpus's index on libuv's thread pool. */
+#include <stdatomic.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/base/pulse.h"
+#include "envs/search/index_search.h"
+#include "envs/search/retriever.h"
+#include "envs/search/splits.h"
+
+/* The pool has four threads. */
+enum { N_SEARCHERS = 4, OPS_PER_CHECK = 1000 };
+
+/* A connection, and the search that it is running. The pool's thread never sees the lookup. */
+typedef struct {
+    uv_work_t work;
+    struct Local *local;
+    sqlite3 *index;
+    Lookup *lookup; /* NULL if idle or cancelled */
+    char *query;    /* NULL if idle */
+    atomic_bool is_cancelled;
+
+    double deadline_s;
+    bool ok;
+    Strings passages;
+    Error error;
+} Searcher;
+
+typedef struct Local {
+    Retriever retriever;
+    const Settings *settings;
+    uv_loop_t *loop;
+    Searcher searchers[N_SEARCHERS];
+    Lookups waiting;
+} Local;
+
+static int should_stop(void *user) {
+    Searcher *searcher = user;
+    pulse_beat();
+    return searcher->is_cancelled || clock_seconds() > searcher->deadline_s;
+}
+
+static void search_on_pool(uv_work_t *work) {
+    Searcher *searcher = work->data;
+    const Settings *settings = searcher->local->settings;
+    searcher->deadline_s = clock_seconds() + settings->env_timeout_s;
+    searcher->ok = index_search(&searcher->passages, searcher->index, searcher->query,
+                                settings->search_passages, &searcher->error);
+    if (!searcher->ok && clock_seconds() > searcher->deadline_s)
+        error_write(&searcher->error, "a search took longer than env.timeout_s, %g s",
+                    settings->env_timeout_s);
+}
+
+static void on_searched(uv_work_t *work, int status);
+
+static void hand_out_lookups(Local *local) {
+    for (size_t i = 0; i < N_SEARCHERS && local->waiting.n; i++) {
+        Searcher *searcher = &local->searchers[i];
+        if (searcher->query) continue;
+        searcher->lookup = local->waiting.items[0];
+        lookups_remove(&local->waiting, searcher->lookup);
+        searcher->query = alloc_string(searcher->lookup->query);
+        searcher->is_cancelled = false;
+        uv_queue_work(local->loop, &searcher->work, search_on_pool, on_searched);
+    }
+}
+
+static void on_searched(uv_work_t *work, int status) {
+    (void)status;
+    Searcher *searcher = work->data;
+    if (searcher->lookup)
+        searcher->lookup->answer(searcher->lookup, &searcher->passages,
+                                 searcher->ok ? NULL : searcher->error.message);
+    strings_free(&searcher->passages);
+    free(searcher->query);
+    searcher->query = NULL;
+    searcher->lookup = NULL;
+    hand_out_lookups(searcher->local);
+}
+
+static void start(Retriever *retriever, Lookup *lookup) {
+    Local *local = (Local *)retriever;
+    VEC_PUSH(&local->waiting, lookup);
+    hand_out_lookups(local);
+}
+
+static void cancel(Retriever *retriever, Lookup *lookup) {
+    Local *local = (Local *)retriever;
+    lookups_remove(&local->waiting, lookup);
+    for (size_t i = 0; i < N_SEARCHERS; i++) {
+        if (local->searchers[i].lookup != lookup) continue;
+        local->searchers[i].lookup = NULL;
+        local->searchers[i].is_cancelled = true;
+    }
+}
+
+static void destroy(Retriever *retriever) {
+    Local *local = (Local *)retriever;
+    for (size_t i = 0; i < N_SEARCHERS; i++) {
+        while (local->searchers[i].query) uv_run(local->loop, UV_RUN_ONCE);
+        sqlite3_close(local->searchers[i].index);
+    }
+    VEC_FREE(&local->waiting);
+    free(local);
+}
+
+static bool open_index(sqlite3 **out, const Settings *settings, Error *err) {
+    char *corpus = *settings->search_corpus ? alloc_string(settings->search_corpus)
+                                            : data_file_find(settings->env_data, "corpus", err);
+    if (!corpus) return error_wrap(err, "search.corpus and search.url are not set");
+    char *folder =
+        *settings->search_index ? alloc_string(settings->search_index) : path_cache("search-index");
+    bool ok = index_file_open(out, corpus, folder, err);
+    free(folder);
+    free(corpus);
+    return ok;
+}
+
+bool local_retriever_create(Retriever **out, const Settings *settings, uv_loop_t *loop,
+                            Error *err) {
+    *out = NULL;
+    Local *local = NEW(Local);
+    *local = (Local){.retriever = {start, cancel, destroy}, .settings = settings, .loop = loop};
+    /* All connections open now, so that an index that is rebuilt later cannot change this run. */
+    for (size_t i = 0; i < N_SEARCHERS; i++) {
+        Searcher *searcher = &local->searchers[i];
+        if (!(i ? index_file_reopen(&searcher->index, local->searchers[0].index, err)
+                : open_index(&searcher->index, settings, err))) {
+            destroy(&local->retriever);
+            return false;
+        }
+        searcher->work.data = searcher;
+        searcher->local = local;
+        sqlite3_progress_handler(searcher->index, OPS_PER_CHECK, should_stop, searcher);
+    }
+    *out = &local->retriever;
+    return true;
+}

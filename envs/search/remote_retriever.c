@@ -1,0 +1,138 @@
+/* remote_retriever.c: asks a Search-R1 retrieval server. That server is built for batches, so one
+ * request is under way at a time, and the queries that gather meanwhile go together in the next. */
+#include "engine/base/http.h"
+#include "envs/search/retriever.h"
+
+enum { MAX_BATCH = 64, MAX_REPLY_BYTES = 64 << 20, MAX_QUOTED_BYTES = 200 };
+
+typedef struct {
+    Retriever retriever;
+    const Settings *settings;
+    Http *http;
+    HttpCall *call; /* NULL if none is under way */
+    Lookups sent;   /* in that call; NULL where one was cancelled */
+    Lookups waiting;
+} Remote;
+
+/* {"result": [[{"document": {"contents": "..."}, "score": 1.5}, ...], ...]}, a list for a query. */
+static bool read_passages(Strings *passages, const cJSON *hits, size_t max_passages, Error *err) {
+    if (!cJSON_IsArray(hits)) return error_set(err, "a query's result is not a list");
+    for (const cJSON *hit = hits->child; hit && passages->n < max_passages; hit = hit->next) {
+        /* The server that reranks gives the contents as the document itself. */
+        const char *contents =
+            json_string(json_get(hit, "document"), "contents", json_string(hit, "document", NULL));
+        if (!contents) return error_set(err, "a result has no \"document\" with \"contents\"");
+        strings_add(passages, contents);
+    }
+    return true;
+}
+
+static bool read_reply(cJSON **out, const HttpReply *reply, size_t n_queries, Error *err) {
+    if (reply->error) return error_set(err, "%s", reply->error);
+    if (reply->status != 200) {
+        char *start = text_fold(reply->body, MIN(reply->n_bytes, MAX_QUOTED_BYTES));
+        error_write(err, "status %d%s%s", reply->status, *start ? ": " : "", start);
+        free(start);
+        return false;
+    }
+    if (!json_parse(out, reply->body, reply->n_bytes, err)) return error_wrap(err, "its reply");
+    const cJSON *result = json_get(*out, "result");
+    return (cJSON_IsArray(result) && (size_t)cJSON_GetArraySize(result) == n_queries) ||
+           error_set(err, "its reply has no \"result\" with a list for each query");
+}
+
+static void fail_lookup(Lookup *lookup, int n_tries, const Error *cause) {
+    char *message = text_format("the retrieval server at search.url failed after %d %s: %s",
+                                n_tries, n_tries == 1 ? "try" : "tries", cause->message);
+    lookup->answer(lookup, NULL, message);
+    free(message);
+}
+
+static void send_if_idle(Remote *remote);
+
+static void on_reply(void *user, const HttpReply *reply) {
+    Remote *remote = user;
+    cJSON *json = NULL;
+    Error cause;
+    bool ok = read_reply(&json, reply, remote->sent.n, &cause);
+    for (size_t i = 0; i < remote->sent.n; i++) {
+        Lookup *lookup = remote->sent.items[i];
+        if (!lookup) continue;
+        Strings passages = {0};
+        if (ok && read_passages(&passages, cJSON_GetArrayItem(json_get(json, "result"), (int)i),
+                                (size_t)remote->settings->search_passages, &cause))
+            lookup->answer(lookup, &passages, NULL);
+        else
+            fail_lookup(lookup, reply->n_tries, &cause);
+        strings_free(&passages);
+    }
+    cJSON_Delete(json);
+    remote->call = NULL;
+    remote->sent.n = 0;
+    send_if_idle(remote);
+}
+
+static void send_if_idle(Remote *remote) {
+    if (remote->call || remote->waiting.n == 0) return;
+    const Settings *settings = remote->settings;
+    cJSON *json = cJSON_CreateObject(), *queries = cJSON_AddArrayToObject(json, "queries");
+    while (remote->waiting.n && remote->sent.n < MAX_BATCH) {
+        Lookup *lookup = remote->waiting.items[0];
+        lookups_remove(&remote->waiting, lookup);
+        VEC_PUSH(&remote->sent, lookup);
+        cJSON_AddItemToArray(queries, cJSON_CreateString(lookup->query));
+    }
+    cJSON_AddNumberToObject(json, "topk", settings->search_passages);
+    cJSON_AddTrueToObject(json, "return_scores"); /* without which the server fails */
+    char *body = json_print(json, false);
+    HttpRequest request = {.url = settings->search_url,
+                           .headers = (const char *[]){"Content-Type: application/json", NULL},
+                           .body = body,
+                           .timeout_s = settings->env_timeout_s,
+                           .max_reply_bytes = MAX_REPLY_BYTES,
+                           .n_retries = settings->search_retries};
+    remote->call = http_send(remote->http, &request, on_reply, remote);
+    free(body);
+    cJSON_Delete(json);
+}
+
+static void start(Retriever *retriever, Lookup *lookup) {
+    Remote *remote = (Remote *)retriever;
+    VEC_PUSH(&remote->waiting, lookup);
+    send_if_idle(remote);
+}
+
+static void cancel(Retriever *retriever, Lookup *lookup) {
+    Remote *remote = (Remote *)retriever;
+    lookups_remove(&remote->waiting, lookup);
+    bool is_wanted = false;
+    for (size_t i = 0; i < remote->sent.n; i++) {
+        if (remote->sent.items[i] == lookup) remote->sent.items[i] = NULL;
+        is_wanted = is_wanted || remote->sent.items[i];
+    }
+    if (!remote->call || is_wanted) return;
+    http_cancel(remote->call);
+    remote->call = NULL;
+    remote->sent.n = 0;
+    send_if_idle(remote);
+}
+
+static void destroy(Retriever *retriever) {
+    Remote *remote = (Remote *)retriever;
+    http_destroy(remote->http);
+    VEC_FREE(&remote->sent);
+    VEC_FREE(&remote->waiting);
+    free(remote);
+}
+
+bool remote_retriever_create(Retriever **out, const Settings *settings, uv_loop_t *loop,
+                             Error *err) {
+    *out = NULL;
+    Http *http = NULL;
+    if (!http_check_url(settings->search_url, err) || !http_create(&http, loop, err))
+        return error_wrap(err, "search.url");
+    Remote *remote = NEW(Remote);
+    *remote = (Remote){.retriever = {start, cancel, destroy}, .settings = settings, .http = http};
+    *out = &remote->retriever;
+    return true;
+}

@@ -3,11 +3,12 @@ set(packaged_programs
     twinroll
     throughput
     test_kernels_cuda
+    test_nccl_cuda
     test_training_cuda)
 
 add_custom_target(packaged_programs)
 foreach(program ${packaged_programs})
-  if(NOT TARGET ${program}) # a build without tests
+  if(NOT TARGET ${program}) # a build without tests, or without NCCL
     continue()
   endif()
   add_dependencies(packaged_programs ${program})
@@ -24,6 +25,13 @@ endforeach()
 install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|mvec|pthread|resolv|rt|util)\\.so"
                             "^lib(cublas|cuda|nccl|nv)")
+
+# MPI must be the cluster's own, so neither its libraries nor this plug-in go into the archive.
+if(TARGET twinroll_mpi)
+  set_target_properties(twinroll_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                        BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS twinroll_mpi DESTINATION share/twinroll COMPONENT mpi OPTIONAL)
+endif()
 
 install(DIRECTORY envs/workers DESTINATION share/twinroll/envs USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)

@@ -1,11 +1,13 @@
 /* Sums by NCCL, with a process for each GPU: on real ones or, if CUDA_SCOPE is ON_EMULATOR, under
- * the emulator. On two or more real GPUs it also measures the bandwidth. */
+ * the emulator. On two or more real GPUs it also measures the bandwidth.
+ * Usage: PROGRAM [--count], which only prints the number of GPUs. */
 #include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -174,11 +176,15 @@ static void in_processes(Job *job, int n, void (*run)(Job *, int)) {
         }
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     Job *job = mmap(NULL, sizeof *job, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (job == MAP_FAILED) require_success(0, "out of memory");
     setlinebuf(stdout);
     in_processes(job, 1, count_gpus);
+    if (argc == 2 && strcmp(argv[1], "--count") == 0) {
+        printf("%d\n", job->n_ranks);
+        return EXIT_SUCCESS;
+    }
     if (job->n_ranks == 0) {
         printf("Skipped: %s\n", job->why_none);
         return EXIT_SKIPPED;

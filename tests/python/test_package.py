@@ -5,7 +5,12 @@ import subprocess
 import tarfile
 
 import pytest
-from program import BUILD, ROOT
+from program import BUILD, ROOT, full_only
+
+GLIBC = {"libc", "libm", "libdl", "libpthread", "libresolv", "librt"}
+needs_nccl = pytest.mark.skipif(
+    not (BUILD / "test_nccl_emulated").exists(), reason="built without NCCL"
+)
 
 
 def gpu_check(root, record, *parts, **environment):
@@ -29,7 +34,20 @@ def test_the_archive_needs_only_the_c_library(unpacked):
         lines = subprocess.check_output(["ldd", program], text=True).splitlines()
         outside = {line.split()[0] for line in lines if "=>" in line and str(unpacked) not in line}
         assert "libc.so.6" in outside
-        assert {name.split(".")[0] for name in outside} <= {"libc", "libm", "libdl", "libpthread"}
+        assert {name.split(".")[0] for name in outside} <= GLIBC
+
+
+def test_the_archive_leaves_out_mpi_and_nvidia_s_libraries(unpacked):
+    names = [path.name for path in unpacked.rglob("*.so*")]
+    assert any(name.startswith("libuv") for name in names)
+    foreign = ("mpi", "libmpi", "libopen-", "libnccl", "libcublas")
+    assert not [name for name in names if name.startswith(foreign)]
+
+
+@pytest.mark.skipif(not (BUILD / "share/twinroll/mpi.so").exists(), reason="built without MPI")
+def test_an_installation_has_the_mpi_plug_in(tmp_path):
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path], check=True)
+    assert (tmp_path / "share/twinroll/mpi.so").is_file()
 
 
 def test_the_archive_trains(unpacked, new_run):
@@ -40,8 +58,9 @@ def test_the_archive_trains(unpacked, new_run):
 
 def test_gpu_check_fails_without_a_gpu(unpacked, tmp_path):
     record = tmp_path / "record.md"
-    assert gpu_check(unpacked, record, "step", "learn", CUDA_VISIBLE_DEVICES="") == 1
-    assert "## step: FAILED" in record.read_text() and "## learn: FAILED" in record.read_text()
+    parts = ["step", "learn", "nccl", "ranks"]
+    assert gpu_check(unpacked, record, *parts, CUDA_VISIBLE_DEVICES="") == 1
+    assert all(f"## {part}: FAILED" in record.read_text() for part in parts)
 
 
 @pytest.mark.skipif(not (BUILD / "test_kernels_emulated").exists(), reason="built without CUDA")
@@ -53,3 +72,26 @@ def test_gpu_check_replaces_a_part_s_record(tmp_path):
     text = record.read_text()
     assert "## kernels: passed" in text and "PASSED" in text and "kept" in text
     assert "    old" not in text
+
+
+@needs_nccl
+@pytest.mark.parametrize(
+    ("part", "words"),
+    [("nccl", "on 2 rank(s)"), pytest.param("ranks", "step 2/2", marks=full_only)],
+)
+def test_gpu_check_uses_every_gpu(tmp_path, part, words):
+    record = tmp_path / "record.md"
+    (tmp_path / "test_nccl_cuda").symlink_to(BUILD / "test_nccl_emulated")
+    (tmp_path / "twinroll").symlink_to(BUILD / "twinroll_emulated")
+    (tmp_path / "throughput").symlink_to(BUILD / "throughput")
+    environment = {
+        "TWINROLL_BUILD": str(tmp_path),
+        "TWINROLL_EMULATOR_GPUS": "2",
+        "TWINROLL_EMULATOR_NCCL_LOG": str(tmp_path / "sums"),
+        "CUDA_VISIBLE_DEVICES": "0,1",
+    }
+    assert gpu_check(ROOT, record, part, **environment) == 0
+    assert f"## {part}: passed" in record.read_text() and words in record.read_text()
+    # A line is a sum's count and the launches so far, and the warm-up launches nothing.
+    lines = (tmp_path / "sums.1").read_text().splitlines()
+    assert len({line.split()[1] for line in lines}) > 2

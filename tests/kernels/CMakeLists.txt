@@ -32,9 +32,9 @@ endif()
 
 twinroll_test(test_nccl_cuda SOURCES test_nccl.c LIBRARIES kernels_cuda Threads::Threads m
               LABELS cuda)
-target_compile_definitions(test_nccl_cuda PRIVATE CUDA_SCOPE=ON_GPU)
+target_compile_definitions(test_nccl_cuda PRIVATE EMULATED=0)
 twinroll_test(test_nccl_emulated SOURCES test_nccl.c
               LIBRARIES kernels_cuda_emulated Threads::Threads m LABELS cuda-emulated)
-target_compile_definitions(test_nccl_emulated PRIVATE CUDA_SCOPE=ON_EMULATOR)
+target_compile_definitions(test_nccl_emulated PRIVATE EMULATED=1)
 set_tests_properties(test_nccl_emulated PROPERTIES ENVIRONMENT TWINROLL_EMULATOR_GPUS=3
                      ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)

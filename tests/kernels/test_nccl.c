@@ -1,10 +1,11 @@
-/* Sums by NCCL, with a process for each GPU: on real ones or, if CUDA_SCOPE is ON_EMULATOR, under
+/* Sums by NCCL, with a process for each GPU: on real ones or, if EMULATED is 1, under
  * the emulator. On two or more real GPUs it also measures the bandwidth.
  * Usage: PROGRAM [--count], which only prints the number of GPUs. */
 #include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,14 +16,13 @@
 #include <unistd.h>
 
 #include "kernels/reducer.h"
-#include "tests/kernels/cases.h"
 
 enum { EXIT_SKIPPED = 77, MAX_RANKS = 64, N_ROUNDS = 2, N_TIMED = 40, N_REPEATS = 5 };
 enum { BUCKET = (25 << 20) / sizeof(float) };
 
 /* The emulator stops before the last two. */
 static const size_t COUNTS[] = {1, 3, 4, 1023, 7, 65537, 300001, BUCKET, 5 * BUCKET + 1};
-enum { N_BUCKETS = sizeof COUNTS / sizeof *COUNTS - (CUDA_SCOPE == ON_GPU ? 0 : 2) };
+enum { N_BUCKETS = sizeof COUNTS / sizeof *COUNTS - (EMULATED ? 2 : 0) };
 
 /* In memory that all the processes share. */
 typedef struct {
@@ -143,7 +143,7 @@ static void run_rank(Job *job, int rank) {
            r.reducer->description);
     allocate(&r);
     check_sums(&r, &job->hashes[rank]);
-    if (CUDA_SCOPE == ON_GPU && r.n_ranks > 1) time_buckets(&r);
+    if (!EMULATED && r.n_ranks > 1) time_buckets(&r);
     r.reducer->close(r.reducer);
     r.device->release(r.device, r.values);
     r.device->release(r.device, r.zeros);

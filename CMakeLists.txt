@@ -36,6 +36,7 @@ pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 # A layer is the C files of one folder, and links only layers below it.
 function(twinroll_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/plugin\\.c$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
@@ -46,8 +47,11 @@ twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::CURL PkgConfig::LIBU
                PkgConfig::ZLIB m)
 twinroll_layer(text engine/text base PkgConfig::PCRE2)
 twinroll_layer(model engine/model text)
+twinroll_layer(cluster engine/cluster base kernels_cpu Threads::Threads ${CMAKE_DL_LIBS})
+# Each program names its own CUDA back end, which the linker then meets before this layer.
+target_link_options(cluster INTERFACE LINKER:-u,cuda_device_open,-u,nccl_reducer_open)
 twinroll_layer(rollout engine/rollout model)
-twinroll_layer(learn engine/learn rollout)
+twinroll_layer(learn engine/learn rollout cluster)
 twinroll_layer(train engine/train learn)
 twinroll_layer(skillbank skillbank rollout)
 twinroll_layer(envs envs base PkgConfig::PCRE2 PkgConfig::SQLITE)
@@ -55,6 +59,7 @@ twinroll_layer(commands tools/twinroll/commands train skillbank envs kernels_cpu
 
 add_executable(twinroll tools/twinroll/main.c)
 target_link_libraries(twinroll PRIVATE commands kernels_cuda)
+add_subdirectory(engine/cluster/mpi)
 
 # The program finds its workers in share/twinroll, in a build tree as in an installation.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/twinroll/envs)

@@ -13,8 +13,9 @@
 
 #include "benchmarks/random_model.h"
 #include "engine/base/log.h"
+#include "engine/cluster/devices.h"
+#include "engine/train/engine.h"
 #include "tools/twinroll/commands/commands.h"
-#include "tools/twinroll/commands/wiring.h"
 
 static const char DEFAULTS[] =
     "{\"chat.format\": \"chatml\", \"lora.rank\": 16, \"train\": {\"kl\": 0, \"entropy\": 0, "
@@ -180,7 +181,7 @@ int main(int argc, char **argv) {
     Error err;
     int status = STATUS_DONE;
     if (!read_arguments(&settings, argc - 1, argv + 1, &err) ||
-        !wiring_open_device(&device, &settings, &err) ||
+        !device_open(&device, NULL, &settings, &err) ||
         !engine_create(&engine, device, &settings, (EngineUse){.trains = true}, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!time_all(engine, &err))

@@ -62,7 +62,8 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
         ok = usage_review(cJSON_AddObjectToObject(item, "usage"), &groups->items[g], &self->bank,
                           &self->cache, self->settings, err);
     }
-    ok = ok && reflection_review(items, self->reflector, groups, self->settings, err);
+    ok = ok && reflection_review(items, self->reflector, groups, self->cache.services,
+                                 self->settings, err);
     if (!ok) cJSON_Delete(items);
     *updates = ok ? items : NULL;
     return ok;
@@ -88,8 +89,7 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
                           self->settings->skills_beta, step, err))
             return false;
     }
-    if (!reflection_apply(&self->bank, &activity->reflection, updates, self->settings, step, err))
-        return false;
+    if (!reflection_apply(&self->bank, &activity->reflection, updates, step, err)) return false;
     activity->n_pruned = prune_if_due(&self->bank, self->settings, step);
     return true;
 }

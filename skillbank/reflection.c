@@ -71,14 +71,31 @@ static void add_lesson(const Subject *subject, const Lesson *lesson) {
     }
 }
 
-bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups,
+/* The index of the first group that is past the step's allowance of reflections. */
+static size_t find_cut_off(const Groups *groups, Services *services, const Settings *settings) {
+    cJSON *failed = cJSON_CreateArray();
+    for (size_t g = 0; g < groups->n; g++) {
+        const Episode *failure =
+            failure_to_study(&groups->items[g], settings->skills_reflect_below);
+        cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
+    }
+    failed = services->collect(services, failed);
+    size_t index = 0;
+    int n_left = settings->skills_reflect_groups;
+    for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
+        n_left -= cJSON_IsTrue(item);
+    cJSON_Delete(failed);
+    return index;
+}
+
+bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups, Services *services,
                        const Settings *settings, Error *err) {
-    size_t limit = MIN(groups->n, (size_t)settings->skills_reflect_groups), n = 0;
-    Subject *subjects = NEW_ARRAY(Subject, limit);
-    Evidence *evidence = NEW_ARRAY(Evidence, limit);
-    Lesson *lessons = NEW_ARRAY(Lesson, limit);
+    size_t cut_off = find_cut_off(groups, services, settings), n = 0;
+    Subject *subjects = NEW_ARRAY(Subject, groups->n);
+    Evidence *evidence = NEW_ARRAY(Evidence, groups->n);
+    Lesson *lessons = NEW_ARRAY(Lesson, groups->n);
     cJSON *item = items->child;
-    for (size_t g = 0; g < groups->n && n < limit; g++, item = item->next) {
+    for (size_t g = 0; g < groups->n && groups->items[g].index < cut_off; g++, item = item->next) {
         const Group *group = &groups->items[g];
         const Episode *failure = failure_to_study(group, settings->skills_reflect_below);
         if (!failure) continue;
@@ -117,12 +134,11 @@ static bool apply_lesson(Bank *bank, ReflectionCounts *counts, const cJSON *less
     return true;
 }
 
-bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items,
-                      const Settings *settings, int step, Error *err) {
+bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,
+                      Error *err) {
     *counts = (ReflectionCounts){0};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, items) {
-        if (counts->n_groups == (size_t)settings->skills_reflect_groups) break;
         const cJSON *lesson = json_get(item, "lesson");
         if (!lesson) continue;
         counts->n_groups++;

@@ -2,7 +2,7 @@
 #ifndef SKILLBANK_REFLECTION_H
 #define SKILLBANK_REFLECTION_H
 #include "engine/base/settings.h"
-#include "engine/rollout/episode.h"
+#include "engine/rollout/memory.h"
 #include "skillbank/reflector.h"
 
 typedef struct {
@@ -10,15 +10,14 @@ typedef struct {
     size_t n_added, n_duplicates;
 } ReflectionCounts;
 
-/* Reflects on the first skills.reflect_groups groups whose skill arm did badly, and gives each
- * one's item in the array `items` a "lesson": an object with a "task" skill, a "step" skill, both
- * or neither. */
-bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups,
+/* Reflects on this rank's share of the step's first skills.reflect_groups groups whose skill arm
+ * did badly, and gives each one's item in the array `items` a "lesson": an object with a "task"
+ * skill, a "step" skill, both or neither. */
+bool reflection_review(cJSON *items, Reflector *reflector, const Groups *groups, Services *services,
                        const Settings *settings, Error *err);
 
-/* Adds the skills of the first skills.reflect_groups lessons in `items`. Those are the same groups
- * whether one reviewer saw them all or several saw some each. */
-bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items,
-                      const Settings *settings, int step, Error *err);
+/* Adds the skills of the lessons in `items`. */
+bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,
+                      Error *err);
 
 #endif

@@ -117,6 +117,16 @@ bool path_rename(const char *from, const char *to, Error *err) {
     return true;
 }
 
+bool link_write(const char *path, const char *target, Error *err) {
+    char *partial = text_format("%s.partial", path);
+    unlink(partial);
+    bool ok = (symlink(target, partial) == 0 || system_error(err, "create", path)) &&
+              path_rename(partial, path, err);
+    if (!ok) unlink(partial);
+    free(partial);
+    return ok;
+}
+
 bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, Error *err) {
     char *partial = text_format("%s.partial", path);
     bool ok =
@@ -131,7 +141,12 @@ bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err)
 }
 
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err) {
-    return write_synced(path, "abe", &(Piece){bytes, n_bytes}, 1, err);
+    struct stat before;
+    if (stat(path, &before) != 0) before.st_size = 0;
+    if (write_synced(path, "abe", &(Piece){bytes, n_bytes}, 1, err)) return true;
+    int status = truncate(path, before.st_size);
+    (void)status; /* the first failure is the one to report */
+    return false;
 }
 
 bool folder_make(const char *path, Error *err) {

@@ -34,7 +34,10 @@ typedef struct {
 /* Both replace the file atomically and durably. */
 bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, Error *err);
 bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err);
+/* A failure leaves the file as it was. */
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err);
+/* Makes or replaces a symbolic link. */
+bool link_write(const char *path, const char *target, Error *err);
 bool path_rename(const char *from, const char *to, Error *err);
 
 /* Makes missing parents too. */

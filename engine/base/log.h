@@ -5,6 +5,11 @@
 
 PRINTF_LIKE(1) void log_info(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
+PRINTF_LIKE(1) void log_error(const char *format, ...);
+
+/* Ranks other than 0 log only warnings and errors, under their number. Call it before any thread.
+ */
+void log_set_rank(int rank);
 
 /* Seconds since an arbitrary moment; never goes back. */
 double clock_seconds(void);

@@ -29,7 +29,7 @@ FLAG(chat_thinking, "chat.thinking", false, "Qwen3's enable_thinking.")
 
 PATH(run_dir, "run.dir", "runs/default", "The run folder. Training resumes if it holds a checkpoint.")
 INTEGER(run_steps, "run.steps", 160, 1, 999999, "Training steps in all.")
-INTEGER(run_save_every, "run.save_every", 10, 0, 999999, "Steps between checkpoints. The last step is always saved; 0 saves only that.")
+INTEGER(run_save_every, "run.save_every", 10, 0, 999999, "Steps between checkpoints. The last step and the best are always saved; 0 saves only those.")
 INTEGER(run_keep, "run.keep", 3, 0, 999999, "Newest checkpoints to keep, beside the best. 0 keeps all.")
 
 INTEGER(eval_every, "eval.every", 10, 0, 999999, "Steps between validations, which also come first and last. 0 never validates.")

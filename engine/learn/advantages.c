@@ -45,6 +45,7 @@ static void *download(Device *device, const void *memory, size_t n_items, size_t
 
 bool advantages_assign(const Advantages *advantages, Groups *groups, double credit_weight,
                        Error *err) {
+    if (groups->n == 0) return true;
     Device *device = advantages->device;
     const Settings *settings = advantages->settings;
     size_t n_turns = upload_outcomes(advantages, groups);

@@ -50,10 +50,11 @@ static bool split_group(const Splitter *splitter, const Group *group, Error *err
     return ok;
 }
 
-bool minibatches_split(Minibatches *out, const Groups *groups, const Prompter *prompter,
-                       bool without_memory, Error *err) {
+bool minibatches_split(Minibatches *out, Cluster *cluster, const Groups *groups,
+                       const Prompter *prompter, bool without_memory, Error *err) {
     size_t n_turns = 0, size = (size_t)prompter->settings->train_minibatch_turns;
     for (size_t g = 0; g < groups->n; g++) n_turns += count_turns(&groups->items[g]);
+    cluster_add_counts(cluster, &n_turns, 1);
     while (out->batches.n * size < n_turns) VEC_PUSH(&out->batches, (Examples){0});
     Splitter splitter = {out, prompter, without_memory};
     for (size_t g = 0; g < groups->n; g++)

@@ -5,6 +5,7 @@
  * turns share, and does not depend on how groups are spread over ranks. */
 #ifndef LEARN_MINIBATCH_H
 #define LEARN_MINIBATCH_H
+#include "engine/cluster/cluster.h"
 #include "engine/learn/tree.h"
 #include "engine/rollout/prompt.h"
 
@@ -15,9 +16,9 @@ typedef struct {
 } Minibatches;
 
 /* Leaves out episodes with errors. With `without_memory`, a turn that saw the memory is trained on
- * its prompt rendered again without it. Borrows from `groups`. */
-bool minibatches_split(Minibatches *out, const Groups *groups, const Prompter *prompter,
-                       bool without_memory, Error *err);
+ * its prompt rendered again without it. Borrows from `groups`, which are this rank's. */
+bool minibatches_split(Minibatches *out, Cluster *cluster, const Groups *groups,
+                       const Prompter *prompter, bool without_memory, Error *err);
 void minibatches_free(Minibatches *minibatches);
 
 #endif

@@ -67,7 +67,7 @@ const TokenScore *scorer_run(Scorer *scorer, const Tree *tree, const Adapter *ad
     }
     pass_forward_tree(scorer->pass, adapter, &tree->forest);
     score_rows(scorer, scorer->scores, &tree->rows, temperature, loss ? &loss->objective : NULL);
-    if (loss) pass_backward(scorer->pass, adapter, loss->grads);
+    if (loss) pass_backward(scorer->pass, adapter, &loss->gradient);
     device->download(device, scorer->host_scores, scorer->scores,
                      tree->targets.n * sizeof(TokenScore));
     return device_finish(device, err) ? scorer->host_scores : NULL;

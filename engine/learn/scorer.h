@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     Objective objective;      /* with no KL weight, the reference is not run */
     const Adapter *reference; /* NULL for the base model */
-    float *grads;             /* on the device; accumulates */
+    Gradient gradient;
 } Loss;
 
 typedef struct Scorer Scorer;

@@ -4,6 +4,8 @@
 
 #include "engine/base/log.h"
 
+enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
+
 static Objective make_objective(const Settings *settings, size_t n_targets) {
     return (Objective){.clip_low = (float)settings->train_clip_low,
                        .clip_high = (float)settings->train_clip_high,
@@ -28,22 +30,20 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
     }
 }
 
-bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *stats, Error *err) {
-    examples_sort(examples);
-    size_t n_targets = 0;
-    for (size_t i = 0; i < examples->n; i++)
-        n_targets += example_count_targets(&examples->items[i]);
-    Loss loss = {make_objective(learner->settings, MAX(n_targets, 1)), learner->reference,
-                 learner->optimiser->grads};
+static void send_ready(void *buckets, size_t first) { buckets_send(buckets, first); }
 
+/* The gradient is final only in the last tree's backward pass, so that is what the sum overlaps. */
+static bool run_trees(const Learner *learner, const Examples *examples, Loss *loss,
+                      UpdateStats *stats, Error *err) {
     Tree tree = {0};
     bool ok = true;
     for (size_t first = 0; ok && first < examples->n;) {
         first +=
             scorer_build_tree(learner->scorer, &tree, examples->items + first, examples->n - first);
+        if (first == examples->n) loss->gradient.on_ready = send_ready;
         const TokenScore *scores =
             scorer_run(learner->scorer, &tree, learner->optimiser->adapter,
-                       (float)learner->settings->rollout_temperature, &loss, err);
+                       (float)learner->settings->rollout_temperature, loss, err);
         ok = scores != NULL;
         if (ok) add_scores(stats, &tree, scores);
     }
@@ -51,7 +51,29 @@ bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *
     return ok;
 }
 
+bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *stats, Error *err) {
+    examples_sort(examples);
+    size_t n_targets = 0;
+    for (size_t i = 0; i < examples->n; i++)
+        n_targets += example_count_targets(&examples->items[i]);
+    cluster_add_counts(learner->cluster, &n_targets, 1);
+    if (n_targets == 0) return true;
+
+    Optimiser *optimiser = learner->optimiser;
+    optimiser->has_gradient = true;
+    size_t bucket_size = (size_t)(learner->settings->cluster_bucket_mb * (1 << 20)) / sizeof(float);
+    Buckets buckets = {.cluster = learner->cluster,
+                       .reducer = learner->reducer,
+                       .bucket_size = bucket_size / BUCKET_GRAIN * BUCKET_GRAIN,
+                       .values = optimiser->grads,
+                       .n_unsent = optimiser->adapter->n_params};
+    Loss loss = {make_objective(learner->settings, n_targets), learner->reference,
+                 (Gradient){.values = optimiser->grads, .user = &buckets}};
+    return run_trees(learner, examples, &loss, stats, err) && buckets_finish(&buckets, err);
+}
+
 bool update_apply(const Learner *learner, UpdateStats *stats, Error *err) {
+    if (!learner->optimiser->has_gradient) return true;
     float norm = 0;
     if (!optimiser_step(learner->optimiser, &norm, learner->settings, err)) return false;
     if (isfinite(norm)) {
@@ -62,4 +84,21 @@ bool update_apply(const Learner *learner, UpdateStats *stats, Error *err) {
         log_warning("an update was skipped, because its gradient is not finite");
     }
     return true;
+}
+
+void update_collect_stats(const Learner *learner, UpdateStats *stats) {
+    size_t n_ranks = 0;
+    UpdateStats *all = cluster_collect(learner->cluster, stats, 1, sizeof *stats, &n_ranks);
+    *stats = all[0];
+    for (const UpdateStats *other = all + 1; other < all + n_ranks; other++) {
+        stats->n_nodes += other->n_nodes;
+        stats->n_targets += other->n_targets;
+        stats->loss += other->loss;
+        stats->entropy += other->entropy;
+        stats->kl += other->kl;
+        stats->clipped += other->clipped;
+        stats->n_gaps += other->n_gaps;
+        stats->gap += other->gap;
+    }
+    free(all);
 }

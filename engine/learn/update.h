@@ -1,6 +1,7 @@
 /* update.h: GRPO's update of the adapter on a mini-batch. */
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
+#include "engine/cluster/buckets.h"
 #include "engine/learn/scorer.h"
 #include "engine/model/optimiser.h"
 
@@ -10,6 +11,8 @@ typedef struct {
     Scorer *scorer;
     Optimiser *optimiser;
     const Adapter *reference; /* the policy that the run began with; NULL for the base model */
+    Cluster *cluster;
+    Reducer *reducer; /* NULL in a job of one rank */
 } Learner;
 
 /* Sums over a step's updates. All zeros to begin with. */
@@ -22,9 +25,13 @@ typedef struct {
     double gap; /* |trained - sampled log-probability|, over on-policy targets before any update */
 } UpdateStats;
 
-/* Adds the gradient of the mean loss over the examples' targets to the optimiser's. Sorts them. */
+/* Adds the gradient of the mean loss over the targets of all ranks' examples to the optimiser's,
+ * which must be zero if there are several ranks. Sorts the examples; there may be none. */
 bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *stats, Error *err);
-/* Applies the gradient, or says that it is not finite and drops it. */
+/* Applies the gradient, if there is one, or says that it is not finite and drops it. */
 bool update_apply(const Learner *learner, UpdateStats *stats, Error *err);
+
+/* Turns this rank's sums into the job's. */
+void update_collect_stats(const Learner *learner, UpdateStats *stats);
 
 #endif

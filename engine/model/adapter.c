@@ -77,6 +77,11 @@ void adapter_commit(const Adapter *adapter) {
     for (int i = 0; i < count_loras(adapter); i++) device->lora_pack(device, &adapter->loras[i]);
 }
 
+void adapter_download(const Adapter *adapter, float *host, const float *values) {
+    Device *device = adapter->decoder->device;
+    device->download(device, host, values, adapter->n_params * sizeof *values);
+}
+
 const Lora *adapter_lora(const Adapter *adapter, int layer, Site site) {
     return adapter ? &adapter->loras[layer * N_SITES + (int)site] : NULL;
 }

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "engine/base/pulse.h"
+
 enum { ALIGNMENT_BYTES = 256 };
 
 static bool no_room(Device *device, size_t n_bytes, const char *purpose, Error *err) {
@@ -38,6 +40,7 @@ Act *arena_acts(Arena *arena, int n_rows, int width) {
 
 bool device_finish(Device *device, Error *err) {
     const char *failure = device->sync(device);
+    pulse_beat();
     return !failure || error_set(err, "the %s device failed: %s", device->kind, failure);
 }
 

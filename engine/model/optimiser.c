@@ -33,6 +33,7 @@ bool optimiser_step(Optimiser *optimiser, float *norm, const Settings *settings,
     device->adamw(device, adapter->params, optimiser->moment1, optimiser->moment2, optimiser->grads,
                   optimiser->norm, &options, adapter->n_params);
     adapter_commit(adapter);
+    optimiser->has_gradient = false;
     device->download(device, norm, optimiser->norm, sizeof *norm);
     if (!device_finish(device, err)) return false;
     if (isfinite(*norm)) optimiser->n_updates = t;

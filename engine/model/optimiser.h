@@ -9,6 +9,7 @@ typedef struct {
     Adapter *adapter;
     float *grads, *moment1, *moment2, *norm;
     int n_updates;
+    bool has_gradient; /* set by whoever adds to `grads` */
 } Optimiser;
 
 /* Everything starts at zero. Borrows `adapter`. */

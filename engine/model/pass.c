@@ -191,7 +191,7 @@ static void layer_backward(const Backward *back) {
         device->rmsnorm_backward(device, pass->dx, pass->dhidden, input, &layer->attention_norm, n);
 }
 
-void pass_backward(Pass *pass, const Adapter *adapter, float *grads) {
+void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient) {
     assert(pass->n_kept > 0);
     const Decoder *decoder = pass->decoder;
     Device *device = decoder->device;
@@ -202,6 +202,9 @@ void pass_backward(Pass *pass, const Adapter *adapter, float *grads) {
                              &decoder->final_norm, pass->n_tokens);
     for (int l = n_layers - 1; l >= 0; l--) {
         if (l < first_kept_layer(pass)) layer_forward(pass, adapter, l, NULL);
-        layer_backward(&(Backward){pass, adapter, grads, l});
+        layer_backward(&(Backward){pass, adapter, gradient->values, l});
+        if (gradient->on_ready)
+            gradient->on_ready(gradient->user,
+                               (size_t)(adapter_lora(adapter, l, 0)->a - adapter->params));
     }
 }

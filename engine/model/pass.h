@@ -52,7 +52,16 @@ void pass_destroy(Pass *pass);
 void pass_forward_tree(Pass *pass, const Adapter *adapter, const Forest *forest);
 void pass_forward_paged(Pass *pass, const Adapter *adapter, const Ids *ids, const Ids *positions,
                         const Paging *paging);
-/* After pass_forward_tree with the same adapter. `grads`, laid out as its params, accumulates. */
-void pass_backward(Pass *pass, const Adapter *adapter, float *grads);
+
+/* Where a backward pass puts its result. */
+typedef struct {
+    float *values; /* laid out as the adapter's params; they accumulate */
+    /* If set, called after each layer: the pass has finished with the values from `first` on. */
+    void (*on_ready)(void *user, size_t first);
+    void *user;
+} Gradient;
+
+/* After pass_forward_tree with the same adapter. */
+void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient);
 
 #endif

@@ -15,40 +15,37 @@
 typedef struct {
     VEC(Tensor) tensors;
     Strings names;
-    float *values;
-} HostCopy;
+    const float *values; /* on the host; borrowed */
+} TensorList;
 
-static void add_tensor(HostCopy *copy, char *name, ptrdiff_t offset, int n_rows, int n_columns) {
-    VEC_PUSH(&copy->names, name);
-    VEC_PUSH(&copy->tensors, (Tensor){name, DTYPE_F32, n_rows, n_columns, copy->values + offset});
+static void add_tensor(TensorList *list, char *name, ptrdiff_t offset, int n_rows, int n_columns) {
+    VEC_PUSH(&list->names, name);
+    VEC_PUSH(&list->tensors, (Tensor){name, DTYPE_F32, n_rows, n_columns, list->values + offset});
 }
 
-static HostCopy copy_to_host(const Adapter *adapter, const float *values) {
+static TensorList list_tensors(const Adapter *adapter, const float *values) {
     const DecoderShape *shape = &adapter->decoder->shape;
-    Device *device = adapter->decoder->device;
-    HostCopy copy = {.values = NEW_ARRAY(float, adapter->n_params)};
-    device->download(device, copy.values, values, adapter->n_params * sizeof *values);
+    TensorList list = {.values = values};
     for (int i = 0; i < shape->n_layers * N_SITES; i++) {
         const Lora *lora = &adapter->loras[i];
         ptrdiff_t a = lora->a - adapter->params, b = lora->b - adapter->params;
         for (int p = 0; p < lora->n_parts; p++) {
             char *module = text_format("base_model.model.model.layers.%d.%s", i / N_SITES,
                                        shape->sites[i % N_SITES].names[p]);
-            add_tensor(&copy, text_format("%s.lora_A.weight", module), a, lora->rank, lora->n_in);
-            add_tensor(&copy, text_format("%s.lora_B.weight", module), b, lora->part_widths[p],
+            add_tensor(&list, text_format("%s.lora_A.weight", module), a, lora->rank, lora->n_in);
+            add_tensor(&list, text_format("%s.lora_B.weight", module), b, lora->part_widths[p],
                        lora->rank);
             a += (ptrdiff_t)lora->rank * lora->n_in;
             b += (ptrdiff_t)lora->rank * lora->part_widths[p];
             free(module);
         }
     }
-    return copy;
+    return list;
 }
 
-static void host_copy_free(HostCopy *copy) {
-    VEC_FREE(&copy->tensors);
-    strings_free(&copy->names);
-    free(copy->values);
+static void tensor_list_free(TensorList *list) {
+    VEC_FREE(&list->tensors);
+    strings_free(&list->names);
 }
 
 static char *print_fingerprint(const Decoder *decoder) {
@@ -57,17 +54,16 @@ static char *print_fingerprint(const Decoder *decoder) {
 
 bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
                        const char *name, Error *err) {
-    HostCopy copy = copy_to_host(adapter, values);
+    TensorList list = list_tensors(adapter, values);
     char *path = path_join(folder, name), *fingerprint = print_fingerprint(adapter->decoder);
     cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
     cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, fingerprint);
-    bool ok = device_finish(adapter->decoder->device, err) &&
-              safetensors_write(path, copy.tensors.items, copy.tensors.n, metadata, err);
+    bool ok = safetensors_write(path, list.tensors.items, list.tensors.n, metadata, err);
     cJSON_Delete(metadata);
     free(fingerprint);
     free(path);
-    host_copy_free(&copy);
+    tensor_list_free(&list);
     return ok;
 }
 
@@ -100,12 +96,14 @@ static bool is_targeted(const cJSON *config, const char *name, bool guess) {
 
 static bool read_values(const Adapter *adapter, float *values, Safetensors *files,
                         const cJSON *config, Error *err) {
-    HostCopy copy = copy_to_host(adapter, values);
-    size_t per_layer = copy.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
+    float *host = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, host, values);
+    TensorList list = list_tensors(adapter, host);
+    size_t per_layer = list.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
     bool ok = true;
-    for (size_t i = 0; ok && i < copy.tensors.n; i += 2) {
-        const Tensor *a = &copy.tensors.items[i], *b = a + 1;
-        bool in_first_layer = safetensors_has(files, copy.names.items[i % per_layer]);
+    for (size_t i = 0; ok && i < list.tensors.n; i += 2) {
+        const Tensor *a = &list.tensors.items[i], *b = a + 1;
+        bool in_first_layer = safetensors_has(files, list.names.items[i % per_layer]);
         if (!is_targeted(config, a->name, in_first_layer)) continue;
         ok = read_tensor(files, a, err) && read_tensor(files, b, err);
         n_read++;
@@ -114,8 +112,9 @@ static bool read_values(const Adapter *adapter, float *values, Safetensors *file
     if (ok && unknown) ok = error_set(err, "the tensor %s is unknown", unknown);
     if (ok && n_read == 0) ok = error_set(err, "it holds no tensors");
     Device *device = adapter->decoder->device;
-    if (ok) device->upload(device, values, copy.values, adapter->n_params * sizeof *values);
-    host_copy_free(&copy);
+    if (ok) device->upload(device, values, host, adapter->n_params * sizeof *values);
+    tensor_list_free(&list);
+    free(host);
     return ok;
 }
 
@@ -136,7 +135,8 @@ static bool check_base(const Decoder *decoder, const Safetensors *files, const c
     else
         log_warning("%s was made for \"%s\", which is not here to compare with %s", folder, base,
                     decoder->name);
-    if (!same) error_set(err, "it was made for another base model, \"%s\"", base);
+    if (!same)
+        error_set(err, "it was made for another base model, \"%s\"; check the key model", base);
     decoder_destroy(named);
     free(fingerprint);
     return same;
@@ -231,7 +231,7 @@ bool peft_load(Adapter *adapter, const char *folder, Error *err) {
     return true;
 }
 
-bool peft_save(const Adapter *adapter, const char *folder, Error *err) {
+bool peft_save(const Adapter *adapter, const float *params, const char *folder, Error *err) {
     cJSON *config = cJSON_CreateObject();
     cJSON_AddStringToObject(config, "peft_type", "LORA");
     cJSON_AddStringToObject(config, "task_type", "CAUSAL_LM");
@@ -245,7 +245,7 @@ bool peft_save(const Adapter *adapter, const char *folder, Error *err) {
         for (int p = 0; p < site->n_parts; p++)
             cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(site->names[p], '.') + 1));
     bool ok = json_write_in(folder, CONFIG_FILE, config, err) &&
-              peft_write_values(adapter, adapter->params, folder, WEIGHTS_FILE, err);
+              peft_write_values(adapter, params, folder, WEIGHTS_FILE, err);
     cJSON_Delete(config);
     return ok;
 }

@@ -8,13 +8,13 @@ bool peft_open(Adapter **out, const Decoder *decoder, const char *folder, Error 
 /* Reads the folder's weights into an initialised adapter. Projections that the folder does not
  * target are left as they are. Refuses unknown or missing tensors, and another base model. */
 bool peft_load(Adapter *adapter, const char *folder, Error *err);
-/* The folder must exist. */
-bool peft_save(const Adapter *adapter, const char *folder, Error *err);
-
-/* A device array laid out as the adapter's parameters, as folder/name under PEFT's tensor names. */
-bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
-                       const char *name, Error *err);
+/* The same for any device array that is laid out as the adapter's parameters, from folder/name. */
 bool peft_read_values(const Adapter *adapter, float *values, const char *folder, const char *name,
                       Error *err);
+
+/* These write host copies of such arrays, and use no device. The folder must exist. */
+bool peft_save(const Adapter *adapter, const float *params, const char *folder, Error *err);
+bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
+                       const char *name, Error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "engine/base/pulse.h"
 #include "engine/base/rng.h"
 
 enum { FINGERPRINT_VALUES = 1024, MAX_SIZE = 1 << 24 };
@@ -72,6 +73,7 @@ static Matrix read_matrix(WeightReader *reader, Tensor *parts, const LinearShape
     device->zero(device, matrix.data, n_bytes);
     for (int p = 0, row = 0; p < shape->n_parts; row += shape->widths[p++])
         device->matrix_fill(device, &matrix, parts[p].data, parts[p].dtype, row, shape->widths[p]);
+    pulse_beat();
     return matrix;
 }
 

@@ -1,7 +1,9 @@
 #include "engine/rollout/episode.h"
 
 Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes) {
-    VEC_PUSH(groups, (Group){.task_id = alloc_string(task_id),
+    size_t index = groups->n;
+    VEC_PUSH(groups, (Group){.index = index,
+                             .task_id = alloc_string(task_id),
                              .key = key,
                              .episodes = NEW_ARRAY(Episode, n_episodes),
                              .n_episodes = n_episodes});
@@ -21,6 +23,7 @@ void turn_free(Turn *turn) {
 
 static void episode_free(Episode *episode) {
     free(episode->task);
+    free(episode->kind);
     strings_free(&episode->task_skills);
     for (size_t t = 0; t < episode->turns.n; t++) turn_free(&episode->turns.items[t]);
     VEC_FREE(&episode->turns);

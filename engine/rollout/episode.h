@@ -35,6 +35,7 @@ typedef enum { ARM_BASELINE, ARM_SKILL } Arm;
 
 typedef struct {
     char *task;
+    char *kind; /* of task, or NULL */
     Arm arm;
     Strings task_skills; /* ids of what the Memory retrieved for the whole episode */
     VEC(Turn) turns;
@@ -42,6 +43,8 @@ typedef struct {
     char *error;            /* if set, the episode counts in nothing */
 
     bool success;
+    bool has_score;
+    double score;      /* the benchmark's own, where it has one */
     bool out_of_turns; /* it was stopped unfinished */
     double reward;     /* the environment's, summed */
     double intrinsic;  /* the Memory's */
@@ -50,6 +53,7 @@ typedef struct {
 
 /* The rollouts of one task from one start state. */
 typedef struct {
+    size_t index; /* among the groups of all ranks */
     char *task_id;
     uint64_t key; /* of the environment's seed and all samples */
     Episode *episodes;
@@ -60,7 +64,8 @@ typedef struct {
 
 typedef VEC(Group) Groups;
 
-/* Adds a group of empty baseline episodes. The pointer holds until the next call. */
+/* Adds a group of empty baseline episodes, indexed by its place. The pointer holds until the next
+ * call. */
 Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes);
 void groups_free(Groups *groups);
 void turn_free(Turn *turn);

@@ -26,11 +26,15 @@ struct Services {
     /* Not from `recall`, while rollouts hold the model. */
     bool (*generate)(Services *, Question *questions, size_t n_questions,
                      const AnswerOptions *options, Error *err);
+    /* Turns a JSON array with an item for each of this rank's groups into one for all the step's
+     * groups, by Group.index. Only from `review`, and on every rank. */
+    cJSON *(*collect)(Services *, cJSON *items);
 };
 
 /* An implementation embeds this as its first member. A step calls arm, recall (many times),
  * add_rewards, review, apply and report, in that order. Only `apply` and `load` change what is
- * remembered, so validation, which calls `recall` alone, leaves no trace. */
+ * remembered, so validation, which calls `recall` alone, leaves no trace. Every rank has a copy:
+ * it recalls for and reviews its own groups, which may be none, and applies those of all. */
 typedef struct Memory Memory;
 struct Memory {
     /* Each skill rollout earns this times its credit. */

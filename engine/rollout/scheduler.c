@@ -25,11 +25,13 @@ static void record_reply(Player *player, const EnvReply *reply) {
     Episode *episode = player->episode;
     if (episode->turns.n == 0) {
         episode->task = alloc_string(reply->task);
+        if (reply->kind) episode->kind = alloc_string(reply->kind);
     } else {
         VEC_LAST(&episode->turns).reward = reply->reward;
         episode->reward += reply->reward;
         episode->success = reply->success;
     }
+    if (reply->has_score) episode->has_score = true, episode->score = reply->score;
     size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
     if (reply->done || episode->turns.n == max_turns) {
         episode->last_observation = alloc_string(reply->observation);

@@ -3,10 +3,12 @@
 #define TRAIN_AGENT_H
 #include "engine/rollout/scheduler.h"
 #include "engine/train/engine.h"
+#include "engine/train/tally.h"
 
 /* Whoever wires it together owns the parts. */
 typedef struct {
     const Settings *settings;
+    Cluster *cluster;
     uv_loop_t *loop;
     Env *env;
     Strings train_tasks, validation_tasks;
@@ -16,20 +18,8 @@ typedef struct {
 
 Prompter agent_prompter(const Agent *agent);
 
-/* Plays with the current adapter. Warns of episodes that end in an error. */
-bool agent_play(const Agent *agent, Groups *groups, Split split, Error *err);
-
-/* Sums over episodes. Those with an error count only in `n_errors`. */
-typedef struct {
-    size_t n_episodes, n_errors, n_successes;
-    size_t n_turns, n_invalid, n_cut_off, n_shortened, n_with_memory; /* turns */
-    size_t n_tokens, n_response_tokens;
-    double reward;
-} Tally;
-
-enum { BOTH_ARMS = -1 };
-
-/* `arm` is an Arm or BOTH_ARMS. */
-Tally tally_groups(const Groups *groups, int arm);
+/* Plays this rank's groups with the current adapter, and tallies those of all ranks, for the caller
+ * to free. Warns of episodes that end in an error. */
+bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Split split, Error *err);
 
 #endif

@@ -1,8 +1,8 @@
 #include "engine/train/checkpoint.h"
 
+#include "engine/base/checksums.h"
 #include "engine/base/files.h"
 #include "engine/model/peft.h"
-#include "engine/train/run_folder.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -11,61 +11,71 @@ enum { FORMAT_VERSION = 1 };
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
-static bool write_contents(const Agent *agent, const char *path, int step, Error *err) {
-    const Engine *engine = agent->engine;
-    cJSON *memory = agent->memory ? agent->memory->save(agent->memory) : NULL;
+static void copy_values(float **host, const Adapter *adapter, const float *values) {
+    if (!*host) *host = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, *host, values);
+}
+
+bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int step, Error *err) {
+    const Adapter *adapter = snapshot->adapter = engine->adapter;
+    cJSON_Delete(snapshot->memory);
+    snapshot->memory = memory;
+    snapshot->n_updates = engine->optimiser.n_updates;
+    copy_values(&snapshot->params, adapter, adapter->params);
+    copy_values(&snapshot->moment1, adapter, engine->optimiser.moment1);
+    copy_values(&snapshot->moment2, adapter, engine->optimiser.moment2);
+    bool ok = device_finish(adapter->decoder->device, err);
+    snapshot->step = ok ? step : 0;
+    return ok;
+}
+
+void snapshot_free(Snapshot *snapshot) {
+    free(snapshot->params);
+    free(snapshot->moment1);
+    free(snapshot->moment2);
+    cJSON_Delete(snapshot->memory);
+    *snapshot = (Snapshot){0};
+}
+
+bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
+    const Adapter *adapter = snapshot->adapter;
     cJSON *state = cJSON_CreateObject();
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
-    cJSON_AddNumberToObject(state, "step", step);
-    cJSON_AddNumberToObject(state, "updates", engine->optimiser.n_updates);
-    bool ok =
-        peft_save(engine->adapter, path, err) &&
-        peft_write_values(engine->adapter, engine->optimiser.moment1, path, MOMENT1_FILE, err) &&
-        peft_write_values(engine->adapter, engine->optimiser.moment2, path, MOMENT2_FILE, err) &&
-        (!memory || json_write_in(path, MEMORY_FILE, memory, err)) &&
-        json_write_in(path, STATE_FILE, state, err);
+    cJSON_AddNumberToObject(state, "step", snapshot->step);
+    cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
+    bool ok = peft_save(adapter, snapshot->params, path, err) &&
+              peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
+              peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
+              (!snapshot->memory || json_write_in(path, MEMORY_FILE, snapshot->memory, err)) &&
+              json_write_in(path, STATE_FILE, state, err) && checksums_write(path, err);
     cJSON_Delete(state);
-    cJSON_Delete(memory);
     return ok;
 }
 
-bool checkpoint_save(const Agent *agent, int step, Error *err) {
-    const char *run_dir = agent->settings->run_dir;
-    char *partial = path_join(run_dir, "checkpoints/.partial");
-    char *path = run_folder_step_path(run_dir, "checkpoints", step, "");
-    bool ok = path_remove(partial, err) && folder_make(partial, err) &&
-              write_contents(agent, partial, step, err) && path_rename(partial, path, err);
-    free(path);
-    free(partial);
-    return ok;
+bool checkpoint_is_one(const char *path) {
+    return folder_has(path, STATE_FILE) || folder_has(path, CHECKSUMS_FILE);
 }
 
-bool checkpoint_find_newest(char **path, const char *run_dir, Error *err) {
-    char *folder = path_join(run_dir, "checkpoints");
-    Strings names = {0};
-    bool ok = !path_exists(folder) || folder_list(&names, folder, err);
-    int newest = 0;
-    for (size_t i = 0; i < names.n; i++)
-        newest = MAX(newest, run_folder_step_of(names.items[i], ""));
-    *path = newest ? run_folder_step_path(run_dir, "checkpoints", newest, "") : NULL;
-    strings_free(&names);
-    free(folder);
-    return ok;
+/* The version comes first, since a later format may be checked differently. */
+bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
+    cJSON *state = NULL;
+    json_read_in(&state, path, STATE_FILE, err);
+    double version = json_number(state, "format_version", FORMAT_VERSION);
+    cJSON_Delete(state);
+    *is_damaged = false;
+    if (version > FORMAT_VERSION)
+        return error_set(err, "%s has format version %g, but this twinroll reads version %d", path,
+                         version, FORMAT_VERSION);
+    *is_damaged = !checksums_verify(path, err);
+    return !*is_damaged || error_wrap(err, "%s is damaged", path);
 }
-
-bool checkpoint_is_one(const char *path) { return folder_has(path, STATE_FILE); }
 
 static bool read_state(int *step, int *n_updates, const char *path, Error *err) {
     cJSON *state = NULL;
     if (!json_read_in(&state, path, STATE_FILE, err)) return false;
-    double version = json_number(state, "format_version", 0);
-    bool ok =
-        (version == FORMAT_VERSION ||
-         error_set(err, "%s has format version %g, but this twinroll reads version %d", path,
-                   version, FORMAT_VERSION)) &&
-        ((json_is_integer(json_get(state, "step"), 1, INT32_MAX) &&
-          json_is_integer(json_get(state, "updates"), 0, INT32_MAX)) ||
-         error_set(err, "%s/" STATE_FILE " must give step and updates as whole numbers", path));
+    bool ok = (json_is_integer(json_get(state, "step"), 1, INT32_MAX) &&
+               json_is_integer(json_get(state, "updates"), 0, INT32_MAX)) ||
+              error_set(err, "%s/" STATE_FILE " must give step and updates as whole numbers", path);
     if (ok) {
         *step = (int)json_number(state, "step", 0);
         *n_updates = (int)json_number(state, "updates", 0);

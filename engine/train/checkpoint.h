@@ -1,16 +1,32 @@
-/* checkpoint.h: checkpoints/step-N of a run folder: a PEFT adapter, and all else that resuming
- * needs. One is written under another name and then renamed, so it appears whole or not at all. */
+/* checkpoint.h: what a checkpoint holds: a PEFT adapter, all else that resuming needs, and their
+ * checksums. */
 #ifndef TRAIN_CHECKPOINT_H
 #define TRAIN_CHECKPOINT_H
 #include "engine/train/agent.h"
 
-bool checkpoint_save(const Agent *agent, int step, Error *err);
+/* A checkpoint in host memory, which can be written while the device goes on. All zeros is none. */
+typedef struct {
+    int step, n_updates;
+    const Adapter *adapter; /* for its shapes */
+    float *params, *moment1, *moment2;
+    cJSON *memory;
+} Snapshot;
 
-/* Sets *path to the newest checkpoint of a run folder, for the caller to free, or to NULL. */
-bool checkpoint_find_newest(char **path, const char *run_dir, Error *err);
+/* Replaces the snapshot, and takes over `memory`, the Memory's saved state or NULL. After a failure
+ * its step is 0. */
+bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int step, Error *err);
+void snapshot_free(Snapshot *snapshot);
+
+/* Into an empty folder. */
+bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err);
+
 bool checkpoint_is_one(const char *path);
+/* Fails on a format version that this program does not know, and on damage, which sets
+ * *is_damaged. */
+bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 
-/* Fails on a format version that this program does not know. */
+/* These take a verified checkpoint. */
+
 bool checkpoint_read_step(int *step, const char *path, Error *err);
 /* Restores the adapter, the optimiser and the memory. */
 bool checkpoint_resume(const Agent *agent, const char *path, Error *err);

@@ -1,6 +1,8 @@
 #include "engine/train/engine.h"
 
 #include "engine/base/rng.h"
+#include "engine/cluster/devices.h"
+#include "engine/cluster/reducers.h"
 #include "engine/model/peft.h"
 #include "engine/train/services.h"
 
@@ -41,10 +43,17 @@ static void lay_out_state(Engine *engine) {
     engine->advantages = advantages_lay_out(&engine->state, engine->settings);
 }
 
+/* NCCL takes its buffers before the plan looks at what is free. */
 static bool make_plan(Engine *engine, EngineUse use, Error *err) {
+    Device *device = engine->decoder->device;
+    if (use.trains &&
+        !reducer_open(&engine->reducer, engine->cluster, device, engine->settings, err))
+        return false;
     if (use.trains) lay_out_state(engine);
-    PlanParts parts = {engine->settings,  &engine->vocabulary, engine->decoder,     engine->adapter,
-                       engine->reference, engine->embedder,    engine->state.n_used};
+    PlanParts parts = {engine->settings,     &engine->vocabulary,
+                       engine->decoder,      engine->adapter,
+                       engine->reference,    engine->embedder,
+                       engine->state.n_used, device_count_sharers(device, engine->cluster)};
     return plan_make(&engine->plan, &parts, err);
 }
 
@@ -75,27 +84,34 @@ static bool load(Engine *engine, EngineUse use, Error *err) {
         (Learner){.settings = engine->settings,
                   .scorer = scorer_create(&engine->shared, engine->decoder, &plan->scorer),
                   .optimiser = &engine->optimiser,
-                  .reference = engine->reference};
+                  .reference = engine->reference,
+                  .cluster = engine->cluster,
+                  .reducer = engine->reducer};
     return true;
 }
 
 bool engine_create(Engine **out, Device *device, const Settings *settings, EngineUse use,
                    Error *err) {
     Engine *engine = NEW(Engine);
-    *engine =
-        (Engine){.settings = settings, .state = {.device = device}, .shared = {.device = device}};
+    *engine = (Engine){.settings = settings,
+                       .cluster = use.cluster,
+                       .state = {.device = device},
+                       .shared = {.device = device}};
     bool ok =
         open_policy(engine, device, err) && open_adapters(engine, use, err) &&
         (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
          error_wrap(err, "skills.embedder")) &&
         make_plan(engine, use, err) && load(engine, use, err);
-    ok ? services_install(engine) : engine_destroy(engine);
-    *out = ok ? engine : NULL;
+    if (ok) services_install(engine);
+    *out = engine;
     return ok;
 }
 
 void engine_destroy(Engine *engine) {
     if (!engine) return;
+    cluster_begin_wait(engine->cluster);
+    if (engine->reducer) engine->reducer->close(engine->reducer);
+    cluster_end_wait(engine->cluster);
     scorer_destroy(engine->learner.scorer);
     sampler_destroy(engine->sampler);
     arena_close(&engine->shared);

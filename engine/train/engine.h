@@ -6,10 +6,11 @@
 #include "engine/rollout/memory.h"
 #include "engine/train/plan.h"
 
-/* The engine owns all of it but the settings. */
+/* The engine owns all of it but the settings and the cluster. */
 typedef struct {
     Services services;
     const Settings *settings;
+    Cluster *cluster;
     Plan plan;
 
     Vocabulary vocabulary;
@@ -19,6 +20,7 @@ typedef struct {
     Sampler *sampler;
 
     /* For training only: */
+    Reducer *reducer; /* NULL in a job of one rank */
     Adapter *reference;
     Optimiser optimiser;
     Advantages advantages;
@@ -29,12 +31,14 @@ typedef struct {
 
 typedef struct {
     bool trains, embeds;
+    Cluster *cluster;
 } EngineUse;
 
-/* Checks the models and the memory plan, and only then loads. Borrows `device` and `settings`. */
+/* Checks the models and the memory plan, and only then loads. Borrows `device` and `settings`.
+ * The caller destroys the engine, also after a failure. */
 bool engine_create(Engine **out, Device *device, const Settings *settings, EngineUse use,
                    Error *err);
-/* Accepts NULL. */
+/* Accepts NULL. In a job of several ranks, all must come here. */
 void engine_destroy(Engine *engine);
 
 #endif

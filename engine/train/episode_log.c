@@ -34,7 +34,7 @@ void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokeniz
         const Group *group = &groups->items[g];
         for (int e = 0; e < group->n_episodes; e++) {
             cJSON *json = cJSON_CreateObject();
-            cJSON_AddNumberToObject(json, "group", (double)g);
+            cJSON_AddNumberToObject(json, "group", (double)group->index);
             cJSON_AddNumberToObject(json, "rollout", e);
             cJSON_AddStringToObject(json, "task_id", group->task_id);
             add_episode(json, &group->episodes[e], tokenizer);

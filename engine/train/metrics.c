@@ -18,12 +18,13 @@ static void add_success(cJSON *metrics, const char *key, Tally tally) {
     metrics_add_mean(metrics, key, (double)tally.n_successes, tally.n_episodes);
 }
 
-void metrics_add_rollouts(cJSON *metrics, const Groups *groups) {
-    Tally all = tally_groups(groups, BOTH_ARMS);
+void metrics_add_rollouts(cJSON *metrics, const Tallies *tallies) {
+    Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
     add_success(metrics, "train/success", all);
-    add_success(metrics, "train/success_skill", tally_groups(groups, ARM_SKILL));
-    add_success(metrics, "train/success_baseline", tally_groups(groups, ARM_BASELINE));
+    add_success(metrics, "train/success_skill", tallies_sum(tallies, ARM_SKILL, NULL));
+    add_success(metrics, "train/success_baseline", tallies_sum(tallies, ARM_BASELINE, NULL));
     metrics_add_mean(metrics, "train/reward", all.reward, all.n_episodes);
+    metrics_add_mean(metrics, "train/score", all.score, all.n_scored);
     metrics_add_mean(metrics, "train/turns", (double)all.n_turns, all.n_episodes);
     metrics_add_mean(metrics, "train/invalid", (double)all.n_invalid, all.n_turns);
     metrics_add_mean(metrics, "train/cut_off", (double)all.n_cut_off, all.n_turns);
@@ -43,4 +44,27 @@ void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {
     metrics_add_mean(metrics, "policy/grad_norm", stats->grad_norm, (size_t)stats->n_updates);
     metrics_add(metrics, "policy/updates", stats->n_updates);
     metrics_add(metrics, "policy/skipped_updates", stats->n_skipped);
+}
+
+void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before) {
+    if (!engine->cluster) return;
+    ClusterUse own = cluster_use(engine->cluster);
+    own.idle_s -= before.idle_s;
+    own.n_bytes_sent -= before.n_bytes_sent;
+    size_t n_ranks = 0, n_bytes = 0;
+    ClusterUse *all = cluster_collect(engine->cluster, &own, 1, sizeof own, &n_ranks);
+    double idle_s = 0;
+    for (size_t rank = 0; rank < n_ranks; rank++) {
+        char *key = text_format("time/idle/%zu", rank);
+        metrics_add(metrics, key, all[rank].idle_s);
+        free(key);
+        idle_s += all[rank].idle_s;
+        n_bytes += all[rank].n_bytes_sent;
+    }
+    metrics_add_mean(metrics, "time/idle", idle_s, n_ranks);
+    metrics_add(metrics, "cluster/ranks", (double)n_ranks);
+    metrics_add(metrics, "cluster/gradient_bytes",
+                (double)(engine->adapter->n_params * sizeof(float)));
+    metrics_add(metrics, "cluster/tcp_bytes", (double)n_bytes);
+    free(all);
 }

@@ -7,7 +7,9 @@ cJSON *metrics_create(int step);
 void metrics_add(cJSON *metrics, const char *key, double value);
 void metrics_add_mean(cJSON *metrics, const char *key, double sum, size_t n);
 
-void metrics_add_rollouts(cJSON *metrics, const Groups *groups);
+void metrics_add_rollouts(cJSON *metrics, const Tallies *tallies);
 void metrics_add_updates(cJSON *metrics, const UpdateStats *stats);
+/* What each rank has waited and sent since `before`, if there are several. All must call it. */
+void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before);
 
 #endif

@@ -88,7 +88,7 @@ bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
     const Settings *settings = parts->settings;
     Device *device = parts->decoder->device;
     const Defaults *defaults = text_equal(device->kind, "cpu") ? &CPU_DEFAULTS : &CUDA_DEFAULTS;
-    double free_bytes = (double)device->available_bytes(device),
+    double free_bytes = (double)device->available_bytes(device) / parts->n_sharers,
            limit = settings->memory_limit_gb * (1 << 30);
     *plan = (Plan){.budget_bytes =
                        (size_t)(limit > 0 ? MIN(limit, free_bytes) : free_bytes * defaults->share)};

@@ -18,6 +18,7 @@ typedef struct {
     const Adapter *reference; /* or NULL */
     const Embedder *embedder; /* or NULL */
     size_t state_bytes;       /* of the optimiser and the advantages; 0 if there is no training */
+    int n_sharers;            /* ranks that divide the free memory among them */
 } PlanParts;
 
 typedef struct {

@@ -39,7 +39,9 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         }
         add_figure(&line, metrics, "skills/task", "  skills ", 1, "");
         add_figure(&line, metrics, "skills/step", "+", 1, "");
-        text_addf(&line, "  %.1f s", json_number(metrics, "time/step", 0));
+        double step_s = json_number(metrics, "time/step", 0);
+        text_addf(&line, "  %.1f s", step_s);
+        add_figure(&line, metrics, "time/idle", " (", 100 / step_s, "% idle)");
         if (step < n_steps) add_time_left(&line, progress, step);
         log_info("%s", line.items);
         VEC_FREE(&line);

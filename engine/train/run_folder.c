@@ -2,7 +2,6 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
-#include "engine/train/episode_log.h"
 
 #define STEP_PREFIX "step-"
 
@@ -36,23 +35,44 @@ static bool drop_step_files(const char *run_dir, const char *part, const char *s
     return ok;
 }
 
-/* Lines are in step order, and a kill may have cut the last one short. */
-static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
+/* A kill may have cut the last line short. */
+bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err) {
     char *path = path_join(run_dir, RUN_METRICS_FILE);
-    Text old = {0}, kept = {0};
-    text_add(&old, "");
-    bool ok = !path_exists(path) || file_read(&old, path, SIZE_MAX, err);
-    for (const char *line = old.items, *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
+    Text all = {0};
+    text_add(&all, "");
+    bool ok = !path_exists(path) || file_read(&all, path, SIZE_MAX, err);
+    for (const char *line = all.items, *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
         cJSON *metrics = cJSON_ParseWithLength(line, (size_t)(end - line));
-        if (json_number(metrics, "step", first_step) < first_step)
-            text_add_bytes(&kept, line, (size_t)(end + 1 - line));
+        if (metrics) visit(user, metrics, line, (size_t)(end + 1 - line));
         cJSON_Delete(metrics);
     }
-    if (kept.n < old.n)
+    VEC_FREE(&all);
+    free(path);
+    return ok;
+}
+
+typedef struct {
+    int first_step;
+    Text kept;
+    bool drops;
+} Sieve;
+
+static void sift(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
+    Sieve *sieve = user;
+    if (json_number(metrics, "step", sieve->first_step) < sieve->first_step)
+        text_add_bytes(&sieve->kept, line, n_bytes);
+    else
+        sieve->drops = true;
+}
+
+static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
+    char *path = path_join(run_dir, RUN_METRICS_FILE);
+    Sieve sieve = {.first_step = first_step};
+    bool ok = run_folder_read_metrics(run_dir, sift, &sieve, err) &&
+              file_write(path, sieve.kept.items, sieve.kept.n, err);
+    if (ok && sieve.drops)
         log_info("dropping the records from step %d on, which no checkpoint holds", first_step);
-    ok = ok && file_write(path, kept.items, kept.n, err);
-    VEC_FREE(&kept);
-    VEC_FREE(&old);
+    VEC_FREE(&sieve.kept);
     free(path);
     return ok;
 }
@@ -75,38 +95,32 @@ static bool make_part(const char *run_dir, const char *part, Error *err) {
     return ok;
 }
 
-static bool add_episodes(const Agent *agent, const Groups *groups, int step, Error *err) {
-    const char *run_dir = agent->settings->run_dir;
+static bool add_episodes(const char *run_dir, int step, const Text *lines, Error *err) {
     char *path = run_folder_step_path(run_dir, "episodes", step, ".jsonl");
-    Text lines = {0};
-    episode_log_add(&lines, groups, agent->engine->vocabulary.tokenizer);
-    bool ok = make_part(run_dir, "episodes", err) && file_write(path, lines.items, lines.n, err);
-    VEC_FREE(&lines);
+    bool ok = make_part(run_dir, "episodes", err) && file_write(path, lines->items, lines->n, err);
     free(path);
     return ok;
 }
 
-static bool add_memory(const Agent *agent, int step, Error *err) {
-    const char *run_dir = agent->settings->run_dir;
+static bool add_memory(const char *run_dir, int step, const cJSON *state, Error *err) {
     char *path = run_folder_step_path(run_dir, "skills", step, ".json");
-    cJSON *state = agent->memory->save(agent->memory);
     bool ok = make_part(run_dir, "skills", err) && json_write(path, state, err);
-    cJSON_Delete(state);
     free(path);
     return ok;
 }
 
-bool run_folder_add_step(const Agent *agent, const Groups *groups, int step, Error *err) {
-    return add_episodes(agent, groups, step, err) &&
-           (!agent->memory || add_memory(agent, step, err));
-}
-
-bool run_folder_add_metrics(const Settings *settings, const cJSON *metrics, Error *err) {
-    char *path = path_join(settings->run_dir, RUN_METRICS_FILE);
+static bool add_metrics(const char *run_dir, const cJSON *metrics, Error *err) {
+    char *path = path_join(run_dir, RUN_METRICS_FILE);
     Text line = {0};
     json_add_line(&line, metrics);
     bool ok = file_append(path, line.items, line.n, err);
     VEC_FREE(&line);
     free(path);
     return ok;
+}
+
+bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Error *err) {
+    return (!record->episodes || add_episodes(run_dir, step, record->episodes, err)) &&
+           (!record->memory || add_memory(run_dir, step, record->memory, err)) &&
+           add_metrics(run_dir, record->metrics, err);
 }

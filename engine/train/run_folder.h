@@ -1,7 +1,7 @@
 /* run_folder.h: what a run records in run.dir, checkpoints apart. */
 #ifndef TRAIN_RUN_FOLDER_H
 #define TRAIN_RUN_FOLDER_H
-#include "engine/train/agent.h"
+#include "engine/base/settings.h"
 
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
@@ -14,8 +14,16 @@ int run_folder_step_of(const char *name, const char *suffix);
 /* Writes config.json, and removes what an interrupted run recorded from `next_step` on. */
 bool run_folder_begin(const Settings *settings, int next_step, Error *err);
 
-/* The step's episodes, and the memory as it now is. */
-bool run_folder_add_step(const Agent *agent, const Groups *groups, int step, Error *err);
-bool run_folder_add_metrics(const Settings *settings, const cJSON *metrics, Error *err);
+/* Each may be NULL but the metrics, which are written last. */
+typedef struct {
+    const Text *episodes;
+    const cJSON *memory, *metrics;
+} StepRecord;
+
+bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Error *err);
+
+/* Calls `visit` on each whole line of metrics.jsonl, if there is one, with the line's text. */
+typedef void MetricsVisitor(void *user, const cJSON *metrics, const char *line, size_t n_bytes);
+bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err);
 
 #endif

@@ -3,34 +3,67 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/train/run_folder.h"
 
-/* The model is not here, as it may move: the checkpoint has its fingerprint. */
+#define LOCK_FILE ".lock"
+
+/* What decides the models, the tasks and the prompts. A key that ends in a dot stands for all below
+ * it. The policy is not here, as it may move: the checkpoint has its fingerprint. */
+/* clang-format off */
 static const char *const FIXED_KEYS[] = {
-    "seed",          "method",    "env.name",  "env.data",  "env.difficulty", "env.train_split",
-    "env.val_split", "lora.init", "lora.rank", "lora.alpha"};
+    "seed", "method", "chat.", "lora.", "skills.init", "skills.embedder",
+    "env.name", "env.data", "env.max_turns", "env.difficulty", "env.train_split", "env.val_split",
+    "env.class", "env.options", "search.corpus", "search.passages", "scienceworld.",
+    "rollout.tasks", "rollout.group", "rollout.response", "rollout.constrain", "rollout.history",
+    "rollout.window", "rollout.show_actions"};
+/* clang-format on */
+
+/* NFS carries a lock between nodes only for a file that is open for writing. */
+static bool take_lock(int *lock, const char *run_dir, int flags, Error *err) {
+    char *path = path_join(run_dir, LOCK_FILE);
+    *lock = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
+    free(path);
+    if (*lock < 0)
+        return !(flags & O_CREAT) ||
+               error_set(err, "cannot write in %s: %s", run_dir, strerror(errno));
+    if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return true;
+    if (errno == EWOULDBLOCK) return error_set(err, "another twinroll is training in %s", run_dir);
+    if (flags & O_CREAT)
+        log_warning("nothing keeps a second job out of %s, which cannot be locked: %s", run_dir,
+                    strerror(errno));
+    return true;
+}
 
 bool run_guard_lock(int *lock, const char *run_dir, Error *err) {
     *lock = -1;
-    if (!*run_dir) return error_set(err, "run.dir is empty: name a folder for the run");
-    if (!folder_make(run_dir, err)) return false;
-    *lock = open(run_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    /* Some cluster file systems have no locks, which is no reason not to train. */
-    return flock(*lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-           error_set(err, "another twinroll is training in %s", run_dir);
+    return folder_make(run_dir, err) && take_lock(lock, run_dir, O_CREAT, err);
+}
+
+bool run_guard_check_free(const char *run_dir, Error *err) {
+    int lock = -1;
+    bool ok = take_lock(&lock, run_dir, 0, err);
+    if (lock >= 0) close(lock);
+    return ok;
+}
+
+static bool is_fixed(const char *key) {
+    for (const char *const *fixed = FIXED_KEYS; fixed < FIXED_KEYS + COUNT_OF(FIXED_KEYS); fixed++)
+        if (text_ends_with(*fixed, ".") ? text_starts_with(key, *fixed) : text_equal(key, *fixed))
+            return true;
+    return false;
 }
 
 static bool check_changes(const Settings *now, const Settings *before, Error *err) {
     Strings changed = settings_differences(now, before);
     bool ok = true;
     for (size_t i = 0; ok && i < changed.n; i++)
-        for (size_t k = 0; ok && k < COUNT_OF(FIXED_KEYS); k++)
-            ok = !text_equal(changed.items[i], FIXED_KEYS[k]) ||
-                 error_set(err, "%s holds a run with another %s; give this one its own run.dir",
-                           now->run_dir, FIXED_KEYS[k]);
+        ok = !is_fixed(changed.items[i]) ||
+             error_set(err, "%s holds a run with another %s; give this one its own run.dir",
+                       now->run_dir, changed.items[i]);
     for (size_t i = 0; ok && i < changed.n; i++)
         log_info("%s has changed since this run last started", changed.items[i]);
     strings_free(&changed);

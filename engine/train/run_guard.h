@@ -7,6 +7,9 @@
  * -1. Fails if another process has it. */
 bool run_guard_lock(int *lock, const char *run_dir, Error *err);
 
+/* The same failure, early and cheaply, taking and making nothing. */
+bool run_guard_check_free(const char *run_dir, Error *err);
+
 /* Refuses a folder that is not a run's and, if it has steps, settings that would make it another
  * run. Says which other settings have changed. A config.json that a person wrote is set aside. */
 bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err);

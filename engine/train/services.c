@@ -51,9 +51,14 @@ static bool generate(Services *services, Question *questions, size_t n_questions
     return ok;
 }
 
+static cJSON *collect(Services *services, cJSON *items) {
+    return cluster_collect_json(((Engine *)services)->cluster, items);
+}
+
 void services_install(Engine *engine) {
     engine->services =
         (Services){.embedding_width = engine->embedder ? embedder_width(engine->embedder) : 0,
                    .embed = embed,
-                   .generate = generate};
+                   .generate = generate,
+                   .collect = collect};
 }

@@ -8,6 +8,7 @@
 typedef struct {
     const Agent *agent;
     Groups *groups;
+    Tallies *tallies;
     cJSON *metrics;
     int number;
 } Step;
@@ -26,8 +27,10 @@ static void draw_tasks(const Step *step) {
         if (g == 0 || n_dealt % tasks->n == 0)
             rng_permutation(&(Rng){.key = rng_derive(deck_key, n_dealt / tasks->n)}, deck,
                             tasks->n);
+        if (!cluster_owns(agent->cluster, g)) continue;
         Group *group = groups_add(step->groups, tasks->items[deck[n_dealt % tasks->n]],
                                   rng_derive(step_key, g), settings->rollout_group);
+        group->index = g;
         for (int e = 0; agent->memory && e < group->n_episodes; e++)
             group->episodes[e].arm =
                 agent->memory->arm(agent->memory, step->number, e, group->n_episodes);
@@ -37,10 +40,11 @@ static void draw_tasks(const Step *step) {
 
 static bool roll_out(const Step *step, Error *err) {
     draw_tasks(step);
-    if (!agent_play(step->agent, step->groups, SPLIT_TRAIN, err)) return false;
-    metrics_add_rollouts(step->metrics, step->groups);
-    metrics_add(step->metrics, "tokens/sampler",
-                (double)sampler_count_computed(step->agent->engine->sampler));
+    if (!agent_play(step->agent, step->groups, step->tallies, SPLIT_TRAIN, err)) return false;
+    metrics_add_rollouts(step->metrics, step->tallies);
+    size_t n_computed = sampler_count_computed(step->agent->engine->sampler);
+    cluster_add_counts(step->agent->cluster, &n_computed, 1);
+    metrics_add(step->metrics, "tokens/sampler", (double)n_computed);
     return true;
 }
 
@@ -61,24 +65,27 @@ static bool update(const Step *step, Error *err) {
     Prompter prompter = agent_prompter(step->agent);
     Minibatches minibatches = {0};
     UpdateStats stats = {0};
-    bool ok = minibatches_split(&minibatches, step->groups, &prompter, without_memory, err);
-    for (size_t m = 0; ok && m < minibatches.batches.n; m++) {
-        Examples *examples = &minibatches.batches.items[m];
-        ok = update_accumulate(learner, examples, &stats, err) &&
-             (examples->n == 0 || update_apply(learner, &stats, err));
-    }
+    bool ok = minibatches_split(&minibatches, learner->cluster, step->groups, &prompter,
+                                without_memory, err);
+    for (size_t m = 0; ok && m < minibatches.batches.n; m++)
+        ok = update_accumulate(learner, &minibatches.batches.items[m], &stats, err) &&
+             update_apply(learner, &stats, err);
     minibatches_free(&minibatches);
+    if (!ok) return false;
+    update_collect_stats(learner, &stats);
     metrics_add_updates(step->metrics, &stats);
-    return ok;
+    return true;
 }
 
 static bool remember(const Step *step, Error *err) {
     Memory *memory = step->agent->memory;
     if (!memory) return true;
     cJSON *updates = NULL;
-    bool ok = memory->review(memory, &updates, step->groups, step->number, err) &&
-              memory->apply(memory, updates, step->number, err);
-    if (ok) memory->report(memory, step->metrics, step->number);
+    if (!memory->review(memory, &updates, step->groups, step->number, err)) return false;
+    updates = cluster_collect_json(step->agent->cluster, updates);
+    bool ok = memory->apply(memory, updates, step->number, err);
+    if (ok && cluster_rank(step->agent->cluster) == 0)
+        memory->report(memory, step->metrics, step->number);
     cJSON_Delete(updates);
     return ok;
 }
@@ -91,12 +98,9 @@ static bool timed(const char *key, bool (*phase)(const Step *, Error *), const S
     return ok;
 }
 
-static bool run_phases(const Step *step, Error *err) {
+bool step_run(const Agent *agent, Groups *groups, Tallies *tallies, cJSON *metrics, int number,
+              Error *err) {
+    const Step *step = &(Step){agent, groups, tallies, metrics, number};
     return timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
            timed("time/update", update, step, err) && timed("time/memory", remember, step, err);
-}
-
-bool step_run(const Agent *agent, Groups *groups, cJSON *metrics, int step, Error *err) {
-    return timed("time/step", run_phases, &(Step){agent, groups, metrics, step}, err) ||
-           error_wrap(err, "in step %d", step);
 }

@@ -3,15 +3,24 @@
 #define TRAIN_TRAINER_H
 #include "engine/train/agent.h"
 
+/* What the steps teach. An implementation embeds this as its first member. */
+typedef struct Course Course;
+struct Course {
+    /* Runs step `number`, from 1, on every rank. Adds to `metrics`, and on rank 0 to `episodes`, if
+     * it played any. */
+    bool (*step)(Course *, Text *episodes, cJSON *metrics, int number, Error *err);
+};
+
 typedef struct Trainer Trainer;
 
-/* Takes run.dir, and restores its newest checkpoint if there is one. After a failure the folder's
- * records are as they were. Borrows `agent`. */
-bool trainer_create(Trainer **out, const Agent *agent, Error *err);
+/* Takes run.dir, and restores its newest whole checkpoint if there is one. Bad input leaves the
+ * folder's records as they were. From now on, if `watch` ends the job, it saves the last finished
+ * step. Borrows both. The caller destroys the trainer, also after a failure. */
+bool trainer_create(Trainer **out, const Agent *agent, Watch *watch, Error *err);
 /* Accepts NULL. */
 void trainer_destroy(Trainer *trainer);
 
-/* Runs the steps that are left. */
-bool trainer_run(Trainer *trainer, Error *err);
+/* Runs the steps that are left. After a failure it saves the last one that finished. */
+bool trainer_run(Trainer *trainer, Course *course, Error *err);
 
 #endif

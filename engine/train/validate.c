@@ -6,12 +6,16 @@
 #include "engine/base/rng.h"
 #include "engine/train/metrics.h"
 
+enum { MAX_KINDS = 64 };
+static const double Z_95 = 1.959964;
+
 static void choose_tasks(Groups *groups, const Agent *agent) {
     const Strings *tasks = &agent->validation_tasks;
     int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     rng_permutation(&(Rng){0}, order, tasks->n);
     uint64_t key = rng_derive_text((uint64_t)agent->settings->seed, "validation");
     for (size_t i = 0; i < MIN(tasks->n, (size_t)agent->settings->eval_tasks); i++) {
+        if (!cluster_owns(agent->cluster, i)) continue;
         const char *task = tasks->items[order[i]];
         Group *group = groups_add(groups, task, rng_derive_text(key, task), agent->memory ? 2 : 1);
         if (agent->memory) group->episodes[1].arm = ARM_SKILL;
@@ -19,38 +23,94 @@ static void choose_tasks(Groups *groups, const Agent *agent) {
     free(order);
 }
 
+/* As in val/success_low, or val/success_low/KIND. */
+static void add_figure(cJSON *metrics, const char *name, const char *ending, const char *kind,
+                       double value) {
+    char *key = text_format("val/%s%s%s%s", name, ending, kind ? "/" : "", kind ? kind : "");
+    metrics_add(metrics, key, value);
+    free(key);
+}
+
 /* With Wilson's 95% interval. */
-static void add_success(cJSON *metrics, const char *key, const Tally *tally) {
+static void add_success(cJSON *metrics, const char *name, const char *kind, const Tally *tally) {
     if (tally->n_episodes == 0) return;
-    const double z = 1.959964;
+    const double z = Z_95;
     double n = (double)tally->n_episodes, p = (double)tally->n_successes / n;
     double centre = p + z * z / (2 * n), radius = z * sqrt(p * (1 - p) / n + z * z / (4 * n * n));
-    char *low = text_format("%s_low", key), *high = text_format("%s_high", key);
-    metrics_add(metrics, key, p);
-    metrics_add(metrics, low, fmax(0, fmin(p, (centre - radius) / (1 + z * z / n))));
-    metrics_add(metrics, high, fmin(1, fmax(p, (centre + radius) / (1 + z * z / n))));
-    free(low);
-    free(high);
+    add_figure(metrics, name, "", kind, p);
+    add_figure(metrics, name, "_low", kind, fmax(0, fmin(p, (centre - radius) / (1 + z * z / n))));
+    add_figure(metrics, name, "_high", kind, fmin(1, fmax(p, (centre + radius) / (1 + z * z / n))));
+}
+
+/* With 1.96 standard errors on each side. */
+static void add_score(cJSON *metrics, const char *name, const char *kind, const Tally *tally) {
+    if (tally->n_scored == 0) return;
+    double n = (double)tally->n_scored, mean = tally->score / n;
+    add_figure(metrics, name, "", kind, mean);
+    if (tally->n_scored < 2) return;
+    double radius = Z_95 * sqrt(fmax(0, tally->score_squares / n - mean * mean) / (n - 1));
+    add_figure(metrics, name, "_low", kind, mean - radius);
+    add_figure(metrics, name, "_high", kind, mean + radius);
+}
+
+/* A NULL `kind` is all tasks. */
+static void add_results(cJSON *metrics, const Tallies *tallies, Arm main_arm, const char *kind) {
+    Tally with = tallies_sum(tallies, (int)main_arm, kind);
+    Tally without = tallies_sum(tallies, ARM_BASELINE, kind);
+    add_success(metrics, "success", kind, &with);
+    add_success(metrics, "success_no_memory", kind, &without);
+    add_score(metrics, "score", kind, &with);
+    add_score(metrics, "score_no_memory", kind, &without);
+    add_figure(metrics, "tasks", "", kind, (double)with.n_episodes);
+    add_figure(metrics, "tasks_no_memory", "", kind, (double)without.n_episodes);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* In byte order. An environment with more kinds than a table could show gets none. */
+static Strings list_kinds(const Tallies *tallies) {
+    Strings kinds = {0};
+    for (size_t g = 0; g < tallies->n_groups && kinds.n <= MAX_KINDS; g++) {
+        const char *kind = tallies->groups[g].kind;
+        size_t k = 0;
+        while (k < kinds.n && !text_equal(kinds.items[k], kind)) k++;
+        if (*kind && k == kinds.n) strings_add(&kinds, kind);
+    }
+    if (kinds.n > MAX_KINDS) {
+        log_warning("results are not broken down, as there are over %d kinds of task", MAX_KINDS);
+        strings_free(&kinds);
+    }
+    if (kinds.n) qsort(kinds.items, kinds.n, sizeof *kinds.items, by_name);
+    return kinds;
+}
+
+static void add_figures(cJSON *metrics, const Tallies *tallies, bool has_memory) {
+    Arm main_arm = has_memory ? ARM_SKILL : ARM_BASELINE;
+    add_results(metrics, tallies, main_arm, NULL);
+    Tally with = tallies_sum(tallies, (int)main_arm, NULL);
+    metrics_add_mean(metrics, "val/reward", with.reward, with.n_episodes);
+    if (has_memory)
+        metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
+    metrics_add(metrics, "val/errors", (double)tallies_sum(tallies, BOTH_ARMS, NULL).n_errors);
+    Strings kinds = list_kinds(tallies);
+    for (size_t k = 0; k < kinds.n; k++) add_results(metrics, tallies, main_arm, kinds.items[k]);
+    strings_free(&kinds);
 }
 
 bool validate(const Agent *agent, cJSON *metrics, Error *err) {
     double start = clock_seconds();
     Groups groups = {0};
+    Tallies tallies = {0};
     choose_tasks(&groups, agent);
-    bool ok = agent_play(agent, &groups, SPLIT_VALIDATION, err) || error_wrap(err, "in validation");
+    bool ok = agent_play(agent, &groups, &tallies, SPLIT_VALIDATION, err) ||
+              error_wrap(err, "in validation");
     if (ok) {
-        Tally with = tally_groups(&groups, agent->memory ? ARM_SKILL : ARM_BASELINE);
-        Tally without = tally_groups(&groups, ARM_BASELINE);
-        add_success(metrics, "val/success", &with);
-        add_success(metrics, "val/success_no_memory", &without);
-        metrics_add_mean(metrics, "val/reward", with.reward, with.n_episodes);
-        if (agent->memory)
-            metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
-        metrics_add(metrics, "val/tasks", (double)with.n_episodes);
-        metrics_add(metrics, "val/tasks_no_memory", (double)without.n_episodes);
-        metrics_add(metrics, "val/errors", (double)tally_groups(&groups, BOTH_ARMS).n_errors);
+        add_figures(metrics, &tallies, agent->memory != NULL);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
     }
+    tallies_free(&tallies);
     groups_free(&groups);
     return ok;
 }

@@ -53,7 +53,7 @@ Rig *rig_open(const char *overrides) {
                     "rollout.max_episodes=32 rollout.batch_tokens=256 "
                     "train.microbatch_tokens=512 train.lr=0.003 %s",
                     overrides));
-    expect_ok(wiring_open(&rig->wiring, &rig->settings, true, &failure));
+    expect_ok(wiring_open(&rig->wiring, &rig->settings, NULL, PURPOSE_TRAIN, &failure));
     rig->agent = &rig->wiring.agent;
     rig->engine = rig->agent->engine;
     return rig;
@@ -68,14 +68,15 @@ void rig_close(Rig *rig) {
 cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
     cJSON *metrics = metrics_create(step);
     groups_free(groups);
-    expect_ok(step_run(rig->agent, groups, metrics, step, &failure));
+    Tallies tallies = {0};
+    expect_ok(step_run(rig->agent, groups, &tallies, metrics, step, &failure));
+    tallies_free(&tallies);
     return metrics;
 }
 
 float *rig_download(const Rig *rig, const float *values) {
-    size_t n = rig->engine->adapter->n_params;
-    float *host = NEW_ARRAY(float, n);
-    rig->wiring.device->download(rig->wiring.device, host, values, n * sizeof *host);
+    float *host = NEW_ARRAY(float, rig->engine->adapter->n_params);
+    adapter_download(rig->engine->adapter, host, values);
     return host;
 }
 

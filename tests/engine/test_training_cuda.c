@@ -38,7 +38,7 @@ static UpdateStats replay_update(const Rig *cpu, const Groups *groups) {
     Prompter prompter = agent_prompter(cpu->agent);
     Minibatches minibatches = {0};
     UpdateStats stats = {0};
-    expect_ok(minibatches_split(&minibatches, groups, &prompter, false, &failure));
+    expect_ok(minibatches_split(&minibatches, NULL, groups, &prompter, false, &failure));
     assert_int_equal(minibatches.batches.n, 1);
     expect_ok(
         update_accumulate(&cpu->engine->learner, &minibatches.batches.items[0], &stats, &failure));

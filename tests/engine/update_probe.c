@@ -7,10 +7,10 @@
  * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start. */
 #include <stdio.h>
 
+#include "engine/cluster/devices.h"
 #include "engine/model/peft.h"
 #include "engine/train/engine.h"
 #include "tools/twinroll/commands/commands.h"
-#include "tools/twinroll/commands/wiring.h"
 
 static Ids read_ids(const cJSON *list) {
     Ids ids = {0};
@@ -50,7 +50,10 @@ static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *st
 static bool write_values(const Engine *engine, const float *values, const char *folder,
                          const char *kind, int index, Error *err) {
     char *name = text_format("%s-%d.safetensors", kind, index);
-    bool ok = peft_write_values(engine->adapter, values, folder, name, err);
+    float *host = NEW_ARRAY(float, engine->adapter->n_params);
+    adapter_download(engine->adapter, host, values);
+    bool ok = peft_write_values(engine->adapter, host, folder, name, err);
+    free(host);
     free(name);
     return ok;
 }
@@ -100,7 +103,7 @@ int main(int argc, char **argv) {
     Engine *engine = NULL;
     Error err;
     bool ok = args_override(&settings, argc - 3, argv + 3, &err) &&
-              json_read(&batches, argv[1], &err) && wiring_open_device(&device, &settings, &err) &&
+              json_read(&batches, argv[1], &err) && device_open(&device, NULL, &settings, &err) &&
               engine_create(&engine, device, &settings, (EngineUse){.trains = true}, &err) &&
               run_updates(engine, batches, argv[2], &err);
     engine_destroy(engine);

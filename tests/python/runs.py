@@ -10,6 +10,7 @@ SMALL = {
     "cpu.threads": 1,
     "run.steps": 3,
     "run.save_every": 1,
+    "run.keep": 0,
     "eval.every": 2,
     "eval.tasks": 8,
     "rollout.tasks": 3,
@@ -62,7 +63,7 @@ class Run:
         last = max((self.folder / "checkpoints").glob("step-*"))
         paths = [*self.folder.glob("episodes/*"), *self.folder.glob("skills/*"), *last.iterdir()]
         files = {str(path.relative_to(self.folder)): path.read_bytes() for path in paths}
-        varying = ("time/", "tokens/sampler")
+        varying = ("time/", "tokens/sampler", "cluster/")
         return files, [
             {key: value for key, value in line.items() if not key.startswith(varying)}
             for line in self.metrics()

@@ -131,9 +131,13 @@ def test_a_step_that_loses_every_episode_is_logged_and_the_run_goes_on(scripted)
     assert all(bool(m["policy/updates"]) != bool(m["train/errors"]) for m in trained.metrics())
 
 
-def test_a_run_stops_if_every_episode_keeps_failing(scripted):
-    stopped = scripted(["dies"], {"run.steps": 9}).train(status=1)
-    assert "every episode of steps 1 to 3 ended in an error" in stopped.stderr
+@pytest.mark.parametrize(("task", "cause"), [("dies", "status 3"), ("raises", "no way left")])
+def test_a_run_stops_if_most_episodes_keep_failing(scripted, task, cause):
+    settings = {"run.steps": 9, "run.save_every": 0, "rollout.group": 32, "train.lr": 0}
+    stopped = scripted([task], settings).train(status=1)
+    last_words = stopped.stderr[stopped.stderr.index("most episodes of steps 1 to 3 ended in") :]
+    assert cause in last_words
+    assert (stopped.folder / "checkpoints/step-000002").exists()
 
 
 def test_a_failed_validation_costs_no_training(scripted):

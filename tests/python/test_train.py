@@ -165,7 +165,7 @@ def test_a_copied_run_goes_on_in_its_copy(finished, tmp_path):
 def test_a_folder_that_is_in_use_is_refused(new_run):
     second = new_run()
     second.folder.mkdir()
-    held = os.open(second.folder, os.O_RDONLY)
+    held = os.open(second.folder / ".lock", os.O_RDWR | os.O_CREAT)
     fcntl.flock(held, fcntl.LOCK_EX)
     assert "another twinroll is training in" in second.train(status=2).stderr
     os.close(held)

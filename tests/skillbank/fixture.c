@@ -18,6 +18,11 @@ static void fake_vector(float *vector, const char *text) {
     cJSON_Delete(list);
 }
 
+static cJSON *collect_alone(Services *services, cJSON *items) {
+    (void)services;
+    return items;
+}
+
 static bool fake_embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
                        Error *err) {
     FakeEmbedder *embedder = (FakeEmbedder *)services;
@@ -45,7 +50,8 @@ void assert_ids(const Strings *ids, const char *expected) {
 
 Fixture *fixture_create(void) {
     Fixture *fixture = NEW(Fixture);
-    fixture->embedder.services = (Services){.embedding_width = FAKE_WIDTH, .embed = fake_embed};
+    fixture->embedder.services =
+        (Services){.embedding_width = FAKE_WIDTH, .embed = fake_embed, .collect = collect_alone};
     settings_init(&fixture->settings);
     char why[DEVICE_MESSAGE_BYTES];
     fixture->device = cpu_device_open(1, "auto", why);

@@ -170,13 +170,34 @@ static cJSON *run_random_step(Fixture *fixture, int step) {
     return report_step(fixture, step);
 }
 
+/* What the lone reviewer collected, which is what the ranks would get from each other. */
+static cJSON *whole_list;
+
+static cJSON *collect_and_keep(Services *services, cJSON *items) {
+    (void)services;
+    cJSON_Delete(whole_list);
+    whole_list = cJSON_Duplicate(items, true);
+    return items;
+}
+
+static cJSON *collect_kept(Services *services, cJSON *items) {
+    (void)services;
+    cJSON_Delete(items);
+    return cJSON_Duplicate(whole_list, true);
+}
+
 static void reviewers_that_share_the_groups_agree_with_one(void **state) {
     (void)state;
     Fixture *alone = create_busy_fixture();
     Fixture *ranks[N_RANKS] = {create_busy_fixture(), create_busy_fixture()};
+    alone->embedder.services.collect = collect_and_keep;
+    ranks[0]->embedder.services.collect = ranks[1]->embedder.services.collect = collect_kept;
     for (int step = 1; step <= N_STEPS; step++) {
         cJSON_Delete(run_random_step(alone, step));
-        for (int g = 0; g < N_GROUPS; g++) play_random_group(ranks[g % N_RANKS], step, g);
+        for (int g = 0; g < N_GROUPS; g++) {
+            play_random_group(ranks[g % N_RANKS], step, g);
+            VEC_LAST(&ranks[g % N_RANKS]->groups).index = (size_t)g;
+        }
         cJSON *shares[N_RANKS] = {review_groups(ranks[0], step), review_groups(ranks[1], step)};
         cJSON *items = cJSON_CreateArray();
         for (int g = 0; g < N_GROUPS; g++)
@@ -189,6 +210,7 @@ static void reviewers_that_share_the_groups_agree_with_one(void **state) {
         }
         cJSON_Delete(items);
     }
+    cJSON_Delete(whole_list);
     fixture_destroy(alone);
     fixture_destroy(ranks[0]);
     fixture_destroy(ranks[1]);

@@ -4,9 +4,10 @@
 #include <stdio.h>
 
 #include "engine/base/files.h"
+#include "engine/base/log.h"
 
 int command_fail(int status, const Error *err) {
-    fprintf(stderr, "twinroll: %s\n", err->message);
+    log_error("%s", err->message);
     return status;
 }
 

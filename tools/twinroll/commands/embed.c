@@ -1,7 +1,7 @@
 /* embed.c: `twinroll embed`. */
+#include "engine/cluster/devices.h"
 #include "engine/model/embedder.h"
 #include "tools/twinroll/commands/job.h"
-#include "tools/twinroll/commands/wiring.h"
 
 enum { CHUNK_TEXTS = 256 };
 
@@ -11,7 +11,7 @@ static bool open_embedder(Embedder **out, Job *job, Error *err) {
         if (!json_string(job->lines.items[i].json, "text", NULL))
             return error_set(err, "stdin, line %zu: expected an object with a \"text\" string",
                              job->lines.items[i].number);
-    return wiring_open_device(&job->device, &job->settings, err) &&
+    return device_open(&job->device, NULL, &job->settings, err) &&
            embedder_open(out, job->device, job->settings.model, err) && embedder_load(*out, err);
 }
 

@@ -1,10 +1,13 @@
 /* eval.c: `twinroll eval`. A run is judged at its newest checkpoint, and a config untrained. */
 #include "engine/base/files.h"
 #include "engine/base/log.h"
-#include "engine/train/checkpoint.h"
+#include "engine/train/agreement.h"
+#include "engine/train/checkpoint_store.h"
 #include "engine/train/metrics.h"
+#include "engine/train/result_table.h"
 #include "engine/train/validate.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/launch.h"
 #include "tools/twinroll/commands/wiring.h"
 
 typedef struct {
@@ -13,27 +16,36 @@ typedef struct {
     int step;
 } Subject;
 
-/* The checkpoint's adapter and memory take the place of those that the run started from. */
-static bool read_trained(Subject *subject, const char *folder, Error *err) {
-    bool is_checkpoint = checkpoint_is_one(folder);
-    if (is_checkpoint)
+static bool find_checkpoint(Subject *subject, const char *folder, Error *err) {
+    if (checkpoint_is_one(folder)) {
         subject->checkpoint = alloc_string(folder);
-    else if (!checkpoint_find_newest(&subject->checkpoint, folder, err))
-        return false;
-    if (!subject->checkpoint) return error_set(err, "%s is no checkpoint, and holds none", folder);
+        return checkpoint_verify(folder, &(bool){0}, err) &&
+               checkpoint_read_step(&subject->step, folder, err);
+    }
+    if (!checkpoint_store_find(&subject->step, folder, err)) return false;
+    subject->checkpoint = checkpoint_store_path(folder, subject->step);
+    return subject->step || error_set(err, "%s is no checkpoint, and holds none", folder);
+}
 
-    char *config = path_join(folder, is_checkpoint ? "../../config.json" : "config.json");
+/* The checkpoint's adapter and memory take the place of those that the run started from. How many
+ * GPUs it was trained on, and where, says nothing of this machine. */
+static bool read_trained(Subject *subject, const char *folder, Error *err) {
+    if (!find_checkpoint(subject, folder, err)) return false;
+    char *run_dir = checkpoint_is_one(folder) ? path_join(folder, "../..") : alloc_string(folder);
+    char *config = path_join(run_dir, "config.json");
     char *adapter = text_format("lora.init=%s", subject->checkpoint);
+    char *place = text_format("run.dir=%s", run_dir);
+    char *overrides[] = {adapter, place, "skills.init=", "gpus=1"};
     bool ok =
-        checkpoint_read_step(&subject->step, subject->checkpoint, err) &&
         (path_exists(config) ||
          error_set(err, "%s is missing; try eval CONFIG lora.init=%s skills.init=%s/memory.json",
                    config, subject->checkpoint, subject->checkpoint)) &&
         settings_read(&subject->settings, config, err) &&
-        settings_override(&subject->settings, adapter, err) &&
-        settings_override(&subject->settings, "skills.init=", err);
+        args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
+    free(place);
     free(adapter);
     free(config);
+    free(run_dir);
     return ok;
 }
 
@@ -45,34 +57,49 @@ static bool read_subject(Subject *subject, int argc, char **argv, Error *err) {
            args_override(&subject->settings, argc - 1, argv + 1, err);
 }
 
-static bool open_subject(Wiring *wiring, const Subject *subject, Error *err) {
+static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluster, Error *err) {
     bool has_own_memory = subject->checkpoint && !*subject->settings.skills_init;
-    return wiring_open(wiring, &subject->settings, false, err) &&
+    return wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
            (!has_own_memory ||
-            checkpoint_load_memory(wiring->agent.memory, subject->checkpoint, err));
+            checkpoint_load_memory(wiring->agent.memory, subject->checkpoint, err)) &&
+           agreement_check_state(&wiring->agent, err);
 }
 
-static bool report(const Wiring *wiring, int step, Error *err) {
-    wiring_announce(wiring);
-    cJSON *metrics = metrics_create(step);
-    bool ok = validate(&wiring->agent, metrics, err) && validate_check_scored(metrics, err) &&
-              print_json_line(metrics, err);
+static bool report(const cJSON *metrics, bool has_memory, Error *err) {
+    if (!validate_check_scored(metrics, err)) return false;
+    result_table_show(metrics, has_memory);
     if (json_number(metrics, "val/retrieved", 1) == 0)
         log_warning("no turn saw the memory: it is empty, or skills.min_similarity is too high");
+    return print_json_line(metrics, err);
+}
+
+static int evaluate(const Launch *launch, const Subject *subject) {
+    Wiring wiring = {0};
+    cJSON *metrics = metrics_create(subject->step);
+    Error err;
+    int status = STATUS_DONE;
+    if (!open_subject(&wiring, subject, launch->cluster, &err)) {
+        status = launch_fail(launch, STATUS_BAD_INPUT, &err);
+    } else {
+        wiring_announce(&wiring);
+        if (!validate(&wiring.agent, metrics, &err) ||
+            (launch->placement.rank == 0 && !report(metrics, wiring.agent.memory, &err)))
+            status = launch_fail(launch, STATUS_FAILED, &err);
+    }
     cJSON_Delete(metrics);
-    return ok;
+    wiring_close(&wiring);
+    return status;
 }
 
 int command_eval(int argc, char **argv) {
     Subject subject = {0};
-    Wiring wiring = {0};
+    Launch launch = {0};
     Error err;
-    int status = STATUS_DONE;
-    if (!read_subject(&subject, argc, argv, &err) || !open_subject(&wiring, &subject, &err))
-        status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!report(&wiring, subject.step, &err))
-        status = command_fail(STATUS_FAILED, &err);
-    wiring_close(&wiring);
+    int status = read_subject(&subject, argc, argv, &err)
+                     ? launch_open(&launch, &subject.settings, false)
+                     : command_fail(STATUS_BAD_INPUT, &err);
+    if (status == STATUS_DONE) status = evaluate(&launch, &subject);
+    status = launch_close(&launch, status);
     settings_free(&subject.settings);
     free(subject.checkpoint);
     return status;

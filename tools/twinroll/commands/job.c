@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "engine/base/files.h"
+#include "engine/cluster/devices.h"
 #include "engine/model/peft.h"
-#include "tools/twinroll/commands/wiring.h"
 
 static bool read_options(Settings *settings, int argc, char **argv, Error *err) {
     static const struct {
@@ -110,7 +110,7 @@ static bool load_adapter(Job *job, Error *err) {
 
 bool job_load(Job *job, size_t n_positions, Error *err) {
     const char *model = job->settings.model;
-    if (!wiring_open_device(&job->device, &job->settings, err) ||
+    if (!device_open(&job->device, NULL, &job->settings, err) ||
         !decoder_open(&job->decoder, job->device, model, (int)MAX(n_positions, 1), true, err) ||
         !vocabulary_check_rows(job->vocabulary.tokenizer, job->decoder->shape.n_vocab, model, err))
         return false;

@@ -3,9 +3,10 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/train/reinforcement.h"
 #include "engine/train/run_folder.h"
-#include "engine/train/trainer.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/launch.h"
 #include "tools/twinroll/commands/wiring.h"
 
 /* A run's own config goes on in the folder where it lies, even if the run was copied or moved. */
@@ -22,25 +23,41 @@ static bool read_settings(Settings *settings, int argc, char **argv, Error *err)
     return args_override(settings, argc - 1, argv + 1, err);
 }
 
-int command_train(int argc, char **argv) {
-    Settings settings;
+static int train(const Launch *launch, const Settings *settings) {
+    const Placement *placement = &launch->placement;
+    if (placement->rank == 0 && placement->n_ranks > settings->rollout_tasks)
+        log_warning("there are %d ranks for %d groups (rollout.tasks), so %d will only validate",
+                    placement->n_ranks, settings->rollout_tasks,
+                    placement->n_ranks - settings->rollout_tasks);
     Wiring wiring = {0};
     Trainer *trainer = NULL;
+    Reinforcement reinforcement = reinforcement_make(&wiring.agent);
     Error err;
     int status = STATUS_DONE;
-    if (!read_settings(&settings, argc, argv, &err) ||
-        !wiring_open(&wiring, &settings, true, &err) ||
-        !trainer_create(&trainer, &wiring.agent, &err)) {
-        status = command_fail(STATUS_BAD_INPUT, &err);
+    if (!wiring_open(&wiring, settings, launch->cluster, PURPOSE_TRAIN, &err) ||
+        !trainer_create(&trainer, &wiring.agent, launch->watch, &err)) {
+        status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
         wiring_announce(&wiring);
-        if (trainer_run(trainer, &err))
-            log_info("finished: %s", settings.run_dir);
+        if (trainer_run(trainer, &reinforcement.course, &err))
+            log_info("finished: %s", settings->run_dir);
         else
-            status = command_fail(STATUS_FAILED, &err);
+            status = launch_fail(launch, STATUS_FAILED, &err);
     }
+    cluster_barrier(launch->cluster); /* rank 0 may still fail to save the last step */
     trainer_destroy(trainer);
     wiring_close(&wiring);
+    return status;
+}
+
+int command_train(int argc, char **argv) {
+    Settings settings;
+    Launch launch = {0};
+    Error err;
+    int status = read_settings(&settings, argc, argv, &err) ? launch_open(&launch, &settings, true)
+                                                            : command_fail(STATUS_BAD_INPUT, &err);
+    if (status == STATUS_DONE) status = train(&launch, &settings);
+    status = launch_close(&launch, status);
     settings_free(&settings);
     return status;
 }

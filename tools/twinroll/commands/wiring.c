@@ -1,37 +1,53 @@
 #include "tools/twinroll/commands/wiring.h"
 
 #include "engine/base/log.h"
+#include "engine/base/pulse.h"
+#include "engine/cluster/devices.h"
+#include "engine/train/agreement.h"
 #include "envs/envs.h"
 #include "skillbank/methods.h"
 
-bool wiring_open_device(Device **out, const Settings *settings, Error *err) {
-    char why[DEVICE_MESSAGE_BYTES] = "";
-    *out = text_equal(settings->device, "cpu") ? NULL : cuda_device_open(0, why);
-    if (!*out && text_equal(settings->device, "cuda"))
-        return error_set(err, "device=cuda: %s", why);
-    if (!*out && text_equal(settings->device, "auto")) log_info("taking the CPU: %s", why);
-    if (!*out) *out = cpu_device_open(settings->cpu_threads, settings->cpu_isa, why);
-    return *out || error_set(err, "cpu.isa=%s: %s", settings->cpu_isa, why);
+enum { PULSE_MS = 200 };
+
+/* A rank that waits for its environment is not hung: env.timeout_s bounds that. */
+static void beat(uv_timer_t *timer) {
+    (void)timer;
+    pulse_beat();
 }
 
-static bool open_environment(Wiring *wiring, bool trains, Error *err) {
-    Agent *agent = &wiring->agent;
+static bool open_loop(Wiring *wiring, Error *err) {
     int status = uv_loop_init(&wiring->loop);
     if (status != 0) return error_set(err, "cannot start the event loop: %s", uv_strerror(status));
-    agent->loop = &wiring->loop;
+    wiring->agent.loop = &wiring->loop;
+    uv_timer_init(&wiring->loop, &wiring->pulse);
+    uv_timer_start(&wiring->pulse, beat, PULSE_MS, PULSE_MS);
+    uv_unref((uv_handle_t *)&wiring->pulse);
+    return true;
+}
+
+static void close_loop(Wiring *wiring) {
+    uv_close((uv_handle_t *)&wiring->pulse, NULL);
+    uv_run(&wiring->loop, UV_RUN_NOWAIT);
+    uv_loop_close(&wiring->loop);
+}
+
+static bool open_environment(Agent *agent, bool trains, Error *err) {
     if (!env_create(&agent->env, agent->settings, agent->loop, err)) return false;
     Env *env = agent->env;
     bool validates = !trains || agent->settings->eval_every > 0;
     return (!trains || env->list_tasks(env, &agent->train_tasks, SPLIT_TRAIN, err)) &&
-           (!validates || env->list_tasks(env, &agent->validation_tasks, SPLIT_VALIDATION, err));
+           (!validates || env->list_tasks(env, &agent->validation_tasks, SPLIT_VALIDATION, err)) &&
+           agreement_check_tasks(agent, err);
 }
 
-bool wiring_open(Wiring *wiring, const Settings *settings, bool trains, Error *err) {
+bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
+                 Error *err) {
     Agent *agent = &wiring->agent;
-    agent->settings = settings;
-    EngineUse use = {.trains = trains, .embeds = method_embeds(settings)};
-    return method_check(settings, err) && wiring_open_device(&wiring->device, settings, err) &&
-           open_environment(wiring, trains, err) &&
+    *agent = (Agent){.settings = settings, .cluster = cluster};
+    bool trains = purpose == PURPOSE_TRAIN;
+    EngineUse use = {.trains = trains, .embeds = method_embeds(settings), .cluster = cluster};
+    return method_check(settings, err) && device_open(&wiring->device, cluster, settings, err) &&
+           open_loop(wiring, err) && open_environment(agent, trains, err) &&
            engine_create(&agent->engine, wiring->device, settings, use, err) &&
            method_create(&agent->memory, settings, &agent->engine->services, err);
 }
@@ -42,6 +58,11 @@ void wiring_announce(const Wiring *wiring) {
     log_info("%s on %s, with %s on %s: %s\n%s", settings->method, settings->env_name,
              settings->model, wiring->device->kind, wiring->device->description, plan);
     free(plan);
+    const Reducer *reducer = wiring->agent.engine->reducer;
+    const Placement *placement = cluster_placement(wiring->agent.cluster);
+    if (placement->n_ranks > 1)
+        log_info("%d ranks, started by %s%s%s", placement->n_ranks, placement->launcher,
+                 reducer ? "; gradients are summed by " : "", reducer ? reducer->description : "");
 }
 
 void wiring_close(Wiring *wiring) {
@@ -51,7 +72,7 @@ void wiring_close(Wiring *wiring) {
     strings_free(&agent->train_tasks);
     strings_free(&agent->validation_tasks);
     if (agent->env) agent->env->destroy(agent->env);
-    if (agent->loop) uv_loop_close(agent->loop);
+    if (agent->loop) close_loop(wiring);
     if (wiring->device) wiring->device->close(wiring->device);
     *wiring = (Wiring){0};
 }

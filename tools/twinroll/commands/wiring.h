@@ -3,18 +3,19 @@
 #define COMMANDS_WIRING_H
 #include "engine/train/agent.h"
 
-/* The caller closes the device. */
-bool wiring_open_device(Device **out, const Settings *settings, Error *err);
-
 /* All zeros is closed. It must not move while it is open. */
 typedef struct {
     Agent agent;
     Device *device;
     uv_loop_t loop;
+    uv_timer_t pulse;
 } Wiring;
 
+typedef enum { PURPOSE_TRAIN, PURPOSE_EVALUATE } Purpose;
+
 /* Cheap checks come before the models are loaded. The caller closes it, also after a failure. */
-bool wiring_open(Wiring *wiring, const Settings *settings, bool trains, Error *err);
+bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
+                 Error *err);
 /* Says what will run where, and in how much memory. */
 void wiring_announce(const Wiring *wiring);
 void wiring_close(Wiring *wiring);

@@ -1,0 +1,68 @@
+#include "engine/base/checksums.h"
+
+#include <errno.h>
+#include <zlib.h>
+
+#include "engine/base/files.h"
+#include "engine/base/json.h"
+#include "engine/base/pulse.h"
+
+typedef struct {
+    double n_bytes, crc32;
+} Checksum;
+
+static bool measure(Checksum *sum, const char *folder, const char *name, Error *err) {
+    char *path = path_join(folder, name);
+    FILE *file = fopen(path, "rbe");
+    free(path);
+    unsigned char block[1 << 16];
+    *sum = (Checksum){0};
+    for (size_t n = 0; file && (n = fread(block, 1, sizeof block, file)) > 0; pulse_beat()) {
+        sum->crc32 = (double)crc32((uLong)sum->crc32, block, (uInt)n);
+        sum->n_bytes += (double)n;
+    }
+    bool ok =
+        (file && !ferror(file)) || error_set(err, "cannot read %s: %s", name, strerror(errno));
+    if (file) fclose(file);
+    return ok;
+}
+
+bool checksums_write(const char *folder, Error *err) {
+    Strings names = {0};
+    cJSON *sums = cJSON_CreateObject();
+    bool ok = folder_list(&names, folder, err);
+    for (size_t i = 0; ok && i < names.n; i++) {
+        Checksum sum;
+        ok = measure(&sum, folder, names.items[i], err);
+        cJSON *entry = cJSON_AddObjectToObject(sums, names.items[i]);
+        cJSON_AddNumberToObject(entry, "bytes", sum.n_bytes);
+        cJSON_AddNumberToObject(entry, "crc32", sum.crc32);
+    }
+    ok = ok && json_write_in(folder, CHECKSUMS_FILE, sums, err);
+    cJSON_Delete(sums);
+    strings_free(&names);
+    return ok;
+}
+
+static bool verify_file(const char *folder, const cJSON *entry, Error *err) {
+    const char *name = entry->string;
+    if (strchr(name, '/')) return error_set(err, CHECKSUMS_FILE " names a file in another folder");
+    Checksum sum;
+    if (!measure(&sum, folder, name, err)) return false;
+    if (sum.n_bytes != json_number(entry, "bytes", -1))
+        return error_set(err, "%s has %.0f bytes, not %.0f", name, sum.n_bytes,
+                         json_number(entry, "bytes", -1));
+    return sum.crc32 == json_number(entry, "crc32", -1) ||
+           error_set(err, "%s does not match its checksum", name);
+}
+
+bool checksums_verify(const char *folder, Error *err) {
+    cJSON *sums = NULL;
+    bool ok =
+        json_read_in(&sums, folder, CHECKSUMS_FILE, err) &&
+        ((cJSON_IsObject(sums) && sums->child) || error_set(err, CHECKSUMS_FILE " lists no files"));
+    for (const cJSON *entry = ok ? sums->child : NULL; ok && entry; entry = entry->next)
+        ok = verify_file(folder, entry, err);
+    cJSON_Delete(sums);
+    return ok;
+}

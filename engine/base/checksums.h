@@ -1,0 +1,12 @@
+/* checksums.h: a folder's checksums.json, which gives the size and CRC-32 of its other files. */
+#ifndef BASE_CHECKSUMS_H
+#define BASE_CHECKSUMS_H
+#include "engine/base/error.h"
+
+#define CHECKSUMS_FILE "checksums.json"
+
+bool checksums_write(const char *folder, Error *err);
+/* Names the first listed file that is missing or has changed. */
+bool checksums_verify(const char *folder, Error *err);
+
+#endif

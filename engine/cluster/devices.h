@@ -1,0 +1,14 @@
+/* devices.h: gives each rank a GPU of its own, or its share of a node's cores and memory. */
+#ifndef CLUSTER_DEVICES_H
+#define CLUSTER_DEVICES_H
+#include "engine/cluster/cluster.h"
+#include "kernels/device.h"
+
+/* Opens this rank's device, as the settings say. Fails if two ranks would share a GPU, or if some
+ * have one and some have not. The caller closes *out, which may be set even after a failure. */
+bool device_open(Device **out, Cluster *cluster, const Settings *settings, Error *err);
+
+/* The ranks that draw on the same memory as this one's device, itself included. */
+int device_count_sharers(const Device *device, Cluster *cluster);
+
+#endif

@@ -1,0 +1,64 @@
+/* plugin.c: the Reducer of CPU ranks, on MPI's non-blocking all-reduce. It is built as mpi.so. */
+#include <mpi.h>
+#include <stdio.h>
+
+#include "engine/cluster/reducers.h"
+
+enum { MAX_PENDING = 64 };
+
+typedef struct {
+    Reducer reducer;
+    MPI_Request pending[MAX_PENDING];
+    int n_pending;
+    char failure[MPI_MAX_ERROR_STRING]; /* the first; empty while all is well */
+} MpiReducer;
+
+static void check(MpiReducer *self, int status) {
+    if (status != MPI_SUCCESS && !self->failure[0])
+        MPI_Error_string(status, self->failure, &(int){0});
+}
+
+static const char *finish(Reducer *reducer) {
+    MpiReducer *self = (MpiReducer *)reducer;
+    for (int i = 0; i < self->n_pending; i++)
+        check(self, MPI_Wait(&self->pending[i], MPI_STATUS_IGNORE));
+    self->n_pending = 0;
+    return self->failure[0] ? self->failure : NULL;
+}
+
+/* Most MPI libraries advance a transfer only inside a call, hence the tests. */
+static void start(Reducer *reducer, float *values, size_t n) {
+    MpiReducer *self = (MpiReducer *)reducer;
+    if (self->n_pending == MAX_PENDING) finish(reducer);
+    if (self->failure[0]) return;
+    check(self, MPI_Iallreduce(MPI_IN_PLACE, values, (int)n, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
+                               &self->pending[self->n_pending]));
+    self->n_pending += !self->failure[0];
+    for (int i = 0; i < self->n_pending; i++)
+        check(self, MPI_Test(&self->pending[i], &(int){0}, MPI_STATUS_IGNORE));
+}
+
+static void close_reducer(Reducer *reducer) {
+    (void)reducer;
+    MPI_Finalize();
+}
+
+Reducer *mpi_reducer_open(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]) {
+    static MpiReducer self = {
+        .reducer = {"MPI", start, finish, close_reducer}}; /* MPI starts once */
+    int mpi_rank = -1, mpi_size = -1;
+    check(&self, MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &(int){0}));
+    if (self.failure[0]) {
+        snprintf(why, DEVICE_MESSAGE_BYTES, "%.*s", DEVICE_MESSAGE_BYTES - 1, self.failure);
+        return NULL;
+    }
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(MPI_COMM_WORLD, &mpi_rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &mpi_size);
+    if (mpi_rank == rank && mpi_size == n_ranks) return &self.reducer;
+    snprintf(
+        why, DEVICE_MESSAGE_BYTES,
+        "rank %d of %d is %d of %d to MPI, so the launcher belongs to another MPI than this build",
+        rank, n_ranks, mpi_rank, mpi_size);
+    return NULL;
+}

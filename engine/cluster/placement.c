@@ -1,0 +1,109 @@
+#include "engine/cluster/placement.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "engine/base/text.h"
+
+#define OWN_LAUNCHER "twinroll"
+
+/* The names of a launcher's environment variables. */
+typedef struct {
+    const char *name;
+    const char *marker; /* set by this launcher alone */
+    const char *rank, *n_ranks, *local_rank;
+    const char *n_local, *n_nodes; /* one of the two */
+    const char *job[5];
+} Launcher;
+
+/* Innermost first, as srun may start the others, and they inherit its variables. A batch script has
+ * SLURM_PROCID too, but only a step has SLURM_STEP_NUM_TASKS. */
+/* clang-format off */
+static const Launcher LAUNCHERS[] = {
+    {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", NULL,
+     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", NULL,
+     {"PMIX_NAMESPACE", "SLURM_JOB_ID"}},
+    {"mpirun", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", NULL,
+     {"I_MPI_HYDRA_UUID", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", NULL,
+     "SLURM_STEP_NUM_NODES", {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
+};
+/* clang-format on */
+
+static bool read_number(int *out, const char *variable, int min, int max, Error *err) {
+    const char *text = getenv(variable);
+    if (!text) return error_set(err, "%s is not set", variable);
+    char *end = NULL;
+    long value = strtol(text, &end, 10);
+    *out = (int)value;
+    return (end != text && !*end && value >= min && value <= max) ||
+           error_set(err, "%s is \"%s\", but must be a whole number from %d to %d", variable, text,
+                     min, max);
+}
+
+static void read_job(Placement *placement, const Launcher *launcher) {
+    Text job = {0};
+    text_addf(&job, "%s %d", launcher->name, placement->n_ranks);
+    for (const char *const *variable = launcher->job; *variable; variable++) {
+        const char *value = getenv(*variable);
+        text_addf(&job, " %s", value ? value : "-");
+    }
+    snprintf(placement->job, sizeof placement->job, "%s", job.items);
+    VEC_FREE(&job);
+}
+
+static bool read_launcher(Placement *placement, const Launcher *launcher, Error *err) {
+    int count = 0;
+    if (!read_number(&placement->n_ranks, launcher->n_ranks, 1, MAX_RANKS, err) ||
+        !read_number(&placement->rank, launcher->rank, 0, placement->n_ranks - 1, err) ||
+        !read_number(&placement->local_rank, launcher->local_rank, 0, placement->n_ranks - 1,
+                     err) ||
+        !read_number(&count, launcher->n_nodes ? launcher->n_nodes : launcher->n_local, 1,
+                     placement->n_ranks, err))
+        return error_wrap(err, "started by %s", launcher->name);
+    placement->launcher = launcher->name;
+    placement->is_one_node = count == (launcher->n_nodes ? 1 : placement->n_ranks);
+    placement->offers_mpi =
+        !text_equal(launcher->name, "torchrun") && (getenv("PMIX_RANK") || getenv("PMI_RANK"));
+    read_job(placement, launcher);
+    return true;
+}
+
+bool placement_read(Placement *placement, Error *err) {
+    *placement = (Placement){.n_ranks = 1, .is_one_node = true, .launcher = ""};
+    gethostname(placement->host, sizeof placement->host - 1);
+    for (size_t i = 0; i < COUNT_OF(LAUNCHERS); i++)
+        if (getenv(LAUNCHERS[i].marker)) return read_launcher(placement, &LAUNCHERS[i], err);
+    return true;
+}
+
+bool placement_fork(Placement *placement, int n_ranks, Error *err) {
+    pid_t first = getpid();
+    placement->n_ranks = n_ranks;
+    placement->offers_mpi = false;
+    placement->launcher = OWN_LAUNCHER;
+    snprintf(placement->job, sizeof placement->job, "%s %d", placement->host, first);
+    for (int rank = 1; rank < n_ranks; rank++) {
+        pid_t child = fork();
+        if (child < 0) return error_set(err, "cannot start rank %d: %s", rank, strerror(errno));
+        if (child > 0) continue;
+        placement->rank = placement->local_rank = rank;
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        return getppid() == first || error_set(err, "rank 0 died as rank %d started", rank);
+    }
+    return true;
+}
+
+bool placement_reap(const Placement *placement) {
+    if (placement->rank > 0 || !text_equal(placement->launcher, OWN_LAUNCHER)) return true;
+    bool ok = true;
+    int status = 0;
+    for (int rank = 1; rank < placement->n_ranks && wait(&status) > 0; rank++) ok &= status == 0;
+    return ok;
+}

@@ -1,0 +1,27 @@
+/* placement.h: which rank of which job this process is. */
+#ifndef CLUSTER_PLACEMENT_H
+#define CLUSTER_PLACEMENT_H
+#include "engine/base/error.h"
+
+enum { MAX_RANKS = 256, HOST_NAME_BYTES = 72, JOB_ID_BYTES = 512 };
+
+typedef struct {
+    int rank, n_ranks;
+    int local_rank; /* among those on this node */
+    bool is_one_node;
+    bool offers_mpi; /* the launcher can start MPI */
+    const char *launcher;
+    char job[JOB_ID_BYTES]; /* the same in all ranks of one launch, and in no others */
+    char host[HOST_NAME_BYTES];
+} Placement;
+
+/* Reads what torchrun, mpirun or srun left in the environment. With none, this is the only rank. */
+bool placement_read(Placement *placement, Error *err);
+
+/* Makes the only rank into rank 0 of `n_ranks`, by forking the others, which die with it. Returns
+ * in each. The process must have no threads and no device yet. */
+bool placement_fork(Placement *placement, int n_ranks, Error *err);
+/* Waits for the ranks that this process forked, if any. False if one did not exit with 0. */
+bool placement_reap(const Placement *placement);
+
+#endif

@@ -1,0 +1,81 @@
+#include "engine/cluster/reducers.h"
+
+#include <dlfcn.h>
+
+#include "engine/base/files.h"
+
+typedef struct {
+    float *values;
+    size_t n;
+} Bucket;
+
+/* It sends nothing before `finish`. */
+typedef struct {
+    Reducer reducer;
+    Cluster *cluster;
+    VEC(Bucket) buckets;
+} TcpReducer;
+
+static void tcp_start(Reducer *reducer, float *values, size_t n) {
+    VEC_PUSH(&((TcpReducer *)reducer)->buckets, (Bucket){values, n});
+}
+
+static const char *tcp_finish(Reducer *reducer) {
+    TcpReducer *self = (TcpReducer *)reducer;
+    for (size_t i = 0; i < self->buckets.n; i++)
+        cluster_add_floats(self->cluster, self->buckets.items[i].values, self->buckets.items[i].n);
+    self->buckets.n = 0;
+    return NULL;
+}
+
+static void tcp_close(Reducer *reducer) {
+    VEC_FREE(&((TcpReducer *)reducer)->buckets);
+    free(reducer);
+}
+
+static Reducer *open_tcp(Cluster *cluster) {
+    TcpReducer *self = NEW(TcpReducer);
+    *self = (TcpReducer){.reducer = {"TCP", tcp_start, tcp_finish, tcp_close}, .cluster = cluster};
+    return &self->reducer;
+}
+
+/* MPI is in a plug-in so that the program also runs where its libraries are not. */
+static bool open_mpi(Reducer **out, const Placement *placement, const char *plugin, Error *err) {
+    void *library = dlopen(plugin, RTLD_NOW | RTLD_GLOBAL);
+    MpiReducerOpen *open = library ? (MpiReducerOpen *)dlsym(library, "mpi_reducer_open") : NULL;
+    char why[DEVICE_MESSAGE_BYTES] = "";
+    *out = open ? open(placement->rank, placement->n_ranks, why) : NULL;
+    return *out || error_set(err, "cannot start MPI (cluster.mpi=false does without): %s",
+                             open ? why : dlerror());
+}
+
+static bool open_on_cpu(Reducer **out, Cluster *cluster, const Settings *settings, Error *err) {
+    const Placement *placement = cluster_placement(cluster);
+    char *plugin = path_resource("mpi.so", err);
+    size_t n_without = !(plugin && placement->offers_mpi && settings->cluster_mpi);
+    cluster_add_counts(cluster, &n_without, 1);
+    if (n_without) *out = open_tcp(cluster);
+    bool ok = n_without || open_mpi(out, placement, plugin, err);
+    free(plugin);
+    return ok;
+}
+
+static bool open_nccl(Reducer **out, Cluster *cluster, Device *device, Error *err) {
+    char id[NCCL_ID_BYTES] = "", why[DEVICE_MESSAGE_BYTES] = "";
+    if (cluster_rank(cluster) > 0 || nccl_make_id(id, why)) {
+        cluster_broadcast(cluster, id, sizeof id);
+        *out = nccl_reducer_open(device, id, cluster_rank(cluster), cluster_size(cluster), why);
+    }
+    return *out || error_set(err, "cannot start NCCL: %s", why);
+}
+
+bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Settings *settings,
+                  Error *err) {
+    *out = NULL;
+    if (!cluster) return true;
+    cluster_begin_wait(cluster);
+    bool ok = text_equal(device->kind, "cuda") ? open_nccl(out, cluster, device, err)
+                                               : open_on_cpu(out, cluster, settings, err);
+    cluster_end_wait(cluster);
+    return ok;
+}

@@ -1,0 +1,16 @@
+/* reducers.h: chooses what sums gradients over ranks: NCCL on GPUs; on CPUs MPI, or else, where
+ * the launcher or the build has none, the cluster's own connections. */
+#ifndef CLUSTER_REDUCERS_H
+#define CLUSTER_REDUCERS_H
+#include "engine/cluster/cluster.h"
+#include "kernels/reducer.h"
+
+/* Every rank calls it, with the same kind of device. *out is NULL for a job of one rank. */
+bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Settings *settings,
+                  Error *err);
+
+/* What the MPI plug-in exports. It returns NULL and fills `why` on failure. */
+typedef Reducer *MpiReducerOpen(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]);
+MpiReducerOpen mpi_reducer_open;
+
+#endif

@@ -1,0 +1,223 @@
+#include "engine/cluster/rendezvous.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/base/rng.h"
+#include "engine/cluster/wire.h"
+
+enum { PROTOCOL_VERSION = 1, SECRET_BYTES = 33, RETRY_MS = 20, MAX_UNGREETED = 128 };
+enum { WELCOME = 'W' };
+static const double REPLY_TIMEOUT_S = 5;
+
+/* The first thing on a connection. Rank 0 answers WELCOME or hangs up. When all have come, or the
+ * time is up, it sends each an empty message or the error. */
+typedef struct {
+    char secret[SECRET_BYTES], host[HOST_NAME_BYTES];
+    int32_t rank, channel;
+} Greeting;
+
+typedef struct {
+    const Placement *placement;
+    const Settings *settings;
+    char *path; /* of the invitation */
+    double deadline;
+    Link *links;
+} Meeting;
+
+static void disconnect(Link *link) {
+    for (int c = 0; c < N_CHANNELS; c++) {
+        if (link->sockets[c] >= 0) close(link->sockets[c]);
+        link->sockets[c] = -1;
+    }
+}
+
+void links_free(Link *links, int n_ranks) {
+    for (int rank = 0; links && rank < n_ranks; rank++) disconnect(&links[rank]);
+    free(links);
+}
+
+/* Rank 0 */
+
+static bool invite(const Meeting *meeting, char secret[SECRET_BYTES], int port, Error *err) {
+    uint64_t bits[2] = {0};
+    int status = uv_random(NULL, NULL, bits, sizeof bits, 0, NULL);
+    if (status != 0) return error_set(err, "cannot draw a secret: %s", uv_strerror(status));
+    snprintf(secret, SECRET_BYTES, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+
+    const Placement *placement = meeting->placement;
+    const char *chosen = meeting->settings->cluster_address;
+    const char *address = *chosen ? chosen : placement->host;
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddNumberToObject(json, "protocol", PROTOCOL_VERSION);
+    cJSON_AddStringToObject(json, "host", placement->host);
+    cJSON_AddStringToObject(json, "address", placement->is_one_node ? "127.0.0.1" : address);
+    cJSON_AddNumberToObject(json, "port", port);
+    cJSON_AddStringToObject(json, "secret", secret);
+    bool ok = folder_make(meeting->settings->run_dir, err);
+    mode_t mask = umask(077);
+    ok = ok && json_write(meeting->path, json, err);
+    umask(mask);
+    cJSON_Delete(json);
+    return ok;
+}
+
+static bool is_open(int fd) {
+    return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 0;
+}
+
+/* A rank that gave up waiting for its welcome may come again. */
+static bool admit(const Meeting *meeting, int fd, const char *secret) {
+    Greeting greeting;
+    if (recv(fd, &greeting, sizeof greeting, MSG_DONTWAIT) != sizeof greeting ||
+        memcmp(greeting.secret, secret, SECRET_BYTES) != 0 || greeting.rank < 1 ||
+        greeting.rank >= meeting->placement->n_ranks || greeting.channel < 0 ||
+        greeting.channel >= N_CHANNELS)
+        return false;
+    Link *link = &meeting->links[greeting.rank];
+    int *place = &link->sockets[greeting.channel];
+    if (is_open(*place) || !wire_write(fd, &(char){WELCOME}, 1)) return false;
+    if (*place >= 0) close(*place);
+    *place = fd;
+    setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));
+    snprintf(link->host, sizeof link->host, "%.*s", HOST_NAME_BYTES - 1, greeting.host);
+    return true;
+}
+
+/* Lists the ranks that have not arrived, and counts them. */
+static int list_missing(Text *list, const Meeting *meeting) {
+    int n_missing = 0;
+    list->n = 0;
+    for (int rank = 1; rank < meeting->placement->n_ranks; rank++) {
+        const int *sockets = meeting->links[rank].sockets;
+        if (sockets[CHANNEL_DATA] < 0 || sockets[CHANNEL_WATCH] < 0)
+            text_addf(list, "%srank %d", n_missing++ ? ", " : "", rank);
+    }
+    return n_missing;
+}
+
+/* A connection is read only once a whole greeting is there, so a silent one holds nobody up. */
+static bool admit_all(const Meeting *meeting, int listener, const char *secret, Error *err) {
+    struct pollfd polled[1 + MAX_UNGREETED], *ungreeted = polled + 1;
+    for (size_t i = 0; i < COUNT_OF(polled); i++)
+        polled[i] = (struct pollfd){.fd = i ? -1 : listener, .events = POLLIN};
+    Text missing = {0};
+    for (size_t n_accepted = 0; list_missing(&missing, meeting);) {
+        if (clock_seconds() > meeting->deadline) break;
+        if (poll(polled, COUNT_OF(polled), RETRY_MS) <= 0) continue;
+        for (struct pollfd *guest = ungreeted; guest < ungreeted + MAX_UNGREETED; guest++) {
+            if (!guest->revents) continue;
+            if (!admit(meeting, guest->fd, secret)) close(guest->fd);
+            guest->fd = -1;
+        }
+        int fd = wire_accept(listener);
+        if (fd < 0) continue;
+        setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){sizeof(Greeting)}, sizeof(int));
+        struct pollfd *oldest = &ungreeted[n_accepted++ % MAX_UNGREETED];
+        if (oldest->fd >= 0) close(oldest->fd);
+        oldest->fd = fd;
+    }
+    for (int i = 0; i < MAX_UNGREETED; i++)
+        if (ungreeted[i].fd >= 0) close(ungreeted[i].fd);
+    bool ok = missing.n == 0 ||
+              error_set(err,
+                        "%s did not arrive within %g s (cluster.join_timeout_s). Every node must "
+                        "see %s, and reach this one",
+                        missing.items, meeting->settings->cluster_join_timeout_s,
+                        meeting->settings->run_dir);
+    VEC_FREE(&missing);
+    return ok;
+}
+
+static bool host(const Meeting *meeting, Error *err) {
+    char secret[SECRET_BYTES];
+    int port = 0, listener = wire_listen(&port, meeting->placement->is_one_node, err);
+    if (listener < 0) return false;
+    bool ok = invite(meeting, secret, port, err) && admit_all(meeting, listener, secret, err);
+    close(listener);
+    unlink(meeting->path);
+    for (int rank = 1; rank < meeting->placement->n_ranks; rank++)
+        wire_send(meeting->links[rank].sockets[CHANNEL_DATA], err->message,
+                  ok ? 0 : strlen(err->message));
+    return ok;
+}
+
+/* The other ranks */
+
+static bool greet(const Meeting *meeting, Channel channel, const cJSON *invitation, Error *err) {
+    const char *address = json_string(invitation, "address", "");
+    int port = (int)json_number(invitation, "port", 0);
+    int fd = meeting->links[0].sockets[channel] = wire_connect(address, port, REPLY_TIMEOUT_S, err);
+    if (fd < 0) return false;
+    Greeting greeting;
+    memset(&greeting, 0, sizeof greeting);
+    greeting.rank = meeting->placement->rank;
+    greeting.channel = channel;
+    snprintf(greeting.secret, SECRET_BYTES, "%s", json_string(invitation, "secret", ""));
+    memcpy(greeting.host, meeting->placement->host, HOST_NAME_BYTES);
+    char answer = 0;
+    return (wire_write(fd, &greeting, sizeof greeting) && wire_read(fd, &answer, 1) &&
+            answer == WELCOME) ||
+           error_set(err, "%s:%d did not let this rank in", address, port);
+}
+
+/* The invitation may be missing as yet, or be left from a launch that was killed. */
+static bool try_to_enter(const Meeting *meeting, Error *err) {
+    /* Listing the folder makes an NFS client forget that the file was not there. */
+    Strings names = {0};
+    cJSON *invitation = NULL;
+    bool ok = folder_list(&names, meeting->settings->run_dir, err) &&
+              json_read(&invitation, meeting->path, err) &&
+              (json_number(invitation, "protocol", 0) == PROTOCOL_VERSION ||
+               error_set(err, "it runs another version of twinroll")) &&
+              greet(meeting, CHANNEL_DATA, invitation, err) &&
+              greet(meeting, CHANNEL_WATCH, invitation, err);
+    snprintf(meeting->links[0].host, HOST_NAME_BYTES, "%s", json_string(invitation, "host", ""));
+    if (!ok) disconnect(&meeting->links[0]);
+    cJSON_Delete(invitation);
+    strings_free(&names);
+    return ok;
+}
+
+static bool visit(const Meeting *meeting, Error *err) {
+    double timeout_s = meeting->settings->cluster_join_timeout_s;
+    for (unsigned pause_ms = RETRY_MS; !try_to_enter(meeting, err); pause_ms += pause_ms / 8) {
+        if (clock_seconds() > meeting->deadline)
+            return error_wrap(err,
+                              "rank %d did not find rank 0 within %g s (cluster.join_timeout_s)",
+                              meeting->placement->rank, timeout_s);
+        uv_sleep(pause_ms = MIN(pause_ms, 1000));
+    }
+    int fd = meeting->links[0].sockets[CHANNEL_DATA];
+    wire_set_timeout(fd, timeout_s + REPLY_TIMEOUT_S);
+    Text verdict = {0};
+    bool ok = (wire_receive(fd, &verdict) ||
+               error_set(err, "rank 0 on %s died or hung while the ranks were arriving",
+                         meeting->links[0].host)) &&
+              (verdict.n == 0 || error_set(err, "%s", verdict.items));
+    wire_set_timeout(fd, 0);
+    VEC_FREE(&verdict);
+    return ok;
+}
+
+Link *rendezvous(const Placement *placement, const Settings *settings, Error *err) {
+    Meeting meeting = {.placement = placement,
+                       .settings = settings,
+                       .path = text_format("%s/.rendezvous-%016" PRIx64, settings->run_dir,
+                                           rng_derive_text(0, placement->job)),
+                       .deadline = clock_seconds() + settings->cluster_join_timeout_s,
+                       .links = NEW_ARRAY(Link, placement->n_ranks)};
+    for (int rank = 0; rank < placement->n_ranks; rank++)
+        meeting.links[rank] = (Link){.sockets = {-1, -1}};
+    memcpy(meeting.links[placement->rank].host, placement->host, HOST_NAME_BYTES);
+    bool ok = placement->rank == 0 ? host(&meeting, err) : visit(&meeting, err);
+    free(meeting.path);
+    if (!ok) links_free(meeting.links, placement->n_ranks);
+    return ok ? meeting.links : NULL;
+}

@@ -1,0 +1,69 @@
+#include "engine/train/agreement.h"
+
+#include <zlib.h>
+
+#include "engine/base/rng.h"
+
+bool agreement_check_settings(Cluster *cluster, const Settings *settings, Error *err) {
+    if (!cluster) return true;
+    cJSON *list = cJSON_CreateArray();
+    if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, settings_to_json(settings));
+    list = cluster_collect_json(cluster, list);
+    Settings first;
+    settings_init(&first);
+    bool ok = settings_apply(&first, list->child, err);
+    Strings keys = settings_differences(settings, &first);
+    for (size_t i = 0; ok && i < keys.n; i++)
+        ok = text_starts_with(keys.items[i], "cpu.") ||
+             text_starts_with(keys.items[i], "memory.") ||
+             error_set(err, "%s differs from rank 0's", keys.items[i]);
+    strings_free(&keys);
+    settings_free(&first);
+    cJSON_Delete(list);
+    return ok;
+}
+
+static bool check_digest(Cluster *cluster, uint64_t digest, const char *what, Error *err) {
+    size_t n_ranks = 0, rank = 1;
+    uint64_t *all = cluster_collect(cluster, &digest, 1, sizeof digest, &n_ranks);
+    while (rank < n_ranks && all[rank] == all[0]) rank++;
+    free(all);
+    return rank == n_ranks || error_set(err, "ranks 0 and %zu have different %s", rank, what);
+}
+
+static uint64_t digest_strings(uint64_t digest, const Strings *strings) {
+    for (size_t i = 0; i < strings->n; i++) digest = rng_derive_text(digest, strings->items[i]);
+    return digest;
+}
+
+bool agreement_check_tasks(const Agent *agent, Error *err) {
+    if (!agent->cluster) return true;
+    uint64_t digest =
+        digest_strings(digest_strings(0, &agent->train_tasks), &agent->validation_tasks);
+    return check_digest(agent->cluster, digest, "tasks: is env.data the same on every node?", err);
+}
+
+static uint64_t digest_adapter(const Adapter *adapter) {
+    float *params = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, params, adapter->params);
+    uint64_t digest = crc32_z(0, (const Bytef *)params, adapter->n_params * sizeof *params);
+    free(params);
+    return rng_derive(digest, adapter->decoder->fingerprint);
+}
+
+static uint64_t digest_memory(const Memory *memory) {
+    cJSON *state = memory->save(memory);
+    char *text = json_print(state, false);
+    uint64_t digest = rng_derive_text(0, text);
+    free(text);
+    cJSON_Delete(state);
+    return digest;
+}
+
+bool agreement_check_state(const Agent *agent, Error *err) {
+    Cluster *cluster = agent->cluster;
+    return !cluster || (check_digest(cluster, digest_adapter(agent->engine->adapter),
+                                     "models or adapters", err) &&
+                        (!agent->memory ||
+                         check_digest(cluster, digest_memory(agent->memory), "memories", err)));
+}

@@ -1,0 +1,13 @@
+/* agreement.h: checks that the ranks of a job are alike. Every rank must call them. */
+#ifndef TRAIN_AGREEMENT_H
+#define TRAIN_AGREEMENT_H
+#include "engine/train/agent.h"
+
+/* All but the keys under cpu. and memory. */
+bool agreement_check_settings(Cluster *cluster, const Settings *settings, Error *err);
+/* The lists of tasks. */
+bool agreement_check_tasks(const Agent *agent, Error *err);
+/* The adapter and the memory, bit for bit. */
+bool agreement_check_state(const Agent *agent, Error *err);
+
+#endif

@@ -1,0 +1,101 @@
+#include "engine/train/checkpoint_store.h"
+
+#include <unistd.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/train/run_folder.h"
+
+#define FOLDER "checkpoints"
+#define SCRATCH FOLDER "/.partial"
+
+char *checkpoint_store_path(const char *run_dir, int step) {
+    return run_folder_step_path(run_dir, FOLDER, step, "");
+}
+
+bool checkpoint_store_list(Ids *steps, const char *run_dir, Error *err) {
+    char *folder = path_join(run_dir, FOLDER);
+    Strings names = {0};
+    bool ok = !path_exists(folder) || folder_list(&names, folder, err);
+    for (size_t i = 0; i < names.n; i++) {
+        int step = run_folder_step_of(names.items[i], "");
+        if (step) VEC_PUSH(steps, step);
+    }
+    strings_free(&names);
+    free(folder);
+    return ok;
+}
+
+bool checkpoint_store_find(int *step, const char *run_dir, Error *err) {
+    Ids steps = {0};
+    bool ok = checkpoint_store_list(&steps, run_dir, err), is_damaged = ok;
+    *step = 0;
+    while (is_damaged && steps.n) {
+        *step = steps.items[--steps.n];
+        char *path = checkpoint_store_path(run_dir, *step);
+        ok = checkpoint_verify(path, &is_damaged, err);
+        if (is_damaged && steps.n) log_warning("%s. Taking the one before it", err->message);
+        free(path);
+    }
+    VEC_FREE(&steps);
+    if (!ok && is_damaged) return error_wrap(err, "no checkpoint is whole");
+    return ok;
+}
+
+bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *err) {
+    char *scratch = path_join(run_dir, SCRATCH);
+    char *path = checkpoint_store_path(run_dir, snapshot->step);
+    bool ok = path_remove(scratch, err) && folder_make(scratch, err) &&
+              checkpoint_write(snapshot, scratch, err) && path_rename(scratch, path, err);
+    if (!ok) path_remove(scratch, &(Error){0}); /* a full disk needs the room */
+    free(path);
+    free(scratch);
+    return ok || error_wrap(err, "cannot save step %d", snapshot->step);
+}
+
+/* Takes `to`, and replaces what is there. */
+static bool move_away(const char *run_dir, int step, char *to, Error *err) {
+    char *path = checkpoint_store_path(run_dir, step);
+    bool ok = path_remove(to, err) && path_rename(path, to, err);
+    free(path);
+    free(to);
+    return ok;
+}
+
+bool checkpoint_store_set_aside(const char *run_dir, int step, Error *err) {
+    Ids steps = {0};
+    bool ok = checkpoint_store_list(&steps, run_dir, err);
+    for (size_t i = 0; ok && i < steps.n; i++)
+        if (steps.items[i] > step)
+            ok = move_away(run_dir, steps.items[i],
+                           run_folder_step_path(run_dir, FOLDER, steps.items[i], ".damaged"), err);
+    VEC_FREE(&steps);
+    return ok;
+}
+
+/* A convenience, which some file systems cannot offer, and which never replaces a user's file. */
+static void link_best(const char *run_dir, int step) {
+    char *link = path_join(run_dir, "best"), *target = checkpoint_store_path(".", step);
+    bool is_link = readlink(link, &(char){0}, 1) > 0;
+    Error err;
+    if (!step && is_link)
+        unlink(link);
+    else if (step && (is_link || !path_exists(link)) && !link_write(link, target, &err))
+        log_warning("%s; the best checkpoint is that of step %d", err.message, step);
+    free(target);
+    free(link);
+}
+
+bool checkpoint_store_prune(const char *run_dir, int n_kept, int best_step, Error *err) {
+    link_best(run_dir, best_step);
+    Ids steps = {0};
+    bool ok = checkpoint_store_list(&steps, run_dir, err);
+    for (size_t i = 0; ok && n_kept && i + (size_t)n_kept < steps.n; i++)
+        if (steps.items[i] != best_step)
+            ok = move_away(run_dir, steps.items[i], path_join(run_dir, SCRATCH), err);
+    char *scratch = path_join(run_dir, SCRATCH);
+    ok = ok && path_remove(scratch, err);
+    free(scratch);
+    VEC_FREE(&steps);
+    return ok;
+}

@@ -1,0 +1,23 @@
+/* checkpoint_store.h: the checkpoints of a run folder. Each is made, and removed, under another
+ * name, so that one with a step's name is whole. */
+#ifndef TRAIN_CHECKPOINT_STORE_H
+#define TRAIN_CHECKPOINT_STORE_H
+#include "engine/train/checkpoint.h"
+
+/* For the caller to free. */
+char *checkpoint_store_path(const char *run_dir, int step);
+/* Appends the steps that have a checkpoint, oldest first. */
+bool checkpoint_store_list(Ids *steps, const char *run_dir, Error *err);
+
+/* Sets *step to that of the newest undamaged checkpoint, warning of newer ones, or to 0 if the run
+ * has no checkpoint. Fails if all are damaged. */
+bool checkpoint_store_find(int *step, const char *run_dir, Error *err);
+
+bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *err);
+/* Renames those after `step`, which checkpoint_store_find passed over, to step-N.damaged. */
+bool checkpoint_store_set_aside(const char *run_dir, int step, Error *err);
+/* Keeps the newest `n_kept`, or all for 0, and the best, to which it points the link RUN/best.
+ * `best_step` is 0 if there is none. */
+bool checkpoint_store_prune(const char *run_dir, int n_kept, int best_step, Error *err);
+
+#endif

@@ -41,6 +41,11 @@ KERNEL_INLINE float clamp_log_ratio(float x) {
  * of the loss by logprob. That by entropy is -entropy_weight. `reference` may be NULL. */
 KERNEL_INLINE float token_loss(TokenScore *score, const Target *target, const TokenScore *reference,
                                const Objective *objective) {
+    if (objective->supervised) {
+        score->loss = -score->logprob;
+        score->kl = score->clipped = 0.0f;
+        return -1.0f;
+    }
     float advantage = score->logprob < objective->min_logprob ? 0.0f : target->advantage;
     float log_ratio = score->logprob - target->behaviour_logprob;
     float ratio = expf(clamp_log_ratio(log_ratio));

@@ -138,6 +138,7 @@ typedef struct {
     float kl_weight, entropy_weight;
     float min_logprob; /* tokens less likely than this have no policy term; -INFINITY for none */
     float scale;
+    bool supervised; /* the loss is -logprob; both weights must be 0 */
 } Objective;
 
 typedef struct {

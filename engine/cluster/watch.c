@@ -15,7 +15,7 @@
 #include "engine/cluster/liveness.h"
 #include "engine/cluster/wire.h"
 
-enum { FAREWELL_S = 2, MIN_SAVE_S = 60 };
+enum { FAREWELL_S = 2, MIN_SAVE_S = 60, DEATH_SHOWS_MS = 200 };
 static const double MAX_BEAT_S = 1, BEATS_PER_TIMEOUT = 10;
 
 /* What travels between watches. To rank 0, an end is a request; from it, an order. */
@@ -146,6 +146,14 @@ static bool listen_to_all(Watch *watch, Notice *end) {
     return false;
 }
 
+/* A library may report a peer's death as a failure of its own, a moment before it shows here. */
+static void look_for_deaths(Watch *watch) {
+    poll(NULL, 0, DEATH_SHOWS_MS);
+    for (int rank = first_peer(watch); rank < end_of_peers(watch); rank++)
+        while (poll(&(struct pollfd){.fd = socket_of(watch, rank), .events = POLLIN}, 1, 0) > 0)
+            listen_to(watch, rank, &(Notice){0});
+}
+
 static void take_own_request(const Watch *watch, Notice *end) {
     int number = atomic_load(&caught_signal), rank = watch->placement->rank;
     if (number) {
@@ -182,6 +190,7 @@ static void *keep_watch(void *user) {
         if (!end.is_end && !watch->has_asked) take_own_request(watch, &end);
         bool decides = watch->placement->rank == 0 || !watch->links;
         if (end.is_end && decides) {
+            if (end.status == WATCH_STATUS_FAILED && watch->links) look_for_deaths(watch);
             if (end.status != 0) end_job(watch, end.status, &end.cause);
             dismiss_peers(watch, 0);
             break;

@@ -6,14 +6,17 @@
 
 enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
 
-static Objective make_objective(const Settings *settings, size_t n_targets) {
+static Objective make_objective(const Learner *learner, size_t n_targets) {
+    const Settings *settings = learner->settings;
+    float scale = 1.0f / (float)n_targets;
+    if (learner->is_supervised) return (Objective){.supervised = true, .scale = scale};
     return (Objective){.clip_low = (float)settings->train_clip_low,
                        .clip_high = (float)settings->train_clip_high,
                        .dual_clip = (float)settings->train_dual_clip,
                        .kl_weight = (float)settings->train_kl,
                        .entropy_weight = (float)settings->train_entropy,
                        .min_logprob = -INFINITY,
-                       .scale = 1.0f / (float)n_targets};
+                       .scale = scale};
 }
 
 static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *scores) {
@@ -67,7 +70,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *
                        .bucket_size = bucket_size / BUCKET_GRAIN * BUCKET_GRAIN,
                        .values = optimiser->grads,
                        .n_unsent = optimiser->adapter->n_params};
-    Loss loss = {make_objective(learner->settings, n_targets), learner->reference,
+    Loss loss = {make_objective(learner, n_targets), learner->reference,
                  (Gradient){.values = optimiser->grads, .user = &buckets}};
     return run_trees(learner, examples, &loss, stats, err) && buckets_finish(&buckets, err);
 }

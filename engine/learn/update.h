@@ -11,6 +11,7 @@ typedef struct {
     Scorer *scorer;
     Optimiser *optimiser;
     const Adapter *reference; /* the policy that the run began with; NULL for the base model */
+    bool is_supervised;       /* the loss is cross-entropy, in place of GRPO's */
     Cluster *cluster;
     Reducer *reducer; /* NULL in a job of one rank */
 } Learner;

@@ -54,6 +54,8 @@ struct Env {
                          void *user);
     /* Only after the last reply, and only if that did not end the episode. */
     void (*step)(Env *, EnvEpisode *episode, const char *action);
+    /* Whether nothing may ever be trained on this task, whichever split validates. May be NULL. */
+    bool (*is_held_out)(const char *task_id);
     /* An expert's next action in a training task, borrowed until the next call, or NULL if it has
      * none. Called when `step` could be. The member is NULL where there is no expert. */
     const char *(*expert)(Env *, EnvEpisode *episode);

@@ -1,5 +1,7 @@
 #include "engine/rollout/episode.h"
 
+#include "engine/base/rng.h"
+
 Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes) {
     size_t index = groups->n;
     VEC_PUSH(groups, (Group){.index = index,
@@ -8,6 +10,44 @@ Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episo
                              .episodes = NEW_ARRAY(Episode, n_episodes),
                              .n_episodes = n_episodes});
     return &VEC_LAST(groups);
+}
+
+uint32_t group_seed(const Group *group) {
+    return (uint32_t)(rng_derive_text(group->key, "environment") >> 33);
+}
+
+void episode_fail(Episode *episode, const char *cause) {
+    episode->error = alloc_string(cause);
+    episode->success = false;
+}
+
+bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns) {
+    if (reply->error || (reply->done && episode->turns.n == 0)) {
+        episode_fail(episode, reply->error ? reply->error
+                                           : "the environment ended the episode at its reset");
+        return false;
+    }
+    if (episode->turns.n == 0) {
+        episode->task = alloc_string(reply->task);
+        if (reply->kind) episode->kind = alloc_string(reply->kind);
+    } else {
+        VEC_LAST(&episode->turns).reward = reply->reward;
+        episode->reward += reply->reward;
+        episode->success = reply->success;
+    }
+    if (reply->has_score) {
+        episode->has_score = true;
+        episode->score = reply->score;
+    }
+    if (reply->done || episode->turns.n == max_turns) {
+        episode->last_observation = alloc_string(reply->observation);
+        episode->out_of_turns = !reply->done;
+        return false;
+    }
+    Turn turn = {.observation = alloc_string(reply->observation)};
+    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
+    VEC_PUSH(&episode->turns, turn);
+    return true;
 }
 
 void turn_free(Turn *turn) {
@@ -21,7 +61,7 @@ void turn_free(Turn *turn) {
     free(turn->action);
 }
 
-static void episode_free(Episode *episode) {
+void episode_free(Episode *episode) {
     free(episode->task);
     free(episode->kind);
     strings_free(&episode->task_skills);

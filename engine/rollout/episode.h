@@ -3,6 +3,7 @@
 #ifndef ROLLOUT_EPISODE_H
 #define ROLLOUT_EPISODE_H
 #include "engine/base/json.h"
+#include "engine/rollout/env.h"
 
 /* Sampled tokens. Token i was chosen among allowed[allowed_ends[i - 1] .. allowed_ends[i]), from 0
  * for the first. An empty range is the whole vocabulary, and a range of one is a forced token. */
@@ -68,6 +69,14 @@ typedef VEC(Group) Groups;
  * call. */
 Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes);
 void groups_free(Groups *groups);
+/* What the environment is reset with. */
+uint32_t group_seed(const Group *group);
+
+/* Records the answer to a reset or to the last turn's action. Returns whether a new turn has begun;
+ * if not, the episode is over. */
+bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns);
+void episode_fail(Episode *episode, const char *cause);
+void episode_free(Episode *episode);
 void turn_free(Turn *turn);
 
 void response_add(Response *response, int32_t token, float logprob, const int32_t *allowed,

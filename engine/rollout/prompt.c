@@ -171,6 +171,13 @@ void prompt_extract_action(const Prompter *prompter, Turn *turn) {
     turn->valid = close && *turn->action && has_reasoning(response, (size_t)(open - response));
 }
 
+char *prompt_word_action(const Prompter *prompter, const char *action) {
+    if (!wants_reasoning(prompter)) return alloc_string(action);
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    return text_format("This is the next step. %s%s%s", syntax->kinds ? "" : syntax->open, action,
+                       syntax->kinds ? "" : syntax->close);
+}
+
 const char *prompt_find_admissible(const Turn *turn) {
     for (size_t i = 0; i < turn->actions.n; i++) {
         char *folded = text_fold(turn->actions.items[i], strlen(turn->actions.items[i]));

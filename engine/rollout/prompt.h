@@ -25,6 +25,10 @@ ResponseRules prompt_response_rules(const Prompter *prompter, const Turn *turn);
 /* Sets the turn's `action` and `valid` from its `response`. */
 void prompt_extract_action(const Prompter *prompter, Turn *turn);
 
+/* A valid response that holds just this action, for the caller to free. Where reasoning is asked
+ * for, a stock sentence stands for it. */
+char *prompt_word_action(const Prompter *prompter, const char *action);
+
 /* The turn's action as the environment spells it, or NULL if it is not admissible. */
 const char *prompt_find_admissible(const Turn *turn);
 

@@ -21,43 +21,10 @@ typedef struct Table {
     VEC(Player *) answered;
 } Table;
 
-static void record_reply(Player *player, const EnvReply *reply) {
-    Episode *episode = player->episode;
-    if (episode->turns.n == 0) {
-        episode->task = alloc_string(reply->task);
-        if (reply->kind) episode->kind = alloc_string(reply->kind);
-    } else {
-        VEC_LAST(&episode->turns).reward = reply->reward;
-        episode->reward += reply->reward;
-        episode->success = reply->success;
-    }
-    if (reply->has_score) episode->has_score = true, episode->score = reply->score;
-    size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
-    if (reply->done || episode->turns.n == max_turns) {
-        episode->last_observation = alloc_string(reply->observation);
-        episode->out_of_turns = !reply->done;
-        player->is_over = true;
-        return;
-    }
-    Turn turn = {.observation = alloc_string(reply->observation)};
-    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
-    VEC_PUSH(&episode->turns, turn);
-}
-
-static void fail_episode(Player *player, const char *cause) {
-    player->episode->error = alloc_string(cause);
-    player->episode->success = false;
-    player->is_over = true;
-}
-
 static void on_reply(void *user, const EnvReply *reply) {
     Player *player = user;
-    if (reply->error)
-        fail_episode(player, reply->error);
-    else if (reply->done && player->episode->turns.n == 0)
-        fail_episode(player, "the environment ended the episode at its reset");
-    else
-        record_reply(player, reply);
+    size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
+    player->is_over = !episode_add_reply(player->episode, reply, max_turns);
     VEC_PUSH(&player->table->answered, player);
 }
 
@@ -74,9 +41,8 @@ static void start_episodes(Table *table) {
             (Player){.table = table,
                      .episode = &group->episodes[rollout],
                      .key = rng_derive(group->key, scheduler->same_noise ? 0 : (uint64_t)rollout)};
-        uint32_t seed = (uint32_t)(rng_derive_text(group->key, "environment") >> 33);
-        player->game =
-            scheduler->env->reset(scheduler->env, group->task_id, seed, on_reply, player);
+        player->game = scheduler->env->reset(scheduler->env, group->task_id, group_seed(group),
+                                             on_reply, player);
         table->n_playing++;
     }
 }
@@ -110,7 +76,8 @@ static bool request_response(Player *player, Error *err) {
                        &cause)) {
         turn_free(turn);
         episode->turns.n--;
-        fail_episode(player, cause.message);
+        episode_fail(episode, cause.message);
+        player->is_over = true;
         return true;
     }
     Request request = {.prompt = &turn->prompt,

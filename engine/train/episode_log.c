@@ -3,9 +3,10 @@
 static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     Text prompt = {0};
     text_add(&prompt, "");
-    tokenizer_decode(tokenizer, &prompt, turn->prompt.items, turn->prompt.n);
+    if (turn->prompt.n) tokenizer_decode(tokenizer, &prompt, turn->prompt.items, turn->prompt.n);
     cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "observation", turn->observation);
+    cJSON_AddItemToObject(json, "actions", json_from_strings(&turn->actions));
     cJSON_AddStringToObject(json, "prompt", prompt.items);
     cJSON_AddStringToObject(json, "response", turn->response);
     cJSON_AddStringToObject(json, "action", turn->action);
@@ -18,9 +19,11 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
 
 static void add_episode(cJSON *json, const Episode *episode, const Tokenizer *tokenizer) {
     cJSON_AddStringToObject(json, "task", episode->task ? episode->task : "");
+    if (episode->kind) cJSON_AddStringToObject(json, "kind", episode->kind);
     cJSON_AddStringToObject(json, "arm", episode->arm == ARM_SKILL ? "skill" : "baseline");
     cJSON_AddBoolToObject(json, "success", episode->success);
     cJSON_AddNumberToObject(json, "reward", episode->reward);
+    if (episode->has_score) cJSON_AddNumberToObject(json, "score", episode->score);
     cJSON_AddNumberToObject(json, "intrinsic", episode->intrinsic);
     cJSON_AddItemToObject(json, "task_skills", json_from_strings(&episode->task_skills));
     if (episode->error) cJSON_AddStringToObject(json, "error", episode->error);
@@ -42,4 +45,37 @@ void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokeniz
             cJSON_Delete(json);
         }
     }
+}
+
+static bool read_turn(Turn *turn, const cJSON *json, Error *err) {
+    const char *observation = json_string(json, "observation", NULL);
+    const char *action = json_string(json, "action", NULL);
+    const cJSON *actions = json_get(json, "actions");
+    if (!observation || !action)
+        return error_set(err, "it needs an \"observation\" and an \"action\", both strings");
+    turn->observation = alloc_string(observation);
+    turn->action = alloc_string(action);
+    turn->response = alloc_string(json_string(json, "response", action));
+    turn->valid = json_bool(json, "valid", true) && *action;
+    bool ok = !actions || cJSON_IsArray(actions);
+    for (const cJSON *item = actions ? actions->child : NULL; ok && item; item = item->next)
+        if ((ok = cJSON_IsString(item))) strings_add(&turn->actions, item->valuestring);
+    return ok || error_set(err, "\"actions\" must be a list of strings");
+}
+
+bool episode_log_read(Episode *episode, const cJSON *json, Error *err) {
+    const char *task = json_string(json, "task", NULL);
+    const cJSON *turns = json_get(json, "turns"), *success = json_get(json, "success");
+    if (!task || !turns || !cJSON_IsArray(turns) || !cJSON_IsBool(success))
+        return error_set(err, "an episode needs a \"task\" string, a \"turns\" list, and "
+                              "\"success\" as true or false");
+    episode->task = alloc_string(task);
+    episode->success = cJSON_IsTrue(success);
+    if (json_get(json, "error")) episode_fail(episode, json_string(json, "error", ""));
+    for (const cJSON *turn = turns->child; turn; turn = turn->next) {
+        VEC_PUSH(&episode->turns, (Turn){0});
+        if (!read_turn(&VEC_LAST(&episode->turns), turn, err))
+            return error_wrap(err, "turn %zu", episode->turns.n);
+    }
+    return true;
 }

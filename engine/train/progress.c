@@ -37,6 +37,8 @@ void progress_show(Progress *progress, const cJSON *metrics) {
             add_figure(&line, metrics, "train/success_baseline", ", without ", 100, "%");
             text_add(&line, ")");
         }
+        if (json_get(metrics, "sft/loss"))
+            text_addf(&line, "  loss %.4f", json_number(metrics, "sft/loss", 0));
         add_figure(&line, metrics, "skills/task", "  skills ", 1, "");
         add_figure(&line, metrics, "skills/step", "+", 1, "");
         double step_s = json_number(metrics, "time/step", 0);

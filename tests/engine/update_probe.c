@@ -4,13 +4,15 @@
  *
  * BATCHES is a JSON list of mini-batches, each a list of {prompt, advantage, response: [{id,
  * logprob, allowed}]}. Update i, from 1, writes OUT/grads-i.safetensors and
- * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start. */
+ * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start.
+ * With gpus=N the turns are dealt to ranks, and rank 0 writes. */
 #include <stdio.h>
 
 #include "engine/cluster/devices.h"
 #include "engine/model/peft.h"
 #include "engine/train/engine.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/launch.h"
 
 static Ids read_ids(const cJSON *list) {
     Ids ids = {0};
@@ -37,9 +39,10 @@ static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *st
         VEC_PUSH(&turns, read_turn(json));
     Examples examples = {0};
     for (size_t i = 0; i < turns.n; i++)
-        VEC_PUSH(&examples, (Example){.prompt = &turns.items[i].prompt,
-                                      .response = &turns.items[i].sampled,
-                                      .advantage = turns.items[i].advantage});
+        if (cluster_owns(engine->cluster, i))
+            VEC_PUSH(&examples, (Example){.prompt = &turns.items[i].prompt,
+                                          .response = &turns.items[i].sampled,
+                                          .advantage = turns.items[i].advantage});
     bool ok = update_accumulate(&engine->learner, &examples, stats, err);
     for (size_t i = 0; i < turns.n; i++) turn_free(&turns.items[i]);
     VEC_FREE(&examples);
@@ -49,6 +52,7 @@ static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *st
 
 static bool write_values(const Engine *engine, const float *values, const char *folder,
                          const char *kind, int index, Error *err) {
+    if (cluster_rank(engine->cluster) > 0) return true;
     char *name = text_format("%s-%d.safetensors", kind, index);
     float *host = NEW_ARRAY(float, engine->adapter->n_params);
     adapter_download(engine->adapter, host, values);
@@ -58,7 +62,9 @@ static bool write_values(const Engine *engine, const float *values, const char *
     return ok;
 }
 
-static bool print_stats(const Engine *engine, const UpdateStats *stats, Error *err) {
+static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
+    update_collect_stats(&engine->learner, stats);
+    if (cluster_rank(engine->cluster) > 0) return true;
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "loss", stats->loss);
     cJSON_AddNumberToObject(json, "entropy", stats->entropy);
@@ -101,14 +107,19 @@ int main(int argc, char **argv) {
     cJSON *batches = NULL;
     Device *device = NULL;
     Engine *engine = NULL;
-    Error err;
+    Launch launch = {0};
+    Error err = {"the ranks did not start"};
     bool ok = args_override(&settings, argc - 3, argv + 3, &err) &&
-              json_read(&batches, argv[1], &err) && device_open(&device, NULL, &settings, &err) &&
-              engine_create(&engine, device, &settings, (EngineUse){.trains = true}, &err) &&
+              json_read(&batches, argv[1], &err) &&
+              launch_open(&launch, &settings, false) == STATUS_DONE &&
+              device_open(&device, launch.cluster, &settings, &err) &&
+              engine_create(&engine, device, &settings,
+                            (EngineUse){.trains = true, .cluster = launch.cluster}, &err) &&
               run_updates(engine, batches, argv[2], &err);
+    int status = ok ? STATUS_DONE : launch_fail(&launch, STATUS_FAILED, &err);
     engine_destroy(engine);
     if (device) device->close(device);
     cJSON_Delete(batches);
     settings_free(&settings);
-    return ok ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
+    return launch_close(&launch, status);
 }

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "engine/base/checksums.h"
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/train/checkpoint_store.h"
 
 int command_fail(int status, const Error *err) {
     log_error("%s", err->message);
@@ -68,6 +70,19 @@ bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
                          argv[0]);
     return settings_read(settings, argv[0], err) &&
            args_override(settings, argc - 1, argv + 1, err);
+}
+
+bool args_find_adapter(Settings *settings, Error *err) {
+    char *folder = settings->lora_init;
+    int step = 0;
+    if (!*folder) return true;
+    bool ok = folder_has(folder, CHECKSUMS_FILE) ? checkpoint_verify(folder, &(bool){0}, err)
+                                                 : checkpoint_store_find(&step, folder, err);
+    if (ok && step) {
+        settings->lora_init = checkpoint_store_path(folder, step);
+        free(folder);
+    }
+    return ok || error_wrap(err, "lora.init");
 }
 
 bool print_json_line(const cJSON *json, Error *err) {

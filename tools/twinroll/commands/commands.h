@@ -8,6 +8,8 @@ enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_INPUT = 2 };
 
 int command_train(int argc, char **argv);
 int command_eval(int argc, char **argv);
+int command_sft(int argc, char **argv);
+int command_expert(int argc, char **argv);
 int command_play(int argc, char **argv);
 int command_tokenize(int argc, char **argv);
 int command_score(int argc, char **argv);
@@ -30,6 +32,9 @@ bool args_override(Settings *settings, int argc, char **argv, Error *err);
 /* Reads "CONFIG [key=value...]", after all options are taken. The caller frees `settings`, also
  * on failure. */
 bool args_read_settings(Settings *settings, int argc, char **argv, Error *err);
+
+/* If lora.init names a run, makes it name its newest checkpoint. Refuses a damaged one. */
+bool args_find_adapter(Settings *settings, Error *err);
 
 /* Prints a line of JSON to stdout at once. */
 bool print_json_line(const cJSON *json, Error *err);

@@ -51,7 +51,8 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
 
 static bool read_subject(Subject *subject, int argc, char **argv, Error *err) {
     if (argc == 0 || !path_is_folder(argv[0]))
-        return args_read_settings(&subject->settings, argc, argv, err);
+        return args_read_settings(&subject->settings, argc, argv, err) &&
+               args_find_adapter(&subject->settings, err);
     settings_init(&subject->settings);
     return read_trained(subject, argv[0], err) &&
            args_override(&subject->settings, argc - 1, argv + 1, err);

@@ -5,6 +5,7 @@
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
 #include "engine/model/peft.h"
+#include "engine/text/messages.h"
 
 static bool read_options(Settings *settings, int argc, char **argv, Error *err) {
     static const struct {
@@ -19,7 +20,7 @@ static bool read_options(Settings *settings, int argc, char **argv, Error *err) 
         if (!args_take_setting(settings, &argc, argv, OPTIONS[i].name, OPTIONS[i].key, err))
             return false;
     settings->chat_thinking = args_take_flag(&argc, argv, "--thinking");
-    return args_override(settings, argc, argv, err) &&
+    return args_override(settings, argc, argv, err) && args_find_adapter(settings, err) &&
            (*settings->model || error_set(err, "--model is needed"));
 }
 
@@ -50,33 +51,16 @@ bool job_open(Job *job, int argc, char **argv, Error *err) {
     return read_options(&job->settings, argc, argv, err) && read_lines(job, err);
 }
 
-static bool parse_message(Message *message, const cJSON *json, Error *err) {
-
-    const char *role = json_string(json, "role", "");
-    *message = (Message){.content = json_string(json, "content", NULL)};
-    if (!message->content) return error_set(err, "a message needs a \"content\" string");
-    for (int i = 0; i < N_ROLES; i++) {
-        message->role = (Role)i;
-        if (text_equal(role, ROLE_NAMES[i])) return true;
-    }
-    return error_set(err, "a message's \"role\" must be system, user or assistant, not \"%.100s\"",
-                     role);
-}
-
 static bool tokenize_messages(Job *job, Ids *ids, const cJSON *list, Error *err) {
     Vocabulary *vocabulary = &job->vocabulary;
     if (!vocabulary->chat && !vocabulary_open_chat(vocabulary, job->settings.chat_format,
                                                    job->settings.chat_thinking, err))
         return false;
-    Message *messages = NEW_ARRAY(Message, cJSON_GetArraySize(list));
-    size_t n = 0;
-    bool ok = true;
-    for (const cJSON *item = list->child; ok && item; item = item->next)
-        ok = parse_message(&messages[n++], item, err);
-    ok = ok && (n > 0 || error_set(err, "\"messages\" is empty")) &&
-         chat_encode(vocabulary->chat, ids, messages, n, messages[n - 1].role != ROLE_ASSISTANT,
-                     err);
-    free(messages);
+    Messages messages = {0};
+    bool ok = messages_from_json(&messages, list, err) &&
+              chat_encode(vocabulary->chat, ids, messages.items, messages.n,
+                          VEC_LAST(&messages).role != ROLE_ASSISTANT, err);
+    VEC_FREE(&messages);
     return ok;
 }
 

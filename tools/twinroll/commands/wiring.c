@@ -44,10 +44,12 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
                  Error *err) {
     Agent *agent = &wiring->agent;
     *agent = (Agent){.settings = settings, .cluster = cluster};
-    bool trains = purpose == PURPOSE_TRAIN;
+    bool trains = purpose != PURPOSE_EVALUATE;
     EngineUse use = {.trains = trains, .embeds = method_embeds(settings), .cluster = cluster};
     return method_check(settings, err) && device_open(&wiring->device, cluster, settings, err) &&
-           open_loop(wiring, err) && open_environment(agent, trains, err) &&
+           open_loop(wiring, err) &&
+           (purpose == PURPOSE_LEARN_CHATS ||
+            open_environment(agent, purpose == PURPOSE_TRAIN, err)) &&
            engine_create(&agent->engine, wiring->device, settings, use, err) &&
            method_create(&agent->memory, settings, &agent->engine->services, err);
 }
@@ -55,8 +57,9 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
 void wiring_announce(const Wiring *wiring) {
     const Settings *settings = wiring->agent.settings;
     char *plan = plan_describe(&wiring->agent.engine->plan);
-    log_info("%s on %s, with %s on %s: %s\n%s", settings->method, settings->env_name,
-             settings->model, wiring->device->kind, wiring->device->description, plan);
+    log_info("%s on %s, with %s on %s: %s\n%s", settings->method,
+             wiring->agent.env ? settings->env_name : "chats", settings->model,
+             wiring->device->kind, wiring->device->description, plan);
     free(plan);
     const Reducer *reducer = wiring->agent.engine->reducer;
     const Placement *placement = cluster_placement(wiring->agent.cluster);

@@ -11,7 +11,12 @@ typedef struct {
     uv_timer_t pulse;
 } Wiring;
 
-typedef enum { PURPOSE_TRAIN, PURPOSE_EVALUATE } Purpose;
+typedef enum {
+    PURPOSE_TRAIN,
+    PURPOSE_EVALUATE,
+    PURPOSE_LEARN_EPISODES,
+    PURPOSE_LEARN_CHATS, /* which needs no environment */
+} Purpose;
 
 /* Cheap checks come before the models are loaded. The caller closes it, also after a failure. */
 bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,

@@ -1,0 +1,111 @@
+/* expert.c: `twinroll expert`. An environment's expert plays each training task, for `sft`. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "engine/base/log.h"
+#include "engine/base/rng.h"
+#include "engine/train/episode_log.h"
+#include "envs/envs.h"
+#include "tools/twinroll/commands/commands.h"
+
+typedef struct {
+    const Settings *settings;
+    uv_loop_t loop;
+    Env *env;
+    Episode *episode;
+    bool is_waiting, goes_on;
+    size_t n_won, n_turns;
+} Demo;
+
+static void on_reply(void *user, const EnvReply *reply) {
+    Demo *demo = user;
+    demo->is_waiting = false;
+    demo->goes_on = episode_add_reply(demo->episode, reply, (size_t)demo->settings->env_max_turns);
+}
+
+static bool await_turn(Demo *demo) {
+    while (demo->is_waiting) uv_run(&demo->loop, UV_RUN_ONCE);
+    demo->is_waiting = true;
+    return demo->goes_on;
+}
+
+static void play(Demo *demo, const Group *group) {
+    Env *env = demo->env;
+    Episode *episode = demo->episode = group->episodes;
+    demo->is_waiting = true;
+    EnvEpisode *game = env->reset(env, group->task_id, group_seed(group), on_reply, demo);
+    while (await_turn(demo)) {
+        Turn *turn = &VEC_LAST(&episode->turns);
+        const char *action = env->expert(env, game);
+        if (!action) {
+            turn_free(turn);
+            episode->turns.n--;
+            episode_fail(episode, "the expert found no action");
+            break;
+        }
+        turn->response = alloc_string(action);
+        turn->action = alloc_string(action);
+        turn->valid = true;
+        env->step(env, game, turn->action);
+    }
+    env->release(env, game);
+    if (episode->error) log_warning("%s: %s", group->task_id, episode->error);
+    demo->n_won += episode->success;
+    demo->n_turns += episode->turns.n;
+}
+
+static bool log_task(Demo *demo, const char *task_id, size_t index, Error *err) {
+    Groups groups = {0};
+    Group *group =
+        groups_add(&groups, task_id, rng_derive((uint64_t)demo->settings->seed, index), 1);
+    group->index = index;
+    play(demo, group);
+    Text line = {0};
+    episode_log_add(&line, &groups, NULL);
+    bool ok = (fputs(line.items, stdout) >= 0 && fflush(stdout) == 0) ||
+              error_set(err, "cannot write to stdout: %s", strerror(errno));
+    VEC_FREE(&line);
+    groups_free(&groups);
+    return ok;
+}
+
+static int log_tasks(Demo *demo, Error *err) {
+    Env *env = demo->env;
+    Strings tasks = {0};
+    bool ok =
+        (env->expert || error_set(err, "env.name=%s has no expert", demo->settings->env_name)) &&
+        env->list_tasks(env, &tasks, SPLIT_TRAIN, err);
+    int status = ok ? STATUS_DONE : STATUS_BAD_INPUT;
+    for (size_t i = 0; status == STATUS_DONE && i < tasks.n; i++)
+        if (!log_task(demo, tasks.items[i], i, err)) status = STATUS_FAILED;
+    if (status == STATUS_DONE)
+        log_info(
+            "the expert won %zu of %zu tasks within %d turns (env.max_turns), in %.1f on average",
+            demo->n_won, tasks.n, demo->settings->env_max_turns,
+            (double)demo->n_turns / (double)tasks.n);
+    strings_free(&tasks);
+    return status;
+}
+
+static int run(const Settings *settings, Error *err) {
+    Demo demo = {.settings = settings};
+    int status = uv_loop_init(&demo.loop);
+    if (status != 0) {
+        error_write(err, "cannot start the event loop: %s", uv_strerror(status));
+        return STATUS_FAILED;
+    }
+    status =
+        env_create(&demo.env, settings, &demo.loop, err) ? log_tasks(&demo, err) : STATUS_BAD_INPUT;
+    if (demo.env) demo.env->destroy(demo.env);
+    uv_loop_close(&demo.loop);
+    return status;
+}
+
+int command_expert(int argc, char **argv) {
+    Settings settings;
+    Error err;
+    int status =
+        args_read_settings(&settings, argc, argv, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
+    settings_free(&settings);
+    return status == STATUS_DONE ? status : command_fail(status, &err);
+}

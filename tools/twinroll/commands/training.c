@@ -1,0 +1,39 @@
+#include "tools/twinroll/commands/training.h"
+
+#include <libgen.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/train/run_folder.h"
+#include "tools/twinroll/commands/commands.h"
+
+bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+    if (!args_read_settings(settings, MIN(argc, 1), argv, err)) return false;
+    char *path = path_absolute(argv[0]);
+    bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);
+    const char *folder = dirname(path);
+    if (is_named_so && folder_has(folder, RUN_METRICS_FILE)) {
+        free(settings->run_dir);
+        settings->run_dir = alloc_string(folder);
+    }
+    free(path);
+    return args_override(settings, argc - 1, argv + 1, err) && args_find_adapter(settings, err);
+}
+
+int training_run(const Launch *launch, const Wiring *wiring, Course *course) {
+    Trainer *trainer = NULL;
+    Error err;
+    int status = STATUS_DONE;
+    if (!trainer_create(&trainer, &wiring->agent, launch->watch, &err)) {
+        status = launch_fail(launch, STATUS_BAD_INPUT, &err);
+    } else {
+        wiring_announce(wiring);
+        if (trainer_run(trainer, course, &err))
+            log_info("finished: %s", wiring->agent.settings->run_dir);
+        else
+            status = launch_fail(launch, STATUS_FAILED, &err);
+    }
+    cluster_barrier(launch->cluster); /* rank 0 may still fail to save the last step */
+    trainer_destroy(trainer);
+    return status;
+}

@@ -1,0 +1,15 @@
+/* training.h: what `train` and `sft` share. */
+#ifndef COMMANDS_TRAINING_H
+#define COMMANDS_TRAINING_H
+#include "engine/train/trainer.h"
+#include "tools/twinroll/commands/launch.h"
+#include "tools/twinroll/commands/wiring.h"
+
+/* As args_read_settings. A run's own config goes on in the folder where it lies, even if the run
+ * was copied or moved. */
+bool training_read_settings(Settings *settings, int argc, char **argv, Error *err);
+
+/* Starts or resumes the run, and returns the exit status. */
+int training_run(const Launch *launch, const Wiring *wiring, Course *course);
+
+#endif

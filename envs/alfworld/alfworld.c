@@ -1,51 +1,169 @@
 #include "envs/alfworld/alfworld.h"
 
-#include "engine/base/files.h"
+#include "envs/alfworld/expert.h"
+#include "envs/alfworld/spaces.h"
+#include "envs/alfworld/tasks.h"
 #include "envs/shipped_worker.h"
 
-static bool check_split_name(const char *key, const char *name, Error *err) {
-    if (name[0] != '.' && !strchr(name, '/')) return true;
-    return error_set(err, "%s: \"%s\" is not the name of a folder in json_2.1.1/", key, name);
+/* These three are also in alfworld_worker.py. */
+#define INSTRUCTIONS                                                                               \
+    "You carry out a household task in a text game, one command a turn. Go to a place to see "     \
+    "what is there, and open it if it is closed. You can hold one object at a time."
+#define TASK_MARKER "Your task is to: "
+#define SUCCESS_REWARD 10.0
+
+typedef struct {
+    Env env;
+    const Settings *settings;
+    char *root;
+    Game *newest; /* kept, since a group's rollouts start one after another */
+    bool newest_is_held_out;
+} Alfworld;
+
+struct EnvEpisode {
+    EnvCallback *callback;
+    void *user;
+    Game *game;
+    Playthrough play;
+    Expert *expert; /* never in a game for evaluation */
+    Text advice;
+};
+
+static void reply_error(EnvEpisode *episode, const Error *err, bool is_fault) {
+    char *message = text_repair(err->message, strlen(err->message));
+    episode->callback(episode->user, &(EnvReply){.error = message, .is_fault = is_fault});
+    free(message);
 }
 
-static bool check_splits(const Settings *settings, Error *err) {
-    const char *train = settings->env_train_split;
-    if (text_equal(train, "valid_seen") || text_equal(train, "valid_unseen"))
-        return error_set(err, "env.train_split: %s is for evaluation; use train or valid_train",
-                         train);
-    return check_split_name("env.train_split", train, err) &&
-           check_split_name("env.val_split", settings->env_val_split, err);
+static void reply_turn(EnvEpisode *episode, EnvReply reply) {
+    reply.actions = episode->play.commands.items;
+    reply.n_actions = episode->play.commands.n;
+    episode->callback(episode->user, &reply);
 }
 
-/* env.data, or else where the official downloader puts the games. */
-static char *data_folder(const Settings *settings) {
-    const char *official = getenv("ALFWORLD_DATA"), *home = getenv("HOME");
-    if (*settings->env_data) return alloc_string(settings->env_data);
-    if (official && *official) return path_absolute(official);
-    return text_format("%s/.cache/alfworld", home ? home : "");
+/* Takes the task sentence out of the first text. */
+static bool reply_start(EnvEpisode *episode, const char *kind, Error *err) {
+    char *room = alloc_string(episode->play.observation.items), *marker = NULL;
+    for (char *at = room; (at = strstr(at, TASK_MARKER)); at++) marker = at;
+    if (marker) {
+        *marker = '\0';
+        room[spaces_trimmed_length(room)] = '\0';
+        char *task = marker + strlen(TASK_MARKER);
+        task[spaces_trimmed_length(task)] = '\0';
+        reply_turn(episode,
+                   (EnvReply){.task = spaces_skip(task), .kind = kind, .observation = room});
+    }
+    bool ok = marker ||
+              error_set(err, "%s: the first text has no \"" TASK_MARKER "\"", episode->game->path);
+    free(room);
+    return ok;
 }
 
-static bool check_data(const char *data, Error *err) {
-    if (folder_has(data, "json_2.1.1")) return true;
-    char *downloader = path_cache("alfworld/bin/alfworld-download");
-    error_write(err,
-                "env.data must be the folder that holds ALFWorld's json_2.1.1/, and %s %s. To "
-                "fetch the official games from github.com/alfworld/alfworld, run "
-                "`tools/setup-env alfworld` and then `%s`",
-                data, path_exists(data) ? "has none" : "does not exist", downloader);
-    free(downloader);
-    return false;
+static bool start(Alfworld *alfworld, EnvEpisode *episode, const char *path, Error *err) {
+    if (!alfworld->newest || !text_equal(alfworld->newest->path, path)) {
+        game_release(alfworld->newest);
+        if (!game_load(&alfworld->newest, path, err)) return false;
+        alfworld->newest_is_held_out = tasks_is_held_out(alfworld->root, path);
+    }
+    episode->game = game_share(alfworld->newest);
+    if (!playthrough_start(&episode->play, episode->game, err)) return false;
+    if (!alfworld->newest_is_held_out)
+        episode->expert = expert_create(&episode->play, alfworld->settings->env_max_turns);
+    return true;
+}
+
+static EnvEpisode *alfworld_reset(Env *env, const char *task_id, uint32_t seed,
+                                  EnvCallback *callback, void *user) {
+    (void)seed; /* the games have no randomness */
+    Alfworld *alfworld = (Alfworld *)env;
+    EnvEpisode *episode = NEW(EnvEpisode);
+    *episode = (EnvEpisode){.callback = callback, .user = user};
+    Error err;
+    char *path = NULL;
+    if (!tasks_find_game(&path, alfworld->root, task_id, &err))
+        reply_error(episode, &err, false);
+    else if (!start(alfworld, episode, path, &err) ||
+             !reply_start(episode, tasks_kind(task_id), &err))
+        reply_error(episode, &err, true);
+    free(path);
+    return episode;
+}
+
+static void alfworld_step(Env *env, EnvEpisode *episode, const char *action) {
+    (void)env;
+    Error err;
+    if (!playthrough_step(&episode->play, action, &err)) {
+        reply_error(episode, &err, true);
+        return;
+    }
+    if (episode->expert) expert_watch(episode->expert);
+    bool is_won = episode->play.is_won;
+    reply_turn(episode, (EnvReply){.observation = episode->play.observation.items,
+                                   .reward = is_won ? SUCCESS_REWARD : 0,
+                                   .done = is_won,
+                                   .success = is_won});
+}
+
+static const char *alfworld_expert(Env *env, EnvEpisode *episode) {
+    (void)env;
+    const char *command = episode->expert ? expert_advise(episode->expert) : NULL;
+    if (!command) return NULL;
+    episode->advice.n = 0; /* a copy outlives the step that takes it */
+    text_add(&episode->advice, command);
+    return episode->advice.items;
+}
+
+static void alfworld_release(Env *env, EnvEpisode *episode) {
+    (void)env;
+    expert_destroy(episode->expert);
+    VEC_FREE(&episode->advice);
+    playthrough_free(&episode->play);
+    game_release(episode->game);
+    free(episode);
+}
+
+static bool alfworld_list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
+    const Alfworld *alfworld = (Alfworld *)env;
+    return tasks_list(task_ids, alfworld->root, alfworld->settings, split, err);
+}
+
+static void alfworld_destroy(Env *env) {
+    Alfworld *alfworld = (Alfworld *)env;
+    game_release(alfworld->newest);
+    free(alfworld->root);
+    free(alfworld);
+}
+
+bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    (void)loop;
+    *out = NULL;
+    char *data = NULL;
+    if (!tasks_find_data(&data, settings, err)) return false;
+    if (settings->env_command.n > 0) {
+        free(data);
+        return error_set(err, "env.command: alfworld runs no worker; alfworld-official does");
+    }
+    Alfworld *alfworld = NEW(Alfworld);
+    alfworld->settings = settings;
+    alfworld->root = tasks_root(data);
+    alfworld->env = (Env){.instructions = INSTRUCTIONS,
+                          .syntax = DEFAULT_ACTION_SYNTAX,
+                          .list_tasks = alfworld_list_tasks,
+                          .reset = alfworld_reset,
+                          .step = alfworld_step,
+                          .expert = alfworld_expert,
+                          .release = alfworld_release,
+                          .destroy = alfworld_destroy};
+    free(data);
+    *out = &alfworld->env;
+    return true;
 }
 
 bool alfworld_official_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
     *out = NULL;
-    char *data = data_folder(settings);
-    bool ok = check_splits(settings, err) && check_data(data, err) &&
+    char *data = NULL;
+    bool ok = tasks_find_data(&data, settings, err) &&
               shipped_worker_create(out, settings, "alfworld", data, loop, err);
     free(data);
     return ok;
-}
-
-bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    return alfworld_official_create(out, settings, loop, err);
 }

@@ -24,8 +24,17 @@ from twinroll_worker import (
 )
 
 GAME_FILE = "game.tw-pddl"
+TRAJECTORY_FILE = "traj_data.json"
 TASK_MARKER = "Your task is to: "
 SUCCESS_REWARD = 10.0
+KINDS = {
+    "pick_and_place_simple": "pick",
+    "look_at_obj_in_light": "look",
+    "pick_clean_then_place_in_recep": "clean",
+    "pick_heat_then_place_in_recep": "heat",
+    "pick_cool_then_place_in_recep": "cool",
+    "pick_two_obj_and_place": "pick2",
+}
 
 
 class Engine(Episode):
@@ -43,6 +52,10 @@ class Engine(Episode):
     def load(self, game: dict[str, Any]) -> tuple[str, Turn]:
         """Goes to the start of a game, and gives its task sentence and first turn."""
         self._env.load(game)
+        return self.restart()
+
+    def restart(self) -> tuple[str, Turn]:
+        """The same for the game that is loaded."""
         state = self._env.reset()
         room, marker, task = state.feedback.rpartition(TASK_MARKER)
         if not marker:
@@ -77,12 +90,16 @@ class Alfworld(Environment):
     def tasks(self, split: str) -> list[str]:
         """The games that the official loader would take, sorted."""
         folder = self._root / self._splits[split]
-        ids = [str(path.parent.relative_to(self._root)) for path in folder.glob(f"*/*/{GAME_FILE}")]
+        ids = [
+            os.path.relpath(path, self._root)
+            for path, _, files in os.walk(folder)
+            if GAME_FILE in files and TRAJECTORY_FILE in files
+        ]
         playable = sorted(filter(self._is_playable, ids))
         if not playable:
             raise InputError(
                 f"{folder} holds no solvable game: expected <type>-.../trial_.../{GAME_FILE}, "
-                "with traj_data.json beside it"
+                f"with {TRAJECTORY_FILE} beside it"
             )
         return playable
 
@@ -92,13 +109,14 @@ class Alfworld(Environment):
             game = self._read_game(task_id)
             self._loaded.clear()
             self._loaded[task_id] = self._engine.load(game)
-        return Start(ForkedEpisode(self._engine), *self._loaded[task_id])
+        kind = next((kind for name, kind in KINDS.items() if name in task_id), None)
+        return Start(ForkedEpisode(self._engine), *self._loaded[task_id], kind=kind)
 
     def _is_playable(self, task_id: str) -> bool:
         return (
             "movable" not in task_id
             and "Sliced" not in task_id
-            and (self._root / task_id / "traj_data.json").exists()
+            and _read_object(self._root / task_id / TRAJECTORY_FILE).get("task_type") in KINDS
             and bool(self._read_game(task_id).get("solvable"))
         )
 
@@ -110,13 +128,17 @@ class Alfworld(Environment):
             )
         if not os.path.isfile(path):
             raise UnknownTaskError(f"unknown task {task_id!r}: there is no {path}")
-        try:
-            game = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{path} is not valid JSON: {error}") from error
-        if not isinstance(game, dict):
-            raise InputError(f"{path} is not a JSON object")
-        return game
+        return _read_object(path)
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{path} is not a JSON object")
+    return value
 
 
 if __name__ == "__main__":

@@ -8,15 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from alfworld_native import probe
+from alfworld_traces import OFFICIAL_PYTHON, require_official
 from program import ROOT, SHARED, full_only, parse_lines, run
 
 ALFWORLD_CONFIG = ROOT / "configs/alfworld-small.json"
 COUNTING_WORKER = [sys.executable, str(Path(__file__).with_name("counting_worker.py"))]
-CACHE = Path(
-    os.environ.get("TWINROLL_CACHE")
-    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "twinroll")
-)
-ALFWORLD_WORKER = [CACHE / "alfworld/bin/python", ROOT / "envs/workers/alfworld_worker.py"]
+ALFWORLD_WORKER = [OFFICIAL_PYTHON, ROOT / "envs/workers/alfworld_worker.py"]
 
 
 def converse(command, requests, data="", train_split=""):
@@ -115,13 +113,13 @@ def test_a_fork_that_raises_or_dies_costs_only_its_episode():
 
 @pytest.fixture
 def games(alfworld_data):
-    if not ALFWORLD_WORKER[0].exists():
-        pytest.skip("ALFWorld is not installed: run tools/setup-env alfworld")
+    require_official()
     return alfworld_data / "json_2.1.1"
 
 
-def play_alfworld(games, task_id, actions):
-    args = [f"env.data={games.parent}", "env.max_turns=50", "--task", task_id, "--json"]
+def play_alfworld(name, games, task_id, actions):
+    args = [f"env.name={name}", f"env.data={games.parent}", "env.max_turns=50"]
+    args += ["--task", task_id, "--json"]
     return parse_lines(run("play", ALFWORLD_CONFIG, *args, stdin="\n".join(actions)).stdout)
 
 
@@ -146,20 +144,23 @@ def assert_agrees(turns, recorded):
         for kind in ("pick_and", "pick_clean", "pick_heat", "pick_cool", "pick_two")
     ],
 )
-def test_a_walkthrough_wins(games, kind):
+def test_a_walkthrough_wins_alike_on_both_engines(games, kind):
     game = min(games.glob(f"valid_seen/{kind}*/*/game.tw-pddl"))
     walkthrough = json.loads(game.read_text())["walkthrough"]
-    turns = play_alfworld(games, game.parent.relative_to(games), ["dance", *walkthrough, "look"])
+    episode = games, game.parent.relative_to(games), ["dance", *walkthrough, "look"]
+    turns = play_alfworld("alfworld-official", *episode)
     assert turns[1]["observation"] == "Nothing happens."
     outcomes = [(turn["reward"], turn["done"], turn["success"]) for turn in turns]
     assert outcomes == [(0, False, False)] * (len(walkthrough) + 1) + [(10, True, True)]
+    assert play_alfworld("alfworld", *episode) == turns
 
 
-@pytest.mark.parametrize("index", [0, *(pytest.param(i, marks=full_only) for i in range(1, 5))])
-def test_agrees_with_recorded_transcripts(games, index):
+@pytest.mark.parametrize("index", range(5))
+@pytest.mark.parametrize("name", ["alfworld", pytest.param("alfworld-official", marks=full_only)])
+def test_agrees_with_recorded_transcripts(games, name, index):
     task_id, recorded = read_transcript(index)
     actions = [turn["action"] for turn in recorded[:-1]]
-    assert_agrees(play_alfworld(games, task_id, actions), recorded)
+    assert_agrees(play_alfworld(name, games, task_id, actions), recorded)
 
 
 def test_episodes_that_share_an_engine_do_not_disturb_each_other(games):
@@ -176,6 +177,8 @@ def test_episodes_that_share_an_engine_do_not_disturb_each_other(games):
     for episode, (_, recorded) in enumerate(transcripts):
         turns = [r for q, r in zip(requests, replies, strict=True) if q["episode"] == episode]
         assert_agrees(turns, recorded[:n_turns])
+        native = probe(games.parent, [{"task": transcripts[episode][0]}])[0]
+        assert turns[0]["kind"] == native["kind"]
 
 
 def test_lists_the_splits_and_knows_no_other_tasks(games):
@@ -188,31 +191,57 @@ def test_lists_the_splits_and_knows_no_other_tasks(games):
         assert reply["tasks"] == sorted(reply["tasks"])
         assert all(task_id.startswith(f"{split}/") for task_id in reply["tasks"])
     assert all(reply["unknown_task"] for reply in unknown)
+    native = probe(games.parent, [{"split": "train"}, {"split": "validation"}])
+    assert [reply["tasks"] for reply in native] == [train["tasks"], validation["tasks"]]
+
+
+LOADER = """
+import json, sys
+from alfworld.agents.environment.alfred_tw_env import AlfredTWEnv
+env = {"goal_desc_human_anns_prob": 0, "task_types": [1, 2, 3, 4, 5, 6]}
+config = {"env": env, "dataset": {"data_path": sys.argv[1], "num_train_games": -1}}
+print(json.dumps(AlfredTWEnv(config).game_files))
+"""
 
 
 def test_leaves_out_the_games_that_the_official_loader_does(games, tmp_path):
-    solvable = {"a/good": True, "a/unsolvable": False, "a-Sliced/trial": True, "a/bare": True}
-    for name, is_solvable in solvable.items():
-        folder = tmp_path / games.name / "mine" / name
-        folder.mkdir(parents=True)
-        (folder / "game.tw-pddl").write_text(json.dumps({"solvable": is_solvable}))
-        if name != "a/bare":
-            (folder / "traj_data.json").write_text("{}")
+    root, good = tmp_path / games.name, ({"solvable": True}, {"task_type": "look_at_obj_in_light"})
+    folders = {"a/good": good, "a-b/good": good, "deep/er/still": good, "one": good}
+    folders |= {"a-Sliced/trial": good, "with_movable_recep/trial": good}
+    folders |= {"a/unsolvable": ({"solvable": False}, good[1]), "a/unchecked": ({}, good[1])}
+    folders |= {"a/bare": (good[0], None), "a/gameless": (None, good[1])}
+    folders |= {"a/other": (good[0], {"task_type": "pick_and_place_with_movable_recep"})}
+    for name, contents in folders.items():
+        (root / "mine" / name).mkdir(parents=True)
+        for file, content in zip(("game.tw-pddl", "traj_data.json"), contents, strict=True):
+            if content is not None:
+                (root / "mine" / name / file).write_text(json.dumps(content))
+    (root / "mine/link").symlink_to("a")
+    environment = {**os.environ, "ALFWORLD_DATA": str(tmp_path)}
+    command = [OFFICIAL_PYTHON, "-c", LOADER, root / "mine"]
+    files = json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+    expected = sorted(str(Path(file).parent.relative_to(root)) for file in files)
+    assert len(expected) == 4
+
     requests = [{"op": "tasks", "split": split} for split in ("train", "validation")]
-    train, validation = converse(ALFWORLD_WORKER, requests, tmp_path, train_split="mine")
-    assert train["tasks"] == ["mine/a/good"]
-    assert "valid_seen holds no solvable game" in validation["error"]
+    for train, validation in (
+        converse(ALFWORLD_WORKER, requests, tmp_path, train_split="mine"),
+        probe(tmp_path, requests, "env.train_split=mine"),
+    ):
+        assert train["tasks"] == expected
+        assert "valid_seen holds no solvable game" in validation["error"]
 
 
 def test_says_how_to_get_what_is_missing(tmp_path):
     environment = {**os.environ, "TWINROLL_CACHE": str(tmp_path), "ALFWORLD_DATA": str(tmp_path)}
-    message = run("play", ALFWORLD_CONFIG, "--task=a", status=2, env=environment).stderr
+    play = ["play", ALFWORLD_CONFIG, "env.name=alfworld-official", "--task=3"]
+    message = run(*play, status=2, env=environment).stderr
     assert f"json_2.1.1/, and {tmp_path} has none" in message
     (tmp_path / "json_2.1.1").mkdir()
-    message = run("play", ALFWORLD_CONFIG, "--task=a", status=2, env=environment).stderr
+    message = run(*play, status=2, env=environment).stderr
     assert "not installed" in message
     assert "tools/setup-env alfworld" in message
     replaced = f"env.command={json.dumps(COUNTING_WORKER)}"
-    assert (
-        "count to 3" in run("play", ALFWORLD_CONFIG, replaced, "--task=3", env=environment).stdout
-    )
+    assert "count to 3" in run(*play, replaced, env=environment).stdout
+    message = run(*play, replaced, "env.name=alfworld", status=2, env=environment).stderr
+    assert "alfworld runs no worker" in message

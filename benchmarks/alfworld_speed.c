@@ -1,0 +1,124 @@
+/* alfworld_speed DATA STEPS TASK...: the native side of alfworld_compare.py, which describes the
+ * work. Prints one JSON object. Times are this process's CPU time. */
+#include <malloc.h>
+#include <stdio.h>
+#include <time.h>
+#include <zlib.h>
+
+#include "envs/alfworld/alfworld.h"
+
+enum { N_PASSES = 50 };
+
+typedef struct {
+    uLong checksum;
+    Text action;
+    bool is_over, has_failed;
+} Player;
+
+typedef struct {
+    double cold_s, warm_s, steps_s;
+    long n_steps;
+} Totals;
+
+static double cpu_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void absorb(Player *player, const char *text) {
+    player->checksum = crc32(player->checksum, (const Bytef *)text, (uInt)strlen(text));
+}
+
+static void on_reply(void *user, const EnvReply *reply) {
+    Player *player = user;
+    player->is_over = reply->error || reply->done || reply->n_actions == 0;
+    if (reply->error) {
+        fprintf(stderr, "%s\n", reply->error);
+        player->has_failed = true;
+        return;
+    }
+    absorb(player, reply->observation);
+    for (size_t i = 0; i < reply->n_actions; i++) absorb(player, reply->actions[i]);
+    player->action.n = 0;
+    if (!player->is_over)
+        text_add(&player->action, reply->actions[player->checksum % reply->n_actions]);
+}
+
+static void time_task(Totals *totals, Player *player, Env *env, const char *task, long n_steps) {
+    double start = cpu_seconds();
+    EnvEpisode *first = env->reset(env, task, 0, on_reply, player);
+    double loaded = cpu_seconds();
+    EnvEpisode *second = env->reset(env, task, 0, on_reply, player);
+    double restarted = cpu_seconds();
+    for (long i = 0; i < n_steps && !player->is_over; i++, totals->n_steps++)
+        env->step(env, second, player->action.items);
+    totals->steps_s += cpu_seconds() - restarted;
+    totals->warm_s += restarted - loaded;
+    totals->cold_s += loaded - start;
+    env->release(env, second);
+    env->release(env, first);
+}
+
+static size_t heap_bytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+/* The most that a live episode adds to the heap, with a game of its own. */
+static size_t measure_memory(Env *env, Player *player, char **tasks, int n_tasks, long n_steps) {
+    EnvEpisode **episodes = NEW_ARRAY(EnvEpisode *, n_tasks);
+    size_t most = 0;
+    for (int t = 0; t < n_tasks; t++) {
+        size_t before = heap_bytes();
+        episodes[t] = env->reset(env, tasks[t], 0, on_reply, player);
+        for (long i = 0; i < n_steps && !player->is_over; i++)
+            env->step(env, episodes[t], player->action.items);
+        size_t added = heap_bytes() - before;
+        most = MAX(most, added);
+    }
+    for (int t = 0; t < n_tasks; t++) env->release(env, episodes[t]);
+    free(episodes);
+    return most;
+}
+
+static bool measure(Env *env, char **tasks, int n_tasks, long n_steps) {
+    Player player = {0};
+    size_t episode_bytes = measure_memory(env, &player, tasks, n_tasks, n_steps);
+    Totals totals = {0};
+    for (int pass = 0; pass < N_PASSES && !player.has_failed; pass++) {
+        player.checksum = 0;
+        for (int t = 0; t < n_tasks; t++) time_task(&totals, &player, env, tasks[t], n_steps);
+    }
+    double n_resets = N_PASSES * n_tasks;
+    if (!player.has_failed)
+        printf("{\"checksum\": %lu, \"cold\": %g, \"warm\": %g, \"steps\": %g, \"bytes\": %zu}\n",
+               player.checksum, n_resets / totals.cold_s, n_resets / totals.warm_s,
+               (double)totals.n_steps / totals.steps_s, episode_bytes);
+    VEC_FREE(&player.action);
+    return !player.has_failed;
+}
+
+int main(int argc, char **argv) {
+    /* With one task, every reset would find its game loaded. */
+    if (argc < 5) {
+        fputs("usage: alfworld_speed DATA STEPS TASK TASK...\n", stderr);
+        return 2;
+    }
+    Settings settings;
+    settings_init(&settings);
+    char *data = text_format("env.data=%s", argv[1]);
+    Error err;
+    Env *env = NULL;
+    bool ok =
+        settings_override(&settings, data, &err) && alfworld_create(&env, &settings, NULL, &err);
+    if (ok) {
+        ok = measure(env, argv + 3, argc - 3, strtol(argv[2], NULL, 10));
+        env->destroy(env);
+    } else {
+        fprintf(stderr, "%s\n", err.message);
+    }
+    free(data);
+    settings_free(&settings);
+    return ok ? 0 : 1;
+}

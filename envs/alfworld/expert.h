@@ -1,0 +1,19 @@
+/* expert.h: wins a game as a careful player would. It remembers what the episode has shown, and
+ * searches likely places for the rest. Only when turns run short does it use what is hidden. */
+#ifndef ALFWORLD_EXPERT_H
+#define ALFWORLD_EXPERT_H
+#include "envs/alfworld/playthrough.h"
+
+typedef struct Expert Expert;
+
+/* Borrows `play`, which is at its start. NULL if the goal is none of the six kinds. */
+Expert *expert_create(const Playthrough *play, int max_turns);
+/* Accepts NULL. */
+void expert_destroy(Expert *expert);
+
+/* Call after every step, whoever chose it. */
+void expert_watch(Expert *expert);
+/* One of the playthrough's commands, or NULL if it sees no way to win. */
+const char *expert_advise(const Expert *expert);
+
+#endif

@@ -1,0 +1,69 @@
+/* grammar.h: a game's text rules, compiled from TextWorld's .twl2 notation. */
+#ifndef ALFWORLD_GRAMMAR_H
+#define ALFWORLD_GRAMMAR_H
+#include "envs/alfworld/world.h"
+
+enum { MAX_SLOTS = 32 }; /* names of variables, in the grammar and the actions together */
+
+/* predicate(slot:type, ...) */
+typedef struct {
+    uint16_t predicate;
+    uint8_t n_slots, slots[MAX_ARITY], types[MAX_ARITY];
+} Pattern;
+
+/* Patterns joined by "&". With none, it has one match. */
+typedef VEC(Pattern) Query;
+
+typedef enum {
+    SYMBOL_TEXT,
+    SYMBOL_RULE,       /* #rule# */
+    SYMBOL_NAME,       /* {o} or {o.name} */
+    SYMBOL_ID,         /* {o.id} */
+    SYMBOL_INDEFINITE, /* {o.indefinite} */
+    SYMBOL_DEFINITE,   /* {o.definite} */
+    SYMBOL_EACH,       /* {body | query} */
+    SYMBOL_LIST        /* [{body | query}] */
+} SymbolKind;
+
+typedef struct Symbol Symbol;
+typedef struct {
+    Symbol *items;
+    size_t n, capacity;
+} Phrase;
+
+struct Symbol {
+    SymbolKind kind;
+    int index; /* of the rule or the slot */
+    char *text;
+    Phrase body;
+    Query query;
+};
+
+typedef struct {
+    Query condition;
+    Phrase phrase;
+} Alternative;
+
+/* The first alternative whose condition has a match is used. An undefined rule has none. */
+typedef VEC(Alternative) Rule;
+
+typedef struct {
+    bool is_defined;
+    Phrase command, feedback;
+    uint8_t slots[MAX_VARIABLES]; /* of the action's parameters */
+} Wording;
+
+/* The rules that the engine itself calls on come first. */
+enum { RULE_INTRO, RULE_LIST_EMPTY, RULE_LIST_SEPARATOR, RULE_LIST_LAST_SEPARATOR };
+
+typedef struct {
+    Names rule_names, slot_names;
+    VEC(Rule) rules;
+    VEC(Wording) wordings; /* one for each of the world's actions */
+} Grammar;
+
+/* Reads into a zeroed grammar, which is to be freed even if this fails. */
+bool grammar_read(Grammar *grammar, const World *world, const char *source, Error *err);
+void grammar_free(Grammar *grammar);
+
+#endif

@@ -1,0 +1,200 @@
+#include "envs/alfworld/world.h"
+
+#include "envs/alfworld/display_names.h"
+#include "envs/alfworld/formula.h"
+
+static const char *const DOMAIN_SECTIONS[] = {
+    "domain", ":requirements", ":types", ":predicates", ":functions", ":action", NULL};
+static const char *const PROBLEM_SECTIONS[] = {"problem", ":domain", ":requirements", ":objects",
+                                               ":init",   ":goal",   ":metric",       NULL};
+
+static const Sexpr *find_section(const Sexpr *definition, const char *name) {
+    const Sexpr *section = definition->first->next;
+    while (section && !text_equal(sexpr_head(section), name)) section = section->next;
+    return section;
+}
+
+/* The first item after a section's name, or NULL. */
+static const Sexpr *items_of(const Sexpr *definition, const char *name) {
+    const Sexpr *section = find_section(definition, name);
+    return section ? section->first->next : NULL;
+}
+
+static bool read_definition(Sexpr **out, const char *source, const char *const *known, Error *err) {
+    if (!sexpr_read(out, source, err)) return false;
+    if (!text_equal(sexpr_head(*out), "define")) return sexpr_error(err, *out, "expected (define");
+    unsigned seen = 0;
+    for (const Sexpr *section = (*out)->first->next; section; section = section->next) {
+        const char *name = sexpr_head(section);
+        int i = 0;
+        while (known[i] && !text_equal(known[i], name)) i++;
+        if (!known[i]) return sexpr_error(err, section, "section \"%s\" is not supported", name);
+        if (seen >> i & 1 && !text_equal(name, ":action"))
+            return sexpr_error(err, section, "a second \"%s\" section", name);
+        seen |= 1U << i;
+    }
+    return true;
+}
+
+static bool read_types(World *world, const Sexpr *first, Error *err) {
+    names_add(&world->types, "object");
+    for (const Sexpr *node = first; node; node = node->next) {
+        if (!node->word || sexpr_is(node, "-"))
+            return sexpr_error(err, node, "subtypes are not supported");
+        if (names_add(&world->types, node->word) == MAX_TYPES)
+            return sexpr_error(err, node, "more than %d types", MAX_TYPES);
+    }
+    return true;
+}
+
+static bool find_predicate(int *out, World *world, const Sexpr *atom, size_t arity, Error *err) {
+    const char *name = sexpr_head(atom);
+    size_t n_known = world->predicates.list.n;
+    *out = names_add(&world->predicates, name);
+    if ((size_t)*out < n_known)
+        return world->arities[*out] == arity ||
+               sexpr_error(err, atom, "%s takes %d arguments", name, world->arities[*out]);
+    if (!*name || text_equal(name, "not") || text_starts_with(name, "not_"))
+        return sexpr_error(err, atom, "\"%s\" is not supported as a predicate", name);
+    if (*out == MAX_PREDICATES)
+        return sexpr_error(err, atom, "more than %d predicates", MAX_PREDICATES);
+    if (arity > MAX_ARITY)
+        return sexpr_error(err, atom, "%s has more than %d arguments", name, MAX_ARITY);
+    world->arities[*out] = (uint8_t)arity;
+    return true;
+}
+
+static bool read_predicates(World *world, const Sexpr *first, Error *err) {
+    bool ok = true;
+    for (const Sexpr *node = first; ok && node; node = node->next) {
+        TypedWords arguments = {0};
+        int predicate = 0;
+        ok = formula_read_typed(&arguments, node->first ? node->first->next : NULL, err) &&
+             find_predicate(&predicate, world, node, arguments.n, err);
+        VEC_FREE(&arguments);
+    }
+    return ok;
+}
+
+static bool add_entity(World *world, TypedWord entity, Error *err) {
+    const Sexpr *node = entity.node;
+    size_t n_bytes = strspn(node->word, "abcdefghijklmnopqrstuvwxyz0123456789_-.");
+    if (node->word[n_bytes] || n_bytes > MAX_NAME_BYTES)
+        return sexpr_error(err, node, "an id is up to %d of a-z, 0-9 and _-. unlike \"%s\"",
+                           MAX_NAME_BYTES, node->word);
+    int type = names_find(&world->types, entity.type);
+    if (type < 0) return sexpr_error(err, node, "type \"%s\" is not declared", entity.type);
+    if ((size_t)names_add(&world->entity_ids, node->word) < world->entities.n)
+        return sexpr_error(err, node, "%s is declared twice", node->word);
+    VEC_PUSH(&world->entities, (Entity){.type = type});
+    return true;
+}
+
+static int compare_words(const void *a, const void *b) {
+    return strcmp(((const TypedWord *)a)->node->word, ((const TypedWord *)b)->node->word);
+}
+
+static bool read_entities(World *world, const Sexpr *first, Error *err) {
+    TypedWords entities = {0};
+    bool ok = formula_read_typed(&entities, first, err) &&
+              (entities.n <= MAX_ENTITIES || error_set(err, "more than %d objects", MAX_ENTITIES));
+    if (ok && entities.n) qsort(entities.items, entities.n, sizeof(TypedWord), compare_words);
+    for (size_t i = 0; ok && i < entities.n; i++) ok = add_entity(world, entities.items[i], err);
+    VEC_FREE(&entities);
+    return ok;
+}
+
+/* A cost or a distance, which play does not use. */
+static bool check_assignment(const Sexpr *node, Error *err) {
+    const char *value = sexpr_length(node) == 3 ? node->first->next->next->word : NULL;
+    return (value && !value[strspn(value, "0123456789")]) ||
+           sexpr_error(err, node, "only whole numbers can be assigned");
+}
+
+static bool read_fact(World *world, const Sexpr *node, bool *is_mentioned, Error *err) {
+    if (!node->first) return sexpr_error(err, node, "expected a fact");
+    if (sexpr_is(node->first, "=")) return check_assignment(node, err);
+    int predicate = 0, place = 0;
+    if (!find_predicate(&predicate, world, node, sexpr_length(node) - 1, err)) return false;
+    Fact fact = fact_of(predicate);
+    for (const Sexpr *item = node->first->next; item; item = item->next) {
+        if (!item->word) return sexpr_error(err, item, "expected a name, not a list");
+        int entity = names_find(&world->entity_ids, item->word);
+        if (entity < 0) return sexpr_error(err, item, "\"%s\" is not declared", item->word);
+        fact = fact_with(fact, place++, (EntityId)entity);
+        is_mentioned[entity] = true;
+    }
+    VEC_PUSH(&world->start, fact);
+    return true;
+}
+
+static bool read_problem(World *world, const Sexpr *problem, Error *err) {
+    const Sexpr *goal = items_of(problem, ":goal");
+    if (!goal || goal->next) return error_set(err, "expected a :goal with one condition");
+    if (!read_entities(world, items_of(problem, ":objects"), err)) return false;
+    bool *is_mentioned = NEW_ARRAY(bool, world->entities.n), ok = true;
+    for (const Sexpr *node = items_of(problem, ":init"); ok && node; node = node->next)
+        ok = read_fact(world, node, is_mentioned, err);
+    facts_sort(&world->start);
+    ok = ok && display_names_assign(world, is_mentioned, err) &&
+         formula_read_goal(&world->goal, world, goal, err);
+    free(is_mentioned);
+    return ok;
+}
+
+static bool read_actions(World *world, const Sexpr *domain, Error *err) {
+    for (const Sexpr *section = domain->first->next; section; section = section->next) {
+        if (!sexpr_is(section->first, ":action")) continue;
+        const Sexpr *name = section->first->next;
+        if (!name || !name->word) return sexpr_error(err, section, "an action has no name");
+        if (world->actions.n == MAX_ACTIONS)
+            return sexpr_error(err, section, "more than %d actions", MAX_ACTIONS);
+        if ((size_t)names_add(&world->action_names, name->word) < world->actions.n)
+            return sexpr_error(err, section, "action %s is declared twice", name->word);
+        VEC_PUSH(&world->actions, (Action){0});
+        if (!formula_read_action(&VEC_LAST(&world->actions), world, name->next, err))
+            return error_wrap(err, "action %s", name->word);
+    }
+    return true;
+}
+
+static bool read_vocabulary(World *world, Sexpr **domain, const char *source, Error *err) {
+    return read_definition(domain, source, DOMAIN_SECTIONS, err) &&
+           read_types(world, items_of(*domain, ":types"), err) &&
+           read_predicates(world, items_of(*domain, ":predicates"), err);
+}
+
+bool world_read(World *world, const char *domain, const char *problem, Error *err) {
+    Sexpr *domain_tree = NULL, *problem_tree = NULL;
+    /* The actions come last, as they name entities of the problem. */
+    bool ok =
+        (read_vocabulary(world, &domain_tree, domain, err) || error_wrap(err, "pddl_domain")) &&
+        ((read_definition(&problem_tree, problem, PROBLEM_SECTIONS, err) &&
+          read_problem(world, problem_tree, err)) ||
+         error_wrap(err, "pddl_problem")) &&
+        (read_actions(world, domain_tree, err) || error_wrap(err, "pddl_domain"));
+    free(problem_tree);
+    free(domain_tree);
+    return ok;
+}
+
+static void free_action(Action *action) {
+    names_free(&action->parameters);
+    VEC_FREE(&action->precondition.clauses);
+    for (size_t i = 0; i < action->whens.n; i++)
+        VEC_FREE(&action->whens.items[i].condition.clauses);
+    VEC_FREE(&action->whens);
+}
+
+void world_free(World *world) {
+    for (size_t i = 0; i < world->actions.n; i++) free_action(&world->actions.items[i]);
+    for (size_t i = 0; i < world->entities.n; i++) free(world->entities.items[i].name);
+    VEC_FREE(&world->actions);
+    VEC_FREE(&world->entities);
+    VEC_FREE(&world->start);
+    VEC_FREE(&world->goal.clauses);
+    names_free(&world->types);
+    names_free(&world->predicates);
+    names_free(&world->entity_ids);
+    names_free(&world->action_names);
+}

@@ -101,7 +101,7 @@ bool engine_create(Engine **out, Device *device, const Settings *settings, Engin
         open_policy(engine, device, err) && open_adapters(engine, use, err) &&
         (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
          error_wrap(err, "skills.embedder")) &&
-        make_plan(engine, use, err) && load(engine, use, err);
+        make_plan(engine, use, err) && (use.only_plans || load(engine, use, err));
     if (ok) services_install(engine);
     *out = engine;
     return ok;

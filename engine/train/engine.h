@@ -31,6 +31,7 @@ typedef struct {
 
 typedef struct {
     bool trains, embeds;
+    bool only_plans; /* and loads nothing, so only the plan and the vocabulary are of use */
     Cluster *cluster;
 } EngineUse;
 

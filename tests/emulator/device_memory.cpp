@@ -97,7 +97,7 @@ bool margins_intact(const Allocation &allocation, size_t chunk) {
 
 void *memory_allocate(size_t n_bytes) {
     Memory &state = memory();
-    if (n_bytes > DEVICE_BYTES - state.used_bytes) return nullptr;
+    if (n_bytes > device_bytes() - state.used_bytes) return nullptr;
     size_t range_bytes = pad(n_bytes, GRAIN_BYTES);
     char *first = state.unused, *last = first + range_bytes;
     state.unused = last + GUARD_BYTES;
@@ -120,6 +120,11 @@ bool memory_free(void *start) {
     memory().n_chunks -= allocation->chunks.size();
     memory().by_last.erase(last);
     return true;
+}
+
+size_t device_bytes() {
+    const char *gib = getenv("TWINROLL_EMULATOR_GIB");
+    return (gib ? strtoul(gib, nullptr, 10) : 4) << 30;
 }
 
 size_t memory_used_bytes() { return memory().used_bytes; }

@@ -9,7 +9,8 @@
 
 namespace emulator {
 
-constexpr size_t DEVICE_BYTES = size_t{4} << 30;
+/* 4 GiB, or TWINROLL_EMULATOR_GIB. */
+size_t device_bytes();
 
 /* Null if there is no room. */
 void *memory_allocate(size_t n_bytes);

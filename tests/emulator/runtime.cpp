@@ -147,8 +147,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
-    *free_bytes = DEVICE_BYTES - memory_used_bytes();
-    *total_bytes = DEVICE_BYTES;
+    *free_bytes = device_bytes() - memory_used_bytes();
+    *total_bytes = device_bytes();
     return cudaSuccess;
 }
 

@@ -11,8 +11,8 @@ static const struct {
     int (*run)(int argc, char **argv);
     const char *arguments, *summary;
 } COMMANDS[] = {
-    {"train", command_train, "CONFIG [key=value...]",
-     "Trains, or resumes if run.dir holds a checkpoint."},
+    {"train", command_train, "CONFIG [key=value...] [--dry-run]",
+     "Trains, or resumes if run.dir holds a checkpoint. A dry run only shows the plan."},
     {"eval", command_eval, "RUN|CHECKPOINT|CONFIG [key=value...]",
      "Measures success on the validation tasks, with and without memory."},
     {"sft", command_sft, "CONFIG sft.data=PATH [key=value...]",

@@ -138,7 +138,7 @@ static void test_cublas_checks_its_operands(void **) {
 }
 
 static void test_no_room_is_not_a_failure_but_no_workspace_is(void **) {
-    assert_null(device->alloc(device, emulator::DEVICE_BYTES));
+    assert_null(device->alloc(device, emulator::device_bytes()));
     auto *values = reinterpret_cast<float *>(allocate(64));
     device->gelu_forward(device, reinterpret_cast<Act *>(values), 1, 8);
     assert_null(device->sync(device));

@@ -4,6 +4,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/rollout/solo.h"
 #include "engine/train/episode_log.h"
 #include "envs/envs.h"
 #include "tools/twinroll/commands/commands.h"
@@ -12,31 +13,16 @@ typedef struct {
     const Settings *settings;
     uv_loop_t loop;
     Env *env;
-    Episode *episode;
-    bool is_waiting, goes_on;
     size_t n_won, n_turns;
 } Demo;
 
-static void on_reply(void *user, const EnvReply *reply) {
-    Demo *demo = user;
-    demo->is_waiting = false;
-    demo->goes_on = episode_add_reply(demo->episode, reply, (size_t)demo->settings->env_max_turns);
-}
-
-static bool await_turn(Demo *demo) {
-    while (demo->is_waiting) uv_run(&demo->loop, UV_RUN_ONCE);
-    demo->is_waiting = true;
-    return demo->goes_on;
-}
-
 static void play(Demo *demo, const Group *group) {
-    Env *env = demo->env;
-    Episode *episode = demo->episode = group->episodes;
-    demo->is_waiting = true;
-    EnvEpisode *game = env->reset(env, group->task_id, group_seed(group), on_reply, demo);
-    while (await_turn(demo)) {
+    Episode *episode = group->episodes;
+    Solo solo = {
+        .loop = &demo->loop, .env = demo->env, .max_turns = (size_t)demo->settings->env_max_turns};
+    for (bool goes_on = solo_start(&solo, group); goes_on; goes_on = solo_step(&solo)) {
         Turn *turn = &VEC_LAST(&episode->turns);
-        const char *action = env->expert(env, game);
+        const char *action = demo->env->expert(demo->env, solo.game);
         if (!action) {
             turn_free(turn);
             episode->turns.n--;
@@ -46,9 +32,8 @@ static void play(Demo *demo, const Group *group) {
         turn->response = alloc_string(action);
         turn->action = alloc_string(action);
         turn->valid = true;
-        env->step(env, game, turn->action);
     }
-    env->release(env, game);
+    solo_end(&solo);
     if (episode->error) log_warning("%s: %s", group->task_id, episode->error);
     demo->n_won += episode->success;
     demo->n_turns += episode->turns.n;

@@ -2,6 +2,7 @@
 #include "engine/base/log.h"
 #include "engine/train/reinforcement.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/dry_run.h"
 #include "tools/twinroll/commands/training.h"
 
 static bool read_settings(Settings *settings, int argc, char **argv, Error *err) {
@@ -27,14 +28,20 @@ static int train(const Launch *launch, const Settings *settings) {
     return status;
 }
 
-int command_train(int argc, char **argv) {
-    Settings settings;
+static int launch_and_train(const Settings *settings) {
     Launch launch = {0};
+    int status = launch_open(&launch, settings, true);
+    if (status == STATUS_DONE) status = train(&launch, settings);
+    return launch_close(&launch, status);
+}
+
+int command_train(int argc, char **argv) {
+    int (*run)(const Settings *) =
+        args_take_flag(&argc, argv, "--dry-run") ? dry_run : launch_and_train;
+    Settings settings;
     Error err;
-    int status = read_settings(&settings, argc, argv, &err) ? launch_open(&launch, &settings, true)
+    int status = read_settings(&settings, argc, argv, &err) ? run(&settings)
                                                             : command_fail(STATUS_BAD_INPUT, &err);
-    if (status == STATUS_DONE) status = train(&launch, &settings);
-    status = launch_close(&launch, status);
     settings_free(&settings);
     return status;
 }

@@ -44,12 +44,15 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
                  Error *err) {
     Agent *agent = &wiring->agent;
     *agent = (Agent){.settings = settings, .cluster = cluster};
-    bool trains = purpose != PURPOSE_EVALUATE;
-    EngineUse use = {.trains = trains, .embeds = method_embeds(settings), .cluster = cluster};
+    bool trains = purpose != PURPOSE_EVALUATE,
+         plays = purpose == PURPOSE_TRAIN || purpose == PURPOSE_PLAN;
+    EngineUse use = {.trains = trains,
+                     .embeds = method_embeds(settings),
+                     .only_plans = purpose == PURPOSE_PLAN,
+                     .cluster = cluster};
     return method_check(settings, err) && device_open(&wiring->device, cluster, settings, err) &&
            open_loop(wiring, err) &&
-           (purpose == PURPOSE_LEARN_CHATS ||
-            open_environment(agent, purpose == PURPOSE_TRAIN, err)) &&
+           (purpose == PURPOSE_LEARN_CHATS || open_environment(agent, plays, err)) &&
            engine_create(&agent->engine, wiring->device, settings, use, err) &&
            method_create(&agent->memory, settings, &agent->engine->services, err);
 }

@@ -13,6 +13,7 @@ typedef struct {
 
 typedef enum {
     PURPOSE_TRAIN,
+    PURPOSE_PLAN, /* to train, but nothing is loaded */
     PURPOSE_EVALUATE,
     PURPOSE_LEARN_EPISODES,
     PURPOSE_LEARN_CHATS, /* which needs no environment */

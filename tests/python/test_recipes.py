@@ -1,0 +1,131 @@
+"""The papers' configs are valid, and fit one 80 GB GPU. The models are hollow: they have the real
+tensors' names and shapes, as transformers lists them, in files with no data."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import struct
+
+import pytest
+import torch
+from launchers import emulated
+from program import ROOT, run
+from runs import arguments
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+
+RECIPES = sorted((ROOT / "configs").glob("*-qwen*.json"))
+H100_GIB = 78  # what is free of an 80 GB card
+N_TOKENS = 151665
+SIZES = [
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+]
+# The tiny family to take the tokenizer from, SIZES, and the published number of parameters.
+MODELS = {
+    "Qwen/Qwen2.5-7B-Instruct": ("qwen2", [28, 3584, 18944, 28, 4, 152064], 7.616e9),
+    "Qwen/Qwen3-4B-Instruct-2507": ("qwen3", [36, 2560, 9728, 32, 8, 151936], 4.022e9),
+    "Qwen/Qwen3-Embedding-0.6B": ("qwen3-embedding", [28, 1024, 3072, 16, 8, 151669], 0.596e9),
+}
+
+
+def write_hollow_weights(path, model):
+    header, n_bytes = {}, 0
+    for name, tensor in model.named_parameters():
+        ends = [n_bytes, n_bytes := n_bytes + 2 * tensor.numel()]
+        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": ends}
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text)
+    os.truncate(path, 8 + len(text) + n_bytes)
+
+
+def fill_vocabulary(path):
+    tokenizer = json.loads(path.read_bytes())
+    first = 1 + max(token["id"] for token in tokenizer["added_tokens"])
+    tokenizer["model"]["vocab"] |= {
+        token["content"]: token["id"] for token in tokenizer["added_tokens"]
+    }
+    tokenizer["model"]["vocab"] |= {f"filler{i}": i for i in range(first, N_TOKENS)}
+    path.write_text(json.dumps(tokenizer))
+
+
+@pytest.fixture(scope="module")
+def hollow(tiny_model, tmp_path_factory):
+    @functools.cache
+    def write(name):
+        family, sizes, n_parameters = MODELS[name]
+        folder = shutil.copytree(tiny_model(family), tmp_path_factory.mktemp("hollow") / "model")
+        config = json.loads((folder / "config.json").read_bytes())
+        config |= dict(zip(SIZES, sizes, strict=True))
+        config |= {"head_dim": 128, "max_position_embeddings": 32768, "layer_types": None}
+        config["tie_word_embeddings"] = family != "qwen2"
+        (folder / "config.json").write_text(json.dumps(config))
+        kind = AutoModel if "Embedding" in name else AutoModelForCausalLM
+        with torch.device("meta"):
+            model = kind.from_config(AutoConfig.from_pretrained(folder))
+        assert model.num_parameters() == pytest.approx(n_parameters, rel=1e-3)
+        write_hollow_weights(folder / "model.safetensors", model)
+        fill_vocabulary(folder / "tokenizer.json")
+        return folder
+
+    yield write
+    for folder in tmp_path_factory.getbasetemp().glob("hollow*/model"):
+        shutil.rmtree(folder)
+
+
+def plan(hollow, recipe, gib, status=0):
+    config = json.loads(recipe.read_bytes())
+    settings = {"model": hollow(config["model"]), "device": "cuda", "env.name": "chores"}
+    settings |= {"env.train_split": "", "env.val_split": "", "env.options": []}
+    if config["method"] == "d2skill":
+        settings["skills.embedder"] = hollow(config["skills"]["embedder"])
+    env = {**os.environ, "TWINROLL_EMULATOR_GIB": str(gib)}
+    return run(
+        "train",
+        recipe,
+        *arguments(settings),
+        "--dry-run",
+        program=emulated(),
+        env=env,
+        status=status,
+    )
+
+
+def test_there_is_a_recipe_for_each_benchmark_model_and_method():
+    configs = [json.loads(recipe.read_bytes()) for recipe in RECIPES]
+    assert len({(c["env"]["name"], c["model"], c["method"]) for c in configs}) == 4 * 2 * 2
+    assert len({config["run"]["dir"] for config in configs}) == len(configs)
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_a_recipe_is_valid_and_fits(hollow, recipe):
+    table = plan(hollow, recipe, H100_GIB).stdout
+    weights, total = (
+        float(re.search(rf"([\d.]+) GiB  {row}", table)[1]) for row in ("weights", "in all")
+    )
+    assert weights == pytest.approx(
+        2 * MODELS[json.loads(recipe.read_bytes())["model"]][2] / 2**30, rel=0.01
+    )
+    assert weights < total < H100_GIB
+
+
+def test_a_gpu_that_is_too_small_is_refused(hollow):
+    assert (
+        "does not fit"
+        in plan(hollow, ROOT / "configs/alfworld-qwen2.5-7b-d2skill.json", 16, status=2).stderr
+    )
+
+
+def test_a_dry_run_shows_the_prompt_of_training_and_writes_nothing(new_run):
+    planned = new_run({"method": "grpo", "run.steps": 1})
+    shown = run(*planned.command(), "--dry-run").stdout
+    assert not planned.folder.exists()
+    settings = json.JSONDecoder().raw_decode(shown)[0]
+    assert settings["rollout"]["group"] == 4 and "GiB  in all" in shown
+    prompt = planned.train().turns()[0]["prompt"]
+    assert prompt[: prompt.index("Task: ")] in shown

@@ -37,3 +37,4 @@ install(DIRECTORY envs/workers DESTINATION share/twinroll/envs USE_SOURCE_PERMIS
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY configs DESTINATION share/twinroll)
 install(PROGRAMS tools/gpu-check DESTINATION tools)
+install(DIRECTORY tools/slurm DESTINATION tools USE_SOURCE_PERMISSIONS)

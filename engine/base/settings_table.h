@@ -40,7 +40,7 @@ STRING(env_name, "env.name", "chores", "The environment: chores, alfworld, alfwo
 PATH(env_data, "env.data", "", "The environment's data folder. For ALFWorld, the one that holds json_2.1.1/.")
 INTEGER(env_max_turns, "env.max_turns", 50, 1, 10000, "Turns after which an episode ends unfinished.")
 INTEGER(env_difficulty, "env.difficulty", 1, 1, 3, "For chores: 2 adds closed containers, and 3 chores with two treatments.")
-STRING(env_train_split, "env.train_split", "", "The split to train on, or several with commas between. Empty takes the environment's own; ALFWorld's is train.")
+STRING(env_train_split, "env.train_split", "", "The split to train on; for search, files with commas between. Empty takes the environment's own; ALFWorld's is train.")
 STRING(env_val_split, "env.val_split", "", "The split to validate on. Empty takes the environment's own; ALFWorld's is valid_seen.")
 LIST(env_command, "env.command", "A worker's program and arguments. Where an environment ships with a worker, this replaces it.")
 PATH(env_workdir, "env.workdir", ".", "The folder that env.command runs in.")

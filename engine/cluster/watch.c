@@ -100,7 +100,7 @@ static void dismiss_peers(const Watch *watch, int status) {
 __attribute__((noreturn)) static void end_job(Watch *watch, int status, const Error *cause) {
     alarm((unsigned)MAX(watch->timeout_s, MIN_SAVE_S)); /* the file system may hang too */
     log_error("%s", cause->message);
-    watch_hold(watch);
+    pthread_mutex_lock(&watch->hold);
     Error err;
     if (watch->save && !watch->save(watch->user, &err)) {
         log_error("%s", err.message);
@@ -246,7 +246,7 @@ void watch_links(Watch *watch, const Link *links) {
 static void request_end(Watch *watch, int status, const Error *cause) {
     watch->request = (Notice){.is_end = true, .status = status, .cause = *cause};
     watch->has_request = true;
-    watch_set_waiting(watch, true);
+    watch->is_waiting = true;
     ring();
 }
 
@@ -265,13 +265,23 @@ void watch_on_end(Watch *watch, WatchSave *save, void *user) {
     watch_release(watch);
 }
 
-void watch_hold(Watch *watch) { pthread_mutex_lock(&watch->hold); }
+/* Slurm signals the environment's workers too. What the main thread has made of their deaths must
+ * reach neither the other ranks nor the records. */
+static void halt_if_signalled(void) {
+    if (atomic_load(&caught_signal)) watch_await_end();
+}
+
+void watch_hold(Watch *watch) {
+    halt_if_signalled();
+    pthread_mutex_lock(&watch->hold);
+}
 
 void watch_release(Watch *watch) { pthread_mutex_unlock(&watch->hold); }
 
 void watch_set_waiting(Watch *watch, bool is_waiting) {
     pulse_beat();
     watch->is_waiting = is_waiting;
+    halt_if_signalled();
 }
 
 void watch_fail(Watch *watch, int status, const Error *err) {

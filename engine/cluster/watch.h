@@ -25,7 +25,8 @@ void watch_stop(Watch *watch);
 typedef bool WatchSave(void *user, Error *err);
 /* `save` may be NULL. */
 void watch_on_end(Watch *watch, WatchSave *save, void *user);
-/* Between these two, the job does not end and `save` does not run. */
+/* Between these two, the job does not end and `save` does not run. After a signal, watch_hold and
+ * watch_set_waiting do not return. */
 void watch_hold(Watch *watch);
 void watch_release(Watch *watch);
 

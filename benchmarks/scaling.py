@@ -14,6 +14,7 @@ import statistics
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 Group = list[int]  # each episode's number of turns
 
@@ -29,19 +30,22 @@ GPUS_PER_NODE, NVLINK, INFINIBAND = 8, 200e9, 40e9
 # Counted: LoRA on seven projections in 36 layers, in fp32. twinroll sends just this at each update.
 WIDTHS = (2560 + 4096) * 2 + (2560 + 1024) * 2 + (2560 + 9728) * 3
 GRADIENT_BYTES = 36 * 32 * WIDTHS * 4
+# Assumed, in bytes per second: rank 0 takes in and writes the episode logs, and copies the adapter
+# and the optimiser to host memory, while the others wait.
+LOG_RATE, COPY_RATE = 0.5e9, 5e9
+TOKENS_PER_TURN = 750 + 150
 N_TRIALS = 200
 
 
-def read_lines(path: Path) -> list[dict[str, object]]:
+def read_lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def read_steps(run: Path) -> list[list[Group]]:
     steps = []
     for path in sorted((run / "episodes").glob("step-*.jsonl")):
-        groups: dict[object, Group] = defaultdict(list)
+        groups: dict[int, Group] = defaultdict(list)
         for episode in read_lines(path):
-            assert isinstance(episode["turns"], list)
             groups[episode["group"]].append(len(episode["turns"]))
         steps.append(list(groups.values()))
     return steps
@@ -77,11 +81,12 @@ def cost_step(
     return work_s + sums_s, sums_s, work_s - sum(map(statistics.fmean, phases))
 
 
-def project(pool: list[Group]) -> None:
+def project(pool: list[Group], log_bytes_per_turn: float) -> None:
     scale = 35 / statistics.fmean(turns for group in pool for turns in group)
     pool = [[max(1, round(group[e % len(group)] * scale)) for e in range(8)] for group in pool]
     print(
-        "| GPUs | Groups | Turns per update | Step | All-reduce | Idle | Speed-up |\n|" + "---|" * 7
+        "| GPUs | Groups | Turns per update | Step | All-reduce | Rank 0 alone | Imbalance | Speed-up |\n|"
+        + "---|" * 8
     )
     one_gpu = 0.0
     for n_ranks, n_groups, minibatch in [
@@ -94,36 +99,45 @@ def project(pool: list[Group]) -> None:
         trials = [draws.choices(pool, k=n_groups) for _ in range(N_TRIALS * 16 // n_groups)]
         costs = [cost_step(groups, n_ranks, minibatch) for groups in trials]
         total, sums, idle = map(statistics.fmean, zip(*costs, strict=True))
-        turns_per_s = statistics.fmean(map(count_turns, trials)) / total
+        n_turns = statistics.fmean(map(count_turns, trials))
+        serial = n_turns * log_bytes_per_turn / LOG_RATE + 3 * GRADIENT_BYTES / COPY_RATE
+        total += serial
+        turns_per_s = n_turns / total
         one_gpu = one_gpu or turns_per_s
         print(
             f"| {n_ranks} | {n_groups} | {minibatch} | {total:.0f} s | {sums:.1f} s "
-            f"| {idle / total:.0%} | {turns_per_s / one_gpu:.1f} |"
+            f"| {serial:.1f} s | {idle / total:.0%} | {turns_per_s / one_gpu:.1f} |"
         )
 
 
-def compare_idle(run: Path, steps: list[list[Group]]) -> None:
-    lines = [line for line in read_lines(run / "metrics.jsonl") if "time/idle" in line]
-    if not lines:
-        return
-    figures = [{key: float(str(value)) for key, value in line.items()} for line in lines]
+def compare_idle(lines: list[dict[str, float]], steps: list[list[Group]]) -> None:
     busiest = mean = 0.0
-    for line in figures:
+    for line in lines:
         shares = deal(steps[int(line["step"]) - 1], int(line["cluster/ranks"]))
         busiest += max(map(count_turns, shares))
         mean += statistics.fmean(map(count_turns, shares))
-    idle = sum(line["time/idle"] for line in figures) / sum(line["time/step"] for line in figures)
-    print(f"Measured in {len(lines)} steps: ranks idle {idle:.0%} of the time. ", end="")
-    print(f"Their numbers of turns alone predict {1 - mean / busiest:.0%}.\n")
+    idle = sum(line["time/idle"] for line in lines) / sum(line["time/step"] for line in lines)
+    print(
+        f"Measured in {len(lines)} steps of several ranks: "
+        f"{lines[-1]['cluster/gradient_bytes'] / 1e6:.1f} MB of gradients at each update, "
+        f"and ranks idle {idle:.0%} of the time. "
+        f"Their numbers of turns alone predict {1 - mean / busiest:.0%}."
+    )
 
 
 def main() -> None:
     steps = read_steps(Path(sys.argv[1])) if len(sys.argv) == 2 else []
     if not steps:
         sys.exit("usage: scaling.py RUN, a run folder with episodes")
-    compare_idle(Path(sys.argv[1]), steps)
+    run = Path(sys.argv[1])
+    metrics = read_lines(run / "metrics.jsonl")
+    if shared := [line for line in metrics if "time/idle" in line]:
+        compare_idle(shared, steps)
+    log_bytes = sum(path.stat().st_size for path in (run / "episodes").glob("step-*.jsonl"))
+    per_token = log_bytes / sum(line.get("tokens/total", 0) for line in metrics)
+    print(f"Measured: {per_token:.1f} bytes of episode log for each token.\n")
     print(f"Estimates, with {GRADIENT_BYTES / 1e6:.0f} MB of gradients at each update:\n")
-    project([group for groups in steps for group in groups])
+    project([group for groups in steps for group in groups], per_token * TOKENS_PER_TURN)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ typedef struct {
     const char *marker; /* set by this launcher alone */
     const char *rank, *n_ranks, *local_rank;
     const char *n_local, *n_nodes; /* one of the two */
-    const char *job[5];
+    const char *job[4];
 } Launcher;
 
 /* Innermost first, as srun may start the others, and they inherit its variables. A batch script has
@@ -25,12 +25,12 @@ typedef struct {
 /* clang-format off */
 static const Launcher LAUNCHERS[] = {
     {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", NULL,
-     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+     {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", NULL,
-     {"PMIX_NAMESPACE", "SLURM_JOB_ID"}},
+     {"PMIX_NAMESPACE"}},
     {"mpirun", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", NULL,
-     {"I_MPI_HYDRA_UUID", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
+     {"I_MPI_HYDRA_UUID"}},
     {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", NULL,
      "SLURM_STEP_NUM_NODES", {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"}},
 };
@@ -49,11 +49,12 @@ static bool read_number(int *out, const char *variable, int min, int max, Error 
 
 static void read_job(Placement *placement, const Launcher *launcher) {
     Text job = {0};
-    text_addf(&job, "%s %d", launcher->name, placement->n_ranks);
+    text_addf(&job, "%s -n %d", launcher->name, placement->n_ranks);
     for (const char *const *variable = launcher->job; *variable; variable++) {
         const char *value = getenv(*variable);
         text_addf(&job, " %s", value ? value : "-");
     }
+    if (placement->is_one_node) text_addf(&job, " on %s", placement->host);
     snprintf(placement->job, sizeof placement->job, "%s", job.items);
     VEC_FREE(&job);
 }
@@ -69,9 +70,13 @@ static bool read_launcher(Placement *placement, const Launcher *launcher, Error 
         return error_wrap(err, "started by %s", launcher->name);
     placement->launcher = launcher->name;
     placement->is_one_node = count == (launcher->n_nodes ? 1 : placement->n_ranks);
-    placement->offers_mpi =
-        !text_equal(launcher->name, "torchrun") && (getenv("PMIX_RANK") || getenv("PMI_RANK"));
+    placement->offers_mpi = !text_equal(launcher->name, "torchrun");
     read_job(placement, launcher);
+    if (placement->offers_mpi) return true;
+    /* torchrun's ids need not be unique, but it knows where this job's rank 0 is. If it is killed,
+     * it leaves its ranks running. */
+    if (!placement->is_one_node) placement->first_host = getenv("MASTER_ADDR");
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
     return true;
 }
 
@@ -88,7 +93,8 @@ bool placement_fork(Placement *placement, int n_ranks, Error *err) {
     placement->n_ranks = n_ranks;
     placement->offers_mpi = false;
     placement->launcher = OWN_LAUNCHER;
-    snprintf(placement->job, sizeof placement->job, "%s %d", placement->host, first);
+    snprintf(placement->job, sizeof placement->job, "gpus=%d, process %d on %s", n_ranks, first,
+             placement->host);
     for (int rank = 1; rank < n_ranks; rank++) {
         pid_t child = fork();
         if (child < 0) return error_set(err, "cannot start rank %d: %s", rank, strerror(errno));

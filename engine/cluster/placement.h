@@ -9,9 +9,10 @@ typedef struct {
     int rank, n_ranks;
     int local_rank; /* among those on this node */
     bool is_one_node;
-    bool offers_mpi; /* the launcher can start MPI */
+    bool offers_mpi;        /* the launcher may be able to start MPI */
+    const char *first_host; /* of rank 0, if the launcher says; or NULL */
     const char *launcher;
-    char job[JOB_ID_BYTES]; /* the same in all ranks of one launch, and in no others */
+    char job[JOB_ID_BYTES]; /* the launcher's name for this launch, the same in all its ranks */
     char host[HOST_NAME_BYTES];
 } Placement;
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "engine/base/files.h"
+#include "engine/base/log.h"
 
 typedef struct {
     float *values;
@@ -39,25 +40,26 @@ static Reducer *open_tcp(Cluster *cluster) {
     return &self->reducer;
 }
 
-/* MPI is in a plug-in so that the program also runs where its libraries are not. */
-static bool open_mpi(Reducer **out, const Placement *placement, const char *plugin, Error *err) {
-    void *library = dlopen(plugin, RTLD_NOW | RTLD_GLOBAL);
-    MpiReducerOpen *open = library ? (MpiReducerOpen *)dlsym(library, "mpi_reducer_open") : NULL;
-    char why[DEVICE_MESSAGE_BYTES] = "";
-    *out = open ? open(placement->rank, placement->n_ranks, why) : NULL;
-    return *out || error_set(err, "cannot start MPI (cluster.mpi=false does without): %s",
-                             open ? why : dlerror());
+/* MPI is in a plug-in so that the program also runs where its libraries are not. Returns NULL if
+ * there is none that this launcher can start. */
+static const MpiPlugin *find_mpi(const Placement *placement) {
+    char *path = placement->offers_mpi ? path_resource("mpi.so", &(Error){0}) : NULL;
+    if (!path) return NULL;
+    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    const MpiPlugin *plugin = library ? dlsym(library, "mpi_plugin") : NULL;
+    if (!plugin) log_warning("doing without MPI: %s", dlerror());
+    free(path);
+    return plugin && getenv(plugin->launcher_variable) ? plugin : NULL;
 }
 
 static bool open_on_cpu(Reducer **out, Cluster *cluster, const Settings *settings, Error *err) {
-    const Placement *placement = cluster_placement(cluster);
-    char *plugin = path_resource("mpi.so", err);
-    size_t n_without = !(plugin && placement->offers_mpi && settings->cluster_mpi);
+    const MpiPlugin *mpi = settings->cluster_mpi ? find_mpi(cluster_placement(cluster)) : NULL;
+    size_t n_without = !mpi;
     cluster_add_counts(cluster, &n_without, 1);
-    if (n_without) *out = open_tcp(cluster);
-    bool ok = n_without || open_mpi(out, placement, plugin, err);
-    free(plugin);
-    return ok;
+    char why[DEVICE_MESSAGE_BYTES] = "";
+    *out = mpi && !n_without ? mpi->open(cluster_rank(cluster), cluster_size(cluster), why)
+                             : open_tcp(cluster);
+    return *out || error_set(err, "cannot start MPI (cluster.mpi=false does without): %s", why);
 }
 
 static bool open_nccl(Reducer **out, Cluster *cluster, Device *device, Error *err) {

@@ -9,8 +9,11 @@
 bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Settings *settings,
                   Error *err);
 
-/* What the MPI plug-in exports. It returns NULL and fills `why` on failure. */
-typedef Reducer *MpiReducerOpen(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]);
-MpiReducerOpen mpi_reducer_open;
+/* What the MPI plug-in exports, as `mpi_plugin`. */
+typedef struct {
+    const char *launcher_variable; /* set by the launchers that can start this MPI */
+    /* Returns NULL and fills `why` on failure. */
+    Reducer *(*open)(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]);
+} MpiPlugin;
 
 #endif

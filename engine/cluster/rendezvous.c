@@ -136,6 +136,7 @@ static bool admit_all(const Meeting *meeting, int listener, const char *secret, 
 }
 
 static bool host(const Meeting *meeting, Error *err) {
+    log_info("waiting for the ranks of \"%s\"", meeting->placement->job);
     char secret[SECRET_BYTES];
     int port = 0, listener = wire_listen(&port, meeting->placement->is_one_node, err);
     if (listener < 0) return false;
@@ -152,6 +153,8 @@ static bool host(const Meeting *meeting, Error *err) {
 
 static bool greet(const Meeting *meeting, Channel channel, const cJSON *invitation, Error *err) {
     const char *address = json_string(invitation, "address", "");
+    if (meeting->placement->first_host && !*meeting->settings->cluster_address)
+        address = meeting->placement->first_host;
     int port = (int)json_number(invitation, "port", 0);
     int fd = meeting->links[0].sockets[channel] = wire_connect(address, port, REPLY_TIMEOUT_S, err);
     if (fd < 0) return false;
@@ -189,9 +192,9 @@ static bool visit(const Meeting *meeting, Error *err) {
     double timeout_s = meeting->settings->cluster_join_timeout_s;
     for (unsigned pause_ms = RETRY_MS; !try_to_enter(meeting, err); pause_ms += pause_ms / 8) {
         if (clock_seconds() > meeting->deadline)
-            return error_wrap(err,
-                              "rank %d did not find rank 0 within %g s (cluster.join_timeout_s)",
-                              meeting->placement->rank, timeout_s);
+            return error_wrap(
+                err, "rank %d of \"%s\" did not find rank 0 within %g s (cluster.join_timeout_s)",
+                meeting->placement->rank, meeting->placement->job, timeout_s);
         uv_sleep(pause_ms = MIN(pause_ms, 1000));
     }
     int fd = meeting->links[0].sockets[CHANNEL_DATA];

@@ -21,6 +21,7 @@ static const double MAX_BEAT_S = 1, BEATS_PER_TIMEOUT = 10;
 /* What travels between watches. To rank 0, an end is a request; from it, an order. */
 typedef struct {
     Vitals vitals;
+    bool is_saving; /* rank 0 will now be silent until it orders the end */
     bool is_end;
     int32_t status; /* of the end */
     Error cause;    /* sent only with an end */
@@ -44,6 +45,7 @@ struct Watch {
     Liveness *ranks;
     double now, told_at;
     bool has_asked; /* rank 0 for an end */
+    bool awaits_save;
 };
 
 /* A byte in this pipe wakes the thread. It stays open, as a handler may run at any time. */
@@ -97,8 +99,14 @@ static void dismiss_peers(const Watch *watch, int status) {
     }
 }
 
+/* The file system may hang too. */
+static void limit_save(const Watch *watch, unsigned more_s) {
+    alarm((unsigned)MAX(watch->timeout_s, MIN_SAVE_S) + more_s);
+}
+
 __attribute__((noreturn)) static void end_job(Watch *watch, int status, const Error *cause) {
-    alarm((unsigned)MAX(watch->timeout_s, MIN_SAVE_S)); /* the file system may hang too */
+    limit_save(watch, 0);
+    if (watch->placement->rank == 0) tell_peers(watch, &(Notice){.is_saving = true});
     log_error("%s", cause->message);
     pthread_mutex_lock(&watch->hold);
     Error err;
@@ -118,7 +126,10 @@ static bool listen_to(Watch *watch, int rank, Notice *end) {
                     watch->links[rank].host);
         end_job(watch, WATCH_STATUS_FAILED, &notice.cause);
     }
-    if (!notice.is_end) {
+    if (notice.is_saving) {
+        watch->awaits_save = true;
+        limit_save(watch, FAREWELL_S);
+    } else if (!notice.is_end) {
         liveness_update(&watch->ranks[rank], notice.vitals, watch->now);
     } else if (rank > 0) {
         if (!end->is_end || end->status == WATCH_STATUS_STOPPED) *end = notice;
@@ -168,7 +179,8 @@ static void take_own_request(const Watch *watch, Notice *end) {
 }
 
 static void check_liveness(Watch *watch) {
-    Notice beat = {.vitals = {pulse_count(), watch->is_waiting}};
+    Notice beat = {.vitals = {.is_waiting = watch->is_waiting}};
+    beat.vitals.n_beats = pulse_count(); /* second, as the beat comes before the end of a wait */
     int rank = watch->placement->rank, n_ranks = end_of_peers(watch);
     liveness_update(&watch->ranks[rank], beat.vitals, watch->now);
     if (watch->now - watch->told_at >= watch->beat_s) {
@@ -197,13 +209,13 @@ static void *keep_watch(void *user) {
         }
         if (end.is_end && end.status != 0) tell_peers(watch, &end);
         watch->has_asked |= end.is_end;
-        if (watch->links) check_liveness(watch);
+        if (watch->links && !watch->awaits_save) check_liveness(watch);
     }
     return NULL;
 }
 
-static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, hangup;
+static void catch_signals(void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGUSR1, &action, NULL);
@@ -213,6 +225,13 @@ static void catch_signals(void) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }
+
+static void stop_at_once(int number) {
+    (void)number;
+    _exit(WATCH_STATUS_STOPPED);
+}
+
+void watch_prepare(void) { catch_signals(stop_at_once); }
 
 bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool stops_on_signals,
                  Error *err) {
@@ -226,7 +245,7 @@ bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool
                      ? pthread_create(&watch->thread, NULL, keep_watch, watch)
                      : errno;
     if (status == 0) {
-        if (stops_on_signals) catch_signals();
+        if (stops_on_signals) catch_signals(on_signal);
         return true;
     }
     free(watch->ranks);

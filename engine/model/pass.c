@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "engine/base/pulse.h"
+
 void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids) {
     ids_append(&forest->ids, ids, n_ids);
     for (size_t i = 0; i < n_ids; i++) {
@@ -119,6 +121,7 @@ static void layer_forward(const Pass *pass, const Adapter *adapter, int l, const
     project(pass, adapter, l, SITE_GATE_UP, acts->gate_up, pass->hidden, NULL);
     device->swiglu_forward(device, pass->gated, acts->gate_up, n, pass->decoder->shape.d_ffn);
     project(pass, adapter, l, SITE_DOWN, input_of(pass, l + 1), pass->gated, acts->middle);
+    pulse_beat();
 }
 
 static void forward(Pass *pass, const Adapter *adapter, const Ids *ids, const Ids *positions,
@@ -203,6 +206,7 @@ void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient)
     for (int l = n_layers - 1; l >= 0; l--) {
         if (l < first_kept_layer(pass)) layer_forward(pass, adapter, l, NULL);
         layer_backward(&(Backward){pass, adapter, gradient->values, l});
+        pulse_beat();
         if (gradient->on_ready)
             gradient->on_ready(gradient->user,
                                (size_t)(adapter_lora(adapter, l, 0)->a - adapter->params));

@@ -5,13 +5,14 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from launchers import start_rank
-from program import run
+from launchers import mpirun, start_rank, torchrun
+from program import BUILD, run
 
 ENDLESS = {"run.steps": 100000, "run.save_every": 0, "eval.every": 0, "cluster.timeout_s": 60}
 PATIENCE_S = 120
@@ -110,6 +111,23 @@ def test_a_signal_to_any_rank_saves_and_stops_all(new_run, start, told):
     assert trained.train(steps).results() == new_run(ENDLESS).train(steps).results()
 
 
+@pytest.mark.parametrize(
+    ("launcher", "blow"), [(mpirun, signal.SIGUSR1), (torchrun, signal.SIGKILL)]
+)
+def test_the_ranks_save_and_stop_with_their_launcher(new_run, launcher, blow):
+    trained = new_run(ENDLESS)
+    command = [*launcher(2), BUILD / "twinroll", *trained.command()]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8")
+    try:
+        await_step(trained, 1)
+        process.send_signal(blow)
+        status, stderr = end_of(process)  # the ranks hold its stderr open
+    finally:
+        process.terminate()
+    assert "stopped by signal" in stderr and status == (75 if launcher is mpirun else -blow)
+    assert_saved_its_last_step(trained)
+
+
 def test_ranks_that_never_arrive_are_named(new_run, start):
     trained = new_run({"cluster.join_timeout_s": 3})
     for status, stderr in [end_of(p) for p in [start(trained, rank, 4) for rank in (0, 2)]]:
@@ -164,6 +182,7 @@ def test_ranks_with_different_banks_are_refused(new_run, start, tmp_path):
         (tmp_path / f"{rank}/bank.json").write_text(json.dumps(bank))
     trained = new_run({"skills.init": "/proc/self/cwd/bank.json"})
     ends = [end_of(p) for p in [start(trained, r, 2, cwd=tmp_path / str(r)) for r in range(2)]]
+    assert [status for status, _ in ends] == [2, 2]
     assert "ranks 0 and 1 have different memories" in ends[0][1]
 
 

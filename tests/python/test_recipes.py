@@ -99,6 +99,7 @@ def plan(hollow, recipe, gib, status=0):
 def test_there_is_a_recipe_for_each_benchmark_model_and_method():
     configs = [json.loads(recipe.read_bytes()) for recipe in RECIPES]
     assert len({(c["env"]["name"], c["model"], c["method"]) for c in configs}) == 4 * 2 * 2
+    assert {c["env"]["name"] for c in configs} == {"alfworld", "webshop", "search", "scienceworld"}
     assert len({config["run"]["dir"] for config in configs}) == len(configs)
 
 

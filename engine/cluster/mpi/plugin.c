@@ -43,7 +43,7 @@ static void close_reducer(Reducer *reducer) {
     MPI_Finalize();
 }
 
-Reducer *mpi_reducer_open(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]) {
+static Reducer *open_reducer(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]) {
     static MpiReducer self = {
         .reducer = {"MPI", start, finish, close_reducer}}; /* MPI starts once */
     int mpi_rank = -1, mpi_size = -1;
@@ -62,3 +62,9 @@ Reducer *mpi_reducer_open(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES])
         rank, n_ranks, mpi_rank, mpi_size);
     return NULL;
 }
+
+#ifdef OPEN_MPI
+const MpiPlugin mpi_plugin = {"PMIX_RANK", open_reducer};
+#else
+const MpiPlugin mpi_plugin = {"PMI_RANK", open_reducer};
+#endif

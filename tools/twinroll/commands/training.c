@@ -8,6 +8,7 @@
 #include "tools/twinroll/commands/commands.h"
 
 bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+    watch_prepare();
     if (!args_read_settings(settings, MIN(argc, 1), argv, err)) return false;
     char *path = path_absolute(argv[0]);
     bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);

@@ -6,7 +6,7 @@
 #include "tools/twinroll/commands/wiring.h"
 
 /* As args_read_settings. A run's own config goes on in the folder where it lies, even if the run
- * was copied or moved. */
+ * was copied or moved. From now on a signal ends the process with status 75. */
 bool training_read_settings(Settings *settings, int argc, char **argv, Error *err);
 
 /* Starts or resumes the run, and returns the exit status. */

@@ -1,0 +1,53 @@
+/* Who is blamed for a hang, on a clock of the test's own. */
+#include "engine/cluster/liveness.h"
+#include "tests/engine/rig.h"
+
+enum { N_RANKS = 3, TIMEOUT_S = 10 };
+typedef enum { WORKS, WAITS, STALLS, IS_SILENT } Conduct;
+
+/* The verdict within three time-outs, or "" if there is none. */
+static const char *judge(const Conduct conduct[N_RANKS]) {
+    Link links[N_RANKS] = {{.host = "a"}, {.host = "b"}, {.host = "c"}};
+    Liveness ranks[N_RANKS] = {0};
+    for (int now = 1; now <= 3 * TIMEOUT_S; now++) {
+        for (int r = 0; r < N_RANKS; r++)
+            if (now == 1 || conduct[r] != IS_SILENT)
+                liveness_update(&ranks[r],
+                                (Vitals){conduct[r] == WORKS ? (uint64_t)now : 1,
+                                         conduct[r] == WAITS || conduct[r] == IS_SILENT},
+                                now);
+        if (liveness_check_each(ranks, links, N_RANKS, now, TIMEOUT_S, &failure) &&
+            liveness_check_all(ranks, N_RANKS, now, TIMEOUT_S, &failure))
+            continue;
+        assert_int_equal(now, TIMEOUT_S + 2);
+        return failure.message;
+    }
+    return "";
+}
+
+static void ranks_may_wait_for_one_that_works(void **state) {
+    (void)state;
+    assert_string_equal(judge((Conduct[]){WAITS, WORKS, WAITS}), "");
+}
+
+static void the_rank_that_is_waited_for_is_named(void **state) {
+    (void)state;
+    assert_non_null(
+        strstr(judge((Conduct[]){WAITS, WAITS, STALLS}), "rank 2 on c hangs: no progress"));
+    assert_non_null(
+        strstr(judge((Conduct[]){WAITS, IS_SILENT, WAITS}), "rank 1 on b hangs: no answer"));
+}
+
+static void a_collective_that_hangs_blames_the_network(void **state) {
+    (void)state;
+    assert_non_null(strstr(judge((Conduct[]){WAITS, WAITS, WAITS}), "all ranks have waited"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranks_may_wait_for_one_that_works),
+        cmocka_unit_test(the_rank_that_is_waited_for_is_named),
+        cmocka_unit_test(a_collective_that_hangs_blames_the_network),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

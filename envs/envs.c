@@ -3,6 +3,7 @@
 #include "envs/alfworld/alfworld.h"
 #include "envs/chores.h"
 #include "envs/search/search.h"
+#include "envs/shipped_worker.h"
 #include "envs/worker_pool.h"
 
 static const struct {
@@ -13,6 +14,9 @@ static const struct {
     {"alfworld", alfworld_create},
     {"alfworld-official", alfworld_official_create},
     {"search", search_create},
+    {"webshop", webshop_create},
+    {"scienceworld", scienceworld_create},
+    {"python", python_class_create},
     {"worker", worker_pool_create_custom},
 };
 

@@ -27,3 +27,31 @@ bool shipped_worker_create(Env **out, const Settings *settings, const char *name
     strings_free(&command);
     return ok;
 }
+
+bool webshop_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    char *data = *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/webshop");
+    bool ok = shipped_worker_create(out, settings, "webshop", data, loop, err);
+    free(data);
+    return ok;
+}
+
+bool scienceworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    return shipped_worker_create(out, settings, "scienceworld", settings->env_data, loop, err);
+}
+
+bool python_class_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    if (!*settings->env_class)
+        return error_set(err, "env.name=python needs env.class: FILE.py:NAME or MODULE:NAME of a "
+                              "class, or a Gymnasium id");
+    char *script = path_resource("envs/workers/python_worker.py", err);
+    if (!script) return false;
+    Strings command = {0};
+    for (size_t i = 0; i < settings->env_command.n; i++)
+        strings_add(&command, settings->env_command.items[i]);
+    if (command.n == 0) strings_add(&command, "python3");
+    VEC_PUSH(&command, script);
+    bool ok = worker_pool_create(out, settings, &command, settings->env_data, loop, err);
+    strings_free(&command);
+    return ok;
+}

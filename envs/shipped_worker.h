@@ -1,5 +1,5 @@
-/* shipped_worker.h: environments served by a script of envs/workers, in the Python environment that
- * tools/setup-env made for them. */
+/* shipped_worker.h: environments served by a script of envs/workers. The benchmarks run in the
+ * Python environments that tools/setup-env made for them. */
 #ifndef ENVS_SHIPPED_WORKER_H
 #define ENVS_SHIPPED_WORKER_H
 #include "envs/envs.h"
@@ -7,5 +7,10 @@
 /* A pool that runs envs/workers/NAME_worker.py, or env.command if that is set. */
 bool shipped_worker_create(Env **out, const Settings *settings, const char *name, const char *data,
                            uv_loop_t *loop, Error *err);
+
+bool webshop_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+bool scienceworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+/* env.name=python: the user's env.class, in the interpreter that env.command names. */
+bool python_class_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "envs/worker_pool.h"
 
+#include "engine/base/files.h"
 #include "envs/worker.h"
 #include "envs/worker_replies.h"
 
@@ -178,12 +179,31 @@ static void destroy(Env *env) {
     free(pool);
 }
 
-static cJSON *settings_for_workers(const Settings *settings, const char *data) {
-    cJSON *json = cJSON_CreateObject();
+static bool add_option(cJSON *options, const char *pair, Error *err) {
+    const char *equals = strchr(pair, '=');
+    if (!equals || equals == pair)
+        return error_set(err, "env.options: \"%s\" is not of the form name=value", pair);
+    char *name = text_format("%.*s", (int)(equals - pair), pair);
+    bool ok = !json_get(options, name) || error_set(err, "env.options: %s is given twice", name);
+    cJSON_AddStringToObject(options, name, equals + 1);
+    free(name);
+    return ok;
+}
+
+static bool add_settings(cJSON *json, const Settings *settings, const char *data, Error *err) {
+    char *cache = path_cache("");
     cJSON_AddStringToObject(json, "data", data);
     cJSON_AddStringToObject(json, "train_split", settings->env_train_split);
     cJSON_AddStringToObject(json, "val_split", settings->env_val_split);
-    return json;
+    cJSON_AddStringToObject(json, "cache", cache);
+    cJSON_AddStringToObject(json, "env_class", settings->env_class);
+    cJSON_AddStringToObject(json, "webshop_code", settings->webshop_code);
+    cJSON_AddStringToObject(json, "scienceworld_task", settings->scienceworld_task);
+    free(cache);
+    cJSON *options = cJSON_AddObjectToObject(json, "options");
+    for (size_t i = 0; i < settings->env_options.n; i++)
+        if (!add_option(options, settings->env_options.items[i], err)) return false;
+    return true;
 }
 
 static bool greet_first_worker(Pool *pool, Error *err) {
@@ -205,15 +225,16 @@ bool worker_pool_create(Env **out, const Settings *settings, const Strings *comm
                       .release = release,
                       .destroy = destroy};
     for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
-    pool->settings = settings_for_workers(settings, data);
+    pool->settings = cJSON_CreateObject();
     pool->max_workers = (size_t)settings->env_workers;
+    bool is_users = settings->env_command.n || text_equal(settings->env_name, "python");
     pool->options = (WorkerOptions){
         .loop = loop,
         .command = &pool->command,
-        .workdir = settings->env_command.n && *settings->env_workdir ? settings->env_workdir : NULL,
+        .workdir = is_users && *settings->env_workdir ? settings->env_workdir : NULL,
         .settings = pool->settings,
         .timeout_s = settings->env_timeout_s};
-    if (!greet_first_worker(pool, err)) {
+    if (!add_settings(pool->settings, settings, data, err) || !greet_first_worker(pool, err)) {
         destroy(&pool->env);
         return false;
     }

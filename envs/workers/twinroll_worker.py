@@ -11,8 +11,8 @@ import re
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, BinaryIO
 
 PROTOCOL = 1
@@ -32,11 +32,16 @@ class UnknownTaskError(InputError):
 
 @dataclass(frozen=True)
 class Settings:
-    """env.data, env.train_split and env.val_split. Each is empty unless the user set it."""
+    """env.data, env.train_split, env.val_split and env.options, and what shipped workers need."""
 
-    data: str
-    train_split: str
-    val_split: str
+    data: str = ""
+    train_split: str = ""
+    val_split: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    cache: str = ""
+    env_class: str = ""
+    webshop_code: str = ""
+    scienceworld_task: str = ""
 
 
 @dataclass(frozen=True)
@@ -149,10 +154,9 @@ class _Server:
     def _greet(self, request: Message) -> Message:
         if request["protocol"] != PROTOCOL:
             raise InputError(f"it speaks protocol {PROTOCOL}, not {request['protocol']}")
-        settings = request["settings"]
-        self._environment = environment = self._create(
-            Settings(settings["data"], settings["train_split"], settings["val_split"])
-        )
+        known = {member.name for member in fields(Settings)}
+        settings = {name: value for name, value in request["settings"].items() if name in known}
+        self._environment = environment = self._create(Settings(**settings))
         return {
             "protocol": PROTOCOL,
             "instructions": environment.instructions,

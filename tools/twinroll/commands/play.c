@@ -1,4 +1,4 @@
-/* play.c: plays one task from stdin, with no model. */
+/* play.c: plays one task from stdin, with no model, or lists the tasks. */
 #include <errno.h>
 #include <stdio.h>
 
@@ -9,7 +9,7 @@
 enum { N_EXAMPLE_TASKS = 3, MAX_ACTION_BYTES = 1 << 20 };
 
 typedef struct {
-    bool as_json;
+    bool as_json, lists_tasks;
     bool is_waiting, is_over;
     int status; /* unless it is STATUS_DONE, `error` says why */
     Error error;
@@ -32,6 +32,10 @@ static bool print_json(const EnvReply *reply, Error *err) {
     return ok;
 }
 
+static bool flush_output(Error *err) {
+    return fflush(stdout) == 0 || error_set(err, "cannot write to stdout: %s", strerror(errno));
+}
+
 static bool print_readable(const EnvReply *reply, Error *err) {
     if (reply->task) printf("Task: %s\n\n", reply->task);
     printf("%s\n", reply->observation);
@@ -43,7 +47,7 @@ static bool print_readable(const EnvReply *reply, Error *err) {
         printf("%s%s%s", i ? " | " : "Actions: ", reply->actions[i],
                i + 1 == reply->n_actions ? "\n" : "");
     putchar('\n');
-    return fflush(stdout) == 0 || error_set(err, "cannot write to stdout: %s", strerror(errno));
+    return flush_output(err);
 }
 
 static void end_with(Play *play, int status) {
@@ -120,6 +124,23 @@ static void ask_for_a_task(Play *play, Env *env) {
     strings_free(&ids);
 }
 
+static bool print_tasks(Env *env, Split split, Error *err) {
+    Strings ids = {0};
+    bool ok = env->list_tasks(env, &ids, split, err);
+    for (size_t i = 0; ok && i < ids.n; i++)
+        printf("%s\t%s\n", split == SPLIT_TRAIN ? "train" : "validation", ids.items[i]);
+    strings_free(&ids);
+    return ok;
+}
+
+static void list_tasks(Play *play, Env *env) {
+    if (!print_tasks(env, SPLIT_TRAIN, &play->error) ||
+        !print_tasks(env, SPLIT_VALIDATION, &play->error))
+        end_with(play, STATUS_BAD_INPUT);
+    else if (!flush_output(&play->error))
+        end_with(play, STATUS_FAILED);
+}
+
 static void run(Play *play, const Settings *settings, const char *task_id) {
     uv_loop_t loop;
     int status = uv_loop_init(&loop);
@@ -130,7 +151,9 @@ static void run(Play *play, const Settings *settings, const char *task_id) {
     }
     Env *env = NULL;
     if (env_create(&env, settings, &loop, &play->error)) {
-        if (task_id)
+        if (play->lists_tasks)
+            list_tasks(play, env);
+        else if (task_id)
             play_task(play, env, &loop, task_id, settings);
         else
             ask_for_a_task(play, env);
@@ -143,6 +166,7 @@ static void run(Play *play, const Settings *settings, const char *task_id) {
 
 int command_play(int argc, char **argv) {
     Play play = {.as_json = args_take_flag(&argc, argv, "--json")};
+    play.lists_tasks = args_take_flag(&argc, argv, "--list");
     const char *task_id = NULL;
     if (!args_take_value(&task_id, &argc, argv, "--task", &play.error))
         return command_fail(STATUS_BAD_INPUT, &play.error);

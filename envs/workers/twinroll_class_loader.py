@@ -1,0 +1,86 @@
+"""Finds the class or the Gymnasium id that env.class names."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from twinroll_worker import InputError, Settings, describe
+
+
+def load_factory(settings: Settings) -> Callable[[], Any]:
+    """A function that makes a new instance, with env.options as its keyword arguments."""
+    options = {name: _read_value(text) for name, text in settings.options.items()}
+    source, _, name = settings.env_class.rpartition(":")
+    if source.endswith(".py"):
+        module = _import_file(Path(source).absolute())
+    elif source:
+        module = _import_module(source)
+    elif name.endswith(".py"):
+        raise InputError(f"env.class needs the class's name too, as in {name}:NAME")
+    else:
+        return _gymnasium_factory(name, options)
+
+    if hasattr(module, name):
+        return _class_factory(getattr(module, name), name, options)
+    if "gymnasium" in sys.modules:  # the module may have registered the name
+        return _gymnasium_factory(name, options)
+    found = [key for key, value in vars(module).items() if hasattr(value, "step")]
+    raise InputError(f"env.class: {source} has no {name}; it has {', '.join(found) or 'no class'}")
+
+
+def _read_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _class_factory(make: Any, name: str, options: dict[str, Any]) -> Callable[[], Any]:
+    try:
+        inspect.signature(make).bind(**options)
+    except TypeError as error:
+        raise InputError(f"cannot call {name} with env.options: {error}") from error
+    return functools.partial(make, **options)
+
+
+def _gymnasium_factory(name: str, options: dict[str, Any]) -> Callable[[], Any]:
+    return functools.partial(_import_module("gymnasium").make, name, **options)
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise _not_installed(error) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"env.class: there is no file {path}")
+    sys.path.insert(0, str(path.parent))
+    name = f"_user_{path.stem}" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except ModuleNotFoundError as error:
+        raise _not_installed(error) from error
+    return module
+
+
+def _not_installed(error: ModuleNotFoundError) -> InputError:
+    return InputError(
+        f"{describe(error)}, in {sys.executable}. To use another Python, name it in env.command"
+    )

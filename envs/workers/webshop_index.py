@@ -1,0 +1,61 @@
+"""WebShop's search engine: the Lucene index of Pyserini's Anserini, kept in twinroll's cache.
+
+Pyserini's own Python classes import PyTorch, Faiss and transformers, so its Java is called directly.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+
+class SearchEngine:
+    """What WebShop uses of Pyserini's LuceneSearcher."""
+
+    def __init__(self, products: Iterable[Mapping[str, Any]], cache: Path) -> None:
+        import jnius_config
+
+        jnius_config.add_options("-XX:+UseSerialGC")
+        from pyserini.pyclass import autoclass
+
+        documents = "".join(map(_document, products)).encode()
+        index = cache / f"index-{hashlib.sha256(documents).hexdigest()[:16]}"
+        cache.mkdir(parents=True, exist_ok=True)
+        with open(cache / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # workers and ranks start together
+            if not index.exists():
+                _build(index, documents, autoclass("io.anserini.index.IndexCollection"))
+        self._searcher = autoclass("io.anserini.search.SimpleSearcher")(str(index))
+
+    def search(self, keywords: str, k: int) -> Any:
+        """The best `k` hits by BM25, each with its product's id as `docid`."""
+        return self._searcher.search(keywords, k)
+
+    def doc(self, docid: str) -> SimpleNamespace:
+        """WebShop reads only the id of a stored document."""
+        return SimpleNamespace(raw=lambda: json.dumps({"id": docid}))
+
+
+def _document(product: Mapping[str, Any]) -> str:
+    """The official index has the title, the description, the first feature and the options."""
+    options = (f"{name}: {', '.join(values)}" for name, values in product["options"].items())
+    text = f"{product['Title']} {product['Description']} {product['BulletPoints'][0]}"
+    contents = f"{text} {', and '.join(options)}".lower()
+    return json.dumps({"id": product["asin"], "contents": contents}) + "\n"
+
+
+def _build(index: Path, documents: bytes, indexer: Any) -> None:
+    unfinished = index.with_suffix(".new")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=index.parent) as folder:
+        Path(folder, "documents.jsonl").write_bytes(documents)
+        how = "-collection JsonCollection -generator DefaultLuceneDocumentGenerator -threads 1"
+        indexer.main([*how.split(), "-input", folder, "-index", str(unfinished)])
+    unfinished.rename(index)

@@ -59,12 +59,12 @@ def nearest_action(action: str, valid: list[str]) -> str:
 
 
 def worked_example(simulator: Simulator, variation: int) -> str | None:
-    """The official solver's game, or None if it loses. Repeats are counted, and replies are cut."""
+    """The official solver's game, or None if it loses. Idle steps go, and repeats are counted."""
     world = World(simulator, variation, solve=True)
     steps, score = [], 0
     for action in list(world.interface.getGoldActionSequence()):
         reply, score, done = world.step(action)
-        if "already open" not in reply:
+        if "already open" not in reply and not action.startswith("examine"):
             steps.append((action, reply.partition("\n")[0].strip()[:REPLY_CHARACTERS]))
         if done:
             break
@@ -117,7 +117,8 @@ class ScienceWorld(Environment):
         self._variations = {
             f"{self._name}/{n}": n for n in range(interface.getTaskMaxVariations(self._name))
         }
-        spare = official["dev"] + official["train"][::-1]
+        # Neighbouring variations are much alike, so the examples come from both ends.
+        spare = official["dev"][:1] + official["dev"][:0:-1] + official["train"][::-1]
         spare = [variation for variation in spare if variation not in self._splits["validation"]]
         solved = filter(None, (worked_example(self._simulator, variation) for variation in spare))
         examples = list(itertools.islice(solved, int(options["examples"])))

@@ -48,6 +48,7 @@ class Site:
         engine.open = _open_text
         engine.json = SimpleNamespace(load=_load_json, loads=json.loads)
         self._text_env.init_search_engine = lambda num_products: None
+        engine.print = print  # in place of rich's, whose first call draws a random number
         random.seed(PRICE_SEED)
         self._server = self._text_env.SimServer("", products, human_goals=human)
         self._server.search_engine = SearchEngine(self._server.all_products, cache)

@@ -1,0 +1,238 @@
+"""env.name=python: plain classes and Gymnasium's, with no protocol code."""
+
+import codecs
+import json
+import sys
+
+import pytest
+from program import ROOT, parse_lines, run
+
+EXAMPLE = ROOT / "envs/examples/guess.json"
+INTERPRETER = f"env.command={json.dumps([sys.executable])}"
+
+ECHO = """
+import random
+
+class Echo:
+    def __init__(self, **options):
+        self.options = options
+
+    def reset(self):
+        return f"{self.options} {random.random()}"
+
+    def step(self, action):
+        return eval(action)
+"""
+
+QUIZ = """
+class Quiz:
+    def tasks(self, split):
+        return {"train": [0, "é b"], "validation": [{"row": 1}], "hard": [7]}[split]
+
+    def reset(self, task, seed):
+        return f"{task!r} {seed}", {"task": "answer", "kind": type(task).__name__}
+
+    def step(self, action):
+        return "", 0, True
+"""
+
+GYMNASIUM = """
+import gymnasium
+from gymnasium.spaces import Text
+
+class Dice(gymnasium.Env):
+    observation_space, action_space = Text(20), Text(20)
+
+    def __init__(self, sides=6):
+        self.sides = sides
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return str(self.np_random.integers(self.sides)), {}
+
+    def step(self, action):
+        return action, self.np_random.integers(1, 2), action == "stop", False, {}
+
+gymnasium.register("Dice-v0", Dice, max_episode_steps=2)
+"""
+
+FAULTY = """
+import os, sys, time
+
+print("imported")
+
+class Faulty:
+    def tasks(self, split):
+        return ["fine", os.environ["FAULT"]]
+
+    def reset(self, task):
+        self.fault = task
+        return "go", {"actions": ["left", "right"]}
+
+    def step(self, action):
+        if self.fault == "raises":
+            raise ValueError("no way out")
+        if self.fault == "hangs":
+            time.sleep(60)
+        if self.fault == "dies":
+            sys.exit("last words")
+        if self.fault == "prints":
+            os.system("echo '{\\"id\\": 0}'")
+            print("x" * 2**22)
+        while self.fault.startswith("floods"):
+            os.write(int(self.fault[-1]), b"x" * 2**16)
+        return "y" * 2**24 if self.fault == "swells" else "over", action == "right", True
+"""
+
+
+@pytest.fixture
+def play(tmp_path):
+    """Plays a class of the given source, which is saved as Windows would."""
+    folder = tmp_path / "my env é"
+    folder.mkdir()
+
+    def play(source, name, *args, actions=(), status=0):
+        (folder / "mine.py").write_bytes(codecs.BOM_UTF8 + source.replace("\n", "\r\n").encode())
+        settings = [f"env.class={name}", f"env.workdir={folder}", INTERPRETER]
+        result = run(
+            "play", EXAMPLE, *settings, *args, "--json", stdin="\n".join(actions), status=status
+        )
+        if status or "--list" in args:
+            return result.stderr or result.stdout
+        return parse_lines(result.stdout)
+
+    return play
+
+
+def test_the_example_is_short_and_trains(new_run):
+    assert len(EXAMPLE.with_suffix(".py").read_text().splitlines()) < 50
+    settings = {"env.workdir": ROOT, "env.options": ["highest=5"], "env.max_turns": 2}
+    trained = new_run({**settings, "run.steps": 2}, config=EXAMPLE).train()
+    episodes = trained.episodes()
+    assert {episode["task"] for episode in episodes} == {"Find my number, from 1 to 5."}
+    assert {(episode["reward"], episode["success"]) for episode in episodes} == {(0, 0), (1, 1)}
+    assert any(turn["advantage"] for turn in trained.turns())
+    assert all(line["policy/updates"] > 0 for line in trained.metrics()[1:])
+
+
+def test_options_reach_the_class_and_a_task_is_a_seed(play):
+    options = 'env.options=["n=3", "name=a=b", "ids=[1, true]", "code=007"]'
+    first, again, other = (
+        play(ECHO, name, options, f"seed={seed}", f"--task={task}")[0]
+        for name, seed, task in [("mine.py:Echo", 0, 5), ("mine:Echo", 1, 5), ("mine:Echo", 0, 6)]
+    )
+    assert first["task"].startswith("{'n': 3, 'name': 'a=b', 'ids': [1, True], 'code': '007'} 0.")
+    assert first == again != other
+    listing = play(ECHO, "mine:Echo", "env.train_split=5:7", "env.val_split=0:1", "--list")
+    assert listing == "train\t5\ntrain\t6\nvalidation\t0\n"
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("'a', 2, True", {"reward": 2, "done": True, "success": True}),
+        ("'a', 0, True", {"done": True, "success": False}),
+        ("'a', 1, False, {'actions': ('b',), 'score': 0.5}", {"actions": ["b"], "score": 0.5}),
+        ("'a', 1, True, {'success': False}", {"success": False}),
+        ("'a', -1, True, False, {'is_success': 1}", {"success": True}),
+        ("'a', 1, False, True, {}", {"done": True, "success": False}),
+    ],
+)
+def test_each_form_of_a_step_s_result(play, result, expected):
+    turn = play(ECHO, "mine:Echo", "--task=0", actions=[result])[1]
+    assert {key: turn[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [
+        ("None", "step() must return (observation, reward, done"),
+        ("[1], 0, False", "text as the observation, not [1]"),
+        ("'a', None, False", "finite number as the reward, not None"),
+        ("'a', 0, False, True", "dict as the info, not True"),
+        ("'a', 0, False, {'actions': 'go'}", 'list as info["actions"]'),
+    ],
+)
+def test_a_bad_result_is_named(play, result, cause):
+    assert cause in play(ECHO, "mine:Echo", "--task=0", actions=[result], status=1)
+
+
+def test_a_class_may_list_its_tasks(play):
+    assert play(QUIZ, "mine:Quiz", "--list") == "train\t0\ntrain\té b\nvalidation\tvalidation/0\n"
+    assert play(QUIZ, "mine:Quiz", "env.val_split=hard", "--list").endswith("validation\t7\n")
+    for task_id, observation, kind in [("0", "0 4", "int"), ("validation/0", "{'row': 1} 4", "dict")]:
+        start = play(QUIZ, "mine:Quiz", "seed=4", "--task", task_id)[0]
+        assert (start["task"], start["observation"], start["kind"]) == ("answer", observation, kind)
+    assert "does not list it" in play(QUIZ, "mine:Quiz", "--task=7", status=2)
+
+
+def test_a_gymnasium_class_or_id_plays_as_in_gymnasium(play):
+    import gymnasium
+
+    exec(GYMNASIUM, {})
+    expected, _ = gymnasium.make("Dice-v0", sides=10**6).reset(seed=12)
+    args = ['env.options=["sides=1000000"]', "--task=12"]
+    won = play(GYMNASIUM, "mine.py:Dice", *args, actions=["a", "b", "stop"])
+    cut_off = play(GYMNASIUM, "mine:Dice-v0", *args, actions=["a", "b", "stop"])
+    assert [turn["observation"] for turn in won] == [expected, "a", "b", "stop"]
+    assert cut_off[:2] == won[:2] and won[-1]["success"]
+    assert len(cut_off) == 3 and cut_off[-1]["done"] and not cut_off[-1]["success"]
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "setting", "cause"),
+    [
+        (ECHO, "", "seed=0", "needs env.class"),
+        (ECHO, "mine.py", "seed=0", "as in mine.py:NAME"),
+        (ECHO, "other.py:Echo", "seed=0", "there is no file"),
+        (ECHO, "mine:Ecko", "seed=0", "has no Ecko; it has Echo"),
+        ("class A: pass", "mine:A", "seed=0", "has no method reset()"),
+        ("\nclass A pass", "mine.py:A", "seed=0", "(mine.py, line 2)"),
+        ("import not_here", "mine.py:A", "seed=0", "another Python, name it in env.command"),
+        (ECHO, "FrozenLake-v1", "seed=0", "are Discrete(4), and must be text"),
+        (ECHO, "mine:Echo", 'env.command=["./no-python"]', "cannot run ./no-python"),
+        (QUIZ, "mine:Quiz", 'env.options=["n=1"]', "unexpected keyword argument 'n'"),
+        (ECHO, "mine:Echo", 'env.options=["n"]', "not of the form name=value"),
+        (ECHO, "mine:Echo", 'env.options=["n=1", "n=2"]', "n is given twice"),
+        (ECHO, "mine:Echo", "env.train_split=990:", "both hold tasks 990 to 999"),
+        (ECHO, "mine:Echo", "env.val_split=test", "not a range of task numbers"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_cannot_start_is_named(play, source, name, setting, cause):
+    assert cause in play(source, name, setting, "--task=0", status=2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raises", "ValueError: no way out (faulty.py:"),
+        ("hangs", "no reply within"),
+        ("dies", "last words"),
+        ("floods 1", "no reply within"),
+        ("floods 2", "no reply within"),
+        ("swells", "above the limit"),
+        ("prints", None),
+    ],
+)
+def test_a_fault_costs_only_its_worker_s_episodes(new_run, tmp_path, monkeypatch, fault, cause):
+    """Each episode has a worker to itself here."""
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    monkeypatch.setenv("FAULT", fault)
+    settings = {
+        "env.class": f"{tmp_path}/faulty.py:Faulty",
+        "env.command": [sys.executable],
+        "env.timeout_s": 1.5 if cause == "no reply within" else 60,
+        "env.workers": 4,
+        "rollout.tasks": 2,
+        "rollout.group": 2,
+        "run.steps": 1,
+        "eval.every": 0,
+    }
+    episodes = new_run(settings, config=EXAMPLE).train().episodes()
+    assert sorted(episode["task_id"] for episode in episodes) == sorted(["fine", fault] * 2)
+    for episode in episodes:
+        if episode["task_id"] == fault and cause:
+            assert cause in episode["error"]
+        else:
+            assert "error" not in episode and len(episode["turns"]) == 1

@@ -5,6 +5,7 @@ variables: its random generator, the counter that numbers objects, and the simpl
 each world keeps its own copy of the first two, and all worlds of a JVM have the same third.
 """
 
+# mypy: disable-error-code="import-not-found"
 from __future__ import annotations
 
 import json

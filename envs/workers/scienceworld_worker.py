@@ -1,5 +1,6 @@
 """The variations of one ScienceWorld task, with EMPO²'s splits."""
 
+# mypy: disable-error-code="import-not-found"
 from __future__ import annotations
 
 import itertools

@@ -3,6 +3,7 @@
 Pyserini's own Python classes import PyTorch, Faiss and transformers, so its Java is called directly.
 """
 
+# mypy: disable-error-code="import-not-found"
 from __future__ import annotations
 
 import fcntl

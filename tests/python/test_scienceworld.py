@@ -20,6 +20,7 @@ OFFICIAL = """
 import json, sys
 from scienceworld import ScienceWorldEnv
 env, games = ScienceWorldEnv(envStepLimit=10**6), []
+env.get_valid_action_object_combinations = list  # it draws random numbers, and the worker skips it
 for variation in (0, 1):
     env.load(sys.argv[1], variation, "easy", generateGoldPath=True)
     actions = env.get_gold_action_sequence()

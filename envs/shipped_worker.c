@@ -29,7 +29,8 @@ bool shipped_worker_create(Env **out, const Settings *settings, const char *name
 }
 
 bool webshop_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    char *data = *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/webshop");
+    char *data =
+        *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/webshop");
     bool ok = shipped_worker_create(out, settings, "webshop", data, loop, err);
     free(data);
     return ok;

@@ -61,9 +61,11 @@ class Game(Episode):
         if task is not None and not wanted & {"task", "options"}:
             raise InputError("a class with tasks() needs a parameter named task in reset()")
         result = self._instance.reset(**{name: offered[name] for name in wanted & set(offered)})
-        observation, info = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        observation, info = (
+            result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        )
         turn = read_turn("reset", observation, info)
-        return Start(self, info.get("task", observation), turn, info.get("kind"))
+        return Start(self, info.get("task") or turn.observation, turn, info.get("kind"))
 
     def step(self, action: str) -> Turn:
         """Takes the plain form of a result, Gym's and Gymnasium's."""

@@ -1,6 +1,6 @@
 """WebShop's search engine: the Lucene index of Pyserini's Anserini, kept in twinroll's cache.
 
-Pyserini's own Python classes import PyTorch, Faiss and transformers, so its Java is called directly.
+Pyserini's Python classes import PyTorch, Faiss and transformers, so its Java is called directly.
 """
 
 # mypy: disable-error-code="import-not-found"

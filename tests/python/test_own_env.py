@@ -5,7 +5,7 @@ import json
 import sys
 
 import pytest
-from program import ROOT, parse_lines, run
+from program import ROOT, full_only, parse_lines, run
 
 EXAMPLE = ROOT / "envs/examples/guess.json"
 INTERPRETER = f"env.command={json.dumps([sys.executable])}"
@@ -160,7 +160,10 @@ def test_a_bad_result_is_named(play, result, cause):
 def test_a_class_may_list_its_tasks(play):
     assert play(QUIZ, "mine:Quiz", "--list") == "train\t0\ntrain\té b\nvalidation\tvalidation/0\n"
     assert play(QUIZ, "mine:Quiz", "env.val_split=hard", "--list").endswith("validation\t7\n")
-    for task_id, observation, kind in [("0", "0 4", "int"), ("validation/0", "{'row': 1} 4", "dict")]:
+    for task_id, observation, kind in [
+        ("0", "0 4", "int"),
+        ("validation/0", "{'row': 1} 4", "dict"),
+    ]:
         start = play(QUIZ, "mine:Quiz", "seed=4", "--task", task_id)[0]
         assert (start["task"], start["observation"], start["kind"]) == ("answer", observation, kind)
     assert "does not list it" in play(QUIZ, "mine:Quiz", "--task=7", status=2)
@@ -207,10 +210,10 @@ def test_what_cannot_start_is_named(play, source, name, setting, cause):
     ("fault", "cause"),
     [
         ("raises", "ValueError: no way out (faulty.py:"),
-        ("hangs", "no reply within"),
+        pytest.param("hangs", "no reply within", marks=full_only),
         ("dies", "last words"),
-        ("floods 1", "no reply within"),
-        ("floods 2", "no reply within"),
+        pytest.param("floods 1", "no reply within", marks=full_only),
+        pytest.param("floods 2", "no reply within", marks=full_only),
         ("swells", "above the limit"),
         ("prints", None),
     ],
@@ -222,7 +225,7 @@ def test_a_fault_costs_only_its_worker_s_episodes(new_run, tmp_path, monkeypatch
     settings = {
         "env.class": f"{tmp_path}/faulty.py:Faulty",
         "env.command": [sys.executable],
-        "env.timeout_s": 1.5 if cause == "no reply within" else 60,
+        "env.timeout_s": 5 if cause == "no reply within" else 60,
         "env.workers": 4,
         "rollout.tasks": 2,
         "rollout.group": 2,

@@ -84,7 +84,7 @@ def search_files():
 
 
 def alfworld_files(data):
-    """One training game and one to validate, split between two archives as the official ones are."""
+    """A game to train on and one to validate, in two archives as the official ones are."""
     games = [min(data.glob(f"json_2.1.1/{split}/*/*")) for split in ("train", "valid_seen")]
     archives = {"json_2.1.1_json.zip": "traj_data.json", "json_2.1.2_tw-pddl.zip": "game.tw-pddl"}
     return {
@@ -170,7 +170,13 @@ def test_sets_up_webshop(setup_env, mirror, cache):
 
 @pytest.mark.parametrize(
     "args",
-    [["chores"], ["search", "--data"], ["search", "-x"], ["webshop"], ["scienceworld", "--data", "."]],
+    [
+        ["chores"],
+        ["search", "--data"],
+        ["search", "-x"],
+        ["webshop"],
+        ["scienceworld", "--data", "."],
+    ],
 )
 def test_bad_usage_installs_nothing(setup_env, cache, args):
     assert "usage: " in setup_env(*args, status=2).stderr

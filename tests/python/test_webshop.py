@@ -45,7 +45,9 @@ def solution(worker, goal):
     """Finds the product that a goal was made from, by its instruction, and buys it as wished."""
     task = worker.play(goal, [])[0]["task"]
     wishes = json.loads((DATA / "items_ins_v2_1000.json").read_bytes())
-    matching = [key for key, item in wishes.items() if task.startswith(item.get("instruction", "?"))]
+    matching = [
+        key for key, item in wishes.items() if task.startswith(item.get("instruction", "?"))
+    ]
     code = max(matching, key=lambda key: len(wishes[key]["instruction"]))
     products = json.loads(gzip.decompress((DATA / "items_shuffle_1000.json.gz").read_bytes()))
     name = next(product["name"] for product in products if product["asin"] == code)
@@ -66,7 +68,9 @@ def test_shoppers_with_one_goal_score_apart(worker):
     hasty = [*actions[:2], actions[-1]]
     won, partly, again = worker.play_in_turns([("0", actions), ("0", hasty), ("0", actions)])
     assert won == again
-    assert all(action in turn["actions"] for action, turn in zip(actions[1:], won[1:], strict=False))
+    assert all(
+        action in turn["actions"] for action, turn in zip(actions[1:], won[1:], strict=False)
+    )
     assert [won[-1][key] for key in ("reward", "score", "done", "success")] == [10, 100, True, True]
     # Three attributes and the price are met, and the one option is not.
     assert [partly[-1][key] for key in ("reward", "score", "success")] == [0, 80, False]

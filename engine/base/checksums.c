@@ -50,10 +50,10 @@ static bool verify_file(const char *folder, const cJSON *entry, Error *err) {
     Checksum sum;
     if (!measure(&sum, folder, name, err)) return false;
     if (sum.n_bytes != json_number(entry, "bytes", -1))
-        return error_set(err, "%s has %.0f bytes, not %.0f", name, sum.n_bytes,
-                         json_number(entry, "bytes", -1));
+        return error_set(err, "%s has %.0f bytes, but " CHECKSUMS_FILE " says %.0f", name,
+                         sum.n_bytes, json_number(entry, "bytes", -1));
     return sum.crc32 == json_number(entry, "crc32", -1) ||
-           error_set(err, "%s does not match its checksum", name);
+           error_set(err, "%s does not match its checksum in " CHECKSUMS_FILE, name);
 }
 
 bool checksums_verify(const char *folder, Error *err) {

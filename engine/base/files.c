@@ -104,16 +104,20 @@ static bool write_synced(const char *path, const char *mode, const Piece *pieces
     return ok;
 }
 
-bool path_rename(const char *from, const char *to, Error *err) {
-    if (rename(from, to) != 0) return system_error(err, "create", to);
-    /* The new name is durable once its folder is. Some file systems cannot sync a folder. */
-    char *copy = alloc_string(to);
+/* A new name is durable once its folder is. Some file systems cannot sync a folder. */
+static void sync_name(const char *path) {
+    char *copy = alloc_string(path);
     int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     free(copy);
     if (folder >= 0) {
         fsync(folder);
         close(folder);
     }
+}
+
+bool path_rename(const char *from, const char *to, Error *err) {
+    if (rename(from, to) != 0) return system_error(err, "create", to);
+    sync_name(to);
     return true;
 }
 
@@ -156,8 +160,10 @@ bool folder_make(const char *path, Error *err) {
     for (size_t end = 1; ok && end <= length; end++) {
         if (end < length && path[end] != '/') continue;
         prefix[end] = '\0';
-        ok = mkdir(prefix, 0777) == 0 || path_is_folder(prefix) ||
-             system_error(err, "make the folder", prefix);
+        int cause = mkdir(prefix, 0777) == 0 ? 0 : errno;
+        if (!cause) sync_name(prefix);
+        ok = !cause || path_is_folder(prefix) ||
+             error_set(err, "cannot make the folder %s: %s", prefix, strerror(cause));
         prefix[end] = path[end];
     }
     free(prefix);

@@ -56,18 +56,16 @@ bool checkpoint_is_one(const char *path) {
     return folder_has(path, STATE_FILE) || folder_has(path, CHECKSUMS_FILE);
 }
 
-/* The version comes first, since a later format may be checked differently. */
+/* The checksums come first, or one flipped bit could pass for a later version. */
 bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
     cJSON *state = NULL;
-    json_read_in(&state, path, STATE_FILE, err);
+    *is_damaged = !checksums_verify(path, err) || !json_read_in(&state, path, STATE_FILE, err);
     double version = json_number(state, "format_version", FORMAT_VERSION);
     cJSON_Delete(state);
-    *is_damaged = false;
-    if (version > FORMAT_VERSION)
-        return error_set(err, "%s has format version %g, but this twinroll reads version %d", path,
-                         version, FORMAT_VERSION);
-    *is_damaged = !checksums_verify(path, err);
-    return !*is_damaged || error_wrap(err, "%s is damaged", path);
+    if (*is_damaged) return error_wrap(err, "%s is damaged", path);
+    return version <= FORMAT_VERSION ||
+           error_set(err, "%s has format version %g, but this twinroll reads version %d", path,
+                     version, FORMAT_VERSION);
 }
 
 static bool read_state(int *step, int *n_updates, const char *path, Error *err) {

@@ -8,6 +8,7 @@
 
 #define FOLDER "checkpoints"
 #define SCRATCH FOLDER "/.partial"
+#define REMOVED ".removed"
 
 char *checkpoint_store_path(const char *run_dir, int step) {
     return run_folder_step_path(run_dir, FOLDER, step, "");
@@ -53,49 +54,48 @@ bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *
     return ok || error_wrap(err, "cannot save step %d", snapshot->step);
 }
 
-/* Takes `to`, and replaces what is there. */
-static bool move_away(const char *run_dir, int step, char *to, Error *err) {
+/* Replaces what has the new name. */
+static bool add_suffix(const char *run_dir, int step, const char *suffix, Error *err) {
     char *path = checkpoint_store_path(run_dir, step);
+    char *to = run_folder_step_path(run_dir, FOLDER, step, suffix);
     bool ok = path_remove(to, err) && path_rename(path, to, err);
     free(path);
     free(to);
     return ok;
 }
 
-bool checkpoint_store_set_aside(const char *run_dir, int step, Error *err) {
+bool checkpoint_store_rewind(const char *run_dir, int step, Error *err) {
+    char *scratch = path_join(run_dir, SCRATCH);
     Ids steps = {0};
-    bool ok = checkpoint_store_list(&steps, run_dir, err);
+    bool ok = path_remove(scratch, err) && checkpoint_store_list(&steps, run_dir, err);
     for (size_t i = 0; ok && i < steps.n; i++)
-        if (steps.items[i] > step)
-            ok = move_away(run_dir, steps.items[i],
-                           run_folder_step_path(run_dir, FOLDER, steps.items[i], ".damaged"), err);
+        ok = steps.items[i] <= step || add_suffix(run_dir, steps.items[i], ".damaged", err);
     VEC_FREE(&steps);
+    free(scratch);
     return ok;
 }
 
-/* A convenience, which some file systems cannot offer, and which never replaces a user's file. */
-static void link_best(const char *run_dir, int step) {
+void checkpoint_store_link_best(const char *run_dir, int step) {
     char *link = path_join(run_dir, "best"), *target = checkpoint_store_path(".", step);
     bool is_link = readlink(link, &(char){0}, 1) > 0;
     Error err;
-    if (!step && is_link)
-        unlink(link);
-    else if (step && (is_link || !path_exists(link)) && !link_write(link, target, &err))
+    bool ok = is_link || !path_exists(link) || error_set(&err, "%s is no link, so it stays", link);
+    if (step && !(ok && link_write(link, target, &err))) {
         log_warning("%s; the best checkpoint is that of step %d", err.message, step);
+        step = 0;
+    }
+    if (!step && is_link) unlink(link);
     free(target);
     free(link);
 }
 
-bool checkpoint_store_prune(const char *run_dir, int n_kept, int best_step, Error *err) {
-    link_best(run_dir, best_step);
+void checkpoint_store_prune(const char *run_dir, int n_kept, int best_step) {
     Ids steps = {0};
-    bool ok = checkpoint_store_list(&steps, run_dir, err);
-    for (size_t i = 0; ok && n_kept && i + (size_t)n_kept < steps.n; i++)
-        if (steps.items[i] != best_step)
-            ok = move_away(run_dir, steps.items[i], path_join(run_dir, SCRATCH), err);
-    char *scratch = path_join(run_dir, SCRATCH);
-    ok = ok && path_remove(scratch, err);
-    free(scratch);
+    Error err;
+    bool ok = checkpoint_store_list(&steps, run_dir, &err);
+    for (size_t i = 0; n_kept && i + (size_t)n_kept < steps.n; i++)
+        if (steps.items[i] != best_step) ok &= add_suffix(run_dir, steps.items[i], REMOVED, &err);
+    ok &= run_folder_drop(run_dir, FOLDER, REMOVED, 1, &err);
+    if (!ok) log_warning("an old checkpoint stays for now: %s", err.message);
     VEC_FREE(&steps);
-    return ok;
 }

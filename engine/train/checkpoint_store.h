@@ -14,10 +14,16 @@ bool checkpoint_store_list(Ids *steps, const char *run_dir, Error *err);
 bool checkpoint_store_find(int *step, const char *run_dir, Error *err);
 
 bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *err);
-/* Renames those after `step`, which checkpoint_store_find passed over, to step-N.damaged. */
-bool checkpoint_store_set_aside(const char *run_dir, int step, Error *err);
-/* Keeps the newest `n_kept`, or all for 0, and the best, to which it points the link RUN/best.
- * `best_step` is 0 if there is none. */
-bool checkpoint_store_prune(const char *run_dir, int n_kept, int best_step, Error *err);
+/* Removes an unfinished save, and renames those after `step`, which checkpoint_store_find passed
+ * over, to step-N.damaged. */
+bool checkpoint_store_rewind(const char *run_dir, int step, Error *err);
+
+/* Neither of these is worth ending a run for, so they only warn: some file systems have no links,
+ * and NFS removes no folder while a file in it is being read. A step of 0 means no best. */
+
+/* Points the link RUN/best at a checkpoint. Never replaces a user's file. */
+void checkpoint_store_link_best(const char *run_dir, int step);
+/* Keeps the newest `n_kept`, or all for 0, and the best. */
+void checkpoint_store_prune(const char *run_dir, int n_kept, int best_step);
 
 #endif

@@ -14,7 +14,7 @@ struct Recorder {
     int lock;
     Snapshot snapshot;
     int saved_step;
-    int best_step;
+    int best_step, linked_step;
     double best_success, best_score;
 };
 
@@ -24,7 +24,8 @@ bool step_is_due(int step, int every, const Settings *settings) {
 
 bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *err) {
     Recorder *recorder = *out = NEW(Recorder);
-    *recorder = (Recorder){.agent = agent, .settings = *agent->settings, .best_success = -1};
+    *recorder = (Recorder){
+        .agent = agent, .settings = *agent->settings, .linked_step = -1, .best_success = -1};
     Settings *settings = &recorder->settings;
     settings->lora_rank = agent->engine->adapter->rank;
     settings->lora_alpha = agent->engine->adapter->alpha;
@@ -80,23 +81,28 @@ static bool find_best(Recorder *recorder, Error *err) {
     return ok;
 }
 
-static bool prune(const Recorder *recorder, Error *err) {
+static void tidy(Recorder *recorder) {
     const Settings *settings = &recorder->settings;
-    return checkpoint_store_prune(settings->run_dir, settings->run_keep, recorder->best_step, err);
+    if (recorder->linked_step != recorder->best_step)
+        checkpoint_store_link_best(settings->run_dir, recorder->best_step);
+    recorder->linked_step = recorder->best_step;
+    checkpoint_store_prune(settings->run_dir, settings->run_keep, recorder->best_step);
 }
 
 bool recorder_begin(Recorder *recorder, Error *err) {
     const Settings *settings = &recorder->settings;
     int step = recorder->saved_step;
-    return checkpoint_store_set_aside(settings->run_dir, step, err) &&
-           (step >= settings->run_steps || run_folder_begin(settings, step ? step + 1 : 0, err)) &&
-           find_best(recorder, err) && prune(recorder, err);
+    if (!checkpoint_store_rewind(settings->run_dir, step, err) || !find_best(recorder, err))
+        return false;
+    tidy(recorder); /* first, as it may make room */
+    return step >= settings->run_steps || run_folder_begin(settings, step ? step + 1 : 0, err);
 }
 
 static bool save(Recorder *recorder, Error *err) {
     recorder->saved_step = recorder->snapshot.step;
-    return checkpoint_store_add(recorder->settings.run_dir, &recorder->snapshot, err) &&
-           prune(recorder, err);
+    if (!checkpoint_store_add(recorder->settings.run_dir, &recorder->snapshot, err)) return false;
+    tidy(recorder);
+    return true;
 }
 
 bool recorder_add(Recorder *recorder, int step, const Text *episodes, const cJSON *metrics,

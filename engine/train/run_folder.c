@@ -19,15 +19,15 @@ int run_folder_step_of(const char *name, const char *suffix) {
     return (int)strtol(digits, NULL, 10);
 }
 
-static bool drop_step_files(const char *run_dir, const char *part, const char *suffix,
-                            int first_step, Error *err) {
+bool run_folder_drop(const char *run_dir, const char *part, const char *suffix, int first_step,
+                     Error *err) {
     char *folder = path_join(run_dir, part);
     Strings names = {0};
     bool ok = !path_exists(folder) || folder_list(&names, folder, err);
-    for (size_t i = 0; ok && i < names.n; i++) {
+    for (size_t i = 0; i < names.n; i++) {
         if (run_folder_step_of(names.items[i], suffix) < MAX(first_step, 1)) continue;
         char *path = path_join(folder, names.items[i]);
-        ok = path_remove(path, err);
+        ok &= path_remove(path, err);
         free(path);
     }
     strings_free(&names);
@@ -35,13 +35,14 @@ static bool drop_step_files(const char *run_dir, const char *part, const char *s
     return ok;
 }
 
-/* A kill may have cut the last line short. */
+/* A kill may have cut the last line short, and a power cut filled it with zeros. */
 bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err) {
     char *path = path_join(run_dir, RUN_METRICS_FILE);
     Text all = {0};
-    text_add(&all, "");
     bool ok = !path_exists(path) || file_read(&all, path, SIZE_MAX, err);
-    for (const char *line = all.items, *end = NULL; (end = strchr(line, '\n')); line = end + 1) {
+    text_add(&all, "\n");
+    for (const char *line = all.items, *end = NULL; line < all.items + all.n; line = end + 1) {
+        end = rawmemchr(line, '\n');
         cJSON *metrics = cJSON_ParseWithLength(line, (size_t)(end - line));
         if (metrics) visit(user, metrics, line, (size_t)(end + 1 - line));
         cJSON_Delete(metrics);
@@ -77,13 +78,14 @@ static bool drop_metrics(const char *run_dir, int first_step, Error *err) {
     return ok;
 }
 
+/* Removing comes before writing, as the disk may be full. */
 bool run_folder_begin(const Settings *settings, int next_step, Error *err) {
     const char *run_dir = settings->run_dir;
     cJSON *config = settings_to_json(settings);
-    bool ok = json_write_in(run_dir, RUN_CONFIG_FILE, config, err) &&
-              drop_metrics(run_dir, next_step, err) &&
-              drop_step_files(run_dir, "episodes", ".jsonl", next_step, err) &&
-              drop_step_files(run_dir, "skills", ".json", next_step, err);
+    bool ok = run_folder_drop(run_dir, "episodes", ".jsonl", next_step, err) &&
+              run_folder_drop(run_dir, "skills", ".json", next_step, err) &&
+              json_write_in(run_dir, RUN_CONFIG_FILE, config, err) &&
+              drop_metrics(run_dir, next_step, err);
     cJSON_Delete(config);
     return ok;
 }

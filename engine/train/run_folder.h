@@ -11,6 +11,9 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
 /* The step in such a file name, or 0 if it is not one. */
 int run_folder_step_of(const char *name, const char *suffix);
 
+/* Removes as many as it can of such files or folders, from `first_step` on. */
+bool run_folder_drop(const char *run_dir, const char *part, const char *suffix, int first_step,
+                     Error *err);
 /* Writes config.json, and removes what an interrupted run recorded from `next_step` on. */
 bool run_folder_begin(const Settings *settings, int next_step, Error *err);
 

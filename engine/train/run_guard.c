@@ -12,10 +12,10 @@
 #define LOCK_FILE ".lock"
 
 /* What decides the models, the tasks and the prompts. A key that ends in a dot stands for all below
- * it. The policy is not here, as it may move: the checkpoint has its fingerprint. */
+ * it. */
 /* clang-format off */
 static const char *const FIXED_KEYS[] = {
-    "seed", "method", "chat.", "lora.", "skills.init", "skills.embedder",
+    "seed", "method", "chat.", "lora.", "sft.", "skills.init", "skills.embedder",
     "env.name", "env.data", "env.max_turns", "env.difficulty", "env.train_split", "env.val_split",
     "env.class", "env.options", "search.corpus", "search.passages", "scienceworld.",
     "rollout.tasks", "rollout.group", "rollout.response", "rollout.constrain", "rollout.history",
@@ -50,18 +50,23 @@ bool run_guard_check_free(const char *run_dir, Error *err) {
     return ok;
 }
 
-static bool is_fixed(const char *key) {
+static bool is_fixed(const char *key, const Settings *settings, bool has_checkpoint) {
+    /* The policy may move once a checkpoint has its fingerprint. */
+    if (text_equal(key, "model")) return !has_checkpoint;
+    /* For other environments, it says only where their worker is. */
+    if (text_equal(key, "env.command")) return text_equal(settings->env_name, "worker");
     for (const char *const *fixed = FIXED_KEYS; fixed < FIXED_KEYS + COUNT_OF(FIXED_KEYS); fixed++)
         if (text_ends_with(*fixed, ".") ? text_starts_with(key, *fixed) : text_equal(key, *fixed))
             return true;
     return false;
 }
 
-static bool check_changes(const Settings *now, const Settings *before, Error *err) {
+static bool check_changes(const Settings *now, const Settings *before, bool has_checkpoint,
+                          Error *err) {
     Strings changed = settings_differences(now, before);
     bool ok = true;
     for (size_t i = 0; ok && i < changed.n; i++)
-        ok = !is_fixed(changed.items[i]) ||
+        ok = !is_fixed(changed.items[i], now, has_checkpoint) ||
              error_set(err, "%s holds a run with another %s; give this one its own run.dir",
                        now->run_dir, changed.items[i]);
     for (size_t i = 0; ok && i < changed.n; i++)
@@ -70,15 +75,20 @@ static bool check_changes(const Settings *now, const Settings *before, Error *er
     return ok;
 }
 
-static bool set_aside(const char *config_path, Error *err) {
+/* A copy, so that the command which named the file still works if the job ends right now. */
+static bool keep_original(const char *config_path, Error *err) {
     char *kept = text_format("%s.orig", config_path);
-    log_info("the run writes its own %s, so yours is now %s", config_path, kept);
-    bool ok = path_rename(config_path, kept, err);
+    Text text = {0};
+    bool ok =
+        file_read(&text, config_path, SIZE_MAX, err) && file_write(kept, text.items, text.n, err);
+    if (ok) log_info("the run writes its own %s, so yours is now %s", config_path, kept);
+    VEC_FREE(&text);
     free(kept);
     return ok;
 }
 
-static bool check_config(const Settings *settings, const char *path, bool has_steps, Error *err) {
+static bool check_config(const Settings *settings, const char *path, bool has_steps,
+                         bool has_checkpoint, Error *err) {
     cJSON *json = NULL;
     Settings before;
     settings_init(&before);
@@ -86,9 +96,9 @@ static bool check_config(const Settings *settings, const char *path, bool has_st
               error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE,
                          settings->run_dir);
     if (ok && !json_get(json, "version"))
-        ok = set_aside(path, err);
+        ok = keep_original(path, err);
     else if (ok && has_steps)
-        ok = check_changes(settings, &before, err);
+        ok = check_changes(settings, &before, has_checkpoint, err);
     settings_free(&before);
     cJSON_Delete(json);
     return ok;
@@ -115,7 +125,7 @@ bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err) 
                error_set(err, "%s is not a run's folder: it has records but no " RUN_CONFIG_FILE,
                          run_dir);
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    bool ok = check_config(settings, path, has_steps, err);
+    bool ok = check_config(settings, path, has_steps, has_checkpoint, err);
     free(path);
     return ok;
 }

@@ -11,7 +11,8 @@ bool run_guard_lock(int *lock, const char *run_dir, Error *err);
 bool run_guard_check_free(const char *run_dir, Error *err);
 
 /* Refuses a folder that is not a run's and, if it has steps, settings that would make it another
- * run. Says which other settings have changed. A config.json that a person wrote is set aside. */
+ * run. Says which other settings have changed. A config.json that a person wrote is copied to
+ * config.json.orig. */
 bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err);
 
 #endif

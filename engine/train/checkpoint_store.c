@@ -93,7 +93,7 @@ void checkpoint_store_prune(const char *run_dir, int n_kept, int best_step) {
     Ids steps = {0};
     Error err;
     bool ok = checkpoint_store_list(&steps, run_dir, &err);
-    for (size_t i = 0; n_kept && i + (size_t)n_kept < steps.n; i++)
+    for (size_t i = 0; n_kept && i < steps.n && steps.n - i > (size_t)n_kept; i++)
         if (steps.items[i] != best_step) ok &= add_suffix(run_dir, steps.items[i], REMOVED, &err);
     ok &= run_folder_drop(run_dir, FOLDER, REMOVED, 1, &err);
     if (!ok) log_warning("an old checkpoint stays for now: %s", err.message);

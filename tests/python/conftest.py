@@ -4,7 +4,11 @@ import tarfile
 
 import pytest
 from program import SHARED
-from runs import Run
+from runs import BRIEF, Run
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "scheduler: threads or signals; run by tools/sanitize")
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +48,19 @@ def new_run(tiny_model, tmp_path_factory):
         return Run(folder, {**models, **(settings or {})}, **options)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def brief_run(new_run, tmp_path_factory):
+    """The same with the least of models and steps, for tests that need very many of them."""
+    from tiny_models import write_model
+
+    def write(family, **sizes):
+        sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 32}
+        return write_model(tmp_path_factory.mktemp(family), family, **sizes)
+
+    models = {
+        "model": write("qwen3", hidden_size=32, num_key_value_heads=1),
+        "skills.embedder": write("bert", hidden_size=32),
+    }
+    return lambda settings=None: new_run({**BRIEF, **models, **(settings or {})})

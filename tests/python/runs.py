@@ -1,8 +1,13 @@
 """Short training runs of a tiny model, and what they leave in their folders."""
 
+import contextlib
 import json
+import subprocess
+import sys
+import time
+from pathlib import Path
 
-from program import ROOT, parse_lines, run
+from program import BUILD, ROOT, parse_lines, run
 
 QUICKSTART = ROOT / "configs/quickstart.json"
 SMALL = {
@@ -23,6 +28,32 @@ SMALL = {
     "lora.rank": 4,
     "skills.min_similarity": -1,
 }
+# For tests that need many runs or steps. Skills are added and pruned at almost every step.
+BRIEF = {
+    "env.max_turns": 2,
+    "eval.tasks": 2,
+    "rollout.tasks": 1,
+    "train.minibatch_turns": 4,
+    "lora.rank": 1,
+    "skills.prune_every": 1,
+    "skills.capacity": 2,
+    "skills.protect_steps": 0,
+}
+
+
+def scripted_tasks(*tasks):
+    """The settings for those tasks of scripted_worker.py."""
+    worker = Path(__file__).with_name("scripted_worker.py")
+    return {"env.name": "worker", "env.command": [sys.executable, str(worker), *tasks]}
+
+
+def wait_until(condition, process=None):
+    """Fails if `process` ends first. The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process is None or process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.0002)
 
 
 def arguments(settings):
@@ -44,6 +75,28 @@ class Run:
         self.stderr = run(*self.command(more), **options).stderr
         return self
 
+    @contextlib.contextmanager
+    def started(self, more=None, **options):
+        """Gives the training process, and kills it at the end if it is still there."""
+        command = [BUILD / "twinroll", *self.command(more)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def checkpoint(self, step):
+        return self.folder / f"checkpoints/step-{step:06}"
+
+    def saved_steps(self):
+        return sorted(int(path.name[-6:]) for path in self.folder.glob("checkpoints/step-??????"))
+
+    def last_step(self):
+        """The last that has a whole line of metrics, or -1. Training may be under way."""
+        path = self.folder / "metrics.jsonl"
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        return json.loads(lines[-1])["step"] if lines else -1
+
     def metrics(self):
         return parse_lines((self.folder / "metrics.jsonl").read_text(encoding="utf-8"))
 
@@ -60,7 +113,7 @@ class Run:
 
     def results(self):
         """All that must be the same in two runs of one seed."""
-        last = max((self.folder / "checkpoints").glob("step-*"))
+        last = self.checkpoint(self.saved_steps()[-1])
         paths = [*self.folder.glob("episodes/*"), *self.folder.glob("skills/*"), *last.iterdir()]
         files = {str(path.relative_to(self.folder)): path.read_bytes() for path in paths}
         varying = ("time/", "tokens/sampler", "cluster/")
@@ -68,3 +121,17 @@ class Run:
             {key: value for key, value in line.items() if not key.startswith(varying)}
             for line in self.metrics()
         ]
+
+    def files(self):
+        """Every name in the folder, hidden ones too, with its bytes or its link's target."""
+
+        def content(path):
+            return path.readlink() if path.is_symlink() else path.is_dir() or path.read_bytes()
+
+        return {str(p.relative_to(self.folder)): content(p) for p in self.folder.rglob("*")}
+
+    def everything(self):
+        """The whole folder, but for its own path and the times."""
+        config = json.loads((self.folder / "config.json").read_bytes())
+        del config["run"]["dir"]
+        return {**self.files(), "config.json": config, "metrics.jsonl": self.results()[1]}

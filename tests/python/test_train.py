@@ -1,15 +1,11 @@
 """`train` and `eval`: the run folder, repeatability and resuming."""
 
-import fcntl
 import json
-import os
 import shutil
 import statistics
-import subprocess
-import time
 
 import pytest
-from program import BUILD, run
+from program import run
 
 LONGER = {
     "eval.tasks": 32,
@@ -122,37 +118,12 @@ def test_a_run_resumes_from_the_newest_whole_checkpoint(new_run, finished):
     assert "step-000003" in resumed.stderr and "step 3/6" not in resumed.stderr
 
 
-def test_a_run_that_is_killed_as_it_saves_ends_the_same(new_run, finished):
-    killed = new_run(LONGER)
-    checkpoints = killed.folder / "checkpoints"
-    for step in (1, 3):
-        command = [BUILD / "twinroll", *killed.command()]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and not (
-                (checkpoints / f"step-{step:06}").exists() and (checkpoints / ".partial").exists()
-            ):
-                time.sleep(0.0002)
-            process.kill()
-    assert killed.train().results() == finished.results()
-
-
 def test_the_saved_config_continues_the_run_from_any_folder(new_run, finished, tmp_path):
     short = new_run({**LONGER, "run.steps": 4}).train()
     run("train", short.folder / "config.json", "run.steps=6", cwd=tmp_path)
     assert short.results() == finished.results()
     assert "nothing left to do" in short.train({"run.steps": 6}).stderr
     assert short.results() == finished.results()
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{"seed": 5}, {"env.difficulty": 2}, {"method": "grpo"}, {"lora.rank": 8}, {"lora.alpha": 1}],
-)
-def test_another_run_in_the_same_folder_is_refused(new_run, finished, settings):
-    before = finished.results(), (finished.folder / "config.json").read_bytes()
-    other = new_run({**settings, "run.dir": finished.folder, "run.steps": 9}).train(status=2)
-    assert next(iter(settings)) in other.stderr
-    assert (finished.results(), (finished.folder / "config.json").read_bytes()) == before
 
 
 def test_a_copied_run_goes_on_in_its_copy(finished, tmp_path):
@@ -162,30 +133,15 @@ def test_a_copied_run_goes_on_in_its_copy(finished, tmp_path):
     assert (copy / "checkpoints/step-000007").exists() and finished.results() == before
 
 
-def test_a_folder_that_is_in_use_is_refused(new_run):
-    second = new_run()
-    second.folder.mkdir()
-    held = os.open(second.folder / ".lock", os.O_RDWR | os.O_CREAT)
-    fcntl.flock(held, fcntl.LOCK_EX)
-    assert "another twinroll is training in" in second.train(status=2).stderr
-    os.close(held)
-
-
-def test_records_without_a_checkpoint_are_replaced_only_by_the_same_run(new_run):
+def test_records_without_a_checkpoint_are_replaced_only_by_the_same_run(new_run, tiny_model):
     again = new_run({"run.steps": 1}).train()
     before = again.results()
     shutil.rmtree(again.folder / "checkpoints")
     assert "another seed" in again.train({"seed": 1}, status=2).stderr
+    assert "another model" in again.train({"model": tiny_model("qwen2")}, status=2).stderr
     own_bank = {"skills.init": again.folder / "skills/step-000001.json"}
     assert "skills.init is among" in again.train(own_bank, status=2).stderr
     assert again.train().results() == before and "dropping the records" in again.stderr
-
-
-def test_a_checkpoint_from_a_later_version_is_refused(new_run):
-    later = new_run({"run.steps": 1}).train()
-    state = later.folder / "checkpoints/step-000001/state.json"
-    state.write_text(json.dumps({**json.loads(state.read_text()), "format_version": 99}))
-    assert "format version 99" in later.train({"run.steps": 2}, status=2).stderr
 
 
 def validation_of(line):

@@ -33,7 +33,7 @@ if(TARGET twinroll_mpi)
   install(TARGETS twinroll_mpi DESTINATION share/twinroll COMPONENT mpi OPTIONAL)
 endif()
 
-install(DIRECTORY envs/workers DESTINATION share/twinroll/envs USE_SOURCE_PERMISSIONS
+install(DIRECTORY envs/workers envs/examples DESTINATION share/twinroll/envs USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY configs DESTINATION share/twinroll)
 install(PROGRAMS tools/gpu-check DESTINATION tools)

@@ -151,6 +151,7 @@ bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error
                           .list_tasks = alfworld_list_tasks,
                           .reset = alfworld_reset,
                           .step = alfworld_step,
+                          .is_held_out = tasks_id_is_held_out,
                           .expert = alfworld_expert,
                           .release = alfworld_release,
                           .destroy = alfworld_destroy};
@@ -164,6 +165,7 @@ bool alfworld_official_create(Env **out, const Settings *settings, uv_loop_t *lo
     char *data = NULL;
     bool ok = tasks_find_data(&data, settings, err) &&
               shipped_worker_create(out, settings, "alfworld", data, loop, err);
+    if (ok) (*out)->is_held_out = tasks_id_is_held_out;
     free(data);
     return ok;
 }

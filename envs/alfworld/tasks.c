@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/files.h"
+#include "engine/base/pulse.h"
 #include "envs/alfworld/game.h"
 
 #define GAME_FILE "game.tw-pddl"
@@ -27,6 +28,12 @@ const char *tasks_kind(const char *id) {
 
 static bool is_held_out_name(const char *name) {
     return strcasecmp(name, HELD_OUT[0]) == 0 || strcasecmp(name, HELD_OUT[1]) == 0;
+}
+
+bool tasks_id_is_held_out(const char *id) {
+    for (size_t i = 0; i < COUNT_OF(HELD_OUT); i++)
+        if (strcasestr(id, HELD_OUT[i])) return true;
+    return false;
 }
 
 static bool is_held_out_folder(const char *root, const char *folder) {
@@ -74,24 +81,23 @@ static bool check_splits(const Settings *settings, const char *data, Error *err)
            error_set(err, "env.train_split: %s is for evaluation; use train or valid_train", train);
 }
 
-/* env.data, or else where the official downloader puts the games. */
+/* env.data, or else where the official downloader or tools/setup-env puts the games. */
 static char *data_folder(const Settings *settings) {
     const char *official = getenv("ALFWORLD_DATA"), *home = getenv("HOME");
     if (*settings->env_data) return alloc_string(settings->env_data);
     if (official && *official) return path_absolute(official);
-    return text_format("%s/.cache/alfworld", home ? home : "");
+    char *usual = text_format("%s/.cache/alfworld", home ? home : "");
+    if (folder_has(usual, "json_2.1.1")) return usual;
+    free(usual);
+    return path_cache("data/alfworld");
 }
 
 static bool check_data(const char *data, Error *err) {
-    if (folder_has(data, "json_2.1.1")) return true;
-    char *downloader = path_cache("alfworld/bin/alfworld-download");
-    error_write(err,
-                "env.data must be the folder that holds ALFWorld's json_2.1.1/, and %s %s. To "
-                "fetch the official games from github.com/alfworld/alfworld, run "
-                "`tools/setup-env alfworld` and then `%s`",
-                data, path_exists(data) ? "has none" : "does not exist", downloader);
-    free(downloader);
-    return false;
+    return folder_has(data, "json_2.1.1") ||
+           error_set(err,
+                     "env.data must be the folder that holds ALFWorld's json_2.1.1/, and %s %s. "
+                     "`tools/setup-env alfworld` fetches the official games",
+                     data, path_exists(data) ? "has none" : "does not exist");
 }
 
 bool tasks_find_data(char **out, const Settings *settings, Error *err) {
@@ -163,6 +169,7 @@ static bool add_if_playable(Walk *walk, const char *id, const char *folder) {
 
 /* Like the official loader, it does not follow links to folders below a split. */
 static bool walk_folder(Walk *walk, const char *id) {
+    pulse_beat();
     char *folder = path_join(walk->root, id);
     Strings names = {0};
     bool ok = folder_list(&names, folder, walk->err) && add_if_playable(walk, id, folder);

@@ -17,5 +17,7 @@ const char *tasks_kind(const char *id);
 
 /* Whether a path leads into valid_seen or valid_unseen, by whatever links or spelling. */
 bool tasks_is_held_out(const char *root, const char *path);
+/* The same by the id alone, for a game that need not be here. */
+bool tasks_id_is_held_out(const char *id);
 
 #endif

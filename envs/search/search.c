@@ -17,6 +17,7 @@ static const ActionKind KINDS[] = {
 
 typedef struct {
     Env env;
+    Settings settings; /* borrows its strings, but for env.data, which has its default filled in */
     char *instructions;
     Questions questions;
     Retriever *retriever;
@@ -130,24 +131,32 @@ static void destroy(Env *env) {
     search->retriever->destroy(search->retriever);
     questions_free(&search->questions);
     free(search->instructions);
+    free(search->settings.env_data);
     free(search);
 }
 
-static bool check_data(const char *data, Error *err) {
-    return path_is_folder(data) ||
-           error_set(err, "env.data must be a folder of question files, as in docs/search.md, %s%s",
-                     *data ? "and there is none at " : "and is not set", data);
+static bool open_retriever(Retriever **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    if (!path_is_folder(settings->env_data))
+        return error_set(err,
+                         "env.data must be a folder of question files, and there is none at %s. "
+                         "`tools/setup-env search` fetches the official ones",
+                         settings->env_data);
+    return splits_check(settings, err) &&
+           (*settings->search_url ? remote_retriever_create : local_retriever_create)(out, settings,
+                                                                                      loop, err);
 }
 
 bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
     *out = NULL;
-    Retriever *retriever = NULL;
-    if (!check_data(settings->env_data, err) || !splits_check(settings, err) ||
-        !(*settings->search_url ? remote_retriever_create(&retriever, settings, loop, err)
-                                : local_retriever_create(&retriever, settings, loop, err)))
-        return false;
-
     Search *search = NEW(Search);
+    search->settings = *settings;
+    search->settings.env_data =
+        *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/search");
+    if (!open_retriever(&search->retriever, &search->settings, loop, err)) {
+        free(search->settings.env_data);
+        free(search);
+        return false;
+    }
     search->instructions = text_format(
         "Answer the question by turn %d. Until then you may search, and the passages found come "
         "back between <information> and </information>. Your first answer is final: give just the "
@@ -160,8 +169,7 @@ bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *
                         .step = step,
                         .release = release,
                         .destroy = destroy};
-    search->questions.settings = settings;
-    search->retriever = retriever;
+    search->questions.settings = &search->settings;
     *out = &search->env;
     return true;
 }

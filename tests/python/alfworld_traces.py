@@ -73,7 +73,9 @@ def old_release(game):
 
 def require_official():
     if not OFFICIAL_PYTHON.exists():
-        pytest.skip("ALFWorld is not installed: run tools/setup-env alfworld")
+        pytest.skip(
+            "ALFWorld is not installed: run tools/setup-env alfworld-official --packages-only"
+        )
 
 
 def official_traces(jobs):

@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 from peers import add_adapter, load_decoder
-from program import run
+from program import parse_lines, run
 from runs import arguments
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
@@ -187,3 +187,29 @@ def test_data_with_nothing_to_learn_is_refused(sft, tmp_path):
 
 def test_an_environment_without_an_expert_says_so(new_run):
     assert "chores has no expert" in run("expert", new_run().config, status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def alfworld(alfworld_data):
+    return {"env.name": "alfworld", "env.data": alfworld_data, "env.max_turns": 30}
+
+
+def test_the_experts_episodes_win_when_replayed_and_can_be_learnt(sft, new_run, alfworld, tmp_path):
+    config = [new_run().config, *arguments(alfworld)]
+    episodes = parse_lines(run("expert", *config).stdout)
+    assert len(episodes) == 54 and len({episode["kind"] for episode in episodes}) == 6
+    assert all(e["success"] and e["task_id"].startswith("train/") for e in episodes)
+    actions = "".join(turn["action"] + "\n" for turn in episodes[-1]["turns"])
+    replay = run("play", *config, "--json", "--task", episodes[-1]["task_id"], stdin=actions)
+    assert parse_lines(replay.stdout)[-1]["success"]
+    settings = {**alfworld, **ONE_UPDATE, "rollout.max_prompt_tokens": 2000}
+    assert (
+        sft(write_lines(tmp_path / "expert.jsonl", episodes[:2]), settings).metrics()[0]["sft/loss"]
+        > 0
+    )
+
+
+@pytest.mark.parametrize("split", ["valid_seen", "valid_unseen"])
+def test_alfworlds_evaluation_games_are_never_learnt(sft, alfworld, tmp_path, split):
+    data = write_lines(tmp_path / "leak.jsonl", [episode("look", task_id=f"{split}/pick/trial")])
+    assert "held out" in sft(data, {**alfworld, "env.val_split": "valid_train"}, status=2).stderr

@@ -84,10 +84,8 @@ def cost_step(
 def project(pool: list[Group], log_bytes_per_turn: float) -> None:
     scale = 35 / statistics.fmean(turns for group in pool for turns in group)
     pool = [[max(1, round(group[e % len(group)] * scale)) for e in range(8)] for group in pool]
-    print(
-        "| GPUs | Groups | Turns per update | Step | All-reduce | Rank 0 alone | Imbalance | Speed-up |\n|"
-        + "---|" * 8
-    )
+    print("| GPUs | Groups | Turns per update | Step ", end="")
+    print("| All-reduce | Rank 0 alone | Imbalance | Speed-up |\n|" + "---|" * 8)
     one_gpu = 0.0
     for n_ranks, n_groups, minibatch in [
         (1, 16, 128),

@@ -5,6 +5,8 @@
 
 static const double FIRST_WAIT_S = 0.25, MAX_WAIT_S = 60;
 
+enum { TICKS_PER_TIMEOUT = 20 };
+
 struct Http {
     uv_loop_t *loop;
     CURLM *multi;
@@ -19,12 +21,14 @@ typedef struct {
 } Watch;
 
 struct HttpCall {
-    uv_timer_t timer; /* for the wait before a retry; the call ends when it has closed */
+    uv_timer_t timer; /* for a try's ticks, or the wait for the next; closing it ends the call */
     Http *http;
     CURL *easy;
     struct curl_slist *headers;
     size_t max_reply_bytes;
     int n_retries;
+    double timeout_s;
+    int n_ticks;            /* in this try */
     HttpCallback *callback; /* NULL once cancelled */
     void *user;
 
@@ -56,13 +60,30 @@ static void on_call_closed(uv_handle_t *handle) {
 
 static void end_call(HttpCall *call) { uv_close((uv_handle_t *)&call->timer, on_call_closed); }
 
+static void end_try(HttpCall *call, CURLcode result);
+
+/* A try's time is counted in ticks, so a stretch in which the model blocks the loop is just one. */
+static void on_tick(uv_timer_t *timer) {
+    HttpCall *call = timer->data;
+    if (call->n_ticks++ < TICKS_PER_TIMEOUT) {
+        start_timer(timer, on_tick, (uint64_t)ceil(1000 * call->timeout_s / TICKS_PER_TIMEOUT));
+        return;
+    }
+    snprintf(call->curl_error, sizeof call->curl_error, "timed out after %g s", call->timeout_s);
+    end_try(call, CURLE_OPERATION_TIMEDOUT);
+}
+
 static void start_try(uv_timer_t *timer) {
     HttpCall *call = timer->data;
     call->reply = (HttpReply){.n_tries = call->reply.n_tries + 1};
     call->body.n = 0;
     call->curl_error[0] = '\0';
     CURLMcode code = curl_multi_add_handle(call->http->multi, call->easy);
-    if (code == CURLM_OK) return;
+    call->n_ticks = 0;
+    if (code == CURLM_OK) {
+        on_tick(timer);
+        return;
+    }
     call->reply.error = curl_multi_strerror(code);
     end_call(call);
 }
@@ -217,7 +238,6 @@ static bool prepare(HttpCall *call, const HttpRequest *request, Error *err) {
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "twinroll/" TWINROLL_VERSION);
     if (request->body) curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body);
-    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)ceil(1000 * request->timeout_s));
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
@@ -232,6 +252,7 @@ HttpCall *http_send(Http *http, const HttpRequest *request, HttpCallback *callba
                        .http = http,
                        .max_reply_bytes = request->max_reply_bytes,
                        .n_retries = request->n_retries,
+                       .timeout_s = request->timeout_s,
                        .callback = callback,
                        .user = user};
     uv_timer_init(http->loop, &call->timer);

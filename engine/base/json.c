@@ -31,13 +31,23 @@ static bool check_characters(const char *bytes, size_t n_bytes, Error *err) {
     return true;
 }
 
+/* Python writes these two, though they are not JSON. */
+static const char *describe_fault(const char *bytes, size_t n_bytes) {
+    char start[4] = "";
+    memcpy(start, bytes, MIN(n_bytes, sizeof start - 1));
+    if (text_equal(start, "NaN") || text_equal(start, "Inf") || text_equal(start, "-In"))
+        return "not valid JSON: a number that is not finite";
+    if (strcasecmp(start, "\\ud") == 0) return "not valid JSON: half of a surrogate pair";
+    return "not valid JSON";
+}
+
 bool json_parse(cJSON **out, const char *bytes, size_t n_bytes, Error *err) {
     *out = NULL;
     if (!check_characters(bytes, n_bytes, err)) return false;
     const char *end = bytes;
     cJSON *json = cJSON_ParseWithLengthOpts(bytes, n_bytes, &end, false);
     size_t at = (size_t)(end - bytes);
-    if (!json) return error_at(err, bytes, at, "not valid JSON");
+    if (!json) return error_at(err, bytes, at, describe_fault(end, n_bytes - at));
     while (at < n_bytes && strchr(" \t\r\n", bytes[at])) at++;
     if (at < n_bytes) {
         cJSON_Delete(json);

@@ -63,6 +63,7 @@ INTEGER(rollout_group, "rollout.group", 8, 2, 1024, "Rollouts of each task. Even
 NUMBER(rollout_temperature, "rollout.temperature", 1, 0.01, 100, "Sampling temperature in training; the loss uses it too.")
 CHOICE(rollout_response, "rollout.response", "reasoning", "reasoning|action", "Reasoning followed by a tagged action, or the bare action.")
 FLAG(rollout_constrain, "rollout.constrain", false, "Let the sampler spell out only admissible actions.")
+FLAG(rollout_fold_actions, "rollout.fold_actions", true, "Lower-case an action and collapse its white space. If false, it is only trimmed.")
 CHOICE(rollout_history, "rollout.history", "window", "window|chat", "The last turns inside one message, or the whole chat.")
 INTEGER(rollout_window, "rollout.window", 2, 0, 10000, "Turns of history in a window.")
 FLAG(rollout_show_actions, "rollout.show_actions", true, "List the admissible actions in the prompt.")

@@ -14,6 +14,8 @@ typedef struct {
 int64_t string_map_get(const StringMap *map, const char *key, size_t n_bytes);
 /* Adds or replaces. `value` is not negative. */
 void string_map_put(StringMap *map, const char *key, size_t n_bytes, int64_t value);
+/* From each string to its last place in the list. */
+StringMap string_map_of(const Strings *strings);
 /* Leaves the map empty. */
 void string_map_free(StringMap *map);
 

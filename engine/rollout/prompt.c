@@ -1,5 +1,7 @@
 #include "engine/rollout/prompt.h"
 
+#include <ctype.h>
+
 enum { FIRST_HISTORY_TRIED = 16 };
 
 typedef struct {
@@ -140,6 +142,13 @@ static bool has_reasoning(const char *bytes, size_t n_bytes) {
     return found;
 }
 
+static char *tidy_action(const Prompter *prompter, const char *bytes, size_t n_bytes) {
+    if (prompter->settings->rollout_fold_actions) return text_fold(bytes, n_bytes);
+    while (n_bytes && isspace((unsigned char)bytes[n_bytes - 1])) n_bytes--;
+    while (n_bytes && isspace((unsigned char)*bytes)) bytes++, n_bytes--;
+    return text_repair(bytes, n_bytes);
+}
+
 static void extract_tagged_action(const Prompter *prompter, Turn *turn) {
     const char *response = turn->response;
     TaggedAction found = action_kinds_find(prompter->env->syntax.kinds, response);
@@ -157,7 +166,7 @@ void prompt_extract_action(const Prompter *prompter, Turn *turn) {
     }
     const char *response = turn->response;
     if (!wants_reasoning(prompter)) {
-        turn->action = text_fold(response, strlen(response));
+        turn->action = tidy_action(prompter, response, strlen(response));
         bool is_fragment = turn->sampled.cut_off && prompter->settings->rollout_constrain &&
                            turn->actions.n && !prompt_find_admissible(turn);
         turn->valid = *turn->action && !is_fragment;
@@ -167,7 +176,7 @@ void prompt_extract_action(const Prompter *prompter, Turn *turn) {
     const char *open = strstr(response, syntax->open);
     const char *start = open ? open + strlen(syntax->open) : response;
     const char *close = open ? strstr(start, syntax->close) : NULL;
-    turn->action = text_fold(start, close ? (size_t)(close - start) : 0);
+    turn->action = tidy_action(prompter, start, close ? (size_t)(close - start) : 0);
     turn->valid = close && *turn->action && has_reasoning(response, (size_t)(open - response));
 }
 
@@ -181,7 +190,8 @@ char *prompt_word_action(const Prompter *prompter, const char *action) {
 const char *prompt_find_admissible(const Turn *turn) {
     for (size_t i = 0; i < turn->actions.n; i++) {
         char *folded = text_fold(turn->actions.items[i], strlen(turn->actions.items[i]));
-        bool matches = text_equal(folded, turn->action);
+        bool matches =
+            text_equal(folded, turn->action) || text_equal(turn->actions.items[i], turn->action);
         free(folded);
         if (matches) return turn->actions.items[i];
     }

@@ -161,11 +161,7 @@ static size_t reword(Episode *episode, const Prompter *prompter) {
 }
 
 static bool check_tasks(const Agent *agent, const Demonstrations *demonstrations, Error *err) {
-    StringMap validated = {0};
-    for (size_t i = 0; i < agent->validation_tasks.n; i++) {
-        const char *id = agent->validation_tasks.items[i];
-        string_map_put(&validated, id, strlen(id), 0);
-    }
+    StringMap validated = string_map_of(&agent->validation_tasks);
     bool ok = true;
     for (size_t i = 0; ok && agent->env && i < demonstrations->items.n; i++) {
         const Demonstration *item = &demonstrations->items.items[i];

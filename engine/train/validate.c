@@ -93,7 +93,9 @@ static void add_figures(cJSON *metrics, const Tallies *tallies, bool has_memory)
     metrics_add_mean(metrics, "val/reward", with.reward, with.n_episodes);
     if (has_memory)
         metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
-    metrics_add(metrics, "val/errors", (double)tallies_sum(tallies, BOTH_ARMS, NULL).n_errors);
+    Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
+    metrics_add(metrics, "val/episodes", (double)all.n_episodes);
+    metrics_add(metrics, "val/errors", (double)all.n_errors);
     Strings kinds = list_kinds(tallies);
     for (size_t k = 0; k < kinds.n; k++) add_results(metrics, tallies, main_arm, kinds.items[k]);
     strings_free(&kinds);
@@ -116,7 +118,10 @@ bool validate(const Agent *agent, cJSON *metrics, Error *err) {
 }
 
 bool validate_check_scored(const cJSON *metrics, Error *err) {
-    if (json_get(metrics, "val/success") && json_get(metrics, "val/success_no_memory")) return true;
+    if (json_get(metrics, "val/success") && json_get(metrics, "val/success_no_memory"))
+        return json_number(metrics, "val/errors", 0) <= json_number(metrics, "val/episodes", 0) ||
+               error_set(
+                   err, "most episodes of the validation ended in an error, such as the one above");
     return error_set(err, "validation scored no episode%s: all ended in errors",
                      json_get(metrics, "val/success")             ? " without the memory"
                      : json_get(metrics, "val/success_no_memory") ? " with the memory"

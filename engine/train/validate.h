@@ -7,7 +7,7 @@
  * not depend on the step. The memory learns nothing. */
 bool validate(const Agent *agent, cJSON *metrics, Error *err);
 
-/* Fails if errors left that validation without one of its two figures of success. */
+/* Fails if errors took most of that validation's episodes, or all of one arm. */
 bool validate_check_scored(const cJSON *metrics, Error *err);
 
 #endif

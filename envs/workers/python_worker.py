@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import math
@@ -127,7 +128,7 @@ class UserClass(Environment):
         seed_globals(task_id, seed)
         game = Game(self._make(), (task_id, seed))
         try:
-            return game.start(task, seed)
+            return game.start(copy.deepcopy(task), seed)
         except Exception:
             game.close()
             raise

@@ -119,11 +119,14 @@ def serve(create: Callable[[Settings], Environment]) -> None:
 
 
 def describe(error: Exception) -> str:
-    """An exception in one line, with the place that raised it."""
+    """An exception in one line, with the place that raised it and the calls that led there."""
     if isinstance(error, InputError):
         return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})"
+    # The last line reached in each file, the innermost first.
+    lines = {frame.filename: frame.lineno for frame in traceback.extract_tb(error.__traceback__)}
+    places = [f"{os.path.basename(path)}:{n}" for path, n in lines.items() if path != __file__]
+    callers = f", called from {', '.join(places[-2::-1])}" if len(places) > 1 else ""
+    return f"{type(error).__name__}: {error}{f' ({places[-1]})' if places else ''}{callers}"
 
 
 class _Server:

@@ -239,3 +239,55 @@ def test_a_fault_costs_only_its_worker_s_episodes(new_run, tmp_path, monkeypatch
             assert cause in episode["error"]
         else:
             assert "error" not in episode and len(episode["turns"]) == 1
+
+
+CHORES = """
+import json
+
+class Chores:
+    def __init__(self, fails=0):
+        self.fails = fails
+
+    def tasks(self, split):
+        return [{"todo": [1, 2, 3], "n": n} for n in range(8)] if split == "train" else list("abcd")
+
+    def reset(self, task):
+        self.task = task
+        if self.fails and task != "a":
+            json.loads("nope")
+        return repr(task), {"actions": ["Do  It", "Wait"]}
+
+    def step(self, action):
+        if isinstance(self.task, dict):
+            self.task["todo"].pop()
+        return "", 0, True
+"""
+
+
+@pytest.fixture
+def chores_run(new_run, tmp_path):
+    (tmp_path / "mine.py").write_text(CHORES)
+    own = {"env.name": "python", "env.class": f"{tmp_path}/mine.py:Chores", "env.workers": 1}
+    own |= {"env.command": [sys.executable], "method": "grpo", "run.steps": 1}
+    return lambda settings=None: new_run({**own, **(settings or {})})
+
+
+def test_an_episode_cannot_change_the_task_of_another(chores_run):
+    turns = chores_run({"rollout.max_episodes": 1}).train().turns()
+    assert len(turns) == 12 and all("[1, 2, 3]" in turn["observation"] for turn in turns)
+
+
+def test_actions_can_keep_their_case(chores_run):
+    for folds, actions in [(True, {"do it", "wait"}), (False, {"Do  It", "Wait"})]:
+        trained = chores_run({"rollout.fold_actions": folds, "rollout.group": 16}).train()
+        assert {turn["action"] for turn in trained.turns()} == actions
+
+
+def test_validating_on_training_tasks_is_pointed_out(chores_run):
+    assert "not held out" not in chores_run().train().stderr
+    assert "not held out" in chores_run({"env.val_split": "train"}).train().stderr
+
+
+def test_eval_fails_if_most_episodes_do_and_shows_the_users_line(chores_run):
+    stderr = run("eval", *chores_run({"env.options": ["fails=1"]}).command()[1:], status=1).stderr
+    assert "most episodes" in stderr and "JSONDecodeError" in stderr and "mine.py:14" in stderr

@@ -66,7 +66,7 @@ def assert_same_step(got, wanted, n_ranks):
         if key.startswith(("train/", "skills/", "val/", "tokens/total", "policy/")):
             assert line[key] == pytest.approx(value, rel=1e-4, abs=1e-6), key
     assert line["cluster/ranks"] == n_ranks
-    assert all(0 < line[f"time/idle/{rank}"] for rank in range(n_ranks))
+    assert all(line[f"time/idle/{rank}"] > 0 for rank in range(n_ranks))
     assert not list(got.folder.glob(".rendezvous*"))
 
 

@@ -14,6 +14,7 @@ import sys
 import tarfile
 import urllib.request
 import zipfile
+import zlib
 from pathlib import Path
 
 ALFWORLD = "https://github.com/alfworld/alfworld/releases/download"
@@ -54,6 +55,7 @@ FAILURES = (
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
+    zlib.error,
 )
 
 
@@ -101,7 +103,7 @@ def fetch(name: str, url: str, folder: Path) -> None:
     if path.suffix == ".zip":
         try:
             unpack(path, folder)
-        except zipfile.BadZipFile:
+        except (zipfile.BadZipFile, zlib.error):
             path.unlink()  # so that the next try downloads it again
             raise
         unpacked.touch()
@@ -122,7 +124,8 @@ def take_local(path: Path, name: str, cache: Path) -> Path:
         shutil.rmtree(partial, ignore_errors=True)
         unpack(path, partial)
         partial.rename(folder)
-    return folder
+    top = list(folder.iterdir())
+    return top[0] if len(top) == 1 and top[0].is_dir() and top[0].name != "json_2.1.1" else folder
 
 
 def get(names: list[str], cache: Path, mirror: str, local: Path | None) -> Path:

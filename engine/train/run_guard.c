@@ -19,7 +19,7 @@ static const char *const FIXED_KEYS[] = {
     "env.name", "env.data", "env.max_turns", "env.difficulty", "env.train_split", "env.val_split",
     "env.class", "env.options", "search.corpus", "search.passages", "scienceworld.",
     "rollout.tasks", "rollout.group", "rollout.response", "rollout.constrain", "rollout.history",
-    "rollout.window", "rollout.show_actions"};
+    "rollout.window", "rollout.fold_actions", "rollout.show_actions"};
 /* clang-format on */
 
 /* NFS carries a lock between nodes only for a file that is open for writing. */

@@ -13,7 +13,7 @@ typedef struct {
     int width, padding; /* the head's n_in, and its rows beyond the vocabulary */
     Dtype dtype;
     int draws;
-    bool no_loss, no_kl, masked;
+    bool no_loss, no_kl, masked, supervised;
 } Shape;
 
 /* Row r is entries [firsts[r], firsts[r] + counts[r]) of the logits. */
@@ -208,7 +208,8 @@ static void check_score(Rig *rig, const void *data) {
     TokenScore *references = rig_host(rig, n_targets, sizeof *references);
     Tensor scores = tensor_output(rig, AS_FLOAT, n_targets, SCORE_WIDTH);
     Tensor dlogits = tensor_output(rig, AS_ACT, 1, rows.n_entries);
-    Objective loss = {0.2f, 0.3f, 3, 0.25f, 0.15f, shape->masked ? -5 : -INFINITY, 0.37f};
+    Objective loss = {0.2f, 0.3f, 3, 0.25f, 0.15f, shape->masked ? -5 : -INFINITY, 0.37f, false};
+    if (shape->supervised) loss = (Objective){.scale = 0.37f, .supervised = true};
     const Objective *objective = shape->no_loss ? NULL : &loss;
 
     for (int i = 0; i < FIRST_TARGET * SCORE_WIDTH; i++) scores.want[i] = REAL_UNTOUCHED;
@@ -259,6 +260,7 @@ const Case choice_cases[] = {
     CASE(ON_ALL, score, .n = 1, .vocab = 1, .temperature = 1),
     CASE(ON_ALL, score, .n = 40, .vocab = 101, .temperature = 0.6f),
     CASE(ON_ALL, score, .n = 20, .vocab = 64, .temperature = 1, .no_kl = true, .masked = true),
+    CASE(ON_ALL, score, .n = 9, .vocab = 64, .temperature = 1, .no_kl = true, .supervised = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 5003, .temperature = 1, .shift = 100),
     CASE(ON_ALL, score, .n = 7, .vocab = 333, .temperature = 0.6f, .no_loss = true),
     CASE(ON_ALL, score, .n = 40, .vocab = 999, .choices = 9, .temperature = 0.6f, .masked = true),

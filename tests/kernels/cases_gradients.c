@@ -23,7 +23,7 @@ struct Function {
 
 static const Heads HEADS = {4, 2, 8};
 static const double EPS = 0.1, TEMPERATURE = 0.6;
-static const Objective OBJECTIVE = {0.2f, 0.3f, 3, 0.25f, 0.15f, -INFINITY, 1};
+static const Objective OBJECTIVE = {0.2f, 0.3f, 3, 0.25f, 0.15f, -INFINITY, 1, false};
 
 static Tensor random_like(Rig *rig, Tensor tensor) {
     return tensor_random(rig, AS_FLOAT, tensor.n_rows, tensor.width, 1);

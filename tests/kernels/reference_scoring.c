@@ -15,6 +15,8 @@ double reference_log_total(const HostRow *row) {
 /* max(-A rho, -A clip(rho)), and for A < 0 at most -A c. */
 static Term policy_term(double logprob, const Target *target, const Objective *objective,
                         bool *clipped) {
+    *clipped = false;
+    if (objective->supervised) return (Term){-logprob, -1};
     double advantage = logprob < objective->min_logprob ? 0 : target->advantage;
     double ratio = exp(logprob - target->behaviour_logprob);
     double near = fmin(fmax(ratio, 1.0 - objective->clip_low), 1.0 + objective->clip_high);

@@ -69,7 +69,8 @@ static void on_tick(uv_timer_t *timer) {
         start_timer(timer, on_tick, (uint64_t)ceil(1000 * call->timeout_s / TICKS_PER_TIMEOUT));
         return;
     }
-    snprintf(call->curl_error, sizeof call->curl_error, "timed out after %g s", call->timeout_s);
+    snprintf(call->curl_error, sizeof call->curl_error, "the request timed out after %g s",
+             call->timeout_s);
     end_try(call, CURLE_OPERATION_TIMEDOUT);
 }
 

@@ -17,7 +17,7 @@ static const ActionKind KINDS[] = {
 
 typedef struct {
     Env env;
-    Settings settings; /* borrows its strings, but for env.data, which has its default filled in */
+    Settings defaulted; /* if env.data is empty: a shallow copy that owns its default */
     char *instructions;
     Questions questions;
     Retriever *retriever;
@@ -131,7 +131,7 @@ static void destroy(Env *env) {
     search->retriever->destroy(search->retriever);
     questions_free(&search->questions);
     free(search->instructions);
-    free(search->settings.env_data);
+    free(search->defaulted.env_data);
     free(search);
 }
 
@@ -149,11 +149,13 @@ static bool open_retriever(Retriever **out, const Settings *settings, uv_loop_t 
 bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
     *out = NULL;
     Search *search = NEW(Search);
-    search->settings = *settings;
-    search->settings.env_data =
-        *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/search");
-    if (!open_retriever(&search->retriever, &search->settings, loop, err)) {
-        free(search->settings.env_data);
+    if (!*settings->env_data) {
+        search->defaulted = *settings;
+        search->defaulted.env_data = path_cache("data/search");
+        settings = &search->defaulted;
+    }
+    if (!open_retriever(&search->retriever, settings, loop, err)) {
+        free(search->defaulted.env_data);
         free(search);
         return false;
     }
@@ -169,7 +171,7 @@ bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *
                         .step = step,
                         .release = release,
                         .destroy = destroy};
-    search->questions.settings = &search->settings;
+    search->questions.settings = settings;
     *out = &search->env;
     return true;
 }

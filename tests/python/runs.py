@@ -49,11 +49,12 @@ def scripted_tasks(*tasks):
 
 def wait_until(condition, process=None):
     """Fails if `process` ends first. The deadline only keeps a broken test from hanging."""
-    deadline = time.monotonic() + 300
+    start = time.monotonic()
     while not condition():
         assert process is None or process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.0002)
+        waited = time.monotonic() - start
+        assert waited < 300
+        time.sleep(0.0002 + waited / 100)
 
 
 def arguments(settings):

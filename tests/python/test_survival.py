@@ -264,7 +264,6 @@ def stop(trial, process, number):
     return step
 
 
-@pytest.mark.scheduler
 @short_and_long("n_stops", 3, 18)
 def test_a_signal_in_the_middle_of_a_step_saves_the_one_before(brief_run, n_stops):
     """With an update for each turn, most of a step is spent with the adapter half way changed."""
@@ -324,7 +323,7 @@ def test_a_signal_saves_while_a_worker_hangs_and_leaves_no_worker(
 
 @pytest.mark.scheduler
 def test_two_ranks_stop_and_go_on(brief_run):
-    settings = {**UNSAVED, "gpus": 2, "rollout.tasks": 3, "eval.every": 2}
+    settings = {**UNSAVED, "gpus": 2, "rollout.tasks": 2, "rollout.group": 2, "eval.every": 2}
     stopped = brief_run(settings)
     with stopped.started(ENDLESS) as process:
         await_step(stopped, process, 1)

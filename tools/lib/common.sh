@@ -14,6 +14,7 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
         libuv1-dev zlib1g-dev)
     PYTHON_PACKAGES=(python3-venv ca-certificates)
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
+    TEST_PACKAGES=(libopenmpi-dev openmpi-bin strace)
 }
 
 say() { echo "== $*" >&2; }
@@ -46,6 +47,8 @@ has_package() {
     libpcre2-dev) pkg-config --exists libpcre2-8 ;;
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libuv1-dev) pkg-config --exists libuv ;;
+    libopenmpi-dev) pkg-config --exists ompi ;;
+    openmpi-bin) has_commands mpirun ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     ca-certificates | lib*) [[ $(dpkg-query -W -f '${db:Status-Status}' "$1") == installed ]] ||
         ! has_commands dpkg-query ;;

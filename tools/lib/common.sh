@@ -15,6 +15,9 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
     PYTHON_PACKAGES=(python3-venv ca-certificates)
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
     TEST_PACKAGES=(libopenmpi-dev openmpi-bin strace)
+    SLURM_PACKAGES=(slurmctld slurmd slurm-client munge iproute2 procps)
+    # For pytest: a file at a time in each process. Many tests mostly wait.
+    SIDE_BY_SIDE=(--numprocesses=3 --dist=loadfile)
 }
 
 say() { echo "== $*" >&2; }
@@ -49,6 +52,9 @@ has_package() {
     libuv1-dev) pkg-config --exists libuv ;;
     libopenmpi-dev) pkg-config --exists ompi ;;
     openmpi-bin) has_commands mpirun ;;
+    slurm-client) has_commands sbatch ;;
+    iproute2) has_commands ip ;;
+    procps) has_commands pgrep ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     ca-certificates | lib*) [[ $(dpkg-query -W -f '${db:Status-Status}' "$1") == installed ]] ||
         ! has_commands dpkg-query ;;

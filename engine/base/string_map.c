@@ -53,6 +53,7 @@ void string_map_put(StringMap *map, const char *key, size_t n_bytes, int64_t val
 
 StringMap string_map_of(const Strings *strings) {
     StringMap map = {0};
+    text_add(&map.keys, "");
     for (size_t i = 0; i < strings->n; i++)
         string_map_put(&map, strings->items[i], strlen(strings->items[i]), (int64_t)i);
     return map;

@@ -175,8 +175,11 @@ void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes) {
 void cluster_add_counts(Cluster *cluster, size_t *counts, size_t n) {
     if (n == 0) return;
     size_t *all = cluster_collect(cluster, counts, 1, n * sizeof *counts, NULL);
-    memset(counts, 0, n * sizeof *counts);
-    for (size_t i = 0; i < n * (size_t)cluster_size(cluster); i++) counts[i % n] += all[i];
+    for (size_t i = 0; i < n; i++) {
+        counts[i] = 0;
+        for (size_t rank = 0; rank < (size_t)cluster_size(cluster); rank++)
+            counts[i] += all[rank * n + i];
+    }
     free(all);
 }
 

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Estimates how the paper-sized step scales over H100s. No GPU is measured.
 
 usage: scaling.py RUN

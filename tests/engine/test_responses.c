@@ -129,7 +129,8 @@ static void actions_are_extracted_and_judged(void **state) {
         {"action", " \n", "", false},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
-        Settings settings = {.rollout_response = (char *)CASES[i].style};
+        Settings settings = {.rollout_response = (char *)CASES[i].style,
+                             .rollout_fold_actions = true};
         Turn turn = {.response = alloc_string(CASES[i].response)};
         prompt_extract_action(&(Prompter){&settings, &(Env){.syntax = SYNTAX}, NULL}, &turn);
         assert_string_equal(turn.action, CASES[i].action);

@@ -152,7 +152,7 @@ static void bad_settings_are_refused_by_name(void **state) {
     set(pool, "env.name=alfworld");
     set(pool, "env.data=tests");
     assert_refused(pool, "holds ALFWorld's json_2.1.1/");
-    assert_contains(pool->err.message, "alfworld-download");
+    assert_contains(pool->err.message, "tools/setup-env alfworld");
     set(pool, "env.train_split=valid_seen");
     assert_refused(pool, "valid_seen is for evaluation");
     set(pool, "env.train_split=valid_unseen");

@@ -67,7 +67,18 @@ def adapters(tiny_model, tmp_path_factory):
 
 @pytest.fixture(params=["peft", "twinroll"])
 def adapter(request, adapters, tmp_path):
-    return shutil.copytree(adapters[request.param], tmp_path / "adapter")
+    """A copy to edit, and so without checksums."""
+    ignored = shutil.ignore_patterns("checksums.json")
+    return shutil.copytree(adapters[request.param], tmp_path / "adapter", ignore=ignored)
+
+
+def test_a_damaged_checkpoint_is_no_adapter(tiny_model, adapters, tmp_path):
+    copy = shutil.copytree(adapters["twinroll"], tmp_path / "adapter")
+    weights = bytearray((copy / WEIGHTS).read_bytes())
+    weights[-4] ^= 1
+    (copy / WEIGHTS).write_bytes(weights)
+    message = refusal("score", tiny_model("qwen3"), "--adapter", copy)
+    assert f"{WEIGHTS} does not match its checksum" in message
 
 
 @pytest.mark.parametrize("family", DECODERS)

@@ -88,8 +88,8 @@ def test_waiting_for_a_slow_environment_is_no_hang(new_run):
     assert line["train/errors"] == 4 and max(line["time/idle/0"], line["time/idle/1"]) > 4
 
 
-def test_a_job_that_is_suspended_as_a_whole_goes_on(new_run, start):
-    trained = new_run({**ENDLESS, "cluster.timeout_s": 3})
+def test_a_job_that_is_suspended_as_a_whole_goes_on(brief_run, start):
+    trained = brief_run({**ENDLESS, "cluster.timeout_s": 3})
     ranks = [start(trained, rank, 2) for rank in range(2)]
     await_step(trained, 1)
     for blow, pause_s in [(signal.SIGSTOP, 4), (signal.SIGCONT, 1)]:

@@ -5,6 +5,7 @@
 #include "engine/base/files.h"
 #include "engine/bench/noise.h"
 #include "engine/model/decoder_shape.h"
+#include "engine/model/safetensors_writer.h"
 
 typedef struct {
     const char *name, *type;

@@ -169,7 +169,9 @@ bool safetensors_same(const Safetensors *files, const char *name, const char *ot
     return a && b && a->n_bytes == b->n_bytes && memcmp(a->data, b->data, a->n_bytes) == 0;
 }
 
-static cJSON *shape_to_json(int n_rows, int n_columns) {
+const char *safetensors_dtype_name(Dtype dtype) { return DTYPES[dtype].name; }
+
+cJSON *safetensors_shape(int n_rows, int n_columns) {
     const int sizes[] = {n_rows, n_columns};
     return n_rows ? cJSON_CreateIntArray(sizes, 2) : cJSON_CreateIntArray(&n_columns, 1);
 }
@@ -177,7 +179,7 @@ static cJSON *shape_to_json(int n_rows, int n_columns) {
 static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err) {
     const cJSON *shape = json_get(json, "shape");
     if (!shape) return error_set(err, "the tensor %s has no shape", json->string);
-    cJSON *wanted = shape_to_json(n_rows, n_columns);
+    cJSON *wanted = safetensors_shape(n_rows, n_columns);
     bool ok = cJSON_Compare(shape, wanted, true);
     if (!ok) {
         char *has = json_print(shape, false), *needs = json_print(wanted, false);
@@ -202,7 +204,7 @@ bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_ro
         return error_set(err, "the type of the tensor %s is %s, not BF16, F16 or F32", name, type);
     if (!check_shape(entry->json, n_rows, n_columns, err)) return false;
     *out = (Tensor){entry->json->string, (Dtype)dtype, n_rows, n_columns, entry->data};
-    return entry->n_bytes == tensor_count(out) * DTYPES[dtype].n_bytes ||
+    return entry->n_bytes == tensor_bytes(out) ||
            error_set(err, "the size of the tensor %s does not fit its shape", name);
 }
 
@@ -220,6 +222,10 @@ size_t tensor_count(const Tensor *tensor) {
     return (size_t)MAX(tensor->n_rows, 1) * (size_t)tensor->n_columns;
 }
 
+size_t tensor_bytes(const Tensor *tensor) {
+    return tensor_count(tensor) * DTYPES[tensor->dtype].n_bytes;
+}
+
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = dtype_read(tensor->data, tensor->dtype, i);
 }
@@ -228,47 +234,4 @@ bool floats_are_finite(const float *values, size_t n) {
     for (size_t i = 0; i < n; i++)
         if (!isfinite(values[i])) return false;
     return true;
-}
-
-/* With a `block` the tensors are views on it; without, each is a piece of its own. */
-static bool write_file(const char *path, const Tensor *tensors, size_t n_tensors,
-                       const Piece *block, const cJSON *metadata, Error *err) {
-    Piece *pieces = NEW_ARRAY(Piece, n_tensors + 3); /* after the length and the header */
-    size_t n_pieces = 2;
-    if (block) pieces[n_pieces++] = *block;
-    cJSON *header = cJSON_CreateObject();
-    cJSON_AddItemToObject(header, "__metadata__", cJSON_Duplicate(metadata, true));
-    double offsets[2] = {0, 0};
-    for (const Tensor *tensor = tensors; tensor < tensors + n_tensors; tensor++) {
-        size_t n_bytes = tensor_count(tensor) * DTYPES[tensor->dtype].n_bytes;
-        if (!block) pieces[n_pieces++] = (Piece){tensor->data, n_bytes};
-        offsets[0] =
-            block ? (double)((const char *)tensor->data - (const char *)block->bytes) : offsets[1];
-        offsets[1] = offsets[0] + (double)n_bytes;
-        cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
-        cJSON_AddStringToObject(entry, "dtype", DTYPES[tensor->dtype].name);
-        cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor->n_rows, tensor->n_columns));
-        cJSON_AddItemToObject(entry, "data_offsets", cJSON_CreateDoubleArray(offsets, 2));
-    }
-    char *printed = json_print(header, false);
-    char *padded = text_format("%-*s", round_up((int)strlen(printed), LENGTH_BYTES), printed);
-    uint64_t n_header_bytes = strlen(padded);
-    pieces[0] = (Piece){&n_header_bytes, LENGTH_BYTES};
-    pieces[1] = (Piece){padded, n_header_bytes};
-    bool ok = file_write_pieces(path, pieces, n_pieces, err);
-    free(padded);
-    free(printed);
-    cJSON_Delete(header);
-    free(pieces);
-    return ok;
-}
-
-bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
-                       const cJSON *metadata, Error *err) {
-    return write_file(path, tensors, n_tensors, NULL, metadata, err);
-}
-
-bool safetensors_write_views(const char *path, const Tensor *tensors, size_t n_tensors, Piece block,
-                             const cJSON *metadata, Error *err) {
-    return write_file(path, tensors, n_tensors, &block, metadata, err);
 }

@@ -1,4 +1,4 @@
-/* safetensors.h: reads and writes the safetensors format. Files are mapped, not copied. */
+/* safetensors.h: reads the safetensors format. Files are mapped, not copied. */
 #ifndef MODEL_SAFETENSORS_H
 #define MODEL_SAFETENSORS_H
 #include "engine/base/files.h"
@@ -34,15 +34,13 @@ const char *safetensors_unused(const Safetensors *files);
 const char *safetensors_metadata(const Safetensors *files, const char *key);
 
 size_t tensor_count(const Tensor *tensor);
+size_t tensor_bytes(const Tensor *tensor);
 /* Converts the tensor's first `n` values. */
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n);
 bool floats_are_finite(const float *values, size_t n);
 
-/* `metadata` is an object of strings. */
-bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
-                       const cJSON *metadata, Error *err);
-/* The same for tensors that all lie within `block`, and may overlap. Other programs refuse that. */
-bool safetensors_write_views(const char *path, const Tensor *tensors, size_t n_tensors, Piece block,
-                             const cJSON *metadata, Error *err);
+/* As a header spells them. The caller frees the shape. */
+const char *safetensors_dtype_name(Dtype dtype);
+cJSON *safetensors_shape(int n_rows, int n_columns);
 
 #endif

@@ -2,68 +2,40 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <utf8proc.h>
 
 #include "engine/base/files.h"
-
-static bool error_at(Error *err, const char *bytes, size_t offset, const char *cause) {
-    size_t line = 1, column = 1;
-    for (size_t i = 0; i < offset; i++) {
-        line += bytes[i] == '\n';
-        column = bytes[i] == '\n' ? 1 : column + 1;
-    }
-    if (line == 1) return error_set(err, "%s at column %zu", cause, column);
-    return error_set(err, "%s at line %zu, column %zu", cause, line, column);
-}
-
-static bool check_characters(const char *bytes, size_t n_bytes, Error *err) {
-    bool escaped = false;
-    for (size_t at = 0; at < n_bytes;) {
-        int32_t character = 0;
-        utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)bytes + at,
-                                                   (utf8proc_ssize_t)(n_bytes - at), &character);
-        if (length < 0 || character == 0) return error_at(err, bytes, at, "not UTF-8 text");
-        if (escaped && n_bytes - at >= 5 && memcmp(bytes + at, "u0000", 5) == 0)
-            return error_at(err, bytes, at, "\\u0000 is not supported");
-        escaped = !escaped && character == '\\';
-        at += (size_t)length;
-    }
-    return true;
-}
-
-/* Python writes these two, though they are not JSON. */
-static const char *describe_fault(const char *bytes, size_t n_bytes) {
-    char start[4] = "";
-    memcpy(start, bytes, MIN(n_bytes, sizeof start - 1));
-    if (text_equal(start, "NaN") || text_equal(start, "Inf") || text_equal(start, "-In"))
-        return "not valid JSON: a number that is not finite";
-    if (strcasecmp(start, "\\ud") == 0) return "not valid JSON: half of a surrogate pair";
-    return "not valid JSON";
-}
+#include "engine/base/json_source.h"
 
 bool json_parse(cJSON **out, const char *bytes, size_t n_bytes, Error *err) {
     *out = NULL;
-    if (!check_characters(bytes, n_bytes, err)) return false;
+    size_t n_mark_bytes = text_byte_order_mark(bytes, n_bytes);
+    bytes += n_mark_bytes;
+    n_bytes -= n_mark_bytes;
+    if (!json_source_check(bytes, n_bytes, err)) return false;
     const char *end = bytes;
     cJSON *json = cJSON_ParseWithLengthOpts(bytes, n_bytes, &end, false);
     size_t at = (size_t)(end - bytes);
-    if (!json) return error_at(err, bytes, at, describe_fault(end, n_bytes - at));
+    if (!json) return json_source_explain(bytes, n_bytes, at, err);
     while (at < n_bytes && strchr(" \t\r\n", bytes[at])) at++;
     if (at < n_bytes) {
         cJSON_Delete(json);
-        return error_at(err, bytes, at, "text after the JSON value");
+        return json_source_error(bytes, n_bytes, at, "text after the JSON value", err);
     }
     *out = json;
     return true;
 }
 
-bool json_read(cJSON **out, const char *path, Error *err) {
+bool json_read_within(cJSON **out, const char *path, size_t max_bytes, Error *err) {
     *out = NULL;
     Text text = {0};
-    bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err) &&
+    bool ok = file_read(&text, path, max_bytes, err) &&
               (json_parse(out, text.items, text.n, err) || error_wrap(err, "%s", path));
     VEC_FREE(&text);
     return ok;
+}
+
+bool json_read(cJSON **out, const char *path, Error *err) {
+    return json_read_within(out, path, JSON_MAX_FILE_BYTES, err);
 }
 
 bool json_read_in(cJSON **out, const char *folder, const char *name, Error *err) {
@@ -71,6 +43,11 @@ bool json_read_in(cJSON **out, const char *folder, const char *name, Error *err)
     bool ok = json_read(out, path, err);
     free(path);
     return ok;
+}
+
+bool json_read_optional(cJSON **out, const char *folder, const char *name, Error *err) {
+    *out = NULL;
+    return !folder_has(folder, name) || json_read_in(out, folder, name, err);
 }
 
 /* cJSON prints 15 digits whenever they come within an epsilon, which can lose the last bit. */

@@ -12,7 +12,10 @@ enum { JSON_MAX_FILE_BYTES = 256 << 20 };
  * a string short. On failure *out is NULL. */
 bool json_parse(cJSON **out, const char *bytes, size_t n_bytes, Error *err);
 bool json_read(cJSON **out, const char *path, Error *err);
+bool json_read_within(cJSON **out, const char *path, size_t max_bytes, Error *err);
 bool json_read_in(cJSON **out, const char *folder, const char *name, Error *err);
+/* Reads a JSON file that a folder need not have; *out is NULL if it does not. */
+bool json_read_optional(cJSON **out, const char *folder, const char *name, Error *err);
 
 /* Numbers read back exactly, those that are not finite become null, and the text is valid UTF-8. */
 char *json_print(const cJSON *json, bool indented);

@@ -16,9 +16,8 @@ typedef struct {
 } Reader;
 
 static bool visit_line(const Reader *reader, Error *err) {
-    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
     const char *start = reader->text.items, *end = start + reader->text.n;
-    if (text_starts_with(start, BYTE_ORDER_MARK)) start += strlen(BYTE_ORDER_MARK);
+    start += text_byte_order_mark(start, reader->text.n);
     if (start + strspn(start, " \t\r") == end) return true;
 
     cJSON *json = NULL;

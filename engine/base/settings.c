@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "engine/base/files.h"
+#include "engine/base/json_source.h"
 
 typedef enum {
     KIND_INTEGER,
@@ -43,7 +44,7 @@ typedef struct {
 static const Row ROWS[] = {
 #include "engine/base/settings_table.h"
 };
-enum { N_ROWS = COUNT_OF(ROWS), MAX_KEY_BYTES = 64 };
+enum { N_ROWS = COUNT_OF(ROWS), MAX_KEY_BYTES = 64, MAX_FILE_BYTES = 1 << 20 };
 
 static void *field_of(const Settings *settings, const Row *row) {
     return (char *)settings + row->offset;
@@ -187,39 +188,60 @@ static bool is_section(const char *key) {
     return false;
 }
 
-static bool apply_key(Settings *settings, const char *key, const cJSON *value, bool *seen,
-                      Error *err) {
+typedef struct {
+    Settings *settings;
+    bool seen[N_ROWS];
+    const cJSON *member; /* the last that was looked at */
+} Reader;
+
+static bool apply_key(Reader *reader, const char *key, const cJSON *value, Error *err) {
+    reader->member = value;
     const Row *row = find_row(key, err);
-    if (!row && cJSON_IsObject(value) && (value->child || is_section(key))) {
+    if (!row && !strchr(key, '.') && cJSON_IsObject(value) && (value->child || is_section(key))) {
         bool ok = true;
         for (const cJSON *member = value->child; ok && member; member = member->next) {
             char *dotted = text_format("%s.%s", key, member->string);
-            ok = apply_key(settings, dotted, member, seen, err);
+            ok = apply_key(reader, dotted, member, err);
             free(dotted);
         }
         return ok;
     }
-    if (!row) return false;
-    if (seen[row - ROWS]) return error_set(err, "%s is given twice", key);
-    seen[row - ROWS] = true;
-    return set_value(settings, row, value, err);
+    if (!row) return is_section(key) && error_set(err, "%s must be an object of settings", key);
+    if (reader->seen[row - ROWS]) return error_set(err, "%s is given twice", key);
+    reader->seen[row - ROWS] = true;
+    return set_value(reader->settings, row, value, err);
 }
 
-bool settings_apply(Settings *settings, const cJSON *json, Error *err) {
+static bool apply_all(Reader *reader, const cJSON *json, Error *err) {
     if (!cJSON_IsObject(json)) return error_set(err, "a config must be a JSON object");
-    bool seen[N_ROWS] = {false};
     for (const cJSON *member = json->child; member; member = member->next)
         if (!text_equal(member->string, "version") &&
-            !apply_key(settings, member->string, member, seen, err))
+            !apply_key(reader, member->string, member, err))
             return false;
     return true;
 }
 
-bool settings_read(Settings *settings, const char *path, Error *err) {
+bool settings_apply(Settings *settings, const cJSON *json, Error *err) {
+    return apply_all(&(Reader){.settings = settings}, json, err);
+}
+
+static bool apply_text(Settings *settings, const Text *text, const char *path, Error *err) {
     cJSON *json = NULL;
-    bool ok = json_read(&json, path, err) &&
-              (settings_apply(settings, json, err) || error_wrap(err, "%s", path));
+    Reader reader = {.settings = settings};
+    bool ok = json_parse(&json, text->items, text->n, err) && apply_all(&reader, json, err);
+    if (!ok && reader.member)
+        error_prepend(err, "%s, line %zu", path,
+                      json_source_line(text->items, text->n, json, reader.member));
+    else if (!ok)
+        error_prepend(err, "%s", path);
     cJSON_Delete(json);
+    return ok;
+}
+
+bool settings_read(Settings *settings, const char *path, Error *err) {
+    Text text = {0};
+    bool ok = file_read(&text, path, MAX_FILE_BYTES, err) && apply_text(settings, &text, path, err);
+    VEC_FREE(&text);
     return ok;
 }
 

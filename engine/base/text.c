@@ -78,14 +78,15 @@ static int32_t next_character(const char *bytes, size_t n_bytes, size_t *at) {
     return length > 0 && character != 0 ? character : REPLACEMENT_CHARACTER;
 }
 
-static void add_character(Text *text, int32_t character) {
+void text_add_character(Text *text, int32_t character) {
     uint8_t bytes[4];
     text_add_bytes(text, (const char *)bytes, (size_t)utf8proc_encode_char(character, bytes));
 }
 
 char *text_repair(const char *bytes, size_t n_bytes) {
     Text text = {0};
-    for (size_t at = 0; at < n_bytes;) add_character(&text, next_character(bytes, n_bytes, &at));
+    for (size_t at = 0; at < n_bytes;)
+        text_add_character(&text, next_character(bytes, n_bytes, &at));
     return text_take(&text);
 }
 
@@ -95,6 +96,14 @@ static bool is_space(int32_t character) {
            category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
+bool is_python_space(int32_t character) {
+    return is_space(character) || character == 0x85 || (character >= 0x1c && character <= 0x1f);
+}
+
+size_t text_byte_order_mark(const char *bytes, size_t n_bytes) {
+    return n_bytes >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 char *text_fold(const char *bytes, size_t n_bytes) {
     Text text = {0};
     bool after_space = false;
@@ -102,7 +111,7 @@ char *text_fold(const char *bytes, size_t n_bytes) {
         int32_t character = next_character(bytes, n_bytes, &at);
         if (!is_space(character)) {
             if (after_space && text.n) text_add(&text, " ");
-            add_character(&text, utf8proc_tolower(character));
+            text_add_character(&text, utf8proc_tolower(character));
         }
         after_space = is_space(character);
     }

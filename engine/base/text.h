@@ -9,6 +9,7 @@ typedef VEC(char) Text;
 
 void text_add(Text *text, const char *string);
 void text_add_bytes(Text *text, const char *bytes, size_t n_bytes);
+void text_add_character(Text *text, int32_t character);
 /* With line breaks as spaces, so that what is quoted cannot pose as another line. */
 void text_add_in_line(Text *text, const char *bytes, size_t n_bytes);
 PRINTF_LIKE(2) void text_addf(Text *text, const char *format, ...);
@@ -23,6 +24,12 @@ char *text_repair(const char *bytes, size_t n_bytes);
 char *text_trim(const char *bytes, size_t n_bytes);
 /* Lower case, with each run of whitespace as one space and none at either end. */
 char *text_fold(const char *bytes, size_t n_bytes);
+
+/* What Python's str.strip removes. */
+bool is_python_space(int32_t character);
+static inline bool is_continuation_byte(char byte) { return ((uint8_t)byte & 0xC0) == 0x80; }
+/* The length of UTF-8's byte-order mark if the bytes start with it, or else 0. */
+size_t text_byte_order_mark(const char *bytes, size_t n_bytes);
 
 bool text_equal(const char *a, const char *b);
 /* For qsort on an array of strings: byte order. */

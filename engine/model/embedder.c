@@ -4,7 +4,6 @@
 #include "engine/model/bert.h"
 #include "engine/model/hub.h"
 #include "engine/model/vocabulary.h"
-#include "engine/text/tokenizer_files.h"
 
 enum { MIN_BATCH_TOKENS = 1024, MAX_BATCH_TEXTS = 256 };
 

@@ -35,7 +35,7 @@ struct Bpe {
 static int32_t whole_word_id(Bpe *bpe, Slice word) {
     bpe->spelling.n = 0;
     for (size_t i = 0; i < word.n; i++)
-        utf8_append(&bpe->spelling, bpe->letters[(uint8_t)word.bytes[i]]);
+        text_add_character(&bpe->spelling, bpe->letters[(uint8_t)word.bytes[i]]);
     return token_table_id(bpe->table, slice_of_text(&bpe->spelling));
 }
 
@@ -225,6 +225,6 @@ void bpe_decode(const Bpe *bpe, Text *bytes, Slice spelling) {
         if (letter < N_LETTERS && bpe->bytes[letter] >= 0)
             text_add_bytes(bytes, &(char){(char)bpe->bytes[letter]}, 1);
         else
-            utf8_append(bytes, letter);
+            text_add_character(bytes, letter);
     }
 }

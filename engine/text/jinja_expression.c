@@ -56,7 +56,7 @@ static Value read_string(JinjaRun *run, Slice *code, const char *quote) {
             character = (uint8_t)meanings[escape - escapes];
             slice_next(code);
         }
-        utf8_append(&text, character);
+        text_add_character(&text, character);
     }
     code_expect(run, code, quote);
     Value value = value_of_slice(run, slice_of_text(&text));

@@ -111,8 +111,9 @@ static void read_character(const Normalizer *normalizer, Characters *out, int32_
 
 static void write_character(const Normalizer *normalizer, Text *out, int32_t character) {
     if (normalizer->strip_accents && utf8proc_category(character) == UTF8PROC_CATEGORY_MN) return;
-    utf8_append(out, normalizer->lowercase ? utf8proc_tolower(character) : character);
-    if (normalizer->lowercase && character == CAPITAL_I_WITH_DOT) utf8_append(out, COMBINING_DOT);
+    text_add_character(out, normalizer->lowercase ? utf8proc_tolower(character) : character);
+    if (normalizer->lowercase && character == CAPITAL_I_WITH_DOT)
+        text_add_character(out, COMBINING_DOT);
 }
 
 static bool is_ascii(Slice text) {

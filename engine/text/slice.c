@@ -49,14 +49,7 @@ Slice slice_trim(Slice slice, CharacterTest *drop) {
 }
 
 bool is_white_space(int32_t character) {
-    utf8proc_category_t category = utf8proc_category(character);
-    return (character >= '\t' && character <= '\r') || character == 0x85 ||
-           category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
-           category == UTF8PROC_CATEGORY_ZP;
-}
-
-bool is_python_space(int32_t character) {
-    return is_white_space(character) || (character >= 0x1C && character <= 0x1F);
+    return is_python_space(character) && (character < 0x1C || character > 0x1F);
 }
 
 bool is_newline(int32_t character) { return character == '\n'; }
@@ -70,10 +63,4 @@ bool utf8_check(const char *string, Error *err) {
         at += (size_t)n_bytes;
     }
     return true;
-}
-
-void utf8_append(Text *text, int32_t character) {
-    uint8_t bytes[4];
-    size_t n_bytes = (size_t)utf8proc_encode_char(character, bytes);
-    text_add_bytes(text, (const char *)bytes, n_bytes);
 }

@@ -33,13 +33,9 @@ Slice slice_trim(Slice slice, CharacterTest *drop);
 
 /* Unicode's White_Space. */
 bool is_white_space(int32_t character);
-/* What Python's str.strip, and so Jinja's trim, removes. */
-bool is_python_space(int32_t character);
 bool is_newline(int32_t character);
 
-static inline bool is_continuation_byte(char byte) { return ((uint8_t)byte & 0xC0) == 0x80; }
 /* For text from outside, before it becomes a slice. */
 bool utf8_check(const char *string, Error *err);
-void utf8_append(Text *text, int32_t character);
 
 #endif

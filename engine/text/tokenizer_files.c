@@ -1,18 +1,11 @@
 #include "engine/text/tokenizer_files.h"
 
-#include "engine/base/files.h"
-
 static const char QWEN_PRE_TOKENIZER[] =
     "{\"type\": \"Sequence\", \"pretokenizers\": [{\"type\": \"Split\", \"behavior\": \"Isolated\","
     "\"pattern\": {}}, {\"type\": \"ByteLevel\", \"use_regex\": false}]}";
 static const char QWEN_PATTERN[] =
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}"
     "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
-
-bool json_read_optional(cJSON **out, const char *folder, const char *name, Error *err) {
-    *out = NULL;
-    return !folder_has(folder, name) || json_read_in(out, folder, name, err);
-}
 
 const char *tokenizer_config_token(const cJSON *config, const char *key, const char *fallback) {
     return json_string(config, key, json_string(json_get(config, key), "content", fallback));

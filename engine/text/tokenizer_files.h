@@ -3,9 +3,6 @@
 #define TEXT_TOKENIZER_FILES_H
 #include "engine/base/json.h"
 
-/* Reads a JSON file that a folder need not have; *out is NULL if it does not. */
-bool json_read_optional(cJSON **out, const char *folder, const char *name, Error *err);
-
 /* The token that tokenizer_config.json names under `key`, such as "eos_token", or `fallback`. */
 const char *tokenizer_config_token(const cJSON *config, const char *key, const char *fallback);
 

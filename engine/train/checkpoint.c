@@ -5,6 +5,8 @@
 #include "engine/model/peft.h"
 
 enum { FORMAT_VERSION = 1 };
+/* Far above other JSON files' limit, as a run must be able to resume from what it has saved. */
+enum { MAX_MEMORY_BYTES = INT32_MAX };
 
 #define STATE_FILE "state.json"
 #define MEMORY_FILE "memory.json"
@@ -94,13 +96,9 @@ bool checkpoint_load_memory(Memory *memory, const char *path, Error *err) {
             err, "%s has no " MEMORY_FILE ", which this method needs: was it trained with another?",
             path);
     char *file = path_join(path, MEMORY_FILE);
-    Text text = {0};
     cJSON *state = NULL;
-    /* Not json_read: whatever size a run has saved, it must be able to resume from. */
-    bool ok = file_read(&text, file, INT32_MAX, err) &&
-              ((json_parse(&state, text.items, text.n, err) && memory->load(memory, state, err)) ||
-               error_wrap(err, "%s", file));
-    VEC_FREE(&text);
+    bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err) &&
+              (memory->load(memory, state, err) || error_wrap(err, "%s", file));
     free(file);
     cJSON_Delete(state);
     return ok;

@@ -1,16 +1,10 @@
 #include "envs/alfworld/game.h"
 
-#include "engine/base/files.h"
-
 enum { MAX_FILE_BYTES = 8 << 20 };
 
 bool game_read_json(cJSON **out, const char *path, Error *err) {
-    *out = NULL;
-    Text text = {0};
-    bool ok = file_read(&text, path, MAX_FILE_BYTES, err) &&
-              (json_parse(out, text.items, text.n, err) || error_wrap(err, "%s", path)) &&
+    bool ok = json_read_within(out, path, MAX_FILE_BYTES, err) &&
               (cJSON_IsObject(*out) || error_set(err, "%s is not a JSON object", path));
-    VEC_FREE(&text);
     if (!ok) {
         cJSON_Delete(*out);
         *out = NULL;

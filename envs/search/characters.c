@@ -13,11 +13,7 @@ Ids characters_decode(const char *text) {
 
 char *characters_encode(const int32_t *characters, size_t n_characters) {
     Text text = {0};
-    for (size_t i = 0; i < n_characters; i++) {
-        uint8_t bytes[4];
-        size_t n_bytes = (size_t)utf8proc_encode_char(characters[i], bytes);
-        text_add_bytes(&text, (const char *)bytes, n_bytes);
-    }
+    for (size_t i = 0; i < n_characters; i++) text_add_character(&text, characters[i]);
     return text_take(&text);
 }
 

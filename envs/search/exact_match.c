@@ -50,14 +50,6 @@ static Ids lower_without_punctuation(const Ids *characters) {
     return lower;
 }
 
-static bool is_space(int32_t character) {
-    const utf8proc_property_t *property = utf8proc_get_property(character);
-    return property->category == UTF8PROC_CATEGORY_ZS ||
-           property->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-           property->bidi_class == UTF8PROC_BIDI_CLASS_B ||
-           property->bidi_class == UTF8PROC_BIDI_CLASS_S;
-}
-
 static bool is_article(const char *word) {
     return text_equal(word, "a") || text_equal(word, "an") || text_equal(word, "the");
 }
@@ -71,7 +63,7 @@ char *answer_normalise(const char *answer) {
         while (end < lower.n && character_is_alphanumeric(lower.items[end])) end++;
         end = MAX(end, start + 1);
         char *piece = characters_encode(lower.items + start, end - start);
-        bool is_gap = is_space(lower.items[start]) || is_article(piece);
+        bool is_gap = is_python_space(lower.items[start]) || is_article(piece);
         if (!is_gap) text_addf(&normal, "%s%s", after_gap && normal.n ? " " : "", piece);
         after_gap = is_gap;
         free(piece);

@@ -1,9 +1,9 @@
 /* remote_retriever.c: asks a Search-R1 retrieval server. That server is built for batches, so one
  * request is under way at a time, and the queries that gather meanwhile go together in the next. */
-#include "engine/base/http.h"
+#include "envs/search/remote_reply.h"
 #include "envs/search/retriever.h"
 
-enum { MAX_BATCH = 64, MAX_REPLY_BYTES = 64 << 20, MAX_QUOTED_BYTES = 200 };
+enum { MAX_BATCH = 64, MAX_REPLY_BYTES = 64 << 20 };
 
 typedef struct {
     Retriever retriever;
@@ -13,33 +13,6 @@ typedef struct {
     Lookups sent;   /* in that call; NULL where one was cancelled */
     Lookups waiting;
 } Remote;
-
-/* {"result": [[{"document": {"contents": "..."}, "score": 1.5}, ...], ...]}, a list for a query. */
-static bool read_passages(Strings *passages, const cJSON *hits, size_t max_passages, Error *err) {
-    if (!cJSON_IsArray(hits)) return error_set(err, "a query's result is not a list");
-    for (const cJSON *hit = hits->child; hit && passages->n < max_passages; hit = hit->next) {
-        /* The server that reranks gives the contents as the document itself. */
-        const char *contents =
-            json_string(json_get(hit, "document"), "contents", json_string(hit, "document", NULL));
-        if (!contents) return error_set(err, "a result has no \"document\" with \"contents\"");
-        strings_add(passages, contents);
-    }
-    return true;
-}
-
-static bool read_reply(cJSON **out, const HttpReply *reply, size_t n_queries, Error *err) {
-    if (reply->error) return error_set(err, "%s", reply->error);
-    if (reply->status != 200) {
-        char *start = text_fold(reply->body, MIN(reply->n_bytes, MAX_QUOTED_BYTES));
-        error_write(err, "status %d%s%s", reply->status, *start ? ": " : "", start);
-        free(start);
-        return false;
-    }
-    if (!json_parse(out, reply->body, reply->n_bytes, err)) return error_wrap(err, "its reply");
-    const cJSON *result = json_get(*out, "result");
-    return (cJSON_IsArray(result) && (size_t)cJSON_GetArraySize(result) == n_queries) ||
-           error_set(err, "its reply has no \"result\" with a list for each query");
-}
 
 static void fail_lookup(Lookup *lookup, int n_tries, const Error *cause) {
     char *message = text_format("the retrieval server at search.url failed after %d %s: %s",
@@ -54,13 +27,13 @@ static void on_reply(void *user, const HttpReply *reply) {
     Remote *remote = user;
     cJSON *json = NULL;
     Error cause;
-    bool ok = read_reply(&json, reply, remote->sent.n, &cause);
+    bool ok = remote_reply_read(&json, reply, remote->sent.n, &cause);
     for (size_t i = 0; i < remote->sent.n; i++) {
         Lookup *lookup = remote->sent.items[i];
         if (!lookup) continue;
         Strings passages = {0};
-        if (ok && read_passages(&passages, cJSON_GetArrayItem(json_get(json, "result"), (int)i),
-                                (size_t)remote->settings->search_passages, &cause))
+        if (ok && remote_reply_passages(&passages, json, i,
+                                        (size_t)remote->settings->search_passages, &cause))
             lookup->answer(lookup, &passages, NULL);
         else
             fail_lookup(lookup, reply->n_tries, &cause);

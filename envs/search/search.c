@@ -47,13 +47,20 @@ static char *describe_passages(const Strings *passages) {
     return text_take(&text);
 }
 
+static void fail(const EnvEpisode *episode, const char *cause, bool is_fault) {
+    char *text = text_repair(cause, strlen(cause));
+    episode->callback(episode->user, &(EnvReply){.error = text, .is_fault = is_fault});
+    free(text);
+}
+
 static void on_passages(Lookup *lookup, const Strings *passages, const char *error) {
     const EnvEpisode *episode = (EnvEpisode *)lookup;
-    char *text = error ? text_repair(error, strlen(error)) : describe_passages(passages);
-    if (error)
-        episode->callback(episode->user, &(EnvReply){.error = text, .is_fault = true});
-    else
-        observe(episode, text);
+    if (error) {
+        fail(episode, error, true);
+        return;
+    }
+    char *text = describe_passages(passages);
+    observe(episode, text);
     free(text);
 }
 
@@ -63,7 +70,7 @@ static char *read_query(const char *bytes, size_t n_bytes) {
     while (n_bytes && strchr(SPACES, *bytes)) bytes++, n_bytes--;
     if (n_bytes > MAX_QUERY_BYTES) {
         n_bytes = MAX_QUERY_BYTES;
-        while (n_bytes && (bytes[n_bytes] & 0xc0) == 0x80) n_bytes--;
+        while (n_bytes && is_continuation_byte(bytes[n_bytes])) n_bytes--;
     }
     while (n_bytes && strchr(SPACES, bytes[n_bytes - 1])) n_bytes--;
     return text_repair(bytes, n_bytes);
@@ -111,7 +118,7 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
                                    .kind = question->dataset,
                                    .observation = "You have not searched yet."});
     else
-        callback(user, &(EnvReply){.error = cause.message});
+        fail(episode, cause.message, false);
     return episode;
 }
 

@@ -41,6 +41,13 @@ function(twinroll_layer name folder)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+# Lets a source hold files, by EMBEDDED_TEXT. All paths start from the project's root.
+function(twinroll_embed target source)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/${source} PROPERTIES OBJECT_DEPENDS "${ARGN}")
+  target_compile_definitions(${target} PRIVATE TWINROLL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endfunction()
+
 add_subdirectory(kernels/cpu)  # kernels_cpu
 add_subdirectory(kernels/cuda) # kernels_cuda
 twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::CURL PkgConfig::LIBUV PkgConfig::UTF8PROC
@@ -56,7 +63,10 @@ twinroll_layer(train engine/train learn)
 twinroll_layer(bench engine/bench train)
 twinroll_layer(skillbank skillbank rollout)
 twinroll_layer(envs envs base PkgConfig::PCRE2 PkgConfig::SQLITE)
-twinroll_layer(commands tools/twinroll/commands bench train skillbank envs kernels_cpu)
+add_subdirectory(tools/twinroll/report) # report
+twinroll_layer(commands tools/twinroll/commands report bench train skillbank envs kernels_cpu)
+twinroll_embed(commands tools/twinroll/commands/completion.c tools/completion/twinroll.bash
+               tools/completion/_twinroll tools/completion/twinroll.fish)
 
 add_executable(twinroll tools/twinroll/main.c)
 target_link_libraries(twinroll PRIVATE commands kernels_cuda)

@@ -104,7 +104,7 @@ static int launch_and_run(const Options *options) {
     return launch_close(&launch, status);
 }
 
-int command_bench(int argc, char **argv) {
+static int command_bench(int argc, char **argv) {
     Options options = {0};
     Error err;
     int status = !read_options(&options, argc, argv, &err) ? command_fail(STATUS_BAD_INPUT, &err)
@@ -113,3 +113,23 @@ int command_bench(int argc, char **argv) {
     settings_free(&options.settings);
     return status;
 }
+
+static const Option OPTIONS[] = {
+    {"kernels", "The main kernels, one by one"},
+    {"prefill", "A pass over prompts"},
+    {"decode", "Passes that each add a token"},
+    {"train", "Forward, backward and AdamW"},
+    {"step", "A whole training step"},
+    {"--json", "Prints one object in place of the table"},
+    {"--save-model DIR", "Only writes random weights of bench.shape there"},
+    {0},
+};
+
+const Command COMMAND_BENCH = {
+    .name = "bench",
+    .arguments = "[PART...] [key=value...] [--json] [--save-model DIR]",
+    .summary = "Measures throughput, on a model or on random weights. With no PART, of all.",
+    .options = OPTIONS,
+    .example = "decode bench.batch=8",
+    .run = command_bench,
+};

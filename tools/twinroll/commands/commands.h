@@ -1,22 +1,27 @@
-/* commands.h: the commands, and what they share. Each takes the arguments after its name and
- * returns the exit status. Results go to stdout and progress to stderr. */
+/* commands.h: what a command is, and what they share. Results go to stdout and progress to stderr.
+ */
 #ifndef COMMANDS_COMMANDS_H
 #define COMMANDS_COMMANDS_H
 #include "engine/base/settings.h"
 
 enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_INPUT = 2 };
 
-int command_train(int argc, char **argv);
-int command_eval(int argc, char **argv);
-int command_sft(int argc, char **argv);
-int command_expert(int argc, char **argv);
-int command_play(int argc, char **argv);
-int command_tokenize(int argc, char **argv);
-int command_score(int argc, char **argv);
-int command_generate(int argc, char **argv);
-int command_embed(int argc, char **argv);
-int command_bench(int argc, char **argv);
-int command_settings(int argc, char **argv);
+/* An option, such as "--task ID", or a word that may follow the command, such as "list". */
+typedef struct {
+    const char *usage, *meaning;
+} Option;
+
+/* A command's file defines one, and registry.c lists them. --help and shell completion are made
+ * from this alone. */
+typedef struct {
+    const char *name;
+    const char *arguments; /* it takes settings if this holds "key=value" */
+    const char *summary;   /* one line */
+    const Option *options; /* ends with {0}; may be NULL */
+    const char *example;   /* its arguments; may be NULL */
+    /* Takes the arguments after the name, and returns the exit status. */
+    int (*run)(int argc, char **argv);
+} Command;
 
 /* Prints the error and returns `status`. */
 int command_fail(int status, const Error *err);

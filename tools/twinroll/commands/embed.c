@@ -33,7 +33,7 @@ static bool embed_lines(const Job *job, Embedder *embedder, Error *err) {
     return ok;
 }
 
-int command_embed(int argc, char **argv) {
+static int command_embed(int argc, char **argv) {
     Job job;
     job_init(&job);
     Embedder *embedder = NULL;
@@ -47,3 +47,18 @@ int command_embed(int argc, char **argv) {
     job_close(&job);
     return status;
 }
+
+static const Option OPTIONS[] = {
+    JOB_MODEL_OPTION,
+    JOB_DEVICE_OPTION,
+    {0},
+};
+
+const Command COMMAND_EMBED = {
+    .name = "embed",
+    .arguments = "--model M [--device D]",
+    .summary = "Reads JSON Lines of {\"text\"}, and writes {\"embedding\"}.",
+    .options = OPTIONS,
+    .example = "--model sentence-transformers/all-MiniLM-L6-v2 <texts.jsonl",
+    .run = command_embed,
+};

@@ -127,7 +127,7 @@ static int evaluate(const Launch *launch, const Subject *subject) {
     return status;
 }
 
-int command_eval(int argc, char **argv) {
+static int command_eval(int argc, char **argv) {
     Subject subject = {0};
     Launch launch = {0};
     Error err;
@@ -140,3 +140,11 @@ int command_eval(int argc, char **argv) {
     free(subject.checkpoint);
     return status;
 }
+
+const Command COMMAND_EVAL = {
+    .name = "eval",
+    .arguments = "RUN|CHECKPOINT|CONFIG [key=value...]",
+    .summary = "Measures success on the validation tasks, with and without memory.",
+    .example = "runs/quickstart/best eval.tasks=128",
+    .run = command_eval,
+};

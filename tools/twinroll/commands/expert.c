@@ -80,7 +80,7 @@ static int run(const Settings *settings, Error *err) {
     return status;
 }
 
-int command_expert(int argc, char **argv) {
+static int command_expert(int argc, char **argv) {
     Settings settings;
     Error err;
     int status =
@@ -88,3 +88,11 @@ int command_expert(int argc, char **argv) {
     settings_free(&settings);
     return status == STATUS_DONE ? status : command_fail(status, &err);
 }
+
+const Command COMMAND_EXPERT = {
+    .name = "expert",
+    .arguments = "CONFIG [key=value...]",
+    .summary = "Writes an expert's episodes on the training tasks to stdout, for sft.",
+    .example = "configs/alfworld-warm-start.json env.data=DATA >expert.jsonl",
+    .run = command_expert,
+};

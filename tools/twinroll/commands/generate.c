@@ -66,7 +66,7 @@ static bool generate_lines(const Job *job, Sampler *sampler, Error *err) {
     return ok;
 }
 
-int command_generate(int argc, char **argv) {
+static int command_generate(int argc, char **argv) {
     Job job;
     job_init(&job);
     Sampler *sampler = NULL;
@@ -80,3 +80,23 @@ int command_generate(int argc, char **argv) {
     job_close(&job);
     return status;
 }
+
+static const Option OPTIONS[] = {
+    JOB_MODEL_OPTION,
+    JOB_ADAPTER_OPTION,
+    JOB_DEVICE_OPTION,
+    JOB_CHAT_OPTIONS,
+    {"--max-tokens N", "The longest answer (512)"},
+    {"--temperature T", "Of sampling (0: greedy)"},
+    {"--seed N", "Of the random draws (0)"},
+    {0},
+};
+
+const Command COMMAND_GENERATE = {
+    .name = "generate",
+    .arguments = "--model M [OPTION...]",
+    .summary = "Reads JSON Lines of {\"text\"} or {\"messages\"}, and writes {\"text\"}.",
+    .options = OPTIONS,
+    .example = "--model HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 20 <chats.jsonl",
+    .run = command_generate,
+};

@@ -6,6 +6,14 @@
 #include "engine/model/vocabulary.h"
 #include "tools/twinroll/commands/commands.h"
 
+/* clang-format off */
+#define JOB_MODEL_OPTION {"--model M", "A Hugging Face folder, or a hub name in the cache"}
+#define JOB_ADAPTER_OPTION {"--adapter DIR", "A PEFT adapter, a checkpoint or a run"}
+#define JOB_DEVICE_OPTION {"--device D", "auto, cpu or cuda"}
+#define JOB_CHAT_OPTIONS {"--chat-format F", "As the setting chat.format"}, \
+                         {"--thinking", "Lets Qwen3 think"}
+/* clang-format on */
+
 typedef struct {
     cJSON *json;
     size_t number; /* from 1; blank lines are counted, and left out */

@@ -149,7 +149,7 @@ static void run(Play *play, const Settings *settings, const char *task_id) {
     lone_env_close(&lone);
 }
 
-int command_play(int argc, char **argv) {
+static int command_play(int argc, char **argv) {
     Play play = {.as_json = args_take_flag(&argc, argv, "--json")};
     play.lists_tasks = args_take_flag(&argc, argv, "--list");
     const char *task_id = NULL;
@@ -163,3 +163,19 @@ int command_play(int argc, char **argv) {
     settings_free(&settings);
     return play.status == STATUS_DONE ? STATUS_DONE : command_fail(play.status, &play.error);
 }
+
+static const Option OPTIONS[] = {
+    {"--task ID", "The task to play"},
+    {"--list", "Lists the tasks instead"},
+    {"--json", "Prints {observation, actions, reward, done, success} at each turn"},
+    {0},
+};
+
+const Command COMMAND_PLAY = {
+    .name = "play",
+    .arguments = "CONFIG [key=value...] --task ID [--json]",
+    .summary = "Plays a task from stdin, an action a line.",
+    .options = OPTIONS,
+    .example = "configs/quickstart.json --task train/hot-egg-shelf",
+    .run = command_play,
+};

@@ -65,7 +65,7 @@ static bool score_lines(const Job *job, Scorer *scorer, Error *err) {
     return ok;
 }
 
-int command_score(int argc, char **argv) {
+static int command_score(int argc, char **argv) {
     Job job;
     job_init(&job);
     Scorer *scorer = NULL;
@@ -80,3 +80,17 @@ int command_score(int argc, char **argv) {
     job_close(&job);
     return status;
 }
+
+static const Option OPTIONS[] = {
+    JOB_MODEL_OPTION, JOB_ADAPTER_OPTION, JOB_DEVICE_OPTION, JOB_CHAT_OPTIONS, {0},
+};
+
+const Command COMMAND_SCORE = {
+    .name = "score",
+    .arguments = "--model M [OPTION...]",
+    .summary =
+        "Reads JSON Lines of {\"text\"} or {\"messages\"}, and writes {\"ids\", \"logprobs\"}.",
+    .options = OPTIONS,
+    .example = "--model HuggingFaceTB/SmolLM2-135M-Instruct --adapter runs/quickstart <texts.jsonl",
+    .run = command_score,
+};

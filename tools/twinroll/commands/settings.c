@@ -3,7 +3,7 @@
 
 #include "tools/twinroll/commands/commands.h"
 
-int command_settings(int argc, char **argv) {
+static int command_settings(int argc, char **argv) {
     if (argc > 0) {
         Error err;
         error_set(&err, "settings takes no arguments, but got %s", argv[0]);
@@ -14,3 +14,10 @@ int command_settings(int argc, char **argv) {
     free(table);
     return STATUS_DONE;
 }
+
+const Command COMMAND_SETTINGS = {
+    .name = "settings",
+    .arguments = "",
+    .summary = "Lists every key of a config, with its default and meaning.",
+    .run = command_settings,
+};

@@ -16,7 +16,7 @@ static int teach(const Launch *launch, const Settings *settings, Demonstrations 
     return status;
 }
 
-int command_sft(int argc, char **argv) {
+static int command_sft(int argc, char **argv) {
     Settings settings;
     Demonstrations demonstrations = {0};
     Launch launch = {0};
@@ -31,3 +31,11 @@ int command_sft(int argc, char **argv) {
     settings_free(&settings);
     return status;
 }
+
+const Command COMMAND_SFT = {
+    .name = "sft",
+    .arguments = "CONFIG sft.data=PATH [key=value...]",
+    .summary = "Trains on episodes or chats, as a warm start for train's lora.init.",
+    .example = "configs/alfworld-warm-start.json env.data=DATA sft.data=expert.jsonl",
+    .run = command_sft,
+};

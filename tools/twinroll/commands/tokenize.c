@@ -1,7 +1,7 @@
 /* tokenize.c: `twinroll tokenize`. */
 #include "tools/twinroll/commands/job.h"
 
-int command_tokenize(int argc, char **argv) {
+static int command_tokenize(int argc, char **argv) {
     Job job;
     job_init(&job);
     Error err;
@@ -14,3 +14,18 @@ int command_tokenize(int argc, char **argv) {
     job_close(&job);
     return status;
 }
+
+static const Option OPTIONS[] = {
+    JOB_MODEL_OPTION,
+    JOB_CHAT_OPTIONS,
+    {0},
+};
+
+const Command COMMAND_TOKENIZE = {
+    .name = "tokenize",
+    .arguments = "--model M [OPTION...]",
+    .summary = "Reads JSON Lines of {\"text\"} or {\"messages\"}, and writes {\"ids\"}.",
+    .options = OPTIONS,
+    .example = "--model HuggingFaceTB/SmolLM2-135M-Instruct <texts.jsonl",
+    .run = command_tokenize,
+};

@@ -35,7 +35,7 @@ static int launch_and_train(const Settings *settings) {
     return launch_close(&launch, status);
 }
 
-int command_train(int argc, char **argv) {
+static int command_train(int argc, char **argv) {
     int (*run)(const Settings *) =
         args_take_flag(&argc, argv, "--dry-run") ? dry_run : launch_and_train;
     Settings settings;
@@ -45,3 +45,17 @@ int command_train(int argc, char **argv) {
     settings_free(&settings);
     return status;
 }
+
+static const Option OPTIONS[] = {
+    {"--dry-run", "Prints the settings, the memory plan and a first prompt, and trains nothing"},
+    {0},
+};
+
+const Command COMMAND_TRAIN = {
+    .name = "train",
+    .arguments = "CONFIG [key=value...] [--dry-run]",
+    .summary = "Trains, or resumes if run.dir holds a checkpoint.",
+    .options = OPTIONS,
+    .example = "configs/quickstart.json method=grpo seed=1 run.dir=runs/grpo",
+    .run = command_train,
+};

@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/base/status.h"
 
 /* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */
 typedef struct {
@@ -158,11 +159,13 @@ bool scheduler_play(const Scheduler *scheduler, Groups *groups, Error *err) {
 
     bool ok = true;
     for (start_episodes(&table); ok && table.n_playing; start_episodes(&table)) {
+        status_show(scheduler->activity, table.n_started - table.n_playing, n_episodes);
         bool has_work = table.answered.n || sampler_is_busy(scheduler->sampler);
         uv_run(scheduler->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
         ok = serve_answered(&table, err) &&
              (!sampler_is_busy(scheduler->sampler) || sample_and_act(scheduler, err));
     }
+    status_clear();
     for (size_t i = 0; i < table.n_started; i++)
         if (table.players[i].game) end_episode(&table, &table.players[i]);
     VEC_FREE(&table.answered);

@@ -17,6 +17,7 @@ typedef struct {
     Memory *memory; /* may be NULL if there is no skill arm */
     Sampler *sampler;
     const Prompter *prompter;
+    const char *activity; /* for the live bar */
     bool same_noise;  /* for all rollouts of a group, so that they differ by their prompts alone */
     int trial;        /* with `same_noise`, says which */
     double *recall_s; /* grows by the time spent in Memory.recall */

@@ -25,6 +25,7 @@ bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Play *play
                            .memory = agent->memory,
                            .sampler = engine->sampler,
                            .prompter = &prompter,
+                           .activity = play->split == SPLIT_TRAIN ? "playing" : "validating",
                            .same_noise = play->split == SPLIT_VALIDATION,
                            .trial = play->trial,
                            .recall_s = &play->recall_s};

@@ -25,6 +25,10 @@ void metrics_add_rollouts(cJSON *metrics, const Tallies *tallies) {
     add_success(metrics, "train/success_baseline", tallies_sum(tallies, ARM_BASELINE, NULL));
     metrics_add_mean(metrics, "train/reward", all.reward, all.n_episodes);
     metrics_add_mean(metrics, "train/score", all.score, all.n_scored);
+    size_t n_varied = 0;
+    for (size_t g = 0; g < tallies->n_groups; g++) n_varied += tallies->groups[g].rewards_differ;
+    if (all.n_episodes)
+        metrics_add_mean(metrics, "train/varied_groups", (double)n_varied, tallies->n_groups);
     metrics_add_mean(metrics, "train/turns", (double)all.n_turns, all.n_episodes);
     metrics_add_mean(metrics, "train/invalid", (double)all.n_invalid, all.n_turns);
     metrics_add_mean(metrics, "train/cut_off", (double)all.n_cut_off, all.n_turns);

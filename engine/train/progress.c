@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "engine/base/log.h"
+#include "engine/base/status.h"
+#include "engine/train/run_folder.h"
 
 /* Steps change in cost as episodes and the memory do, so recent ones count most. */
 static void follow(double *mean, const cJSON *metrics, const char *key) {
@@ -16,12 +18,33 @@ static void add_figure(Text *line, const cJSON *metrics, const char *key, const 
         text_addf(line, "%s%.0f%s", before, scale * json_number(metrics, key, 0), after);
 }
 
-static void add_time_left(Text *line, const Progress *progress, int step) {
+static double seconds_after(const Progress *progress, int step) {
     int n_steps = progress->settings->run_steps, every = progress->settings->eval_every;
     int n_validations = every ? (n_steps - 1) / every - step / every + 1 : 0;
-    long seconds =
-        lround((n_steps - step) * progress->step_s + n_validations * progress->validation_s);
-    text_addf(line, "  %ld:%02ld:%02ld left", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    return (n_steps - step) * progress->step_s + n_validations * progress->validation_s;
+}
+
+/* Times are left out, as the run may have moved to another machine. */
+static void recall_step(void *health, const cJSON *metrics, const char *line, size_t n_bytes) {
+    (void)line, (void)n_bytes;
+    health_note(health, metrics, NULL);
+}
+
+bool progress_resume(Progress *progress, Error *err) {
+    return run_folder_read_metrics(progress->settings->run_dir, recall_step, &progress->health,
+                                   err);
+}
+
+void progress_begin_step(const Progress *progress, int step) {
+    status_begin_step(step, progress->settings->run_steps,
+                      progress->step_s > 0 ? seconds_after(progress, step - 1) : 0);
+}
+
+static void warn(Health *health, const cJSON *metrics) {
+    Strings warnings = {0};
+    health_note(health, metrics, &warnings);
+    for (size_t i = 0; i < warnings.n; i++) log_warning("%s", warnings.items[i]);
+    strings_free(&warnings);
 }
 
 void progress_show(Progress *progress, const cJSON *metrics) {
@@ -47,7 +70,8 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         double step_s = json_number(metrics, "time/step", 0);
         text_addf(&line, "  %.1f s", step_s);
         add_figure(&line, metrics, "time/idle", " (", 100 / step_s, "% idle)");
-        if (step < n_steps) add_time_left(&line, progress, step);
+        if (step < n_steps)
+            text_addf(&line, "  %s left", clock_format(seconds_after(progress, step)).text);
         log_info("%s", line.items);
         VEC_FREE(&line);
     }
@@ -55,4 +79,5 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         log_info("validation at step %d: success %.1f%% on %.0f tasks, %.1f%% without memory", step,
                  100 * json_number(metrics, "val/success", 0), json_number(metrics, "val/tasks", 0),
                  100 * json_number(metrics, "val/success_no_memory", NAN));
+    warn(&progress->health, metrics);
 }

@@ -7,11 +7,13 @@
 #include "engine/train/checkpoint_store.h"
 #include "engine/train/run_folder.h"
 #include "engine/train/run_guard.h"
+#include "engine/train/tensorboard.h"
 
 struct Recorder {
     const Agent *agent;
     Settings settings; /* as resolved; borrows the agent's strings */
     int lock;
+    char *events; /* TensorBoard's file */
     Snapshot snapshot;
     int saved_step;
     int failed_step; /* whose save failed, with `failure`; it is not tried again */
@@ -42,6 +44,7 @@ void recorder_destroy(Recorder *recorder) {
     if (!recorder) return;
     if (recorder->lock >= 0) close(recorder->lock);
     snapshot_free(&recorder->snapshot);
+    free(recorder->events);
     free(recorder);
 }
 
@@ -97,7 +100,10 @@ bool recorder_begin(Recorder *recorder, Error *err) {
     if (!checkpoint_store_rewind(settings->run_dir, step, err) || !find_best(recorder, err))
         return false;
     tidy(recorder); /* first, as it may make room */
-    return step >= settings->run_steps || run_folder_begin(settings, step ? step + 1 : 0, err);
+    int next_step = step ? step + 1 : 0;
+    return step >= settings->run_steps ||
+           (run_folder_begin(settings, next_step, err) &&
+            tensorboard_begin(&recorder->events, settings->run_dir, next_step, err));
 }
 
 static bool save(Recorder *recorder, Error *err) {
@@ -118,7 +124,8 @@ bool recorder_add(Recorder *recorder, int step, const Text *episodes, const cJSO
     const Settings *settings = &recorder->settings;
     const Memory *memory = recorder->agent->memory;
     cJSON *state = memory && step > 0 ? memory->save(memory) : NULL;
-    bool ok = run_folder_add(settings->run_dir, step, &(StepRecord){episodes, state, metrics}, err);
+    bool ok = tensorboard_add(recorder->events, step, metrics, err) &&
+              run_folder_add(settings->run_dir, step, &(StepRecord){episodes, state, metrics}, err);
     if (!ok || step == 0) {
         cJSON_Delete(state);
         return ok;

@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/base/status.h"
 #include "engine/learn/minibatch.h"
 #include "engine/train/metrics.h"
 
@@ -62,7 +63,9 @@ static bool score(Step *step, Error *err) {
 
 static bool review(Step *step, Error *err) {
     Memory *memory = step->agent->memory;
-    return !memory || memory->review(memory, &step->lessons, step->groups, step->number, err);
+    if (!memory) return true;
+    status_show("reflecting", 0, 0);
+    return memory->review(memory, &step->lessons, step->groups, step->number, err);
 }
 
 static bool update(Step *step, Error *err) {
@@ -77,24 +80,28 @@ static bool update(Step *step, Error *err) {
     bool ok = minibatches_split(&minibatches, learner.cluster, step->groups, &prompter,
                                 without_memory, err);
     size_t n_off_policy = minibatches.prompts.n;
-    for (size_t m = 0; ok && m < minibatches.batches.n; m++)
+    for (size_t m = 0; ok && m < minibatches.batches.n; m++) {
+        status_show("updating", m, minibatches.batches.n);
         ok = update_accumulate(&learner, &minibatches.batches.items[m], &stats, err) &&
              update_apply(&learner, &stats, err);
+    }
     minibatches_free(&minibatches);
     if (!ok) return false;
     update_collect_stats(&learner, &stats);
-    cluster_add_counts(learner.cluster, &n_off_policy, 1);
     metrics_add_updates(step->metrics, &stats);
     if (learner.masks_unlikely)
         metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked, stats.n_targets);
-    if (memory && memory->trains_without_memory)
+    if (memory && memory->trains_without_memory) {
+        cluster_add_counts(learner.cluster, &n_off_policy, 1);
         metrics_add(step->metrics, "policy/off_policy_turns", (double)n_off_policy);
+    }
     return true;
 }
 
 static bool remember(Step *step, Error *err) {
     Memory *memory = step->agent->memory;
     if (!memory) return true;
+    status_show("remembering", 0, 0);
     if (!agent_remember(step->agent, &step->lessons, step->number, err)) return false;
     if (cluster_rank(step->agent->cluster) == 0)
         memory->report(memory, step->metrics, step->number);
@@ -104,6 +111,7 @@ static bool remember(Step *step, Error *err) {
 static bool timed(const char *key, bool (*phase)(Step *, Error *), Step *step, Error *err) {
     double start = clock_seconds();
     bool ok = phase(step, err);
+    status_clear();
     metrics_add(step->metrics, key, clock_seconds() - start);
     return ok;
 }

@@ -3,6 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/base/pulse.h"
 #include "engine/base/rng.h"
+#include "engine/base/status.h"
 #include "engine/base/string_map.h"
 #include "engine/train/metrics.h"
 
@@ -118,9 +119,11 @@ static bool learn(const Agent *agent, const Pairs *pairs, cJSON *metrics, int nu
 static bool teach_step(Course *course, Text *episodes, cJSON *metrics, int number, Error *err) {
     (void)episodes;
     const Supervision *self = (Supervision *)course;
+    status_show("updating", 0, 0);
     Pairs pairs = {0};
     bool ok =
         encode_batch(&pairs, self, number, err) && learn(self->agent, &pairs, metrics, number, err);
+    status_clear();
     pairs_free(&pairs);
     return ok;
 }

@@ -25,6 +25,17 @@ static void add_episode(Tally *tally, const Episode *episode) {
     }
 }
 
+static bool rewards_differ(const Group *group) {
+    const Episode *last = NULL;
+    for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+         episode++) {
+        if (episode->error) continue;
+        if (last && episode->reward != last->reward) return true;
+        last = episode;
+    }
+    return false;
+}
+
 static cJSON *describe_error(const Group *group) {
     for (int e = 0; e < group->n_episodes; e++) {
         if (!group->episodes[e].error) continue;
@@ -51,6 +62,7 @@ static char *collect_first_error(Cluster *cluster, const Groups *groups) {
 Tallies tallies_collect(Cluster *cluster, const Groups *groups) {
     GroupTally *own = NEW_ARRAY(GroupTally, groups->n);
     for (size_t g = 0; g < groups->n; g++) {
+        own[g].rewards_differ = rewards_differ(&groups->items[g]);
         for (int e = 0; e < groups->items[g].n_episodes; e++) {
             const Episode *episode = &groups->items[g].episodes[e];
             add_episode(&own[g].arms[episode->arm], episode);

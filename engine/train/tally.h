@@ -16,6 +16,7 @@ enum { KIND_BYTES = 96 };
 
 typedef struct {
     Tally arms[ARM_SKILL + 1];
+    bool rewards_differ;
     char kind[KIND_BYTES]; /* of its task; may be empty */
 } GroupTally;
 

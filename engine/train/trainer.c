@@ -84,6 +84,7 @@ static bool run_step(Trainer *trainer, Course *course, int step, Error *err) {
     bool validates = settings->eval_every && step_is_due(step, settings->eval_every, settings);
     if (step == 0 && !validates) return true;
 
+    progress_begin_step(&trainer->progress, step);
     Text episodes = {0};
     cJSON *metrics = metrics_create(step);
     bool is_judged = trainer->recorder && validates && step == settings->run_steps;
@@ -105,7 +106,9 @@ static void save_after_failure(const Trainer *trainer, const Error *cause) {
 }
 
 bool trainer_run(Trainer *trainer, Course *course, Error *err) {
-    if (trainer->recorder && !recorder_begin(trainer->recorder, err)) return false;
+    if (trainer->recorder &&
+        !(recorder_begin(trainer->recorder, err) && progress_resume(&trainer->progress, err)))
+        return false;
     int step = trainer->saved_step ? trainer->saved_step + 1 : 0;
     for (; step <= trainer->agent->settings->run_steps; step++) {
         if (run_step(trainer, course, step, err)) continue;

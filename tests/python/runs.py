@@ -64,6 +64,12 @@ def arguments(settings):
     ]
 
 
+def untimed(lines):
+    """Metrics without those that differ between two runs of one seed."""
+    varying = ("time/", "tokens/sampler", "cluster/")
+    return [{k: v for k, v in line.items() if not k.startswith(varying)} for line in lines]
+
+
 class Run:
     def __init__(self, folder, settings, config=QUICKSTART):
         self.folder, self.config = folder, config
@@ -112,16 +118,25 @@ class Run:
     def bank(self, step):
         return json.loads((self.folder / f"skills/step-{step:06}.json").read_bytes())
 
+    def scalars(self):
+        """What TensorBoard's own reader finds, laid out as metrics() is."""
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        events = EventAccumulator(str(self.folder / "tensorboard"), {"scalars": 0}).Reload()
+        lines = {}
+        for tag in events.Tags()["scalars"]:
+            for event in events.Scalars(tag):
+                line = lines.setdefault(event.step, {"step": event.step})
+                assert tag not in line
+                line[tag] = event.value
+        return [lines[step] for step in sorted(lines)]
+
     def results(self):
         """All that must be the same in two runs of one seed."""
         last = self.checkpoint(self.saved_steps()[-1])
         paths = [*self.folder.glob("episodes/*"), *self.folder.glob("skills/*"), *last.iterdir()]
         files = {str(path.relative_to(self.folder)): path.read_bytes() for path in paths}
-        varying = ("time/", "tokens/sampler", "cluster/")
-        return files, [
-            {key: value for key, value in line.items() if not key.startswith(varying)}
-            for line in self.metrics()
-        ]
+        return files, untimed(self.metrics())
 
     def files(self):
         """Every name in the folder, hidden ones too, with its bytes or its link's target."""
@@ -135,4 +150,10 @@ class Run:
         """The whole folder, but for its own path and the times."""
         config = json.loads((self.folder / "config.json").read_bytes())
         del config["run"]["dir"]
-        return {**self.files(), "config.json": config, "metrics.jsonl": self.results()[1]}
+        files = {name: x for name, x in self.files().items() if not name.startswith("tensorboard/")}
+        return {
+            **files,
+            "config.json": config,
+            "metrics.jsonl": self.results()[1],
+            "tensorboard": untimed(self.scalars()),
+        }

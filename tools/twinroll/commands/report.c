@@ -1,14 +1,49 @@
 /* report.c: `twinroll report`. */
+#include "engine/base/files.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/report/gather.h"
+#include "tools/twinroll/report/page.h"
+
+static bool read_arguments(const char **out, int *argc, char **argv, Error *err) {
+    if (!args_take_value(out, argc, argv, "--out", err)) return false;
+    if (*out && !**out) return error_set(err, "--out needs a value");
+    for (int i = 0; i < *argc; i++)
+        if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
+    return *argc > 0 || error_set(err, "name a run's folder, such as runs/quickstart");
+}
+
+static int write_report(const char *path, int n_runs, char **run_dirs, cJSON *runs) {
+    Error err;
+    for (int i = 0; i < n_runs; i++)
+        if (!gather_run(runs, run_dirs[i], &err)) return command_fail(STATUS_BAD_INPUT, &err);
+    if (!page_check_place(path, &err)) return command_fail(STATUS_BAD_INPUT, &err);
+    if (!page_write(path, runs, &err)) return command_fail(STATUS_FAILED, &err);
+    puts(path);
+    return flush_stdout(&err) ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
+}
 
 static int command_report(int argc, char **argv) {
-    (void)argc, (void)argv;
-    return command_fail(STATUS_FAILED, &(Error){"report is not written yet"});
+    const char *out = NULL;
+    Error err;
+    if (!read_arguments(&out, &argc, argv, &err)) return command_fail(STATUS_BAD_INPUT, &err);
+    char *path = out ? alloc_string(out) : path_join(argv[0], "report.html");
+    cJSON *runs = cJSON_CreateArray();
+    int status = write_report(path, argc, argv, runs);
+    cJSON_Delete(runs);
+    free(path);
+    return status;
 }
+
+static const Option OPTIONS[] = {
+    {"--out FILE", "Where to write the page; by default report.html in the first RUN"},
+    {0},
+};
 
 const Command COMMAND_REPORT = {
     .name = "report",
     .arguments = "RUN... [--out FILE]",
     .summary = "Writes one HTML page that shows and compares runs.",
+    .options = OPTIONS,
+    .example = "runs/d2skill-seed* runs/grpo-seed* --out report.html",
     .run = command_report,
 };

@@ -1,0 +1,20 @@
+#include "tools/twinroll/report/clip.h"
+
+static size_t start_of_character(const char *text, size_t at) {
+    while (at && ((unsigned char)text[at] & 0xc0) == 0x80) at--;
+    return at;
+}
+
+void clip_add(cJSON *object, const char *key, const char *text, size_t max_bytes) {
+    size_t n_bytes = strlen(text);
+    if (n_bytes <= max_bytes) {
+        cJSON_AddStringToObject(object, key, text);
+        return;
+    }
+    size_t head = start_of_character(text, max_bytes / 2);
+    size_t tail = start_of_character(text, n_bytes - max_bytes / 2);
+    char *clipped =
+        text_format("%.*s […%zu bytes left out…] %s", (int)head, text, tail - head, text + tail);
+    cJSON_AddStringToObject(object, key, clipped);
+    free(clipped);
+}

@@ -1,0 +1,115 @@
+#include "tools/twinroll/report/gather.h"
+
+#include <errno.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/train/run_folder.h"
+#include "tools/twinroll/report/curves.h"
+#include "tools/twinroll/report/digest.h"
+#include "tools/twinroll/report/pairs.h"
+
+enum { N_SAMPLED_STEPS = 4 };
+
+static bool add_settings(cJSON *run, const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    Settings settings;
+    settings_init(&settings);
+    bool ok = (path_exists(path) || error_set(err, "it has no " RUN_CONFIG_FILE)) &&
+              settings_read(&settings, path, err);
+    if (ok) cJSON_AddItemToObject(run, "settings", settings_to_json(&settings));
+    settings_free(&settings);
+    free(path);
+    return ok || error_wrap(err, "%s is not a run's folder", run_dir);
+}
+
+static void note_fault(cJSON *faults, const Error *err) {
+    log_warning("left out of the report: %s", err->message);
+    cJSON_AddItemToArray(faults, cJSON_CreateString(err->message));
+}
+
+/* The steps that have a file in RUN/part, in order. */
+static Ids list_steps(const char *run_dir, const char *part, const char *suffix, cJSON *faults) {
+    char *folder = path_join(run_dir, part);
+    Strings names = {0};
+    Error err;
+    if (path_exists(folder) && !folder_list(&names, folder, &err)) note_fault(faults, &err);
+    Ids steps = {0};
+    for (size_t i = 0; i < names.n; i++) {
+        int step = run_folder_step_of(names.items[i], suffix);
+        if (step) VEC_PUSH(&steps, step);
+    }
+    strings_free(&names);
+    free(folder);
+    return steps;
+}
+
+/* Narrows `steps` to those among `wanted`, unless there are none. Both are in order. */
+static void prefer(Ids *steps, const Ids *wanted) {
+    size_t n_kept = 0;
+    for (size_t s = 0, w = 0; s < steps->n; s++) {
+        while (w < wanted->n && wanted->items[w] < steps->items[s]) w++;
+        if (w < wanted->n && wanted->items[w] == steps->items[s])
+            steps->items[n_kept++] = steps->items[s];
+    }
+    if (n_kept) steps->n = n_kept;
+}
+
+static void add_bank(cJSON *run, Catalogue *newest, const char *run_dir, cJSON *faults) {
+    Ids steps = list_steps(run_dir, "skills", ".json", faults);
+    Error err;
+    if (steps.n && catalogue_read(newest, run_dir, VEC_LAST(&steps), &err))
+        cJSON_AddItemToObject(run, "bank", digest_create(newest));
+    else if (steps.n)
+        note_fault(faults, &err);
+    VEC_FREE(&steps);
+}
+
+static void add_pairs(cJSON *run, const Catalogue *newest, const Ids *skill_steps,
+                      const char *run_dir, cJSON *faults) {
+    cJSON *pairs = cJSON_AddArrayToObject(run, "pairs");
+    Ids steps = list_steps(run_dir, "episodes", ".jsonl", faults);
+    prefer(&steps, skill_steps);
+    size_t n_sampled = MIN(steps.n, N_SAMPLED_STEPS);
+    for (size_t i = 1; i <= n_sampled; i++) {
+        Error err;
+        if (!pairs_add(pairs, run_dir, steps.items[i * steps.n / n_sampled - 1], newest, &err))
+            note_fault(faults, &err);
+    }
+    VEC_FREE(&steps);
+}
+
+static bool add_records(cJSON *run, const char *run_dir, Error *err) {
+    Ids skill_steps = {0};
+    bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &skill_steps, run_dir, err);
+    if (ok) {
+        cJSON *faults = cJSON_AddArrayToObject(run, "faults");
+        Catalogue newest = {0};
+        add_bank(run, &newest, run_dir, faults);
+        add_pairs(run, &newest, &skill_steps, run_dir, faults);
+        catalogue_free(&newest);
+    }
+    VEC_FREE(&skill_steps);
+    return ok;
+}
+
+static bool has_run(const cJSON *runs, const char *path) {
+    const cJSON *run = NULL;
+    cJSON_ArrayForEach (run, runs)
+        if (text_equal(json_string(run, "path", ""), path)) return true;
+    return false;
+}
+
+bool gather_run(cJSON *runs, const char *run_dir, Error *err) {
+    char *path = realpath(run_dir, NULL);
+    if (!path) return error_set(err, "cannot read %s: %s", run_dir, strerror(errno));
+    bool ok = has_run(runs, path);
+    if (!ok) {
+        cJSON *run = cJSON_CreateObject();
+        cJSON_AddItemToArray(runs, run);
+        cJSON_AddStringToObject(run, "path", path);
+        ok = add_settings(run, run_dir, err) && add_records(run, run_dir, err);
+    }
+    free(path);
+    return ok;
+}

@@ -1,0 +1,137 @@
+// curves.js: the learning curves, and the skill arm against the baseline.
+//
+// A `view` is what the reader has chosen: {series, runs, axis, smoothing, metric}.
+
+const anyOf = (runs, key) => runs.some((run) => run.metrics.has(key));
+
+// `when` says which runs make a chart worth having. `alarm` marks a metric that is best at zero.
+const LEARNING_CHARTS = [
+  { title: "Validation success", key: "val/success", format: percent },
+  {
+    title: "Validation without memory",
+    key: "val/success_no_memory",
+    format: percent,
+    when: hasMemory,
+  },
+  { title: "Validation score", key: "val/score" },
+  { title: "Training success", key: "train/success", format: percent },
+  { title: "Supervised loss", key: "sft/loss" },
+  { title: "Reward", key: "train/reward" },
+  { title: "Turns in an episode", key: "train/turns" },
+  { title: "Entropy", key: "policy/entropy" },
+  { title: "Gradient norm", key: "policy/grad_norm" },
+  { title: "KL from the reference", key: "policy/kl", alarm: true },
+  { title: "Invalid turns", key: "train/invalid", format: percent, alarm: true },
+  { title: "Cut-off responses", key: "train/cut_off", format: percent, alarm: true },
+  { title: "Episodes lost to errors", key: "train/errors", alarm: true },
+  { title: "Log-probability gap", key: "policy/logprob_gap", alarm: true },
+];
+
+// The x axis: its label, and from a series to a function that places its steps.
+function xAxis(view) {
+  if (view.axis === "step") return { label: "step", placer: () => (step) => step };
+  const longest = most(view.runs.map((run) => totalOf(run, "time/step")));
+  const [unit, size] = timeUnit(longest);
+  const placer = (series) => {
+    const elapsed = elapsedSeconds(series);
+    return (step) => elapsed.get(step) / size;
+  };
+  return { label: `training time, ${unit}`, placer };
+}
+
+// The series' line through `curve(run)`. Validations are too far apart to smooth.
+function seriesLine(view, series, curve, isValidation) {
+  const place = xAxis(view).placer(series);
+  const window = isValidation ? 1 : view.smoothing;
+  const points = combine(series.runs.map((run) => smoothed(curve(run), window)))
+    .map((point) => ({ ...point, x: place(point.step) }))
+    .filter((point) => Number.isFinite(point.x));
+  return { label: series.label, colour: series.colour, dashes: series.dashes, points };
+}
+
+// A single run has no band, and shows its validations' own intervals.
+function metricLine(view, series, key) {
+  const isValidation = key.startsWith("val/");
+  const line = seriesLine(view, series, (run) => curveOf(run, key), isValidation);
+  if (!isValidation || series.runs.length > 1) return line;
+  const bounds = ["_low", "_high"].map((ending) =>
+    curveOf(series.runs[0], key.replace(/^val\/[^/]*/, (name) => name + ending)));
+  for (const point of line.points) {
+    if (bounds.every((bound) => bound.has(point.step))) {
+      point.interval = bounds.map((bound) => bound.get(point.step));
+    }
+  }
+  return line;
+}
+
+const chartIn = (view, spec, lines) => lineChart({ xLabel: xAxis(view).label, ...spec }, lines);
+
+function metricChart(view, spec) {
+  const lines = view.series.map((series) => metricLine(view, series, spec.key));
+  return chartIn(view, { subtitle: spec.key, ...spec }, lines);
+}
+
+function anyMetric(view) {
+  const keys = distinct(view.runs.flatMap((run) => [...run.metrics.keys()])).sort();
+  const show = (key) => {
+    view.metric = key;
+    return metricChart(view, { title: key, subtitle: undefined, key });
+  };
+  const first = [view.metric, "tokens/response", keys[0]].find((key) => keys.includes(key));
+  return html("div.any-metric", chooser("Any metric", keys, String, show, first));
+}
+
+function learningSection(view) {
+  if (!view.runs.some((run) => run.metrics.size)) return note("No step has finished yet.");
+  const specs = LEARNING_CHARTS.filter((spec) =>
+    anyOf(view.runs, spec.key) && view.runs.some(spec.when ?? (() => true)));
+  const isQuiet = (spec) => spec.alarm &&
+    view.runs.every((run) => [...curveOf(run, spec.key).values()].every((value) => value === 0));
+  const quiet = specs.filter(isQuiet).map((spec) => spec.key);
+  const sizes = view.series.map((series) => series.runs.length);
+  return [
+    note(
+      most(sizes) > 1 && "A line is the mean of a series' runs, and a band their range. ",
+      !anyOf(view.runs, "val/success") ? "There is no validation yet. "
+        : least(sizes) === 1 && "Whiskers are a single run's 95% intervals. ",
+      quiet.length > 0 && `Zero throughout: ${quiet.join(", ")}.`),
+    chartGrid(
+      specs.filter((spec) => !isQuiet(spec)).map((spec) => metricChart(view, spec)),
+      anyMetric(view)),
+  ];
+}
+
+// At the steps that have both.
+function difference(run, key, other) {
+  const subtracted = curveOf(run, other);
+  return new Map([...curveOf(run, key)].filter(([step]) => subtracted.has(step))
+    .map(([step, value]) => [step, value - subtracted.get(step)]));
+}
+
+function armsChart(view, series) {
+  const arm = (key, look) => ({ ...metricLine(view, series, key), ...look });
+  const spec = { title: "Success in training", subtitle: series.label, format: percent, legend: true };
+  return chartIn(view, spec, [
+    arm("train/success_baseline", { label: "baseline", colour: GREY, dashes: "4 3" }),
+    arm("train/success_skill", { label: "skill arm" }),
+  ]);
+}
+
+function armsSection(view) {
+  const series = view.series.filter((one) => hasMemory(one.runs[0]));
+  const leadChart = (title, key, other) => {
+    const lead = (run) => difference(run, key, other);
+    const lines = series.map((one) => seriesLine(view, one, lead, key.startsWith("val/")));
+    return chartIn(view, { title, subtitle: "percentage points", format: points }, lines);
+  };
+  const charts = [
+    ...series.map((one) => armsChart(view, one)),
+    leadChart("Skill arm's lead in training", "train/success_skill", "train/success_baseline"),
+    leadChart("Memory's lead in validation", "val/success", "val/success_no_memory"),
+  ].filter(Boolean);
+  return charts.length > 0 && [
+    series.some((one) => one.flat.get("method") === "empo2") &&
+      note("In empo2 a whole step is played with tips or without, so its arms are on different steps."),
+    chartGrid(charts),
+  ];
+}

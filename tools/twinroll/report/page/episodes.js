@@ -1,0 +1,88 @@
+// episodes.js: two episodes of one group side by side, marked where they part.
+
+const MAX_OPEN_SHARED_TURNS = 3;
+
+const outcome = (episode) =>
+  (episode.error !== undefined ? "error" : episode.success ? "won" : "lost");
+const hasTwoArms = (pair) => pair.episodes[0].arm !== pair.episodes[1].arm;
+
+function shownSkills(run, pair, ids) {
+  const describe = (id) => {
+    if (!Object.hasOwn(pair.shown, id)) return html("li", id, aside("is in no bank that was read"));
+    const entry = pair.shown[id];
+    const worth = run.bank?.tips ? `score ${number(entry.value)}` : `utility now ${number(entry.value)}`;
+    return html("li", advice(entry), aside(`${id}, ${entry.dropped ? "since dropped" : worth}`));
+  };
+  return ids.length > 0 && html("ul.shown", ids.map(describe));
+}
+
+function episodeHead(run, pair, episode) {
+  const result = outcome(episode);
+  const arm = hasTwoArms(pair) && (episode.arm === "skill" ? "Skill arm" : "Baseline");
+  return html("div.episode-head",
+    html("b", arm || `Rollout ${episode.rollout}`), " ",
+    html(`span.badge.${episode.success ? "good" : "bad"}`, result),
+    note(arm && `Rollout ${episode.rollout}: `,
+      `${counted(episode.length, "turn")}, reward ${number(episode.reward)}.`,
+      arm && ` Its arm won ${episode.halfWon} of ${episode.halfPlayed} in this group.`),
+    result === "error" && html("p.fault", episode.error),
+    shownSkills(run, pair, episode.skills));
+}
+
+function turnCell(run, pair, turn) {
+  return html("div.turn", turn && [
+    html("div.observation", turn.observation),
+    shownSkills(run, pair, turn.skills),
+    html("div.action", turn.action || aside("no action"), !turn.valid && html("span.badge.bad", "invalid")),
+    turn.response.trim() !== turn.action && folded("Response", html("pre", turn.response)),
+    turn.prompt !== undefined && folded("Prompt", html("pre", turn.prompt)),
+  ]);
+}
+
+function partingMark({ parting, episodes }) {
+  const [a, b] = episodes.map((episode) => episode.turns[parting]);
+  const how = episodes.some((episode) => episode.length === parting) ? "one has ended"
+    : !a ? "beyond the turns shown"
+    : a.observation !== b.observation ? "the observations differ" : "the actions differ";
+  return html("div.parting", `They part at turn ${parting + 1}: ${how}`);
+}
+
+function pairView(run, pair) {
+  const { episodes, parting } = pair;
+  const nShown = most(episodes.map((episode) => episode.turns.length));
+  const nLeftOut = most(episodes.map((episode) => episode.length)) - nShown;
+  const rows = Array.from({ length: nShown }, (_, t) =>
+    html(t === parting ? "div.row.parts" : "div.row", html("span.note", String(t + 1)),
+      episodes.map((episode) => turnCell(run, pair, episode.turns[t]))));
+  // A long common start is folded away, all but its last turns.
+  const nFolded = Math.max(0, Math.min(parting, nShown) - MAX_OPEN_SHARED_TURNS);
+  if (parting >= 0) rows.splice(parting, 0, partingMark(pair));
+  return html("div.pair",
+    html("p.task", html("b", pair.task), aside(pair.taskId)),
+    html("div.row", html("span"), episodes.map((episode) => episodeHead(run, pair, episode))),
+    nFolded > 0 && folded(`${counted(nFolded, "earlier turn")} in common`, rows.slice(0, nFolded)),
+    rows.slice(nFolded),
+    nLeftOut > 0 && note(`Not shown: ${counted(nLeftOut, "later turn")}.`),
+    parting < 0 && nShown > 0 && note("They never part: every observation and action is the same."));
+}
+
+function describePair(pair) {
+  const side = (episode) => `${hasTwoArms(pair) ? `${episode.arm} ` : ""}${outcome(episode)}`;
+  return `step ${pair.step}, group ${pair.group}: ${pair.episodes.map(side).join(", ")}`;
+}
+
+function runPairs(run) {
+  const first = run.pairs.reduce((a, b) =>
+    (b.interest > a.interest || (b.interest === a.interest && b.step > a.step) ? b : a));
+  return chooser("Pair", run.pairs, describePair, (pair) => pairView(run, pair), first);
+}
+
+function episodesSection(runs) {
+  const withPairs = runs.filter((run) => run.pairs.length);
+  const first = withPairs.find((run) => run.pairs.some(hasTwoArms)) ?? withPairs.find(hasMemory);
+  return withPairs.length > 0 && [
+    note("Pairs are picked for having different outcomes, whichever wins. They are examples, and " +
+      "not a sample."),
+    chooser("Run", withPairs, (run) => run.name, runPairs, first),
+  ];
+}

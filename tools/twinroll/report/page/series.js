@@ -1,0 +1,120 @@
+// series.js: runs, the series that their seeds form, and a series' mean and range of a metric.
+
+// A key that ends in a dot stands for all below it.
+const NEVER_COMPARED = ["version", "seed", "run.dir", "bench."];
+// These say where and for how long a run trains, and not what it learns.
+const INCIDENTAL = [
+  "run.", "device", "gpus", "cpu.", "cuda.", "cluster.", "memory.", "env.workdir", "env.workers",
+  "search.index", "api.key_env", "api.concurrency", "rollout.max_episodes", "rollout.batch_tokens",
+  "rollout.kv_tokens", "train.microbatch_tokens", "train.recompute",
+];
+// The first match decides. Any other key is used by every method.
+const USED_BY = [
+  [["skills.init", "skills.frozen", "skills.embedder"], ["d2skill", "hybrid", "empo2"]],
+  [["skills.", "api."], ["d2skill", "hybrid"]],
+  [["tips.", "novelty."], ["empo2"]],
+  [["off_policy."], ["empo2", "hybrid"]],
+  [["sft."], ["sft"]],
+];
+const MAX_LABEL_KEYS = 3;
+const DASHES = ["", "7 3", "2 3"]; // for when the colours run out
+
+const isAmong = (key, keys) => keys.some((k) => (k.endsWith(".") ? key.startsWith(k) : key === k));
+
+// From dotted key to the value as text, without the keys that the method does not use.
+function flattenSettings(settings) {
+  const isSection = (value) => typeof value === "object" && !Array.isArray(value);
+  const isUsed = (key) =>
+    USED_BY.find(([keys]) => isAmong(key, keys))?.[1].includes(settings.method) ?? true;
+  const asText = (value) => (value && typeof value === "string" ? value : JSON.stringify(value));
+  return new Map(Object.entries(settings)
+    .flatMap(([name, value]) => isSection(value)
+      ? Object.entries(value).map(([key, inner]) => [`${name}.${key}`, inner]) : [[name, value]])
+    .filter(([key]) => isUsed(key))
+    .map(([key, value]) => [key, asText(value)]));
+}
+
+// Each run gets a `name`: its path below the folder that holds them all. `metrics` maps a key to a
+// curve, which maps steps to values.
+function prepareRuns(runs) {
+  const paths = runs.map((run) => run.path.split("/"));
+  let shared = 0;
+  while (paths.every((path) => shared < path.length - 1 && path[shared] === paths[0][shared])) {
+    shared++;
+  }
+  return runs.map((run, r) => ({
+    ...run,
+    name: paths[r].slice(shared).join("/"),
+    flat: flattenSettings(run.settings),
+    metrics: new Map(run.curves.map(({ key, steps, values }) =>
+      [key, new Map(steps.map((step, i) => [step, values[i]]))])),
+  }));
+}
+
+const curveOf = (run, key) => run.metrics.get(key) ?? new Map();
+const totalOf = (run, key) => sum([...curveOf(run, key).values()]);
+
+// The keys on which those of `settings` that have them disagree, the method first.
+function differingKeys(settings) {
+  const keys = distinct(["method", ...settings.flatMap((flat) => [...flat.keys()])]);
+  const valuesOf = (key) => settings.filter((flat) => flat.has(key)).map((flat) => flat.get(key));
+  return keys.filter((key) => distinct(valuesOf(key)).length > 1);
+}
+
+// Groups of runs whose settings are equal but for `ignored`, each with those settings.
+function groupRuns(runs, ignored) {
+  const compared = (run) => [...run.flat].filter(([key]) => !isAmong(key, ignored));
+  return [...groupBy(runs, (run) => JSON.stringify(compared(run))).values()]
+    .map((group) => ({ runs: group, flat: new Map(compared(group[0])) }));
+}
+
+// Of many keys, only those that tell further series apart.
+function labelKeys(series) {
+  const keys = differingKeys(series.map((one) => one.flat));
+  if (keys.length <= MAX_LABEL_KEYS) return keys;
+  const countLabels = (some) =>
+    distinct(series.map((one) => JSON.stringify(some.map((key) => one.flat.get(key))))).length;
+  return keys.reduce((kept, key) =>
+    (countLabels([...kept, key]) > countLabels(kept) ? [...kept, key] : kept), []);
+}
+
+// Runs that share a seed are not a sample of seeds, so there the incidental settings count too.
+function formSeries(runs) {
+  const repeatsSeed = (group) =>
+    distinct(group.runs.map((run) => run.settings.seed)).length < group.runs.length;
+  const series = groupRuns(runs, [...NEVER_COMPARED, ...INCIDENTAL])
+    .flatMap((group) => (repeatsSeed(group) ? groupRuns(group.runs, NEVER_COMPARED) : [group]));
+  const keys = labelKeys(series).filter((key) => key !== "method");
+  series.forEach((one, s) => {
+    const named = keys.filter((key) => one.flat.has(key)).map((key) => `${key}=${one.flat.get(key)}`);
+    one.label = [one.flat.get("method"), ...named].join(", ");
+    one.colour = colour(s);
+    one.dashes = DASHES[Math.floor(s / N_COLOURS) % DASHES.length];
+    for (const run of one.runs) run.series = one;
+  });
+  return series;
+}
+
+// Each value becomes the mean of those within a window of steps that is centred on it.
+function smoothed(curve, window) {
+  if (window === 1) return curve;
+  const offsets = Array.from({ length: window }, (_, i) => i - (window - 1) / 2);
+  const around = (step) => offsets.map((by) => curve.get(step + by)).filter((v) => v !== undefined);
+  return new Map([...curve.keys()].map((step) => [step, mean(around(step))]));
+}
+
+// At each step, the mean and range of the curves that have it.
+function combine(curves) {
+  const byStep = groupBy(curves.flatMap((curve) => [...curve]), ([step]) => step);
+  return [...byStep].sort(([a], [b]) => a - b).map(([step, entries]) => {
+    const values = entries.map(([, value]) => value);
+    return { step, y: mean(values), low: least(values), high: most(values), n: values.length };
+  });
+}
+
+// From a step to the seconds of training up to it, for the series' mean run.
+function elapsedSeconds(series) {
+  let total = 0;
+  const times = combine(series.runs.map((run) => curveOf(run, "time/step")));
+  return new Map([[0, 0], ...times.map(({ step, y }) => [step, (total += y)])]);
+}

@@ -4,6 +4,10 @@
 #define ENVS_SHIPPED_WORKER_H
 #include "envs/envs.h"
 
+/* Appends the interpreter and envs/workers/NAME_worker.py. If the first is missing, the error says
+ * how to set up `env_name`. The caller frees `command`, also after a failure. */
+bool shipped_worker_find(Strings *command, const char *name, const char *env_name, Error *err);
+
 /* A pool that runs envs/workers/NAME_worker.py, or env.command if that is set. */
 bool shipped_worker_create(Env **out, const Settings *settings, const char *name, const char *data,
                            uv_loop_t *loop, Error *err);

@@ -31,11 +31,12 @@ char *path_resource(const char *name, Error *err) {
     size_t n_bytes = sizeof program;
     uv_exepath(program, &n_bytes);
     const char *folder = dirname(program);
-    const char *places[] = {"share/twinroll", "../share/twinroll"};
+    const char *places[] = {"share/twinroll", "../share/twinroll", "../lib/twinroll"};
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         char *path = text_format("%s/%s/%s", folder, places[i], name);
-        if (path_exists(path)) return path;
+        char *real_path = realpath(path, NULL);
         free(path);
+        if (real_path) return real_path;
     }
     error_set(err, "%s is missing from share/twinroll, in or beside %s", name, folder);
     return NULL;

@@ -10,7 +10,8 @@ char *path_join(const char *folder, const char *name);
 /* Puts the working folder before a relative path. The path need not exist. */
 char *path_absolute(const char *path);
 /* A file shipped with the program, such as "envs/workers/alfworld_worker.py", found from the
- * program's own place in a build tree or an installation. NULL, with an error, if it is missing. */
+ * program's own place in a build tree or an installation, with links resolved. NULL, with an error,
+ * if it is missing. */
 char *path_resource(const char *name, Error *err);
 /* `name` in the folder for Python environments: $TWINROLL_CACHE, or twinroll in the user's cache.
  */

@@ -3,6 +3,8 @@
 #include <curl/curl.h>
 #include <math.h>
 
+#include "engine/base/files.h"
+
 static const double FIRST_WAIT_S = 0.25, MAX_WAIT_S = 60;
 
 enum { TICKS_PER_TIMEOUT = 20 };
@@ -227,6 +229,25 @@ bool http_check_url(const char *url, Error *err) {
 
 bool http_url_may_hold_secret(const char *url) { return strpbrk(url, "@?#") != NULL; }
 
+/* libcurl knows only where certificates are on the system that built it, which a bundled copy has
+ * left. Returns NULL if that place will do. */
+static const char *find_certificates(void) {
+    static const char *const VARIABLES[] = {"CURL_CA_BUNDLE", "SSL_CERT_FILE"};
+    static const char *const FILES[] = {"/etc/ssl/certs/ca-certificates.crt", /* Debian, Arch */
+                                        "/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat */
+                                        "/etc/ssl/ca-bundle.pem",             /* SUSE */
+                                        "/etc/ssl/cert.pem"};
+    for (size_t i = 0; i < COUNT_OF(VARIABLES); i++) {
+        const char *chosen = getenv(VARIABLES[i]);
+        if (chosen && *chosen) return chosen;
+    }
+    const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+    if (!built_in || path_exists(built_in)) return NULL;
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        if (path_exists(FILES[i])) return FILES[i];
+    return NULL;
+}
+
 static bool prepare(HttpCall *call, const HttpRequest *request, Error *err) {
     if (!http_check_url(request->url, err)) return false;
     /* Without this, a large POST first waits for the server's permission. */
@@ -243,6 +264,8 @@ static bool prepare(HttpCall *call, const HttpRequest *request, Error *err) {
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "twinroll/" TWINROLL_VERSION);
     if (request->body) curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body);
+    const char *certificates = find_certificates();
+    if (certificates) curl_easy_setopt(easy, CURLOPT_CAINFO, certificates);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);

@@ -46,7 +46,8 @@ bool http_check_url(const char *url, Error *err);
 bool http_url_may_hold_secret(const char *url);
 
 /* Copies the request. A bad URL, or a line break in a header, comes back as the reply's error.
- * Redirects are not followed. */
+ * Redirects are not followed. Servers are verified against $CURL_CA_BUNDLE, $SSL_CERT_FILE or the
+ * system's certificates. */
 HttpCall *http_send(Http *http, const HttpRequest *request, HttpCallback *callback, void *user);
 /* At any time before the callback, which then never comes. */
 void http_cancel(HttpCall *call);

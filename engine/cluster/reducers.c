@@ -40,15 +40,22 @@ static Reducer *open_tcp(Cluster *cluster) {
     return &self->reducer;
 }
 
-/* MPI is in a plug-in so that the program also runs where its libraries are not. Returns NULL if
- * there is none that this launcher can start. */
-static const MpiPlugin *find_mpi(const Placement *placement) {
-    char *path = placement->offers_mpi ? path_resource("mpi.so", &(Error){0}) : NULL;
-    if (!path) return NULL;
+bool reducer_load_mpi(const MpiPlugin **out, Error *err) {
+    *out = NULL;
+    char *path = path_resource("mpi.so", &(Error){0});
+    if (!path) return true;
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
-    const MpiPlugin *plugin = library ? dlsym(library, "mpi_plugin") : NULL;
-    if (!plugin) log_warning("doing without MPI: %s", dlerror());
+    if (library) *out = dlsym(library, "mpi_plugin");
     free(path);
+    return *out || error_set(err, "%s", dlerror());
+}
+
+/* NULL if there is none that this launcher can start. */
+static const MpiPlugin *find_mpi(const Placement *placement) {
+    const MpiPlugin *plugin = NULL;
+    Error err;
+    if (placement->offers_mpi && !reducer_load_mpi(&plugin, &err))
+        log_warning("doing without MPI: %s", err.message);
     return plugin && getenv(plugin->launcher_variable) ? plugin : NULL;
 }
 

@@ -16,4 +16,8 @@ typedef struct {
     Reducer *(*open)(int rank, int n_ranks, char why[DEVICE_MESSAGE_BYTES]);
 } MpiPlugin;
 
+/* MPI is in a plug-in so that the program also runs where its libraries are not. This loads it for
+ * good, and starts nothing. *out is NULL in a build without MPI. */
+bool reducer_load_mpi(const MpiPlugin **out, Error *err);
+
 #endif

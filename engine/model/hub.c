@@ -1,6 +1,7 @@
 #include "engine/model/hub.h"
 
 #include "engine/base/files.h"
+#include "engine/base/remedy.h"
 
 static char *cache_folder(void) {
     const char *cache = getenv("HF_HUB_CACHE"), *home = getenv("HF_HOME");
@@ -25,10 +26,8 @@ static char *locate_cached(const char *name, Error *err) {
         folder = text_format("%s/snapshots/%.*s", repository, (int)strcspn(commit.items, "\r\n"),
                              commit.items);
     else
-        error_set(err,
-                  "the model %s is neither a folder nor in the cache %s; download it with "
-                  "tools/fetch-model %s",
-                  name, cache, name);
+        error_write(err, "the model %s is neither a folder nor in the cache %s", name, cache);
+    if (!folder) remedy_suggest(err, "fetch-model", name);
     VEC_FREE(&commit);
     free(reference);
     free(repository);

@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/context.cuh"
 #include "kernels/cuda/symbols.cuh"
+#include "kernels/nccl_version.h"
 #include "kernels/reducer.h"
 
 static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES);
@@ -69,6 +70,10 @@ static void describe(char why[DEVICE_MESSAGE_BYTES], const Nccl *nccl, ncclResul
     const char *warning = nccl->last_error(nullptr);
     snprintf(why, DEVICE_MESSAGE_BYTES, "%s%s%s", nccl->error_string(status),
              warning[0] ? ": " : "", warning);
+}
+
+static void name_version(char *name, size_t n_bytes, int version) {
+    snprintf(name, n_bytes, "NCCL %d.%d.%d", version / 10000, version / 100 % 100, version % 100);
 }
 
 static bool nccl_check(NcclReducer *reducer, ncclResult_t status, const char *what) {
@@ -154,8 +159,7 @@ static bool open_stream(NcclReducer *reducer) {
 static bool join(NcclReducer *reducer, const char id[NCCL_ID_BYTES], int rank, int n_ranks) {
     int version = 0;
     if (!nccl_check(reducer, reducer->nccl.get_version(&version), "ncclGetVersion")) return false;
-    snprintf(reducer->base.description, sizeof reducer->base.description, "NCCL %d.%d.%d",
-             version / 10000, version / 100 % 100, version % 100);
+    name_version(reducer->base.description, sizeof reducer->base.description, version);
     ncclUniqueId unique;
     memcpy(&unique, id, sizeof unique);
     ncclComm_t comm = nullptr;
@@ -176,6 +180,18 @@ static void warm_up(NcclReducer *reducer) {
         finish(&reducer->base);
     }
     device->release(device, zeros);
+}
+
+bool nccl_version(char answer[DEVICE_MESSAGE_BYTES]) {
+    Nccl nccl;
+    if (!load_library(&nccl, answer)) return false;
+    int version = 0;
+    ncclResult_t status = nccl.get_version(&version);
+    if (status == ncclSuccess)
+        name_version(answer, DEVICE_MESSAGE_BYTES, version);
+    else
+        describe(answer, &nccl, status);
+    return status == ncclSuccess;
 }
 
 bool nccl_make_id(char id[NCCL_ID_BYTES], char why[DEVICE_MESSAGE_BYTES]) {

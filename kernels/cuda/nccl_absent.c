@@ -2,12 +2,18 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/nccl_version.h"
 #include "kernels/reducer.h"
 
 static void explain(char why[DEVICE_MESSAGE_BYTES]) {
     snprintf(why, DEVICE_MESSAGE_BYTES,
              "this build has no NCCL, which ranks on GPUs need: install it beside the CUDA Toolkit "
              "(or give CMake -DNCCL_INCLUDE_DIR=FOLDER) and build again");
+}
+
+bool nccl_version(char answer[DEVICE_MESSAGE_BYTES]) {
+    explain(answer);
+    return false;
 }
 
 bool nccl_make_id(char id[NCCL_ID_BYTES], char why[DEVICE_MESSAGE_BYTES]) {

@@ -1,9 +1,11 @@
 # shellcheck shell=bash
 # What the scripts in tools/ share: where things are, and how to install what is missing.
 
+# ROOT is a checkout, or an installation's share/twinroll. BUILD holds the program.
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD=${TWINROLL_BUILD:-$ROOT/build}
 [[ $BUILD == /* ]] || BUILD=$PWD/$BUILD
+[[ -f $ROOT/CMakeLists.txt ]] || BUILD=${ROOT%/share/twinroll}/bin
 CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
 
 # Debian and Ubuntu packages, by what needs them.
@@ -100,6 +102,4 @@ python_environment() {
 peers_environment() { python_environment peers "$(<"$ROOT/tests/requirements.txt")"; }
 
 # Hugging Face's client alone, which is small.
-hub_environment() {
-    python_environment hub "$(grep '^huggingface_hub==' "$ROOT/tests/requirements.txt")"
-}
+hub_environment() { python_environment hub huggingface_hub==2.8.0; }

@@ -4,7 +4,7 @@
 #
 # A batch script sets `warned` on SIGUSR1 from its first line, so that no warning is lost.
 
-ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..") # a checkout, or PREFIX/share/twinroll
 STATUS_BAD_INPUT=2 STATUS_STOPPED=75
 MAX_STALLS=3 # starts in a row that are stopped before they finish a step
 : "${warned:=0}" "${SLURM_RESTART_COUNT:=0}"
@@ -110,7 +110,7 @@ requeue() {
 # Sets `program`.
 find_program() {
     program=${TWINROLL_BUILD:-$ROOT/build}/twinroll
-    [[ -x $program ]] || program=$ROOT/bin/twinroll
+    [[ -x $program ]] || program=${ROOT%/share/twinroll}/bin/twinroll
     [[ -x $program ]] || finish $STATUS_BAD_INPUT "twinroll is not built: run $ROOT/tools/build"
 }
 

@@ -4,6 +4,7 @@
 #include "engine/base/pulse.h"
 #include "engine/base/string_map.h"
 #include "engine/cluster/devices.h"
+#include "engine/rollout/solo.h"
 #include "engine/train/agreement.h"
 #include "envs/envs.h"
 #include "skillbank/methods.h"
@@ -92,6 +93,26 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
               engine_create(&agent->engine, wiring->device, settings, use, err) &&
               method_create(&agent->memory, settings, &agent->engine->services, err);
     if (ok && (plays || !trains)) warn_of_unused(agent, plays);
+    return ok;
+}
+
+bool wiring_open_environment(Wiring *wiring, const Settings *settings, Error *err) {
+    wiring->agent = (Agent){.settings = settings};
+    return open_loop(wiring, err) && open_environment(&wiring->agent, true, err);
+}
+
+bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids *ids, Error *err) {
+    const Agent *agent = &wiring->agent;
+    Groups groups = {0};
+    const Group *group = groups_add(&groups, agent->train_tasks.items[0], 0, 1);
+    Prompter prompter = {agent->settings, agent->env, vocabulary};
+    Solo solo = {.loop = agent->loop, .env = agent->env, .max_turns = 1};
+    bool ok = ((solo_start(&solo, group) || error_set(err, "%s", group->episodes->error)) &&
+               (!vocabulary ||
+                prompt_render(&prompter, ids, &(int){0}, group->episodes, 0, false, err))) ||
+              error_wrap(err, "%s", group->task_id);
+    solo_end(&solo);
+    groups_free(&groups);
     return ok;
 }
 

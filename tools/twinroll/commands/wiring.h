@@ -22,6 +22,10 @@ typedef enum {
 /* Cheap checks come before the models are loaded. The caller closes it, also after a failure. */
 bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
                  Error *err);
+/* Opens only the environment and its lists of tasks, as for training on one rank. */
+bool wiring_open_environment(Wiring *wiring, const Settings *settings, Error *err);
+/* Begins the first training task, and appends its prompt to `ids` unless `vocabulary` is NULL. */
+bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids *ids, Error *err);
 /* Says what will run where, and in how much memory. */
 void wiring_announce(const Wiring *wiring);
 void wiring_close(Wiring *wiring);

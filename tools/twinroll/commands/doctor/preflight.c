@@ -1,0 +1,194 @@
+#include "tools/twinroll/commands/doctor/preflight.h"
+
+#include "engine/base/files.h"
+#include "engine/cluster/devices.h"
+#include "engine/model/peft.h"
+#include "engine/train/checkpoint_store.h"
+#include "engine/train/run_folder.h"
+#include "engine/train/run_guard.h"
+#include "skillbank/methods.h"
+#include "skillbank/reflectors.h"
+#include "tools/twinroll/commands/doctor/disk.h"
+#include "tools/twinroll/commands/doctor/environment.h"
+#include "tools/twinroll/commands/doctor/machine.h"
+
+typedef struct {
+    Findings *findings;
+    const Settings *settings;
+    Device *device; /* the run's own, or NULL if that does not open */
+    Engine *engine; /* as far as it opens */
+    Embedder *embedder;
+} Preflight;
+
+static bool report(const Preflight *self, const char *subject, bool ok, const char *summary,
+                   const Error *err) {
+    findings_add(self->findings, ok ? VERDICT_OK : VERDICT_PROBLEM, subject, "%s",
+                 ok ? summary : err->message);
+    return ok;
+}
+
+static bool is_on_gpu(const Preflight *self) {
+    return self->device ? text_equal(self->device->kind, "cuda")
+                        : !text_equal(self->settings->device, "cpu");
+}
+
+/* Ranks that `gpus` starts, unless a launcher has started several. */
+static void check_ranks(const Preflight *self, int n_usable_gpus) {
+    const Settings *settings = self->settings;
+    Placement placement;
+    Error err;
+    if (!placement_read(&placement, &err)) {
+        report(self, "ranks", false, NULL, &err);
+        return;
+    }
+    if (placement.n_ranks == 1 && settings->gpus == 1) return;
+    if (!is_on_gpu(self)) {
+        if (placement.offers_mpi && settings->cluster_mpi) machine_check_mpi(self->findings);
+        return;
+    }
+    if (self->device && placement.n_ranks == 1 && settings->gpus > n_usable_gpus)
+        findings_add(self->findings, VERDICT_PROBLEM, "ranks",
+                     "gpus=%d, but each rank needs a GPU of its own: set gpus=%d", settings->gpus,
+                     n_usable_gpus);
+    machine_check_nccl(self->findings, VERDICT_PROBLEM);
+}
+
+static void check_device(Preflight *self) {
+    const Settings *settings = self->settings;
+    int n_usable_gpus =
+        text_equal(settings->device, "cpu") ? 0 : machine_check_gpus(self->findings);
+    Error err;
+    if (device_open(&self->device, NULL, settings, &err))
+        findings_add(self->findings, VERDICT_OK, "device", "%s: %s", self->device->kind,
+                     self->device->description);
+    else
+        report(self, "device", false, NULL, &err);
+    check_ranks(self, n_usable_gpus);
+}
+
+/* A failure that leaves an adapter is the plan's, which check_plan makes again in full. */
+static void check_models(Preflight *self, Device *device) {
+    const Settings *settings = self->settings;
+    Error err;
+    engine_create(&self->engine, device, settings, (EngineUse){.trains = true, .only_plans = true},
+                  &err);
+    report(self, "model", self->engine->adapter, settings->model, &err);
+    if (!method_embeds(settings)) return;
+    bool ok = embedder_open(&self->embedder, device, settings->skills_embedder, &err);
+    report(self, "embedder", ok, settings->skills_embedder, &err);
+}
+
+static void check_plan(const Preflight *self) {
+    const Settings *settings = self->settings;
+    const Engine *engine = self->engine;
+    if (!self->device || !engine->adapter) {
+        findings_add(self->findings, VERDICT_NOTE, "memory plan", "not made without the %s",
+                     self->device ? "model" : "device");
+        return;
+    }
+    PlanParts parts = {.settings = settings,
+                       .vocabulary = &engine->vocabulary,
+                       .decoder = engine->decoder,
+                       .adapter = engine->adapter,
+                       .reference = engine->reference,
+                       .embedder = self->embedder,
+                       .state_bytes = engine->state.n_used,
+                       .n_sharers = is_on_gpu(self) ? 1 : settings->gpus};
+    Plan plan;
+    Error err;
+    if (!plan_make(&plan, &parts, &err)) {
+        report(self, "memory plan", false, NULL, &err);
+        return;
+    }
+    char *table = plan_describe(&plan);
+    findings_add(self->findings, VERDICT_OK, "memory plan", "it fits%s:\n%s",
+                 method_embeds(settings) && !self->embedder ? ", without the embedder" : "", table);
+    free(table);
+}
+
+/* Reading an adapter is what shows that it was made for this model. */
+static bool try_adapter(Adapter *adapter, const char *folder, Error *err) {
+    return !adapter || ((adapter->params || adapter_initialise(adapter, 0, err)) &&
+                        peft_load(adapter, folder, err));
+}
+
+static void check_first_adapter(const Preflight *self) {
+    const char *folder = self->settings->lora_init;
+    Error err;
+    if (*folder && self->engine->adapter)
+        report(self, "lora.init", try_adapter(self->engine->adapter, folder, &err), folder, &err);
+}
+
+static void check_method(const Preflight *self) {
+    const Settings *settings = self->settings;
+    Error err;
+    report(self, "method", method_check(settings, false, &err), settings->method, &err);
+    bool reflects = method_embeds(settings) && !text_equal(settings->method, "empo2") &&
+                    !settings->skills_frozen;
+    /* With a secret in the wrong setting, which is reported above, a message might repeat it. */
+    if (!reflects || !api_check_secrets(settings, &err)) return;
+    const char *summary = settings->skills_reflector;
+    if (text_equal(summary, "api"))
+        summary = *settings->api_key_env ? "api: its key is set; the server is not asked here"
+                                         : "api: with no key; the server is not asked here";
+    report(self, "reflector", reflector_check(settings, &err), summary, &err);
+}
+
+/* run_guard_check would copy such a file aside, and compare nothing with it. */
+static bool has_users_config(const char *run_dir) {
+    cJSON *config = NULL;
+    bool has = json_read_in(&config, run_dir, RUN_CONFIG_FILE, &(Error){0}) &&
+               !json_get(config, "version");
+    cJSON_Delete(config);
+    return has;
+}
+
+/* A run records the rank and the scale that its adapter turned out to have. */
+static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
+    Settings resolved = *self->settings;
+    Adapter *adapter = self->engine->adapter;
+    if (has_users_config(resolved.run_dir) || (!adapter && *resolved.lora_init)) return true;
+    if (adapter) resolved.lora_rank = adapter->rank, resolved.lora_alpha = adapter->alpha;
+    if (resolved.lora_alpha == 0) resolved.lora_alpha = resolved.lora_rank;
+    char *checkpoint = checkpoint_store_path(resolved.run_dir, saved_step);
+    bool ok = run_guard_check(&resolved, saved_step > 0, err) &&
+              (!saved_step || try_adapter(adapter, checkpoint, err));
+    free(checkpoint);
+    return ok;
+}
+
+static void check_run_folder(const Preflight *self) {
+    const Settings *settings = self->settings;
+    const char *run_dir = settings->run_dir;
+    int step = 0;
+    Error err;
+    bool ok = (*run_dir || error_set(&err, "run.dir is empty: name a folder for the run")) &&
+              run_guard_check_free(run_dir, &err) && checkpoint_store_find(&step, run_dir, &err) &&
+              check_same_run(self, step, &err);
+    char *summary =
+        step ? text_format("%s, with step %d of %d saved", run_dir, step, settings->run_steps)
+             : text_format("%s, from the start", run_dir);
+    report(self, "run folder", ok, summary, &err);
+    free(summary);
+    const Adapter *adapter = self->engine->adapter;
+    if (*run_dir) disk_check_run(self->findings, settings, step, adapter ? adapter->n_params : 0);
+}
+
+void preflight_check(Findings *findings, const Settings *settings) {
+    Preflight self = {.findings = findings, .settings = settings};
+    Device *cpu = machine_check_cpu(findings);
+    if (!cpu) return;
+    check_device(&self);
+    check_models(&self, self.device ? self.device : cpu);
+    check_plan(&self);
+    check_first_adapter(&self);
+    check_method(&self);
+    environment_check(findings, VERDICT_PROBLEM, settings,
+                      self.engine->adapter ? &self.engine->vocabulary : NULL);
+    check_run_folder(&self);
+
+    embedder_destroy(self.embedder);
+    engine_destroy(self.engine);
+    if (self.device) self.device->close(self.device);
+    cpu->close(cpu);
+}

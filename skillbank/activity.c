@@ -14,14 +14,6 @@ static void add_metric(cJSON *metrics, const char *name, const char *suffix, dou
     free(key);
 }
 
-static void report_api(cJSON *metrics, const ReflectionCounts *counts) {
-    const Spending *spent = &counts->spent;
-    cJSON_AddNumberToObject(metrics, "api/requests", (double)spent->n_tries);
-    cJSON_AddNumberToObject(metrics, "api/failures", (double)counts->n_api_failures);
-    cJSON_AddNumberToObject(metrics, "api/prompt_tokens", (double)spent->n_prompt_tokens);
-    cJSON_AddNumberToObject(metrics, "api/completion_tokens", (double)spent->n_completion_tokens);
-}
-
 void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank) {
     const Usage *usage = &activity->usage;
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
@@ -39,7 +31,7 @@ void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank)
     add_metric(metrics, "added", "", (double)activity->reflection.n_added);
     add_metric(metrics, "duplicates", "", (double)activity->reflection.n_duplicates);
     add_metric(metrics, "pruned", "", (double)activity->n_pruned);
-    if (activity->reflection.calls_api) report_api(metrics, &activity->reflection);
+    if (activity->reflection.calls_api) spending_to_json(metrics, &activity->reflection.spent);
 }
 
 /* Notes a step, and returns whether to warn now: once a spell is long enough, or at the end of a
@@ -77,7 +69,7 @@ void activity_watch(IdleWatch *watch, const Activity *activity, const Bank *bank
         log_warning("the %s reflector yielded no skill in %d step(s): it needs %s",
                     settings->skills_reflector, watch->reflector.n_steps, reflector->needs);
 
-    bool is_empty = bank->pools[POOL_TASK].skills.n + bank->pools[POOL_STEP].skills.n == 0;
+    bool is_empty = bank_count_skills(bank) == 0;
     if (note_step(&watch->selection, is_empty, reflected, is_last_step))
         log_warning("the skill bank is empty, and no group was reflected on in %d step(s): that "
                     "takes a skill arm whose success is below skills.reflect_below (%g), and "

@@ -21,4 +21,15 @@ static inline bool counts_in_skill_arm(const Episode *episode) {
     return episode->arm == ARM_SKILL && !episode->error;
 }
 
+/* 0 if errors left the arm empty. */
+static inline double skill_arm_success(const Group *group) {
+    int n_episodes = 0, n_successes = 0;
+    for (int e = 0; e < group->n_episodes; e++) {
+        if (!counts_in_skill_arm(&group->episodes[e])) continue;
+        n_episodes++;
+        n_successes += group->episodes[e].success;
+    }
+    return (double)n_successes / MAX(n_episodes, 1);
+}
+
 #endif

@@ -1,161 +1,39 @@
 #include "skillbank/bank.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 const char *pool_name(PoolKind kind) { return kind == POOL_TASK ? "task" : "step"; }
 
-void advice_free(Advice *advice) {
-    free(advice->title);
-    free(advice->principle);
-    free(advice->when_to_apply);
-    *advice = (Advice){0};
+size_t bank_count_skills(const Bank *bank) {
+    return bank->pools[POOL_TASK].skills.n + bank->pools[POOL_STEP].skills.n;
 }
 
-static void skill_free(Skill *skill) {
-    free(skill->id);
-    advice_free(&skill->advice);
+const Skill *bank_find(PoolKind *kind, const Bank *bank, const char *id) {
+    *kind = pool_find(&bank->pools[POOL_TASK], id) ? POOL_TASK : POOL_STEP;
+    return pool_find(&bank->pools[*kind], id);
 }
 
-void pool_free(Pool *pool) {
-    for (size_t i = 0; i < pool->skills.n; i++) skill_free(&pool->skills.items[i]);
-    for (size_t i = 0; i < pool->keys.n; i++) key_free(&pool->keys.items[i]);
-    VEC_FREE(&pool->skills);
-    VEC_FREE(&pool->keys);
-    sketches_free(&pool->sketches);
-    string_map_free(&pool->skill_by_id);
-    string_map_free(&pool->skill_by_content);
-    string_map_free(&pool->key_by_text);
-    *pool = (Pool){0};
+bool bank_add(Bank *bank, PoolKind kind, Skill skill, const char *key) {
+    if (pool_has_duplicate(&bank->pools[kind], &skill.advice, key)) {
+        skill_free(&skill);
+        return false;
+    }
+    skill.id = text_format("%s_%03" PRId64, pool_name(kind), ++bank->last_id);
+    pool_insert(&bank->pools[kind], skill, key);
+    return true;
+}
+
+void bank_adopt(Bank *bank) {
+    for (Pool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++) {
+        for (size_t i = 0; i < pool->skills.n; i++) {
+            Skill *skill = &pool->skills.items[i];
+            skill->created_at_step = skill->last_retrieval_step = 0;
+            origin_free(&skill->origin);
+        }
+    }
 }
 
 void bank_free(Bank *bank) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) pool_free(&bank->pools[kind]);
     *bank = (Bank){0};
-}
-
-void bank_reset_steps(Bank *bank) {
-    for (Pool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
-        for (size_t i = 0; i < pool->skills.n; i++)
-            pool->skills.items[i].created_at_step = pool->skills.items[i].last_retrieval_step = 0;
-}
-
-/* Equal for duplicates. Folded text has no newline, so the parts cannot run together. */
-static Text folded_content(const Advice *advice, const char *key) {
-    const char *parts[] = {key, advice->title, advice->principle, advice->when_to_apply};
-    Text content = {0};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        char *folded = text_fold(parts[i], strlen(parts[i]));
-        text_addf(&content, "%s\n", folded);
-        free(folded);
-    }
-    return content;
-}
-
-static size_t intern_key(Pool *pool, const char *text) {
-    int64_t known = string_map_get(&pool->key_by_text, text, strlen(text));
-    if (known >= 0) return (size_t)known;
-    string_map_put(&pool->key_by_text, text, strlen(text), (int64_t)pool->keys.n);
-    VEC_PUSH(&pool->keys, (Key){.text = alloc_string(text)});
-    return pool->keys.n - 1;
-}
-
-void pool_insert(Pool *pool, Skill skill, const char *key) {
-    Text content = folded_content(&skill.advice, key);
-    string_map_put(&pool->skill_by_content, content.items, content.n, (int64_t)pool->skills.n);
-    string_map_put(&pool->skill_by_id, skill.id, strlen(skill.id), (int64_t)pool->skills.n);
-    VEC_FREE(&content);
-    skill.key = intern_key(pool, key);
-    pool->retrieval_count += skill.retrieval_count;
-    pool->has_topics |= skill.has_topic;
-    VEC_PUSH(&pool->skills, skill);
-}
-
-static Skill *find_skill(const Pool *pool, const char *id) {
-    int64_t index = string_map_get(&pool->skill_by_id, id, strlen(id));
-    return index < 0 ? NULL : &pool->skills.items[index];
-}
-
-const Skill *pool_find(const Pool *pool, const char *id) { return find_skill(pool, id); }
-
-bool bank_has_id(const Bank *bank, const char *id) {
-    return pool_find(&bank->pools[POOL_TASK], id) || pool_find(&bank->pools[POOL_STEP], id);
-}
-
-bool bank_add(Bank *bank, PoolKind kind, Advice advice, const char *key, int step) {
-    Pool *pool = &bank->pools[kind];
-    Text content = folded_content(&advice, key);
-    bool is_duplicate = string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
-    VEC_FREE(&content);
-    if (is_duplicate) {
-        advice_free(&advice);
-        return false;
-    }
-    char *id = text_format("%s_%03" PRId64, pool_name(kind), ++bank->last_id);
-    pool_insert(pool, (Skill){.id = id, .advice = advice, .created_at_step = step}, key);
-    return true;
-}
-
-double pool_worth(const Pool *pool, const Skill *skill, double ucb) {
-    return skill->utility + ucb * sqrt(log(1.0 + (double)pool->retrieval_count) /
-                                       (1.0 + (double)skill->retrieval_count));
-}
-
-bool pool_credit(Pool *pool, const char *id, double credit, double beta, int step) {
-    Skill *skill = find_skill(pool, id);
-    if (!skill) return false;
-    skill->utility = (1.0 - beta) * skill->utility + beta * credit;
-    skill->retrieval_count++;
-    skill->last_retrieval_step = step;
-    pool->retrieval_count++;
-    return true;
-}
-
-/* Builds the pool anew, so that its indexes and keys hold nothing of what was dropped. */
-static void remove_skills(Pool *pool, const bool *dropped) {
-    Pool kept = {0};
-    for (size_t i = 0; i < pool->skills.n; i++) {
-        if (dropped[i]) continue;
-        Skill *skill = &pool->skills.items[i];
-        Key *key = &pool->keys.items[skill->key];
-        pool_insert(&kept, *skill, key->text);
-        Key *moved = &kept.keys.items[VEC_LAST(&kept.skills).key];
-        if (key->vector) *moved = (Key){moved->text, key->vector, key->square};
-        key->vector = NULL;
-        *skill = (Skill){0};
-    }
-    pool_free(pool);
-    *pool = kept;
-}
-
-typedef struct {
-    double worth;
-    size_t index;
-} Prunable;
-
-static int compare_prunable(const void *left, const void *right) {
-    const Prunable *a = left, *b = right;
-    if (a->worth != b->worth) return a->worth < b->worth ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-size_t pool_prune(Pool *pool, const PruneOptions *options, int step) {
-    if (pool->skills.n <= options->capacity) return 0;
-    Prunable *prunable = NEW_ARRAY(Prunable, pool->skills.n);
-    size_t n_prunable = 0;
-    for (size_t i = 0; i < pool->skills.n; i++) {
-        const Skill *skill = &pool->skills.items[i];
-        if (skill->created_at_step > step - options->protect_steps) continue;
-        double worth = options->by_age ? 0.0 : pool_worth(pool, skill, options->ucb);
-        prunable[n_prunable++] = (Prunable){worth, i};
-    }
-    qsort(prunable, n_prunable, sizeof *prunable, compare_prunable);
-
-    size_t n_dropped = MIN(n_prunable, pool->skills.n - options->capacity);
-    bool *dropped = NEW_ARRAY(bool, pool->skills.n);
-    for (size_t i = 0; i < n_dropped; i++) dropped[prunable[i].index] = true;
-    remove_skills(pool, dropped);
-    free(dropped);
-    free(prunable);
-    return n_dropped;
 }

@@ -2,14 +2,12 @@
  * docs/skill-bank.md describes it. */
 #ifndef SKILLBANK_BANK_FILE_H
 #define SKILLBANK_BANK_FILE_H
-#include "engine/base/json.h"
 #include "skillbank/bank.h"
+#include "skillbank/skill_json.h"
 
 enum { BANK_FILE_VERSION = 1 };
 
 extern const char *const POOL_MEMBERS[N_POOLS];
-/* Holds the key of a skill with a topic, in place of "retrieval_obs". */
-#define TOPIC_MEMBER "retrieval_topic"
 
 /* For the caller to delete. */
 cJSON *bank_to_json(const Bank *bank);
@@ -17,10 +15,5 @@ cJSON *bank_to_json(const Bank *bank);
  * knows. */
 bool bank_from_json(Bank *bank, const cJSON *json, Error *err);
 bool bank_read(Bank *bank, const char *path, Error *err);
-
-/* The members that hold a skill's advice and key. On success the caller owns *advice, and *key is
- * borrowed from `object`. */
-void advice_to_json(cJSON *object, const Advice *advice, const char *key);
-bool advice_from_json(Advice *advice, const char **key, const cJSON *object, Error *err);
 
 #endif

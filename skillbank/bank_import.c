@@ -47,8 +47,9 @@ static void mend_pool(cJSON *skills, StringMap *ids) {
         if (!cJSON_IsObject(skill)) continue;
         spell_out(skill);
         claim_id(skill, ids);
-        if (!has_text(skill, "retrieval_obs") && !json_get(skill, TOPIC_MEMBER))
-            set_text(skill, "retrieval_obs", occasion_of(skill));
+        cJSON_DeleteItemFromObjectCaseSensitive(skill, "origin"); /* theirs, and not ours */
+        if (!has_text(skill, KEY_MEMBER) && !json_get(skill, TOPIC_MEMBER))
+            set_text(skill, KEY_MEMBER, occasion_of(skill));
     }
 }
 

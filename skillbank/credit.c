@@ -17,21 +17,11 @@ static void add_credits(cJSON *credits, StringMap *credited, const Strings *ids,
     }
 }
 
-static double success_rate(const Group *group) {
-    int n_episodes = 0, n_successes = 0;
-    for (int e = 0; e < group->n_episodes; e++) {
-        if (!counts_in_skill_arm(&group->episodes[e])) continue;
-        n_episodes++;
-        n_successes += group->episodes[e].success;
-    }
-    return (double)n_successes / MAX(n_episodes, 1);
-}
-
 cJSON *credit_review(const Group *group, const Settings *settings) {
     cJSON *credits = cJSON_CreateArray();
     bool is_relative = has_baseline_arm(settings);
     if (!keeps_utilities(settings) || (is_relative && !group->paired)) return credits;
-    double of_group = is_relative ? group->credit : success_rate(group);
+    double of_group = is_relative ? group->credit : skill_arm_success(group);
     const Episode *end = group->episodes + group->n_episodes;
     StringMap credited = {0};
     for (const Episode *episode = group->episodes; episode < end; episode++)

@@ -24,7 +24,7 @@ static bool pool_is_on(const Settings *settings, PoolKind kind) {
            text_equal(settings->skills_pools, pool_name(kind));
 }
 
-static void empty_unused_pools(Bank *bank, const Settings *settings) {
+void d2skill_empty_unused_pools(Bank *bank, const Settings *settings) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
         if (!pool_is_on(settings, kind)) pool_free(&bank->pools[kind]);
 }
@@ -138,7 +138,7 @@ static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill 
 static bool load(Memory *memory, const cJSON *state, Error *err) {
     D2Skill *self = (D2Skill *)memory;
     if (!bank_from_json(&self->bank, state, err)) return false;
-    empty_unused_pools(&self->bank, self->settings);
+    d2skill_empty_unused_pools(&self->bank, self->settings);
     return true;
 }
 
@@ -156,10 +156,9 @@ static bool read_first_bank(Bank *bank, const Settings *settings, Error *err) {
         return !settings->skills_frozen ||
                error_set(err, "skills.frozen needs a bank to freeze, in skills.init");
     if (!bank_read(bank, path, err)) return error_wrap(err, "skills.init");
-    bank_reset_steps(bank);
-    empty_unused_pools(bank, settings);
-    return !settings->skills_frozen ||
-           bank->pools[POOL_TASK].skills.n + bank->pools[POOL_STEP].skills.n > 0 ||
+    bank_adopt(bank);
+    d2skill_empty_unused_pools(bank, settings);
+    return !settings->skills_frozen || bank_count_skills(bank) > 0 ||
            error_set(err, "skills.frozen is set, but %s has no skill for skills.pools=%s", path,
                      settings->skills_pools);
 }

@@ -13,4 +13,7 @@ bool d2skill_check(const Settings *settings, Error *err);
 bool d2skill_create(Memory **out, const Settings *settings, Services *services,
                     Reflector *reflector, Error *err);
 
+/* Of the pools that skills.pools leaves out. */
+void d2skill_empty_unused_pools(Bank *bank, const Settings *settings);
+
 #endif

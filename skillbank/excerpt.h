@@ -1,16 +1,15 @@
 /* excerpt.h: the start of a text, measured in characters. */
 #ifndef SKILLBANK_EXCERPT_H
 #define SKILLBANK_EXCERPT_H
-#include <stddef.h>
+#include "engine/base/text.h"
 
 /* The length in bytes of the first `n_characters` characters of UTF-8 `text`, or of all of it. */
-static inline size_t excerpt_bytes(const char *text, size_t n_characters) {
-    size_t n_bytes = 0;
-    for (; text[n_bytes]; n_bytes++) {
-        int starts_character = ((unsigned char)text[n_bytes] & 0xc0) != 0x80;
-        if (starts_character && n_characters-- == 0) break;
-    }
-    return n_bytes;
-}
+size_t excerpt_bytes(const char *text, size_t n_characters);
+/* Adds those, with line breaks as spaces. */
+void excerpt_add(Text *text, const char *string, size_t n_characters);
+
+/* A new string of valid UTF-8 on one line, with single spaces, and none at either end. If it has to
+ * be cut, it ends with a whole word where it can. */
+char *excerpt_tidy(const char *string, size_t max_characters);
 
 #endif

@@ -6,15 +6,6 @@
 static const char CAUTION[] = "Hints (may not apply)";
 static const char *const LABELS[N_POOLS] = {"Task hints:", "Step hints:"};
 
-static char *skill_line(const Advice *advice) {
-    Text line = {0};
-    text_add(&line, "- ");
-    text_add_in_line(&line, advice->title, strlen(advice->title));
-    text_add(&line, ": ");
-    text_add_in_line(&line, advice->principle, strlen(advice->principle));
-    return text_take(&line);
-}
-
 /* Skills under different keys often say the same, which is shown once. */
 static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings *ids) {
     if (ids->n == 0) return;
@@ -23,8 +14,8 @@ static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings 
     for (size_t i = 0; i < ids->n; i++) {
         const Skill *skill = pool_find(&bank->pools[kind], ids->items[i]);
         assert(skill);
-        char *line = skill_line(&skill->advice);
-        if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n%s", line);
+        char *line = advice_line(&skill->advice);
+        if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n- %s", line);
         string_map_put(&shown, line, strlen(line), 0);
         free(line);
     }

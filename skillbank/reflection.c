@@ -3,27 +3,22 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "skillbank/arms.h"
-#include "skillbank/bank_file.h"
-#include "skillbank/retrieval.h"
+#include "skillbank/skill_json.h"
 
 /* A group that is reflected on. */
 typedef struct Subject {
     const Episode *failure;
+    SkillOrigin origin; /* borrows its strings, and has no wrong turn yet */
     cJSON *item;
 } Subject;
 
 /* The skill arm's first failure if that arm's success is below `threshold`, otherwise NULL. */
 static const Episode *failure_to_study(const Group *group, double threshold) {
-    const Episode *failure = NULL;
-    int n_episodes = 0, n_successes = 0;
-    for (int e = 0; e < group->n_episodes; e++) {
-        const Episode *episode = &group->episodes[e];
-        if (!counts_in_skill_arm(episode)) continue;
-        n_episodes++;
-        n_successes += episode->success;
-        if (!failure && !episode->success) failure = episode;
-    }
-    return failure && (double)n_successes / n_episodes < threshold ? failure : NULL;
+    if (skill_arm_success(group) >= threshold) return NULL;
+    for (int e = 0; e < group->n_episodes; e++)
+        if (counts_in_skill_arm(&group->episodes[e]) && !group->episodes[e].success)
+            return &group->episodes[e];
+    return NULL;
 }
 
 static const Episode *first_success(const Group *group) {
@@ -38,31 +33,18 @@ static void add_lesson(const Subject *subject, const Lesson *lesson) {
     bool names_turn = lesson->wrong_turn >= 0 && (size_t)lesson->wrong_turn < failure->turns.n;
     const char *observation =
         names_turn ? failure->turns.items[lesson->wrong_turn].observation : NULL;
+    Skill skill = {.origin = subject->origin};
+    skill.origin.wrong_turn = names_turn ? lesson->wrong_turn + 1 : -1;
     cJSON *json = cJSON_AddObjectToObject(subject->item, "lesson");
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         if (!lesson->advice[kind].title) continue;
         char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
-        advice_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &lesson->advice[kind], key);
+        skill.advice = lesson->advice[kind];
+        skill_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &skill, key);
         free(key);
     }
-}
-
-static void add_spending(const Subject *subject, const Lesson *lesson) {
-    cJSON *json = cJSON_GetObjectItemCaseSensitive(subject->item, "api");
-    if (!json) return;
-    cJSON_AddNumberToObject(json, "tries", (double)lesson->spent.n_tries);
-    cJSON_AddNumberToObject(json, "prompt_tokens", (double)lesson->spent.n_prompt_tokens);
-    cJSON_AddNumberToObject(json, "completion_tokens", (double)lesson->spent.n_completion_tokens);
-    cJSON_AddBoolToObject(json, "failed", lesson->failure != NULL);
-}
-
-static void count_spending(ReflectionCounts *counts, const cJSON *json) {
-    if (!json) return;
-    counts->calls_api = true;
-    counts->spent.n_tries += (size_t)json_number(json, "tries", 0);
-    counts->spent.n_prompt_tokens += (size_t)json_number(json, "prompt_tokens", 0);
-    counts->spent.n_completion_tokens += (size_t)json_number(json, "completion_tokens", 0);
-    counts->n_api_failures += json_bool(json, "failed", false);
+    cJSON *api = cJSON_GetObjectItemCaseSensitive(subject->item, "api");
+    if (api) spending_to_json(api, &lesson->spent);
 }
 
 static size_t count_failures(const Lesson *lessons, size_t n, const char *cause) {
@@ -112,11 +94,17 @@ bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, Ser
         const Group *group = &groups->items[g];
         const Episode *failure = failure_to_study(group, settings->skills_reflect_below);
         if (!failure) continue;
-        self->subjects[self->n] = (Subject){failure, item};
+        const Episode *success = first_success(group);
+        SkillOrigin origin = {.task_id = group->task_id,
+                              .reflector = settings->skills_reflector,
+                              .group = (int64_t)group->index,
+                              .failed_rollout = failure - group->episodes,
+                              .successful_rollout = success ? success - group->episodes : -1};
+        self->subjects[self->n] = (Subject){failure, origin, item};
         self->evidence[self->n] = (Evidence){.task = failure->task,
                                              .key = rng_derive_text(group->key, "reflection"),
                                              .failure = transcript_of(failure),
-                                             .success = transcript_of(first_success(group))};
+                                             .success = transcript_of(success)};
         self->lessons[self->n++].wrong_turn = -1;
     }
     return self->n == 0 ||
@@ -138,10 +126,7 @@ static void forget(Reflection *self) {
 
 bool reflection_conclude(Reflection *self, Error *err) {
     bool ok = self->n == 0 || !self->reflector->wait || self->reflector->wait(self->reflector, err);
-    for (size_t i = 0; ok && i < self->n; i++) {
-        add_lesson(&self->subjects[i], &self->lessons[i]);
-        add_spending(&self->subjects[i], &self->lessons[i]);
-    }
+    for (size_t i = 0; ok && i < self->n; i++) add_lesson(&self->subjects[i], &self->lessons[i]);
     if (ok) warn_of_failures(self->lessons, self->n);
     forget(self);
     return ok;
@@ -155,13 +140,14 @@ void reflection_free(Reflection *self) {
 static bool apply_lesson(Bank *bank, ReflectionCounts *counts, const cJSON *lesson, int step,
                          Error *err) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        const cJSON *skill = json_get(lesson, pool_name(kind));
-        if (!skill) continue;
-        Advice advice = {0};
+        const cJSON *json = json_get(lesson, pool_name(kind));
+        if (!json) continue;
+        Skill skill;
         const char *key = "";
-        if (!advice_from_json(&advice, &key, skill, err))
+        if (!skill_from_json(&skill, &key, json, err))
             return error_wrap(err, "a new %s skill", pool_name(kind));
-        bool added = bank_add(bank, kind, advice, key, step);
+        skill.created_at_step = step;
+        bool added = bank_add(bank, kind, skill, key);
         counts->n_added += added;
         counts->n_duplicates += !added;
     }
@@ -173,7 +159,8 @@ bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, 
     *counts = (ReflectionCounts){0};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, items) {
-        count_spending(counts, json_get(item, "api"));
+        counts->calls_api |= json_get(item, "api") != NULL;
+        spending_add(&counts->spent, json_get(item, "api"));
         const cJSON *lesson = json_get(item, "lesson");
         if (!lesson) continue;
         counts->n_groups++;

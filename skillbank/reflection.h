@@ -8,9 +8,8 @@
 typedef struct {
     size_t n_groups; /* reflected on */
     size_t n_added, n_duplicates;
-    bool calls_api; /* if so: */
-    size_t n_api_failures;
-    Spending spent;
+    bool calls_api;
+    Spending spent; /* if so */
 } ReflectionCounts;
 
 /* Set the reflector, which it owns, and leave the rest zero. */

@@ -5,6 +5,7 @@
 #include "engine/base/settings.h"
 #include "engine/rollout/memory.h"
 #include "skillbank/bank.h"
+#include "skillbank/spending.h"
 #include "skillbank/transcript.h"
 
 /* Rollouts of one task from one start state. */
@@ -14,11 +15,6 @@ typedef struct {
     Transcript failure;
     Transcript success; /* has no actions if the group had no success */
 } Evidence;
-
-/* At a server. */
-typedef struct {
-    size_t n_tries, n_prompt_tokens, n_completion_tokens;
-} Spending;
 
 typedef struct {
     int wrong_turn;         /* of the failure, from 0; negative if none can be named */
@@ -49,9 +45,5 @@ Reflector *self_reflector_create(const Settings *settings, Services *services);
 
 /* Asks the server at api.url, but not before `reflect`. Borrows `settings`. */
 Reflector *api_reflector_create(const Settings *settings);
-/* Whether its settings and its key are usable, as far as can be told without the server. */
-bool api_check(const Settings *settings, Error *err);
-/* Refuses api settings that would put a secret into the run's config.json, used or not. */
-bool api_check_secrets(const Settings *settings, Error *err);
 
 #endif

@@ -1,9 +1,8 @@
 /* reflectors.h: the Reflector behind each value of skills.reflector. */
 #ifndef SKILLBANK_REFLECTORS_H
 #define SKILLBANK_REFLECTORS_H
-#include "engine/base/settings.h"
-#include "engine/rollout/memory.h"
 #include "skillbank/reflector.h"
+#include "skillbank/reflectors/api_settings.h"
 
 /* Checks the reflector's settings without any model. */
 bool reflector_check(const Settings *settings, Error *err);

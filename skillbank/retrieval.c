@@ -2,11 +2,6 @@
 
 #include <math.h>
 
-typedef struct {
-    size_t index; /* in the pool */
-    double cosine, worth, score;
-} Match;
-
 void queries_add(Queries *queries, PoolKind pool, const Episode *episode, size_t turn) {
     const char *observation = pool == POOL_STEP ? episode->turns.items[turn].observation : NULL;
     Query query = {.pool = pool, .best_cosine = -1.0};
@@ -20,8 +15,17 @@ void queries_free(Queries *queries) {
         key_free(&queries->items[i].key);
         key_free(&queries->items[i].kind);
         strings_free(&queries->items[i].ids);
+        VEC_FREE(&queries->items[i].explanation);
     }
     VEC_FREE(queries);
+}
+
+static bool uses_worth(const Settings *settings) {
+    return text_equal(settings->skills_utility, "on");
+}
+
+double retrieval_similarity_weight(const Settings *settings) {
+    return uses_worth(settings) ? settings->skills_similarity_weight : 1.0;
 }
 
 static int compare_age(const Match *a, const Match *b) {
@@ -41,6 +45,12 @@ static int compare_score(const void *left, const void *right) {
     return a->cosine == b->cosine ? compare_nearness(a, b) : compare_age(a, b);
 }
 
+static int compare_verdict(const void *left, const void *right) {
+    const Match *a = left, *b = right;
+    if (a->verdict != b->verdict) return a->verdict < b->verdict ? -1 : 1;
+    return compare_nearness(a, b);
+}
+
 /* A query's search of its pool. */
 typedef struct {
     const Query *query;
@@ -51,6 +61,7 @@ typedef struct {
     double *cosines; /* likewise; 0 until one is needed */
     size_t topic;    /* in the task pool, the key of the only topic that may be shown */
     bool uses_worth;
+    double alpha;
 } Search;
 
 static double cosine_of(const Search *search, size_t key) {
@@ -93,20 +104,26 @@ static bool is_eligible(const Search *search, const Skill *skill) {
     return search->ceilings[skill->key] >= least && cosine_of(search, skill->key) >= least;
 }
 
+static Match match_of(const Search *search, size_t index) {
+    const Settings *settings = search->settings;
+    const Skill *skill = &search->pool->skills.items[index];
+    Match match = {.index = index, .cosine = cosine_of(search, skill->key)};
+    if (search->uses_worth) match.worth = pool_worth(search->pool, skill, settings->skills_ucb);
+    match.score = search->alpha * (match.cosine + 1.0) / 2.0 + (1.0 - search->alpha) * match.worth;
+    return match;
+}
+
 /* Leaves the nearest eligible skills in `matches` [2 candidates], and returns how
  * many. Whenever the buffer fills, its farther half goes and the bar for entering it rises. */
 static size_t find_candidates(Match *matches, const Search *search) {
     const Pool *pool = search->pool;
-    const Settings *settings = search->settings;
-    size_t n_candidates = (size_t)settings->skills_candidates, n_matches = 0;
+    size_t n_candidates = (size_t)search->settings->skills_candidates, n_matches = 0;
     double least_cosine = -1.0;
     for (size_t i = 0; i < pool->skills.n; i++) {
         const Skill *skill = &pool->skills.items[i];
         if (search->ceilings[skill->key] < least_cosine || !is_eligible(search, skill)) continue;
-        double cosine = cosine_of(search, skill->key);
-        if (cosine < least_cosine) continue;
-        double worth = search->uses_worth ? pool_worth(pool, skill, settings->skills_ucb) : 0.0;
-        matches[n_matches++] = (Match){.index = i, .cosine = cosine, .worth = worth};
+        if (cosine_of(search, skill->key) < least_cosine) continue;
+        matches[n_matches++] = match_of(search, i);
         if (n_matches == 2 * n_candidates) {
             qsort(matches, n_matches, sizeof *matches, compare_nearness);
             n_matches = n_candidates;
@@ -117,6 +134,29 @@ static size_t find_candidates(Match *matches, const Search *search) {
     return MIN(n_matches, n_candidates);
 }
 
+static void explain(Query *query, const Search *search, const Match *ranked, size_t n_ranked) {
+    const Pool *pool = search->pool;
+    bool *is_ranked = NEW_ARRAY(bool, pool->skills.n);
+    for (size_t i = 0; i < n_ranked; i++) {
+        Match match = ranked[i];
+        match.verdict = i < query->ids.n ? VERDICT_RETRIEVED : VERDICT_TOP_K;
+        VEC_PUSH(&query->explanation, match);
+        is_ranked[match.index] = true;
+    }
+    for (size_t i = 0; i < pool->skills.n; i++) {
+        if (is_ranked[i]) continue;
+        const Skill *skill = &pool->skills.items[i];
+        Match match = match_of(search, i);
+        match.verdict = is_eligible(search, skill) ? VERDICT_CANDIDATES
+                        : skill->has_topic         ? VERDICT_TOPIC
+                                                   : VERDICT_THRESHOLD;
+        VEC_PUSH(&query->explanation, match);
+    }
+    qsort(query->explanation.items + n_ranked, pool->skills.n - n_ranked, sizeof(Match),
+          compare_verdict);
+    free(is_ranked);
+}
+
 static void search_pool(Query *query, size_t width, const Pool *pool, const Settings *settings) {
     Search search = {.query = query,
                      .pool = pool,
@@ -124,19 +164,17 @@ static void search_pool(Query *query, size_t width, const Pool *pool, const Sett
                      .width = width,
                      .ceilings = NEW_ARRAY(float, pool->keys.n),
                      .cosines = NEW_ARRAY(double, pool->keys.n),
-                     .uses_worth = text_equal(settings->skills_utility, "on")};
+                     .uses_worth = uses_worth(settings),
+                     .alpha = retrieval_similarity_weight(settings)};
     sketches_bound(search.ceilings, &pool->sketches, &query->key, width);
     query->best_cosine = find_best_cosine(&search);
     if (query->pool == POOL_TASK && pool->has_topics) search.topic = nearest_topic(&search);
     Match *matches = NEW_ARRAY(Match, 2 * (size_t)settings->skills_candidates);
     size_t n_matches = find_candidates(matches, &search);
-
-    double alpha = search.uses_worth ? settings->skills_similarity_weight : 1.0;
-    for (Match *match = matches; match < matches + n_matches; match++)
-        match->score = alpha * (match->cosine + 1.0) / 2.0 + (1.0 - alpha) * match->worth;
     qsort(matches, n_matches, sizeof *matches, compare_score);
     for (size_t i = 0; i < MIN(n_matches, (size_t)settings->skills_top_k); i++)
         strings_add(&query->ids, pool->skills.items[matches[i].index].id);
+    if (query->explains) explain(query, &search, matches, n_matches);
     free(matches);
     free(search.ceilings);
     free(search.cosines);

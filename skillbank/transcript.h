@@ -27,8 +27,4 @@ void transcript_free(Transcript *transcript);
 /* Adds a line "3. OBSERVATION -> ACTION" for each turn, counting from 1, and "End: OBSERVATION". */
 void transcript_write(Text *text, const Transcript *transcript, Detail detail);
 
-/* For a reader with too little room: cuts observations shorter, and then leaves out early ones of
- * the `n_turns`. False if nothing more can go. */
-bool detail_lessen(Detail *detail, size_t n_turns);
-
 #endif

@@ -1,15 +1,14 @@
 /* The api reflector: asks an OpenAI-compatible chat endpoint, while the policy is updated. */
-#include <ctype.h>
-
 #include "engine/base/http_batch.h"
 #include "skillbank/reflectors/api_answer.h"
 #include "skillbank/reflectors/api_question.h"
+#include "skillbank/reflectors/api_settings.h"
 
 #define CHAT_PATH "/chat/completions"
 
 enum {
     MAX_REPLY_BYTES = 4 << 20, /* room for the longest reasoning */
-    MAX_REFUSED_STEPS = 3,
+    MAX_UNSERVED_STEPS = 3,
 };
 
 typedef struct {
@@ -18,58 +17,14 @@ typedef struct {
     char *url, *key, *authorization;
     const char *headers[3];
     HttpRequest request;
-    bool was_served;     /* at any time in this process */
-    int n_refused_steps; /* since it last was */
+    bool was_served;      /* at any time in this process */
+    int n_unserved_steps; /* since it last was */
 
     /* Between `reflect` and `wait`: */
     Strings bodies;
     HttpBatch *batch;
     Lesson *lessons;
 } ApiReflector;
-
-/* Trimmed, since a key that was read from a file may end in a carriage return. */
-static char *read_key(const Settings *settings) {
-    const char *key = getenv(settings->api_key_env);
-    return key ? text_trim(key, strlen(key)) : alloc_string("");
-}
-
-/* Anything else in api.key_env may be the key itself, so no message repeats it. */
-static bool is_usual_name(const char *name) {
-    return !name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")];
-}
-
-bool api_check_secrets(const Settings *settings, Error *err) {
-    if (http_url_may_hold_secret(settings->api_url))
-        return error_set(err, "api.url may not hold a password, a query or a fragment, as it is "
-                              "saved with the run: give the key in the variable of api.key_env");
-    return is_usual_name(settings->api_key_env) || getenv(settings->api_key_env) ||
-           error_set(err, "api.key_env must be the name of an environment variable that is set, "
-                          "and not the key itself");
-}
-
-static bool check_key(const Settings *settings, Error *err) {
-    if (!*settings->api_key_env) return true;
-    char *key = read_key(settings);
-    size_t n_plain = 0;
-    while (isgraph((unsigned char)key[n_plain])) n_plain++;
-    bool is_empty = !*key, is_plain = !key[n_plain];
-    free(key);
-    if (is_empty)
-        return error_set(err,
-                         "the api reflector needs its key in the environment variable %s; for a "
-                         "server that takes none, set api.key_env=",
-                         settings->api_key_env);
-    return is_plain || error_set(err, "the key in %s holds a space, a line break or non-ASCII text",
-                                 settings->api_key_env);
-}
-
-bool api_check(const Settings *settings, Error *err) {
-    if (!*settings->api_url || !*settings->api_model)
-        return error_set(err, "the api reflector needs %s",
-                         *settings->api_url ? "api.model" : "api.url");
-    return (http_check_url(settings->api_url, err) || error_wrap(err, "api.url")) &&
-           check_key(settings, err);
-}
 
 static char *complete_url(const char *given) {
     Text url = {0};
@@ -97,22 +52,31 @@ static bool is_refusal(const HttpReply *reply) {
            reply->status != 429;
 }
 
-/* A server that has worked gets some steps in which to come back. */
+/* A server that has worked, or is only busy, gets some steps in which to come back. No more than
+ * that, since 429 is also how one says that the credit has run out. */
 static bool check_service(ApiReflector *self, const HttpReply *replies, Error *err) {
     const char *refusal = NULL;
     for (size_t i = 0; i < self->bodies.n; i++) {
         if (replies[i].status / 100 == 2) {
             self->was_served = true;
-            self->n_refused_steps = 0;
+            self->n_unserved_steps = 0;
             return true;
         }
         if (!refusal && is_refusal(&replies[i])) refusal = self->lessons[i].failure;
     }
-    if (!refusal || (self->was_served && ++self->n_refused_steps < MAX_REFUSED_STEPS)) return true;
-    return error_set(err,
-                     "the api reflector cannot use %s: %s\nCheck api.url, api.model and the key. "
-                     "The same command carries on after the last whole step",
-                     self->url, refusal);
+    if (++self->n_unserved_steps < MAX_UNSERVED_STEPS && (self->was_served || !refusal))
+        return true;
+    char *advice = refusal
+                       ? alloc_string("Check api.url, api.model and the key")
+                       : text_format("It served no request in %d steps: check your quota, lower "
+                                     "api.concurrency, or raise api.retries or api.timeout_s",
+                                     MAX_UNSERVED_STEPS);
+    error_write(err,
+                "the api reflector cannot use %s: %s\n%s. The same command carries on after the "
+                "last whole step",
+                self->url, refusal ? refusal : self->lessons[0].failure, advice);
+    free(advice);
+    return false;
 }
 
 static void drop_batch(ApiReflector *self) {
@@ -150,7 +114,7 @@ Reflector *api_reflector_create(const Settings *settings) {
                       .destroy = destroy},
         .settings = settings,
         .url = complete_url(settings->api_url),
-        .key = read_key(settings),
+        .key = api_read_key(settings),
     };
     if (*self->key) self->authorization = text_format("Authorization: Bearer %s", self->key);
     self->headers[0] = "Content-Type: application/json";

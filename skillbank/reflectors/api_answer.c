@@ -142,4 +142,5 @@ void api_answer_read(Lesson *lesson, const HttpReply *reply, const char *key) {
         return;
     for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&lesson->advice[kind]);
     lesson->failure = alloc_string(err.message);
+    lesson->spent.n_failures = 1;
 }

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "skillbank/reflectors/wording.h"
+#include "skillbank/excerpt.h"
 
 /* Shorter pieces can be plain words, as in "sk-no-key-required". */
 enum { LEAST_PIECE_BYTES = 12, LEAST_REAL_KEY_BYTES = 8 };
@@ -24,7 +24,7 @@ char *secret_tidy(const char *string, const char *key, size_t max_characters) {
         }
         if (at >= hidden_until) text_add_bytes(&text, string + at, 1);
     }
-    char *tidy = wording_tidy(text.n ? text.items : "", max_characters);
+    char *tidy = excerpt_tidy(text.n ? text.items : "", max_characters);
     VEC_FREE(&text);
     return tidy;
 }

@@ -2,20 +2,20 @@
  * rounds. Each round starts with an empty prefix cache, so only the first reads the transcripts.
  *
  *     1. the wrong turn, and the task skill's principle      from the transcripts
- *     2. the step skill's principle                          from that turn and the success's
- * actions
+ *     2. the step skill's principle                          from that turn and the actions
  *     3. each skill's title and when_to_apply                from its principle
  */
 #include <ctype.h>
 
 #include "engine/base/rng.h"
 #include "skillbank/excerpt.h"
+#include "skillbank/fitting.h"
 #include "skillbank/reflectors/wording.h"
 
 enum {
     MAX_LABEL_TOKENS = 24, /* of a title or a when_to_apply */
     MAX_DRAWS = 3,         /* of a field that says nothing */
-    LEAST_CHARACTERS = 25,
+    MAX_FIELDS = 2,        /* that share a message */
 };
 static const float TEMPERATURE = 0.5F;
 static const char *const STOPS[] = {"\n", ". ", NULL};
@@ -55,9 +55,8 @@ typedef struct {
     VEC(Blank) blanks;
 } Round;
 
-typedef void Writer(Text *message, Draft draft, Detail detail);
-
-static void write_transcripts(Text *message, Draft draft, Detail detail) {
+static void write_transcripts(Text *message, const void *subject, Detail detail) {
+    Draft draft = *(const Draft *)subject;
     wording_add_evidence(message, draft.evidence, detail);
     text_add(message, "Where did the failure go wrong, and how is such a task done?");
 }
@@ -73,7 +72,8 @@ static void add_actions(Text *message, const char *label, const Strings *actions
     VEC_FREE(&list);
 }
 
-static void write_wrong_turn(Text *message, Draft draft, Detail detail) {
+static void write_wrong_turn(Text *message, const void *subject, Detail detail) {
+    Draft draft = *(const Draft *)subject;
     const Transcript *failure = &draft.evidence->failure, *success = &draft.evidence->success;
     size_t turn = (size_t)draft.lesson->wrong_turn, n = detail.n_characters;
     const char *action = failure->actions.items[turn];
@@ -86,7 +86,8 @@ static void write_wrong_turn(Text *message, Draft draft, Detail detail) {
     text_add(message, "What should you do at such a point?");
 }
 
-static void write_principle(Text *message, Draft draft, Detail detail) {
+static void write_principle(Text *message, const void *subject, Detail detail) {
+    Draft draft = *(const Draft *)subject;
     wording_add_task(message, draft.evidence, detail);
     if (draft.kind == POOL_STEP)
         wording_add_line(message, "Situation: ",
@@ -97,25 +98,8 @@ static void write_principle(Text *message, Draft draft, Detail detail) {
     text_add(message, "Give the advice a short title, and say when it applies.");
 }
 
-/* Goes further than detail_lessen, as a small model's context may hold little else. */
-static bool lessen(Detail *detail, const Evidence *evidence) {
-    if (detail_lessen(detail, MAX(evidence->failure.actions.n, evidence->success.actions.n)))
-        return true;
-    detail->n_characters /= 2;
-    return detail->n_characters >= LEAST_CHARACTERS;
-}
-
 static void note_failure(Lesson *lesson, const char *cause) {
     if (!lesson->failure) lesson->failure = alloc_string(cause);
-}
-
-static bool all_fit(const Round *round, const char *message, const Field *fields, size_t n_fields) {
-    for (size_t i = 0; i < n_fields; i++) {
-        Question question = {.message = message, .begun = fields[i].begun};
-        if (!round->services->fits(round->services, &question, round->options.max_tokens))
-            return false;
-    }
-    return true;
 }
 
 static Strings list_turns(const Transcript *failure, Detail detail) {
@@ -126,27 +110,28 @@ static Strings list_turns(const Transcript *failure, Detail detail) {
     return numbers;
 }
 
-/* The fields share one message, with as much detail as there is room for, so it is computed once.
- */
-static void add_blanks(Round *round, Draft draft, Writer *write, const Field *fields,
+/* The fields share one message, so it is computed once. */
+static void add_blanks(Round *round, Draft draft, MessageWriter *write, const Field *fields,
                        size_t n_fields) {
-    Detail detail = FULL_DETAIL;
-    Text message = {0};
-    bool fits = false;
-    do {
-        message.n = 0;
-        write(&message, draft, detail);
-        fits = all_fit(round, message.items, fields, n_fields);
-    } while (!fits && lessen(&detail, draft.evidence));
-    if (!fits)
+    const char *begun[MAX_FIELDS + 1] = {0};
+    for (size_t i = 0; i < n_fields; i++) begun[i] = fields[i].begun;
+    const Evidence *evidence = draft.evidence;
+    Fitting fitting = {.write = write,
+                       .subject = &draft,
+                       .n_turns = MAX(evidence->failure.actions.n, evidence->success.actions.n),
+                       .begun = begun,
+                       .max_tokens = round->options.max_tokens};
+    Detail detail;
+    char *message = fitting_write(&detail, &fitting, round->services);
+    if (!message)
         note_failure(draft.lesson, "the model has no room for the question: raise "
                                    "rollout.max_prompt_tokens, or lower skills.reflect_tokens");
-    for (size_t i = 0; fits && i < n_fields; i++) {
-        Blank blank = {.draft = draft, .field = fields[i], .message = alloc_string(message.items)};
-        if (!fields[i].text) blank.turns = list_turns(&draft.evidence->failure, detail);
+    for (size_t i = 0; message && i < n_fields; i++) {
+        Blank blank = {.draft = draft, .field = fields[i], .message = alloc_string(message)};
+        if (!fields[i].text) blank.turns = list_turns(&evidence->failure, detail);
         VEC_PUSH(&round->blanks, blank);
     }
-    VEC_FREE(&message);
+    free(message);
 }
 
 /* Not so a line without a word, or one that only announces a list. */
@@ -163,7 +148,7 @@ static void fill(Blank *blank, const char *reply) {
         blank->is_filled = true;
         return;
     }
-    char *text = wording_tidy(reply, blank->field.max_characters);
+    char *text = excerpt_tidy(reply, blank->field.max_characters);
     blank->is_filled = says_something(text);
     if (blank->is_filled)
         *blank->field.text = text;

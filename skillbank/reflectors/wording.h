@@ -1,4 +1,5 @@
-/* wording.h: what the reflectors that ask a language model show it, and keep of its words. */
+/* wording.h: what the reflectors that ask a language model show it, and how much of its
+ * words they keep. */
 #ifndef SKILLBANK_REFLECTORS_WORDING_H
 #define SKILLBANK_REFLECTORS_WORDING_H
 #include "skillbank/reflector.h"
@@ -12,9 +13,5 @@ void wording_add_line(Text *text, const char *label, const char *string, size_t 
 void wording_add_task(Text *text, const Evidence *evidence, Detail detail);
 /* Adds the task, the failure and any success. */
 void wording_add_evidence(Text *text, const Evidence *evidence, Detail detail);
-
-/* A new string of valid UTF-8 on one line, with single spaces, and none at either end. If it has to
- * be cut, it ends with a whole word where it can. */
-char *wording_tidy(const char *string, size_t max_characters);
 
 #endif

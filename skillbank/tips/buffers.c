@@ -19,6 +19,8 @@ size_t buffers_count_tips(const Buffers *buffers) {
     return n_tips;
 }
 
+char *tip_name(const Tip *tip) { return text_format("tip_%06lld", (long long)tip->id); }
+
 static void tip_free(Tip *tip) {
     free(tip->text);
     key_free(&tip->key);

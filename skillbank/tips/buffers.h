@@ -40,6 +40,9 @@ typedef struct {
     int64_t last_id;
 } Buffers;
 
+/* A new string: its id as the episode log has it. */
+char *tip_name(const Tip *tip);
+
 /* NULL if there is none. Both pointers hold until a buffer is added. */
 Buffer *buffers_find(const Buffers *buffers, const char *name);
 Buffer *buffers_find_or_add(Buffers *buffers, const char *name);

@@ -24,7 +24,7 @@ static void show_tips(Turn *turn, const Match *matches, size_t n_matches) {
         const Tip *tip = matches[i].tip;
         text_addf(&text, "\n- Score %.4g: ", tip->score);
         text_add_in_line(&text, tip->text, strlen(tip->text));
-        VEC_PUSH(&turn->step_skills, text_format("tip_%06lld", (long long)tip->id));
+        VEC_PUSH(&turn->step_skills, tip_name(tip));
     }
     turn->memory = text_take(&text);
 }

@@ -1,8 +1,8 @@
 #include "skillbank/tips/tip_writer.h"
 
 #include "engine/base/rng.h"
+#include "skillbank/fitting.h"
 #include "skillbank/tips/tip_store.h"
-#include "skillbank/transcript.h"
 
 /* It comes first, so that all episodes share it. */
 static const char REQUEST[] = "Read your try at a task. Write a tip for the next try, in one "
@@ -22,34 +22,30 @@ static double score_of(const Episode *episode) {
     return episode->has_score ? episode->score : episode->reward;
 }
 
-static char *word_question(const Episode *episode, const Transcript *transcript, Detail detail) {
-    Text text = {0};
-    text_addf(&text, "%s\nTask: %s\n", REQUEST, episode->task);
-    transcript_write(&text, transcript, detail);
-    text_addf(&text, "%s, score %.4g.",
+static void write_question(Text *message, const void *subject, Detail detail) {
+    const Episode *episode = subject;
+    Transcript transcript = transcript_of(episode);
+    text_addf(message, "%s\nTask: %s\n", REQUEST, episode->task);
+    transcript_write(message, &transcript, detail);
+    text_addf(message, "%s, score %.4g.",
               episode->success        ? "Won"
               : episode->out_of_turns ? "Out of turns"
                                       : "Lost",
               score_of(episode));
-    return text_take(&text);
+    transcript_free(&transcript);
 }
 
-/* With as much of the episode as the model has room for. */
 static void add_question(Desk *desk, cJSON *tip, const Episode *episode, uint64_t key) {
-    Transcript transcript = transcript_of(episode);
-    Detail detail = FULL_DETAIL;
-    do {
-        char *message = word_question(episode, &transcript, detail);
-        Question question = {.message = message, .begun = BEGUN, .key = key};
-        if (desk->services->fits(desk->services, &question, desk->settings->tips_max_tokens)) {
-            VEC_PUSH(&desk->messages, message);
-            VEC_PUSH(&desk->questions, question);
-            VEC_PUSH(&desk->tips, tip);
-            break;
-        }
-        free(message);
-    } while (detail_lessen(&detail, episode->turns.n));
-    transcript_free(&transcript);
+    Fitting fitting = {.write = write_question,
+                       .subject = episode,
+                       .n_turns = episode->turns.n,
+                       .begun = (const char *[]){BEGUN, NULL},
+                       .max_tokens = desk->settings->tips_max_tokens};
+    char *message = fitting_write(&(Detail){0}, &fitting, desk->services);
+    if (!message) return;
+    VEC_PUSH(&desk->messages, message);
+    VEC_PUSH(&desk->questions, (Question){.message = message, .begun = BEGUN, .key = key});
+    VEC_PUSH(&desk->tips, tip);
 }
 
 static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {

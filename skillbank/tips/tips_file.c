@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static const double MAX_COUNT = 1e12;
+#include "skillbank/skill_json.h"
 
 static cJSON *add_object(cJSON *array) {
     cJSON *object = cJSON_CreateObject();
@@ -10,18 +10,19 @@ static cJSON *add_object(cJSON *array) {
     return object;
 }
 
+void tip_to_json(cJSON *object, const Tip *tip) {
+    cJSON_AddNumberToObject(object, "id", (double)tip->id);
+    cJSON_AddStringToObject(object, "text", tip->text);
+    cJSON_AddStringToObject(object, "key", tip->key.text);
+    cJSON_AddNumberToObject(object, "score", tip->score);
+    cJSON_AddNumberToObject(object, "created_at_step", (double)tip->created_at_step);
+}
+
 static void write_buffer(cJSON *json, const Buffer *buffer) {
     cJSON_AddStringToObject(json, "name", buffer->name);
     cJSON *tips = cJSON_AddArrayToObject(json, "tips");
-    for (size_t i = 0; i < buffer->tips.n; i++) {
-        const Tip *tip = &buffer->tips.items[i];
-        cJSON *item = add_object(tips);
-        cJSON_AddNumberToObject(item, "id", (double)tip->id);
-        cJSON_AddStringToObject(item, "text", tip->text);
-        cJSON_AddStringToObject(item, "key", tip->key.text);
-        cJSON_AddNumberToObject(item, "score", tip->score);
-        cJSON_AddNumberToObject(item, "created_at_step", (double)tip->created_at_step);
-    }
+    for (size_t i = 0; i < buffer->tips.n; i++)
+        tip_to_json(add_object(tips), &buffer->tips.items[i]);
     cJSON *states = cJSON_AddArrayToObject(json, "states");
     for (size_t i = 0; i < buffer->states.items.n; i++) {
         const State *state = &buffer->states.items.items[i];
@@ -34,14 +35,14 @@ static void write_buffer(cJSON *json, const Buffer *buffer) {
 cJSON *buffers_to_json(const Buffers *buffers) {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", TIPS_FILE_VERSION);
-    cJSON *list = cJSON_AddArrayToObject(json, "tip_buffers");
+    cJSON *list = cJSON_AddArrayToObject(json, TIPS_MEMBER);
     for (size_t b = 0; b < buffers->items.n; b++)
         write_buffer(add_object(list), &buffers->items.items[b]);
     return json;
 }
 
 static bool has_count(const cJSON *json, const char *name, double least) {
-    return json_is_integer(json_get(json, name), least, MAX_COUNT);
+    return json_is_integer(json_get(json, name), least, MAX_STORED_COUNT);
 }
 
 static bool read_tip(Buffer *buffer, int64_t *last_id, const cJSON *json, Error *err) {
@@ -87,7 +88,7 @@ static bool read_buffer(Buffers *buffers, const cJSON *json, Error *err) {
 }
 
 static bool read_buffers(Buffers *buffers, const cJSON *json, Error *err) {
-    const cJSON *list = json_get(json, "tip_buffers"), *item = NULL;
+    const cJSON *list = json_get(json, TIPS_MEMBER), *item = NULL;
     if (!cJSON_IsArray(list))
         return error_set(err, "not EMPO²'s tips: it has no \"tip_buffers\" list");
     double version = json_number(json, "version", NAN);

@@ -5,7 +5,11 @@
 #include "skillbank/tips/buffers.h"
 
 enum { TIPS_FILE_VERSION = 1 };
+/* Only a file of tips has it. */
+#define TIPS_MEMBER "tip_buffers"
 
+/* Adds its members to `object`. */
+void tip_to_json(cJSON *object, const Tip *tip);
 /* For the caller to delete. */
 cJSON *buffers_to_json(const Buffers *buffers);
 /* Replaces the buffers, or on failure leaves them as they were. */

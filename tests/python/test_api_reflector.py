@@ -15,6 +15,7 @@ from program import cached_model, full_only, run
 from runs import arguments, scripted_tasks, wait_until
 
 KEY = "sk-test-Zq81/mW4xT7bKd02LpRv93NcYh65"
+CAPITALS = "TEST_7QX2M9ZK4B8RW1PD"
 SETTINGS = {
     **scripted_tasks("plain"),
     "skills.reflector": "api",
@@ -291,6 +292,15 @@ def test_a_server_that_has_worked_gets_three_steps_and_no_whole_step_is_lost(api
     assert titles(trained.train(), 7) == ["lesson 0", "lesson 3", "lesson 7"]
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_server_that_stays_busy_stops_the_run_after_three_steps(api_run, server, status):
+    server.answer = lambda r: numbered(r) if r.number in (2, 6) else Reply("no quota", status)
+    trained = api_run({"run.steps": 6, "run.save_every": 100}).train(status=1)
+    assert re.search(f"in step 6: .*cannot use .*: status {status}: no quota", trained.stderr)
+    assert "It served no request in 3 steps" in trained.stderr
+    assert titles(trained.train(), 6) == ["lesson 2", "lesson 6"]
+
+
 @pytest.mark.parametrize(
     ("more", "key", "message"),
     [
@@ -301,6 +311,8 @@ def test_a_server_that_has_worked_gets_three_steps_and_no_whole_step_is_lost(api
         ({"api.url": "http://{host}?key=" + KEY}, KEY, "may not hold a password"),
         ({"api.url": "http://{host}?key=" + KEY, "skills.reflector": "self"}, KEY, "may not hold"),
         ({"api.key_env": KEY}, KEY, "not the key itself"),
+        ({"api.key_env": CAPITALS}, KEY, "not the key itself"),
+        ({"api.key_env": CAPITALS, "skills.reflector": "contrast"}, KEY, "not the key itself"),
         ({"api.key_env": "NO_SUCH_KEY"}, KEY, "environment variable NO_SUCH_KEY"),
         ({}, " ", "environment variable OPENAI_API_KEY"),
         ({}, KEY + "\nsecond line", "holds a space, a line break"),
@@ -314,6 +326,7 @@ def test_bad_settings_are_refused_before_any_work(api_run, server, monkeypatch, 
     assert not trained.folder.exists()
     assert not server.requests
     assert_keeps_secret(trained)
+    assert_keeps_secret(trained, CAPITALS)
 
 
 def test_only_training_a_bank_contacts_the_server(api_run, server, monkeypatch):

@@ -129,7 +129,7 @@ SKILLRL = {"general_skills": [], "task_specific_skills": {}}
         ({**SKILLRL, "step_skills": []}, "it has both"),
         (
             {"task_skills": [skill(), {"title": "t"}], "step_skills": []},
-            "[1]: principle is missing",
+            '[1]: skill "#2": principle is missing',
         ),
         ({"version": 1, "task_skills": [skill()], "step_skills": []}, "skill_id is missing"),
         ([skill()], "not a JSON object"),

@@ -11,7 +11,9 @@ static void every_field_survives_exactly(void **state) {
     cJSON *bank = parse_quoted(
         "{'version':1,'next_id':40,'task_skills':[{'skill_id':'task_003','title':'é \\'%s\\'',"
         "'principle':'a\\nb','when_to_apply':'w','retrieval_obs':'k','utility':0.30000000000000004,"
-        "'retrieval_count':5000000000,'last_retrieval_step':7,'created_at_step':2}],"
+        "'retrieval_count':5000000000,'last_retrieval_step':7,'created_at_step':2,"
+        "'origin':{'reflector':'self','task_id':'train/a','group':0,'failed_rollout':3,"
+        "'successful_rollout':0,'wrong_turn':1}}],"
         "'step_skills':[{'skill_id':'gen_001','title':'t','principle':'p','when_to_apply':'',"
         "'retrieval_topic':'k','utility':0,'retrieval_count':0,'last_retrieval_step':0,"
         "'created_at_step':0}]}");
@@ -33,14 +35,15 @@ static void a_bad_bank_is_refused_with_its_cause(void **state) {
         {"{'general_skills':[],'common_mistakes':[]}", "general_skills, common_mistakes"},
         {"{'task_skills':[],'step_skills':{}}", "no \"step_skills\" list"},
         {"{'version':2}", "format version 2, and this program reads version 1"},
-        {"{'version':'1'}", "version must be a whole number"},
+        {"{'version':'0.1.0','seed':0}", "not a skill bank"},
+        {"{'version':'1','task_skills':[]}", "version must be a whole number"},
         {"{'next_id':1.5}", "next_id must be a whole number"},
         {STEP_SKILLS("3"), "step_skills[0]: a skill must be an object"},
         {STEP_SKILLS(SKILL("a", "k", "") ",{}"), "step_skills[1]: skill_id is missing"},
         {STEP_SKILLS(SKILL("", "k", "")), "skill_id is empty"},
         {STEP_SKILLS(SKILL("step_99999999999999999999", "k", "")), "must be below"},
         {"{'task_skills':[" SKILL("a", "k", "") "],'step_skills':[" SKILL("a", "k", "") "]}",
-         "\"a\" is used twice"},
+         "step_skills[0]: skill \"a\": its skill_id is used twice"},
         {STEP_SKILLS("{'skill_id':'a','title':1}"), "title must be a string"},
         {STEP_SKILLS("{'skill_id':'a','title':'t'}"), "principle is missing"},
         {STEP_SKILLS("{'skill_id':'a','title':'t','principle':'p'}"), "retrieval_obs is missing"},
@@ -50,6 +53,9 @@ static void a_bad_bank_is_refused_with_its_cause(void **state) {
         {STEP_SKILLS(SKILL("a", "k", ",'retrieval_count':-1")), "retrieval_count must be"},
         {STEP_SKILLS(SKILL("a", "k", ",'last_retrieval_step':0.5")), "last_retrieval_step must be"},
         {STEP_SKILLS(SKILL("a", "k", ",'created_at_step':1e30")), "created_at_step must be"},
+        {STEP_SKILLS(SKILL("a", "k", ",'origin':'o3'")), "origin must be an object"},
+        {STEP_SKILLS(SKILL("a", "k", ",'origin':{'reflector':'r','task_id':'t','group':0}")),
+         "origin: failed_rollout is missing"},
     };
     load_bank(fixture, "", SKILL("kept", "k", ""));
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
@@ -85,7 +91,7 @@ static void skills_init_reads_a_bank_in_the_authors_layout(void **state) {
     cJSON *bank = parse_quoted("{'task_skills':[{'skill_id':'task_012','title':'t','principle':'p',"
                                "'retrieval_obs':'[1]','utility':null}],"
                                "'step_skills':[{'skill_id':'step_012','title':'t','principle':'p',"
-                               "'retrieval_obs':'[1]','source':'o3'}]}");
+                               "'retrieval_obs':'[1]','origin':'o3'}]}");
     Error err;
     assert_ok(json_write(path, bank, &err), &err);
     assert_ok(method_check(&fixture->settings, true, &err), &err);

@@ -1,0 +1,26 @@
+/* print.h: lines, fields and tables on stdout. All text is escaped, and none that a model wrote can
+ * start a line: on a terminal, a field is wrapped and a table's row is cut. */
+#ifndef SKILLS_PRINT_H
+#define SKILLS_PRINT_H
+#include "engine/base/json.h"
+
+PRINTF_LIKE(1) void print_line(const char *format, ...);
+void print_gap(void);
+/* The label, and beside it the text, whose further lines are indented. */
+PRINTF_LIKE(2) void print_field(const char *label, const char *format, ...);
+/* On one line. Deletes `json`. */
+void print_json(cJSON *json);
+
+/* Set `alignments`, an 'l' or an 'r' for each column, and leave the rest zero. */
+typedef struct {
+    const char *alignments;
+    Strings cells; /* row by row */
+} Table;
+
+/* Takes a title for each column. */
+void table_add_titles(Table *table, const char *const *titles);
+PRINTF_LIKE(2) void table_add(Table *table, const char *format, ...);
+/* Leaves the table without cells. */
+void table_print(Table *table);
+
+#endif

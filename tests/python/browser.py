@@ -66,8 +66,10 @@ def figure_of(label):
 
 
 def axis_reader(ticks):
+    """From a place to its value. Places are rounded to 0.01 pixels, those of the ticks too."""
     (first, start), (last, end) = [(figure_of(label), at) for label, at in (ticks[0], ticks[-1])]
-    return lambda at: first + (at - start) / (end - start) * (last - first)
+    per_pixel = (last - first) / (end - start)
+    return lambda at: pytest.approx(first + (at - start) * per_pixel, abs=abs(0.03 * per_pixel))
 
 
 class Page:

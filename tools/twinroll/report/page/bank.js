@@ -4,29 +4,32 @@ const POOLS = ["task", "step"];
 
 // A line for each series and pool. `keyOf(pool)` names the metric.
 function poolsChart(view, spec, keyOf) {
-  const lines = view.series.flatMap((series) => POOLS.map((pool) => ({
+  const legend = POOLS.map((pool, p) =>
+    ({ label: `${pool} skills`, colour: GREY, dashes: p ? "4 3" : "" }));
+  const lines = view.series.flatMap((series) => POOLS.map((pool, p) => ({
     ...metricLine(view, series, keyOf(pool)),
-    label: `${series.label}: ${pool} skills`,
-    dashes: pool === "task" ? "" : "4 3",
+    label: `${series.label}: ${legend[p].label}`,
+    dashes: legend[p].dashes,
   })));
-  return chartIn(view, { ...spec, legend: true }, lines);
+  return chartIn(view, { ...spec, legend }, lines);
 }
 
 function bankSection(view) {
   const charts = [
     poolsChart(view, { title: "Skills held" }, (pool) => `skills/${pool}`),
     poolsChart(view, { title: "Mean utility" }, (pool) => `skills/${pool}_utility`),
-    metricChart(view, { title: "Turns that showed a skill", key: "skills/retrieved", format: percent }),
+    metricChart(view, { title: "Turns with a skill", key: "skills/retrieved", format: percent }),
     metricChart(view, { title: "Tips held", key: "tips/stored" }),
-    metricChart(view, { title: "Turns that showed a tip", key: "tips/retrieved", format: percent }),
+    metricChart(view, { title: "Turns with a tip", key: "tips/retrieved", format: percent }),
     metricChart(view, { title: "Novelty reward", key: "novelty/reward" }),
   ].filter(Boolean);
   return charts.length > 0 && chartGrid(charts);
 }
 
-const advice = (entry) => [entry.title !== "" && [html("b", entry.title), " "], entry.text];
+const advice = ({ title, text }) =>
+  [title !== "" && html("b", title, /[.!?:]$/.test(title) ? " " : ": "), text];
 const utility = (value) =>
-  html(value > 0 ? "span.good" : value < 0 ? "span.bad" : "span", number(Number(value.toFixed(3))));
+  html(value > 0 ? "span.good" : value < 0 ? "span.bad" : "span", withMinus(value.toFixed(3)));
 
 function entryColumns(bank) {
   const showAdvice = (_, entry) => [
@@ -36,6 +39,8 @@ function entryColumns(bank) {
   ];
   const columns = [
     { title: "Id", text: true, value: (entry) => entry.id },
+    bank.tips ? { title: "Score", value: (entry) => entry.value }
+      : { title: "Utility", value: (entry) => entry.value, show: utility },
     {
       title: bank.tips ? "Tip" : "Skill",
       text: true,
@@ -44,7 +49,6 @@ function entryColumns(bank) {
       show: showAdvice,
     },
     { title: bank.tips ? "Buffer" : "Pool", text: true, value: (entry) => entry.pool },
-    { title: bank.tips ? "Score" : "Utility", value: (entry) => entry.value, show: utility },
     { title: "Added", hint: "At this step", value: (entry) => entry.created },
   ];
   return bank.tips ? columns : [
@@ -56,7 +60,7 @@ function entryColumns(bank) {
 
 function entryTable(bank) {
   const columns = entryColumns(bank);
-  const table = sortableTable(columns, bank.entries, { sortedBy: columns[3], pageRows: PAGE_ROWS });
+  const table = sortableTable(columns, bank.entries, { sortedBy: columns[1], pageRows: PAGE_ROWS });
   const search = Object.assign(html("input"), { type: "search", name: "Filter" });
   search.addEventListener("input", () => {
     const words = search.value.toLowerCase().split(/\s+/);
@@ -65,7 +69,7 @@ function entryTable(bank) {
       return words.every((word) => all.includes(word));
     }));
   });
-  return html("div.entries", html("div.controls", html("label", "Filter", search)), table);
+  return html("div.main", html("div.controls", html("label", "Filter", search)), table);
 }
 
 function utilityHistogram(bank) {
@@ -75,17 +79,18 @@ function utilityHistogram(bank) {
   const half = (stacks[0].counts.length - 1) / 2;
   const centres = stacks[0].counts.map((_, bin) => (bin - half) / half);
   const subtitle = `of the ${counted(nUsed, "skill")} used so far`;
-  return nUsed > 0 && histogram({ title: "Utilities", subtitle, xLabel: "utility" }, centres, stacks);
+  const spec = { title: "Utilities", subtitle, xLabel: "utility" };
+  return nUsed > 0 && histogram(spec, centres, stacks);
 }
 
 function bankContents({ bank }) {
   const noun = bank.tips ? "tip" : "skill";
-  const extremes = bank.tips ? "highest and lowest scores" : "highest and lowest utilities, the most used,";
+  const extremes = bank.tips ? "scores" : "utilities, the most used,";
   return [
     note(`${counted(bank.total, noun)} after step ${bank.step}.`,
-      bank.entries.length < bank.total &&
-        ` The table holds ${number(bank.entries.length)}: the ${extremes} and the newest.`),
-    bank.total > 0 && html("div.contents", entryTable(bank), utilityHistogram(bank)),
+      bank.entries.length < bank.total && ` The table holds ${number(bank.entries.length)}: ` +
+        `the highest and lowest ${extremes} and the newest.`),
+    bank.total > 0 && html("div.beside", entryTable(bank), utilityHistogram(bank)),
   ];
 }
 

@@ -27,9 +27,10 @@ function drawFrame(width, x, y) {
     .filter((tick) => tick >= x.low && tick <= x.high);
   const toX = linearScale(x.low, x.high, left, right);
   const toY = linearScale(yTicks[0], yTicks.at(-1), bottom, MARGIN.top);
+  const across = (at) => ({ x1: left, x2: right, y1: at, y2: at });
   const node = svg("svg", { width, height: CHART_HEIGHT, role: "img" },
     yTicks.map((tick) => [
-      svg("line", { class: tick ? "grid" : "axis", x1: left, x2: right, y1: toY(tick), y2: toY(tick) }),
+      svg("line", { class: tick ? "grid" : "axis", ...across(toY(tick)) }),
       svg("text", { class: "y-tick", x: left - 7, y: toY(tick) }, y.format(tick)),
     ]),
     xTicks.map((tick) => [
@@ -90,7 +91,8 @@ function followPointer(frame, lines, format) {
 }
 
 // A line is {label, colour, dashes, points}, and a point {step, x, y, n, low, high, interval}.
-// `spec` has the titles, `xLabel`, the values' `format`, and `legend` if the chart needs its own.
+// `spec` has the titles, `xLabel`, the values' `format`, and a `legend`, which is a list of
+// {label, colour, dashes}, if the series' colours do not say enough.
 // Returns undefined if there is nothing to draw.
 function lineChart(spec, allLines) {
   const lines = allLines.filter((line) => line.points.length);
@@ -103,7 +105,7 @@ function lineChart(spec, allLines) {
   const x = { low: 0, high: most(xs) || 1, label: spec.xLabel, minStep: wholeIf(xs) };
   const y = { low: Math.min(0, least(values)), high: Math.max(0, most(values)), format };
   if (format === number) Object.assign(y, { format: compact, minStep: wholeIf(values) });
-  const legend = spec.legend && lines.map((line) => html("span", swatch(line), line.label));
+  const legend = spec.legend?.map((line) => html("span", swatch(line), line.label));
   return figure(spec, legend, (width) => {
     const frame = drawFrame(width, x, y);
     frame.node.append(...lines.map((line) => drawLine(line, frame)));

@@ -7,12 +7,7 @@ const anyOf = (runs, key) => runs.some((run) => run.metrics.has(key));
 // `when` says which runs make a chart worth having. `alarm` marks a metric that is best at zero.
 const LEARNING_CHARTS = [
   { title: "Validation success", key: "val/success", format: percent },
-  {
-    title: "Validation without memory",
-    key: "val/success_no_memory",
-    format: percent,
-    when: hasMemory,
-  },
+  { title: "Without memory", key: "val/success_no_memory", format: percent, when: hasMemory },
   { title: "Validation score", key: "val/score" },
   { title: "Training success", key: "train/success", format: percent },
   { title: "Supervised loss", key: "sft/loss" },
@@ -92,7 +87,7 @@ function learningSection(view) {
   return [
     note(
       most(sizes) > 1 && "A line is the mean of a series' runs, and a band their range. ",
-      !anyOf(view.runs, "val/success") ? "There is no validation yet. "
+      !anyOf(view.runs, "val/success") ? "No validation has been run. "
         : least(sizes) === 1 && "Whiskers are a single run's 95% intervals. ",
       quiet.length > 0 && `Zero throughout: ${quiet.join(", ")}.`),
     chartGrid(
@@ -110,11 +105,12 @@ function difference(run, key, other) {
 
 function armsChart(view, series) {
   const arm = (key, look) => ({ ...metricLine(view, series, key), ...look });
-  const spec = { title: "Success in training", subtitle: series.label, format: percent, legend: true };
-  return chartIn(view, spec, [
+  const lines = [
     arm("train/success_baseline", { label: "baseline", colour: GREY, dashes: "4 3" }),
     arm("train/success_skill", { label: "skill arm" }),
-  ]);
+  ].filter((line) => line.points.length);
+  const titles = { title: "Success in training", subtitle: series.label };
+  return chartIn(view, { ...titles, format: percent, legend: lines }, lines);
 }
 
 function armsSection(view) {
@@ -122,7 +118,7 @@ function armsSection(view) {
   const leadChart = (title, key, other) => {
     const lead = (run) => difference(run, key, other);
     const lines = series.map((one) => seriesLine(view, one, lead, key.startsWith("val/")));
-    return chartIn(view, { title, subtitle: "percentage points", format: points }, lines);
+    return chartIn(view, { title, subtitle: "in points", format: points }, lines);
   };
   const charts = [
     ...series.map((one) => armsChart(view, one)),
@@ -131,7 +127,7 @@ function armsSection(view) {
   ].filter(Boolean);
   return charts.length > 0 && [
     series.some((one) => one.flat.get("method") === "empo2") &&
-      note("In empo2 a whole step is played with tips or without, so its arms are on different steps."),
+      note("A step of empo2 is all with tips or all without, so its arms are on different steps."),
     chartGrid(charts),
   ];
 }

@@ -43,9 +43,9 @@ function menu(label, items, nameOf, chosen, onChoice) {
 
 // A menu above `view(item)` of the item that is chosen in it.
 function chooser(label, items, nameOf, view, first = items[0]) {
-  const body = html("div", view(first));
+  const body = html("div.chosen", view(first));
   const choose = (item) => fill(body, view(item));
-  return html("div", html("div.controls", menu(label, items, nameOf, first, choose)), body);
+  return html("div.chooser", menu(label, items, nameOf, first, choose), body);
 }
 
 const N_COLOURS = 8; // as in page.css

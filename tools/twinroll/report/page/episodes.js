@@ -1,6 +1,8 @@
 // episodes.js: two episodes of one group side by side, marked where they part.
 
-const MAX_OPEN_SHARED_TURNS = 3;
+// The turns around the parting that are not folded away.
+const OPEN_BEFORE = 3;
+const OPEN_AFTER = 6;
 
 const outcome = (episode) =>
   (episode.error !== undefined ? "error" : episode.success ? "won" : "lost");
@@ -10,8 +12,8 @@ function shownSkills(run, pair, ids) {
   const describe = (id) => {
     if (!Object.hasOwn(pair.shown, id)) return html("li", id, aside("is in no bank that was read"));
     const entry = pair.shown[id];
-    const worth = run.bank?.tips ? `score ${number(entry.value)}` : `utility now ${number(entry.value)}`;
-    return html("li", advice(entry), aside(`${id}, ${entry.dropped ? "since dropped" : worth}`));
+    const worth = `${run.bank?.tips ? "score" : "utility now"} ${number(entry.value)}`;
+    return html("li", advice(entry), aside(`(${id}, ${entry.dropped ? "since dropped" : worth})`));
   };
   return ids.length > 0 && html("ul.shown", ids.map(describe));
 }
@@ -33,7 +35,8 @@ function turnCell(run, pair, turn) {
   return html("div.turn", turn && [
     html("div.observation", turn.observation),
     shownSkills(run, pair, turn.skills),
-    html("div.action", turn.action || aside("no action"), !turn.valid && html("span.badge.bad", "invalid")),
+    html("div.action", turn.action || aside("no action"),
+      !turn.valid && html("span.badge.bad", "invalid")),
     turn.response.trim() !== turn.action && folded("Response", html("pre", turn.response)),
     turn.prompt !== undefined && folded("Prompt", html("pre", turn.prompt)),
   ]);
@@ -54,16 +57,17 @@ function pairView(run, pair) {
   const rows = Array.from({ length: nShown }, (_, t) =>
     html(t === parting ? "div.row.parts" : "div.row", html("span.note", String(t + 1)),
       episodes.map((episode) => turnCell(run, pair, episode.turns[t]))));
-  // A long common start is folded away, all but its last turns.
-  const nFolded = Math.max(0, Math.min(parting, nShown) - MAX_OPEN_SHARED_TURNS);
+  const later = rows.splice(parting + 1 + OPEN_AFTER);
   if (parting >= 0) rows.splice(parting, 0, partingMark(pair));
+  const earlier = rows.splice(0, Math.max(0, Math.min(parting, nShown) - OPEN_BEFORE));
   return html("div.pair",
     html("p.task", html("b", pair.task), aside(pair.taskId)),
     html("div.row", html("span"), episodes.map((episode) => episodeHead(run, pair, episode))),
-    nFolded > 0 && folded(`${counted(nFolded, "earlier turn")} in common`, rows.slice(0, nFolded)),
-    rows.slice(nFolded),
-    nLeftOut > 0 && note(`Not shown: ${counted(nLeftOut, "later turn")}.`),
-    parting < 0 && nShown > 0 && note("They never part: every observation and action is the same."));
+    earlier.length > 0 && folded(`${counted(earlier.length, "earlier turn")} in common`, earlier),
+    rows,
+    later.length > 0 && folded(counted(later.length, "later turn"), later),
+    nLeftOut > 0 && note(`The report leaves out the last ${counted(nLeftOut, "turn")}.`),
+    parting < 0 && nShown > 0 && note("They never part: observations and actions are the same."));
 }
 
 function describePair(pair) {
@@ -81,8 +85,7 @@ function episodesSection(runs) {
   const withPairs = runs.filter((run) => run.pairs.length);
   const first = withPairs.find((run) => run.pairs.some(hasTwoArms)) ?? withPairs.find(hasMemory);
   return withPairs.length > 0 && [
-    note("Pairs are picked for having different outcomes, whichever wins. They are examples, and " +
-      "not a sample."),
+    note("Pairs with different outcomes are preferred, whichever wins, so these are not a sample."),
     chooser("Run", withPairs, (run) => run.name, runPairs, first),
   ];
 }

@@ -36,6 +36,7 @@ function compact(value) {
 }
 
 const percent = (share) => `${number(100 * share)}%`;
+const fixedPercent = (share) => `${(100 * share).toFixed(1)}%`; // for columns
 const points = (share) => `${share > 1e-9 ? "+" : ""}${number(Math.round(1e4 * share) / 100)}`;
 const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 

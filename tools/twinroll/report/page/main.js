@@ -59,7 +59,8 @@ function showReport(runs) {
     html("div", toolbar(allSeries, view, redraw), charted),
     section("skills", "Skills", "What the bank holds", () => skillsSection(runs)),
     section("episodes", "Episodes", "Episodes side by side", () => episodesSection(runs)));
-  document.title = `${runs[0].name}${runs.length > 1 ? ` and ${runs.length - 1} more` : ""} · twinroll`;
+  const others = runs.length > 1 ? ` and ${runs.length - 1} more` : "";
+  document.title = `${runs[0].name}${others} · twinroll`;
 }
 
 showReport(prepareRuns(JSON.parse(document.getElementById("data").textContent)));

@@ -6,7 +6,7 @@ const NEVER_COMPARED = ["version", "seed", "run.dir", "bench."];
 const INCIDENTAL = [
   "run.", "device", "gpus", "cpu.", "cuda.", "cluster.", "memory.", "env.workdir", "env.workers",
   "search.index", "api.key_env", "api.concurrency", "rollout.max_episodes", "rollout.batch_tokens",
-  "rollout.kv_tokens", "train.microbatch_tokens", "train.recompute",
+  "rollout.kv_tokens", "train.microbatch_tokens", "train.recompute", "sft.digest",
 ];
 // The first match decides. Any other key is used by every method.
 const USED_BY = [
@@ -78,6 +78,12 @@ function labelKeys(series) {
     (countLabels([...kept, key]) > countLabels(kept) ? [...kept, key] : kept), []);
 }
 
+// Labels leave out a value that most series have, so an ablation is named by its own change.
+function isUsual(series, key, value) {
+  const values = series.filter((one) => one.flat.has(key)).map((one) => one.flat.get(key));
+  return 2 * values.filter((other) => other === value).length > values.length;
+}
+
 // Runs that share a seed are not a sample of seeds, so there the incidental settings count too.
 function formSeries(runs) {
   const repeatsSeed = (group) =>
@@ -86,7 +92,9 @@ function formSeries(runs) {
     .flatMap((group) => (repeatsSeed(group) ? groupRuns(group.runs, NEVER_COMPARED) : [group]));
   const keys = labelKeys(series).filter((key) => key !== "method");
   series.forEach((one, s) => {
-    const named = keys.filter((key) => one.flat.has(key)).map((key) => `${key}=${one.flat.get(key)}`);
+    const named = keys
+      .filter((key) => one.flat.has(key) && !isUsual(series, key, one.flat.get(key)))
+      .map((key) => `${key}=${one.flat.get(key)}`);
     one.label = [one.flat.get("method"), ...named].join(", ");
     one.colour = colour(s);
     one.dashes = DASHES[Math.floor(s / N_COLOURS) % DASHES.length];

@@ -11,7 +11,12 @@ function bestValidation(run) {
   return results.length ? results.reduce((a, b) => (b[1] > a[1] ? b : a)) : [];
 }
 
-const RUN_COLUMN = { title: "Run", text: true, value: (run) => run.name, show: (_, run) => runName(run) };
+const RUN_COLUMN = {
+  title: "Run",
+  text: true,
+  value: (run) => run.name,
+  show: (_, run) => runName(run),
+};
 const hasMemory = (run) => !["grpo", "sft"].includes(run.settings.method);
 
 const SUMMARY_COLUMNS = [
@@ -27,26 +32,27 @@ const SUMMARY_COLUMNS = [
     title: "Validation",
     hint: "The last val/success, and its step",
     value: (run) => lastOf(run, "val/success")[1],
-    show: (value, run) => [html("b", percent(value)), aside(`at ${lastOf(run, "val/success")[0]}`)],
+    show: (value, run) =>
+      [html("b", fixedPercent(value)), aside(`at ${lastOf(run, "val/success")[0]}`)],
   },
   {
     title: "Without memory",
     hint: "The last val/success_no_memory",
     value: (run) => (hasMemory(run) ? lastOf(run, "val/success_no_memory")[1] : undefined),
-    show: percent,
+    show: fixedPercent,
   },
   {
     title: "Best",
     hint: "The highest val/success, and the first step that reached it",
     value: (run) => bestValidation(run)[1],
-    show: (value, run) => [percent(value), aside(`at ${bestValidation(run)[0]}`)],
+    show: (value, run) => [fixedPercent(value), aside(`at ${bestValidation(run)[0]}`)],
   },
   { title: "Score", hint: "The last val/score", value: (run) => lastOf(run, "val/score")[1] },
   {
     title: "Training",
     hint: "The last step's train/success",
     value: (run) => lastOf(run, "train/success")[1],
-    show: percent,
+    show: fixedPercent,
   },
   { title: "Loss", hint: "The last step's sft/loss", value: (run) => lastOf(run, "sft/loss")[1] },
   { title: "Bank", hint: "Skills or tips held now", value: (run) => run.bank?.total },

@@ -1,6 +1,6 @@
 // table.js: tables that sort by any column and show a page of rows at a time.
 
-const PAGE_ROWS = 15;
+const PAGE_ROWS = 10;
 const collator = new Intl.Collator("en", { numeric: true });
 
 // A column has a `title` and a `value(row)`: a text, a number, or undefined for none. It may have
@@ -40,7 +40,8 @@ function sortableTable(columns, rows, { sortedBy, pageRows = Infinity } = {}) {
 
   function draw() {
     const order = direction > 0 ? "ascending" : "descending";
-    heads.forEach((th, c) => th.setAttribute("aria-sort", columns[c] === sortedBy ? order : "none"));
+    heads.forEach((th, c) =>
+      th.setAttribute("aria-sort", columns[c] === sortedBy ? order : "none"));
     const shown = (sortedBy ? sortRows(rows, sortedBy, direction) : rows).slice(0, limit);
     fill(body, shown.map((row) => html("tr", columns.map((column) => tableCell(column, row)))));
     const showMore = () => {

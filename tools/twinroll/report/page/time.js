@@ -33,7 +33,7 @@ function divideTime(run, phases, wholeOf, rest) {
 function timeBar(parts, longest) {
   const whole = sum(parts.map((part) => part.seconds));
   const bar = html("div.bar", parts.filter((part) => part.seconds > 0).map((part) => {
-    const fits = part.seconds > 0.14 * longest;
+    const fits = part.seconds > 0.12 * longest;
     const piece = html("div", fits && `${Math.round((100 * part.seconds) / whole)}%`);
     piece.style.width = `${(100 * part.seconds) / longest}%`;
     piece.style.background = part.colour;
@@ -41,7 +41,7 @@ function timeBar(parts, longest) {
   }));
   const reading = (part) => html("div.reading", chip(part.colour), html("span", part.label),
     html("b", duration(part.seconds)),
-    html("span.note", `${((100 * part.seconds) / whole).toFixed(1)}%, ${duration(part.total)} in all`));
+    html("span.note", `${fixedPercent(part.seconds / whole)}, ${duration(part.total)} in all`));
   explainOnHover(bar, () => parts.filter((part) => part.seconds > 0).map(reading));
   return [bar, html("span.number", duration(whole))];
 }
@@ -64,8 +64,9 @@ function timeSection(view) {
     { label: "other", meaning: "The rest of the step" });
   const byDevice = (run) => divideTime(run, DEVICE_PHASES, (t) => t("step"),
     { label: "host and waiting", meaning: "The device is idle, or waits for other ranks" });
-  return runs.length > 0 && chartGrid(
-    timeBars("A mean step, by phase", "with validation", runs, byHost),
-    timeBars("By the device's work", "without validation", runs, byDevice),
+  return runs.length > 0 && html("div.beside",
+    html("div.main",
+      timeBars("A mean step, by phase", "with validation", runs, byHost),
+      timeBars("A mean step, by the device's work", "without validation", runs, byDevice)),
     metricChart(view, { title: "Seconds in a step", key: "time/step" }));
 }

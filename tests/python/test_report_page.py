@@ -4,7 +4,7 @@ import json
 
 import pytest
 from browser import Page, chromium
-from program import run, short_and_long
+from program import full_only, run, short_and_long
 from report_runs import bank, curve, episode, group, report, skill, write_run
 from runs import arguments, scripted_tasks
 
@@ -98,7 +98,9 @@ def test_charts_plot_what_training_recorded(show, trained):
     page.resize(1280)
 
 
-@pytest.mark.parametrize("method", ["grpo", "d2skill", "hybrid", "empo2", "sft"])
+@pytest.mark.parametrize(
+    "method", ["grpo", "d2skill", "empo2", "sft", pytest.param("hybrid", marks=full_only)]
+)
 def test_each_method_gets_the_sections_that_suit_it(show, trained, method):
     page = show(trained[method].folder)
     assert page.sections() == {
@@ -245,7 +247,7 @@ def test_skills_sort_by_clicks_and_filter(show, tmp_path):
     assert page.hover(bins[15]) == ["utility about 0.5", "task skills", "0", "step skills", "1"]
 
 
-@short_and_long("n_skills", 5_000, 100_000)
+@short_and_long("n_skills", 3_000, 100_000)
 def test_a_large_bank_gives_a_small_page_with_its_extremes(show, tmp_path, n_skills):
     skills = [skill(f"step_{i}", retrieval_count=1, created_at_step=1) for i in range(n_skills)]
     extremes = [("utility", 0.9), ("utility", -0.9), ("retrieval_count", 7), ("created_at_step", 2)]

@@ -18,4 +18,11 @@ if(TARGET kernels_cuda_emulated)
   target_link_libraries(twinroll_emulated PRIVATE commands kernels_cuda_emulated)
 endif()
 
-include(probe.cmake)
+# The programs that tests/python/test_update.py drives.
+add_executable(update_probe update_probe.c)
+target_link_libraries(update_probe PRIVATE commands kernels_cuda)
+
+if(TARGET kernels_cuda_emulated)
+  add_executable(update_probe_emulated update_probe.c)
+  target_link_libraries(update_probe_emulated PRIVATE commands kernels_cuda_emulated)
+endif()

@@ -3,11 +3,9 @@ list(FILTER sources EXCLUDE REGEX "/test_[a-z_]+\\.c$")
 add_library(kernel_cases STATIC ${sources})
 target_link_libraries(kernel_cases PUBLIC PkgConfig::CMOCKA m PRIVATE rollout)
 
-if(TARGET kernels_cpu)
-  twinroll_test(test_kernels_cpu SOURCES test_kernels_cpu.c LIBRARIES kernel_cases kernels_cpu)
-  # The cases run on more threads than there may be cores.
-  set_tests_properties(test_kernels_cpu PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
-endif()
+twinroll_test(test_kernels_cpu SOURCES test_kernels_cpu.c LIBRARIES kernel_cases kernels_cpu)
+# The cases run on more threads than there may be cores.
+set_tests_properties(test_kernels_cpu PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 # The cases on a build of the CUDA back end, or a test that skips if there is no such build.
 function(cuda_kernel_test name library scope label)

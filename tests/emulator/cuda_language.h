@@ -1,5 +1,5 @@
-/* cuda_language.h: what nvcc and kernels/cuda/intrinsics.cuh give a kernel, for a host compiler.
- * The build includes it ahead of each .cu file. */
+/* cuda_language.h: what our kernels use of nvcc and kernels/cuda/intrinsics.cuh, for a host
+ * compiler. The build includes it ahead of each .cu file. */
 #ifndef TESTS_EMULATOR_CUDA_LANGUAGE_H
 #define TESTS_EMULATOR_CUDA_LANGUAGE_H
 
@@ -11,6 +11,7 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 #include <math.h>
+#include <utility>
 
 #include "tests/emulator/block.h"
 #include "tests/emulator/launch.h"
@@ -39,13 +40,6 @@ template <typename T> T shuffle_within(Site site, uint32_t mask, T value, int so
     static_assert(sizeof value <= sizeof(uint64_t));
     int source_lane = source >= 0 && source < width ? lane() / width * width + source : lane();
     return copy_bits<T>(warp_shuffle(site, mask, copy_bits<uint64_t>(value), source_lane));
-}
-
-/* Fibers change only at barriers and warp operations, so every update is atomic. */
-template <typename T> T exchange(T *address, T value) {
-    T old = *address;
-    *address = value;
-    return old;
 }
 
 /* Keeps a parameter out of template deduction, so that it converts as for an overload. */
@@ -88,9 +82,6 @@ inline int __syncthreads_count(int vote, CALLER_LINE) {
 inline int __syncthreads_or(int vote, CALLER_LINE) {
     return emulator::block_barrier({__func__, line}, vote).n_for > 0;
 }
-inline int __syncthreads_and(int vote, CALLER_LINE) {
-    return emulator::block_barrier({__func__, line}, vote).n_against == 0;
-}
 inline void __syncwarp(unsigned mask = emulator::ALL_LANES, CALLER_LINE) {
     emulator::warp_ballot({__func__, line}, mask, false);
 }
@@ -98,12 +89,6 @@ inline void __threadfence() {}
 
 inline unsigned __ballot_sync(unsigned mask, int vote, CALLER_LINE) {
     return emulator::warp_ballot({__func__, line}, mask, vote);
-}
-inline int __any_sync(unsigned mask, int vote, CALLER_LINE) {
-    return emulator::warp_ballot({__func__, line}, mask, vote) != 0;
-}
-inline int __all_sync(unsigned mask, int vote, CALLER_LINE) {
-    return emulator::warp_ballot({__func__, line}, mask, !vote) == 0;
 }
 
 template <typename T>
@@ -138,29 +123,21 @@ template <typename A, typename B> std::common_type_t<A, B> max(A a, B b) {
 
 /* Macros, because the C library declares these names and does not export them. */
 #define __expf(x) expf(x)
-#define __logf(x) logf(x)
 #define __log2f(x) log2f(x)
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline float __fdividef(float x, float y) { return x / y; }
-inline float __frcp_rn(float x) { return 1.0f / x; }
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline float __uint_as_float(unsigned x) { return emulator::copy_bits<float>(x); }
-inline float __int_as_float(int x) { return emulator::copy_bits<float>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::copy_bits<unsigned>(x); }
-inline int __float_as_int(float x) { return emulator::copy_bits<int>(x); }
 
 /* Memory */
 
 template <typename T> T __ldg(const T *address) { return *address; }
+/* Fibers change only at barriers and warp operations, so every update is atomic. */
 template <typename T> T atomicAdd(T *address, emulator::Same<T> value) {
-    return emulator::exchange<T>(address, *address + value);
-}
-template <typename T> T atomicMax(T *address, emulator::Same<T> value) {
-    static_assert(std::is_integral_v<T>);
-    return emulator::exchange<T>(address, max(*address, value));
+    return std::exchange(*address, *address + value);
 }
 
 #undef CALLER_LINE

@@ -27,14 +27,16 @@ cudaUUID_t runtime_gpu_uuid();
 void runtime_check_stream(const char *user, cudaStream_t stream);
 void runtime_check_words(const char *kernel, const void *argument, size_t n_bytes);
 
-/* Stale padding can look like an address. GCC 12 clears none after a long array of padded structs,
- * so an argument must have none there. */
-template <typename T> void runtime_check_argument(const char *kernel, T argument) {
+/* Stale padding can look like an address. After a long array of padded structs, GCC 12 clears the
+ * wrong bytes, except in a union. */
+template <typename T> void runtime_check_argument(const char *kernel, const T &argument) {
+    union {
+        T value;
+    } copy = {argument};
 #if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&argument);
+    __builtin_clear_padding(&copy);
 #endif
-    /* NOLINTNEXTLINE(bugprone-sizeof-expression): T may well be a pointer */
-    if (alignof(T) >= alignof(void *)) runtime_check_words(kernel, &argument, sizeof(T));
+    if (alignof(T) >= alignof(void *)) runtime_check_words(kernel, &copy, sizeof copy);
 }
 
 } // namespace emulator

@@ -60,6 +60,28 @@ static void test_kernels_stay_within_live_allocations(void **) {
     device->release(device, bytes);
 }
 
+/* Each int is followed by padding, where the upper half of an address could be. */
+struct PaddedArray {
+    struct {
+        char *bytes;
+        int n;
+    } items[8];
+    int n_items;
+};
+
+static void test_an_argument_is_checked_without_its_padding(void **) {
+#if !__has_builtin(__builtin_clear_padding)
+    skip();
+#endif
+    char host = 0, *address = &host;
+    PaddedArray argument = {};
+    memcpy(reinterpret_cast<char *>(&argument) + offsetof(PaddedArray, n_items),
+           static_cast<void *>(&address), sizeof address);
+    emulator::runtime_check_argument("kernel", argument);
+    argument.items[0].bytes = address;
+    expect_fault("host address", [&] { emulator::runtime_check_argument("kernel", argument); });
+}
+
 static void test_the_host_cannot_touch_device_memory(void **) {
     char *bytes = allocate(16);
     LAUNCH(clear_byte, 1, 1, 0, stream(), bytes);
@@ -170,6 +192,7 @@ static void test_opening_names_what_is_missing(void **) {
 int main() {
     const CMUnitTest tests[] = {
         DEVICE_TEST(test_kernels_stay_within_live_allocations),
+        DEVICE_TEST(test_an_argument_is_checked_without_its_padding),
         DEVICE_TEST(test_the_host_cannot_touch_device_memory),
         DEVICE_TEST(test_fresh_memory_is_nan_and_copies_arrive_only_at_a_wait),
         DEVICE_TEST(test_wrong_copies_are_refused),

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from rounds import Row
@@ -36,7 +37,7 @@ def read_settings(assignments: list[str]) -> Json:
     return settings
 
 
-def run_rows(rounds: dict[str, int], settings: Json, only_baseline: bool) -> list[Row]:
+def run_rows(rounds: dict[str, int], settings: Json, only_baseline: bool) -> Iterator[Row]:
     rows: list[Row] = []
     with tempfile.TemporaryDirectory(prefix="twinroll-compare-") as scratch:
         sides = Sides(settings, Path(scratch))
@@ -47,7 +48,7 @@ def run_rows(rounds: dict[str, int], settings: Json, only_baseline: bool) -> lis
             for _ in range(n_rounds):
                 row.run_round()
             rows.append(row)
-    return rows
+            yield row
 
 
 def describe_commit() -> str:
@@ -113,10 +114,14 @@ def main() -> None:
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     rounds = {name: options.rounds or (1 if name == "step" else 3) for name in names}
+    rows: list[Row] = []
     try:
         settings = read_settings([word for word in options.words if "=" in word])
-        rows = run_rows(rounds, settings, only_baseline=options.json)
+        for row in run_rows(rounds, settings, only_baseline=options.json):
+            rows.append(row)
     except Failure as failure:
+        if rows and not options.json:
+            print(tabulate(rows), flush=True)
         print(f"compare: {failure}", file=sys.stderr)
         sys.exit(failure.status)
     ratios = {line: round(ratio, 3) for row in rows for line, ratio in row.ratios().items()}

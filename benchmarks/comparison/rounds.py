@@ -46,8 +46,7 @@ class Row:
         return statistics.median(result.speeds[line] for result in self.results[side])
 
     def ratios(self) -> dict[str, float]:
-        lines = self.results[self.ours][0].speeds
-        return {x: self.median(self.ours, x) / self.median(self.baseline, x) for x in lines}
+        return {line: self.lead(self.baseline, line) for line in self.results[self.ours][0].speeds}
 
     def lead(self, side: str, line: str) -> float:
         """twinroll's speed over a peer's; in bf16 too against 16 bits, where the chip allows."""

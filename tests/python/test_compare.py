@@ -92,6 +92,13 @@ def test_the_table_shows_pytorch_in_both_precisions():
 
 
 @full_only
+def test_the_table_keeps_the_rows_before_one_that_fails():
+    result = compare("prefill", "step", *TINY, "bench.shared_tokens=100000", status=2)
+    assert {work for work, side in read_table(result.stdout) if "PyTorch" in side} == {"prefill"}
+    assert "must be below bench.prompt_tokens" in result.stderr
+
+
+@full_only
 @pytest.mark.skipif(not shutil.which("llama-batched-bench"), reason="llama.cpp is not on PATH")
 def test_llama_cpp_joins_prefill_and_decode():
     table = read_table(compare("prefill", "decode", *TINY).stdout)

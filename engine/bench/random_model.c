@@ -157,7 +157,8 @@ static bool write_model(const char *folder, const char *shape, bool is_compact, 
     while (!text_equal(named->name, shape))
         if (++named == SHAPES + COUNT_OF(SHAPES))
             return error_set(err, "no shape is called %s", shape);
-    if (!*folder || folder_has(folder, "config.json"))
+    if (!*folder || folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
+        folder_has(folder, "model.safetensors"))
         return error_set(err, "random weights need a new folder, and \"%s\" is none", folder);
     cJSON *config = make_config(named);
     DecoderShape parsed;

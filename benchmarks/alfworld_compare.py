@@ -1,9 +1,9 @@
 """Runs the native ALFWorld and the official package alternately, on the same games and commands.
 
-Run it with the Python that `tools/setup-env alfworld` made. For each game, both do a cold reset
-(reading and compiling a file that the page cache holds), a warm one (of the game just loaded), and
-steps. A checksum of all text so far chooses each command, and must agree before speeds are shown.
-Speeds are per second of CPU time, on one core.
+Run it with the Python that `tools/setup-env alfworld-official` made. For each game, both do a cold
+reset (reading and compiling a file that the page cache holds), a warm one (of the game just
+loaded), and steps. A checksum of all text so far chooses each command, and must agree before speeds
+are shown. Speeds are per second of CPU time, on one core.
 """
 
 import argparse

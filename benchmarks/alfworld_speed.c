@@ -2,9 +2,9 @@
  * work. Prints one JSON object. Times are this process's CPU time. */
 #include <malloc.h>
 #include <stdio.h>
-#include <time.h>
 #include <zlib.h>
 
+#include "engine/base/log.h"
 #include "envs/alfworld/alfworld.h"
 
 enum { N_PASSES = 50 };
@@ -19,12 +19,6 @@ typedef struct {
     double cold_s, warm_s, steps_s;
     long n_steps;
 } Totals;
-
-static double cpu_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static void absorb(Player *player, const char *text) {
     player->checksum = crc32(player->checksum, (const Bytef *)text, (uInt)strlen(text));
@@ -46,14 +40,14 @@ static void on_reply(void *user, const EnvReply *reply) {
 }
 
 static void time_task(Totals *totals, Player *player, Env *env, const char *task, long n_steps) {
-    double start = cpu_seconds();
+    double start = clock_cpu_seconds();
     EnvEpisode *first = env->reset(env, task, 0, on_reply, player);
-    double loaded = cpu_seconds();
+    double loaded = clock_cpu_seconds();
     EnvEpisode *second = env->reset(env, task, 0, on_reply, player);
-    double restarted = cpu_seconds();
+    double restarted = clock_cpu_seconds();
     for (long i = 0; i < n_steps && !player->is_over; i++, totals->n_steps++)
         env->step(env, second, player->action.items);
-    totals->steps_s += cpu_seconds() - restarted;
+    totals->steps_s += clock_cpu_seconds() - restarted;
     totals->warm_s += restarted - loaded;
     totals->cold_s += loaded - start;
     env->release(env, second);

@@ -248,7 +248,7 @@ static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, const c
     uv_stdio_container_t stdio[N_PIPES];
     for (int i = 0; i < N_PIPES; i++)
         stdio[i] = (uv_stdio_container_t){UV_INHERIT_FD, {.fd = child->pipes[i].theirs}};
-    /* Detached, so that Ctrl-C reaches only this program, which may want to finish its step. */
+    /* Detached, so that Ctrl-C reaches only this program, which saves before it ends. */
     uv_process_options_t options = {.exit_cb = on_process_exit,
                                     .file = arguments[0],
                                     .args = arguments,

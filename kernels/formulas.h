@@ -12,8 +12,8 @@ KERNEL_INLINE uint64_t mix_bits(uint64_t x) {
     return x ^ (x >> 31);
 }
 
-/* Bounds of gumbel_noise: a token that trails the best by more than their gap cannot win. */
-#define GUMBEL_MIN (-2.9f)
+/* An upper bound of gumbel_noise: a token whose logit trails the best noisy one by more than this
+ * cannot win. */
 #define GUMBEL_MAX 22.9f
 
 /* The uniform number behind gumbel_noise, times 2^32. */

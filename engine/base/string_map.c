@@ -39,21 +39,27 @@ int64_t string_map_get(const StringMap *map, const char *key, size_t n_bytes) {
     return slot->hash ? slot->value : -1;
 }
 
-void string_map_put(StringMap *map, const char *key, size_t n_bytes, int64_t value) {
+static Slot *find_or_add(StringMap *map, const char *key, size_t n_bytes) {
     if (2 * map->n >= map->n_slots) grow(map);
     uint64_t hash = hash_key(key, n_bytes);
     Slot *slot = find_slot(map, hash, key, n_bytes);
     if (!slot->hash) {
-        *slot = (Slot){.hash = hash, .offset = map->keys.n, .n_bytes = n_bytes};
+        *slot = (Slot){hash, map->keys.n, n_bytes, (int64_t)map->n++};
         text_add_bytes(&map->keys, key, n_bytes);
-        map->n++;
     }
-    slot->value = value;
+    return slot;
+}
+
+void string_map_put(StringMap *map, const char *key, size_t n_bytes, int64_t value) {
+    find_or_add(map, key, n_bytes)->value = value;
+}
+
+size_t string_map_number(StringMap *map, const char *key, size_t n_bytes) {
+    return (size_t)find_or_add(map, key, n_bytes)->value;
 }
 
 StringMap string_map_of(const Strings *strings) {
     StringMap map = {0};
-    text_add(&map.keys, "");
     for (size_t i = 0; i < strings->n; i++)
         string_map_put(&map, strings->items[i], strlen(strings->items[i]), (int64_t)i);
     return map;

@@ -26,14 +26,6 @@ static double anchor_normalise(const Anchor *anchor, double value) {
     return (value - anchor->mean) / (deviation + 1e-6);
 }
 
-/* Numbers texts in the order they are first seen. */
-static size_t number_text(StringMap *numbers, const char *text) {
-    int64_t number = string_map_get(numbers, text, strlen(text));
-    if (number >= 0) return (size_t)number;
-    string_map_put(numbers, text, strlen(text), (int64_t)numbers->n);
-    return numbers->n - 1;
-}
-
 void gigpo_add(Group *group, double gamma, double weight) {
     StringMap observations = {0};
     VEC(Visit) visits = {0};
@@ -43,8 +35,9 @@ void gigpo_add(Group *group, double gamma, double weight) {
         double discounted = episode->reward + episode->intrinsic;
         for (size_t t = episode->turns.n; t-- > 0;) {
             Turn *turn = &episode->turns.items[t];
-            VEC_PUSH(&visits,
-                     (Visit){turn, discounted, number_text(&observations, turn->observation)});
+            size_t anchor =
+                string_map_number(&observations, turn->observation, strlen(turn->observation));
+            VEC_PUSH(&visits, (Visit){turn, discounted, anchor});
             discounted *= gamma;
         }
     }

@@ -23,6 +23,11 @@ void episode_fail(Episode *episode, const char *cause) {
     episode->success = false;
 }
 
+void episode_abandon_turn(Episode *episode, const char *cause) {
+    turn_free(&episode->turns.items[--episode->turns.n]);
+    episode_fail(episode, cause);
+}
+
 bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns) {
     if (reply->error || (reply->done && episode->turns.n == 0)) {
         episode_fail(episode, reply->error ? reply->error

@@ -77,6 +77,8 @@ uint32_t group_seed(const Group *group);
  * if not, the episode is over. */
 bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns);
 void episode_fail(Episode *episode, const char *cause);
+/* Ends the episode in an error, without its last turn, for which there will be no action. */
+void episode_abandon_turn(Episode *episode, const char *cause);
 void episode_free(Episode *episode);
 void turn_free(Turn *turn);
 

@@ -54,6 +54,9 @@ static void string_map_keeps_every_key_as_it_grows(void **state) {
     for (int64_t i = 0; i < 6000; i++)
         assert_int_equal(string_map_get(&map, (const char *)&i, sizeof i), i < 5000 ? 2 * i : -1);
     assert_int_equal(string_map_get(&map, "", 0), 7);
+    assert_int_equal(string_map_number(&map, "", 0), 7);
+    for (int i = 0; i < 2; i++) assert_int_equal(string_map_number(&map, "new", 3), 5001);
+    assert_int_equal(map.n, 5002);
     string_map_free(&map);
 }
 

@@ -99,9 +99,7 @@ static void give_up(Player *player, const Error *cause) {
         fits_alone ? "; it fits without what was retrieved, so raise that, or lower "
                      "skills.top_k for skills and tips.top_k or tips.max_tokens for tips"
                    : "");
-    turn_free(turn);
-    episode->turns.n--;
-    episode_fail(episode, message);
+    episode_abandon_turn(episode, message);
     free(message);
     player->is_over = true;
 }

@@ -60,6 +60,7 @@ size_t string_map_number(StringMap *map, const char *key, size_t n_bytes) {
 
 StringMap string_map_of(const Strings *strings) {
     StringMap map = {0};
+    text_add(&map.keys, ""); /* or the static analyser takes them for NULL */
     for (size_t i = 0; i < strings->n; i++)
         string_map_put(&map, strings->items[i], strlen(strings->items[i]), (int64_t)i);
     return map;

@@ -85,3 +85,13 @@ void adapter_download(const Adapter *adapter, float *host, const float *values) 
 const Lora *adapter_lora(const Adapter *adapter, int layer, Site site) {
     return adapter ? &adapter->loras[layer * N_SITES + (int)site] : NULL;
 }
+
+LoraPart adapter_part(const Adapter *adapter, const Lora *lora, int part) {
+    size_t rank = (size_t)lora->rank;
+    LoraPart at = {(size_t)(lora->a - adapter->params), (size_t)(lora->b - adapter->params)};
+    for (int p = 0; p < part; p++) {
+        at.a += rank * (size_t)lora->n_in;
+        at.b += rank * (size_t)lora->part_widths[p];
+    }
+    return at;
+}

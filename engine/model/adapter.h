@@ -32,4 +32,11 @@ void adapter_download(const Adapter *adapter, float *host, const float *values);
 /* NULL if `adapter` is. */
 const Lora *adapter_lora(const Adapter *adapter, int layer, Site site);
 
+/* Where one projection's matrices start, in any array that is laid out as the parameters. */
+typedef struct {
+    size_t a, b; /* [rank, n_in] and [its width, rank] */
+} LoraPart;
+
+LoraPart adapter_part(const Adapter *adapter, const Lora *lora, int part);
+
 #endif

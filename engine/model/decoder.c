@@ -1,5 +1,6 @@
 #include "engine/model/decoder.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "engine/model/hub.h"
@@ -21,15 +22,17 @@ static const float *make_rope_table(Decoder *decoder) {
     return table;
 }
 
-static void read_layer(DecoderLayer *layer, WeightReader *reader, const DecoderShape *shape,
-                       const float *rope_table) {
+static void read_layer(const Decoder *decoder, WeightReader *reader, int index) {
+    const DecoderShape *shape = &decoder->shape;
+    DecoderLayer *layer = &decoder->layers[index];
+    weights_enter(reader, "%slayers.%d.", decoder->root, index);
     layer->attention_norm =
         weights_norm(reader, "input_layernorm", shape->d_model, shape->eps, false);
     layer->mlp_norm =
         weights_norm(reader, "post_attention_layernorm", shape->d_model, shape->eps, false);
     for (int site = 0; site < N_SITES; site++)
         layer->linears[site] = weights_linear(reader, &shape->sites[site]);
-    layer->rope = (Rope){.heads = shape->heads, .table = rope_table, .eps = shape->eps};
+    layer->rope = (Rope){.heads = shape->heads, .table = decoder->rope_table, .eps = shape->eps};
     if (!shape->has_head_norms) return;
     int dim = shape->heads.dim;
     layer->rope.query_weight =
@@ -38,25 +41,31 @@ static void read_layer(DecoderLayer *layer, WeightReader *reader, const DecoderS
         weights_norm(reader, "self_attn.k_norm", dim, shape->eps, false).weight;
 }
 
-static bool read_weights(Decoder *decoder, Error *err) {
+static void read_all_but_layers(Decoder *decoder, WeightReader *reader) {
     const DecoderShape *shape = &decoder->shape;
-    WeightReader reader = {.files = decoder->files, .arena = &decoder->arena, .err = err};
-    /* Embedding models are saved without the wrapper that holds the head. */
-    const char *root = weights_have(&reader, "embed_tokens") ? "" : "model.";
-    weights_enter(&reader, "%s", root);
-    decoder->embedding = weights_table(&reader, "embed_tokens", shape->n_vocab, shape->d_model);
-    decoder->final_norm = weights_norm(&reader, "norm", shape->d_model, shape->eps, false);
-    const float *rope_table = make_rope_table(decoder);
-    for (int l = 0; l < shape->n_layers; l++) {
-        weights_enter(&reader, "%slayers.%d.", root, l);
-        read_layer(&decoder->layers[l], &reader, shape, rope_table);
-    }
-    reader.prefix[0] = '\0';
+    weights_enter(reader, "%s", decoder->root);
+    decoder->embedding = weights_table(reader, "embed_tokens", shape->n_vocab, shape->d_model);
+    decoder->final_norm = weights_norm(reader, "norm", shape->d_model, shape->eps, false);
+    decoder->rope_table = make_rope_table(decoder);
+    reader->prefix[0] = '\0';
     decoder->head = shape->is_tied || !decoder->needs_head
                         ? decoder->embedding
-                        : weights_table(&reader, "lm_head", shape->n_vocab, shape->d_model);
+                        : weights_table(reader, "lm_head", shape->n_vocab, shape->d_model);
+}
+
+static bool read_weights(Decoder *decoder, Error *err) {
+    Arena *arena = &decoder->arena;
+    WeightReader reader = {.files = decoder->files, .arena = arena, .err = err};
+    read_all_but_layers(decoder, &reader);
+    size_t n_outer_bytes = arena->n_used, max_layer_bytes = 0;
+    for (int l = 0; l < decoder->shape.n_layers; l++) {
+        size_t start = arena->n_used;
+        read_layer(decoder, &reader, l);
+        max_layer_bytes = MAX(max_layer_bytes, arena->n_used - start);
+    }
     decoder->fingerprint = reader.fingerprint;
-    decoder->n_bytes = decoder->arena.n_used;
+    decoder->n_bytes = arena->n_used;
+    decoder->n_streamed_bytes = n_outer_bytes + max_layer_bytes;
     return !reader.failed;
 }
 
@@ -78,6 +87,7 @@ static bool read_shape(Decoder *decoder, const char *folder, Error *err) {
 
 static bool open_weights(Decoder *decoder, const char *folder, Error *err) {
     if (!safetensors_open_model(&decoder->files, folder, err)) return false;
+    decoder->root = safetensors_has(decoder->files, "embed_tokens.weight") ? "" : "model.";
     /* As in transformers, a stored head that differs overrules tie_word_embeddings. */
     const char *head = "lm_head.weight";
     if (decoder->shape.is_tied && decoder->needs_head && safetensors_has(decoder->files, head))
@@ -108,6 +118,23 @@ bool decoder_load(Decoder *decoder, Error *err) {
     safetensors_close(decoder->files);
     decoder->files = NULL;
     return ok;
+}
+
+bool decoder_stream(Decoder *decoder, Error *err) {
+    if (!arena_open(&decoder->arena, decoder->n_streamed_bytes, decoder->name, err)) return false;
+    WeightReader reader = {.files = decoder->files, .arena = &decoder->arena, .err = err};
+    read_all_but_layers(decoder, &reader);
+    decoder->is_streamed = true;
+    return !reader.failed && device_finish(decoder->device, err);
+}
+
+void decoder_fetch_layer(const Decoder *decoder, int layer) {
+    if (!decoder->is_streamed) return;
+    Arena rest = decoder->arena; /* a copy, so that every layer starts at the same place */
+    Error err;
+    WeightReader reader = {.files = decoder->files, .arena = &rest, .err = &err};
+    read_layer(decoder, &reader, layer);
+    assert(!reader.failed); /* decoder_open has checked every tensor */
 }
 
 void decoder_destroy(Decoder *decoder) {

@@ -16,15 +16,18 @@ typedef struct {
     char *name; /* as the user gave it */
     DecoderShape shape;
     int n_positions;
-    uint64_t fingerprint; /* see WeightReader */
-    size_t n_bytes;       /* on the device */
+    uint64_t fingerprint;             /* see WeightReader */
+    size_t n_bytes, n_streamed_bytes; /* on the device, when loaded and when streamed */
 
     Matrix embedding, head;
     DecoderLayer *layers;
     Norm final_norm;
+    const float *rope_table; /* [n_positions, heads.dim]: cosines, then sines */
 
-    bool needs_head;
-    Safetensors *files; /* until it is loaded */
+    bool needs_head, is_streamed;
+    Safetensors *files; /* until decoder_load */
+    const char
+        *root; /* of tensors' names; empty if saved without the wrapper that holds the head */
     Arena arena;
 } Decoder;
 
@@ -35,6 +38,11 @@ bool decoder_open(Decoder **out, Device *device, const char *model, int n_positi
                   bool needs_head, Error *err);
 /* Moves the weights to the device. */
 bool decoder_load(Decoder *decoder, Error *err);
+/* In place of that, for a few forward passes in little memory: the device holds one layer at a
+ * time, and every pass reads them all from the files again. */
+bool decoder_stream(Decoder *decoder, Error *err);
+/* Puts a streamed decoder's layer in the place of the last one. Does nothing to a loaded one. */
+void decoder_fetch_layer(const Decoder *decoder, int layer);
 /* Accepts NULL. */
 void decoder_destroy(Decoder *decoder);
 

@@ -169,8 +169,10 @@ static void forward(Pass *pass, const Adapter *adapter, const Paging *paging) {
     Device *device = decoder->device;
     int n = pass->n_tokens, n_layers = decoder->shape.n_layers;
     device->embedding_forward(device, input_of(pass, 0), &decoder->embedding, pass->ids, n, false);
-    for (int l = 0; l < n_layers; l++)
+    for (int l = 0; l < n_layers; l++) {
+        decoder_fetch_layer(decoder, l);
         layer_forward(&(Stage){pass, adapter, NULL, l}, input_of(pass, l + 1), paging);
+    }
     device->rmsnorm_forward(device, pass->hidden, input_of(pass, n_layers), &decoder->final_norm,
                             n);
 }
@@ -215,7 +217,7 @@ static void layer_backward(const Stage *stage) {
 }
 
 void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient) {
-    assert(pass->n_kept > 0);
+    assert(pass->n_kept > 0 && !pass->decoder->is_streamed);
     const Decoder *decoder = pass->decoder;
     Device *device = decoder->device;
     int n_layers = decoder->shape.n_layers;

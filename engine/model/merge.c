@@ -1,0 +1,261 @@
+#include "engine/model/merge.h"
+
+#include <assert.h>
+
+#include "engine/model/hub.h"
+#include "engine/model/safetensors_writer.h"
+
+enum { BLOCK_ROWS = 32, FLUSH_BYTES = 64 << 20 };
+
+static const char *const DTYPE_NAMES[] = {
+    [DTYPE_F32] = "float32", [DTYPE_F16] = "float16", [DTYPE_BF16] = "bfloat16"};
+
+const char *merge_dtype_name(Dtype dtype) { return DTYPE_NAMES[dtype]; }
+
+bool merge_parse_dtype(Dtype *dtype, const char *name, Error *err) {
+    for (size_t i = 0; i < COUNT_OF(DTYPE_NAMES); i++) {
+        *dtype = (Dtype)i;
+        if (text_equal(name, DTYPE_NAMES[i])) return true;
+    }
+    return error_set(err, "\"%s\" is none of bfloat16, float16 and float32", name);
+}
+
+/* A tensor of the base, and for a projection its adapter, on the host. */
+typedef struct {
+    Tensor base;
+    const float *a, *b; /* [rank, n_columns] and [n_rows, rank], or NULL */
+} Item;
+
+typedef VEC(Item) Items;
+
+/* Takes the name. */
+static Item *add_item(Items *items, const Decoder *decoder, char *name, int n_rows, int n_columns) {
+    Item item = {0};
+    Error err;
+    bool found = safetensors_get(decoder->files, &item.base, name, n_rows, n_columns, &err);
+    assert(found); /* decoder_open has checked every tensor */
+    (void)found;
+    free(name);
+    VEC_PUSH(items, item);
+    return &VEC_LAST(items);
+}
+
+static void list_layer(Items *items, const Adapter *adapter, const float *params, int layer) {
+    const Decoder *decoder = adapter->decoder;
+    const DecoderShape *shape = &decoder->shape;
+    char *at = text_format("%slayers.%d.", decoder->root, layer);
+    static const char *const NORMS[] = {"input_layernorm", "post_attention_layernorm"};
+    static const char *const HEAD_NORMS[] = {"self_attn.q_norm", "self_attn.k_norm"};
+    for (size_t i = 0; i < COUNT_OF(NORMS); i++)
+        add_item(items, decoder, text_format("%s%s.weight", at, NORMS[i]), 0, shape->d_model);
+    for (size_t i = 0; shape->has_head_norms && i < COUNT_OF(HEAD_NORMS); i++)
+        add_item(items, decoder, text_format("%s%s.weight", at, HEAD_NORMS[i]), 0,
+                 shape->heads.dim);
+    for (Site site = 0; site < N_SITES; site++) {
+        const LinearShape *linear = &shape->sites[site];
+        const Lora *lora = adapter_lora(adapter, layer, site);
+        for (int p = 0; p < linear->n_parts; p++) {
+            const char *name = linear->names[p];
+            LoraPart part = adapter_part(adapter, lora, p);
+            Item *item = add_item(items, decoder, text_format("%s%s.weight", at, name),
+                                  linear->widths[p], linear->n_in);
+            item->a = params + part.a;
+            item->b = params + part.b;
+            if (linear->has_bias)
+                add_item(items, decoder, text_format("%s%s.bias", at, name), 0, linear->widths[p]);
+        }
+    }
+    free(at);
+}
+
+/* What the decoder computes with, and nothing else. */
+static Items list_items(const Adapter *adapter, const float *params) {
+    const Decoder *decoder = adapter->decoder;
+    const DecoderShape *shape = &decoder->shape;
+    Items items = {0};
+    add_item(&items, decoder, text_format("%sembed_tokens.weight", decoder->root), shape->n_vocab,
+             shape->d_model);
+    add_item(&items, decoder, text_format("%snorm.weight", decoder->root), 0, shape->d_model);
+    if (!shape->is_tied)
+        add_item(&items, decoder, alloc_string("lm_head.weight"), shape->n_vocab, shape->d_model);
+    for (int l = 0; l < shape->n_layers; l++) list_layer(&items, adapter, params, l);
+    return items;
+}
+
+/* The device gives rows of scale B A: it puts rows of B through a Linear whose weight is scale A'.
+ * Its ranks are padded with zeros to a width that the device takes. */
+typedef struct {
+    Arena arena;
+    int rank, padded_rank;
+    float scale;
+    Linear linear;
+    Act *rows, *product; /* [BLOCK_ROWS, padded_rank] and [BLOCK_ROWS, n_columns] */
+    float *staged;       /* on the host, either operand */
+    float *update;       /* on the host, the product */
+} Expander;
+
+static void lay_out(Expander *expander, int max_columns) {
+    Arena *arena = &expander->arena;
+    Matrix *weight = &expander->linear.weight;
+    *weight = (Matrix){.n_out = max_columns, .n_in = expander->padded_rank, .dtype = DTYPE_F32};
+    weight->data = arena_take(arena, arena->device->matrix_bytes(arena->device, weight), 1);
+    expander->rows = arena_acts(arena, BLOCK_ROWS, expander->padded_rank);
+    expander->product = arena_acts(arena, BLOCK_ROWS, max_columns);
+}
+
+/* The caller closes it, also after a failure. */
+static bool expander_open(Expander *expander, const Adapter *adapter, Error *err) {
+    Device *device = adapter->decoder->device;
+    assert(device->act_bytes == sizeof(float));
+    Workload workload = decoder_workload(adapter->decoder, BLOCK_ROWS, 0, 0);
+    int padded_rank = round_up(adapter->rank, 8);
+    workload.max_width = MAX(workload.max_width, padded_rank);
+    size_t width = (size_t)MAX(workload.max_width, BLOCK_ROWS);
+    *expander = (Expander){.arena = {.device = device},
+                           .rank = adapter->rank,
+                           .padded_rank = padded_rank,
+                           .scale = adapter->loras[0].scale,
+                           .staged = NEW_ARRAY(float, width *(size_t)padded_rank),
+                           .update = NEW_ARRAY(float, width *BLOCK_ROWS)};
+    lay_out(expander, workload.max_width);
+    if (!device_reserve(device, &workload, err) ||
+        !arena_open(&expander->arena, expander->arena.n_used, "merging", err))
+        return false;
+    lay_out(expander, workload.max_width);
+    return true;
+}
+
+static void expander_close(Expander *expander) {
+    arena_close(&expander->arena);
+    free(expander->staged);
+    free(expander->update);
+}
+
+static void expander_start(Expander *expander, const Item *item) {
+    Device *device = expander->arena.device;
+    Matrix *weight = &expander->linear.weight;
+    weight->n_out = item->base.n_columns;
+    size_t n_columns = (size_t)weight->n_out, stride = (size_t)expander->padded_rank;
+    for (size_t r = 0; r < (size_t)expander->rank; r++)
+        for (size_t c = 0; c < n_columns; c++)
+            expander->staged[c * stride + r] = expander->scale * item->a[r * n_columns + c];
+    device->zero(device, weight->data, device->matrix_bytes(device, weight));
+    device->matrix_fill(device, weight, expander->staged, DTYPE_F32, 0, weight->n_out);
+}
+
+/* Fills `update` with these rows of the item's. */
+static void expander_run(Expander *expander, const Item *item, int first_row, int n_rows) {
+    size_t n_bytes = (size_t)n_rows * (size_t)item->base.n_columns * sizeof(float);
+    if (!item->a) {
+        memset(expander->update, 0, n_bytes);
+        return;
+    }
+    Device *device = expander->arena.device;
+    size_t rank = (size_t)expander->rank, stride = (size_t)expander->padded_rank;
+    for (size_t i = 0; i < (size_t)n_rows; i++)
+        memcpy(expander->staged + i * stride, item->b + ((size_t)first_row + i) * rank,
+               rank * sizeof(float));
+    device->upload(device, expander->rows, expander->staged,
+                   (size_t)n_rows * stride * sizeof(float));
+    device->linear_forward(device, expander->product, NULL, expander->rows, NULL, &expander->linear,
+                           NULL, n_rows);
+    device->download(device, expander->update, expander->product, n_bytes);
+}
+
+typedef struct {
+    const char *path;
+    VEC(char) pending; /* not yet in the file */
+    Rounding *rounding;
+} Output;
+
+static bool flush(Output *output, Error *err) {
+    bool ok = file_append(output->path, output->pending.items, output->pending.n, err);
+    output->pending.n = 0;
+    return ok;
+}
+
+static size_t row_bytes(const Tensor *tensor) {
+    return tensor_bytes(tensor) / (size_t)MAX(tensor->n_rows, 1);
+}
+
+static bool write_item(Output *output, Expander *expander, const Item *item, const Tensor *merged,
+                       Error *err) {
+    const Tensor *base = &item->base;
+    if (item->a) expander_start(expander, item);
+    for (int row = 0, end = MAX(base->n_rows, 1); row < end; row += BLOCK_ROWS) {
+        int n_rows = MIN(BLOCK_ROWS, end - row);
+        size_t n_bytes = (size_t)n_rows * row_bytes(merged);
+        if (output->pending.n + n_bytes > FLUSH_BYTES && !flush(output, err)) return false;
+        size_t at = output->pending.n;
+        output->pending.n += n_bytes;
+        VEC_RESERVE(&output->pending, output->pending.n);
+        expander_run(expander, item, row, n_rows);
+        rounding_add(output->rounding, output->pending.items + at, merged->dtype,
+                     (const char *)base->data + (size_t)row * row_bytes(base), base->dtype,
+                     expander->update, (size_t)n_rows * (size_t)base->n_columns);
+        if (output->rounding->overflowed)
+            return error_set(err, "the tensor %s is not finite in %s", base->name,
+                             merge_dtype_name(merged->dtype));
+    }
+    return true;
+}
+
+static bool write_weights(Merge *merge, const Adapter *adapter, const Items *items,
+                          const Dtype *dtype, const char *path, Error *err) {
+    Tensor *merged = NEW_ARRAY(Tensor, items->n);
+    for (size_t i = 0; i < items->n; i++) {
+        merged[i] = items->items[i].base;
+        if (dtype) merged[i].dtype = *dtype;
+        if (items->items[i].a) merge->dtype = merged[i].dtype;
+    }
+    cJSON *metadata = cJSON_CreateObject();
+    cJSON_AddStringToObject(metadata, "format", "pt");
+    Output output = {.path = path, .rounding = &merge->rounding};
+    Expander expander;
+    bool ok = expander_open(&expander, adapter, err) &&
+              safetensors_write_header(path, merged, items->n, metadata, err);
+    for (size_t i = 0; ok && i < items->n; i++)
+        ok = write_item(&output, &expander, &items->items[i], &merged[i], err);
+    ok = ok && flush(&output, err) && device_finish(adapter->decoder->device, err);
+    expander_close(&expander);
+    VEC_FREE(&output.pending);
+    cJSON_Delete(metadata);
+    free(merged);
+    return ok;
+}
+
+static void set_member(cJSON *object, const char *key, cJSON *value) {
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddItemToObject(object, key, value);
+}
+
+/* transformers casts the weights to the config's type. Older versions read torch_dtype. */
+static bool write_config(const Decoder *decoder, Dtype dtype, const char *folder, Error *err) {
+    cJSON *config = NULL;
+    char *base = hub_locate(decoder->name, err);
+    bool ok = base && json_read_in(&config, base, "config.json", err);
+    if (ok) {
+        set_member(config, "dtype", cJSON_CreateString(merge_dtype_name(dtype)));
+        set_member(config, "torch_dtype", cJSON_CreateString(merge_dtype_name(dtype)));
+        set_member(config, "tie_word_embeddings", cJSON_CreateBool(decoder->shape.is_tied));
+        ok = json_write_in(folder, "config.json", config, err);
+    }
+    cJSON_Delete(config);
+    free(base);
+    return ok;
+}
+
+bool merge_write(Merge *merge, const Adapter *adapter, const Dtype *dtype, const char *folder,
+                 Error *err) {
+    *merge = (Merge){0};
+    float *params = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, params, adapter->params);
+    Items items = list_items(adapter, params);
+    char *path = path_join(folder, "model.safetensors");
+    bool ok = write_weights(merge, adapter, &items, dtype, path, err) &&
+              write_config(adapter->decoder, merge->dtype, folder, err);
+    free(path);
+    VEC_FREE(&items);
+    free(params);
+    return ok;
+}

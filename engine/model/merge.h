@@ -1,0 +1,23 @@
+/* merge.h: writes a decoder with an adapter added into its weights, W + scale B A, as a Hugging
+ * Face model. It goes a few rows at a time from the base's mapped files, which it only reads. */
+#ifndef MODEL_MERGE_H
+#define MODEL_MERGE_H
+#include "engine/model/adapter.h"
+#include "engine/model/rounding.h"
+
+typedef struct {
+    Dtype dtype; /* of the merged projections */
+    Rounding rounding;
+} Merge;
+
+/* As config.json spells it, such as "bfloat16". */
+const char *merge_dtype_name(Dtype dtype);
+bool merge_parse_dtype(Dtype *dtype, const char *name, Error *err);
+
+/* Writes model.safetensors and config.json into `folder`. Every tensor gets `*dtype`, or keeps its
+ * own if that is NULL. The adapter's decoder is open but not loaded, on a device that computes in
+ * fp32. Fails with `rounding.overflowed` set if a weight does not fit. */
+bool merge_write(Merge *merge, const Adapter *adapter, const Dtype *dtype, const char *folder,
+                 Error *err);
+
+#endif

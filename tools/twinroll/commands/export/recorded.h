@@ -1,0 +1,16 @@
+/* recorded.h: the turns that a run recorded in the step that is exported. */
+#ifndef EXPORT_RECORDED_H
+#define EXPORT_RECORDED_H
+#include "tools/twinroll/commands/export/trained.h"
+
+/* Turn i is prompts[i], with the chat format's markup, and then responses[i]. No two are the same.
+ */
+typedef struct {
+    Strings prompts, responses;
+} Recorded;
+
+/* There are none after `sft`. A file that cannot be read costs only a warning. */
+Recorded recorded_read(const Trained *trained);
+void recorded_free(Recorded *recorded);
+
+#endif

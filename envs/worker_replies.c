@@ -23,7 +23,8 @@ static bool read_flag(bool *out, const cJSON *json, const char *key, Error *err)
 
 static bool read_number(double *out, const cJSON *json, const char *key, Error *err) {
     *out = json_number(json, key, json_get(json, key) ? NAN : *out);
-    return isfinite(*out) || wrong_member(err, key, "a finite number");
+    /* Advantages square rewards in fp32. */
+    return fabs(*out) <= 1e12 || wrong_member(err, key, "a finite number, from -1e12 to 1e12");
 }
 
 static bool read_strings(StringList *out, const cJSON *json, const char *key, Error *err) {

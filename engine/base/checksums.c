@@ -6,6 +6,7 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/pulse.h"
+#include "engine/base/string_map.h"
 
 typedef struct {
     double n_bytes, crc32;
@@ -44,8 +45,11 @@ bool checksums_write(const char *folder, Error *err) {
     return ok;
 }
 
-static bool verify_file(const char *folder, const cJSON *entry, Error *err) {
+static bool verify_file(const char *folder, const cJSON *entry, StringMap *seen, Error *err) {
     const char *name = entry->string;
+    if (string_map_get(seen, name, strlen(name)) >= 0)
+        return error_set(err, CHECKSUMS_FILE " lists %s twice", name);
+    string_map_put(seen, name, strlen(name), 0);
     if (strchr(name, '/')) return error_set(err, CHECKSUMS_FILE " names a file in another folder");
     Checksum sum;
     if (!measure(&sum, folder, name, err)) return false;
@@ -61,8 +65,10 @@ bool checksums_verify(const char *folder, Error *err) {
     bool ok =
         json_read_in(&sums, folder, CHECKSUMS_FILE, err) &&
         ((cJSON_IsObject(sums) && sums->child) || error_set(err, CHECKSUMS_FILE " lists no files"));
+    StringMap seen = {0};
     for (const cJSON *entry = ok ? sums->child : NULL; ok && entry; entry = entry->next)
-        ok = verify_file(folder, entry, err);
+        ok = verify_file(folder, entry, &seen, err);
+    string_map_free(&seen);
     cJSON_Delete(sums);
     return ok;
 }

@@ -64,19 +64,23 @@ static size_t edit_distance(const char *typed, const char *key) {
     return costs[length];
 }
 
-static const Row *find_row(const char *key, Error *err) {
+static const Row *find_row(const char *key) {
+    for (const Row *row = ROWS; row < ROWS + N_ROWS; row++)
+        if (text_equal(key, row->key)) return row;
+    return NULL;
+}
+
+static bool unknown_key(const char *key, Error *err) {
     const Row *nearest = ROWS;
     size_t least = SIZE_MAX;
     for (const Row *row = ROWS; row < ROWS + N_ROWS; row++) {
-        if (text_equal(key, row->key)) return row;
         /* A key given without its section is one slip away. */
         const char *dot = strchr(row->key, '.');
         size_t distance = edit_distance(key, row->key);
         if (dot) distance = MIN(distance, edit_distance(key, dot + 1) + 1);
         if (distance < least) least = distance, nearest = row;
     }
-    error_set(err, "unknown key \"%.100s\"; the nearest is \"%s\"", key, nearest->key);
-    return NULL;
+    return error_set(err, "unknown key \"%.100s\"; the nearest is \"%s\"", key, nearest->key);
 }
 
 static bool is_choice(const char *value, const char *choices) {
@@ -196,7 +200,7 @@ typedef struct {
 
 static bool apply_key(Reader *reader, const char *key, const cJSON *value, Error *err) {
     reader->member = value;
-    const Row *row = find_row(key, err);
+    const Row *row = find_row(key);
     if (!row && !strchr(key, '.') && cJSON_IsObject(value) && (value->child || is_section(key))) {
         bool ok = true;
         for (const cJSON *member = value->child; ok && member; member = member->next) {
@@ -206,7 +210,8 @@ static bool apply_key(Reader *reader, const char *key, const cJSON *value, Error
         }
         return ok;
     }
-    if (!row) return is_section(key) && error_set(err, "%s must be an object of settings", key);
+    if (!row && is_section(key)) return error_set(err, "%s must be an object of settings", key);
+    if (!row) return unknown_key(key, err);
     if (reader->seen[row - ROWS]) return error_set(err, "%s is given twice", key);
     reader->seen[row - ROWS] = true;
     return set_value(reader->settings, row, value, err);
@@ -249,7 +254,8 @@ bool settings_override(Settings *settings, const char *assignment, Error *err) {
     const char *equals = strchr(assignment, '=');
     if (!equals) return error_set(err, "expected key=value, not \"%s\"", assignment);
     char *key = text_format("%.*s", (int)(equals - assignment), assignment);
-    const Row *row = find_row(key, err);
+    const Row *row = find_row(key);
+    if (!row) unknown_key(key, err);
     free(key);
     if (!row) return false;
 

@@ -12,6 +12,8 @@
 #define WEIGHTS_FILE "adapter_model.safetensors"
 #define FINGERPRINT_KEY "base_fingerprint"
 
+enum { MAX_ALPHA = 1000000 }; /* as lora.alpha, where a run records it */
+
 /* Every tensor of an adapter, layer by layer, each A before its B. They point into `values`. */
 typedef struct {
     VEC(Tensor) tensors;
@@ -169,6 +171,12 @@ static bool check_start(const cJSON *config, Error *err) {
                      start);
 }
 
+/* As plain LoRA has it, whose scale is alpha / r. */
+static double alpha_of(const cJSON *config) {
+    return json_number(config, "lora_alpha", 0) *
+           (json_bool(config, "use_rslora", false) ? sqrt(json_number(config, "r", 0)) : 1);
+}
+
 static bool check_config(const cJSON *config, Error *err) {
     static const char *const VARIANTS[] = {"use_dora",
                                            "use_qalora",
@@ -196,8 +204,9 @@ static bool check_config(const cJSON *config, Error *err) {
     if (!check_start(config, err)) return false;
     if (!json_is_integer(json_get(config, "r"), 1, LORA_MAX_RANK))
         return error_set(err, "r must be a whole number from 1 to %d", LORA_MAX_RANK);
-    return json_number(config, "lora_alpha", 0) > 0 ||
-           error_set(err, "lora_alpha must be positive");
+    double alpha = alpha_of(config);
+    return (alpha > 0 && alpha <= MAX_ALPHA) ||
+           error_set(err, "lora_alpha must be positive, and at most %d", MAX_ALPHA);
 }
 
 static bool read_config(int *rank, double *alpha, const char *folder, Error *err) {
@@ -206,8 +215,7 @@ static bool read_config(int *rank, double *alpha, const char *folder, Error *err
               (check_config(config, err) || error_wrap(err, "%s/" CONFIG_FILE, folder));
     if (ok) {
         *rank = (int)json_number(config, "r", 0);
-        *alpha = json_number(config, "lora_alpha", 0);
-        if (json_bool(config, "use_rslora", false)) *alpha *= sqrt(*rank);
+        *alpha = alpha_of(config);
     }
     cJSON_Delete(config);
     return ok;

@@ -4,6 +4,8 @@
 
 #include "engine/text/tokenizer_files.h"
 
+enum { MAX_CONTENT_BYTES = 1024 };
+
 /* Takes the flags from `json`; without it the token is a special one. An earlier token of the
  * same content keeps only its id. */
 static void put_token(AddedTokens *added, const char *content, int32_t id, const cJSON *json) {
@@ -36,6 +38,9 @@ static bool read_token(AddedTokens *added, const cJSON *json, const cJSON *id, E
     if (!*content || !json_is_integer(id, 0, MAX_TOKEN_ID))
         return error_set(err, "the added token \"%s\" needs content and an id from 0 to %d",
                          content, MAX_TOKEN_ID);
+    if (strlen(content) > MAX_CONTENT_BYTES)
+        return error_set(err, "the added token %d has more than %d bytes", id->valueint,
+                         MAX_CONTENT_BYTES);
     if (json_bool(json, "single_word", false))
         return error_set(err, "the added token \"%s\": single_word is not supported", content);
     put_token(added, content, id->valueint, json);
@@ -62,6 +67,12 @@ static bool read_config(AddedTokens *added, const cJSON *config, const TokenTabl
     return true;
 }
 
+static int compare_patterns(const void *left, const void *right) {
+    const AddedToken *a = *(const AddedToken *const *)left, *b = *(const AddedToken *const *)right;
+    int order = strcmp(a->pattern, b->pattern);
+    return order ? order : (a > b) - (a < b);
+}
+
 bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *config,
                        const TokenTable *table, const Normalizer *normalizer, Error *err) {
     if (list && !cJSON_IsArray(list)) return error_set(err, "added_tokens is not a list");
@@ -72,6 +83,7 @@ bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *confi
     if (!read_config(added, config, table, err)) return false;
 
     Text buffer = {0};
+    added->sorted = NEW_ARRAY(const AddedToken *, added->tokens.n);
     for (size_t i = 0; i < added->tokens.n; i++) {
         AddedToken *token = &added->tokens.items[i];
         Slice pattern = slice_of(token->content);
@@ -79,7 +91,9 @@ bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *confi
         token->pattern = text_format("%.*s", (int)pattern.n, pattern.bytes);
         added->first_bytes[(uint8_t)token->pattern[0]] = true;
         added->any_plain = added->any_plain || !token->control;
+        added->sorted[i] = token;
     }
+    qsort(added->sorted, added->tokens.n, sizeof *added->sorted, compare_patterns);
     VEC_FREE(&buffer);
     return true;
 }
@@ -90,6 +104,7 @@ void added_tokens_free(AddedTokens *added) {
         free(added->tokens.items[i].pattern);
     }
     VEC_FREE(&added->tokens);
+    free(added->sorted);
     string_map_free(&added->by_content);
     string_map_free(&added->by_id);
 }
@@ -104,16 +119,30 @@ const AddedToken *added_tokens_by_id(const AddedTokens *added, int32_t id) {
     return index < 0 ? NULL : &added->tokens.items[index];
 }
 
+/* The first of the sorted tokens in [low, high) whose pattern has at least `byte` at `offset`. */
+static size_t bisect(const AddedTokens *added, size_t low, size_t high, size_t offset, int byte) {
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if ((uint8_t)added->sorted[middle]->pattern[offset] < byte)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static const AddedToken *longest_at_start(const AddedTokens *added, Slice text, bool normalized,
                                           bool with_controls) {
     const AddedToken *longest = NULL;
-    size_t n_longest = 0;
-    for (size_t i = 0; i < added->tokens.n; i++) {
-        const AddedToken *token = &added->tokens.items[i];
-        if (token->normalized != normalized || (token->control && !with_controls)) continue;
-        if (slice_starts_with(text, token->pattern) && strlen(token->pattern) > n_longest) {
+    size_t low = 0, high = added->tokens.n; /* those that start with the text's first n bytes */
+    for (size_t n = 0; n < text.n && low < high; n++) {
+        low = bisect(added, low, high, n, (uint8_t)text.bytes[n]);
+        high = bisect(added, low, high, n, (uint8_t)text.bytes[n] + 1);
+        for (size_t i = low; i < high && !added->sorted[i]->pattern[n + 1]; i++) {
+            const AddedToken *token = added->sorted[i];
+            if (token->normalized != normalized || (token->control && !with_controls)) continue;
             longest = token;
-            n_longest = strlen(token->pattern);
+            break;
         }
     }
     return longest;

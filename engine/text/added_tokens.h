@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     VEC(AddedToken) tokens;
     StringMap by_content, by_id; /* to indices in `tokens` */
+    const AddedToken **sorted;   /* by pattern, and then as in `tokens` */
     bool first_bytes[256];
     bool any_plain; /* whether some token is not a control token */
 } AddedTokens;

@@ -4,6 +4,8 @@
 #include "engine/text/slice.h"
 #include "engine/text/tokenizer_files.h"
 
+enum { MAX_STOP_IDS = 64 }; /* in one file */
+
 struct Chat {
     const ChatFormat *format;
     Tokenizer *tokenizer;
@@ -105,6 +107,9 @@ static bool read_stop_ids_in(Ids *ids, const char *model_dir, const char *name, 
     bool ok = json_read_optional(&json, model_dir, name, err);
     const cJSON *value = json_get(json, "eos_token_id");
     bool is_list = value && cJSON_IsArray(value);
+    if (is_list && cJSON_GetArraySize(value) > MAX_STOP_IDS)
+        ok = error_set(err, "%s/%s: eos_token_id has more than %d ids", model_dir, name,
+                       MAX_STOP_IDS);
     for (const cJSON *id = is_list ? value->child : value; ok && id;
          id = is_list ? id->next : NULL) {
         ok = json_is_integer(id, 0, n_tokens - 1) ||

@@ -95,7 +95,9 @@ static bool is_statement(const Part *part, const char *keyword) {
 static const Part *find_block_end(Renderer *renderer, const Part *opener) {
     const Part *end = renderer->parts.items + renderer->parts.n;
     int depth = 0;
-    for (const Part *part = opener + 1; part < end && jinja_spend(&renderer->run, 1); part++) {
+    for (const Part *part = opener + 1; part < end; part++) {
+        if (!jinja_spend(&renderer->run, 1 + (part->kind == PART_STATEMENT ? part->code.n : 0)))
+            break;
         bool closes = is_statement(part, "endif") || is_statement(part, "endfor");
         if (depth == 0 && (closes || is_statement(part, "elif") || is_statement(part, "else")))
             return part;

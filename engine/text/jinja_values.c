@@ -55,6 +55,16 @@ static bool is_string(Value value) { return value && cJSON_IsString(value); }
 static bool is_number(Value value) { return value && cJSON_IsNumber(value); }
 static bool is_list(Value value) { return value && cJSON_IsArray(value); }
 
+/* For an operation that may read all of its operand, however little it makes. */
+static void spend_reading(JinjaRun *run, Value value) {
+    if (!value || !jinja_spend(run, 1)) return;
+    if (is_string(value)) jinja_spend(run, strlen(value->valuestring));
+    for (Value item = value->child; item && !run->failed; item = item->next) {
+        if (item->string) jinja_spend(run, strlen(item->string));
+        spend_reading(run, item);
+    }
+}
+
 void value_set_member(JinjaRun *run, cJSON *object, Slice name, Value member) {
     /* With no containers as members, no value can hold itself or nest without bound. */
     if (!member || is_list(member) || cJSON_IsObject(member)) {
@@ -78,6 +88,7 @@ bool value_is_true(Value value) {
 Value value_item(JinjaRun *run, Value container, Value key) {
     int n_items = cJSON_GetArraySize(container);
     jinja_spend(run, (size_t)n_items);
+    spend_reading(run, key);
     if (cJSON_IsObject(container) && is_string(key))
         return cJSON_GetObjectItemCaseSensitive(container, key->valuestring);
     if (is_list(container) && is_number(key))
@@ -127,6 +138,8 @@ static Value calculate(JinjaRun *run, double left, const char *name, double righ
 }
 
 Value value_operate(JinjaRun *run, Value left, const char *operator_name, Value right) {
+    spend_reading(run, left);
+    spend_reading(run, right);
     if (text_equal(operator_name, "==")) return value_of_bool(run, equal(left, right));
     if (text_equal(operator_name, "!=")) return value_of_bool(run, !equal(left, right));
     if (text_equal(operator_name, "in")) return contains(run, right, left);
@@ -152,9 +165,10 @@ Value value_test(JinjaRun *run, Value value, Slice name) {
 
 Value value_filter(JinjaRun *run, Value value, Slice name) {
     if (slice_equal(name, "trim")) return value_method(run, value, slice_of("strip"), NULL);
-    if (slice_equal(name, "length") && is_list(value))
-        return value_of_number(run, cJSON_GetArraySize(value));
-    return jinja_refuse(run, name);
+    if (!slice_equal(name, "length") || !is_list(value)) return jinja_refuse(run, name);
+    int n_items = cJSON_GetArraySize(value);
+    jinja_spend(run, (size_t)n_items);
+    return value_of_number(run, n_items);
 }
 
 static Value split(JinjaRun *run, Slice text, const char *separator) {
@@ -170,6 +184,8 @@ static Value split(JinjaRun *run, Slice text, const char *separator) {
 
 Value value_method(JinjaRun *run, Value value, Slice name, Value argument) {
     if (!is_string(value) || (argument && !is_string(argument))) return jinja_refuse(run, name);
+    spend_reading(run, value);
+    spend_reading(run, argument);
     Slice text = slice_of(value->valuestring);
     const char *given = argument ? argument->valuestring : NULL;
     if (!given || text_equal(given, "\n")) {

@@ -40,12 +40,13 @@ static bool translate_escape(Text *out, char letter, bool in_class) {
 }
 
 /* From Oniguruma's dialect to PCRE2's. Refuses what the two read differently: anchors, most
- * escapes, classes inside classes, and the counts {,n} and {n,m}+. */
+ * escapes, classes inside classes, verbs such as (*ACCEPT), and the counts {,n} and {n,m}+. */
 static bool translate_pattern(Text *out, const char *pattern, Error *err) {
     bool in_class = false, in_count = false;
     for (const char *at = pattern; *at; at++) {
         bool same = in_class ? *at != '[' && !text_starts_with(at, "&&")
                              : !strchr("^$", *at) && !text_starts_with(at, "{,") &&
+                                   !text_starts_with(at, "(*") &&
                                    !(in_count && text_starts_with(at, "}+"));
         if (!same || (*at == '\\' && !translate_escape(out, at[1], in_class)))
             return error_set(err, "the pattern is not supported at \"%s\"", at);

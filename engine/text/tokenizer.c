@@ -8,6 +8,7 @@
 
 /* Keeps a word's positions within 32 bits, even after normalizing. */
 enum { MAX_TEXT_BYTES = 256 << 20 };
+enum { MAX_FRAME_TOKENS = 64 };
 
 struct Tokenizer {
     TokenTable table;
@@ -52,6 +53,9 @@ static bool load_frame(Tokenizer *tokenizer, const cJSON *json, Error *err) {
         cJSON_ArrayForEach (id, ids) {
             if (!json_is_integer(id, 0, tokenizer->size - 1))
                 return error_set(err, "post_processor: an id of \"%s\" is no token's", name);
+            if (tokenizer->opening.n + tokenizer->closing.n == MAX_FRAME_TOKENS)
+                return error_set(err, "post_processor puts more than %d tokens around a text",
+                                 MAX_FRAME_TOKENS);
             VEC_PUSH(side, id->valueint);
         }
     }

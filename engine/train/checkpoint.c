@@ -4,7 +4,7 @@
 #include "engine/base/files.h"
 #include "engine/model/peft.h"
 
-enum { FORMAT_VERSION = 1 };
+enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on from there */
 /* Far above other JSON files' limit, as a run must be able to resume from what it has saved. */
 enum { MAX_MEMORY_BYTES = INT32_MAX };
 
@@ -62,20 +62,24 @@ bool checkpoint_is_one(const char *path) {
 bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
     cJSON *state = NULL;
     *is_damaged = !checksums_verify(path, err) || !json_read_in(&state, path, STATE_FILE, err);
-    double version = json_number(state, "format_version", FORMAT_VERSION);
+    const cJSON *stated = json_get(state, "format_version");
+    int version = json_is_integer(stated, 1, INT32_MAX) ? stated->valueint : 0;
     cJSON_Delete(state);
     if (*is_damaged) return error_wrap(err, "%s is damaged", path);
+    if (!version) return error_set(err, "%s/" STATE_FILE " needs a format_version, from 1", path);
     return version <= FORMAT_VERSION ||
-           error_set(err, "%s has format version %g, but this twinroll reads version %d", path,
+           error_set(err, "%s has format version %d, but this twinroll reads version %d", path,
                      version, FORMAT_VERSION);
 }
 
 static bool read_state(int *step, int *n_updates, const char *path, Error *err) {
     cJSON *state = NULL;
     if (!json_read_in(&state, path, STATE_FILE, err)) return false;
-    bool ok = (json_is_integer(json_get(state, "step"), 1, INT32_MAX) &&
-               json_is_integer(json_get(state, "updates"), 0, INT32_MAX)) ||
-              error_set(err, "%s/" STATE_FILE " must give step and updates as whole numbers", path);
+    bool ok =
+        (json_is_integer(json_get(state, "step"), 1, MAX_COUNT) &&
+         json_is_integer(json_get(state, "updates"), 0, MAX_COUNT)) ||
+        error_set(err, "%s/" STATE_FILE " must give step and updates as whole numbers up to %d",
+                  path, MAX_COUNT);
     if (ok) {
         *step = (int)json_number(state, "step", 0);
         *n_updates = (int)json_number(state, "updates", 0);

@@ -1,0 +1,99 @@
+/* Banks, tips, and the lessons that a chat endpoint sends. */
+#include "tests/fuzz/targets/memories.h"
+
+#include "engine/base/rng.h"
+#include "skillbank/methods.h"
+#include "skillbank/reflectors/api_answer.h"
+#include "tests/fuzz/sandbox.h"
+
+enum { WIDTH = 16 };
+
+static bool embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
+                  Error *err) {
+    (void)services, (void)err;
+    for (size_t i = 0; i < n_texts; i++) {
+        uint64_t signs = rng_derive_text(0, texts[i]);
+        for (int d = 0; d < WIDTH; d++) *vectors++ = signs >> d & 1 ? 0.25f : -0.25f;
+    }
+    return true;
+}
+
+static bool create(Memory **out, const char *method, const char *path, Error *err) {
+    static Services services = {.embedding_width = WIDTH, .embed = embed};
+    static Settings settings;
+    if (!settings.method) settings_init(&settings);
+    settings.skills_min_similarity = settings.tips_min_similarity = -1;
+    settings.skills_capacity = settings.tips_capacity = settings.skills_prune_every = 1;
+    free(settings.method);
+    free(settings.skills_init);
+    settings.method = alloc_string(method);
+    settings.skills_init = alloc_string(path);
+    return method_create(out, &settings, &services, err);
+}
+
+Memory *fuzz_memory_create(const char *method) {
+    Memory *memory = NULL;
+    Error err;
+    REQUIRE_OK(create(&memory, method, "", &err), &err);
+    return memory;
+}
+
+static void recall_and_prune(Memory *memory, Error *err) {
+    Episode episode = {.task_id = "task", .arm = ARM_SKILL};
+    REQUIRE(episode_add_reply(&episode, &(EnvReply){.task = "task", .observation = "room"}, 1));
+    REQUIRE_OK(memory->recall(memory, (Episode *[]){&episode}, 1, err), err);
+    if (episode.turns.items[0].memory) require_utf8(episode.turns.items[0].memory);
+    episode_free(&episode);
+    cJSON *none = cJSON_CreateArray();
+    REQUIRE_OK(memory->apply(memory, none, 1000, err), err);
+    cJSON_Delete(none);
+}
+
+/* As skills.init. What a run then saves, it must be able to resume from. */
+static bool read_memory(const char *method, const Input *input, Error *err) {
+    Memory *memory = NULL;
+    if (!create(&memory, method, sandbox_write("memory.json", input_find(input, "")), err))
+        return false;
+    cJSON *saved = memory->save(memory);
+    REQUIRE_OK(memory->load(memory, saved, err), err);
+    require_same_json(saved, memory->save(memory));
+    recall_and_prune(memory, err);
+    memory->destroy(memory);
+    return true;
+}
+
+static bool read_bank(const Input *input, Error *err) { return read_memory("d2skill", input, err); }
+static bool read_tips(const Input *input, Error *err) { return read_memory("empo2", input, err); }
+
+const FuzzTarget BANK_TARGET = {
+    "bank", read_bank, 1500,
+    "version next_id task_skills step_skills general_skills query_type_skills retrieval_topic "
+    "retrieval_obs utility skill_id task_001 task_999999999999 step_ #2"};
+const FuzzTarget TIPS_TARGET = {"tips", read_tips, 1000, "tips states name task visits"};
+
+static bool read_api_answer(const Input *input, Error *err) {
+    static const char KEY[] = "made-up-key-0123456789";
+    const Text *body = input_find(input, "");
+    HttpReply reply = {
+        .status = input_find(input, "failed") ? 500 : 200, .body = body->items, .n_bytes = body->n};
+    Lesson lesson = {.wrong_turn = -1};
+    api_answer_read(&lesson, &reply, KEY);
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) {
+        Advice *advice = &lesson.advice[kind];
+        const char *texts[] = {advice->title, advice->principle, advice->when_to_apply,
+                               lesson.failure};
+        for (size_t i = 0; i < COUNT_OF(texts); i++) {
+            if (!texts[i]) continue;
+            require_utf8(texts[i]);
+            REQUIRE(!strstr(texts[i], KEY));
+        }
+        advice_free(advice);
+    }
+    bool ok = !lesson.failure || error_set(err, "%s", lesson.failure);
+    free(lesson.failure);
+    return ok;
+}
+
+const FuzzTarget API_ANSWER_TARGET = {
+    "api_answer", read_api_answer, 2000,
+    "<think> </think> error message length text task_skill step_skill made-up-key-0123456789"};

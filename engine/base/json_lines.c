@@ -15,6 +15,16 @@ typedef struct {
     size_t line;
 } Reader;
 
+/* For a line that failed because the file is not JSON Lines at all. */
+static void add_advice(const char *line, Error *err) {
+    line += strspn(line, " \t");
+    Error cause = *err;
+    if (strstr(line, "}\r{"))
+        error_write(err, "%s; lines must end in LF or CRLF, not in CR alone", cause.message);
+    else if (*line == '[' || (*line == '{' && !strchr(line, '"')))
+        error_write(err, "%s; JSON Lines has one whole object on each line", cause.message);
+}
+
 static bool visit_line(const Reader *reader, Error *err) {
     const char *start = reader->text.items, *end = start + reader->text.n;
     start += text_byte_order_mark(start, reader->text.n);
@@ -24,6 +34,7 @@ static bool visit_line(const Reader *reader, Error *err) {
     bool ok = json_parse(&json, start, (size_t)(end - start), err) &&
               reader->visit(reader->user, json, reader->line, err);
     cJSON_Delete(json);
+    if (!ok) add_advice(start, err);
     return ok || error_wrap(err, "%s, line %zu", reader->path, reader->line);
 }
 

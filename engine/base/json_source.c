@@ -69,12 +69,12 @@ static size_t skip_token(const char *bytes, size_t n_bytes, size_t at) {
 /* What people, or other languages, write outside strings and JSON does not allow; or NULL. */
 static const char *name_habit(const char *bytes, size_t n_bytes, char previous) {
     static const char *const HABITS[][2] = {
-        {"/", "comments are not allowed"},       {"#", "comments are not allowed"},
-        {"'", "quotes must be double"},          {"\u201c", "quotes must be straight"},
-        {"\u201d", "quotes must be straight"},   {"\u00a0", "a no-break space is no space"},
-        {"True", "write true in lower case"},    {"False", "write false in lower case"},
-        {"NaN", "a number that is not finite"},  {"Inf", "a number that is not finite"},
-        {"-Inf", "a number that is not finite"},
+        {"/", "comments are not allowed"},        {"#", "comments are not allowed"},
+        {"'", "quotes must be double"},           {"\u201c", "quotes must be straight"},
+        {"\u201d", "quotes must be straight"},    {"\u00a0", "a no-break space is no space"},
+        {"```", "a Markdown fence is around it"}, {"True", "write true in lower case"},
+        {"False", "write false in lower case"},   {"NaN", "a number that is not finite"},
+        {"Inf", "a number that is not finite"},   {"-Inf", "a number that is not finite"},
     };
     if (previous == ',' && (*bytes == '}' || *bytes == ']')) return "a comma follows the last item";
     for (size_t i = 0; i < COUNT_OF(HABITS); i++)

@@ -74,8 +74,10 @@ static bool read_header(Safetensors *files, File *file, Error *err) {
     const char *bytes = file->map;
     uint64_t n_header_bytes = 0;
     memcpy(&n_header_bytes, bytes, LENGTH_BYTES);
-    if (n_header_bytes > MAX_HEADER_BYTES || n_header_bytes > file->n_bytes - LENGTH_BYTES)
+    if (n_header_bytes > file->n_bytes - LENGTH_BYTES)
         return error_set(err, "not a safetensors file, or cut short (or a Git LFS pointer)");
+    if (n_header_bytes > MAX_HEADER_BYTES)
+        return error_set(err, "its header is above the limit of %d bytes", MAX_HEADER_BYTES);
     if (!json_parse(&file->header, bytes + LENGTH_BYTES, n_header_bytes, err))
         return error_wrap(err, "its header");
     if (!cJSON_IsObject(file->header)) return error_set(err, "its header is not a JSON object");

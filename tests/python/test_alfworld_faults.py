@@ -11,6 +11,11 @@ WELCOME = "-= Welcome"
 PAIRS = " & ".join(f"objecttype({o}:object, {o}t:otype)" for o in "abcdefgh")
 FIVE = "(?v ?w ?x ?y ?z - object)"
 
+
+def numbered(pattern, count):
+    return "".join(pattern.format(i) + " " for i in range(count))
+
+
 REFUSALS = [
     ((DOMAIN, "(define", "define"), 'pddl_domain: line 4: expected "("'),
     ((DOMAIN, "(define", "((define"), 'a ")" is missing'),
@@ -30,6 +35,15 @@ REFUSALS = [
     ((DOMAIN, "(checked ?l)", "(not (checked ?l))"), "effects may all be idle"),
     ((DOMAIN, "(?a - agent ?l", "(?a - object ?l"), "agent1, of type agent, as of type object"),
     ((DOMAIN, "(:types", "(:derived (a) (b)) (:types"), 'section ":derived" is not supported'),
+    ((DOMAIN, "  rtype", numbered("t{}", 256)), "more than 256 types"),
+    ((DOMAIN, "(full ?r", numbered("(p{})", 1024) + "(full ?r"), "more than 1024 predicates"),
+    (
+        (DOMAIN, "(:action help", numbered("(:action a{} :effect (and))", 256) + "(:action help"),
+        "more than 256 actions",
+    ),
+    ((PROBLEM, "agent1 - agent", f"agent1 {'a' * 257} - agent"), "an id is up to 256"),
+    ((GRAMMAR, WELCOME, numbered("{{v{}}}", 33)), "more than 32 names of variables"),
+    ((GRAMMAR, WELCOME, "{a | " + "a() & " * 16 + "a()}"), "a query has more than 16 parts"),
     ((DOMAIN, "  rtype", "  rtype - otype"), "subtypes are not supported"),
     ((DOMAIN, "(full ?r", "(full ?a ?b ?c ?r"), "full has more than 3 arguments"),
     ((DOMAIN, "(:action help", "(:action look"), "action look is declared twice"),
@@ -37,7 +51,7 @@ REFUSALS = [
     ((PROBLEM, "agent1 - agent", "agent1 - robot"), 'type "robot" is not declared'),
     ((PROBLEM, "agent1 - agent", "agent1 AGENT1 - agent"), "agent1 is declared twice"),
     ((PROBLEM, "agent1 - agent", "agent1 {é} - agent"), "an id is up to 256 of"),
-    ((PROBLEM, "agent1 ", " ".join(f"a{i} " for i in range(20000))), "more than 16384 objects"),
+    ((PROBLEM, "agent1 ", numbered("a{}", 20000)), "more than 16384 objects"),
     ((PROBLEM, "(:init", "(:init (opened nowhere)"), '"nowhere" is not declared'),
     ((PROBLEM, "(:init", "(:init (= (total-cost) 0.5)"), "only whole numbers"),
     ((PROBLEM, "(:goal", "(:goal ()"), "pddl_problem: expected a :goal with one condition"),

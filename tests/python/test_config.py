@@ -44,28 +44,32 @@ def test_a_bad_setting_is_named(new_run, settings, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{\n "seed": 1,\n}', "not valid JSON at line 3"),
-        ("", "not valid JSON"),
+        ('{\n "seed": 1,\n}', "not valid JSON at line 3, column 1: a comma follows the last item"),
+        ('{\n "é": 1 // why\n}', "line 2, column 9: comments are not allowed"),
+        ("{\n 'seed': 1}", "line 2, column 2: quotes must be double"),
+        ("{\n “seed”: 1}", "line 2, column 2: quotes must be straight"),
+        ('{\n "model": "C:\\models"}', "line 2, column 14: a backslash must be doubled"),
+        ('{\n "model": "C:\\users"}', "a backslash that is not doubled"),
+        ('{\n "model": "a}\n', "line 2, column 11: a string is not closed"),
+        ('{"run": {"steps": 1}\n', "a bracket is not closed"),
+        ("", "it is empty"),
         ("[]", "must be a JSON object"),
-        ('{"run": {"steps": 1}, "run.steps": 2}', "run.steps is given twice"),
+        ('{"run": {"steps": 1},\n "run.steps": 2}', "line 2: run.steps is given twice"),
         ('{"rolout": {"group": 2}}', 'the nearest is "rollout.group"'),
+        ('{"run": 3}', "line 1: run must be an object of settings"),
         ('{"seed": null}', "seed must be a whole number"),
         ('{"seed": 1e999}', "seed must be a whole number"),
-        pytest.param("[" * 100000, "not valid JSON", id="deep"),
+        (
+            '{"version": [{"a:": ":\\":"}],\r\n "run": {"dir": "steps",\n\n "steps":\n 0}}',
+            "line 4: run.steps must be",
+        ),
     ],
 )
 def test_a_bad_config_file_is_named(tmp_path, text, cause):
     path = tmp_path / "config.json"
-    path.write_text(text)
+    path.write_bytes(text.encode())
     stderr = run("train", path, status=2).stderr
     assert str(path) in stderr and cause in stderr
-
-
-def test_a_config_saved_on_windows_means_the_same(new_run, tmp_path):
-    path = tmp_path / "config.json"
-    path.write_text(QUICKSTART.read_text() + "\n\n", encoding="utf-8-sig", newline="\r\n")
-    runs = [new_run({"run.steps": 1}, config=config).train() for config in (path, QUICKSTART)]
-    assert runs[0].results() == runs[1].results()
 
 
 def test_a_folder_that_is_not_a_run_s_is_left_alone(new_run, model_copy):

@@ -3,10 +3,22 @@
 #include "engine/base/files.h"
 #include "engine/base/remedy.h"
 
+/* A folder that a variable names, or NULL. Hugging Face's client expands a leading ~. */
+static char *folder_in(const char *variable) {
+    const char *value = getenv(variable), *home = getenv("HOME");
+    if (!value || !*value) return NULL;
+    return home && text_starts_with(value, "~/") ? path_join(home, value + 2) : alloc_string(value);
+}
+
+/* Where that client downloads to. */
 static char *cache_folder(void) {
-    const char *cache = getenv("HF_HUB_CACHE"), *home = getenv("HF_HOME");
-    if (cache && *cache) return alloc_string(cache);
-    return home && *home ? path_join(home, "hub") : path_user_cache("huggingface/hub");
+    char *cache = folder_in("HF_HUB_CACHE");
+    if (!cache) cache = folder_in("HUGGINGFACE_HUB_CACHE");
+    if (cache) return cache;
+    char *home = folder_in("HF_HOME");
+    cache = home ? path_join(home, "hub") : path_user_cache("huggingface/hub");
+    free(home);
+    return cache;
 }
 
 bool hub_is_name(const char *model) {

@@ -4,8 +4,7 @@
  * anything is allocated, and the same code then lays them out for real. */
 #ifndef MODEL_ARENA_H
 #define MODEL_ARENA_H
-#include "engine/base/error.h"
-#include "kernels/device.h"
+#include "engine/model/device_errors.h"
 
 typedef struct {
     Device *device;
@@ -15,6 +14,7 @@ typedef struct {
 
 /* Allocates `n_bytes` on arena->device and starts again from the first. */
 bool arena_open(Arena *arena, size_t n_bytes, const char *purpose, Error *err);
+/* Accepts one that is not open. It counts from nothing again. */
 void arena_close(Arena *arena);
 
 /* Each returns NULL while counting. */
@@ -25,13 +25,5 @@ Act *arena_acts(Arena *arena, int n_rows, int width);
 /* Copies a VEC's items to the device. */
 #define UPLOAD_VEC(device, memory, vec)                                                            \
     (device)->upload(device, memory, (vec)->items, (vec)->n * sizeof *(vec)->items)
-
-/* Waits for the device, and fails if any operation has. */
-bool device_finish(Device *device, Error *err);
-/* Likewise, but waits only for a fetch and the work before it. */
-bool device_collect(Device *device, Ticket ticket, Error *err);
-bool device_reserve(Device *device, const Workload *workload, Error *err);
-
-static inline double to_gib(size_t n_bytes) { return (double)n_bytes / (1 << 30); }
 
 #endif

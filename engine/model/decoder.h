@@ -26,8 +26,7 @@ typedef struct {
 
     bool needs_head, is_streamed;
     Safetensors *files; /* until decoder_load */
-    const char
-        *root; /* of tensors' names; empty if saved without the wrapper that holds the head */
+    const char *root;   /* of tensors' names: "model.", or "" as embedders are saved */
     Arena arena;
 } Decoder;
 

@@ -5,22 +5,6 @@
 #include "engine/base/pulse.h"
 #include "kernels/fused.h"
 
-void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids) {
-    ids_append(&forest->ids, ids, n_ids);
-    for (size_t i = 0; i < n_ids; i++) {
-        VEC_PUSH(&forest->positions, (int32_t)i);
-        VEC_PUSH(&forest->ends, (int32_t)forest->ids.n);
-    }
-}
-
-void forest_clear(Forest *forest) { forest->ids.n = forest->positions.n = forest->ends.n = 0; }
-
-void forest_free(Forest *forest) {
-    VEC_FREE(&forest->ids);
-    VEC_FREE(&forest->positions);
-    VEC_FREE(&forest->ends);
-}
-
 static int first_kept_layer(const Pass *pass) {
     return pass->decoder->shape.n_layers - pass->n_kept;
 }
@@ -232,6 +216,6 @@ void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient)
         pulse_beat();
         if (gradient->on_ready)
             gradient->on_ready(gradient->user,
-                               (size_t)(adapter_lora(adapter, l, 0)->a - adapter->params));
+                               (size_t)(adapter_lora(adapter, l, SITE_QKV)->a - adapter->params));
     }
 }

@@ -2,16 +2,7 @@
 #ifndef MODEL_PASS_H
 #define MODEL_PASS_H
 #include "engine/model/adapter.h"
-
-/* Tokens in depth-first order: i attends to j when j <= i < ends[j]. */
-typedef struct {
-    Ids ids, positions, ends;
-} Forest;
-
-/* Adds a sequence that shares nothing. */
-void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids);
-void forest_clear(Forest *forest);
-void forest_free(Forest *forest);
+#include "engine/model/forest.h"
 
 /* Where a sampling pass keeps and finds keys and values; all device memory. */
 typedef struct {
@@ -34,13 +25,14 @@ typedef struct {
     Act *sites[N_SITES];
 } LayerLows;
 
-/* Callers read `hidden` and fill `dhidden`; the rest is private. */
+/* Callers read `hidden` and fill `dhidden`. What follows `positions` is private. */
 typedef struct {
     const Decoder *decoder;
     int max_tokens, n_tokens;
-    Act *hidden, *dhidden; /* [n_tokens, d_model], after the final norm */
+    Act *hidden, *dhidden;    /* [n_tokens, d_model], after the final norm */
+    int32_t *ids, *positions; /* [max_tokens] */
 
-    int32_t *ids, *positions, *ends;
+    int32_t *ends;
     Act *inputs; /* each layer's and the final norm's; a single buffer with no backward pass */
     int n_kept;
     LayerActs *acts; /* one for each kept layer; earlier layers borrow the first */

@@ -186,7 +186,7 @@ class Agent:
         chat = self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, **self.chat["template_arguments"]
         )
-        ids = []
+        ids: list[int] = []
         for piece in pattern.split(chat):
             ids += [special[piece]] if piece in special else self.encode(piece.replace("\0", ""))
         return ids
@@ -270,7 +270,7 @@ class Agent:
         return fold(response) if self.rollout["fold_actions"] else response.strip()
 
     def act(self, episode: Episode) -> str:
-        """Completes the episode's last turn, and returns its action as the environment spells it."""
+        """Completes the last turn, and returns its action as the environment spells it."""
         turn = episode.turns[-1]
         turn.response = self.respond(self.prompt(episode), turn.actions)
         turn.action = self.extract(turn.response)

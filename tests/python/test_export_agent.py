@@ -49,8 +49,11 @@ def write_bank(path):
     def skill(pool, i):
         key = tasks[i % 3] + (f"\n\nCurrent observation: You hold it {i % 2}." * (pool == "step"))
         return {
-            **{"skill_id": f"{pool}{i}", "title": f"Rule {i % 5}", "principle": "Look,\nthen act."},
-            **{"utility": i % 4 / 50, "retrieval_count": i % 2 * 7},
+            "skill_id": f"{pool}{i}",
+            "title": f"Rule {i % 5}",
+            "principle": "Look,\nthen act.",
+            "utility": i % 4 / 50,
+            "retrieval_count": i % 2 * 7,
             **({"retrieval_topic": ["heat", "cool"][i % 2]} if i > 15 else {"retrieval_obs": key}),
         }
 

@@ -146,7 +146,7 @@ def test_seeds_form_a_band(show, tmp_path):
     ]
     alone = write_run(tmp_path / "alone", {"method": "grpo"}, curve("train/success", [0.4] * 4))
     page = show(*folders, alone)
-    assert page.texts("button.series") == ["d2skill 3 runs", "grpo 1 run"]
+    assert page.texts("button.series") == ["d2skill (3 runs)", "grpo (1 run)"]
     seeds, single = page.curves("Training success")
     assert seeds["line"] == [(1, 0.3), (2, 0.3), (3, 0.7)]
     assert seeds["band"] == [(1, 0.6), (2, 0.6), (3, 0.9), (3, 0.5), (2, 0.1), (1, 0.1)]

@@ -118,7 +118,7 @@ function armsSection(view) {
   const leadChart = (title, key, other) => {
     const lead = (run) => difference(run, key, other);
     const lines = series.map((one) => seriesLine(view, one, lead, key.startsWith("val/")));
-    return chartIn(view, { title, subtitle: "in points", format: points }, lines);
+    return chartIn(view, { title, subtitle: "% points", format: points }, lines);
   };
   const charts = [
     ...series.map((one) => armsChart(view, one)),

@@ -9,7 +9,7 @@ function toolbar(allSeries, view, onChange) {
     onChange();
   };
   const toggle = (series) => {
-    const label = [swatch(series), series.label, aside(counted(series.runs.length, "run"))];
+    const label = [swatch(series), series.label, aside(`(${counted(series.runs.length, "run")})`)];
     const node = button("button.series", label, () => {
       const show = !view.series.includes(series);
       node.setAttribute("aria-pressed", show);

@@ -28,7 +28,7 @@ static void list_skills(Catalogue *catalogue, PoolKind kind) {
 static void list_tips(Catalogue *catalogue, const Buffer *buffer) {
     for (size_t i = 0; i < buffer->tips.n; i++) {
         const Tip *tip = &buffer->tips.items[i];
-        VEC_PUSH(&catalogue->tip_ids, text_format("tip_%06lld", (long long)tip->id));
+        VEC_PUSH(&catalogue->tip_ids, tip_name(tip));
         add_entry(catalogue, (Entry){.id = VEC_LAST(&catalogue->tip_ids),
                                      .pool = buffer->name,
                                      .title = "",

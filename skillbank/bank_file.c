@@ -1,6 +1,7 @@
 #include "skillbank/bank_file.h"
 
 #include "skillbank/bank_import.h"
+#include "skillbank/member.h"
 
 const char *const POOL_MEMBERS[N_POOLS] = {"task_skills", "step_skills"};
 
@@ -59,6 +60,9 @@ static bool error_other_schema(const cJSON *json, const char *missing, Error *er
 static bool read_pool(Bank *bank, PoolKind kind, const cJSON *json, Error *err) {
     const cJSON *skills = json_get(json, POOL_MEMBERS[kind]), *skill = NULL;
     if (!cJSON_IsArray(skills)) return error_other_schema(json, POOL_MEMBERS[kind], err);
+    for (const cJSON *later = skills->next; later; later = later->next)
+        if (text_equal(later->string, skills->string))
+            return error_set(err, "%s comes twice: join the two lists", skills->string);
     cJSON_ArrayForEach (skill, skills) {
         if (read_skill(bank, kind, skill, err)) continue;
         const char *id = json_string(skill, "skill_id", "");

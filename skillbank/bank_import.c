@@ -1,6 +1,7 @@
 #include "skillbank/bank_import.h"
 
 #include "skillbank/bank_file.h"
+#include "skillbank/member.h"
 
 static cJSON *member_of(cJSON *object, const char *name) {
     return json_get(object, name) ? cJSON_GetObjectItemCaseSensitive(object, name) : NULL;
@@ -14,8 +15,7 @@ static void set_text(cJSON *object, const char *name, char *text) {
 }
 
 static bool has_text(const cJSON *object, const char *name) {
-    const char *text = json_string(object, name, "");
-    return text[strspn(text, " \t\r\n")] != '\0';
+    return member_read_words(&(const char *){0}, object, name, &(Error){0});
 }
 
 /* Both programs store what a language model answered, where a text may be a list or a number. */
@@ -54,8 +54,9 @@ static void mend_pool(cJSON *skills, StringMap *ids) {
 }
 
 static bool require_texts(const cJSON *item, const char *first, const char *second, Error *err) {
-    return (has_text(item, first) && has_text(item, second)) ||
-           error_set(err, "it needs the texts \"%s\" and \"%s\"", first, second);
+    const char *text = "";
+    return member_read_words(&text, item, first, err) &&
+           member_read_words(&text, item, second, err);
 }
 
 /* Each of these makes an item of one of SkillRL's lists a skill with a topic. */
@@ -93,6 +94,8 @@ static bool move_list(cJSON *pool, cJSON *list, Convert *convert, Error *err) {
     if (!list) return true;
     if (!cJSON_IsArray(list)) return error_set(err, "%.100s must be a list", list->string);
     for (size_t i = 0; list->child; i++) {
+        if (!cJSON_IsObject(list->child))
+            return error_set(err, "%.100s[%zu] must be an object", list->string, i);
         spell_out(list->child);
         if (!convert(list->child, list->string, err))
             return error_wrap(err, "%.100s[%zu]", list->string, i);

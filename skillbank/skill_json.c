@@ -1,6 +1,6 @@
 #include "skillbank/skill_json.h"
 
-#include <math.h>
+#include "skillbank/member.h"
 
 static const char *key_member(const Skill *skill) {
     return skill->has_topic ? TOPIC_MEMBER : KEY_MEMBER;
@@ -31,40 +31,15 @@ void skill_to_json(cJSON *object, const Skill *skill, const char *key) {
         add_origin(cJSON_AddObjectToObject(object, "origin"), &skill->origin);
 }
 
-static bool require(const cJSON *object, const char *name, Error *err) {
-    return json_get(object, name) || error_set(err, "%s is missing", name);
-}
-
-bool member_read_text(const char **text, const cJSON *object, const char *name, Error *err) {
-    if (!require(object, name, err)) return false;
-    *text = json_string(object, name, NULL);
-    return *text || error_set(err, "%s must be a string", name);
-}
-
-bool member_read_count(int64_t *count, const cJSON *object, const char *name, Error *err) {
-    const cJSON *member = json_get(object, name);
-    if (!member) return true;
-    if (!json_is_integer(member, 0, MAX_STORED_COUNT))
-        return error_set(err, "%s must be a whole number from 0 to %g", name, MAX_STORED_COUNT);
-    *count = (int64_t)member->valuedouble;
-    return true;
-}
-
-static bool read_utility(double *utility, const cJSON *object, Error *err) {
-    if (!json_get(object, "utility")) return true;
-    *utility = json_number(object, "utility", NAN);
-    return isfinite(*utility) || error_set(err, "utility must be a finite number");
-}
-
 static bool read_origin(SkillOrigin *origin, const cJSON *json, Error *err) {
     if (!json) return true;
     if (!cJSON_IsObject(json)) return error_set(err, "origin must be an object");
     const char *reflector = "", *task_id = "";
     *origin = (SkillOrigin){.successful_rollout = -1, .wrong_turn = -1};
     if (!member_read_text(&reflector, json, "reflector", err) ||
-        !member_read_text(&task_id, json, "task_id", err) || !require(json, "group", err) ||
+        !member_read_text(&task_id, json, "task_id", err) || !member_require(json, "group", err) ||
         !member_read_count(&origin->group, json, "group", err) ||
-        !require(json, "failed_rollout", err) ||
+        !member_require(json, "failed_rollout", err) ||
         !member_read_count(&origin->failed_rollout, json, "failed_rollout", err) ||
         !member_read_count(&origin->successful_rollout, json, "successful_rollout", err) ||
         !member_read_count(&origin->wrong_turn, json, "wrong_turn", err))
@@ -82,7 +57,7 @@ bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error 
         (json_get(object, "when_to_apply") &&
          !member_read_text(&when, object, "when_to_apply", err)) ||
         !member_read_text(key, object, key_member(skill), err) ||
-        !read_utility(&skill->utility, object, err) ||
+        !member_read_number(&skill->utility, object, "utility", err) ||
         !member_read_count(&skill->retrieval_count, object, "retrieval_count", err) ||
         !member_read_count(&skill->last_retrieval_step, object, "last_retrieval_step", err) ||
         !member_read_count(&skill->created_at_step, object, "created_at_step", err) ||

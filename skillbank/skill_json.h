@@ -8,17 +8,9 @@
 /* Takes its place in a skill with a topic. */
 #define TOPIC_MEMBER "retrieval_topic"
 
-/* Far beyond any run, and small enough that a pool's sum cannot overflow. */
-#define MAX_STORED_COUNT 1e12
-
 /* Adds the members to `object`; no id if the skill has none yet. */
 void skill_to_json(cJSON *object, const Skill *skill, const char *key);
 /* Reads all but the id. On success the caller owns *skill, and *key is borrowed from `object`. */
 bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error *err);
-
-/* A member that must be there. *text is borrowed. */
-bool member_read_text(const char **text, const cJSON *object, const char *name, Error *err);
-/* Leaves *count alone if the member is missing. */
-bool member_read_count(int64_t *count, const cJSON *object, const char *name, Error *err);
 
 #endif

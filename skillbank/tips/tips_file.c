@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "skillbank/skill_json.h"
+#include "skillbank/member.h"
 
 static cJSON *add_object(cJSON *array) {
     cJSON *object = cJSON_CreateObject();
@@ -41,31 +41,33 @@ cJSON *buffers_to_json(const Buffers *buffers) {
     return json;
 }
 
-static bool has_count(const cJSON *json, const char *name, double least) {
-    return json_is_integer(json_get(json, name), least, MAX_STORED_COUNT);
+static bool read_count(int64_t *count, const cJSON *json, const char *name, int least, Error *err) {
+    return member_require(json, name, err) && member_read_count(count, json, name, err) &&
+           (*count >= least || error_set(err, "%s must be at least %d", name, least));
 }
 
 static bool read_tip(Buffer *buffer, int64_t *last_id, const cJSON *json, Error *err) {
-    const char *text = json_string(json, "text", ""), *key = json_string(json, "key", "");
-    double score = json_number(json, "score", NAN);
-    if (!*text || !*key || !isfinite(score) || !has_count(json, "id", 1) ||
-        !has_count(json, "created_at_step", 0))
-        return error_set(err, "a tip needs words in \"text\" and \"key\", the number \"score\", "
-                              "and the whole numbers \"id\" and \"created_at_step\"");
-    Tip tip = {.id = (int64_t)json_number(json, "id", 0),
-               .text = alloc_string(text),
-               .key = {.text = alloc_string(key)},
-               .score = score,
-               .created_at_step = (int64_t)json_number(json, "created_at_step", 0)};
+    const char *text = "", *key = "";
+    Tip tip = {0};
+    if (!member_read_words(&text, json, "text", err) ||
+        !member_read_words(&key, json, "key", err) || !member_require(json, "score", err) ||
+        !member_read_number(&tip.score, json, "score", err) ||
+        !read_count(&tip.id, json, "id", 1, err) ||
+        !read_count(&tip.created_at_step, json, "created_at_step", 0, err))
+        return false;
+    tip.text = alloc_string(text);
+    tip.key.text = alloc_string(key);
     *last_id = MAX(*last_id, tip.id);
     return buffer_add_tip(buffer, tip) || error_set(err, "an earlier tip has the same text");
 }
 
 static bool read_state(States *states, const cJSON *json, Error *err) {
-    const char *key = json_string(json, "key", "");
-    if (!*key || !has_count(json, "visits", 1))
-        return error_set(err, "a state needs words in \"key\" and the whole number \"visits\"");
-    states_visit(states, key, (int64_t)json_number(json, "visits", 0));
+    const char *key = "";
+    int64_t n_visits = 0;
+    if (!member_read_words(&key, json, "key", err) ||
+        !read_count(&n_visits, json, "visits", 1, err))
+        return false;
+    states_visit(states, key, n_visits);
     return true;
 }
 

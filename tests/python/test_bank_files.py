@@ -124,8 +124,11 @@ SKILLRL = {"general_skills": [], "task_specific_skills": {}}
     [
         ({"general_skills": []}, "needs an object of categories"),
         ({**SKILLRL, "general_skills": {}}, "general_skills must be a list"),
-        ({**SKILLRL, "task_specific_skills": {"heat": [skill(), 3]}}, "heat[1]: it needs"),
-        ({**SKILLRL, "common_mistakes": [{"description": "d"}]}, "common_mistakes[0]: it needs"),
+        ({**SKILLRL, "task_specific_skills": {"heat": [skill(), 3]}}, "heat[1] must be an object"),
+        (
+            {**SKILLRL, "common_mistakes": [{"description": "d"}]},
+            "common_mistakes[0]: how_to_avoid is missing",
+        ),
         ({**SKILLRL, "step_skills": []}, "it has both"),
         (
             {"task_skills": [skill(), {"title": "t"}], "step_skills": []},

@@ -67,7 +67,9 @@ def test_list_goes_by_pool_and_utility(trained, banks):
     expected = sorted(banks[N_STEPS].values(), key=lambda s: (s["pool"] == "step", -s["utility"]))
     assert expected != list(banks[N_STEPS].values())
     assert parse_lines(skills("list", trained.folder, "--json")) == expected
-    rows = re.findall(r"(?m)^  (\S+) +(-?\d\.\d+) +(\d+) +(\d+)  (.*)", skills("list", trained.folder))
+    rows = re.findall(
+        r"(?m)^  (\S+) +(-?\d\.\d+) +(\d+) +(\d+)  (.*)", skills("list", trained.folder)
+    )
     assert rows == [
         (
             s["skill_id"],
@@ -113,7 +115,10 @@ def test_show_follows_each_skill_from_its_creation_to_its_pruning(trained, banks
         shown = json.loads(skills("show", trained.folder, name, "--json"))
         assert banks[steps[-1]][name].items() <= shown.items()
         assert shown["history"] == [
-            {"step": step, **{key: banks[step][name][key] for key in ("utility", "retrieval_count")}}
+            {
+                "step": step,
+                **{key: banks[step][name][key] for key in ("utility", "retrieval_count")},
+            }
             for step in steps
         ]
         assert shown["imported"] == (name == "old") == ("origin" not in shown)
@@ -122,7 +127,9 @@ def test_show_follows_each_skill_from_its_creation_to_its_pruning(trained, banks
     name, step = min(pruned.items())
     assert f"Pruned     in step {step}\n" in skills("show", trained.folder, name)
     assert "Pruned" not in skills("show", trained.checkpoint(step - 1), name)
-    assert f"skills.init={trained.settings['skills.init']}\n" in skills("show", trained.folder, "old")
+    assert f"skills.init={trained.settings['skills.init']}\n" in skills(
+        "show", trained.folder, "old"
+    )
 
 
 def test_show_prints_both_episodes_and_the_steps_that_moved_it(trained, banks):
@@ -142,7 +149,9 @@ def test_show_prints_both_episodes_and_the_steps_that_moved_it(trained, banks):
         assert re.findall(r"> +(\d)\.", turns) == marked
 
     rows = dict(re.findall(r"(?m)^ +(\d) +(-?\d\.\d{3}) ", text))
-    moved = {bank[name]["retrieval_count"]: n for n, bank in reversed(banks.items()) if name in bank}
+    moved = {
+        bank[name]["retrieval_count"]: n for n, bank in reversed(banks.items()) if name in bank
+    }
     assert len(moved) > 1
     assert rows == {str(n): f"{banks[n][name]['utility']:.3f}" for n in (*moved.values(), N_STEPS)}
 
@@ -181,7 +190,9 @@ def test_query_finds_what_the_next_steps_episodes_retrieved(trained):
     }
     for (step, task, observation), (episode, turn) in seen.items():
         situation = ["--task", task, "--observation", observation]
-        answer = json.loads(skills("query", trained.folder, "--step", step - 1, *situation, "--json"))
+        answer = json.loads(
+            skills("query", trained.folder, "--step", step - 1, *situation, "--json")
+        )
         assert retrieved(answer["task_skills"]) == episode["task_skills"]
         assert retrieved(answer["step_skills"]) == turn["step_skills"]
         assert answer["hints"] and answer["hints"] in turn["prompt"]
@@ -300,7 +311,10 @@ def test_no_line_of_a_models_text_is_wider_than_the_terminal(hostile, action):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 60))
     command = [BUILD / "twinroll", "skills", action[0], hostile.name, *action[1:]]
-    with subprocess.Popen(command, stdout=theirs, cwd=hostile.parent), open(ours, "rb", 0) as screen:
+    with (
+        subprocess.Popen(command, stdout=theirs, cwd=hostile.parent),
+        open(ours, "rb", 0) as screen,
+    ):
         os.close(theirs)
         data = bytearray()
         with pytest.raises(OSError, match="Input/output"):  # how a terminal ends
@@ -401,7 +415,9 @@ def test_tips_are_listed_and_no_more(tmp_path):
         for buffer in tips["tip_buffers"]
         for tip in sorted(buffer["tips"], key=lambda tip: -tip["score"])
     ]
-    assert re.search(r"tool: 2 tip.*\n.*\n +tip_000001 .*Best.\n.*Next\\u001b", skills("list", path))
+    assert re.search(
+        r"tool: 2 tip.*\n.*\n +tip_000001 .*Best.\n.*Next\\u001b", skills("list", path)
+    )
     for rest in (["show", path, "1"], ["query", path, "--task=a"], ["export", path, "a.csv"]):
         assert "holds EMPO²'s tips" in refusal(*rest, cwd=tmp_path)
 

@@ -18,7 +18,7 @@ def with_tip(**changes):
     return with_buffers({"name": "a", "tips": [TIP, {**TIP, "text": "Other.", **changes}]})
 
 
-BAD_TIP = "tip_buffers[0]: tips[1]: a tip needs"
+BAD_TIP = "tip_buffers[0]: tips[1]: "
 BAD_FILES = {
     "a bank": (bank_file(["key"]), 'no "tip_buffers" list'),
     "a list": ([], 'no "tip_buffers" list'),
@@ -26,17 +26,20 @@ BAD_FILES = {
     "no version": ({"tip_buffers": []}, 'a number in "version"'),
     "no name": (with_buffers({"tips": []}), "tip_buffers[0]: a buffer needs"),
     "name twice": (tips_file([], ["a", "a"]), 'tip_buffers[1]: the name "a" is used twice'),
-    "no text": (with_tip(text=None), BAD_TIP),
-    "empty text": (with_tip(text=""), BAD_TIP),
-    "empty key": (with_tip(key=""), BAD_TIP),
-    "quoted score": (with_tip(score="1"), BAD_TIP),
-    "fractional id": (with_tip(id=1.5), BAD_TIP),
-    "huge id": (with_tip(id=1e300), BAD_TIP),
+    "no text": (with_tip(text=None), BAD_TIP + "text is missing"),
+    "empty text": (with_tip(text=""), BAD_TIP + "text is empty"),
+    "empty key": (with_tip(key=""), BAD_TIP + "key is empty"),
+    "quoted score": (
+        with_tip(score="1"),
+        BAD_TIP + "score must be a finite number, and not a text",
+    ),
+    "fractional id": (with_tip(id=1.5), BAD_TIP + "id must be a whole"),
+    "huge id": (with_tip(id=1e300), BAD_TIP + "id must be a whole"),
     "infinite score": (with_tip(score=float("inf")), "not finite"),
     "text twice": (with_tip(text=" JUMP. "), "tips[1]: an earlier tip has the same text"),
     "unvisited state": (
         with_buffers({"name": "a", "tips": [], "states": [{"key": "k", "visits": 0}]}),
-        "states[0]: a state needs",
+        "states[0]: visits must be at least 1",
     ),
 }
 

@@ -34,6 +34,7 @@ static void a_bad_bank_is_refused_with_its_cause(void **state) {
         {"{}", "no \"task_skills\" list (its keys: none)"},
         {"{'general_skills':[],'common_mistakes':[]}", "general_skills, common_mistakes"},
         {"{'task_skills':[],'step_skills':{}}", "no \"step_skills\" list"},
+        {"{'task_skills':[],'step_skills':[],'task_skills':[]}", "task_skills comes twice"},
         {"{'version':2}", "format version 2, and this program reads version 1"},
         {"{'version':'0.1.0','seed':0}", "not a skill bank"},
         {"{'version':'1','task_skills':[]}", "version must be a whole number"},

@@ -1,0 +1,20 @@
+/* member.h: reads the members of a stored skill or tip, with errors that name them. A member that
+ * is null counts as missing. */
+#ifndef SKILLBANK_MEMBER_H
+#define SKILLBANK_MEMBER_H
+#include "engine/base/json.h"
+
+/* Far beyond any run, and small enough that a pool's sum cannot overflow. */
+#define MAX_STORED_COUNT 1e12
+
+bool member_require(const cJSON *object, const char *name, Error *err);
+
+/* These fail if it is missing, and the second also if it is blank. *text is borrowed. */
+bool member_read_text(const char **text, const cJSON *object, const char *name, Error *err);
+bool member_read_words(const char **text, const cJSON *object, const char *name, Error *err);
+
+/* These leave the value alone if it is missing. */
+bool member_read_count(int64_t *count, const cJSON *object, const char *name, Error *err);
+bool member_read_number(double *number, const cJSON *object, const char *name, Error *err);
+
+#endif

@@ -20,9 +20,9 @@ typedef struct {
 
 /* Borrows `source` and the card's bank. A log that is missing or damaged is only warned of. */
 Provenance provenance_read(const Source *source, Card card);
-void provenance_print(const Provenance *provenance);
+void provenance_print(const Provenance *self);
 /* Adds "imported" and "episodes_file", where they are known. */
-void provenance_to_json(cJSON *object, const Provenance *provenance);
-void provenance_free(Provenance *provenance);
+void provenance_to_json(cJSON *object, const Provenance *self);
+void provenance_free(Provenance *self);
 
 #endif

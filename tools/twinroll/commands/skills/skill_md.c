@@ -64,13 +64,13 @@ static void add_member(Text *text, const char *key, const char *value) {
 }
 
 static void add_description(Text *text, const Advice *advice) {
-    char *whole =
-        text_format("%s: %s%s%s", advice->title, advice->principle,
-                    *advice->when_to_apply ? " When to apply: " : "", advice->when_to_apply);
-    char *description = excerpt_tidy(whole, MAX_DESCRIPTION_CHARACTERS);
+    Text whole = {0};
+    text_addf(&whole, "%s: %s", advice->title, advice->principle);
+    if (*advice->when_to_apply) text_addf(&whole, " (when to apply: %s)", advice->when_to_apply);
+    char *description = excerpt_tidy(whole.items, MAX_DESCRIPTION_CHARACTERS);
     add_member(text, "description", description);
     free(description);
-    free(whole);
+    VEC_FREE(&whole);
 }
 
 /* On one line after `lead`, so that it starts no block. Agents also give meaning to ` and $. */

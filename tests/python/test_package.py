@@ -8,6 +8,7 @@ import tarfile
 import pytest
 from bench_rig import TINY
 from program import BUILD, ROOT, full_only
+from routes import AWKWARD, Route
 
 GLIBC = {"libc", "libm", "libdl", "libpthread", "libresolv", "librt"}
 needs_nccl = pytest.mark.skipif(
@@ -24,7 +25,7 @@ def gpu_check(root, record, *parts, **environment):
 def unpacked(tmp_path_factory):
     archive = subprocess.check_output([ROOT / "tools/package"], text=True).strip()
     assert os.path.getsize(archive) < 40e6
-    folder = tmp_path_factory.mktemp("moved") / "some where"
+    folder = tmp_path_factory.mktemp("moved") / AWKWARD
     with tarfile.open(archive) as files:
         files.extraction_filter = getattr(tarfile, "data_filter", None)
         files.extractall(folder)
@@ -46,16 +47,17 @@ def test_the_archive_leaves_out_mpi_and_nvidia_s_libraries(unpacked):
     assert not [name for name in names if name.startswith(foreign)]
 
 
-@pytest.mark.skipif(not (BUILD / "share/twinroll/mpi.so").exists(), reason="built without MPI")
-def test_an_installation_has_the_mpi_plug_in(tmp_path):
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path], check=True)
-    assert (tmp_path / "share/twinroll/mpi.so").is_file()
+class TestUnpacked(Route):
+    @pytest.fixture
+    def place(self, unpacked):
+        return unpacked / "bin/twinroll", unpacked / "share/twinroll"
 
 
-def test_the_archive_trains(unpacked, new_run):
-    config = unpacked / "share/twinroll/configs/quickstart.json"
-    trained = new_run({"run.steps": 1}, config=config).train(program=unpacked / "bin/twinroll")
-    assert trained.results() == new_run({"run.steps": 1}).train().results()
+def test_the_manual_s_paths_hold_at_the_top_of_the_archive(unpacked):
+    paths = "README.md docs/install.md configs/quickstart.json envs/workers/twinroll_worker.py"
+    paths += " examples/agent.py tools/fetch-model tools/setup-env tools/slurm/one-node.sbatch"
+    for path in paths.split():
+        assert (unpacked / path).read_bytes() == (ROOT / path).read_bytes()
 
 
 @pytest.mark.parametrize("part", ["paper-step", pytest.param("training", marks=full_only)])

@@ -304,7 +304,9 @@ def test_each_rank_sees_all_the_job_s_gpus_on_its_node(user, tmp_path, script, n
 @full_only
 def test_the_scripts_run_from_a_package_and_as_copies(user, tmp_path):
     package = tmp_path / "the package"
-    scripts = shutil.copytree(ROOT / "tools/slurm", package / "tools/slurm")
+    shutil.copytree(ROOT / "tools/slurm", package / "share/twinroll/tools/slurm")
+    (package / "tools").symlink_to("share/twinroll/tools")
+    scripts = package / "tools/slurm"
     (package / "bin").mkdir()
     (package / "bin/twinroll").symlink_to(BUILD / "twinroll")
     shutil.copy(scripts / "one-gpu.sbatch", user.folder / "mine.sh")

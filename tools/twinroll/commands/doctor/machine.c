@@ -64,8 +64,8 @@ static void explain_no_gpu(Findings *findings, const char *why, int driver_versi
     if (visible) text_addf(&text, "\nCUDA_VISIBLE_DEVICES is \"%s\".", visible);
     if (driver_version)
         text_addf(&text,
-                  "\n`nvidia-smi` should list the GPUs. This driver runs builds made with CUDA %d "
-                  "or older.",
+                  "\n`nvidia-smi` should list the GPUs. Update the driver unless twinroll was built "
+                  "with CUDA %d or older.",
                   driver_version / 1000);
     findings_add(findings, VERDICT_NOTE, "gpu", "%s", text.items);
     VEC_FREE(&text);

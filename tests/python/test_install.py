@@ -32,7 +32,7 @@ class TestInstalled(Route):
 class TestCloned(Route):
     @pytest.fixture(scope="class")
     def place(self, tmp_path_factory):
-        clone = tmp_path_factory.mktemp("clone") / AWKWARD
+        clone = tmp_path_factory.mktemp("clone") / "mes outils é"  # nvcc takes no apostrophe
         subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), clone], check=True)
         variables = {**os.environ, "TWINROLL_BUILD": "", "CCACHE_BASEDIR": str(clone)}
         subprocess.run([clone / "tools/build", "twinroll"], env=variables, cwd="/", check=True)

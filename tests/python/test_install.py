@@ -17,6 +17,15 @@ def prefix(tmp_path_factory):
     return first.rename(first.with_name(AWKWARD))
 
 
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    clone = tmp_path_factory.mktemp("clone") / "mes outils é"  # nvcc takes no apostrophe
+    subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), clone], check=True)
+    variables = {**os.environ, "TWINROLL_BUILD": "", "CCACHE_BASEDIR": str(clone)}
+    subprocess.run([clone / "tools/build", "twinroll"], env=variables, cwd="/", check=True)
+    return clone
+
+
 def names(folder):
     return {path.name for path in folder.iterdir()}
 
@@ -30,12 +39,8 @@ class TestInstalled(Route):
 @full_only
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 class TestCloned(Route):
-    @pytest.fixture(scope="class")
-    def place(self, tmp_path_factory):
-        clone = tmp_path_factory.mktemp("clone") / "mes outils é"  # nvcc takes no apostrophe
-        subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), clone], check=True)
-        variables = {**os.environ, "TWINROLL_BUILD": "", "CCACHE_BASEDIR": str(clone)}
-        subprocess.run([clone / "tools/build", "twinroll"], env=variables, cwd="/", check=True)
+    @pytest.fixture
+    def place(self, clone):
         return clone / "build/twinroll", clone
 
 

@@ -26,7 +26,7 @@ function(twinroll_install_program program)
 endfunction()
 
 twinroll_install_program(twinroll)
-install(DIRECTORY configs examples DESTINATION ${share} OPTIONAL ${no_caches})
+install(DIRECTORY configs examples DESTINATION ${share} ${no_caches})
 install(DIRECTORY envs/workers envs/examples DESTINATION ${share}/envs ${no_caches})
 install(DIRECTORY tools/lib tools/slurm DESTINATION ${share}/tools ${no_caches})
 install(PROGRAMS tools/fetch-model tools/setup-env DESTINATION ${share}/tools)

@@ -145,7 +145,9 @@ def test_a_bad_config_is_bad_input(brief_run):
 
 
 def test_a_first_episode_that_fails_is_shown_as_plain_text(brief_run, tmp_path):
-    source = "class Bad:\n  def reset(self): raise ValueError('no\\x1b[2J\\x9b luck')\n  step = id\n"
+    source = (
+        "class Bad:\n  def reset(self): raise ValueError('no\\x1b[2J\\x9b luck')\n  step = id\n"
+    )
     (tmp_path / "bad.py").write_text(source)
     training = brief_run({"env.name": "python", "env.class": "bad.py:Bad"})
     report = doctor(training, status=1, cwd=tmp_path)

@@ -63,10 +63,11 @@ static void explain_no_gpu(Findings *findings, const char *why, int driver_versi
     text_add(&text, why);
     if (visible) text_addf(&text, "\nCUDA_VISIBLE_DEVICES is \"%s\".", visible);
     if (driver_version)
-        text_addf(&text,
-                  "\n`nvidia-smi` should list the GPUs. Update the driver unless twinroll was built "
-                  "with CUDA %d or older.",
-                  driver_version / 1000);
+        text_addf(
+            &text,
+            "\n`nvidia-smi` should list the GPUs. Update the driver unless twinroll was built "
+            "with CUDA %d or older.",
+            driver_version / 1000);
     findings_add(findings, VERDICT_NOTE, "gpu", "%s", text.items);
     VEC_FREE(&text);
 }

@@ -36,11 +36,17 @@ static bool load_model(Tokenizer *tokenizer, const cJSON *model, Error *err) {
                   : wordpiece_create(&tokenizer->wordpiece, model, &tokenizer->table, err);
 }
 
+static bool frame_is_too_long(Error *err) {
+    return error_set(err, "post_processor puts more than %d tokens around a text",
+                     MAX_FRAME_TOKENS);
+}
+
 static bool load_frame(Tokenizer *tokenizer, const cJSON *json, Error *err) {
     if (tokenizer->opening.n + tokenizer->closing.n > 0)
         return error_set(err, "more than one TemplateProcessing is not supported");
     int n_texts = 0;
     const cJSON *piece, *pieces = json_get(json, "single");
+    if (cJSON_GetArraySize(pieces) > MAX_FRAME_TOKENS + 1) return frame_is_too_long(err);
     cJSON_ArrayForEach (piece, pieces) {
         if (json_get(piece, "Sequence")) {
             n_texts++;
@@ -54,8 +60,7 @@ static bool load_frame(Tokenizer *tokenizer, const cJSON *json, Error *err) {
             if (!json_is_integer(id, 0, tokenizer->size - 1))
                 return error_set(err, "post_processor: an id of \"%s\" is no token's", name);
             if (tokenizer->opening.n + tokenizer->closing.n == MAX_FRAME_TOKENS)
-                return error_set(err, "post_processor puts more than %d tokens around a text",
-                                 MAX_FRAME_TOKENS);
+                return frame_is_too_long(err);
             VEC_PUSH(side, id->valueint);
         }
     }

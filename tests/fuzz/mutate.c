@@ -171,9 +171,9 @@ static bool mutate_json(Text *text, Span span, const char *words, Rng *rng) {
 
 /* Half by its size, and half whatever its size. */
 static Text *pick_part(Input *input, Rng *rng) {
-    size_t n_even = 1, n_bytes = 0;
+    size_t n_bytes = 0;
     for (size_t i = 0; i < input->n; i++) n_bytes += input->items[i].bytes.n;
-    n_even += n_bytes / input->n;
+    size_t n_even = 1 + n_bytes / MAX(input->n, 1);
     size_t at = rng_below(rng, n_bytes + input->n * n_even);
     Part *part = input->items;
     for (; at >= part->bytes.n + n_even; part++) at -= part->bytes.n + n_even;

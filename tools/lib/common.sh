@@ -17,6 +17,8 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
     PYTHON_PACKAGES=(python3-venv ca-certificates)
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
     TEST_PACKAGES=(libopenmpi-dev openmpi-bin strace)
+    FULL_TEST_PACKAGES=(zsh fish)
+    BROWSER_PACKAGES=(chromium chromium-driver fonts-dejavu-core)
     SLURM_PACKAGES=(slurmctld slurmd slurm-client munge iproute2 procps)
     # For pytest: a file at a time in each process. Many tests mostly wait.
     SIDE_BY_SIDE=(--numprocesses=3 --dist=loadfile)
@@ -54,12 +56,15 @@ has_package() {
     libuv1-dev) pkg-config --exists libuv ;;
     libopenmpi-dev) pkg-config --exists ompi ;;
     openmpi-bin) has_commands mpirun ;;
+    chromium-driver) has_commands chromedriver ;;
     slurm-client) has_commands sbatch ;;
     iproute2) has_commands ip ;;
     procps) has_commands pgrep ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
-    ca-certificates | lib*) [[ $(dpkg-query -W -f '${db:Status-Status}' "$1") == installed ]] ||
-        ! has_commands dpkg-query ;;
+    ca-certificates | fonts-* | lib*)
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$1") == installed ]] ||
+            ! has_commands dpkg-query
+        ;;
     *) has_commands "$1" ;;
     esac 2>/dev/null
 }

@@ -17,7 +17,7 @@ static void add_shell_word(Text *text, const char *word) {
     text_add(text, "'");
 }
 
-char *remedy_command(const char *script, const char *argument) {
+static char *remedy_command(const char *script, const char *argument) {
     char *tools = path_resource("tools", &(Error){0});
     Text command = {0};
     if (tools) {

@@ -3,6 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/status.h"
+#include "engine/rollout/response.h"
 
 /* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */
 typedef struct {
@@ -116,7 +117,7 @@ static bool request_response(Player *player, Error *err) {
         return true;
     }
     Request request = {.prompt = &turn->prompt,
-                       .rules = prompt_response_rules(scheduler->prompter, turn),
+                       .rules = response_rules(scheduler->prompter, turn),
                        .key = rng_derive(turn->memory ? player->memory_key : player->key, index),
                        .response = &turn->sampled,
                        .user = player};
@@ -141,8 +142,8 @@ static bool sample_and_act(const Scheduler *scheduler, Error *err) {
         Player *player = done.items[i];
         Turn *turn = &VEC_LAST(&player->episode->turns);
         turn->response = response_to_text(&turn->sampled, scheduler->prompter->vocabulary);
-        prompt_extract_action(scheduler->prompter, turn);
-        const char *spelling = prompt_find_admissible(turn);
+        response_extract_action(scheduler->prompter, turn);
+        const char *spelling = response_find_admissible(turn);
         scheduler->env->step(scheduler->env, player->game, spelling ? spelling : turn->action);
     }
     VEC_FREE(&done);

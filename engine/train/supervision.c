@@ -5,6 +5,7 @@
 #include "engine/base/rng.h"
 #include "engine/base/status.h"
 #include "engine/base/string_map.h"
+#include "engine/rollout/response.h"
 #include "engine/train/metrics.h"
 
 /* A response to train on, and what comes before it. */
@@ -148,12 +149,12 @@ static size_t reword(Episode *episode, const Prompter *prompter) {
     for (Turn *turn = episode->turns.items; turn < episode->turns.items + episode->turns.n;
          turn++) {
         Turn read = {.response = turn->response};
-        prompt_extract_action(prompter, &read);
+        response_extract_action(prompter, &read);
         char *got = text_fold(read.action, strlen(read.action));
         char *wanted = text_fold(turn->action, strlen(turn->action));
         if (turn->valid && !(read.valid && text_equal(got, wanted))) {
             free(turn->response);
-            turn->response = prompt_word_action(prompter, turn->action);
+            turn->response = response_word_action(prompter, turn->action);
             n_reworded++;
         }
         free(wanted);

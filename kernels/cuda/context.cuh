@@ -22,8 +22,6 @@ struct CudaDevice {
     Graphs *graphs;
     Phases *phases;
     Transfers *transfers;
-    int n_multiprocessors;
-    size_t max_shared_bytes; /* of one block, after opting in */
     void *workspace;
     size_t workspace_bytes;
     char failure[DEVICE_MESSAGE_BYTES]; /* the first; empty while all is well */

@@ -123,8 +123,6 @@ static bool read_properties(CudaDevice *cuda, int index) {
              chip.major, chip.minor);
     for (size_t i = 0; i < sizeof chip.uuid.bytes; i++)
         snprintf(cuda->base.uuid + 2 * i, 3, "%02x", static_cast<uint8_t>(chip.uuid.bytes[i]));
-    cuda->n_multiprocessors = chip.multiProcessorCount;
-    cuda->max_shared_bytes = chip.sharedMemPerBlockOptin;
     if (chip.major >= MIN_CAPABILITY) return true;
     cuda_fail(cuda, cuda->base.description, "bf16 needs a GPU of compute capability 8.0 or later");
     return false;

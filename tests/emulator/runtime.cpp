@@ -143,8 +143,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     snprintf(properties->name, sizeof properties->name, "emulated GPU");
     properties->uuid = uuid_of(device);
     properties->major = machine.capability;
-    properties->multiProcessorCount = 108; /* an A100's */
-    properties->sharedMemPerBlockOptin = MAX_SHARED_BYTES;
     return cudaSuccess;
 }
 

@@ -1,4 +1,5 @@
 /* How a response is constrained, where it ends, and which action it holds. */
+#include "engine/rollout/response.h"
 #include "tests/engine/rig.h"
 
 static char *ACTIONS[] = {"go", "go north", "look"};
@@ -132,7 +133,7 @@ static void actions_are_extracted_and_judged(void **state) {
         Settings settings = {.rollout_response = (char *)CASES[i].style,
                              .rollout_fold_actions = true};
         Turn turn = {.response = alloc_string(CASES[i].response)};
-        prompt_extract_action(&(Prompter){&settings, &(Env){.syntax = SYNTAX}, NULL}, &turn);
+        response_extract_action(&(Prompter){&settings, &(Env){.syntax = SYNTAX}, NULL}, &turn);
         assert_string_equal(turn.action, CASES[i].action);
         assert_int_equal(turn.valid, CASES[i].valid);
         turn_free(&turn);

@@ -123,6 +123,14 @@ def test_the_table_of_a_real_model(tiny_model):
     assert "Measured peak" in table and "step, seconds by phase: prefill" in table
 
 
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+def test_saving_weights_replaces_no_model(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    result = run("bench", "bench.shape=tiny", "--save-model", tmp_path, status=2)
+    assert "need a new folder" in result.stderr
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
+
+
 def test_saved_weights_are_those_that_are_timed(tmp_path):
     run("bench", "bench.shape=tiny", "--save-model", tmp_path / "model")
     saved = [*SIZES, f"model={tmp_path / 'model'}", "chat.format=chatml"]

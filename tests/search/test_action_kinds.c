@@ -1,4 +1,5 @@
 /* Responses where there are two kinds of action: where they end, and which action they hold. */
+#include "engine/rollout/response.h"
 #include "tests/engine/rig.h"
 
 static const ActionKind KINDS[] = {{"<s>", "</s>", "query"}, {"<a>", "</a>", "answer"}, {0}};
@@ -9,14 +10,14 @@ static const char REASONING[] = "rollout.response=reasoning rollout.constrain=fa
 /* Offers `text` to a speller a byte at a time, and fills the turn with as much as it takes. */
 static void respond(Turn *turn, const Rig *rig, const char *text) {
     Prompter prompter = {&rig->settings, &ENV, &rig->engine->vocabulary};
-    ResponseRules rules = prompt_response_rules(&prompter, turn);
+    ResponseRules rules = response_rules(&prompter, turn);
     Speller speller;
     expect_ok(speller_start(&speller, prompter.vocabulary, &rules, &turn->sampled, &failure));
     for (; *text && !speller.finished; text++)
         expect_ok(speller_accept(&speller, *text, -1, &failure));
     speller_free(&speller);
     turn->response = response_to_text(&turn->sampled, prompter.vocabulary);
-    prompt_extract_action(&prompter, turn);
+    response_extract_action(&prompter, turn);
 }
 
 static void a_response_ends_with_its_first_action(void **state) {

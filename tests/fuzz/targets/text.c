@@ -1,6 +1,6 @@
 /* Tokenizers, chat templates, and the actions in a model's responses. */
 #include "engine/model/vocabulary.h"
-#include "engine/rollout/prompt.h"
+#include "engine/rollout/response.h"
 #include "engine/text/jinja.h"
 #include "envs/search/exact_match.h"
 #include "tests/fuzz/sandbox.h"
@@ -80,7 +80,7 @@ static bool read_response(const Input *input, Error *err) {
         Settings settings = {.rollout_response = i % 2 ? "reasoning" : "action",
                              .rollout_fold_actions = i % 2};
         Turn turn = {.response = text_repair(bytes->items, bytes->n)};
-        prompt_extract_action(&(Prompter){.settings = &settings, .env = &envs[i / 2]}, &turn);
+        response_extract_action(&(Prompter){.settings = &settings, .env = &envs[i / 2]}, &turn);
         char *answer = answer_normalise(turn.action);
         require_utf8(turn.action);
         require_utf8(answer);

@@ -23,9 +23,7 @@ static void play(Demo *demo, const Group *group) {
         Turn *turn = &VEC_LAST(&episode->turns);
         const char *action = demo->env->expert(demo->env, solo.game);
         if (!action) {
-            turn_free(turn);
-            episode->turns.n--;
-            episode_fail(episode, "the expert found no action");
+            episode_abandon_turn(episode, "the expert found no action");
             break;
         }
         turn->response = alloc_string(action);

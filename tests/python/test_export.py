@@ -218,6 +218,22 @@ def test_which_checkpoint_is_taken_and_what_goes_along(trained, tmp_path):
     assert trained.files() == before
 
 
+def test_a_checkpoint_finds_its_run_however_that_was_copied(trained, tmp_path):
+    export(trained.folder / "best", tmp_path / "expected")
+    (tmp_path / "config.json").write_text('{"method": "grpo"}')  # of no run
+    followed = shutil.copytree(trained.folder, tmp_path / "followed")  # as by scp -r
+    linked = shutil.copytree(trained.folder, tmp_path / "linked", symlinks=True)
+    (linked / "checkpoints").rename(tmp_path / "elsewhere")
+    (linked / "checkpoints").symlink_to(tmp_path / "elsewhere")
+    for i, source in enumerate(["followed/best/", "linked/best", "linked/checkpoints/step-000001"]):
+        export(source, f"agent{i}", cwd=tmp_path)
+        assert contents(tmp_path / f"agent{i}") == contents(tmp_path / "expected")
+    said = export(followed / "checkpoints/step-000002", tmp_path / "last")
+    assert f"export {followed}/best." in said
+    stray = shutil.copytree(trained.checkpoint(1), tmp_path / "kept/one")
+    assert "config.json is missing" in export(stray, tmp_path / "no", status=2)
+
+
 def test_without_episodes_or_the_environment(brief_run, tmp_path):
     result = brief_run({**ONE_STEP, **scripted_tasks("plain")}).train()
     system = "Walk. Reply with one action only."

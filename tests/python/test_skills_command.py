@@ -92,6 +92,12 @@ def test_a_step_a_checkpoint_and_a_file_name_the_same_bank(trained, banks, tmp_p
     assert "is damaged" in refusal("list", copy)
 
 
+def test_best_has_its_runs_history_after_a_copy_that_followed_the_link(trained, tmp_path):
+    copy = shutil.copytree(trained.folder, tmp_path / "copy")
+    best = shutil.copytree(trained.checkpoint(2), copy / "best")
+    assert skills("show", best, "old") == skills("show", copy, "old", "--step", 2)
+
+
 def test_an_origin_names_the_episodes_that_the_reflector_read(trained, banks):
     written = {name: s for bank in banks.values() for name, s in bank.items() if name != "old"}
     for skill in written.values():

@@ -7,30 +7,35 @@
 #include "engine/train/run_folder.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/run_of.h"
 
 /* Links are followed once, since a run that is still training may move RUN/best. */
 static bool locate(Trained *trained, const char *path, Error *err) {
     char *folder = realpath(path, NULL);
     if (!folder) return error_set(err, "cannot read %s: %s", path, strerror(errno));
     bool is_checkpoint = checkpoint_is_one(folder);
-    trained->run_dir = is_checkpoint ? path_join(folder, "../..") : alloc_string(folder);
+    trained->run_dir = is_checkpoint ? run_of_checkpoint(path) : alloc_string(folder);
     bool ok =
         find_checkpoint(&trained->checkpoint, folder, is_checkpoint, err) &&
         (trained->checkpoint || error_set(err, "%s is no checkpoint, and holds none", path)) &&
         checkpoint_read_step(&trained->step, trained->checkpoint, err);
     free(folder);
+    if (!ok) return false;
+    if (!trained->run_dir)
+        return error_set(err,
+                         "the run's " RUN_CONFIG_FILE " is missing for %s: export needs a "
+                         "checkpoint that is RUN/best or in RUN/checkpoints",
+                         path);
     char *best = path_join(trained->run_dir, "best");
     checkpoint_read_step(&trained->best_step, best, &(Error){""});
     free(best);
-    return ok;
+    return true;
 }
 
 static bool read_settings(Trained *trained, const char *model, Error *err) {
     char *config = path_join(trained->run_dir, RUN_CONFIG_FILE);
     char *moved = model ? text_format("model=%s", model) : NULL;
-    bool ok = (path_exists(config) ||
-               error_set(err, "%s is missing: export needs a checkpoint inside its run", config)) &&
-              settings_read(&trained->settings, config, err) &&
+    bool ok = settings_read(&trained->settings, config, err) &&
               (!moved || settings_override(&trained->settings, moved, err));
     free(moved);
     free(config);

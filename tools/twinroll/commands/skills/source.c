@@ -1,7 +1,5 @@
 #include "tools/twinroll/commands/skills/source.h"
 
-#include <libgen.h>
-
 #include "engine/base/files.h"
 #include "engine/train/checkpoint.h"
 #include "engine/train/run_folder.h"
@@ -9,6 +7,7 @@
 #include "skillbank/bank_import.h"
 #include "skillbank/methods.h"
 #include "skillbank/tips/tips_file.h"
+#include "tools/twinroll/commands/run_of.h"
 
 static char *bank_path(const Source *source, int step) {
     return run_folder_step_path(source->run_dir, "skills", step, ".json");
@@ -58,10 +57,9 @@ static bool find_in_checkpoint(Source *source, const char *folder, Error *err) {
     if (!checkpoint_verify(folder, &(bool){0}, err) ||
         !checkpoint_read_step(&source->step, folder, err))
         return false;
-    char *real = realpath(folder, NULL), *parent = real ? dirname(real) : NULL;
-    char *run_dir = parent && text_ends_with(parent, "/checkpoints") ? dirname(parent) : NULL;
+    char *run_dir = run_of_checkpoint(folder);
     bool ok = !run_dir || !is_run(run_dir) || read_run(source, run_dir, err);
-    free(real);
+    free(run_dir);
     source->file = path_join(folder, "memory.json");
     return ok && (path_exists(source->file) ||
                   error_set(err, "%s has no bank, as its method keeps none", folder));

@@ -311,6 +311,12 @@ def test_bad_input_changes_nothing(trained, tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_private_folder_stays_private(trained, tmp_path):
+    (tmp_path / "agent").mkdir(mode=0o700)
+    export(trained.folder, tmp_path / "agent", umask=0o022)
+    assert (tmp_path / "agent").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_failed_write_leaves_nothing(trained, tmp_path):
     export(trained.folder, tmp_path / "whole", "--merge", "--dtype", "float32")
     n_bytes = (tmp_path / "whole/model.safetensors").stat().st_size - 1

@@ -99,12 +99,21 @@ static bool claim(Staging *staging, Error *err) {
     return true;
 }
 
+/* The empty folder that is replaced may be private, or a team's. Not every file system can. */
+static void take_permissions(const Staging *staging) {
+    struct stat old;
+    if (stat(staging->path, &old) != 0) return;
+    if (fchown(staging->lock, (uid_t)-1, old.st_gid) != 0) old.st_mode &= ~(mode_t)S_IRWXG;
+    fchmod(staging->lock, old.st_mode & ALLPERMS);
+}
+
 bool staging_open(Staging *staging, const char *path, Error *err) {
     *staging = (Staging){0};
     if (!find_place(staging, path, err)) return false;
     staging->scratch = text_format("%s.twinroll-partial", staging->path);
     if (!folder_make(staging->scratch, err) || !claim(staging, err)) return false;
     remove_files(staging->lock);
+    take_permissions(staging);
     unfinished = staging;
     catch_signal(SIGINT);
     catch_signal(SIGTERM);

@@ -112,7 +112,7 @@ class Skills:
                 worth = skill["utility"] + settings["ucb"] * bonus if uses_utility else 0
                 matches.append((-cosine, -worth, age))
         nearest = sorted(matches)[: settings["candidates"]]
-        ranked = sorted(nearest, key=lambda m: (alpha * (m[0] - 1) / 2 + (1 - alpha) * m[1], m[2]))
+        ranked = sorted(nearest, key=lambda m: (alpha * (m[0] - 1) / 2 + (1 - alpha) * m[1], m[1:]))
         return [skills[age] for _, _, age in ranked[: settings["top_k"]]]
 
     def recall(self, episode: Episode) -> list[str]:

@@ -67,6 +67,7 @@ def write_bank(path):
     [
         {"skills.candidates": 8, "skills.similarity_weight": 0.5, "rollout.window": 1},
         {"skills.min_similarity": 1},
+        {"skills.similarity_weight": 1},  # worth still decides between equal keys
         pytest.param({"skills.utility": "not_in_retrieval"}, marks=full_only),
         pytest.param({"skills.embedder": "qwen3-embedding"}, marks=full_only),
     ],

@@ -17,7 +17,7 @@ static void list_skills(Catalogue *catalogue, PoolKind kind) {
                                      .title = skill->advice.title,
                                      .text = skill->advice.principle,
                                      .when = skill->advice.when_to_apply,
-                                     .key = pool->keys.items[skill->key].text,
+                                     .key = pool_key_of(pool, skill),
                                      .value = skill->utility,
                                      .n_uses = skill->retrieval_count,
                                      .created_step = skill->created_at_step,
@@ -41,7 +41,7 @@ static void list_tips(Catalogue *catalogue, const Buffer *buffer) {
 }
 
 static bool load(Catalogue *catalogue, const cJSON *json, Error *err) {
-    catalogue->has_tips = json_get(json, "tip_buffers");
+    catalogue->has_tips = json_get(json, TIPS_MEMBER);
     if (!(catalogue->has_tips ? buffers_from_json(&catalogue->buffers, json, err)
                               : bank_from_json(&catalogue->bank, json, err)))
         return false;

@@ -1,7 +1,7 @@
 #include "tools/twinroll/report/clip.h"
 
 static size_t start_of_character(const char *text, size_t at) {
-    while (at && ((unsigned char)text[at] & 0xc0) == 0x80) at--;
+    while (at && is_continuation_byte(text[at])) at--;
     return at;
 }
 

@@ -59,8 +59,8 @@ def test_plays_a_worker_that_prints_until_the_episode_ends(counting):
     ]
 
 
-def test_takes_crlf_empty_lines_and_a_missing_last_newline(counting):
-    result = run("play", counting, "--task=9", "--json", stdin='up\r\n\r\n"é\0\nup')
+def test_takes_a_byte_order_mark_crlf_empty_lines_and_a_missing_last_newline(counting):
+    result = run("play", counting, "--task=9", "--json", stdin='\ufeffup\r\n\r\n"é\0\nup')
     assert observations(result)[1:] == ["up -> 1", " -> 1", '"é\ufffd -> 1', "up -> 2"]
 
 

@@ -28,7 +28,7 @@ static bool read_lines(Job *job, Error *err) {
     Text input = {0};
     text_add(&input, "");
     bool ok = file_read_stream(&input, stdin, "stdin", JSON_MAX_FILE_BYTES, err);
-    size_t at = text_starts_with(input.items, "\xef\xbb\xbf") ? 3 : 0;
+    size_t at = text_byte_order_mark(input.items, input.n);
     for (size_t number = 1; ok && at < input.n; number++) {
         const char *start = input.items + at, *newline = memchr(start, '\n', input.n - at);
         size_t length = newline ? (size_t)(newline - start) : input.n - at;

@@ -66,6 +66,7 @@ static void on_reply(void *user, const EnvReply *reply) {
 /* The next line of stdin, for the caller to free. If there is none, it ends the play. */
 static char *read_action(Play *play) {
     Text line = {0};
+    text_add(&line, "");
     int byte = 0;
     while (line.n <= MAX_ACTION_BYTES && (byte = getchar()) != EOF && byte != '\n')
         VEC_PUSH(&line, (char)byte);
@@ -77,7 +78,9 @@ static char *read_action(Play *play) {
     } else if (byte == EOF && line.n == 0) {
         end_with(play, STATUS_DONE);
     } else {
-        action = text_repair(line.items, line.n - (line.n && VEC_LAST(&line) == '\r'));
+        size_t start = text_byte_order_mark(line.items, line.n);
+        size_t end = line.n - (line.n && VEC_LAST(&line) == '\r');
+        action = text_repair(line.items + start, end - start);
     }
     VEC_FREE(&line);
     return action;

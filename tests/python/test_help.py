@@ -49,9 +49,13 @@ def test_offers(commands):
     assert offers("train", "c", "rollout.constrain=t") == ["rollout.constrain=true"]
     assert offers("bench", "prefill", "dec") == ["decode"]
     assert offers("skills", "qu") == ["query"]
+    assert offers("play", "--task", "0", "c", "env.max_t") == ["env.max_turns="]
     assert offers("play", "--h") == ["--help"]
     for words in (
         ["train", ""],
+        ["train", "--dry-run", "run"],
+        ["play", "--task", "0", ""],
+        ["completion", "bash", ""],
         ["train", "c", "run.dir="],
         ["skills", "query", ""],
         ["play", "c", "--task", ""],

@@ -55,11 +55,10 @@ static bool takes_value(const Command *command, const char *word) {
     return false;
 }
 
-/* How many words come before the settings, by a usage such as "list|show RUN [key=value...]". */
-static int count_operands(const char *arguments) {
-    if (text_starts_with(arguments, "[PART")) return 0;
+/* Of the words after the command, those that are neither an option nor its value. */
+static int count_operands(const Command *command, int n_words, char **words) {
     int n = 0;
-    for (const char *at = arguments; at < strchr(arguments, '='); at++) n += *at == ' ';
+    for (int i = 0; i < n_words; i += 1 + takes_value(command, words[i])) n += *words[i] != '-';
     return n;
 }
 
@@ -74,12 +73,15 @@ static void offer_words(int n_words, char **words) {
     }
     const Command *command = registry_find(words[0]);
     if (!command || takes_value(command, words[n_words - 2])) return;
-    int n_operands = count_operands(command->arguments);
+    /* Settings follow the first operand, which may be one of the command's words. A usage that
+     * starts as "[PART...]" takes any number of those, or none. */
+    bool is_first = count_operands(command, n_words - 2, words + 1) == 0;
+    bool takes_any = text_starts_with(command->arguments, "[PART...]");
     for (const Option *option = command->options; option && option->usage; option++)
-        if (*option->usage == '-' ? *typed == '-' : n_words == 2 || n_operands == 0)
+        if (*option->usage == '-' ? *typed == '-' : is_first || takes_any)
             offer_word(typed, option->usage);
     if (*typed == '-') offer_word(typed, "--help");
-    if (strstr(command->arguments, "key=value") && n_words - 2 >= n_operands) offer_settings(typed);
+    if (strstr(command->arguments, "key=value") && (!is_first || takes_any)) offer_settings(typed);
 }
 
 static int command_completion(int argc, char **argv) {

@@ -1,6 +1,5 @@
 #include "engine/base/log.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -39,8 +38,7 @@ void log_transient(const char *line) {
 static void log_line(const char *prefix, const char *format, va_list args) {
     char *message = NULL;
     if (vasprintf(&message, format, args) < 0) return;
-    for (char *at = message; *at; at++)
-        if (iscntrl((unsigned char)*at) && *at != '\n' && *at != '\t') *at = '?';
+    text_mask_controls(message);
     Text line = {0};
     if (is_terminal()) text_add(&line, ERASE_LINE);
     if (own_rank) text_addf(&line, "[rank %d] ", own_rank);

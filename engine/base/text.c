@@ -100,6 +100,15 @@ bool is_python_space(int32_t character) {
     return is_space(character) || character == 0x85 || (character >= 0x1c && character <= 0x1f);
 }
 
+void text_mask_controls(char *string) {
+    for (uint8_t *at = (uint8_t *)string; *at; at++) {
+        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
+            at[0] = at[1] = '?';
+        else if ((*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f)
+            *at = '?';
+    }
+}
+
 size_t text_byte_order_mark(const char *bytes, size_t n_bytes) {
     return n_bytes >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }

@@ -25,6 +25,9 @@ char *text_trim(const char *bytes, size_t n_bytes);
 /* Lower case, with each run of whitespace as one space and none at either end. */
 char *text_fold(const char *bytes, size_t n_bytes);
 
+/* Overwrites with "?" what could steer a terminal: C0 and C1 controls, but for tab and newline. */
+void text_mask_controls(char *string);
+
 /* What Python's str.strip removes. */
 bool is_python_space(int32_t character);
 static inline bool is_continuation_byte(char byte) { return ((uint8_t)byte & 0xC0) == 0x80; }

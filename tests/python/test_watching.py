@@ -126,9 +126,9 @@ def test_an_interrupt_leaves_no_bar_behind(brief_run):
 
 
 def test_an_environments_text_cannot_steer_the_terminal(brief_run):
-    worker = ["sh", "-c", r"printf '\033[2Jwiped\r' >&2; exit 1"]
+    worker = ["sh", "-c", r"printf '\033[2Jwiped\r\302\2332J' >&2; exit 1"]
     stderr = brief_run({"env.name": "worker", "env.command": worker}).train(status=2).stderr
-    assert "?[2Jwiped" in stderr and "\x1b" not in stderr
+    assert "?[2Jwiped" in stderr and not re.search("[\x1b\x9b]", stderr)
 
 
 def test_varied_groups_counts_those_whose_rewards_differ(brief_run):

@@ -1,20 +1,14 @@
 #include "tools/twinroll/commands/doctor/findings.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 enum { VERDICT_WIDTH = 9, SUBJECT_WIDTH = 13 };
 
-/* The text quotes paths and workers' output, which must not steer the terminal. */
 static void print_indented(const char *text) {
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        bool is_c1_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-        at += is_c1_control;
-        if (*at == '\n')
-            printf("\n%*s", VERDICT_WIDTH + SUBJECT_WIDTH, "");
-        else
-            putchar(is_c1_control || iscntrl(*at) ? ' ' : *at);
+    for (const char *at = text; *at; at++) {
+        putchar(*at);
+        if (*at == '\n') printf("%*s", VERDICT_WIDTH + SUBJECT_WIDTH, "");
     }
     putchar('\n');
 }
@@ -28,6 +22,7 @@ void findings_add(Findings *findings, Verdict verdict, const char *subject, cons
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    text_mask_controls(text); /* it quotes paths and workers' output */
     printf("%-*s%-*s", VERDICT_WIDTH, NAMES[verdict], SUBJECT_WIDTH, subject);
     print_indented(text);
     fflush(stdout); /* the next check may take a while */

@@ -43,18 +43,21 @@ static void lay_out_state(Engine *engine) {
     engine->advantages = advantages_lay_out(&engine->state, engine->settings);
 }
 
-/* NCCL takes its buffers before the plan looks at what is free. */
-static bool make_plan(Engine *engine, EngineUse use, Error *err) {
-    Device *device = engine->decoder->device;
-    if (use.trains &&
-        !reducer_open(&engine->reducer, engine->cluster, device, engine->settings, err))
-        return false;
-    if (use.trains) lay_out_state(engine);
-    PlanParts parts = {engine->settings,     &engine->vocabulary,
-                       engine->decoder,      engine->adapter,
-                       engine->reference,    engine->embedder,
-                       engine->state.n_used, device_count_sharers(device, engine->cluster)};
+bool engine_plan(Engine *engine, EngineUse use, Error *err) {
+    const Device *device = engine->decoder->device;
+    int n_sharers = use.only_plans && text_equal(device->kind, "cpu")
+                        ? engine->settings->gpus
+                        : device_count_sharers(device, engine->cluster);
+    PlanParts parts = {engine->settings,  &engine->vocabulary, engine->decoder,      engine->adapter,
+                       engine->reference, engine->embedder,    engine->state.n_used, n_sharers};
     return plan_make(&engine->plan, &parts, err);
+}
+
+/* NCCL takes its buffers before the plan looks at what is free. */
+static bool prepare_training(Engine *engine, Error *err) {
+    lay_out_state(engine);
+    return reducer_open(&engine->reducer, engine->cluster, engine->decoder->device,
+                        engine->settings, err);
 }
 
 static bool load_adapter(Adapter *adapter, const Settings *settings, Error *err) {
@@ -101,7 +104,7 @@ bool engine_create(Engine **out, Device *device, const Settings *settings, Engin
         open_policy(engine, device, err) && open_adapters(engine, use, err) &&
         (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
          error_wrap(err, "skills.embedder")) &&
-        make_plan(engine, use, err) && (use.only_plans || load(engine, use, err));
+        (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) && (use.only_plans || load(engine, use, err));
     if (ok) services_install(engine);
     *out = engine;
     return ok;
@@ -122,4 +125,11 @@ void engine_destroy(Engine *engine) {
     decoder_destroy(engine->decoder);
     vocabulary_close(&engine->vocabulary);
     free(engine);
+}
+
+Settings engine_resolve_settings(const Engine *engine) {
+    Settings resolved = *engine->settings;
+    resolved.lora_rank = engine->adapter->rank;
+    resolved.lora_alpha = engine->adapter->alpha;
+    return resolved;
 }

@@ -42,4 +42,10 @@ bool engine_create(Engine **out, Device *device, const Settings *settings, Engin
 /* Accepts NULL. In a job of several ranks, all must come here. */
 void engine_destroy(Engine *engine);
 
+/* The part of engine_create that makes engine->plan, from the models that are open. One that only
+ * plans stands for each of the ranks that `gpus` would start. */
+bool engine_plan(Engine *engine, EngineUse use, Error *err);
+/* With the rank and the alpha that the adapter turned out to have. Borrows the strings. */
+Settings engine_resolve_settings(const Engine *engine);
+
 #endif

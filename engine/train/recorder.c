@@ -28,11 +28,11 @@ bool step_is_due(int step, int every, const Settings *settings) {
 
 bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *err) {
     Recorder *recorder = *out = NEW(Recorder);
-    *recorder = (Recorder){
-        .agent = agent, .settings = *agent->settings, .linked_step = -1, .best_success = -1};
-    Settings *settings = &recorder->settings;
-    settings->lora_rank = agent->engine->adapter->rank;
-    settings->lora_alpha = agent->engine->adapter->alpha;
+    *recorder = (Recorder){.agent = agent,
+                           .settings = engine_resolve_settings(agent->engine),
+                           .linked_step = -1,
+                           .best_success = -1};
+    const Settings *settings = &recorder->settings;
     bool ok = run_guard_lock(&recorder->lock, settings->run_dir, err) &&
               checkpoint_store_find(&recorder->saved_step, settings->run_dir, err) &&
               run_guard_check(settings, recorder->saved_step > 0, err);

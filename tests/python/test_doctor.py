@@ -1,6 +1,7 @@
-"""`twinroll doctor`, whose verdict on a config is held against what `train` then does."""
+"""`twinroll doctor` and `train --dry-run`, whose answers are held against what `train` then does."""
 
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -161,12 +162,26 @@ def test_a_prompt_that_cannot_fit_is_a_problem(brief_run):
     assert "max_prompt_tokens" in problems["environment"]
 
 
-def test_ranks_on_the_cpu_share_its_memory(brief_run):
+@pytest.mark.parametrize("command", [["doctor"], ["train", "--dry-run"]])
+def test_ranks_on_the_cpu_share_its_memory(brief_run, command):
     def budget(n_ranks):
-        plan = doctor(brief_run({"gpus": n_ranks})).of("ok")["memory plan"]
+        plan = run(*command, *brief_run({"gpus": n_ranks}).command()[1:]).stdout
         return float(re.findall(r"in all, of (\S+) GiB", plan)[0])
 
     assert budget(16) < budget(1) / 8
+
+
+def test_a_dry_run_prints_the_settings_that_training_records(trained, brief_run):
+    training = brief_run({"lora.init": trained.folder, "lora.rank": 32, "run.steps": 1})
+    shown = json.JSONDecoder().raw_decode(run(*training.command(), "--dry-run").stdout)[0]
+    assert shown["lora"]["rank"] == shown["lora"]["alpha"] == 1
+    assert shown == json.loads((training.train().folder / "config.json").read_bytes())
+
+
+def test_a_dry_run_that_cannot_print_fails(brief_run):
+    to_full_disk = ["sh", "-c", '"$0" "$@" >/dev/full']
+    result = run(*brief_run().command(), "--dry-run", under=to_full_disk, status=1)
+    assert "cannot write to stdout" in result.stderr
 
 
 def test_checkpoints_that_cannot_fit_are_a_problem(new_run):

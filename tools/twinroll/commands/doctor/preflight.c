@@ -17,8 +17,10 @@ typedef struct {
     const Settings *settings;
     Device *device; /* the run's own, or NULL if that does not open */
     Engine *engine; /* as far as it opens */
-    Embedder *embedder;
 } Preflight;
+
+/* The embedder is opened apart, so that neither model's failure hides the other's. */
+static const EngineUse USE = {.trains = true, .only_plans = true};
 
 static bool report(const Preflight *self, const char *subject, bool ok, const char *summary,
                    const Error *err) {
@@ -70,39 +72,29 @@ static void check_device(Preflight *self) {
 static void check_models(Preflight *self, Device *device) {
     const Settings *settings = self->settings;
     Error err;
-    engine_create(&self->engine, device, settings, (EngineUse){.trains = true, .only_plans = true},
-                  &err);
+    engine_create(&self->engine, device, settings, USE, &err);
     report(self, "model", self->engine->adapter, settings->model, &err);
     if (!method_embeds(settings)) return;
-    bool ok = embedder_open(&self->embedder, device, settings->skills_embedder, &err);
+    bool ok = embedder_open(&self->engine->embedder, device, settings->skills_embedder, &err);
     report(self, "embedder", ok, settings->skills_embedder, &err);
 }
 
 static void check_plan(const Preflight *self) {
     const Settings *settings = self->settings;
-    const Engine *engine = self->engine;
+    Engine *engine = self->engine;
     if (!self->device || !engine->adapter) {
         findings_add(self->findings, VERDICT_NOTE, "memory plan", "not made without the %s",
                      self->device ? "model" : "device");
         return;
     }
-    PlanParts parts = {.settings = settings,
-                       .vocabulary = &engine->vocabulary,
-                       .decoder = engine->decoder,
-                       .adapter = engine->adapter,
-                       .reference = engine->reference,
-                       .embedder = self->embedder,
-                       .state_bytes = engine->state.n_used,
-                       .n_sharers = is_on_gpu(self) ? 1 : settings->gpus};
-    Plan plan;
     Error err;
-    if (!plan_make(&plan, &parts, &err)) {
+    if (!engine_plan(engine, USE, &err)) {
         report(self, "memory plan", false, NULL, &err);
         return;
     }
-    char *table = plan_describe(&plan);
+    char *table = plan_describe(&engine->plan);
     findings_add(self->findings, VERDICT_OK, "memory plan", "it fits%s:\n%s",
-                 method_embeds(settings) && !self->embedder ? ", without the embedder" : "", table);
+                 method_embeds(settings) && !engine->embedder ? ", without the embedder" : "", table);
     free(table);
 }
 
@@ -143,12 +135,10 @@ static bool has_users_config(const char *run_dir) {
     return has;
 }
 
-/* A run records the rank and the scale that its adapter turned out to have. */
 static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
-    Settings resolved = *self->settings;
     Adapter *adapter = self->engine->adapter;
+    Settings resolved = adapter ? engine_resolve_settings(self->engine) : *self->settings;
     if (has_users_config(resolved.run_dir) || (!adapter && *resolved.lora_init)) return true;
-    if (adapter) resolved.lora_rank = adapter->rank, resolved.lora_alpha = adapter->alpha;
     if (resolved.lora_alpha == 0) resolved.lora_alpha = resolved.lora_rank;
     char *checkpoint = checkpoint_store_path(resolved.run_dir, saved_step);
     bool ok = run_guard_check(&resolved, saved_step > 0, err) &&
@@ -187,7 +177,6 @@ void preflight_check(Findings *findings, const Settings *settings) {
                       self.engine->adapter ? &self.engine->vocabulary : NULL);
     check_run_folder(&self);
 
-    embedder_destroy(self.embedder);
     engine_destroy(self.engine);
     if (self.device) self.device->close(self.device);
     cpu->close(cpu);

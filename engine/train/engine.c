@@ -48,8 +48,9 @@ bool engine_plan(Engine *engine, EngineUse use, Error *err) {
     int n_sharers = use.only_plans && text_equal(device->kind, "cpu")
                         ? engine->settings->gpus
                         : device_count_sharers(device, engine->cluster);
-    PlanParts parts = {engine->settings,  &engine->vocabulary, engine->decoder,      engine->adapter,
-                       engine->reference, engine->embedder,    engine->state.n_used, n_sharers};
+    PlanParts parts = {
+        engine->settings,  &engine->vocabulary, engine->decoder,      engine->adapter,
+        engine->reference, engine->embedder,    engine->state.n_used, n_sharers};
     return plan_make(&engine->plan, &parts, err);
 }
 
@@ -104,7 +105,8 @@ bool engine_create(Engine **out, Device *device, const Settings *settings, Engin
         open_policy(engine, device, err) && open_adapters(engine, use, err) &&
         (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
          error_wrap(err, "skills.embedder")) &&
-        (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) && (use.only_plans || load(engine, use, err));
+        (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) &&
+        (use.only_plans || load(engine, use, err));
     if (ok) services_install(engine);
     *out = engine;
     return ok;

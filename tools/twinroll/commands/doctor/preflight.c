@@ -94,7 +94,8 @@ static void check_plan(const Preflight *self) {
     }
     char *table = plan_describe(&engine->plan);
     findings_add(self->findings, VERDICT_OK, "memory plan", "it fits%s:\n%s",
-                 method_embeds(settings) && !engine->embedder ? ", without the embedder" : "", table);
+                 method_embeds(settings) && !engine->embedder ? ", without the embedder" : "",
+                 table);
     free(table);
 }
 

@@ -9,7 +9,6 @@ enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on fro
 enum { MAX_MEMORY_BYTES = INT32_MAX };
 
 #define STATE_FILE "state.json"
-#define MEMORY_FILE "memory.json"
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
@@ -45,11 +44,12 @@ bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
     cJSON_AddNumberToObject(state, "step", snapshot->step);
     cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
-    bool ok = peft_save(adapter, snapshot->params, path, err) &&
-              peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
-              peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
-              (!snapshot->memory || json_write_in(path, MEMORY_FILE, snapshot->memory, err)) &&
-              json_write_in(path, STATE_FILE, state, err) && checksums_write(path, err);
+    bool ok =
+        peft_save(adapter, snapshot->params, path, err) &&
+        peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
+        peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
+        (!snapshot->memory || json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
+        json_write_in(path, STATE_FILE, state, err) && checksums_write(path, err);
     cJSON_Delete(state);
     return ok;
 }
@@ -95,11 +95,12 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
 
 bool checkpoint_load_memory(Memory *memory, const char *path, Error *err) {
     if (!memory) return true;
-    if (!folder_has(path, MEMORY_FILE))
-        return error_set(
-            err, "%s has no " MEMORY_FILE ", which this method needs: was it trained with another?",
-            path);
-    char *file = path_join(path, MEMORY_FILE);
+    if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
+        return error_set(err,
+                         "%s has no " CHECKPOINT_MEMORY_FILE
+                         ", which this method needs: was it trained with another?",
+                         path);
+    char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
     cJSON *state = NULL;
     bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err) &&
               (memory->load(memory, state, err) || error_wrap(err, "%s", file));

@@ -4,6 +4,8 @@
 #define TRAIN_CHECKPOINT_H
 #include "engine/train/agent.h"
 
+#define CHECKPOINT_MEMORY_FILE "memory.json"
+
 /* A checkpoint in host memory, which can be written while the device goes on. All zeros is none. */
 typedef struct {
     int step, n_updates;

@@ -15,16 +15,7 @@ char *checkpoint_store_path(const char *run_dir, int step) {
 }
 
 bool checkpoint_store_list(Ids *steps, const char *run_dir, Error *err) {
-    char *folder = path_join(run_dir, FOLDER);
-    Strings names = {0};
-    bool ok = !path_exists(folder) || folder_list(&names, folder, err);
-    for (size_t i = 0; i < names.n; i++) {
-        int step = run_folder_step_of(names.items[i], "");
-        if (step) VEC_PUSH(steps, step);
-    }
-    strings_free(&names);
-    free(folder);
-    return ok;
+    return run_folder_list(steps, run_dir, FOLDER, "", err);
 }
 
 bool checkpoint_store_find(int *step, const char *run_dir, Error *err) {

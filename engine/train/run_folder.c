@@ -11,7 +11,8 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
     return text_format("%s/%s/" STEP_PREFIX "%0*d%s", run_dir, part, STEP_DIGITS, step, suffix);
 }
 
-int run_folder_step_of(const char *name, const char *suffix) {
+/* 0 if the name is not a step's. */
+static int step_of(const char *name, const char *suffix) {
     if (!text_starts_with(name, STEP_PREFIX)) return 0;
     const char *digits = name + strlen(STEP_PREFIX);
     if (strspn(digits, "0123456789") != STEP_DIGITS || !text_equal(digits + STEP_DIGITS, suffix))
@@ -19,19 +20,31 @@ int run_folder_step_of(const char *name, const char *suffix) {
     return (int)strtol(digits, NULL, 10);
 }
 
-bool run_folder_drop(const char *run_dir, const char *part, const char *suffix, int first_step,
+bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
                      Error *err) {
     char *folder = path_join(run_dir, part);
     Strings names = {0};
     bool ok = !path_exists(folder) || folder_list(&names, folder, err);
     for (size_t i = 0; i < names.n; i++) {
-        if (run_folder_step_of(names.items[i], suffix) < MAX(first_step, 1)) continue;
-        char *path = path_join(folder, names.items[i]);
-        ok &= path_remove(path, err);
-        free(path);
+        int step = step_of(names.items[i], suffix);
+        if (step) VEC_PUSH(steps, step);
     }
     strings_free(&names);
     free(folder);
+    return ok;
+}
+
+bool run_folder_drop(const char *run_dir, const char *part, const char *suffix, int first_step,
+                     Error *err) {
+    Ids steps = {0};
+    bool ok = run_folder_list(&steps, run_dir, part, suffix, err);
+    for (size_t i = 0; i < steps.n; i++) {
+        if (steps.items[i] < first_step) continue;
+        char *path = run_folder_step_path(run_dir, part, steps.items[i], suffix);
+        ok &= path_remove(path, err);
+        free(path);
+    }
+    VEC_FREE(&steps);
     return ok;
 }
 

@@ -8,8 +8,9 @@
 
 /* "RUN/part/step-000001suffix", for the caller to free. */
 char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix);
-/* The step in such a file name, or 0 if it is not one. */
-int run_folder_step_of(const char *name, const char *suffix);
+/* Appends the steps that have such a path, oldest first. A missing `part` has none. */
+bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
+                     Error *err);
 
 /* Removes as many as it can of such files or folders, from `first_step` on. */
 bool run_folder_drop(const char *run_dir, const char *part, const char *suffix, int first_step,

@@ -30,17 +30,9 @@ static void note_fault(cJSON *faults, const Error *err) {
 
 /* The steps that have a file in RUN/part, in order. */
 static Ids list_steps(const char *run_dir, const char *part, const char *suffix, cJSON *faults) {
-    char *folder = path_join(run_dir, part);
-    Strings names = {0};
-    Error err;
-    if (path_exists(folder) && !folder_list(&names, folder, &err)) note_fault(faults, &err);
     Ids steps = {0};
-    for (size_t i = 0; i < names.n; i++) {
-        int step = run_folder_step_of(names.items[i], suffix);
-        if (step) VEC_PUSH(&steps, step);
-    }
-    strings_free(&names);
-    free(folder);
+    Error err;
+    if (!run_folder_list(&steps, run_dir, part, suffix, &err)) note_fault(faults, &err);
     return steps;
 }
 

@@ -1,5 +1,6 @@
 #include "tools/twinroll/commands/export/copies.h"
 
+#include "engine/train/checkpoint.h"
 #include "tools/twinroll/commands/export/template.h"
 
 static bool copy_file(const char *folder, const char *name, const char *from_folder,
@@ -48,7 +49,7 @@ bool copy_memory(const char *folder, const Trained *trained, Error *err) {
     const char *kind = trained_memory_kind(trained);
     if (!kind) return true;
     char *name = text_format("%s.json", kind);
-    bool ok = copy_file(folder, name, trained->checkpoint, MEMORY_IN_CHECKPOINT, err);
+    bool ok = copy_file(folder, name, trained->checkpoint, CHECKPOINT_MEMORY_FILE, err);
     free(name);
     return ok;
 }

@@ -43,9 +43,10 @@ static bool read_settings(Trained *trained, const char *model, Error *err) {
 }
 
 static bool check_memory(const Trained *trained, Error *err) {
-    return !trained_memory_kind(trained) || folder_has(trained->checkpoint, MEMORY_IN_CHECKPOINT) ||
-           error_set(err, "%s has no " MEMORY_IN_CHECKPOINT ", which %s needs", trained->checkpoint,
-                     trained->settings.method);
+    return !trained_memory_kind(trained) ||
+           folder_has(trained->checkpoint, CHECKPOINT_MEMORY_FILE) ||
+           error_set(err, "%s has no " CHECKPOINT_MEMORY_FILE ", which %s needs",
+                     trained->checkpoint, trained->settings.method);
 }
 
 static bool open_base(Trained *trained, Error *err) {

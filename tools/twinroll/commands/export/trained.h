@@ -5,8 +5,6 @@
 #include "engine/model/adapter.h"
 #include "engine/model/vocabulary.h"
 
-#define MEMORY_IN_CHECKPOINT "memory.json"
-
 enum { TRAINED_MAX_TOKENS = 4096 }; /* that its decoder is opened for */
 
 typedef struct {

@@ -21,20 +21,13 @@ static bool is_run(const char *folder) {
 static bool read_run(Source *source, const char *run_dir, Error *err) {
     source->run_dir = alloc_string(run_dir);
     for (size_t n = strlen(run_dir); n > 1 && run_dir[n - 1] == '/';) source->run_dir[--n] = '\0';
-    char *config = path_join(run_dir, RUN_CONFIG_FILE), *folder = path_join(run_dir, "skills");
-    Strings names = {0};
+    char *config = path_join(run_dir, RUN_CONFIG_FILE);
     bool ok = settings_read(&source->settings, config, err) &&
-              (!path_exists(folder) || folder_list(&names, folder, err));
-    for (size_t i = 0; i < names.n; i++) {
-        int step = run_folder_step_of(names.items[i], ".json");
-        if (step) VEC_PUSH(&source->steps, step);
-    }
+              run_folder_list(&source->steps, run_dir, "skills", ".json", err);
     /* What it was trained on says nothing of this machine. */
     ok = ok && settings_override(&source->settings, "gpus=1", err) &&
          (!text_equal(source->settings.device, "cuda") ||
           settings_override(&source->settings, "device=auto", err));
-    strings_free(&names);
-    free(folder);
     free(config);
     if (!ok || method_embeds(&source->settings)) return ok;
     return error_set(err, "%s has no bank, as method=%s keeps none", source->run_dir,
@@ -60,7 +53,7 @@ static bool find_in_checkpoint(Source *source, const char *folder, Error *err) {
     char *run_dir = run_of_checkpoint(folder);
     bool ok = !run_dir || !is_run(run_dir) || read_run(source, run_dir, err);
     free(run_dir);
-    source->file = path_join(folder, "memory.json");
+    source->file = path_join(folder, CHECKPOINT_MEMORY_FILE);
     return ok && (path_exists(source->file) ||
                   error_set(err, "%s has no bank, as its method keeps none", folder));
 }

@@ -32,7 +32,7 @@ def read_until(terminal, words=None):
 
 
 def screen(written):
-    """The lines that stay visible, given that only returns and "erase to the end" move the cursor."""
+    """The lines that stay visible, if only returns and "erase to the end" move the cursor."""
     lines = []
     for line in written.split("\n"):
         shown = ""

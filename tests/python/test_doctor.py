@@ -1,4 +1,4 @@
-"""`twinroll doctor` and `train --dry-run`, whose answers are held against what `train` then does."""
+"""`twinroll doctor` and `train --dry-run`, held against what `train` then does."""
 
 import fcntl
 import json

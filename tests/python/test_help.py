@@ -36,7 +36,7 @@ def test_every_command_has_help_and_a_row_in_the_manual(commands):
 def test_every_option_that_the_code_takes_is_in_some_help(commands):
     helps = "".join(run(name, "--help").stdout for name in commands)
     sources = "".join(path.read_text() for path in (ROOT / "tools/twinroll").rglob("*.c"))
-    taken = set(re.findall(r'"(--[a-z-]+)"', sources)) - {"--help", "--version", "--words"}
+    taken = set(re.findall(r'"(--[a-z][a-z-]*)"', sources)) - {"--help", "--version", "--words"}
     assert "--dry-run" in taken
     assert taken <= set(re.findall(r"^  (--[a-z-]+)", helps, re.M))
 

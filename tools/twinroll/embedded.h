@@ -7,6 +7,6 @@
 #define EMBEDDED_TEXT(name, path)                                                                  \
     __asm__(".pushsection .rodata\n.globl " #name "\n" #name ":\n.incbin \"" TWINROLL_SOURCE_DIR   \
             "/" path "\"\n.byte 0\n.popsection");                                                  \
-    extern const char name[]
+    extern const char(name)[]
 
 #endif

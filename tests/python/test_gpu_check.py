@@ -78,6 +78,7 @@ def test_a_part_shows_its_figures_beside_their_targets(machine, part, figures):
     assert all({"device=cuda", "cuda.fusion=false"} <= set(call) for call in machine.benches())
 
 
+@full_only
 def test_each_optimisation_is_switched_off_in_turn(machine):
     machine.check("switches", *TINY)
     off = [re.findall(r"cuda\.(\w+)=false", " ".join(call)) for call in machine.benches()]

@@ -157,7 +157,10 @@ def test_a_walkthrough_wins_alike_on_both_engines(games, kind):
 
 @pytest.mark.parametrize("index", range(5))
 @pytest.mark.parametrize("name", ["alfworld", pytest.param("alfworld-official", marks=full_only)])
-def test_agrees_with_recorded_transcripts(games, name, index):
+def test_agrees_with_recorded_transcripts(alfworld_data, name, index):
+    if name == "alfworld-official":
+        require_official()
+    games = alfworld_data / "json_2.1.1"
     task_id, recorded = read_transcript(index)
     actions = [turn["action"] for turn in recorded[:-1]]
     assert_agrees(play_alfworld(name, games, task_id, actions), recorded)

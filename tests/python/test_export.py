@@ -303,7 +303,7 @@ def test_bad_input_changes_nothing(trained, tmp_path):
         ((trained.folder, "new", "--marge"), "unknown option --marge"),
         ((trained.folder, "new", "more"), "a run and a new folder"),
         (("nowhere", "new"), "cannot read nowhere"),
-        ((tmp_path, "new"), "is no checkpoint, and holds none"),
+        ((trained.folder / "checkpoints", "new"), "is neither a checkpoint nor a run"),
         ((lone, "new"), "config.json is missing"),
         ((damaged, "new"), "is damaged"),
     ]:
@@ -345,18 +345,19 @@ def test_an_unfinished_export_is_cleared_unless_it_is_running(trained, tmp_path)
     assert "model.safetensors" not in contents(tmp_path / "agent")
 
 
-def test_an_interrupted_export_leaves_nothing(trained, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE])
+def test_an_interrupted_export_leaves_nothing(trained, tmp_path, ending):
     source = shutil.copytree(trained.folder, tmp_path / "run")
     base = json.loads((source / "config.json").read_bytes())["model"]
     base = shutil.copytree(base, tmp_path / "base")
     os.mkfifo(base / "LICENSE")  # holds the export up, once the weights are written
     command = [BUILD / "twinroll", "export", source, tmp_path / "agent", "--merge", "--model", base]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(["env", "--default-signal", *command], stderr=subprocess.PIPE) as process:
         try:
             wait_until((tmp_path / "agent.twinroll-partial/generation_config.json").exists, process)
         finally:
-            process.terminate()
-    assert process.returncode == -signal.SIGTERM
+            process.send_signal(ending)
+    assert process.returncode == -ending
     assert sorted(os.listdir(tmp_path)) == ["base", "run"]
 
 

@@ -115,8 +115,8 @@ bool staging_open(Staging *staging, const char *path, Error *err) {
     remove_files(staging->lock);
     take_permissions(staging);
     unfinished = staging;
-    catch_signal(SIGINT);
-    catch_signal(SIGTERM);
+    static const int ENDINGS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    for (size_t i = 0; i < COUNT_OF(ENDINGS); i++) catch_signal(ENDINGS[i]);
     return check_empty(staging->scratch, err);
 }
 

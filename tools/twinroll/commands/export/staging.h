@@ -14,8 +14,8 @@ typedef struct {
 
 /* Refuses a `path` that is anything but missing or an empty folder, and one that another process
  * is staging. An empty folder's permissions and group stay. Clears what a killed one left. Until it
- * is committed, SIGINT and SIGTERM remove the scratch folder. The caller closes it, also after a
- * failure. */
+ * is committed, SIGINT, SIGTERM, SIGHUP and SIGPIPE remove the scratch folder. The caller closes
+ * it, also after a failure. */
 bool staging_open(Staging *staging, const char *path, Error *err);
 bool staging_commit(Staging *staging, Error *err);
 /* Removes what was not committed. */

@@ -15,10 +15,10 @@ static bool locate(Trained *trained, const char *path, Error *err) {
     if (!folder) return error_set(err, "cannot read %s: %s", path, strerror(errno));
     bool is_checkpoint = checkpoint_is_one(folder);
     trained->run_dir = is_checkpoint ? run_of_checkpoint(path) : alloc_string(folder);
-    bool ok =
-        find_checkpoint(&trained->checkpoint, folder, is_checkpoint, err) &&
-        (trained->checkpoint || error_set(err, "%s is no checkpoint, and holds none", path)) &&
-        checkpoint_read_step(&trained->step, trained->checkpoint, err);
+    bool ok = find_checkpoint(&trained->checkpoint, folder, is_checkpoint, err) &&
+              (trained->checkpoint ||
+               error_set(err, "%s is neither a checkpoint nor a run that has saved one", path)) &&
+              checkpoint_read_step(&trained->step, trained->checkpoint, err);
     free(folder);
     if (!ok) return false;
     if (!trained->run_dir)

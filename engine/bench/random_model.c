@@ -54,14 +54,17 @@ static void add_byte_tokens(Text *json) {
 
 static bool write_tokenizer(const char *folder, int n_vocab, Error *err) {
     Text json = {0};
-    text_add(
-        &json,
-        "{\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"use_regex\": "
-        "true},"
-        " \"decoder\": {\"type\": \"ByteLevel\"}, \"added_tokens\": ["
-        "{\"id\": 256, \"content\": \"<|im_start|>\", \"special\": true, \"normalized\": false},"
-        "{\"id\": 257, \"content\": \"<|im_end|>\", \"special\": true, \"normalized\": false}],"
-        " \"model\": {\"type\": \"BPE\", \"merges\": [], \"vocab\": {");
+    /* transformers needs each of these members. */
+    const char *byte_level = "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, "
+                             "\"trim_offsets\": false, \"use_regex\": true}";
+    const char *special = "\"special\": true, \"normalized\": false, \"single_word\": false, "
+                          "\"lstrip\": false, \"rstrip\": false";
+    text_addf(&json,
+              "{\"pre_tokenizer\": %s, \"decoder\": %s, \"added_tokens\": ["
+              "{\"id\": 256, \"content\": \"<|im_start|>\", %s},"
+              "{\"id\": 257, \"content\": \"<|im_end|>\", %s}],"
+              " \"model\": {\"type\": \"BPE\", \"merges\": [], \"vocab\": {",
+              byte_level, byte_level, special, special);
     add_byte_tokens(&json);
     text_add(&json, "\"<|im_start|>\": 256, \"<|im_end|>\": 257");
     for (int id = END_OF_TURN + 1; id < n_vocab; id++) text_addf(&json, ", \"t%d\": %d", id, id);

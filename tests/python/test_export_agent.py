@@ -143,6 +143,13 @@ def test_a_search_agent_keeps_its_tags(brief_run, tmp_path):
     assert agent.extract(response) == "<answer>New  York</answer>"
 
 
+def test_a_model_that_bench_saved_has_a_tokenizer_for_transformers(brief_run, tmp_path):
+    run("bench", "bench.shape=tiny", "--save-model", tmp_path / "base")
+    settings = {"method": "grpo", "model": tmp_path / "base", "chat.format": "chatml"}
+    trained = brief_run({**COMMON, **settings}).train()
+    assert list(replay(trained, export_agent(trained, tmp_path / "agent")))
+
+
 def test_it_plays_through_a_pipe(brief_run, tmp_path, capsys):
     trained = brief_run({**COMMON, "method": "grpo", "env.max_turns": 2}).train()
     run("export", trained.folder, tmp_path / "agent", "--merge")

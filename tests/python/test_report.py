@@ -46,6 +46,7 @@ def test_a_failed_write_leaves_the_earlier_page(folder):
         ([".", "skills"], "skills is not a run's folder: it has no config.json"),
         ([".", "model"], "model is not a run's folder: model/config.json"),
         ([".", "--out", "absent/page.html"], "there is no folder absent"),
+        ([".", "--out", "absent/"], "--out needs a file, not absent/"),
         ([".", "--out", "metrics.jsonl"], "metrics.jsonl exists and is not a report"),
         ([".", "--out", "skills"], "skills exists and is not a report"),
         ([".", "--out", "pipe"], "pipe exists and is not a report"),

@@ -51,6 +51,7 @@ bool page_check_place(const char *path, Error *err) {
     if (lstat(path, &status) == 0)
         return (S_ISREG(status.st_mode) && is_report(path)) ||
                error_set(err, "%s exists and is not a report; name another file with --out", path);
+    if (text_ends_with(path, "/")) return error_set(err, "--out needs a file, not %s", path);
     char *copy = alloc_string(path);
     const char *folder = dirname(copy);
     bool ok = path_is_folder(folder) ||

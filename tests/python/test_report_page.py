@@ -134,6 +134,13 @@ def test_runs_that_have_barely_begun(show, tmp_path):
     page.choose("[name='X axis']", "time")
 
 
+def test_a_run_without_a_reference_pass_is_not_shown_to_stay_at_the_reference(show, tmp_path):
+    free = write_run(tmp_path / "free", {"train.kl": 0}, curve("policy/kl", [0, 0]))
+    held = write_run(tmp_path / "held", {"train.kl": 0.1}, curve("policy/kl", [0, 0.5]))
+    drawn = show(free, held).curves("KL from the reference")
+    assert [one["line"] for one in drawn] == [[(1, 0), (2, 0.5)]]
+
+
 def test_seeds_form_a_band(show, tmp_path):
     values = [[0.1, 0.2, 0.9], [0.2, 0.6, 0.5], [0.6, 0.1]]
     folders = [

@@ -34,6 +34,10 @@ function flattenSettings(settings) {
     .map(([key, value]) => [key, asText(value)]));
 }
 
+// With train.kl=0 there is no reference pass, and the zeros that are recorded measure nothing.
+const isMeasured = (run, { key, values }) =>
+  key !== "policy/kl" || run.settings.train.kl > 0 || values.some((value) => value !== 0);
+
 // Each run gets a `name`: its path below the folder that holds them all. `metrics` maps a key to a
 // curve, which maps steps to values.
 function prepareRuns(runs) {
@@ -46,8 +50,8 @@ function prepareRuns(runs) {
     ...run,
     name: paths[r].slice(shared).join("/"),
     flat: flattenSettings(run.settings),
-    metrics: new Map(run.curves.map(({ key, steps, values }) =>
-      [key, new Map(steps.map((step, i) => [step, values[i]]))])),
+    metrics: new Map(run.curves.filter((curve) => isMeasured(run, curve))
+      .map(({ key, steps, values }) => [key, new Map(steps.map((step, i) => [step, values[i]]))])),
   }));
 }
 

@@ -1,4 +1,4 @@
-/* bench.h: an engine that is sized for one part of the benchmark. docs/commands.md describes the
+/* bench.h: an engine that is sized for one part of the benchmark. docs/bench.md describes the
  * parts' work, and the bench.* settings give its sizes. */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H

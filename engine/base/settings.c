@@ -1,5 +1,6 @@
 #include "engine/base/settings.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "engine/base/files.h"
@@ -217,8 +218,18 @@ static bool apply_key(Reader *reader, const char *key, const cJSON *value, Error
     return set_value(reader->settings, row, value, err);
 }
 
+bool settings_check_version(const cJSON *json, Error *err) {
+    const char *version = json_string(json, "version", "");
+    return !isdigit((unsigned char)*version) || strverscmp(version, TWINROLL_VERSION) <= 0 ||
+           error_set(err,
+                     "its \"version\" says that twinroll %.20s wrote it, and this is "
+                     "twinroll " TWINROLL_VERSION ": use that version or a later one",
+                     version);
+}
+
 static bool apply_all(Reader *reader, const cJSON *json, Error *err) {
     if (!cJSON_IsObject(json)) return error_set(err, "a config must be a JSON object");
+    if (!settings_check_version(json, err)) return false;
     for (const cJSON *member = json->child; member; member = member->next)
         if (!text_equal(member->string, "version") &&
             !apply_key(reader, member->string, member, err))

@@ -29,8 +29,11 @@ typedef struct {
 void settings_init(Settings *settings);
 void settings_free(Settings *settings);
 
-/* Keys are nested or dotted. An unknown key, a repeated one or a bad value is an error. Relative
- * paths start from the working folder. */
+/* Fails on a config that a later twinroll wrote. That stands for the rest of its run folder too. */
+bool settings_check_version(const cJSON *json, Error *err);
+
+/* Keys are nested or dotted. A later version, an unknown key, a repeated one or a bad value is an
+ * error. Relative paths start from the working folder. */
 bool settings_apply(Settings *settings, const cJSON *json, Error *err);
 bool settings_read(Settings *settings, const char *path, Error *err);
 /* Applies "key=value". Text needs no quotes; any other value is JSON. */

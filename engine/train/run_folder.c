@@ -11,6 +11,16 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
     return text_format("%s/%s/" STEP_PREFIX "%0*d%s", run_dir, part, STEP_DIGITS, step, suffix);
 }
 
+bool run_folder_check_version(const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    cJSON *config = NULL;
+    bool ok = !json_read(&config, path, &(Error){0}) || settings_check_version(config, err) ||
+              error_wrap(err, "%s", path);
+    cJSON_Delete(config);
+    free(path);
+    return ok;
+}
+
 /* 0 if the name is not a step's. */
 static int step_of(const char *name, const char *suffix) {
     if (!text_starts_with(name, STEP_PREFIX)) return 0;

@@ -6,6 +6,9 @@
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
 
+/* Fails only if the folder's config.json says that a later twinroll wrote it. */
+bool run_folder_check_version(const char *run_dir, Error *err);
+
 /* "RUN/part/step-000001suffix", for the caller to free. */
 char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix);
 /* Appends the steps that have such a path, oldest first. A missing `part` has none. */

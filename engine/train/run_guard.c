@@ -121,7 +121,7 @@ bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err) 
     const char *run_dir = settings->run_dir;
     bool has_steps =
         has_checkpoint || folder_has(run_dir, "episodes") || folder_has(run_dir, "skills");
-    if (!check_first_bank(settings, err)) return false;
+    if (!run_folder_check_version(run_dir, err) || !check_first_bank(settings, err)) return false;
     if (!folder_has(run_dir, RUN_CONFIG_FILE))
         return has_checkpoint || !(has_steps || folder_has(run_dir, RUN_METRICS_FILE)) ||
                error_set(err, "%s is not a run's folder: it has records but no " RUN_CONFIG_FILE,

@@ -116,6 +116,27 @@ def test_a_later_version_is_refused_but_a_flipped_version_is_damage(copy):
     assert "format version 3" in trial.train(status=2).stderr and trial.files() == before
 
 
+@pytest.mark.parametrize("more", [{}, {"future": 1}], ids=["the same keys", "a new key"])
+def test_a_later_twinroll_s_run_is_refused_and_an_earlier_one_s_is_read(copy, more):
+    trial = copy()
+    path = trial.folder / "config.json"
+    config = json.loads(path.read_bytes())
+    major = config["version"].split(".")[0]
+    path.write_text(json.dumps({**more, **config, "version": f"{major}.100.0"}))
+    before = trial.files()
+    for command in (
+        trial.command({"run.steps": 4}),
+        ["train", path],
+        ["eval", trial.folder],
+        ["sft", trial.config, f"sft.data={trial.folder}"],
+    ):
+        message = run(*command, status=2).stderr
+        assert f'{path}: its "version" says that twinroll {major}.100.0 wrote it' in message
+    assert trial.files() == before
+    path.write_text(json.dumps({**config, "version": "0.0.9"}))
+    trial.train()
+
+
 @pytest.mark.parametrize(
     "edit",
     [

@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 from program import full_only, run, short_and_long
-from runs import scripted_tasks, wait_until
+from runs import scripted_tasks, untimed, wait_until
 
 FILES = [
     "adapter_config.json",
@@ -216,6 +216,16 @@ def test_a_folder_called_best_stays_and_is_said_to_be_stale(brief_run, finished)
     shutil.copytree(finished.folder, trial.folder)  # as scp does, which follows links
     assert "best is no link" in trial.train({"run.steps": 4}).stderr
     assert sorted(path.name for path in (trial.folder / "best").iterdir()) == FILES
+
+
+def test_eval_finds_a_checkpoint_s_run_after_a_copy_or_through_a_link(finished, tmp_path):
+    copied = shutil.copytree(finished.folder, tmp_path / "copied")
+    results = [json.loads(run("eval", top / "best").stdout) for top in (finished.folder, copied)]
+    assert untimed(results[:1]) == untimed(results[1:])
+    elsewhere = (copied / "checkpoints").rename(tmp_path / "elsewhere")
+    (copied / "checkpoints").symlink_to(elsewhere)
+    run("eval", copied / "checkpoints/step-000003")
+    assert "try eval CONFIG" in run("eval", elsewhere / "step-000003", status=2).stderr
 
 
 # Whose folder it is

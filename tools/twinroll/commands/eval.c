@@ -5,9 +5,11 @@
 #include "engine/train/checkpoint.h"
 #include "engine/train/metrics.h"
 #include "engine/train/result_table.h"
+#include "engine/train/run_folder.h"
 #include "engine/train/validate.h"
 #include "tools/twinroll/commands/commands.h"
 #include "tools/twinroll/commands/launch.h"
+#include "tools/twinroll/commands/run_of.h"
 #include "tools/twinroll/commands/wiring.h"
 
 typedef struct {
@@ -24,18 +26,22 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
         return false;
     if (!subject->checkpoint) return error_set(err, "%s is no checkpoint, and holds none", folder);
     if (!checkpoint_read_step(&subject->step, subject->checkpoint, err)) return false;
-    char *run_dir = checkpoint_is_one(folder) ? path_join(folder, "../..") : alloc_string(folder);
-    char *config = path_join(run_dir, "config.json");
+    char *run_dir = checkpoint_is_one(folder) ? run_of_checkpoint(folder) : alloc_string(folder);
+    if (!run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) {
+        free(run_dir);
+        return error_set(
+            err,
+            "the run's " RUN_CONFIG_FILE
+            " is missing for %s; try eval CONFIG lora.init=%s skills.init=%s/memory.json",
+            folder, subject->checkpoint, subject->checkpoint);
+    }
+    char *config = path_join(run_dir, RUN_CONFIG_FILE);
     char *adapter = text_format("lora.init=%s", subject->checkpoint);
     char *place = text_format("run.dir=%s", run_dir);
     char *memory = text_format("skills.init=%s/memory.json", subject->checkpoint);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
-    bool ok =
-        (path_exists(config) ||
-         error_set(err, "%s is missing; try eval CONFIG lora.init=%s skills.init=%s/memory.json",
-                   config, subject->checkpoint, subject->checkpoint)) &&
-        settings_read(&subject->settings, config, err) &&
-        args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
+    bool ok = settings_read(&subject->settings, config, err) &&
+              args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
     free(memory);
     free(place);
     free(adapter);

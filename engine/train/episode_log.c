@@ -53,6 +53,10 @@ static bool read_turn(Turn *turn, const cJSON *json, Error *err) {
     const cJSON *actions = json_get(json, "actions");
     if (!observation || !action)
         return error_set(err, "it needs an \"observation\" and an \"action\", both strings");
+    const cJSON *response = json_get(json, "response"), *valid = json_get(json, "valid");
+    if (response && !cJSON_IsString(response))
+        return error_set(err, "\"response\" must be a string");
+    if (valid && !cJSON_IsBool(valid)) return error_set(err, "\"valid\" must be true or false");
     turn->observation = alloc_string(observation);
     turn->action = alloc_string(action);
     turn->response = alloc_string(json_string(json, "response", action));

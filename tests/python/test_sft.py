@@ -160,6 +160,10 @@ def test_a_file_as_people_save_it_gives_the_same_run(sft, tmp_path):
     assert sft(tmp_path / "mes données").results() == clean.results()
 
 
+def one_turn(**members):
+    return {"task": "x", "success": True, "turns": [{"observation": "o", "action": "a", **members}]}
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
@@ -168,6 +172,8 @@ def test_a_file_as_people_save_it_gives_the_same_run(sft, tmp_path):
         (chat("la " * 5000, "no"), "rollout.max_prompt_tokens"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "role"),
         ({"task": "x", "success": True, "turns": [{"action": "x"}]}, "turn 1"),
+        (one_turn(valid="false"), 'turn 1: "valid" must be true or false'),
+        (one_turn(response=["a"]), 'turn 1: "response" must be a string'),
         (episode("take egg", task_id="HELD"), "held out"),
     ],
 )

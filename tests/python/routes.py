@@ -40,6 +40,11 @@ class Route:
         assert there.train(**user).results() == here.train().results()
         assert len(there.episodes()) == 4
 
+    @pytest.mark.parametrize("config", ["configs/quickstart.json", "envs/examples/guess.json"])
+    def test_the_manual_s_path_of_a_config_leads_to_it(self, place, user, config):
+        message = run("train", config, status=2, **user).stderr
+        assert message.endswith(f"twinroll's own is {(place[1] / config).resolve()}\n")
+
     def test_a_missing_model_s_message_has_a_command_that_works(self, user, tiny_model, tmp_path):
         installed_python("hub")
         message = run("embed", "--model", "some/one", status=2, **user).stderr

@@ -61,6 +61,17 @@ bool args_override(Settings *settings, int argc, char **argv, Error *err) {
     return true;
 }
 
+/* The manual and the help name configs as in a checkout. */
+static bool check_not_elsewhere(const char *path, Error *err) {
+    bool is_absent = !path_exists(path) && (text_starts_with(path, "configs/") ||
+                                            text_starts_with(path, "envs/examples/"));
+    char *shipped = is_absent ? path_resource(path, &(Error){0}) : NULL;
+    bool ok = !shipped ||
+              error_set(err, "there is no %s in this folder; twinroll's own is %s", path, shipped);
+    free(shipped);
+    return ok;
+}
+
 bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
     settings_init(settings);
     if (argc == 0 || argv[0][0] == '-')
@@ -68,7 +79,7 @@ bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
     if (path_is_folder(argv[0]))
         return error_set(err, "%s is a folder; name a config file, such as a run's config.json",
                          argv[0]);
-    return settings_read(settings, argv[0], err) &&
+    return check_not_elsewhere(argv[0], err) && settings_read(settings, argv[0], err) &&
            args_override(settings, argc - 1, argv + 1, err);
 }
 

@@ -5,6 +5,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/pulse.h"
+#include "engine/base/remedy.h"
 #include "envs/alfworld/game.h"
 
 #define GAME_FILE "game.tw-pddl"
@@ -93,11 +94,12 @@ static char *data_folder(const Settings *settings) {
 }
 
 static bool check_data(const char *data, Error *err) {
-    return folder_has(data, "json_2.1.1") ||
-           error_set(err,
-                     "env.data must be the folder that holds ALFWorld's json_2.1.1/, and %s %s. "
-                     "`tools/setup-env alfworld` fetches the official games",
-                     data, path_exists(data) ? "has none" : "does not exist");
+    if (folder_has(data, "json_2.1.1")) return true;
+    error_write(err,
+                "env.data must be the folder that holds ALFWorld's json_2.1.1/, and %s %s. "
+                "For the official games",
+                data, path_exists(data) ? "has none" : "does not exist");
+    return remedy_suggest(err, "setup-env", "alfworld");
 }
 
 bool tasks_find_data(char **out, const Settings *settings, Error *err) {

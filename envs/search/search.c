@@ -1,6 +1,7 @@
 #include "envs/search/search.h"
 
 #include "engine/base/files.h"
+#include "engine/base/remedy.h"
 #include "envs/search/exact_match.h"
 #include "envs/search/questions.h"
 #include "envs/search/retriever.h"
@@ -143,11 +144,13 @@ static void destroy(Env *env) {
 }
 
 static bool open_retriever(Retriever **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    if (!path_is_folder(settings->env_data))
-        return error_set(err,
-                         "env.data must be a folder of question files, and there is none at %s. "
-                         "`tools/setup-env search` fetches the official ones",
-                         settings->env_data);
+    if (!path_is_folder(settings->env_data)) {
+        error_write(err,
+                    "env.data must be a folder of question files, and there is none at %s. "
+                    "For the official ones",
+                    settings->env_data);
+        return remedy_suggest(err, "setup-env", "search");
+    }
     return splits_check(settings, err) &&
            (*settings->search_url ? remote_retriever_create : local_retriever_create)(out, settings,
                                                                                       loop, err);

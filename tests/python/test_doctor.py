@@ -63,7 +63,7 @@ def test_a_bare_laptop_is_no_failure_and_is_told_what_to_run(bare, tmp_path):
     assert notes["model"].count("tools/fetch-model HuggingFaceTB/SmolLM2-135M-Instruct`") == 1
     assert "tools/fetch-model sentence-transformers/all-MiniLM-L6-v2`" in notes["embedder"]
     for name in ("alfworld", "alfworld-official", "search", "webshop", "scienceworld"):
-        assert f"tools/setup-env {name}`" in notes["environment"]
+        assert f"/tools/setup-env {name}`" in notes["environment"]
     assert not list(tmp_path.iterdir())
 
 

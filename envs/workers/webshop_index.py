@@ -16,6 +16,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+INDEX_VERSION = 1  # raise it with any change to how _build indexes, or to Pyserini's version
+
 
 class SearchEngine:
     """What WebShop uses of Pyserini's LuceneSearcher."""
@@ -27,7 +29,7 @@ class SearchEngine:
         from pyserini.pyclass import autoclass
 
         documents = "".join(map(_document, products)).encode()
-        index = cache / f"index-{hashlib.sha256(documents).hexdigest()[:16]}"
+        index = cache / f"index-{INDEX_VERSION}-{hashlib.sha256(documents).hexdigest()[:16]}"
         cache.mkdir(parents=True, exist_ok=True)
         with open(cache / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # workers and ranks start together

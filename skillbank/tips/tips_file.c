@@ -91,9 +91,10 @@ static bool read_buffer(Buffers *buffers, const cJSON *json, Error *err) {
 
 static bool read_buffers(Buffers *buffers, const cJSON *json, Error *err) {
     const cJSON *list = json_get(json, TIPS_MEMBER), *item = NULL;
-    if (!cJSON_IsArray(list))
-        return error_set(err, "not EMPO²'s tips: it has no \"tip_buffers\" list");
     double version = json_number(json, "version", NAN);
+    /* A later format need not have the list. */
+    if (!cJSON_IsArray(list) && !(version > TIPS_FILE_VERSION))
+        return error_set(err, "not EMPO²'s tips: it has no \"tip_buffers\" list");
     if (isnan(version))
         return error_set(err, "the tips need a number in \"version\", such as %d",
                          TIPS_FILE_VERSION);

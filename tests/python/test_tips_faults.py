@@ -23,6 +23,7 @@ BAD_FILES = {
     "a bank": (bank_file(["key"]), 'no "tip_buffers" list'),
     "a list": ([], 'no "tip_buffers" list'),
     "newer": ({**GOOD, "version": 2}, "format version 2, and this program reads version 1"),
+    "newer layout": ({"version": 2}, "format version 2, and this program reads version 1"),
     "no version": ({"tip_buffers": []}, 'a number in "version"'),
     "no name": (with_buffers({"tips": []}), "tip_buffers[0]: a buffer needs"),
     "name twice": (tips_file([], ["a", "a"]), 'tip_buffers[1]: the name "a" is used twice'),

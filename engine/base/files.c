@@ -26,6 +26,12 @@ char *path_absolute(const char *path) {
     return text_equal(path, ".") ? alloc_string(folder) : path_join(folder, path);
 }
 
+char *path_expand_home(const char *path) {
+    const char *home = getenv("HOME");
+    bool is_home = text_equal(path, "~") || text_starts_with(path, "~/");
+    return is_home && home && *home ? text_format("%s%s", home, path + 1) : alloc_string(path);
+}
+
 char *path_resource(const char *name, Error *err) {
     char program[PATH_MAX] = "";
     size_t n_bytes = sizeof program;

@@ -138,11 +138,13 @@ static char *describe_allowed(const Row *row) {
 }
 
 static void set_text(Settings *settings, const Row *row, const char *text) {
+    char *path = path_expand_home(text);
     bool is_path =
-        (row->kind == KIND_PATH && *text) || (row->kind == KIND_MODEL && path_exists(text));
+        (row->kind == KIND_PATH && *path) || (row->kind == KIND_MODEL && path_exists(path));
     char **field = field_of(settings, row);
     free(*field);
-    *field = is_path ? path_absolute(text) : alloc_string(text);
+    *field = is_path ? path_absolute(path) : alloc_string(text);
+    free(path);
 }
 
 static void set_number(Settings *settings, const Row *row, double number) {

@@ -33,7 +33,7 @@ void settings_free(Settings *settings);
 bool settings_check_version(const cJSON *json, Error *err);
 
 /* Keys are nested or dotted. A later version, an unknown key, a repeated one or a bad value is an
- * error. Relative paths start from the working folder. */
+ * error. Relative paths start from the working folder, and "~/" from the home. */
 bool settings_apply(Settings *settings, const cJSON *json, Error *err);
 bool settings_read(Settings *settings, const char *path, Error *err);
 /* Applies "key=value". Text needs no quotes; any other value is JSON. */

@@ -91,6 +91,15 @@ def test_a_person_s_config_in_the_run_folder_is_kept(new_run, tmp_path):
     assert (tmp_path / "config.json.orig").read_bytes() == QUICKSTART.read_bytes()
 
 
+def test_a_tilde_is_the_home_folder(brief_run, tmp_path, monkeypatch):
+    trial = brief_run({"run.steps": 1, "run.dir": "~/run"})
+    (tmp_path / "model").symlink_to(trial.settings["model"])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    trial.train({"model": "~/model"}, cwd=tmp_path)
+    saved = json.loads((tmp_path / "run/config.json").read_bytes())
+    assert saved["model"] == f"{tmp_path}/model"
+
+
 def test_less_memory_means_recomputation_and_the_same_run(new_run, tmp_path):
     model = write_model(tmp_path, "qwen3", num_hidden_layers=4)
     settings = {"model": model, "run.steps": 1, "train.microbatch_tokens": 20000}

@@ -127,12 +127,14 @@ def test_a_failed_download_is_named_and_the_next_try_goes_on(setup_env, mirror):
     assert mirror.requests.count("nq/train.jsonl") == 1
 
 
-def test_takes_a_local_folder_or_archive(setup_env, mirror, tmp_path):
+def test_takes_a_local_folder_or_archive(setup_env, mirror, tmp_path, monkeypatch):
     files = {name: body for name, body in search_files().items() if name != CORPUS}
     archive = tmp_path / "my data.zip"
     archive.write_bytes(zipped({**files, "corpus.jsonl": json.dumps({"contents": '"A"\nB'})}))
     folder = printed_settings(setup_env("search", "--data", archive))["env.data"]
     assert printed_settings(setup_env("search", "--data", folder))["env.data"] == folder
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert printed_settings(setup_env("search", "env.data=~/my data.zip"))["env.data"] == folder
     assert "does not start" in setup_env("search", "--data", ROOT / "docs", status=1).stderr
     assert "No such file" in setup_env("search", "--data", tmp_path / "no", status=1).stderr
     assert not mirror.requests

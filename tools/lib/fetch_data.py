@@ -152,7 +152,7 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=SOURCES, help="the first names the folder")
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--mirror", default="")
-    parser.add_argument("--local", type=Path)
+    parser.add_argument("--local", type=lambda path: Path(path).expanduser())
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
     with (args.cache / f".{args.names[0]}.lock").open("w") as lock:

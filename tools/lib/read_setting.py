@@ -4,6 +4,7 @@ Prints the value that the arguments or the file give to a dotted key, or nothing
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -20,11 +21,11 @@ def flatten(tree: dict[str, object], prefix: str = "") -> dict[str, object]:
 
 def main() -> None:
     wanted, config, *overrides = sys.argv[1:]
-    settings = flatten(json.loads(Path(config).read_text(encoding="utf-8")))
+    settings = flatten(json.loads(Path(config).read_text(encoding="utf-8-sig")))
     for override in overrides:
         key, _, value = override.partition("=")
         settings[key] = value
-    print(settings.get(wanted, ""))
+    print(os.path.expanduser(str(settings.get(wanted, ""))))
 
 
 if __name__ == "__main__":

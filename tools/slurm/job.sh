@@ -133,6 +133,7 @@ train() {
     run_dir=$(dirname -- "$1") # a run's own config goes on where it lies
     [[ ${1##*/} == config.json && -e $run_dir/metrics.jsonl ]] || run_dir=$(own_run_dir "$1")
     run_dir=$(setting run.dir "$run_dir" "${@:2}")
+    [[ $run_dir != \~/* ]] || run_dir=$HOME${run_dir#\~} # as the program reads it
     : "${how_to_resume:="To carry on, submit it again with run.dir=${run_dir@Q}"}"
     before=$(newest_checkpoint)
 

@@ -4,7 +4,8 @@
 #define SKILLBANK_MEMBER_H
 #include "engine/base/json.h"
 
-/* Far beyond any run, and small enough that a pool's sum cannot overflow. */
+/* Far beyond any run, and small enough that a pool's sum cannot overflow. Counts of use stop here,
+ * so that what is saved can be read again. */
 #define MAX_STORED_COUNT 1e12
 
 bool member_require(const cJSON *object, const char *name, Error *err);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "skillbank/member.h"
+
 void pool_free(Pool *pool) {
     for (size_t i = 0; i < pool->skills.n; i++) skill_free(&pool->skills.items[i]);
     for (size_t i = 0; i < pool->keys.n; i++) key_free(&pool->keys.items[i]);
@@ -76,9 +78,11 @@ bool pool_credit(Pool *pool, const char *id, double credit, double beta, int ste
     Skill *skill = find_skill(pool, id);
     if (!skill) return false;
     skill->utility = (1.0 - beta) * skill->utility + beta * credit;
-    skill->retrieval_count++;
     skill->last_retrieval_step = step;
-    pool->retrieval_count++;
+    if (skill->retrieval_count < (int64_t)MAX_STORED_COUNT) {
+        skill->retrieval_count++;
+        pool->retrieval_count++;
+    }
     return true;
 }
 

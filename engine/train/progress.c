@@ -47,6 +47,17 @@ static void warn(Health *health, const cJSON *metrics) {
     strings_free(&warnings);
 }
 
+static void show_validation(const Progress *progress, const cJSON *metrics, int step) {
+    Text line = {0};
+    text_addf(&line, "validation at step %d: success %.1f%% on %.0f tasks", step,
+              100 * json_number(metrics, "val/success", 0), json_number(metrics, "val/tasks", 0));
+    if (progress->has_memory)
+        text_addf(&line, ", %.1f%% without memory",
+                  100 * json_number(metrics, "val/success_no_memory", NAN));
+    log_info("%s", line.items);
+    VEC_FREE(&line);
+}
+
 void progress_show(Progress *progress, const cJSON *metrics) {
     int step = (int)json_number(metrics, "step", 0), n_steps = progress->settings->run_steps;
     follow(&progress->step_s, metrics, "time/step");
@@ -75,9 +86,6 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         log_info("%s", line.items);
         VEC_FREE(&line);
     }
-    if (json_get(metrics, "val/success"))
-        log_info("validation at step %d: success %.1f%% on %.0f tasks, %.1f%% without memory", step,
-                 100 * json_number(metrics, "val/success", 0), json_number(metrics, "val/tasks", 0),
-                 100 * json_number(metrics, "val/success_no_memory", NAN));
+    if (json_get(metrics, "val/success")) show_validation(progress, metrics, step);
     warn(&progress->health, metrics);
 }

@@ -5,9 +5,10 @@
 #include "engine/base/settings.h"
 #include "engine/train/health.h"
 
-/* Set `settings`, and the rest to zero. */
+/* Set `settings` and `has_memory`, and the rest to zero. */
 typedef struct {
     const Settings *settings;
+    bool has_memory;
     double step_s, validation_s; /* running means */
     Health health;
 } Progress;

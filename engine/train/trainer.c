@@ -33,7 +33,10 @@ static bool save_at_end(void *recorder, Error *err) { return recorder_save(recor
 
 bool trainer_create(Trainer **out, const Agent *agent, Watch *watch, Error *err) {
     Trainer *trainer = *out = NEW(Trainer);
-    *trainer = (Trainer){.agent = agent, .watch = watch, .progress = {.settings = agent->settings}};
+    *trainer =
+        (Trainer){.agent = agent,
+                  .watch = watch,
+                  .progress = {.settings = agent->settings, .has_memory = agent->memory != NULL}};
     if (cluster_rank(agent->cluster) == 0 &&
         !recorder_open(&trainer->recorder, &trainer->saved_step, agent, err))
         return false;

@@ -1,5 +1,7 @@
 #include "skillbank/tips/buffers.h"
 
+#include "skillbank/member.h"
+
 Buffer *buffers_find(const Buffers *buffers, const char *name) {
     int64_t index = string_map_get(&buffers->by_name, name, strlen(name));
     return index < 0 ? NULL : &buffers->items.items[index];
@@ -99,7 +101,8 @@ size_t states_visit(States *states, const char *text, int64_t n_visits) {
         string_map_put(&states->by_text, text, strlen(text), index);
         VEC_PUSH(&states->items, (State){.key = {.text = alloc_string(text)}});
     }
-    states->items.items[index].n_visits += n_visits;
-    states->items.items[index].last_visit = ++states->clock;
+    State *state = &states->items.items[index];
+    state->n_visits = MIN(state->n_visits + n_visits, (int64_t)MAX_STORED_COUNT);
+    state->last_visit = ++states->clock;
     return (size_t)index;
 }

@@ -142,6 +142,7 @@ def test_varied_groups_counts_those_whose_rewards_differ(brief_run):
         assert line["train/varied_groups"] == sum(len(seen) > 1 for seen in rewards.values()) / 3
     assert any(line["train/varied_groups"] for line in trial.metrics()[1:])
     assert "in a row" not in trial.stderr
+    assert re.search(r"^validation at step 0: success \S+ on \d+ tasks$", trial.stderr, re.M)
 
 
 def test_a_babbling_policy_is_warned_of_also_after_a_resume(brief_run):

@@ -40,7 +40,8 @@ static void announce(const Trained *trained, const Options *options) {
     if (!trained->best_step || trained->best_step == trained->step) return;
     char *best =
         path_join(checkpoint_is_one(options->run) ? trained->run_dir : options->run, "best");
-    log_info("Step %d had the best validation. For that one, export %s.", trained->best_step, best);
+    log_info("Step %d was the first with the best validation. For that one, export %s.",
+             trained->best_step, best);
     free(best);
 }
 

@@ -12,6 +12,7 @@
 enum { N_SAMPLED_STEPS = 4 };
 
 static bool add_settings(cJSON *run, const char *run_dir, Error *err) {
+    if (!run_folder_check_version(run_dir, err)) return false;
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Settings settings;
     settings_init(&settings);

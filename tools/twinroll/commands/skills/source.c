@@ -62,7 +62,9 @@ static bool find_file(Source *source, const char *path, int step, Error *err) {
     bool is_folder = path_is_folder(path);
     if (is_folder && is_run(path)) return find_in_run(source, path, step, err);
     if (is_folder && !checkpoint_is_one(path))
-        return error_set(err, "%s is neither a run nor a checkpoint; name one, or a bank file",
+        return error_set(err,
+                         "%s is neither a run nor a checkpoint; name one, or a bank file, such as "
+                         "an export's skills.json",
                          path);
     if (step && path_exists(path))
         return error_set(err, "--step needs a run's folder, and %s is not one", path);

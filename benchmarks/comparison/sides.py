@@ -16,6 +16,9 @@ ROOT = HERE.parents[1]
 PROGRAMS = ROOT / "bin" if (ROOT / "bin").is_dir() else ROOT / "build"
 TWINROLL = Path(os.environ.get("TWINROLL_BUILD", PROGRAMS)).absolute() / "twinroll"
 LLAMA_BENCH = "llama-batched-bench"
+# It prints from a thread that it does not wait for, so on a busy machine it often loses its last
+# lines (github.com/ggml-org/llama.cpp/pull/25504).
+LLAMA_ATTEMPTS = 20
 ATTENTION_LINES = [
     f"{kind}/{way}" for kind in ("attention", "tree_attention") for way in ("forward", "backward")
 ]
@@ -134,9 +137,12 @@ class Sides:
             "-npl": n_sequences,
             "--output-format": "jsonl",
         }
-        output, seconds = call([LLAMA_BENCH, *(x for pair in options.items() for x in pair)])
-        runs = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-        if len(runs) != len(lengths):
+        for _ in range(LLAMA_ATTEMPTS):
+            output, seconds = call([LLAMA_BENCH, *(x for pair in options.items() for x in pair)])
+            runs = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+            if len(runs) == len(lengths):
+                break
+        else:
             raise Failure(f"{LLAMA_BENCH} printed {len(runs)} results, not {len(lengths)}")
         speeds = [run["speed_pp"] for run in runs[1:]] if is_prefill else [runs[0]["speed_tg"]]
         return Result({row: statistics.median(speeds)}, seconds)

@@ -29,16 +29,16 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
     char *run_dir = checkpoint_is_one(folder) ? run_of_checkpoint(folder) : alloc_string(folder);
     if (!run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) {
         free(run_dir);
-        return error_set(
-            err,
-            "the run's " RUN_CONFIG_FILE
-            " is missing for %s; try eval CONFIG lora.init=%s skills.init=%s/memory.json",
-            folder, subject->checkpoint, subject->checkpoint);
+        return error_set(err,
+                         "the run's " RUN_CONFIG_FILE
+                         " is missing for %s; try eval CONFIG lora.init=%s "
+                         "skills.init=%s/" CHECKPOINT_MEMORY_FILE,
+                         folder, subject->checkpoint, subject->checkpoint);
     }
     char *config = path_join(run_dir, RUN_CONFIG_FILE);
     char *adapter = text_format("lora.init=%s", subject->checkpoint);
     char *place = text_format("run.dir=%s", run_dir);
-    char *memory = text_format("skills.init=%s/memory.json", subject->checkpoint);
+    char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, subject->checkpoint);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
     bool ok = settings_read(&subject->settings, config, err) &&
               args_override(&subject->settings, COUNT_OF(overrides), overrides, err);

@@ -93,6 +93,12 @@ static bool is_choice(const char *value, const char *choices) {
     }
 }
 
+/* A choice may offer true and false, which are written as in JSON. NULL for any other type. */
+static const char *text_of(const cJSON *value) {
+    if (cJSON_IsBool(value)) return cJSON_IsTrue(value) ? "true" : "false";
+    return cJSON_GetStringValue(value);
+}
+
 static bool is_allowed(const Row *row, const cJSON *value) {
     switch (row->kind) {
     case KIND_INTEGER:
@@ -103,7 +109,7 @@ static bool is_allowed(const Row *row, const cJSON *value) {
     case KIND_FLAG:
         return cJSON_IsBool(value);
     case KIND_CHOICE:
-        return cJSON_IsString(value) && is_choice(value->valuestring, row->choices);
+        return text_of(value) && is_choice(text_of(value), row->choices);
     case KIND_LIST:
         for (const cJSON *item = value->child; item; item = item->next)
             if (!cJSON_IsString(item)) return false;
@@ -168,7 +174,7 @@ static bool set_value(Settings *settings, const Row *row, const cJSON *value, Er
         for (const cJSON *item = value->child; item; item = item->next)
             strings_add(list, item->valuestring);
     } else if (row->text) {
-        set_text(settings, row, value->valuestring);
+        set_text(settings, row, text_of(value));
     } else {
         set_number(settings, row, cJSON_IsTrue(value) ? 1 : value->valuedouble);
     }
@@ -292,8 +298,11 @@ static cJSON *value_to_json(const Settings *settings, const Row *row) {
         return cJSON_CreateBool(*(const bool *)field);
     case KIND_LIST:
         return json_from_strings(field);
-    default:
-        return cJSON_CreateString(*(char *const *)field);
+    default: {
+        const char *text = *(char *const *)field;
+        bool is_flag = row->kind == KIND_CHOICE && is_choice(text, "true|false");
+        return is_flag ? cJSON_CreateBool(text_equal(text, "true")) : cJSON_CreateString(text);
+    }
     }
 }
 

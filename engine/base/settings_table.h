@@ -55,6 +55,7 @@ PATH(env_workdir, "env.workdir", ".", "The folder that a worker runs in, and tha
 INTEGER(env_workers, "env.workers", 2, 1, 1024, "Worker processes.")
 NUMBER(env_timeout_s, "env.timeout_s", 120, 0.01, 86400, "Seconds that a worker or a search may take over one request.")
 STRING(env_class, "env.class", "", "For python: FILE.py:NAME or MODULE:NAME of a class, or a Gymnasium id.")
+LIST(env_pass_variables, "env.pass_variables", "Environment variables that a worker gets although they hold the reflector's key.")
 LIST(env_options, "env.options", "name=value pairs for a worker or a Python class.")
 
 PATH(search_corpus, "search.corpus", "", "The passages. Empty takes corpus.jsonl or corpus.jsonl.gz in env.data.")
@@ -72,7 +73,7 @@ NUMBER(rollout_temperature, "rollout.temperature", 1, 0.01, 100, "Sampling tempe
 FLAG(rollout_coupled, "rollout.coupled", false, "Coupled twins: on turns that show a skill, a skill rollout samples with the noise of its baseline twin.")
 CHOICE(rollout_response, "rollout.response", "reasoning", "reasoning|action", "Reasoning followed by a tagged action, or the bare action.")
 FLAG(rollout_constrain, "rollout.constrain", false, "Let the sampler spell out only admissible actions.")
-FLAG(rollout_fold_actions, "rollout.fold_actions", true, "Lower-case an action and collapse its white space. If false, it is only trimmed.")
+CHOICE(rollout_fold_actions, "rollout.fold_actions", "auto", "auto|true|false", "Lower-case an action and collapse its white space, or else only trim it. auto folds for the benchmarks, and not for python or worker.")
 CHOICE(rollout_history, "rollout.history", "window", "window|chat", "The last turns inside one message, or the whole chat.")
 INTEGER(rollout_window, "rollout.window", 2, 0, 10000, "Turns of history in a window.")
 FLAG(rollout_show_actions, "rollout.show_actions", true, "List the admissible actions in the prompt.")

@@ -44,6 +44,9 @@ typedef struct Env Env;
 struct Env {
     const char *instructions; /* the system message, less the sentence on how to answer */
     ActionSyntax syntax;
+    /* Absolute paths of the user's own code that plays it, so that a run can notice an edit.
+     * NULL-terminated, or NULL. */
+    const char *const *sources;
 
     /* Appends the ids of a split's tasks, in an order that never changes. An empty split is an
      * error. Called only while no episode is in play. */

@@ -19,8 +19,14 @@ static bool has_reasoning(const char *bytes, size_t n_bytes) {
     return found;
 }
 
+bool response_folds_actions(const Settings *settings) {
+    if (!text_equal(settings->rollout_fold_actions, "auto"))
+        return text_equal(settings->rollout_fold_actions, "true");
+    return !text_equal(settings->env_name, "python") && !text_equal(settings->env_name, "worker");
+}
+
 static char *tidy_action(const Prompter *prompter, const char *bytes, size_t n_bytes) {
-    return (prompter->settings->rollout_fold_actions ? text_fold : text_trim)(bytes, n_bytes);
+    return (response_folds_actions(prompter->settings) ? text_fold : text_trim)(bytes, n_bytes);
 }
 
 static void extract_tagged_action(const Prompter *prompter, Turn *turn) {

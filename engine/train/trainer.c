@@ -88,14 +88,15 @@ static bool run_step(Trainer *trainer, Course *course, int step, Error *err) {
     if (step == 0 && !validates) return true;
 
     progress_begin_step(&trainer->progress, step);
-    Text episodes = {0};
+    Text episodes = {0}, validated = {0};
     cJSON *metrics = metrics_create(step);
     bool is_judged = trainer->recorder && validates && step == settings->run_steps;
     bool ok = (step == 0 || train(agent, course, &episodes, metrics, step, err)) &&
-              (!validates || validate(agent, metrics, err)) &&
+              (!validates || validate(agent, &validated, metrics, err)) &&
               record(trainer, step, &episodes, metrics, err) &&
               (!is_judged || validate_check_scored(metrics, err));
     cJSON_Delete(metrics);
+    VEC_FREE(&validated);
     VEC_FREE(&episodes);
     return ok;
 }

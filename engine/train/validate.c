@@ -4,6 +4,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/train/episode_log.h"
 #include "engine/train/metrics.h"
 
 enum { MAX_KINDS = 64 };
@@ -18,6 +19,7 @@ static void choose_tasks(Groups *groups, const Agent *agent) {
         if (!cluster_owns(agent->cluster, i)) continue;
         const char *task = tasks->items[order[i]];
         Group *group = groups_add(groups, task, rng_derive_text(key, task), agent->memory ? 2 : 1);
+        group->index = i;
         if (agent->memory) group->episodes[1].arm = ARM_SKILL;
     }
     free(order);
@@ -113,7 +115,8 @@ static bool adapt(const Agent *agent, cJSON *metrics, const Groups *groups, int 
     return ok;
 }
 
-bool validate_trial(const Agent *agent, cJSON *metrics, int trial, int n_trials, Error *err) {
+bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int trial, int n_trials,
+                    Error *err) {
     double start = clock_seconds();
     Groups groups = {0};
     Tallies tallies = {0};
@@ -124,6 +127,8 @@ bool validate_trial(const Agent *agent, cJSON *metrics, int trial, int n_trials,
     if (ok) {
         add_figures(metrics, &tallies, agent->memory != NULL);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
+        episode_log_add(episodes, &groups, agent->engine->vocabulary.tokenizer);
+        cluster_gather_lines(agent->cluster, episodes, agent->memory ? 2 : 1);
     }
     ok = ok && (trial == n_trials || adapt(agent, metrics, &groups, trial, err));
     tallies_free(&tallies);
@@ -131,8 +136,8 @@ bool validate_trial(const Agent *agent, cJSON *metrics, int trial, int n_trials,
     return ok;
 }
 
-bool validate(const Agent *agent, cJSON *metrics, Error *err) {
-    return validate_trial(agent, metrics, 1, 1, err);
+bool validate(const Agent *agent, Text *episodes, cJSON *metrics, Error *err) {
+    return validate_trial(agent, episodes, metrics, 1, 1, err);
 }
 
 bool validate_check_scored(const cJSON *metrics, Error *err) {

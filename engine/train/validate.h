@@ -4,13 +4,14 @@
 #include "engine/train/agent.h"
 
 /* Adds the val/... figures to `metrics`. The tasks do not depend on the seed, and the samples do
- * not depend on the step. The memory learns nothing. */
-bool validate(const Agent *agent, cJSON *metrics, Error *err);
+ * not depend on the step. The memory learns nothing. Rank 0's `episodes` gains the log of all. */
+bool validate(const Agent *agent, Text *episodes, cJSON *metrics, Error *err);
 
 /* One of several validations, counted from 1, with the same start states and other samples. After
  * each but the last, the memory, which must be one that `adapts`, learns from its tries and adds
  * its own figures. */
-bool validate_trial(const Agent *agent, cJSON *metrics, int trial, int n_trials, Error *err);
+bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int trial, int n_trials,
+                    Error *err);
 
 /* Fails if errors took most of that validation's episodes, or all of one arm. */
 bool validate_check_scored(const cJSON *metrics, Error *err);

@@ -131,7 +131,7 @@ static void actions_are_extracted_and_judged(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Settings settings = {.rollout_response = (char *)CASES[i].style,
-                             .rollout_fold_actions = true};
+                             .rollout_fold_actions = "true"};
         Turn turn = {.response = alloc_string(CASES[i].response)};
         response_extract_action(&(Prompter){&settings, &(Env){.syntax = SYNTAX}, NULL}, &turn);
         assert_string_equal(turn.action, CASES[i].action);

@@ -78,7 +78,7 @@ static bool read_response(const Input *input, Error *err) {
     bool ok = true;
     for (size_t i = 0; i < 2 * COUNT_OF(envs); i++) {
         Settings settings = {.rollout_response = i % 2 ? "reasoning" : "action",
-                             .rollout_fold_actions = i % 2};
+                             .rollout_fold_actions = i % 2 ? "true" : "false"};
         Turn turn = {.response = text_repair(bytes->items, bytes->n)};
         response_extract_action(&(Prompter){.settings = &settings, .env = &envs[i / 2]}, &turn);
         char *answer = answer_normalise(turn.action);

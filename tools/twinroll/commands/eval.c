@@ -110,8 +110,10 @@ static bool run_trials(const Agent *agent, int step, Error *err) {
     for (int trial = 1; ok && trial <= n_trials; trial++) {
         cJSON *metrics = metrics_create(step);
         if (n_trials > 1) metrics_add(metrics, "trial", trial);
-        ok = validate_trial(agent, metrics, trial, n_trials, err) &&
+        Text episodes = {0};
+        ok = validate_trial(agent, &episodes, metrics, trial, n_trials, err) &&
              (cluster_rank(agent->cluster) != 0 || report(metrics, agent, trial, err));
+        VEC_FREE(&episodes);
         cJSON_Delete(metrics);
     }
     return ok;

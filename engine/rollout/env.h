@@ -57,6 +57,9 @@ struct Env {
                          void *user);
     /* Only after the last reply, and only if that did not end the episode. */
     void (*step)(Env *, EnvEpisode *episode, const char *action);
+    /* What makes two listed tasks the same under other ids, borrowed until the next call, or NULL
+     * if only the id tells. The member may be NULL. */
+    const char *(*task_content)(Env *, const char *task_id);
     /* Whether nothing may ever be trained on this task, whichever split validates. May be NULL. */
     bool (*is_held_out)(const char *task_id);
     /* An expert's next action in a training task, borrowed until the next call, or NULL if it has

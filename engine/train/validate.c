@@ -4,10 +4,11 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/base/string_map.h"
 #include "engine/train/episode_log.h"
 #include "engine/train/metrics.h"
 
-enum { MAX_KINDS = 64 };
+enum { MAX_KINDS = 64, MAX_NAMED_TASKS = 10 };
 static const double Z_95 = 1.959964;
 
 static void choose_tasks(Groups *groups, const Agent *agent) {
@@ -138,6 +139,37 @@ bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int tria
 
 bool validate(const Agent *agent, Text *episodes, cJSON *metrics, Error *err) {
     return validate_trial(agent, episodes, metrics, 1, 1, err);
+}
+
+static const char *identify(Env *env, const char *task_id) {
+    const char *content = env->task_content ? env->task_content(env, task_id) : NULL;
+    return content ? content : task_id;
+}
+
+void validate_warn_of_overlap(const Agent *agent) {
+    const Strings *training = &agent->train_tasks, *validation = &agent->validation_tasks;
+    StringMap trained = {0};
+    for (size_t i = 0; validation->n && i < training->n; i++) {
+        const char *identity = identify(agent->env, training->items[i]);
+        string_map_put(&trained, identity, strlen(identity), (int64_t)i);
+    }
+    Text names = {0};
+    size_t n_shared = 0;
+    for (size_t i = 0; training->n && i < validation->n; i++) {
+        const char *id = validation->items[i], *identity = identify(agent->env, id);
+        int64_t twin = string_map_get(&trained, identity, strlen(identity));
+        if (twin < 0 || ++n_shared > MAX_NAMED_TASKS) continue;
+        text_addf(&names, "%s%s", n_shared > 1 ? ", " : "", id);
+        if (!text_equal(id, training->items[twin]))
+            text_addf(&names, " (as %s)", training->items[twin]);
+    }
+    if (n_shared)
+        log_warning("%zu of the %zu validation tasks are training tasks too, so validation is not "
+                    "held out: %s%s",
+                    n_shared, validation->n, names.items,
+                    n_shared > MAX_NAMED_TASKS ? ", ..." : "");
+    VEC_FREE(&names);
+    string_map_free(&trained);
 }
 
 bool validate_check_scored(const cJSON *metrics, Error *err) {

@@ -13,6 +13,9 @@ bool validate(const Agent *agent, Text *episodes, cJSON *metrics, Error *err);
 bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int trial, int n_trials,
                     Error *err);
 
+/* Names the validation tasks that are training tasks too, by their id or by their content. */
+void validate_warn_of_overlap(const Agent *agent);
+
 /* Fails if errors took most of that validation's episodes, or all of one arm. */
 bool validate_check_scored(const cJSON *metrics, Error *err);
 

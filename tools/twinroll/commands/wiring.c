@@ -2,10 +2,10 @@
 
 #include "engine/base/log.h"
 #include "engine/base/pulse.h"
-#include "engine/base/string_map.h"
 #include "engine/cluster/devices.h"
 #include "engine/rollout/solo.h"
 #include "engine/train/agreement.h"
+#include "engine/train/validate.h"
 #include "envs/envs.h"
 #include "skillbank/methods.h"
 
@@ -33,20 +33,6 @@ static void close_loop(Wiring *wiring) {
     uv_loop_close(&wiring->loop);
 }
 
-static void warn_of_overlap(const Agent *agent) {
-    StringMap trained = string_map_of(&agent->train_tasks);
-    size_t n_shared = 0;
-    for (size_t i = 0; i < agent->validation_tasks.n; i++) {
-        const char *id = agent->validation_tasks.items[i];
-        n_shared += string_map_get(&trained, id, strlen(id)) >= 0;
-    }
-    if (n_shared && cluster_rank(agent->cluster) == 0)
-        log_warning(
-            "%zu of the %zu validation tasks are training tasks too, so validation is not held out",
-            n_shared, agent->validation_tasks.n);
-    string_map_free(&trained);
-}
-
 static bool open_environment(Agent *agent, bool trains, Error *err) {
     if (!env_create(&agent->env, agent->settings, agent->loop, err)) return false;
     Env *env = agent->env;
@@ -55,7 +41,7 @@ static bool open_environment(Agent *agent, bool trains, Error *err) {
         (!trains || env->list_tasks(env, &agent->train_tasks, SPLIT_TRAIN, err)) &&
         (!validates || env->list_tasks(env, &agent->validation_tasks, SPLIT_VALIDATION, err)) &&
         agreement_check_tasks(agent, err);
-    if (ok) warn_of_overlap(agent);
+    if (ok && cluster_rank(agent->cluster) == 0) validate_warn_of_overlap(agent);
     return ok;
 }
 

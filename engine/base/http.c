@@ -1,9 +1,12 @@
 #include "engine/base/http.h"
 
+#include <arpa/inet.h>
 #include <curl/curl.h>
 #include <math.h>
+#include <strings.h>
 
 #include "engine/base/files.h"
+#include "engine/base/pulse.h"
 
 static const double FIRST_WAIT_S = 0.25, MAX_WAIT_S = 60;
 
@@ -14,6 +17,7 @@ struct Http {
     CURLM *multi;
     uv_timer_t timer; /* libcurl's */
     size_t n_handles; /* on the loop, those that are closing included */
+    size_t n_served;  /* tries that ended in status 2xx */
 };
 
 typedef struct {
@@ -28,7 +32,10 @@ struct HttpCall {
     CURL *easy;
     struct curl_slist *headers;
     size_t max_reply_bytes;
-    int n_retries;
+    int n_retries, n_failures;
+    size_t n_served; /* the Http's count at this call's last failure */
+    HttpWaitRule *choose_wait;
+    double retry_after_s, retry_after_ms; /* this try's headers, where they are numbers */
     double timeout_s;
     int n_ticks;            /* in this try */
     HttpCallback *callback; /* NULL once cancelled */
@@ -46,12 +53,16 @@ static void start_timer(uv_timer_t *timer, uv_timer_cb callback, uint64_t wait_m
     uv_timer_start(timer, callback, wait_ms, 0);
 }
 
+static void lend_body(HttpCall *call) {
+    call->reply.body = call->body.n ? call->body.items : "";
+    call->reply.n_bytes = call->body.n;
+}
+
 /* Replies go out from here, at the end of a turn of the loop. After one from a timer, UV_RUN_ONCE
  * would go on to block. */
 static void on_call_closed(uv_handle_t *handle) {
     HttpCall *call = handle->data;
-    call->reply.body = call->body.n ? call->body.items : "";
-    call->reply.n_bytes = call->body.n;
+    lend_body(call);
     if (call->callback) call->callback(call->user, &call->reply);
     call->http->n_handles--;
     curl_easy_cleanup(call->easy);
@@ -67,6 +78,7 @@ static void end_try(HttpCall *call, CURLcode result);
 /* A try's time is counted in ticks, so a stretch in which the model blocks the loop is just one. */
 static void on_tick(uv_timer_t *timer) {
     HttpCall *call = timer->data;
+    pulse_beat();
     if (call->n_ticks++ < TICKS_PER_TIMEOUT) {
         start_timer(timer, on_tick, (uint64_t)ceil(1000 * call->timeout_s / TICKS_PER_TIMEOUT));
         return;
@@ -80,6 +92,7 @@ static void start_try(uv_timer_t *timer) {
     HttpCall *call = timer->data;
     call->reply = (HttpReply){.n_tries = call->reply.n_tries + 1};
     call->body.n = 0;
+    call->retry_after_s = call->retry_after_ms = 0;
     call->curl_error[0] = '\0';
     CURLMcode code = curl_multi_add_handle(call->http->multi, call->easy);
     call->n_ticks = 0;
@@ -89,6 +102,19 @@ static void start_try(uv_timer_t *timer) {
     }
     call->reply.error = curl_multi_strerror(code);
     end_call(call);
+}
+
+/* Seconds until the next try, or negative if there is to be none. */
+static double choose_wait(HttpCall *call) {
+    const HttpReply *reply = &call->reply;
+    if (!reply->error && reply->status != 408 && reply->status != 429 && reply->status < 500)
+        return -1;
+    if (reply->status == 429 && call->n_served != call->http->n_served) call->n_failures = 0;
+    call->n_served = call->http->n_served;
+    if (++call->n_failures > call->n_retries) return -1;
+    double backoff_s = fmin(ldexp(FIRST_WAIT_S, call->n_failures - 1), MAX_WAIT_S);
+    if (call->choose_wait) return call->choose_wait(reply, backoff_s);
+    return fmin(fmax(backoff_s, reply->retry_after_s), MAX_WAIT_S);
 }
 
 static void end_try(HttpCall *call, CURLcode result) {
@@ -102,17 +128,38 @@ static void end_try(HttpCall *call, CURLcode result) {
     HttpReply *reply = &call->reply;
     reply->was_sent = n_sent_bytes > 0;
     reply->status = (int)status;
-    reply->retry_after_s = fmax(0, (double)retry_after_s);
+    /* libcurl reads a date, but drops a fraction. */
+    reply->retry_after_s = call->retry_after_ms > 0  ? call->retry_after_ms / 1000
+                           : call->retry_after_s > 0 ? call->retry_after_s
+                                                     : fmax(0, (double)retry_after_s);
+    lend_body(call);
+    call->http->n_served += status / 100 == 2;
     bool is_hopeless = reply->error != NULL;
     if (result != CURLE_OK && !is_hopeless)
         reply->error = *call->curl_error ? call->curl_error : curl_easy_strerror(result);
-    bool has_failed = reply->error || status == 408 || status == 429 || status >= 500;
-    if (has_failed && !is_hopeless && reply->n_tries <= call->n_retries) {
-        double wait_s = fmax(ldexp(FIRST_WAIT_S, reply->n_tries - 1), reply->retry_after_s);
-        start_timer(&call->timer, start_try, (uint64_t)(1000 * fmin(wait_s, MAX_WAIT_S)));
-    } else {
+    double wait_s = is_hopeless ? -1 : choose_wait(call);
+    if (wait_s >= 0)
+        start_timer(&call->timer, start_try, (uint64_t)ceil(1000 * wait_s));
+    else
         end_call(call);
-    }
+}
+
+static void read_number(double *out, const char *line, const char *name) {
+    size_t n_name = strlen(name);
+    if (strncasecmp(line, name, n_name) != 0) return;
+    char *end = NULL;
+    double number = strtod(line + n_name, &end);
+    if (!*end) *out = number;
+}
+
+static size_t on_header(char *bytes, size_t one, size_t n_bytes, void *user) {
+    (void)one;
+    HttpCall *call = user;
+    char *line = text_trim(bytes, n_bytes);
+    read_number(&call->retry_after_s, line, "retry-after:");
+    read_number(&call->retry_after_ms, line, "retry-after-ms:");
+    free(line);
+    return n_bytes;
 }
 
 static size_t on_body(char *bytes, size_t one, size_t n_bytes, void *user) {
@@ -248,6 +295,29 @@ static const char *find_certificates(void) {
     return NULL;
 }
 
+static bool is_this_host(const char *host) {
+    char own[UV_MAXHOSTNAMESIZE];
+    struct in_addr address;
+    if (inet_aton(host, &address))
+        return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET || address.s_addr == INADDR_ANY;
+    return strcasecmp(host, "localhost") == 0 || text_ends_with(host, ".localhost") ||
+           text_equal(host, "[::1]") || text_equal(host, "[::]") ||
+           (uv_os_gethostname(own, &(size_t){sizeof own}) == 0 && strcasecmp(host, own) == 0);
+}
+
+/* A proxy reads all of an http:// request, and cannot reach this host's own servers. */
+static bool must_go_direct(const HttpRequest *request) {
+    if (request->holds_secret && text_starts_with(request->url, "http://")) return true;
+    CURLU *parts = curl_url();
+    char *host = NULL;
+    curl_url_set(parts, CURLUPART_URL, request->url, 0);
+    bool is_local =
+        curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK && is_this_host(host);
+    curl_free(host);
+    curl_url_cleanup(parts);
+    return is_local;
+}
+
 static bool prepare(HttpCall *call, const HttpRequest *request, Error *err) {
     if (!http_check_url(request->url, err)) return false;
     /* Without this, a large POST first waits for the server's permission. */
@@ -266,6 +336,9 @@ static bool prepare(HttpCall *call, const HttpRequest *request, Error *err) {
     if (request->body) curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body);
     const char *certificates = find_certificates();
     if (certificates) curl_easy_setopt(easy, CURLOPT_CAINFO, certificates);
+    if (must_go_direct(request)) curl_easy_setopt(easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(easy, CURLOPT_HEADERDATA, call);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
@@ -280,6 +353,7 @@ HttpCall *http_send(Http *http, const HttpRequest *request, HttpCallback *callba
                        .http = http,
                        .max_reply_bytes = request->max_reply_bytes,
                        .n_retries = request->n_retries,
+                       .choose_wait = request->choose_wait,
                        .timeout_s = request->timeout_s,
                        .callback = callback,
                        .user = user};

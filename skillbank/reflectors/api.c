@@ -1,5 +1,6 @@
 /* The api reflector: asks an OpenAI-compatible chat endpoint, while the policy is updated. */
 #include "engine/base/http_batch.h"
+#include "engine/base/secret.h"
 #include "skillbank/reflectors/api_answer.h"
 #include "skillbank/reflectors/api_question.h"
 #include "skillbank/reflectors/api_settings.h"
@@ -114,13 +115,14 @@ Reflector *api_reflector_create(const Settings *settings) {
                       .destroy = destroy},
         .settings = settings,
         .url = complete_url(settings->api_url),
-        .key = api_read_key(settings),
+        .key = secret_read(settings->api_key_env),
     };
     if (*self->key) self->authorization = text_format("Authorization: Bearer %s", self->key);
     self->headers[0] = "Content-Type: application/json";
     self->headers[1] = self->authorization;
     self->request = (HttpRequest){.url = self->url,
                                   .headers = self->headers,
+                                  .holds_secret = self->authorization != NULL,
                                   .timeout_s = settings->api_timeout_s,
                                   .max_reply_bytes = MAX_REPLY_BYTES,
                                   .n_retries = settings->api_retries};

@@ -1,8 +1,8 @@
 #include "skillbank/reflectors/api_answer.h"
 
-#include "engine/base/json.h"
+#include "engine/base/secret.h"
+#include "skillbank/excerpt.h"
 #include "skillbank/reflectors/api_question.h"
-#include "skillbank/reflectors/secret.h"
 #include "skillbank/reflectors/wording.h"
 
 enum {
@@ -11,8 +11,14 @@ enum {
     MAX_COUNT = 1000000000,
 };
 
+static char *tidy(const char *words, const char *key, size_t max_characters) {
+    char *hidden = secret_hide(words, key), *line = excerpt_tidy(hidden, max_characters);
+    free(hidden);
+    return line;
+}
+
 static bool fail_quoting(Error *err, const char *words, const char *key) {
-    char *quoted = secret_tidy(words, key, MAX_QUOTED_CHARACTERS);
+    char *quoted = tidy(words, key, MAX_QUOTED_CHARACTERS);
     error_write(err, "%s", *quoted ? quoted : "(no text)");
     free(quoted);
     return false;
@@ -73,9 +79,9 @@ static bool read_advice(Advice *advice, const cJSON *object, PoolKind kind, cons
     const cJSON *skill = json_get(object, api_skill_member(kind));
     if (!skill) return true;
     *advice = (Advice){
-        secret_tidy(json_string(skill, "title", ""), key, MAX_TITLE_CHARACTERS),
-        secret_tidy(json_string(skill, "principle", ""), key, MAX_PRINCIPLE_CHARACTERS),
-        secret_tidy(json_string(skill, "when_to_apply", ""), key, MAX_WHEN_CHARACTERS),
+        tidy(json_string(skill, "title", ""), key, MAX_TITLE_CHARACTERS),
+        tidy(json_string(skill, "principle", ""), key, MAX_PRINCIPLE_CHARACTERS),
+        tidy(json_string(skill, "when_to_apply", ""), key, MAX_WHEN_CHARACTERS),
     };
     return (*advice->title && *advice->principle) ||
            error_set(err, "the reply's %s is not an object with a title and a principle in words",

@@ -2,13 +2,9 @@
 
 #include <ctype.h>
 
+#include "engine/base/files.h"
 #include "engine/base/http.h"
-
-/* Trimmed, since a key that was read from a file may end in a carriage return. */
-char *api_read_key(const Settings *settings) {
-    const char *key = getenv(settings->api_key_env);
-    return key ? text_trim(key, strlen(key)) : alloc_string("");
-}
+#include "engine/base/secret.h"
 
 /* Anything else that names no variable may be the key itself, even if it is in capitals. */
 static bool is_usual_name(const char *name) {
@@ -16,19 +12,56 @@ static bool is_usual_name(const char *name) {
            (text_ends_with(name, "_KEY") || text_ends_with(name, "_TOKEN"));
 }
 
+/* Whether the run has stored the key already, in which case a refusal would only lock it. */
+static bool is_saved(const Settings *settings, const Strings *keys) {
+    char *path = path_join(settings->run_dir, "config.json");
+    Text config = {0};
+    bool is = *settings->run_dir && file_read(&config, path, JSON_MAX_FILE_BYTES, &(Error){0}) &&
+              config.n && secret_is_in(config.items, keys);
+    VEC_FREE(&config);
+    free(path);
+    return is;
+}
+
+static bool check_list(const Strings *list, const char *name, const Strings *keys, Error *err) {
+    for (size_t i = 0; i < list->n; i++)
+        if (secret_is_in(list->items[i], keys))
+            return error_set(err,
+                             "%s holds the reflector's key, and would be saved with the run: have "
+                             "the worker read its variable, and name that in env.pass_variables",
+                             name);
+    return true;
+}
+
+static bool check_worker_settings(const Settings *settings, Error *err) {
+    const Strings *passed = &settings->env_pass_variables;
+    for (size_t i = 0; i < passed->n; i++)
+        if (strchr(passed->items[i], '='))
+            return error_set(err, "env.pass_variables takes variables' names, with no values");
+    Strings keys = secret_list_keys(settings);
+    bool ok = (check_list(&settings->env_options, "env.options", &keys, err) &&
+               check_list(&settings->env_command, "env.command", &keys, err) &&
+               check_list(passed, "env.pass_variables", &keys, err)) ||
+              is_saved(settings, &keys);
+    strings_free(&keys);
+    return ok;
+}
+
 bool api_check_secrets(const Settings *settings, Error *err) {
     if (http_url_may_hold_secret(settings->api_url))
         return error_set(err, "api.url may not hold a password, a query or a fragment, as it is "
                               "saved with the run: give the key in the variable of api.key_env");
     const char *name = settings->api_key_env;
-    return !*name || is_usual_name(name) || getenv(name) ||
-           error_set(err, "api.key_env must be the name of an environment variable that is set, "
-                          "and not the key itself; if no key is needed, set api.key_env=");
+    if (*name && !is_usual_name(name) && !getenv(name))
+        return error_set(err,
+                         "api.key_env must be the name of an environment variable that is set, "
+                         "and not the key itself; if no key is needed, set api.key_env=");
+    return check_worker_settings(settings, err);
 }
 
 static bool check_key(const Settings *settings, Error *err) {
     if (!*settings->api_key_env) return true;
-    char *key = api_read_key(settings);
+    char *key = secret_read(settings->api_key_env);
     size_t n_plain = 0;
     while (isgraph((unsigned char)key[n_plain])) n_plain++;
     bool is_empty = !*key, is_plain = !key[n_plain];

@@ -9,7 +9,4 @@ bool api_check_secrets(const Settings *settings, Error *err);
 /* Whether the settings and the key are usable. Only after api_check_secrets has passed. */
 bool api_check(const Settings *settings, Error *err);
 
-/* A new string; empty if there is none. */
-char *api_read_key(const Settings *settings);
-
 #endif

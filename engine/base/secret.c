@@ -1,0 +1,79 @@
+#include "engine/base/secret.h"
+
+#include <ctype.h>
+
+/* Shorter pieces can be plain words, as in "sk-no-key-required". */
+enum { LEAST_PIECE_BYTES = 12, LEAST_REAL_KEY_BYTES = 8 };
+
+/* Trimmed, since a key that was read from a file may end in a carriage return. */
+char *secret_read(const char *variable) {
+    const char *key = getenv(variable);
+    return key ? text_trim(key, strlen(key)) : alloc_string("");
+}
+
+Strings secret_list_keys(const Settings *settings) {
+    const char *variables[] = {settings->api_key_env, SECRET_USUAL_VARIABLE};
+    Strings keys = {0};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        char *key = secret_read(variables[i]);
+        size_t least = strpbrk(key, "0123456789") ? LEAST_REAL_KEY_BYTES : LEAST_PIECE_BYTES;
+        if (strlen(key) >= least) strings_add(&keys, key);
+        free(key);
+    }
+    return keys;
+}
+
+bool secret_is_in(const char *string, const Strings *keys) {
+    for (size_t i = 0; i < keys->n; i++)
+        if (strstr(string, keys->items[i])) return true;
+    return false;
+}
+
+static bool is_word(const char *string, size_t at, size_t n_bytes) {
+    return (at == 0 || !isalnum((unsigned char)string[at - 1])) &&
+           !isalnum((unsigned char)string[at + n_bytes]);
+}
+
+char *secret_hide(const char *string, const char *key) {
+    size_t key_bytes = strlen(key), piece = MIN(key_bytes, LEAST_PIECE_BYTES);
+    size_t taken = 0; /* the bytes before this are copied or hidden */
+    Text text = {0};
+    /* Only a run of the key's own characters can hold a piece of it, and prose has few long ones.
+     */
+    for (size_t at = 0; string[at += strcspn(string + at, key)];) {
+        size_t run_end = at + strspn(string + at, key);
+        for (; at + piece <= run_end; at++) {
+            if (!memmem(key, key_bytes, string + at, piece) ||
+                (key_bytes < LEAST_REAL_KEY_BYTES && !is_word(string, at, piece)))
+                continue;
+            if (at >= taken) {
+                text_add_bytes(&text, string + taken, at - taken);
+                text_add(&text, "***");
+            }
+            taken = at + piece;
+        }
+        at = run_end;
+    }
+    text_add(&text, string + taken);
+    return text_take(&text);
+}
+
+static void hide_in_place(char **string, const Strings *keys) {
+    for (size_t i = 0; *string && i < keys->n; i++) {
+        char *hidden = secret_hide(*string, keys->items[i]);
+        free(*string);
+        *string = hidden;
+    }
+}
+
+char *secret_hide_all(const char *string, const Strings *keys) {
+    char *hidden = alloc_string(string);
+    hide_in_place(&hidden, keys);
+    return hidden;
+}
+
+void secret_hide_in_json(cJSON *json, const Strings *keys) {
+    hide_in_place(&json->string, keys);
+    hide_in_place(&json->valuestring, keys);
+    for (cJSON *item = json->child; item; item = item->next) secret_hide_in_json(item, keys);
+}

@@ -1,0 +1,24 @@
+/* secret.h: finds the reflector's key, and keeps it out of text that comes from other programs. */
+#ifndef BASE_SECRET_H
+#define BASE_SECRET_H
+#include "engine/base/settings.h"
+
+/* The variable that is secret even where api.key_env names another. */
+#define SECRET_USUAL_VARIABLE "OPENAI_API_KEY"
+
+/* The variable's value as a new string; empty if it has none. */
+char *secret_read(const char *variable);
+
+/* The keys in api.key_env and the usual variable, for the caller to free. A placeholder for a local
+ * server, such as "EMPTY" or "anything", is left out, since other text may hold it by chance. */
+Strings secret_list_keys(const Settings *settings);
+bool secret_is_in(const char *string, const Strings *keys);
+
+/* A new string with "***" in place of the key and of any long piece of it. A key of a few letters
+ * is hidden only where it is a whole word. The key may be empty. */
+char *secret_hide(const char *string, const char *key);
+char *secret_hide_all(const char *string, const Strings *keys);
+/* Likewise in each string and member name of a tree that owns them, as a parsed one does. */
+void secret_hide_in_json(cJSON *json, const Strings *keys);
+
+#endif

@@ -54,7 +54,7 @@ static bool is_article(const char *word) {
     return text_equal(word, "a") || text_equal(word, "an") || text_equal(word, "the");
 }
 
-char *answer_normalise(const char *answer) {
+static char *normalise(const char *answer, bool keeps_articles) {
     Ids characters = characters_decode(answer), lower = lower_without_punctuation(&characters);
     Text normal = {0};
     bool after_gap = false;
@@ -63,7 +63,7 @@ char *answer_normalise(const char *answer) {
         while (end < lower.n && character_is_alphanumeric(lower.items[end])) end++;
         end = MAX(end, start + 1);
         char *piece = characters_encode(lower.items + start, end - start);
-        bool is_gap = is_python_space(lower.items[start]) || is_article(piece);
+        bool is_gap = is_python_space(lower.items[start]) || (!keeps_articles && is_article(piece));
         if (!is_gap) text_addf(&normal, "%s%s", after_gap && normal.n ? " " : "", piece);
         after_gap = is_gap;
         free(piece);
@@ -73,11 +73,24 @@ char *answer_normalise(const char *answer) {
     return text_take(&normal);
 }
 
+char *answer_normalise(const char *answer) { return normalise(answer, false); }
+
+/* The first that is not empty of ever milder normal forms. None can equal one of another kind,
+ * since the second has only articles, and the third only punctuation. */
+static char *comparable_form(const char *answer) {
+    for (int keeps_articles = 0; keeps_articles <= 1; keeps_articles++) {
+        char *normal = normalise(answer, keeps_articles);
+        if (*normal) return normal;
+        free(normal);
+    }
+    return text_fold(answer, strlen(answer));
+}
+
 bool answer_matches(const char *answer, const Strings *golden_answers) {
-    char *given = answer_normalise(answer);
+    char *given = comparable_form(answer);
     bool matches = false;
-    for (size_t i = 0; !matches && i < golden_answers->n; i++) {
-        char *golden = answer_normalise(golden_answers->items[i]);
+    for (size_t i = 0; *given && !matches && i < golden_answers->n; i++) {
+        char *golden = comparable_form(golden_answers->items[i]);
         matches = text_equal(given, golden);
         free(golden);
     }

@@ -7,6 +7,8 @@
  * a, an and the, and collapses white space. The caller frees the result. */
 char *answer_normalise(const char *answer);
 
+/* Unlike theirs, an answer that normalises to nothing, such as "A" or "?", keeps its articles or
+ * else its punctuation, and so matches only itself. An empty answer matches nothing. */
 bool answer_matches(const char *answer, const Strings *golden_answers);
 
 #endif

@@ -14,15 +14,17 @@
 #include "engine/base/log.h"
 #include "engine/base/pulse.h"
 #include "engine/base/rng.h"
+#include "envs/search/characters.h"
 
 /* Raise the version with any change to what the file holds. */
-enum { INDEX_VERSION = 1, PASSAGES_PER_REPORT = 1000000, LOCK_POLL_MS = 50, OPS_PER_BEAT = 10000 };
+enum { INDEX_VERSION = 2, PASSAGES_PER_REPORT = 1000000, LOCK_POLL_MS = 50, OPS_PER_BEAT = 10000 };
 
-/* A file that fails is thrown away, so it needs no journal. */
+/* A file that fails is thrown away, so it needs no journal. `original` is the passage as it was
+ * written, where the indexed text differs from that. */
 static const char SCHEMA[] =
     "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE source(stamp TEXT);"
     "CREATE VIRTUAL TABLE passages USING"
-    " fts5(title, body, tokenize = 'porter unicode61 remove_diacritics 2')";
+    " fts5(title, body, original UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2')";
 
 typedef struct {
     const char *corpus;
@@ -55,17 +57,45 @@ static bool execute(const Builder *builder, const char *sql, Error *err) {
            write_error(builder, err);
 }
 
+/* FTS5 would take a whole clause of Chinese for one word. So each such character is indexed as a
+ * word of its own, and a query asks for adjacent ones. Returns NULL if nothing changes. */
+static char *space_out(const char *contents) {
+    const char *at = contents;
+    while (*at && (uint8_t)*at < 0xe0) at++; /* all such characters take three bytes or more */
+    if (!*at) return NULL;
+    Ids characters = characters_decode(contents);
+    characters_fold_width(&characters);
+    Text spaced = {0};
+    bool after_unspaced = false;
+    for (size_t i = 0; i < characters.n; i++) {
+        int32_t character = characters.items[i];
+        if (!character_is_mark(character)) {
+            bool is_unspaced = character_is_unspaced(character);
+            if (is_unspaced || after_unspaced) text_add(&spaced, " ");
+            after_unspaced = is_unspaced;
+        }
+        text_add_character(&spaced, character);
+    }
+    VEC_FREE(&characters);
+    if (text_equal(spaced.items, contents)) VEC_FREE(&spaced);
+    return spaced.items;
+}
+
 static bool add_passage(void *user, const cJSON *json, size_t line, Error *err) {
     (void)line;
     Builder *builder = user;
     const char *contents = json_string(json, "contents", NULL);
     if (!contents) return error_set(err, "\"contents\" must be a string");
+    char *spaced = space_out(contents);
+    sqlite3_bind_text(builder->insert, 3, spaced ? contents : NULL, -1, SQLITE_STATIC);
+    if (spaced) contents = spaced;
     const char *newline = strchr(contents, '\n');
     sqlite3_bind_text(builder->insert, 1, newline ? contents : NULL,
                       newline ? (int)(newline - contents) : 0, SQLITE_STATIC);
     sqlite3_bind_text(builder->insert, 2, newline ? newline + 1 : contents, -1, SQLITE_STATIC);
     bool ok = sqlite3_step(builder->insert) == SQLITE_DONE || write_error(builder, err);
     sqlite3_reset(builder->insert);
+    free(spaced);
     if (++builder->n_passages % PASSAGES_PER_REPORT == 0)
         log_info("Indexed %zu passages.", builder->n_passages);
     return ok;
@@ -81,7 +111,7 @@ static bool fill(Builder *builder, const Target *target, Error *err) {
     sqlite3_progress_handler(builder->db, OPS_PER_BEAT, beat, NULL);
     char *finish = text_format("INSERT INTO source VALUES ('%s'); COMMIT", target->stamp);
     bool ok = execute(builder, SCHEMA, err) &&
-              (sqlite3_prepare_v2(builder->db, "INSERT INTO passages VALUES (?, ?)", -1,
+              (sqlite3_prepare_v2(builder->db, "INSERT INTO passages VALUES (?, ?, ?)", -1,
                                   &builder->insert, NULL) == SQLITE_OK ||
                write_error(builder, err)) &&
               json_lines_read(target->corpus, add_passage, builder, err) &&

@@ -188,3 +188,45 @@ def test_recall_is_as_the_docs_say():
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "| All | 400 |" in table
     assert table in (ROOT / "docs/search.md").read_text(encoding="utf-8")
+
+
+def test_words_are_found_in_text_without_spaces(quiz):
+    passages = {
+        "sea": '"海上"\n船在海上，海上有风，上面是云。',
+        "city": '"城市"\n上海是一座很大的城市，生产iPhone手机，建于１２９２年。',
+        "cat": '"动物"\n猫喜欢晒太阳。',
+        "tower": '"塔"\n東京タワーはガラスの窓で有名です。',
+        "rare": '"店"\n𠮷野家',
+        "seoul": '"수도"\n서울은 한국의 수도이다.',
+        "thai": '"เมือง"\nกรุงเทพเป็นเมืองหลวงของประเทศไทย',
+    }
+    quiz.save_corpus([*PASSAGES, *passages.values()])
+    queries = {
+        **dict.fromkeys(["上海", "IPHONE", "iphone手机", "1292", "哪座城市生产手机？"], "city"),
+        **dict.fromkeys(["猫", "the 猫", "猫吃什么"], "cat"),
+        **dict.fromkeys(["東京", "タワー", "ｶﾞﾗｽ", "カ\u3099ラ", "窓"], "tower"),
+        "".join(map(chr, range(0x9A6C, 0x9AAC))) + "太阳": "cat",
+        "海上": "sea",
+        "𠮷": "rare",
+        "서울": "seoul",
+        "ประเทศไทย": "thai",
+    }
+    for query, found in zip(queries, quiz.search(queries, "search.passages=1"), strict=True):
+        title, body = passages[queries[query]].split("\n")
+        assert found == f"<information>Doc 1(Title: {title}) {body}</information>", query
+    assert quiz.search(["咖啡", "。", "ラタ"]) == [NOTHING] * 3
+
+
+@pytest.mark.parametrize(
+    ("golden", "right", "wrong"),
+    [
+        ("A", ["A", " a. ", "(A)"], ["", "the", "?", "an", "a a"]),
+        ("The The", ["the  the", "The The!"], ["", "The", "a"]),
+        ("!!!", ["!!!"], ["", "?", "a"]),
+        ("", [], ["", " ", "the"]),
+    ],
+)
+def test_an_answer_that_normalises_to_nothing_matches_only_itself(quiz, golden, right, wrong):
+    save(quiz.folder / "quiz/dev.jsonl", [{**QUESTION, "golden_answers": [golden]}])
+    for answer in right + wrong:
+        assert quiz.play([f"<answer>{answer}</answer>"])[0]["success"] == (answer in right), answer

@@ -1,7 +1,10 @@
 #include "engine/model/hub.h"
 
 #include "engine/base/files.h"
+#include "engine/base/log.h"
 #include "engine/base/remedy.h"
+
+enum { ADAPTER_DEPTH = 2 }; /* as in adapters/default/ */
 
 /* A folder that a variable names, or NULL. Hugging Face's client expands a leading ~. */
 static char *folder_in(const char *variable) {
@@ -55,4 +58,55 @@ char *hub_locate(const char *model, Error *err) {
     else
         error_set(err, "no model is named: give a folder or a hub name");
     return NULL;
+}
+
+/* The first folder with an adapter, or NULL. A run that lies here is no part of the model. */
+static char *find_adapter(const char *folder, int depth) {
+    static const char *const FILES[] = {"adapter_config.json", "adapter_model.safetensors",
+                                        "adapter_model.bin"};
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        if (folder_has(folder, FILES[i])) return alloc_string(folder);
+    Strings names = {0};
+    if (depth < ADAPTER_DEPTH && !(depth && folder_has(folder, "checkpoints")))
+        folder_list(&names, folder, &(Error){""});
+    char *found = NULL;
+    for (size_t i = 0; !found && i < names.n; i++) {
+        char *inner = path_join(folder, names.items[i]);
+        if (path_is_folder(inner)) found = find_adapter(inner, depth + 1);
+        free(inner);
+    }
+    strings_free(&names);
+    return found;
+}
+
+bool hub_check_adapter(const char *model, const char *applied, Error *err) {
+    char *folder = hub_locate(model, err);
+    if (!folder) return false;
+    char *found = find_adapter(folder, 0);
+    bool ok = true;
+    if (found && text_equal(found, folder) && !folder_has(folder, "config.json"))
+        ok = error_set(err,
+                       "%s is an adapter, not a model: give its base as the model, and it as "
+                       "lora.init (or --adapter)",
+                       folder);
+    else if (found && !*applied)
+        ok = error_set(err,
+                       "the model's folder holds an adapter, which would be left out: use it with "
+                       "lora.init=%s (or --adapter), or move it out of the folder",
+                       found);
+    else if (found && !text_equal(found, applied))
+        log_info("The adapter is %s, in place of the model's own in %s.", applied, found);
+    free(found);
+    free(folder);
+    return ok;
+}
+
+bool hub_check_no_adapter(const char *folder, Error *err) {
+    char *found = find_adapter(folder, 0);
+    bool ok = !found || error_set(err,
+                                  "%s holds an adapter, which an embedder cannot use: merge it "
+                                  "into the weights, and move it out of the folder",
+                                  found);
+    free(found);
+    return ok;
 }

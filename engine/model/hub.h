@@ -10,4 +10,11 @@ char *hub_locate(const char *model, Error *err);
 /* Whether `model` has the form owner/name and is not a path here. */
 bool hub_is_name(const char *model);
 
+/* A model's folder may hold a PEFT adapter beside its weights, as verl's merger leaves one in
+ * lora_adapter/. To load the weights alone would silently drop what was trained. So this fails,
+ * naming the adapter, unless `applied`, the adapter that the caller will use, is not empty. */
+bool hub_check_adapter(const char *model, const char *applied, Error *err);
+/* The same for the folder of a model that takes no adapter. */
+bool hub_check_no_adapter(const char *folder, Error *err);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
+#include "engine/model/hub.h"
 #include "engine/model/peft.h"
 #include "engine/text/messages.h"
 
@@ -94,7 +95,8 @@ static bool load_adapter(Job *job, Error *err) {
 
 bool job_load(Job *job, size_t n_positions, Error *err) {
     const char *model = job->settings.model;
-    if (!device_open(&job->device, NULL, &job->settings, err) ||
+    if (!hub_check_adapter(model, job->settings.lora_init, err) ||
+        !device_open(&job->device, NULL, &job->settings, err) ||
         !decoder_open(&job->decoder, job->device, model, (int)MAX(n_positions, 1), true, err) ||
         !vocabulary_check_rows(job->vocabulary.tokenizer, job->decoder->shape.n_vocab, model, err))
         return false;

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "engine/rollout/memory.h"
+
 enum { LANES = 8 }; /* independent sums, which the compiler keeps in vector registers */
 
 char *retrieval_key(const char *task, const char *observation) {
-    return observation ? text_format("%s\n\nCurrent observation: %s", task, observation)
+    return observation ? text_format("%s" OBSERVATION_MARK "%s", task, observation)
                        : alloc_string(task);
 }
 

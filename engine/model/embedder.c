@@ -107,7 +107,8 @@ bool embedder_open(Embedder **out, Device *device, const char *model, Error *err
     embedder->arena.device = device;
     cJSON *config = NULL;
     char *folder = hub_locate(model, err);
-    bool ok = folder && json_read_in(&config, folder, "config.json", err) &&
+    bool ok = folder && hub_check_no_adapter(folder, err) &&
+              json_read_in(&config, folder, "config.json", err) &&
               open_folder(embedder, folder, config, err);
     cJSON_Delete(config);
     free(folder);
@@ -182,16 +183,24 @@ static void run_batch(Embedder *embedder, float *vectors, const Forest *texts) {
                      (size_t)pooled.n_spans * (size_t)embedder->width * sizeof *vectors);
 }
 
+static bool encode(const Embedder *embedder, Ids *ids, const char *text, const char *mark,
+                   Error *err) {
+    const char *kept = NULL;
+    for (const char *at = text; mark && (at = strstr(at, mark)); at++) kept = at;
+    size_t max_tokens = (size_t)embedder->max_text_tokens;
+    return kept ? tokenizer_encode_keeping(embedder->tokenizer, ids, text, kept, max_tokens, err)
+                : tokenizer_encode_framed(embedder->tokenizer, ids, text, max_tokens, err);
+}
+
 bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, size_t n_texts,
-                  Error *err) {
+                  const char *mark, Error *err) {
     Forest batch = {0};
     Ids ids = {0};
     size_t first = 0, width = (size_t)embedder->width;
     bool ok = true;
     for (size_t i = 0; i < n_texts; i++) {
         ids.n = 0;
-        ok = tokenizer_encode_framed(embedder->tokenizer, &ids, texts[i],
-                                     (size_t)embedder->max_text_tokens, err) &&
+        ok = encode(embedder, &ids, texts[i], mark, err) &&
              (ids.n > 0 || error_set(err, "cannot embed a text with no tokens"));
         if (!ok) break;
         if (batch.ids.n + ids.n > (size_t)embedder->max_batch_tokens ||

@@ -20,8 +20,9 @@ int embedder_width(const Embedder *embedder);
 size_t embedder_bytes(const Embedder *embedder);
 Workload embedder_workload(const Embedder *embedder);
 
-/* Writes `vectors` [n_texts, width]. */
+/* Writes `vectors` [n_texts, width]. A text that is too long loses its end. If it holds `mark`,
+ * which may be NULL, it first loses the end of what stands before the last one. */
 bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, size_t n_texts,
-                  Error *err);
+                  const char *mark, Error *err);
 
 #endif

@@ -19,11 +19,15 @@ typedef struct {
     const char *const *stops; /* a free reply ends before one; NULL-terminated, or NULL */
 } AnswerOptions;
 
+/* In a retrieval key, this stands between the task and the observation. */
+#define OBSERVATION_MARK "\n\nCurrent observation: "
+
 /* What a Memory may ask of the engine. */
 typedef struct Services Services;
 struct Services {
     int embedding_width;
-    /* Writes unit vectors [n_texts, embedding_width]. */
+    /* Writes unit vectors [n_texts, embedding_width]. A text that is too long for the embedder
+     * loses the end of its task, before any of its observation. */
     bool (*embed)(Services *, float *vectors, const char *const *texts, size_t n_texts, Error *err);
     /* Not from `recall`, while rollouts hold the model. */
     bool (*generate)(Services *, Question *questions, size_t n_questions,

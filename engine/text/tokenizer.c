@@ -181,18 +181,30 @@ bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Er
     return encode_text(tokenizer, ids, text, false, err);
 }
 
-bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,
-                             Error *err) {
+bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, const char *kept,
+                              size_t max_tokens, Error *err) {
     size_t n_frame = tokenizer->opening.n + tokenizer->closing.n;
     if (max_tokens < n_frame)
         return error_set(err, "a limit of %zu tokens has no room for the %zu put around every text",
                          max_tokens, n_frame);
     ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
-    size_t start = ids->n;
-    if (!encode_text(tokenizer, ids, text, false, err)) return false;
-    ids->n = start + MIN(ids->n - start, max_tokens - n_frame);
+    size_t limit = ids->n + (max_tokens - n_frame), start = ids->n;
+    Ids tail = {0};
+    bool ok = encode_text(tokenizer, ids, text, false, err);
+    if (ok && ids->n > limit) {
+        ok = encode_text(tokenizer, &tail, kept, false, err);
+        tail.n = MIN(tail.n, limit - start);
+        ids->n = limit - tail.n;
+        ids_append(ids, tail.items, tail.n);
+    }
     ids_append(ids, tokenizer->closing.items, tokenizer->closing.n);
-    return true;
+    VEC_FREE(&tail);
+    return ok;
+}
+
+bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,
+                             Error *err) {
+    return tokenizer_encode_keeping(tokenizer, ids, text, "", max_tokens, err);
 }
 
 void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *ids, size_t n_ids) {

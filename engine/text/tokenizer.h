@@ -30,6 +30,10 @@ bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Er
  * that there are at most `max_tokens` in all. */
 bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,
                              Error *err);
+/* The same, but what gives way first is the end of all before `kept`, which is a suffix of `text`.
+ */
+bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, const char *kept,
+                              size_t max_tokens, Error *err);
 
 /* Appends the tokens' raw bytes, which need not be valid UTF-8; control tokens are spelt out, and
  * an id that has no token adds nothing. */

@@ -6,7 +6,7 @@ static bool embed(Services *services, float *vectors, const char *const *texts, 
                   Error *err) {
     Embedder *embedder = ((Engine *)services)->embedder;
     assert(embedder);
-    return embedder_run(embedder, vectors, texts, n_texts, err);
+    return embedder_run(embedder, vectors, texts, n_texts, OBSERVATION_MARK, err);
 }
 
 typedef struct {

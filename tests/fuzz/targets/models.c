@@ -108,7 +108,7 @@ static bool read_embedder(const Input *input, Error *err) {
               embedder_load(embedder, err);
     if (ok) {
         float *vectors = NEW_ARRAY(float, COUNT_OF(texts) * (size_t)embedder_width(embedder));
-        ok = embedder_run(embedder, vectors, texts, COUNT_OF(texts), err);
+        ok = embedder_run(embedder, vectors, texts, COUNT_OF(texts), " ", err);
         free(vectors);
     }
     embedder_destroy(embedder);

@@ -24,7 +24,7 @@ static bool embed_lines(const Job *job, Embedder *embedder, Error *err) {
         size_t n_texts = MIN(job->lines.n - first, CHUNK_TEXTS);
         for (size_t i = 0; i < n_texts; i++)
             texts[i] = json_string(job->lines.items[first + i].json, "text", "");
-        ok = embedder_run(embedder, vectors, texts, n_texts, err);
+        ok = embedder_run(embedder, vectors, texts, n_texts, NULL, err);
         for (size_t i = 0; ok && i < n_texts; i++)
             ok = job_print("embedding", cJSON_CreateFloatArray(vectors + i * width, (int)width),
                            NULL, NULL, err);

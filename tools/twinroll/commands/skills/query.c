@@ -13,7 +13,8 @@ typedef struct {
 
 static bool embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
                   Error *err) {
-    return embedder_run(((LoneEmbedder *)services)->embedder, vectors, texts, n_texts, err);
+    return embedder_run(((LoneEmbedder *)services)->embedder, vectors, texts, n_texts,
+                        OBSERVATION_MARK, err);
 }
 
 static bool open_embedder(LoneEmbedder *self, const Settings *settings, Error *err) {

@@ -20,6 +20,7 @@ typedef struct {
     Env env;
     Settings defaulted; /* if env.data is empty: a shallow copy that owns its default */
     char *instructions;
+    char *content; /* the last that task_content gave */
     Questions questions;
     Retriever *retriever;
 } Search;
@@ -134,11 +135,25 @@ static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
     return questions_list(&((Search *)env)->questions, task_ids, split, err);
 }
 
+/* The question, whatever its case, its spacing and its question mark. */
+static const char *task_content(Env *env, const char *task_id) {
+    Search *search = (Search *)env;
+    const Question *question = questions_find(&search->questions, task_id, &(Error){""});
+    if (!question) return NULL;
+    free(search->content);
+    char *text = search->content = text_fold(question->text, strlen(question->text));
+    static const char *const ENDINGS[] = {"?", "？", " "};
+    for (size_t i = 0; i < COUNT_OF(ENDINGS); i++)
+        if (text_ends_with(text, ENDINGS[i])) text[strlen(text) - strlen(ENDINGS[i])] = '\0';
+    return text;
+}
+
 static void destroy(Env *env) {
     Search *search = (Search *)env;
     search->retriever->destroy(search->retriever);
     questions_free(&search->questions);
     free(search->instructions);
+    free(search->content);
     free(search->defaulted.env_data);
     free(search);
 }
@@ -177,6 +192,7 @@ bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *
     search->env = (Env){.instructions = search->instructions,
                         .syntax = {.kinds = KINDS},
                         .list_tasks = list_tasks,
+                        .task_content = task_content,
                         .reset = reset,
                         .step = step,
                         .release = release,

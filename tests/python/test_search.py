@@ -200,7 +200,7 @@ def test_words_are_found_in_text_without_spaces(quiz):
         "seoul": '"수도"\n서울은 한국의 수도이다.',
         "thai": '"เมือง"\nกรุงเทพเป็นเมืองหลวงของประเทศไทย',
     }
-    quiz.save_corpus([*PASSAGES, *passages.values()])
+    quiz.save_corpus([*passages.values(), '"Rome"\nThe capital.'])
     queries = {
         **dict.fromkeys(["上海", "IPHONE", "iphone手机", "1292", "哪座城市生产手机？"], "city"),
         **dict.fromkeys(["猫", "the 猫", "猫吃什么"], "cat"),
@@ -230,3 +230,17 @@ def test_an_answer_that_normalises_to_nothing_matches_only_itself(quiz, golden, 
     save(quiz.folder / "quiz/dev.jsonl", [{**QUESTION, "golden_answers": [golden]}])
     for answer in right + wrong:
         assert quiz.play([f"<answer>{answer}</answer>"])[0]["success"] == (answer in right), answer
+
+
+def test_validation_questions_that_are_trained_on_are_named(quiz, brief_run):
+    def write(name, *texts):
+        rows = [{**QUESTION, "id": f"{name}{i}", "question": text} for i, text in enumerate(texts)]
+        save(quiz.folder / f"quiz/{name}.jsonl", rows)
+
+    settings = {"env.name": "search", "env.data": quiz.folder, "search.index": quiz.index}
+    settings |= {"method": "grpo", "run.steps": 1, "env.max_turns": 1}
+    write("train", "What is 1+2?", "who wrote  emma")
+    write("dev", "Who wrote Emma ?", "What is 1-2?")
+    said = brief_run(settings).train().stderr
+    (warning,) = [line for line in said.splitlines() if "held out" in line]
+    assert "quiz/dev:dev0" in warning and "dev1" not in warning

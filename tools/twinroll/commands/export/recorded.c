@@ -22,6 +22,8 @@ static bool add_episode(void *user, const cJSON *episode, size_t line, Error *er
         if (!*prompt || string_map_get(&reading->seen, (const char *)&hash, sizeof hash) >= 0)
             continue;
         string_map_put(&reading->seen, (const char *)&hash, sizeof hash, 0);
+        if (!reading->recorded.prompts.n)
+            reading->recorded.has_own_instructions = json_get(episode, "instructions");
         strings_add(&reading->recorded.prompts, prompt);
         strings_add(&reading->recorded.responses, response);
     }

@@ -7,6 +7,7 @@
  */
 typedef struct {
     Strings prompts, responses;
+    bool has_own_instructions; /* the first prompt's task had, in place of the environment's */
 } Recorded;
 
 /* There are none after `sft`. A file that cannot be read costs only a warning. */

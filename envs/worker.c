@@ -18,6 +18,7 @@ struct Worker {
     WorkerOptions options;
     Child *child; /* NULL once it has ended, and then `failure` is set */
     char *failure;
+    bool is_blaming; /* the oldest request is being told that it ended the worker */
     cJSON *greeting;
     Request *oldest, *newest;
     double n_requests;
@@ -59,7 +60,8 @@ static void on_end(void *user, const char *cause) {
     if (!worker->failure)
         worker->failure =
             text_format("the worker %s%s", worker->greeting ? "" : "cannot start: it ", cause);
-    while (worker->oldest) answer_oldest(worker, NULL, worker->failure);
+    for (worker->is_blaming = worker->oldest; worker->oldest; worker->is_blaming = false)
+        answer_oldest(worker, NULL, worker->failure);
 }
 
 static void on_greeting(void *user, const cJSON *reply, const char *error) {
@@ -140,6 +142,8 @@ const cJSON *worker_greeting(Worker *worker, Error *err) {
 bool worker_is_healthy(const Worker *worker) {
     return worker->child && !child_is_killed(worker->child);
 }
+
+bool worker_blames_request(const Worker *worker) { return worker->is_blaming; }
 
 bool worker_has_ended(const Worker *worker) { return !worker->child; }
 

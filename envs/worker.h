@@ -41,6 +41,8 @@ const cJSON *worker_greeting(Worker *worker, Error *err);
 /* False from the moment of a fault, which is before its requests fail. */
 bool worker_is_healthy(const Worker *worker);
 bool worker_has_ended(const Worker *worker);
+/* From a callback: whether the worker ended while it was on that request. */
+bool worker_blames_request(const Worker *worker);
 
 /* Asks the worker to exit, and kills it if that takes long. Nothing may be asked afterwards. */
 void worker_stop(Worker *worker);

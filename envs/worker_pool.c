@@ -1,6 +1,7 @@
 #include "envs/worker_pool.h"
 
 #include "engine/base/files.h"
+#include "engine/base/string_map.h"
 #include "envs/worker.h"
 #include "envs/worker_replies.h"
 
@@ -18,7 +19,10 @@ typedef struct {
     cJSON *settings;
     cJSON *greeting; /* holds the strings in `env` */
     StringList stops;
-    bool shares_tasks; /* a worker makes further episodes of its newest task cheaply */
+    Strings sources;
+    Strings digests;      /* of the listed tasks, where the worker gives them */
+    StringMap digest_ids; /* from a task's id to its place there */
+    bool shares_tasks;    /* a worker makes further episodes of its newest task cheaply */
     size_t max_workers;
     VEC(Member *) members;
     double n_resets;
@@ -80,30 +84,58 @@ static Member *choose_member(Pool *pool, const char *task_id, Error *err) {
 }
 
 typedef struct {
-    Strings *task_ids;
+    const char *op;
+    Strings *items;
     Error *err;
     bool ok;
 } Listing;
 
-static void on_tasks(void *user, const cJSON *json, const char *error) {
+static void on_list(void *user, const cJSON *json, const char *error) {
     Listing *listing = user;
-    StringList ids = {0};
-    listing->ok =
-        error ? error_set(listing->err, "%s", error) : reply_read_tasks(&ids, json, listing->err);
-    for (size_t i = 0; listing->ok && i < ids.n; i++) strings_add(listing->task_ids, ids.items[i]);
-    VEC_FREE(&ids);
+    StringList items = {0};
+    if (error)
+        error_write(listing->err, "%s", error);
+    else if (text_equal(listing->op, "tasks"))
+        listing->ok = reply_read_tasks(&items, json, listing->err);
+    else
+        listing->ok = reply_read_strings(&items, json, listing->op, listing->err);
+    for (size_t i = 0; listing->ok && i < items.n; i++) strings_add(listing->items, items.items[i]);
+    VEC_FREE(&items);
 }
 
-static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
-    Member *member = choose_member((Pool *)env, NULL, err);
-    if (!member) return false;
+static bool ask_for_list(Strings *items, Worker *worker, const char *op, Split split, Error *err) {
     const char *name = split == SPLIT_TRAIN ? "train" : "validation";
     cJSON *arguments = cJSON_CreateObject();
     cJSON_AddStringToObject(arguments, "split", name);
-    Listing listing = {.task_ids = task_ids, .err = err};
-    worker_ask(member->worker, "tasks", arguments, on_tasks, &listing);
-    worker_wait(member->worker);
-    return listing.ok || error_wrap(err, "%s tasks", name);
+    Listing listing = {.op = op, .items = items, .err = err};
+    worker_ask(worker, op, arguments, on_list, &listing);
+    worker_wait(worker);
+    return listing.ok || error_wrap(err, "%s %s", name, op);
+}
+
+static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
+    Pool *pool = (Pool *)env;
+    Member *member = choose_member(pool, NULL, err);
+    size_t task = task_ids->n, digest = pool->digests.n;
+    bool ok = member && ask_for_list(task_ids, member->worker, "tasks", split, err) &&
+              (!json_bool(pool->greeting, "has_digests", false) ||
+               ask_for_list(&pool->digests, member->worker, "digests", split, err));
+    for (; ok && task < task_ids->n && digest < pool->digests.n; task++, digest++)
+        string_map_put(&pool->digest_ids, task_ids->items[task], strlen(task_ids->items[task]),
+                       (int64_t)digest);
+    return ok;
+}
+
+static const char *find_digest(Env *env, const char *task_id) {
+    const Pool *pool = (const Pool *)env;
+    int64_t place = string_map_get(&pool->digest_ids, task_id, strlen(task_id));
+    return place < 0 ? NULL : pool->digests.items[place];
+}
+
+/* The worker answered a step with an error, or with nonsense, or ended on it. */
+static bool is_forfeit(const EnvEpisode *episode, const cJSON *json) {
+    return episode->has_started && (json ? !json_bool(json, "outage", false)
+                                         : worker_blames_request(episode->member->worker));
 }
 
 static void on_turn(void *user, const cJSON *json, const char *error) {
@@ -113,7 +145,8 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
     Error err;
     if (error || !reply_read_turn(&reply, &actions, json, !episode->has_started, &err))
         reply = (EnvReply){.error = error ? error : err.message,
-                           .is_fault = !json_bool(json, "unknown_task", false)};
+                           .is_fault = !json_bool(json, "unknown_task", false),
+                           .is_forfeit = is_forfeit(episode, json)};
     episode->has_started = true;
     episode->callback(episode->user, &reply);
     VEC_FREE(&actions);
@@ -144,6 +177,8 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
     cJSON *arguments = episode_arguments(episode);
     cJSON_AddStringToObject(arguments, "task_id", task_id);
     cJSON_AddNumberToObject(arguments, "seed", seed);
+    const char *digest = find_digest(env, task_id);
+    if (digest) cJSON_AddStringToObject(arguments, "digest", digest);
     worker_ask(member->worker, "reset", arguments, on_turn, episode);
     return episode;
 }
@@ -173,6 +208,9 @@ static void destroy(Env *env) {
     uv_run(pool->options.loop, UV_RUN_NOWAIT); /* closes the handles of a failed start */
     VEC_FREE(&pool->members);
     VEC_FREE(&pool->stops);
+    strings_free(&pool->sources);
+    strings_free(&pool->digests);
+    string_map_free(&pool->digest_ids);
     strings_free(&pool->command);
     cJSON_Delete(pool->settings);
     cJSON_Delete(pool->greeting);
@@ -206,12 +244,34 @@ static bool add_settings(cJSON *json, const Settings *settings, const char *data
     return true;
 }
 
+static void add_source(Pool *pool, const char *name) {
+    const char *workdir = pool->options.workdir;
+    char *path = *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
+    if (path_exists(path) && !path_is_folder(path))
+        VEC_PUSH(&pool->sources, path);
+    else
+        free(path);
+}
+
+/* Where the worker names none, the first of its arguments that is a file is its script; failing
+ * that, its program is the source. */
+static void find_sources(Pool *pool) {
+    const cJSON *source = NULL, *named = json_get(pool->greeting, "sources");
+    cJSON_ArrayForEach (source, named)
+        if (cJSON_IsString(source)) add_source(pool, source->valuestring);
+    for (size_t i = 1; !named && !pool->sources.n && i <= pool->command.n; i++)
+        add_source(pool, pool->command.items[i % pool->command.n]);
+    VEC_PUSH(&pool->sources, NULL);
+    pool->env.sources = (const char *const *)pool->sources.items;
+}
+
 static bool greet_first_worker(Pool *pool, Error *err) {
     Member *member = add_member(pool, err);
     const cJSON *greeting = member ? worker_greeting(member->worker, err) : NULL;
     if (!greeting) return false;
     pool->greeting = cJSON_Duplicate(greeting, true);
     pool->shares_tasks = json_bool(greeting, "shares_tasks", false);
+    find_sources(pool);
     return reply_read_greeting(&pool->env, &pool->stops, pool->greeting, err);
 }
 
@@ -220,6 +280,7 @@ bool worker_pool_create(Env **out, const Settings *settings, const Strings *comm
     *out = NULL;
     Pool *pool = NEW(Pool);
     pool->env = (Env){.list_tasks = list_tasks,
+                      .task_content = find_digest,
                       .reset = reset,
                       .step = step,
                       .release = release,

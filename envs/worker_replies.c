@@ -27,7 +27,7 @@ static bool read_number(double *out, const cJSON *json, const char *key, Error *
     return fabs(*out) <= 1e12 || wrong_member(err, key, "a finite number, from -1e12 to 1e12");
 }
 
-static bool read_strings(StringList *out, const cJSON *json, const char *key, Error *err) {
+bool reply_read_strings(StringList *out, const cJSON *json, const char *key, Error *err) {
     const cJSON *array = json_get(json, key), *item = NULL;
     if (array && !cJSON_IsArray(array)) return wrong_member(err, key, "a list of strings");
     cJSON_ArrayForEach (item, array) {
@@ -43,7 +43,7 @@ bool reply_read_greeting(Env *env, StringList *stops, const cJSON *json, Error *
     if (!read_string(&env->instructions, json, "instructions", err) ||
         !read_string(&env->syntax.open, json, "action_open", err) ||
         !read_string(&env->syntax.close, json, "action_close", err) ||
-        !read_strings(stops, json, "stops", err))
+        !reply_read_strings(stops, json, "stops", err))
         return false;
     if (!*env->syntax.open) return wrong_member(err, "action_open", "a string that is not empty");
     if (!*env->syntax.close) return wrong_member(err, "action_close", "a string that is not empty");
@@ -53,7 +53,7 @@ bool reply_read_greeting(Env *env, StringList *stops, const cJSON *json, Error *
 }
 
 bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err) {
-    if (!read_strings(task_ids, json, "tasks", err)) return false;
+    if (!reply_read_strings(task_ids, json, "tasks", err)) return false;
     if (task_ids->n == 0) return error_set(err, "the worker lists none");
     StringMap seen = {0};
     bool ok = true;
@@ -69,12 +69,17 @@ bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err) {
 
 bool reply_read_turn(EnvReply *reply, StringList *actions, const cJSON *json, bool is_reset,
                      Error *err) {
-    *reply = (EnvReply){.has_score = json_get(json, "score") != NULL};
+    *reply = (EnvReply){.instructions = is_reset ? json_string(json, "instructions", NULL) : NULL,
+                        .truncated = json_bool(json, "truncated", false),
+                        .success_unknown = !json_get(json, "success"),
+                        .invalid = !json_bool(json, "valid", true),
+                        .has_score = json_get(json, "score") != NULL,
+                        .info = json_get(json, "info")};
     bool has_kind = is_reset && json_get(json, "kind");
     bool ok = (!is_reset || read_string(&reply->task, json, "task", err)) &&
               (!has_kind || read_string(&reply->kind, json, "kind", err)) &&
               read_string(&reply->observation, json, "observation", err) &&
-              read_strings(actions, json, "actions", err) &&
+              reply_read_strings(actions, json, "actions", err) &&
               read_number(&reply->reward, json, "reward", err) &&
               read_number(&reply->score, json, "score", err) &&
               read_flag(&reply->done, json, "done", err) &&

@@ -7,6 +7,8 @@
 
 typedef VEC(const char *) StringList;
 
+/* Appends a member that is a list of strings, if it is there. */
+bool reply_read_strings(StringList *out, const cJSON *json, const char *key, Error *err);
 /* Fills the instructions and the syntax, whose stop strings are kept in `stops`. */
 bool reply_read_greeting(Env *env, StringList *stops, const cJSON *json, Error *err);
 /* At least one task, and none twice. */

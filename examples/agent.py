@@ -11,6 +11,7 @@ import json
 import math
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ class Episode:
     kind: str | None = None
     task_id: str | None = None  # this or the kind names a buffer of tips
     turns: list[Turn] = field(default_factory=list)
+    instructions: str | None = None  # the task's own, if it has any
 
     def situation(self) -> str:
         return f"{self.task}\n\nCurrent observation: {self.turns[-1].observation}"
@@ -43,6 +45,12 @@ class Episode:
 
 def fold(text: str) -> str:
     return " ".join(text.lower().split())
+
+
+def trim(text: str) -> str:
+    """Code that begins on a line of its own keeps that line's indentation."""
+    indent = re.match(r"\s*\n([ \t\r]*)", text)
+    return (indent[1] if indent and "\n" in text.strip() else "") + text.strip()
 
 
 def in_line(text: str) -> str:
@@ -76,6 +84,13 @@ class Embedder:
     def embed(self, text: str) -> torch.Tensor:
         if text not in self.vectors:
             ids = self.tokenizer.encode(text, truncation=True, max_length=self.max_tokens)
+            _, mark, observation = text.rpartition("\n\nCurrent observation: ")
+            plain = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+            room = self.max_tokens - self.tokenizer.num_special_tokens_to_add()
+            if mark and len(plain) > room:  # the end of the task gives way to the observation
+                kept = self.tokenizer.encode(mark + observation, add_special_tokens=False, verbose=False)[:room]
+                end = next(i for i in range(len(ids)) if ids[i : i + room] == plain[:room]) + room
+                ids[end - len(kept) : end] = kept
             hidden = self.model(torch.tensor([ids])).last_hidden_state[0]
             self.vectors[text] = hidden[self.pooled].mean(0).double()
         return self.vectors[text]
@@ -158,6 +173,8 @@ class Agent:
             raise ValueError(f'fill in the nulls under "env" in {folder}/agent.json')
         self.temperature: float = config["eval"]["temperature"]
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+        opening = self.tokenizer.decode(self.encode_chat(["", ""]))
+        self.opens_thought: bool = opening.rstrip().endswith("<think>")
         # In an adapter's folder, transformers finds the base model and has PEFT add the adapter.
         dtype = torch.float32 if device == "cpu" else "auto"
         self.model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
@@ -191,26 +208,35 @@ class Agent:
             ids += [special[piece]] if piece in special else self.encode(piece.replace("\0", ""))
         return ids
 
-    def describe(self, turn: Turn) -> str:
+    def observe(self, label: str, episode: Episode, turn: Turn) -> list[str]:
+        """A first observation that is the task itself is not repeated."""
+        is_task = turn is episode.turns[0] and turn.observation == episode.task
+        return [] if is_task and self.rollout.get("task_once") else [label + turn.observation]
+
+    def describe(self, episode: Episode, turn: Turn) -> list[str]:
         shown = self.rollout["show_actions"] and turn.actions
-        return f"Now: {turn.observation}" + (f"\nActions: {'; '.join(shown)}" if shown else "")
+        listed = [f"Actions: {'; '.join(shown)}"] if shown else []
+        return [*self.observe("Now: ", episode, turn), *listed]
 
     def prompt(self, episode: Episode) -> list[int]:
         """For the episode's last turn, with as much history as fits."""
+        system = self.env["system"]
+        if episode.instructions is not None and "how_to_answer" in self.env:
+            system = " ".join(filter(None, [episode.instructions, self.env["how_to_answer"]]))
         memory = self.memory.recall(episode) if self.memory else []
         *past, now = episode.turns
         has_window = self.rollout["history"] == "window"
         earliest = max(0, len(past) - self.rollout["window"]) if has_window else 0
         for first in range(earliest, len(past) + 1):
-            contents, lines = [], list(memory)
+            messages, lines = [], list(memory)
             for turn in past[first:]:
                 if has_window:
-                    lines += [f"Earlier: {turn.observation}", f"You did: {turn.action}"]
+                    lines += [*self.observe("Earlier: ", episode, turn), f"You did: {turn.action}"]
                 else:
-                    contents += [self.describe(turn), turn.response]
-            contents.append("\n".join([*lines, self.describe(now)]))
-            contents[0] = f"Task: {episode.task}\n{contents[0]}"
-            ids = self.encode_chat([self.env["system"], *contents])
+                    messages += [self.describe(episode, turn), [turn.response]]
+            messages.append([*lines, *self.describe(episode, now)])
+            messages[0].insert(0, f"Task: {episode.task}")
+            ids = self.encode_chat([system, *map("\n".join, messages)])
             if len(ids) <= self.rollout["max_prompt_tokens"]:
                 return ids
         raise ValueError("the prompt is above rollout.max_prompt_tokens even with no history")
@@ -222,6 +248,17 @@ class Agent:
         else:
             index = int(logits.argmax())
         return allowed[index] if allowed else index
+
+    def skip_thoughts(self, text: str, in_thought: bool) -> str:
+        """What follows a response's thoughts; nothing while one is open. Tags in an action are text."""
+        openings = [opening for opening, _ in self.env["action_tags"]]
+        start = 0
+        for tag in re.finditer("|".join(map(re.escape, ["<think>", "</think>", *openings])), text):
+            if tag[0] not in openings:
+                in_thought, start = tag[0] == "<think>", tag.end()
+            elif not in_thought:
+                break
+        return "" if in_thought else text[start:]
 
     def find_tagged(self, text: str) -> re.Match[str] | None:
         pairs = [map(re.escape, tags) for tags in self.env["action_tags"]]
@@ -243,6 +280,7 @@ class Agent:
             [*self.encode(o), self.chat["end_of_turn_id"]] for o in options if not has_tags
         ]
         response, text, fed, cache = [], "", prompt, None
+        in_thought = self.opens_thought and not spellings
         for _ in range(self.rollout["max_response_tokens"]):
             ids = torch.tensor([fed], device=self.model.device)
             # The cache goes by position, since versions of transformers differ in its name.
@@ -252,32 +290,42 @@ class Agent:
                 break
             response.append(token)
             text = self.tokenizer.decode(response, clean_up_tokenization_spaces=False)
-            if self.find_tagged(text) or any(stop in text for stop in self.env["stops"]):
+            answer = self.skip_thoughts(text, in_thought)
+            if self.find_tagged(answer) or any(stop in answer for stop in self.env["stops"]):
                 break
             if spellings:
                 spellings = [s[1:] for s in spellings if s[0] == token and s[1:]]
             elif options:
-                spellings = self.spell_tagged(text, options)
+                spellings = self.spell_tagged(answer, options)
             fed = [token]
         return text
 
-    def extract(self, response: str) -> str:
+    def tidy(self, action: str) -> str:
+        return fold(action) if self.rollout["fold_actions"] else trim(action)
+
+    def extract(self, response: str, actions: Sequence[str] = ()) -> str:
+        is_forced = self.rollout["constrain"] and actions and not self.env["action_tags"]
+        if not is_forced:
+            response = self.skip_thoughts(response, self.opens_thought)
         if self.env["action_tags"]:
             tagged = self.find_tagged(response)
             if not tagged or self.env["keeps_tags"]:
                 return tagged[0] if tagged else ""
             response = tagged[1]
-        return fold(response) if self.rollout["fold_actions"] else response.strip()
+        return self.tidy(response)
 
     def act(self, episode: Episode) -> str:
         """Completes the last turn, and returns its action as the environment spells it."""
         turn = episode.turns[-1]
         turn.response = self.respond(self.prompt(episode), turn.actions)
-        turn.action = self.extract(turn.response)
-        return next((a for a in turn.actions if turn.action in (a, fold(a))), turn.action)
+        turn.action = self.extract(turn.response, turn.actions)
+        if turn.action in turn.actions:
+            return turn.action
+        return next((a for a in turn.actions if self.tidy(a) == turn.action), turn.action)
 
 
-def play(agent: Agent, command: list[str], task_id: str | None = None) -> bool:
+def play(agent: Agent, command: list[str], task_id: str | None = None) -> bool | None:
+    """Whether the agent won, or None if the environment does not say."""
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8") as game:
         assert game.stdin and game.stdout
@@ -285,9 +333,10 @@ def play(agent: Agent, command: list[str], task_id: str | None = None) -> bool:
         for reply in map(json.loads, game.stdout):
             if not episode:
                 episode = Episode(reply["task"], reply.get("kind"), task_id)
+                episode.instructions = reply.get("instructions")
                 print(f"Task: {episode.task!r}")
             if reply["done"] or len(episode.turns) == agent.env["max_turns"]:
-                return bool(reply["success"])
+                return None if reply["success"] is None else bool(reply["success"])
             episode.turns.append(Turn(reply["observation"], reply["actions"]))
             action = agent.act(episode)
             print(f"{reply['observation']!r} -> {action!r}")
@@ -306,7 +355,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(args.seed)
     agent = Agent(args.folder, not args.no_memory, args.device)
-    print("Won." if play(agent, args.command, args.task_id) else "Lost.")
+    won = play(agent, args.command, args.task_id)
+    print("Over." if won is None else "Won." if won else "Lost.")
 
 
 if __name__ == "__main__":

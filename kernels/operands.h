@@ -153,10 +153,11 @@ typedef struct {
 } Objective;
 
 typedef struct {
-    double reward;
+    double reward, success; /* Y, from 0 to 1 */
     int32_t first_turn, n_turns;
-    bool success, skill_arm;
-    bool failed; /* it ended in an error: it counts in nothing, and its results are 0 */
+    bool skill_arm;
+    bool failed;  /* it ended in an error: it counts in nothing, and its results are 0 */
+    bool forfeit; /* it counts, but its scores are capped at the lowest of the finished episodes */
 } Outcome;
 
 /* Groups of `group_size` consecutive episodes. With Y an episode's success and B the mean Y of

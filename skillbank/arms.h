@@ -18,18 +18,19 @@ static inline Arm arm_of_rollout(const Settings *settings, int rollout, int grou
 }
 
 static inline bool counts_in_skill_arm(const Episode *episode) {
-    return episode->arm == ARM_SKILL && !episode->error;
+    return episode->arm == ARM_SKILL && episode_counts(episode);
 }
 
-/* 0 if errors left the arm empty. */
+/* The mean outcome; 0 if errors left the arm empty. */
 static inline double skill_arm_success(const Group *group) {
-    int n_episodes = 0, n_successes = 0;
+    int n_episodes = 0;
+    double sum = 0;
     for (int e = 0; e < group->n_episodes; e++) {
         if (!counts_in_skill_arm(&group->episodes[e])) continue;
         n_episodes++;
-        n_successes += group->episodes[e].success;
+        sum += episode_outcome(&group->episodes[e], group);
     }
-    return (double)n_successes / MAX(n_episodes, 1);
+    return sum / MAX(n_episodes, 1);
 }
 
 #endif

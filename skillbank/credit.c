@@ -31,7 +31,7 @@ cJSON *credit_review(const Group *group, const Settings *settings) {
 
     for (const Episode *episode = group->episodes; episode < end; episode++) {
         if (!counts_in_skill_arm(episode)) continue;
-        double of_episode = is_relative ? episode->credit : episode->success;
+        double of_episode = is_relative ? episode->credit : episode_outcome(episode, group);
         for (size_t t = 0; t < episode->turns.n; t++)
             add_credits(credits, &credited, &episode->turns.items[t].step_skills, of_episode);
         string_map_free(&credited);

@@ -12,18 +12,23 @@ typedef struct Subject {
     cJSON *item;
 } Subject;
 
-/* The skill arm's first failure if that arm's success is below `threshold`, otherwise NULL. */
+/* The first of the skill arm's worst failures if that arm's success is below `threshold`, otherwise
+ * NULL. */
 static const Episode *failure_to_study(const Group *group, double threshold) {
     if (skill_arm_success(group) >= threshold) return NULL;
-    for (int e = 0; e < group->n_episodes; e++)
-        if (counts_in_skill_arm(&group->episodes[e]) && !group->episodes[e].success)
-            return &group->episodes[e];
-    return NULL;
+    const Episode *worst = NULL;
+    double lowest = 1;
+    for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+         episode++) {
+        double outcome = episode_outcome(episode, group);
+        if (counts_in_skill_arm(episode) && outcome < lowest) worst = episode, lowest = outcome;
+    }
+    return worst;
 }
 
 static const Episode *first_success(const Group *group) {
     for (int e = 0; e < group->n_episodes; e++)
-        if (group->episodes[e].success && !group->episodes[e].error) return &group->episodes[e];
+        if (episode_outcome(&group->episodes[e], group) == 1) return &group->episodes[e];
     return NULL;
 }
 

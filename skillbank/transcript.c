@@ -16,7 +16,8 @@ Transcript transcript_of(const Episode *episode) {
         add_observation(&transcript, episode->turns.items[t].observation);
         strings_add(&transcript.actions, episode->turns.items[t].action);
     }
-    add_observation(&transcript, episode->last_observation);
+    add_observation(&transcript, episode->last_observation ? episode->last_observation
+                                                           : "The action caused an error.");
     transcript.out_of_turns = episode->out_of_turns;
     return transcript;
 }

@@ -20,7 +20,7 @@ typedef struct {
 
 #define FULL_DETAIL ((Detail){SIZE_MAX, TRANSCRIPT_OBSERVATION_CHARACTERS})
 
-/* Empty if `episode` is NULL. The episode has no error. */
+/* Empty if `episode` is NULL. */
 Transcript transcript_of(const Episode *episode);
 void transcript_free(Transcript *transcript);
 

@@ -24,9 +24,10 @@ static size_t upload_outcomes(const Advantages *advantages, const Groups *groups
             VEC_PUSH(&outcomes, (Outcome){.reward = episode->reward + episode->intrinsic,
                                           .first_turn = (int32_t)invalid.n,
                                           .n_turns = (int32_t)episode->turns.n,
-                                          .success = episode->success,
+                                          .success = episode_outcome(episode, group),
                                           .skill_arm = episode->arm == ARM_SKILL,
-                                          .failed = episode->error != NULL});
+                                          .failed = !episode_counts(episode),
+                                          .forfeit = episode->forfeit});
             for (size_t t = 0; t < episode->turns.n; t++)
                 VEC_PUSH(&invalid, !episode->turns.items[t].valid);
         }

@@ -11,7 +11,7 @@ typedef struct {
 static size_t count_turns(const Group *group) {
     size_t n_turns = 0;
     for (int e = 0; e < group->n_episodes; e++)
-        if (!group->episodes[e].error) n_turns += group->episodes[e].turns.n;
+        if (episode_counts(&group->episodes[e])) n_turns += group->episodes[e].turns.n;
     return n_turns;
 }
 
@@ -41,7 +41,7 @@ static bool split_group(const Splitter *splitter, const Group *group, Error *err
     bool ok = true;
     for (int e = 0; n_turns && e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[order[e]];
-        for (size_t t = 0; ok && !episode->error && t < episode->turns.n; t++) {
+        for (size_t t = 0; ok && episode_counts(episode) && t < episode->turns.n; t++) {
             Examples *batch = &splitter->out->batches.items[n_placed++ * n_batches / n_turns];
             ok = add_turn(splitter, batch, episode, t, err);
         }

@@ -1,25 +1,34 @@
 /* env.h: what the engine needs of an environment. It deals in text and rewards only. */
 #ifndef ROLLOUT_ENV_H
 #define ROLLOUT_ENV_H
-#include "engine/base/text.h"
+#include "engine/base/json.h"
 #include "engine/rollout/action_kinds.h"
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
 
 /* The answer to a reset or a step. Its strings are valid UTF-8, borrowed during the callback. */
 typedef struct {
-    const char *error; /* if set, nothing else is, and the episode is over and is not scored */
-    const char *task;  /* the task sentence; after a reset only */
-    const char *kind;  /* of task, by which results are broken down; after a reset only, or NULL */
+    const char *error; /* if set, the episode is over, and only these two say more: */
+    bool is_fault;     /* the environment broke; otherwise the task is unknown */
+    bool is_forfeit;   /* it broke on this episode's action */
+
+    /* After a reset only: */
+    const char *task;         /* the task sentence */
+    const char *kind;         /* of task, by which results are broken down, or NULL */
+    const char *instructions; /* the task's own, in place of the environment's, or NULL */
+
     const char *observation;
     const char *const *actions; /* the admissible ones; none where actions are free text */
     size_t n_actions;
-    double reward; /* of this step alone */
-    bool done;     /* finished, won or lost; the engine counts turns itself */
+    double reward;  /* of this step alone */
+    bool done;      /* it cannot go on; the engine counts turns itself */
+    bool truncated; /* with `done`: by a time limit of the environment's, unfinished */
     bool success;
-    bool has_score; /* the benchmark reports partial credit beside success */
-    double score;   /* if so, the episode's so far, on the benchmark's own scale */
-    bool is_fault;  /* with `error` only: the environment broke; otherwise the task is unknown */
+    bool success_unknown; /* the reply does not state it */
+    bool invalid;         /* the environment could not use the action */
+    bool has_score;       /* the benchmark reports partial credit beside success */
+    double score;         /* if so, the episode's so far, on the benchmark's own scale */
+    const cJSON *info;    /* an object whose numbers go into the metrics, or NULL */
 } EnvReply;
 
 /* Called once for each reset and step: before that call returns, or later from the event loop.

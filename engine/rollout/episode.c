@@ -1,5 +1,7 @@
 #include "engine/rollout/episode.h"
 
+#include <math.h>
+
 #include "engine/base/rng.h"
 
 Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes) {
@@ -20,7 +22,7 @@ uint32_t group_seed(const Group *group) {
 
 void episode_fail(Episode *episode, const char *cause) {
     episode->error = alloc_string(cause);
-    episode->success = false;
+    episode->success = episode->success_unknown = false;
 }
 
 void episode_abandon_turn(Episode *episode, const char *cause) {
@@ -28,33 +30,79 @@ void episode_abandon_turn(Episode *episode, const char *cause) {
     episode_fail(episode, cause);
 }
 
+static void add_start(Episode *episode, const EnvReply *reply) {
+    episode->task = alloc_string(reply->task);
+    if (reply->kind) episode->kind = alloc_string(reply->kind);
+    if (reply->instructions) episode->instructions = alloc_string(reply->instructions);
+    episode->success_unknown = reply->success_unknown;
+}
+
+/* NULL if there are none. */
+static cJSON *copy_numbers(const cJSON *info) {
+    cJSON *numbers = NULL;
+    const cJSON *member = cJSON_IsObject(info) ? info->child : NULL;
+    for (int n = 0; member && n < MAX_INFO_NAMES; member = member->next) {
+        if (!cJSON_IsNumber(member) || !isfinite(member->valuedouble)) continue;
+        if (!n++) numbers = cJSON_CreateObject();
+        cJSON_AddNumberToObject(numbers, member->string, member->valuedouble);
+    }
+    return numbers;
+}
+
+static void add_result(Episode *episode, const EnvReply *reply) {
+    Turn *turn = &VEC_LAST(&episode->turns);
+    turn->reward = reply->reward;
+    turn->valid = turn->valid && !reply->invalid;
+    turn->info = copy_numbers(reply->info);
+    episode->reward += reply->reward;
+    if (reply->success_unknown && episode->success) return; /* a stated win stands */
+    episode->success = reply->success;
+    episode->success_unknown = reply->success_unknown;
+}
+
 bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns) {
     if (reply->error || (reply->done && episode->turns.n == 0)) {
         episode_fail(episode, reply->error ? reply->error
                                            : "the environment ended the episode at its reset");
+        episode->forfeit = reply->is_forfeit;
         return false;
     }
-    if (episode->turns.n == 0) {
-        episode->task = alloc_string(reply->task);
-        if (reply->kind) episode->kind = alloc_string(reply->kind);
-    } else {
-        VEC_LAST(&episode->turns).reward = reply->reward;
-        episode->reward += reply->reward;
-        episode->success = reply->success;
-    }
+    (episode->turns.n ? add_result : add_start)(episode, reply);
     if (reply->has_score) {
         episode->has_score = true;
         episode->score = reply->score;
     }
     if (reply->done || episode->turns.n == max_turns) {
         episode->last_observation = alloc_string(reply->observation);
-        episode->out_of_turns = !reply->done;
+        episode->out_of_turns = !reply->done || reply->truncated;
         return false;
     }
     Turn turn = {.observation = alloc_string(reply->observation)};
     for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
     VEC_PUSH(&episode->turns, turn);
     return true;
+}
+
+bool episode_has_binary_reward(const Episode *episode) {
+    bool is_finished = !episode->error && !episode->out_of_turns;
+    for (size_t t = 0; t < episode->turns.n; t++) {
+        double reward = episode->turns.items[t].reward;
+        if (reward != 0 && !(reward == 1 && is_finished && t + 1 == episode->turns.n)) return false;
+    }
+    return true;
+}
+
+double episode_outcome(const Episode *episode, const Group *group) {
+    if (episode->error) return 0;
+    if (!episode->success_unknown) return episode->success;
+    double lowest = INFINITY, highest = -INFINITY;
+    for (const Episode *other = group->episodes; other < group->episodes + group->n_episodes;
+         other++) {
+        if (other->error) continue;
+        lowest = fmin(lowest, other->reward);
+        highest = fmax(highest, other->reward);
+    }
+    return lowest < highest ? (episode->reward - lowest) / (highest - lowest) : 0.5;
 }
 
 void turn_free(Turn *turn) {
@@ -66,11 +114,13 @@ void turn_free(Turn *turn) {
     response_free(&turn->sampled);
     free(turn->response);
     free(turn->action);
+    cJSON_Delete(turn->info);
 }
 
 void episode_free(Episode *episode) {
     free(episode->task);
     free(episode->kind);
+    free(episode->instructions);
     strings_free(&episode->task_skills);
     for (size_t t = 0; t < episode->turns.n; t++) turn_free(&episode->turns.items[t]);
     VEC_FREE(&episode->turns);

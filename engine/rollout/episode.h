@@ -5,6 +5,8 @@
 #include "engine/base/json.h"
 #include "engine/rollout/env.h"
 
+enum { MAX_INFO_NAMES = 64 };
+
 /* Sampled tokens. Token i was chosen among allowed[allowed_ends[i - 1] .. allowed_ends[i]), from 0
  * for the first. An empty range is the whole vocabulary, and a range of one is a forced token. */
 typedef struct {
@@ -27,8 +29,10 @@ typedef struct {
     char *response; /* the sampled tokens as text, without an end-of-sequence token */
     char *action;   /* empty if none was found */
     bool valid;
+    bool inadmissible; /* there are admissible actions, and this is none of them */
 
     double reward;
+    cJSON *info; /* the environment's numbers after the action, or NULL */
     float advantage;
 } Turn;
 
@@ -37,14 +41,17 @@ typedef enum { ARM_BASELINE, ARM_SKILL } Arm;
 typedef struct {
     const char *task_id; /* its group's, borrowed; NULL outside a group */
     char *task;
-    char *kind; /* of task, or NULL */
+    char *kind;         /* of task, or NULL */
+    char *instructions; /* the task's own, or NULL */
     Arm arm;
     Strings task_skills; /* ids of what the Memory retrieved for the whole episode */
     VEC(Turn) turns;
-    char *last_observation; /* after the last action; NULL after an error */
-    char *error;            /* if set, the episode counts in nothing */
+    char *last_observation; /* after the last action; NULL if the environment gave none */
+    char *error;            /* if set, it is a loss in the figures, and is not trained on */
+    bool forfeit; /* but its own action caused the error, so it is trained on, as a loss */
 
     bool success;
+    bool success_unknown; /* then `success` is false */
     bool has_score;
     double score;      /* the benchmark's own, where it has one */
     bool out_of_turns; /* it was stopped unfinished */
@@ -79,6 +86,16 @@ bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns
 void episode_fail(Episode *episode, const char *cause);
 /* Ends the episode in an error, without its last turn, for which there will be no action. */
 void episode_abandon_turn(Episode *episode, const char *cause);
+/* Whether the policy and the skills' credits learn from it. */
+static inline bool episode_counts(const Episode *episode) {
+    return !episode->error || episode->forfeit;
+}
+/* Whether all its rewards are 0, but perhaps for a 1 as it finished. Such rewards can stand for
+ * success. Any other may be a grade or partial credit. */
+bool episode_has_binary_reward(const Episode *episode);
+/* Y, from 0 to 1: its success or, where that is unknown, its reward scaled to the range of the
+ * group's finished episodes, and 0.5 if those are all equal. 0 after an error. */
+double episode_outcome(const Episode *episode, const Group *group);
 void episode_free(Episode *episode);
 void turn_free(Turn *turn);
 

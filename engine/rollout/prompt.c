@@ -24,9 +24,9 @@ static bool has_window(const Prompter *prompter) {
 }
 
 /* Takes the text. */
-static void say(Conversation *conversation, Role role, Text *text) {
-    VEC_PUSH(&conversation->contents, text_take(text));
-    VEC_PUSH(&conversation->messages, (Message){role, VEC_LAST(&conversation->contents)});
+static void say(Conversation *conversation, Role role, char *text) {
+    VEC_PUSH(&conversation->contents, text);
+    VEC_PUSH(&conversation->messages, (Message){role, text});
 }
 
 static void add_kinds(Text *text, const ActionKind *kinds) {
@@ -35,9 +35,10 @@ static void add_kinds(Text *text, const ActionKind *kinds) {
                   kind[1].open ? " or " : ".");
 }
 
-static void add_instructions(Text *text, const Prompter *prompter) {
+char *prompt_system_message(const Prompter *prompter, const char *instructions) {
     const Env *env = prompter->env;
-    text_addf(text, "%s%s", env->instructions, *env->instructions ? " " : "");
+    Text *text = &(Text){0};
+    text_addf(text, "%s%s", instructions, *instructions ? " " : "");
     text_add(text, prompt_asks_reasoning(prompter) ? "Think briefly, then give one action"
                                                    : "Reply with one action only");
     if (env->syntax.kinds) {
@@ -48,33 +49,46 @@ static void add_instructions(Text *text, const Prompter *prompter) {
     } else {
         text_add(text, ".");
     }
+    return text_take(text);
 }
 
-static void add_situation(Text *text, const Prompter *prompter, const Turn *turn) {
-    text_addf(text, "Now: %s", turn->observation);
-    for (size_t i = 0; prompter->settings->rollout_show_actions && i < turn->actions.n; i++)
-        text_addf(text, "%s%s", i ? "; " : "\nActions: ", turn->actions.items[i]);
+static void add_line(Text *text, const char *label, const char *content) {
+    text_addf(text, "%s%s%s", text->n ? "\n" : "", label, content);
+}
+
+static void add_observation(Text *text, const char *label, const Episode *episode, size_t turn) {
+    const char *observation = episode->turns.items[turn].observation;
+    if (turn > 0 || !text_equal(observation, episode->task)) add_line(text, label, observation);
+}
+
+static void add_situation(Text *text, const View *view, size_t turn) {
+    const Strings *actions = &view->episode->turns.items[turn].actions;
+    add_observation(text, "Now: ", view->episode, turn);
+    for (size_t i = 0; view->prompter->settings->rollout_show_actions && i < actions->n; i++)
+        text_addf(text, "%s%s", i ? "; " : "\nActions: ", actions->items[i]);
 }
 
 static void write_conversation(Conversation *conversation, const View *view) {
     const Prompter *prompter = view->prompter;
-    const Turn *turns = view->episode->turns.items;
+    const Episode *episode = view->episode;
+    const Turn *turns = episode->turns.items;
+    say(conversation, ROLE_SYSTEM,
+        prompt_system_message(prompter, episode->instructions ? episode->instructions
+                                                              : prompter->env->instructions));
     Text text = {0};
-    add_instructions(&text, prompter);
-    say(conversation, ROLE_SYSTEM, &text);
-
-    text_addf(&text, "Task: %s\n", view->episode->task);
+    add_line(&text, "Task: ", episode->task);
     for (size_t t = view->first; !has_window(prompter) && t < view->turn; t++) {
-        add_situation(&text, prompter, &turns[t]);
-        say(conversation, ROLE_USER, &text);
-        text_add(&text, turns[t].response);
-        say(conversation, ROLE_ASSISTANT, &text);
+        add_situation(&text, view, t);
+        say(conversation, ROLE_USER, text_take(&text));
+        say(conversation, ROLE_ASSISTANT, alloc_string(turns[t].response));
     }
-    if (view->memory) text_addf(&text, "%s\n", view->memory);
-    for (size_t t = view->first; has_window(prompter) && t < view->turn; t++)
-        text_addf(&text, "Earlier: %s\nYou did: %s\n", turns[t].observation, turns[t].action);
-    add_situation(&text, prompter, &turns[view->turn]);
-    say(conversation, ROLE_USER, &text);
+    if (view->memory) add_line(&text, "", view->memory);
+    for (size_t t = view->first; has_window(prompter) && t < view->turn; t++) {
+        add_observation(&text, "Earlier: ", episode, t);
+        add_line(&text, "You did: ", turns[t].action);
+    }
+    add_situation(&text, view, view->turn);
+    say(conversation, ROLE_USER, text_take(&text));
 }
 
 static bool encode(Ids *ids, const View *view, Error *err) {

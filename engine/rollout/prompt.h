@@ -1,21 +1,26 @@
 /* prompt.h: what the model is shown at a turn.
  *
  * What changes least comes first, so that prompts share prefixes: instructions, task, memory,
- * history, observation, admissible actions. Texts are only ever concatenated. */
+ * history, observation, admissible actions. Texts are only ever concatenated. A first observation
+ * that is the task itself is not repeated. */
 #ifndef ROLLOUT_PROMPT_H
 #define ROLLOUT_PROMPT_H
 #include "engine/base/settings.h"
 #include "engine/rollout/speller.h"
 
-/* Borrows all three. */
+/* Borrows all that it points to. */
 typedef struct {
     const Settings *settings;
     const Env *env;
     const Vocabulary *vocabulary;
+    bool opens_thought; /* the chat format's generation prompt does */
 } Prompter;
 
 /* Whether a response must reason before its action, rather than be the bare action. */
 bool prompt_asks_reasoning(const Prompter *prompter);
+
+/* The system message for these instructions, which says how to answer too. The caller frees it. */
+char *prompt_system_message(const Prompter *prompter, const char *instructions);
 
 /* Replaces `ids` with the prompt of an episode's turn, leaving out the oldest *n_dropped turns of
  * history to fit the limit. Fails if it is too long even with none. */

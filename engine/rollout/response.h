@@ -14,7 +14,7 @@ void response_extract_action(const Prompter *prompter, Turn *turn);
 char *response_word_action(const Prompter *prompter, const char *action);
 
 /* The turn's action as the environment spells it, or NULL if it is not admissible. */
-const char *response_find_admissible(const Turn *turn);
+const char *response_find_admissible(const Prompter *prompter, const Turn *turn);
 
 /* rollout.fold_actions, with auto decided. */
 bool response_folds_actions(const Settings *settings);

@@ -87,7 +87,8 @@ static bool recall_memories(const Table *table, Error *err) {
     return ok;
 }
 
-/* Ends an episode whose newest prompt cannot be rendered, and says so if the memory is to blame. */
+/* Ends an episode whose newest prompt cannot be rendered. Unless the memory or the start is to
+ * blame, the last action is. */
 static void give_up(Player *player, const Error *cause) {
     Episode *episode = player->episode;
     size_t index = episode->turns.n - 1;
@@ -100,6 +101,8 @@ static void give_up(Player *player, const Error *cause) {
         fits_alone ? "; it fits without what was retrieved, so raise that, or lower "
                      "skills.top_k for skills and tips.top_k or tips.max_tokens for tips"
                    : "");
+    episode->forfeit = index > 0 && !fits_alone;
+    episode->last_observation = alloc_string(turn->observation);
     episode_abandon_turn(episode, message);
     free(message);
     player->is_over = true;
@@ -143,7 +146,8 @@ static bool sample_and_act(const Scheduler *scheduler, Error *err) {
         Turn *turn = &VEC_LAST(&player->episode->turns);
         turn->response = response_to_text(&turn->sampled, scheduler->prompter->vocabulary);
         response_extract_action(scheduler->prompter, turn);
-        const char *spelling = response_find_admissible(turn);
+        const char *spelling = response_find_admissible(scheduler->prompter, turn);
+        turn->inadmissible = turn->actions.n && !spelling;
         scheduler->env->step(scheduler->env, player->game, spelling ? spelling : turn->action);
     }
     VEC_FREE(&done);

@@ -31,35 +31,25 @@ static bool spell_opening_tags(Speller *speller, Error *err) {
     return true;
 }
 
-/* Where `string` first begins in the text, from `earliest` on, if it ends after the first `n_old`
- * bytes; otherwise NULL. */
-static const char *find_new(const Text *text, size_t earliest, size_t n_old, const char *string,
-                            size_t length) {
-    size_t from = MAX(earliest, n_old >= length ? n_old - length + 1 : 0);
-    return memmem(text->items + from, text->n - from, string, length);
+/* Returns how long the text was before. */
+static size_t read_token(Speller *speller, int32_t token) {
+    Text *text = &speller->text;
+    size_t n_old = text->n;
+    text_add(text, "");
+    tokenizer_decode(speller->vocabulary->tokenizer, text, &token, 1);
+    thoughts_follow(&speller->thoughts, text->items, text->n, speller->rules.syntax);
+    return n_old;
 }
 
-static void find_opening_tag(Speller *speller, size_t n_old) {
-    const ActionSyntax *syntax = speller->rules.syntax;
-    const ActionKind only[] = {{.open = syntax->open, .close = syntax->close}, {0}};
-    const char *first = NULL;
-    for (const ActionKind *kind = syntax->kinds ? syntax->kinds : only; kind->open; kind++) {
-        const char *tag = find_new(&speller->text, 0, n_old, kind->open, strlen(kind->open));
-        if (!tag || (first && first < tag)) continue;
-        first = tag;
-        speller->action_start = (size_t)(tag - speller->text.items) + strlen(kind->open);
-        speller->close = kind->close;
-    }
+static bool has_new(const Speller *speller, size_t earliest, size_t n_old, const char *string) {
+    return find_new(speller->text.items, speller->text.n, earliest, n_old, string, strlen(string));
 }
 
-static bool has_ended(Speller *speller, size_t n_old) {
-    const ActionSyntax *syntax = speller->rules.syntax;
-    const Text *text = &speller->text;
-    for (const char *const *stop = syntax->stops; stop && *stop; stop++)
-        if (find_new(text, 0, n_old, *stop, strlen(*stop))) return true;
-    if (!speller->close) find_opening_tag(speller, n_old);
-    return speller->close &&
-           find_new(text, speller->action_start, n_old, speller->close, strlen(speller->close));
+static bool has_ended(const Speller *speller, size_t n_old) {
+    const Thoughts *thoughts = &speller->thoughts;
+    for (const char *const *stop = speller->rules.syntax->stops; stop && *stop; stop++)
+        if (has_new(speller, thoughts->answer, n_old, *stop)) return true;
+    return thoughts->close && has_new(speller, thoughts->action_start, n_old, thoughts->close);
 }
 
 /* Spelling starts one character before the opening tag is complete, because tokenizers join that
@@ -67,7 +57,8 @@ static bool has_ended(Speller *speller, size_t n_old) {
 static bool spell_options_if_tag_opens(Speller *speller, size_t n_old, Error *err) {
     const ActionSyntax *syntax = speller->rules.syntax;
     size_t n_lead = MAX(strlen(syntax->open), 2) - 1;
-    const char *tag = find_new(&speller->text, 0, n_old, syntax->open, n_lead);
+    const char *tag = find_new(speller->text.items, speller->text.n, speller->thoughts.answer,
+                               n_old, syntax->open, n_lead);
     if (!tag || (tag[n_lead] && !text_starts_with(tag, syntax->open))) return true;
 
     bool ok = true;
@@ -86,9 +77,8 @@ static bool follow_free_token(Speller *speller, int32_t token, Error *err) {
     speller->finished = vocabulary_is_stop(speller->vocabulary, token);
     if (speller->finished || !syntax) return true;
 
-    size_t n_old = speller->text.n;
-    text_add(&speller->text, "");
-    tokenizer_decode(speller->vocabulary->tokenizer, &speller->text, &token, 1);
+    size_t n_old = read_token(speller, token);
+    if (speller->thoughts.is_open) return true;
     speller->finished = has_ended(speller, n_old);
     return speller->finished || !is_constrained(speller) ||
            spell_options_if_tag_opens(speller, n_old, err);
@@ -96,11 +86,8 @@ static bool follow_free_token(Speller *speller, int32_t token, Error *err) {
 
 /* Once the opening tag is spelt, the response goes on freely. */
 static void follow_opening_tag(Speller *speller, int32_t token) {
-    size_t n_old = speller->text.n;
-    text_add(&speller->text, "");
-    tokenizer_decode(speller->vocabulary->tokenizer, &speller->text, &token, 1);
-    find_opening_tag(speller, n_old);
-    if (speller->close) drop_spellings(speller);
+    read_token(speller, token);
+    if (speller->thoughts.close) drop_spellings(speller);
 }
 
 static void follow_spelt_token(Speller *speller, int32_t token) {
@@ -154,7 +141,10 @@ static void advance(Speller *speller) {
 
 bool speller_start(Speller *speller, const Vocabulary *vocabulary, const ResponseRules *rules,
                    Response *response, Error *err) {
-    *speller = (Speller){.vocabulary = vocabulary, .rules = *rules, .response = response};
+    *speller = (Speller){.vocabulary = vocabulary,
+                         .rules = *rules,
+                         .response = response,
+                         .thoughts = {.is_open = rules->starts_in_thought}};
     if (is_constrained(speller) && !rules->syntax && !spell_bare_options(speller, err))
         return false;
     if (rules->starts_with_tag && !spell_opening_tags(speller, err)) return false;

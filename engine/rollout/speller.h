@@ -2,17 +2,18 @@
 #ifndef ROLLOUT_SPELLER_H
 #define ROLLOUT_SPELLER_H
 #include "engine/model/vocabulary.h"
-#include "engine/rollout/env.h"
 #include "engine/rollout/episode.h"
+#include "engine/rollout/thoughts.h"
 
 /* A response ends at a stop token, at `syntax`'s stop strings or the tag that closes its action, or
- * at the limit. */
+ * at the limit. Inside a thought, strings and tags are only text. */
 typedef struct {
     int max_tokens;
     const ActionSyntax *syntax; /* NULL if the response has no tags */
     /* If there are any, a bare response, or what stands between the tags, is one of these. */
     const Strings *options;
-    bool starts_with_tag; /* the opening one of any of `syntax`'s kinds; the rest is free */
+    bool starts_with_tag;   /* the opening one of any of `syntax`'s kinds; the rest is free */
+    bool starts_in_thought; /* which the prompt has opened */
 } ResponseRules;
 
 /* Callers read `allowed` and `finished`; the rest is private. */
@@ -24,9 +25,8 @@ typedef struct {
     ResponseRules rules;
     Response *response;
     Text text;
-    size_t action_start; /* in `text`, after the first opening tag; 0 until there is one */
-    const char *close;   /* the tag that matches it */
-    VEC(Ids) spellings;  /* of the options still possible, while one is being spelt */
+    Thoughts thoughts;
+    VEC(Ids) spellings; /* of the options still possible, while one is being spelt */
     size_t n_spelt;
 } Speller;
 

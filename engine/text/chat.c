@@ -90,6 +90,8 @@ bool chat_encode(const Chat *chat, Ids *ids, const Message *messages, size_t n_m
     return ok;
 }
 
+bool chat_opens_thought(const Chat *chat) { return chat->format->reply == REPLY_OPENS_THOUGHT; }
+
 int32_t chat_end_of_turn(const Chat *chat) {
     return tokenizer_control_id(chat->tokenizer, chat->format->markup->end);
 }

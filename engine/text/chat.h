@@ -25,6 +25,9 @@ void chat_destroy(Chat *chat);
 bool chat_encode(const Chat *chat, Ids *ids, const Message *messages, size_t n_messages,
                  bool open_reply, Error *err);
 
+/* Whether the generation prompt leaves a <think> block open. */
+bool chat_opens_thought(const Chat *chat);
+
 /* The token that closes a message in this format. */
 int32_t chat_end_of_turn(const Chat *chat);
 

@@ -3,14 +3,17 @@
 #include "engine/base/log.h"
 
 Prompter agent_prompter(const Agent *agent) {
-    return (Prompter){agent->settings, agent->env, &agent->engine->vocabulary};
+    const Vocabulary *vocabulary = &agent->engine->vocabulary;
+    return (Prompter){agent->settings, agent->env, vocabulary,
+                      chat_opens_thought(vocabulary->chat)};
 }
 
 static void warn_of_losses(const Tallies *tallies, const Settings *settings) {
     Tally tally = tallies_sum(tallies, BOTH_ARMS, NULL);
     if (tally.n_errors)
-        log_warning("%zu of %zu episodes ended in an error and are left out. The first, %s",
-                    tally.n_errors, tally.n_errors + tally.n_episodes, tallies->first_error);
+        log_warning("%zu of %zu episodes ended in an error, %zu of them through their own action, "
+                    "and count as losses. The first, %s",
+                    tally.n_errors, tally.n_episodes, tally.n_forfeits, tallies->first_error);
     if (settings->rollout_constrain && tally.n_cut_off)
         log_warning("rollout.max_response_tokens cut off %zu of %zu responses", tally.n_cut_off,
                     tally.n_turns);

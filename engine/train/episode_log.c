@@ -11,6 +11,8 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     cJSON_AddStringToObject(json, "response", turn->response);
     cJSON_AddStringToObject(json, "action", turn->action);
     cJSON_AddBoolToObject(json, "valid", turn->valid);
+    cJSON_AddNumberToObject(json, "reward", turn->reward);
+    if (turn->info) cJSON_AddItemToObject(json, "info", cJSON_Duplicate(turn->info, true));
     cJSON_AddItemToObject(json, "step_skills", json_from_strings(&turn->step_skills));
     cJSON_AddNumberToObject(json, "advantage", turn->advantage);
     VEC_FREE(&prompt);
@@ -20,13 +22,19 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
 static void add_episode(cJSON *json, const Episode *episode, const Tokenizer *tokenizer) {
     cJSON_AddStringToObject(json, "task", episode->task ? episode->task : "");
     if (episode->kind) cJSON_AddStringToObject(json, "kind", episode->kind);
+    if (episode->instructions) cJSON_AddStringToObject(json, "instructions", episode->instructions);
     cJSON_AddStringToObject(json, "arm", episode->arm == ARM_SKILL ? "skill" : "baseline");
-    cJSON_AddBoolToObject(json, "success", episode->success);
+    cJSON_AddItemToObject(json, "success",
+                          episode->success_unknown ? cJSON_CreateNull()
+                                                   : cJSON_CreateBool(episode->success));
     cJSON_AddNumberToObject(json, "reward", episode->reward);
     if (episode->has_score) cJSON_AddNumberToObject(json, "score", episode->score);
     cJSON_AddNumberToObject(json, "intrinsic", episode->intrinsic);
     cJSON_AddItemToObject(json, "task_skills", json_from_strings(&episode->task_skills));
     if (episode->error) cJSON_AddStringToObject(json, "error", episode->error);
+    if (episode->forfeit) cJSON_AddTrueToObject(json, "forfeit");
+    if (episode->last_observation)
+        cJSON_AddStringToObject(json, "last_observation", episode->last_observation);
     cJSON *turns = cJSON_AddArrayToObject(json, "turns");
     for (size_t t = 0; t < episode->turns.n; t++)
         cJSON_AddItemToArray(turns, turn_to_json(&episode->turns.items[t], tokenizer));
@@ -69,10 +77,16 @@ static bool read_turn(Turn *turn, const cJSON *json, Error *err) {
 
 bool episode_log_read(Episode *episode, const cJSON *json, Error *err) {
     const char *task = json_string(json, "task", NULL);
-    const cJSON *turns = json_get(json, "turns"), *success = json_get(json, "success");
-    if (!task || !turns || !cJSON_IsArray(turns) || !cJSON_IsBool(success))
+    const cJSON *turns = json_get(json, "turns"),
+                *success = cJSON_GetObjectItemCaseSensitive(json, "success");
+    if (!task || !turns || !cJSON_IsArray(turns) ||
+        !(cJSON_IsBool(success) || cJSON_IsNull(success)))
         return error_set(err, "an episode needs a \"task\" string, a \"turns\" list, and "
-                              "\"success\" as true or false");
+                              "\"success\" as true or false, or null if it is unknown");
+    const char *instructions = json_string(json, "instructions", NULL);
+    if (!instructions && json_get(json, "instructions"))
+        return error_set(err, "\"instructions\" must be a string");
+    if (instructions) episode->instructions = alloc_string(instructions);
     episode->task = alloc_string(task);
     episode->success = cJSON_IsTrue(success);
     if (json_get(json, "error")) episode_fail(episode, json_string(json, "error", ""));

@@ -13,7 +13,7 @@ typedef char *Check(Health *health, double value, const cJSON *metrics);
 static char *check_variance(Health *health, double share, const cJSON *metrics) {
     (void)health;
     if (share > 0) return NULL;
-    double success = json_number(metrics, "train/success", 0);
+    double success = json_number(metrics, "train/success", NAN);
     return text_format("no reward variance: all rollouts of each group earn the same, so rewards "
                        "teach nothing. %s",
                        success == 1 ? "All are won: stop here, or take harder tasks"
@@ -29,6 +29,23 @@ static char *check_invalid(Health *health, double share, const cJSON *metrics) {
     return text_format("%.0f%% of responses are invalid. Read some in episodes/, and try "
                        "rollout.response=action, rollout.constrain or a warm start by sft",
                        100 * share);
+}
+
+static char *check_inadmissible(Health *health, double share, const cJSON *metrics) {
+    (void)health;
+    if (share <= 0.5 || json_number(metrics, "train/invalid", 0) > 0.5) return NULL;
+    return text_format("%.0f%% of actions are not admissible. Read some in episodes/, and try "
+                       "rollout.constrain, rollout.fold_actions or a warm start by sft",
+                       100 * share);
+}
+
+static char *check_starts(Health *health, double share, const cJSON *metrics) {
+    (void)health, (void)metrics;
+    if (share == 0) return NULL;
+    return text_format(
+        "in %.0f%% of groups the rollouts start from different states, so their "
+        "advantages compare luck. Have the environment's reset draw on its seed alone",
+        100 * share);
 }
 
 static char *check_cut_off(Health *health, double share, const cJSON *metrics) {
@@ -62,11 +79,11 @@ static char *check_gap(Health *health, double gap, const cJSON *metrics) {
 static const struct {
     const char *metric;
     Check *check;
-} SIGNS[HEALTH_N_SIGNS] = {{"train/varied_groups", check_variance},
-                           {"train/invalid", check_invalid},
-                           {"train/cut_off", check_cut_off},
-                           {"policy/entropy", check_entropy},
-                           {"policy/logprob_gap", check_gap}};
+} SIGNS[HEALTH_N_SIGNS] = {
+    {"train/varied_groups", check_variance},    {"train/invalid", check_invalid},
+    {"train/inadmissible", check_inadmissible}, {"train/mixed_starts", check_starts},
+    {"train/cut_off", check_cut_off},           {"policy/entropy", check_entropy},
+    {"policy/logprob_gap", check_gap}};
 
 /* A step without the metric, as an off-policy one has no gap, neither extends nor ends a spell. */
 void health_note(Health *health, const cJSON *metrics, Strings *warnings) {

@@ -6,7 +6,7 @@
 
 /* One bad step is noise. A sign is reported when it has lasted this long, and not again until it
  * has gone and come back. */
-enum { HEALTH_PATIENCE_STEPS = 3, HEALTH_N_SIGNS = 5 };
+enum { HEALTH_PATIENCE_STEPS = 3, HEALTH_N_SIGNS = 7 };
 
 /* Starts as all zeros. */
 typedef struct {

@@ -47,13 +47,25 @@ static void warn(Health *health, const cJSON *metrics) {
     strings_free(&warnings);
 }
 
+/* Success, or the reward where that is unknown. */
+static void add_result(Text *line, const cJSON *metrics, const char *success, const char *reward) {
+    if (json_get(metrics, success))
+        text_addf(line, "%.1f%%", 100 * json_number(metrics, success, 0));
+    else
+        text_addf(line, "%.4g", json_number(metrics, reward, NAN));
+}
+
 static void show_validation(const Progress *progress, const cJSON *metrics, int step) {
     Text line = {0};
-    text_addf(&line, "validation at step %d: success %.1f%% on %.0f tasks", step,
-              100 * json_number(metrics, "val/success", 0), json_number(metrics, "val/tasks", 0));
-    if (progress->has_memory)
-        text_addf(&line, ", %.1f%% without memory",
-                  100 * json_number(metrics, "val/success_no_memory", NAN));
+    text_addf(&line, "validation at step %d: %s ", step,
+              json_get(metrics, "val/success") ? "success" : "reward");
+    add_result(&line, metrics, "val/success", "val/reward");
+    text_addf(&line, " on %.0f tasks", json_number(metrics, "val/tasks", 0));
+    if (progress->has_memory) {
+        text_add(&line, ", ");
+        add_result(&line, metrics, "val/success_no_memory", "val/reward_no_memory");
+        text_add(&line, " without memory");
+    }
     log_info("%s", line.items);
     VEC_FREE(&line);
 }
@@ -66,6 +78,8 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         Text line = {0};
         text_addf(&line, "step %d/%d", step, n_steps);
         add_figure(&line, metrics, "train/success", "  success ", 100, "%");
+        if (!json_get(metrics, "train/success") && json_get(metrics, "train/reward"))
+            text_addf(&line, "  reward %.4g", json_number(metrics, "train/reward", 0));
         if (!json_get(metrics, "train/success_baseline")) {
             if (json_get(metrics, "train/success_skill")) text_add(&line, " (with memory)");
         } else if (json_get(metrics, "train/success_skill")) {
@@ -86,6 +100,6 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         log_info("%s", line.items);
         VEC_FREE(&line);
     }
-    if (json_get(metrics, "val/success")) show_validation(progress, metrics, step);
+    if (json_get(metrics, "val/tasks")) show_validation(progress, metrics, step);
     warn(&progress->health, metrics);
 }

@@ -8,7 +8,8 @@ enum { MAX_LOST_STEPS = 3 };
 
 static bool check_not_lost(Reinforcement *self, const Tallies *tallies, int number, Error *err) {
     Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
-    self->n_lost_steps = all.n_errors > all.n_episodes ? self->n_lost_steps + 1 : 0;
+    bool is_lost = is_ruined(tally_finished(&all), all.n_errors, all.n_forfeits);
+    self->n_lost_steps = is_lost ? self->n_lost_steps + 1 : 0;
     if (self->n_lost_steps < MIN(MAX_LOST_STEPS, self->agent->settings->run_steps)) return true;
     return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
                      number - self->n_lost_steps + 1, number, tallies->first_error);

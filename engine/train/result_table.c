@@ -12,12 +12,15 @@ typedef struct {
     const char *figure, *title;
     double scale;
     bool needs_memory;
+    const char *unless; /* a figure that makes the column needless, or NULL */
 } Column;
 
-static const Column COLUMNS[] = {{"success", "success, %", 100, false},
-                                 {"success_no_memory", "without memory", 100, true},
-                                 {"score", "score", 1, false},
-                                 {"score_no_memory", "without memory", 1, true}};
+static const Column COLUMNS[] = {{"success", "success, %", 100, false, NULL},
+                                 {"success_no_memory", "without memory", 100, true, NULL},
+                                 {"reward", "reward", 1, false, "val/success"},
+                                 {"reward_no_memory", "without memory", 1, true, "val/success"},
+                                 {"score", "score", 1, false, NULL},
+                                 {"score_no_memory", "without memory", 1, true, NULL}};
 
 /* `suffix` is empty or "/KIND". */
 static double look_up(const cJSON *metrics, const Column *column, const char *bound,
@@ -29,17 +32,20 @@ static double look_up(const cJSON *metrics, const Column *column, const char *bo
 }
 
 static bool is_shown(const cJSON *metrics, const Column *column, bool has_memory) {
+    if (column->unless && json_get(metrics, column->unless)) return false;
     return (has_memory || !column->needs_memory) && !isnan(look_up(metrics, column, "", ""));
 }
 
 static void add_cell(Text *table, const cJSON *metrics, const Column *column, const char *suffix) {
     double value = look_up(metrics, column, "", suffix),
            low = look_up(metrics, column, "_low", suffix);
+    int n_decimals = column->unless ? 3 : 1; /* a reward may be on any scale */
     Text cell = {0};
-    isnan(value) ? text_add(&cell, "-") : text_addf(&cell, "%.1f", value);
+    isnan(value) ? text_add(&cell, "-") : text_addf(&cell, "%.*f", n_decimals, value);
     if (!isnan(low))
-        text_addf(&cell, " (%.1f to %.1f)", low, look_up(metrics, column, "_high", suffix));
-    text_addf(table, "%*s", CELL_WIDTH, cell.items);
+        text_addf(&cell, " (%.*f to %.*f)", n_decimals, low, n_decimals,
+                  look_up(metrics, column, "_high", suffix));
+    text_addf(table, " %*s", CELL_WIDTH - 1, cell.items);
     VEC_FREE(&cell);
 }
 

@@ -46,24 +46,34 @@ static void add_success(cJSON *metrics, const char *name, const char *kind, cons
 }
 
 /* With 1.96 standard errors on each side. */
-static void add_score(cJSON *metrics, const char *name, const char *kind, const Tally *tally) {
-    if (tally->n_scored == 0) return;
-    double n = (double)tally->n_scored, mean = tally->score / n;
+static void add_mean(cJSON *metrics, const char *name, const char *kind, Sums sums, size_t count) {
+    if (count == 0) return;
+    double n = (double)count, mean = sums.sum / n;
     add_figure(metrics, name, "", kind, mean);
-    if (tally->n_scored < 2) return;
-    double radius = Z_95 * sqrt(fmax(0, tally->score_squares / n - mean * mean) / (n - 1));
+    if (count < 2) return;
+    double radius = Z_95 * sqrt(fmax(0, sums.squares / n - mean * mean) / (n - 1));
     add_figure(metrics, name, "_low", kind, mean - radius);
     add_figure(metrics, name, "_high", kind, mean + radius);
 }
 
 /* A NULL `kind` is all tasks. */
 static void add_results(cJSON *metrics, const Tallies *tallies, Arm main_arm, const char *kind) {
+    const Verdicts *verdicts = &tallies->verdicts;
     Tally with = tallies_sum(tallies, (int)main_arm, kind);
     Tally without = tallies_sum(tallies, ARM_BASELINE, kind);
-    add_success(metrics, "success", kind, &with);
-    add_success(metrics, "success_no_memory", kind, &without);
-    add_score(metrics, "score", kind, &with);
-    add_score(metrics, "score_no_memory", kind, &without);
+    if (verdicts->knows_success) {
+        add_success(metrics, "success", kind, &with);
+        add_success(metrics, "success_no_memory", kind, &without);
+    }
+    if (verdicts->has_score) {
+        add_mean(metrics, "score", kind, with.score, with.n_episodes);
+        add_mean(metrics, "score_no_memory", kind, without.score, without.n_episodes);
+    }
+    /* By kind, the reward is there to stand in for success. */
+    if (kind ? !verdicts->knows_success : tally_finished(&with) > 0)
+        add_mean(metrics, "reward", kind, with.reward, with.n_episodes);
+    if (kind ? !verdicts->knows_success : tally_finished(&without) > 0)
+        add_mean(metrics, "reward_no_memory", kind, without.reward, without.n_episodes);
     add_figure(metrics, "tasks", "", kind, (double)with.n_episodes);
     add_figure(metrics, "tasks_no_memory", "", kind, (double)without.n_episodes);
 }
@@ -89,12 +99,11 @@ static void add_figures(cJSON *metrics, const Tallies *tallies, bool has_memory)
     Arm main_arm = has_memory ? ARM_SKILL : ARM_BASELINE;
     add_results(metrics, tallies, main_arm, NULL);
     Tally with = tallies_sum(tallies, (int)main_arm, NULL);
-    metrics_add_mean(metrics, "val/reward", with.reward, with.n_episodes);
     if (has_memory)
         metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
     Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
-    metrics_add(metrics, "val/episodes", (double)all.n_episodes);
-    metrics_add(metrics, "val/errors", (double)all.n_errors);
+    metrics_add(metrics, "val/episodes", (double)tally_finished(&all));
+    metrics_add_conduct(metrics, "val", tallies);
     Strings kinds = list_kinds(tallies);
     for (size_t k = 0; k < kinds.n; k++) add_results(metrics, tallies, main_arm, kinds.items[k]);
     strings_free(&kinds);
@@ -173,12 +182,16 @@ void validate_warn_of_overlap(const Agent *agent) {
 }
 
 bool validate_check_scored(const cJSON *metrics, Error *err) {
-    if (json_get(metrics, "val/success") && json_get(metrics, "val/success_no_memory"))
-        return json_number(metrics, "val/errors", 0) <= json_number(metrics, "val/episodes", 0) ||
-               error_set(
-                   err, "most episodes of the validation ended in an error, such as the one above");
-    return error_set(err, "validation scored no episode%s: all ended in errors",
-                     json_get(metrics, "val/success")             ? " without the memory"
-                     : json_get(metrics, "val/success_no_memory") ? " with the memory"
-                                                                  : "");
+    bool with = json_get(metrics, "val/reward"),
+         without = json_get(metrics, "val/reward_no_memory");
+    if (!with || !without)
+        return error_set(err, "validation scored no episode%s: all ended in errors",
+                         with      ? " without the memory"
+                         : without ? " with the memory"
+                                   : "");
+    return !is_ruined((size_t)json_number(metrics, "val/episodes", 0),
+                      (size_t)json_number(metrics, "val/errors", 0),
+                      (size_t)json_number(metrics, "val/forfeits", 0)) ||
+           error_set(err,
+                     "most episodes of the validation ended in an error, such as the one above");
 }

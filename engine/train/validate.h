@@ -16,7 +16,8 @@ bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int tria
 /* Names the validation tasks that are training tasks too, by their id or by their content. */
 void validate_warn_of_overlap(const Agent *agent);
 
-/* Fails if errors took most of that validation's episodes, or all of one arm. */
+/* Fails if faults that were not the agent's took most of that validation's episodes, or if none of
+ * one arm finished. */
 bool validate_check_scored(const cJSON *metrics, Error *err);
 
 #endif

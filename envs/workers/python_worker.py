@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import copy
 import functools
+import hashlib
 import inspect
+import json
 import math
+import pickle
 import random
 import sys
 from collections.abc import Mapping
@@ -21,10 +25,12 @@ from twinroll_worker import (
     Start,
     Turn,
     UnknownTaskError,
+    as_number,
     serve,
 )
 
 N_SEEDS = 1_000_000  # the tasks of a class that lists none
+OUTCOME_KEYS = ("success", "is_success", "score", "valid", "TimeLimit.truncated", "actions")
 
 
 def seed_globals(*key: object) -> None:
@@ -32,6 +38,45 @@ def seed_globals(*key: object) -> None:
     random.seed(repr(key))
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(random.getrandbits(32))
+
+
+def list_layers(instance: Any) -> list[Any]:
+    """An environment's wrappers from the outside in, and last the environment."""
+    layers, core = [instance], getattr(instance, "unwrapped", instance)
+    while layers[-1] is not core:
+        inner = getattr(layers[-1], "env", core)
+        layers.append(core if any(inner is layer for layer in layers) else inner)
+    return layers
+
+
+def find_member(instance: Any, name: str) -> Any:
+    """The outermost layer's that has it, or None."""
+    members = (getattr(layer, name, None) for layer in list_layers(instance))
+    return next((member for member in members if member is not None), None)
+
+
+def reseed_own_generators(instance: Any) -> None:
+    """From `random`. reset() seeded them by the task, which would make its luck the same for ever."""
+    numpy: Any = sys.modules.get("numpy")
+    for layer in list_layers(instance):
+        for member in getattr(layer, "__dict__", {}).values():
+            if isinstance(member, random.Random) or (
+                numpy and isinstance(member, numpy.random.RandomState)
+            ):
+                member.seed(random.getrandbits(32))
+            elif numpy and isinstance(member, numpy.random.Generator):
+                bits = member.bit_generator
+                bits.state = type(bits)(random.getrandbits(64)).state
+
+
+def digest_task(task_id: str, task: Any) -> str:
+    """Of its content, or of its id where that is the content or the content cannot be read."""
+    try:
+        text = json.dumps(task, sort_keys=True, default=lambda part: pickle.dumps(part).hex())
+    except Exception:
+        text = task_id
+    content = (task_id if isinstance(task, (str, int)) else text).encode(errors="replace")
+    return base64.b64encode(hashlib.blake2b(content, digest_size=9).digest()).decode()
 
 
 def read_turn(call: str, observation: Any, info: Any, **outcome: Any) -> Turn:
@@ -42,16 +87,32 @@ def read_turn(call: str, observation: Any, info: Any, **outcome: Any) -> Turn:
     actions = info.get("actions", ())
     if isinstance(actions, str):
         raise InputError(f'{call}() must give a list as info["actions"], not {actions!r:.80}')
-    return Turn(observation, list(actions), score=info.get("score"), **outcome)
+    return Turn(
+        observation,
+        list(actions),
+        success=info.get("success", info.get("is_success")),
+        score=info.get("score"),
+        valid=as_number(info.get("valid")) != 0,
+        info={key: value for key, value in info.items() if key not in OUTCOME_KEYS},
+        **outcome,
+    )
+
+
+def read_instructions(instance: Any, info: Mapping[str, Any]) -> str:
+    given = info.get("instructions")
+    instructions = given if isinstance(given, str) else find_member(instance, "instructions")
+    if not isinstance(instructions, (str, type(None))):
+        raise InputError(f"instructions must be text, not {instructions!r:.80}")
+    return instructions or ""
 
 
 class Game(Episode):
-    """One instance of the class, which plays one episode."""
+    """One instance of the class, which plays one episode. `key` decides its luck after the start."""
 
     def __init__(self, instance: Any, key: tuple[str, int]) -> None:
         self._instance, self._key, self._n_steps = instance, key, 0
 
-    def start(self, task: Any, seed: int) -> Start:
+    def start(self, task: Any, seed: int, usual_instructions: str) -> Start:
         """Gives reset() those of `task`, `seed` and Gymnasium's `options` that it takes."""
         offered = {"task": task, "seed": seed, "options": None if task is None else {"task": task}}
         taken = inspect.signature(self._instance.reset).parameters
@@ -66,7 +127,16 @@ class Game(Episode):
             result if isinstance(result, tuple) and len(result) == 2 else (result, {})
         )
         turn = read_turn("reset", observation, info)
-        return Start(self, info.get("task") or turn.observation, turn, info.get("kind"))
+        own = read_instructions(self._instance, info)
+        seed_globals(*self._key, "luck")
+        reseed_own_generators(self._instance)
+        return Start(
+            self,
+            info.get("task") or turn.observation,
+            turn,
+            info.get("kind"),
+            None if own == usual_instructions else own,
+        )
 
     def step(self, action: str) -> Turn:
         """Takes the plain form of a result, Gym's and Gymnasium's."""
@@ -82,10 +152,13 @@ class Game(Episode):
         info = rest.pop() if rest else {}
         if not hasattr(reward, "__float__") or not math.isfinite(reward):
             raise InputError(f"step() must give a finite number as the reward, not {reward!r:.80}")
-        stated = info if isinstance(info, Mapping) else {}
-        success = stated.get("success", stated.get("is_success", terminated and reward > 0))
-        done = terminated or any(rest)
-        return read_turn("step", observation, info, reward=reward, done=done, success=success)
+        if any(isinstance(flag, str) for flag in (terminated, *rest)):
+            raise InputError(f"step() must give True or False as done, not text: {result!r:.80}")
+        # Gym marks a time limit in the info, and only where the episode did not end anyway.
+        timed_out = isinstance(info, Mapping) and info.get("TimeLimit.truncated")
+        truncated = timed_out or (any(rest) and not terminated)
+        done = terminated or truncated
+        return read_turn("step", observation, info, reward=reward, done=done, truncated=truncated)
 
     def close(self) -> None:
         """Passed on, if the class has it."""
@@ -101,10 +174,10 @@ class UserClass(Environment):
         self._make = load_factory(settings)
         seed_globals()  # the import may have brought NumPy
         instance = self._make()
-        self._sample = sample = getattr(instance, "unwrapped", instance)
         check_class(instance, settings.env_class)
-        self.instructions = getattr(sample, "instructions", "")
-        self._has_tasks = callable(getattr(sample, "tasks", None))
+        self.instructions = read_instructions(instance, {})
+        self._list_tasks = find_member(instance, "tasks")
+        self.has_digests = self._has_tasks = callable(self._list_tasks)
         self._split_names = {
             "train": settings.train_split or "train",
             "validation": settings.val_split or "validation",
@@ -118,17 +191,27 @@ class UserClass(Environment):
             return [task_id for task_id, _ in self._listed[split]]
         return [str(seed) for seed in self._seeds[split]]
 
+    def digests(self, split: str) -> list[str]:
+        """By these, twinroll finds rows that are in both splits."""
+        return [digest_task(*pair) for pair in self._listed[split]]
+
+    def align(self, task_id: str, digest: str) -> None:
+        """Rows may come in another order in each worker, and an id must name one row in all."""
+        own = self._by_id.get(task_id)
+        if digest != digest_task(task_id, own) and digest in self._by_digest:
+            self._by_id[task_id] = self._by_digest[digest]
+
     def reset(self, task_id: str, seed: int) -> Start:
         """Each episode has a new instance, so that none sees what another left behind."""
-        task = None
+        task, visit = None, (task_id, seed)
         if not self._has_tasks:
             seed = task_number(task_id, N_SEEDS)
         elif (task := self._by_id.get(task_id)) is None:
             raise UnknownTaskError(f"unknown task {task_id!r}: tasks() does not list it")
         seed_globals(task_id, seed)
-        game = Game(self._make(), (task_id, seed))
+        game = Game(self._make(), visit)
         try:
-            return game.start(copy.deepcopy(task), seed)
+            return game.start(copy.deepcopy(task), seed, self.instructions)
         except Exception:
             game.close()
             raise
@@ -140,7 +223,7 @@ class UserClass(Environment):
         return {
             split: [
                 (str(task) if isinstance(task, (str, int)) else f"{name}/{index}", task)
-                for index, task in enumerate(self._sample.tasks(name))
+                for index, task in enumerate(self._list_tasks(name))
             ]
             for split, name in self._split_names.items()
         }
@@ -148,6 +231,10 @@ class UserClass(Environment):
     @functools.cached_property
     def _by_id(self) -> dict[str, Any]:
         return dict(pair for pairs in self._listed.values() for pair in pairs)
+
+    @functools.cached_property
+    def _by_digest(self) -> dict[str, Any]:
+        return {digest_task(*pair): pair[1] for pairs in self._listed.values() for pair in pairs}
 
 
 def check_class(instance: Any, name: str) -> None:

@@ -5,17 +5,22 @@ Subclass Environment and Episode, and call serve(). Needs only the standard libr
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
+import math
+import numbers
 import os
 import re
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, BinaryIO
 
 PROTOCOL = 1
+MAX_INFO_NAMES = 64  # twinroll reads no more
 
 Message = dict[str, Any]
 
@@ -49,14 +54,19 @@ class Turn:
     """What the agent sees. `done` means won or lost; twinroll counts the turns itself.
 
     `score` is the episode's partial credit so far, for benchmarks that report it beside success.
+    `truncated` says that a time limit, and no ending, is why it is done. `valid` is false if the
+    last action could not be used. The numbers in `info` go into the metrics.
     """
 
     observation: str
     actions: Sequence[str] = ()
     reward: float = 0.0
     done: bool = False
-    success: bool = False
+    success: bool | None = None  # None does not say
     score: float | None = None
+    truncated: bool = False
+    valid: bool = True
+    info: Mapping[Any, Any] = field(default_factory=dict)
 
 
 class Episode(ABC):
@@ -72,12 +82,16 @@ class Episode(ABC):
 
 @dataclass(frozen=True)
 class Start:
-    """A new episode, its task sentence and its first turn. Results are broken down by `kind`."""
+    """A new episode, its task sentence and its first turn. Results are broken down by `kind`.
+
+    `instructions`, if given, replace the environment's for this episode.
+    """
 
     episode: Episode
     task: str
     turn: Turn
     kind: str | None = None
+    instructions: str | None = None
 
 
 class Environment(ABC):
@@ -88,6 +102,7 @@ class Environment(ABC):
     action_close = "</action>"
     stops: Sequence[str] = ()
     shares_tasks = False
+    has_digests = False
 
     @abstractmethod
     def tasks(self, split: str) -> Sequence[str]:
@@ -96,6 +111,13 @@ class Environment(ABC):
     @abstractmethod
     def reset(self, task_id: str, seed: int) -> Start:
         """One task and seed must give one start state, with or without a call to tasks()."""
+
+    def digests(self, split: str) -> Sequence[str]:
+        """With `has_digests`: a short text for each task, equal only where their contents are."""
+        return ()
+
+    def align(self, task_id: str, digest: str) -> None:  # noqa: B027 - optional
+        """Before a reset: the digest that the worker which listed the tasks gave for this id."""
 
 
 def serve(create: Callable[[Settings], Environment]) -> None:
@@ -110,10 +132,11 @@ def serve(create: Callable[[Settings], Environment]) -> None:
         try:
             reply = _encode({"id": request["id"], **server.answer(request)})
         except Exception as error:
-            unknown = isinstance(error, UnknownTaskError)
-            reply = _encode(
-                {"id": request["id"], "error": describe(error), "unknown_task": unknown}
-            )
+            causes = {
+                "unknown_task": isinstance(error, UnknownTaskError),
+                "outage": isinstance(error, ConnectionError),
+            }
+            reply = _encode({"id": request["id"], "error": describe(error), **causes})
         replies.write(reply)
         replies.flush()
 
@@ -142,10 +165,15 @@ class _Server:
             return self._greet(request)
         if op == "tasks":
             return {"tasks": list(self._environment.tasks(request["split"]))}
+        if op == "digests":
+            return {"digests": list(self._environment.digests(request["split"]))}
         if op == "reset":
+            if "digest" in request:
+                self._environment.align(request["task_id"], request["digest"])
             start = self._environment.reset(request["task_id"], request["seed"])
             self._episodes[request["episode"]] = start.episode
-            return {"task": start.task, "kind": start.kind, **_turn_message(start.turn)}
+            about = {"task": start.task, "kind": start.kind, "instructions": start.instructions}
+            return {**about, **_turn_message(start.turn)}
         if op == "step":
             return _turn_message(self._episodes[request["episode"]].step(request["action"]))
         if op == "release":
@@ -167,7 +195,41 @@ class _Server:
             "action_close": environment.action_close,
             "stops": list(environment.stops),
             "shares_tasks": environment.shares_tasks,
+            "has_digests": environment.has_digests,
+            "sources": _find_sources(),
         }
+
+
+def _find_sources() -> list[str]:
+    """The loaded files that are not Python's, an installed package's or twinroll's."""
+    folders = tuple(os.path.dirname(os.path.realpath(path)) + "/" for path in (os.__file__, __file__))
+    # vars() wakes no lazy module.
+    names = [vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")]
+    own = {os.path.realpath(name) for name in names if isinstance(name, str) and "-packages/" not in name}
+    return sorted(path for path in own if not path.startswith(folders))
+
+
+def as_number(value: Any) -> float | None:
+    """A number or a truth value, NumPy's and PyTorch's scalars too; None for anything else."""
+    if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return None if isinstance(value, (str, bytes)) else float(value)
+    return None
+
+
+def _read_success(value: Any) -> bool | None:
+    if value is not None and as_number(value) not in (0, 1):
+        raise InputError(f"success must be True or False, not {value!r:.80}")
+    return None if value is None else bool(value)
+
+
+def _find_numbers(info: Mapping[Any, Any], nested: bool = False) -> Iterator[tuple[str, float]]:
+    """A dict inside gives its numbers as OUTER/INNER."""
+    for name, value in info.items():
+        if isinstance(value, Mapping) and not nested:
+            yield from ((f"{name}/{key}", x) for key, x in _find_numbers(value, nested=True))
+        elif (number := as_number(value)) is not None and math.isfinite(number):
+            yield _NOT_TEXT.sub("\ufffd", str(name)), number
 
 
 def _turn_message(turn: Turn) -> Message:
@@ -177,7 +239,10 @@ def _turn_message(turn: Turn) -> Message:
         "actions": list(turn.actions),
         "reward": float(turn.reward),
         "done": bool(turn.done),
-        "success": bool(turn.success),
+        "truncated": bool(turn.truncated),
+        "success": _read_success(turn.success),
+        "valid": bool(turn.valid),
+        "info": dict(itertools.islice(_find_numbers(turn.info), MAX_INFO_NAMES)),
         "score": None if turn.score is None else float(turn.score),
     }
 

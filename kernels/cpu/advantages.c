@@ -8,28 +8,30 @@ typedef struct {
     const Outcomes *options;
     const Outcome *episodes; /* [group_size] */
     EpisodeCredit *credits;  /* likewise */
+    double forfeit_cap;
 } Group;
 
 static GroupCredit assign_credits(const Group *group) {
     int size = group->options->group_size;
-    int n_episodes[2] = {0}, n_successes[2] = {0}; /* by skill_arm */
+    int n_episodes[2] = {0}; /* by skill_arm */
+    double successes[2] = {0};
     for (int e = 0; e < size; e++) {
         const Outcome *episode = &group->episodes[e];
         group->credits[e] = (EpisodeCredit){0};
         if (episode->failed) continue;
         n_episodes[episode->skill_arm]++;
-        n_successes[episode->skill_arm] += episode->success;
+        successes[episode->skill_arm] += episode->success;
     }
     if (!n_episodes[0] || !n_episodes[1]) return (GroupCredit){0};
 
-    double baseline = (double)n_successes[0] / n_episodes[0];
+    double baseline = successes[0] / n_episodes[0];
     for (int e = 0; e < size; e++) {
         const Outcome *episode = &group->episodes[e];
         if (episode->failed || !episode->skill_arm) continue;
         double credit = episode->success - baseline;
         group->credits[e] = (EpisodeCredit){credit, group->options->credit_weight * credit};
     }
-    double skill_rate = (double)n_successes[1] / n_episodes[1];
+    double skill_rate = successes[1] / n_episodes[1];
     return (GroupCredit){.baseline = baseline, .credit = skill_rate - baseline, .paired = true};
 }
 
@@ -47,7 +49,16 @@ static double score_at(const Group *group, int e, int index) {
     int n_turns = group->options->per_turn ? 1 : episode->n_turns, n_invalid = 0;
     for (int t = first; t < first + n_turns; t++) n_invalid += invalid[t] != 0;
     double share = n_invalid ? (double)n_invalid / n_turns : 0.0;
-    return episode->reward + group->credits[e].intrinsic - group->options->penalty * share;
+    double score = episode->reward + group->credits[e].intrinsic - group->options->penalty * share;
+    return episode->forfeit ? fmin(score, group->forfeit_cap) : score;
+}
+
+static double lowest_finished_score(const Group *group) {
+    double lowest = INFINITY;
+    for (int e = 0; e < group->options->group_size; e++)
+        for (int i = 0; !group->episodes[e].forfeit && i < count_scores(group, e); i++)
+            lowest = fmin(lowest, score_at(group, e, i));
+    return lowest;
 }
 
 /* Welford's running moments. The mean of equal scores is exactly that score. */
@@ -87,8 +98,9 @@ static void advantages(Device *device, GroupCredit *groups, EpisodeCredit *episo
     (void)device;
     for (int g = 0; g < outcomes->n_groups; g++) {
         size_t first = (size_t)g * outcomes->group_size;
-        Group group = {outcomes, outcomes->episodes + first, episodes + first};
+        Group group = {outcomes, outcomes->episodes + first, episodes + first, INFINITY};
         groups[g] = assign_credits(&group);
+        group.forfeit_cap = lowest_finished_score(&group);
         assign_advantages(turn_advantages, &group);
     }
 }

@@ -5,45 +5,51 @@
 constexpr double STD_EPS = 1e-6;
 
 static __device__ GroupCredit credit_group(const Outcome *episodes, int n_episodes) {
-    int n_baseline = 0, n_skill = 0, baseline_wins = 0, skill_wins = 0;
+    int n_baseline = 0, n_skill = 0;
+    double baseline_wins = 0.0, skill_wins = 0.0;
     for (int i = threadIdx.x; i < n_episodes; i += WARP_LANES) {
         Outcome episode = episodes[i];
         if (episode.failed) continue;
         n_skill += episode.skill_arm;
         n_baseline += !episode.skill_arm;
-        skill_wins += episode.skill_arm && episode.success;
-        baseline_wins += !episode.skill_arm && episode.success;
+        skill_wins += episode.skill_arm ? episode.success : 0.0;
+        baseline_wins += episode.skill_arm ? 0.0 : episode.success;
     }
     n_baseline = over_lanes<Sum>(n_baseline);
     n_skill = over_lanes<Sum>(n_skill);
     if (n_baseline == 0 || n_skill == 0) return {0.0, 0.0, false};
-    double baseline = static_cast<double>(over_lanes<Sum>(baseline_wins)) / n_baseline;
-    return {baseline, static_cast<double>(over_lanes<Sum>(skill_wins)) / n_skill - baseline, true};
+    double baseline = over_lanes<Sum>(baseline_wins) / n_baseline;
+    return {baseline, over_lanes<Sum>(skill_wins) / n_skill - baseline, true};
 }
 
 static __device__ double credit_episode(const Outcome &episode, const GroupCredit &group) {
     bool credited = group.paired && episode.skill_arm && !episode.failed;
-    return credited ? (episode.success ? 1.0 : 0.0) - group.baseline : 0.0;
+    return credited ? episode.success - group.baseline : 0.0;
 }
 
-/* Calls visit(score, first_turn, n_turns) for each score of this lane's episodes. */
+/* Calls visit(score, first_turn, n_turns, forfeit) for each score of this lane's episodes. A
+ * forfeit's is at most `cap`. */
 template <typename Visit>
-static __device__ __forceinline__ void visit_scores(const Outcomes &outcomes,
-                                                    const Outcome *episodes,
-                                                    const GroupCredit &group, Visit visit) {
+static __device__ __forceinline__ void
+visit_scores(const Outcomes &outcomes, const Outcome *episodes, const GroupCredit &group,
+             double cap, Visit visit) {
     for (int i = threadIdx.x; i < outcomes.group_size; i += WARP_LANES) {
         Outcome episode = episodes[i];
         if (episode.failed) continue;
+        auto offer = [&](double score, int first_turn, int n_turns) {
+            visit(episode.forfeit ? Least::of(score, cap) : score, first_turn, n_turns,
+                  episode.forfeit);
+        };
         double reward = episode.reward + outcomes.credit_weight * credit_episode(episode, group);
         int n_invalid = 0;
         for (int turn = episode.first_turn; turn < episode.first_turn + episode.n_turns; turn++) {
             bool invalid = outcomes.turn_invalid[turn];
             n_invalid += invalid;
-            if (outcomes.per_turn) visit(invalid ? reward - outcomes.penalty : reward, turn, 1);
+            if (outcomes.per_turn) offer(invalid ? reward - outcomes.penalty : reward, turn, 1);
         }
         if (outcomes.per_turn) continue;
         double share = n_invalid ? static_cast<double>(n_invalid) / episode.n_turns : 0.0;
-        visit(reward - outcomes.penalty * share, episode.first_turn, episode.n_turns);
+        offer(reward - outcomes.penalty * share, episode.first_turn, episode.n_turns);
     }
 }
 
@@ -53,9 +59,15 @@ static __device__ void fill_turns(float *turn_advantages, int first, int count, 
 
 static __device__ void standardise(float *turn_advantages, const Outcomes &outcomes,
                                    const Outcome *episodes, const GroupCredit &group) {
+    double finished = INFINITY;
+    visit_scores(outcomes, episodes, group, INFINITY, [&](double score, int, int, bool forfeit) {
+        if (!forfeit) finished = Least::of(finished, score);
+    });
+    double cap = over_lanes<Least>(finished);
+
     int count = 0;
     double sum = 0.0, lowest = INFINITY, highest = -INFINITY, squares = 0.0;
-    visit_scores(outcomes, episodes, group, [&](double score, int, int) {
+    visit_scores(outcomes, episodes, group, cap, [&](double score, int, int, bool) {
         count++;
         sum += score;
         lowest = Least::of(lowest, score);
@@ -65,12 +77,14 @@ static __device__ void standardise(float *turn_advantages, const Outcomes &outco
     double mean = over_lanes<Sum>(sum) / count;
     bool varied = over_lanes<Least>(lowest) < over_lanes<Greatest>(highest);
 
-    visit_scores(outcomes, episodes, group,
-                 [&](double score, int, int) { squares += (score - mean) * (score - mean); });
+    visit_scores(outcomes, episodes, group, cap,
+                 [&](double score, int, int, bool) { squares += (score - mean) * (score - mean); });
     double spread = sqrt(over_lanes<Sum>(squares) / (count - 1)) + STD_EPS;
-    visit_scores(outcomes, episodes, group, [&](double score, int first_turn, int n_turns) {
-        fill_turns(turn_advantages, first_turn, n_turns, varied ? (score - mean) / spread : 0.0);
-    });
+    visit_scores(outcomes, episodes, group, cap,
+                 [&](double score, int first_turn, int n_turns, bool) {
+                     fill_turns(turn_advantages, first_turn, n_turns,
+                                varied ? (score - mean) / spread : 0.0);
+                 });
 }
 
 static __global__ void advantages_kernel(GroupCredit *groups, EpisodeCredit *credits,

@@ -133,7 +133,8 @@ static void actions_are_extracted_and_judged(void **state) {
         Settings settings = {.rollout_response = (char *)CASES[i].style,
                              .rollout_fold_actions = "true"};
         Turn turn = {.response = alloc_string(CASES[i].response)};
-        response_extract_action(&(Prompter){&settings, &(Env){.syntax = SYNTAX}, NULL}, &turn);
+        response_extract_action(&(Prompter){.settings = &settings, .env = &(Env){.syntax = SYNTAX}},
+                                &turn);
         assert_string_equal(turn.action, CASES[i].action);
         assert_int_equal(turn.valid, CASES[i].valid);
         turn_free(&turn);

@@ -5,8 +5,10 @@
 typedef struct {
     int groups, size, turns; /* `turns` is the most that an episode has */
     bool per_turn;
-    bool flat;    /* every reward is 0.2, and nothing else tells episodes apart */
-    double fails; /* the share of episodes that end in an error */
+    bool flat;       /* every reward is 0.2, and nothing else tells episodes apart */
+    double fails;    /* the share of episodes that end in an error */
+    double forfeits; /* the share of the others that are forfeits, as are all of group 5 */
+    bool graded;     /* success is a fraction */
 } Shape;
 
 /* Group 1 has no skill arm, group 2 no baseline arm, group 3 only errors, and group 4 a baseline
@@ -15,7 +17,8 @@ static Outcome outcome_random(Rig *rig, const Shape *shape, int group, int membe
     Outcome outcome = {.skill_arm = group == 2 || (group != 1 && member % 2)};
     outcome.failed = rig_uniform(rig) < shape->fails || group == 3;
     if (group == 4 && !outcome.skill_arm) outcome.failed = true;
-    outcome.success = !shape->flat && rig_below(rig, 2);
+    outcome.success = shape->graded ? rig_uniform(rig) : !shape->flat && rig_below(rig, 2);
+    outcome.forfeit = shape->forfeits > 0 && (rig_uniform(rig) < shape->forfeits || group == 5);
     outcome.reward = shape->flat ? 0.2 : 10.0 * outcome.success + rig_uniform(rig);
     if (outcome.failed) outcome.reward = 1e6;
     outcome.n_turns = rig_below(rig, shape->turns) + !outcome.failed;
@@ -39,13 +42,21 @@ static double episode_credit(const Outcome *episode, GroupCredit group) {
     return credited ? episode->success - group.baseline : 0;
 }
 
-static double turn_score(const Outcomes *host, const Outcome *episode, GroupCredit group,
-                         int turn) {
+static double own_score(const Outcomes *host, const Outcome *episode, GroupCredit group, int turn) {
     const uint8_t *invalid = host->turn_invalid + episode->first_turn;
     double n_invalid = 0;
     for (int t = 0; t < episode->n_turns; t++) n_invalid += invalid[t];
     return episode->reward + host->credit_weight * episode_credit(episode, group) -
            host->penalty * (host->per_turn ? invalid[turn] : n_invalid / episode->n_turns);
+}
+
+static double turn_score(const Outcomes *host, const Outcome *episodes, const Outcome *episode,
+                         GroupCredit group, int turn) {
+    double score = own_score(host, episode, group, turn);
+    for (const Outcome *e = episodes; episode->forfeit && e < episodes + host->group_size; e++)
+        for (int t = 0; !e->failed && !e->forfeit && t < e->n_turns; t++)
+            score = fmin(score, own_score(host, e, group, t));
+    return score;
 }
 
 static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
@@ -54,7 +65,7 @@ static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
     int n = 0;
     for (const Outcome *e = episodes; e < episodes + host->group_size; e++)
         for (int t = 0; !e->failed && t < (host->per_turn ? e->n_turns : 1); t++)
-            scores[n++] = turn_score(host, e, group, t);
+            scores[n++] = turn_score(host, episodes, e, group, t);
     bool all_equal = true;
     for (int i = 0; i < n; i++) {
         mean += scores[i] / n;
@@ -66,7 +77,7 @@ static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
     for (const Outcome *e = episodes; e < episodes + host->group_size; e++)
         for (int t = 0; !e->failed && t < e->n_turns; t++)
             advantages.want[e->first_turn + t] =
-                (Real){(turn_score(host, e, group, t) - mean) / divisor, 1};
+                (Real){(turn_score(host, episodes, e, group, t) - mean) / divisor, 1};
 }
 
 /* Credits are a few operations on doubles no larger than 1. */
@@ -130,5 +141,9 @@ const Case advantage_cases[] = {
     CASE(ON_ALL, advantages, .groups = 6, .size = 70, .turns = 3, .fails = 0.1, .per_turn = true),
     CASE(ON_ALL, advantages, .groups = 9, .size = 7, .turns = 6, .flat = true, .fails = 0.2),
     CASE(ON_ALL, advantages, .groups = 9, .size = 6, .turns = 6, .flat = true, .per_turn = true),
+    CASE(ON_ALL, advantages, .groups = 30, .size = 6, .turns = 4, .fails = 0.1, .forfeits = 0.3),
+    CASE(ON_ALL, advantages, .groups = 7, .size = 70, .turns = 3, .forfeits = 0.8,
+         .per_turn = true),
+    CASE(ON_ALL, advantages, .groups = 7, .size = 40, .turns = 3, .fails = 0.1, .graded = true),
     {0},
 };

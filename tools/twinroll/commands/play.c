@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "engine/base/log.h"
+#include "engine/train/verdicts.h"
 #include "tools/twinroll/commands/commands.h"
 #include "tools/twinroll/commands/lone_env.h"
 
@@ -10,34 +11,43 @@ enum { N_EXAMPLE_TASKS = 3, MAX_ACTION_BYTES = 1 << 20 };
 typedef struct {
     bool as_json, lists_tasks;
     bool is_waiting, is_over;
-    int status; /* unless it is STATUS_DONE, `error` says why */
+    Groups groups; /* of this one episode */
+    int status;    /* unless it is STATUS_DONE, `error` says why */
     Error error;
 } Play;
 
-static bool print_json(const EnvReply *reply, Error *err) {
+static bool print_json(const EnvReply *reply, const Episode *episode, Error *err) {
     cJSON *json = cJSON_CreateObject();
     if (reply->task) cJSON_AddStringToObject(json, "task", reply->task);
     if (reply->kind) cJSON_AddStringToObject(json, "kind", reply->kind);
+    if (reply->instructions) cJSON_AddStringToObject(json, "instructions", reply->instructions);
     cJSON_AddStringToObject(json, "observation", reply->observation);
     cJSON *actions = cJSON_AddArrayToObject(json, "actions");
     for (size_t i = 0; i < reply->n_actions; i++)
         cJSON_AddItemToArray(actions, cJSON_CreateString(reply->actions[i]));
     cJSON_AddNumberToObject(json, "reward", reply->reward);
     cJSON_AddBoolToObject(json, "done", reply->done);
-    cJSON_AddBoolToObject(json, "success", reply->success);
+    cJSON_AddItemToObject(json, "success",
+                          reply->done && episode->success_unknown
+                              ? cJSON_CreateNull()
+                              : cJSON_CreateBool(episode->success));
+    if (reply->invalid) cJSON_AddFalseToObject(json, "valid");
     if (reply->has_score) cJSON_AddNumberToObject(json, "score", reply->score);
     bool ok = print_json_line(json, err);
     cJSON_Delete(json);
     return ok;
 }
 
-static bool print_readable(const EnvReply *reply, Error *err) {
+static bool print_readable(const EnvReply *reply, const Episode *episode, Error *err) {
     if (reply->task) printf("Task: %s\n\n", reply->task);
     printf("%s\n", reply->observation);
     if (reply->reward != 0) printf("Reward: %g\n", reply->reward);
     if (reply->has_score && (reply->reward != 0 || reply->done))
         printf("Score: %g\n", reply->score);
-    if (reply->done) puts(reply->success ? "You won." : "You lost.");
+    if (reply->done)
+        puts(episode->success_unknown ? "It is over, and the environment does not say who won."
+             : episode->success       ? "You won."
+                                      : "You lost.");
     for (size_t i = 0; !reply->done && i < reply->n_actions; i++)
         printf("%s%s%s", i ? " | " : "Actions: ", reply->actions[i],
                i + 1 == reply->n_actions ? "\n" : "");
@@ -53,10 +63,12 @@ static void end_with(Play *play, int status) {
 static void on_reply(void *user, const EnvReply *reply) {
     Play *play = user;
     play->is_waiting = false;
+    Episode *episode = play->groups.items->episodes;
+    if (!episode_add_reply(episode, reply, SIZE_MAX)) verdicts_settle(NULL, &play->groups);
     if (reply->error) {
         error_write(&play->error, "%s", reply->error);
         end_with(play, reply->is_fault ? STATUS_FAILED : STATUS_BAD_INPUT);
-    } else if (!(play->as_json ? print_json : print_readable)(reply, &play->error)) {
+    } else if (!(play->as_json ? print_json : print_readable)(reply, episode, &play->error)) {
         end_with(play, STATUS_FAILED);
     } else if (reply->done) {
         end_with(play, STATUS_DONE);
@@ -89,6 +101,7 @@ static char *read_action(Play *play) {
 static void play_task(Play *play, Env *env, uv_loop_t *loop, const char *task_id,
                       const Settings *settings) {
     play->is_waiting = true;
+    groups_add(&play->groups, task_id, 0, 1);
     EnvEpisode *episode = env->reset(env, task_id, (uint32_t)settings->seed, on_reply, play);
     for (int n_turns = 0;; n_turns++) {
         while (play->is_waiting) uv_run(loop, UV_RUN_ONCE);
@@ -104,6 +117,7 @@ static void play_task(Play *play, Env *env, uv_loop_t *loop, const char *task_id
         free(action);
     }
     env->release(env, episode);
+    groups_free(&play->groups);
 }
 
 static void ask_for_a_task(Play *play, Env *env) {

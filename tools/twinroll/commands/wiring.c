@@ -91,7 +91,7 @@ bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids
     const Agent *agent = &wiring->agent;
     Groups groups = {0};
     const Group *group = groups_add(&groups, agent->train_tasks.items[0], 0, 1);
-    Prompter prompter = {agent->settings, agent->env, vocabulary};
+    Prompter prompter = {.settings = agent->settings, .env = agent->env, .vocabulary = vocabulary};
     Solo solo = {.loop = agent->loop, .env = agent->env, .max_turns = 1};
     bool ok = ((solo_start(&solo, group) || error_set(err, "%s", group->episodes->error)) &&
                (!vocabulary ||

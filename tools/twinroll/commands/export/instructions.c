@@ -27,26 +27,20 @@ static char *find_system_message(const Vocabulary *vocabulary, const char *promp
     return message;
 }
 
-/* The system message that the engine writes for `env`, or NULL. */
-static char *render_system_message(const Trained *trained, const Env *env) {
-    char nothing[] = "";
-    Turn turn = {.observation = nothing};
-    Episode episode = {.task = nothing, .turns = {.items = &turn, .n = 1}};
-    Ids ids = {0};
-    /* A prompt that is too long fails, but is there. */
-    prompt_render(&(Prompter){&trained->settings, env, &trained->vocabulary}, &ids, &(int){0},
-                  &episode, 0, false, &(Error){""});
-    char *prompt = decode(&trained->vocabulary, &ids);
-    char *message = find_system_message(&trained->vocabulary, prompt);
-    free(prompt);
-    return message;
+/* The system message that the engine writes for `env` with these instructions. */
+static char *write_system_message(const Settings *settings, const Env *env, const char *text) {
+    return prompt_system_message(&(Prompter){.settings = settings, .env = env}, text);
 }
 
 static void add_tags(cJSON *list, const char *open, const char *close) {
     cJSON_AddItemToArray(list, cJSON_CreateStringArray((const char *[]){open, close}, 2));
 }
 
-static void add_syntax(cJSON *object, const ActionSyntax *syntax, const Settings *settings) {
+static void add_syntax(cJSON *object, const Env *env, const Settings *settings) {
+    const ActionSyntax *syntax = &env->syntax;
+    char *sentence = write_system_message(settings, env, "");
+    cJSON_AddStringToObject(object, "how_to_answer", sentence);
+    free(sentence);
     bool has_tags = syntax->kinds || text_equal(settings->rollout_response, "reasoning");
     cJSON *tags = cJSON_AddArrayToObject(object, "action_tags");
     for (const ActionKind *kind = syntax->kinds; kind && kind->open; kind++)
@@ -65,9 +59,8 @@ static bool has_default_syntax(const Trained *trained, const char *system) {
     bool is_own =
         text_equal(settings->env_name, "python") || text_equal(settings->env_name, "worker");
     if (!system || (is_own && text_equal(settings->rollout_response, "reasoning"))) return false;
-    Env plain = {.instructions = "", .syntax = DEFAULT_ACTION_SYNTAX};
-    char *sentence = render_system_message(trained, &plain);
-    bool is_default = sentence && text_ends_with(system, sentence);
+    char *sentence = write_system_message(settings, &(Env){.syntax = DEFAULT_ACTION_SYNTAX}, "");
+    bool is_default = text_ends_with(system, sentence);
     free(sentence);
     return is_default;
 }
@@ -78,8 +71,8 @@ static void ask_environment(cJSON *object, char **system, const Trained *trained
     LoneEnv lone;
     Error err;
     if (lone_env_open(&lone, &settings, &err) == STATUS_DONE) {
-        if (!*system) *system = render_system_message(trained, lone.env);
-        add_syntax(object, &lone.env->syntax, &settings);
+        if (!*system) *system = write_system_message(&settings, lone.env, lone.env->instructions);
+        add_syntax(object, lone.env, &settings);
         lone_env_close(&lone);
         return;
     }
@@ -95,7 +88,7 @@ void instructions_add(cJSON *object, const Trained *trained, const Recorded *rec
                        ? find_system_message(&trained->vocabulary, recorded->prompts.items[0])
                        : NULL;
     if (has_default_syntax(trained, system))
-        add_syntax(object, &DEFAULT_ACTION_SYNTAX, &trained->settings);
+        add_syntax(object, &(Env){.syntax = DEFAULT_ACTION_SYNTAX}, &trained->settings);
     else
         ask_environment(object, &system, trained);
     cJSON_AddItemToObject(object, "system",

@@ -1,5 +1,6 @@
 #include "tools/twinroll/commands/export/manifest.h"
 
+#include "engine/rollout/response.h"
 #include "tools/twinroll/commands/export/instructions.h"
 
 enum { FORMAT_VERSION = 1 };
@@ -42,8 +43,8 @@ static void add_memory(cJSON *manifest, const cJSON *config, const Trained *trai
 cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
     static const char *const ENV[] = {"name", "max_turns", NULL};
     static const char *const ROLLOUT[] = {
-        "response",     "constrain",         "fold_actions",        "history", "window",
-        "show_actions", "max_prompt_tokens", "max_response_tokens", NULL};
+        "response",          "constrain",           "history", "window", "show_actions",
+        "max_prompt_tokens", "max_response_tokens", NULL};
     static const char *const EVAL[] = {"temperature", NULL};
 
     const Settings *settings = &trained->settings;
@@ -55,7 +56,9 @@ cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
     cJSON_AddStringToObject(manifest, "base_model", settings->model);
     add_chat(cJSON_AddObjectToObject(manifest, "chat"), trained);
     instructions_add(add_section(manifest, config, "env", ENV), trained, recorded);
-    add_section(manifest, config, "rollout", ROLLOUT);
+    cJSON *rollout = add_section(manifest, config, "rollout", ROLLOUT);
+    cJSON_AddBoolToObject(rollout, "fold_actions", response_folds_actions(settings));
+    cJSON_AddTrueToObject(rollout, "task_once");
     add_section(manifest, config, "eval", EVAL);
     add_memory(manifest, config, trained);
     cJSON_Delete(config);

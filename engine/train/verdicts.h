@@ -1,0 +1,20 @@
+/* verdicts.h: who won, where the environment does not say. All ranks' episodes decide together. */
+#ifndef TRAIN_VERDICTS_H
+#define TRAIN_VERDICTS_H
+#include "engine/cluster/cluster.h"
+#include "engine/rollout/episode.h"
+
+typedef struct {
+    bool knows_success;
+    bool has_score;
+    /* Of the episodes that finished; infinite if there are none. One that broke counts for no more.
+     */
+    double lowest_reward, lowest_score;
+} Verdicts;
+
+/* Leaves the success of this rank's episodes known for all of them, or for none that finished.
+ * Rewards give it if all are binary. Otherwise an episode with no statement is a loss if the
+ * environment states its wins, or states every ending but a time-out. */
+Verdicts verdicts_settle(Cluster *cluster, Groups *groups);
+
+#endif

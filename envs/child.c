@@ -241,10 +241,15 @@ static bool make_pipes(Child *child, Error *err) {
     return true;
 }
 
-static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, const char *workdir,
-                  Error *err) {
-    char **arguments = NEW_ARRAY(char *, command->n + 1);
-    for (size_t i = 0; i < command->n; i++) arguments[i] = command->items[i];
+static char **end_with_null(const Strings *strings) {
+    char **list = NEW_ARRAY(char *, strings->n + 1);
+    for (size_t i = 0; i < strings->n; i++) list[i] = strings->items[i];
+    return list;
+}
+
+static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, const Strings *variables,
+                  const char *workdir, Error *err) {
+    char **arguments = end_with_null(command);
     uv_stdio_container_t stdio[N_PIPES];
     for (int i = 0; i < N_PIPES; i++)
         stdio[i] = (uv_stdio_container_t){UV_INHERIT_FD, {.fd = child->pipes[i].theirs}};
@@ -252,12 +257,14 @@ static bool spawn(Child *child, uv_loop_t *loop, const Strings *command, const c
     uv_process_options_t options = {.exit_cb = on_process_exit,
                                     .file = arguments[0],
                                     .args = arguments,
+                                    .env = end_with_null(variables),
                                     .cwd = workdir,
                                     .flags = UV_PROCESS_DETACHED,
                                     .stdio_count = N_PIPES,
                                     .stdio = stdio};
     int status = uv_spawn(loop, &child->process, &options);
     free((void *)arguments);
+    free((void *)options.env);
     child->process.data = child;
     child->n_open_handles = 1;
     if (status == 0) return true;
@@ -289,8 +296,8 @@ static void open_handles(Child *child, uv_loop_t *loop) {
     }
 }
 
-bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const char *workdir,
-                 ChildEvents events, Error *err) {
+bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const Strings *variables,
+                 const char *workdir, ChildEvents events, Error *err) {
     *out = NULL;
     Child *child = NEW(Child);
     child->events = events;
@@ -299,7 +306,7 @@ bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const cha
         free(child);
         return false;
     }
-    if (!spawn(child, loop, command, workdir, err)) {
+    if (!spawn(child, loop, command, variables, workdir, err)) {
         close_pipes(child);
         uv_close((uv_handle_t *)&child->process, on_closed);
         return false;

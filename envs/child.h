@@ -18,10 +18,11 @@ typedef struct {
     void *user;
 } ChildEvents;
 
-/* `command` is a program, looked up in PATH, and its arguments; `workdir` may be NULL. After a
- * failure, as after on_end, the loop must run once more to close handles. */
-bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const char *workdir,
-                 ChildEvents events, Error *err);
+/* `command` is a program, looked up in PATH, and its arguments. `variables` is its whole
+ * environment, as NAME=value; `workdir` may be NULL. After a failure, as after on_end, the loop
+ * must run once more to close handles. */
+bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const Strings *variables,
+                 const char *workdir, ChildEvents events, Error *err);
 
 /* Queues `line` and a newline for the child's stdin. Never blocks or raises SIGPIPE. */
 void child_send(Child *child, const char *line);

@@ -1,5 +1,6 @@
 #include "envs/worker.h"
 
+#include "engine/base/secret.h"
 #include "envs/child.h"
 
 enum { EXIT_GRACE_S = 2, QUOTED_BYTES = 80 };
@@ -44,6 +45,7 @@ static void on_line(void *user, const char *line, size_t n_bytes) {
         child_kill(worker->child, "printed \"%.*s\" to stdout: not the reply that was due",
                    n_quoted, line);
     } else {
+        secret_hide_in_json(reply, worker->options.keys);
         if (!worker->is_stopping)
             child_set_time_limit(worker->child,
                                  worker->oldest->next ? worker->options.timeout_s : 0);
@@ -57,9 +59,11 @@ static void on_line(void *user, const char *line, size_t n_bytes) {
 static void on_end(void *user, const char *cause) {
     Worker *worker = user;
     worker->child = NULL;
+    char *shown = secret_hide_all(cause, worker->options.keys);
     if (!worker->failure)
         worker->failure =
-            text_format("the worker %s%s", worker->greeting ? "" : "cannot start: it ", cause);
+            text_format("the worker %s%s", worker->greeting ? "" : "cannot start: it ", shown);
+    free(shown);
     for (worker->is_blaming = worker->oldest; worker->oldest; worker->is_blaming = false)
         answer_oldest(worker, NULL, worker->failure);
 }
@@ -83,8 +87,8 @@ bool worker_start(Worker **out, const WorkerOptions *options, Error *err) {
     Worker *worker = NEW(Worker);
     worker->options = *options;
     ChildEvents events = {.on_line = on_line, .on_end = on_end, .user = worker};
-    if (!child_start(&worker->child, options->loop, options->command, options->workdir, events,
-                     err)) {
+    if (!child_start(&worker->child, options->loop, options->command, options->variables,
+                     options->workdir, events, err)) {
         free(worker);
         return error_wrap(err, "the worker cannot start");
     }

@@ -14,8 +14,10 @@ typedef struct Worker Worker;
 typedef struct {
     uv_loop_t *loop;
     const Strings *command;
-    const char *workdir;   /* or NULL */
-    const cJSON *settings; /* passed on in the handshake */
+    const Strings *variables; /* its environment */
+    const Strings *keys;      /* hidden in all that it says */
+    const char *workdir;      /* or NULL */
+    const cJSON *settings;    /* passed on in the handshake */
     double timeout_s;
 } WorkerOptions;
 

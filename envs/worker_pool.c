@@ -1,7 +1,9 @@
 #include "envs/worker_pool.h"
 
 #include "engine/base/files.h"
+#include "engine/base/secret.h"
 #include "engine/base/string_map.h"
+#include "envs/variables.h"
 #include "envs/worker.h"
 #include "envs/worker_replies.h"
 
@@ -15,7 +17,7 @@ typedef struct {
 typedef struct {
     Env env;
     WorkerOptions options;
-    Strings command;
+    Strings command, variables, keys;
     cJSON *settings;
     cJSON *greeting; /* holds the strings in `env` */
     StringList stops;
@@ -212,6 +214,8 @@ static void destroy(Env *env) {
     strings_free(&pool->digests);
     string_map_free(&pool->digest_ids);
     strings_free(&pool->command);
+    strings_free(&pool->variables);
+    strings_free(&pool->keys);
     cJSON_Delete(pool->settings);
     cJSON_Delete(pool->greeting);
     free(pool);
@@ -286,12 +290,16 @@ bool worker_pool_create(Env **out, const Settings *settings, const Strings *comm
                       .release = release,
                       .destroy = destroy};
     for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
+    pool->keys = secret_list_keys(settings);
+    pool->variables = variables_for_worker(settings, &pool->keys);
     pool->settings = cJSON_CreateObject();
     pool->max_workers = (size_t)settings->env_workers;
     bool is_users = settings->env_command.n || text_equal(settings->env_name, "python");
     pool->options = (WorkerOptions){
         .loop = loop,
         .command = &pool->command,
+        .variables = &pool->variables,
+        .keys = &pool->keys,
         .workdir = is_users && *settings->env_workdir ? settings->env_workdir : NULL,
         .settings = pool->settings,
         .timeout_s = settings->env_timeout_s};

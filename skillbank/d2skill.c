@@ -16,6 +16,7 @@ typedef struct {
     cJSON *items;      /* borrowed, from `review` to `conclude` */
     Activity activity; /* of the last `apply` */
     IdleWatch watch;
+    SpendingWatch spending;
 } D2Skill;
 
 /* A pool that is off stays empty, so nothing else needs to know of it. */
@@ -121,7 +122,12 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
                           self->settings->skills_beta, step, err))
             return false;
     }
-    if (!reflection_apply(&self->bank, &activity->reflection, updates, step, err)) return false;
+    ReflectionCounts *counts = &activity->reflection;
+    if (!reflection_apply(&self->bank, counts, updates, step, err) ||
+        (counts->calls_api &&
+         !spending_check(&self->spending, &counts->spent, counts->n_groups,
+                         counts->n_added + counts->n_duplicates, counts->failure, err)))
+        return false;
     activity->n_pruned = prune_if_due(&self->bank, self->settings, step);
     return true;
 }

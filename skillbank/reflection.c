@@ -50,6 +50,7 @@ static void add_lesson(const Subject *subject, const Lesson *lesson) {
     }
     cJSON *api = cJSON_GetObjectItemCaseSensitive(subject->item, "api");
     if (api) spending_to_json(api, &lesson->spent);
+    if (lesson->failure) cJSON_AddStringToObject(subject->item, "failure", lesson->failure);
 }
 
 static size_t count_failures(const Lesson *lessons, size_t n, const char *cause) {
@@ -166,6 +167,7 @@ bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, 
     cJSON_ArrayForEach (item, items) {
         counts->calls_api |= json_get(item, "api") != NULL;
         spending_add(&counts->spent, json_get(item, "api"));
+        if (!counts->failure) counts->failure = json_string(item, "failure", NULL);
         const cJSON *lesson = json_get(item, "lesson");
         if (!lesson) continue;
         counts->n_groups++;

@@ -9,7 +9,8 @@ typedef struct {
     size_t n_groups; /* reflected on */
     size_t n_added, n_duplicates;
     bool calls_api;
-    Spending spent; /* if so */
+    Spending spent;      /* if so */
+    const char *failure; /* the first group's that has one, borrowed from the items; or NULL */
 } ReflectionCounts;
 
 /* Set the reflector, which it owns, and leave the rest zero. */

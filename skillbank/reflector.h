@@ -45,5 +45,7 @@ Reflector *self_reflector_create(const Settings *settings, Services *services);
 
 /* Asks the server at api.url, but not before `reflect`. Borrows `settings`. */
 Reflector *api_reflector_create(const Settings *settings);
+/* Asks it one short question, and fails unless a skill comes back. */
+bool api_reflector_try(const Settings *settings, Error *err);
 
 #endif

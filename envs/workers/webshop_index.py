@@ -6,6 +6,7 @@ Pyserini's Python classes import PyTorch, Faiss and transformers, so its Java is
 # mypy: disable-error-code="import-not-found"
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -32,7 +33,9 @@ class SearchEngine:
         index = cache / f"index-{INDEX_VERSION}-{hashlib.sha256(documents).hexdigest()[:16]}"
         cache.mkdir(parents=True, exist_ok=True)
         with open(cache / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # workers and ranks start together
+            # Workers and ranks start together. Where there are no locks, each builds its own.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
             if not index.exists():
                 _build(index, documents, autoclass("io.anserini.index.IndexCollection"))
         self._searcher = autoclass("io.anserini.search.SimpleSearcher")(str(index))
@@ -55,10 +58,18 @@ def _document(product: Mapping[str, Any]) -> str:
 
 
 def _build(index: Path, documents: bytes, indexer: Any) -> None:
-    unfinished = index.with_suffix(".new")
-    shutil.rmtree(unfinished, ignore_errors=True)
-    with tempfile.TemporaryDirectory(dir=index.parent) as folder:
-        Path(folder, "documents.jsonl").write_bytes(documents)
+    """Lucene locks what it writes, so that is a temporary folder, which is seldom on Lustre."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=index.parent) as beside,
+    ):
+        source, built = Path(folder, "source"), Path(folder, "index")
+        source.mkdir()
+        (source / "documents.jsonl").write_bytes(documents)
         how = "-collection JsonCollection -generator DefaultLuceneDocumentGenerator -threads 1"
-        indexer.main([*how.split(), "-input", folder, "-index", str(unfinished)])
-    unfinished.rename(index)
+        indexer.main([*how.split(), "-input", str(source), "-index", str(built)])
+        try:
+            Path(shutil.move(built, beside)).rename(index)
+        except OSError:
+            if not index.exists():  # or else another worker was first
+                raise

@@ -2,15 +2,13 @@
 #include "engine/base/http_batch.h"
 #include "engine/base/secret.h"
 #include "skillbank/reflectors/api_answer.h"
+#include "skillbank/reflectors/api_failure.h"
 #include "skillbank/reflectors/api_question.h"
 #include "skillbank/reflectors/api_settings.h"
 
 #define CHAT_PATH "/chat/completions"
 
-enum {
-    MAX_REPLY_BYTES = 4 << 20, /* room for the longest reasoning */
-    MAX_UNSERVED_STEPS = 3,
-};
+enum { MAX_REPLY_BYTES = 4 << 20 }; /* room for the longest reasoning */
 
 typedef struct {
     Reflector reflector;
@@ -18,8 +16,7 @@ typedef struct {
     char *url, *key, *authorization;
     const char *headers[3];
     HttpRequest request;
-    bool was_served;      /* at any time in this process */
-    int n_unserved_steps; /* since it last was */
+    bool was_served; /* at any time in this process */
 
     /* Between `reflect` and `wait`: */
     Strings bodies;
@@ -35,49 +32,39 @@ static char *complete_url(const char *given) {
     return text_take(&url);
 }
 
-static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
-                    Error *err) {
-    ApiReflector *self = (ApiReflector *)reflector;
+static bool send_bodies(ApiReflector *self, Lesson *lessons, Error *err) {
     self->lessons = lessons;
-    for (size_t i = 0; i < n; i++)
-        VEC_PUSH(&self->bodies, api_question_write(&evidence[i], self->settings));
     return http_batch_start(&self->batch, &self->request, &self->bodies,
                             (size_t)self->settings->api_concurrency, err);
 }
 
-/* A failure that points to the settings, and not to a busy server. 400 is one, since that is how
- * Gemini refuses a key. */
-static bool is_refusal(const HttpReply *reply) {
-    if (reply->error) return !reply->was_sent;
-    return reply->status >= 300 && reply->status < 500 && reply->status != 408 &&
-           reply->status != 429;
+static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
+                    Error *err) {
+    ApiReflector *self = (ApiReflector *)reflector;
+    for (size_t i = 0; i < n; i++)
+        VEC_PUSH(&self->bodies, api_question_write(&evidence[i], self->settings));
+    return send_bodies(self, lessons, err);
 }
 
-/* A server that has worked, or is only busy, gets some steps in which to come back. No more than
- * that, since 429 is also how one says that the credit has run out. */
-static bool check_service(ApiReflector *self, const HttpReply *replies, Error *err) {
-    const char *refusal = NULL;
+/* Wrong settings are fatal only until the server has worked. After that, spending_check decides. */
+static bool read_replies(ApiReflector *self, const HttpReply *replies, Error *err) {
+    const char *cause = NULL;
     for (size_t i = 0; i < self->bodies.n; i++) {
-        if (replies[i].status / 100 == 2) {
-            self->was_served = true;
-            self->n_unserved_steps = 0;
-            return true;
-        }
-        if (!refusal && is_refusal(&replies[i])) refusal = self->lessons[i].failure;
+        Lesson *lesson = &self->lessons[i];
+        ApiOutcome outcome = api_outcome(&replies[i]);
+        api_answer_read(lesson, &replies[i], self->key);
+        lesson->spent.n_unserved = outcome == API_UNAVAILABLE || outcome == API_MISCONFIGURED;
+        self->was_served |= outcome == API_SERVED;
+        if (!cause && outcome == API_MISCONFIGURED) cause = lesson->failure;
     }
-    if (++self->n_unserved_steps < MAX_UNSERVED_STEPS && (self->was_served || !refusal))
-        return true;
-    char *advice = refusal
-                       ? alloc_string("Check api.url, api.model and the key")
-                       : text_format("It served no request in %d steps: check your quota, lower "
-                                     "api.concurrency, or raise api.retries or api.timeout_s",
-                                     MAX_UNSERVED_STEPS);
-    error_write(err,
-                "the api reflector cannot use %s: %s\n%s. The same command carries on after the "
-                "last whole step",
-                self->url, refusal ? refusal : self->lessons[0].failure, advice);
-    free(advice);
-    return false;
+    bool skips_proxy = self->authorization && text_starts_with(self->url, "http://");
+    return self->was_served || !cause ||
+           error_set(err,
+                     "the api reflector cannot use %s: %s\nCheck api.url, api.model and the key%s",
+                     self->url, cause,
+                     skips_proxy && !replies[0].was_sent
+                         ? ". A key goes through a proxy only to an https:// address"
+                         : "");
 }
 
 static void drop_batch(ApiReflector *self) {
@@ -88,10 +75,7 @@ static void drop_batch(ApiReflector *self) {
 
 static bool wait_for_lessons(Reflector *reflector, Error *err) {
     ApiReflector *self = (ApiReflector *)reflector;
-    const HttpReply *replies = http_batch_wait(self->batch);
-    for (size_t i = 0; i < self->bodies.n; i++)
-        api_answer_read(&self->lessons[i], &replies[i], self->key);
-    bool ok = check_service(self, replies, err);
+    bool ok = read_replies(self, http_batch_wait(self->batch), err);
     drop_batch(self);
     return ok;
 }
@@ -125,6 +109,22 @@ Reflector *api_reflector_create(const Settings *settings) {
                                   .holds_secret = self->authorization != NULL,
                                   .timeout_s = settings->api_timeout_s,
                                   .max_reply_bytes = MAX_REPLY_BYTES,
-                                  .n_retries = settings->api_retries};
+                                  .n_retries = settings->api_retries,
+                                  .choose_wait = api_choose_wait};
     return &self->reflector;
+}
+
+bool api_reflector_try(const Settings *settings, Error *err) {
+    ApiReflector *self = (ApiReflector *)api_reflector_create(settings);
+    self->request.n_retries = MIN(self->request.n_retries, 1);
+    VEC_PUSH(&self->bodies, api_question_write_trial(settings));
+    Lesson lesson = {0};
+    bool ok = send_bodies(self, &lesson, err) && wait_for_lessons(&self->reflector, err);
+    if (ok && !lesson.advice[POOL_TASK].title && !lesson.advice[POOL_STEP].title)
+        ok = error_set(err, "the api reflector got no skill from %s: %s", self->url,
+                       lesson.failure ? lesson.failure : "the reply held none");
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&lesson.advice[kind]);
+    free(lesson.failure);
+    destroy(&self->reflector);
+    return ok;
 }

@@ -1,5 +1,6 @@
 #include "skillbank/reflectors/api_answer.h"
 
+#include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "skillbank/excerpt.h"
 #include "skillbank/reflectors/api_question.h"
@@ -31,12 +32,12 @@ static const char *find_complaint(const cJSON *body, const char *fallback) {
     return json_string(json_get(body, "error"), "message", shallow);
 }
 
-/* The content is a string, or a list of parts. */
-static char *join_content(const cJSON *message) {
+/* Each is a string in the message's `member`, or in the `in_part` of each part of its content. */
+static char *join_parts(const cJSON *message, const char *member, const char *in_part) {
     Text text = {0};
-    text_add(&text, json_string(message, "content", ""));
+    text_add(&text, json_string(message, member, ""));
     const cJSON *parts = json_get(message, "content"), *part = NULL;
-    cJSON_ArrayForEach (part, parts) text_add(&text, json_string(part, "text", ""));
+    cJSON_ArrayForEach (part, parts) text_add(&text, json_string(part, in_part, ""));
     return text_take(&text);
 }
 
@@ -98,21 +99,33 @@ static int read_turn(const cJSON *object) {
 }
 
 static bool read_choice(Lesson *lesson, const cJSON *choice, const char *key, Error *err) {
-    char *content = join_content(json_get(choice, "message"));
+    const cJSON *message = json_get(choice, "message");
+    const char *finish = json_string(choice, "finish_reason", "");
+    char *content = join_parts(message, "content", "text");
+    char *refusal = join_parts(message, "refusal", "refusal");
     cJSON *object = find_lesson(skip_thinking(content));
     bool ok = false;
     if (object) {
         lesson->wrong_turn = read_turn(object);
         ok = read_advice(&lesson->advice[POOL_TASK], object, POOL_TASK, key, err) &&
              read_advice(&lesson->advice[POOL_STEP], object, POOL_STEP, key, err);
-    } else if (text_equal(json_string(choice, "finish_reason", ""), "length")) {
+    } else if (*refusal) {
+        fail_quoting(err, refusal, key);
+        error_prepend(err, "the model refused");
+    } else if (text_starts_with(finish, "content_filter") || text_equal(finish, "refusal")) {
+        fail_quoting(err, finish, key);
+        error_prepend(err, "the server withheld the reply");
+    } else if (text_equal(finish, "length")) {
         error_write(err, "the reply was cut off by api.max_tokens or the server's own limit");
     } else if (!*content) {
         error_write(err, "the reply has no text");
     } else {
+        fail_quoting(err, content, key); /* perhaps a refusal in plain words */
+        log_warning("the reflector replied: %s", err->message);
         error_write(err, "the reply holds no JSON object with a skill; api.schema=true may help");
     }
     cJSON_Delete(object);
+    free(refusal);
     free(content);
     return ok;
 }

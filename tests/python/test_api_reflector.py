@@ -1,17 +1,19 @@
 """The api reflector, against a faulty server and against llama.cpp's."""
 
 import json
+import os
 import re
 import shutil
 import signal
 import socket
+import subprocess
 import threading
 import time
 import zlib
 
 import pytest
 from chat_server import ChatServer, Reply, completion
-from program import cached_model, full_only, run
+from program import BUILD, cached_model, full_only, run
 from runs import arguments, scripted_tasks, wait_until
 
 KEY = "sk-test-Zq81/mW4xT7bKd02LpRv93NcYh65"
@@ -211,19 +213,154 @@ def test_a_server_that_only_times_out_is_warned_of(api_run, server):
     assert (metrics["api/requests"], metrics["api/failures"]) == (2, 1)
 
 
-def test_it_waits_as_long_as_it_is_told_to(api_run, server):
+def gemini_limit(delay):
+    detail = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}
+    return Reply([{"error": {"code": 429, "message": "Quota exceeded", "details": [detail]}}], 429)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        Reply("", 429, {"Retry-After": 1}),
+        Reply("", 503, {"retry-after": 0.9}),
+        Reply("", 503, {"Retry-After-Ms": 900, "Retry-After": 9999}),
+        gemini_limit("0.9s"),
+        Reply("", 429),
+    ],
+)
+def test_it_waits_as_long_as_it_is_told_to(api_run, server, limit):
     opens_at = []
 
     def answer(request):
-        opens_at.append(time.monotonic() + 1)
-        if time.monotonic() < opens_at[0]:
-            return Reply("", 429, {"Retry-After": 2})
-        return numbered(request)
+        opens_at.append(time.monotonic() + 0.8)
+        return limit if time.monotonic() < opens_at[0] else numbered(request)
 
     server.answer = answer
     trained = api_run({"api.retries": 1}).train()
     assert titles(trained) == ["lesson 1"]
     assert trained.metrics()[0]["api/requests"] == 2
+
+
+@pytest.mark.scheduler
+def test_a_limit_that_lets_others_through_uses_up_no_retries(api_run, server):
+    """Each round of tries has one winner, so the last needs four, with two retries allowed."""
+    rounds = {0: 4, 4: 3, 7: 2, 9: 1}
+
+    def answer(request):
+        first = max(number for number in rounds if number <= request.number)
+        wait_until(lambda: len(server.requests) >= first + rounds[first])
+        if request.number == first:
+            return numbered(request)
+        return Reply("", 429, {"retry-after-ms": 500})
+
+    server.answer = answer
+    assert len(titles(api_run({"rollout.tasks": 4, "api.retries": 2}).train())) == 4
+
+
+def test_it_does_not_try_again_where_that_cannot_help(in_turn):
+    replies = [
+        gemini_limit("40000s"),
+        Reply({"error": {"message": "No credit", "code": "insufficient_quota"}}, 429),
+        Reply({"error": {"message": "Request too large for m on tokens per min (TPM)"}}, 429),
+    ]
+    metrics = in_turn(replies, {"api.retries": 3}).metrics()[0]
+    assert [metrics[f"api/{n}"] for n in ("requests", "failures", "unserved")] == [3, 3, 2]
+
+
+def test_a_rejected_transcript_costs_only_its_own_lesson(api_run, server):
+    """Each is a step's only request, and they come before the server has served any."""
+    messages = [
+        "This model's maximum context length is 4096 tokens. However, you requested 5000 tokens",
+        "The decoder prompt (length 5000) is longer than the maximum model length of 4096.",
+        "request (5000 tokens) exceeds the available context size (4096 tokens)",
+        "The input token count (5000) exceeds the maximum number of tokens allowed (4096).",
+        "prompt is too long: 5000 tokens > 4096 maximum",
+    ]
+    replies = [Reply({"error": {"message": message}}, 400) for message in messages]
+    replies += [
+        Reply({"error": {"message": "No.", "code": code}}, 400)
+        for code in ("context_length_exceeded", "content_filter")
+    ]
+    replies += [Reply("<h1>Too large</h1>", 413), completion(lesson("short"))]
+    server.answer = lambda request: replies[request.number]
+    trained = api_run({"run.steps": len(replies)}).train()
+    assert titles(trained, len(replies)) == ["short"]
+    assert all(f"1 of 1 groups: status 400: {message}" in trained.stderr for message in messages)
+
+
+def test_a_model_s_refusal_is_shown(in_turn):
+    trained = in_turn(
+        [
+            Reply({"choices": [{"message": {"content": None, "refusal": f"Not for {KEY}."}}]}),
+            completion([{"type": "refusal", "refusal": "Nor this."}]),
+            completion("", "content_filter: PROHIBITED_CONTENT"),
+            completion("I would rather not."),
+        ]
+    )
+    assert "the model refused: Not for ***." in trained.stderr
+    assert "the model refused: Nor this." in trained.stderr
+    assert "withheld the reply: content_filter: PROHIBITED_CONTENT" in trained.stderr
+    assert "replied: I would rather not." in trained.stderr
+
+
+@pytest.mark.parametrize(
+    ("useless", "cause", "n_ranks"),
+    [
+        (completion("", "length"), "cut off", 1),
+        (Reply("<html>Log in"), "Log in", 2),
+        (Reply("Too large", 413), "status 413", 1),
+        (completion(lesson("", task_skill=None, step_skill=None)), "held no skill", 1),
+    ],
+)
+def test_useless_replies_stop_the_run(api_run, server, useless, cause, n_ranks):
+    server.answer = lambda request: numbered(request) if request.number == 3 else useless
+    trained = api_run({"run.steps": 20, "rollout.tasks": 2, "gpus": n_ranks}).train(status=1)
+    assert re.search(f"no skill for the last 10 groups, in 5 steps: .*{cause}", trained.stderr)
+    assert len(server.requests) == 4 + 10
+    assert trained.saved_steps()[-1] == 6
+
+
+def test_one_rank_s_bad_luck_does_not_stop_the_job(api_run, server):
+    """One request is served in each of three steps, so at least one of four ranks never is."""
+    server.answer = lambda r: numbered(r) if r.number % 4 == 0 else Reply("busy", 503)
+    trained = api_run({"run.steps": 3, "rollout.tasks": 4, "gpus": 4}).train()
+    assert [line["api/unserved"] for line in trained.metrics()] == [3] * 3
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    proxy = ChatServer()
+    proxy.answer = numbered
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    yield proxy
+    proxy.close()
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "ALL_PROXY"])
+@pytest.mark.parametrize(("host", "key_env"), [("127.0.0.1", "OPENAI_API_KEY"), ("localhost", "")])
+def test_a_local_server_is_asked_directly(api_run, server, proxy, variable, host, key_env):
+    trained = api_run({"api.url": server.url.replace("127.0.0.1", host), "api.key_env": key_env})
+    trained.train(env={**os.environ, variable: proxy.url.removesuffix("/v1")})
+    assert (len(server.requests), len(proxy.requests)) == (1, 0)
+
+
+def test_a_proxy_carries_plain_http_only_without_a_key(api_run, server, proxy, monkeypatch):
+    """This form of the server's address is loopback to the kernel, but not to the program."""
+    monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+    settings = {"api.url": server.url.replace("127.0.0.1", "[::ffff:127.0.0.1]")}
+    api_run({**settings, "api.key_env": ""}).train()
+    assert (len(server.requests), len(proxy.requests)) == (0, 1)
+    subprocess.run(
+        [BUILD / "twinroll", *api_run(settings).command()], check=False
+    )  # IPv6 may be off
+    assert len(proxy.requests) == 1
+
+
+def test_a_redirect_is_not_followed(api_run, server, proxy):
+    server.answer = lambda _: Reply("", 307, {"Location": proxy.url + "/chat/completions"})
+    assert "status 307" in api_run().train(status=1).stderr
+    assert not proxy.requests
 
 
 @pytest.mark.scheduler

@@ -156,7 +156,11 @@ def main() -> None:
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
     with (args.cache / f".{args.names[0]}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:  # Lustre and NFS may be mounted without locks
+            note = f"{args.cache} cannot be locked ({error.strerror}): run one setup-env at a time"
+            print(f"== {note}", file=sys.stderr)
         print(get(args.names, args.cache, args.mirror, args.local).absolute())
 
 

@@ -45,6 +45,11 @@ void metrics_add_rollouts(cJSON *metrics, const Tallies *tallies) {
         add_success(metrics, "train/success_skill", tallies_sum(tallies, ARM_SKILL, NULL));
         add_success(metrics, "train/success_baseline", tallies_sum(tallies, ARM_BASELINE, NULL));
     }
+    for (Arm arm = 0; !tallies->verdicts.knows_success && arm <= ARM_SKILL; arm++) {
+        Tally part = tallies_sum(tallies, (int)arm, NULL);
+        metrics_add_mean(metrics, arm == ARM_SKILL ? "train/reward_skill" : "train/reward_baseline",
+                         part.reward.sum, part.n_episodes);
+    }
     size_t n_varied = 0, n_mixed = 0;
     for (size_t g = 0; g < tallies->n_groups; g++) {
         n_varied += tallies->groups[g].rewards_differ;

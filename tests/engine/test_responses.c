@@ -101,6 +101,30 @@ static void a_closing_tag_counts_only_after_the_opening_one(void **state) {
     expect_end(&trial, "hm |look|", strlen("hm |l"), false);
 }
 
+static void a_draft_in_a_thought_ends_nothing_and_is_not_constrained(void **state) {
+    (void)state;
+    const char *draft = "<action>fly</action>\nNow:</think>";
+    for (int is_opened = 0; is_opened < 2; is_opened++) {
+        Trial trial;
+        begin(&trial, (ResponseRules){.max_tokens = 90,
+                                      .syntax = &SYNTAX,
+                                      .options = &OPTIONS,
+                                      .starts_in_thought = is_opened});
+        char *thought = text_format("%s%s", is_opened ? "" : "<think>", draft);
+        for (const char *at = thought; *at; at++) {
+            assert_int_equal(trial.speller.allowed.n, 0);
+            accept_token(&trial, *at);
+        }
+        accept_text(&trial, "<action");
+        expect_allowed(&trial, 'g', 'l');
+        accept_text(&trial, "l");
+        char *whole = text_format("%s<action>look</action>", thought);
+        expect_end(&trial, whole, strlen(thought) + strlen("<actionl"), false);
+        free(whole);
+        free(thought);
+    }
+}
+
 static void any_stop_token_ends_the_turn_and_is_trained_on(void **state) {
     (void)state;
     for (int32_t stop = END_OF_TURN; stop < END_OF_TURN + 2; stop++) {
@@ -126,6 +150,13 @@ static void actions_are_extracted_and_judged(void **state) {
         {"reasoning", "Hm. <action>look", "", false},
         {"reasoning", "Hm. </action>look<action>", "", false},
         {"reasoning", "Hm. <action> </action>", "", false},
+        {"reasoning", "<think><action>a</action>?</think><action>b</action>", "b", true},
+        {"reasoning", "<think>x</think><think><action>a</action></think><action>b</action>", "b", true},
+        {"reasoning", "<think>I could say <action>a</action>", "", false},
+        {"reasoning", "Hm. <action>say <think></action>", "say <think>", true},
+        {"action", "<think>red?</think>\n\nblue", "blue", true},
+        {"action", "red?</think>blue", "blue", true},
+        {"action", "<think>red", "", false},
         {"action", " Go\tNorth\n", "go north", true},
         {"action", " \n", "", false},
     };
@@ -141,6 +172,35 @@ static void actions_are_extracted_and_judged(void **state) {
     }
 }
 
+static void an_own_environment_gets_the_answer_as_written(void **state) {
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"</think><action> SELECT  A\nFROM b </action>", "SELECT  A\nFROM b"},
+        {"x</think><action>\n    a = 1\n    return a\n</action>", "    a = 1\n    return a"},
+        {"x</think><action>\n  Yes\n</action>", "Yes"},
+        {"<action>Draft</action></think><action>Final</action>", "Final"},
+        {"<action>Draft</action>", ""},
+    };
+    Settings settings = {
+        .rollout_response = "reasoning", .rollout_fold_actions = "auto", .env_name = "python"};
+    Prompter prompter = {&settings, &(Env){.syntax = SYNTAX}, NULL, .opens_thought = true};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        Turn turn = {.response = alloc_string(CASES[i][0])};
+        response_extract_action(&prompter, &turn);
+        assert_string_equal(turn.action, CASES[i][1]);
+        assert_int_equal(turn.valid, i > 0 && *CASES[i][1]);
+        turn_free(&turn);
+    }
+    Turn turn = {.actions = {(char *[]){"A", "a", " b", "C"}, 4, 0}, .action = "a"};
+    assert_string_equal(response_find_admissible(&prompter, &turn), "a");
+    turn.action = "b";
+    assert_string_equal(response_find_admissible(&prompter, &turn), " b");
+    turn.action = "c";
+    assert_null(response_find_admissible(&prompter, &turn));
+    settings.env_name = "alfworld";
+    assert_string_equal(response_find_admissible(&prompter, &turn), "C");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_action_may_be_a_prefix_of_another),
@@ -148,6 +208,8 @@ int main(void) {
         cmocka_unit_test(reasoning_is_free_and_the_tagged_action_is_not),
         cmocka_unit_test(a_free_response_ends_at_a_tag_a_stop_string_or_the_limit),
         cmocka_unit_test(a_closing_tag_counts_only_after_the_opening_one),
+        cmocka_unit_test(a_draft_in_a_thought_ends_nothing_and_is_not_constrained),
+        cmocka_unit_test(an_own_environment_gets_the_answer_as_written),
         cmocka_unit_test(any_stop_token_ends_the_turn_and_is_trained_on),
         cmocka_unit_test(actions_are_extracted_and_judged),
     };

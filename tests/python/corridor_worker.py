@@ -18,9 +18,9 @@ class Walk(Episode):
     def step(self, action):
         self.room += 1 if action == "on" else -1
         if self.breaks and abs(self.room) != 1:
-            raise ValueError("the floor gave way")
+            raise self.breaks("the floor gave way")
         won = self.room in (2, -3)
-        return Turn(f"room {self.room}", ACTIONS, 10.0 * won, won, won)
+        return Turn(f"room {self.room}", ACTIONS, 10.0 * won + self.room - 3, won, won)
 
 
 class Corridor(Environment):
@@ -34,7 +34,7 @@ class Corridor(Environment):
 
     def reset(self, _task_id, _seed):
         self.n_walks += 1
-        return Start(Walk(self.n_walks == 3), "get out", Turn("room 0", ACTIONS))
+        return Start(Walk({3: ConnectionError, 4: ValueError}.get(self.n_walks)), "get out", Turn("room 0", ACTIONS))
 
 
 serve(Corridor)

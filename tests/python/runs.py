@@ -47,6 +47,16 @@ def scripted_tasks(*tasks):
     return {"env.name": "worker", "env.command": [sys.executable, str(worker), *tasks]}
 
 
+def game(name, **options):
+    """The settings for a class of games.py."""
+    return {
+        "env.name": "python",
+        "env.class": f"{Path(__file__).with_name('games.py')}:{name}",
+        "env.command": [sys.executable],
+        "env.options": [f"{key}={json.dumps(value)}" for key, value in options.items()],
+    }
+
+
 def wait_until(condition, process=None):
     """Fails if `process` ends first. The deadline only keeps a broken test from hanging."""
     start = time.monotonic()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from program import BUILD, ROOT, full_only, run
-from runs import QUICKSTART, scripted_tasks
+from runs import QUICKSTART, game, scripted_tasks
 from search_data import QUESTION, Quiz, save
 
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples/agent.py")))
@@ -28,6 +28,7 @@ def replay(trained, agent, responds=True):
     for record in trained.episodes(COMMON["run.steps"]):
         agent.memory = memory if record["arm"] == "skill" else None
         episode = example.Episode(record["task"], record.get("kind"), record["task_id"])
+        episode.instructions = record.get("instructions")
         for logged in record["turns"]:
             turn = example.Turn(logged["observation"], logged["actions"])
             episode.turns.append(turn)
@@ -129,6 +130,21 @@ def test_reasoning_is_free_and_its_action_admissible(brief_run, tmp_path):
     action = agent.act(episode)
     assert action in episode.turns[0].actions
     assert episode.turns[0].response == f"So: <action>{action}</action>"
+
+
+@pytest.mark.parametrize("history", ["chat", "window"])
+def test_an_own_class_is_prompted_and_answered_as_in_training(brief_run, tmp_path, history):
+    settings = {"method": "grpo", "rollout.history": history, "rollout.temperature": 1}
+    settings |= {"rollout.constrain": False, "rollout.max_response_tokens": 6, **game("Personas")}
+    trained = brief_run({**COMMON, **settings}).train()
+    agent = export_agent(trained, tmp_path / "agent")
+    assert len(list(replay(trained, agent, responds=False))) >= 6
+    assert agent.env["system"].startswith("Usual rules.")
+    assert agent.extract("<think>Red?</think>\n\nDark  Blue\n") == "Dark  Blue"
+    assert agent.extract("<think>Red?") == ""
+    agent.env["action_tags"] = [["<action>", "</action>"]]
+    assert agent.extract("<think><action>a</action></think><action><think></action>") == "<think>"
+    assert agent.extract("<action>\n  a\n  b\n</action>") == "  a\n  b"
 
 
 def test_a_search_agent_keeps_its_tags(brief_run, tmp_path):

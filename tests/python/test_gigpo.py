@@ -19,19 +19,31 @@ def normalised(scores):
     return (scores - scores.mean()) / (scores.std(ddof=1) + 1e-6)
 
 
+def capped(scores, forfeits):
+    """A forfeit ranks no higher than the lowest of the others."""
+    scores, forfeits = np.array(scores, dtype=float), np.array(forfeits)
+    return np.where(forfeits, np.minimum(scores, scores[~forfeits].min(initial=np.inf)), scores)
+
+
+def returns_to_come(episode, gamma):
+    rewards = np.array([turn["reward"] for turn in episode["turns"]], dtype=float)
+    rewards[-1] += episode["intrinsic"]
+    return [rewards[t:] @ gamma ** np.arange(len(rewards) - t) for t in range(len(rewards))]
+
+
 def both_terms(group, gamma):
     """Each turn's advantage as an episode and among the turns with its observation."""
     rewards = [episode["reward"] + episode["intrinsic"] for episode in group]
     invalid = [np.mean([not turn["valid"] for turn in episode["turns"]]) for episode in group]
     lengths = [len(episode["turns"]) for episode in group]
-    of_episodes = np.repeat(normalised(np.subtract(rewards, invalid)), lengths)
-    returns = np.concatenate(
-        [reward * gamma ** np.arange(n)[::-1] for reward, n in zip(rewards, lengths, strict=True)]
-    )
+    forfeits = ["forfeit" in episode for episode in group]
+    of_episodes = np.repeat(normalised(capped(np.subtract(rewards, invalid), forfeits)), lengths)
+    returns = np.concatenate([returns_to_come(episode, gamma) for episode in group])
     seen = np.array([turn["observation"] for episode in group for turn in episode["turns"]])
     of_turns = np.zeros_like(returns)
     for observation in set(seen):
-        of_turns[seen == observation] = normalised(returns[seen == observation])
+        here = seen == observation
+        of_turns[here] = normalised(capped(returns[here], np.repeat(forfeits, lengths)[here]))
     return of_episodes, of_turns
 
 
@@ -52,9 +64,10 @@ def test_advantages_are_those_of_the_formulas(brief_run, device):
     options = {"program": emulated()} if device == "cuda" else {}
     groups = collections.defaultdict(list)
     episodes = brief_run(settings).train(**options).episodes()
-    assert any("error" in e for e in episodes) and any(e["intrinsic"] for e in episodes)
+    assert any(e["intrinsic"] for e in episodes)
+    assert {"forfeit" in e for e in episodes if "error" in e} == {True, False}
     for episode in episodes:
-        if "error" in episode:
+        if "error" in episode and "forfeit" not in episode:
             assert not any(turn["advantage"] for turn in episode["turns"])
         else:
             groups[episode["group"]].append(episode)

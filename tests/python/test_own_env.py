@@ -37,7 +37,7 @@ class Quiz:
 """
 
 GYMNASIUM = """
-import gymnasium
+import gymnasium, numpy as np
 from gymnasium.spaces import Text
 
 class Dice(gymnasium.Env):
@@ -51,7 +51,7 @@ class Dice(gymnasium.Env):
         return str(self.np_random.integers(self.sides)), {}
 
     def step(self, action):
-        return action, self.np_random.integers(1, 2), action == "stop", False, {}
+        return action, np.int64(action == "stop"), action == "stop", False, {}
 
 gymnasium.register("Dice-v0", Dice, max_episode_steps=2)
 """
@@ -130,12 +130,18 @@ def test_options_reach_the_class_and_a_task_is_a_seed(play):
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        ("'a', 2, True", {"reward": 2, "done": True, "success": True}),
+        ("'a', 1, True", {"reward": 1, "done": True, "success": True}),
+        ("'a', 2, True", {"reward": 2, "done": True, "success": None}),
+        ("'a', 0.4, True, True, {}", {"done": True, "success": None}),
+        ("'a', 1, True, True, {}", {"success": True}),
+        ("'a', 1, True, {'TimeLimit.truncated': True}", {"done": True, "success": None}),
+        ("'a', 0, False, True, {}", {"done": True, "success": False}),
+        ("'a', 0, False, {'valid': False}", {"valid": False}),
         ("'a', 0, True", {"done": True, "success": False}),
         ("'a', 1, False, {'actions': ('b',), 'score': 0.5}", {"actions": ["b"], "score": 0.5}),
         ("'a', 1, True, {'success': False}", {"success": False}),
         ("'a', -1, True, False, {'is_success': 1}", {"success": True}),
-        ("'a', 1, False, True, {}", {"done": True, "success": False}),
+        ("'a', 1, False, True, {}", {"done": True, "success": None}),
     ],
 )
 def test_each_form_of_a_step_s_result(play, result, expected):
@@ -149,6 +155,10 @@ def test_each_form_of_a_step_s_result(play, result, expected):
         ("None", "step() must return (observation, reward, done"),
         ("[1], 0, False", "text as the observation, not [1]"),
         ("'a', None, False", "finite number as the reward, not None"),
+        ("'a', 0, True, {'success': 'False'}", "success must be True or False, not 'False'"),
+        ("'a', 0, True, {'success': ['x']}", "success must be True or False, not ['x']"),
+        ("'a', 0, True, {'is_success': 0.5}", "success must be True or False, not 0.5"),
+        ("'a', 1, 'False'", "True or False as done"),
         ("'a', 0, False, True", "dict as the info, not True"),
         ("'a', 0, False, {'actions': 'go'}", 'list as info["actions"]'),
     ],

@@ -92,4 +92,4 @@ static bool read_response(const Input *input, Error *err) {
 }
 
 const FuzzTarget RESPONSE_TARGET = {"response", read_response, 1000,
-                                    "<action> </action> <search> </search> <answer> </answer> the"};
+                                    "<action> </action> <search> </search> <answer> </answer> the <think> </think>"};

@@ -84,7 +84,7 @@ static void ask_environment(cJSON *object, char **system, const Trained *trained
 }
 
 void instructions_add(cJSON *object, const Trained *trained, const Recorded *recorded) {
-    char *system = recorded->prompts.n
+    char *system = recorded->prompts.n && !recorded->has_own_instructions
                        ? find_system_message(&trained->vocabulary, recorded->prompts.items[0])
                        : NULL;
     if (has_default_syntax(trained, system))

@@ -45,14 +45,18 @@ bool checksums_write(const char *folder, Error *err) {
     return ok;
 }
 
-static bool verify_file(const char *folder, const cJSON *entry, StringMap *seen, Error *err) {
+static bool verify_file(const char *folder, const cJSON *entry, StringMap *seen, bool *is_damaged,
+                        Error *err) {
     const char *name = entry->string;
     if (string_map_get(seen, name, strlen(name)) >= 0)
         return error_set(err, CHECKSUMS_FILE " lists %s twice", name);
     string_map_put(seen, name, strlen(name), 0);
     if (strchr(name, '/')) return error_set(err, CHECKSUMS_FILE " names a file in another folder");
     Checksum sum;
-    if (!measure(&sum, folder, name, err)) return false;
+    if (!measure(&sum, folder, name, err)) {
+        *is_damaged = !folder_has(folder, name);
+        return false;
+    }
     if (sum.n_bytes != json_number(entry, "bytes", -1))
         return error_set(err, "%s has %.0f bytes, but " CHECKSUMS_FILE " says %.0f", name,
                          sum.n_bytes, json_number(entry, "bytes", -1));
@@ -60,14 +64,26 @@ static bool verify_file(const char *folder, const cJSON *entry, StringMap *seen,
            error_set(err, "%s does not match its checksum in " CHECKSUMS_FILE, name);
 }
 
-bool checksums_verify(const char *folder, Error *err) {
+static bool read_sums(cJSON **sums, const char *folder, bool *is_damaged, Error *err) {
+    char *path = path_join(folder, CHECKSUMS_FILE);
+    Text text = {0};
+    bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err);
+    *is_damaged = ok || !folder_has(folder, CHECKSUMS_FILE);
+    ok = ok && (json_parse(sums, text.items, text.n, err) || error_wrap(err, "%s", path));
+    VEC_FREE(&text);
+    free(path);
+    return ok;
+}
+
+bool checksums_verify(const char *folder, bool *is_damaged, Error *err) {
     cJSON *sums = NULL;
     bool ok =
-        json_read_in(&sums, folder, CHECKSUMS_FILE, err) &&
+        read_sums(&sums, folder, is_damaged, err) &&
         ((cJSON_IsObject(sums) && sums->child) || error_set(err, CHECKSUMS_FILE " lists no files"));
     StringMap seen = {0};
     for (const cJSON *entry = ok ? sums->child : NULL; ok && entry; entry = entry->next)
-        ok = verify_file(folder, entry, &seen, err);
+        ok = verify_file(folder, entry, &seen, is_damaged, err);
+    if (ok) *is_damaged = false;
     string_map_free(&seen);
     cJSON_Delete(sums);
     return ok;

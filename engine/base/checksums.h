@@ -6,7 +6,8 @@
 #define CHECKSUMS_FILE "checksums.json"
 
 bool checksums_write(const char *folder, Error *err);
-/* Names the first listed file that is missing or has changed. */
-bool checksums_verify(const char *folder, Error *err);
+/* Names the first listed file that is missing or has changed, which sets *is_damaged, or that
+ * cannot be read, which does not. */
+bool checksums_verify(const char *folder, bool *is_damaged, Error *err);
 
 #endif

@@ -71,7 +71,9 @@ bool path_is_folder(const char *path) {
 
 bool folder_has(const char *folder, const char *name) {
     char *path = path_join(folder, name);
-    bool exists = path_exists(path);
+    /* After any other error it may be there, and to read it will tell. */
+    bool exists =
+        path_exists(path) || (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG);
     free(path);
     return exists;
 }

@@ -249,23 +249,30 @@ bool settings_apply(Settings *settings, const cJSON *json, Error *err) {
     return apply_all(&(Reader){.settings = settings}, json, err);
 }
 
-static bool apply_text(Settings *settings, const Text *text, const char *path, Error *err) {
-    cJSON *json = NULL;
+static bool apply_text(Settings *settings, cJSON **json, const Text *text, const char *path,
+                       Error *err) {
     Reader reader = {.settings = settings};
-    bool ok = json_parse(&json, text->items, text->n, err) && apply_all(&reader, json, err);
+    bool ok = json_parse(json, text->items, text->n, err) && apply_all(&reader, *json, err);
     if (!ok && reader.member)
         error_prepend(err, "%s, line %zu", path,
-                      json_source_line(text->items, text->n, json, reader.member));
+                      json_source_line(text->items, text->n, *json, reader.member));
     else if (!ok)
         error_prepend(err, "%s", path);
-    cJSON_Delete(json);
+    return ok;
+}
+
+bool settings_read_json(Settings *settings, cJSON **json, const char *path, Error *err) {
+    Text text = {0};
+    bool ok =
+        file_read(&text, path, MAX_FILE_BYTES, err) && apply_text(settings, json, &text, path, err);
+    VEC_FREE(&text);
     return ok;
 }
 
 bool settings_read(Settings *settings, const char *path, Error *err) {
-    Text text = {0};
-    bool ok = file_read(&text, path, MAX_FILE_BYTES, err) && apply_text(settings, &text, path, err);
-    VEC_FREE(&text);
+    cJSON *json = NULL;
+    bool ok = settings_read_json(settings, &json, path, err);
+    cJSON_Delete(json);
     return ok;
 }
 

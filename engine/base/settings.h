@@ -36,6 +36,8 @@ bool settings_check_version(const cJSON *json, Error *err);
  * error. Relative paths start from the working folder, and "~/" from the home. */
 bool settings_apply(Settings *settings, const cJSON *json, Error *err);
 bool settings_read(Settings *settings, const char *path, Error *err);
+/* Also sets *json to the file's, for the caller to free even on failure: a pipe is read once. */
+bool settings_read_json(Settings *settings, cJSON **json, const char *path, Error *err);
 /* Applies "key=value". Text needs no quotes; any other value is JSON. */
 bool settings_override(Settings *settings, const char *assignment, Error *err);
 

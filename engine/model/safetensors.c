@@ -7,7 +7,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
+#include "engine/base/pulse.h"
+#include "engine/base/rng.h"
 #include "engine/base/string_map.h"
 #include "kernels/dtype.h"
 
@@ -193,6 +196,13 @@ static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err
     return ok;
 }
 
+/* COUNT_OF(DTYPES) for any other type. */
+static size_t find_dtype(const char *name) {
+    size_t dtype = 0;
+    while (dtype < COUNT_OF(DTYPES) && !text_equal(name, DTYPES[dtype].name)) dtype++;
+    return dtype;
+}
+
 bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
                      Error *err) {
     Entry *entry = find_entry(files, name);
@@ -200,8 +210,7 @@ bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_ro
     entry->used = true;
 
     const char *type = json_string(entry->json, "dtype", "missing");
-    size_t dtype = 0;
-    while (dtype < COUNT_OF(DTYPES) && !text_equal(type, DTYPES[dtype].name)) dtype++;
+    size_t dtype = find_dtype(type);
     if (dtype == COUNT_OF(DTYPES))
         return error_set(err, "the type of the tensor %s is %s, not BF16, F16 or F32", name, type);
     if (!check_shape(entry->json, n_rows, n_columns, err)) return false;
@@ -218,6 +227,35 @@ const char *safetensors_unused(const Safetensors *files) {
 
 const char *safetensors_metadata(const Safetensors *files, const char *key) {
     return json_string(json_get(files->files.items[0].header, "__metadata__"), key, NULL);
+}
+
+static uint64_t digest_values(const Entry *entry, Dtype dtype) {
+    uint16_t block[1 << 14];
+    uLong crc = 0;
+    size_t n_values = entry->n_bytes / DTYPES[dtype].n_bytes;
+    for (size_t first = 0; first < n_values; first += COUNT_OF(block)) {
+        size_t n = MIN(COUNT_OF(block), n_values - first);
+        for (size_t i = 0; dtype != DTYPE_BF16 && i < n; i++) {
+            uint32_t bits = 0;
+            memcpy(&bits, &(float){dtype_read(entry->data, dtype, first + i)}, sizeof bits);
+            block[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+        }
+        const void *rounded = entry->data + first * sizeof *block;
+        crc = crc32_z(crc, dtype == DTYPE_BF16 ? rounded : block, n * sizeof *block);
+        pulse_beat();
+    }
+    return crc;
+}
+
+uint64_t safetensors_digest(const Safetensors *files, const char *skipped) {
+    uint64_t digest = 0;
+    for (size_t i = 0; i < files->entries.n; i++) {
+        const Entry *entry = &files->entries.items[i];
+        size_t dtype = find_dtype(json_string(entry->json, "dtype", ""));
+        if (dtype < COUNT_OF(DTYPES) && !text_equal(entry->json->string, skipped))
+            digest += rng_derive_text(digest_values(entry, (Dtype)dtype), entry->json->string);
+    }
+    return digest;
 }
 
 size_t tensor_count(const Tensor *tensor) {

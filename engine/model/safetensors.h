@@ -32,6 +32,9 @@ bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_ro
 const char *safetensors_unused(const Safetensors *files);
 /* A string of the first file's __metadata__, or NULL. */
 const char *safetensors_metadata(const Safetensors *files, const char *key);
+/* Of the names and values of all floating-point tensors but `skipped`, in any order. Values are
+ * rounded to bf16, so that a copy in fp32 or bf16 has the same digest. */
+uint64_t safetensors_digest(const Safetensors *files, const char *skipped);
 
 size_t tensor_count(const Tensor *tensor);
 size_t tensor_bytes(const Tensor *tensor);

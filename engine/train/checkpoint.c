@@ -1,5 +1,8 @@
 #include "engine/train/checkpoint.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "engine/base/checksums.h"
 #include "engine/base/files.h"
 #include "engine/model/peft.h"
@@ -8,13 +11,33 @@ enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on fro
 /* Far above other JSON files' limit, as a run must be able to resume from what it has saved. */
 enum { MAX_MEMORY_BYTES = INT32_MAX };
 
-#define STATE_FILE "state.json"
+/* The most that an adapter may add to a weight, by alpha * max|A| * max|B|. Weights are near 1 or
+ * below. Up to here, a layer 20,000 wide stays a million times short of overflowing fp32. */
+static const double MAX_WEIGHT_CHANGE = 1e6;
+
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
 static void copy_values(float **host, const Adapter *adapter, const float *values) {
     if (!*host) *host = NEW_ARRAY(float, adapter->n_params);
     adapter_download(adapter, *host, values);
+}
+
+static bool is_within(const Adapter *adapter, const float *values, float limit) {
+    float *host = NULL;
+    copy_values(&host, adapter, values);
+    int n_outside = 0;
+    for (size_t i = 0; i < adapter->n_params; i++) n_outside |= !(fabsf(host[i]) <= limit);
+    free(host);
+    return !n_outside;
+}
+
+/* A clipped gradient keeps the moments finite. */
+bool checkpoint_has_diverged(const Engine *engine) {
+    const Adapter *adapter = engine->adapter;
+    return !is_within(adapter, adapter->params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)) ||
+           (engine->settings->train_max_grad_norm == 0 &&
+            !is_within(adapter, engine->optimiser.moment2, FLT_MAX));
 }
 
 bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int step, Error *err) {
@@ -49,24 +72,26 @@ bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
         peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
         peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
         (!snapshot->memory || json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
-        json_write_in(path, STATE_FILE, state, err) && checksums_write(path, err);
+        json_write_in(path, CHECKPOINT_STATE_FILE, state, err) && checksums_write(path, err);
     cJSON_Delete(state);
     return ok;
 }
 
 bool checkpoint_is_one(const char *path) {
-    return folder_has(path, STATE_FILE) || folder_has(path, CHECKSUMS_FILE);
+    return folder_has(path, CHECKPOINT_STATE_FILE) || folder_has(path, CHECKSUMS_FILE);
 }
 
 /* The checksums come first, or one flipped bit could pass for a later version. */
 bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
     cJSON *state = NULL;
-    *is_damaged = !checksums_verify(path, err) || !json_read_in(&state, path, STATE_FILE, err);
+    bool ok = checksums_verify(path, is_damaged, err) &&
+              json_read_in(&state, path, CHECKPOINT_STATE_FILE, err);
     const cJSON *stated = json_get(state, "format_version");
     int version = json_is_integer(stated, 1, INT32_MAX) ? stated->valueint : 0;
     cJSON_Delete(state);
-    if (*is_damaged) return error_wrap(err, "%s is damaged", path);
-    if (!version) return error_set(err, "%s/" STATE_FILE " needs a format_version, from 1", path);
+    if (!ok) return error_wrap(err, *is_damaged ? "%s is damaged" : "cannot verify %s", path);
+    if (!version)
+        return error_set(err, "%s/" CHECKPOINT_STATE_FILE " needs a format_version, from 1", path);
     return version <= FORMAT_VERSION ||
            error_set(err, "%s has format version %d, but this twinroll reads version %d", path,
                      version, FORMAT_VERSION);
@@ -74,12 +99,13 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
 
 static bool read_state(int *step, int *n_updates, const char *path, Error *err) {
     cJSON *state = NULL;
-    if (!json_read_in(&state, path, STATE_FILE, err)) return false;
-    bool ok =
-        (json_is_integer(json_get(state, "step"), 1, MAX_COUNT) &&
-         json_is_integer(json_get(state, "updates"), 0, MAX_COUNT)) ||
-        error_set(err, "%s/" STATE_FILE " must give step and updates as whole numbers up to %d",
-                  path, MAX_COUNT);
+    if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
+    bool ok = (json_is_integer(json_get(state, "step"), 1, MAX_COUNT) &&
+               json_is_integer(json_get(state, "updates"), 0, MAX_COUNT)) ||
+              error_set(err,
+                        "%s/" CHECKPOINT_STATE_FILE
+                        " must give step and updates as whole numbers up to %d",
+                        path, MAX_COUNT);
     if (ok) {
         *step = (int)json_number(state, "step", 0);
         *n_updates = (int)json_number(state, "updates", 0);

@@ -5,6 +5,7 @@
 #include "engine/train/agent.h"
 
 #define CHECKPOINT_MEMORY_FILE "memory.json"
+#define CHECKPOINT_STATE_FILE "state.json"
 
 /* A checkpoint in host memory, which can be written while the device goes on. All zeros is none. */
 typedef struct {
@@ -13,6 +14,9 @@ typedef struct {
     float *params, *moment1, *moment2;
     cJSON *memory;
 } Snapshot;
+
+/* Whether the adapter has grown so far that its logits may overflow. It is then of no use. */
+bool checkpoint_has_diverged(const Engine *engine);
 
 /* Replaces the snapshot, and takes over `memory`, the Memory's saved state or NULL. After a failure
  * its step is 0. */
@@ -23,8 +27,8 @@ void snapshot_free(Snapshot *snapshot);
 bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err);
 
 bool checkpoint_is_one(const char *path);
-/* Fails on a format version that this program does not know, and on damage, which sets
- * *is_damaged. */
+/* Fails on a format version that this program does not know, on a file that cannot be read, and on
+ * damage, which alone sets *is_damaged. */
 bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 
 /* These take a verified checkpoint. */

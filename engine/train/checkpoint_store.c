@@ -45,33 +45,56 @@ bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *
     return ok || error_wrap(err, "cannot save step %d", snapshot->step);
 }
 
-/* Replaces what has the new name. */
 static bool add_suffix(const char *run_dir, int step, const char *suffix, Error *err) {
     char *path = checkpoint_store_path(run_dir, step);
     char *to = run_folder_step_path(run_dir, FOLDER, step, suffix);
-    bool ok = path_remove(to, err) && path_rename(path, to, err);
+    for (int n = 2; path_exists(to); n++) {
+        free(to);
+        to = text_format("%s%s-%d", path, suffix, n);
+    }
+    bool ok = path_rename(path, to, err);
     free(path);
     free(to);
     return ok;
 }
 
-bool checkpoint_store_rewind(const char *run_dir, int step, Error *err) {
-    char *scratch = path_join(run_dir, SCRATCH);
+/* As many as it can. */
+static bool finish_removing(const char *run_dir, Error *err) {
     Ids steps = {0};
-    bool ok = path_remove(scratch, err) && checkpoint_store_list(&steps, run_dir, err);
+    bool ok = run_folder_list(&steps, run_dir, FOLDER, REMOVED, err);
+    for (size_t i = 0; i < steps.n; i++) {
+        char *path = run_folder_step_path(run_dir, FOLDER, steps.items[i], REMOVED);
+        ok &= path_remove(path, err);
+        free(path);
+    }
+    VEC_FREE(&steps);
+    return ok;
+}
+
+bool checkpoint_store_clean(const char *run_dir, Error *err) {
+    finish_removing(run_dir, &(Error){0}); /* pruning tries again, and warns */
+    char *scratch = path_join(run_dir, SCRATCH);
+    bool ok = path_remove(scratch, err);
+    free(scratch);
+    return ok;
+}
+
+bool checkpoint_store_rewind(const char *run_dir, int step, Error *err) {
+    Ids steps = {0};
+    bool ok = checkpoint_store_list(&steps, run_dir, err);
     for (size_t i = 0; ok && i < steps.n; i++)
         ok = steps.items[i] <= step || add_suffix(run_dir, steps.items[i], ".damaged", err);
     VEC_FREE(&steps);
-    free(scratch);
     return ok;
 }
 
 void checkpoint_store_link_best(const char *run_dir, int step) {
     char *link = path_join(run_dir, "best"), *target = checkpoint_store_path(".", step);
-    bool is_link = readlink(link, &(char){0}, 1) > 0;
+    char now[64] = "";
+    bool is_link = readlink(link, now, sizeof now - 1) > 0;
     Error err;
     bool ok = is_link || !path_exists(link) || error_set(&err, "%s is no link, so it stays", link);
-    if (step && !(ok && link_write(link, target, &err))) {
+    if (step && !text_equal(now, target) && !(ok && link_write(link, target, &err))) {
         log_warning("%s; the best checkpoint is that of step %d", err.message, step);
         step = 0;
     }
@@ -80,13 +103,14 @@ void checkpoint_store_link_best(const char *run_dir, int step) {
     free(link);
 }
 
-void checkpoint_store_prune(const char *run_dir, int n_kept, int best_step) {
+void checkpoint_store_prune(const char *run_dir, int n_kept, const Ids *bests) {
     Ids steps = {0};
     Error err;
     bool ok = checkpoint_store_list(&steps, run_dir, &err);
     for (size_t i = 0; n_kept && i < steps.n && steps.n - i > (size_t)n_kept; i++)
-        if (steps.items[i] != best_step) ok &= add_suffix(run_dir, steps.items[i], REMOVED, &err);
-    ok &= run_folder_drop(run_dir, FOLDER, REMOVED, 1, &err);
+        if (!steps_have(bests, steps.items[i]))
+            ok &= add_suffix(run_dir, steps.items[i], REMOVED, &err);
+    ok &= finish_removing(run_dir, &err);
     if (!ok) log_warning("an old checkpoint stays for now: %s", err.message);
     VEC_FREE(&steps);
 }

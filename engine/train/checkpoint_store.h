@@ -14,8 +14,10 @@ bool checkpoint_store_list(Ids *steps, const char *run_dir, Error *err);
 bool checkpoint_store_find(int *step, const char *run_dir, Error *err);
 
 bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *err);
-/* Removes an unfinished save, and renames those after `step`, which checkpoint_store_find passed
- * over, to step-N.damaged. */
+/* Removes what a kill left of a save, or of a checkpoint that was being removed. */
+bool checkpoint_store_clean(const char *run_dir, Error *err);
+/* Renames those after `step`, which checkpoint_store_find passed over, to step-N.damaged or, if
+ * that is taken, to step-N.damaged-2 and so on. */
 bool checkpoint_store_rewind(const char *run_dir, int step, Error *err);
 
 /* Neither of these is worth ending a run for, so they only warn: some file systems have no links,
@@ -23,7 +25,7 @@ bool checkpoint_store_rewind(const char *run_dir, int step, Error *err);
 
 /* Points the link RUN/best at a checkpoint. Never replaces a user's file. */
 void checkpoint_store_link_best(const char *run_dir, int step);
-/* Keeps the newest `n_kept`, or all for 0, and the best. */
-void checkpoint_store_prune(const char *run_dir, int n_kept, int best_step);
+/* Keeps the newest `n_kept`, or all for 0, and `bests`. */
+void checkpoint_store_prune(const char *run_dir, int n_kept, const Ids *bests);
 
 #endif

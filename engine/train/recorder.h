@@ -1,6 +1,6 @@
 /* recorder.h: rank 0's keeping of the run folder: each step's records, and when to save.
  *
- * A checkpoint comes after its step's records, and resuming drops the records after it, so a kill
+ * A checkpoint comes after its step's records, and resuming sets aside those after it, so a kill
  * at any moment leaves a run that goes on as if undisturbed. The last finished step is always at
  * hand as a snapshot, which can be saved however far the next one has got. Not thread-safe. */
 #ifndef TRAIN_RECORDER_H
@@ -15,11 +15,15 @@ bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *e
 /* Accepts NULL. */
 void recorder_destroy(Recorder *recorder);
 
-/* Once that step is restored: brings the folder back to it. */
+/* Once that step is restored: refuses other models, and changed settings that no step is left to
+ * apply to. It changes no record. */
+bool recorder_check(Recorder *recorder, Error *err);
+/* Then brings the folder back to that step, if any step is left. */
 bool recorder_begin(Recorder *recorder, Error *err);
-/* Records a finished step, and saves it if it is due or the best so far. `episodes` may be NULL. */
-bool recorder_add(Recorder *recorder, int step, const Text *episodes, const cJSON *metrics,
-                  Error *err);
+/* Records a finished step, and saves it if it is due or the best so far. Either text of episodes
+ * may be empty. */
+bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text *validation,
+                  const cJSON *metrics, Error *err);
 /* Saves the last recorded step, unless that has been done or tried. Uses no device. */
 bool recorder_save(Recorder *recorder, Error *err);
 

@@ -5,6 +5,8 @@
 
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
+#define RUN_HISTORY_FILE "settings-history.jsonl"
+#define RUN_LOCK_FILE ".lock"
 
 /* Fails only if the folder's config.json says that a later twinroll wrote it. */
 bool run_folder_check_version(const char *run_dir, Error *err);
@@ -14,16 +16,17 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
 /* Appends the steps that have such a path, oldest first. A missing `part` has none. */
 bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
                      Error *err);
+bool steps_have(const Ids *steps, int step);
 
-/* Removes as many as it can of such files or folders, from `first_step` on. */
-bool run_folder_drop(const char *run_dir, const char *part, const char *suffix, int first_step,
-                     Error *err);
-/* Writes config.json, and removes what an interrupted run recorded from `next_step` on. */
-bool run_folder_begin(const Settings *settings, int next_step, Error *err);
+/* Moves what was recorded from `next_step` on to RUN/replaced/N, with copies of the run's metrics,
+ * config and history. */
+bool run_folder_set_aside(const char *run_dir, int next_step, Error *err);
+/* Makes an empty metrics.jsonl if there is none. */
+bool run_folder_begin_metrics(const char *run_dir, Error *err);
 
 /* Each may be NULL but the metrics, which are written last. */
 typedef struct {
-    const Text *episodes;
+    const Text *episodes, *validation;
     const cJSON *memory, *metrics;
 } StepRecord;
 

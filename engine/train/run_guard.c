@@ -3,30 +3,29 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/train/checkpoint_store.h"
 #include "engine/train/run_folder.h"
 
-#define LOCK_FILE ".lock"
-
-/* What decides the models, the tasks and the prompts. A key that ends in a dot stands for all below
- * it. */
+/* What decides the models, the tasks and the prompts. */
 /* clang-format off */
 static const char *const FIXED_KEYS[] = {
-    "seed", "method", "chat.", "lora.", "sft.", "tips.buffer",
-    "skills.init", "skills.embedder", "skills.frozen", "skills.pools", "skills.baseline",
-    "skills.utility",
+    "seed", "method", "chat.", "lora.rank", "lora.alpha", "tips.buffer",
+    "sft.data", "sft.digest", "sft.successes_only", "sft.epochs", "sft.batch",
+    "skills.embedder", "skills.frozen", "skills.pools", "skills.baseline", "skills.utility",
     "env.name", "env.data", "env.max_turns", "env.difficulty", "env.train_split", "env.val_split",
     "env.class", "env.options", "search.corpus", "search.passages", "scienceworld.",
     "rollout.tasks", "rollout.group", "rollout.response", "rollout.constrain", "rollout.history",
-    "rollout.window", "rollout.fold_actions", "rollout.show_actions"};
+    "rollout.window", "rollout.fold_actions", "rollout.show_actions", NULL};
 /* clang-format on */
 
 /* NFS carries a lock between nodes only for a file that is open for writing. */
 static bool take_lock(int *lock, const char *run_dir, int flags, Error *err) {
-    char *path = path_join(run_dir, LOCK_FILE);
+    char *path = path_join(run_dir, RUN_LOCK_FILE);
     *lock = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
     free(path);
     if (*lock < 0)
@@ -52,15 +51,48 @@ bool run_guard_check_free(const char *run_dir, Error *err) {
     return ok;
 }
 
+/* The open lock keeps its inode from being reused. The history tells whether the folder was emptied
+ * or copied over, which may leave the lock in place. */
+bool run_guard_check_held(int lock, const char *history, const char *run_dir, Error *err) {
+    char *lock_path = path_join(run_dir, RUN_LOCK_FILE);
+    char *history_path = path_join(run_dir, RUN_HISTORY_FILE);
+    struct stat held, named;
+    Text text = {0};
+    bool is_read = (stat(lock_path, &named) == 0 ||
+                    error_set(err, "cannot read %s: %s", lock_path, strerror(errno))) &&
+                   file_read(&text, history_path, JSON_MAX_FILE_BYTES, err);
+    bool ok = is_read && fstat(lock, &held) == 0 && held.st_dev == named.st_dev &&
+              held.st_ino == named.st_ino && text_equal(text.items, history);
+    if (!ok &&
+        (is_read || !folder_has(run_dir, RUN_LOCK_FILE) || !folder_has(run_dir, RUN_HISTORY_FILE)))
+        error_set(err,
+                  "%s has been deleted, moved or replaced since this job began, so it stops and "
+                  "writes nothing there",
+                  run_dir);
+    VEC_FREE(&text);
+    free(history_path);
+    free(lock_path);
+    return ok;
+}
+
+bool run_key_is_among(const char *key, const char *const *keys) {
+    for (; *keys; keys++)
+        if (text_ends_with(*keys, ".") ? text_starts_with(key, *keys) : text_equal(key, *keys))
+            return true;
+    return false;
+}
+
+bool run_guard_refuse(const Settings *settings, const char *key, Error *err) {
+    return error_set(err, "%s holds a run with another %s; give this one its own run.dir",
+                     settings->run_dir, key);
+}
+
 static bool is_fixed(const char *key, const Settings *settings, bool has_checkpoint) {
     /* The policy may move once a checkpoint has its fingerprint. */
     if (text_equal(key, "model")) return !has_checkpoint;
     /* For other environments, it says only where their worker is. */
     if (text_equal(key, "env.command")) return text_equal(settings->env_name, "worker");
-    for (const char *const *fixed = FIXED_KEYS; fixed < FIXED_KEYS + COUNT_OF(FIXED_KEYS); fixed++)
-        if (text_ends_with(*fixed, ".") ? text_starts_with(key, *fixed) : text_equal(key, *fixed))
-            return true;
-    return false;
+    return run_key_is_among(key, FIXED_KEYS);
 }
 
 static bool check_changes(const Settings *now, const Settings *before, bool has_checkpoint,
@@ -69,10 +101,7 @@ static bool check_changes(const Settings *now, const Settings *before, bool has_
     bool ok = true;
     for (size_t i = 0; ok && i < changed.n; i++)
         ok = !is_fixed(changed.items[i], now, has_checkpoint) ||
-             error_set(err, "%s holds a run with another %s; give this one its own run.dir",
-                       now->run_dir, changed.items[i]);
-    for (size_t i = 0; ok && i < changed.n; i++)
-        log_info("%s has changed since this run last started", changed.items[i]);
+             run_guard_refuse(now, changed.items[i], err);
     strings_free(&changed);
     return ok;
 }
@@ -89,20 +118,46 @@ static bool keep_original(const char *config_path, Error *err) {
     return ok;
 }
 
+static bool has_records(const char *run_dir) {
+    return folder_has(run_dir, "episodes") || folder_has(run_dir, "skills");
+}
+
+static bool read_config(Settings *stored, bool *is_runs_own, const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    Text text = {0};
+    cJSON *json = NULL;
+    bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err) &&
+              ((json_parse(&json, text.items, text.n, err) && settings_apply(stored, json, err)) ||
+               error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE, run_dir));
+    *is_runs_own = json_get(json, "version") != NULL;
+    VEC_FREE(&text);
+    free(path);
+    cJSON_Delete(json);
+    return ok;
+}
+
+bool run_guard_read_stored(Settings *stored, bool *has_steps, const char *run_dir, Error *err) {
+    *has_steps = false;
+    if (!*run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) return true;
+    Ids steps = {0};
+    bool ok =
+        checkpoint_store_list(&steps, run_dir, err) &&
+        (!(steps.n || has_records(run_dir)) ||
+         (run_folder_check_version(run_dir, err) && read_config(stored, has_steps, run_dir, err)));
+    VEC_FREE(&steps);
+    return ok;
+}
+
 static bool check_config(const Settings *settings, const char *path, bool has_steps,
                          bool has_checkpoint, Error *err) {
-    cJSON *json = NULL;
     Settings before;
     settings_init(&before);
-    bool ok = (json_read(&json, path, err) && settings_apply(&before, json, err)) ||
-              error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE,
-                         settings->run_dir);
-    if (ok && !json_get(json, "version"))
+    bool is_runs_own = false, ok = read_config(&before, &is_runs_own, settings->run_dir, err);
+    if (ok && !is_runs_own)
         ok = keep_original(path, err);
     else if (ok && has_steps)
         ok = check_changes(settings, &before, has_checkpoint, err);
     settings_free(&before);
-    cJSON_Delete(json);
     return ok;
 }
 
@@ -119,8 +174,7 @@ static bool check_first_bank(const Settings *settings, Error *err) {
 
 bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err) {
     const char *run_dir = settings->run_dir;
-    bool has_steps =
-        has_checkpoint || folder_has(run_dir, "episodes") || folder_has(run_dir, "skills");
+    bool has_steps = has_checkpoint || has_records(run_dir);
     if (!run_folder_check_version(run_dir, err) || !check_first_bank(settings, err)) return false;
     if (!folder_has(run_dir, RUN_CONFIG_FILE))
         return has_checkpoint || !(has_steps || folder_has(run_dir, RUN_METRICS_FILE)) ||

@@ -10,6 +10,8 @@ enum { EVENT_TIME = 1, EVENT_STEP = 2, EVENT_VERSION = 3, EVENT_SUMMARY = 5, EVE
 enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_NUMBER = 2, SESSION_STATUS = 1, STATUS_START = 1 };
 
 #define FILE_VERSION "brain.Event:2"
+#define FOLDER "tensorboard"
+#define FILE_PREFIX "events.out.tfevents."
 
 static void add_varint(Text *out, uint64_t number) {
     for (; number >= 0x80; number >>= 7) text_add_bytes(out, &(char){(char)(number | 0x80)}, 1);
@@ -60,10 +62,10 @@ static void add_event(Text *records, int step, int field, const char *bytes, siz
 }
 
 bool tensorboard_begin(char **path, const char *run_dir, int first_step, Error *err) {
-    char *folder = path_join(run_dir, "tensorboard");
+    char *folder = path_join(run_dir, FOLDER);
     /* Readers take the files in the order of their names. */
-    *path = text_format("%s/events.out.tfevents.%010lld.%06d", folder, (long long)time(NULL),
-                        first_step);
+    *path =
+        text_format("%s/" FILE_PREFIX "%010lld.%06d", folder, (long long)time(NULL), first_step);
     Text records = {0}, session = {0};
     add_event(&records, first_step, EVENT_VERSION, FILE_VERSION, strlen(FILE_VERSION));
     add_integer(&session, SESSION_STATUS, STATUS_START);
@@ -71,6 +73,22 @@ bool tensorboard_begin(char **path, const char *run_dir, int first_step, Error *
     bool ok = folder_make(folder, err) && file_write(*path, records.items, records.n, err);
     VEC_FREE(&session);
     VEC_FREE(&records);
+    free(folder);
+    return ok;
+}
+
+bool tensorboard_list(Strings *paths, const char *run_dir, int first_step, Error *err) {
+    char *folder = path_join(run_dir, FOLDER);
+    Strings names = {0};
+    bool ok = !folder_has(run_dir, FOLDER) || folder_list(&names, folder, err);
+    for (size_t i = 0; i < names.n; i++) {
+        if (!text_starts_with(names.items[i], FILE_PREFIX)) continue;
+        const char *digits = strrchr(names.items[i], '.') + 1;
+        char *end = NULL;
+        if (strtol(digits, &end, 10) >= first_step && end - digits == 6 && !*end)
+            VEC_PUSH(paths, path_join(FOLDER, names.items[i]));
+    }
+    strings_free(&names);
     free(folder);
     return ok;
 }

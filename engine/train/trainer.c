@@ -5,6 +5,7 @@
 #include "engine/train/checkpoint_store.h"
 #include "engine/train/metrics.h"
 #include "engine/train/progress.h"
+#include "engine/train/ranking.h"
 #include "engine/train/recorder.h"
 #include "engine/train/validate.h"
 
@@ -19,12 +20,11 @@ struct Trainer {
 static bool resume(const Trainer *trainer, Error *err) {
     const Settings *settings = trainer->agent->settings;
     char *path = checkpoint_store_path(settings->run_dir, trainer->saved_step);
-    bool ok = checkpoint_resume(trainer->agent, path, err);
-    if (ok)
-        log_info("%s %s",
-                 trainer->saved_step < settings->run_steps ? "resuming from"
-                                                           : "nothing left to do after",
-                 path);
+    bool goes_on = trainer->saved_step < settings->run_steps;
+    bool ok = checkpoint_resume(trainer->agent, path, err) &&
+              (!goes_on || !checkpoint_has_diverged(trainer->agent->engine) ||
+               error_set(err, "%s has diverged: move it away to resume from the one before", path));
+    if (ok) log_info("%s %s", goes_on ? "resuming from" : "nothing left to do after", path);
     free(path);
     return ok;
 }
@@ -43,7 +43,9 @@ bool trainer_create(Trainer **out, const Agent *agent, Watch *watch, Error *err)
     cluster_broadcast(agent->cluster, &trainer->saved_step, sizeof trainer->saved_step);
     if ((trainer->saved_step && !resume(trainer, err)) || !agreement_check_state(agent, err))
         return false;
-    if (trainer->recorder) watch_on_end(watch, save_at_end, trainer->recorder);
+    if (!trainer->recorder) return true;
+    if (!recorder_check(trainer->recorder, err)) return false;
+    watch_on_end(watch, save_at_end, trainer->recorder);
     return true;
 }
 
@@ -54,13 +56,22 @@ void trainer_destroy(Trainer *trainer) {
     free(trainer);
 }
 
+/* All ranks have the same adapter. */
+static bool check_not_diverged(const Agent *agent, Error *err) {
+    return cluster_rank(agent->cluster) != 0 || !checkpoint_has_diverged(agent->engine) ||
+           error_set(err,
+                     "training has diverged, so this step is not saved: resume with a lower %s",
+                     text_equal(agent->settings->method, "sft") ? "sft.lr" : "train.lr");
+}
+
 static bool train(const Agent *agent, Course *course, Text *episodes, cJSON *metrics, int step,
                   Error *err) {
     double start = clock_seconds(), cpu_start = clock_cpu_seconds();
     ClusterUse before = cluster_use(agent->cluster);
     Device *device = agent->engine->decoder->device;
     PhaseTimes earlier = device->queue.read_phases(device);
-    if (!course->step(course, episodes, metrics, step, err) || !agreement_check_state(agent, err))
+    if (!course->step(course, episodes, metrics, step, err) || !check_not_diverged(agent, err) ||
+        !agreement_check_state(agent, err))
         return error_wrap(err, "in step %d", step);
     metrics_add_ranks(metrics, agent->engine, before);
     metrics_add_phases(metrics, device, &earlier);
@@ -69,11 +80,11 @@ static bool train(const Agent *agent, Course *course, Text *episodes, cJSON *met
     return true;
 }
 
-static bool record(Trainer *trainer, int step, const Text *episodes, const cJSON *metrics,
-                   Error *err) {
+static bool record(Trainer *trainer, int step, const Text *episodes, const Text *validated,
+                   const cJSON *metrics, Error *err) {
     if (!trainer->recorder) return true;
     watch_hold(trainer->watch);
-    bool ok = recorder_add(trainer->recorder, step, episodes->n ? episodes : NULL, metrics, err);
+    bool ok = recorder_add(trainer->recorder, step, episodes, validated, metrics, err);
     if (ok) progress_show(&trainer->progress, metrics);
     watch_release(trainer->watch);
     return ok;
@@ -93,7 +104,7 @@ static bool run_step(Trainer *trainer, Course *course, int step, Error *err) {
     bool is_judged = trainer->recorder && validates && step == settings->run_steps;
     bool ok = (step == 0 || train(agent, course, &episodes, metrics, step, err)) &&
               (!validates || validate(agent, &validated, metrics, err)) &&
-              record(trainer, step, &episodes, metrics, err) &&
+              record(trainer, step, &episodes, &validated, metrics, err) &&
               (!is_judged || validate_check_scored(metrics, err));
     cJSON_Delete(metrics);
     VEC_FREE(&validated);
@@ -119,5 +130,6 @@ bool trainer_run(Trainer *trainer, Course *course, Error *err) {
         if (trainer->recorder) save_after_failure(trainer, err);
         return false;
     }
+    if (trainer->recorder) ranking_warn_of_no_gain(trainer->agent->settings->run_dir, 0);
     return true;
 }

@@ -72,15 +72,22 @@ static bool check_not_elsewhere(const char *path, Error *err) {
     return ok;
 }
 
-bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+bool args_read_config(Settings *settings, cJSON **config, int argc, char **argv, Error *err) {
     settings_init(settings);
     if (argc == 0 || argv[0][0] == '-')
         return error_set(err, "name a config file first, such as configs/quickstart.json");
     if (path_is_folder(argv[0]))
         return error_set(err, "%s is a folder; name a config file, such as a run's config.json",
                          argv[0]);
-    return check_not_elsewhere(argv[0], err) && settings_read(settings, argv[0], err) &&
-           args_override(settings, argc - 1, argv + 1, err);
+    return check_not_elsewhere(argv[0], err) && settings_read_json(settings, config, argv[0], err);
+}
+
+bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+    cJSON *config = NULL;
+    bool ok = args_read_config(settings, &config, argc, argv, err) &&
+              args_override(settings, argc - 1, argv + 1, err);
+    cJSON_Delete(config);
+    return ok;
 }
 
 bool find_checkpoint(char **found, const char *folder, bool is_checkpoint, Error *err) {
@@ -99,8 +106,11 @@ bool find_checkpoint(char **found, const char *folder, bool is_checkpoint, Error
 bool args_find_adapter(Settings *settings, Error *err) {
     char *folder = settings->lora_init, *found = NULL;
     if (!*folder) return true;
-    if (!find_checkpoint(&found, folder, folder_has(folder, CHECKSUMS_FILE), err))
-        return error_wrap(err, "lora.init");
+    bool has_sums = folder_has(folder, CHECKSUMS_FILE);
+    if (has_sums && !folder_has(folder, CHECKPOINT_STATE_FILE)) /* as RUN/lora.init */
+        return checksums_verify(folder, &(bool){0}, err) ||
+               error_wrap(err, "lora.init: %s", folder);
+    if (!find_checkpoint(&found, folder, has_sums, err)) return error_wrap(err, "lora.init");
     if (found) {
         settings->lora_init = found;
         free(folder);

@@ -38,6 +38,8 @@ bool args_override(Settings *settings, int argc, char **argv, Error *err);
 /* Reads "CONFIG [key=value...]", after all options are taken. The caller frees `settings`, also
  * on failure. */
 bool args_read_settings(Settings *settings, int argc, char **argv, Error *err);
+/* The same for CONFIG alone, whose JSON the caller gets to free as well. */
+bool args_read_config(Settings *settings, cJSON **config, int argc, char **argv, Error *err);
 
 /* Sets *found to a verified checkpoint, for the caller to free: the folder if it `is_checkpoint`,
  * or else the newest of that run. It is NULL if the folder holds none. */

@@ -5,7 +5,10 @@
 #include "engine/base/files.h"
 #include "engine/base/http.h"
 #include "engine/base/log.h"
+#include "engine/train/origins.h"
 #include "engine/train/run_folder.h"
+#include "engine/train/run_guard.h"
+#include "skillbank/methods.h"
 #include "tools/twinroll/commands/commands.h"
 
 /* Whether or not the environment uses it. */
@@ -15,9 +18,9 @@ static bool check_search_url(const Settings *settings, Error *err) {
                           "saved with the run");
 }
 
-bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
-    watch_prepare();
-    if (!args_read_settings(settings, MIN(argc, 1), argv, err)) return false;
+static bool apply_command(Settings *settings, const cJSON *config, int argc, char **argv,
+                          Error *err) {
+    if (!settings_apply(settings, config, err)) return false;
     char *path = path_absolute(argv[0]);
     bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);
     const char *folder = dirname(path);
@@ -26,8 +29,37 @@ bool training_read_settings(Settings *settings, int argc, char **argv, Error *er
         settings->run_dir = alloc_string(folder);
     }
     free(path);
-    return args_override(settings, argc - 1, argv + 1, err) && check_search_url(settings, err) &&
-           args_find_adapter(settings, err);
+    return args_override(settings, argc - 1, argv + 1, err);
+}
+
+/* Reads the command again, over the run's settings in place of the defaults. */
+static bool inherit(Settings *settings, const Settings *stored, const cJSON *config, int argc,
+                    char **argv, Error *err) {
+    cJSON *kept = settings_to_json(stored);
+    cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "run"), "dir");
+    if (!folder_has(stored->env_workdir, ".")) /* the project has moved */
+        cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
+    bool ok = settings_apply(settings, kept, err) &&
+              apply_command(settings, config, argc, argv, err) &&
+              origins_redirect(settings, stored, method_embeds(settings), err);
+    cJSON_Delete(kept);
+    return ok;
+}
+
+bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+    watch_prepare();
+    Settings stored;
+    settings_init(&stored);
+    cJSON *config = NULL;
+    bool has_steps = false;
+    bool ok = args_read_config(settings, &config, argc, argv, err) &&
+              apply_command(settings, config, argc, argv, err) &&
+              run_guard_read_stored(&stored, &has_steps, settings->run_dir, err) &&
+              (!has_steps || inherit(settings, &stored, config, argc, argv, err)) &&
+              check_search_url(settings, err) && args_find_adapter(settings, err);
+    cJSON_Delete(config);
+    settings_free(&stored);
+    return ok;
 }
 
 int training_run(const Launch *launch, const Wiring *wiring, Course *course) {

@@ -1,0 +1,105 @@
+#include "engine/train/origins.h"
+
+#include "engine/base/checksums.h"
+#include "engine/base/files.h"
+#include "engine/model/peft.h"
+#include "engine/train/checkpoint_store.h"
+#include "engine/train/run_guard.h"
+
+#define ADAPTER_COPY "lora.init"
+#define MEMORY_COPY "skills.init.json"
+
+static bool is_original(const char *path, const char *original) {
+    return *path && text_equal(path, original);
+}
+
+Origins origins_take(const Agent *agent, const Settings *recorded) {
+    const Adapter *adapter = agent->engine->adapter;
+    Origins origins = {.adapter = adapter};
+    if (is_original(agent->settings->lora_init, recorded->lora_init)) {
+        origins.params = NEW_ARRAY(float, adapter->n_params);
+        adapter_download(adapter, origins.params, adapter->params);
+    }
+    if (agent->memory && is_original(agent->settings->skills_init, recorded->skills_init))
+        origins.memory = agent->memory->save(agent->memory);
+    return origins;
+}
+
+static bool write_adapter(const Origins *origins, const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, ADAPTER_COPY), *scratch = text_format("%s.partial", path);
+    bool ok = path_remove(scratch, err) && folder_make(scratch, err) &&
+              peft_save(origins->adapter, origins->params, scratch, err) &&
+              checksums_write(scratch, err) && path_remove(path, err) &&
+              path_rename(scratch, path, err);
+    if (!ok) path_remove(scratch, &(Error){0});
+    free(scratch);
+    free(path);
+    return ok;
+}
+
+bool origins_write(const Origins *origins, const char *run_dir, Error *err) {
+    return (!origins->params || write_adapter(origins, run_dir, err)) &&
+           (!origins->memory || json_write_in(run_dir, MEMORY_COPY, origins->memory, err));
+}
+
+void origins_free(Origins *origins) {
+    free(origins->params);
+    cJSON_Delete(origins->memory);
+    *origins = (Origins){0};
+}
+
+/* A run stands for the checkpoint that was its newest then. */
+static bool names_same_adapter(const char *given, const char *stored) {
+    size_t n = strlen(given);
+    while (n && given[n - 1] == '/') n--;
+    if (n == 0 || strncmp(given, stored, n) != 0) return text_equal(given, stored);
+    const char *rest = stored + n + strspn(stored + n, "/");
+    return !*rest || (rest > stored + n && text_starts_with(rest, "checkpoints/step-"));
+}
+
+static void replace(char **setting, char *path) {
+    free(*setting);
+    *setting = path;
+}
+
+/* For a run with no copy. Does nothing if it has no checkpoint either. */
+static bool redirect_to_checkpoint(char **setting, const char *run_dir, const char *name,
+                                   Error *err) {
+    int step = 0;
+    if (!checkpoint_store_find(&step, run_dir, err)) return false;
+    char *checkpoint = checkpoint_store_path(run_dir, step);
+    if (step) replace(setting, path_join(checkpoint, name));
+    free(checkpoint);
+    return true;
+}
+
+static bool redirect_adapter(Settings *settings, const char *original, Error *err) {
+    const char *run_dir = settings->run_dir;
+    bool has_copy = folder_has(run_dir, ADAPTER_COPY);
+    replace(&settings->lora_init,
+            has_copy ? path_join(run_dir, ADAPTER_COPY) : alloc_string(original));
+    if (has_copy || folder_has(original, ".")) return true;
+    if (settings->train_kl == 0 || text_equal(settings->method, "sft"))
+        return redirect_to_checkpoint(&settings->lora_init, run_dir, "", err);
+    return error_set(err,
+                     "%s has no copy of its KL reference, and lora.init, %s, is gone: put it back, "
+                     "or go on with train.kl=0",
+                     run_dir, original);
+}
+
+static bool redirect_memory(Settings *settings, Error *err) {
+    const char *run_dir = settings->run_dir;
+    if (!folder_has(run_dir, MEMORY_COPY))
+        return redirect_to_checkpoint(&settings->skills_init, run_dir, CHECKPOINT_MEMORY_FILE, err);
+    replace(&settings->skills_init, path_join(run_dir, MEMORY_COPY));
+    return true;
+}
+
+bool origins_redirect(Settings *settings, const Settings *stored, bool has_memory, Error *err) {
+    if (!names_same_adapter(settings->lora_init, stored->lora_init))
+        return run_guard_refuse(settings, "lora.init", err);
+    if (!text_equal(settings->skills_init, stored->skills_init))
+        return run_guard_refuse(settings, "skills.init", err);
+    return (!*stored->lora_init || redirect_adapter(settings, stored->lora_init, err)) &&
+           (!*stored->skills_init || !has_memory || redirect_memory(settings, err));
+}

@@ -1,0 +1,23 @@
+/* origins.h: a run's own copies of lora.init and skills.init, which may change or go. The run's
+ * config.json goes on naming the originals. */
+#ifndef TRAIN_ORIGINS_H
+#define TRAIN_ORIGINS_H
+#include "engine/train/agent.h"
+
+/* What the agent read from the originals, and the run has yet to copy. All zeros is nothing. */
+typedef struct {
+    const Adapter *adapter;
+    float *params;
+    cJSON *memory;
+} Origins;
+
+/* Before the agent learns or resumes. `recorded` names the originals. */
+Origins origins_take(const Agent *agent, const Settings *recorded);
+bool origins_write(const Origins *origins, const char *run_dir, Error *err);
+void origins_free(Origins *origins);
+
+/* For a run that has steps and the settings `stored`: refuses other originals, and makes both
+ * settings name what the run holds in their place. */
+bool origins_redirect(Settings *settings, const Settings *stored, bool has_memory, Error *err);
+
+#endif

@@ -185,6 +185,9 @@ typedef struct {
 Device *cpu_device_open(CpuOptions options, char why[DEVICE_MESSAGE_BYTES]);
 /* Fails in a build without CUDA, and on a machine without a driver, a GPU or cuBLAS. */
 Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]);
+/* A CUDA device with this much free, for a plan alone. It needs no GPU and no toolkit. NULL if the
+ * host has no memory. */
+Device *cuda_device_state(size_t free_bytes);
 /* The GPUs that this process sees; 0 if there is no driver or the build has no CUDA. */
 int cuda_device_count(void);
 

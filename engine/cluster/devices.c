@@ -3,6 +3,8 @@
 #include <sched.h>
 
 #include "engine/base/log.h"
+#include "engine/base/pulse.h"
+#include "engine/cluster/gpu_presence.h"
 
 /* What a rank computes on. */
 typedef struct {
@@ -19,6 +21,28 @@ static Seat *collect_seats(Cluster *cluster, const Device *gpu) {
     return cluster_collect(cluster, &seat, 1, sizeof seat, NULL);
 }
 
+/* Fails, with `why` no GPU opened, if there is one all the same. */
+static bool check_no_gpu(const Settings *settings, const char *why, Error *err) {
+    char *sign = cuda_device_count() ? alloc_string("CUDA sees one") : gpu_presence();
+    if (!sign) return true;
+    int version = gpu_driver_version();
+    char *driver = version ? text_format("The driver here is for CUDA up to %d.%d", version / 1000,
+                                         version % 1000 / 10)
+                           : alloc_string("No NVIDIA driver (libcuda.so.1) answers");
+    error_set(err,
+              "device=%s: a GPU is present or allocated (%s), but cannot be used: %s. %s. To "
+              "compute on the CPU all the same, set device=cpu",
+              settings->device, sign, why, driver);
+    free(driver);
+    free(sign);
+    return false;
+}
+
+static bool needs_gpu(const Settings *settings) {
+    return text_equal(settings->device, "cuda") ||
+           (text_equal(settings->device, "auto") && settings->gpus > 1);
+}
+
 /* A launcher shows a rank either its own GPU or all of the node's. */
 static bool open_gpu(Device **out, const Cluster *cluster, const Settings *settings, Error *err) {
     char why[DEVICE_MESSAGE_BYTES] = "";
@@ -33,6 +57,7 @@ static bool open_gpu(Device **out, const Cluster *cluster, const Settings *setti
                                        .overlap = settings->cuda_overlap};
         return true;
     }
+    if (!check_no_gpu(settings, why, err)) return false;
     if (text_equal(settings->device, "cuda")) return error_set(err, "device=cuda: %s", why);
     if (settings->gpus > 1)
         return error_set(err, "gpus=%d: %s. For ranks on the CPU, add device=cpu", settings->gpus,
@@ -81,12 +106,26 @@ bool device_open(Device **out, Cluster *cluster, const Settings *settings, Error
         CpuOptions options = {.n_threads = count_threads(seats, cluster, settings),
                               .isa = settings->cpu_isa,
                               .bf16 = text_equal(settings->precision, "bf16")};
+        pulse_follow_cpu_time();
         *out = cpu_device_open(options, why);
         ok = *out || error_set(err, "%scpu.isa=%s: %s", options.bf16 ? "precision=bf16, " : "",
                                options.isa, why);
     }
     free(seats);
     return ok;
+}
+
+bool device_state(Device **out, const Settings *settings, Error *err) {
+    if (!needs_gpu(settings)) return false;
+    if (settings->memory_limit_gb == 0) {
+        Error cause = *err;
+        return error_set(err,
+                         "%s. To plan for a GPU that is not here, state its free GiB, such as "
+                         "memory.limit_gb=78",
+                         cause.message);
+    }
+    *out = cuda_device_state((size_t)(settings->memory_limit_gb * (1 << 30)));
+    return *out || error_set(err, "out of host memory");
 }
 
 int device_count_sharers(const Device *device, Cluster *cluster) {

@@ -4,9 +4,14 @@
 #include "engine/cluster/cluster.h"
 #include "kernels/device.h"
 
-/* Opens this rank's device, as the settings say. Fails if two ranks would share a GPU, or if some
- * have one and some have not. The caller closes *out, which may be set even after a failure. */
+/* Opens this rank's device, as the settings say. Fails if a GPU is there but cannot be used, if two
+ * ranks would share one, or if some have one and some have not. The caller closes *out, which may
+ * be set even after a failure. */
 bool device_open(Device **out, Cluster *cluster, const Settings *settings, Error *err);
+
+/* For a plan, after device_open has failed with `err`: if the settings ask for a GPU and state its
+ * memory.limit_gb, opens a stand-in that computes nothing. Otherwise `err` stands. */
+bool device_state(Device **out, const Settings *settings, Error *err);
 
 /* The ranks that draw on the same memory as this one's device, itself included. */
 int device_count_sharers(const Device *device, Cluster *cluster);

@@ -3,8 +3,19 @@
 #include "engine/base/rng.h"
 #include "engine/cluster/devices.h"
 #include "engine/cluster/reducers.h"
+#include "engine/model/hub.h"
 #include "engine/model/peft.h"
+#include "engine/train/run_folder.h"
 #include "engine/train/services.h"
+
+/* A run that resumes takes its adapter from its checkpoint. */
+static bool check_model_folder(const Settings *settings, EngineUse use, Error *err) {
+    Ids saved = {0};
+    if (use.trains) run_folder_list(&saved, settings->run_dir, "checkpoints", "", &(Error){""});
+    bool resumes = saved.n > 0;
+    VEC_FREE(&saved);
+    return resumes || hub_check_adapter(settings->model, settings->lora_init, err);
+}
 
 static bool open_policy(Engine *engine, Device *device, Error *err) {
     const Settings *settings = engine->settings;
@@ -102,7 +113,8 @@ bool engine_create(Engine **out, Device *device, const Settings *settings, Engin
                        .state = {.device = device},
                        .shared = {.device = device}};
     bool ok =
-        open_policy(engine, device, err) && open_adapters(engine, use, err) &&
+        check_model_folder(settings, use, err) && open_policy(engine, device, err) &&
+        open_adapters(engine, use, err) &&
         (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
          error_wrap(err, "skills.embedder")) &&
         (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) &&

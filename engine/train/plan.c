@@ -91,7 +91,8 @@ bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
     double free_bytes = (double)device->available_bytes(device) / parts->n_sharers,
            limit = settings->memory_limit_gb * (1 << 30);
     *plan = (Plan){.budget_bytes =
-                       (size_t)(limit > 0 ? MIN(limit, free_bytes) : free_bytes * defaults->share)};
+                       (size_t)(limit > 0 ? MIN(limit, free_bytes) : free_bytes * defaults->share),
+                   .is_limit_unmet = limit > free_bytes};
     if (!choose_batches(plan, parts, defaults, err)) return false;
     count_fixed(plan, parts);
     plan->sampling_bytes = measure_sampling(parts, &plan->sampler);
@@ -103,8 +104,8 @@ bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
                   "this does not fit on the %s device, even at its smallest:\n%s\n"
                   "For sampling, lower rollout.batch_tokens, kv_tokens, max_episodes or "
                   "max_prompt_tokens; for training, train.microbatch_tokens; for the adapter and "
-                  "optimiser, lora.rank, rollout.tasks or env.max_turns. Or raise memory.limit_gb.",
-                  device->kind, table);
+                  "optimiser, lora.rank, rollout.tasks or env.max_turns.%s",
+                  device->kind, table, plan->is_limit_unmet ? "" : " Or raise memory.limit_gb.");
         free(table);
         return false;
     }
@@ -129,5 +130,9 @@ char *plan_describe(const Plan *plan) {
                   to_gib(plan->training_bytes), plan->scorer.max_tokens, plan->scorer.n_kept);
     text_addf(&text, "  %7.2f GiB  in all, of %.2f GiB", to_gib(count_total_bytes(plan)),
               to_gib(plan->budget_bytes));
+    if (plan->is_limit_unmet)
+        text_add(&text, "\n  That is all that is free here, and less than memory.limit_gb. To plan "
+                        "for a GPU of that\n  size, use --dry-run with device=cuda where no GPU is "
+                        "visible.");
     return text_take(&text);
 }

@@ -28,6 +28,7 @@ typedef struct {
     size_t weight_bytes, adapter_bytes, embedder_bytes, workspace_bytes;
     size_t sampling_bytes, training_bytes; /* the arena is the larger */
     size_t budget_bytes;
+    bool is_limit_unmet; /* memory.limit_gb is more than is free, so that is the budget */
 } Plan;
 
 /* What cannot fit is refused, with the table and what to lower. */

@@ -1,19 +1,44 @@
 # kernels_cuda: the CUDA back end, or a cuda_device_open that says there is none.
+add_library(cuda_sizes STATIC sizes.c stated.c) # which every build has
 if(TWINROLL_CUDA)
   find_package(CUDAToolkit 12)
 endif()
 if(NOT TWINROLL_CUDA OR NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   message(STATUS "Building without CUDA")
   add_library(kernels_cuda STATIC absent.c nccl_absent.c)
+  target_link_libraries(kernels_cuda PUBLIC cuda_sizes)
   return()
 endif()
 
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8 AND CUDAToolkit_VERSION VERSION_LESS 13.3
+   AND NOT warned_of_toolkit STREQUAL CUDAToolkit_VERSION)
+  set(warned_of_toolkit ${CUDAToolkit_VERSION} CACHE INTERNAL "")
+  message(WARNING "NVIDIA reports that toolkits from 12.8 until 13.2 Update 2 can miscompile nested "
+                  "branches, and this is ${CUDAToolkit_VERSION}. Prefer 12.6 or 13.3, and run "
+                  "`tools/gpu-check kernels` before you train: see docs/cuda.md.")
+endif()
+
+# Machine code also runs on the later minor versions of its architecture, as sm_80's does on sm_86
+# and sm_89. For any other chip the driver compiles the PTX.
+set(TWINROLL_CUDA_ARCHITECTURES "" CACHE STRING
+    "GPUs to make machine code for, such as 80;90a. Empty takes all that the toolkit knows")
+set(architectures ${TWINROLL_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  set(architectures 80 90a)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100 120)
+  endif()
+endif()
+# The kernels use nothing newer than sm_80, so one PTX serves all but a target like sm_90a.
+set(gencodes -gencode=arch=compute_80,code=compute_80)
+foreach(architecture ${architectures})
+  string(REGEX REPLACE "^[0-9]+$" 80 virtual ${architecture})
+  list(APPEND gencodes -gencode=arch=compute_${virtual},code=sm_${architecture})
+endforeach()
+
 # nvcc runs as a command, so that the programs which link this library remain plain C targets.
 set(nvcc_flags
-    -std=c++17 -O2 -I${PROJECT_SOURCE_DIR}
-    -gencode=arch=compute_80,code=sm_80
-    -gencode=arch=compute_90a,code=sm_90a
-    -gencode=arch=compute_80,code=compute_80 # PTX, which the driver compiles for later chips
+    -std=c++17 -O2 -I${PROJECT_SOURCE_DIR} ${gencodes}
     -Xptxas=-warn-spills,-warn-lmem-usage
     -Xcompiler=-Wall,-Wextra,-fPIC,-fno-exceptions)
 if(TWINROLL_STRICT)
@@ -45,8 +70,8 @@ foreach(source ${sources})
   list(APPEND objects ${object})
 endforeach()
 
-add_library(kernels_cuda STATIC ${objects} ${stand_ins})
+add_library(kernels_cuda STATIC ${objects} ${stand_ins} libraries.c)
 set_target_properties(kernels_cuda PROPERTIES LINKER_LANGUAGE C)
-target_link_libraries(kernels_cuda PRIVATE CUDA::cudart_static stdc++ m ${CMAKE_DL_LIBS})
-# This puts the toolkit on the build tree's run path, where dlopen looks for cuBLAS and NCCL.
+target_link_libraries(kernels_cuda PUBLIC cuda_sizes PRIVATE CUDA::cudart_static stdc++ m ${CMAKE_DL_LIBS})
+# This puts the toolkit on the run path, where library_open looks after LD_LIBRARY_PATH.
 target_link_directories(kernels_cuda INTERFACE ${CUDAToolkit_LIBRARY_DIR})

@@ -27,27 +27,12 @@ static void paged_attention(Device *device, Act *out, const Act *qkv, const Act 
     if (batch->n_sequences > batch->n_decode) prefill(device, out, qkv, kv, batch, heads);
 }
 
-const char *check_heads(Device *, Heads heads) {
-    if (heads.dim != 64 && heads.dim != 128) return "on CUDA, the head size must be 64 or 128";
-    if (heads.n_kv < 1 || heads.n_query < 1 || heads.n_query % heads.n_kv != 0)
-        return "the number of query heads must be a multiple of the number of KV heads";
-    return nullptr;
-}
-
 } // namespace attention
 
 void cuda_install_attention(Device *device) {
-    device->check_heads = attention::check_heads;
     device->tree_attention_forward = attention::tree_forward;
     device->tree_attention_backward = attention::tree_backward;
     device->kv_store = attention::kv_store;
     device->paged_attention = attention::paged_attention;
     device->span_attention = attention::within_spans;
-}
-
-size_t cuda_attention_workspace_bytes(const Workload *workload) {
-    /* Other heads can only be an encoder's, and span attention needs no workspace. */
-    if (attention::check_heads(nullptr, workload->heads)) return 0;
-    return std::max(attention::tree_backward_workspace_bytes(workload->heads, workload->max_tokens),
-                    attention::decode_workspace_bytes(workload));
 }

@@ -17,12 +17,6 @@ void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const Paged
 void prefill(Device *device, Act *out, const Act *qkv, const Act *kv, const PagedBatch *batch,
              Heads heads);
 
-/* The backward pass's covers the forward pass too. */
-size_t tree_backward_workspace_bytes(Heads heads, int n);
-size_t decode_workspace_bytes(const Workload *workload);
-
-const char *check_heads(Device *device, Heads heads);
-
 KERNEL_INLINE int group_size(Heads heads) { return heads.n_query / heads.n_kv; }
 KERNEL_INLINE int qkv_heads(Heads heads) { return heads.n_query + 2 * heads.n_kv; }
 
@@ -35,7 +29,7 @@ template <int HEAD_SIZE, bool OVERLAPS> struct Variant {
 /* Calls `run` with the Variant of these heads on this device. */
 template <typename Run> void with_variant(Device *device, Heads heads, const char *what, Run run) {
     bool pipelining = device->uses.pipelining;
-    if (const char *reason = check_heads(device, heads))
+    if (const char *reason = device->check_heads(device, heads))
         cuda_fail(cuda_of(device), what, reason);
     else if (heads.dim == 64)
         pipelining ? run(Variant<64, true>()) : run(Variant<64, false>());

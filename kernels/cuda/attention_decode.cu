@@ -9,10 +9,6 @@ namespace attention {
 
 constexpr int STEP_KEYS = 16, DECODE_STAGES = 3;
 
-/* Keys are split until there are twice the warps that an H100 holds at once (132 multiprocessors,
- * with shared memory for 6 each), so that the last of them leave it idle only briefly. */
-constexpr int TARGET_WARPS = 2 * 132 * 6, MAX_SPLITS = 16;
-
 /* Attention over each part of a sequence's keys alone: a level's splits, then the next level's.
  * If no sequence can have two parts, `out` is the result itself and `lse` is null. */
 struct Parts {
@@ -151,26 +147,6 @@ static __global__ void merge_parts_kernel(bf16 *out, Parts parts, const Bundle *
                  sum * __fdividef(1.0f, denominator));
 }
 
-static int warps_per_split(Heads heads) {
-    return heads.n_kv * divide_up(group_size(heads), BUNDLE_ROWS);
-}
-
-static int count_splits(Heads heads, int n_decode) {
-    return std::min(divide_up(TARGET_WARPS, warps_per_split(heads) * n_decode), MAX_SPLITS);
-}
-
-/* `n_parts` is of all sequences. */
-static size_t parts_bytes(Heads heads, size_t n_parts) {
-    return n_parts * heads.n_query * (heads.dim * sizeof(bf16) + sizeof(float));
-}
-
-size_t decode_workspace_bytes(const Workload *workload) {
-    size_t most = 0;
-    for (int n = 1; n <= workload->max_sequences; n++)
-        most = std::max(most, static_cast<size_t>(n) * count_splits(workload->heads, n));
-    return parts_bytes(workload->heads, most * BUNDLE_LEVELS);
-}
-
 void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const PagedBatch *whole,
             Heads heads) {
     const char *what = "paged_attention";
@@ -182,15 +158,15 @@ void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const Paged
         constexpr bool PIPELINING = decltype(variant)::PIPELINING;
         int n = batch.n_decode;
         Parts parts = {bf16_of(out), nullptr, batch.bundles ? BUNDLE_LEVELS : 1,
-                       device->uses.split_keys ? count_splits(heads, n) : 1};
+                       device->uses.split_keys ? decode_count_splits(heads, n) : 1};
         if (parts.n_levels * parts.n_splits > 1) {
             size_t n_parts = static_cast<size_t>(n) * parts.n_levels * parts.n_splits;
             parts.out =
-                static_cast<bf16 *>(cuda_workspace(cuda, parts_bytes(heads, n_parts), what));
+                static_cast<bf16 *>(cuda_workspace(cuda, decode_parts_bytes(heads, n_parts), what));
             if (!parts.out) return;
             parts.lse = reinterpret_cast<float *>(parts.out + n_parts * heads.n_query * DIM);
         }
-        dim3 grid(warps_per_split(heads), parts.n_splits, batch.bundles ? 2 * n : n);
+        dim3 grid(decode_warps_per_split(heads), parts.n_splits, batch.bundles ? 2 * n : n);
         CUDA_RUN(cuda, (decode_kernel<DIM, PIPELINING>), grid, WARP_LANES, DECODE_SHARED_BYTES<DIM>,
                  parts, bf16_of(qkv), bf16_of(kv), batch, heads);
         if (!parts.lse) return;

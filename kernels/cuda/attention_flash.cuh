@@ -15,7 +15,7 @@
 namespace attention {
 
 constexpr int BLOCK_WARPS = 4, BLOCK_THREADS = BLOCK_WARPS * WARP_LANES;
-constexpr int TILE_KEYS = 64, WARP_KEYS = TILE_KEYS / BLOCK_WARPS;
+constexpr int WARP_KEYS = TILE_KEYS / BLOCK_WARPS;
 constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
 
 /* A finite start keeps a row that has seen no key yet from subtracting infinities. */

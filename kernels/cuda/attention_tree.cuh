@@ -9,6 +9,7 @@ namespace attention {
 struct EndRange {
     int least, greatest;
 };
+static_assert(sizeof(EndRange) == 2 * sizeof(int), "end_ranges_bytes");
 
 struct Forest {
     const bf16 *qkv;
@@ -17,11 +18,6 @@ struct Forest {
     Heads heads;
     int n;
 };
-
-/* A multiple of 16. */
-static inline size_t end_ranges_bytes(int n) {
-    return round_up(divide_up(n, TILE_KEYS), 2) * sizeof(EndRange);
-}
 
 /* Launches the kernel that fills `end_ranges`, which has end_ranges_bytes(n). */
 Forest survey_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,

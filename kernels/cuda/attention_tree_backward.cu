@@ -8,17 +8,15 @@
 
 namespace attention {
 
-/* A block takes this many at a time. Twice as many would not fit in registers. */
-constexpr int STEP_KEYS = 32, STEP_QUERIES = 32;
+/* A block takes this many at a time, or STEP_QUERIES. Twice as many would not fit in registers. */
+constexpr int STEP_KEYS = 32;
 constexpr int TERMS_THREADS = 256;
 
 struct alignas(8) QueryTerms {
     float lse_bits;      /* lse / ln 2 */
     float mean_gradient; /* rowsum(dO O) */
 };
-
-/* Terms are [n_query, terms_stride], with zeros in the padding. */
-KERNEL_INLINE int terms_stride(int n) { return round_up(n, STEP_QUERIES); }
+static_assert(sizeof(QueryTerms) == 2 * sizeof(float), "terms_bytes");
 
 /* A thread for each chunk of `out`, on a grid of (padded tokens' chunks, query heads). */
 template <int DIM>
@@ -267,20 +265,6 @@ static __global__ void sum_groups_kernel(bf16 *dqkv, const bf16 *head_grads, Hea
     }
 }
 
-/* The workspace holds the heads' shares, then the terms, then the end ranges. */
-
-static size_t head_grads_bytes(Heads heads, int n) {
-    return 2 * sizeof(bf16) * n * heads_query_width(heads);
-}
-
-static size_t terms_bytes(Heads heads, int n) {
-    return sizeof(QueryTerms) * heads.n_query * terms_stride(n);
-}
-
-size_t tree_backward_workspace_bytes(Heads heads, int n) {
-    return head_grads_bytes(heads, n) + terms_bytes(heads, n) + end_ranges_bytes(n);
-}
-
 void tree_backward(Device *device, Act *dqkv, const Act *dout, const Act *out, const float *lse,
                    const Act *qkv, const int32_t *ends, Heads heads, int n) {
     const char *what = "tree_attention_backward";
@@ -288,7 +272,7 @@ void tree_backward(Device *device, Act *dqkv, const Act *dout, const Act *out, c
     with_variant(device, heads, what, [&](auto variant) {
         constexpr int DIM = decltype(variant)::DIM;
         constexpr bool PIPELINING = decltype(variant)::PIPELINING;
-        void *workspace = cuda_workspace(cuda, tree_backward_workspace_bytes(heads, n), what);
+        void *workspace = cuda_workspace(cuda, tree_backward_bytes(heads, n), what);
         if (!workspace ||
             !allow_shared(cuda, query_grad_kernel<DIM, PIPELINING>, sizeof(QueryGradShared<DIM>)) ||
             !allow_shared(cuda, key_grad_kernel<DIM, PIPELINING>, sizeof(KeyGradShared<DIM>)))

@@ -5,6 +5,7 @@
 #include <cublas_v2.h>
 
 #include "kernels/cuda/symbols.cuh"
+#include "kernels/versions.h"
 
 /* What NVIDIA recommends for Hopper; earlier chips need less. */
 constexpr size_t BLAS_WORKSPACE_BYTES = size_t{32} << 20;
@@ -23,6 +24,7 @@ struct Blas {
     decltype(&cublasSetWorkspace_v2) set_workspace;
     decltype(&cublasSetMathMode) set_math_mode;
     decltype(&cublasGetStatusString) status_string;
+    decltype(&cublasGetProperty) get_property;
     GemmExPointer gemm;
     cublasHandle_t handle;
     void *workspace;
@@ -33,23 +35,35 @@ static bool blas_check(CudaDevice *cuda, cublasStatus_t status, const char *what
     return status == CUBLAS_STATUS_SUCCESS;
 }
 
-/* The library stays loaded until the process ends. */
-static bool load_library(CudaDevice *cuda) {
-    char name[32];
+static bool load_library(Blas *blas, char why[DEVICE_MESSAGE_BYTES]) {
+    char name[32], needed[32];
     snprintf(name, sizeof name, "libcublas.so.%d", CUBLAS_VER_MAJOR);
-    Blas *blas = cuda->blas;
-    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    snprintf(needed, sizeof needed, "libcublasLt.so.%d", CUBLAS_VER_MAJOR);
+    void *library = library_open(name, needed);
     if (library && find(blas->create, library, "cublasCreate_v2") &&
         find(blas->destroy, library, "cublasDestroy_v2") &&
         find(blas->set_stream, library, "cublasSetStream_v2") &&
         find(blas->set_workspace, library, "cublasSetWorkspace_v2") &&
         find(blas->set_math_mode, library, "cublasSetMathMode") &&
         find(blas->status_string, library, "cublasGetStatusString") &&
+        find(blas->get_property, library, "cublasGetProperty") &&
         find(blas->gemm, library, "cublasGemmEx"))
         return true;
-    cuda_fail(cuda, "cannot load cuBLAS (install it, or add its folder to LD_LIBRARY_PATH)",
-              dlerror());
+    snprintf(why, DEVICE_MESSAGE_BYTES,
+             "install that of the CUDA Toolkit %d, or add its folder to LD_LIBRARY_PATH (%s)",
+             CUBLAS_VER_MAJOR, dlerror());
     return false;
+}
+
+bool cublas_version(char answer[DEVICE_MESSAGE_BYTES]) {
+    Blas blas;
+    if (!load_library(&blas, answer)) return false;
+    int major = 0, minor = 0, patch = 0;
+    blas.get_property(MAJOR_VERSION, &major);
+    blas.get_property(MINOR_VERSION, &minor);
+    blas.get_property(PATCH_LEVEL, &patch);
+    snprintf(answer, DEVICE_MESSAGE_BYTES, "cuBLAS %d.%d.%d", major, minor, patch);
+    return true;
 }
 
 bool blas_open(CudaDevice *cuda) {
@@ -58,9 +72,14 @@ bool blas_open(CudaDevice *cuda) {
         cuda_fail(cuda, "cuBLAS", "out of host memory");
         return false;
     }
+    char why[DEVICE_MESSAGE_BYTES];
+    if (!load_library(blas, why)) {
+        cuda_fail(cuda, "cannot load cuBLAS", why);
+        return false;
+    }
     /* The workspace follows the stream, since setting a stream resets it. The math mode keeps the
      * partial sums of a split product in fp32. */
-    return load_library(cuda) && blas_check(cuda, blas->create(&blas->handle), "cublasCreate") &&
+    return blas_check(cuda, blas->create(&blas->handle), "cublasCreate") &&
            blas_check(cuda, blas->set_stream(blas->handle, cuda->stream), "cublasSetStream") &&
            cuda_check(cuda, cudaMalloc(&blas->workspace, BLAS_WORKSPACE_BYTES),
                       "allocating cuBLAS's workspace") &&

@@ -4,7 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
-#include "kernels/device.h"
+#include "kernels/cuda/sizes.h"
 
 using bf16 = __nv_bfloat16;
 
@@ -52,7 +52,7 @@ void cuda_close_phases(CudaDevice *cuda);
 bool cuda_open_transfers(CudaDevice *cuda);
 void cuda_close_transfers(CudaDevice *cuda);
 
-/* Each file of operations fills its entries of the Device, and says what workspace they need. */
+/* Each file of operations fills its entries of the Device. */
 
 void cuda_install_attention(Device *device);
 void cuda_install_linear(Device *device);
@@ -65,9 +65,5 @@ void cuda_install_head(Device *device);
 void cuda_install_scoring(Device *device);
 void cuda_install_advantages(Device *device);
 void cuda_install_optimiser(Device *device);
-
-size_t cuda_attention_workspace_bytes(const Workload *workload);
-size_t cuda_linear_workspace_bytes(const Workload *workload);
-size_t cuda_optimiser_workspace_bytes();
 
 #endif

@@ -8,6 +8,8 @@
 
 /* Tensor cores take bf16 from this compute capability on. */
 constexpr int MIN_CAPABILITY = 8;
+/* NVIDIA's least driver for any toolkit of this major version. */
+constexpr int CUDA_MAJOR = CUDART_VERSION / 1000, MIN_DRIVER = CUDA_MAJOR == 12 ? 525 : 580;
 /* Left out of what is available, because the driver loads each kernel, cuBLAS's too, into GPU
  * memory only when it first runs. Graphs take their memory from here too. */
 constexpr size_t CODE_BYTES = size_t{512} << 20;
@@ -65,15 +67,10 @@ static const char *sync_device(Device *device) {
     return cuda->failure[0] ? cuda->failure : nullptr;
 }
 
-static size_t workspace_bytes(Device *, const Workload *workload) {
-    return std::max({cuda_attention_workspace_bytes(workload),
-                     cuda_linear_workspace_bytes(workload), cuda_optimiser_workspace_bytes()});
-}
-
 /* The old workspace goes only once there is a new one, so that a refusal breaks nothing. */
 static bool reserve(Device *device, const Workload *workload) {
     CudaDevice *cuda = cuda_of(device);
-    size_t n_bytes = workspace_bytes(device, workload);
+    size_t n_bytes = device->workspace_bytes(device, workload);
     if (n_bytes <= cuda->workspace_bytes) return true;
     void *larger = alloc(device, n_bytes);
     if (!larger) return false;
@@ -97,22 +94,24 @@ static void close_device(Device *device) {
 }
 
 static bool select_gpu(CudaDevice *cuda, int index) {
-    char reason[128];
+    char reason[256];
     int n_gpus = 0;
     cudaError_t status = cudaGetDeviceCount(&n_gpus);
-    if (status == cudaErrorInsufficientDriver) {
-        snprintf(reason, sizeof reason, "the NVIDIA driver is missing, or older than CUDA %d",
-                 CUDART_VERSION / 1000);
+    if (status != cudaSuccess) {
+        bool is_old = status == cudaErrorInsufficientDriver;
+        snprintf(reason, sizeof reason, "%s. This build, with CUDA %d, needs driver %d or later%s",
+                 is_old ? "the NVIDIA driver is missing or too old" : cudaGetErrorString(status),
+                 CUDA_MAJOR, MIN_DRIVER,
+                 is_old && CUDA_MAJOR > 12 ? "; one with the CUDA Toolkit 12 needs only 525" : "");
         cuda_fail(cuda, "no usable GPU", reason);
         return false;
     }
-    if (!cuda_check(cuda, status, "no usable GPU")) return false;
     if (index < 0 || index >= n_gpus) {
         snprintf(reason, sizeof reason, "GPU %d was asked for, but CUDA sees %d", index, n_gpus);
         cuda_fail(cuda, "no such GPU", reason);
         return false;
     }
-    return cuda_check(cuda, cudaSetDevice(index), "cudaSetDevice");
+    return cuda_check(cuda, cudaSetDevice(index), "cannot take the GPU (see nvidia-smi)");
 }
 
 static bool read_properties(CudaDevice *cuda, int index) {
@@ -128,22 +127,38 @@ static bool read_properties(CudaDevice *cuda, int index) {
     return false;
 }
 
+static __global__ void probe_kernel() {}
+
+/* Otherwise the first launch would find out, after the weights were loaded. A driver compiles PTX
+ * only if it is as new as the toolkit. */
+static bool check_code(CudaDevice *cuda) {
+    cudaFuncAttributes attributes;
+    cudaError_t status =
+        cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(probe_kernel));
+    if (status == cudaSuccess) return true;
+    char reason[384];
+    snprintf(reason, sizeof reason,
+             "cannot load this build's kernels (%s). Install a driver for CUDA %d.%d or later, or "
+             "build with a CUDA Toolkit that knows this GPU, and name it in "
+             "TWINROLL_CUDA_ARCHITECTURES",
+             cudaGetErrorString(status), CUDA_MAJOR, CUDART_VERSION % 1000 / 10);
+    cuda_fail(cuda, cuda->base.description, reason);
+    return false;
+}
+
 static bool open_stream(CudaDevice *cuda) {
     return cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking),
                       "cudaStreamCreateWithFlags");
 }
 
 static void install_operations(Device *device) {
-    device->kind = "cuda";
-    device->act_bytes = sizeof(bf16);
-    device->uses = {true, true, true, true, true, true};
+    cuda_install_sizes(device);
     device->close = close_device;
     device->available_bytes = available_bytes;
     device->alloc = alloc;
     device->release = release;
     device->zero = zero;
     device->sync = sync_device;
-    device->workspace_bytes = workspace_bytes;
     device->reserve = reserve;
     cuda_install_matrix(device);
     cuda_install_linear(device);
@@ -169,9 +184,9 @@ Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]) {
         snprintf(why, DEVICE_MESSAGE_BYTES, "out of host memory");
         return nullptr;
     }
-    if (select_gpu(cuda, index) && read_properties(cuda, index) && open_stream(cuda) &&
-        cuda_open_transfers(cuda) && cuda_open_graphs(cuda) && cuda_open_phases(cuda) &&
-        blas_open(cuda))
+    if (select_gpu(cuda, index) && read_properties(cuda, index) && check_code(cuda) &&
+        open_stream(cuda) && cuda_open_transfers(cuda) && cuda_open_graphs(cuda) &&
+        cuda_open_phases(cuda) && blas_open(cuda))
         install_operations(&cuda->base);
     if (!cuda->failure[0]) return &cuda->base;
     snprintf(why, DEVICE_MESSAGE_BYTES, "%s", cuda->failure);

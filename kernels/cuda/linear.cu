@@ -7,41 +7,16 @@
 #include "kernels/cuda/lora_shrink.cuh"
 #include "kernels/fused.h"
 
-static size_t product_bytes(int n, int width) { return sizeof(float) * n * width; }
-
-static size_t forward_partials_bytes(int n, int padded) {
-    return std::max(strip_partials_bytes(n), lora_shrink_bytes(n, LORA_MAX_PARTS * padded));
-}
-
-static size_t dlow_elements(int n, int padded) {
-    return static_cast<size_t>(n) * LORA_MAX_PARTS * padded;
-}
-
-static size_t backward_bytes(int n, int width, int padded) {
-    return sizeof(bf16) * dlow_elements(n, padded) +
-           std::max(forward_partials_bytes(n, padded),
-                    lora_gradients_bytes(width, LORA_MAX_PARTS * padded));
-}
-
-size_t cuda_linear_workspace_bytes(const Workload *workload) {
-    int n = workload->max_tokens, width = workload->max_width;
-    Lora widest = {};
-    widest.n_parts = 1;
-    widest.rank = workload->max_rank;
-    return std::max(product_bytes(n, workload->max_sum_width ? workload->max_sum_width : width),
-                    widest.rank ? backward_bytes(n, width, padded_rank(&widest)) : 0);
-}
-
 float *linear_forward_partials(CudaDevice *cuda, const Lora *lora, int n) {
-    size_t n_bytes = lora ? forward_partials_bytes(n, padded_rank(lora)) : 0;
+    size_t n_bytes = lora ? linear_partials_bytes(n, padded_rank(lora)) : 0;
     return static_cast<float *>(cuda_workspace(cuda, n_bytes, "linear_forward"));
 }
 
 BackwardScratch linear_backward_scratch(CudaDevice *cuda, const Lora *lora, int n) {
-    size_t n_bytes = backward_bytes(n, std::max(lora->n_in, lora->n_out), padded_rank(lora));
+    size_t n_bytes = linear_backward_bytes(n, std::max(lora->n_in, lora->n_out), padded_rank(lora));
     auto *dlow = static_cast<bf16 *>(cuda_workspace(cuda, n_bytes, "linear_backward"));
     if (!dlow) return {};
-    return {dlow, reinterpret_cast<float *>(dlow + dlow_elements(n, padded_rank(lora)))};
+    return {dlow, reinterpret_cast<float *>(dlow + linear_dlow_elements(n, padded_rank(lora)))};
 }
 
 /* Early in training LoRA's term is less than half of a bf16 step of the result, and adding it to a
@@ -58,8 +33,8 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
         return;
     }
 
-    auto *product =
-        static_cast<float *>(cuda_workspace(cuda, product_bytes(n, w.n_out), "linear_forward"));
+    auto *product = static_cast<float *>(
+        cuda_workspace(cuda, linear_product_bytes(n, w.n_out), "linear_forward"));
     if (!product) return;
     blas_forward_fp32(cuda, product, x, w, n);
     Addends addends = {product, residual, projection->linear->bias};

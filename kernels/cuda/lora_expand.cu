@@ -39,7 +39,8 @@ struct Parts {
 } // namespace
 
 /* Writes a thread's vectors of the tile: those in one `column` of the result, whose sums start at
- * `sums`. An addend may be the result, so loads could not pass a store; all are issued first. */
+ * `sums`. An addend may be the result, so no load could pass a store, and the stores come last.
+ * Each load still waits for the one before it, as it stands behind a branch. */
 static __device__ __forceinline__ void write_column(const Result &result, const float *sums,
                                                     int column) {
     constexpr int ROWS_AT_ONCE = TILE_THREADS / ROW_VECTORS, N_PASSES = TILE_ROWS / ROWS_AT_ONCE;

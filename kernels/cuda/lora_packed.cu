@@ -2,19 +2,6 @@
 
 constexpr int PACK_THREADS = 256;
 
-KERNEL_INLINE size_t a_elements(const Lora *lora) {
-    return static_cast<size_t>(lora_low_width(lora)) * lora->n_in;
-}
-
-KERNEL_INLINE size_t factor_elements(const Lora *lora) {
-    return a_elements(lora) + static_cast<size_t>(lora->n_out) * padded_rank(lora);
-}
-
-KERNEL_INLINE size_t packed_elements(const Lora *lora) {
-    if (lora->rank > FUSED_MAX_RANK) return factor_elements(lora);
-    return 2 * factor_elements(lora) + N_TICKETS * sizeof(unsigned) / sizeof(bf16);
-}
-
 PackedLora lora_packed(const Lora *lora) {
     if (!lora) return {};
     bf16 *a = static_cast<bf16 *>(lora->packed);
@@ -69,16 +56,9 @@ static __global__ void lora_pack_kernel(Lora lora) {
     store_floats(static_cast<bf16 *>(lora.packed) + first, values);
 }
 
-static size_t lora_packed_bytes(Device *, const Lora *lora) {
-    return packed_elements(lora) * sizeof(bf16);
-}
-
 static void lora_pack(Device *device, const Lora *lora) {
     unsigned n_blocks = divide_up(packed_elements(lora), VECTOR * PACK_THREADS);
     CUDA_RUN(cuda_of(device), lora_pack_kernel, n_blocks, PACK_THREADS, 0, *lora);
 }
 
-void cuda_install_lora_packed(Device *device) {
-    device->lora_packed_bytes = lora_packed_bytes;
-    device->lora_pack = lora_pack;
-}
+void cuda_install_lora_packed(Device *device) { device->lora_pack = lora_pack; }

@@ -4,11 +4,6 @@
 #define KERNELS_CUDA_LORA_PACKED_CUH
 #include "kernels/cuda/tile_product.cuh"
 
-/* Counters of finished blocks, which are zero between kernels. */
-constexpr int N_TICKETS = 512;
-
-KERNEL_INLINE int padded_rank(const Lora *lora) { return lora_low_width(lora) / lora->n_parts; }
-
 struct PackedLora {
     Window a, b;     /* [low_width, n_in] and [n_out, padded rank] */
     Window a_t, b_t; /* up to FUSED_MAX_RANK */

@@ -2,9 +2,7 @@
 
 namespace {
 
-constexpr int WIDTH = 32, DEPTH = 64, N_STAGES = 3;
-/* About as many blocks as an A100 or an H100 runs at once, at four to a multiprocessor. */
-constexpr int TARGET_BLOCKS = 512;
+constexpr int WIDTH = REDUCE_WIDTH, DEPTH = 64, N_STAGES = 3;
 /* A shorter share of the sum would cost more to store and add than to compute. */
 constexpr int MIN_SPLIT_STEPS = 4;
 constexpr int FINISH_THREADS = 128, QUAD = 4, TILE_QUADS = TILE_ROWS * WIDTH / QUAD;
@@ -65,7 +63,7 @@ struct Splits {
     Splits(int n_terms, int n_tiles)
         : n_steps(divide_up(n_terms, DEPTH)),
           split_steps(std::max(MIN_SPLIT_STEPS,
-                               divide_up(n_steps, std::max(1, TARGET_BLOCKS / n_tiles)))) {}
+                               divide_up(n_steps, std::max(1, TARGET_REDUCE_BLOCKS / n_tiles)))) {}
     int count() const { return divide_up(n_steps, split_steps); }
 };
 
@@ -82,20 +80,6 @@ static __device__ __forceinline__ Product<P, Q> partial_product(void *shared, co
     product.accumulate(static_cast<typename Product<P, Q>::Stage *>(shared), p, q, first_i, first_j,
                        first_step, Least::of(first_step + splits.split_steps, splits.n_steps));
     return product;
-}
-
-static size_t partials_bytes(size_t n_tiles) {
-    return std::max<size_t>(n_tiles, TARGET_BLOCKS) * TILE_ROWS * WIDTH * sizeof(float);
-}
-
-size_t lora_shrink_bytes(int n_rows, int low_width) {
-    return partials_bytes(static_cast<size_t>(divide_up(n_rows, TILE_ROWS)) *
-                          divide_up(low_width, WIDTH));
-}
-
-size_t lora_gradients_bytes(int width, int low_width) {
-    size_t row_tiles = 2 * divide_up(width, TILE_ROWS) + LORA_MAX_PARTS;
-    return partials_bytes(row_tiles * divide_up(low_width, WIDTH));
 }
 
 template <Summed Q>

@@ -5,10 +5,6 @@
 #define KERNELS_CUDA_LORA_REDUCE_CUH
 #include "kernels/cuda/lora_packed.cuh"
 
-/* Enough `partials` for either shrink, and for the gradients of a Linear no wider than `width`. */
-size_t lora_shrink_bytes(int n_rows, int low_width);
-size_t lora_gradients_bytes(int width, int low_width);
-
 /* low = x A', and dlow = scale dy B, at any rank. */
 void lora_shrink_forward(CudaDevice *cuda, bf16 *low, float *partials, Window x, const Lora *lora);
 void lora_shrink_backward(CudaDevice *cuda, bf16 *dlow, float *partials, Window dy,

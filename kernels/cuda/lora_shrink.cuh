@@ -1,5 +1,5 @@
 /* lora_shrink.cuh: all parts of `low` or `dlow` in one kernel, for ranks up to FUSED_MAX_RANK.
- * `partials` is scratch memory of strip_partials_bytes. */
+ * `partials` is scratch memory of linear_partials_bytes. */
 #ifndef KERNELS_CUDA_LORA_SHRINK_CUH
 #define KERNELS_CUDA_LORA_SHRINK_CUH
 #include "kernels/cuda/strips.cuh"

@@ -1,16 +1,9 @@
-/* matrix.cu: frozen weights, as row-major bf16. Rows of zeros pad them as logits are padded, so
- * that a head's products stay aligned whatever the vocabulary. */
+/* matrix.cu: frozen weights, as row-major bf16. */
 #include <algorithm>
 #include <cstring>
 #include <cuda_fp16.h>
 
 #include "kernels/cuda/context.cuh"
-
-static size_t matrix_bytes(Device *, const Matrix *matrix) {
-    Choices every_row = {};
-    every_row.n_vocab = matrix->n_out;
-    return sizeof(bf16) * choices_stride(&every_row) * matrix->n_in;
-}
 
 /* `host` need not be aligned. */
 template <typename Stored>
@@ -46,7 +39,4 @@ static void matrix_fill(Device *device, const Matrix *matrix, const void *host, 
     }
 }
 
-void cuda_install_matrix(Device *device) {
-    device->matrix_bytes = matrix_bytes;
-    device->matrix_fill = matrix_fill;
-}
+void cuda_install_matrix(Device *device) { device->matrix_fill = matrix_fill; }

@@ -8,8 +8,8 @@
 
 #include "kernels/cuda/context.cuh"
 #include "kernels/cuda/symbols.cuh"
-#include "kernels/nccl_version.h"
 #include "kernels/reducer.h"
+#include "kernels/versions.h"
 
 static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES);
 
@@ -42,13 +42,12 @@ struct NcclReducer {
 
 static NcclReducer *nccl_of(Reducer *reducer) { return reinterpret_cast<NcclReducer *>(reducer); }
 
-/* The library stays loaded until the process ends. */
 static bool load_library(Nccl *nccl, char why[DEVICE_MESSAGE_BYTES]) {
     /* By default NCCL connects an algorithm, allocating and waiting for peers, at its first use. */
     setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     char name[32];
     snprintf(name, sizeof name, "libnccl.so.%d", NCCL_MAJOR);
-    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    void *library = library_open(name, nullptr);
     if (library && find(nccl->get_version, library, "ncclGetVersion") &&
         find(nccl->get_unique_id, library, "ncclGetUniqueId") &&
         find(nccl->init_rank, library, "ncclCommInitRank") &&

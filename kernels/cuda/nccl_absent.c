@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/nccl_version.h"
 #include "kernels/reducer.h"
+#include "kernels/versions.h"
 
 static void explain(char why[DEVICE_MESSAGE_BYTES]) {
     snprintf(why, DEVICE_MESSAGE_BYTES,

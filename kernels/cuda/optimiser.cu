@@ -3,9 +3,6 @@
 #include "kernels/formulas.h"
 
 constexpr int THREADS = 256, QUAD = 4;
-constexpr int MAX_NORM_BLOCKS = 1024;
-
-size_t cuda_optimiser_workspace_bytes() { return MAX_NORM_BLOCKS * sizeof(double); }
 
 /* The QUAD elements from `first` on, with zeros from element `n`. */
 static __device__ __forceinline__ Floats<QUAD> load_quad(const float *x, size_t first, size_t n) {
@@ -66,8 +63,7 @@ static __global__ void adamw_kernel(float *params, float *moment1, float *moment
 
 static void grad_norm(Device *device, float *norm, const float *grads, size_t n) {
     CudaDevice *cuda = cuda_of(device);
-    auto *block_sums =
-        static_cast<double *>(cuda_workspace(cuda, cuda_optimiser_workspace_bytes(), __func__));
+    auto *block_sums = static_cast<double *>(cuda_workspace(cuda, NORM_PARTIALS_BYTES, __func__));
     if (!block_sums) return;
     int n_blocks = std::min<size_t>(divide_up(n, THREADS * QUAD), MAX_NORM_BLOCKS);
     CUDA_RUN(cuda, sum_squares_kernel, n_blocks, THREADS, 0, block_sums, grads, n);

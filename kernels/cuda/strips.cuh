@@ -12,12 +12,12 @@
 #define KERNELS_CUDA_STRIPS_CUH
 #include "kernels/cuda/lora_packed.cuh"
 
-constexpr int STRIP_ROWS = 16, PATCH_COLUMNS = 32;
+constexpr int PATCH_COLUMNS = 32;
 constexpr int STRIP_WARPS = 8, STRIP_THREADS = STRIP_WARPS * WARP_LANES;
 /* Up to this many rows, latency matters most, and a block's warps share one strip. Beyond it they
  * take STACKED_STRIPS, so that the factors come mostly from L1. */
-constexpr int FEW_ROWS = 512, STACKED_STRIPS = 4;
-constexpr int TARGET_STRIP_BLOCKS = 2 * N_TICKETS, MAX_STRIP_SPLITS = 32;
+constexpr int FEW_ROWS = 512;
+static_assert(TARGET_STRIP_BLOCKS == 2 * N_TICKETS);
 
 /* blockIdx.y picks the rows, and blockIdx.x one of the parts and one of the splits, among which a
  * part's patches are dealt. */
@@ -34,14 +34,6 @@ struct StripGrid {
     int row_blocks() const { return divide_up(n_rows, n_strips * STRIP_ROWS); }
     dim3 blocks() const { return dim3(n_parts * n_splits, row_blocks()); }
 };
-
-/* Enough `partials` for a LowOutput of up to `n_rows`. */
-static inline size_t strip_partials_bytes(int n_rows) {
-    constexpr size_t BLOCK_ROWS = size_t{STACKED_STRIPS} * STRIP_ROWS;
-    size_t n_split_rows = static_cast<size_t>(round_up(n_rows, BLOCK_ROWS)) * MAX_STRIP_SPLITS;
-    return std::min(n_split_rows * LORA_MAX_PARTS, TARGET_STRIP_BLOCKS * BLOCK_ROWS * 2) *
-           FUSED_MAX_RANK * sizeof(float);
-}
 
 /* A lane's place. Its patches start at `first_column`, and then at every `step`. */
 struct Strip {

@@ -28,7 +28,7 @@ enum class Summed { COLUMNS, ROWS };
 
 constexpr int FRAGMENT = 16; /* the side of the square that one ldmatrix_x4 loads */
 constexpr int TILE_THREADS = 128;
-constexpr int TILE_ROWS = TILE_THREADS / WARP_LANES * FRAGMENT;
+static_assert(TILE_ROWS == TILE_THREADS / WARP_LANES * FRAGMENT);
 
 /* EXTENT values of i by DEPTH values of k of an operand, in shared memory. */
 template <Summed SUMMED, int EXTENT, int DEPTH> struct OperandTile {

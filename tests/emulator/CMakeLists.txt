@@ -32,8 +32,8 @@ else()
   target_sources(kernels_cuda_emulated PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda/nccl_absent.c)
 endif()
 twinroll_emulate(kernels_cuda_emulated ${kernel_sources})
-target_compile_definitions(kernels_cuda_emulated PRIVATE dlopen=emulated_dlopen dlsym=emulated_dlsym
-                                                         dlerror=emulated_dlerror)
+target_compile_definitions(kernels_cuda_emulated PRIVATE dlsym=emulated_dlsym dlerror=emulated_dlerror)
+target_link_libraries(kernels_cuda_emulated PUBLIC cuda_sizes)
 
 twinroll_test(test_emulator SOURCES checks/test_emulator.cpp LABELS cuda-emulated)
 twinroll_emulate(test_emulator checks/test_emulator.cpp)

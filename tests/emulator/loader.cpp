@@ -1,5 +1,5 @@
-/* loader.cpp: the build gives these names to the back end's calls of dlopen, dlsym and dlerror,
- * which then find the stand-ins for cuBLAS and NCCL. */
+/* loader.cpp: stands for libraries.c, and for the back end's calls of dlsym and dlerror, which the
+ * build renames. They then find the stand-ins for cuBLAS and NCCL. */
 #include <cublas_v2.h>
 #include <map>
 #include <string>
@@ -7,6 +7,7 @@
 #include <nccl.h>
 #endif
 
+#include "kernels/cuda/libraries.h"
 #include "tests/emulator/runtime.h"
 
 namespace {
@@ -28,6 +29,7 @@ Library *cublas() {
         SYMBOL(cublasSetWorkspace_v2),
         SYMBOL(cublasSetMathMode),
         SYMBOL(cublasGetStatusString),
+        SYMBOL(cublasGetProperty),
         {"cublasGemmEx", reinterpret_cast<void *>(static_cast<Gemm *>(cublasGemmEx))},
     };
     return &symbols;
@@ -49,7 +51,7 @@ Library *nccl() {
 
 extern "C" {
 
-void *emulated_dlopen(const char *name, int) {
+void *library_open(const char *name, const char *) {
     using emulator::machine;
     if (machine.has_cublas && name == "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR))
         return cublas();

@@ -22,7 +22,16 @@
 
 namespace emulator {
 
-Machine machine;
+static Machine read_machine() {
+    const char *variable = getenv("TWINROLL_EMULATOR_FLAW");
+    std::string flaw = variable ? variable : "";
+    Machine read = {flaw != "driver", flaw != "cublas", flaw == "capability" ? 7 : 8};
+    read.is_busy = flaw == "busy";
+    read.has_code = flaw != "code";
+    return read;
+}
+
+Machine machine = read_machine();
 
 namespace {
 
@@ -118,6 +127,8 @@ const char *cudaGetErrorString(cudaError_t error) {
         return "invalid argument";
     case cudaErrorMemoryAllocation:
         return "out of memory";
+    case cudaErrorDevicesUnavailable:
+        return "CUDA-capable device(s) is/are busy or unavailable";
     case cudaErrorNoDevice:
         return "no CUDA-capable device is detected";
     default:
@@ -133,8 +144,14 @@ cudaError_t cudaGetDeviceCount(int *count) {
 
 cudaError_t cudaSetDevice(int device) {
     if (!is_visible(device)) return runtime_report(cudaErrorInvalidDevice);
+    if (machine.is_busy) return cudaErrorDevicesUnavailable;
     current_device = device;
     return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    *attributes = {};
+    return machine.has_code ? cudaSuccess : cudaErrorUnsupportedPtxVersion;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {

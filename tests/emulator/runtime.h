@@ -13,6 +13,7 @@ struct Machine {
     bool has_driver = true, has_cublas = true;
     int capability = 8;
     bool has_nccl = true, has_room_for_graphs = true;
+    bool is_busy = false, has_code = true;
 };
 extern Machine machine;
 

@@ -54,7 +54,8 @@ int cases_run(const Backend *backend, int argc, char **argv) {
     size_t n = 0;
     for (size_t s = 0; s < sizeof SECTIONS / sizeof *SECTIONS; s++) {
         for (const Case *item = SECTIONS[s]; item->name; item++) {
-            if (!(item->scope & backend->scope) || fnmatch(pattern, item->name, 0) != 0) continue;
+            if (!(item->scope & backend->scope) || (item->scope & backend->except)) continue;
+            if (fnmatch(pattern, item->name, 0) != 0) continue;
             if (n == MAX_CASES) abort();
             trials[n] = (Trial){.backend = backend, .item = item};
             tests[n] = (struct CMUnitTest){item->name, run_trial, NULL, close_trial, &trials[n]};

@@ -35,6 +35,7 @@ typedef struct {
     Scope scope;
     Device *(*open)(const char *name, int n_threads, char why[DEVICE_MESSAGE_BYTES]);
     bool bf16_products; /* see Rig */
+    Scope except;       /* leaves out the cases that also run there */
 } Backend;
 
 /* Runs the cases whose names contain the shell pattern argv[1], or all of them, each on a fresh

@@ -1,5 +1,7 @@
 /* The kernel cases on the CUDA back end: on a GPU or, if CUDA_SCOPE is ON_EMULATOR, under the
- * emulator. $TWINROLL_TEST_SETTINGS may switch optimisations off. Usage: PROGRAM [PATTERN] */
+ * emulator. $TWINROLL_TEST_SETTINGS may switch optimisations off. Usage: PROGRAM [--large]
+ * [PATTERN]
+ * --large takes the cases that are otherwise left to a GPU. */
 #include <stdio.h>
 
 #include "engine/base/settings.h"
@@ -35,7 +37,7 @@ static Device *open_cuda(const char *name, int n_threads, char why[DEVICE_MESSAG
 }
 
 int main(int argc, char **argv) {
-    Backend backend = {"cuda", CUDA_SCOPE, open_cuda, false};
+    Backend backend = {.name = "cuda", .scope = CUDA_SCOPE, .open = open_cuda};
     Error err;
     if (!read_switches(&err)) {
         fprintf(stderr, "%s\n", err.message);
@@ -51,5 +53,8 @@ int main(int argc, char **argv) {
         printf("%s\n", device->description);
         device->close(device);
     }
-    return cases_run(&backend, argc, argv);
+    if (argc < 2 || !text_equal(argv[1], "--large")) return cases_run(&backend, argc, argv);
+    backend.scope = ON_GPU;
+    backend.except = ON_EMULATOR;
+    return cases_run(&backend, argc - 1, argv + 1);
 }

@@ -63,6 +63,15 @@ static void warn_of_unused(const Agent *agent, bool plays) {
             "rollout.coupled does nothing, as no group has both a baseline and a skill arm");
 }
 
+static bool open_device(Wiring *wiring, Purpose purpose, Error *err) {
+    const Agent *agent = &wiring->agent;
+    if (device_open(&wiring->device, agent->cluster, agent->settings, err)) return true;
+    if (purpose != PURPOSE_PLAN || !device_state(&wiring->device, agent->settings, err))
+        return false;
+    log_info("planning for a stated GPU, as none opens here: %s", err->message);
+    return true;
+}
+
 bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
                  Error *err) {
     Agent *agent = &wiring->agent;
@@ -73,8 +82,8 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
                      .embeds = method_embeds(settings),
                      .only_plans = purpose == PURPOSE_PLAN,
                      .cluster = cluster};
-    bool ok = method_check(settings, trains, err) &&
-              device_open(&wiring->device, cluster, settings, err) && open_loop(wiring, err) &&
+    bool ok = method_check(settings, trains, err) && open_device(wiring, purpose, err) &&
+              open_loop(wiring, err) &&
               (purpose == PURPOSE_LEARN_CHATS || open_environment(agent, plays, err)) &&
               engine_create(&agent->engine, wiring->device, settings, use, err) &&
               method_create(&agent->memory, settings, &agent->engine->services, err);

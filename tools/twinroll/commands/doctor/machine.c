@@ -1,12 +1,13 @@
 #include "tools/twinroll/commands/doctor/machine.h"
 
-#include <dlfcn.h>
 #include <libgen.h>
 
 #include "engine/base/files.h"
+#include "engine/cluster/devices.h"
+#include "engine/cluster/gpu_presence.h"
 #include "engine/cluster/reducers.h"
 #include "engine/model/arena.h"
-#include "kernels/nccl_version.h"
+#include "kernels/versions.h"
 
 void machine_check_installation(Findings *findings) {
     static const char *const PARTS[] = {"envs/workers", "envs/examples", "tools/fetch-model",
@@ -39,13 +40,9 @@ Device *machine_check_cpu(Findings *findings) {
     return cpu;
 }
 
-/* The newest CUDA that the driver serves, as 1000 * major + 10 * minor, or 0 with no driver. The
- * driver is asked directly, so that a build without CUDA can tell that it is missing out. */
 static int check_driver(Findings *findings) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    int (*get_version)(int *) = library ? dlsym(library, "cuDriverGetVersion") : NULL;
-    int version = 0;
-    if (get_version && get_version(&version) == 0 && version > 0) {
+    int version = gpu_driver_version();
+    if (version > 0) {
         findings_add(findings, VERDICT_OK, "driver", "NVIDIA's, for CUDA up to %d.%d",
                      version / 1000, version % 1000 / 10);
         return version;
@@ -88,10 +85,17 @@ static bool check_gpu(Findings *findings, int index, int n_gpus, int driver_vers
     return gpu != NULL;
 }
 
+static void check_cublas(Findings *findings) {
+    char answer[DEVICE_MESSAGE_BYTES] = "";
+    Verdict verdict = cublas_version(answer) ? VERDICT_OK : VERDICT_NOTE;
+    findings_add(findings, verdict, "cublas", "%s", answer);
+}
+
 int machine_check_gpus(Findings *findings) {
     int driver_version = check_driver(findings), n_gpus = cuda_device_count(), n_usable = 0;
     for (int i = 0; i < MAX(n_gpus, 1); i++)
         if (check_gpu(findings, i, n_gpus, driver_version) && n_usable == i) n_usable++;
+    if (driver_version || n_gpus) check_cublas(findings);
     return n_usable;
 }
 
@@ -119,4 +123,46 @@ void machine_check_mpi(Findings *findings) {
     else
         findings_add(findings, VERDICT_OK, "mpi",
                      "for ranks on CPUs, under a launcher that sets %s", plugin->launcher_variable);
+}
+
+/* Ranks that `gpus` starts, unless a launcher has started several. `n_usable_gpus` is 0 if no GPU
+ * opened, which has been reported. */
+static void check_ranks(Findings *findings, const Settings *settings, bool is_on_gpu,
+                        int n_usable_gpus, Verdict if_no_nccl) {
+    Placement placement;
+    Error err;
+    if (!placement_read(&placement, &err)) {
+        findings_add(findings, VERDICT_PROBLEM, "ranks", "%s", err.message);
+        return;
+    }
+    if (placement.n_ranks == 1 && settings->gpus == 1) return;
+    if (!is_on_gpu) {
+        if (placement.offers_mpi && settings->cluster_mpi) machine_check_mpi(findings);
+        return;
+    }
+    if (n_usable_gpus && placement.n_ranks == 1 && settings->gpus > n_usable_gpus)
+        findings_add(findings, VERDICT_PROBLEM, "ranks",
+                     "gpus=%d, but each rank needs a GPU of its own: set gpus=%d", settings->gpus,
+                     n_usable_gpus);
+    machine_check_nccl(findings, if_no_nccl);
+}
+
+Device *machine_check_device(Findings *findings, const Settings *settings) {
+    bool may_use_gpu = !text_equal(settings->device, "cpu"), is_elsewhere = false;
+    int n_usable_gpus = may_use_gpu ? machine_check_gpus(findings) : 0;
+    Device *device = NULL;
+    Error err;
+    if (device_open(&device, NULL, settings, &err)) {
+        findings_add(findings, VERDICT_OK, "device", "%s: %s", device->kind, device->description);
+    } else {
+        char *sign = gpu_presence();
+        is_elsewhere = device_state(&device, settings, &err) && !sign && !cuda_device_count();
+        findings_add(findings, is_elsewhere ? VERDICT_NOTE : VERDICT_PROBLEM, "device", "%s%s",
+                     err.message,
+                     device ? "\nThe plan is for a GPU with memory.limit_gb free." : "");
+        free(sign);
+    }
+    check_ranks(findings, settings, device ? text_equal(device->kind, "cuda") : may_use_gpu,
+                n_usable_gpus, is_elsewhere ? VERDICT_NOTE : VERDICT_PROBLEM);
+    return device;
 }

@@ -1,6 +1,7 @@
 /* machine.h: checks of the installation, the hardware and the libraries that are loaded by name. */
 #ifndef DOCTOR_MACHINE_H
 #define DOCTOR_MACHINE_H
+#include "engine/base/settings.h"
 #include "kernels/device.h"
 #include "tools/twinroll/commands/doctor/findings.h"
 
@@ -11,5 +12,7 @@ Device *machine_check_cpu(Findings *findings);
 int machine_check_gpus(Findings *findings);
 void machine_check_nccl(Findings *findings, Verdict if_missing);
 void machine_check_mpi(Findings *findings);
+/* The run's device and ranks. Gives the device to plan for, which the caller closes, or NULL. */
+Device *machine_check_device(Findings *findings, const Settings *settings);
 
 #endif

@@ -1,0 +1,117 @@
+#include "kernels/cuda/sizes.h"
+
+#include <sys/param.h>
+
+static const size_t BF16_BYTES = 2;
+/* Keys are split until there are twice the warps that an H100 holds at once (132 multiprocessors,
+ * with shared memory for 6 each), so that the last of them leave it idle only briefly. */
+enum { TARGET_DECODE_WARPS = 2 * 132 * 6, MAX_DECODE_SPLITS = 16 };
+
+static const char *check_heads(Device *device, Heads heads) {
+    (void)device;
+    if (heads.dim != 64 && heads.dim != 128) return "on CUDA, the head size must be 64 or 128";
+    if (heads.n_kv < 1 || heads.n_query < 1 || heads.n_query % heads.n_kv != 0)
+        return "the number of query heads must be a multiple of the number of KV heads";
+    return NULL;
+}
+
+size_t end_ranges_bytes(int n) { return 2 * sizeof(int) * round_up(howmany(n, TILE_KEYS), 2); }
+
+size_t head_grads_bytes(Heads heads, int n) {
+    return 2 * BF16_BYTES * n * heads_query_width(heads);
+}
+
+size_t terms_bytes(Heads heads, int n) {
+    return 2 * sizeof(float) * heads.n_query * terms_stride(n);
+}
+
+size_t tree_backward_bytes(Heads heads, int n) {
+    return head_grads_bytes(heads, n) + terms_bytes(heads, n) + end_ranges_bytes(n);
+}
+
+int decode_warps_per_split(Heads heads) {
+    return heads.n_kv * howmany(heads.n_query / heads.n_kv, BUNDLE_ROWS);
+}
+
+int decode_count_splits(Heads heads, int n_decode) {
+    int n_warps = decode_warps_per_split(heads) * n_decode;
+    return MIN(howmany(TARGET_DECODE_WARPS, n_warps), MAX_DECODE_SPLITS);
+}
+
+size_t decode_parts_bytes(Heads heads, size_t n_parts) {
+    return n_parts * heads.n_query * (heads.dim * BF16_BYTES + sizeof(float));
+}
+
+/* The tree's backward pass covers its forward pass too. */
+static size_t attention_bytes(const Workload *workload) {
+    Heads heads = workload->heads;
+    /* Other heads can only be an encoder's, and span attention needs no workspace. */
+    if (check_heads(NULL, heads)) return 0;
+    size_t n_parts = 0;
+    for (int n = 1; n <= workload->max_sequences; n++)
+        n_parts = MAX(n_parts, (size_t)n * decode_count_splits(heads, n) * BUNDLE_LEVELS);
+    return MAX(tree_backward_bytes(heads, workload->max_tokens),
+               decode_parts_bytes(heads, n_parts));
+}
+
+/* Of lora_reduce.cu, for a result of `row_tiles` tiles down. */
+static size_t reduce_partials_bytes(size_t row_tiles, int padded) {
+    size_t n_tiles = row_tiles * howmany(LORA_MAX_PARTS * padded, REDUCE_WIDTH);
+    return MAX(n_tiles, (size_t)TARGET_REDUCE_BLOCKS) * TILE_ROWS * REDUCE_WIDTH * sizeof(float);
+}
+
+static size_t strip_partials_bytes(int n) {
+    int block_rows = STACKED_STRIPS * STRIP_ROWS;
+    size_t n_split_rows = (size_t)round_up(n, block_rows) * MAX_STRIP_SPLITS;
+    return MIN(n_split_rows * LORA_MAX_PARTS, (size_t)TARGET_STRIP_BLOCKS * block_rows * 2) *
+           FUSED_MAX_RANK * sizeof(float);
+}
+
+size_t linear_product_bytes(int n, int width) { return sizeof(float) * n * width; }
+
+size_t linear_partials_bytes(int n, int padded) {
+    return MAX(strip_partials_bytes(n), reduce_partials_bytes(howmany(n, TILE_ROWS), padded));
+}
+
+size_t linear_dlow_elements(int n, int padded) { return (size_t)n * LORA_MAX_PARTS * padded; }
+
+size_t linear_backward_bytes(int n, int width, int padded) {
+    size_t gradient_tiles = 2 * howmany(width, TILE_ROWS) + LORA_MAX_PARTS;
+    return BF16_BYTES * linear_dlow_elements(n, padded) +
+           MAX(linear_partials_bytes(n, padded), reduce_partials_bytes(gradient_tiles, padded));
+}
+
+static size_t linear_bytes(const Workload *workload) {
+    int n = workload->max_tokens, width = workload->max_width;
+    Lora widest = {.n_parts = 1, .rank = workload->max_rank};
+    return MAX(linear_product_bytes(n, workload->max_sum_width ? workload->max_sum_width : width),
+               widest.rank ? linear_backward_bytes(n, width, padded_rank(&widest)) : 0);
+}
+
+static size_t workspace_bytes(Device *device, const Workload *workload) {
+    (void)device;
+    size_t attention = attention_bytes(workload), linear = linear_bytes(workload);
+    return MAX(MAX(attention, linear), NORM_PARTIALS_BYTES);
+}
+
+/* Rows of zeros pad a matrix as logits are padded, so that a head's products stay aligned whatever
+ * the vocabulary. */
+static size_t matrix_bytes(Device *device, const Matrix *matrix) {
+    (void)device;
+    return BF16_BYTES * choices_stride(&(Choices){.n_vocab = matrix->n_out}) * matrix->n_in;
+}
+
+static size_t lora_packed_bytes(Device *device, const Lora *lora) {
+    (void)device;
+    return packed_elements(lora) * BF16_BYTES;
+}
+
+void cuda_install_sizes(Device *device) {
+    device->kind = "cuda";
+    device->act_bytes = BF16_BYTES;
+    device->uses = (Optimisations){true, true, true, true, true, true};
+    device->check_heads = check_heads;
+    device->workspace_bytes = workspace_bytes;
+    device->matrix_bytes = matrix_bytes;
+    device->lora_packed_bytes = lora_packed_bytes;
+}

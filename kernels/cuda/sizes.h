@@ -1,0 +1,77 @@
+/* sizes.h: how much memory the CUDA back end takes, and the tile sizes that decide it. It is plain
+ * C, so that a build without CUDA can plan for a GPU too. */
+#ifndef KERNELS_CUDA_SIZES_H
+#define KERNELS_CUDA_SIZES_H
+#include "kernels/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Gives a Device its kind, its optimisations, `check_heads` and all that answers in bytes, except
+ * `available_bytes`. */
+void cuda_install_sizes(Device *device);
+
+/* Attention */
+
+/* The keys of a tile, and the queries that the backward pass takes at a time. */
+static const int TILE_KEYS = 64, STEP_QUERIES = 32;
+
+/* A multiple of 16. */
+size_t end_ranges_bytes(int n);
+/* The backward pass's workspace holds the heads' shares, then the terms, then the end ranges. */
+size_t tree_backward_bytes(Heads heads, int n);
+size_t head_grads_bytes(Heads heads, int n);
+size_t terms_bytes(Heads heads, int n);
+/* Terms are [n_query, terms_stride], with zeros in the padding. */
+KERNEL_INLINE int terms_stride(int n) { return round_up(n, STEP_QUERIES); }
+
+int decode_warps_per_split(Heads heads);
+int decode_count_splits(Heads heads, int n_decode);
+/* `n_parts` is of all sequences. */
+size_t decode_parts_bytes(Heads heads, size_t n_parts);
+
+/* LoRA */
+
+static const int TILE_ROWS = 64, REDUCE_WIDTH = 32;
+/* About as many blocks as an A100 or an H100 runs at once, at four to a multiprocessor. */
+static const int TARGET_REDUCE_BLOCKS = 512;
+static const int STRIP_ROWS = 16, STACKED_STRIPS = 4, MAX_STRIP_SPLITS = 32;
+/* Tickets count finished blocks, and are zero between kernels. */
+static const int N_TICKETS = 512, TARGET_STRIP_BLOCKS = 1024;
+
+KERNEL_INLINE int padded_rank(const Lora *lora) { return lora_low_width(lora) / lora->n_parts; }
+
+/* These count the bf16 of the packed copy: of A, of A and B, and of all. */
+
+KERNEL_INLINE size_t a_elements(const Lora *lora) {
+    return (size_t)lora_low_width(lora) * lora->n_in;
+}
+
+KERNEL_INLINE size_t factor_elements(const Lora *lora) {
+    return a_elements(lora) + (size_t)lora->n_out * padded_rank(lora);
+}
+
+KERNEL_INLINE size_t packed_elements(const Lora *lora) {
+    if (lora->rank > FUSED_MAX_RANK) return factor_elements(lora);
+    return 2 * factor_elements(lora) + N_TICKETS * sizeof(unsigned) / sizeof(uint16_t);
+}
+
+/* Linear layers, of `n` rows and a `padded` rank */
+
+size_t linear_product_bytes(int n, int width);
+/* The partial sums of any kernel that makes `low` or `dlow`. */
+size_t linear_partials_bytes(int n, int padded);
+size_t linear_dlow_elements(int n, int padded);
+/* `dlow`, then partial sums. */
+size_t linear_backward_bytes(int n, int width, int padded);
+
+/* Optimiser */
+
+static const int MAX_NORM_BLOCKS = 1024;
+#define NORM_PARTIALS_BYTES (MAX_NORM_BLOCKS * sizeof(double))
+
+#ifdef __cplusplus
+}
+#endif
+#endif

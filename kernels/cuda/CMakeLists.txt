@@ -20,20 +20,16 @@ endif()
 
 # Machine code also runs on the later minor versions of its architecture, as sm_80's does on sm_86
 # and sm_89. For any other chip the driver compiles the PTX.
-set(TWINROLL_CUDA_ARCHITECTURES "" CACHE STRING
-    "GPUs to make machine code for, such as 80;90a. Empty takes all that the toolkit knows")
-set(architectures ${TWINROLL_CUDA_ARCHITECTURES})
+separate_arguments(architectures UNIX_COMMAND "$ENV{TWINROLL_CUDA_ARCHITECTURES}")
 if(NOT architectures)
   set(architectures 80 90a)
   if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
     list(APPEND architectures 100 120)
   endif()
 endif()
-# The kernels use nothing newer than sm_80, so one PTX serves all but a target like sm_90a.
 set(gencodes -gencode=arch=compute_80,code=compute_80)
 foreach(architecture ${architectures})
-  string(REGEX REPLACE "^[0-9]+$" 80 virtual ${architecture})
-  list(APPEND gencodes -gencode=arch=compute_${virtual},code=sm_${architecture})
+  list(APPEND gencodes -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
 
 # nvcc runs as a command, so that the programs which link this library remain plain C targets.

@@ -140,7 +140,7 @@ static bool check_code(CudaDevice *cuda) {
     snprintf(reason, sizeof reason,
              "cannot load this build's kernels (%s). Install a driver for CUDA %d.%d or later, or "
              "build with a CUDA Toolkit that knows this GPU, and name it in "
-             "TWINROLL_CUDA_ARCHITECTURES",
+             "$TWINROLL_CUDA_ARCHITECTURES",
              cudaGetErrorString(status), CUDA_MAJOR, CUDART_VERSION % 1000 / 10);
     cuda_fail(cuda, cuda->base.description, reason);
     return false;

@@ -29,10 +29,13 @@ static void upload(Device *device, void *memory, const void *host, size_t n_byte
 
 static void lora_pack(Device *device, const Lora *lora) { (void)device, (void)lora; }
 
+static void forget_graphs(Device *device) { (void)device; }
+
 Device *cuda_device_state(size_t free_bytes) {
     StatedGpu *gpu = malloc(sizeof *gpu);
     if (!gpu) return NULL;
     *gpu = (StatedGpu){.base = {.description = "a stated GPU, with memory.limit_gb free",
+                                .queue = {.forget_graphs = forget_graphs},
                                 .close = close_device,
                                 .available_bytes = available_bytes,
                                 .alloc = alloc,

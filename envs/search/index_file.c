@@ -57,6 +57,10 @@ static bool execute(const Builder *builder, const char *sql, Error *err) {
            write_error(builder, err);
 }
 
+/* FTS5 skips punctuation, and would find a pair across it. This private-use character is a word
+ * that no query asks for. */
+#define CLAUSE_END "\ue000"
+
 /* FTS5 would take a whole clause of Chinese for one word. So each such character is indexed as a
  * word of its own, and a query asks for adjacent ones. Returns NULL if nothing changes. */
 static char *space_out(const char *contents) {
@@ -72,6 +76,8 @@ static char *space_out(const char *contents) {
         if (!character_is_mark(character)) {
             bool is_unspaced = character_is_unspaced(character);
             if (is_unspaced || after_unspaced) text_add(&spaced, " ");
+            if (after_unspaced && *utf8proc_category_string(character) == 'P')
+                text_add(&spaced, CLAUSE_END " ");
             after_unspaced = is_unspaced;
         }
         text_add_character(&spaced, character);

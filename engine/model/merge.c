@@ -201,12 +201,11 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
 }
 
 static bool write_weights(Merge *merge, const Adapter *adapter, const Items *items,
-                          const Dtype *dtype, const char *path, Error *err) {
+                          const char *path, Error *err) {
     Tensor *merged = NEW_ARRAY(Tensor, items->n);
     for (size_t i = 0; i < items->n; i++) {
         merged[i] = items->items[i].base;
-        if (dtype) merged[i].dtype = *dtype;
-        if (items->items[i].a) merge->dtype = merged[i].dtype;
+        merged[i].dtype = merge->dtype;
     }
     cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
@@ -245,14 +244,14 @@ static bool write_config(const Decoder *decoder, Dtype dtype, const char *folder
     return ok;
 }
 
-bool merge_write(Merge *merge, const Adapter *adapter, const Dtype *dtype, const char *folder,
+bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *folder,
                  Error *err) {
-    *merge = (Merge){0};
+    *merge = (Merge){.dtype = dtype};
     float *params = NEW_ARRAY(float, adapter->n_params);
     adapter_download(adapter, params, adapter->params);
     Items items = list_items(adapter, params);
     char *path = path_join(folder, "model.safetensors");
-    bool ok = write_weights(merge, adapter, &items, dtype, path, err) &&
+    bool ok = write_weights(merge, adapter, &items, path, err) &&
               write_config(adapter->decoder, merge->dtype, folder, err);
     free(path);
     VEC_FREE(&items);

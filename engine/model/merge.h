@@ -6,7 +6,7 @@
 #include "engine/model/rounding.h"
 
 typedef struct {
-    Dtype dtype; /* of the merged projections */
+    Dtype dtype;
     Rounding rounding;
 } Merge;
 
@@ -14,10 +14,9 @@ typedef struct {
 const char *merge_dtype_name(Dtype dtype);
 bool merge_parse_dtype(Dtype *dtype, const char *name, Error *err);
 
-/* Writes model.safetensors and config.json into `folder`. Every tensor gets `*dtype`, or keeps its
- * own if that is NULL. The adapter's decoder is open but not loaded, on a device that computes in
- * fp32. Fails with `rounding.overflowed` set if a weight does not fit. */
-bool merge_write(Merge *merge, const Adapter *adapter, const Dtype *dtype, const char *folder,
-                 Error *err);
+/* Writes model.safetensors and config.json into `folder`. Every tensor gets `dtype`. The adapter's
+ * decoder is open but not loaded, on a device that computes in fp32. Fails with
+ * `rounding.overflowed` set if a weight does not fit. */
+bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *folder, Error *err);
 
 #endif

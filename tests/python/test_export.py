@@ -73,7 +73,7 @@ def test_transformers_reproduces_our_logprobs(adapted, tiny_model, tmp_path, fam
     base = tiny_model(family)
     before, result = contents(base), adapted(base)
     export(result.folder, tmp_path / "adapter")
-    export(result.folder, tmp_path / "merged", "--merge", "--dtype", "float32")
+    export(result.folder, tmp_path / "merged", "--merge")
     assert contents(base) == before
     rows = [{"text": CHAT[1]["content"] * 3}, {"messages": CHAT}]
     ours = score(base, "--adapter", result.checkpoint(1), rows=rows)
@@ -92,6 +92,59 @@ def test_transformers_reproduces_our_logprobs(adapted, tiny_model, tmp_path, fam
         options = manifest(folder)["chat"]["template_arguments"]
         chat = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True, **options)
         assert [tokenizer(rows[0]["text"]).input_ids, chat.input_ids] == [a["ids"] for a in ours]
+
+
+def run_card(folder, text):
+    """Runs the code in the model card, and gives its variables."""
+    code = (folder / "README.md").read_text().split("```")[1].removeprefix("python")
+    names = {"folder": folder, "text": text}
+    exec(code, names)
+    return names
+
+
+@pytest.mark.parametrize("options", [(), ("--merge",)])
+def test_generate_stops_and_samples_as_validation_did(adapted, tmp_path, options):
+    base, folder = write_model(tmp_path / "base", "qwen3", **TINY), tmp_path / "agent"
+    words = AutoTokenizer.from_pretrained(base)
+    old_end, end = words.convert_tokens_to_ids(["<|endoftext|>", "<|im_end|>"])
+    with edit_json(base / "config.json") as config:
+        config["eos_token_id"], n_rows = old_end, config["vocab_size"]
+    with edit_json(base / "tokenizer_config.json") as config:
+        config["eos_token"] = "<|endoftext|>"
+    imposed = {"do_sample": True, "top_k": 2, "top_p": 0.5, "repetition_penalty": 3.0}
+    imposed |= {"eos_token_id": old_end, "min_new_tokens": 5}
+    (base / "generation_config.json").write_text(json.dumps(imposed))
+    settings = {"eval.temperature": 0.7, "rollout.max_response_tokens": 24}
+    export(adapted(base, {**settings, "rollout.response": "reasoning"}).folder, folder, *options)
+    card = run_card(folder, "A mug")
+    model, tokenizer, inputs = card["model"], card["tokenizer"], card["inputs"]
+    assert tokenizer.eos_token_id == end and card["stops"] == ["</action>"]
+
+    both = {"output_scores": True, "output_logits": True, "return_dict_in_generate": True}
+    drawn = model.generate(**inputs, **both)
+    assert n_rows > len(tokenizer)
+    for scores, logits in zip(drawn.scores, drawn.logits, strict=True):
+        assert torch.allclose(scores[0, : len(tokenizer)], logits[0, : len(tokenizer)] / 0.7)
+        assert scores[0, len(tokenizer) :].isneginf().all()
+    for token, n_tokens in (end, 1), (old_end, 1), (tokenizer.encode("a")[0], 24):
+        output = model.generate(**inputs, sequence_bias=[[[token], 1e4]])
+        assert output[0, inputs["input_ids"].shape[1] :].tolist() == [token] * n_tokens
+
+
+def test_a_default_merge_keeps_one_step_at_the_default_rate(brief_run, tiny_model, tmp_path):
+    base, folder = tiny_model("qwen3"), tmp_path / "merged"
+    assert {tensor.dtype for tensor in weights(base).values()} == {torch.bfloat16}
+    settings = {**ONE_STEP, "model": base, "train.lr": 1e-5, "eval.temperature": 0}
+    result = brief_run(settings).train()
+    assert "warning" not in export(result.folder, folder, "--merge")
+    tuned = PeftModel.from_pretrained(load_decoder(base), result.checkpoint(1)).merge_and_unload()
+    card = run_card(folder, "A mug")
+    old, exact, new = (
+        torch.cat([weight.flatten().float() for weight in model.parameters()])
+        for model in (load_decoder(base), tuned, card["model"])
+    )
+    assert (new - exact).norm() < 0.01 * (exact - old).norm()
+    assert not card["model"].generation_config.do_sample
 
 
 def check_rounding(folder, base, checkpoint, dtype):
@@ -136,7 +189,7 @@ def test_shards_are_summed_in_fp32_and_rounded_once(adapted, tmp_path, stored):
     for name in None, "bfloat16", "float16":
         folder = tmp_path / str(name)
         export(result.folder, folder, "--merge", *(["--dtype", name] if name else []))
-        dtype = getattr(torch, name) if name else stored
+        dtype = getattr(torch, name or "float32")
         check_rounding(folder, base, tmp_path / "start", dtype)
         assert AutoModelForCausalLM.from_pretrained(folder).dtype == dtype
 
@@ -144,7 +197,7 @@ def test_shards_are_summed_in_fp32_and_rounded_once(adapted, tmp_path, stored):
 def test_the_reported_gap_is_that_of_the_runs_own_turns(adapted, tiny_model, tmp_path):
     base, folder = tiny_model("llama3"), tmp_path / "merged"
     result = adapted(base, spread=1e-3)
-    said = export(result.folder, folder, "--merge")
+    said = export(result.folder, folder, "--merge", "--dtype", "bfloat16")
     tokenizer = AutoTokenizer.from_pretrained(folder)
     models = (
         PeftModel.from_pretrained(load_decoder(base), result.checkpoint(1)),
@@ -162,7 +215,7 @@ def test_the_reported_gap_is_that_of_the_runs_own_turns(adapted, tiny_model, tmp
     assert report["max_logprob_gap"] == pytest.approx(max(gaps), abs=TINY_TOLERANCE)
     assert report["mean_logprob_gap"] == pytest.approx(sum(gaps) / len(gaps), abs=TINY_TOLERANCE)
     assert f"moved by {report['mean_logprob_gap']:.2g} on average" in said
-    assert "warning" in said and "--dtype float32" in said
+    assert "warning" in said and "leave out --dtype" in said
 
 
 @pytest.mark.parametrize("differs", [False, True])
@@ -205,7 +258,7 @@ def test_which_checkpoint_is_taken_and_what_goes_along(trained, tmp_path):
     files = contents(tmp_path / "new/é st")
     assert sorted(files) == [
         *["README.md", "adapter_config.json", "adapter_model.safetensors", "agent.json"],
-        *["skills.json", "tokenizer.json", "tokenizer_config.json"],
+        *["generation_config.json", "skills.json", "tokenizer.json", "tokenizer_config.json"],
     ]
     assert json.loads(files["skills.json"]) == trained.bank(2) != trained.bank(1)
     assert ModelCard.load(tmp_path / "new/é st/README.md").data.library_name == "peft"
@@ -354,7 +407,7 @@ def test_an_interrupted_export_leaves_nothing(trained, tmp_path, ending):
     command = [BUILD / "twinroll", "export", source, tmp_path / "agent", "--merge", "--model", base]
     with subprocess.Popen(["env", "--default-signal", *command], stderr=subprocess.PIPE) as process:
         try:
-            wait_until((tmp_path / "agent.twinroll-partial/generation_config.json").exists, process)
+            wait_until((tmp_path / "agent.twinroll-partial/config.json").exists, process)
         finally:
             process.send_signal(ending)
     assert process.returncode == -ending

@@ -7,6 +7,10 @@ from types import SimpleNamespace
 import pytest
 from program import BUILD, ROOT, full_only, run
 from runs import QUICKSTART, game, scripted_tasks
+
+
+from report_runs import bank, skill
+from runs import QUICKSTART, scripted_tasks
 from search_data import QUESTION, Quiz, save
 
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples/agent.py")))
@@ -173,3 +177,26 @@ def test_it_plays_through_a_pipe(brief_run, tmp_path, capsys):
     assert not example.play(example.Agent(tmp_path / "agent"), command)  # it takes three turns
     task, first, second = capsys.readouterr().out.splitlines()
     assert "egg" in task and "-> 'take " in first and "You hold" in second
+
+
+@pytest.mark.parametrize("family", ["bert", "qwen3-embedding"])
+def test_a_long_task_gives_way_to_the_observation(model_copy, tmp_path, family):
+    folder, mark, limit = model_copy(family), "\n\nCurrent observation: ", 60
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": limit}))
+    rules = f"Help.{mark}an example." + " Put the mug on the shelf." * 40
+    keys = {
+        "same": f"{rules} And more.{mark}a hot egg",
+        "seen": f"{rules}{mark}the cold cup",
+        "asked": f"Wash it. {rules}{mark}a hot egg",
+        "page": f"{rules}{mark}{'the egg ' * limit}",
+        "short": f"Help.{mark}a hot egg",
+    }
+    pool = [skill(name, retrieval_obs=key) for name, key in keys.items()]
+    (tmp_path / "bank.json").write_text(json.dumps(bank(step=pool)))
+    situation = ["--task", rules, "--observation", "a hot egg", f"skills.embedder={folder}"]
+    answer = run("skills", "query", tmp_path / "bank.json", *situation, "device=cpu", "--json")
+    cosines = {m["skill_id"]: m["cosine"] for m in json.loads(answer.stdout)["step_skills"]}
+    assert [name for name in keys if cosines[name] == 1] == ["same"]
+    peer = example.Embedder(str(folder))
+    for name, key in keys.items():
+        assert cosines[name] == pytest.approx(peer.cosine(f"{rules}{mark}a hot egg", key), abs=1e-5)

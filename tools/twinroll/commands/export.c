@@ -5,10 +5,11 @@
 #include "tools/twinroll/commands/commands.h"
 #include "tools/twinroll/commands/export/card.h"
 #include "tools/twinroll/commands/export/copies.h"
+#include "tools/twinroll/commands/export/generation.h"
 #include "tools/twinroll/commands/export/manifest.h"
 #include "tools/twinroll/commands/export/staging.h"
 
-#define KEEPING "To keep all of the update, add --dtype float32 or leave out --merge."
+#define KEEPING "To keep all of the update, leave out --dtype."
 
 static const double SERIOUS_ERROR = 0.1; /* as a share of the update */
 
@@ -20,7 +21,7 @@ typedef struct {
 } Options;
 
 static bool read_options(Options *options, int argc, char **argv, Error *err) {
-    *options = (Options){.merges = args_take_flag(&argc, argv, "--merge")};
+    *options = (Options){.dtype = DTYPE_F32, .merges = args_take_flag(&argc, argv, "--merge")};
     if (!args_take_value(&options->dtype_name, &argc, argv, "--dtype", err) ||
         !args_take_value(&options->model, &argc, argv, "--model", err))
         return false;
@@ -57,7 +58,10 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
     char *loss = card_describe_merge(json_get(manifest, "merge"));
     log_info("%s", loss);
     free(loss);
-    if (merge->dtype == DTYPE_F32) return;
+    if (merge->dtype == DTYPE_F32) {
+        log_info("Load it as float32: in 16 bits much of the update rounds away.");
+        return;
+    }
     const char *advice =
         merge->dtype == DTYPE_BF16 ? " --dtype float16 loses less at this size." : "";
     if (rounding_error(&merge->rounding) > SERIOUS_ERROR)
@@ -72,12 +76,11 @@ static int write_merged(const char *folder, cJSON *manifest, Trained *trained,
                         const Recorded *recorded, const Options *options, Error *err) {
     Merge merge;
     log_info("Merging the adapter into %s.", trained->settings.model);
-    if (!merge_write(&merge, trained->adapter, options->dtype_name ? &options->dtype : NULL, folder,
-                     err))
+    if (!merge_write(&merge, trained->adapter, options->dtype, folder, err))
         return merge.rounding.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
     Drift drift;
     log_info("Scoring with the adapter and with the merged weights.");
-    if (!copy_model_extras(folder, trained, err) ||
+    if (!copy_licences(folder, trained, err) ||
         !drift_measure(&drift, trained, recorded, folder, err))
         return STATUS_FAILED;
     manifest_add_merge(manifest, &merge, &drift);
@@ -87,13 +90,16 @@ static int write_merged(const char *folder, cJSON *manifest, Trained *trained,
 
 static int write_folder(const char *folder, cJSON *manifest, Trained *trained,
                         const Recorded *recorded, const Options *options, Error *err) {
+    int n_rows = trained->decoder->shape.n_vocab; /* merging drops the decoder */
     if (!copy_tokenizer(folder, trained, err) || !copy_memory(folder, trained, err))
         return STATUS_FAILED;
     int status = options->merges ? write_merged(folder, manifest, trained, recorded, options, err)
                  : write_adapter(folder, trained->adapter, err) ? STATUS_DONE
                                                                 : STATUS_FAILED;
     if (status != STATUS_DONE) return status;
-    return json_write_in(folder, MANIFEST_FILE, manifest, err) && card_write(folder, manifest, err)
+    return generation_write(folder, trained, n_rows, err) &&
+                   json_write_in(folder, MANIFEST_FILE, manifest, err) &&
+                   card_write(folder, manifest, err)
                ? STATUS_DONE
                : STATUS_FAILED;
 }
@@ -104,6 +110,9 @@ static int export_trained(Staging *staging, Trained *trained, const Options *opt
     cJSON *manifest = manifest_create(trained, &recorded);
     int status = write_folder(staging->scratch, manifest, trained, &recorded, options, err);
     if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
+    if (status == STATUS_DONE && !options->merges)
+        log_info("For an adapter, transformers stops and samples as the base model says. Give it "
+                 "the export's generation_config.json, as README.md shows.");
     if (status == STATUS_DONE) log_info("Wrote %s.", options->folder);
     cJSON_Delete(manifest);
     recorded_free(&recorded);
@@ -132,10 +141,10 @@ const Command COMMAND_EXPORT = {
     .options =
         (const Option[]){
             {"--merge", "Write a whole model in place of the adapter, and report its rounding."},
-            {"--dtype TYPE", "Of the merged weights: bfloat16, float16 or float32. The base's by "
-                             "default."},
+            {"--dtype TYPE",
+             "Of the merged weights: float32, or bfloat16 or float16, which lose updates."},
             {"--model M", "Where the run's base model is now, if it has moved."},
             {0}},
-    .example = "runs/quickstart/best agent --merge --dtype float32",
+    .example = "runs/quickstart/best agent --merge",
     .run = command_export,
 };

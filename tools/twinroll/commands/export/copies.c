@@ -54,8 +54,7 @@ bool copy_memory(const char *folder, const Trained *trained, Error *err) {
     return ok;
 }
 
-bool copy_model_extras(const char *folder, const Trained *trained, Error *err) {
-    static const char *const NAMES[] = {"generation_config.json", "LICENSE", "LICENSE.txt",
-                                        "NOTICE", "USE_POLICY.md"};
+bool copy_licences(const char *folder, const Trained *trained, Error *err) {
+    static const char *const NAMES[] = {"LICENSE", "LICENSE.txt", "NOTICE", "USE_POLICY.md"};
     return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err);
 }

@@ -8,7 +8,7 @@
 bool copy_tokenizer(const char *folder, const Trained *trained, Error *err);
 /* As skills.json or tips.json, if the method has either. */
 bool copy_memory(const char *folder, const Trained *trained, Error *err);
-/* What goes with the base's weights: its generation config and its licence. */
-bool copy_model_extras(const char *folder, const Trained *trained, Error *err);
+/* These go with the base's weights. */
+bool copy_licences(const char *folder, const Trained *trained, Error *err);
 
 #endif

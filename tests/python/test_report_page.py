@@ -310,6 +310,64 @@ def test_episodes_are_marked_where_they_part(show, tmp_path):
     assert page.texts(".pair .fault") == ["the worker died"]
 
 
+def test_a_run_with_no_success_is_shown_by_its_reward(show, tmp_path):
+    metrics = [
+        {"step": step, "val/reward": reward, "val/reward_no_memory": -2, "train/reward": 0.5}
+        | {"train/inadmissible": 0.25, "train/info/coins": step}
+        for step, reward in enumerate([-3, -1, -1.5])
+    ]
+    pair = [
+        episode(a, success=None, reward=r, last_observation=f"after {a}")
+        for a, r in [("ab", 0.1), ("ac", 0.7)]
+    ]
+    pair[1]["turns"][1]["reward"] = 0.7
+    broken = episode("a", error="no such door", forfeit=True)
+    episodes = {1: group(0, *pair), 2: group(0, broken, broken)}
+    folder = write_run(tmp_path / "run", metrics=metrics, episodes=episodes)
+    result = {"step": 2, "val/reward": 4, "val/tasks": 9, "overrides": {"eval.tasks": 9}}
+    (folder / "evals.jsonl").write_text(json.dumps(result))
+    page = show(folder)
+    row = page.table("#runs")[0]
+    titles = ["Validation", "Without memory", "Best", "Training"]
+    expected = ["reward −1.5 at 2", "reward −2", "reward −1 at 1", "reward 0.5"]
+    assert [row[title] for title in titles] == expected
+    assert page.table("#evals") == [
+        {"Run": "run", "Step": "2", "Reward": "4", "Tasks": "9", "Overrides": "eval.tasks=9"}
+    ]
+    for title, values in {
+        "Validation reward": [-3, -1, -1.5],
+        "Memory's lead in validation": [-1, 1, 0.5],
+        "Inadmissible actions": [0.25] * 3,
+        "coins": [0, 1, 2],
+    }.items():
+        assert page.curves(title)[0]["line"] == list(enumerate(values)), title
+    assert page.texts(".episode-head .badge") == ["reward 0.1", "reward 0.7"]
+    assert page.texts(".pair .good, .pair .bad") == []
+    assert page.texts(".action .badge") == ["reward 0.7"]
+    assert page.texts(".end .observation") == ["after ab", "after ac"]
+    page.choose("[name=Pair]", "step 2, group 0: baseline forfeit, skill forfeit")
+    assert page.texts(".pair .fault") == ["no such door"] * 2
+
+
+def test_no_secret_is_on_the_page_yet_runs_are_told_apart(show, tmp_path):
+    def write(name, password):
+        options = [f"password={password}", 'auth={"token": "SECRET-j"}', "db=sql://me:SECRET-u@db"]
+        settings = {"env.options": [*options, "pin=9753"], "search.url": "http://h/?key=SECRET-q"}
+        settings |= {"env.command": ["serve", "--key=SECRET-c"], "api.url": "me:SECRET-a@host"}
+        said = f"{password} SECRET-j SECRET-u SECRET-q SECRET-c"
+        played = episode([said], task=said, error=f"{said} 9753", last_observation=said)
+        played["turns"][0]["observation"] = "x" * 993 + password + "x" * 2000  # across the cut
+        held = bank([skill("a", principle=said, retrieval_obs=said)])
+        return write_run(tmp_path / name, settings, [], {1: held}, {1: group(0, played, played)})
+
+    page = show(write("a", "SECRET-one"), write("b", "SECRET-two"), write("c", "SECRET-one"))
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "SECRET" not in text and "=9753" not in text
+    assert page.texts(".pair .fault")[0] == " ".join(["(hidden)"] * 6)
+    a, b, c = column(page.table("#runs"), "Series")
+    assert a == c != b and "password=(hidden " in a + b
+
+
 def test_damaged_records_are_named_and_the_rest_is_shown(show, tmp_path):
     pair = [episode("a"), episode("b")]
     rows = [*group(0, *pair), *group(1, *pair), {"group": 1, "turns": 3}]

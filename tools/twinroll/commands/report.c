@@ -1,12 +1,12 @@
 /* report.c: `twinroll report`. */
 #include "engine/base/files.h"
 #include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/commands/output_file.h"
 #include "tools/twinroll/report/gather.h"
 #include "tools/twinroll/report/page.h"
 
 static bool read_arguments(const char **out, int *argc, char **argv, Error *err) {
     if (!args_take_value(out, argc, argv, "--out", err)) return false;
-    if (*out && !**out) return error_set(err, "--out needs a value");
     for (int i = 0; i < *argc; i++)
         if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
     return *argc > 0 || error_set(err, "name a run's folder, such as runs/quickstart");
@@ -14,9 +14,13 @@ static bool read_arguments(const char **out, int *argc, char **argv, Error *err)
 
 static int write_report(const char *path, int n_runs, char **run_dirs, cJSON *runs) {
     Error err;
-    for (int i = 0; i < n_runs; i++)
-        if (!gather_run(runs, run_dirs[i], &err)) return command_fail(STATUS_BAD_INPUT, &err);
-    if (!page_check_place(path, &err)) return command_fail(STATUS_BAD_INPUT, &err);
+    Redaction redaction = {.numbers = true};
+    bool ok = true;
+    for (int i = 0; ok && i < n_runs; i++) ok = gather_run(runs, run_dirs[i], &redaction, &err);
+    redaction_free(&redaction);
+    if (!ok) return command_fail(STATUS_BAD_INPUT, &err);
+    if (!output_file_check(path, &(OutputKind){"--out", "a report", page_is_report}, &err))
+        return command_fail(STATUS_BAD_INPUT, &err);
     if (!page_write(path, runs, &err)) return command_fail(STATUS_FAILED, &err);
     puts(path);
     return flush_stdout(&err) ? STATUS_DONE : command_fail(STATUS_FAILED, &err);

@@ -75,14 +75,14 @@ const Entry *catalogue_find(const Catalogue *catalogue, const char *id) {
     return index < 0 ? NULL : &catalogue->entries.items[index];
 }
 
-cJSON *entry_to_json(const Entry *entry) {
+cJSON *entry_to_json(const Entry *entry, const Redaction *redaction) {
     cJSON *json = cJSON_CreateObject();
-    clip_add(json, "id", entry->id, CLIP_TEXT_BYTES);
-    clip_add(json, "pool", entry->pool, CLIP_TEXT_BYTES);
-    clip_add(json, "title", entry->title, CLIP_TEXT_BYTES);
-    clip_add(json, "text", entry->text, CLIP_TEXT_BYTES);
-    clip_add(json, "when", entry->when, CLIP_TEXT_BYTES);
-    clip_add(json, "key", entry->key, CLIP_TEXT_BYTES / 4);
+    clip_add(json, "id", entry->id, CLIP_TEXT_BYTES, redaction);
+    clip_add(json, "pool", entry->pool, CLIP_TEXT_BYTES, redaction);
+    clip_add(json, "title", entry->title, CLIP_TEXT_BYTES, redaction);
+    clip_add(json, "text", entry->text, CLIP_TEXT_BYTES, redaction);
+    clip_add(json, "when", entry->when, CLIP_TEXT_BYTES, redaction);
+    clip_add(json, "key", entry->key, CLIP_TEXT_BYTES / 4, redaction);
     cJSON_AddNumberToObject(json, "value", entry->value);
     cJSON_AddNumberToObject(json, "uses", (double)entry->n_uses);
     cJSON_AddNumberToObject(json, "created", (double)entry->created_step);

@@ -3,6 +3,7 @@
 #define REPORT_CATALOGUE_H
 #include "skillbank/bank_file.h"
 #include "skillbank/tips/tips_file.h"
+#include "tools/twinroll/report/redaction.h"
 
 /* Borrows its texts from the catalogue. Of a tip, `pool` is the buffer and `value` the score. */
 typedef struct {
@@ -29,6 +30,6 @@ void catalogue_free(Catalogue *catalogue);
 /* By the id that episodes record. NULL if there is none. */
 const Entry *catalogue_find(const Catalogue *catalogue, const char *id);
 /* For the caller to delete. */
-cJSON *entry_to_json(const Entry *entry);
+cJSON *entry_to_json(const Entry *entry, const Redaction *redaction);
 
 #endif

@@ -34,7 +34,8 @@ static void add_step(void *user, const cJSON *metrics, const char *line, size_t 
     Reader *reader = user;
     const cJSON *step = json_get(metrics, "step"), *metric = NULL;
     if (!json_is_integer(step, 0, INT32_MAX)) return;
-    if (json_get(metrics, "train/success_skill")) VEC_PUSH(reader->skill_steps, step->valueint);
+    if (json_get(metrics, "train/success_skill") || json_get(metrics, "train/reward_skill"))
+        VEC_PUSH(reader->skill_steps, step->valueint);
     cJSON_ArrayForEach (metric, metrics) {
         if (metric == step || !cJSON_IsNumber(metric) || !isfinite(metric->valuedouble)) continue;
         Column column = find_or_add_column(reader, metric->string);

@@ -32,11 +32,12 @@ static void choose(bool *chosen, const Catalogue *catalogue, Extreme extreme) {
     VEC_FREE(&ranks);
 }
 
-static void add_entries(cJSON *list, const Catalogue *catalogue) {
+static void add_entries(cJSON *list, const Catalogue *catalogue, const Redaction *redaction) {
     bool *chosen = NEW_ARRAY(bool, catalogue->entries.n);
     for (Extreme extreme = 0; extreme < N_EXTREMES; extreme++) choose(chosen, catalogue, extreme);
     for (size_t i = 0; i < catalogue->entries.n; i++)
-        if (chosen[i]) cJSON_AddItemToArray(list, entry_to_json(&catalogue->entries.items[i]));
+        if (chosen[i])
+            cJSON_AddItemToArray(list, entry_to_json(&catalogue->entries.items[i], redaction));
     free(chosen);
 }
 
@@ -51,12 +52,12 @@ static cJSON *count_utilities(const Pool *pool) {
     return cJSON_CreateIntArray(counts, N_BINS);
 }
 
-cJSON *digest_create(const Catalogue *catalogue) {
+cJSON *digest_create(const Catalogue *catalogue, const Redaction *redaction) {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "step", catalogue->step);
     cJSON_AddBoolToObject(json, "tips", catalogue->has_tips);
     cJSON_AddNumberToObject(json, "total", (double)catalogue->entries.n);
-    add_entries(cJSON_AddArrayToObject(json, "entries"), catalogue);
+    add_entries(cJSON_AddArrayToObject(json, "entries"), catalogue, redaction);
     cJSON *histogram = cJSON_AddObjectToObject(json, "histogram");
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
         cJSON_AddItemToObject(histogram, pool_name(kind),

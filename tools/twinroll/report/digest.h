@@ -6,6 +6,6 @@
 /* {step, tips, total, entries, histogram}, for the caller to delete. The entries of a large
  * catalogue are its extremes. The histogram is of all skills that have been credited: for each
  * pool, the counts of utilities that round to -1, -0.9, ..., 1. */
-cJSON *digest_create(const Catalogue *catalogue);
+cJSON *digest_create(const Catalogue *catalogue, const Redaction *redaction);
 
 #endif

@@ -7,18 +7,23 @@
 #include "engine/train/run_folder.h"
 #include "tools/twinroll/report/curves.h"
 #include "tools/twinroll/report/digest.h"
+#include "tools/twinroll/report/evals.h"
 #include "tools/twinroll/report/pairs.h"
 
 enum { N_SAMPLED_STEPS = 4 };
 
-static bool add_settings(cJSON *run, const char *run_dir, Error *err) {
+static bool add_settings(cJSON *run, const char *run_dir, Redaction *redaction, Error *err) {
     if (!run_folder_check_version(run_dir, err)) return false;
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Settings settings;
     settings_init(&settings);
     bool ok = (path_exists(path) || error_set(err, "it has no " RUN_CONFIG_FILE)) &&
               settings_read(&settings, path, err);
-    if (ok) cJSON_AddItemToObject(run, "settings", settings_to_json(&settings));
+    if (ok) {
+        cJSON *json = settings_to_json(&settings);
+        redaction_hide_settings(redaction, json);
+        cJSON_AddItemToObject(run, "settings", json);
+    }
     settings_free(&settings);
     free(path);
     return ok || error_wrap(err, "%s is not a run's folder", run_dir);
@@ -48,38 +53,43 @@ static void prefer(Ids *steps, const Ids *wanted) {
     if (n_kept) steps->n = n_kept;
 }
 
-static void add_bank(cJSON *run, Catalogue *newest, const char *run_dir, cJSON *faults) {
+static void add_bank(cJSON *run, Catalogue *newest, const char *run_dir, const Redaction *redaction,
+                     cJSON *faults) {
     Ids steps = list_steps(run_dir, "skills", ".json", faults);
     Error err;
     if (steps.n && catalogue_read(newest, run_dir, VEC_LAST(&steps), &err))
-        cJSON_AddItemToObject(run, "bank", digest_create(newest));
+        cJSON_AddItemToObject(run, "bank", digest_create(newest, redaction));
     else if (steps.n)
         note_fault(faults, &err);
     VEC_FREE(&steps);
 }
 
 static void add_pairs(cJSON *run, const Catalogue *newest, const Ids *skill_steps,
-                      const char *run_dir, cJSON *faults) {
+                      const char *run_dir, const Redaction *redaction, cJSON *faults) {
     cJSON *pairs = cJSON_AddArrayToObject(run, "pairs");
     Ids steps = list_steps(run_dir, "episodes", ".jsonl", faults);
     prefer(&steps, skill_steps);
     size_t n_sampled = MIN(steps.n, N_SAMPLED_STEPS);
     for (size_t i = 1; i <= n_sampled; i++) {
         Error err;
-        if (!pairs_add(pairs, run_dir, steps.items[i * steps.n / n_sampled - 1], newest, &err))
+        if (!pairs_add(pairs, run_dir, steps.items[i * steps.n / n_sampled - 1], newest, redaction,
+                       &err))
             note_fault(faults, &err);
     }
     VEC_FREE(&steps);
 }
 
-static bool add_records(cJSON *run, const char *run_dir, Error *err) {
+static bool add_records(cJSON *run, const char *run_dir, const Redaction *redaction, Error *err) {
     Ids skill_steps = {0};
     bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &skill_steps, run_dir, err);
     if (ok) {
         cJSON *faults = cJSON_AddArrayToObject(run, "faults");
         Catalogue newest = {0};
-        add_bank(run, &newest, run_dir, faults);
-        add_pairs(run, &newest, &skill_steps, run_dir, faults);
+        Error cause;
+        if (!evals_read(cJSON_AddArrayToObject(run, "evals"), run_dir, &cause))
+            note_fault(faults, &cause);
+        add_bank(run, &newest, run_dir, redaction, faults);
+        add_pairs(run, &newest, &skill_steps, run_dir, redaction, faults);
         catalogue_free(&newest);
     }
     VEC_FREE(&skill_steps);
@@ -93,7 +103,7 @@ static bool has_run(const cJSON *runs, const char *path) {
     return false;
 }
 
-bool gather_run(cJSON *runs, const char *run_dir, Error *err) {
+bool gather_run(cJSON *runs, const char *run_dir, Redaction *redaction, Error *err) {
     char *path = realpath(run_dir, NULL);
     if (!path) return error_set(err, "cannot read %s: %s", run_dir, strerror(errno));
     bool ok = has_run(runs, path);
@@ -101,7 +111,8 @@ bool gather_run(cJSON *runs, const char *run_dir, Error *err) {
         cJSON *run = cJSON_CreateObject();
         cJSON_AddItemToArray(runs, run);
         cJSON_AddStringToObject(run, "path", path);
-        ok = add_settings(run, run_dir, err) && add_records(run, run_dir, err);
+        ok =
+            add_settings(run, run_dir, redaction, err) && add_records(run, run_dir, redaction, err);
     }
     free(path);
     return ok;

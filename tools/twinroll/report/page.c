@@ -1,8 +1,6 @@
 #include "tools/twinroll/report/page.h"
 
 #include <assert.h>
-#include <libgen.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <uv.h>
 
@@ -37,27 +35,13 @@ typedef struct {
     const char *mark, *text;
 } Slot;
 
-static bool is_report(const char *path) {
+bool page_is_report(const char *path) {
     char start[sizeof OPENING] = "";
     FILE *file = fopen(path, "rbe");
     if (!file) return false;
     size_t n_read = fread(start, 1, strlen(OPENING), file);
     fclose(file);
     return n_read == 0 || text_equal(start, OPENING);
-}
-
-bool page_check_place(const char *path, Error *err) {
-    struct stat status;
-    if (lstat(path, &status) == 0)
-        return (S_ISREG(status.st_mode) && is_report(path)) ||
-               error_set(err, "%s exists and is not a report; name another file with --out", path);
-    if (text_ends_with(path, "/")) return error_set(err, "--out needs a file, not %s", path);
-    char *copy = alloc_string(path);
-    const char *folder = dirname(copy);
-    bool ok = path_is_folder(folder) ||
-              error_set(err, "cannot write %s: there is no folder %s", path, folder);
-    free(copy);
-    return ok;
 }
 
 /* JSON with no '<', so that no text can end the element that holds it or open a comment. */

@@ -3,8 +3,8 @@
 #define REPORT_PAGE_H
 #include "engine/base/json.h"
 
-/* Fails unless the folder of `path` exists, and `path` is new, empty or an earlier report. */
-bool page_check_place(const char *path, Error *err);
+/* Whether the file is an earlier report, or empty. */
+bool page_is_report(const char *path);
 /* Writes the page whole or not at all. `runs` is the list that gather_run fills. */
 bool page_write(const char *path, const cJSON *runs, Error *err);
 

@@ -10,6 +10,7 @@ typedef struct {
     const char *run_dir;
     int step;
     const Catalogue *newest;
+    const Redaction *redaction;
     Catalogue earlier;
     bool tried_earlier;
     cJSON *shown; /* the entries that the current pair saw, by id */
@@ -30,7 +31,7 @@ static void describe_skill(Writer *writer, const char *id) {
     const Entry *kept = catalogue_find(writer->newest, id);
     const Entry *entry = kept ? kept : find_dropped(writer, id);
     if (!entry) return;
-    cJSON *json = entry_to_json(entry);
+    cJSON *json = entry_to_json(entry, writer->redaction);
     cJSON_AddBoolToObject(json, "dropped", !kept && writer->newest->step);
     cJSON_AddItemToObject(writer->shown, id, json);
 }
@@ -45,17 +46,27 @@ static void add_skills(cJSON *json, Writer *writer, const cJSON *ids) {
     }
 }
 
-static void copy_text(cJSON *json, const cJSON *from, const char *key) {
-    clip_add(json, key, json_string(from, key, ""), CLIP_TEXT_BYTES);
+static void copy_text(cJSON *json, const Writer *writer, const cJSON *from, const char *key) {
+    clip_add(json, key, json_string(from, key, ""), CLIP_TEXT_BYTES, writer->redaction);
+}
+
+/* Older logs lack some members, and success may be unknown. */
+static void copy_if_stated(cJSON *json, const cJSON *from, const char *key) {
+    const cJSON *value = json_get(from, key);
+    if (cJSON_IsBool(value) || cJSON_IsNumber(value))
+        cJSON_AddItemToObject(json, key, cJSON_Duplicate(value, false));
 }
 
 static cJSON *turn_to_json(Writer *writer, const cJSON *turn, bool with_prompt) {
     cJSON *json = cJSON_CreateObject();
-    copy_text(json, turn, "observation");
-    copy_text(json, turn, "response");
-    copy_text(json, turn, "action");
-    if (with_prompt) clip_add(json, "prompt", json_string(turn, "prompt", ""), CLIP_PROMPT_BYTES);
+    copy_text(json, writer, turn, "observation");
+    copy_text(json, writer, turn, "response");
+    copy_text(json, writer, turn, "action");
+    if (with_prompt)
+        clip_add(json, "prompt", json_string(turn, "prompt", ""), CLIP_PROMPT_BYTES,
+                 writer->redaction);
     cJSON_AddBoolToObject(json, "valid", json_bool(turn, "valid", true));
+    copy_if_stated(json, turn, "reward");
     add_skills(json, writer, json_get(turn, "step_skills"));
     return json;
 }
@@ -63,10 +74,13 @@ static cJSON *turn_to_json(Writer *writer, const cJSON *turn, bool with_prompt) 
 static cJSON *episode_to_json(Writer *writer, const Twins *twins, int side) {
     const cJSON *episode = twins->episodes[side], *turns = json_get(episode, "turns");
     cJSON *json = cJSON_CreateObject();
-    copy_text(json, episode, "arm");
-    if (json_get(episode, "error")) copy_text(json, episode, "error");
+    bool is_skill_arm = text_equal(json_string(episode, "arm", ""), "skill");
+    cJSON_AddStringToObject(json, "arm", is_skill_arm ? "skill" : "baseline");
+    if (json_get(episode, "last_observation")) copy_text(json, writer, episode, "last_observation");
+    if (json_get(episode, "error")) copy_text(json, writer, episode, "error");
     cJSON_AddNumberToObject(json, "rollout", json_number(episode, "rollout", 0));
-    cJSON_AddBoolToObject(json, "success", json_bool(episode, "success", false));
+    copy_if_stated(json, episode, "success");
+    copy_if_stated(json, episode, "forfeit");
     cJSON_AddNumberToObject(json, "reward", json_number(episode, "reward", 0));
     cJSON_AddNumberToObject(json, "halfWon", twins->n_won[side]);
     cJSON_AddNumberToObject(json, "halfPlayed", twins->n_played[side]);
@@ -85,8 +99,9 @@ static cJSON *pair_to_json(Writer *writer, const Twins *twins) {
     cJSON_AddNumberToObject(json, "group", json_number(twins->episodes[0], "group", 0));
     /* An episode that failed to start has no task sentence. */
     bool first_started = *json_string(twins->episodes[0], "task", "");
-    copy_text(json, twins->episodes[first_started ? 0 : 1], "task");
-    clip_add(json, "taskId", json_string(twins->episodes[0], "task_id", ""), CLIP_TEXT_BYTES);
+    copy_text(json, writer, twins->episodes[first_started ? 0 : 1], "task");
+    clip_add(json, "taskId", json_string(twins->episodes[0], "task_id", ""), CLIP_TEXT_BYTES,
+             writer->redaction);
     cJSON_AddNumberToObject(json, "parting", twins->parting);
     cJSON_AddNumberToObject(json, "interest", twins->interest);
     writer->shown = cJSON_AddObjectToObject(json, "shown");
@@ -96,11 +111,12 @@ static cJSON *pair_to_json(Writer *writer, const Twins *twins) {
     return json;
 }
 
-bool pairs_add(cJSON *pairs, const char *run_dir, int step, const Catalogue *newest, Error *err) {
+bool pairs_add(cJSON *pairs, const char *run_dir, int step, const Catalogue *newest,
+               const Redaction *redaction, Error *err) {
     char *path = run_folder_step_path(run_dir, "episodes", step, ".jsonl");
     TwinsList found = {0};
     bool ok = twins_find(&found, path, err);
-    Writer writer = {.run_dir = run_dir, .step = step, .newest = newest};
+    Writer writer = {.run_dir = run_dir, .step = step, .newest = newest, .redaction = redaction};
     for (size_t i = 0; i < found.n; i++)
         cJSON_AddItemToArray(pairs, pair_to_json(&writer, &found.items[i]));
     catalogue_free(&writer.earlier);

@@ -36,9 +36,16 @@ static bool saw_skills(const cJSON *episode) {
 
 static bool is_won(const cJSON *episode) { return json_bool(episode, "success", false); }
 
+/* Where success is unknown, the reward tells. */
+static bool end_differently(const cJSON *a, const cJSON *b) {
+    return json_get(a, "success") || json_get(b, "success")
+               ? is_won(a) != is_won(b)
+               : json_number(a, "reward", 0) != json_number(b, "reward", 0);
+}
+
 static Twins pair_up(cJSON *a, cJSON *b) {
     Twins twins = {.episodes = {a, b}, .parting = find_parting(a, b)};
-    twins.interest = THEY_PART * (twins.parting >= 0) + ONE_WINS * (is_won(a) != is_won(b)) +
+    twins.interest = THEY_PART * (twins.parting >= 0) + ONE_WINS * end_differently(a, b) +
                      SKILLS_SHOWN * saw_skills(b) +
                      NO_ERROR * (!json_get(a, "error") && !json_get(b, "error"));
     return twins;
@@ -69,7 +76,7 @@ static void end_group(Search *search) {
         if (twins.interest > best.interest) best = twins;
     }
     for (size_t e = 0; e < search->group.n; e++) {
-        if (json_get(episodes[e], "error")) continue;
+        if (json_get(episodes[e], "error") && !json_bool(episodes[e], "forfeit", false)) continue;
         best.n_played[e >= half]++;
         best.n_won[e >= half] += is_won(episodes[e]);
     }

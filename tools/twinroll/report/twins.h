@@ -6,7 +6,7 @@
 
 typedef struct {
     cJSON *episodes[2];        /* as in the episode file */
-    int n_won[2], n_played[2]; /* in each half of the group, without those that ended in errors */
+    int n_won[2], n_played[2]; /* in each half of the group, without errors other than forfeits */
     int parting; /* the first turn, from 0, that differs in observation or action; -1 if none */
     int interest;
 } Twins;

@@ -4,10 +4,18 @@
 
 const anyOf = (runs, key) => runs.some((run) => run.metrics.has(key));
 
+const lacksSuccess = (run) => outcomeKey(run, "val") === "val/reward";
+
 // `when` says which runs make a chart worth having. `alarm` marks a metric that is best at zero.
 const LEARNING_CHARTS = [
   { title: "Validation success", key: "val/success", format: percent },
   { title: "Without memory", key: "val/success_no_memory", format: percent, when: hasMemory },
+  { title: "Validation reward", key: "val/reward", when: lacksSuccess },
+  {
+    title: "Reward without memory",
+    key: "val/reward_no_memory",
+    when: (run) => lacksSuccess(run) && hasMemory(run),
+  },
   { title: "Validation score", key: "val/score" },
   { title: "Training success", key: "train/success", format: percent },
   { title: "Supervised loss", key: "sft/loss" },
@@ -17,10 +25,23 @@ const LEARNING_CHARTS = [
   { title: "Gradient norm", key: "policy/grad_norm" },
   { title: "KL from the reference", key: "policy/kl", alarm: true },
   { title: "Invalid turns", key: "train/invalid", format: percent, alarm: true },
+  { title: "Inadmissible actions", key: "train/inadmissible", format: percent, alarm: true },
+  { title: "Invalid in validation", key: "val/invalid", format: percent, alarm: true },
+  { title: "Inadmissible in validation", key: "val/inadmissible", format: percent, alarm: true },
   { title: "Cut-off responses", key: "train/cut_off", format: percent, alarm: true },
   { title: "Episodes lost to errors", key: "train/errors", alarm: true },
+  { title: "Forfeited episodes", key: "train/forfeits", alarm: true },
+  { title: "Errors in validation", key: "val/errors", alarm: true },
+  { title: "Groups with unlike starts", key: "train/mixed_starts", alarm: true },
   { title: "Log-probability gap", key: "policy/logprob_gap", alarm: true },
 ];
+
+const MAX_INFO_CHARTS = 12; // the menu has the rest
+
+// The numbers that an environment reports of its own.
+const infoCharts = (runs) => distinct(runs.flatMap((run) => [...run.metrics.keys()]))
+  .filter((key) => /^(train|val)\/info\//.test(key)).slice(0, MAX_INFO_CHARTS)
+  .map((key) => ({ title: key.replace(/^[a-z]+\/info\//, ""), key }));
 
 // The x axis: its label, and from a series to a function that places its steps.
 function xAxis(view) {
@@ -78,7 +99,7 @@ function anyMetric(view) {
 
 function learningSection(view) {
   if (!view.runs.some((run) => run.metrics.size)) return note("No step has finished yet.");
-  const specs = LEARNING_CHARTS.filter((spec) =>
+  const specs = [...LEARNING_CHARTS, ...infoCharts(view.runs)].filter((spec) =>
     anyOf(view.runs, spec.key) && view.runs.some(spec.when ?? (() => true)));
   const isQuiet = (spec) => spec.alarm &&
     view.runs.every((run) => [...curveOf(run, spec.key).values()].every((value) => value === 0));
@@ -87,7 +108,8 @@ function learningSection(view) {
   return [
     note(
       most(sizes) > 1 && "A line is the mean of a series' runs, and a band their range. ",
-      !anyOf(view.runs, "val/success") ? "No validation has been run. "
+      !anyOf(view.runs, "val/success") && !anyOf(view.runs, "val/reward")
+        ? "No validation has been run. "
         : least(sizes) === 1 && "Whiskers are a single run's 95% intervals. ",
       quiet.length > 0 && `Zero throughout: ${quiet.join(", ")}.`),
     chartGrid(
@@ -105,12 +127,14 @@ function difference(run, key, other) {
 
 function armsChart(view, series) {
   const arm = (key, look) => ({ ...metricLine(view, series, key), ...look });
+  const key = outcomeKey(series.runs[0], "train");
   const lines = [
-    arm("train/success_baseline", { label: "baseline", colour: GREY, dashes: "4 3" }),
-    arm("train/success_skill", { label: "skill arm" }),
+    arm(`${key}_baseline`, { label: "baseline", colour: GREY, dashes: "4 3" }),
+    arm(`${key}_skill`, { label: "skill arm" }),
   ].filter((line) => line.points.length);
-  const titles = { title: "Success in training", subtitle: series.label };
-  return chartIn(view, { ...titles, format: percent, legend: lines }, lines);
+  const spec = key === "train/success"
+    ? { title: "Success in training", format: percent } : { title: "Reward in training" };
+  return chartIn(view, { ...spec, subtitle: series.label, legend: lines }, lines);
 }
 
 function armsSection(view) {
@@ -118,12 +142,20 @@ function armsSection(view) {
   const leadChart = (title, key, other) => {
     const lead = (run) => difference(run, key, other);
     const lines = series.map((one) => seriesLine(view, one, lead, key.startsWith("val/")));
-    return chartIn(view, { title, subtitle: "% points", format: points }, lines);
+    const unit = key.includes("/success")
+      ? { subtitle: "% points", format: points } : { subtitle: "reward" };
+    return chartIn(view, { title, ...unit }, lines);
   };
+  const byReward = (prefix) =>
+    series.some((one) => outcomeKey(one.runs[0], prefix) === `${prefix}/reward`);
   const charts = [
     ...series.map((one) => armsChart(view, one)),
     leadChart("Skill arm's lead in training", "train/success_skill", "train/success_baseline"),
     leadChart("Memory's lead in validation", "val/success", "val/success_no_memory"),
+    byReward("train") &&
+      leadChart("Skill arm's lead in training", "train/reward_skill", "train/reward_baseline"),
+    byReward("val") &&
+      leadChart("Memory's lead in validation", "val/reward", "val/reward_no_memory"),
   ].filter(Boolean);
   return charts.length > 0 && [
     series.some((one) => one.flat.get("method") === "empo2") &&

@@ -4,8 +4,14 @@
 const OPEN_BEFORE = 3;
 const OPEN_AFTER = 6;
 
-const outcome = (episode) =>
-  (episode.error !== undefined ? "error" : episode.success ? "won" : "lost");
+// An environment need not state success. A forfeit is an error that the agent's own action caused.
+function outcome(episode) {
+  if (episode.error !== undefined) return episode.forfeit ? "forfeit" : "error";
+  if (episode.success === undefined) return `reward ${number(episode.reward)}`;
+  return episode.success ? "won" : "lost";
+}
+
+const BADGES = { won: ".good", lost: ".bad", error: ".bad", forfeit: ".bad" };
 const hasTwoArms = (pair) => pair.episodes[0].arm !== pair.episodes[1].arm;
 
 function shownSkills(run, pair, ids) {
@@ -23,11 +29,12 @@ function episodeHead(run, pair, episode) {
   const arm = hasTwoArms(pair) && (episode.arm === "skill" ? "Skill arm" : "Baseline");
   return html("div.episode-head",
     html("b", arm || `Rollout ${episode.rollout}`), " ",
-    html(`span.badge.${episode.success ? "good" : "bad"}`, result),
+    html(`span.badge${BADGES[result] ?? ""}`, result),
     note(arm && `Rollout ${episode.rollout}: `,
       `${counted(episode.length, "turn")}, reward ${number(episode.reward)}.`,
-      arm && ` Its arm won ${episode.halfWon} of ${episode.halfPlayed} in this group.`),
-    result === "error" && html("p.fault", episode.error),
+      arm && episode.success !== undefined &&
+        ` Its arm won ${episode.halfWon} of ${episode.halfPlayed} in this group.`),
+    episode.error !== undefined && html("p.fault", episode.error),
     shownSkills(run, pair, episode.skills));
 }
 
@@ -36,10 +43,17 @@ function turnCell(run, pair, turn) {
     html("div.observation", turn.observation),
     shownSkills(run, pair, turn.skills),
     html("div.action", turn.action || aside("no action"),
-      !turn.valid && html("span.badge.bad", "invalid")),
+      !turn.valid && html("span.badge.bad", "invalid"),
+      turn.reward ? html("span.badge", `reward ${number(turn.reward)}`) : false),
     turn.response.trim() !== turn.action && folded("Response", html("pre", turn.response)),
     turn.prompt !== undefined && folded("Prompt", html("pre", turn.prompt)),
   ]);
+}
+
+function endRow(episodes) {
+  const ends = episodes.map((episode) => episode.last_observation);
+  return ends.some(Boolean) && html("div.row.end", html("span.note", "end"),
+    ends.map((text) => html("div.turn", text ? html("div.observation", text) : false)));
 }
 
 function partingMark({ parting, episodes }) {
@@ -67,6 +81,7 @@ function pairView(run, pair) {
     rows,
     later.length > 0 && folded(counted(later.length, "later turn"), later),
     nLeftOut > 0 && note(`The report leaves out the last ${counted(nLeftOut, "turn")}.`),
+    endRow(episodes),
     parting < 0 && nShown > 0 && note("They never part: observations and actions are the same."));
 }
 

@@ -46,6 +46,7 @@ function showReport(runs) {
   const allSeries = formSeries(runs);
   const view = { series: allSeries, runs, axis: "step", smoothing: 1 };
   const summary = section("runs", "Runs", "Runs", () => summarySection(runs));
+  const evals = section("evals", "Evaluations", "Evaluations", () => evalsSection(runs));
   const charted = [
     section("learning", "Learning", "Learning", () =>
       (view.series.length ? learningSection(view) : note("Every series is hidden."))),
@@ -56,6 +57,7 @@ function showReport(runs) {
   const redraw = () => charted.forEach((node) => node.draw());
   fill(document.querySelector("main"),
     summary,
+    evals,
     html("div", toolbar(allSeries, view, redraw), charted),
     section("skills", "Skills", "What the bank holds", () => skillsSection(runs)),
     section("episodes", "Episodes", "Episodes side by side", () => episodesSection(runs)));

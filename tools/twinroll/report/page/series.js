@@ -21,17 +21,18 @@ const DASHES = ["", "7 3", "2 3"]; // for when the colours run out
 
 const isAmong = (key, keys) => keys.some((k) => (k.endsWith(".") ? key.startsWith(k) : key === k));
 
+const settingText = (value) => (value && typeof value === "string" ? value : JSON.stringify(value));
+
 // From dotted key to the value as text, without the keys that the method does not use.
 function flattenSettings(settings) {
   const isSection = (value) => typeof value === "object" && !Array.isArray(value);
   const isUsed = (key) =>
     USED_BY.find(([keys]) => isAmong(key, keys))?.[1].includes(settings.method) ?? true;
-  const asText = (value) => (value && typeof value === "string" ? value : JSON.stringify(value));
   return new Map(Object.entries(settings)
     .flatMap(([name, value]) => isSection(value)
       ? Object.entries(value).map(([key, inner]) => [`${name}.${key}`, inner]) : [[name, value]])
     .filter(([key]) => isUsed(key))
-    .map(([key, value]) => [key, asText(value)]));
+    .map(([key, value]) => [key, settingText(value)]));
 }
 
 // With train.kl=0 there is no reference pass, and the zeros that are recorded measure nothing.

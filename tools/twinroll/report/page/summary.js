@@ -1,13 +1,22 @@
-// summary.js: the table of runs, and their settings.
+// summary.js: the tables of runs, of their settings, and of what `eval` found.
 
 const lastOf = (run, key) => [...curveOf(run, key)].at(-1) ?? [];
 const lastStep = (run) => Math.max(0, most(run.curves.map((curve) => curve.steps.at(-1))));
 const runName = (run) => html("span.run", swatch(run.series), run.name);
 const aside = (text) => html("span.note", ` ${text}`);
 
+// Where an environment states no success, its reward stands in. `prefix` is "val" or "train".
+const outcomeKey = (run, prefix) =>
+  (lastOf(run, `${prefix}/reward`)[0] ?? -1) > (lastOf(run, `${prefix}/success`)[0] ?? -1)
+    ? `${prefix}/reward` : `${prefix}/success`;
+const showOutcome = (key, value) =>
+  (key.includes("/success") ? fixedPercent(value) : `reward ${number(value)}`);
+const lastValidation = (run, ending = "") => lastOf(run, outcomeKey(run, "val") + ending);
+const showValidation = (value, run) => showOutcome(outcomeKey(run, "val"), value);
+
 // The earliest of equals.
 function bestValidation(run) {
-  const results = [...curveOf(run, "val/success")];
+  const results = [...curveOf(run, outcomeKey(run, "val"))];
   return results.length ? results.reduce((a, b) => (b[1] > a[1] ? b : a)) : [];
 }
 
@@ -30,29 +39,29 @@ const SUMMARY_COLUMNS = [
   },
   {
     title: "Validation",
-    hint: "The last val/success, and its step",
-    value: (run) => lastOf(run, "val/success")[1],
+    hint: "The last val/success, or else val/reward, and its step",
+    value: (run) => lastValidation(run)[1],
     show: (value, run) =>
-      [html("b", fixedPercent(value)), aside(`at ${lastOf(run, "val/success")[0]}`)],
+      [html("b", showValidation(value, run)), aside(`at ${lastValidation(run)[0]}`)],
   },
   {
     title: "Without memory",
-    hint: "The last val/success_no_memory",
-    value: (run) => (hasMemory(run) ? lastOf(run, "val/success_no_memory")[1] : undefined),
-    show: fixedPercent,
+    hint: "The same validation without the skills or tips",
+    value: (run) => (hasMemory(run) ? lastValidation(run, "_no_memory")[1] : undefined),
+    show: showValidation,
   },
   {
     title: "Best",
-    hint: "The highest val/success, and the first step that reached it",
+    hint: "The best of the validations that are like the last, and the first step that reached it",
     value: (run) => bestValidation(run)[1],
-    show: (value, run) => [fixedPercent(value), aside(`at ${bestValidation(run)[0]}`)],
+    show: (value, run) => [showValidation(value, run), aside(`at ${bestValidation(run)[0]}`)],
   },
   { title: "Score", hint: "The last val/score", value: (run) => lastOf(run, "val/score")[1] },
   {
     title: "Training",
-    hint: "The last step's train/success",
-    value: (run) => lastOf(run, "train/success")[1],
-    show: fixedPercent,
+    hint: "The last step's train/success, or else train/reward",
+    value: (run) => lastOf(run, outcomeKey(run, "train"))[1],
+    show: (value, run) => showOutcome(outcomeKey(run, "train"), value),
   },
   { title: "Loss", hint: "The last step's sft/loss", value: (run) => lastOf(run, "sft/loss")[1] },
   { title: "Bank", hint: "Skills or tips held now", value: (run) => run.bank?.total },
@@ -92,5 +101,48 @@ function summarySection(runs) {
     sortableTable(usedColumns(SUMMARY_COLUMNS, runs), runs),
     runs.map((run) => run.faults.map((fault) => html("p.fault", `Left out: ${fault}`))),
     html("div.folds", settingsTables(runs)),
+  ];
+}
+
+// A row is {run, result}, the latter a line of evals.jsonl.
+const figureOf = (row, key) => (Number.isFinite(row.result[key]) ? row.result[key] : undefined);
+
+function evalColumn(title, name, format, when = () => true) {
+  const show = (value, row) => {
+    const [low, high] = ["low", "high"].map((end) => figureOf(row, `val/${name}_${end}`));
+    const hasInterval = low !== undefined && high !== undefined;
+    return [format(value), hasInterval && aside(`${format(low)} to ${format(high)}`)];
+  };
+  const value = (row) => (when(row) ? figureOf(row, `val/${name}`) : undefined);
+  return { title, hint: `val/${name}`, value, show };
+}
+
+const sawMemory = (row) => "val/retrieved" in row.result;
+const EVAL_COLUMNS = [
+  { ...RUN_COLUMN, value: (row) => row.run.name, show: (_, row) => runName(row.run) },
+  { title: "Step", value: (row) => figureOf(row, "step"), show: String },
+  { title: "Trial", value: (row) => figureOf(row, "trial") },
+  evalColumn("Success", "success", fixedPercent),
+  evalColumn("Without memory", "success_no_memory", fixedPercent, sawMemory),
+  evalColumn("Reward", "reward", number),
+  evalColumn("Reward without memory", "reward_no_memory", number, sawMemory),
+  evalColumn("Score", "score", number),
+  evalColumn("Tasks", "tasks", number),
+  { title: "Errors", value: (row) => figureOf(row, "val/errors") || undefined },
+  {
+    title: "Overrides",
+    text: true,
+    wide: true,
+    value: (row) => Object.entries(row.result.overrides ?? {})
+      .map(([key, value]) => `${key}=${settingText(value)}`).join(" ") || undefined,
+  },
+  { title: "Date", text: true, value: (row) => row.result.date && String(row.result.date) },
+];
+
+function evalsSection(runs) {
+  const rows = runs.flatMap((run) => run.evals.map((result) => ({ run, result })));
+  return rows.length > 0 && [
+    note("From the eval command, with 95% intervals. These are in no curve, and rank nothing."),
+    sortableTable(usedColumns(EVAL_COLUMNS, rows), rows),
   ];
 }

@@ -1,10 +1,17 @@
-"""Downloads the named hub models, and prints their folders. Uses no network for a cached model."""
+"""Downloads the named hub models, and prints their folders.
 
+A cached model is completed at its own commit. That takes no network once the client has stored the
+commit's list of files, against which it checks the cache.
+"""
+
+import fnmatch
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.constants import HF_HUB_CACHE
 
 # Repositories often hold the same weights in several other formats.
 FILES = [
@@ -24,25 +31,43 @@ FILES = [
 ]
 
 
-def has_weights(folder: str) -> bool:
-    """False if an interrupted download left out a shard."""
-    index = Path(folder, "model.safetensors.index.json")
-    names = {"model.safetensors"}
-    if index.exists():
-        names = set(json.loads(index.read_bytes())["weight_map"].values())
-    return all(Path(folder, name).exists() for name in names)
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def fetch(name: str) -> str:
+def find_missing(folder: Path) -> list[str]:
+    """What a snapshot lacks, by its own files and the client's list of the commit's."""
+    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {})
+    names = {"config.json", "tokenizer.json", *(shards.values() or ["model.safetensors"])}
+    for module in read_json(folder / "modules.json"):
+        if module["type"].endswith(("Pooling", "Dense")):
+            names.add(f"{module['path']}/config.json")
+    repository = folder.parents[1]
+    if listed := read_json(repository / f"trees/{folder.name}.json").get("files"):
+        names |= {name for pattern in FILES for name in fnmatch.filter(listed, pattern)}
+    else:
+        # With no list, a file is absent by design only if a client has noted that.
+        usual = ["tokenizer_config.json"]
+        if read_json(folder / "config.json").get("model_type") == "bert":
+            usual += ["modules.json", "sentence_bert_config.json"]
+        names |= {n for n in usual if not (repository / ".no_exist" / folder.name / n).exists()}
+    return sorted(name for name in names if not (folder / name).exists())
+
+
+def fetch(name: str) -> Path:
+    repository = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    ref = repository / "refs/main"
+    # A newer commit would change the model under the runs that use it.
+    commit = ref.read_text().strip() if ref.exists() else None
+    cause = "the hub is out of reach, or has no such file"
     try:
-        folder = snapshot_download(name, allow_patterns=FILES, local_files_only=True)
-        if has_weights(folder):
-            return folder
-    except FileNotFoundError:
-        pass
-    folder = snapshot_download(name, allow_patterns=FILES)
-    if not has_weights(folder):
-        raise ValueError("it has no weights in the safetensors format")
+        folder = Path(snapshot_download(name, revision=commit, allow_patterns=FILES))
+    except Exception as error:  # the client passes on its HTTP library's errors too
+        if not commit:
+            raise ValueError(error) from error
+        folder, cause = repository / "snapshots" / commit, str(error)
+    if missing := find_missing(folder):
+        raise ValueError(f"{folder} lacks {', '.join(missing)}: {cause}")
     return folder
 
 

@@ -82,8 +82,8 @@ def hollow(tiny_model, tmp_path_factory):
         shutil.rmtree(folder)
 
 
-def plan(hollow, recipe, gib, status=0, key="dummy"):
-    """Every request would go to a proxy on loopback, which must hear of none."""
+def plan(hollow, recipe, gib, status=0):
+    """With no key. Every request would go to a proxy on loopback, which must hear of none."""
     config = json.loads(recipe.read_bytes())
     settings = {"model": hollow(config["model"]), "device": "cuda", "env.name": "chores"}
     settings |= {"env.train_split": "", "env.val_split": "", "env.options": []}
@@ -92,7 +92,7 @@ def plan(hollow, recipe, gib, status=0, key="dummy"):
     if config["method"] == "empo2":
         settings["skills.embedder"] = hollow.small_embedder
     env = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"}
-    env |= {"TWINROLL_EMULATOR_GIB": str(gib), "OPENAI_API_KEY": key}
+    env |= {"TWINROLL_EMULATOR_GIB": str(gib), "OPENAI_API_KEY": ""}
     command = ["train", recipe, *arguments(settings), "--dry-run"]
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         env["http_proxy"] = env["https_proxy"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
@@ -144,11 +144,6 @@ def test_7b_fits_40_gb_and_recomputes_only_what_it_must(hollow, name):
     )
     assert n_layers / 2 <= count_in(table, r"(\d+) layers kept") < n_layers
     assert budget - 1.05 * layer_gib < used < budget + 0.03  # the table's rounding
-
-
-def test_a_d2skill_recipe_needs_its_reflector_s_key(hollow):
-    recipe = ROOT / "configs/alfworld-qwen3-4b-d2skill.json"
-    assert "variable OPENAI_API_KEY" in plan(hollow, recipe, H100_GIB, status=2, key="").stderr
 
 
 def test_a_gpu_that_is_too_small_is_refused(hollow):

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 import pytest
+from chat_server import ChatServer, Reply, completion
 from program import BUILD, run, unsanitized
 from runs import QUICKSTART, arguments
 from search_data import QUESTION, Quiz, save
@@ -216,13 +217,41 @@ def test_a_config_that_lies_in_run_dir_is_left_alone(brief_run):
     assert list(training.files()) == ["config.json"]
 
 
+@pytest.fixture
+def server():
+    server = ChatServer()
+    yield server
+    server.close()
+
+
 @pytest.mark.parametrize(
-    ("more", "status"),
-    [({}, 0), ({"api.key_env": KEY}, 1), ({"api.url": f"http://me:{KEY}@127.0.0.1:9/v1"}, 1)],
+    "more", [{"api.key_env": KEY}, {"api.url": f"http://me:{KEY}@127.0.0.1:9/v1"}]
 )
-def test_no_secret_is_printed(brief_run, more, status):
-    report = doctor(brief_run(API | more), status=status, variables={"OPENAI_API_KEY": KEY})
+def test_no_secret_is_printed(brief_run, more):
+    report = doctor(brief_run(API | more), status=1, variables={"OPENAI_API_KEY": KEY})
     assert KEY not in report.everything
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        (completion('{"task_skill": {"title": "Open", "principle": "Open it first."}}'), None),
+        (Reply({"error": {"message": f"No model for {KEY}"}}, 404), "status 404: No model for ***"),
+        (Reply({"error": {"code": "insufficient_quota"}}, 429), "insufficient_quota"),
+        (Reply("<html>Log in"), "not a chat completion"),
+        (completion("", "length"), "cut off by api.max_tokens"),
+    ],
+)
+def test_the_reflector_s_server_is_asked_once(brief_run, server, reply, problem):
+    server.answer = lambda _: reply
+    training = brief_run(API | {"api.url": server.url, "api.max_tokens": 99})
+    report = doctor(training, status=1 if problem else 0, variables={"OPENAI_API_KEY": KEY})
+    assert (problem or "wrote a skill") in report.of("PROBLEM" if problem else "ok")["reflector"]
+    assert KEY not in report.everything
+    (request,) = server.requests
+    assert request.headers["Authorization"] == f"Bearer {KEY}"
+    assert (request.body["model"], request.body["max_completion_tokens"]) == ("m", 99)
+    assert len(request.prompt) < 2000
 
 
 @pytest.fixture
@@ -240,12 +269,20 @@ def test_a_missing_corpus_is_a_problem(searching):
     assert problem.removeprefix("search: ") in training.train(status=2).stderr
 
 
+def test_the_search_server_is_asked(searching, server):
+    training, more = searching[1], {"search.url": server.url}
+    server.answer = lambda _: Reply({"result": [[{"document": {"contents": "A"}}]]})
+    assert "answered" in doctor(training, more).of("ok")["search.url"]
+    server.answer = lambda _: Reply("", 404)
+    assert "404" in doctor(training, more, status=1).of("PROBLEM")["search.url"]
+    assert len(server.requests) == 2
+
+
 @unsanitized
-@pytest.mark.parametrize("more", [{}, {"search.url": "http://127.0.0.1:9/retrieve"}])
-def test_nothing_is_sent_or_written(searching, tmp_path, more):
+def test_with_no_server_nothing_is_sent_or_written(searching, tmp_path):
     trace = tmp_path / "trace"
     under = ["strace", "--follow-forks", "--trace=%network,%file", "--output", trace]
-    doctor(searching[1], API | more, variables={"OPENAI_API_KEY": KEY}, under=under)
+    doctor(searching[1], under=under)
     calls = trace.read_text()
     assert "quiz/train.jsonl" in calls
     assert not re.findall(r".*(?:connect\(|sendto\(|O_CREAT|O_WRONLY|mkdir|rename).*", calls)

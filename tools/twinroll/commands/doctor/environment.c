@@ -37,7 +37,6 @@ void environment_check(Findings *findings, Verdict if_broken, const Settings *se
     text_addf(&summary, "%zu tasks to train on", agent->train_tasks.n);
     if (settings->eval_every)
         text_addf(&summary, " and %zu to validate", agent->validation_tasks.n);
-    if (searches && !indexes) text_add(&summary, "\nThe server at search.url is not asked here.");
     ok = ok && (!indexes || find_corpus(&summary, settings, &err));
     wiring_close(&wiring);
     findings_add(findings, ok ? VERDICT_OK : if_broken, "environment", "%s: %s", settings->env_name,

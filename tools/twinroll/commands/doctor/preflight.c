@@ -6,6 +6,7 @@
 #include "engine/train/checkpoint_store.h"
 #include "engine/train/run_folder.h"
 #include "engine/train/run_guard.h"
+#include "envs/search/retriever.h"
 #include "skillbank/methods.h"
 #include "skillbank/reflectors.h"
 #include "tools/twinroll/commands/doctor/disk.h"
@@ -120,11 +121,39 @@ static void check_method(const Preflight *self) {
                     !settings->skills_frozen;
     /* With a secret in the wrong setting, which is reported above, a message might repeat it. */
     if (!reflects || !api_check_secrets(settings, &err)) return;
-    const char *summary = settings->skills_reflector;
-    if (text_equal(summary, "api"))
-        summary = *settings->api_key_env ? "api: its key is set; the server is not asked here"
-                                         : "api: with no key; the server is not asked here";
-    report(self, "reflector", reflector_check(settings, &err), summary, &err);
+    bool asks = text_equal(settings->skills_reflector, "api");
+    bool ok = reflector_check(settings, &err) && (!asks || api_reflector_try(settings, &err));
+    report(self, "reflector", ok,
+           asks ? "api: its server wrote a skill" : settings->skills_reflector, &err);
+}
+
+typedef struct {
+    Lookup lookup;
+    bool is_answered, ok;
+    Error err;
+} Trial;
+
+static void on_passages(Lookup *lookup, const Strings *passages, const char *error) {
+    (void)passages;
+    Trial *trial = (Trial *)lookup;
+    trial->is_answered = true;
+    trial->ok = !error || error_set(&trial->err, "%s", error);
+}
+
+/* An address that is not valid is the environment's problem. */
+static void check_search_server(const Preflight *self) {
+    Settings tried = *self->settings;
+    tried.search_retries = MIN(tried.search_retries, 1);
+    Trial trial = {.lookup = {.query = "capital of France", .answer = on_passages}};
+    Retriever *retriever = NULL;
+    if (!text_equal(tried.env_name, "search") ||
+        !remote_retriever_create(&retriever, &tried, uv_default_loop(), &trial.err))
+        return;
+    retriever->start(retriever, &trial.lookup);
+    while (!trial.is_answered) uv_run(uv_default_loop(), UV_RUN_ONCE);
+    retriever->destroy(retriever);
+    uv_loop_close(uv_default_loop());
+    report(self, "search.url", trial.ok, "its server answered a query", &trial.err);
 }
 
 /* run_guard_check would copy such a file aside, and compare nothing with it. */
@@ -176,6 +205,7 @@ void preflight_check(Findings *findings, const Settings *settings) {
     check_method(&self);
     environment_check(findings, VERDICT_PROBLEM, settings,
                       self.engine->adapter ? &self.engine->vocabulary : NULL);
+    check_search_server(&self);
     check_run_folder(&self);
 
     engine_destroy(self.engine);

@@ -59,13 +59,16 @@ def fetch(name: str) -> Path:
     ref = repository / "refs/main"
     # A newer commit would change the model under the runs that use it.
     commit = ref.read_text().strip() if ref.exists() else None
+    folder = repository / "snapshots" / str(commit)
+    if (repository / f"trees/{commit}.json").exists() and not find_missing(folder):
+        return folder
     cause = "the hub is out of reach, or has no such file"
     try:
         folder = Path(snapshot_download(name, revision=commit, allow_patterns=FILES))
     except Exception as error:  # the client passes on its HTTP library's errors too
         if not commit:
             raise ValueError(error) from error
-        folder, cause = repository / "snapshots" / commit, str(error)
+        cause = str(error)
     if missing := find_missing(folder):
         raise ValueError(f"{folder} lacks {', '.join(missing)}: {cause}")
     return folder

@@ -12,6 +12,11 @@ bool liveness_check_each(const Liveness *ranks, const Link *links, int n_ranks, 
         const Liveness *rank = &ranks[r];
         if (now - (rank->vitals.is_waiting ? rank->heard_at : rank->advanced_at) <= timeout_s)
             continue;
+        if (rank->is_cut_off)
+            return error_set(err,
+                             "rank %d on %s is cut off: the network or that node has been down "
+                             "for %g s (cluster.timeout_s)",
+                             r, links[r].host, timeout_s);
         bool is_silent = now - rank->heard_at > timeout_s / 2;
         return error_set(err, "rank %d on %s hangs: %s for %g s (cluster.timeout_s)", r,
                          links[r].host, is_silent ? "no answer" : "no progress", timeout_s);

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     Vitals vitals;
     double heard_at, advanced_at;
+    bool is_cut_off; /* even its kernel, which answers for a frozen process, is silent */
 } Liveness;
 
 void liveness_update(Liveness *liveness, Vitals vitals, double now);

@@ -1,15 +1,17 @@
 #include "engine/cluster/placement.h"
 
 #include <errno.h>
+#include <omp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/base/text.h"
+#include "engine/base/files.h"
 
 #define OWN_LAUNCHER "twinroll"
+enum { MAX_PROC_FILE_BYTES = 16 << 20 };
 
 /* The names of a launcher's environment variables. */
 typedef struct {
@@ -59,7 +61,53 @@ static void read_job(Placement *placement, const Launcher *launcher) {
     VEC_FREE(&job);
 }
 
+/* Empty if it cannot be read. */
+static Text read_process_file(long pid, const char *name) {
+    Text text = {0};
+    char *path = text_format("/proc/%ld/%s", pid, name);
+    file_read(&text, path, MAX_PROC_FILE_BYTES, &(Error){0});
+    text_add(&text, "");
+    free(path);
+    return text;
+}
+
+/* 0 if it cannot be read. */
+static unsigned long long read_process_status(long pid, const char *label, int base) {
+    Text status = read_process_file(pid, "status");
+    const char *line = strstr(status.items, label);
+    unsigned long long value = line ? strtoull(line + strlen(label), NULL, base) : 0;
+    VEC_FREE(&status);
+    return value;
+}
+
+static bool process_began_with(long pid, const char *assignment) {
+    Text variables = read_process_file(pid, "environ");
+    const char *at = variables.items, *end = at + variables.n;
+    while (at < end && !text_starts_with(at, assignment)) at += strlen(at) + 1;
+    bool is_found = at < end;
+    VEC_FREE(&variables);
+    return is_found;
+}
+
+/* The other shells of `srun -n 4 --pty bash` have ended, so what is typed in the first has no
+ * peers. An srun that is typed there passes SLURM_PTY_PORT on, but its tasks have no terminal. A
+ * task that has one may be a mere wrapper, but that does no job control: it neither ignores SIGTTOU
+ * nor starts process groups. */
+static bool is_typed_in_slurm_shell(void) {
+    const char *number = getenv("SLURM_TASK_PID");
+    long task = number ? strtol(number, NULL, 10) : 0;
+    char input[64] = "", *path = text_format("/proc/%ld/fd/0", task);
+    bool has_terminal =
+        readlink(path, input, sizeof input - 1) > 0 && text_starts_with(input, "/dev/pts/");
+    free(path);
+    return has_terminal && task != getpid() &&
+           (getpgid((pid_t)task) != getpgrp() ||
+            read_process_status(task, "\nSigIgn:", 16) >> (SIGTTOU - 1) & 1);
+}
+
 static bool read_launcher(Placement *placement, const Launcher *launcher, Error *err) {
+    bool has_pty = text_equal(launcher->name, "srun") && getenv("SLURM_PTY_PORT");
+    if (has_pty && is_typed_in_slurm_shell()) return true;
     int count = 0;
     if (!read_number(&placement->n_ranks, launcher->n_ranks, 1, MAX_RANKS, err) ||
         !read_number(&placement->rank, launcher->rank, 0, placement->n_ranks - 1, err) ||
@@ -69,6 +117,8 @@ static bool read_launcher(Placement *placement, const Launcher *launcher, Error 
                      placement->n_ranks, err))
         return error_wrap(err, "started by %s", launcher->name);
     placement->launcher = launcher->name;
+    placement->may_be_typed = has_pty;
+    placement->kills_soon = text_equal(launcher->name, "mpirun");
     placement->is_one_node = count == (launcher->n_nodes ? 1 : placement->n_ranks);
     placement->offers_mpi = !text_equal(launcher->name, "torchrun");
     read_job(placement, launcher);
@@ -86,6 +136,23 @@ bool placement_read(Placement *placement, Error *err) {
     for (size_t i = 0; i < COUNT_OF(LAUNCHERS); i++)
         if (getenv(LAUNCHERS[i].marker)) return read_launcher(placement, &LAUNCHERS[i], err);
     return true;
+}
+
+void placement_share_cores(const Placement *placement) {
+    const char *n_threads = getenv("OMP_NUM_THREADS");
+    if (!text_equal(placement->launcher, "torchrun") || !n_threads || !text_equal(n_threads, "1"))
+        return;
+    long torchrun = getppid(); /* above any wrappers */
+    while (process_began_with(torchrun, "TORCHELASTIC_RUN_ID="))
+        torchrun = (long)read_process_status(torchrun, "\nPPid:", 10);
+    if (process_began_with(torchrun, "OMP_NUM_THREADS=")) return;
+    int n_local = 1;
+    read_number(&n_local, "LOCAL_WORLD_SIZE", 1, MAX_RANKS, &(Error){0});
+    int share = MAX(1, omp_get_num_procs() / n_local);
+    char *text = text_format("%d", share);
+    setenv("OMP_NUM_THREADS", text, 1);
+    free(text);
+    omp_set_num_threads(share);
 }
 
 bool placement_fork(Placement *placement, int n_ranks, Error *err) {

@@ -1,6 +1,7 @@
 #include "engine/cluster/rendezvous.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,9 +13,13 @@
 #include "engine/base/rng.h"
 #include "engine/cluster/wire.h"
 
-enum { PROTOCOL_VERSION = 1, SECRET_BYTES = 33, RETRY_MS = 20, MAX_UNGREETED = 128 };
+enum { PROTOCOL_VERSION = 2, SECRET_BYTES = 33, RETRY_MS = 20, MAX_UNGREETED = 128 };
 enum { WELCOME = 'W' };
-static const double REPLY_TIMEOUT_S = 5;
+static const double REPLY_TIMEOUT_S = 5, CONNECTS_PER_TIMEOUT = 10;
+
+#define ADDRESS_HINT "cluster.address says where other nodes reach rank 0"
+#define SHELL_HINT                                                                                 \
+    "if this was typed in an interactive shell (srun --pty), unset SLURM_STEP_NUM_TASKS"
 
 /* The first thing on a connection. Rank 0 answers WELCOME or hangs up. When all have come, or the
  * time is up, it sends each an empty message or the error. */
@@ -29,6 +34,8 @@ typedef struct {
     char *path; /* of the invitation */
     double deadline;
     Link *links;
+    Strings addresses; /* of rank 0, on which it listens at `port` */
+    int port;
 } Meeting;
 
 static void disconnect(Link *link) {
@@ -45,20 +52,39 @@ void links_free(Link *links, int n_ranks) {
 
 /* Rank 0 */
 
-static bool invite(const Meeting *meeting, char secret[SECRET_BYTES], int port, Error *err) {
+/* The host's name comes first, as a site points it at the network that it wants used. But it may
+ * lead to loopback, or be unknown on other nodes. */
+static void list_addresses(Meeting *meeting) {
+    const Placement *placement = meeting->placement;
+    const char *chosen = placement->is_one_node ? "127.0.0.1" : meeting->settings->cluster_address;
+    Strings *addresses = &meeting->addresses;
+    VEC_PUSH(addresses, alloc_string(*chosen                 ? chosen
+                                     : placement->first_host ? placement->first_host
+                                                             : placement->host));
+    uv_interface_address_t *interfaces = NULL;
+    int n_interfaces = 0;
+    if (*chosen || uv_interface_addresses(&interfaces, &n_interfaces) != 0) return;
+    for (int i = 0; i < n_interfaces; i++) {
+        const struct sockaddr_in *address = &interfaces[i].address.address4;
+        char name[INET_ADDRSTRLEN];
+        if (address->sin_family == AF_INET && !interfaces[i].is_internal &&
+            uv_ip4_name(address, name, sizeof name) == 0 && !text_equal(name, addresses->items[0]))
+            VEC_PUSH(addresses, alloc_string(name));
+    }
+    uv_free_interface_addresses(interfaces, n_interfaces);
+}
+
+static bool invite(const Meeting *meeting, char secret[SECRET_BYTES], Error *err) {
     uint64_t bits[2] = {0};
     int status = uv_random(NULL, NULL, bits, sizeof bits, 0, NULL);
     if (status != 0) return error_set(err, "cannot draw a secret: %s", uv_strerror(status));
     snprintf(secret, SECRET_BYTES, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
 
-    const Placement *placement = meeting->placement;
-    const char *chosen = meeting->settings->cluster_address;
-    const char *address = *chosen ? chosen : placement->host;
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "protocol", PROTOCOL_VERSION);
-    cJSON_AddStringToObject(json, "host", placement->host);
-    cJSON_AddStringToObject(json, "address", placement->is_one_node ? "127.0.0.1" : address);
-    cJSON_AddNumberToObject(json, "port", port);
+    cJSON_AddStringToObject(json, "host", meeting->placement->host);
+    cJSON_AddItemToObject(json, "addresses", json_from_strings(&meeting->addresses));
+    cJSON_AddNumberToObject(json, "port", meeting->port);
     cJSON_AddStringToObject(json, "secret", secret);
     bool ok = folder_make(meeting->settings->run_dir, err);
     mode_t mask = umask(077);
@@ -102,14 +128,38 @@ static int list_missing(Text *list, const Meeting *meeting) {
     return n_missing;
 }
 
+static bool report_missing(const Meeting *meeting, const char *missing, Error *err) {
+    Text advice = {0};
+    text_add(&advice, "");
+    if (!meeting->placement->is_one_node) {
+        text_addf(&advice, ". Every node must see %s, and reach this one at ",
+                  meeting->settings->run_dir);
+        for (size_t i = 0; i < meeting->addresses.n; i++)
+            text_addf(&advice, "%s%s:%d", i ? " or " : "", meeting->addresses.items[i],
+                      meeting->port);
+        text_add(&advice, "; " ADDRESS_HINT);
+    }
+    if (meeting->placement->may_be_typed) text_add(&advice, "; " SHELL_HINT);
+    error_write(err, "%s did not arrive within %g s (cluster.join_timeout_s)%s", missing,
+                meeting->settings->cluster_join_timeout_s, advice.items);
+    VEC_FREE(&advice);
+    return false;
+}
+
 /* A connection is read only once a whole greeting is there, so a silent one holds nobody up. */
 static bool admit_all(const Meeting *meeting, int listener, const char *secret, Error *err) {
     struct pollfd polled[1 + MAX_UNGREETED], *ungreeted = polled + 1;
     for (size_t i = 0; i < COUNT_OF(polled); i++)
         polled[i] = (struct pollfd){.fd = i ? -1 : listener, .events = POLLIN};
     Text missing = {0};
+    double hint_at =
+        meeting->placement->may_be_typed ? clock_seconds() + REPLY_TIMEOUT_S : INFINITY;
     for (size_t n_accepted = 0; list_missing(&missing, meeting);) {
         if (clock_seconds() > meeting->deadline) break;
+        if (n_accepted == 0 && clock_seconds() > hint_at) {
+            log_warning("no other rank has come yet: " SHELL_HINT);
+            hint_at = INFINITY;
+        }
         if (poll(polled, COUNT_OF(polled), RETRY_MS) <= 0) continue;
         for (struct pollfd *guest = ungreeted; guest < ungreeted + MAX_UNGREETED; guest++) {
             if (!guest->revents) continue;
@@ -125,22 +175,19 @@ static bool admit_all(const Meeting *meeting, int listener, const char *secret, 
     }
     for (int i = 0; i < MAX_UNGREETED; i++)
         if (ungreeted[i].fd >= 0) close(ungreeted[i].fd);
-    bool ok = missing.n == 0 ||
-              error_set(err,
-                        "%s did not arrive within %g s (cluster.join_timeout_s). Every node must "
-                        "see %s, and reach this one",
-                        missing.items, meeting->settings->cluster_join_timeout_s,
-                        meeting->settings->run_dir);
+    bool ok = missing.n == 0 || report_missing(meeting, missing.items, err);
     VEC_FREE(&missing);
     return ok;
 }
 
-static bool host(const Meeting *meeting, Error *err) {
+static bool host(Meeting *meeting, Error *err) {
     log_info("waiting for the ranks of \"%s\"", meeting->placement->job);
     char secret[SECRET_BYTES];
-    int port = 0, listener = wire_listen(&port, meeting->placement->is_one_node, err);
+    int listener = wire_listen(&meeting->port, meeting->placement->is_one_node, err);
     if (listener < 0) return false;
-    bool ok = invite(meeting, secret, port, err) && admit_all(meeting, listener, secret, err);
+    list_addresses(meeting);
+    bool ok = invite(meeting, secret, err) && admit_all(meeting, listener, secret, err);
+    strings_free(&meeting->addresses);
     close(listener);
     unlink(meeting->path);
     for (int rank = 1; rank < meeting->placement->n_ranks; rank++)
@@ -151,13 +198,14 @@ static bool host(const Meeting *meeting, Error *err) {
 
 /* The other ranks */
 
-static bool greet(const Meeting *meeting, Channel channel, const cJSON *invitation, Error *err) {
-    const char *address = json_string(invitation, "address", "");
-    if (meeting->placement->first_host && !*meeting->settings->cluster_address)
-        address = meeting->placement->first_host;
+static bool greet(const Meeting *meeting, Channel channel, const char *address,
+                  const cJSON *invitation, Error *err) {
     int port = (int)json_number(invitation, "port", 0);
-    int fd = meeting->links[0].sockets[channel] = wire_connect(address, port, REPLY_TIMEOUT_S, err);
+    double limit_s =
+        MIN(REPLY_TIMEOUT_S, meeting->settings->cluster_join_timeout_s / CONNECTS_PER_TIMEOUT);
+    int fd = meeting->links[0].sockets[channel] = wire_connect(address, port, limit_s, err);
     if (fd < 0) return false;
+    wire_set_timeout(fd, REPLY_TIMEOUT_S);
     Greeting greeting;
     memset(&greeting, 0, sizeof greeting);
     greeting.rank = meeting->placement->rank;
@@ -170,26 +218,48 @@ static bool greet(const Meeting *meeting, Channel channel, const cJSON *invitati
            error_set(err, "%s:%d did not let this rank in", address, port);
 }
 
-/* The invitation may be missing as yet, or be left from a launch that was killed. */
+/* On failure, says what became of each address. */
+static bool enter(const Meeting *meeting, const cJSON *invitation, Error *err) {
+    if (json_number(invitation, "protocol", 0) != PROTOCOL_VERSION)
+        return error_set(err, "it runs another version of twinroll");
+    snprintf(meeting->links[0].host, HOST_NAME_BYTES, "%s", json_string(invitation, "host", ""));
+    Text failures = {0};
+    bool ok = false;
+    const cJSON *address = NULL;
+    cJSON_ArrayForEach (address, json_get(invitation, "addresses")) {
+        if (!cJSON_IsString(address)) continue;
+        ok = greet(meeting, CHANNEL_DATA, address->valuestring, invitation, err) &&
+             greet(meeting, CHANNEL_WATCH, address->valuestring, invitation, err);
+        if (ok) break;
+        disconnect(&meeting->links[0]);
+        text_addf(&failures, "%s; ", err->message);
+    }
+    if (ok && failures.n && meeting->placement->local_rank == 0)
+        log_warning("%stook %s instead; " ADDRESS_HINT, failures.items, address->valuestring);
+    text_add(&failures, ADDRESS_HINT);
+    if (!ok) error_write(err, "%s", failures.items);
+    VEC_FREE(&failures);
+    return ok;
+}
+
+/* The invitation may be missing as yet, or be left from a launch that was killed. Rank 0 takes it
+ * back when it gives up, which must not hide why it could not be reached. */
 static bool try_to_enter(const Meeting *meeting, Error *err) {
     /* Listing the folder makes an NFS client forget that the file was not there. */
     Strings names = {0};
-    cJSON *invitation = NULL;
-    bool ok = folder_list(&names, meeting->settings->run_dir, err) &&
-              json_read(&invitation, meeting->path, err) &&
-              (json_number(invitation, "protocol", 0) == PROTOCOL_VERSION ||
-               error_set(err, "it runs another version of twinroll")) &&
-              greet(meeting, CHANNEL_DATA, invitation, err) &&
-              greet(meeting, CHANNEL_WATCH, invitation, err);
-    snprintf(meeting->links[0].host, HOST_NAME_BYTES, "%s", json_string(invitation, "host", ""));
-    if (!ok) disconnect(&meeting->links[0]);
-    cJSON_Delete(invitation);
+    folder_list(&names, meeting->settings->run_dir, &(Error){0});
     strings_free(&names);
+    cJSON *invitation = NULL;
+    bool ok = path_exists(meeting->path) && json_read(&invitation, meeting->path, err) &&
+              enter(meeting, invitation, err);
+    cJSON_Delete(invitation);
     return ok;
 }
 
 static bool visit(const Meeting *meeting, Error *err) {
     double timeout_s = meeting->settings->cluster_join_timeout_s;
+    error_write(err, "it left no address in %s, which every node must see",
+                meeting->settings->run_dir);
     for (unsigned pause_ms = RETRY_MS; !try_to_enter(meeting, err); pause_ms += pause_ms / 8) {
         if (clock_seconds() > meeting->deadline)
             return error_wrap(

@@ -1,6 +1,6 @@
 /* rendezvous.h: connects every rank to rank 0.
  *
- * Rank 0 listens on a free port, and leaves its address and a fresh secret in run.dir, in a file
+ * Rank 0 listens on a free port, and leaves its addresses and a fresh secret in run.dir, in a file
  * that is named after the job and that only this user can read. It lets in those who bring the
  * secret. So a job needs no agreed port, and neither another job nor a stranger can join it. */
 #ifndef CLUSTER_RENDEZVOUS_H

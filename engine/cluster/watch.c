@@ -4,15 +4,16 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "engine/base/log.h"
 #include "engine/base/pulse.h"
 #include "engine/cluster/liveness.h"
+#include "engine/cluster/signals.h"
 #include "engine/cluster/wire.h"
 
 enum { FAREWELL_S = 2, MIN_SAVE_S = 60, DEATH_SHOWS_MS = 200 };
@@ -44,7 +45,8 @@ struct Watch {
     /* The thread's own: */
     Liveness *ranks;
     double now, told_at;
-    bool has_asked; /* rank 0 for an end */
+    uint64_t cpu_ticks; /* when the main thread was last seen not to wait, which may spin */
+    bool has_asked;     /* rank 0 for an end */
     bool awaits_save;
 };
 
@@ -101,20 +103,50 @@ static void dismiss_peers(const Watch *watch, int status) {
 
 /* The file system may hang too. */
 static void limit_save(const Watch *watch, unsigned more_s) {
-    alarm((unsigned)MAX(watch->timeout_s, MIN_SAVE_S) + more_s);
+    signals_limit_save((unsigned)MAX(watch->timeout_s, MIN_SAVE_S) + more_s, WATCH_STATUS_FAILED);
+}
+
+/* A main thread that hangs with the hold will not give it up. */
+static bool take_hold(Watch *watch) {
+    const Liveness *own = &watch->ranks[watch->placement->rank];
+    if (watch->now - own->advanced_at <= watch->timeout_s)
+        return pthread_mutex_lock(&watch->hold) == 0;
+    if (pthread_mutex_trylock(&watch->hold) == 0) return true;
+    log_error("a write to run.dir does not return, so nothing more can be saved");
+    return false;
+}
+
+static bool save_here(const Watch *watch) {
+    Error err;
+    if (watch->save(watch->user, &err)) return true;
+    log_error("%s", err.message);
+    return false;
+}
+
+/* In a session of its own, which a SIGKILL to this rank's process group does not reach. It shares
+ * the lock on run.dir, so no other job starts there before it is done. */
+static bool save_in_child(const Watch *watch) {
+    pid_t child = fork();
+    if (child < 0) return save_here(watch);
+    if (child == 0) {
+        setsid();
+        limit_save(watch, 0);
+        _exit(!save_here(watch));
+    }
+    int status = 1;
+    waitpid(child, &status, 0);
+    return status == 0;
 }
 
 __attribute__((noreturn)) static void end_job(Watch *watch, int status, const Error *cause) {
+    const Placement *placement = watch->placement;
     limit_save(watch, 0);
-    if (watch->placement->rank == 0) tell_peers(watch, &(Notice){.is_saving = true});
+    if (placement->rank == 0) tell_peers(watch, &(Notice){.is_saving = true});
     log_error("%s", cause->message);
-    pthread_mutex_lock(&watch->hold);
-    Error err;
-    if (watch->save && !watch->save(watch->user, &err)) {
-        log_error("%s", err.message);
-        if (status == WATCH_STATUS_STOPPED) status = WATCH_STATUS_FAILED;
-    }
-    if (watch->placement->rank == 0) dismiss_peers(watch, status);
+    bool is_saved = take_hold(watch) &&
+                    (!watch->save || (placement->kills_soon ? save_in_child : save_here)(watch));
+    if (!is_saved && status == WATCH_STATUS_STOPPED) status = WATCH_STATUS_FAILED;
+    if (placement->rank == 0) dismiss_peers(watch, status);
     _exit(status);
 }
 
@@ -139,6 +171,16 @@ static bool listen_to(Watch *watch, int rank, Notice *end) {
     return notice.is_end && rank == 0;
 }
 
+/* The rendezvous has its own time-out. */
+static bool has_begun(const Watch *watch) { return watch->links || watch->placement->n_ranks == 1; }
+
+/* By Ctrl-S or a pager, for which a lone rank may wait as long as its user likes. */
+static bool is_output_paused(const Watch *watch) {
+    struct pollfd outputs[] = {{.fd = STDOUT_FILENO, .events = POLLOUT},
+                               {.fd = STDERR_FILENO, .events = POLLOUT}};
+    return watch->placement->n_ranks == 1 && poll(outputs, 2, 0) < 2;
+}
+
 /* Waits for news, for at most a beat. The watch's clock stands while the whole job is suspended. */
 static bool listen_to_all(Watch *watch, Notice *end) {
     struct pollfd polled[1 + MAX_RANKS] = {{.fd = bell[0], .events = POLLIN}};
@@ -146,9 +188,10 @@ static bool listen_to_all(Watch *watch, Notice *end) {
     for (int i = 0; i < n_peers; i++)
         polled[1 + i] = (struct pollfd){.fd = socket_of(watch, first + i), .events = POLLIN};
     double start = clock_seconds();
-    if (poll(polled, 1 + (nfds_t)n_peers, n_peers ? (int)(watch->beat_s * 1000) : -1) < 0)
-        return false;
-    if (n_peers) watch->now += MIN(clock_seconds() - start, 2 * watch->beat_s);
+    bool is_timed = has_begun(watch);
+    if (poll(polled, 1 + (nfds_t)n_peers, (int)(watch->beat_s * 1000)) < 0) return false;
+    if (is_timed && !is_output_paused(watch))
+        watch->now += MIN(clock_seconds() - start, 2 * watch->beat_s);
 
     char rings[64];
     while (read(bell[0], rings, sizeof rings) > 0) continue;
@@ -180,17 +223,23 @@ static void take_own_request(const Watch *watch, Notice *end) {
 
 static void check_liveness(Watch *watch) {
     Notice beat = {.vitals = {.is_waiting = watch->is_waiting}};
-    beat.vitals.n_beats = pulse_count(); /* second, as the beat comes before the end of a wait */
-    int rank = watch->placement->rank, n_ranks = end_of_peers(watch);
+    if (!beat.vitals.is_waiting) watch->cpu_ticks = pulse_cpu_ticks();
+    /* Second, as the beat comes before the end of a wait. */
+    beat.vitals.n_beats = pulse_count() + watch->cpu_ticks;
+    int rank = watch->placement->rank, n_ranks = MAX(1, end_of_peers(watch));
     liveness_update(&watch->ranks[rank], beat.vitals, watch->now);
     if (watch->now - watch->told_at >= watch->beat_s) {
         beat.vitals.is_waiting |= rank == 0; /* it judges its own progress, and saves */
         tell_peers(watch, &beat);
         watch->told_at = watch->now;
     }
+    for (int r = first_peer(watch); r < end_of_peers(watch); r++)
+        watch->ranks[r].is_cut_off = wire_silence_s(socket_of(watch, r)) > watch->timeout_s / 2;
+    Link alone;
+    memcpy(alone.host, watch->placement->host, sizeof alone.host);
     Error cause;
-    if (!liveness_check_each(watch->ranks, watch->links, n_ranks, watch->now, watch->timeout_s,
-                             &cause) ||
+    if (!liveness_check_each(watch->ranks, watch->links ? watch->links : &alone, n_ranks,
+                             watch->now, watch->timeout_s, &cause) ||
         (rank == 0 &&
          !liveness_check_all(watch->ranks, n_ranks, watch->now, watch->timeout_s, &cause)))
         end_job(watch, WATCH_STATUS_FAILED, &cause);
@@ -209,21 +258,9 @@ static void *keep_watch(void *user) {
         }
         if (end.is_end && end.status != 0) tell_peers(watch, &end);
         watch->has_asked |= end.is_end;
-        if (watch->links && !watch->awaits_save) check_liveness(watch);
+        if (has_begun(watch) && !watch->awaits_save) check_liveness(watch);
     }
     return NULL;
-}
-
-static void catch_signals(void (*handler)(int)) {
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, hangup;
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);
-    sigaction(SIGHUP, NULL, &hangup);
-    if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
-    /* A log that nobody reads any more, or a limit on file sizes, must not prevent a save. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
 }
 
 static void stop_at_once(int number) {
@@ -231,7 +268,7 @@ static void stop_at_once(int number) {
     _exit(WATCH_STATUS_STOPPED);
 }
 
-void watch_prepare(void) { catch_signals(stop_at_once); }
+void watch_prepare(void) { signals_catch(stop_at_once); }
 
 bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool stops_on_signals,
                  Error *err) {
@@ -245,7 +282,7 @@ bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool
                      ? pthread_create(&watch->thread, NULL, keep_watch, watch)
                      : errno;
     if (status == 0) {
-        if (stops_on_signals) catch_signals(on_signal);
+        if (stops_on_signals) signals_catch(on_signal);
         return true;
     }
     free(watch->ranks);

@@ -12,11 +12,11 @@ enum { WATCH_STATUS_FAILED = 1, WATCH_STATUS_STOPPED = 75 };
 
 typedef struct Watch Watch;
 
-/* Until watch_start, when there is nothing to save, the signals below end the process at once. */
+/* Until watch_start, when there is nothing to save, those of signals.h end the process at once. */
 void watch_prepare(void);
 
-/* One for each process. With `stops_on_signals` it takes SIGTERM, SIGINT, SIGUSR1 and, unless that
- * is ignored, SIGHUP. Borrows `placement`. */
+/* One for each process. With `stops_on_signals` it takes those signals. The only rank of a job is
+ * watched for hangs from here on. Borrows `placement`. */
 bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool stops_on_signals,
                  Error *err);
 /* Begins to watch the other ranks. Borrows `links` until watch_stop. */

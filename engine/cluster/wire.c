@@ -59,6 +59,12 @@ void wire_set_timeout(int socket, double timeout_s) {
     setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
 }
 
+double wire_silence_s(int socket) {
+    struct tcp_info info = {0};
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_last_ack_recv * 1e-3;
+}
+
 bool wire_write(int socket, const void *bytes, size_t n_bytes) {
     for (size_t n_done = 0; n_done < n_bytes;) {
         ssize_t n = send(socket, (const char *)bytes + n_done, n_bytes - n_done, MSG_NOSIGNAL);

@@ -12,6 +12,8 @@ int wire_accept(int listener);
 int wire_connect(const char *host, int port, double timeout_s, Error *err);
 /* Limits each later send and receive; 0 is no limit. */
 void wire_set_timeout(int socket, double timeout_s);
+/* Seconds since the other host last acknowledged anything. */
+double wire_silence_s(int socket);
 
 /* False if the connection has ended, or the time has run out. */
 bool wire_write(int socket, const void *bytes, size_t n_bytes);

@@ -9,11 +9,11 @@ import pytest
 from program import BUILD
 
 
-def mpirun(n_ranks):
+def mpirun(n_ranks, transport="vader"):
     if not shutil.which("mpirun") or not (BUILD / "share/twinroll/mpi.so").exists():
         pytest.skip("this build has no MPI: install libopenmpi-dev and openmpi-bin")
     allowances = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    return ["mpirun", *allowances, "--mca", "btl", "self,vader", "-n", str(n_ranks)]
+    return ["mpirun", *allowances, "--mca", "btl", f"self,{transport}", "-n", str(n_ranks)]
 
 
 def torchrun(n_ranks):
@@ -24,6 +24,16 @@ def torchrun(n_ranks):
         "--no-python",
     ]
     return [sys.executable, "-m", "torch.distributed.run", *options]
+
+
+def slow_saves(trained):
+    """What goes before the program to make each save take 3 s more. The tracer keeps out of the
+    way of signals, in a session of its own."""
+    if not shutil.which("strace") or subprocess.call(["strace", "-o", os.devnull, "true"]):
+        pytest.skip("strace is not installed, or may not trace here")
+    strace = ["strace", "-DDD", "-fqq", "-o", os.devnull, "-E", "LSAN_OPTIONS=detect_leaks=0"]
+    delay = ["-e", "trace=/^mkdir", "-e", "inject=/^mkdir:delay_enter=3s"]
+    return [*strace, *delay, "-P", trained.folder / "checkpoints/.partial"]
 
 
 def emulated():

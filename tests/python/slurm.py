@@ -17,6 +17,7 @@ ENDED = {"COMPLETED", "FAILED", "CANCELLED", "PREEMPTED", "TIMEOUT"}
 
 class Slurm:
     def __init__(self, folder, pid):
+        self.folder = folder
         namespaces = f"/proc/{pid}/ns"
         self.enter = ["nsenter", f"--target={pid}", "--net", "--uts", "--ipc", "--mount"]
         self.enter.append(f"--pid={namespaces}/pid_for_children")
@@ -26,7 +27,6 @@ class Slurm:
             "SLURM_CONF": f"{folder}/slurm.conf",
             "TWINROLL_BUILD": str(BUILD),
             "OMPI_MCA_btl": "self,tcp",
-            "OMPI_MCA_btl_tcp_if_include": "lo",
         }
 
     def call(self, *command, cwd="/", **environment):
@@ -36,6 +36,23 @@ class Slurm:
             env={**self.environment, **environment},
             encoding="utf-8",
         )
+
+    def start(self, *command, log, stdin=subprocess.DEVNULL, **options):
+        """The same, without waiting for it."""
+        command = [*self.enter, *map(str, command)]
+        streams = {"stdin": stdin, "stdout": log, "stderr": log}
+        return subprocess.Popen(command, env=self.environment, **streams, **options)
+
+    def on(self, node):
+        """What goes before a command that is to run there, unknown to Slurm."""
+        return ["nsenter", *(f"--{kind}={self.folder}/{node}.{kind}" for kind in ("net", "uts"))]
+
+    @contextlib.contextmanager
+    def cut_off(self, node):
+        """Its packets are dropped, and neither end is told."""
+        self.call("ip", "link", "set", node, "nomaster")
+        yield
+        self.call("ip", "link", "set", node, "master", "switch")
 
     def submit(self, script, options, arguments, cwd, **environment):
         """`script` is a path, or the name of a shipped one."""

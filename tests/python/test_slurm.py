@@ -196,7 +196,7 @@ def test_a_lost_rank_ends_the_job(user, signal, mpi):
     )
     job.signal_rank(1, signal)
     assert job.end()[::2] == ("FAILED", 0), job.log()
-    assert "rank 1 on localhost" in job.log()
+    assert "rank 1 on node2" in job.log()
     saved_step(job, user.run_of(job))
 
 

@@ -8,6 +8,7 @@
 static bool place(Placement *placement, const Settings *settings, Error *err) {
     if (!*settings->run_dir) return error_set(err, "run.dir is empty: name a folder for the run");
     if (!placement_read(placement, err)) return false;
+    placement_share_cores(placement);
     bool forks = settings->gpus > 1 && placement->n_ranks == 1;
     if (forks && !placement_fork(placement, settings->gpus, err)) return false;
     log_set_rank(placement->rank);

@@ -83,7 +83,8 @@ bool recorder_check(Recorder *recorder, Error *err) {
            run_history_add_start(history, recorder->agent, settings,
                                  recorder->has_steps ? &recorder->stored : NULL,
                                  next_step(recorder), err) &&
-           (!is_finished(recorder) || run_history_check_idle(history, recorder->agent, err));
+           (!is_finished(recorder) ||
+            run_history_check_idle(history, recorder->agent, recorder->saved_step, err));
 }
 
 /* Of the checkpoints and `unsaved_step`. Appends those of earlier series to `bests` as well. */

@@ -161,21 +161,10 @@ static bool check_config(const Settings *settings, const char *path, bool has_st
     return ok;
 }
 
-static bool check_first_bank(const Settings *settings, Error *err) {
-    char *bank = realpath(settings->skills_init, NULL), *folder = realpath(settings->run_dir, NULL);
-    char *records = text_format("%s/skills/", folder ? folder : "");
-    bool ok = !bank || !text_starts_with(bank, records) ||
-              error_set(err, "skills.init is among this run's own records, which it would replace");
-    free(records);
-    free(folder);
-    free(bank);
-    return ok;
-}
-
 bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err) {
     const char *run_dir = settings->run_dir;
     bool has_steps = has_checkpoint || has_records(run_dir);
-    if (!run_folder_check_version(run_dir, err) || !check_first_bank(settings, err)) return false;
+    if (!run_folder_check_version(run_dir, err)) return false;
     if (!folder_has(run_dir, RUN_CONFIG_FILE))
         return has_checkpoint || !(has_steps || folder_has(run_dir, RUN_METRICS_FILE)) ||
                error_set(err, "%s is not a run's folder: it has records but no " RUN_CONFIG_FILE,

@@ -187,19 +187,23 @@ static bool warn_of_environment(const cJSON *change, const Agent *agent) {
     return warns;
 }
 
-bool run_history_check_idle(const RunHistory *history, const Agent *agent, Error *err) {
+bool run_history_check_idle(const RunHistory *history, const Agent *agent, int step, Error *err) {
     const Settings *settings = agent->settings;
-    for (const cJSON *change = first_change(history); change; change = change->next) {
-        if (run_key_is_among(change->string, TRAINING_KEYS))
+    for (const cJSON *item = history->lines->child->child; item; item = item->next) {
+        const char *key = item->string;
+        if (text_equal(key, "step") ||
+            cJSON_Compare(value_at(history, key, step), value_at(history, key, INT_MAX), true))
+            continue;
+        if (run_key_is_among(key, TRAINING_KEYS))
             return error_set(err,
                              "%s has finished with another %s, so this would train nothing: give "
                              "it its own run.dir%s",
-                             settings->run_dir, change->string,
+                             settings->run_dir, key,
                              text_equal(settings->method, "sft") ? "" : ", or raise run.steps");
-        if (text_starts_with(change->string, "eval."))
+        if (text_starts_with(key, "eval."))
             log_warning("%s has no effect, as no step is left: `twinroll eval` validates again",
-                        change->string);
-        warn_of_environment(change, agent);
+                        key);
+        warn_of_environment(item, agent);
     }
     return true;
 }

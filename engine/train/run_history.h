@@ -20,8 +20,9 @@ void run_history_free(RunHistory *history);
  * NULL, and fill in what the history does not say. Refuses other models unless `next_step` is 0. */
 bool run_history_add_start(RunHistory *history, const Agent *agent, const Settings *settings,
                            const Settings *stored, int next_step, Error *err);
-/* For a start with no step left to train: refuses a change to a setting of training. */
-bool run_history_check_idle(const RunHistory *history, const Agent *agent, Error *err);
+/* For a start with nothing left to train after `step`: refuses a setting of training that that step
+ * did not have. */
+bool run_history_check_idle(const RunHistory *history, const Agent *agent, int step, Error *err);
 /* Says what has changed at this start. */
 void run_history_announce(const RunHistory *history, const Agent *agent);
 /* The file's text, for the caller to free. */

@@ -157,10 +157,11 @@ class Run:
         return {str(p.relative_to(self.folder)): content(p) for p in self.folder.rglob("*")}
 
     def everything(self):
-        """The whole folder, but for its own path and the times."""
+        """The whole folder, but for its own path, the times, and what tells of its restarts."""
         config = json.loads((self.folder / "config.json").read_bytes())
         del config["run"]["dir"]
-        files = {name: x for name, x in self.files().items() if not name.startswith("tensorboard/")}
+        apart = ("tensorboard/", "replaced", "settings-history.jsonl")
+        files = {name: x for name, x in self.files().items() if not name.startswith(apart)}
         return {
             **files,
             "config.json": config,

@@ -140,8 +140,8 @@ def test_records_without_a_checkpoint_are_replaced_only_by_the_same_run(new_run,
     assert "another seed" in again.train({"seed": 1}, status=2).stderr
     assert "another model" in again.train({"model": tiny_model("qwen2")}, status=2).stderr
     own_bank = {"skills.init": again.folder / "skills/step-000001.json"}
-    assert "skills.init is among" in again.train(own_bank, status=2).stderr
-    assert again.train().results() == before and "dropping the records" in again.stderr
+    assert "another skills.init" in again.train(own_bank, status=2).stderr
+    assert again.train().results() == before and "records are now in" in again.stderr
 
 
 def validation_of(line):

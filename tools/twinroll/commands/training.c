@@ -32,12 +32,20 @@ static bool apply_command(Settings *settings, const cJSON *config, int argc, cha
     return args_override(settings, argc - 1, argv + 1, err);
 }
 
+/* Whether the run's working folder is gone, or the run lies in this one as it lay in that. */
+static bool has_project_moved(const Settings *now, const Settings *stored) {
+    const char *old = stored->env_workdir, *new = now->env_workdir;
+    return !folder_has(old, ".") ||
+           (text_starts_with(stored->run_dir, old) && text_starts_with(now->run_dir, new) &&
+            text_equal(stored->run_dir + strlen(old), now->run_dir + strlen(new)));
+}
+
 /* Reads the command again, over the run's settings in place of the defaults. */
 static bool inherit(Settings *settings, const Settings *stored, const cJSON *config, int argc,
                     char **argv, Error *err) {
     cJSON *kept = settings_to_json(stored);
     cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "run"), "dir");
-    if (!folder_has(stored->env_workdir, ".")) /* the project has moved */
+    if (has_project_moved(settings, stored))
         cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
     bool ok = settings_apply(settings, kept, err) &&
               apply_command(settings, config, argc, argv, err) &&

@@ -1,7 +1,6 @@
 #include "tools/twinroll/commands/doctor/preflight.h"
 
 #include "engine/base/files.h"
-#include "engine/cluster/devices.h"
 #include "engine/model/peft.h"
 #include "engine/train/checkpoint_store.h"
 #include "engine/train/run_folder.h"
@@ -28,45 +27,6 @@ static bool report(const Preflight *self, const char *subject, bool ok, const ch
     findings_add(self->findings, ok ? VERDICT_OK : VERDICT_PROBLEM, subject, "%s",
                  ok ? summary : err->message);
     return ok;
-}
-
-static bool is_on_gpu(const Preflight *self) {
-    return self->device ? text_equal(self->device->kind, "cuda")
-                        : !text_equal(self->settings->device, "cpu");
-}
-
-/* Ranks that `gpus` starts, unless a launcher has started several. */
-static void check_ranks(const Preflight *self, int n_usable_gpus) {
-    const Settings *settings = self->settings;
-    Placement placement;
-    Error err;
-    if (!placement_read(&placement, &err)) {
-        report(self, "ranks", false, NULL, &err);
-        return;
-    }
-    if (placement.n_ranks == 1 && settings->gpus == 1) return;
-    if (!is_on_gpu(self)) {
-        if (placement.offers_mpi && settings->cluster_mpi) machine_check_mpi(self->findings);
-        return;
-    }
-    if (self->device && placement.n_ranks == 1 && settings->gpus > n_usable_gpus)
-        findings_add(self->findings, VERDICT_PROBLEM, "ranks",
-                     "gpus=%d, but each rank needs a GPU of its own: set gpus=%d", settings->gpus,
-                     n_usable_gpus);
-    machine_check_nccl(self->findings, VERDICT_PROBLEM);
-}
-
-static void check_device(Preflight *self) {
-    const Settings *settings = self->settings;
-    int n_usable_gpus =
-        text_equal(settings->device, "cpu") ? 0 : machine_check_gpus(self->findings);
-    Error err;
-    if (device_open(&self->device, NULL, settings, &err))
-        findings_add(self->findings, VERDICT_OK, "device", "%s: %s", self->device->kind,
-                     self->device->description);
-    else
-        report(self, "device", false, NULL, &err);
-    check_ranks(self, n_usable_gpus);
 }
 
 /* A failure that leaves an adapter is the plan's, which check_plan makes again in full. */
@@ -198,7 +158,7 @@ void preflight_check(Findings *findings, const Settings *settings) {
     Preflight self = {.findings = findings, .settings = settings};
     Device *cpu = machine_check_cpu(findings);
     if (!cpu) return;
-    check_device(&self);
+    self.device = machine_check_device(findings, settings);
     check_models(&self, self.device ? self.device : cpu);
     check_plan(&self);
     check_first_adapter(&self);

@@ -88,7 +88,9 @@ class Embedder:
             plain = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
             room = self.max_tokens - self.tokenizer.num_special_tokens_to_add()
             if mark and len(plain) > room:  # the end of the task gives way to the observation
-                kept = self.tokenizer.encode(mark + observation, add_special_tokens=False, verbose=False)[:room]
+                kept = self.tokenizer.encode(
+                    mark + observation, add_special_tokens=False, verbose=False
+                )[:room]
                 end = next(i for i in range(len(ids)) if ids[i : i + room] == plain[:room]) + room
                 ids[end - len(kept) : end] = kept
             hidden = self.model(torch.tensor([ids])).last_hidden_state[0]

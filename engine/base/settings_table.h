@@ -84,7 +84,7 @@ INTEGER(rollout_batch_tokens, "rollout.batch_tokens", 0, 0, 1000000, "Tokens in 
 INTEGER(rollout_kv_tokens, "rollout.kv_tokens", 0, 0, 100000000, "Tokens that the KV cache holds. 0 lets the memory plan choose.")
 
 CHOICE(train_advantage, "train.advantage", "episode", "episode|turn|gigpo", "Normalise one score per episode or one per turn. gigpo adds to the first a comparison of turns with the same observation.")
-NUMBER(train_gigpo_gamma, "train.gigpo_gamma", 0.95, 0, 1, "For gigpo: the discount for each turn before the last.")
+NUMBER(train_gigpo_gamma, "train.gigpo_gamma", 0.95, 0, 1, "For gigpo: the discount on the rewards still to come, for each turn.")
 NUMBER(train_gigpo_weight, "train.gigpo_weight", 1, 0, 1e6, "For gigpo: weight of the turns' comparison.")
 NUMBER(train_penalty, "train.penalty", 1, 0, 1e6, "Taken off the score for invalid turns.")
 INTEGER(train_minibatch_turns, "train.minibatch_turns", 128, 1, 100000000, "Turns per update. A step makes at most ceil(turns / this) updates.")

@@ -202,10 +202,16 @@ class _Server:
 
 def _find_sources() -> list[str]:
     """The loaded files that are not Python's, an installed package's or twinroll's."""
-    folders = tuple(os.path.dirname(os.path.realpath(path)) + "/" for path in (os.__file__, __file__))
+    folders = tuple(
+        os.path.dirname(os.path.realpath(path)) + "/" for path in (os.__file__, __file__)
+    )
     # vars() wakes no lazy module.
     names = [vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")]
-    own = {os.path.realpath(name) for name in names if isinstance(name, str) and "-packages/" not in name}
+    own = {
+        os.path.realpath(name)
+        for name in names
+        if isinstance(name, str) and "-packages/" not in name
+    }
     return sorted(path for path in own if not path.startswith(folders))
 
 

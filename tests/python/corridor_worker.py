@@ -34,7 +34,11 @@ class Corridor(Environment):
 
     def reset(self, _task_id, _seed):
         self.n_walks += 1
-        return Start(Walk({3: ConnectionError, 4: ValueError}.get(self.n_walks)), "get out", Turn("room 0", ACTIONS))
+        return Start(
+            Walk({3: ConnectionError, 4: ValueError}.get(self.n_walks)),
+            "get out",
+            Turn("room 0", ACTIONS),
+        )
 
 
 serve(Corridor)

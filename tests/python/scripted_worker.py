@@ -26,6 +26,10 @@ class Script(Episode):
         self.n_steps += 1
         if self.task == "raises" and action == "left":
             raise ValueError("no way left")
+        if self.task == "offline" and action == "left":
+            raise ConnectionError("no server")
+        if self.task == "broken":
+            raise KeyError("a bug")
         if self.task == "shouts" and action not in self.actions:
             raise ValueError(f"{action} was not offered")
         if self.task == "dies":

@@ -119,8 +119,11 @@ def test_a_forfeit_is_trained_on_and_ranks_last(brief_run, advantage, loss):
 
 
 def test_the_reward_credits_skills_where_success_is_unknown(brief_run):
-    trained = brief_run({**COMMON, **game("Grades"), "method": "d2skill", "eval.every": 1}).train()
-    assert "reward" in trained.stderr and "success" not in trained.stderr
+    settings = {"method": "d2skill", "eval.every": 1, "skills.reflect_below": 1}
+    trained = brief_run({**COMMON, **game("Grades"), **settings}).train()
+    assert "step 1/1  reward -" in trained.stderr and "at step 1: reward -" in trained.stderr
+    (lesson, *_) = trained.bank(1)["step_skills"]
+    assert lesson["principle"] == '"1" led to success'
     for group in groups_of(trained):
         rewards = [episode["reward"] for episode in group]
         span = max(rewards) - min(rewards)

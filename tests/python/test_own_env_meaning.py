@@ -1,6 +1,7 @@
 """The model and a user's class each get what the user meant."""
 
 import collections
+import json
 import re
 import shutil
 
@@ -26,15 +27,17 @@ def test_each_task_has_its_instructions_and_its_question_once(brief_run, history
             assert turn["prompt"].count(f"Question {seed}?") == 1
 
 
-def test_sft_prompts_with_the_instructions_that_were_logged(brief_run):
-    played = brief_run({**COMMON, **FREE, **game("Personas")}).train()
-    taught = brief_run({**COMMON, **game("Personas"), "sft.data": played.folder, "sft.epochs": 1})
-    more = {"sft.successes_only": False, "sft.batch": 99, "method": "sft"}
+def test_sft_prompts_with_the_instructions_that_were_logged(brief_run, tmp_path):
+    played = brief_run({**COMMON, **FREE, **game("Personas"), "env.max_turns": 1}).train()
+    own = next(e for e in played.episodes() if "instructions" in e and e["turns"][0]["valid"])
+    (tmp_path / "one.jsonl").write_text(json.dumps(own))
+    taught = brief_run({**COMMON, **game("Personas"), "sft.data": tmp_path / "one.jsonl"})
+    more = {"sft.successes_only": False, "sft.epochs": 1, "method": "sft"}
     run("sft", *taught.command(more)[1:])
-    prompts = [{"text": turn["prompt"]} for turn in played.turns() if turn["valid"]]
-    rows = run_lines("tokenize", "--model", played.settings["model"], rows=prompts)
+    prompt = {"text": own["turns"][0]["prompt"]}
+    (row,) = run_lines("tokenize", "--model", played.settings["model"], rows=[prompt])
     figures = taught.metrics()[-1]
-    assert figures["tokens/total"] - figures["tokens/response"] == sum(len(row["ids"]) for row in rows)
+    assert figures["tokens/computed"] - figures["tokens/response"] + 1 == len(row["ids"])
 
 
 def test_the_answer_arrives_as_written(brief_run):

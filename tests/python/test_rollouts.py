@@ -103,16 +103,16 @@ def test_equal_rewards_give_advantages_of_exactly_zero(scripted):
     assert {turn["advantage"] for turn in trained.turns()} == {0}
 
 
-def test_an_episode_with_an_error_counts_in_nothing(scripted):
-    trained = scripted(["raises", "prints"], {"method": "grpo", "rollout.group": 16}).train()
+def test_an_outage_is_a_loss_that_is_not_trained_on(scripted):
+    trained = scripted(["offline", "prints"], {"method": "grpo", "rollout.group": 16}).train()
     lost = [episode for episode in trained.episodes() if "error" in episode]
     kept = [episode for episode in trained.episodes() if "error" not in episode]
-    assert lost and all("no way left" in episode["error"] for episode in lost)
-    survivors = [episode for episode in kept if episode["task_id"] == "raises"]
+    assert lost and all("no server" in episode["error"] for episode in lost)
+    survivors = [episode for episode in kept if episode["task_id"] == "offline"]
     assert survivors and all(t["advantage"] == 0 for e in survivors + lost for t in e["turns"])
     line = trained.metrics()[0]
     assert line["train/errors"] == len(lost)
-    assert line["train/success"] == statistics.fmean(episode["success"] for episode in kept)
+    assert line["train/success"] == sum(episode["success"] for episode in kept) / 32
     assert f"{len(lost)} of 32 episodes ended in an error" in trained.stderr
 
 
@@ -121,6 +121,7 @@ def test_a_worker_that_breaks_is_restarted(scripted, fault):
     trained = scripted([fault, "plain"], {"run.steps": 2, "env.timeout_s": 3}).train()
     assert all(("error" in e) == (e["task_id"] == fault) for e in trained.episodes())
     assert len(trained.episodes()) == 16
+    assert [line["train/forfeits"] for line in trained.metrics()] == [1, 1]  # the others waited
 
 
 def test_a_step_that_loses_every_episode_is_logged_and_the_run_goes_on(scripted):
@@ -128,10 +129,13 @@ def test_a_step_that_loses_every_episode_is_logged_and_the_run_goes_on(scripted)
     trained = scripted(["dies", "plain"], settings).train()
     assert len(trained.episodes()) == 16
     assert sorted(line["train/errors"] for line in trained.metrics()) == [0, 0, 4, 4]
-    assert all(bool(m["policy/updates"]) != bool(m["train/errors"]) for m in trained.metrics())
+    assert all(("train/reward" in m) != bool(m["train/errors"]) for m in trained.metrics())
+    assert not any(t["advantage"] for e in trained.episodes() if "error" in e for t in e["turns"])
 
 
-@pytest.mark.parametrize(("task", "cause"), [("dies", "status 3"), ("raises", "no way left")])
+@pytest.mark.parametrize(
+    ("task", "cause"), [("dies", "status 3"), ("offline", "no server"), ("broken", "a bug")]
+)
 def test_a_run_stops_if_most_episodes_keep_failing(scripted, task, cause):
     settings = {"run.steps": 9, "run.save_every": 0, "rollout.group": 32, "train.lr": 0}
     stopped = scripted([task], settings).train(status=1)
@@ -140,16 +144,21 @@ def test_a_run_stops_if_most_episodes_keep_failing(scripted, task, cause):
     assert (stopped.folder / "checkpoints/step-000002").exists()
 
 
+def test_a_run_learns_on_while_most_actions_raise(scripted):
+    trained = scripted(["raises"], {"run.steps": 4, "rollout.group": 32, "train.lr": 0}).train()
+    assert all(line["train/forfeits"] > 16 for line in trained.metrics())
+
+
 def test_a_failed_validation_costs_no_training(scripted):
     stopped = scripted(["plain"], {"env.val_split": "dies", "eval.every": 1, "run.steps": 2})
     assert "validation scored no episode" in stopped.train(status=1).stderr
     assert (stopped.folder / "checkpoints/step-000002").exists()
-    assert [line["val/tasks"] for line in stopped.metrics()] == [0, 0, 0]
+    assert [(line["val/tasks"], line["val/episodes"]) for line in stopped.metrics()] == [(1, 0)] * 3
     run("eval", stopped.folder, status=1)
 
 
 def test_an_admissible_action_arrives_as_the_environment_spelt_it(scripted):
-    trained = scripted(["shouts"], {"rollout.group": 16}).train()
+    trained = scripted(["shouts"], {"rollout.group": 16, "rollout.fold_actions": True}).train()
     assert {turn["action"] for turn in trained.turns()} == {"go left", "right"}
     assert trained.metrics()[0]["train/errors"] == 0
 

@@ -91,5 +91,6 @@ static bool read_response(const Input *input, Error *err) {
     return ok || error_set(err, "no valid action");
 }
 
-const FuzzTarget RESPONSE_TARGET = {"response", read_response, 1000,
-                                    "<action> </action> <search> </search> <answer> </answer> the <think> </think>"};
+const FuzzTarget RESPONSE_TARGET = {
+    "response", read_response, 1000,
+    "<action> </action> <search> </search> <answer> </answer> the <think> </think>"};

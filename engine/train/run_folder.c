@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
@@ -169,6 +170,8 @@ static bool move_aside(const char *run_dir, const Strings *names, const Text *ke
     if (ok)
         log_info("no checkpoint holds the steps from %d on, so their records are now in %s",
                  next_step, aside);
+    else
+        rmdir(aside); /* if it is still empty */
     free(aside);
     return ok;
 }

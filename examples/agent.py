@@ -175,7 +175,7 @@ class Agent:
             raise ValueError(f'fill in the nulls under "env" in {folder}/agent.json')
         self.temperature: float = config["eval"]["temperature"]
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-        opening = self.tokenizer.decode(self.encode_chat(["", ""]))
+        opening = str(self.tokenizer.decode(self.encode_chat(["", ""])))
         self.opens_thought: bool = opening.rstrip().endswith("<think>")
         # In an adapter's folder, transformers finds the base model and has PEFT add the adapter.
         dtype = torch.float32 if device == "cpu" else "auto"
@@ -252,7 +252,7 @@ class Agent:
         return allowed[index] if allowed else index
 
     def skip_thoughts(self, text: str, in_thought: bool) -> str:
-        """What follows a response's thoughts; nothing while one is open. Tags in an action are text."""
+        """What follows the thoughts; nothing while one is open. Tags in an action are text."""
         openings = [opening for opening, _ in self.env["action_tags"]]
         start = 0
         for tag in re.finditer("|".join(map(re.escape, ["<think>", "</think>", *openings])), text):

@@ -56,7 +56,7 @@ def find_member(instance: Any, name: str) -> Any:
 
 
 def reseed_own_generators(instance: Any) -> None:
-    """From `random`. reset() seeded them by the task, which would make its luck the same for ever."""
+    """From `random`. reset() seeded them by the task, which would fix its luck for ever."""
     numpy: Any = sys.modules.get("numpy")
     for layer in list_layers(instance):
         for member in getattr(layer, "__dict__", {}).values():
@@ -107,7 +107,7 @@ def read_instructions(instance: Any, info: Mapping[str, Any]) -> str:
 
 
 class Game(Episode):
-    """One instance of the class, which plays one episode. `key` decides its luck after the start."""
+    """One instance of the class, which plays one episode. `key` decides its later luck."""
 
     def __init__(self, instance: Any, key: tuple[str, int]) -> None:
         self._instance, self._key, self._n_steps = instance, key, 0

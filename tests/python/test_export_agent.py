@@ -6,11 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from program import BUILD, ROOT, full_only, run
-from runs import QUICKSTART, game, scripted_tasks
-
-
 from report_runs import bank, skill
-from runs import QUICKSTART, scripted_tasks
+from runs import QUICKSTART, game, scripted_tasks
 from search_data import QUESTION, Quiz, save
 
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples/agent.py")))

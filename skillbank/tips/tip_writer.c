@@ -28,9 +28,10 @@ static void write_question(Text *message, const void *subject, Detail detail) {
     text_addf(message, "%s\nTask: %s\n", REQUEST, episode->task);
     transcript_write(message, &transcript, detail);
     text_addf(message, "%s, score %.4g.",
-              episode->success        ? "Won"
-              : episode->out_of_turns ? "Out of turns"
-                                      : "Lost",
+              episode->success           ? "Won"
+              : episode->out_of_turns    ? "Out of turns"
+              : episode->success_unknown ? "Ended"
+                                         : "Lost",
               score_of(episode));
     transcript_free(&transcript);
 }

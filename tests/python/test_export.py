@@ -254,6 +254,7 @@ def test_a_named_chat_format_becomes_the_template(brief_run, tmp_path, name):
 def test_which_checkpoint_is_taken_and_what_goes_along(trained, tmp_path):
     before = trained.files()
     said = export(trained.folder, tmp_path / "new/é st")
+    assert "step 2 did not beat step 0" in said
     assert "Exporting step 2 " in said and f"export {trained.folder}/best" in said
     files = contents(tmp_path / "new/é st")
     assert sorted(files) == [
@@ -333,6 +334,15 @@ def test_a_moved_base_is_named_and_another_is_refused(adapted, tmp_path):
         tensors["model.layers.0.mlp.up_proj.weight"] *= -1
     assert "another base model" in export(result.folder, tmp_path / "no", *options, status=2)
     assert not list(tmp_path.glob("no*"))
+
+
+def test_another_tokenizer_is_refused_by_export_and_eval(brief_run, tmp_path):
+    base = write_model(tmp_path / "base", "qwen3", **TINY)
+    result = brief_run({**ONE_STEP, "model": base}).train()
+    with edit_json(base / "tokenizer.json") as tokenizer:
+        tokenizer["model"]["merges"].pop()
+    assert "tokenizer" in export(result.folder, tmp_path / "no", status=2)
+    assert "tokenizer" in run("eval", result.folder, status=2).stderr
 
 
 def test_bad_input_changes_nothing(trained, tmp_path):

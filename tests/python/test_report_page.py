@@ -349,6 +349,17 @@ def test_a_run_with_no_success_is_shown_by_its_reward(show, tmp_path):
     assert page.texts(".pair .fault") == ["no such door"] * 2
 
 
+def test_the_best_is_among_like_validations(show, brief_run):
+    unchanged = brief_run(
+        {"method": "grpo", "run.steps": 1, "eval.every": 1, "train.lr": 0}
+    ).train()
+    page = show(unchanged.folder)
+    assert page.table("#runs")[0]["Best"].endswith(" at 0")
+    assert "no validation beat step 0" in page.texts("#runs p.bad")[0]
+    page = show(unchanged.train({"run.steps": 2, "eval.tasks": 3}).folder)
+    assert page.table("#runs")[0]["Best"].endswith(" at 2")
+
+
 def test_no_secret_is_on_the_page_yet_runs_are_told_apart(show, tmp_path):
     def write(name, password):
         options = [f"password={password}", 'auth={"token": "SECRET-j"}', "db=sql://me:SECRET-u@db"]

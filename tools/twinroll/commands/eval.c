@@ -9,6 +9,7 @@
 #include "engine/train/metrics.h"
 #include "engine/train/result_table.h"
 #include "engine/train/run_folder.h"
+#include "engine/train/run_history.h"
 #include "engine/train/validate.h"
 #include "tools/twinroll/commands/commands.h"
 #include "tools/twinroll/commands/launch.h"
@@ -124,9 +125,18 @@ static bool check_files(const Subject *subject, Error *err) {
     return !subject->episodes_path || output_file_check(subject->episodes_path, &LOG, err);
 }
 
+/* Another adapter, named on the command line, may have another base. */
+static bool check_models(const Subject *subject, Error *err) {
+    const Settings *settings = &subject->settings;
+    return !subject->checkpoint || !text_equal(settings->lora_init, subject->checkpoint) ||
+           run_history_check_models(subject->run_dir, settings, err);
+}
+
 static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluster, Error *err) {
-    return (cluster_rank(cluster) != 0 || check_files(subject, err)) &&
+    bool checks = cluster_rank(cluster) == 0;
+    return (!checks || check_files(subject, err)) &&
            wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
+           (!checks || check_models(subject, err)) &&
            (!subject->has_own_memory ||
             checkpoint_load_memory(wiring->agent.memory, subject->checkpoint, err)) &&
            agreement_check_state(&wiring->agent, err);

@@ -2,6 +2,7 @@
 #include "engine/base/log.h"
 #include "engine/model/peft.h"
 #include "engine/train/checkpoint.h"
+#include "engine/train/ranking.h"
 #include "tools/twinroll/commands/commands.h"
 #include "tools/twinroll/commands/export/card.h"
 #include "tools/twinroll/commands/export/copies.h"
@@ -38,6 +39,7 @@ static bool read_options(Options *options, int argc, char **argv, Error *err) {
 
 static void announce(const Trained *trained, const Options *options) {
     log_info("Exporting step %d of %s.", trained->step, options->run);
+    ranking_warn_of_no_gain(trained->run_dir, trained->step);
     if (!trained->best_step || trained->best_step == trained->step) return;
     char *best =
         path_join(checkpoint_is_one(options->run) ? trained->run_dir : options->run, "best");

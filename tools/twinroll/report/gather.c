@@ -4,6 +4,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/train/ranking.h"
 #include "engine/train/run_folder.h"
 #include "tools/twinroll/report/curves.h"
 #include "tools/twinroll/report/digest.h"
@@ -79,11 +80,19 @@ static void add_pairs(cJSON *run, const Catalogue *newest, const Ids *skill_step
     VEC_FREE(&steps);
 }
 
+static void add_ranking(cJSON *run, const char *run_dir) {
+    cJSON_AddNumberToObject(run, "bestStep", ranking_best_step(run_dir));
+    char *no_gain = ranking_explain_no_gain(run_dir, 0);
+    if (no_gain) cJSON_AddStringToObject(run, "noGain", no_gain);
+    free(no_gain);
+}
+
 static bool add_records(cJSON *run, const char *run_dir, const Redaction *redaction, Error *err) {
     Ids skill_steps = {0};
     bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &skill_steps, run_dir, err);
     if (ok) {
         cJSON *faults = cJSON_AddArrayToObject(run, "faults");
+        add_ranking(run, run_dir);
         Catalogue newest = {0};
         Error cause;
         if (!evals_read(cJSON_AddArrayToObject(run, "evals"), run_dir, &cause))

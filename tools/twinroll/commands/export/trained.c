@@ -5,6 +5,7 @@
 #include "engine/model/peft.h"
 #include "engine/train/checkpoint.h"
 #include "engine/train/run_folder.h"
+#include "engine/train/run_history.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/commands/commands.h"
 #include "tools/twinroll/commands/run_of.h"
@@ -71,7 +72,8 @@ bool trained_open(Trained *trained, const char *path, const char *model, Error *
            check_memory(trained, err) && open_base(trained, err) &&
            peft_open(&trained->adapter, trained->decoder, trained->checkpoint, err) &&
            adapter_initialise(trained->adapter, 0, err) &&
-           peft_load(trained->adapter, trained->checkpoint, err);
+           peft_load(trained->adapter, trained->checkpoint, err) &&
+           run_history_check_models(trained->run_dir, &trained->settings, err);
 }
 
 void trained_drop_model(Trained *trained) {

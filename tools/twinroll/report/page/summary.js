@@ -14,12 +14,6 @@ const showOutcome = (key, value) =>
 const lastValidation = (run, ending = "") => lastOf(run, outcomeKey(run, "val") + ending);
 const showValidation = (value, run) => showOutcome(outcomeKey(run, "val"), value);
 
-// The earliest of equals.
-function bestValidation(run) {
-  const results = [...curveOf(run, outcomeKey(run, "val"))];
-  return results.length ? results.reduce((a, b) => (b[1] > a[1] ? b : a)) : [];
-}
-
 const RUN_COLUMN = {
   title: "Run",
   text: true,
@@ -53,8 +47,8 @@ const SUMMARY_COLUMNS = [
   {
     title: "Best",
     hint: "The best of the validations that are like the last, and the first step that reached it",
-    value: (run) => bestValidation(run)[1],
-    show: (value, run) => [showValidation(value, run), aside(`at ${bestValidation(run)[0]}`)],
+    value: (run) => curveOf(run, outcomeKey(run, "val")).get(run.bestStep),
+    show: (value, run) => [showValidation(value, run), aside(`at ${run.bestStep}`)],
   },
   { title: "Score", hint: "The last val/score", value: (run) => lastOf(run, "val/score")[1] },
   {
@@ -99,6 +93,7 @@ function settingsTables(runs) {
 function summarySection(runs) {
   return [
     sortableTable(usedColumns(SUMMARY_COLUMNS, runs), runs),
+    runs.map((run) => run.noGain && html("p.bad", `${run.name}: ${run.noGain}.`)),
     runs.map((run) => run.faults.map((fault) => html("p.fault", `Left out: ${fault}`))),
     html("div.folds", settingsTables(runs)),
   ];

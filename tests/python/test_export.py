@@ -319,14 +319,14 @@ def test_a_warm_start_is_exported(brief_run, trained, tmp_path):
 
 def test_a_moved_base_is_named_and_another_is_refused(adapted, tmp_path):
     base, moved = write_model(tmp_path / "base", "qwen3", **TINY), tmp_path / "moved"
+    with edit_tensors(base / "model.safetensors") as tensors:
+        tensors["model.embed_tokens.weight"][5, 5] = 1e5
     result = adapted(base)
     base.rename(moved)
     assert "--model" in export(result.folder, tmp_path / "agent", status=2)
     export(result.folder, tmp_path / "agent", "--model", moved)
     assert load_decoder(tmp_path / "agent").peft_config
 
-    with edit_tensors(moved / "model.safetensors") as tensors:
-        tensors["model.embed_tokens.weight"][5, 5] = 1e5
     options = "--model", moved, "--merge", "--dtype", "float16"
     said = export(result.folder, tmp_path / "no", *options, status=2)
     assert "model.embed_tokens.weight is not finite in float16" in said

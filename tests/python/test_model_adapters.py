@@ -31,7 +31,8 @@ def test_every_command_names_it(brief_run, model_copy, tmp_path, place):
     run("eval", new.folder)
     run("export", new.folder, tmp_path / "merged", "--merge")
     run("score", "--model", tmp_path / "merged", stdin=ROW)
-    said = run("score", "--model", tmp_path / "adapter", stdin=ROW, status=2).stderr
+    run("export", new.folder, tmp_path / "agent")
+    said = run("score", "--model", tmp_path / "agent", stdin=ROW, status=2).stderr
     assert "is an adapter, not a model" in said
 
 

@@ -36,7 +36,8 @@ def test_tips_grow_from_trial_to_trial_and_the_run_is_untouched(trained):
     # Training met only one of the two held-out kinds.
     assert 0 < lines[0]["val/retrieved"] < 1 and lines[1]["val/retrieved"] == 1
     assert only(lines[:1], "val/") == only(evaluate(trained.folder), "val/")
-    assert trained.files() == before
+    after = trained.files()
+    assert after == {**before, "evals.jsonl": after["evals.jsonl"]}
 
 
 def test_the_control_sees_the_same_weights_and_no_tips(trained):

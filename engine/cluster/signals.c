@@ -11,7 +11,7 @@ static const int ENDINGS[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,   SIGUSR1,
                               SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPWR};
 
 /* The kernel sends SIGXCPU at the soft limit and SIGKILL at the hard one, and `ulimit -t` makes
- * them equal. The kernels go on computing during a save, so it gets a share of the time. */
+ * them equal. The margin lets a step that is being recorded finish. */
 static void leave_cpu_time_to_save(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_CPU, &limit) != 0 || limit.rlim_max == RLIM_INFINITY ||

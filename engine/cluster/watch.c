@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -123,7 +124,7 @@ static bool save_here(const Watch *watch) {
     return false;
 }
 
-/* In a session of its own, which a SIGKILL to this rank's process group does not reach. It shares
+/* For when a SIGKILL is close behind. The child has its own session and its own CPU time. It shares
  * the lock on run.dir, so no other job starts there before it is done. */
 static bool save_in_child(const Watch *watch) {
     pid_t child = fork();
@@ -143,8 +144,9 @@ __attribute__((noreturn)) static void end_job(Watch *watch, int status, const Er
     limit_save(watch, 0);
     if (placement->rank == 0) tell_peers(watch, &(Notice){.is_saving = true});
     log_error("%s", cause->message);
-    bool is_saved = take_hold(watch) &&
-                    (!watch->save || (placement->kills_soon ? save_in_child : save_here)(watch));
+    bool is_short_of_time = placement->kills_soon || caught_signal == SIGXCPU;
+    bool is_saved =
+        take_hold(watch) && (!watch->save || (is_short_of_time ? save_in_child : save_here)(watch));
     if (!is_saved && status == WATCH_STATUS_STOPPED) status = WATCH_STATUS_FAILED;
     if (placement->rank == 0) dismiss_peers(watch, status);
     _exit(status);

@@ -1,5 +1,11 @@
 /* Who is blamed for a hang, on a clock of the test's own. */
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "engine/base/log.h"
+#include "engine/base/pulse.h"
 #include "engine/cluster/liveness.h"
+#include "engine/cluster/watch.h"
 #include "tests/engine/rig.h"
 
 enum { N_RANKS = 3, TIMEOUT_S = 10 };
@@ -43,11 +49,35 @@ static void a_collective_that_hangs_blames_the_network(void **state) {
     assert_non_null(strstr(judge((Conduct[]){WAITS, WAITS, WAITS}), "all ranks have waited"));
 }
 
+/* The status of a lone rank that computes for two time-outs without a beat. */
+static int compute_under_watch(bool is_on_cpu) {
+    pid_t child = fork();
+    if (child == 0) {
+        Watch *watch = NULL;
+        if (!watch_start(&watch, &(Placement){.n_ranks = 1}, 1, false, &failure)) _exit(2);
+        if (is_on_cpu) pulse_follow_cpu_time();
+        double end = clock_seconds() + (is_on_cpu ? 2 : 60);
+        while (clock_seconds() < end) continue;
+        _exit(0);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    assert_true(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void computing_is_progress_but_spinning_on_a_gpu_is_not(void **state) {
+    (void)state;
+    assert_int_equal(compute_under_watch(true), 0);
+    assert_int_equal(compute_under_watch(false), WATCH_STATUS_FAILED);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_may_wait_for_one_that_works),
         cmocka_unit_test(the_rank_that_is_waited_for_is_named),
         cmocka_unit_test(a_collective_that_hangs_blames_the_network),
+        cmocka_unit_test(computing_is_progress_but_spinning_on_a_gpu_is_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
-from launchers import mpirun, start_rank, torchrun
-from program import BUILD, run
+from launchers import mpirun, slow_saves, start_rank, torchrun
+from program import BUILD, full_only, run, unsanitized
 
 ENDLESS = {"run.steps": 100000, "run.save_every": 0, "eval.every": 0, "cluster.timeout_s": 60}
 PATIENCE_S = 120
@@ -88,15 +88,16 @@ def test_waiting_for_a_slow_environment_is_no_hang(new_run):
     assert line["train/errors"] == 4 and max(line["time/idle/0"], line["time/idle/1"]) > 4
 
 
-def test_a_job_that_is_suspended_as_a_whole_goes_on(brief_run, start):
+@pytest.mark.parametrize("n_ranks", [1, 2])
+def test_a_job_that_is_suspended_as_a_whole_goes_on(brief_run, start, n_ranks):
     trained = brief_run({**ENDLESS, "cluster.timeout_s": 3})
-    ranks = [start(trained, rank, 2) for rank in range(2)]
+    ranks = [start(trained, rank, n_ranks) for rank in range(n_ranks)]
     await_step(trained, 1)
     for blow, pause_s in [(signal.SIGSTOP, 4), (signal.SIGCONT, 1)]:
         for rank in ranks:
             rank.send_signal(blow)
         time.sleep(pause_s)
-    assert [rank.poll() for rank in ranks] == [None, None]
+    assert [rank.poll() for rank in ranks] == [None] * n_ranks
 
 
 @pytest.mark.parametrize("told", [0, 1])
@@ -126,6 +127,110 @@ def test_the_ranks_save_and_stop_with_their_launcher(new_run, launcher, blow):
         process.terminate()
     assert "stopped by signal" in stderr and status == (75 if launcher is mpirun else -blow)
     assert_saved_its_last_step(trained)
+
+
+@pytest.mark.parametrize("blow", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=full_only)])
+def test_a_slow_save_outlasts_mpirun(brief_run, blow):
+    """Without MPI, so that any mpirun on the PATH will do."""
+    trained = brief_run({**ENDLESS, "cluster.mpi": False})
+    command = [*mpirun(2), *slow_saves(trained), BUILD / "twinroll", *trained.command()]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            await_step(trained, 1)
+        finally:
+            process.send_signal(blow)
+    wait_until(trained.saved_steps)
+    assert_saved_its_last_step(trained)
+
+
+@pytest.mark.parametrize("n_ranks", [1, 2])
+def test_every_signal_that_announces_the_end_saves(brief_run, start, n_ranks):
+    trained = brief_run(ENDLESS)
+    for name in ("HUP", "QUIT", "USR2", "ALRM", "XCPU", "VTALRM", "PWR"):
+        number = signal.Signals["SIG" + name]
+        step = max(trained.last_step(), 0) + 1
+        ranks = [start(trained, rank, n_ranks) for rank in range(n_ranks)]
+        await_step(trained, step)
+        for rank in reversed(ranks):
+            rank.send_signal(number)
+        ends = [end_of(rank) for rank in ranks]
+        assert [status for status, _ in ends] == [75] * n_ranks, (name, ends)
+        assert f"stopped by signal {number.value} " in ends[0][1]
+        assert trained.saved_steps()[-1] == trained.last_step()
+
+
+@unsanitized
+@pytest.mark.parametrize("n_ranks", [1, pytest.param(2, marks=full_only)])
+def test_ulimit_leaves_cpu_time_for_a_save(brief_run, n_ranks):
+    """It sets the hard limit too, at which the kernel gives no warning."""
+    trained = brief_run({**ENDLESS, "gpus": n_ranks})
+    trained.train(under=["sh", "-c", 'ulimit -t 2; exec "$@"', "sh"], status=75)
+    assert f"stopped by signal {signal.SIGXCPU.value} " in trained.stderr
+    assert_saved_its_last_step(trained)
+
+
+# A job of one rank
+
+IMPATIENT = {"cluster.timeout_s": 1}
+
+
+@pytest.mark.parametrize("command", ["train", "eval"])
+def test_a_lone_rank_that_hangs_in_a_read_ends(brief_run, tmp_path, command):
+    os.mkfifo(tmp_path / "bank.json")
+    words = brief_run({**IMPATIENT, "skills.init": tmp_path / "bank.json"}).command()[1:]
+    stderr = run(command, *words, status=1, timeout=PATIENCE_S).stderr
+    assert f"rank 0 on {socket.gethostname()} hangs: no progress for 1 s" in stderr
+
+
+def test_a_lone_rank_that_hangs_in_a_write_ends_and_can_be_resumed(brief_run):
+    trained = brief_run({"run.steps": 1}).train()
+    pipe = trained.folder / "episodes/step-000003.jsonl.partial"
+    os.mkfifo(pipe)
+    trained.train({**IMPATIENT, "run.steps": 3}, status=1, timeout=PATIENCE_S)
+    assert "hangs: no progress" in trained.stderr and "a write to run.dir" in trained.stderr
+    pipe.unlink()
+    assert trained.train({"run.steps": 3}).saved_steps() == [1, 2, 3]
+
+
+SLOW_ENVIRONMENT = """
+import time
+
+time.sleep(2)
+
+
+class Slow:
+    def reset(self, seed):
+        return "Wait.", {}
+
+    def step(self, action):
+        time.sleep(1.5)
+        return "Done.", 1, True, False, {}
+"""
+
+
+def test_a_lone_rank_may_wait_for_a_slow_environment(brief_run, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_ENVIRONMENT)
+    slow = {"env.name": "python", "env.class": f"{tmp_path}/slow.py:Slow", "rollout.group": 2}
+    brief = {"run.steps": 1, "eval.every": 0, "rollout.constrain": False}
+    line = brief_run({**IMPATIENT, **slow, **brief}).train().metrics()[-1]
+    assert line["train/errors"] == 0 and line["time/step"] > 1.5
+
+
+def test_a_lone_rank_may_wait_for_the_reader_of_its_log(brief_run):
+    trained = brief_run({**ENDLESS, **IMPATIENT})
+    with trained.started(pipesize=4096) as process:
+        step = 0
+        while step < 1 or step != trained.last_step():
+            assert process.poll() is None
+            step = trained.last_step()
+            time.sleep(2)
+        for line in process.stderr:
+            if trained.last_step() > step + 1 or "hangs" in line:
+                break
+        assert trained.last_step() > step + 1
+
+
+# Meeting
 
 
 def test_ranks_that_never_arrive_are_named(new_run, start):

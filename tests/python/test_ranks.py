@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from launchers import emulated, mpirun, torchrun, train_under
-from program import ROOT, run
+from program import ROOT, full_only, run
 from safetensors.numpy import load_file
 
 # Five groups share out unevenly, and the allowance of reflections ends in the middle of them.
@@ -91,6 +91,19 @@ def test_ranks_start_under_torchrun(third_step, alone):
     shared = third_step(torchrun(2), {"gpus": 4})
     assert "gpus=4 is ignored" in shared.stderr
     assert_same_step(shared, alone, 2)
+
+
+@pytest.mark.parametrize("chosen", [None, pytest.param("1", marks=full_only)])
+def test_torchrun_s_single_thread_holds_only_if_the_user_chose_it(brief_run, monkeypatch, chosen):
+    """The ranks are told that each has a node, so that a share is more than one core here too."""
+    n_cores = len(os.sched_getaffinity(0))
+    if n_cores == 1:
+        pytest.skip("there is only one core")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    launcher = [*torchrun(2), "timeout", "300", "env", "LOCAL_WORLD_SIZE=1"]
+    trained = brief_run({"cpu.threads": 0, "run.steps": 1, "eval.every": 0})
+    train_under(launcher, trained, env=chosen and {"OMP_NUM_THREADS": chosen})
+    assert f", {chosen or n_cores} thread" in trained.stderr
 
 
 def test_ranks_with_no_group_or_several_trees_change_nothing(third_step, alone):

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import time
 
 import pytest
 from bench_rig import TINY
+from launchers import slow_saves
 from program import BUILD, ROOT, full_only
 from runs import QUICKSTART, Run, arguments
 from slurm import private_slurm
@@ -167,6 +169,29 @@ def test_a_cancelled_job_saves_and_can_be_resumed(user, mpi):
     again = user.slurm.submit("one-gpu", [], given, user.folder)
     assert again.end() == ("COMPLETED", 0, 0), again.log()
     assert [line["step"] for line in run.metrics()] == list(range(step + 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "state"),
+    [
+        ("--full --signal=TERM", "PENDING"),
+        pytest.param("--batch --signal=TERM", "PENDING", marks=full_only),
+        pytest.param("--batch --signal=USR2", "PENDING", marks=full_only),
+        pytest.param("", "CANCELLED", marks=full_only),
+    ],
+)
+def test_a_slow_save_outlasts_scancel(user, tmp_path, options, state):
+    run = Run(tmp_path / "run", {})
+    program = tmp_path / "twinroll"
+    slowed = shlex.join(map(str, [*slow_saves(run), BUILD / "twinroll"]))
+    program.write_text(f'#!/bin/sh\nexec {slowed} "$@"\n')
+    program.chmod(0o755)
+    more = {"run.dir": run.folder, "eval.every": 0}
+    job = user.start_training("many-nodes", A_RANK_A_NODE, more, TWINROLL_BUILD=str(tmp_path))
+    with user.slurm.starting_nothing():
+        user.slurm.call("scancel", *options.split(), job.number)
+        job.wait_until(lambda: job.field("JobState") == state)
+        saved_step(job, run)
 
 
 @full_only

@@ -11,6 +11,7 @@ MAX_STALLS=3 # starts in a row that are stopped before they finish a step
 
 # As it ends a job, Slurm sends SIGTERM to the ranks too. This shell must outlast their save.
 trap 'terminated=1' TERM
+trap 'warned=1' HUP INT QUIT USR2 ALRM XCPU # other warnings that --signal may ask for
 terminated=0 how_to_resume=
 
 # The bare number of an array's last task would name the whole array.
@@ -51,19 +52,23 @@ newest_checkpoint() {
 #
 # NVLink needs each rank to see all the job's GPUs on its node, which --gpus-per-node alone gives.
 # With --gpu-bind=none, Slurm 22.05 unsets CUDA_VISIBLE_DEVICES and may show other jobs' GPUs too.
+#
+# srun answers a SIGTERM by killing the ranks outright, so it is kept out of this shell's process
+# group, which scancel --full signals.
 run_ranks() {
     status=$STATUS_STOPPED
     ((warned || terminated)) && return
-    srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 \
+    setsid srun --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 \
         --wait="${SLURM_WAIT:-60}" "$@" &
     local srun=$!
     while kill -0 $srun 2>/dev/null; do
         # Again and again, since srun drops a signal that comes before its ranks have started.
-        if ((warned)); then kill -USR1 $srun 2>/dev/null || true; fi
+        if ((warned || terminated)); then kill -USR1 $srun 2>/dev/null || true; fi
         sleep 1 &
         wait $! || true
     done
-    trap '' TERM USR1 # from here on they would only kill the commands that requeue the job
+    # From here on signals would only kill the commands that requeue the job.
+    trap '' TERM USR1 HUP INT QUIT USR2 ALRM XCPU
     status=0
     wait $srun || status=$?
 }

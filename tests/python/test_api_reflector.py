@@ -519,6 +519,16 @@ def test_a_signal_does_not_wait_for_the_server(api_run, server):
     assert titles(trained.train(), 2) == ["lesson 0", "lesson 2"]
 
 
+WORDY = """
+class Wordy:
+    def reset(self):
+        return "Count.", {"actions": ["on"]}
+
+    def step(self, action):
+        return "1234567890" * 10, 0, False, {"actions": ["on"], "success": False}
+"""
+
+
 @full_only
 def test_llama_cpp(api_run, tmp_path, monkeypatch):
     if not shutil.which("llama-server"):
@@ -540,6 +550,13 @@ def test_llama_cpp(api_run, tmp_path, monkeypatch):
         cut = api_run({**settings, "api.max_tokens": 5}).train()
         assert "the reply was cut off" in cut.stderr
         assert cut.metrics()[0]["api/completion_tokens"] == 5
+
+        assert "wrote a skill" in run("doctor", *api_run(settings).command()[1:]).stdout
+        (tmp_path / "wordy.py").write_text(WORDY)
+        wordy = {"env.name": "python", "env.class": f"{tmp_path}/wordy.py:Wordy"}
+        long = api_run({**settings, **wordy, "env.max_turns": 30}).train()
+        assert "exceeds the available context size" in long.stderr
+        assert [long.metrics()[0][f"api/{n}"] for n in ("failures", "unserved")] == [1, 0]
 
         assert "status 404" in api_run({"api.url": url + "/v2"}).train(status=1).stderr
         monkeypatch.setenv("OPENAI_API_KEY", "another")

@@ -27,7 +27,7 @@ NUMBER(memory_limit_gb, "memory.limit_gb", 0, 0, 1e6, "Device memory to plan wit
 INTEGER(gpus, "gpus", 1, 1, 64, "Ranks to start on this node, one for each GPU. With device=cpu they share the cores. Ignored under a launcher of several ranks.")
 NUMBER(cluster_join_timeout_s, "cluster.join_timeout_s", 300, 0.1, 86400, "Seconds within which all ranks must arrive.")
 NUMBER(cluster_timeout_s, "cluster.timeout_s", 600, 1, 86400, "Seconds after which a rank that is silent, or makes no progress, ends the job.")
-STRING(cluster_address, "cluster.address", "", "The name or IPv4 address at which other nodes reach rank 0. Empty takes its host name.")
+STRING(cluster_address, "cluster.address", "", "The name or IPv4 address at which other nodes reach rank 0. Empty tries its host name, then each of its addresses.")
 NUMBER(cluster_bucket_mb, "cluster.bucket_mb", 25, 0.001, 4096, "MiB of gradients in one all-reduce.")
 FLAG(cluster_mpi, "cluster.mpi", true, "Let CPU ranks sum gradients by MPI where the build and the launcher have it.")
 

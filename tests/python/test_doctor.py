@@ -209,6 +209,18 @@ def test_a_first_adapter_must_be_the_model_s(trained, brief_run, new_run):
     assert "another base model" in doctor(new_run(start), status=1).of("PROBLEM")["lora.init"]
 
 
+def test_a_run_s_changed_embedding_table_is_a_problem(trained, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    moved = shutil.copytree(trained.settings["model"], tmp_path / "moved")
+    doctor(trained, {"model": moved})
+    weights = load_file(moved / "model.safetensors")
+    changed = {name: tensor + ("embed" in name) for name, tensor in weights.items()}
+    save_file(changed, moved / "changed")
+    (moved / "changed").replace(moved / "model.safetensors")
+    assert list(doctor(trained, {"model": moved}, status=1).of("PROBLEM")) == ["run folder"]
+
+
 def test_a_config_that_lies_in_run_dir_is_left_alone(brief_run):
     training = brief_run()
     training.folder.mkdir()

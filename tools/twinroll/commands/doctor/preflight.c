@@ -5,6 +5,7 @@
 #include "engine/train/checkpoint_store.h"
 #include "engine/train/run_folder.h"
 #include "engine/train/run_guard.h"
+#include "engine/train/run_history.h"
 #include "envs/search/retriever.h"
 #include "skillbank/methods.h"
 #include "skillbank/reflectors.h"
@@ -131,8 +132,10 @@ static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
     if (has_users_config(resolved.run_dir) || (!adapter && *resolved.lora_init)) return true;
     if (resolved.lora_alpha == 0) resolved.lora_alpha = resolved.lora_rank;
     char *checkpoint = checkpoint_store_path(resolved.run_dir, saved_step);
-    bool ok = run_guard_check(&resolved, saved_step > 0, err) &&
-              (!saved_step || try_adapter(adapter, checkpoint, err));
+    bool ok =
+        run_guard_check(&resolved, saved_step > 0, err) &&
+        (!saved_step || try_adapter(adapter, checkpoint, err)) &&
+        (!saved_step || !adapter || run_history_check_models(resolved.run_dir, &resolved, err));
     free(checkpoint);
     return ok;
 }

@@ -130,7 +130,7 @@ def test_a_problem_is_what_stops_train(brief_run, bare, subject, more):
     assert list(problems) == [subject]
     training.train(status=2, env={**os.environ, **bare, "OPENAI_API_KEY": ""})
     cause = problems[subject].splitlines()[0].removeprefix(f"{more.get('env.name')}: ")
-    assert cause in training.stderr
+    assert cause.partition(". To plan for a GPU")[0] in training.stderr  # that hint is doctor's
 
 
 def test_one_problem_hides_no_other(brief_run, bare):

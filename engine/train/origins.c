@@ -73,14 +73,14 @@ static bool redirect_to_checkpoint(char **setting, const char *run_dir, const ch
     return true;
 }
 
-static bool redirect_adapter(Settings *settings, const char *original, Error *err) {
+static bool redirect_adapter(Settings *settings, const char *original, bool has_reference,
+                             Error *err) {
     const char *run_dir = settings->run_dir;
     bool has_copy = folder_has(run_dir, ADAPTER_COPY);
     replace(&settings->lora_init,
             has_copy ? path_join(run_dir, ADAPTER_COPY) : alloc_string(original));
     if (has_copy || folder_has(original, ".")) return true;
-    if (settings->train_kl == 0 || text_equal(settings->method, "sft"))
-        return redirect_to_checkpoint(&settings->lora_init, run_dir, "", err);
+    if (!has_reference) return redirect_to_checkpoint(&settings->lora_init, run_dir, "", err);
     return error_set(err,
                      "%s has no copy of its KL reference, and lora.init, %s, is gone: put it back, "
                      "or go on with train.kl=0",
@@ -95,11 +95,13 @@ static bool redirect_memory(Settings *settings, Error *err) {
     return true;
 }
 
-bool origins_redirect(Settings *settings, const Settings *stored, bool has_memory, Error *err) {
+bool origins_redirect(Settings *settings, const Settings *stored, bool has_reference,
+                      bool has_memory, Error *err) {
     if (!names_same_adapter(settings->lora_init, stored->lora_init))
         return run_guard_refuse(settings, "lora.init", err);
     if (!text_equal(settings->skills_init, stored->skills_init))
         return run_guard_refuse(settings, "skills.init", err);
-    return (!*stored->lora_init || redirect_adapter(settings, stored->lora_init, err)) &&
+    return (!*stored->lora_init ||
+            redirect_adapter(settings, stored->lora_init, has_reference, err)) &&
            (!*stored->skills_init || !has_memory || redirect_memory(settings, err));
 }

@@ -17,7 +17,9 @@ bool origins_write(const Origins *origins, const char *run_dir, Error *err);
 void origins_free(Origins *origins);
 
 /* For a run that has steps and the settings `stored`: refuses other originals, and makes both
- * settings name what the run holds in their place. */
-bool origins_redirect(Settings *settings, const Settings *stored, bool has_memory, Error *err);
+ * settings name what the run holds in their place. With a KL reference, a checkpoint cannot stand
+ * in for lora.init. */
+bool origins_redirect(Settings *settings, const Settings *stored, bool has_reference,
+                      bool has_memory, Error *err);
 
 #endif

@@ -197,9 +197,8 @@ bool run_history_check_idle(const RunHistory *history, const Agent *agent, int s
         if (run_key_is_among(key, TRAINING_KEYS))
             return error_set(err,
                              "%s has finished with another %s, so this would train nothing: give "
-                             "it its own run.dir%s",
-                             settings->run_dir, key,
-                             text_equal(settings->method, "sft") ? "" : ", or raise run.steps");
+                             "it its own run.dir or, with `train`, more run.steps",
+                             settings->run_dir, key);
         if (text_starts_with(key, "eval."))
             log_warning("%s has no effect, as no step is left: `twinroll eval` validates again",
                         key);

@@ -59,9 +59,8 @@ void trainer_destroy(Trainer *trainer) {
 /* All ranks have the same adapter. */
 static bool check_not_diverged(const Agent *agent, Error *err) {
     return cluster_rank(agent->cluster) != 0 || !checkpoint_has_diverged(agent->engine) ||
-           error_set(err,
-                     "training has diverged, so this step is not saved: resume with a lower %s",
-                     text_equal(agent->settings->method, "sft") ? "sft.lr" : "train.lr");
+           error_set(err, "training has diverged, so this step is not saved: resume with a lower "
+                          "train.lr, or in sft a lower sft.lr");
 }
 
 static bool train(const Agent *agent, Course *course, Text *episodes, cJSON *metrics, int step,

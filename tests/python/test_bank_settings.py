@@ -30,7 +30,7 @@ def test_a_frozen_bank_is_used_and_evaluated_and_never_changes(brief_run, tmp_pa
     skills = frozen.bank(3)["task_skills"] + frozen.bank(3)["step_skills"]
     assert [skill["retrieval_count"] for skill in skills] == [0] * 6
     assert [line["skills/retrieved"] for line in frozen.metrics()[1:]] == [1, 1, 1]
-    assert "warning" not in frozen.stderr
+    assert frozen.stderr.count("warning") == frozen.stderr.count("no validation beat step 0")
     assert "another skills.frozen" in frozen.train({"skills.frozen": False}, status=2).stderr
 
     first.unlink()

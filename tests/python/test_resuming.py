@@ -345,6 +345,9 @@ def test_a_model_that_has_changed_in_place_is_refused(brief_run, finished, tmp_p
     for key, part, edit in EDITS:
         edit(folders[key])
         assert f"by its {part}; check the key {key}" in trial.train(status=2).stderr
+        if part == "weights":
+            for command in (["eval", trial.folder], ["export", trial.folder, tmp_path / "agent"]):
+                assert f"check the key {key}" in run(*command, status=2).stderr
         assert trial.files() == before
         restore()
 
@@ -441,8 +444,10 @@ def test_the_best_is_step_2(scripted, outcomes):
     assert "beat step 0" not in trial.stderr
 
 
-def test_a_run_says_when_nothing_beat_step_0(scripted):
-    said = scripted([1, 0], [0], [1, 0], [0]).train().stderr
+def test_a_run_says_when_nothing_beat_step_0(scripted, tmp_path):
+    trial = scripted([1, 0], [0], [1, 0], [0]).train()
+    said, exported = trial.stderr, run("export", trial.folder, tmp_path / "agent").stderr
+    assert "step 3 did not beat step 0" in exported
     assert "no validation beat step 0, before training, which had success 50.0%" in said
     assert "the best since, at step 2," in said
 

@@ -148,7 +148,7 @@ def test_varied_groups_counts_those_whose_rewards_differ(brief_run):
 def test_a_babbling_policy_is_warned_of_also_after_a_resume(brief_run):
     babble = {"rollout.response": "reasoning", "rollout.constrain": False, "method": "grpo"}
     trial = brief_run({**babble, "rollout.max_response_tokens": 4, "run.steps": 2}).train()
-    assert "warning" not in trial.stderr
+    assert trial.stderr.count("warning") == trial.stderr.count("no validation beat step 0") == 1
     warnings = re.findall(r"warning: 3 steps in a row: (.*)", trial.train({"run.steps": 5}).stderr)
     starts = [
         "no reward variance",

@@ -49,7 +49,9 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
         cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
     bool ok = settings_apply(settings, kept, err) &&
               apply_command(settings, config, argc, argv, err) &&
-              origins_redirect(settings, stored, method_embeds(settings), err);
+              origins_redirect(settings, stored,
+                               settings->train_kl > 0 && !text_equal(stored->method, "sft"),
+                               method_embeds(stored), err);
     cJSON_Delete(kept);
     return ok;
 }

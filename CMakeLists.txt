@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(twinroll VERSION 0.1.0 LANGUAGES C)
+project(twinroll VERSION 0.2.0 LANGUAGES C)
 
 option(TWINROLL_CUDA "Build the CUDA back end if the toolkit is installed" ON)
 option(TWINROLL_TESTS "Build the tests" ON)

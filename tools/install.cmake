@@ -30,7 +30,7 @@ install(DIRECTORY configs examples DESTINATION ${share} ${no_caches})
 install(DIRECTORY envs/workers envs/examples DESTINATION ${share}/envs ${no_caches})
 install(DIRECTORY tools/lib tools/slurm DESTINATION ${share}/tools ${no_caches})
 install(PROGRAMS tools/fetch-model tools/setup-env DESTINATION ${share}/tools)
-install(FILES README.md DESTINATION share/doc/twinroll)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/twinroll)
 install(DIRECTORY docs DESTINATION share/doc/twinroll)
 install(FILES tools/completion/twinroll.bash DESTINATION share/bash-completion/completions
         RENAME twinroll)

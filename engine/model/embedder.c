@@ -102,6 +102,27 @@ static bool open_folder(Embedder *embedder, const char *folder, const cJSON *con
            vocabulary_check_rows(embedder->tokenizer, n_vocab, folder, err);
 }
 
+/* A partial download would otherwise pass for a plain transformers model, and pool another way. */
+static bool check_layout(const char *model, const char *folder, const cJSON *config, Error *err) {
+    bool is_usual = text_equal(json_string(config, "model_type", ""), "bert");
+    cJSON *modules = NULL;
+    bool ok = hub_check_file(model, folder, "modules.json", is_usual, err) &&
+              hub_check_file(model, folder, "sentence_bert_config.json", is_usual, err) &&
+              json_read_optional(&modules, folder, "modules.json", err);
+    const cJSON *module = NULL;
+    cJSON_ArrayForEach (module, modules) {
+        const char *type = json_string(module, "type", "");
+        char *file = path_join(json_string(module, "path", ""), "config.json");
+        if (ok && (text_ends_with(type, "Pooling") || text_ends_with(type, "Dense")))
+            ok = hub_check_file(model, folder, file, true, err) &&
+                 (folder_has(folder, file) ||
+                  error_set(err, "%s lacks %s, which its modules.json names", folder, file));
+        free(file);
+    }
+    cJSON_Delete(modules);
+    return ok;
+}
+
 bool embedder_open(Embedder **out, Device *device, const char *model, Error *err) {
     Embedder *embedder = NEW(Embedder);
     embedder->arena.device = device;
@@ -109,6 +130,7 @@ bool embedder_open(Embedder **out, Device *device, const char *model, Error *err
     char *folder = hub_locate(model, err);
     bool ok = folder && hub_check_no_adapter(folder, err) &&
               json_read_in(&config, folder, "config.json", err) &&
+              check_layout(model, folder, config, err) &&
               open_folder(embedder, folder, config, err);
     cJSON_Delete(config);
     free(folder);

@@ -1,6 +1,7 @@
 #include "engine/model/hub.h"
 
 #include "engine/base/files.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/remedy.h"
 
@@ -30,6 +31,38 @@ bool hub_is_name(const char *model) {
            !path_exists(model);
 }
 
+/* A client leaves either a list of the commit's files, or a mark for each that it did not find. */
+static bool should_have(const char *snapshot, const char *file, bool is_usual) {
+    const char *commit = strrchr(snapshot, '/') + 1;
+    char *list_path = text_format("%s/../../trees/%s.json", snapshot, commit);
+    char *mark = text_format("%s/../../.no_exist/%s/%s", snapshot, commit, file);
+    cJSON *list = NULL;
+    bool should = json_read(&list, list_path, &(Error){0})
+                      ? json_get(json_get(list, "files"), file) != NULL
+                      : is_usual && !path_exists(mark);
+    cJSON_Delete(list);
+    free(mark);
+    free(list_path);
+    return should;
+}
+
+bool hub_check_file(const char *model, const char *folder, const char *file, bool is_usual,
+                    Error *err) {
+    if (!hub_is_name(model) || folder_has(folder, file) || !should_have(folder, file, is_usual))
+        return true;
+    error_write(err, "the cache's copy of %s lacks %s", model, file);
+    return remedy_suggest(err, "fetch-model", model);
+}
+
+/* Without one of these a model would load, and behave differently. */
+static bool check_optional_files(const char *name, const char *folder, Error *err) {
+    static const char *const FILES[] = {"generation_config.json", "tokenizer_config.json",
+                                        "chat_template.jinja"};
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        if (!hub_check_file(name, folder, FILES[i], false, err)) return false;
+    return true;
+}
+
 static char *locate_cached(const char *name, Error *err) {
     const char *slash = strchr(name, '/');
     char *cache = cache_folder();
@@ -43,6 +76,10 @@ static char *locate_cached(const char *name, Error *err) {
     else
         error_write(err, "the model %s is neither a folder nor in the cache %s", name, cache);
     if (!folder) remedy_suggest(err, "fetch-model", name);
+    if (folder && !check_optional_files(name, folder, err)) {
+        free(folder);
+        folder = NULL;
+    }
     VEC_FREE(&commit);
     free(reference);
     free(repository);

@@ -7,6 +7,11 @@
  * for the caller to free, or NULL with an error. */
 char *hub_locate(const char *model, Error *err);
 
+/* Fails if `model` is a hub name, and its `folder` lacks a file that the hub has. Where the cache
+ * does not say whether the hub has it, `is_usual` decides. */
+bool hub_check_file(const char *model, const char *folder, const char *file, bool is_usual,
+                    Error *err);
+
 /* Whether `model` has the form owner/name and is not a path here. */
 bool hub_is_name(const char *model);
 

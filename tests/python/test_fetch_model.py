@@ -102,3 +102,42 @@ def test_a_partial_cache_is_refused_offline_and_completed_at_its_commit(fetch, h
     hub.newest = "d1" * 20
     assert fetch().stdout.strip() == str(folder)
     assert {name: (folder / name).read_bytes() for name in BYTES} == BYTES
+
+
+@pytest.mark.parametrize(
+    ("lost", "has_list"),
+    [
+        ("1_Pooling/config.json", False),
+        ("modules.json", False),
+        ("sentence_bert_config.json", False),
+        ("sentence_bert_config.json", True),
+        ("tokenizer_config.json", True),
+    ],
+)
+def test_the_program_refuses_a_partial_embedder(tiny_model, tmp_path, lost, has_list):
+    cached = tmp_path / "models--a--b"
+    snapshot = shutil.copytree(tiny_model("bert"), cached / "snapshots" / COMMIT)
+    (snapshot / lost).unlink()
+
+    def write(name, text):
+        (cached / name).parent.mkdir(parents=True, exist_ok=True)
+        (cached / name).write_text(text)
+
+    def embed(status):
+        env = {**os.environ, "HF_HUB_CACHE": str(tmp_path)}
+        words = ["embed", "--model", "a/b", "--device", "cpu"]
+        return run(*words, stdin='{"text": "a"}\n', env=env, status=status).stderr
+
+    write("refs/main", COMMIT)
+    if has_list:
+        write(f"trees/{COMMIT}.json", json.dumps({"files": {lost: {}}}))
+    assert f"lacks {lost}: run `" in embed(2)
+
+    # Now the hub is known to have no such file.
+    if has_list:
+        write(f"trees/{COMMIT}.json", json.dumps({"files": {}}))
+    write(f".no_exist/{COMMIT}/{lost}", "")
+    if "Pooling" in lost:
+        assert "which its modules.json names" in embed(2)
+    else:
+        embed(0)

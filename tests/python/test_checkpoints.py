@@ -81,6 +81,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(copy, finished
     before = trial.files()
     judged = run("eval", trial.folder)
     refused = run("eval", trial.checkpoint(3), status=2)
+    (trial.folder / "evals.jsonl").unlink()
     assert json.loads(judged.stdout)["step"] == 2 and trial.files() == before
     trial.train()
     for messages in (judged.stderr, refused.stderr, trial.stderr):
@@ -220,7 +221,8 @@ def test_a_folder_called_best_stays_and_is_said_to_be_stale(brief_run, finished)
 
 def test_eval_finds_a_checkpoint_s_run_after_a_copy_or_through_a_link(finished, tmp_path):
     copied = shutil.copytree(finished.folder, tmp_path / "copied")
-    results = [json.loads(run("eval", top / "best").stdout) for top in (finished.folder, copied)]
+    linked = shutil.copytree(finished.folder, tmp_path / "linked", symlinks=True)
+    results = [json.loads(run("eval", top / "best").stdout) for top in (linked, copied)]
     assert untimed(results[:1]) == untimed(results[1:])
     elsewhere = (copied / "checkpoints").rename(tmp_path / "elsewhere")
     (copied / "checkpoints").symlink_to(elsewhere)

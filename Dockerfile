@@ -1,6 +1,6 @@
 # twinroll with CUDA, cuBLAS and NCCL. docs/install.md says how to run it, and how to make an
 # Apptainer image of it. Any Debian or Ubuntu images will do in place of NVIDIA's, for the CPU.
-ARG CUDA=13.0.1
+ARG CUDA=13.3.1
 ARG BUILD_IMAGE=docker.io/nvidia/cuda:${CUDA}-devel-ubuntu24.04
 ARG RUN_IMAGE=docker.io/nvidia/cuda:${CUDA}-runtime-ubuntu24.04
 

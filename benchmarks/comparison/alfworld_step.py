@@ -58,8 +58,9 @@ def twinroll(command: str, settings: Json, *flags: str) -> str:
 
 def find_games(given: str | None, scratch: Path) -> str:
     """A value for env.data. If it is empty, twinroll looks where tools/setup-env puts the games."""
-    shared = [os.environ.get("TWINROLL_SHARED"), ROOT / "shared", ROOT.parent / "shared"]
-    archives = [Path(folder, "data/alfworld/games.tar.xz") for folder in shared if folder]
+    beside = [top / name for top in (ROOT, Path.cwd()) for name in ("shared", "../shared")]
+    shared = [Path(os.environ["TWINROLL_SHARED"])] if "TWINROLL_SHARED" in os.environ else beside
+    archives = [folder / "data/alfworld/games.tar.xz" for folder in shared]
     source = given or next(filter(Path.exists, archives), None)
     if not source:
         return ""

@@ -1,6 +1,7 @@
 /* stated.c: a GPU that is not there, to plan for. It has the back end's sizes, and takes an adapter
  * so that one can be checked. It computes nothing. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/cuda/sizes.h"
 
@@ -23,8 +24,9 @@ static void release(Device *device, void *memory) {
     free(memory);
 }
 
-static void upload(Device *device, void *memory, const void *host, size_t n_bytes) {
-    (void)device, (void)memory, (void)host, (void)n_bytes;
+static void copy(Device *device, void *to, const void *from, size_t n_bytes) {
+    (void)device;
+    memcpy(to, from, n_bytes);
 }
 
 static void lora_pack(Device *device, const Lora *lora) { (void)device, (void)lora; }
@@ -40,7 +42,8 @@ Device *cuda_device_state(size_t free_bytes) {
                                 .available_bytes = available_bytes,
                                 .alloc = alloc,
                                 .release = release,
-                                .upload = upload,
+                                .upload = copy,
+                                .download = copy,
                                 .lora_pack = lora_pack},
                        .free_bytes = free_bytes};
     cuda_install_sizes(&gpu->base);

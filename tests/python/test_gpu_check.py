@@ -1,5 +1,6 @@
 """The parts of tools/gpu-check that take settings, on the emulator and a tiny shape."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 from bench_rig import TINY, wrap_twinroll
-from program import BUILD, ROOT, full_only, unsanitized
+from program import BUILD, ROOT, SHARED, cached_model, full_only, run, unsanitized
 
 pytestmark = [
     unsanitized,
@@ -117,3 +118,53 @@ def test_a_call_without_parts_repeats_the_failures_in_the_record(machine):
 
 def test_an_unknown_part_is_refused(machine):
     assert 'unknown part "decoed"' in machine.check("decoed", status=2)
+
+
+def test_the_first_call_trains_d2skill_on_alfworld(machine, alfworld_data):
+    parts = machine.check("?", status=2).split("parts: ")[1].split()
+    assert parts[:2] == ["machine", "alfworld"]
+    done = "".join(f"## {part}: passed\n" for part in ("machine", "nccl"))
+    # The rest of the call is left out, by a record that has it.
+    short = ["bench.shape=tiny", "rollout.show_actions=false", "rollout.window=0", "train.kl=0"]
+    done += "".join(f"## {x}: passed\n## {x} with {' '.join(short)}: passed\n" for x in parts[2:])
+    (machine.folder / "gpu-check.md").write_text(done)
+    printed = machine.check(*short, f"env.data={SHARED}/data/alfworld/games.tar.xz")
+    assert "alfworld: passed" in printed and "on cuda: emulated GPU" in printed
+    step = printed.split("    step: ")[1]
+    assert all(line.strip() in machine.record() for line in step.splitlines()[:5])
+    seconds = dict(re.findall(r"(\w+) ([\d.e-]+)[,\n]", step))
+    assert all(float(seconds[name]) > 0 for name in ("prefill", "decode", "embed", "train"))
+    stages = sum(float(seconds[x]) for x in ("rollout", "score", "review", "update", "memory"))
+    assert stages == pytest.approx(float(step.split()[0]), rel=0.05)
+    assert "shown on 100%" in step
+
+
+def test_alfworld_fails_without_its_games(machine, tmp_path, monkeypatch):
+    for name in ("TWINROLL_SHARED", "ALFWORLD_DATA"):
+        monkeypatch.setenv(name, str(tmp_path / "nothing"))
+    printed = machine.check("alfworld", "bench.shape=tiny", status=1)
+    assert "Nothing was trained" in printed and "setup-env alfworld" in printed
+    for given in (tmp_path, tmp_path / "none.tar.xz"):
+        printed = machine.check("alfworld", "bench.shape=tiny", f"env.data={given}", status=1)
+        assert str(given) in printed and "alfworld: FAILED" in printed
+    assert not [call for call in machine.benches() if call[0] == "train"]
+
+
+def test_random_weights_get_prompts_of_a_real_length(alfworld_data, tmp_path, monkeypatch):
+    from tokenizers import Tokenizer
+
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/comparison")
+    from alfworld_step import fit_tokenizer, read_games
+
+    real = Tokenizer.from_file(
+        str(cached_model("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer.json")
+    )
+    run("bench", "bench.shape=tiny", "--save-model", tmp_path / "model")
+    tokenizer = json.loads((tmp_path / "model/tokenizer.json").read_bytes())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary |= {f"t{index}": index for index in range(len(vocabulary), 15000)}
+    text = read_games(str(alfworld_data))
+    fit_tokenizer(tokenizer, text, 150)
+    assert sum(token.endswith("<action>") for token in vocabulary) == 100
+    fitted = Tokenizer.from_str(json.dumps(tokenizer)).encode(text)
+    assert len(fitted) == pytest.approx(len(real.encode(text)), rel=0.1)

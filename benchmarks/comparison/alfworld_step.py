@@ -48,6 +48,7 @@ PHASES = {
 }
 # A token is a word, or 7 letters of one, with the space before it; or a digit or a mark.
 WORD = r" ?[A-Za-z]{1,7}"
+SPACE = "\u0120"  # as byte-level BPE writes it
 FIRST_FILLER = 258  # after the bytes and the two control tokens
 
 
@@ -94,15 +95,15 @@ def fit_tokenizer(tokenizer: Json, text: str, response_tokens: int) -> None:
     vocabulary = tokenizer["model"]["vocab"]
     fillers = [token for token, index in vocabulary.items() if index >= FIRST_FILLER]
     n_openers = math.ceil(len(vocabulary) / response_tokens)
-    words = [word for word, _ in Counter(re.findall(WORD, text)).most_common() if len(word) > 1]
-    tokens = [f"{filler}<action>" for filler in fillers[:n_openers]]
-    tokens += [word.replace(" ", "\u0120") for word in words]
-    for filler, token in zip(fillers, tokens, strict=False):
+    words = Counter(word.replace(" ", SPACE) for word in re.findall(WORD, text))
+    # Merges grow a word a letter at a time. Those that follow a space go first, so that no merge
+    # within such a word can split it.
+    starts = dict.fromkeys(w[:n] for w, _ in words.most_common() for n in range(2, len(w) + 1))
+    pieces = sorted(starts, key=lambda piece: piece[0] != SPACE)[: len(fillers) - n_openers]
+    tokenizer["model"]["merges"] = [[piece[:-1], piece[-1]] for piece in pieces]
+    openers = [f"{filler}<action>" for filler in fillers[:n_openers]]
+    for filler, token in zip(fillers, openers + pieces, strict=False):
         vocabulary[token] = vocabulary.pop(filler)
-    tokenizer["model"]["ignore_merges"] = True
-    split = {"type": "Split", "pattern": {"Regex": WORD}, "behavior": "Isolated", "invert": False}
-    stages = [split, {**tokenizer["pre_tokenizer"], "use_regex": False}]
-    tokenizer["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": stages}
 
 
 def write_models(settings: Json, text: str, scratch: Path) -> Json:

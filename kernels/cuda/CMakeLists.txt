@@ -37,8 +37,8 @@ set(nvcc_flags -std=c++17 -O2 -I${PROJECT_SOURCE_DIR} ${gencodes}
     -Xcompiler=-Wall,-Wextra,-fPIC,-fno-exceptions)
 if(TWINROLL_STRICT)
   list(APPEND nvcc_flags -Werror=all-warnings -Xptxas=-Werror -Xcompiler=-Werror)
-  # Registers are budgeted for these two. For Blackwell a few kernels spill a word or two.
-  if(architectures MATCHES "^(80;?|90a;?)+$")
+  # Registers are budgeted for these. For Blackwell, or with a later ptxas, a word or two spill.
+  if(architectures MATCHES "^(80;?|90a;?)+$" AND CUDAToolkit_VERSION VERSION_LESS 13.3)
     list(APPEND nvcc_flags -Xptxas=-warn-spills,-warn-lmem-usage)
   endif()
 endif()

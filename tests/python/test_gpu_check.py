@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from bench_rig import TINY, wrap_twinroll
-from program import BUILD, ROOT, SHARED, cached_model, full_only, run, unsanitized
+from program import BUILD, ROOT, SHARED, cached_model, full_only, run, run_lines, unsanitized
 
 pytestmark = [
     unsanitized,
@@ -166,5 +166,6 @@ def test_random_weights_get_prompts_of_a_real_length(alfworld_data, tmp_path, mo
     text = read_games(str(alfworld_data))
     fit_tokenizer(tokenizer, text, 150)
     assert sum(token.endswith("<action>") for token in vocabulary) == 100
-    fitted = Tokenizer.from_str(json.dumps(tokenizer)).encode(text)
-    assert len(fitted) == pytest.approx(len(real.encode(text)), rel=0.1)
+    (tmp_path / "model/tokenizer.json").write_text(json.dumps(tokenizer))
+    (fitted,) = run_lines("tokenize", "--model", tmp_path / "model", rows=[{"text": text}])
+    assert len(fitted["ids"]) == pytest.approx(len(real.encode(text)), rel=0.1)

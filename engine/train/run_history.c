@@ -73,7 +73,7 @@ static uint64_t digest_value(const char *key, const cJSON *value) {
 static void add_setting(cJSON *flat, const char *key, const cJSON *value) {
     if (text_equal(key, "env.options")) /* which may hold a password */
         inputs_add_digest(flat, key, digest_value(key, value));
-    else if (!text_equal(key, "run.dir"))
+    else if (!text_equal(key, "run.dir") && !text_equal(key, "version"))
         cJSON_AddItemToObject(flat, key, cJSON_Duplicate(value, true));
 }
 

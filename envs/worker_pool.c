@@ -134,7 +134,7 @@ static const char *find_digest(Env *env, const char *task_id) {
     return place < 0 ? NULL : pool->digests.items[place];
 }
 
-/* The worker answered a step with an error, or with nonsense, or ended on it. */
+/* The worker answered a step with an error, or ended on it. */
 static bool is_forfeit(const EnvEpisode *episode, const cJSON *json) {
     return episode->has_started && (json ? !json_bool(json, "outage", false)
                                          : worker_blames_request(episode->member->worker));
@@ -148,7 +148,9 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
     if (error || !reply_read_turn(&reply, &actions, json, !episode->has_started, &err))
         reply = (EnvReply){.error = error ? error : err.message,
                            .is_fault = !json_bool(json, "unknown_task", false),
-                           .is_forfeit = is_forfeit(episode, json)};
+                           .is_forfeit = error && is_forfeit(episode, json),
+                           .is_fatal = error ? json_bool(json, "fatal", false)
+                                             : !reply_has_sound_ending(json)};
     episode->has_started = true;
     episode->callback(episode->user, &reply);
     VEC_FREE(&actions);

@@ -88,3 +88,9 @@ bool reply_read_turn(EnvReply *reply, StringList *actions, const cJSON *json, bo
     reply->n_actions = actions->n;
     return ok;
 }
+
+bool reply_has_sound_ending(const cJSON *json) {
+    Error err;
+    return read_flag(&(bool){0}, json, "done", &err) &&
+           read_flag(&(bool){0}, json, "success", &err);
+}

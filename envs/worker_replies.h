@@ -16,5 +16,7 @@ bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err);
 /* The reply to a reset or a step, whose admissible actions are kept in `actions`. */
 bool reply_read_turn(EnvReply *reply, StringList *actions, const cJSON *json, bool is_reset,
                      Error *err);
+/* Whether `done` and `success`, if they are there, are true or false. */
+bool reply_has_sound_ending(const cJSON *json);
 
 #endif

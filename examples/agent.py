@@ -212,7 +212,7 @@ class Agent:
 
     def observe(self, label: str, episode: Episode, turn: Turn) -> list[str]:
         """A first observation that is the task itself is not repeated."""
-        is_task = turn is episode.turns[0] and turn.observation == episode.task
+        is_task = turn is episode.turns[0] and turn.observation.strip() == episode.task.strip()
         return [] if is_task and self.rollout.get("task_once") else [label + turn.observation]
 
     def describe(self, episode: Episode, turn: Turn) -> list[str]:
@@ -227,6 +227,9 @@ class Agent:
             system = " ".join(filter(None, [episode.instructions, self.env["how_to_answer"]]))
         memory = self.memory.recall(episode) if self.memory else []
         *past, now = episode.turns
+        task, start = episode.task.strip(), episode.turns[0].observation.strip()
+        is_quoted = self.rollout.get("task_once") and len(task.encode()) >= 10 and task in start
+        is_quoted = is_quoted and task != start
         has_window = self.rollout["history"] == "window"
         earliest = max(0, len(past) - self.rollout["window"]) if has_window else 0
         for first in range(earliest, len(past) + 1):
@@ -237,7 +240,8 @@ class Agent:
                 else:
                     messages += [self.describe(episode, turn), [turn.response]]
             messages.append([*lines, *self.describe(episode, now)])
-            messages[0].insert(0, f"Task: {episode.task}")
+            if first > 0 or not is_quoted:
+                messages[0].insert(0, f"Task: {episode.task}")
             ids = self.encode_chat([system, *map("\n".join, messages)])
             if len(ids) <= self.rollout["max_prompt_tokens"]:
                 return ids
@@ -342,7 +346,8 @@ def play(agent: Agent, command: list[str], task_id: str | None = None) -> bool |
             episode.turns.append(Turn(reply["observation"], reply["actions"]))
             action = agent.act(episode)
             print(f"{reply['observation']!r} -> {action!r}")
-            print(in_line(action), file=game.stdin, flush=True)
+            line = action if action.isprintable() else "\x1e" + json.dumps(action)
+            print(line, file=game.stdin, flush=True)
     raise SystemExit("the environment stopped before the episode was over")
 
 

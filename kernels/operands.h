@@ -157,7 +157,7 @@ typedef struct {
     int32_t first_turn, n_turns;
     bool skill_arm;
     bool failed;  /* it ended in an error: it counts in nothing, and its results are 0 */
-    bool forfeit; /* it counts, but its scores are capped at the lowest of the finished episodes */
+    bool forfeit; /* its own action broke it: it counts, with capped scores */
 } Outcome;
 
 /* Groups of `group_size` consecutive episodes. With Y an episode's success and B the mean Y of
@@ -166,7 +166,10 @@ typedef struct {
  *
  * R = reward + credit_weight credit. The score is R - penalty (share of invalid turns) for each
  * episode or, if `per_turn`, R - penalty [invalid] for each turn. An advantage is (score - mean) /
- * (sample std + 1e-6) over the group's scores, and exactly 0 where they are all equal. */
+ * (sample std + 1e-6) over the group's scores, and exactly 0 where they are all equal.
+ *
+ * A forfeit's score is at most the lowest of the finished episodes' less the penalty. In a group of
+ * forfeits alone all scores are 0, since the shortest would seem the cheapest. */
 typedef struct {
     int n_groups, group_size;
     const Outcome *episodes;

@@ -80,7 +80,8 @@ bool advantages_assign(const Advantages *advantages, Groups *groups, double cred
                 episode->turns.items[t].advantage = of_turns[turn++];
         }
         if (text_equal(settings->train_advantage, "gigpo"))
-            gigpo_add(group, settings->train_gigpo_gamma, settings->train_gigpo_weight);
+            gigpo_add(group, settings->train_gigpo_gamma, settings->train_gigpo_weight,
+                      settings->train_penalty);
     }
     free(of_turns);
     free(of_episodes);

@@ -29,8 +29,10 @@ static double anchor_normalise(const Anchor *anchor, double value) {
     return (value - anchor->mean) / (deviation + 1e-6);
 }
 
-/* Breaking the environment must not be a way to escape the costs that were still to come. */
-static void cap_forfeits(Visit *visits, size_t n_visits, Anchor *anchors) {
+/* Breaking the environment must not be a way to escape the costs that were still to come. So a
+ * forfeit's return is capped, among the turns with its observation, as its score is in its group.
+ */
+static void cap_forfeits(Visit *visits, size_t n_visits, Anchor *anchors, double penalty) {
     for (const Visit *visit = visits; visit < visits + n_visits; visit++) {
         Anchor *anchor = &anchors[visit->anchor];
         if (visit->forfeit || (anchor->has_finished && anchor->lowest <= visit->discounted))
@@ -38,12 +40,15 @@ static void cap_forfeits(Visit *visits, size_t n_visits, Anchor *anchors) {
         anchor->lowest = visit->discounted;
         anchor->has_finished = true;
     }
-    for (Visit *visit = visits; visit < visits + n_visits; visit++)
-        if (visit->forfeit && anchors[visit->anchor].has_finished)
-            visit->discounted = fmin(visit->discounted, anchors[visit->anchor].lowest);
+    for (Visit *visit = visits; visit < visits + n_visits; visit++) {
+        const Anchor *anchor = &anchors[visit->anchor];
+        if (!visit->forfeit) continue;
+        visit->discounted =
+            anchor->has_finished ? fmin(visit->discounted, anchor->lowest - penalty) : 0;
+    }
 }
 
-void gigpo_add(Group *group, double gamma, double weight) {
+void gigpo_add(Group *group, double gamma, double weight, double penalty) {
     StringMap observations = {0};
     VEC(Visit) visits = {0};
     for (int e = 0; e < group->n_episodes; e++) {
@@ -60,7 +65,7 @@ void gigpo_add(Group *group, double gamma, double weight) {
         }
     }
     Anchor *anchors = NEW_ARRAY(Anchor, observations.n);
-    cap_forfeits(visits.items, visits.n, anchors);
+    cap_forfeits(visits.items, visits.n, anchors, penalty);
     for (size_t v = 0; v < visits.n; v++)
         anchor_add(&anchors[visits.items[v].anchor], visits.items[v].discounted);
     for (size_t v = 0; v < visits.n; v++) {

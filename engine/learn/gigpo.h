@@ -7,6 +7,6 @@
 /* A turn's return is its episode's reward + intrinsic, times `gamma` for each turn after it. Adds
  * to each turn's advantage `weight` times its return, normalised among the group's turns with the
  * same observation. Episodes with an error take no part. */
-void gigpo_add(Group *group, double gamma, double weight);
+void gigpo_add(Group *group, double gamma, double weight, double penalty);
 
 #endif

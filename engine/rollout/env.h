@@ -5,12 +5,14 @@
 #include "engine/rollout/action_kinds.h"
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
+enum { N_SPLITS = SPLIT_VALIDATION + 1 };
 
 /* The answer to a reset or a step. Its strings are valid UTF-8, borrowed during the callback. */
 typedef struct {
-    const char *error; /* if set, the episode is over, and only these two say more: */
+    const char *error; /* if set, the episode is over, and only these three say more: */
     bool is_fault;     /* the environment broke; otherwise the task is unknown */
     bool is_forfeit;   /* it broke on this episode's action */
+    bool is_fatal;     /* it misreports its endings, so no figure could be trusted */
 
     /* After a reset only: */
     const char *task;         /* the task sentence */

@@ -1,6 +1,10 @@
 #include "engine/rollout/prompt.h"
 
 enum { FIRST_HISTORY_TRIED = 16 };
+enum { LEAST_QUOTED_BYTES = 10 }; /* a shorter task may be in an observation by chance */
+
+/* How the first observation repeats the task. */
+typedef enum { ECHO_NONE, ECHO_EQUALS, ECHO_QUOTES } Echo;
 
 typedef struct {
     VEC(Message) messages;
@@ -13,6 +17,7 @@ typedef struct {
     const Episode *episode;
     size_t first, turn;
     const char *memory;
+    Echo echo;
 } View;
 
 bool prompt_asks_reasoning(const Prompter *prompter) {
@@ -56,14 +61,26 @@ static void add_line(Text *text, const char *label, const char *content) {
     text_addf(text, "%s%s%s", text->n ? "\n" : "", label, content);
 }
 
-static void add_observation(Text *text, const char *label, const Episode *episode, size_t turn) {
-    const char *observation = episode->turns.items[turn].observation;
-    if (turn > 0 || !text_equal(observation, episode->task)) add_line(text, label, observation);
+static Echo find_echo(const Episode *episode) {
+    const char *observation = episode->turns.items->observation;
+    char *task = text_trim(episode->task, strlen(episode->task));
+    char *start = text_trim(observation, strlen(observation));
+    Echo echo = text_equal(start, task)                                     ? ECHO_EQUALS
+                : strlen(task) >= LEAST_QUOTED_BYTES && strstr(start, task) ? ECHO_QUOTES
+                                                                            : ECHO_NONE;
+    free(start);
+    free(task);
+    return echo;
+}
+
+static void add_observation(Text *text, const char *label, const View *view, size_t turn) {
+    if (turn > 0 || view->echo != ECHO_EQUALS)
+        add_line(text, label, view->episode->turns.items[turn].observation);
 }
 
 static void add_situation(Text *text, const View *view, size_t turn) {
     const Strings *actions = &view->episode->turns.items[turn].actions;
-    add_observation(text, "Now: ", view->episode, turn);
+    add_observation(text, "Now: ", view, turn);
     for (size_t i = 0; view->prompter->settings->rollout_show_actions && i < actions->n; i++)
         text_addf(text, "%s%s", i ? "; " : "\nActions: ", actions->items[i]);
 }
@@ -76,7 +93,7 @@ static void write_conversation(Conversation *conversation, const View *view) {
         prompt_system_message(prompter, episode->instructions ? episode->instructions
                                                               : prompter->env->instructions));
     Text text = {0};
-    add_line(&text, "Task: ", episode->task);
+    if (view->first > 0 || view->echo != ECHO_QUOTES) add_line(&text, "Task: ", episode->task);
     for (size_t t = view->first; !has_window(prompter) && t < view->turn; t++) {
         add_situation(&text, view, t);
         say(conversation, ROLE_USER, text_take(&text));
@@ -84,7 +101,7 @@ static void write_conversation(Conversation *conversation, const View *view) {
     }
     if (view->memory) add_line(&text, "", view->memory);
     for (size_t t = view->first; has_window(prompter) && t < view->turn; t++) {
-        add_observation(&text, "Earlier: ", episode, t);
+        add_observation(&text, "Earlier: ", view, t);
         add_line(&text, "You did: ", turns[t].action);
     }
     add_situation(&text, view, view->turn);
@@ -127,8 +144,12 @@ bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Epi
                    size_t turn, bool with_memory, Error *err) {
     const Settings *settings = prompter->settings;
     size_t earliest = has_window(prompter) ? turn - MIN(turn, (size_t)settings->rollout_window) : 0;
-    View view = {prompter, episode, earliest, turn,
-                 with_memory ? episode->turns.items[turn].memory : NULL};
+    View view = {prompter,
+                 episode,
+                 earliest,
+                 turn,
+                 with_memory ? episode->turns.items[turn].memory : NULL,
+                 find_echo(episode)};
     if (!encode_most_history(ids, &view, earliest, (size_t)settings->rollout_max_prompt_tokens,
                              err))
         return false;

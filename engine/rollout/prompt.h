@@ -1,8 +1,8 @@
 /* prompt.h: what the model is shown at a turn.
  *
  * What changes least comes first, so that prompts share prefixes: instructions, task, memory,
- * history, observation, admissible actions. Texts are only ever concatenated. A first observation
- * that is the task itself is not repeated. */
+ * history, observation, admissible actions. Texts are only ever concatenated. A task that the
+ * first observation repeats stands once. */
 #ifndef ROLLOUT_PROMPT_H
 #define ROLLOUT_PROMPT_H
 #include "engine/base/settings.h"

@@ -22,12 +22,14 @@ typedef struct Table {
     size_t next_group;
     int next_rollout;
     VEC(Player *) answered;
+    const Episode *fatal; /* whose error ends the play, or NULL */
 } Table;
 
 static void on_reply(void *user, const EnvReply *reply) {
     Player *player = user;
     size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
     player->is_over = !episode_add_reply(player->episode, reply, max_turns);
+    if (reply->is_fatal) player->table->fatal = player->episode;
     VEC_PUSH(&player->table->answered, player);
 }
 
@@ -128,6 +130,8 @@ static bool request_response(Player *player, Error *err) {
 }
 
 static bool serve_answered(Table *table, Error *err) {
+    if (table->fatal)
+        return error_set(err, "on %s: %s", table->fatal->task_id, table->fatal->error);
     if (!recall_memories(table, err)) return false;
     for (size_t i = 0; i < table->answered.n; i++) {
         Player *player = table->answered.items[i];

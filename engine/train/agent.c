@@ -36,7 +36,11 @@ bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Play *play
         play->split == SPLIT_TRAIN ? settings->rollout_temperature : settings->eval_temperature;
     sampler_begin(engine->sampler, engine->adapter, (float)temperature);
     if (!scheduler_play(&scheduler, groups, err)) return false;
-    *tallies = tallies_collect(agent->cluster, groups);
+    /* Validation knows what training has seen, and leaves no trace on it. */
+    Habits *habits = &engine->habits[play->split];
+    habits->grades |= engine->habits[SPLIT_TRAIN].grades;
+    habits->states_wins |= engine->habits[SPLIT_TRAIN].states_wins;
+    *tallies = tallies_collect(agent->cluster, groups, habits);
     if (cluster_rank(agent->cluster) == 0) warn_of_losses(tallies, settings);
     return true;
 }

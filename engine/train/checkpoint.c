@@ -18,6 +18,8 @@ static const double MAX_WEIGHT_CHANGE = 1e6;
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
+static const char *const HABITS_KEYS[N_SPLITS] = {"seen_in_training", "seen_in_validation"};
+
 static void copy_values(float **host, const Adapter *adapter, const float *values) {
     if (!*host) *host = NEW_ARRAY(float, adapter->n_params);
     adapter_download(adapter, *host, values);
@@ -45,6 +47,7 @@ bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int 
     cJSON_Delete(snapshot->memory);
     snapshot->memory = memory;
     snapshot->n_updates = engine->optimiser.n_updates;
+    memcpy(snapshot->habits, engine->habits, sizeof snapshot->habits);
     copy_values(&snapshot->params, adapter, adapter->params);
     copy_values(&snapshot->moment1, adapter, engine->optimiser.moment1);
     copy_values(&snapshot->moment2, adapter, engine->optimiser.moment2);
@@ -67,6 +70,11 @@ bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
     cJSON_AddNumberToObject(state, "step", snapshot->step);
     cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
+    for (int split = 0; split < N_SPLITS; split++) {
+        cJSON *habits = cJSON_AddObjectToObject(state, HABITS_KEYS[split]);
+        cJSON_AddBoolToObject(habits, "graded_rewards", snapshot->habits[split].grades);
+        cJSON_AddBoolToObject(habits, "stated_wins", snapshot->habits[split].states_wins);
+    }
     bool ok =
         peft_save(adapter, snapshot->params, path, err) &&
         peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
@@ -119,6 +127,18 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
     return read_state(step, &n_updates, path, err);
 }
 
+bool checkpoint_load_habits(Engine *engine, const char *path, Error *err) {
+    cJSON *state = NULL;
+    if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
+    for (int split = 0; split < N_SPLITS; split++) {
+        const cJSON *habits = json_get(state, HABITS_KEYS[split]);
+        engine->habits[split] = (Habits){json_bool(habits, "graded_rewards", false),
+                                         json_bool(habits, "stated_wins", false)};
+    }
+    cJSON_Delete(state);
+    return true;
+}
+
 bool checkpoint_load_memory(Memory *memory, const char *path, Error *err) {
     if (!memory) return true;
     if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
@@ -140,7 +160,7 @@ bool checkpoint_resume(const Agent *agent, const char *path, Error *err) {
     Optimiser *optimiser = &engine->optimiser;
     int step = 0;
     return read_state(&step, &optimiser->n_updates, path, err) &&
-           peft_load(engine->adapter, path, err) &&
+           checkpoint_load_habits(engine, path, err) && peft_load(engine->adapter, path, err) &&
            peft_read_values(engine->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
            peft_read_values(engine->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
            checkpoint_load_memory(agent->memory, path, err);

@@ -13,6 +13,7 @@ typedef struct {
     const Adapter *adapter; /* for its shapes */
     float *params, *moment1, *moment2;
     cJSON *memory;
+    Habits habits[N_SPLITS];
 } Snapshot;
 
 /* Whether the adapter has grown so far that its logits may overflow. It is then of no use. */
@@ -36,6 +37,8 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 bool checkpoint_read_step(int *step, const char *path, Error *err);
 /* Restores the adapter, the optimiser and the memory. */
 bool checkpoint_resume(const Agent *agent, const char *path, Error *err);
+/* Restores just what the run had seen of its environment. */
+bool checkpoint_load_habits(Engine *engine, const char *path, Error *err);
 /* Restores just the memory, which may be NULL. */
 bool checkpoint_load_memory(Memory *memory, const char *path, Error *err);
 

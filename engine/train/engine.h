@@ -5,6 +5,7 @@
 #include "engine/learn/update.h"
 #include "engine/rollout/memory.h"
 #include "engine/train/plan.h"
+#include "engine/train/verdicts.h"
 
 /* The engine owns all of it but the settings and the cluster. */
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
     Learner learner;
 
     Arena state, shared;
+    Habits habits[N_SPLITS]; /* of the environment; a checkpoint keeps them */
 } Engine;
 
 typedef struct {

@@ -51,8 +51,10 @@ static void warn(Health *health, const cJSON *metrics) {
 static void add_result(Text *line, const cJSON *metrics, const char *success, const char *reward) {
     if (json_get(metrics, success))
         text_addf(line, "%.1f%%", 100 * json_number(metrics, success, 0));
+    else if (json_get(metrics, reward))
+        text_addf(line, "%.4g", json_number(metrics, reward, 0));
     else
-        text_addf(line, "%.4g", json_number(metrics, reward, NAN));
+        text_add(line, "unknown");
 }
 
 static void show_validation(const Progress *progress, const cJSON *metrics, int step) {

@@ -6,7 +6,7 @@
 #include "engine/base/log.h"
 #include "engine/train/run_folder.h"
 
-/* An episode that the environment broke cannot be a win, but it can raise a mean of costs. So means
+/* An episode that broke off cannot be a win, but it can raise a mean of costs. So means
  * are compared only where the shares of such episodes are this close. */
 static const double MAX_LOST_GAP = 0.1;
 
@@ -16,14 +16,13 @@ void ranking_add(Ranking *ranking, const RunHistory *history, const cJSON *metri
     double success = json_number(metrics, "val/success", NAN);
     double n_errors = json_number(metrics, "val/errors", 0);
     double n_played = json_number(metrics, "val/episodes", 0) + n_errors;
-    VEC_PUSH(ranking,
-             (Standing){.step = step,
-                        .series = run_history_validation_digest(history, step),
-                        .success = success,
-                        .n_wins = round(success * json_number(metrics, "val/tasks", NAN)),
-                        .score = json_number(metrics, "val/score", NAN),
-                        .reward = json_number(metrics, "val/reward", NAN),
-                        .lost = (n_errors - json_number(metrics, "val/forfeits", 0)) / n_played});
+    VEC_PUSH(ranking, (Standing){.step = step,
+                                 .series = run_history_validation_digest(history, step),
+                                 .success = success,
+                                 .n_wins = round(success * json_number(metrics, "val/tasks", NAN)),
+                                 .score = json_number(metrics, "val/score", NAN),
+                                 .reward = json_number(metrics, "val/reward", NAN),
+                                 .lost = n_errors / n_played});
 }
 
 typedef struct {
@@ -75,6 +74,7 @@ static char *describe(const Standing *standing, const Standing *other) {
         text_addf(&text, "success %.1f%%, ", 100 * standing->success);
     if (!isnan(standing->score + other->score)) text_addf(&text, "score %.4g, ", standing->score);
     text_addf(&text, "reward %.4g", standing->reward);
+    if (standing->lost + other->lost > 0) text_addf(&text, ", errors %.0f%%", 100 * standing->lost);
     return text_take(&text);
 }
 

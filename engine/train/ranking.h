@@ -9,7 +9,7 @@ typedef struct {
     int step;
     uint64_t series;
     double success, n_wins, score, reward;
-    double lost; /* the share of episodes that the environment broke */
+    double lost; /* the share of episodes that ended in an error */
 } Standing;
 
 /* In the order of steps. */

@@ -123,8 +123,8 @@ static char *collect_first_error(Cluster *cluster, const Groups *groups) {
     return first;
 }
 
-Tallies tallies_collect(Cluster *cluster, Groups *groups) {
-    Tallies tallies = {.verdicts = verdicts_settle(cluster, groups)};
+Tallies tallies_collect(Cluster *cluster, Groups *groups, Habits *habits) {
+    Tallies tallies = {.verdicts = verdicts_settle(cluster, groups, habits)};
     GroupTally *own = NEW_ARRAY(GroupTally, groups->n);
     for (size_t g = 0; g < groups->n; g++) {
         own[g].rewards_differ = rewards_differ(&groups->items[g]);

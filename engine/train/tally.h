@@ -45,7 +45,7 @@ typedef struct {
 } Tallies;
 
 /* `groups` are this rank's. It settles their verdicts. */
-Tallies tallies_collect(Cluster *cluster, Groups *groups);
+Tallies tallies_collect(Cluster *cluster, Groups *groups, Habits *habits);
 void tallies_free(Tallies *tallies);
 
 enum { BOTH_ARMS = -1 };

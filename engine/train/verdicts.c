@@ -38,10 +38,12 @@ static Survey survey_all(Cluster *cluster, const Groups *groups) {
     return all;
 }
 
-Verdicts verdicts_settle(Cluster *cluster, Groups *groups) {
+Verdicts verdicts_settle(Cluster *cluster, Groups *groups, Habits *habits) {
     Survey all = survey_all(cluster, groups);
-    bool is_binary = all.n_graded == 0;
-    bool is_known = is_binary || all.n_stated_wins || (all.n_stated && !all.n_silent_endings);
+    habits->grades |= all.n_graded > 0;
+    habits->states_wins |= all.n_stated_wins > 0;
+    bool is_binary = !habits->grades;
+    bool is_known = is_binary || habits->states_wins || (all.n_stated && !all.n_silent_endings);
     for (Group *group = groups->items; group < groups->items + groups->n; group++) {
         for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
              episode++) {

@@ -4,6 +4,12 @@
 #include "engine/cluster/cluster.h"
 #include "engine/rollout/episode.h"
 
+/* What the environment has ever been seen to do. One batch may not show it: a policy that has
+ * learnt to earn full marks earns only ones. */
+typedef struct {
+    bool grades, states_wins;
+} Habits;
+
 typedef struct {
     bool knows_success;
     bool has_score;
@@ -14,7 +20,7 @@ typedef struct {
 
 /* Leaves the success of this rank's episodes known for all of them, or for none that finished.
  * Rewards give it if all are binary. Otherwise an episode with no statement is a loss if the
- * environment states its wins, or states every ending but a time-out. */
-Verdicts verdicts_settle(Cluster *cluster, Groups *groups);
+ * environment states its wins, or states every ending but a time-out. Adds to `habits`. */
+Verdicts verdicts_settle(Cluster *cluster, Groups *groups, Habits *habits);
 
 #endif

@@ -12,15 +12,18 @@ import math
 import pickle
 import random
 import sys
+import tempfile
 from collections.abc import Mapping
 from typing import Any
 
 from twinroll_class_loader import load_factory
 from twinroll_settings import numbered_splits, task_number
 from twinroll_worker import (
+    EndingError,
     Environment,
     Episode,
     InputError,
+    ReplyError,
     Settings,
     Start,
     Turn,
@@ -30,6 +33,7 @@ from twinroll_worker import (
 )
 
 N_SEEDS = 1_000_000  # the tasks of a class that lists none
+MAX_PARTS = 256  # of an instance, among which its generators are looked for
 OUTCOME_KEYS = ("success", "is_success", "score", "valid", "TimeLimit.truncated", "actions")
 
 
@@ -37,7 +41,20 @@ def seed_globals(*key: object) -> None:
     """Episodes take turns in one process, so each call starts the shared generators afresh."""
     random.seed(repr(key))
     if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(random.getrandbits(32))
+        generators = sys.modules["numpy"].random
+        generators.seed(random.getrandbits(32))
+        generators.bit_generator.randbits = random.getrandbits  # as in seed_new_generators
+
+
+def seed_new_generators() -> None:
+    """Generators that are made with no seed take it from `random`, and not from the system."""
+    tempfile.mktemp()  # so that tempfile has made its own, and names stay unique
+    seed = random.Random.seed
+
+    def seed_from_globals(self: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(self, random.getrandbits(64) if a is None else a, version)
+
+    random.Random.seed = seed_from_globals  # type: ignore[method-assign]
 
 
 def list_layers(instance: Any) -> list[Any]:
@@ -55,18 +72,28 @@ def find_member(instance: Any, name: str) -> Any:
     return next((member for member in members if member is not None), None)
 
 
+def list_parts(instance: Any) -> list[Any]:
+    """It, the objects that its attributes hold, theirs and so on, the nearest first."""
+    parts, seen = [instance], {id(instance)}
+    for part in parts:
+        for member in getattr(part, "__dict__", {}).values():
+            is_part = type(member).__module__ != "builtins" and not isinstance(member, type)
+            if is_part and id(member) not in seen and len(parts) < MAX_PARTS:
+                seen.add(id(member))
+                parts.append(member)
+    return parts
+
+
 def reseed_own_generators(instance: Any) -> None:
     """From `random`. reset() seeded them by the task, which would fix its luck for ever."""
     numpy: Any = sys.modules.get("numpy")
-    for layer in list_layers(instance):
-        for member in getattr(layer, "__dict__", {}).values():
-            if isinstance(member, random.Random) or (
-                numpy and isinstance(member, numpy.random.RandomState)
-            ):
-                member.seed(random.getrandbits(32))
-            elif numpy and isinstance(member, numpy.random.Generator):
-                bits = member.bit_generator
-                bits.state = type(bits)(random.getrandbits(64)).state
+    for part in list_parts(instance):
+        if isinstance(part, random.Random) or (
+            numpy and isinstance(part, numpy.random.RandomState)
+        ):
+            part.seed(random.getrandbits(32))
+        elif numpy and isinstance(part, numpy.random.Generator):
+            part.bit_generator.state = type(part.bit_generator)(random.getrandbits(64)).state
 
 
 def digest_task(task_id: str, task: Any) -> str:
@@ -81,12 +108,12 @@ def digest_task(task_id: str, task: Any) -> str:
 
 def read_turn(call: str, observation: Any, info: Any, **outcome: Any) -> Turn:
     if not isinstance(observation, str):
-        raise InputError(f"{call}() must give text as the observation, not {observation!r:.80}")
+        raise ReplyError(f"{call}() must give text as the observation, not {observation!r:.80}")
     if not isinstance(info, Mapping):
-        raise InputError(f"{call}() must give a dict as the info, not {info!r:.80}")
+        raise ReplyError(f"{call}() must give a dict as the info, not {info!r:.80}")
     actions = info.get("actions", ())
     if isinstance(actions, str):
-        raise InputError(f'{call}() must give a list as info["actions"], not {actions!r:.80}')
+        raise ReplyError(f'{call}() must give a list as info["actions"], not {actions!r:.80}')
     return Turn(
         observation,
         list(actions),
@@ -144,16 +171,16 @@ class Game(Episode):
         seed_globals(*self._key, self._n_steps)
         result = self._instance.step(action)
         if not isinstance(result, (tuple, list)) or not 3 <= len(result) <= 5:
-            raise InputError(
+            raise ReplyError(
                 "step() must return (observation, reward, done[, info]) or (observation, reward, "
                 f"terminated, truncated, info), not {result!r:.80}"
             )
         observation, reward, terminated, *rest = result
         info = rest.pop() if rest else {}
         if not hasattr(reward, "__float__") or not math.isfinite(reward):
-            raise InputError(f"step() must give a finite number as the reward, not {reward!r:.80}")
+            raise ReplyError(f"step() must give a finite number as the reward, not {reward!r:.80}")
         if any(isinstance(flag, str) for flag in (terminated, *rest)):
-            raise InputError(f"step() must give True or False as done, not text: {result!r:.80}")
+            raise EndingError(f"step() must give True or False as done, not text: {result!r:.80}")
         # Gym marks a time limit in the info, and only where the episode did not end anyway.
         timed_out = isinstance(info, Mapping) and info.get("TimeLimit.truncated")
         truncated = timed_out or (any(rest) and not terminated)
@@ -170,6 +197,7 @@ class UserClass(Environment):
     """The tasks are those of the class's tasks(), or else seeds."""
 
     def __init__(self, settings: Settings) -> None:
+        seed_new_generators()
         seed_globals()
         self._make = load_factory(settings)
         seed_globals()  # the import may have brought NumPy

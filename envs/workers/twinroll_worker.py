@@ -35,6 +35,14 @@ class UnknownTaskError(InputError):
     """Raised by Environment.reset for an id that names no task."""
 
 
+class ReplyError(InputError):
+    """The environment gave something that is no reply, which is not the action's fault."""
+
+
+class EndingError(ReplyError):
+    """It did not say True or False of an ending or a win. This stops the run."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """env.data, env.train_split, env.val_split and env.options, and what shipped workers need."""
@@ -134,11 +142,26 @@ def serve(create: Callable[[Settings], Environment]) -> None:
         except Exception as error:
             causes = {
                 "unknown_task": isinstance(error, UnknownTaskError),
-                "outage": isinstance(error, ConnectionError),
+                "outage": isinstance(error, ReplyError) or _lost_connection(error),
+                "fatal": isinstance(error, EndingError),
             }
             reply = _encode({"id": request["id"], "error": describe(error), **causes})
         replies.write(reply)
         replies.flush()
+
+
+def _lost_connection(error: BaseException | None) -> bool:
+    """HTTP clients raise errors of their own, from the system's."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, ConnectionError) or type(error).__name__ == "gaierror":
+            return True
+        seen.add(id(error))
+        reason = getattr(error, "reason", None)
+        error = (
+            reason if isinstance(reason, BaseException) else error.__cause__ or error.__context__
+        )
+    return False
 
 
 def describe(error: Exception) -> str:
@@ -225,7 +248,7 @@ def as_number(value: Any) -> float | None:
 
 def _read_success(value: Any) -> bool | None:
     if value is not None and as_number(value) not in (0, 1):
-        raise InputError(f"success must be True or False, not {value!r:.80}")
+        raise EndingError(f"success must be True or False, not {value!r:.80}")
     return None if value is None else bool(value)
 
 

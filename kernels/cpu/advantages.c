@@ -50,7 +50,8 @@ static double score_at(const Group *group, int e, int index) {
     for (int t = first; t < first + n_turns; t++) n_invalid += invalid[t] != 0;
     double share = n_invalid ? (double)n_invalid / n_turns : 0.0;
     double score = episode->reward + group->credits[e].intrinsic - group->options->penalty * share;
-    return episode->forfeit ? fmin(score, group->forfeit_cap) : score;
+    if (!episode->forfeit) return score;
+    return isinf(group->forfeit_cap) ? 0.0 : fmin(score, group->forfeit_cap);
 }
 
 static double lowest_finished_score(const Group *group) {
@@ -100,7 +101,7 @@ static void advantages(Device *device, GroupCredit *groups, EpisodeCredit *episo
         size_t first = (size_t)g * outcomes->group_size;
         Group group = {outcomes, outcomes->episodes + first, episodes + first, INFINITY};
         groups[g] = assign_credits(&group);
-        group.forfeit_cap = lowest_finished_score(&group);
+        group.forfeit_cap = lowest_finished_score(&group) - outcomes->penalty;
         assign_advantages(turn_advantages, &group);
     }
 }

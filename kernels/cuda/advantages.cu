@@ -28,7 +28,7 @@ static __device__ double credit_episode(const Outcome &episode, const GroupCredi
 }
 
 /* Calls visit(score, first_turn, n_turns, forfeit) for each score of this lane's episodes. A
- * forfeit's is at most `cap`. */
+ * forfeit's is at most `cap`, or 0 if that is infinite. */
 template <typename Visit>
 static __device__ __forceinline__ void
 visit_scores(const Outcomes &outcomes, const Outcome *episodes, const GroupCredit &group,
@@ -37,8 +37,10 @@ visit_scores(const Outcomes &outcomes, const Outcome *episodes, const GroupCredi
         Outcome episode = episodes[i];
         if (episode.failed) continue;
         auto offer = [&](double score, int first_turn, int n_turns) {
-            visit(episode.forfeit ? Least::of(score, cap) : score, first_turn, n_turns,
-                  episode.forfeit);
+            visit(!episode.forfeit ? score
+                  : cap < INFINITY ? Least::of(score, cap)
+                                   : 0.0,
+                  first_turn, n_turns, episode.forfeit);
         };
         double reward = episode.reward + outcomes.credit_weight * credit_episode(episode, group);
         int n_invalid = 0;
@@ -63,7 +65,7 @@ static __device__ void standardise(float *turn_advantages, const Outcomes &outco
     visit_scores(outcomes, episodes, group, INFINITY, [&](double score, int, int, bool forfeit) {
         if (!forfeit) finished = Least::of(finished, score);
     });
-    double cap = over_lanes<Least>(finished);
+    double cap = over_lanes<Least>(finished) - outcomes.penalty;
 
     int count = 0;
     double sum = 0.0, lowest = INFINITY, highest = -INFINITY, squares = 0.0;

@@ -53,10 +53,11 @@ static double own_score(const Outcomes *host, const Outcome *episode, GroupCredi
 static double turn_score(const Outcomes *host, const Outcome *episodes, const Outcome *episode,
                          GroupCredit group, int turn) {
     double score = own_score(host, episode, group, turn);
+    int n_finished = 0;
     for (const Outcome *e = episodes; episode->forfeit && e < episodes + host->group_size; e++)
-        for (int t = 0; !e->failed && !e->forfeit && t < e->n_turns; t++)
-            score = fmin(score, own_score(host, e, group, t));
-    return score;
+        for (int t = 0; !e->failed && !e->forfeit && t < e->n_turns; t++, n_finished++)
+            score = fmin(score, own_score(host, e, group, t) - host->penalty);
+    return episode->forfeit && !n_finished ? 0 : score;
 }
 
 static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,

@@ -1,7 +1,11 @@
 """Classes for env.name=python, each of a kind that users write."""
 
+import importlib
 import os
 import random
+import sys
+import types
+import urllib.error
 
 
 class Digits:
@@ -19,6 +23,12 @@ class Digits:
         won = action.isdigit()
         if not won and self.loss == "raises":
             int(action)
+        if not won and self.loss == "offline":
+            raise urllib.error.URLError(ConnectionRefusedError())
+        if not won and self.loss == "garbles":
+            return None
+        if won and self.says == "text":
+            return "Marked.", 1, True, {"success": "yes"}
         if not won and self.loss == "exits":
             os._exit(1)
         if not won and self.loss == "overflows":
@@ -57,7 +67,8 @@ class Personas:
         info = {"instructions": f"Told rules {seed}."} if seed % 3 == 0 else {}
         if seed % 3 == 1:
             self.instructions = f"Set rules {seed}."
-        return f"Question {seed}?", info
+        info["task"] = question = f"Question {seed}?"
+        return [question, f"{question}\n", f"Now answer: {question}"][seed // 3 % 3], info
 
     def step(self, action):
         return f"You said {action.encode().hex()}.", 0, False
@@ -83,21 +94,44 @@ class Rows:
 
 
 class Coin:
+    """Its generator lies two objects deep, as in a class that holds a Gymnasium game."""
+
     def __init__(self, source):
         self.source = source
 
     def reset(self, seed):
-        if self.source == "numpy":
-            import numpy
-
-            self.generator = numpy.random.default_rng(seed)
-        else:
-            self.generator = {"global": random, "own": random.Random(seed)}.get(self.source)
-        start = (self.generator or random.SystemRandom()).random()
-        return f"Coin {start}.", {"actions": ["flip"]}
+        makers = {
+            "global": lambda: random,
+            "own": lambda: random.Random(seed),
+            "unseeded": random.Random,
+            "entropy": random.SystemRandom,
+            "numpy": lambda: sys.modules["numpy"].random.default_rng(seed),
+            "numpy unseeded": lambda: sys.modules["numpy"].random.default_rng(None),
+        }
+        self.game = types.SimpleNamespace(core=types.SimpleNamespace(coin=makers[self.source]()))
+        return f"Coin {self.game.core.coin.random()}.", {"actions": ["flip"]}
 
     def step(self, action):
-        return "Flipped.", (self.generator or random).random(), True
+        return "Flipped.", self.game.core.coin.random(), True
+
+
+def coin(source):
+    if "numpy" in source:
+        importlib.import_module("numpy")
+    return Coin(source)
+
+
+class Marks:
+    """Its one action earns half marks until a file exists, and then full marks."""
+
+    def __init__(self, switch):
+        self.switch = switch
+
+    def reset(self, seed):
+        return "Write.", {"actions": ["essay"]}
+
+    def step(self, action):
+        return "Marked.", 1 if os.path.exists(self.switch) else 0.5, True
 
 
 def wrapped():

@@ -111,11 +111,37 @@ def test_a_forfeit_is_trained_on_and_ranks_last(brief_run, advantage, loss):
         for pay in (1, -1)
     )
     plain = brief_run({**settings, **game("Digits")}).train()
-    weights = [(x.checkpoint(1) / "adapter_model.safetensors").read_bytes() for x in (paid, plain)]
-    assert weights[0] == weights[1] and any(turn["advantage"] < 0 for turn in paid.turns())
-    assert paid.metrics()[0]["train/success"] == plain.metrics()[0]["train/success"]
-    assert any(episode.get("forfeit") for episode in costly.episodes())
-    assert not any(turn["advantage"] for turn in costly.turns())
+    paid_ranks, plain_ranks, costly_ranks = (
+        [turn["advantage"] for turn in trained.turns()] for trained in (paid, plain, costly)
+    )
+    assert min(plain_ranks) < 0 and any(episode.get("forfeit") for episode in costly.episodes())
+    assert paid_ranks == pytest.approx(plain_ranks, abs=1e-4)
+    assert costly_ranks == pytest.approx(plain_ranks, abs=1e-4)
+    for key in ("train/success", "tokens/computed"):
+        assert paid.metrics()[0][key] == plain.metrics()[0][key]
+
+
+@pytest.mark.parametrize("loss", ["offline", "garbles"])
+def test_the_action_is_not_blamed_for_an_outage_or_a_malformed_reply(brief_run, loss):
+    trained = brief_run({**COMMON, **game("Digits", loss=loss), "run.steps": 2, "seed": 1})
+    episodes = trained.train().episodes()
+    assert any("error" in episode for episode in episodes)
+    assert not any(episode.get("forfeit") for episode in episodes)
+
+
+def test_success_as_text_stops_the_run(brief_run):
+    stopped = brief_run({**COMMON, **game("Digits", says="text"), "run.steps": 9}).train(status=1)
+    assert "in step 1" in stopped.stderr and "True or False, not 'yes'" in stopped.stderr
+
+
+def test_full_marks_are_no_win_once_other_marks_were_seen(brief_run, tmp_path):
+    trained = brief_run({**COMMON, **game("Marks", switch=str(tmp_path / "on")), "eval.every": 1})
+    trained.train()
+    (tmp_path / "on").touch()
+    figures = trained.train({"run.steps": 2}).metrics()[-1]
+    judged = json.loads(run("eval", trained.folder).stdout)
+    assert figures["train/reward"] == figures["val/reward"] == judged["val/reward"] == 1
+    assert not [key for key in [*figures, *judged] if "success" in key]
 
 
 def test_the_reward_credits_skills_where_success_is_unknown(brief_run):

@@ -20,9 +20,11 @@ def normalised(scores):
 
 
 def capped(scores, forfeits):
-    """A forfeit ranks no higher than the lowest of the others."""
+    """A forfeit ranks below the lowest of the others by the penalty, and forfeits alone tie."""
     scores, forfeits = np.array(scores, dtype=float), np.array(forfeits)
-    return np.where(forfeits, np.minimum(scores, scores[~forfeits].min(initial=np.inf)), scores)
+    if forfeits.all():
+        return np.zeros_like(scores)
+    return np.where(forfeits, np.minimum(scores, scores[~forfeits].min() - 1), scores)
 
 
 def returns_to_come(episode, gamma):

@@ -167,6 +167,12 @@ def test_a_bad_result_is_named(play, result, cause):
     assert cause in play(ECHO, "mine:Echo", "--task=0", actions=[result], status=1)
 
 
+def test_play_takes_an_action_of_several_lines(play):
+    action = "\x1e" + json.dumps("'''a\n  B''', 0, False")
+    assert play(ECHO, "mine:Echo", "--task=0", actions=[action])[1]["observation"] == "a\n  B"
+    assert "JSON string" in play(ECHO, "mine:Echo", "--task=0", actions=["\x1e[]"], status=2)
+
+
 def test_a_class_may_list_its_tasks(play):
     assert play(QUIZ, "mine:Quiz", "--list") == "train\t0\ntrain\té b\nvalidation\tvalidation/0\n"
     assert play(QUIZ, "mine:Quiz", "env.val_split=hard", "--list").endswith("validation\t7\n")

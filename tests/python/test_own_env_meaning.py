@@ -17,7 +17,8 @@ FREE = {"rollout.constrain": False, "rollout.max_response_tokens": 8}
 @pytest.mark.parametrize("history", ["window", "chat"])
 def test_each_task_has_its_instructions_and_its_question_once(brief_run, history):
     settings = {**COMMON, **FREE, **game("Personas"), "rollout.history": history}
-    episodes = brief_run({**settings, "rollout.tasks": 9}).train().episodes()
+    episodes = brief_run({**settings, "rollout.tasks": 12}).train().episodes()
+    assert {int(episode["task_id"]) // 3 % 3 for episode in episodes} == {0, 1, 2}
     assert {int(episode["task_id"]) % 3 for episode in episodes} == {0, 1, 2}
     for episode in episodes:
         seed = int(episode["task_id"])
@@ -75,9 +76,9 @@ def test_a_group_has_one_start_and_shared_rows_are_named(brief_run, monkeypatch,
     assert re.fullmatch(f"{expected}, {expected}", named)
 
 
-@pytest.mark.parametrize("source", ["global", "own", "numpy"])
+@pytest.mark.parametrize("source", ["global", "own", "unseeded", "numpy", "numpy unseeded"])
 def test_a_task_has_one_start_and_new_luck_at_each_visit(brief_run, source):
-    settings = {**COMMON, **game("Coin", source=source), "env.train_split": "1000:1002"}
+    settings = {**COMMON, **game("coin", source=source), "env.train_split": "1000:1002"}
     first, again = (brief_run({**settings, "rollout.group": 2}).train() for _ in range(2))
     starts, luck = collections.defaultdict(set), set()
     for episode in first.episodes():
@@ -88,6 +89,6 @@ def test_a_task_has_one_start_and_new_luck_at_each_visit(brief_run, source):
 
 
 def test_starts_that_no_seed_decides_are_pointed_out(brief_run):
-    trained = brief_run({**COMMON, **game("Coin", source="entropy"), "run.steps": 3}).train()
+    trained = brief_run({**COMMON, **game("coin", source="entropy"), "run.steps": 3}).train()
     assert trained.metrics()[0]["train/mixed_starts"] == 1
     assert "start from different states" in trained.stderr

@@ -132,11 +132,20 @@ static bool check_models(const Subject *subject, Error *err) {
            run_history_check_models(subject->run_dir, settings, err);
 }
 
+static bool has_own_environment(const Subject *subject) {
+    return subject->checkpoint && !json_get(subject->overrides, "env.name") &&
+           !json_get(subject->overrides, "env.class") &&
+           !json_get(subject->overrides, "env.command") &&
+           !json_get(subject->overrides, "env.options");
+}
+
 static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluster, Error *err) {
     bool checks = cluster_rank(cluster) == 0;
     return (!checks || check_files(subject, err)) &&
            wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
            (!checks || check_models(subject, err)) &&
+           (!has_own_environment(subject) ||
+            checkpoint_load_habits(wiring->agent.engine, subject->checkpoint, err)) &&
            (!subject->has_own_memory ||
             checkpoint_load_memory(wiring->agent.memory, subject->checkpoint, err)) &&
            agreement_check_state(&wiring->agent, err);

@@ -7,6 +7,7 @@
 #include "tools/twinroll/commands/lone_env.h"
 
 enum { N_EXAMPLE_TASKS = 3, MAX_ACTION_BYTES = 1 << 20 };
+enum { RECORD_SEPARATOR = 0x1E }; /* before a JSON text, as in RFC 7464 */
 
 typedef struct {
     bool as_json, lists_tasks;
@@ -64,7 +65,8 @@ static void on_reply(void *user, const EnvReply *reply) {
     Play *play = user;
     play->is_waiting = false;
     Episode *episode = play->groups.items->episodes;
-    if (!episode_add_reply(episode, reply, SIZE_MAX)) verdicts_settle(NULL, &play->groups);
+    if (!episode_add_reply(episode, reply, SIZE_MAX))
+        verdicts_settle(NULL, &play->groups, &(Habits){0});
     if (reply->error) {
         error_write(&play->error, "%s", reply->error);
         end_with(play, reply->is_fault ? STATUS_FAILED : STATUS_BAD_INPUT);
@@ -73,6 +75,19 @@ static void on_reply(void *user, const EnvReply *reply) {
     } else if (reply->done) {
         end_with(play, STATUS_DONE);
     }
+}
+
+/* NULL, and the end of the play, unless the bytes are a JSON string. */
+static char *decode_action(Play *play, const char *bytes, size_t n_bytes) {
+    cJSON *json = NULL;
+    bool ok = json_parse(&json, bytes, n_bytes, &play->error) && cJSON_IsString(json);
+    char *action = ok ? alloc_string(json->valuestring) : NULL;
+    if (!ok) {
+        error_write(&play->error, "a line that starts with U+001E must go on with a JSON string");
+        end_with(play, STATUS_BAD_INPUT);
+    }
+    cJSON_Delete(json);
+    return action;
 }
 
 /* The next line of stdin, for the caller to free. If there is none, it ends the play. */
@@ -92,7 +107,9 @@ static char *read_action(Play *play) {
     } else {
         size_t start = text_byte_order_mark(line.items, line.n);
         size_t end = line.n - (line.n && VEC_LAST(&line) == '\r');
-        action = text_repair(line.items + start, end - start);
+        action = line.items[start] == RECORD_SEPARATOR
+                     ? decode_action(play, line.items + start + 1, end - start - 1)
+                     : text_repair(line.items + start, end - start);
     }
     VEC_FREE(&line);
     return action;

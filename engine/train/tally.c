@@ -34,15 +34,18 @@ static void add_episode(Tally *tally, const Episode *episode, const Verdicts *ve
     }
 }
 
+/* A forfeit ranks below any episode that finished. */
 static bool rewards_differ(const Group *group) {
     const Episode *last = NULL;
+    bool has_forfeit = false;
     for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
          episode++) {
-        if (!episode_counts(episode)) continue;
+        has_forfeit |= episode->forfeit;
+        if (episode->error) continue;
         if (last && episode->reward != last->reward) return true;
         last = episode;
     }
-    return false;
+    return last && has_forfeit;
 }
 
 static bool starts_differ(const Group *group) {

@@ -137,8 +137,7 @@ def test_varied_groups_counts_those_whose_rewards_differ(brief_run):
     for line in trial.metrics()[1:]:
         rewards = defaultdict(set)
         for episode in trial.episodes(line["step"]):
-            if "error" not in episode:
-                rewards[episode["group"]].add(episode["reward"])
+            rewards[episode["group"]].add(episode.get("forfeit", False) or str(episode["reward"]))
         assert line["train/varied_groups"] == sum(len(seen) > 1 for seen in rewards.values()) / 3
     assert any(line["train/varied_groups"] for line in trial.metrics()[1:])
     assert "in a row" not in trial.stderr

@@ -136,7 +136,7 @@ static bool check_code(CudaDevice *cuda) {
     cudaError_t status =
         cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(probe_kernel));
     if (status == cudaSuccess) return true;
-    char reason[384];
+    char reason[320];
     snprintf(reason, sizeof reason,
              "cannot load this build's kernels (%s). Install a driver for CUDA %d.%d or later, or "
              "build with a CUDA Toolkit that knows this GPU, and name it in "

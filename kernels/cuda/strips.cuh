@@ -171,8 +171,9 @@ template <int WIDTH> struct LowSums {
 
     /* RANK columns from FIRST on gain the patch times the transpose of `factor` [RANK, width]. */
     template <int RANK = WIDTH, int FIRST = 0>
-    __device__ __forceinline__ void add(Patch patch, const Window &factor, const Strip &strip,
-                                        Place place) {
+    __device__ __forceinline__ void add(const Patch &loaded, const Window &factor,
+                                        const Strip &strip, Place place) {
+        Patch patch = loaded;
         if (!place.inside) patch = {};
 #pragma unroll
         for (int j = 0; j < RANK; j += 8) {

@@ -18,7 +18,10 @@ static bool read_questions(const Input *input, Error *err) {
     for (size_t i = 0; ok && i < ids.n; i++) {
         const Question *question = questions_find(&questions, ids.items[i], err);
         REQUIRE_OK(question, err);
-        REQUIRE(answer_matches(VEC_LAST(&question->golden_answers), &question->golden_answers));
+        const char *golden = VEC_LAST(&question->golden_answers);
+        char *folded = text_fold(golden, strlen(golden));
+        REQUIRE(answer_matches(golden, &question->golden_answers) == (*folded != '\0'));
+        free(folded);
     }
     strings_free(&ids);
     questions_free(&questions);

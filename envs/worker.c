@@ -1,5 +1,6 @@
 #include "envs/worker.h"
 
+#include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "envs/child.h"
 
@@ -33,6 +34,13 @@ static void answer_oldest(Worker *worker, const cJSON *reply, const char *error)
     if (request.callback) request.callback(request.user, reply, error);
 }
 
+/* Once for all workers. */
+static void warn_of_key(void) {
+    static bool has_warned;
+    if (!has_warned) log_warning("the environment's text holds the API key, which becomes ***");
+    has_warned = true;
+}
+
 static void on_line(void *user, const char *line, size_t n_bytes) {
     Worker *worker = user;
     cJSON *reply = NULL;
@@ -45,7 +53,7 @@ static void on_line(void *user, const char *line, size_t n_bytes) {
         child_kill(worker->child, "printed \"%.*s\" to stdout: not the reply that was due",
                    n_quoted, line);
     } else {
-        secret_hide_in_json(reply, worker->options.keys);
+        if (secret_hide_in_json(reply, worker->options.keys)) warn_of_key();
         if (!worker->is_stopping)
             child_set_time_limit(worker->child,
                                  worker->oldest->next ? worker->options.timeout_s : 0);

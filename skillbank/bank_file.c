@@ -1,5 +1,6 @@
 #include "skillbank/bank_file.h"
 
+#include "engine/base/secret.h"
 #include "skillbank/bank_import.h"
 #include "skillbank/member.h"
 
@@ -99,11 +100,12 @@ bool bank_from_json(Bank *bank, const cJSON *json, Error *err) {
     return true;
 }
 
-bool bank_read(Bank *bank, const char *path, Error *err) {
+bool bank_read(Bank *bank, const char *path, const Settings *settings, Error *err) {
     cJSON *json = NULL;
-    bool ok = json_read(&json, path, err) &&
-              ((bank_import(json, err) && bank_from_json(bank, json, err)) ||
-               error_wrap(err, "%s", path));
+    bool ok = json_read(&json, path, err);
+    secret_hide_keys(json, settings);
+    ok = ok && ((bank_import(json, err) && bank_from_json(bank, json, err)) ||
+                error_wrap(err, "%s", path));
     cJSON_Delete(json);
     return ok;
 }

@@ -161,7 +161,7 @@ static bool read_first_bank(Bank *bank, const Settings *settings, Error *err) {
     if (!*path)
         return !settings->skills_frozen ||
                error_set(err, "skills.frozen needs a bank to freeze, in skills.init");
-    if (!bank_read(bank, path, err)) return error_wrap(err, "skills.init");
+    if (!bank_read(bank, path, settings, err)) return error_wrap(err, "skills.init");
     bank_adopt(bank);
     d2skill_empty_unused_pools(bank, settings);
     return !settings->skills_frozen || bank_count_skills(bank) > 0 ||

@@ -58,22 +58,41 @@ char *secret_hide(const char *string, const char *key) {
     return text_take(&text);
 }
 
-static void hide_in_place(char **string, const Strings *keys) {
-    for (size_t i = 0; *string && i < keys->n; i++) {
-        char *hidden = secret_hide(*string, keys->items[i]);
-        free(*string);
-        *string = hidden;
-    }
-}
-
 char *secret_hide_all(const char *string, const Strings *keys) {
     char *hidden = alloc_string(string);
-    hide_in_place(&hidden, keys);
+    for (size_t i = 0; i < keys->n; i++) {
+        char *before = hidden;
+        hidden = secret_hide(before, keys->items[i]);
+        free(before);
+    }
     return hidden;
 }
 
-void secret_hide_in_json(cJSON *json, const Strings *keys) {
-    hide_in_place(&json->string, keys);
-    hide_in_place(&json->valuestring, keys);
-    for (cJSON *item = json->child; item; item = item->next) secret_hide_in_json(item, keys);
+static bool hide_whole(char **string, const Strings *keys) {
+    if (!*string || !secret_is_in(*string, keys)) return false;
+    for (size_t i = 0; i < keys->n; i++) {
+        Text text = {0};
+        const char *rest = *string, *key = keys->items[i];
+        for (const char *at = NULL; (at = strstr(rest, key)); rest = at + strlen(key))
+            text_addf(&text, "%.*s***", (int)(at - rest), rest);
+        text_add(&text, rest);
+        free(*string);
+        *string = text_take(&text);
+    }
+    return true;
+}
+
+bool secret_hide_in_json(cJSON *json, const Strings *keys) {
+    bool found = hide_whole(&json->string, keys);
+    found |= hide_whole(&json->valuestring, keys);
+    for (cJSON *item = json->child; item; item = item->next)
+        found |= secret_hide_in_json(item, keys);
+    return found;
+}
+
+bool secret_hide_keys(cJSON *json, const Settings *settings) {
+    Strings keys = secret_list_keys(settings);
+    bool found = json && secret_hide_in_json(json, &keys);
+    strings_free(&keys);
+    return found;
 }

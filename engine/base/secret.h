@@ -18,7 +18,10 @@ bool secret_is_in(const char *string, const Strings *keys);
  * is hidden only where it is a whole word. The key may be empty. */
 char *secret_hide(const char *string, const char *key);
 char *secret_hide_all(const char *string, const Strings *keys);
-/* Likewise in each string and member name of a tree that owns them, as a parsed one does. */
-void secret_hide_in_json(cJSON *json, const Strings *keys);
+/* Hides only whole keys, since a piece of a placeholder such as "sk-1111..." may be a task's own
+ * text. In each string and member name of a tree that owns them. Returns whether it found one. */
+bool secret_hide_in_json(cJSON *json, const Strings *keys);
+/* Likewise, for the keys of secret_list_keys. Accepts NULL. */
+bool secret_hide_keys(cJSON *json, const Settings *settings);
 
 #endif

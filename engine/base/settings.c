@@ -294,6 +294,40 @@ bool settings_override(Settings *settings, const char *assignment, Error *err) {
     return ok;
 }
 
+static size_t trim_slashes(const char *path, size_t n_bytes) {
+    while (n_bytes && path[n_bytes - 1] == '/') n_bytes--;
+    return n_bytes;
+}
+
+/* Cuts off the last names, as far as both paths share them. */
+static void cut_shared_names(char *a, char *b) {
+    for (size_t n_a = strlen(a), n_b = strlen(b);;) {
+        a[trim_slashes(a, n_a)] = b[trim_slashes(b, n_b)] = '\0';
+        const char *name_a = strrchr(a, '/'), *name_b = strrchr(b, '/');
+        if (!name_a || !name_b || name_a == a || name_b == b || !text_equal(name_a, name_b)) return;
+        n_a = (size_t)(name_a - a), n_b = (size_t)(name_b - b);
+    }
+}
+
+void settings_rebase(Settings *settings, const char *from, const char *to) {
+    char *old = path_absolute(from), *new = path_absolute(to);
+    cut_shared_names(old, new);
+    size_t n_old = strlen(old);
+    bool has_left = !path_exists(old) || !path_exists(settings->env_workdir);
+    for (const Row *row = ROWS; row < ROWS + N_ROWS; row++) {
+        if (row->kind != KIND_PATH && row->kind != KIND_MODEL) continue;
+        char **path = field_of(settings, row);
+        if (path == &settings->run_dir || !**path || !text_starts_with(*path, old) ||
+            ((*path)[n_old] && (*path)[n_old] != '/') || path_exists(*path))
+            continue;
+        char *moved = text_format("%s%s", new, *path + n_old);
+        if (has_left || path_exists(moved)) set_text(settings, row, moved);
+        free(moved);
+    }
+    free(new);
+    free(old);
+}
+
 static cJSON *value_to_json(const Settings *settings, const Row *row) {
     const void *field = field_of(settings, row);
     switch (row->kind) {

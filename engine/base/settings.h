@@ -41,6 +41,10 @@ bool settings_read_json(Settings *settings, cJSON **json, const char *path, Erro
 /* Applies "key=value". Text needs no quotes; any other value is JSON. */
 bool settings_override(Settings *settings, const char *assignment, Error *err);
 
+/* For a run folder that was at `from` and is at `to`: paths that are gone follow the folder above
+ * it that was moved. run.dir is left to the caller. */
+void settings_rebase(Settings *settings, const char *from, const char *to);
+
 /* The keys whose values differ, for the caller to free. */
 Strings settings_differences(const Settings *a, const Settings *b);
 

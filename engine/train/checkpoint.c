@@ -5,6 +5,7 @@
 
 #include "engine/base/checksums.h"
 #include "engine/base/files.h"
+#include "engine/base/secret.h"
 #include "engine/model/peft.h"
 
 enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on from there */
@@ -139,7 +140,8 @@ bool checkpoint_load_habits(Engine *engine, const char *path, Error *err) {
     return true;
 }
 
-bool checkpoint_load_memory(Memory *memory, const char *path, Error *err) {
+bool checkpoint_load_memory(const Agent *agent, const char *path, Error *err) {
+    Memory *memory = agent->memory;
     if (!memory) return true;
     if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
         return error_set(err,
@@ -148,8 +150,9 @@ bool checkpoint_load_memory(Memory *memory, const char *path, Error *err) {
                          path);
     char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
     cJSON *state = NULL;
-    bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err) &&
-              (memory->load(memory, state, err) || error_wrap(err, "%s", file));
+    bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err);
+    secret_hide_keys(state, agent->settings);
+    ok = ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
     free(file);
     cJSON_Delete(state);
     return ok;
@@ -163,5 +166,5 @@ bool checkpoint_resume(const Agent *agent, const char *path, Error *err) {
            checkpoint_load_habits(engine, path, err) && peft_load(engine->adapter, path, err) &&
            peft_read_values(engine->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
            peft_read_values(engine->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
-           checkpoint_load_memory(agent->memory, path, err);
+           checkpoint_load_memory(agent, path, err);
 }

@@ -40,6 +40,6 @@ bool checkpoint_resume(const Agent *agent, const char *path, Error *err);
 /* Restores just what the run had seen of its environment. */
 bool checkpoint_load_habits(Engine *engine, const char *path, Error *err);
 /* Restores just the memory, which may be NULL. */
-bool checkpoint_load_memory(Memory *memory, const char *path, Error *err);
+bool checkpoint_load_memory(const Agent *agent, const char *path, Error *err);
 
 #endif

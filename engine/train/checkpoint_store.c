@@ -1,5 +1,6 @@
 #include "engine/train/checkpoint_store.h"
 
+#include <limits.h>
 #include <unistd.h>
 
 #include "engine/base/files.h"
@@ -9,6 +10,7 @@
 #define FOLDER "checkpoints"
 #define SCRATCH FOLDER "/.partial"
 #define REMOVED ".removed"
+#define FORMER_BEST "former-best"
 
 char *checkpoint_store_path(const char *run_dir, int step) {
     return run_folder_step_path(run_dir, FOLDER, step, "");
@@ -86,6 +88,28 @@ bool checkpoint_store_rewind(const char *run_dir, int step, Error *err) {
         ok = steps.items[i] <= step || add_suffix(run_dir, steps.items[i], ".damaged", err);
     VEC_FREE(&steps);
     return ok;
+}
+
+int checkpoint_store_read_best(const char *run_dir) {
+    char *link = path_join(run_dir, "best"), target[PATH_MAX] = "";
+    bool is_link = path_exists(link) && readlink(link, target, sizeof target - 1) > 0;
+    free(link);
+    const char *dash = is_link ? strrchr(target, '-') : NULL;
+    return dash ? (int)strtol(dash + 1, NULL, 10) : 0;
+}
+
+bool checkpoint_store_mark_former_best(const char *run_dir, int step, Error *err) {
+    char *folder = path_join(run_dir, FORMER_BEST);
+    char *path = run_folder_step_path(run_dir, FORMER_BEST, step, "");
+    bool ok = folder_make(folder, err) && file_write(path, "", 0, err);
+    if (ok) log_info("step %d was the best, and is kept while %s is there", step, path);
+    free(path);
+    free(folder);
+    return ok;
+}
+
+bool checkpoint_store_list_former_bests(Ids *steps, const char *run_dir, Error *err) {
+    return run_folder_list(steps, run_dir, FORMER_BEST, "", err);
 }
 
 void checkpoint_store_link_best(const char *run_dir, int step) {

@@ -20,6 +20,12 @@ bool checkpoint_store_clean(const char *run_dir, Error *err);
  * that is taken, to step-N.damaged-2 and so on. */
 bool checkpoint_store_rewind(const char *run_dir, int step, Error *err);
 
+/* The step that the link RUN/best leads to, or 0. */
+int checkpoint_store_read_best(const char *run_dir);
+/* Notes that the link is leaving a checkpoint that nothing has beaten. */
+bool checkpoint_store_mark_former_best(const char *run_dir, int step, Error *err);
+bool checkpoint_store_list_former_bests(Ids *steps, const char *run_dir, Error *err);
+
 /* Neither of these is worth ending a run for, so they only warn: some file systems have no links,
  * and NFS removes no folder while a file in it is being read. A step of 0 means no best. */
 

@@ -110,6 +110,24 @@ static void add_tasks(cJSON *inputs, const char *key, Env *env, const Strings *t
     if (tasks->n) inputs_add_digest(inputs, key, digest);
 }
 
+Strings inputs_list_data(const Settings *settings) {
+    Strings paths = {0};
+    if (*settings->env_data) strings_add(&paths, settings->env_data);
+    if (*settings->search_corpus) strings_add(&paths, settings->search_corpus);
+    for (size_t i = 0; i < settings->env_options.n; i++) {
+        const char *sign = strchr(settings->env_options.items[i], '=');
+        if (!sign) continue;
+        cJSON *parsed = cJSON_Parse(sign + 1); /* as a worker reads it */
+        const char *name = cJSON_IsString(parsed) ? parsed->valuestring : sign + 1;
+        char *path = *name == '/' ? alloc_string(name) : path_join(settings->env_workdir, name);
+        if (path_exists(path) && !path_is_folder(path) && !is_output(path, settings))
+            strings_add(&paths, path);
+        free(path);
+        cJSON_Delete(parsed);
+    }
+    return paths;
+}
+
 bool inputs_add_environment(cJSON *inputs, const Agent *agent, Error *err) {
     const Settings *settings = agent->settings;
     if (!agent->train_tasks.n) return true;
@@ -118,7 +136,10 @@ bool inputs_add_environment(cJSON *inputs, const Agent *agent, Error *err) {
     if (agent->validation_tasks.n)
         cJSON_AddNumberToObject(inputs, INPUT_N_VALIDATION_TASKS,
                                 (double)agent->validation_tasks.n);
-    const char *data[] = {settings->env_data, settings->search_corpus, NULL};
-    return add_paths(inputs, INPUT_CODE, agent->env->sources, settings, err) &&
-           add_paths(inputs, INPUT_DATA, data, settings, err);
+    Strings data = inputs_list_data(settings);
+    VEC_PUSH(&data, NULL);
+    bool ok = add_paths(inputs, INPUT_CODE, agent->env->sources, settings, err) &&
+              add_paths(inputs, INPUT_DATA, (const char *const *)data.items, settings, err);
+    strings_free(&data);
+    return ok;
 }

@@ -14,6 +14,8 @@
 void inputs_add_digest(cJSON *inputs, const char *key, uint64_t digest);
 /* Adds members below INPUT_POLICY and, if it `embeds`, INPUT_EMBEDDER. Reads all the weights. */
 bool inputs_add_models(cJSON *inputs, const Settings *settings, bool embeds, Error *err);
+/* env.data, search.corpus and the files that values of env.options name, for the caller to free. */
+Strings inputs_list_data(const Settings *settings);
 /* Adds the others, as far as the agent has an environment and has listed its tasks. */
 bool inputs_add_environment(cJSON *inputs, const Agent *agent, Error *err);
 

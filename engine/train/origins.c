@@ -4,32 +4,55 @@
 #include "engine/base/files.h"
 #include "engine/model/peft.h"
 #include "engine/train/checkpoint_store.h"
+#include "engine/train/run_folder.h"
 #include "engine/train/run_guard.h"
 
 #define ADAPTER_COPY "lora.init"
 #define MEMORY_COPY "skills.init.json"
 
-static bool is_original(const char *path, const char *original) {
-    return *path && text_equal(path, original);
+static bool is_copy(const char *path, const char *run_dir, const char *name) {
+    char *copy = path_join(run_dir, name), *a = realpath(path, NULL), *b = realpath(copy, NULL);
+    bool is = a && b && text_equal(a, b);
+    free(b);
+    free(a);
+    free(copy);
+    return is;
+}
+
+void origins_name(Settings *recorded, const Settings *stored, bool has_steps) {
+    const char *run_dir = recorded->run_dir;
+    if (has_steps || (*stored->lora_init && is_copy(recorded->lora_init, run_dir, ADAPTER_COPY)))
+        recorded->lora_init = stored->lora_init;
+    if (has_steps || (*stored->skills_init && is_copy(recorded->skills_init, run_dir, MEMORY_COPY)))
+        recorded->skills_init = stored->skills_init;
+}
+
+/* An original that lies where its copy would is left as it is. */
+static bool needs_copy(const char *path, const char *original, const char *run_dir,
+                       const char *name) {
+    return *path && text_equal(path, original) && !is_copy(path, run_dir, name);
 }
 
 Origins origins_take(const Agent *agent, const Settings *recorded) {
+    const Settings *used = agent->settings;
     const Adapter *adapter = agent->engine->adapter;
     Origins origins = {.adapter = adapter};
-    if (is_original(agent->settings->lora_init, recorded->lora_init)) {
+    if (needs_copy(used->lora_init, recorded->lora_init, used->run_dir, ADAPTER_COPY)) {
         origins.params = NEW_ARRAY(float, adapter->n_params);
         adapter_download(adapter, origins.params, adapter->params);
     }
-    if (agent->memory && is_original(agent->settings->skills_init, recorded->skills_init))
+    if (agent->memory &&
+        needs_copy(used->skills_init, recorded->skills_init, used->run_dir, MEMORY_COPY))
         origins.memory = agent->memory->save(agent->memory);
     return origins;
 }
 
 static bool write_adapter(const Origins *origins, const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, ADAPTER_COPY), *scratch = text_format("%s.partial", path);
+    char *path = path_join(run_dir, ADAPTER_COPY),
+         *scratch = path_join(run_dir, "." ADAPTER_COPY ".partial");
     bool ok = path_remove(scratch, err) && folder_make(scratch, err) &&
               peft_save(origins->adapter, origins->params, scratch, err) &&
-              checksums_write(scratch, err) && path_remove(path, err) &&
+              checksums_write(scratch, err) && run_folder_vacate(run_dir, ADAPTER_COPY, err) &&
               path_rename(scratch, path, err);
     if (!ok) path_remove(scratch, &(Error){0});
     free(scratch);
@@ -39,7 +62,8 @@ static bool write_adapter(const Origins *origins, const char *run_dir, Error *er
 
 bool origins_write(const Origins *origins, const char *run_dir, Error *err) {
     return (!origins->params || write_adapter(origins, run_dir, err)) &&
-           (!origins->memory || json_write_in(run_dir, MEMORY_COPY, origins->memory, err));
+           (!origins->memory || (run_folder_vacate(run_dir, MEMORY_COPY, err) &&
+                                 json_write_in(run_dir, MEMORY_COPY, origins->memory, err)));
 }
 
 void origins_free(Origins *origins) {
@@ -93,6 +117,18 @@ static bool redirect_memory(Settings *settings, Error *err) {
         return redirect_to_checkpoint(&settings->skills_init, run_dir, CHECKPOINT_MEMORY_FILE, err);
     replace(&settings->skills_init, path_join(run_dir, MEMORY_COPY));
     return true;
+}
+
+static void recover(char **setting, const char *run_dir, const char *name) {
+    if (**setting && !path_exists(*setting) && folder_has(run_dir, name))
+        replace(setting, path_join(run_dir, name));
+}
+
+void origins_recover(Settings *settings, const Settings *stored, bool has_memory) {
+    if (names_same_adapter(settings->lora_init, stored->lora_init))
+        recover(&settings->lora_init, settings->run_dir, ADAPTER_COPY);
+    if (has_memory && text_equal(settings->skills_init, stored->skills_init))
+        recover(&settings->skills_init, settings->run_dir, MEMORY_COPY);
 }
 
 bool origins_redirect(Settings *settings, const Settings *stored, bool has_reference,

@@ -11,11 +11,15 @@ typedef struct {
     cJSON *memory;
 } Origins;
 
+/* Makes `recorded`, which borrows its strings, name the originals in place of their copies. */
+void origins_name(Settings *recorded, const Settings *stored, bool has_steps);
 /* Before the agent learns or resumes. `recorded` names the originals. */
 Origins origins_take(const Agent *agent, const Settings *recorded);
 bool origins_write(const Origins *origins, const char *run_dir, Error *err);
 void origins_free(Origins *origins);
 
+/* For a run that stopped before its first step: takes the copy of an original that is gone. */
+void origins_recover(Settings *settings, const Settings *stored, bool has_memory);
 /* For a run that has steps and the settings `stored`: refuses other originals, and makes both
  * settings name what the run holds in their place. With a KL reference, a checkpoint cannot stand
  * in for lora.init. */

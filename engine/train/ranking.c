@@ -22,6 +22,7 @@ void ranking_add(Ranking *ranking, const RunHistory *history, const cJSON *metri
                                  .n_wins = round(success * json_number(metrics, "val/tasks", NAN)),
                                  .score = json_number(metrics, "val/score", NAN),
                                  .reward = json_number(metrics, "val/reward", NAN),
+                                 .is_whole = json_get(metrics, "val/tasks") != NULL,
                                  .lost = n_errors / n_played});
 }
 
@@ -66,6 +67,12 @@ int ranking_find_best(const Ranking *ranking, const Ids *steps, Ids *bests) {
     for (size_t s = 0; s < leaders.n; s++) VEC_PUSH(bests, leaders.items[s].step);
     VEC_FREE(&leaders);
     return newest;
+}
+
+bool ranking_can_judge(const Ranking *ranking, int step) {
+    for (size_t i = 0; i < ranking->n; i++)
+        if (ranking->items[i].step == step) return ranking->items[i].is_whole;
+    return false;
 }
 
 static char *describe(const Standing *standing, const Standing *other) {

@@ -9,7 +9,8 @@ typedef struct {
     int step;
     uint64_t series;
     double success, n_wins, score, reward;
-    double lost; /* the share of episodes that ended in an error */
+    bool is_whole; /* it counts every task attempted, as 0.1.0's did not */
+    double lost;   /* the share of episodes that ended in an error */
 } Standing;
 
 /* In the order of steps. */
@@ -24,6 +25,8 @@ bool ranking_read(Ranking *ranking, const RunHistory *history, const char *run_d
 /* Of `steps`, or of all for NULL, appends the best of each series to `bests`. Returns that of the
  * newest series among them, or 0. */
 int ranking_find_best(const Ranking *ranking, const Ids *steps, Ids *bests);
+/* Whether the step has a validation that a later one can be said to beat. */
+bool ranking_can_judge(const Ranking *ranking, int step);
 
 /* These work from the folder alone, and warn if they cannot read it. */
 

@@ -45,10 +45,7 @@ bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *e
               run_guard_check(settings, recorder->saved_step > 0, err) &&
               run_guard_read_stored(&recorder->stored, &recorder->has_steps, run_dir, err);
     if (!ok) return false;
-    if (recorder->has_steps) {
-        settings->lora_init = recorder->stored.lora_init;
-        settings->skills_init = recorder->stored.skills_init;
-    }
+    origins_name(settings, &recorder->stored, recorder->has_steps);
     recorder->origins = origins_take(agent, settings);
     *saved_step = recorder->saved_step;
     return true;
@@ -98,19 +95,32 @@ static bool find_best(const Recorder *recorder, int *best, Ids *bests, int unsav
     return ok;
 }
 
-/* `n_kept` is as run.keep. */
-static void tidy(Recorder *recorder, int n_kept) {
+/* `n_kept` is as run.keep. What was once the best stays, unless the ranking shows it beaten. */
+static void tidy(Recorder *recorder, int n_kept, bool is_idle) {
     const char *run_dir = recorder->settings.run_dir;
-    Ids bests = {0};
+    const Ranking *ranking = &recorder->ranking;
+    Ids bests = {0}, former = {0};
     Error err;
-    int best = 0;
-    if (find_best(recorder, &best, &bests, 0, &err)) {
+    int best = 0, linked = checkpoint_store_read_best(run_dir);
+    bool ok = find_best(recorder, &best, &bests, 0, &err);
+    bool is_unjudged =
+        linked && linked <= recorder->saved_step && !ranking_can_judge(ranking, linked);
+    if (is_unjudged && (is_idle || !best)) {
+        best = linked;
+        VEC_PUSH(&bests, linked);
+    }
+    if (ok && linked != best && (is_unjudged || steps_have(&bests, linked)))
+        ok = checkpoint_store_mark_former_best(run_dir, linked, &err);
+    if (ok && checkpoint_store_list_former_bests(&former, run_dir, &err)) {
+        for (size_t i = 0; i < former.n; i++)
+            if (!ranking_can_judge(ranking, former.items[i])) VEC_PUSH(&bests, former.items[i]);
         if (recorder->linked_step != best) checkpoint_store_link_best(run_dir, best);
         recorder->linked_step = best;
         checkpoint_store_prune(run_dir, n_kept, &bests);
     } else {
         log_warning("best, and old checkpoints, stay as they are for now: %s", err.message);
     }
+    VEC_FREE(&former);
     VEC_FREE(&bests);
 }
 
@@ -134,12 +144,12 @@ bool recorder_begin(Recorder *recorder, Error *err) {
         !checkpoint_store_clean(run_dir, err))
         return false;
     if (is_finished(recorder)) {
-        tidy(recorder, 0); /* a kill may have come between the last save and its link */
+        tidy(recorder, 0, true); /* a kill may have come between the last save and its link */
         return true;
     }
     run_history_announce(&recorder->history, recorder->agent);
     if (!checkpoint_store_rewind(run_dir, step, err)) return false;
-    tidy(recorder, recorder->settings.run_keep); /* first, as it may make room */
+    tidy(recorder, recorder->settings.run_keep, false); /* first, as it may make room */
     bool ok = run_folder_set_aside(run_dir, next_step(recorder), err) &&
               origins_write(&recorder->origins, run_dir, err) && write_settings(recorder, err) &&
               run_folder_begin_metrics(run_dir, err) &&
@@ -164,7 +174,7 @@ static bool save(Recorder *recorder, Error *err) {
     }
     recorder->saved_step = recorder->snapshot.step;
     if (!check_held(recorder, err)) return false;
-    tidy(recorder, recorder->settings.run_keep);
+    tidy(recorder, recorder->settings.run_keep, false);
     return true;
 }
 

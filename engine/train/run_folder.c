@@ -138,12 +138,15 @@ static bool list_records(Strings *names, const char *run_dir, int first_step, Er
 typedef struct {
     int first_step;
     Text kept;
+    bool has_dropped;
 } Sieve;
 
 static void sift(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
     Sieve *sieve = user;
     if (json_number(metrics, "step", sieve->first_step) < sieve->first_step)
         text_add_bytes(&sieve->kept, line, n_bytes);
+    else
+        sieve->has_dropped |= json_get(metrics, "step") != NULL;
 }
 
 static char *name_aside(const char *run_dir) {
@@ -154,19 +157,33 @@ static char *name_aside(const char *run_dir) {
     }
 }
 
+bool run_folder_vacate(const char *run_dir, const char *name, Error *err) {
+    if (!folder_has(run_dir, name)) return true;
+    char *aside = name_aside(run_dir), *from = path_join(run_dir, name),
+         *to = path_join(aside, name);
+    bool ok = folder_make(aside, err) && path_rename(from, to, err);
+    if (ok) log_info("the run writes its own %s, so what was there is now %s", from, to);
+    free(to);
+    free(from);
+    free(aside);
+    return ok;
+}
+
 /* The metrics are cut last, so that a kill on the way loses nothing. */
-static bool move_aside(const char *run_dir, const Strings *names, const Text *kept, int next_step,
-                       Error *err) {
+static bool move_aside(const char *run_dir, const Strings *names, const Text *kept,
+                       const Sieve *evals, int next_step, Error *err) {
     char *aside = name_aside(run_dir);
     bool ok = make_part(run_dir, "replaced", err) &&
               (mkdir(aside, 0777) == 0 ||
                error_set(err, "cannot make the folder %s: %s", aside, strerror(errno))) &&
               copy_file(run_dir, aside, RUN_METRICS_FILE, err) &&
+              copy_file(run_dir, aside, RUN_EVALS_FILE, err) &&
               copy_file(run_dir, aside, RUN_CONFIG_FILE, err) &&
               copy_file(run_dir, aside, RUN_HISTORY_FILE, err);
     for (size_t i = 0; ok && i < names->n; i++)
         ok = move_record(run_dir, aside, names->items[i], err);
-    ok = ok && write_in(run_dir, RUN_METRICS_FILE, kept, err);
+    ok = ok && (!evals->has_dropped || write_in(run_dir, RUN_EVALS_FILE, &evals->kept, err)) &&
+         write_in(run_dir, RUN_METRICS_FILE, kept, err);
     if (ok)
         log_info("no checkpoint holds the steps from %d on, so their records are now in %s",
                  next_step, aside);
@@ -178,17 +195,21 @@ static bool move_aside(const char *run_dir, const Strings *names, const Text *ke
 
 bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
     Strings names = {0};
-    Text all = {0};
-    Sieve sieve = {.first_step = next_step};
+    Text all = {0}, all_evals = {0};
+    Sieve sieve = {.first_step = next_step}, evals = sieve;
     bool ok = read_optional(&all, run_dir, RUN_METRICS_FILE, err) &&
+              read_optional(&all_evals, run_dir, RUN_EVALS_FILE, err) &&
               list_records(&names, run_dir, next_step, err);
     size_t n_bytes = all.n;
     visit_lines(&all, sift, &sieve);
-    if (ok && (names.n || sieve.kept.n < n_bytes))
+    visit_lines(&all_evals, sift, &evals);
+    if (ok && (names.n || evals.has_dropped || sieve.kept.n < n_bytes))
         ok = tensorboard_list(&names, run_dir, next_step, err) &&
-             move_aside(run_dir, &names, &sieve.kept, next_step, err);
+             move_aside(run_dir, &names, &sieve.kept, &evals, next_step, err);
     else if (ok && sieve.kept.n > n_bytes) /* an editor took the last line break */
         ok = write_in(run_dir, RUN_METRICS_FILE, &sieve.kept, err);
+    VEC_FREE(&evals.kept);
+    VEC_FREE(&all_evals);
     VEC_FREE(&sieve.kept);
     VEC_FREE(&all);
     strings_free(&names);

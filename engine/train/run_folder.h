@@ -6,6 +6,7 @@
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
 #define RUN_HISTORY_FILE "settings-history.jsonl"
+#define RUN_EVALS_FILE "evals.jsonl"
 #define RUN_LOCK_FILE ".lock"
 
 /* Fails only if the folder's config.json says that a later twinroll wrote it. */
@@ -19,8 +20,10 @@ bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const ch
 bool steps_have(const Ids *steps, int step);
 
 /* Moves what was recorded from `next_step` on to RUN/replaced/N, with copies of the run's metrics,
- * config and history. */
+ * evaluations, config and history. */
 bool run_folder_set_aside(const char *run_dir, int next_step, Error *err);
+/* Moves RUN/name, if there is one, to a new RUN/replaced/N, as it may be the user's. */
+bool run_folder_vacate(const char *run_dir, const char *name, Error *err);
 /* Makes an empty metrics.jsonl if there is none. */
 bool run_folder_begin_metrics(const char *run_dir, Error *err);
 

@@ -129,6 +129,7 @@ static bool read_config(Settings *stored, bool *is_runs_own, const char *run_dir
     bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err) &&
               ((json_parse(&json, text.items, text.n, err) && settings_apply(stored, json, err)) ||
                error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE, run_dir));
+    if (ok) settings_rebase(stored, stored->run_dir, run_dir);
     *is_runs_own = json_get(json, "version") != NULL;
     VEC_FREE(&text);
     free(path);
@@ -140,10 +141,13 @@ bool run_guard_read_stored(Settings *stored, bool *has_steps, const char *run_di
     *has_steps = false;
     if (!*run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) return true;
     Ids steps = {0};
-    bool ok =
-        checkpoint_store_list(&steps, run_dir, err) &&
-        (!(steps.n || has_records(run_dir)) ||
-         (run_folder_check_version(run_dir, err) && read_config(stored, has_steps, run_dir, err)));
+    bool ok = checkpoint_store_list(&steps, run_dir, err), is_runs_own = false;
+    if (ok && (steps.n || has_records(run_dir))) {
+        ok = run_folder_check_version(run_dir, err) && read_config(stored, has_steps, run_dir, err);
+    } else if (!read_config(stored, &is_runs_own, run_dir, &(Error){0}) || !is_runs_own) {
+        settings_free(stored);
+        settings_init(stored);
+    }
     VEC_FREE(&steps);
     return ok;
 }

@@ -13,8 +13,8 @@ bool run_guard_check_free(const char *run_dir, Error *err);
 /* Fails if run.dir is no longer the folder of `lock` and of this text of its history. */
 bool run_guard_check_held(int lock, const char *history, const char *run_dir, Error *err);
 
-/* Sets *has_steps if the folder holds a run that has trained, and then applies its config.json to
- * `stored`. One that a person wrote does not count. */
+/* Applies the folder's config.json to `stored`, rebased, and sets *has_steps if that run has
+ * trained. One that a person wrote does not count. */
 bool run_guard_read_stored(Settings *stored, bool *has_steps, const char *run_dir, Error *err);
 
 /* Refuses a folder that is not a run's and, if it has steps, settings that would make it another

@@ -6,6 +6,7 @@
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/base/secret.h"
 #include "engine/model/hub.h"
 #include "engine/train/inputs.h"
 #include "engine/train/run_folder.h"
@@ -15,6 +16,8 @@
 static const char *const TRAINING_KEYS[] = {
     "precision", "train.", "sft.", "rollout.", "skills.", "tips.", "novelty.", "off_policy.",
     "api.model", "api.max_tokens", "api.schema", NULL};
+/* These change only by moving. */
+static const char *const PLACE_KEYS[] = {"skills.init", "skills.embedder", "sft.data", NULL};
 /* With the number of tasks, these decide what a validation measures. */
 static const char *const VALIDATION_KEYS[] = {
     "seed", "chat.", "eval.temperature", "env.name", "env.max_turns", "env.difficulty",
@@ -91,6 +94,7 @@ static cJSON *flatten(const Settings *settings) {
         }
     }
     cJSON_Delete(nested);
+    secret_hide_keys(flat, settings);
     return flat;
 }
 
@@ -172,9 +176,11 @@ static bool warn_of_environment(const cJSON *change, const Agent *agent) {
         for (const char *const *path = agent->env->sources; path && *path; path++)
             text_addf(&what, "%s%s", path == agent->env->sources ? " in " : " or ", *path);
     } else if (text_equal(change->string, INPUT_DATA)) {
-        text_addf(&what, "data in %s%s%s", settings->env_data,
-                  *settings->env_data && *settings->search_corpus ? " or " : "",
-                  settings->search_corpus);
+        Strings paths = inputs_list_data(settings);
+        text_add(&what, "data");
+        for (size_t i = 0; i < paths.n; i++)
+            text_addf(&what, "%s%s", i ? " or " : " in ", paths.items[i]);
+        strings_free(&paths);
     } else if (text_equal(change->string, INPUT_TRAIN_TASKS)) {
         text_add(&what, "list of training tasks");
     } else if (text_equal(change->string, INPUT_VALIDATION_TASKS)) {
@@ -191,7 +197,7 @@ bool run_history_check_idle(const RunHistory *history, const Agent *agent, int s
     const Settings *settings = agent->settings;
     for (const cJSON *item = history->lines->child->child; item; item = item->next) {
         const char *key = item->string;
-        if (text_equal(key, "step") ||
+        if (text_equal(key, "step") || run_key_is_among(key, PLACE_KEYS) ||
             cJSON_Compare(value_at(history, key, step), value_at(history, key, INT_MAX), true))
             continue;
         if (run_key_is_among(key, TRAINING_KEYS))

@@ -5,6 +5,7 @@ Subclass Environment and Episode, and call serve(). Needs only the standard libr
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import itertools
 import json
@@ -17,6 +18,7 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, BinaryIO
 
 PROTOCOL = 1
@@ -223,19 +225,39 @@ class _Server:
         }
 
 
+def _find_imports(path: Path) -> Iterator[str]:
+    """The files that a file's import statements may load, whether or not they have run."""
+    try:
+        tree = ast.parse(path.read_bytes() if path.suffix == ".py" else b"")
+    except (OSError, SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            roots = list(path.parents)[level - 1 : level] if level else map(Path, sys.path)
+            for stem, alias in itertools.product(roots, node.names):
+                for part in filter(None, f"{module}.{alias.name}".split(".")):
+                    stem /= part
+                    yield from filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py"))
+
+
 def _find_sources() -> list[str]:
-    """The loaded files that are not Python's, an installed package's or twinroll's."""
+    """The files, loaded or imported later, that are not Python's, a package's or twinroll's."""
     folders = tuple(
         os.path.dirname(os.path.realpath(path)) + "/" for path in (os.__file__, __file__)
     )
     # vars() wakes no lazy module.
     names = [vars(m).get("__file__") for m in list(sys.modules.values()) if hasattr(m, "__dict__")]
-    own = {
-        os.path.realpath(name)
-        for name in names
-        if isinstance(name, str) and "-packages/" not in name
-    }
-    return sorted(path for path in own if not path.startswith(folders))
+    own: set[str] = set()
+    while names:
+        name = names.pop()
+        if not isinstance(name, str) or "-packages/" in name:
+            continue
+        path = os.path.realpath(name)
+        if path not in own and not path.startswith(folders):
+            own.add(path)
+            names += _find_imports(Path(path))
+    return sorted(own)
 
 
 def as_number(value: Any) -> float | None:

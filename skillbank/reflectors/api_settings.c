@@ -23,26 +23,33 @@ static bool is_saved(const Settings *settings, const Strings *keys) {
     return is;
 }
 
-static bool check_list(const Strings *list, const char *name, const Strings *keys, Error *err) {
-    for (size_t i = 0; i < list->n; i++)
-        if (secret_is_in(list->items[i], keys))
-            return error_set(err,
-                             "%s holds the reflector's key, and would be saved with the run: have "
-                             "the worker read its variable, and name that in env.pass_variables",
-                             name);
-    return true;
+/* `json` is a setting, or a section of them. */
+static bool check_no_key(cJSON *json, const char *name, const Strings *keys, Error *err) {
+    if (!cJSON_IsObject(json))
+        return !secret_hide_in_json(json, keys) ||
+               error_set(
+                   err, "%s holds the reflector's key, and would be saved with the run: %s", name,
+                   text_starts_with(name, "env.")
+                       ? "have the worker read its variable, and name that in env.pass_variables"
+                       : "give it only in the variable of api.key_env");
+    bool ok = true;
+    for (cJSON *item = json->child; ok && item; item = item->next) {
+        char *inner = text_format("%s%s%s", name, *name ? "." : "", item->string);
+        ok = check_no_key(item, inner, keys, err);
+        free(inner);
+    }
+    return ok;
 }
 
-static bool check_worker_settings(const Settings *settings, Error *err) {
+static bool check_values(const Settings *settings, Error *err) {
     const Strings *passed = &settings->env_pass_variables;
     for (size_t i = 0; i < passed->n; i++)
         if (strchr(passed->items[i], '='))
             return error_set(err, "env.pass_variables takes variables' names, with no values");
     Strings keys = secret_list_keys(settings);
-    bool ok = (check_list(&settings->env_options, "env.options", &keys, err) &&
-               check_list(&settings->env_command, "env.command", &keys, err) &&
-               check_list(passed, "env.pass_variables", &keys, err)) ||
-              is_saved(settings, &keys);
+    cJSON *json = settings_to_json(settings);
+    bool ok = check_no_key(json, "", &keys, err) || is_saved(settings, &keys);
+    cJSON_Delete(json);
     strings_free(&keys);
     return ok;
 }
@@ -56,7 +63,7 @@ bool api_check_secrets(const Settings *settings, Error *err) {
         return error_set(err,
                          "api.key_env must be the name of an environment variable that is set, "
                          "and not the key itself; if no key is needed, set api.key_env=");
-    return check_worker_settings(settings, err);
+    return check_values(settings, err);
 }
 
 static bool check_key(const Settings *settings, Error *err) {

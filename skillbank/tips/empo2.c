@@ -1,5 +1,6 @@
 #include "skillbank/tips/empo2.h"
 
+#include "engine/base/secret.h"
 #include "skillbank/off_policy.h"
 #include "skillbank/tips/novelty.h"
 #include "skillbank/tips/tip_report.h"
@@ -121,8 +122,9 @@ static bool read_first_tips(Buffers *buffers, const Settings *settings, Error *e
     const char *path = settings->skills_init;
     if (!*path) return true;
     cJSON *json = NULL;
-    bool ok = json_read(&json, path, err) &&
-              (buffers_from_json(buffers, json, err) || error_wrap(err, "%s", path));
+    bool ok = json_read(&json, path, err);
+    secret_hide_keys(json, settings);
+    ok = ok && (buffers_from_json(buffers, json, err) || error_wrap(err, "%s", path));
     cJSON_Delete(json);
     return ok || error_wrap(err, "skills.init");
 }

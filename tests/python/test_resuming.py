@@ -84,6 +84,16 @@ def test_records_that_are_replaced_are_set_aside(copy, finished, tmp_path, kept)
     run("report", aside, "--out", tmp_path / "page.html")
 
 
+def test_evaluations_of_replaced_weights_are_set_aside(copy):
+    for step in (1, 3):
+        run("eval", copy.checkpoint(step))
+    before = (copy.folder / "evals.jsonl").read_bytes()
+    shutil.rmtree(copy.checkpoint(3))
+    after = copy.train().files()
+    assert after["replaced/1/evals.jsonl"] == before
+    assert after["evals.jsonl"] == before.splitlines(keepends=True)[0]
+
+
 def test_the_metrics_of_an_sft_run_are_set_aside(teach):
     before = teach.train().files()["metrics.jsonl"]
     shutil.rmtree(teach.folder / "checkpoints")
@@ -228,6 +238,49 @@ def test_tips_and_an_sft_run_outlive_their_origins_too(brief_run, teach, copy, t
     shutil.rmtree(teach.checkpoint(4))
     assert weights(teach.train(), 4) == expected
     assert "resuming from" in frozen.train({"run.steps": 2}).stderr
+
+
+def test_a_run_with_no_step_restarts_from_its_copies(brief_run, copy):
+    start = {"lora.init": copy.folder, "skills.init": copy.checkpoint(3) / "memory.json"}
+    child = brief_run({**start, "run.steps": 1}).train()
+    expected, settings = weights(child, 1), config(child)
+    shutil.rmtree(copy.folder)
+    for name in ("checkpoints", "episodes", "skills"):
+        shutil.rmtree(child.folder / name)
+    run("train", child.folder / "config.json")
+    assert weights(child, 1) == expected and config(child) == settings
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_user_s_files_where_the_copies_go_are_kept(brief_run, finished, in_place):
+    trial, source = brief_run({"run.steps": 1}), finished.checkpoint(3)
+    adapter = shutil.copytree(source, trial.folder / "lora.init")
+    (adapter / "README.md").write_text("mine")
+    bank = trial.folder / "skills.init.json"
+    bank.write_text(json.dumps(json.loads((source / "memory.json").read_bytes()), indent=7))
+    before = trial.files()
+    start = (adapter, bank) if in_place else (source, source / "memory.json")
+    trial.settings |= dict(zip(("lora.init", "skills.init"), start, strict=True))
+    after = trial.train().train({"run.steps": 2}).files()
+    places = ("", "") if in_place else ("replaced/1/", "replaced/2/")
+    for place, name in zip(places, ("lora.init/README.md", "skills.init.json"), strict=True):
+        assert after[place + name] == before[name]
+
+
+def test_a_moved_project_goes_on(brief_run, finished, tmp_path):
+    start = {"lora.init": "warm", "skills.init": "warm/memory.json", "method": "d2skill"}
+    trial = brief_run({**game_settings(tmp_path), **start, "run.dir": "run", "run.steps": 1})
+    del trial.settings["env.workdir"]
+    shutil.copytree(finished.checkpoint(3), tmp_path / "p/warm")
+    (tmp_path / "p/game.py").write_text(GAME)
+    trial.train(cwd=tmp_path / "p")
+    project = (tmp_path / "p").rename(tmp_path / "q")
+    assert "nothing left to do" in trial.train(cwd=project).stderr
+    run("eval", "run/", cwd=project)
+    trial.train({"run.steps": 2}, cwd=project)
+    trial.folder = project.rename(tmp_path / "r") / "run"
+    run("train", trial.folder / "config.json", "run.steps=3")
+    assert trial.last_step() == 3 and config(trial)["lora"]["init"] == str(tmp_path / "r/warm")
 
 
 def test_other_origins_and_a_damaged_copy_are_refused(brief_run, finished, copy):
@@ -442,6 +495,32 @@ def test_the_best_is_step_2(scripted, outcomes):
     trial = scripted(*outcomes).train()
     assert best(trial) == 2 and trial.saved_steps() == [2, len(outcomes) - 1]
     assert "beat step 0" not in trial.stderr
+
+
+@pytest.mark.parametrize("lost", ["step", "val/tasks"], ids=["no metrics", "as 0.1.0 wrote"])
+def test_a_best_that_cannot_be_judged_stays(scripted, lost):
+    trial = scripted([0.1], [0.5], [0.2], [0.6], [0.7], [0.3]).train({"run.steps": 2})
+    lines = [{k: v for k, v in line.items() if k != lost} for line in trial.metrics()]
+    (trial.folder / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in lines))
+    assert best(trial.train({"run.steps": 2})) == 1
+    assert best(trial.train({"run.steps": 3})) == 3
+    assert trial.train().saved_steps() == [1, 4, 5]
+
+
+@pytest.mark.parametrize("name", ["rules/late.py", "rules/later.py", "facts.txt"])
+def test_a_late_import_and_a_file_in_the_options_are_watched(scripted, tmp_path, name):
+    trial = scripted([0], [0], [0])
+    late = GAME.replace(
+        "        self.outcome = 0.5", "        from rules import late\n        self.outcome = 0.5"
+    )
+    (tmp_path / "rules").mkdir()
+    files = {"game.py": late, "rules/late.py": "from . import later", "rules/later.py": ""}
+    for file, text in {**files, "facts.txt": ""}.items():
+        (tmp_path / file).write_text(text)
+    trial.train({"run.steps": 1, "env.options": ["facts=facts.txt"]})
+    (tmp_path / name).write_text("edited = 1")
+    said = trial.train().stderr
+    assert str(tmp_path / name) in said and "from step 2 on are not compared" in said
 
 
 def test_a_run_says_when_nothing_beat_step_0(scripted, tmp_path):

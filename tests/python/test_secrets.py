@@ -26,7 +26,7 @@ class Telltale:
             print(json.dumps(dict(os.environ)), file=seen)
 
     def reset(self, seed):
-        return f"Is {self.key} anything?", {"task": f"Cut {self.key[:20]}", "actions": ["a", "b"]}
+        return f"Is {self.key} anything?", {"task": f"Use {self.key}", "actions": ["a", "b"]}
 
     def step(self, action):
         if self.how == "raise":
@@ -77,7 +77,8 @@ def test_a_passed_key_is_used_and_written_nowhere(telltale, tmp_path):
     assert seen.keys() & VARIABLES == {"OPENAI_API_KEY", "PLAIN"}
     assert seen["OPENAI_API_KEY"] == KEY
     episode = trained.episodes()[0]
-    assert (episode["task"], episode["turns"][0]["observation"]) == ("Cut ***", "Is *** anything?")
+    assert (episode["task"], episode["turns"][0]["observation"]) == ("Use ***", "Is *** anything?")
+    assert trained.stderr.count("holds the API key") == 1
     run("report", trained.folder)
     run("export", trained.folder, trained.folder / "agent")
     written = b"".join(data for data in trained.files().values() if isinstance(data, bytes))
@@ -109,6 +110,8 @@ def test_every_worker_has_one_hash_seed(telltale, tmp_path, given, passed):
         {"env.command": ["env", f"K={KEY}", "python3"]},
         {"env.pass_variables": [f"OPENAI_API_KEY={KEY}"]},
         {"env.pass_variables": [KEY]},
+        {"api.url": f"http://127.0.0.1:1/{KEY}/v1"},
+        {"api.model": KEY},
     ],
 )
 def test_a_setting_that_holds_the_key_is_refused(telltale, more):
@@ -123,3 +126,26 @@ def test_a_run_that_has_stored_the_key_still_opens(telltale):
     trained.train(env={**os.environ, "OPENAI_API_KEY": ""})
     run("eval", trained.folder, *arguments({"eval.tasks": 1}))
     assert trained.train({"run.steps": 2}).saved_steps() == [1, 2]
+
+
+def test_a_piece_of_a_dummy_key_stays_in_an_observation(telltale, tmp_path):
+    (tmp_path / "telltale.py").write_text(TELLTALE.replace("anything?", "111111111111110?"))
+    played = play(telltale(), env={**os.environ, "OPENAI_API_KEY": "sk-" + "1" * 48})
+    assert "Is none 111111111111110?" in played.stdout and "API key" not in played.stderr
+
+
+@pytest.mark.parametrize("method", ["d2skill", "empo2"])
+def test_a_key_that_a_run_has_stored_spreads_no_further(telltale, tmp_path, method):
+    (tmp_path / "telltale.py").write_text(TELLTALE.replace('"none"', repr(KEY)))
+    trained = telltale({"method": method, "tips.max_tokens": 4})
+    trained.train(env={**os.environ, "OPENAI_API_KEY": ""})
+    memory = trained.checkpoint(1) / "memory.json"
+    assert KEY in memory.read_text()
+    run("report", trained.folder, "--out", tmp_path / "page.html")
+    run("export", trained.folder, tmp_path / "agent")
+    child = telltale({"method": method, "tips.max_tokens": 4, "skills.init": memory}).train()
+    trained.train({"run.steps": 2})
+    paths = [tmp_path / "page.html", *(tmp_path / "agent").iterdir()]
+    paths += [*trained.folder.glob("*/step-000002.*"), *trained.checkpoint(2).iterdir()]
+    paths += child.folder.rglob("*.json*")
+    assert [path for path in paths if KEY.encode() in path.read_bytes()] == []

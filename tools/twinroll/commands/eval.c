@@ -4,6 +4,7 @@
 #include "engine/base/files.h"
 #include "engine/base/json_lines.h"
 #include "engine/base/log.h"
+#include "engine/base/secret.h"
 #include "engine/train/agreement.h"
 #include "engine/train/checkpoint.h"
 #include "engine/train/metrics.h"
@@ -48,8 +49,9 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
     char *place = text_format("run.dir=%s", run_dir);
     char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, subject->checkpoint);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
-    bool ok = settings_read(&subject->settings, config, err) &&
-              args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
+    bool ok = settings_read(&subject->settings, config, err);
+    settings_rebase(&subject->settings, subject->settings.run_dir, run_dir);
+    ok = ok && args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
     free(memory);
     free(place);
     free(adapter);
@@ -62,6 +64,7 @@ static cJSON *list_overrides(const Settings *settings, int argc, char **argv) {
     cJSON *all = settings_to_json(settings), *overrides = cJSON_CreateObject();
     Redaction redaction = {0};
     redaction_hide_settings(&redaction, all);
+    secret_hide_keys(all, settings);
     for (int i = 0; i < argc; i++) {
         char *key = text_format("%.*s", (int)strcspn(argv[i], "="), argv[i]),
              *dot = strchr(key, '.');
@@ -147,7 +150,7 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluste
            (!has_own_environment(subject) ||
             checkpoint_load_habits(wiring->agent.engine, subject->checkpoint, err)) &&
            (!subject->has_own_memory ||
-            checkpoint_load_memory(wiring->agent.memory, subject->checkpoint, err)) &&
+            checkpoint_load_memory(&wiring->agent, subject->checkpoint, err)) &&
            agreement_check_state(&wiring->agent, err);
 }
 

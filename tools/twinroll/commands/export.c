@@ -1,5 +1,6 @@
 /* export.c: `twinroll export`. */
 #include "engine/base/log.h"
+#include "engine/base/secret.h"
 #include "engine/model/peft.h"
 #include "engine/train/checkpoint.h"
 #include "engine/train/ranking.h"
@@ -110,6 +111,7 @@ static int export_trained(Staging *staging, Trained *trained, const Options *opt
     announce(trained, options);
     Recorded recorded = recorded_read(trained);
     cJSON *manifest = manifest_create(trained, &recorded);
+    secret_hide_keys(manifest, &trained->settings);
     int status = write_folder(staging->scratch, manifest, trained, &recorded, options, err);
     if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
     if (status == STATUS_DONE && !options->merges)

@@ -25,6 +25,7 @@ static bool apply_command(Settings *settings, const cJSON *config, int argc, cha
     bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);
     const char *folder = dirname(path);
     if (is_named_so && folder_has(folder, RUN_METRICS_FILE)) {
+        settings_rebase(settings, settings->run_dir, folder);
         free(settings->run_dir);
         settings->run_dir = alloc_string(folder);
     }
@@ -47,11 +48,12 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
     cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "run"), "dir");
     if (has_project_moved(settings, stored))
         cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
-    bool ok = settings_apply(settings, kept, err) &&
-              apply_command(settings, config, argc, argv, err) &&
-              origins_redirect(settings, stored,
-                               settings->train_kl > 0 && !text_equal(stored->method, "sft"),
-                               method_embeds(stored), err);
+    bool ok =
+        settings_apply(settings, kept, err) && apply_command(settings, config, argc, argv, err);
+    settings_rebase(settings, stored->run_dir, settings->run_dir);
+    ok = ok && origins_redirect(settings, stored,
+                                settings->train_kl > 0 && !text_equal(stored->method, "sft"),
+                                method_embeds(stored), err);
     cJSON_Delete(kept);
     return ok;
 }
@@ -65,8 +67,9 @@ bool training_read_settings(Settings *settings, int argc, char **argv, Error *er
     bool ok = args_read_config(settings, &config, argc, argv, err) &&
               apply_command(settings, config, argc, argv, err) &&
               run_guard_read_stored(&stored, &has_steps, settings->run_dir, err) &&
-              (!has_steps || inherit(settings, &stored, config, argc, argv, err)) &&
-              check_search_url(settings, err) && args_find_adapter(settings, err);
+              (!has_steps || inherit(settings, &stored, config, argc, argv, err));
+    if (ok && !has_steps) origins_recover(settings, &stored, method_embeds(&stored));
+    ok = ok && check_search_url(settings, err) && args_find_adapter(settings, err);
     cJSON_Delete(config);
     settings_free(&stored);
     return ok;

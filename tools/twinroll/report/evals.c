@@ -3,15 +3,14 @@
 #include <time.h>
 
 #include "engine/base/files.h"
-
-#define EVALS_FILE "evals.jsonl"
+#include "engine/train/run_folder.h"
 
 static bool read_if_present(Text *all, const char *path, Error *err) {
     return !path_exists(path) || file_read(all, path, JSON_MAX_FILE_BYTES, err);
 }
 
 bool evals_add(const char *run_dir, const cJSON *metrics, const cJSON *overrides, Error *err) {
-    char date[32], *path = path_join(run_dir, EVALS_FILE);
+    char date[32], *path = path_join(run_dir, RUN_EVALS_FILE);
     strftime(date, sizeof date, "%FT%TZ", gmtime(&(time_t){time(NULL)}));
     cJSON *json = cJSON_Duplicate(metrics, true);
     cJSON_AddStringToObject(json, "date", date);
@@ -29,7 +28,7 @@ bool evals_add(const char *run_dir, const cJSON *metrics, const cJSON *overrides
 }
 
 bool evals_read(cJSON *evals, const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, EVALS_FILE);
+    char *path = path_join(run_dir, RUN_EVALS_FILE);
     Text all = {0};
     bool ok = read_if_present(&all, path, err);
     text_add(&all, "\n");

@@ -4,6 +4,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/base/secret.h"
 #include "engine/train/ranking.h"
 #include "engine/train/run_folder.h"
 #include "tools/twinroll/report/curves.h"
@@ -13,7 +14,8 @@
 
 enum { N_SAMPLED_STEPS = 4 };
 
-static bool add_settings(cJSON *run, const char *run_dir, Redaction *redaction, Error *err) {
+static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redaction *redaction,
+                         Error *err) {
     if (!run_folder_check_version(run_dir, err)) return false;
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Settings settings;
@@ -23,6 +25,8 @@ static bool add_settings(cJSON *run, const char *run_dir, Redaction *redaction, 
     if (ok) {
         cJSON *json = settings_to_json(&settings);
         redaction_hide_settings(redaction, json);
+        *keys = secret_list_keys(&settings);
+        for (size_t i = 0; i < keys->n; i++) strings_add(&redaction->sought, keys->items[i]);
         cJSON_AddItemToObject(run, "settings", json);
     }
     settings_free(&settings);
@@ -120,8 +124,11 @@ bool gather_run(cJSON *runs, const char *run_dir, Redaction *redaction, Error *e
         cJSON *run = cJSON_CreateObject();
         cJSON_AddItemToArray(runs, run);
         cJSON_AddStringToObject(run, "path", path);
-        ok =
-            add_settings(run, run_dir, redaction, err) && add_records(run, run_dir, redaction, err);
+        Strings keys = {0};
+        ok = add_settings(run, &keys, run_dir, redaction, err) &&
+             add_records(run, run_dir, redaction, err);
+        secret_hide_in_json(run, &keys);
+        strings_free(&keys);
     }
     free(path);
     return ok;

@@ -1,5 +1,6 @@
 #include "tools/twinroll/commands/export/copies.h"
 
+#include "engine/base/secret.h"
 #include "engine/train/checkpoint.h"
 #include "tools/twinroll/commands/export/template.h"
 
@@ -49,7 +50,13 @@ bool copy_memory(const char *folder, const Trained *trained, Error *err) {
     const char *kind = trained_memory_kind(trained);
     if (!kind) return true;
     char *name = text_format("%s.json", kind);
-    bool ok = copy_file(folder, name, trained->checkpoint, CHECKPOINT_MEMORY_FILE, err);
+    char *path = path_join(trained->checkpoint, CHECKPOINT_MEMORY_FILE);
+    cJSON *memory = NULL;
+    bool ok = json_read_within(&memory, path, INT32_MAX, err);
+    secret_hide_keys(memory, &trained->settings);
+    ok = ok && json_write_in(folder, name, memory, err);
+    cJSON_Delete(memory);
+    free(path);
     free(name);
     return ok;
 }

@@ -36,8 +36,9 @@ static bool locate(Trained *trained, const char *path, Error *err) {
 static bool read_settings(Trained *trained, const char *model, Error *err) {
     char *config = path_join(trained->run_dir, RUN_CONFIG_FILE);
     char *moved = model ? text_format("model=%s", model) : NULL;
-    bool ok = settings_read(&trained->settings, config, err) &&
-              (!moved || settings_override(&trained->settings, moved, err));
+    bool ok = settings_read(&trained->settings, config, err);
+    settings_rebase(&trained->settings, trained->settings.run_dir, trained->run_dir);
+    ok = ok && (!moved || settings_override(&trained->settings, moved, err));
     free(moved);
     free(config);
     return ok;

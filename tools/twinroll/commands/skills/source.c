@@ -1,6 +1,7 @@
 #include "tools/twinroll/commands/skills/source.h"
 
 #include "engine/base/files.h"
+#include "engine/base/secret.h"
 #include "engine/train/checkpoint.h"
 #include "engine/train/run_folder.h"
 #include "skillbank/bank_file.h"
@@ -24,6 +25,7 @@ static bool read_run(Source *source, const char *run_dir, Error *err) {
     char *config = path_join(run_dir, RUN_CONFIG_FILE);
     bool ok = settings_read(&source->settings, config, err) &&
               run_folder_list(&source->steps, run_dir, "skills", ".json", err);
+    settings_rebase(&source->settings, source->settings.run_dir, run_dir);
     /* What it was trained on says nothing of this machine. */
     ok = ok && settings_override(&source->settings, "gpus=1", err) &&
          (!text_equal(source->settings.device, "cuda") ||
@@ -74,6 +76,7 @@ static bool find_file(Source *source, const char *path, int step, Error *err) {
 }
 
 static bool read_json(Source *source, cJSON *json, Error *err) {
+    secret_hide_keys(json, &source->settings);
     source->has_tips = json_get(json, TIPS_MEMBER);
     if (source->has_tips) return buffers_from_json(&source->tips, json, err);
     return bank_import(json, err) && bank_from_json(&source->bank, json, err);
@@ -100,7 +103,7 @@ void source_close(Source *source) {
 
 bool source_read_step(Bank *bank, const Source *source, int step, Error *err) {
     char *path = bank_path(source, step);
-    bool ok = bank_read(bank, path, err);
+    bool ok = bank_read(bank, path, &source->settings, err);
     free(path);
     return ok;
 }

@@ -5,7 +5,6 @@
 #include "engine/rollout/action_kinds.h"
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
-enum { N_SPLITS = SPLIT_VALIDATION + 1 };
 
 /* The answer to a reset or a step. Its strings are valid UTF-8, borrowed during the callback. */
 typedef struct {

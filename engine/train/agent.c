@@ -37,10 +37,9 @@ bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Play *play
     sampler_begin(engine->sampler, engine->adapter, (float)temperature);
     if (!scheduler_play(&scheduler, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
-    Habits *habits = &engine->habits[play->split];
-    habits->grades |= engine->habits[SPLIT_TRAIN].grades;
-    habits->states_wins |= engine->habits[SPLIT_TRAIN].states_wins;
-    *tallies = tallies_collect(agent->cluster, groups, habits);
+    Habits habits = engine->habits;
+    *tallies = tallies_collect(agent->cluster, groups, &habits);
+    if (play->split == SPLIT_TRAIN) engine->habits = habits;
     if (cluster_rank(agent->cluster) == 0) warn_of_losses(tallies, settings);
     return true;
 }

@@ -19,8 +19,6 @@ static const double MAX_WEIGHT_CHANGE = 1e6;
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
-static const char *const HABITS_KEYS[N_SPLITS] = {"seen_in_training", "seen_in_validation"};
-
 static void copy_values(float **host, const Adapter *adapter, const float *values) {
     if (!*host) *host = NEW_ARRAY(float, adapter->n_params);
     adapter_download(adapter, *host, values);
@@ -48,7 +46,7 @@ bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int 
     cJSON_Delete(snapshot->memory);
     snapshot->memory = memory;
     snapshot->n_updates = engine->optimiser.n_updates;
-    memcpy(snapshot->habits, engine->habits, sizeof snapshot->habits);
+    snapshot->habits = engine->habits;
     copy_values(&snapshot->params, adapter, adapter->params);
     copy_values(&snapshot->moment1, adapter, engine->optimiser.moment1);
     copy_values(&snapshot->moment2, adapter, engine->optimiser.moment2);
@@ -71,11 +69,8 @@ bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
     cJSON_AddNumberToObject(state, "step", snapshot->step);
     cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
-    for (int split = 0; split < N_SPLITS; split++) {
-        cJSON *habits = cJSON_AddObjectToObject(state, HABITS_KEYS[split]);
-        cJSON_AddBoolToObject(habits, "graded_rewards", snapshot->habits[split].grades);
-        cJSON_AddBoolToObject(habits, "stated_wins", snapshot->habits[split].states_wins);
-    }
+    cJSON_AddBoolToObject(state, "saw_graded_rewards", snapshot->habits.grades);
+    cJSON_AddBoolToObject(state, "saw_stated_wins", snapshot->habits.states_wins);
     bool ok =
         peft_save(adapter, snapshot->params, path, err) &&
         peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
@@ -131,11 +126,8 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
 bool checkpoint_load_habits(Engine *engine, const char *path, Error *err) {
     cJSON *state = NULL;
     if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
-    for (int split = 0; split < N_SPLITS; split++) {
-        const cJSON *habits = json_get(state, HABITS_KEYS[split]);
-        engine->habits[split] = (Habits){json_bool(habits, "graded_rewards", false),
-                                         json_bool(habits, "stated_wins", false)};
-    }
+    engine->habits = (Habits){json_bool(state, "saw_graded_rewards", false),
+                              json_bool(state, "saw_stated_wins", false)};
     cJSON_Delete(state);
     return true;
 }

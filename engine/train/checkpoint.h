@@ -13,7 +13,7 @@ typedef struct {
     const Adapter *adapter; /* for its shapes */
     float *params, *moment1, *moment2;
     cJSON *memory;
-    Habits habits[N_SPLITS];
+    Habits habits;
 } Snapshot;
 
 /* Whether the adapter has grown so far that its logits may overflow. It is then of no use. */

@@ -28,7 +28,7 @@ typedef struct {
     Learner learner;
 
     Arena state, shared;
-    Habits habits[N_SPLITS]; /* of the environment; a checkpoint keeps them */
+    Habits habits; /* of the environment in training; a checkpoint keeps them */
 } Engine;
 
 typedef struct {

@@ -64,5 +64,6 @@ def start_rank(trained, rank, n_ranks, job="job", more=None, cwd=None):
         "LOCAL_RANK": str(rank),
         "LOCAL_WORLD_SIZE": str(n_ranks),
     }
-    command = [BUILD / "twinroll", *trained.command({"env.workdir": "/", **(more or {})})]
+    program = ["env", "--default-signal=HUP", BUILD / "twinroll"]  # also under nohup
+    command = [*program, *trained.command({"env.workdir": "/", **(more or {})})]
     return subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", env=env, cwd=cwd)

@@ -435,7 +435,7 @@ class Game:
         while self.gate and os.path.exists(self.gate) and not os.path.exists("go"):
             Path("waiting").touch()
             time.sleep(0.01)
-        self.outcome = 0.5
+        self.outcome = 0
         if task["split"] != "train" and os.path.exists("script.json"):
             script = json.loads(Path("script.json").read_text())
             done = Path(script["run"], "metrics.jsonl").read_text().count("\\n")
@@ -511,7 +511,7 @@ def test_a_best_that_cannot_be_judged_stays(scripted, lost):
 def test_a_late_import_and_a_file_in_the_options_are_watched(scripted, tmp_path, name):
     trial = scripted([0], [0], [0])
     late = GAME.replace(
-        "        self.outcome = 0.5", "        from rules import late\n        self.outcome = 0.5"
+        "        self.outcome = 0", "        from rules import late\n        self.outcome = 0.5"
     )
     (tmp_path / "rules").mkdir()
     files = {"game.py": late, "rules/late.py": "from . import later", "rules/later.py": ""}

@@ -22,7 +22,7 @@ void ranking_add(Ranking *ranking, const RunHistory *history, const cJSON *metri
                                  .n_wins = round(success * json_number(metrics, "val/tasks", NAN)),
                                  .score = json_number(metrics, "val/score", NAN),
                                  .reward = json_number(metrics, "val/reward", NAN),
-                                 .is_whole = json_get(metrics, "val/tasks") != NULL,
+                                 .is_whole = json_get(metrics, "val/forfeits") != NULL,
                                  .lost = n_errors / n_played});
 }
 

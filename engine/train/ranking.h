@@ -9,7 +9,7 @@ typedef struct {
     int step;
     uint64_t series;
     double success, n_wins, score, reward;
-    bool is_whole; /* it counts every task attempted, as 0.1.0's did not */
+    bool is_whole; /* it counts errors and forfeits as losses, as 0.1.0's did not */
     double lost;   /* the share of episodes that ended in an error */
 } Standing;
 

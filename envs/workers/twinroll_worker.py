@@ -235,7 +235,8 @@ def _find_imports(path: Path) -> Iterator[str]:
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
             roots = list(path.parents)[level - 1 : level] if level else map(Path, sys.path)
-            for stem, alias in itertools.product(roots, node.names):
+            for root, alias in itertools.product(roots, node.names):
+                stem = root
                 for part in filter(None, f"{module}.{alias.name}".split(".")):
                     stem /= part
                     yield from filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py"))

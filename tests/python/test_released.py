@@ -91,3 +91,14 @@ def test_a_released_run_copies_its_origins_or_does_without(twinroll, tmp_path):
     command = ["train", lost / "config.json", "run.steps=3"]
     assert "no copy of its KL reference" in twinroll(*command, status=2).stderr
     assert "resuming from" in twinroll(*command, "train.kl=0").stderr
+
+
+def test_a_released_run_s_best_outlives_pruning(twinroll, tmp_path):
+    best = (tmp_path / "grpo/best").resolve()
+    path = tmp_path / "grpo/metrics.jsonl"
+    lines = Run(path.parent, {}).metrics()
+    path.write_text("".join(json.dumps({**line, "val/reward": -1}) + "\n" for line in lines))
+    for steps in (3, 4):
+        twinroll(*released_runs.command("grpo"), f"run.steps={steps}", "run.keep=1")
+    assert best.name.startswith("step-") and best.is_dir()
+    assert (tmp_path / "grpo/best").resolve() != best

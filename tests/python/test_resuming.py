@@ -497,7 +497,7 @@ def test_the_best_is_step_2(scripted, outcomes):
     assert "beat step 0" not in trial.stderr
 
 
-@pytest.mark.parametrize("lost", ["step", "val/tasks"], ids=["no metrics", "as 0.1.0 wrote"])
+@pytest.mark.parametrize("lost", ["step", "val/forfeits"], ids=["no metrics", "as 0.1.0 wrote"])
 def test_a_best_that_cannot_be_judged_stays(scripted, lost):
     trial = scripted([0.1], [0.5], [0.2], [0.6], [0.7], [0.3]).train({"run.steps": 2})
     lines = [{k: v for k, v in line.items() if k != lost} for line in trial.metrics()]
@@ -524,7 +524,8 @@ def test_a_late_import_and_a_file_in_the_options_are_watched(scripted, tmp_path,
 
 
 def test_a_run_says_when_nothing_beat_step_0(scripted, tmp_path):
-    trial = scripted([1, 0], [0], [1, 0], [0]).train()
+    half = [[1, {"success": True}], lose(0)]
+    trial = scripted(half, [lose(0)], half, [lose(0)]).train()
     said, exported = trial.stderr, run("export", trial.folder, tmp_path / "agent").stderr
     assert "step 3 did not beat step 0" in exported
     assert "no validation beat step 0, before training, which had success 50.0%" in said

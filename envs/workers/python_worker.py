@@ -117,7 +117,7 @@ def read_turn(call: str, observation: Any, info: Any, **outcome: Any) -> Turn:
     return Turn(
         observation,
         list(actions),
-        success=info.get("success", info.get("is_success")),
+        success=info.get("success", info.get("is_success")) if call == "step" else None,
         score=info.get("score"),
         valid=as_number(info.get("valid")) != 0,
         info={key: value for key, value in info.items() if key not in OUTCOME_KEYS},

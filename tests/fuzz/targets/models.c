@@ -133,17 +133,20 @@ static const Decoder *base_model(void) {
 /* Resumes, and then takes an update. */
 static bool resume(Engine *engine, const char *path, Error *err) {
     Memory *memory = fuzz_memory_create("d2skill");
-    Settings settings = {
-        .train_beta1 = 0.9, .train_beta2 = 0.99, .train_eps = 1e-8, .train_lr = 0.1};
+    Settings settings;
+    settings_init(&settings);
+    settings.train_lr = 0.1;
     Arena arena = {.device = device()};
     optimiser_lay_out(&arena, engine->adapter);
     REQUIRE_OK(arena_open(&arena, arena.n_used, "moments", err), err);
     engine->optimiser = optimiser_lay_out(&arena, engine->adapter);
-    bool ok = checkpoint_resume(&(Agent){.engine = engine, .memory = memory}, path, err) &&
+    bool ok = checkpoint_resume(&(Agent){.settings = &settings, .engine = engine, .memory = memory},
+                                path, err) &&
               run_decoder(base_model(), engine->adapter, err) &&
               optimiser_step(&engine->optimiser, &(float){0}, &settings, err);
     arena_close(&arena);
     memory->destroy(memory);
+    settings_free(&settings);
     return ok;
 }
 

@@ -11,6 +11,14 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "scheduler: threads or signals; run by tools/sanitize")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def empty_working_folder(tmp_path_factory):
+    """A shipped config's run.dir is relative, and must not lead to a run of the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def alfworld_data(tmp_path_factory):
     """A folder that holds json_2.1.1/."""

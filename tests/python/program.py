@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TWINROLL_BUILD", ROOT / "build")).resolve()
-SHARED = Path(os.environ.get("TWINROLL_SHARED", ROOT.parent / "shared"))
+SHARED = Path(os.environ.get("TWINROLL_SHARED", ROOT.parent / "shared")).resolve()
 
 FULL = os.environ.get("TWINROLL_FULL") == "1"
 SANITIZED = os.environ.get("TWINROLL_SANITIZED") == "1"  # by tools/sanitize

@@ -13,6 +13,7 @@ a list of moves:
 
 import copy
 import functools
+import gc
 import json
 import os
 import sys
@@ -77,8 +78,11 @@ def play(env, script):
 
 
 def main():
+    gc.set_threshold(200_000)  # collecting takes a sixth of the time otherwise
     env = AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
     for job in map(json.loads, sys.stdin):
+        if Path(job["trace"]).exists():  # another recorder has made it meanwhile
+            continue
         env.load(json.loads(Path(job["game"]).read_bytes()))
         partial = Path(f"{job['trace']}.{os.getpid()}")
         partial.write_text(json.dumps([play(env, script) for script in job["scripts"]]))

@@ -8,6 +8,7 @@ import json
 import os
 import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -85,15 +86,22 @@ def official_traces(jobs):
     versions = sorted(path.name for path in installed)
     folder = CACHE / "alfworld-traces"
     folder.mkdir(exist_ok=True)
-    paths, missing = [], ""
+    paths, missing = [], []
     for game, scripts in jobs:
         key = json.dumps([versions, hashlib.sha256(game.read_bytes()).hexdigest(), scripts])
         paths.append(folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json")
         if not paths[-1].exists():
-            missing += json.dumps({"game": str(game), "scripts": scripts, "trace": str(paths[-1])})
-            missing += "\n"
-    if missing:
+            job = {"game": str(game), "scripts": scripts, "trace": str(paths[-1])}
+            missing.append(json.dumps(job) + "\n")
+
+    def record(lines):
         recorder = [OFFICIAL_PYTHON, Path(__file__).with_name("alfworld_recorder.py")]
         environment = {**os.environ, "ALFWORLD_DATA": str(folder)}  # importing makes this folder
-        subprocess.run(recorder, input=missing, encoding="utf-8", env=environment, check=True)
+        subprocess.run(
+            recorder, input="".join(lines), encoding="utf-8", env=environment, check=True
+        )
+
+    n_cores = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(n_cores) as pool:
+        list(pool.map(record, filter(None, (missing[i::n_cores] for i in range(n_cores)))))
     return (json.loads(path.read_text()) for path in paths)

@@ -64,7 +64,7 @@ def trained(request, new_run, cosines):
         "train.kl": 0,
         "tips.buffer": request.param,
         "tips.temperature": 0,
-        "tips.capacity": 6,
+        "tips.capacity": {"kind": 6, "task": 4}[request.param],
         "tips.top_k": 3,
         "tips.min_similarity": threshold(cosines, 0.6),
         "novelty.similarity": threshold(cosines, 0.8),
@@ -120,8 +120,9 @@ def test_buffers_hold_the_newest_distinct_tips_that_the_policy_wrote(trained):
                 tip = {"id": next(ids), "text": text, "key": key, "score": episode["score"]}
                 tips.append({**tip, "created_at_step": step})
         for tips in buffers.values():
-            counts["dropped"] += len(tips[:-6])
-            del tips[:-6]
+            capacity = trained.settings["tips.capacity"]
+            counts["dropped"] += len(tips[:-capacity])
+            del tips[:-capacity]
         assert stored_tips(trained, step) == buffers
         counts["stored"] = sum(map(len, buffers.values()))
         for name in ["stored", "added", "duplicates", "dropped"]:

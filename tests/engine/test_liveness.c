@@ -54,7 +54,8 @@ static int compute_under_watch(bool is_on_cpu) {
     pid_t child = fork();
     if (child == 0) {
         Watch *watch = NULL;
-        if (!watch_start(&watch, &(Placement){.n_ranks = 1}, 1, false, &failure)) _exit(2);
+        const Placement placement = {.n_ranks = 1};
+        if (!watch_start(&watch, &placement, 1, false, &failure)) _exit(2);
         if (is_on_cpu) pulse_follow_cpu_time();
         double end = clock_seconds() + (is_on_cpu ? 2 : 60);
         while (clock_seconds() < end) continue;

@@ -27,6 +27,7 @@ class Slurm:
             "SLURM_CONF": f"{folder}/slurm.conf",
             "TWINROLL_BUILD": str(BUILD),
             "OMPI_MCA_btl": "self,tcp",
+            "SHELL": "/bin/bash",  # which salloc starts
         }
 
     def call(self, *command, cwd="/", **environment):

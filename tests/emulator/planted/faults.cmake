@@ -15,6 +15,8 @@ fault(strip_edge_summed full strips.cuh lora_shrink.cu fused_normed_linear
       "if (!place.inside) patch = {};" "")
 fault(noise_bound_too_low full scoring.cu scoring.cu sample
       "token)) + 1) * ABOVE_LN_2" "token))) * ABOVE_LN_2")
+fault(forfeit_ties full advantages.cu advantages.cu advantages
+      "(finished) - outcomes.penalty" "(finished)")
 
 fault(wrong_fragment_layout full attention_tiles.cuh attention_tree.cu tree_attention
       "lane % 8 + lane / 16 * 8, lane / 8 % 2" "lane % 16, lane / 16")

@@ -36,7 +36,7 @@ pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 # A layer is the C files of one folder, and links only layers below it.
 function(twinroll_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/plugin\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/(main|plugin)\\.c$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
@@ -52,20 +52,23 @@ add_subdirectory(kernels/cpu)  # kernels_cpu
 add_subdirectory(kernels/cuda) # kernels_cuda
 twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::CURL PkgConfig::LIBUV PkgConfig::UTF8PROC
                PkgConfig::ZLIB m)
+twinroll_layer(trajectory engine/trajectory base)
 twinroll_layer(text engine/text base PkgConfig::PCRE2)
 twinroll_layer(model engine/model text)
 twinroll_layer(cluster engine/cluster base kernels_cpu Threads::Threads ${CMAKE_DL_LIBS})
 # Each program names its own CUDA back end, which the linker then meets before this layer.
 target_link_options(cluster INTERFACE LINKER:-u,cuda_device_open,-u,nccl_reducer_open)
-twinroll_layer(rollout engine/rollout model)
+twinroll_layer(inference engine/inference model trajectory)
+twinroll_layer(rollout engine/rollout inference)
 twinroll_layer(learn engine/learn rollout cluster)
-twinroll_layer(train engine/train learn)
-twinroll_layer(bench engine/bench train)
+twinroll_layer(run engine/run learn rollout train)
+twinroll_layer(train engine/train run)
 twinroll_layer(skillbank skillbank rollout)
 twinroll_layer(envs envs base PkgConfig::PCRE2 PkgConfig::SQLITE)
-add_subdirectory(tools/twinroll/report) # report
-twinroll_layer(commands tools/twinroll/commands report bench train skillbank envs kernels_cpu)
-twinroll_embed(commands tools/twinroll/commands/completion.c tools/completion/twinroll.bash
+twinroll_layer(commands tools/twinroll train skillbank envs kernels_cpu)
+file(GLOB page_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tools/twinroll/report/page/*)
+twinroll_embed(commands tools/twinroll/report/page.c ${page_files})
+twinroll_embed(commands tools/twinroll/completion.c tools/completion/twinroll.bash
                tools/completion/_twinroll tools/completion/twinroll.fish)
 
 add_executable(twinroll tools/twinroll/main.c)

@@ -1,10 +1,10 @@
 #include "envs/envs.h"
 
 #include "envs/alfworld/alfworld.h"
-#include "envs/chores.h"
+#include "envs/chores/chores.h"
 #include "envs/search/search.h"
-#include "envs/shipped_worker.h"
-#include "envs/worker_pool.h"
+#include "envs/workers/shipped_worker.h"
+#include "envs/workers/worker_pool.h"
 
 static const struct {
     const char *name;

@@ -1,8 +1,8 @@
 #include "skillbank/methods.h"
 
-#include "skillbank/d2skill.h"
-#include "skillbank/reflectors.h"
-#include "skillbank/tips/empo2.h"
+#include "skillbank/d2skill/d2skill.h"
+#include "skillbank/empo2/empo2.h"
+#include "skillbank/reflectors/reflectors.h"
 
 static bool has_skills(const Settings *settings) {
     return text_equal(settings->method, "d2skill") || text_equal(settings->method, "hybrid");

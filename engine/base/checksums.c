@@ -4,8 +4,8 @@
 #include <zlib.h>
 
 #include "engine/base/files.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
-#include "engine/base/pulse.h"
 #include "engine/base/string_map.h"
 
 typedef struct {

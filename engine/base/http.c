@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #include "engine/base/files.h"
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 
 static const double FIRST_WAIT_S = 0.25, MAX_WAIT_S = 60;
 

@@ -1,6 +1,6 @@
 #include "engine/base/http_batch.h"
 
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 
 enum { PULSE_NS = 100 * 1000 * 1000 };
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <zlib.h>
 
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 
 enum { BLOCK_BYTES = 1 << 16 };
 

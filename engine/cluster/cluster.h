@@ -5,7 +5,7 @@
  * A NULL cluster is a job of one rank, and every function accepts it. */
 #ifndef CLUSTER_CLUSTER_H
 #define CLUSTER_CLUSTER_H
-#include "engine/cluster/watch.h"
+#include "engine/cluster/watchdog.h"
 
 typedef struct Cluster Cluster;
 

@@ -2,8 +2,8 @@
 
 #include <sched.h>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "engine/base/pulse.h"
 #include "engine/cluster/gpu_presence.h"
 
 /* What a rank computes on. */

@@ -2,8 +2,8 @@
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
 #include "engine/cluster/buckets.h"
-#include "engine/learn/scorer.h"
-#include "engine/model/optimiser.h"
+#include "engine/learn/optimiser.h"
+#include "engine/learn/train_pass.h"
 
 /* All borrowed. */
 typedef struct {

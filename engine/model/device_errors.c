@@ -1,6 +1,6 @@
 #include "engine/model/device_errors.h"
 
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 
 bool device_no_room(Device *device, size_t n_bytes, const char *purpose, Error *err) {
     return error_set(err, "no room on the %s device for %s: %.2f GiB needed, %.2f free",

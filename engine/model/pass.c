@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 #include "kernels/fused.h"
 
 static int first_kept_layer(const Pass *pass) {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
 #include "kernels/dtype.h"

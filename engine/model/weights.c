@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/rng.h"
 
 enum { FINGERPRINT_VALUES = 1024, MAX_SIZE = 1 << 24 };

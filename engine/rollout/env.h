@@ -2,7 +2,7 @@
 #ifndef ROLLOUT_ENV_H
 #define ROLLOUT_ENV_H
 #include "engine/base/json.h"
-#include "engine/rollout/action_kinds.h"
+#include "engine/text/action_syntax.h"
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
 
@@ -35,17 +35,6 @@ typedef struct {
 /* Called once for each reset and step: before that call returns, or later from the event loop.
  * It must not call into the environment. */
 typedef void EnvCallback(void *user, const EnvReply *reply);
-
-/* How an action is marked in a response that reasons first. */
-typedef struct {
-    const char *open, *close;
-    const char *const *stops; /* other strings that end a response; NULL-terminated, or NULL */
-    /* If set, these replace `open` and `close`, and mark the action in a bare response too. Actions
-     * are then free text, and reach the environment as they were written, tags included. */
-    const ActionKind *kinds;
-} ActionSyntax;
-
-#define DEFAULT_ACTION_SYNTAX ((ActionSyntax){.open = "<action>", .close = "</action>"})
 
 typedef struct EnvEpisode EnvEpisode;
 

@@ -4,17 +4,9 @@
 #define ROLLOUT_EPISODE_H
 #include "engine/base/json.h"
 #include "engine/rollout/env.h"
+#include "engine/trajectory/trajectory.h"
 
 enum { MAX_INFO_NAMES = 64 };
-
-/* Sampled tokens. Token i was chosen among allowed[allowed_ends[i - 1] .. allowed_ends[i]), from 0
- * for the first. An empty range is the whole vocabulary, and a range of one is a forced token. */
-typedef struct {
-    Ids ids;
-    Floats logprobs;
-    Ids allowed, allowed_ends;
-    bool cut_off; /* by the token limit */
-} Response;
 
 typedef struct {
     char *observation; /* the one before the action */
@@ -98,11 +90,5 @@ bool episode_has_binary_reward(const Episode *episode);
 double episode_outcome(const Episode *episode, const Group *group);
 void episode_free(Episode *episode);
 void turn_free(Turn *turn);
-
-void response_add(Response *response, int32_t token, float logprob, const int32_t *allowed,
-                  size_t n_allowed);
-/* What token i was chosen among; *n_allowed is 0 for the whole vocabulary. */
-const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed);
-void response_free(Response *response);
 
 #endif

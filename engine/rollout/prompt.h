@@ -6,7 +6,8 @@
 #ifndef ROLLOUT_PROMPT_H
 #define ROLLOUT_PROMPT_H
 #include "engine/base/settings.h"
-#include "engine/rollout/speller.h"
+#include "engine/inference/constraint.h"
+#include "engine/rollout/episode.h"
 
 /* Borrows all that it points to. */
 typedef struct {

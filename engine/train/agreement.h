@@ -1,7 +1,7 @@
 /* agreement.h: checks that the ranks of a job are alike. Every rank must call them. */
 #ifndef TRAIN_AGREEMENT_H
 #define TRAIN_AGREEMENT_H
-#include "engine/train/agent.h"
+#include "engine/train/rollout_context.h"
 
 /* All but the keys under cpu. and memory. */
 bool agreement_check_settings(Cluster *cluster, const Settings *settings, Error *err);

@@ -3,8 +3,8 @@
 #include "engine/base/files.h"
 #include "engine/base/json_lines.h"
 #include "engine/base/rng.h"
-#include "engine/train/episode_log.h"
-#include "engine/train/run_folder.h"
+#include "engine/run/episode_log.h"
+#include "engine/run/run_folder.h"
 
 typedef struct {
     Demonstrations *all;

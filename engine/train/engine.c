@@ -5,8 +5,8 @@
 #include "engine/cluster/reducers.h"
 #include "engine/model/hub.h"
 #include "engine/model/peft.h"
-#include "engine/train/run_folder.h"
-#include "engine/train/services.h"
+#include "engine/run/run_folder.h"
+#include "engine/train/model_client.h"
 
 /* A run that resumes takes its adapter from its checkpoint. */
 static bool check_model_folder(const Settings *settings, EngineUse use, Error *err) {

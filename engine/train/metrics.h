@@ -1,7 +1,7 @@
 /* metrics.h: a step's figures, as one flat JSON object. A mean over nothing is left out. */
 #ifndef TRAIN_METRICS_H
 #define TRAIN_METRICS_H
-#include "engine/train/agent.h"
+#include "engine/train/rollout_context.h"
 
 cJSON *metrics_create(int step);
 void metrics_add(cJSON *metrics, const char *key, double value);

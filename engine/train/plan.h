@@ -5,9 +5,9 @@
 #ifndef TRAIN_PLAN_H
 #define TRAIN_PLAN_H
 #include "engine/base/settings.h"
-#include "engine/learn/scorer.h"
+#include "engine/inference/scheduler.h"
+#include "engine/learn/train_pass.h"
 #include "engine/model/embedder.h"
-#include "engine/rollout/sampler.h"
 
 /* Opened, and not yet loaded. */
 typedef struct {

@@ -1,12 +1,12 @@
 #include "engine/train/trainer.h"
 
 #include "engine/base/log.h"
+#include "engine/run/checkpoint_store.h"
+#include "engine/run/progress.h"
+#include "engine/run/ranking.h"
+#include "engine/run/recorder.h"
 #include "engine/train/agreement.h"
-#include "engine/train/checkpoint_store.h"
 #include "engine/train/metrics.h"
-#include "engine/train/progress.h"
-#include "engine/train/ranking.h"
-#include "engine/train/recorder.h"
 #include "engine/train/validate.h"
 
 struct Trainer {

@@ -1,7 +1,7 @@
 /* trainer.h: the loop over steps, with its validations, records and checkpoints. */
 #ifndef TRAIN_TRAINER_H
 #define TRAIN_TRAINER_H
-#include "engine/train/agent.h"
+#include "engine/train/rollout_context.h"
 
 /* What the steps teach. An implementation embeds this as its first member. */
 typedef struct Course Course;

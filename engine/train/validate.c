@@ -5,7 +5,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
-#include "engine/train/episode_log.h"
+#include "engine/run/episode_log.h"
 #include "engine/train/metrics.h"
 
 enum { MAX_KINDS = 64, MAX_NAMED_TASKS = 10 };

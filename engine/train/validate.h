@@ -1,7 +1,7 @@
 /* validate.h: success on held-out tasks, with the memory and without it. */
 #ifndef TRAIN_VALIDATE_H
 #define TRAIN_VALIDATE_H
-#include "engine/train/agent.h"
+#include "engine/train/rollout_context.h"
 
 /* Adds the val/... figures to `metrics`. The tasks do not depend on the seed, and the samples do
  * not depend on the step. The memory learns nothing. Rank 0's `episodes` gains the log of all. */

@@ -3,7 +3,7 @@
 #include "envs/alfworld/expert.h"
 #include "envs/alfworld/spaces.h"
 #include "envs/alfworld/tasks.h"
-#include "envs/shipped_worker.h"
+#include "envs/workers/shipped_worker.h"
 
 /* These three are also in alfworld_worker.py. */
 #define INSTRUCTIONS                                                                               \

@@ -2,8 +2,8 @@
 
 #include <limits.h>
 
-#include "envs/alfworld/errand.h"
-#include "envs/alfworld/haunts.h"
+#include "envs/alfworld/goal.h"
+#include "envs/alfworld/location_priors.h"
 
 /* The most turns that each takes. */
 enum { TURNS_TO_SEARCH = 2, TURNS_TO_FETCH = 3, TURNS_TO_TREAT = 2, TURNS_TO_DELIVER = 3 };

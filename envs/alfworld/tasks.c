@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/files.h"
-#include "engine/base/pulse.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/remedy.h"
 #include "envs/alfworld/game.h"
 

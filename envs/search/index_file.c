@@ -10,9 +10,9 @@
 #include <uv.h>
 
 #include "engine/base/files.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/json_lines.h"
 #include "engine/base/log.h"
-#include "engine/base/pulse.h"
 #include "engine/base/rng.h"
 #include "envs/search/characters.h"
 

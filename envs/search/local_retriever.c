@@ -2,8 +2,8 @@
 #include <stdatomic.h>
 
 #include "engine/base/files.h"
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "engine/base/pulse.h"
 #include "envs/search/index_search.h"
 #include "envs/search/retriever.h"
 #include "envs/search/splits.h"

@@ -2,7 +2,7 @@
 #ifndef SKILLBANK_REFLECTORS_API_ANSWER_H
 #define SKILLBANK_REFLECTORS_API_ANSWER_H
 #include "engine/base/http.h"
-#include "skillbank/reflector.h"
+#include "skillbank/reflectors/reflector.h"
 
 /* Sets the lesson's `spent`, and either its turn and advice or its `failure`. None of its texts
  * holds `key`. */

@@ -1,7 +1,7 @@
 /* api_question.h: the chat request in which the api reflector asks for a lesson. */
 #ifndef SKILLBANK_REFLECTORS_API_QUESTION_H
 #define SKILLBANK_REFLECTORS_API_QUESTION_H
-#include "skillbank/reflector.h"
+#include "skillbank/reflectors/reflector.h"
 
 /* The members of the JSON object that it asks for. */
 #define API_TURN_MEMBER "wrong_turn"

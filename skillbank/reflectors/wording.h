@@ -2,7 +2,7 @@
  * words they keep. */
 #ifndef SKILLBANK_REFLECTORS_WORDING_H
 #define SKILLBANK_REFLECTORS_WORDING_H
-#include "skillbank/reflector.h"
+#include "skillbank/reflectors/reflector.h"
 
 /* A skill's texts go into many prompts. */
 enum { MAX_TITLE_CHARACTERS = 80, MAX_PRINCIPLE_CHARACTERS = 500, MAX_WHEN_CHARACTERS = 200 };

@@ -3,11 +3,11 @@
  *   count_step [--json] [key=value...]
  *
  * With no settings it is the paper-sized step. The GPU has 79 GiB, or TWINROLL_EMULATOR_GIB. */
-#include "engine/bench/step.h"
 #include "engine/cluster/devices.h"
 #include "tests/counting/meter.h"
 #include "tests/emulator/counts.h"
-#include "tools/twinroll/commands/commands.h"
+#include "tools/twinroll/bench/step.h"
+#include "tools/twinroll/shared/commands.h"
 
 static const struct {
     const char *key, *heading;

@@ -1,9 +1,9 @@
 #include "tests/engine/rig.h"
 
 #include "engine/base/files.h"
-#include "engine/bench/random_model.h"
 #include "engine/train/metrics.h"
 #include "engine/train/step.h"
+#include "tools/twinroll/bench/random_model.h"
 
 Error failure;
 static char *model_folder;

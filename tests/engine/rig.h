@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "tools/twinroll/commands/wiring.h"
+#include "tools/twinroll/shared/wiring.h"
 
 typedef struct {
     Settings settings;

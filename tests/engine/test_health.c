@@ -1,7 +1,7 @@
 /* When a run is said to be going wrong, on series of metrics. */
 #include <math.h>
 
-#include "engine/train/health.h"
+#include "engine/run/health.h"
 #include "tests/engine/rig.h"
 
 #define SERIES(...) (double[]){__VA_ARGS__}, COUNT_OF(((double[]){__VA_ARGS__}))

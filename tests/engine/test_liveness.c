@@ -2,10 +2,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "engine/base/pulse.h"
 #include "engine/cluster/liveness.h"
-#include "engine/cluster/watch.h"
+#include "engine/cluster/watchdog.h"
 #include "tests/engine/rig.h"
 
 enum { N_RANKS = 3, TIMEOUT_S = 10 };

@@ -1,7 +1,7 @@
 /* The prefix cache and the token tree, on random sequences over a few tokens. */
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
-#include "engine/rollout/prefix_cache.h"
+#include "engine/inference/prefix_cache.h"
 #include "tests/engine/rig.h"
 
 enum { N_PAGES = 24, N_PATHS = 4, MAX_LENGTH = 6, N_EXAMPLES = 40, CAPACITY = 30 };

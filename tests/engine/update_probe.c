@@ -11,8 +11,8 @@
 #include "engine/cluster/devices.h"
 #include "engine/model/peft.h"
 #include "engine/train/engine.h"
-#include "tools/twinroll/commands/commands.h"
-#include "tools/twinroll/commands/launch.h"
+#include "tools/twinroll/shared/commands.h"
+#include "tools/twinroll/shared/launch.h"
 
 static Ids read_ids(const cJSON *list) {
     Ids ids = {0};

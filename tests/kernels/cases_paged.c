@@ -1,7 +1,7 @@
 /* Cases for storing keys and values in pages, and for attending to them. */
 #include <string.h>
 
-#include "engine/rollout/bundles.h"
+#include "engine/inference/shared_prefix.h"
 #include "tests/kernels/cases.h"
 #include "tests/kernels/reference.h"
 

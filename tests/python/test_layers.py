@@ -153,13 +153,13 @@ def violations_added_by(path, line):
         ("kernels/cpu/x.c", '#include "engine/base/alloc.h"', "is not below kernels/cpu"),
         ("kernels/x.h", '#include "kernels/cpu/cpu.h"', "is not below kernels"),
         ("engine/model/x.c", '#include "engine/cluster/wire.h"', "is not below engine/model"),
-        ("envs/search/x.c", '#include "skillbank/bank.h"', "is not below envs"),
+        ("envs/search/x.c", '#include "skillbank/d2skill/bank.h"', "is not below envs"),
         ("engine/model/x.c", '#include "kernels/cpu/cpu.h"', "private to its back end"),
         ("tools/twinroll/x.c", '#include "tests/engine/rig.h"', "rig.h, which is in no layer"),
         ("envs/x.c", '#include "benchmarks/alfworld_speed.c"', "speed.c, which is in no layer"),
         ("engine/new/x.c", "", "x.c is in no layer"),
         ("engine/base/error.h", '#include "engine/base/text.h"', "include each other"),
-        ("skillbank/x.c", '#include "engine/rollout/sampler.h"', "reaches a device header"),
+        ("skillbank/x.c", '#include "engine/inference/scheduler.h"', "reaches a device header"),
         ("engine/rollout/env.h", '#include "kernels/device.h"', "reaches a device header"),
         ("envs/x.c", "#include <cuda_runtime.h>", "for kernels/cuda alone"),
         ("engine/text/x.cpp", "", "is C++ outside"),
@@ -177,7 +177,7 @@ def test_a_planted_violation_is_found(path, line, words):
 @pytest.mark.parametrize(
     ("path", "line"),
     [
-        ("tools/twinroll/new/x.c", '#include "envs/envs.h"\n#include "skillbank/bank.h"'),
+        ("tools/twinroll/new/x.c", '#include "envs/envs.h"\n#include "skillbank/d2skill/bank.h"'),
         ("engine/train/x.c", '/* As in GRPO:\n#include "envs/envs.h" */'),
     ],
 )

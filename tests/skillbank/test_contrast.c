@@ -1,6 +1,6 @@
 /* The lessons of the contrast reflector, on written transcripts and on games of chores. */
 #include "engine/base/rng.h"
-#include "envs/chores.h"
+#include "envs/chores/chores.h"
 #include "tests/skillbank/fixture.h"
 
 #define ROUTE "A|take|B|heat|C|put|won"

@@ -1,5 +1,5 @@
 /* The self reflector, with a scripted model. test_self_reflector.py has it on a real one. */
-#include "skillbank/reflector.h"
+#include "skillbank/reflectors/reflector.h"
 #include "tests/skillbank/fixture.h"
 
 /* It picks the first of any options. */

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "engine/base/log.h"
-#include "tools/twinroll/commands/registry.h"
+#include "tools/twinroll/shared/registry.h"
 
 static void print_usage(FILE *to) {
     fputs("twinroll trains LLM agents by reinforcement learning while they build a skill bank.\n\n"

@@ -5,7 +5,7 @@
 #include "engine/model/embedder.h"
 #include "engine/model/pass.h"
 #include "engine/model/peft.h"
-#include "engine/train/checkpoint.h"
+#include "engine/run/checkpoint.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/targets/memories.h"
 

@@ -1,7 +1,7 @@
 /* JSON itself, configs, and the records that runs write and read again. */
 #include "engine/base/json_source.h"
+#include "engine/run/run_folder.h"
 #include "engine/train/demonstrations.h"
-#include "engine/train/run_folder.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
 

@@ -1,6 +1,6 @@
 #include "tools/twinroll/report/catalogue.h"
 
-#include "engine/train/run_folder.h"
+#include "engine/run/run_folder.h"
 #include "tools/twinroll/report/clip.h"
 
 static void add_entry(Catalogue *catalogue, Entry entry) {

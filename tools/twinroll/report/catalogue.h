@@ -1,8 +1,8 @@
 /* catalogue.h: a step's skill bank, or its tips, as one list of entries. */
 #ifndef REPORT_CATALOGUE_H
 #define REPORT_CATALOGUE_H
-#include "skillbank/bank_file.h"
-#include "skillbank/tips/tips_file.h"
+#include "skillbank/d2skill/bank_file.h"
+#include "skillbank/empo2/tips_file.h"
 #include "tools/twinroll/report/redaction.h"
 
 /* Borrows its texts from the catalogue. Of a tip, `pool` is the buffer and `value` the score. */

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "engine/base/string_map.h"
-#include "engine/train/run_folder.h"
+#include "engine/run/run_folder.h"
 
 typedef struct {
     cJSON *steps, *values; /* borrowed from the list of curves */

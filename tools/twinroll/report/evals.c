@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "engine/base/files.h"
-#include "engine/train/run_folder.h"
+#include "engine/run/run_folder.h"
 
 static bool read_if_present(Text *all, const char *path, Error *err) {
     return !path_exists(path) || file_read(all, path, JSON_MAX_FILE_BYTES, err);

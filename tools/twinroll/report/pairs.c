@@ -1,6 +1,6 @@
 #include "tools/twinroll/report/pairs.h"
 
-#include "engine/train/run_folder.h"
+#include "engine/run/run_folder.h"
 #include "tools/twinroll/report/clip.h"
 #include "tools/twinroll/report/twins.h"
 

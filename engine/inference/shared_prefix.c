@@ -1,0 +1,105 @@
+/* Sorted by their pages, sequences are the leaves of a trie, in order. That row is cut into
+ * families small enough for one bundle, and the forks of each family's own trie end its bundles. */
+#include "engine/inference/shared_prefix.h"
+
+#include "engine/base/alloc.h"
+
+typedef struct {
+    const int32_t *pages;
+    int32_t sequence, first_page;
+    int n_sharable;   /* all its pages but the last, so that its own run is never empty */
+    int n_common;     /* of those, with the leaf before */
+    int family_start; /* if a family ends with this leaf, */
+    int64_t saving;   /* and the keys that it and the earlier families then need not read */
+} Leaf;
+
+static int count_common(const Leaf *a, const Leaf *b) {
+    int least = 0, most = MIN(a->n_sharable, b->n_sharable);
+    while (least < most) {
+        int middle = (least + most) / 2;
+        if (a->pages[middle] == b->pages[middle])
+            least = middle + 1;
+        else
+            most = middle;
+    }
+    return least;
+}
+
+static int32_t page_at(const Leaf *leaf, int place) {
+    return place < leaf->n_sharable ? leaf->pages[place] : -1;
+}
+
+static int compare_leaves(const void *left, const void *right) {
+    const Leaf *a = left, *b = right;
+    int fork = count_common(a, b), order = page_at(a, fork) - page_at(b, fork);
+    return order ? order : a->sequence - b->sequence;
+}
+
+/* A family saves the pages that each member has in common with the one before. This finds the cuts
+ * that save most, by dynamic programming. */
+static void choose_families(Leaf *leaves, int n, int most_members) {
+    for (int last = 0; last < n; last++) {
+        int64_t within = 0;
+        leaves[last].saving = -1;
+        for (int first = last; first >= 0 && last - first < most_members; first--) {
+            int64_t saving = within + (first ? leaves[first - 1].saving : 0);
+            if (saving > leaves[last].saving) {
+                leaves[last].saving = saving;
+                leaves[last].family_start = first;
+            }
+            within += leaves[first].n_common;
+        }
+    }
+}
+
+static Bundle make_bundle(const Leaf *members, int n, int level, int first_key, int end_key) {
+    Bundle bundle = {members->first_page + first_key, end_key - first_key, level, n, {0}};
+    for (int i = 0; i < n; i++) bundle.members[i] = members[i].sequence;
+    return bundle;
+}
+
+typedef struct {
+    Bundle *own, *next_shared;
+} Output;
+
+/* Covers the keys of n relatives, after the `n_covered` that are in bundles below `level`. */
+static void cover(Output *out, const Leaf *leaves, int n, int level, int n_covered) {
+    if (n == 1) {
+        out->own[leaves->sequence] =
+            make_bundle(leaves, 1, level, n_covered, leaves->n_sharable + 1);
+        return;
+    }
+    int fork = leaves[1].n_common;
+    for (int i = 2; i < n; i++) fork = MIN(fork, leaves[i].n_common);
+    if (fork - n_covered >= BUNDLE_LEAST_SHARED && level + 1 < BUNDLE_LEVELS) {
+        *out->next_shared++ = make_bundle(leaves, n, level++, n_covered, fork);
+        n_covered = fork;
+    }
+    for (int first = 0, end = 1; end <= n; end++) {
+        if (end < n && leaves[end].n_common > fork) continue;
+        cover(out, leaves + first, end - first, level, n_covered);
+        first = end;
+    }
+}
+
+void bundles_find(Bundle *bundles, const int32_t *page_starts, const int32_t *pages, int n,
+                  Heads heads) {
+    Leaf *leaves = NEW_ARRAY(Leaf, n);
+    for (int s = 0; s < n; s++)
+        leaves[s] = (Leaf){.pages = pages + page_starts[s],
+                           .sequence = s,
+                           .first_page = page_starts[s],
+                           .n_sharable = page_starts[s + 1] - page_starts[s] - 1};
+    qsort(leaves, (size_t)n, sizeof *leaves, compare_leaves);
+    for (int i = 1; i < n; i++) leaves[i].n_common = count_common(&leaves[i - 1], &leaves[i]);
+    int n_fitting = BUNDLE_ROWS / (heads.n_query / heads.n_kv);
+    choose_families(leaves, n, MAX(1, MIN(n_fitting, BUNDLE_MEMBERS)));
+
+    Output out = {bundles, bundles + n};
+    memset(out.next_shared, 0, (size_t)n * sizeof *bundles);
+    for (int end = n, first; end > 0; end = first) {
+        first = leaves[end - 1].family_start;
+        cover(&out, leaves + first, end - first, 0, 0);
+    }
+    free(leaves);
+}

@@ -1,0 +1,45 @@
+/* train_pass.h: puts a token tree through the model, for its targets' scores and the loss's
+ * gradient.
+ */
+#ifndef LEARN_TRAIN_PASS_H
+#define LEARN_TRAIN_PASS_H
+#include "engine/learn/tree.h"
+
+typedef struct {
+    int max_tokens; /* nodes, and targets, of a tree */
+    int n_vocab;    /* ids from here up count in no softmax */
+    int rank;       /* of the adapters, or 0 */
+    int n_kept;     /* as for pass_create; 0 if no gradient is wanted */
+} ScorerSizes;
+
+typedef struct {
+    Objective objective;      /* with no KL weight, the reference is not run */
+    const Adapter *reference; /* NULL for the base model */
+    Gradient gradient;
+} Loss;
+
+typedef struct Scorer Scorer;
+
+/* Keeps nothing in `arena` from one call to the next. */
+Scorer *scorer_create(Arena *arena, const Decoder *decoder, const ScorerSizes *sizes);
+/* Accepts NULL. */
+void scorer_destroy(Scorer *scorer);
+
+/* tree_build, with this scorer's capacity. */
+size_t scorer_build_tree(const Scorer *scorer, Tree *tree, const Example *examples,
+                         size_t n_examples);
+
+/* A tree that the device has been given. */
+typedef struct {
+    const TokenScore *scores; /* one for each of its targets, once it is collected */
+    Ticket ticket;
+} Scoring;
+
+/* Does not wait for the device, and keeps nothing of `tree`. One more tree may be started before
+ * this is collected, and its scores last until a third. Without a `loss`, `adapter` may be NULL. */
+Scoring scorer_start(Scorer *scorer, const Tree *tree, const Adapter *adapter, float temperature,
+                     const Loss *loss);
+/* Waits, and returns the scores, or NULL on failure. */
+const TokenScore *scorer_collect(const Scorer *scorer, Scoring scoring, Error *err);
+
+#endif

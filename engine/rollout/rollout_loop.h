@@ -1,0 +1,30 @@
+/* rollout_loop.h: plays groups of episodes to their ends, both arms together.
+ *
+ * There is no barrier between turns. Between two passes of the model the event loop runs, and
+ * every episode whose environment has answered joins the next pass. */
+#ifndef ROLLOUT_ROLLOUT_LOOP_H
+#define ROLLOUT_ROLLOUT_LOOP_H
+#include <uv.h>
+
+#include "engine/inference/scheduler.h"
+#include "engine/rollout/memory.h"
+#include "engine/rollout/prompt.h"
+
+/* All borrowed. */
+typedef struct {
+    uv_loop_t *loop;
+    Env *env;
+    Memory *memory; /* may be NULL if there is no skill arm */
+    Sampler *sampler;
+    const Prompter *prompter;
+    const char *activity; /* for the live bar */
+    bool same_noise;  /* for all rollouts of a group, so that they differ by their prompts alone */
+    int trial;        /* with `same_noise`, says which */
+    double *recall_s; /* grows by the time spent in Memory.recall */
+} Scheduler;
+
+/* Fills in episodes that have only their arm, after sampler_begin. A failure of the environment,
+ * or a prompt that is too long, ends just that episode, with its `error` set. */
+bool scheduler_play(const Scheduler *scheduler, Groups *groups, Error *err);
+
+#endif

@@ -1,0 +1,162 @@
+#include "engine/run/checkpoint.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "engine/base/checksums.h"
+#include "engine/base/files.h"
+#include "engine/base/secret.h"
+#include "engine/model/peft.h"
+
+enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on from there */
+/* Far above other JSON files' limit, as a run must be able to resume from what it has saved. */
+enum { MAX_MEMORY_BYTES = INT32_MAX };
+
+/* The most that an adapter may add to a weight, by alpha * max|A| * max|B|. Weights are near 1 or
+ * below. Up to here, a layer 20,000 wide stays a million times short of overflowing fp32. */
+static const double MAX_WEIGHT_CHANGE = 1e6;
+
+#define MOMENT1_FILE "moment1.safetensors"
+#define MOMENT2_FILE "moment2.safetensors"
+
+static void copy_values(float **host, const Adapter *adapter, const float *values) {
+    if (!*host) *host = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, *host, values);
+}
+
+static bool is_within(const Adapter *adapter, const float *values, float limit) {
+    float *host = NULL;
+    copy_values(&host, adapter, values);
+    int n_outside = 0;
+    for (size_t i = 0; i < adapter->n_params; i++) n_outside |= !(fabsf(host[i]) <= limit);
+    free(host);
+    return !n_outside;
+}
+
+/* A clipped gradient keeps the moments finite. */
+bool checkpoint_has_diverged(const Engine *engine) {
+    const Adapter *adapter = engine->adapter;
+    return !is_within(adapter, adapter->params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)) ||
+           (engine->settings->train_max_grad_norm == 0 &&
+            !is_within(adapter, engine->optimiser.moment2, FLT_MAX));
+}
+
+bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int step, Error *err) {
+    const Adapter *adapter = snapshot->adapter = engine->adapter;
+    cJSON_Delete(snapshot->memory);
+    snapshot->memory = memory;
+    snapshot->n_updates = engine->optimiser.n_updates;
+    snapshot->habits = engine->habits;
+    copy_values(&snapshot->params, adapter, adapter->params);
+    copy_values(&snapshot->moment1, adapter, engine->optimiser.moment1);
+    copy_values(&snapshot->moment2, adapter, engine->optimiser.moment2);
+    bool ok = device_finish(adapter->decoder->device, err);
+    snapshot->step = ok ? step : 0;
+    return ok;
+}
+
+void snapshot_free(Snapshot *snapshot) {
+    free(snapshot->params);
+    free(snapshot->moment1);
+    free(snapshot->moment2);
+    cJSON_Delete(snapshot->memory);
+    *snapshot = (Snapshot){0};
+}
+
+bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
+    const Adapter *adapter = snapshot->adapter;
+    cJSON *state = cJSON_CreateObject();
+    cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
+    cJSON_AddNumberToObject(state, "step", snapshot->step);
+    cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
+    cJSON_AddBoolToObject(state, "saw_graded_rewards", snapshot->habits.grades);
+    cJSON_AddBoolToObject(state, "saw_stated_wins", snapshot->habits.states_wins);
+    bool ok =
+        peft_save(adapter, snapshot->params, path, err) &&
+        peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
+        peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
+        (!snapshot->memory || json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
+        json_write_in(path, CHECKPOINT_STATE_FILE, state, err) && checksums_write(path, err);
+    cJSON_Delete(state);
+    return ok;
+}
+
+bool checkpoint_is_one(const char *path) {
+    return folder_has(path, CHECKPOINT_STATE_FILE) || folder_has(path, CHECKSUMS_FILE);
+}
+
+/* The checksums come first, or one flipped bit could pass for a later version. */
+bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
+    cJSON *state = NULL;
+    bool ok = checksums_verify(path, is_damaged, err) &&
+              json_read_in(&state, path, CHECKPOINT_STATE_FILE, err);
+    const cJSON *stated = json_get(state, "format_version");
+    int version = json_is_integer(stated, 1, INT32_MAX) ? stated->valueint : 0;
+    cJSON_Delete(state);
+    if (!ok) return error_wrap(err, *is_damaged ? "%s is damaged" : "cannot verify %s", path);
+    if (!version)
+        return error_set(err, "%s/" CHECKPOINT_STATE_FILE " needs a format_version, from 1", path);
+    return version <= FORMAT_VERSION ||
+           error_set(err, "%s has format version %d, but this twinroll reads version %d", path,
+                     version, FORMAT_VERSION);
+}
+
+static bool read_state(int *step, int *n_updates, const char *path, Error *err) {
+    cJSON *state = NULL;
+    if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
+    bool ok = (json_is_integer(json_get(state, "step"), 1, MAX_COUNT) &&
+               json_is_integer(json_get(state, "updates"), 0, MAX_COUNT)) ||
+              error_set(err,
+                        "%s/" CHECKPOINT_STATE_FILE
+                        " must give step and updates as whole numbers up to %d",
+                        path, MAX_COUNT);
+    if (ok) {
+        *step = (int)json_number(state, "step", 0);
+        *n_updates = (int)json_number(state, "updates", 0);
+    }
+    cJSON_Delete(state);
+    return ok;
+}
+
+bool checkpoint_read_step(int *step, const char *path, Error *err) {
+    int n_updates = 0;
+    return read_state(step, &n_updates, path, err);
+}
+
+bool checkpoint_load_habits(Engine *engine, const char *path, Error *err) {
+    cJSON *state = NULL;
+    if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
+    engine->habits = (Habits){json_bool(state, "saw_graded_rewards", false),
+                              json_bool(state, "saw_stated_wins", false)};
+    cJSON_Delete(state);
+    return true;
+}
+
+bool checkpoint_load_memory(const Agent *agent, const char *path, Error *err) {
+    Memory *memory = agent->memory;
+    if (!memory) return true;
+    if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
+        return error_set(err,
+                         "%s has no " CHECKPOINT_MEMORY_FILE
+                         ", which this method needs: was it trained with another?",
+                         path);
+    char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
+    cJSON *state = NULL;
+    bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err);
+    secret_hide_keys(state, agent->settings);
+    ok = ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
+    free(file);
+    cJSON_Delete(state);
+    return ok;
+}
+
+bool checkpoint_resume(const Agent *agent, const char *path, Error *err) {
+    Engine *engine = agent->engine;
+    Optimiser *optimiser = &engine->optimiser;
+    int step = 0;
+    return read_state(&step, &optimiser->n_updates, path, err) &&
+           checkpoint_load_habits(engine, path, err) && peft_load(engine->adapter, path, err) &&
+           peft_read_values(engine->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
+           peft_read_values(engine->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
+           checkpoint_load_memory(agent, path, err);
+}

@@ -1,0 +1,99 @@
+#include "engine/run/episode_log.h"
+
+static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
+    Text prompt = {0};
+    text_add(&prompt, "");
+    if (turn->prompt.n) tokenizer_decode(tokenizer, &prompt, turn->prompt.items, turn->prompt.n);
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "observation", turn->observation);
+    cJSON_AddItemToObject(json, "actions", json_from_strings(&turn->actions));
+    cJSON_AddStringToObject(json, "prompt", prompt.items);
+    cJSON_AddStringToObject(json, "response", turn->response);
+    cJSON_AddStringToObject(json, "action", turn->action);
+    cJSON_AddBoolToObject(json, "valid", turn->valid);
+    cJSON_AddNumberToObject(json, "reward", turn->reward);
+    if (turn->info) cJSON_AddItemToObject(json, "info", cJSON_Duplicate(turn->info, true));
+    cJSON_AddItemToObject(json, "step_skills", json_from_strings(&turn->step_skills));
+    cJSON_AddNumberToObject(json, "advantage", turn->advantage);
+    VEC_FREE(&prompt);
+    return json;
+}
+
+static void add_episode(cJSON *json, const Episode *episode, const Tokenizer *tokenizer) {
+    cJSON_AddStringToObject(json, "task", episode->task ? episode->task : "");
+    if (episode->kind) cJSON_AddStringToObject(json, "kind", episode->kind);
+    if (episode->instructions) cJSON_AddStringToObject(json, "instructions", episode->instructions);
+    cJSON_AddStringToObject(json, "arm", episode->arm == ARM_SKILL ? "skill" : "baseline");
+    cJSON_AddItemToObject(json, "success",
+                          episode->success_unknown ? cJSON_CreateNull()
+                                                   : cJSON_CreateBool(episode->success));
+    cJSON_AddNumberToObject(json, "reward", episode->reward);
+    if (episode->has_score) cJSON_AddNumberToObject(json, "score", episode->score);
+    cJSON_AddNumberToObject(json, "intrinsic", episode->intrinsic);
+    cJSON_AddItemToObject(json, "task_skills", json_from_strings(&episode->task_skills));
+    if (episode->error) cJSON_AddStringToObject(json, "error", episode->error);
+    if (episode->forfeit) cJSON_AddTrueToObject(json, "forfeit");
+    if (episode->last_observation)
+        cJSON_AddStringToObject(json, "last_observation", episode->last_observation);
+    cJSON *turns = cJSON_AddArrayToObject(json, "turns");
+    for (size_t t = 0; t < episode->turns.n; t++)
+        cJSON_AddItemToArray(turns, turn_to_json(&episode->turns.items[t], tokenizer));
+}
+
+void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokenizer) {
+    for (size_t g = 0; g < groups->n; g++) {
+        const Group *group = &groups->items[g];
+        for (int e = 0; e < group->n_episodes; e++) {
+            cJSON *json = cJSON_CreateObject();
+            cJSON_AddNumberToObject(json, "group", (double)group->index);
+            cJSON_AddNumberToObject(json, "rollout", e);
+            cJSON_AddStringToObject(json, "task_id", group->task_id);
+            add_episode(json, &group->episodes[e], tokenizer);
+            json_add_line(lines, json);
+            cJSON_Delete(json);
+        }
+    }
+}
+
+static bool read_turn(Turn *turn, const cJSON *json, Error *err) {
+    const char *observation = json_string(json, "observation", NULL);
+    const char *action = json_string(json, "action", NULL);
+    const cJSON *actions = json_get(json, "actions");
+    if (!observation || !action)
+        return error_set(err, "it needs an \"observation\" and an \"action\", both strings");
+    const cJSON *response = json_get(json, "response"), *valid = json_get(json, "valid");
+    if (response && !cJSON_IsString(response))
+        return error_set(err, "\"response\" must be a string");
+    if (valid && !cJSON_IsBool(valid)) return error_set(err, "\"valid\" must be true or false");
+    turn->observation = alloc_string(observation);
+    turn->action = alloc_string(action);
+    turn->response = alloc_string(json_string(json, "response", action));
+    turn->valid = json_bool(json, "valid", true) && *action;
+    bool ok = !actions || cJSON_IsArray(actions);
+    for (const cJSON *item = actions ? actions->child : NULL; ok && item; item = item->next)
+        if ((ok = cJSON_IsString(item))) strings_add(&turn->actions, item->valuestring);
+    return ok || error_set(err, "\"actions\" must be a list of strings");
+}
+
+bool episode_log_read(Episode *episode, const cJSON *json, Error *err) {
+    const char *task = json_string(json, "task", NULL);
+    const cJSON *turns = json_get(json, "turns"),
+                *success = cJSON_GetObjectItemCaseSensitive(json, "success");
+    if (!task || !turns || !cJSON_IsArray(turns) ||
+        !(cJSON_IsBool(success) || cJSON_IsNull(success)))
+        return error_set(err, "an episode needs a \"task\" string, a \"turns\" list, and "
+                              "\"success\" as true or false, or null if it is unknown");
+    const char *instructions = json_string(json, "instructions", NULL);
+    if (!instructions && json_get(json, "instructions"))
+        return error_set(err, "\"instructions\" must be a string");
+    if (instructions) episode->instructions = alloc_string(instructions);
+    episode->task = alloc_string(task);
+    episode->success = cJSON_IsTrue(success);
+    if (json_get(json, "error")) episode_fail(episode, json_string(json, "error", ""));
+    for (const cJSON *turn = turns->child; turn; turn = turn->next) {
+        VEC_PUSH(&episode->turns, (Turn){0});
+        if (!read_turn(&VEC_LAST(&episode->turns), turn, err))
+            return error_wrap(err, "turn %zu", episode->turns.n);
+    }
+    return true;
+}

@@ -1,0 +1,29 @@
+/* origins.h: a run's own copies of lora.init and skills.init, which may change or go. The run's
+ * config.json goes on naming the originals. */
+#ifndef RUN_ORIGINS_H
+#define RUN_ORIGINS_H
+#include "engine/train/rollout_context.h"
+
+/* What the agent read from the originals, and the run has yet to copy. All zeros is nothing. */
+typedef struct {
+    const Adapter *adapter;
+    float *params;
+    cJSON *memory;
+} Origins;
+
+/* Makes `recorded`, which borrows its strings, name the originals in place of their copies. */
+void origins_name(Settings *recorded, const Settings *stored, bool has_steps);
+/* Before the agent learns or resumes. `recorded` names the originals. */
+Origins origins_take(const Agent *agent, const Settings *recorded);
+bool origins_write(const Origins *origins, const char *run_dir, Error *err);
+void origins_free(Origins *origins);
+
+/* For a run that stopped before its first step: takes the copy of an original that is gone. */
+void origins_recover(Settings *settings, const Settings *stored, bool has_memory);
+/* For a run that has steps and the settings `stored`: refuses other originals, and makes both
+ * settings name what the run holds in their place. With a KL reference, a checkpoint cannot stand
+ * in for lora.init. */
+bool origins_redirect(Settings *settings, const Settings *stored, bool has_reference,
+                      bool has_memory, Error *err);
+
+#endif

@@ -1,0 +1,21 @@
+/* progress.h: what rank 0 tells of a run: a line on stderr for each step, with an estimate of the
+ * time left, the live bar, and warnings. */
+#ifndef RUN_PROGRESS_H
+#define RUN_PROGRESS_H
+#include "engine/base/settings.h"
+#include "engine/run/health.h"
+
+/* Set `settings` and `has_memory`, and the rest to zero. */
+typedef struct {
+    const Settings *settings;
+    bool has_memory;
+    double step_s, validation_s; /* running means */
+    Health health;
+} Progress;
+
+/* Takes in the steps that the run folder holds already, and says nothing. */
+bool progress_resume(Progress *progress, Error *err);
+void progress_begin_step(const Progress *progress, int step);
+void progress_show(Progress *progress, const cJSON *metrics);
+
+#endif

@@ -1,0 +1,255 @@
+#include "engine/run/run_folder.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/run/tensorboard.h"
+
+#define STEP_PREFIX "step-"
+#define VALIDATION "validation"
+
+enum { STEP_DIGITS = 6 };
+
+char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix) {
+    return text_format("%s/%s/" STEP_PREFIX "%0*d%s", run_dir, part, STEP_DIGITS, step, suffix);
+}
+
+bool run_folder_check_version(const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    cJSON *config = NULL;
+    bool ok = !json_read(&config, path, &(Error){0}) || settings_check_version(config, err) ||
+              error_wrap(err, "%s", path);
+    cJSON_Delete(config);
+    free(path);
+    return ok;
+}
+
+/* -1 if the name is not a step's. */
+static int step_of(const char *name, const char *suffix) {
+    if (!text_starts_with(name, STEP_PREFIX)) return -1;
+    const char *digits = name + strlen(STEP_PREFIX);
+    if (strspn(digits, "0123456789") != STEP_DIGITS || !text_equal(digits + STEP_DIGITS, suffix))
+        return -1;
+    return (int)strtol(digits, NULL, 10);
+}
+
+bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
+                     Error *err) {
+    char *folder = path_join(run_dir, part);
+    Strings names = {0};
+    bool ok = !folder_has(run_dir, part) || folder_list(&names, folder, err);
+    for (size_t i = 0; i < names.n; i++) {
+        int step = step_of(names.items[i], suffix);
+        if (step > 0 || (step == 0 && text_equal(part, VALIDATION))) VEC_PUSH(steps, step);
+    }
+    strings_free(&names);
+    free(folder);
+    return ok;
+}
+
+bool steps_have(const Ids *steps, int step) {
+    for (size_t i = 0; i < steps->n; i++)
+        if (steps->items[i] == step) return true;
+    return false;
+}
+
+/* A missing file is empty. */
+static bool read_optional(Text *text, const char *run_dir, const char *name, Error *err) {
+    char *path = path_join(run_dir, name);
+    bool ok = !folder_has(run_dir, name) || file_read(text, path, SIZE_MAX, err);
+    free(path);
+    return ok;
+}
+
+/* A kill may have cut the last line short, and a power cut filled it with zeros. */
+static void visit_lines(Text *all, MetricsVisitor *visit, void *user) {
+    text_add(all, "\n");
+    for (const char *line = all->items, *end = NULL; line < all->items + all->n; line = end + 1) {
+        end = rawmemchr(line, '\n');
+        cJSON *metrics = cJSON_ParseWithLength(line, (size_t)(end - line));
+        if (metrics) visit(user, metrics, line, (size_t)(end + 1 - line));
+        cJSON_Delete(metrics);
+    }
+}
+
+bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err) {
+    Text all = {0};
+    bool ok = read_optional(&all, run_dir, RUN_METRICS_FILE, err);
+    visit_lines(&all, visit, user);
+    VEC_FREE(&all);
+    return ok;
+}
+
+static bool make_part(const char *run_dir, const char *part, Error *err) {
+    char *folder = path_join(run_dir, part);
+    bool ok = folder_make(folder, err);
+    free(folder);
+    return ok;
+}
+
+static bool write_in(const char *folder, const char *name, const Text *text, Error *err) {
+    char *path = path_join(folder, name);
+    bool ok = file_write(path, text->items, text->n, err);
+    free(path);
+    return ok;
+}
+
+static bool copy_file(const char *from_dir, const char *to_dir, const char *name, Error *err) {
+    Text text = {0};
+    bool ok = read_optional(&text, from_dir, name, err) &&
+              (!text.items || write_in(to_dir, name, &text, err));
+    VEC_FREE(&text);
+    return ok;
+}
+
+/* `name` is "part/file". A part may be a link to another disk. */
+static bool move_record(const char *run_dir, const char *aside, const char *name, Error *err) {
+    char *part = text_format("%.*s", (int)strcspn(name, "/"), name);
+    char *from = path_join(run_dir, name), *to = path_join(aside, name);
+    bool ok = make_part(aside, part, err);
+    if (ok && rename(from, to) != 0)
+        ok = errno == EXDEV ? copy_file(run_dir, aside, name, err) && path_remove(from, err)
+                            : error_set(err, "cannot create %s: %s", to, strerror(errno));
+    free(to);
+    free(from);
+    free(part);
+    return ok;
+}
+
+static bool list_records(Strings *names, const char *run_dir, int first_step, Error *err) {
+    static const char *const PARTS[][2] = {
+        {"episodes", ".jsonl"}, {VALIDATION, ".jsonl"}, {"skills", ".json"}};
+    bool ok = true;
+    for (size_t p = 0; ok && p < COUNT_OF(PARTS); p++) {
+        Ids steps = {0};
+        ok = run_folder_list(&steps, run_dir, PARTS[p][0], PARTS[p][1], err);
+        for (size_t i = 0; i < steps.n; i++)
+            if (steps.items[i] >= first_step)
+                VEC_PUSH(names, text_format("%s/" STEP_PREFIX "%0*d%s", PARTS[p][0], STEP_DIGITS,
+                                            steps.items[i], PARTS[p][1]));
+        VEC_FREE(&steps);
+    }
+    return ok;
+}
+
+typedef struct {
+    int first_step;
+    Text kept;
+    bool has_dropped;
+} Sieve;
+
+static void sift(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
+    Sieve *sieve = user;
+    if (json_number(metrics, "step", sieve->first_step) < sieve->first_step)
+        text_add_bytes(&sieve->kept, line, n_bytes);
+    else
+        sieve->has_dropped |= json_get(metrics, "step") != NULL;
+}
+
+static char *name_aside(const char *run_dir) {
+    for (int n = 1;; n++) {
+        char *path = text_format("%s/replaced/%d", run_dir, n);
+        if (!path_exists(path)) return path;
+        free(path);
+    }
+}
+
+bool run_folder_vacate(const char *run_dir, const char *name, Error *err) {
+    if (!folder_has(run_dir, name)) return true;
+    char *aside = name_aside(run_dir), *from = path_join(run_dir, name),
+         *to = path_join(aside, name);
+    bool ok = folder_make(aside, err) && path_rename(from, to, err);
+    if (ok) log_info("the run writes its own %s, so what was there is now %s", from, to);
+    free(to);
+    free(from);
+    free(aside);
+    return ok;
+}
+
+/* The metrics are cut last, so that a kill on the way loses nothing. */
+static bool move_aside(const char *run_dir, const Strings *names, const Text *kept,
+                       const Sieve *evals, int next_step, Error *err) {
+    char *aside = name_aside(run_dir);
+    bool ok = make_part(run_dir, "replaced", err) &&
+              (mkdir(aside, 0777) == 0 ||
+               error_set(err, "cannot make the folder %s: %s", aside, strerror(errno))) &&
+              copy_file(run_dir, aside, RUN_METRICS_FILE, err) &&
+              copy_file(run_dir, aside, RUN_EVALS_FILE, err) &&
+              copy_file(run_dir, aside, RUN_CONFIG_FILE, err) &&
+              copy_file(run_dir, aside, RUN_HISTORY_FILE, err);
+    for (size_t i = 0; ok && i < names->n; i++)
+        ok = move_record(run_dir, aside, names->items[i], err);
+    ok = ok && (!evals->has_dropped || write_in(run_dir, RUN_EVALS_FILE, &evals->kept, err)) &&
+         write_in(run_dir, RUN_METRICS_FILE, kept, err);
+    if (ok)
+        log_info("no checkpoint holds the steps from %d on, so their records are now in %s",
+                 next_step, aside);
+    else
+        rmdir(aside); /* if it is still empty */
+    free(aside);
+    return ok;
+}
+
+bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
+    Strings names = {0};
+    Text all = {0}, all_evals = {0};
+    Sieve sieve = {.first_step = next_step}, evals = sieve;
+    bool ok = read_optional(&all, run_dir, RUN_METRICS_FILE, err) &&
+              read_optional(&all_evals, run_dir, RUN_EVALS_FILE, err) &&
+              list_records(&names, run_dir, next_step, err);
+    size_t n_bytes = all.n;
+    visit_lines(&all, sift, &sieve);
+    visit_lines(&all_evals, sift, &evals);
+    if (ok && (names.n || evals.has_dropped || sieve.kept.n < n_bytes))
+        ok = tensorboard_list(&names, run_dir, next_step, err) &&
+             move_aside(run_dir, &names, &sieve.kept, &evals, next_step, err);
+    else if (ok && sieve.kept.n > n_bytes) /* an editor took the last line break */
+        ok = write_in(run_dir, RUN_METRICS_FILE, &sieve.kept, err);
+    VEC_FREE(&evals.kept);
+    VEC_FREE(&all_evals);
+    VEC_FREE(&sieve.kept);
+    VEC_FREE(&all);
+    strings_free(&names);
+    return ok;
+}
+
+bool run_folder_begin_metrics(const char *run_dir, Error *err) {
+    return folder_has(run_dir, RUN_METRICS_FILE) ||
+           write_in(run_dir, RUN_METRICS_FILE, &(Text){0}, err);
+}
+
+static bool add_lines(const char *run_dir, const char *part, int step, const Text *lines,
+                      Error *err) {
+    if (!lines || !lines->n) return true;
+    char *path = run_folder_step_path(run_dir, part, step, ".jsonl");
+    bool ok = make_part(run_dir, part, err) && file_write(path, lines->items, lines->n, err);
+    free(path);
+    return ok;
+}
+
+static bool add_memory(const char *run_dir, int step, const cJSON *state, Error *err) {
+    char *path = run_folder_step_path(run_dir, "skills", step, ".json");
+    bool ok = make_part(run_dir, "skills", err) && json_write(path, state, err);
+    free(path);
+    return ok;
+}
+
+static bool add_metrics(const char *run_dir, const cJSON *metrics, Error *err) {
+    char *path = path_join(run_dir, RUN_METRICS_FILE);
+    Text line = {0};
+    json_add_line(&line, metrics);
+    bool ok = file_append(path, line.items, line.n, err);
+    VEC_FREE(&line);
+    free(path);
+    return ok;
+}
+
+bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Error *err) {
+    return add_lines(run_dir, "episodes", step, record->episodes, err) &&
+           add_lines(run_dir, VALIDATION, step, record->validation, err) &&
+           (!record->memory || add_memory(run_dir, step, record->memory, err)) &&
+           add_metrics(run_dir, record->metrics, err);
+}

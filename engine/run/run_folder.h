@@ -1,0 +1,42 @@
+/* run_folder.h: what a run records in run.dir, checkpoints apart. */
+#ifndef RUN_RUN_FOLDER_H
+#define RUN_RUN_FOLDER_H
+#include "engine/base/settings.h"
+
+#define RUN_CONFIG_FILE "config.json"
+#define RUN_METRICS_FILE "metrics.jsonl"
+#define RUN_HISTORY_FILE "settings-history.jsonl"
+#define RUN_EVALS_FILE "evals.jsonl"
+#define RUN_LOCK_FILE ".lock"
+
+/* Fails only if the folder's config.json says that a later twinroll wrote it. */
+bool run_folder_check_version(const char *run_dir, Error *err);
+
+/* "RUN/part/step-000001suffix", for the caller to free. */
+char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix);
+/* Appends the steps that have such a path, oldest first. A missing `part` has none. */
+bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
+                     Error *err);
+bool steps_have(const Ids *steps, int step);
+
+/* Moves what was recorded from `next_step` on to RUN/replaced/N, with copies of the run's metrics,
+ * evaluations, config and history. */
+bool run_folder_set_aside(const char *run_dir, int next_step, Error *err);
+/* Moves RUN/name, if there is one, to a new RUN/replaced/N, as it may be the user's. */
+bool run_folder_vacate(const char *run_dir, const char *name, Error *err);
+/* Makes an empty metrics.jsonl if there is none. */
+bool run_folder_begin_metrics(const char *run_dir, Error *err);
+
+/* Each may be NULL but the metrics, which are written last. */
+typedef struct {
+    const Text *episodes, *validation;
+    const cJSON *memory, *metrics;
+} StepRecord;
+
+bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Error *err);
+
+/* Calls `visit` on each whole line of metrics.jsonl, if there is one, with the line's text. */
+typedef void MetricsVisitor(void *user, const cJSON *metrics, const char *line, size_t n_bytes);
+bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err);
+
+#endif

@@ -1,0 +1,34 @@
+/* rollout_context.h: a policy and its memory in an environment: all that it takes to play tasks. */
+#ifndef TRAIN_ROLLOUT_CONTEXT_H
+#define TRAIN_ROLLOUT_CONTEXT_H
+#include "engine/rollout/rollout_loop.h"
+#include "engine/train/engine.h"
+#include "engine/train/tally.h"
+
+/* Whoever wires it together owns the parts. */
+typedef struct {
+    const Settings *settings;
+    Cluster *cluster;
+    uv_loop_t *loop;
+    Env *env;
+    Strings train_tasks, validation_tasks;
+    Engine *engine;
+    Memory *memory; /* NULL for a method with none */
+} Agent;
+
+Prompter agent_prompter(const Agent *agent);
+
+typedef struct {
+    Split split;
+    int trial;       /* in validation, from 0; each has its own noise */
+    double recall_s; /* grows by the time that the memory takes */
+} Play;
+
+/* Plays this rank's groups with the current adapter, and tallies those of all ranks, for the caller
+ * to free. Warns of episodes that end in an error. */
+bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Play *play, Error *err);
+
+/* Concludes the memory's review, replaces it with that of all ranks, and applies it. */
+bool agent_remember(const Agent *agent, cJSON **review, int step, Error *err);
+
+#endif

@@ -1,0 +1,24 @@
+/* sft.h: the Course of `sft`. A step is one update, on the cross-entropy of the assistant's
+ * tokens in sft.batch demonstrations. Each response follows the prompt that a rollout would have.
+ */
+#ifndef TRAIN_SFT_H
+#define TRAIN_SFT_H
+#include "engine/train/demonstrations.h"
+#include "engine/train/trainer.h"
+
+typedef struct {
+    Course course;
+    const Agent *agent;
+    Demonstrations *demonstrations;
+} Supervision;
+
+/* Changes the settings that do not apply, and sets run.steps. */
+bool supervision_adapt_settings(Settings *settings, const Demonstrations *demonstrations,
+                                Error *err);
+
+/* Rewords responses that are not of the kind that the settings ask for. Refuses demonstrations that
+ * are too long, or whose tasks are held out. Borrows both. */
+bool supervision_prepare(Supervision *supervision, const Agent *agent,
+                         Demonstrations *demonstrations, Error *err);
+
+#endif

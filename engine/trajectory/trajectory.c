@@ -1,0 +1,22 @@
+#include "engine/trajectory/trajectory.h"
+
+void response_add(Response *response, int32_t token, float logprob, const int32_t *allowed,
+                  size_t n_allowed) {
+    VEC_PUSH(&response->ids, token);
+    VEC_PUSH(&response->logprobs, logprob);
+    ids_append(&response->allowed, allowed, n_allowed);
+    VEC_PUSH(&response->allowed_ends, (int32_t)response->allowed.n);
+}
+
+const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed) {
+    int32_t first = i ? response->allowed_ends.items[i - 1] : 0;
+    *n_allowed = (size_t)(response->allowed_ends.items[i] - first);
+    return *n_allowed ? response->allowed.items + first : NULL;
+}
+
+void response_free(Response *response) {
+    VEC_FREE(&response->ids);
+    VEC_FREE(&response->logprobs);
+    VEC_FREE(&response->allowed);
+    VEC_FREE(&response->allowed_ends);
+}

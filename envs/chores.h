@@ -1,8 +1,0 @@
-/* chores.h: a small household game, and the template for environments written in C. */
-#ifndef ENVS_CHORES_H
-#define ENVS_CHORES_H
-#include "envs/envs.h"
-
-bool chores_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
-
-#endif

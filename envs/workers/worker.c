@@ -1,0 +1,174 @@
+#include "envs/workers/worker.h"
+
+#include "engine/base/log.h"
+#include "engine/base/secret.h"
+#include "envs/workers/child.h"
+
+enum { EXIT_GRACE_S = 2, QUOTED_BYTES = 80 };
+
+typedef struct Request Request;
+struct Request {
+    Request *next;
+    double id;
+    WorkerCallback *callback;
+    void *user;
+};
+
+/* Requests are written as they come, so the worker has work while the engine blocks the loop.
+ * Only the oldest is on the clock, from when the one before it was answered. */
+struct Worker {
+    WorkerOptions options;
+    Child *child; /* NULL once it has ended, and then `failure` is set */
+    char *failure;
+    bool is_blaming; /* the oldest request is being told that it ended the worker */
+    cJSON *greeting;
+    Request *oldest, *newest;
+    double n_requests;
+    bool is_stopping; /* the time limit is then the one for exiting */
+};
+
+static void answer_oldest(Worker *worker, const cJSON *reply, const char *error) {
+    Request request = *worker->oldest;
+    free(worker->oldest);
+    worker->oldest = request.next;
+    if (request.callback) request.callback(request.user, reply, error);
+}
+
+/* Once for all workers. */
+static void warn_of_key(void) {
+    static bool has_warned;
+    if (!has_warned) log_warning("the environment's text holds the API key, which becomes ***");
+    has_warned = true;
+}
+
+static void on_line(void *user, const char *line, size_t n_bytes) {
+    Worker *worker = user;
+    cJSON *reply = NULL;
+    Error err;
+    int n_quoted = (int)MIN(n_bytes, QUOTED_BYTES);
+    if (!json_parse(&reply, line, n_bytes, &err)) {
+        child_kill(worker->child, "printed \"%.*s\" to stdout: %.100s", n_quoted, line,
+                   err.message);
+    } else if (!worker->oldest || json_number(reply, "id", -1) != worker->oldest->id) {
+        child_kill(worker->child, "printed \"%.*s\" to stdout: not the reply that was due",
+                   n_quoted, line);
+    } else {
+        if (secret_hide_in_json(reply, worker->options.keys)) warn_of_key();
+        if (!worker->is_stopping)
+            child_set_time_limit(worker->child,
+                                 worker->oldest->next ? worker->options.timeout_s : 0);
+        const char *error =
+            json_get(reply, "error") ? json_string(reply, "error", "an unnamed error") : NULL;
+        answer_oldest(worker, reply, error);
+    }
+    cJSON_Delete(reply);
+}
+
+static void on_end(void *user, const char *cause) {
+    Worker *worker = user;
+    worker->child = NULL;
+    char *shown = secret_hide_all(cause, worker->options.keys);
+    if (!worker->failure)
+        worker->failure =
+            text_format("the worker %s%s", worker->greeting ? "" : "cannot start: it ", shown);
+    free(shown);
+    for (worker->is_blaming = worker->oldest; worker->oldest; worker->is_blaming = false)
+        answer_oldest(worker, NULL, worker->failure);
+}
+
+static void on_greeting(void *user, const cJSON *reply, const char *error) {
+    Worker *worker = user;
+    if (!reply) return;
+    double protocol = json_number(reply, "protocol", 0);
+    if (error)
+        worker->failure = text_format("the worker cannot start: %s", error);
+    else if (protocol != WORKER_PROTOCOL)
+        worker->failure = text_format("the worker speaks protocol %g, and this program speaks %d",
+                                      protocol, WORKER_PROTOCOL);
+    else
+        worker->greeting = cJSON_Duplicate(reply, true);
+    if (worker->failure) child_kill(worker->child, "failed the handshake");
+}
+
+bool worker_start(Worker **out, const WorkerOptions *options, Error *err) {
+    *out = NULL;
+    Worker *worker = NEW(Worker);
+    worker->options = *options;
+    ChildEvents events = {.on_line = on_line, .on_end = on_end, .user = worker};
+    if (!child_start(&worker->child, options->loop, options->command, options->variables,
+                     options->workdir, events, err)) {
+        free(worker);
+        return error_wrap(err, "the worker cannot start");
+    }
+    cJSON *hello = cJSON_CreateObject();
+    cJSON_AddNumberToObject(hello, "protocol", WORKER_PROTOCOL);
+    cJSON_AddItemToObject(hello, "settings", cJSON_Duplicate(options->settings, true));
+    worker_ask(worker, "hello", hello, on_greeting, worker);
+    *out = worker;
+    return true;
+}
+
+static void enqueue(Worker *worker, Request request) {
+    Request *added = NEW(Request);
+    *added = request;
+    if (worker->oldest) {
+        worker->newest->next = added;
+    } else {
+        worker->oldest = added;
+        child_set_time_limit(worker->child, worker->options.timeout_s);
+    }
+    worker->newest = added;
+}
+
+void worker_ask(Worker *worker, const char *op, cJSON *arguments, WorkerCallback *callback,
+                void *user) {
+    if (worker->child) {
+        double id = worker->n_requests++;
+        cJSON_AddStringToObject(arguments, "op", op);
+        cJSON_AddNumberToObject(arguments, "id", id);
+        char *line = json_print(arguments, false);
+        child_send(worker->child, line);
+        free(line);
+        enqueue(worker, (Request){.id = id, .callback = callback, .user = user});
+    } else if (callback) {
+        callback(user, NULL, worker->failure);
+    }
+    cJSON_Delete(arguments);
+}
+
+void worker_forget(Worker *worker, const void *user) {
+    for (Request *request = worker->oldest; request; request = request->next)
+        if (request->user == user) request->callback = NULL;
+}
+
+void worker_wait(Worker *worker) {
+    while (worker->oldest) uv_run(worker->options.loop, UV_RUN_ONCE);
+}
+
+const cJSON *worker_greeting(Worker *worker, Error *err) {
+    worker_wait(worker);
+    if (!worker->greeting) error_write(err, "%s", worker->failure);
+    return worker->greeting;
+}
+
+bool worker_is_healthy(const Worker *worker) {
+    return worker->child && !child_is_killed(worker->child);
+}
+
+bool worker_blames_request(const Worker *worker) { return worker->is_blaming; }
+
+bool worker_has_ended(const Worker *worker) { return !worker->child; }
+
+void worker_stop(Worker *worker) {
+    if (!worker->child) return;
+    worker->is_stopping = true;
+    child_hang_up(worker->child);
+    child_set_time_limit(worker->child, EXIT_GRACE_S);
+}
+
+void worker_destroy(Worker *worker) {
+    while (worker->child) uv_run(worker->options.loop, UV_RUN_ONCE);
+    cJSON_Delete(worker->greeting);
+    free(worker->failure);
+    free(worker);
+}

@@ -1,0 +1,54 @@
+/* worker.h: the conversation with one worker process: the handshake, and requests that are
+ * answered in order. docs/environments.md defines the protocol. */
+#ifndef ENVS_WORKERS_WORKER_H
+#define ENVS_WORKERS_WORKER_H
+#include <uv.h>
+
+#include "engine/base/json.h"
+
+enum { WORKER_PROTOCOL = 1 };
+
+typedef struct Worker Worker;
+
+/* Everything is borrowed, and must outlive the worker. */
+typedef struct {
+    uv_loop_t *loop;
+    const Strings *command;
+    const Strings *variables; /* its environment */
+    const Strings *keys;      /* hidden in all that it says */
+    const char *workdir;      /* or NULL */
+    const cJSON *settings;    /* passed on in the handshake */
+    double timeout_s;
+} WorkerOptions;
+
+/* Gets the reply, or else why there is none: the worker's own report, or what ended it. In the
+ * first case `reply` is the report, and otherwise NULL. Both are borrowed during the call. */
+typedef void WorkerCallback(void *user, const cJSON *reply, const char *error);
+
+/* Starts the process and the handshake; requests may follow at once. */
+bool worker_start(Worker **out, const WorkerOptions *options, Error *err);
+
+/* Sends a request, which is `op` with the members of `arguments`, and frees those. The callback
+ * may be NULL. It comes once, from the loop, or at once if the worker has ended. */
+void worker_ask(Worker *worker, const char *op, cJSON *arguments, WorkerCallback *callback,
+                void *user);
+/* Drops the callbacks that `user` still waits for. */
+void worker_forget(Worker *worker, const void *user);
+
+/* Runs the loop until every request is answered. */
+void worker_wait(Worker *worker);
+/* Waits for the reply to the handshake, which the worker owns. NULL if it failed. */
+const cJSON *worker_greeting(Worker *worker, Error *err);
+
+/* False from the moment of a fault, which is before its requests fail. */
+bool worker_is_healthy(const Worker *worker);
+bool worker_has_ended(const Worker *worker);
+/* From a callback: whether the worker ended while it was on that request. */
+bool worker_blames_request(const Worker *worker);
+
+/* Asks the worker to exit, and kills it if that takes long. Nothing may be asked afterwards. */
+void worker_stop(Worker *worker);
+/* Runs the loop until the worker has ended, so it must have been stopped or have failed. */
+void worker_destroy(Worker *worker);
+
+#endif

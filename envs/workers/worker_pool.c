@@ -1,0 +1,322 @@
+#include "envs/workers/worker_pool.h"
+
+#include "engine/base/files.h"
+#include "engine/base/secret.h"
+#include "engine/base/string_map.h"
+#include "envs/workers/variables.h"
+#include "envs/workers/worker.h"
+#include "envs/workers/worker_replies.h"
+
+/* A worker stays a member after a fault, until its last episode is released. */
+typedef struct {
+    Worker *worker;
+    size_t n_episodes;
+    char *last_task_id; /* of its newest reset, or NULL */
+} Member;
+
+typedef struct {
+    Env env;
+    WorkerOptions options;
+    Strings command, variables, keys;
+    cJSON *settings;
+    cJSON *greeting; /* holds the strings in `env` */
+    StringList stops;
+    Strings sources;
+    Strings digests;      /* of the listed tasks, where the worker gives them */
+    StringMap digest_ids; /* from a task's id to its place there */
+    bool shares_tasks;    /* a worker makes further episodes of its newest task cheaply */
+    size_t max_workers;
+    VEC(Member *) members;
+    double n_resets;
+} Pool;
+
+struct EnvEpisode {
+    Member *member; /* NULL if no worker could start */
+    double number;
+    bool has_started;
+    EnvCallback *callback;
+    void *user;
+};
+
+static void member_destroy(Member *member) {
+    worker_destroy(member->worker);
+    free(member->last_task_id);
+    free(member);
+}
+
+static void drop_ended_members(Pool *pool) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < pool->members.n; i++) {
+        Member *member = pool->members.items[i];
+        if (member->n_episodes == 0 && worker_has_ended(member->worker))
+            member_destroy(member);
+        else
+            pool->members.items[n_kept++] = member;
+    }
+    pool->members.n = n_kept;
+}
+
+static Member *add_member(Pool *pool, Error *err) {
+    Worker *worker = NULL;
+    if (!worker_start(&worker, &pool->options, err)) return NULL;
+    Member *member = NEW(Member);
+    member->worker = worker;
+    VEC_PUSH(&pool->members, member);
+    return member;
+}
+
+/* The worker that has `task_id` loaded, if that helps; else an idle one; else a new one, if there
+ * is room; else the one with the fewest episodes. `task_id` may be NULL. */
+static Member *choose_member(Pool *pool, const char *task_id, Error *err) {
+    drop_ended_members(pool);
+    Member *least_busy = NULL;
+    size_t n_healthy = 0;
+    for (size_t i = 0; i < pool->members.n; i++) {
+        Member *member = pool->members.items[i];
+        if (!worker_is_healthy(member->worker)) continue;
+        if (pool->shares_tasks && task_id && member->last_task_id &&
+            text_equal(member->last_task_id, task_id))
+            return member;
+        if (!least_busy || member->n_episodes < least_busy->n_episodes) least_busy = member;
+        n_healthy++;
+    }
+    if (least_busy && (least_busy->n_episodes == 0 || n_healthy == pool->max_workers))
+        return least_busy;
+    return add_member(pool, err);
+}
+
+typedef struct {
+    const char *op;
+    Strings *items;
+    Error *err;
+    bool ok;
+} Listing;
+
+static void on_list(void *user, const cJSON *json, const char *error) {
+    Listing *listing = user;
+    StringList items = {0};
+    if (error)
+        error_write(listing->err, "%s", error);
+    else if (text_equal(listing->op, "tasks"))
+        listing->ok = reply_read_tasks(&items, json, listing->err);
+    else
+        listing->ok = reply_read_strings(&items, json, listing->op, listing->err);
+    for (size_t i = 0; listing->ok && i < items.n; i++) strings_add(listing->items, items.items[i]);
+    VEC_FREE(&items);
+}
+
+static bool ask_for_list(Strings *items, Worker *worker, const char *op, Split split, Error *err) {
+    const char *name = split == SPLIT_TRAIN ? "train" : "validation";
+    cJSON *arguments = cJSON_CreateObject();
+    cJSON_AddStringToObject(arguments, "split", name);
+    Listing listing = {.op = op, .items = items, .err = err};
+    worker_ask(worker, op, arguments, on_list, &listing);
+    worker_wait(worker);
+    return listing.ok || error_wrap(err, "%s %s", name, op);
+}
+
+static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
+    Pool *pool = (Pool *)env;
+    Member *member = choose_member(pool, NULL, err);
+    size_t task = task_ids->n, digest = pool->digests.n;
+    bool ok = member && ask_for_list(task_ids, member->worker, "tasks", split, err) &&
+              (!json_bool(pool->greeting, "has_digests", false) ||
+               ask_for_list(&pool->digests, member->worker, "digests", split, err));
+    for (; ok && task < task_ids->n && digest < pool->digests.n; task++, digest++)
+        string_map_put(&pool->digest_ids, task_ids->items[task], strlen(task_ids->items[task]),
+                       (int64_t)digest);
+    return ok;
+}
+
+static const char *find_digest(Env *env, const char *task_id) {
+    const Pool *pool = (const Pool *)env;
+    int64_t place = string_map_get(&pool->digest_ids, task_id, strlen(task_id));
+    return place < 0 ? NULL : pool->digests.items[place];
+}
+
+/* The worker answered a step with an error, or ended on it. */
+static bool is_forfeit(const EnvEpisode *episode, const cJSON *json) {
+    return episode->has_started && (json ? !json_bool(json, "outage", false)
+                                         : worker_blames_request(episode->member->worker));
+}
+
+static void on_turn(void *user, const cJSON *json, const char *error) {
+    EnvEpisode *episode = user;
+    EnvReply reply;
+    StringList actions = {0};
+    Error err;
+    if (error || !reply_read_turn(&reply, &actions, json, !episode->has_started, &err))
+        reply = (EnvReply){.error = error ? error : err.message,
+                           .is_fault = !json_bool(json, "unknown_task", false),
+                           .is_forfeit = error && is_forfeit(episode, json),
+                           .is_fatal = error ? json_bool(json, "fatal", false)
+                                             : !reply_has_sound_ending(json)};
+    episode->has_started = true;
+    episode->callback(episode->user, &reply);
+    VEC_FREE(&actions);
+}
+
+static cJSON *episode_arguments(const EnvEpisode *episode) {
+    cJSON *arguments = cJSON_CreateObject();
+    cJSON_AddNumberToObject(arguments, "episode", episode->number);
+    return arguments;
+}
+
+static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
+                         void *user) {
+    Pool *pool = (Pool *)env;
+    Error err;
+    Member *member = choose_member(pool, task_id, &err);
+    EnvEpisode *episode = NEW(EnvEpisode);
+    *episode = (EnvEpisode){
+        .member = member, .number = pool->n_resets++, .callback = callback, .user = user};
+    if (!member) {
+        on_turn(episode, NULL, err.message);
+        return episode;
+    }
+    member->n_episodes++;
+    free(member->last_task_id);
+    member->last_task_id = alloc_string(task_id);
+
+    cJSON *arguments = episode_arguments(episode);
+    cJSON_AddStringToObject(arguments, "task_id", task_id);
+    cJSON_AddNumberToObject(arguments, "seed", seed);
+    const char *digest = find_digest(env, task_id);
+    if (digest) cJSON_AddStringToObject(arguments, "digest", digest);
+    worker_ask(member->worker, "reset", arguments, on_turn, episode);
+    return episode;
+}
+
+static void step(Env *env, EnvEpisode *episode, const char *action) {
+    (void)env;
+    cJSON *arguments = episode_arguments(episode);
+    cJSON_AddStringToObject(arguments, "action", action);
+    worker_ask(episode->member->worker, "step", arguments, on_turn, episode);
+}
+
+static void release(Env *env, EnvEpisode *episode) {
+    (void)env;
+    Member *member = episode->member;
+    if (member) {
+        worker_forget(member->worker, episode);
+        worker_ask(member->worker, "release", episode_arguments(episode), NULL, NULL);
+        member->n_episodes--;
+    }
+    free(episode);
+}
+
+static void destroy(Env *env) {
+    Pool *pool = (Pool *)env;
+    for (size_t i = 0; i < pool->members.n; i++) worker_stop(pool->members.items[i]->worker);
+    for (size_t i = 0; i < pool->members.n; i++) member_destroy(pool->members.items[i]);
+    uv_run(pool->options.loop, UV_RUN_NOWAIT); /* closes the handles of a failed start */
+    VEC_FREE(&pool->members);
+    VEC_FREE(&pool->stops);
+    strings_free(&pool->sources);
+    strings_free(&pool->digests);
+    string_map_free(&pool->digest_ids);
+    strings_free(&pool->command);
+    strings_free(&pool->variables);
+    strings_free(&pool->keys);
+    cJSON_Delete(pool->settings);
+    cJSON_Delete(pool->greeting);
+    free(pool);
+}
+
+static bool add_option(cJSON *options, const char *pair, Error *err) {
+    const char *equals = strchr(pair, '=');
+    if (!equals || equals == pair)
+        return error_set(err, "env.options: \"%s\" is not of the form name=value", pair);
+    char *name = text_format("%.*s", (int)(equals - pair), pair);
+    bool ok = !json_get(options, name) || error_set(err, "env.options: %s is given twice", name);
+    cJSON_AddStringToObject(options, name, equals + 1);
+    free(name);
+    return ok;
+}
+
+static bool add_settings(cJSON *json, const Settings *settings, const char *data, Error *err) {
+    char *cache = path_cache("");
+    cJSON_AddStringToObject(json, "data", data);
+    cJSON_AddStringToObject(json, "train_split", settings->env_train_split);
+    cJSON_AddStringToObject(json, "val_split", settings->env_val_split);
+    cJSON_AddStringToObject(json, "cache", cache);
+    cJSON_AddStringToObject(json, "env_class", settings->env_class);
+    cJSON_AddStringToObject(json, "webshop_code", settings->webshop_code);
+    cJSON_AddStringToObject(json, "scienceworld_task", settings->scienceworld_task);
+    free(cache);
+    cJSON *options = cJSON_AddObjectToObject(json, "options");
+    for (size_t i = 0; i < settings->env_options.n; i++)
+        if (!add_option(options, settings->env_options.items[i], err)) return false;
+    return true;
+}
+
+static void add_source(Pool *pool, const char *name) {
+    const char *workdir = pool->options.workdir;
+    char *path = *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
+    if (path_exists(path) && !path_is_folder(path))
+        VEC_PUSH(&pool->sources, path);
+    else
+        free(path);
+}
+
+/* Where the worker names none, the first of its arguments that is a file is its script; failing
+ * that, its program is the source. */
+static void find_sources(Pool *pool) {
+    const cJSON *source = NULL, *named = json_get(pool->greeting, "sources");
+    cJSON_ArrayForEach (source, named)
+        if (cJSON_IsString(source)) add_source(pool, source->valuestring);
+    for (size_t i = 1; !named && !pool->sources.n && i <= pool->command.n; i++)
+        add_source(pool, pool->command.items[i % pool->command.n]);
+    VEC_PUSH(&pool->sources, NULL);
+    pool->env.sources = (const char *const *)pool->sources.items;
+}
+
+static bool greet_first_worker(Pool *pool, Error *err) {
+    Member *member = add_member(pool, err);
+    const cJSON *greeting = member ? worker_greeting(member->worker, err) : NULL;
+    if (!greeting) return false;
+    pool->greeting = cJSON_Duplicate(greeting, true);
+    pool->shares_tasks = json_bool(greeting, "shares_tasks", false);
+    find_sources(pool);
+    return reply_read_greeting(&pool->env, &pool->stops, pool->greeting, err);
+}
+
+bool worker_pool_create(Env **out, const Settings *settings, const Strings *command,
+                        const char *data, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    Pool *pool = NEW(Pool);
+    pool->env = (Env){.list_tasks = list_tasks,
+                      .task_content = find_digest,
+                      .reset = reset,
+                      .step = step,
+                      .release = release,
+                      .destroy = destroy};
+    for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
+    pool->keys = secret_list_keys(settings);
+    pool->variables = variables_for_worker(settings, &pool->keys);
+    pool->settings = cJSON_CreateObject();
+    pool->max_workers = (size_t)settings->env_workers;
+    bool is_users = settings->env_command.n || text_equal(settings->env_name, "python");
+    pool->options = (WorkerOptions){
+        .loop = loop,
+        .command = &pool->command,
+        .variables = &pool->variables,
+        .keys = &pool->keys,
+        .workdir = is_users && *settings->env_workdir ? settings->env_workdir : NULL,
+        .settings = pool->settings,
+        .timeout_s = settings->env_timeout_s};
+    if (!add_settings(pool->settings, settings, data, err) || !greet_first_worker(pool, err)) {
+        destroy(&pool->env);
+        return false;
+    }
+    *out = &pool->env;
+    return true;
+}
+
+bool worker_pool_create_custom(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+    *out = NULL;
+    if (settings->env_command.n == 0)
+        return error_set(err, "env.name=worker needs env.command, a program and its arguments, "
+                              "such as [\"python3\", \"my_worker.py\"]");
+    return worker_pool_create(out, settings, &settings->env_command, settings->env_data, loop, err);
+}

@@ -1,0 +1,177 @@
+#include "skillbank/d2skill/reflection.h"
+
+#include "engine/base/log.h"
+#include "engine/base/rng.h"
+#include "skillbank/d2skill/arms.h"
+#include "skillbank/d2skill/skill_json.h"
+
+/* A group that is reflected on. */
+typedef struct Subject {
+    const Episode *failure;
+    SkillOrigin origin; /* borrows its strings, and has no wrong turn yet */
+    cJSON *item;
+} Subject;
+
+/* The first of the skill arm's worst failures if that arm's success is below `threshold`, otherwise
+ * NULL. */
+static const Episode *failure_to_study(const Group *group, double threshold) {
+    if (skill_arm_success(group) >= threshold) return NULL;
+    const Episode *worst = NULL;
+    double lowest = 1;
+    for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+         episode++) {
+        double outcome = episode_outcome(episode, group);
+        if (counts_in_skill_arm(episode) && outcome < lowest) worst = episode, lowest = outcome;
+    }
+    return worst;
+}
+
+static const Episode *first_success(const Group *group) {
+    for (int e = 0; e < group->n_episodes; e++)
+        if (episode_outcome(&group->episodes[e], group) == 1) return &group->episodes[e];
+    return NULL;
+}
+
+/* A step skill's key has the whole observation, as the queries that should find it do. */
+static void add_lesson(const Subject *subject, const Lesson *lesson) {
+    const Episode *failure = subject->failure;
+    bool names_turn = lesson->wrong_turn >= 0 && (size_t)lesson->wrong_turn < failure->turns.n;
+    const char *observation =
+        names_turn ? failure->turns.items[lesson->wrong_turn].observation : NULL;
+    Skill skill = {.origin = subject->origin};
+    skill.origin.wrong_turn = names_turn ? lesson->wrong_turn + 1 : -1;
+    cJSON *json = cJSON_AddObjectToObject(subject->item, "lesson");
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) {
+        if (!lesson->advice[kind].title) continue;
+        char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
+        skill.advice = lesson->advice[kind];
+        skill_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &skill, key);
+        free(key);
+    }
+    cJSON *api = cJSON_GetObjectItemCaseSensitive(subject->item, "api");
+    if (api) spending_to_json(api, &lesson->spent);
+    if (lesson->failure) cJSON_AddStringToObject(subject->item, "failure", lesson->failure);
+}
+
+static size_t count_failures(const Lesson *lessons, size_t n, const char *cause) {
+    size_t count = 0;
+    for (size_t i = 0; i < n; i++)
+        count += lessons[i].failure && text_equal(lessons[i].failure, cause);
+    return count;
+}
+
+/* Once for each cause. */
+static void warn_of_failures(const Lesson *lessons, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        const char *cause = lessons[i].failure;
+        if (cause && count_failures(lessons, i, cause) == 0)
+            log_warning("reflection failed on %zu of %zu groups: %s",
+                        count_failures(lessons, n, cause), n, cause);
+    }
+}
+
+/* The index of the first group that is past the step's allowance of reflections. */
+static size_t find_cut_off(const Groups *groups, Services *services, const Settings *settings) {
+    cJSON *failed = cJSON_CreateArray();
+    for (size_t g = 0; g < groups->n; g++) {
+        const Episode *failure =
+            failure_to_study(&groups->items[g], settings->skills_reflect_below);
+        cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
+    }
+    failed = services->collect(services, failed);
+    size_t index = 0;
+    int n_left = settings->skills_reflect_groups;
+    for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
+        n_left -= cJSON_IsTrue(item);
+    cJSON_Delete(failed);
+    return index;
+}
+
+bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, Services *services,
+                       const Settings *settings, Error *err) {
+    size_t cut_off = find_cut_off(groups, services, settings);
+    self->subjects = NEW_ARRAY(Subject, groups->n);
+    self->evidence = NEW_ARRAY(Evidence, groups->n);
+    self->lessons = NEW_ARRAY(Lesson, groups->n);
+    for (cJSON *each = items->child; self->reflector->calls_api && each; each = each->next)
+        cJSON_AddObjectToObject(each, "api");
+    cJSON *item = items->child;
+    for (size_t g = 0; g < groups->n && groups->items[g].index < cut_off; g++, item = item->next) {
+        const Group *group = &groups->items[g];
+        const Episode *failure = failure_to_study(group, settings->skills_reflect_below);
+        if (!failure) continue;
+        const Episode *success = first_success(group);
+        SkillOrigin origin = {.task_id = group->task_id,
+                              .reflector = settings->skills_reflector,
+                              .group = (int64_t)group->index,
+                              .failed_rollout = failure - group->episodes,
+                              .successful_rollout = success ? success - group->episodes : -1};
+        self->subjects[self->n] = (Subject){failure, origin, item};
+        self->evidence[self->n] = (Evidence){.task = failure->task,
+                                             .key = rng_derive_text(group->key, "reflection"),
+                                             .failure = transcript_of(failure),
+                                             .success = transcript_of(success)};
+        self->lessons[self->n++].wrong_turn = -1;
+    }
+    return self->n == 0 ||
+           self->reflector->reflect(self->reflector, self->lessons, self->evidence, self->n, err);
+}
+
+static void forget(Reflection *self) {
+    for (size_t i = 0; i < self->n; i++) {
+        for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&self->lessons[i].advice[kind]);
+        free(self->lessons[i].failure);
+        transcript_free(&self->evidence[i].failure);
+        transcript_free(&self->evidence[i].success);
+    }
+    free(self->lessons);
+    free(self->evidence);
+    free(self->subjects);
+    *self = (Reflection){.reflector = self->reflector};
+}
+
+bool reflection_conclude(Reflection *self, Error *err) {
+    bool ok = self->n == 0 || !self->reflector->wait || self->reflector->wait(self->reflector, err);
+    for (size_t i = 0; ok && i < self->n; i++) add_lesson(&self->subjects[i], &self->lessons[i]);
+    if (ok) warn_of_failures(self->lessons, self->n);
+    forget(self);
+    return ok;
+}
+
+void reflection_free(Reflection *self) {
+    self->reflector->destroy(self->reflector);
+    forget(self);
+}
+
+static bool apply_lesson(Bank *bank, ReflectionCounts *counts, const cJSON *lesson, int step,
+                         Error *err) {
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) {
+        const cJSON *json = json_get(lesson, pool_name(kind));
+        if (!json) continue;
+        Skill skill;
+        const char *key = "";
+        if (!skill_from_json(&skill, &key, json, err))
+            return error_wrap(err, "a new %s skill", pool_name(kind));
+        skill.created_at_step = step;
+        bool added = bank_add(bank, kind, skill, key);
+        counts->n_added += added;
+        counts->n_duplicates += !added;
+    }
+    return true;
+}
+
+bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,
+                      Error *err) {
+    *counts = (ReflectionCounts){0};
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, items) {
+        counts->calls_api |= json_get(item, "api") != NULL;
+        spending_add(&counts->spent, json_get(item, "api"));
+        if (!counts->failure) counts->failure = json_string(item, "failure", NULL);
+        const cJSON *lesson = json_get(item, "lesson");
+        if (!lesson) continue;
+        counts->n_groups++;
+        if (!apply_lesson(bank, counts, lesson, step, err)) return false;
+    }
+    return true;
+}

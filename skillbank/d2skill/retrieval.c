@@ -1,0 +1,205 @@
+#include "skillbank/d2skill/retrieval.h"
+
+#include <math.h>
+
+void queries_add(Queries *queries, PoolKind pool, const Episode *episode, size_t turn) {
+    const char *observation = pool == POOL_STEP ? episode->turns.items[turn].observation : NULL;
+    Query query = {.pool = pool, .best_cosine = -1.0};
+    query.key.text = retrieval_key(episode->task, observation);
+    if (pool == POOL_TASK && episode->kind) query.kind.text = alloc_string(episode->kind);
+    VEC_PUSH(queries, query);
+}
+
+void queries_free(Queries *queries) {
+    for (size_t i = 0; i < queries->n; i++) {
+        key_free(&queries->items[i].key);
+        key_free(&queries->items[i].kind);
+        strings_free(&queries->items[i].ids);
+        VEC_FREE(&queries->items[i].explanation);
+    }
+    VEC_FREE(queries);
+}
+
+static bool uses_worth(const Settings *settings) {
+    return text_equal(settings->skills_utility, "on");
+}
+
+double retrieval_similarity_weight(const Settings *settings) {
+    return uses_worth(settings) ? settings->skills_similarity_weight : 1.0;
+}
+
+static int compare_age(const Match *a, const Match *b) {
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+static int compare_nearness(const void *left, const void *right) {
+    const Match *a = left, *b = right;
+    if (a->cosine != b->cosine) return a->cosine > b->cosine ? -1 : 1;
+    if (a->worth != b->worth) return a->worth > b->worth ? -1 : 1;
+    return compare_age(a, b);
+}
+
+static int compare_score(const void *left, const void *right) {
+    const Match *a = left, *b = right;
+    if (a->score != b->score) return a->score > b->score ? -1 : 1;
+    return a->cosine == b->cosine ? compare_nearness(a, b) : compare_age(a, b);
+}
+
+static int compare_verdict(const void *left, const void *right) {
+    const Match *a = left, *b = right;
+    if (a->verdict != b->verdict) return a->verdict < b->verdict ? -1 : 1;
+    return compare_nearness(a, b);
+}
+
+/* A query's search of its pool. */
+typedef struct {
+    const Query *query;
+    const Pool *pool;
+    const Settings *settings;
+    size_t width;
+    float *ceilings; /* [pool->keys.n], on their cosines */
+    double *cosines; /* likewise; 0 until one is needed */
+    size_t topic;    /* in the task pool, the key of the only topic that may be shown */
+    bool uses_worth;
+    double alpha;
+} Search;
+
+static double cosine_of(const Search *search, size_t key) {
+    if (search->cosines[key] == 0)
+        search->cosines[key] =
+            key_cosine(&search->query->key, &search->pool->keys.items[key], search->width);
+    return search->cosines[key];
+}
+
+static double find_best_cosine(const Search *search) {
+    double best = -1.0;
+    for (size_t k = 0; k < search->pool->keys.n; k++)
+        if (search->ceilings[k] > best) best = fmax(best, cosine_of(search, k));
+    return best;
+}
+
+/* The sentence alone names the right one of SkillRL's ALFWorld categories in 62% of tasks with
+ * all-MiniLM-L6-v2, and with the kind in all. */
+static size_t nearest_topic(const Search *search) {
+    const Pool *pool = search->pool;
+    const Key *kind = &search->query->kind;
+    size_t nearest = 0;
+    double best = -INFINITY;
+    for (const Skill *skill = pool->skills.items; skill < pool->skills.items + pool->skills.n;
+         skill++) {
+        if (!skill->has_topic) continue;
+        double nearness = cosine_of(search, skill->key);
+        if (kind->vector)
+            nearness += key_cosine(kind, &pool->keys.items[skill->key], search->width);
+        if (nearness > best) nearest = skill->key;
+        best = fmax(best, nearness);
+    }
+    return nearest;
+}
+
+/* A topic is worded unlike any query, so the threshold says nothing of it. */
+static bool is_eligible(const Search *search, const Skill *skill) {
+    if (skill->has_topic) return search->query->pool == POOL_STEP || skill->key == search->topic;
+    double least = search->settings->skills_min_similarity;
+    return search->ceilings[skill->key] >= least && cosine_of(search, skill->key) >= least;
+}
+
+static Match match_of(const Search *search, size_t index) {
+    const Settings *settings = search->settings;
+    const Skill *skill = &search->pool->skills.items[index];
+    Match match = {.index = index, .cosine = cosine_of(search, skill->key)};
+    if (search->uses_worth) match.worth = pool_worth(search->pool, skill, settings->skills_ucb);
+    match.score = search->alpha * (match.cosine + 1.0) / 2.0 + (1.0 - search->alpha) * match.worth;
+    return match;
+}
+
+/* Leaves the nearest eligible skills in `matches` [2 candidates], and returns how
+ * many. Whenever the buffer fills, its farther half goes and the bar for entering it rises. */
+static size_t find_candidates(Match *matches, const Search *search) {
+    const Pool *pool = search->pool;
+    size_t n_candidates = (size_t)search->settings->skills_candidates, n_matches = 0;
+    double least_cosine = -1.0;
+    for (size_t i = 0; i < pool->skills.n; i++) {
+        const Skill *skill = &pool->skills.items[i];
+        if (search->ceilings[skill->key] < least_cosine || !is_eligible(search, skill)) continue;
+        if (cosine_of(search, skill->key) < least_cosine) continue;
+        matches[n_matches++] = match_of(search, i);
+        if (n_matches == 2 * n_candidates) {
+            qsort(matches, n_matches, sizeof *matches, compare_nearness);
+            n_matches = n_candidates;
+            least_cosine = matches[n_matches - 1].cosine;
+        }
+    }
+    qsort(matches, n_matches, sizeof *matches, compare_nearness);
+    return MIN(n_matches, n_candidates);
+}
+
+static void explain(Query *query, const Search *search, const Match *ranked, size_t n_ranked) {
+    const Pool *pool = search->pool;
+    bool *is_ranked = NEW_ARRAY(bool, pool->skills.n);
+    for (size_t i = 0; i < n_ranked; i++) {
+        Match match = ranked[i];
+        match.verdict = i < query->ids.n ? VERDICT_RETRIEVED : VERDICT_TOP_K;
+        VEC_PUSH(&query->explanation, match);
+        is_ranked[match.index] = true;
+    }
+    for (size_t i = 0; i < pool->skills.n; i++) {
+        if (is_ranked[i]) continue;
+        const Skill *skill = &pool->skills.items[i];
+        Match match = match_of(search, i);
+        match.verdict = is_eligible(search, skill) ? VERDICT_CANDIDATES
+                        : skill->has_topic         ? VERDICT_TOPIC
+                                                   : VERDICT_THRESHOLD;
+        VEC_PUSH(&query->explanation, match);
+    }
+    qsort(query->explanation.items + n_ranked, pool->skills.n - n_ranked, sizeof(Match),
+          compare_verdict);
+    free(is_ranked);
+}
+
+static void search_pool(Query *query, size_t width, const Pool *pool, const Settings *settings) {
+    Search search = {.query = query,
+                     .pool = pool,
+                     .settings = settings,
+                     .width = width,
+                     .ceilings = NEW_ARRAY(float, pool->keys.n),
+                     .cosines = NEW_ARRAY(double, pool->keys.n),
+                     .uses_worth = uses_worth(settings),
+                     .alpha = retrieval_similarity_weight(settings)};
+    sketches_bound(search.ceilings, &pool->sketches, &query->key, width);
+    query->best_cosine = find_best_cosine(&search);
+    if (query->pool == POOL_TASK && pool->has_topics) search.topic = nearest_topic(&search);
+    Match *matches = NEW_ARRAY(Match, 2 * (size_t)settings->skills_candidates);
+    size_t n_matches = find_candidates(matches, &search);
+    qsort(matches, n_matches, sizeof *matches, compare_score);
+    for (size_t i = 0; i < MIN(n_matches, (size_t)settings->skills_top_k); i++)
+        strings_add(&query->ids, pool->skills.items[matches[i].index].id);
+    if (query->explains) explain(query, &search, matches, n_matches);
+    free(matches);
+    free(search.ceilings);
+    free(search.cosines);
+}
+
+bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const Settings *settings,
+                      Error *err) {
+    VEC(Key *) keys = {0};
+    for (Pool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
+        for (size_t k = pool->sketches.keys.n; k < pool->keys.n; k++)
+            if (!pool->keys.items[k].vector) VEC_PUSH(&keys, &pool->keys.items[k]);
+    Query *end = queries->items + queries->n;
+    for (Query *query = queries->items; query < end; query++) {
+        const Pool *pool = &bank->pools[query->pool];
+        if (pool->skills.n) VEC_PUSH(&keys, &query->key);
+        if (pool->has_topics && query->kind.text) VEC_PUSH(&keys, &query->kind);
+    }
+    bool ok = embedding_cache_fill(cache, keys.items, keys.n, err);
+    VEC_FREE(&keys);
+
+    size_t width = (size_t)cache->services->embedding_width;
+    for (Pool *pool = bank->pools; ok && pool < bank->pools + N_POOLS; pool++)
+        for (size_t k = pool->sketches.keys.n; k < pool->keys.n; k++)
+            sketches_add(&pool->sketches, &pool->keys.items[k], width);
+    for (Query *query = queries->items; ok && query < end; query++)
+        if (query->key.vector) search_pool(query, width, &bank->pools[query->pool], settings);
+    return ok;
+}

@@ -1,0 +1,51 @@
+/* retrieval.h: finds the skills for a query, first by similarity and then by worth. */
+#ifndef SKILLBANK_D2SKILL_RETRIEVAL_H
+#define SKILLBANK_D2SKILL_RETRIEVAL_H
+#include "engine/base/settings.h"
+#include "skillbank/d2skill/bank.h"
+#include "skillbank/retrieval/embedding_cache.h"
+
+/* That a skill was retrieved, or else the rule that cut it. They are in order of how near it came.
+ */
+typedef enum {
+    VERDICT_RETRIEVED,
+    VERDICT_TOP_K,
+    VERDICT_CANDIDATES,
+    VERDICT_THRESHOLD,
+    VERDICT_TOPIC, /* the task's topic is another */
+} Verdict;
+
+typedef struct {
+    size_t index; /* in the pool */
+    double cosine, worth, score;
+    Verdict verdict;
+} Match;
+
+typedef struct {
+    PoolKind pool;
+    Key key;
+    Key kind;    /* of task, which helps to choose a topic in the task pool; its text may be NULL */
+    Strings ids; /* set by retrieval: what was found, the best first */
+    double best_cosine; /* likewise: the nearest key's, kept or not; -1 in an empty pool */
+    /* If set, retrieval also lists every skill of the pool: the candidates by their rank, and then
+     * the rest by verdict and nearness. That takes every cosine. */
+    bool explains;
+    VEC(Match) explanation;
+} Query;
+
+/* Owns its queries. */
+typedef VEC(Query) Queries;
+
+/* Adds the query of a turn: by the task in the task pool, or else by the task and observation. */
+void queries_add(Queries *queries, PoolKind pool, const Episode *episode, size_t turn);
+void queries_free(Queries *queries);
+
+/* In a score; the rest is that of worth. */
+double retrieval_similarity_weight(const Settings *settings);
+
+/* Answers the queries, with one batch of embeddings for them and for keys that have none yet.
+ * A query of an empty pool is not embedded. No skill changes. */
+bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const Settings *settings,
+                      Error *err);
+
+#endif

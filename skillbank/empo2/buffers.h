@@ -1,0 +1,62 @@
+/* buffers.h: what EMPO² remembers of each task or kind of task: tips, and the states visited.
+ * Other modules read the structs freely, and may give keys their vectors. */
+#ifndef SKILLBANK_EMPO2_BUFFERS_H
+#define SKILLBANK_EMPO2_BUFFERS_H
+#include "engine/base/string_map.h"
+#include "skillbank/retrieval/key.h"
+
+typedef struct {
+    int64_t id;
+    char *text;
+    Key key;
+    double score; /* of its episode */
+    int64_t created_at_step;
+} Tip;
+
+typedef struct {
+    Key key;
+    int64_t n_visits;
+    int64_t last_visit; /* in the order of the buffer's visits; not stored */
+} State;
+
+/* All zeros is empty. */
+typedef struct {
+    VEC(State) items;
+    StringMap by_text;
+    int64_t clock;
+} States;
+
+typedef struct {
+    char *name;
+    VEC(Tip) tips; /* the oldest first */
+    StringMap folded_tips;
+    States states;
+} Buffer;
+
+/* All zeros is empty. */
+typedef struct {
+    VEC(Buffer) items;
+    StringMap by_name;
+    int64_t last_id;
+} Buffers;
+
+/* A new string: its id as the episode log has it. */
+char *tip_name(const Tip *tip);
+
+/* NULL if there is none. Both pointers hold until a buffer is added. */
+Buffer *buffers_find(const Buffers *buffers, const char *name);
+Buffer *buffers_find_or_add(Buffers *buffers, const char *name);
+size_t buffers_count_tips(const Buffers *buffers);
+void buffers_free(Buffers *buffers);
+
+/* Takes over the tip. Returns false, having added nothing, if the buffer has its text, ignoring
+ * case and whitespace. */
+bool buffer_add_tip(Buffer *buffer, Tip tip);
+/* Drops the oldest tips and the longest unvisited states, and sorts the states by their last
+ * visits. Returns how many tips went. */
+size_t buffer_trim(Buffer *buffer, size_t max_tips, size_t max_states);
+
+/* Returns the state's index. */
+size_t states_visit(States *states, const char *text, int64_t n_visits);
+
+#endif

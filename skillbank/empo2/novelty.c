@@ -1,0 +1,148 @@
+#include "skillbank/empo2/novelty.h"
+
+#include <assert.h>
+
+/* A state's neighbours among those of its step, and their visits so far. */
+typedef struct {
+    bool is_known;
+    int64_t n_stored; /* visits to its neighbours in earlier steps */
+    Ids neighbours;
+    int64_t n_visits; /* to itself, so far in this step */
+} Neighbourhood;
+
+/* {"buffer", "states"}: the state that each turn led to. */
+static cJSON *list_visits(const Group *group, const Settings *settings) {
+    cJSON *json = cJSON_CreateObject(), *states = cJSON_AddArrayToObject(json, "states");
+    for (int e = 0; e < group->n_episodes; e++) {
+        const Episode *episode = &group->episodes[e];
+        if (episode->error) continue;
+        if (!states->child) cJSON_AddStringToObject(json, "buffer", buffer_name(episode, settings));
+        for (size_t t = 1; t <= episode->turns.n; t++) {
+            char *key = retrieval_key(episode->task, t < episode->turns.n
+                                                         ? episode->turns.items[t].observation
+                                                         : episode->last_observation);
+            cJSON_AddItemToArray(states, cJSON_CreateString(key));
+            free(key);
+        }
+    }
+    return json;
+}
+
+void novelty_apply(Buffers *buffers, const cJSON *visits) {
+    const cJSON *group = NULL, *state = NULL;
+    cJSON_ArrayForEach (group, visits) {
+        const char *name = json_string(group, "buffer", NULL);
+        if (!name) continue;
+        States *states = &buffers_find_or_add(buffers, name)->states;
+        cJSON_ArrayForEach (state, json_get(group, "states"))
+            states_visit(states, state->valuestring, 1);
+    }
+}
+
+/* One buffer's share of a step. */
+typedef struct {
+    TipStore *store;
+    const char *name;
+    States *stored, *fresh;        /* before this step, and in it */
+    Neighbourhood *neighbourhoods; /* one for each of the fresh */
+} Census;
+
+static bool embed_states(const Census *census, Error *err) {
+    VEC(Key *) keys = {0};
+    for (size_t i = 0; i < census->stored->items.n; i++)
+        VEC_PUSH(&keys, &census->stored->items.items[i].key);
+    for (size_t i = 0; i < census->fresh->items.n; i++)
+        VEC_PUSH(&keys, &census->fresh->items.items[i].key);
+    bool ok = embedding_cache_fill(&census->store->cache, keys.items, keys.n, err);
+    VEC_FREE(&keys);
+    return ok;
+}
+
+static bool are_near(const Census *census, const State *a, const State *b) {
+    const TipStore *store = census->store;
+    return key_cosine(&a->key, &b->key, (size_t)store->cache.services->embedding_width) >=
+           store->settings->novelty_similarity;
+}
+
+static void survey(Neighbourhood *around, const Census *census, const State *state) {
+    around->is_known = true;
+    for (size_t i = 0; i < census->stored->items.n; i++)
+        if (are_near(census, state, &census->stored->items.items[i]))
+            around->n_stored += census->stored->items.items[i].n_visits;
+    for (size_t i = 0; i < census->fresh->items.n; i++)
+        if (are_near(census, state, &census->fresh->items.items[i]))
+            VEC_PUSH(&around->neighbours, (int32_t)i);
+}
+
+static size_t note_visit(const Census *census, const cJSON *state) {
+    int64_t index =
+        string_map_get(&census->fresh->by_text, state->valuestring, strlen(state->valuestring));
+    assert(index >= 0);
+    census->neighbourhoods[index].n_visits++;
+    return (size_t)index;
+}
+
+static double count_visits(const Census *census, size_t index) {
+    Neighbourhood *around = &census->neighbourhoods[index];
+    if (!around->is_known) survey(around, census, &census->fresh->items.items[index]);
+    int64_t n_visits = around->n_stored;
+    for (size_t i = 0; i < around->neighbours.n; i++)
+        n_visits += census->neighbourhoods[around->neighbours.items[i]].n_visits;
+    return (double)n_visits;
+}
+
+static void reward_group(Group *group, const cJSON *state, const Census *census) {
+    const Settings *settings = census->store->settings;
+    double coefficient = settings->novelty_weight / settings->env_max_turns;
+    for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+         episode++)
+        for (size_t t = 0; !episode->error && t < episode->turns.n; t++, state = state->next)
+            episode->intrinsic += coefficient / count_visits(census, note_visit(census, state));
+}
+
+static bool is_of_buffer(const cJSON *visits, const char *name) {
+    const char *own = json_string(visits, "buffer", NULL);
+    return own && text_equal(own, name);
+}
+
+/* Only a buffer that this rank's groups use has its states embedded here. */
+static bool reward_buffer(const Census *census, Groups *groups, const cJSON *visits, Error *err) {
+    Group *own = groups->items, *end = own + groups->n;
+    bool is_embedded = false;
+    size_t index = 0;
+    for (const cJSON *item = visits->child; item && own < end; item = item->next, index++) {
+        Group *group = own->index == index ? own++ : NULL;
+        if (!is_of_buffer(item, census->name)) continue;
+        const cJSON *state = json_get(item, "states")->child;
+        for (; !group && state; state = state->next) note_visit(census, state);
+        if (!group) continue;
+        if (!is_embedded && !embed_states(census, err)) return false;
+        is_embedded = true;
+        reward_group(group, state, census);
+    }
+    return true;
+}
+
+bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, Error *err) {
+    cJSON *own = cJSON_CreateArray();
+    for (size_t g = 0; g < groups->n; g++)
+        cJSON_AddItemToArray(own, list_visits(&groups->items[g], store->settings));
+    Services *services = store->cache.services;
+    *visits = services->collect(services, own);
+
+    Buffers fresh = {0};
+    novelty_apply(&fresh, *visits);
+    bool ok = true;
+    for (size_t b = 0; ok && b < fresh.items.n; b++) {
+        Buffer *buffer = &fresh.items.items[b],
+               *stored = buffers_find(&store->buffers, buffer->name);
+        size_t n_states = buffer->states.items.n;
+        Census census = {store, buffer->name, stored ? &stored->states : &(States){.clock = 0},
+                         &buffer->states, NEW_ARRAY(Neighbourhood, n_states)};
+        ok = reward_buffer(&census, groups, *visits, err);
+        for (size_t i = 0; i < n_states; i++) VEC_FREE(&census.neighbourhoods[i].neighbours);
+        free(census.neighbourhoods);
+    }
+    buffers_free(&fresh);
+    return ok;
+}

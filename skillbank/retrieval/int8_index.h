@@ -1,0 +1,25 @@
+/* int8_index.h: keys rounded to a byte an element. They bound a cosine from above, at a quarter of
+ * the reading and a tenth of the time, so that a search need compute few cosines exactly. */
+#ifndef SKILLBANK_RETRIEVAL_INT8_INDEX_H
+#define SKILLBANK_RETRIEVAL_INT8_INDEX_H
+#include "skillbank/retrieval/key.h"
+
+/* A unit vector is `step` times its levels, plus a remainder of length `slack`. */
+typedef struct {
+    float step, slack;
+} Rounding;
+
+/* All zeros is empty. */
+typedef struct {
+    VEC(Rounding) keys;
+    VEC(int8_t) levels; /* a padded row for each key */
+} Sketches;
+
+/* The keys have vectors. */
+void sketches_add(Sketches *sketches, const Key *key, size_t width);
+/* No key_cosine of `query` with the key that was added k-th exceeds ceilings[k], which is usually
+ * about 0.01 above it. */
+void sketches_bound(float *ceilings, const Sketches *sketches, const Key *query, size_t width);
+void sketches_free(Sketches *sketches);
+
+#endif

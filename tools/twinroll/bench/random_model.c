@@ -1,0 +1,182 @@
+#include "tools/twinroll/bench/random_model.h"
+
+#include <math.h>
+
+#include "engine/base/files.h"
+#include "engine/model/decoder_shape.h"
+#include "engine/model/safetensors_writer.h"
+#include "tools/twinroll/bench/noise.h"
+
+typedef struct {
+    const char *name, *type;
+    int n_layers, d_model, d_ffn, n_query, n_kv, head_dim, n_vocab;
+    bool is_tied;
+} Shape;
+
+static const Shape SHAPES[] = {
+    {"tiny", "qwen3", 2, 64, 128, 2, 1, 64, 300, true},
+    {"smollm2-135m", "llama", 30, 576, 1536, 9, 3, 64, 49152, true},
+    {"qwen3-0.6b", "qwen3", 28, 1024, 3072, 16, 8, 128, 151936, true},
+    {"qwen3-4b", "qwen3", 36, 2560, 9728, 32, 8, 128, 151936, true},
+    {"qwen2.5-7b", "qwen2", 28, 3584, 18944, 28, 4, 128, 152064, false},
+};
+
+enum {
+    N_BYTE_TOKENS = 256,
+    END_OF_TURN = N_BYTE_TOKENS + 1,
+    N_OFFSETS = 1 << 16,
+    BF16_ONE = 0x3f80
+};
+
+static cJSON *make_config(const Shape *shape) {
+    cJSON *config = cJSON_CreateObject();
+    cJSON_AddStringToObject(config, "model_type", shape->type);
+    cJSON_AddNumberToObject(config, "num_hidden_layers", shape->n_layers);
+    cJSON_AddNumberToObject(config, "hidden_size", shape->d_model);
+    cJSON_AddNumberToObject(config, "intermediate_size", shape->d_ffn);
+    cJSON_AddNumberToObject(config, "num_attention_heads", shape->n_query);
+    cJSON_AddNumberToObject(config, "num_key_value_heads", shape->n_kv);
+    cJSON_AddNumberToObject(config, "head_dim", shape->head_dim);
+    cJSON_AddNumberToObject(config, "vocab_size", shape->n_vocab);
+    cJSON_AddNumberToObject(config, "max_position_embeddings", 32768);
+    cJSON_AddNumberToObject(config, "eos_token_id", END_OF_TURN);
+    cJSON_AddBoolToObject(config, "tie_word_embeddings", shape->is_tied);
+    return config;
+}
+
+/* Byte-level BPE names a printable byte by its own character, and the others by U+0100 on. */
+static void add_byte_tokens(Text *json) {
+    for (int byte = 0, n_unprintable = 0; byte < N_BYTE_TOKENS; byte++) {
+        bool is_printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        text_addf(json, "\"\\u%04x\": %d, ", is_printable ? byte : 0x100 + n_unprintable++, byte);
+    }
+}
+
+static bool write_tokenizer(const char *folder, int n_vocab, Error *err) {
+    Text json = {0};
+    /* transformers needs each of these members. */
+    const char *byte_level = "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, "
+                             "\"trim_offsets\": false, \"use_regex\": true}";
+    const char *special = "\"special\": true, \"normalized\": false, \"single_word\": false, "
+                          "\"lstrip\": false, \"rstrip\": false";
+    text_addf(&json,
+              "{\"pre_tokenizer\": %s, \"decoder\": %s, \"added_tokens\": ["
+              "{\"id\": 256, \"content\": \"<|im_start|>\", %s},"
+              "{\"id\": 257, \"content\": \"<|im_end|>\", %s}],"
+              " \"model\": {\"type\": \"BPE\", \"merges\": [], \"vocab\": {",
+              byte_level, byte_level, special, special);
+    add_byte_tokens(&json);
+    text_add(&json, "\"<|im_start|>\": 256, \"<|im_end|>\": 257");
+    for (int id = END_OF_TURN + 1; id < n_vocab; id++) text_addf(&json, ", \"t%d\": %d", id, id);
+    text_add(&json, "}}}\n");
+    char *path = path_join(folder, "tokenizer.json");
+    bool ok = file_write(path, json.items, json.n, err);
+    free(path);
+    VEC_FREE(&json);
+    return ok;
+}
+
+/* Each matrix and bias is a window, at its own offset, on one run of noise. Norm weights are the
+ * ones that follow it. */
+typedef struct {
+    VEC(Tensor) tensors;
+    Strings names;
+    uint16_t *values;
+    size_t n_noise, n_ones;
+    Rng rng;
+} Weights;
+
+static void fill_values(Weights *weights, const DecoderShape *shape) {
+    int most_rows = MAX(MAX(shape->n_vocab, shape->d_ffn), heads_query_width(shape->heads));
+    weights->n_noise = (size_t)most_rows * (size_t)shape->d_model + N_OFFSETS;
+    weights->n_ones = (size_t)MAX(shape->d_model, shape->heads.dim);
+    weights->values = NEW_ARRAY(uint16_t, weights->n_noise + weights->n_ones);
+    /* With this bound a product keeps its input's size. */
+    noise_fill(weights->values, DTYPE_BF16, weights->n_noise, sqrt(3.0 / shape->d_model),
+               &weights->rng);
+    for (size_t i = 0; i < weights->n_ones; i++) weights->values[weights->n_noise + i] = BF16_ONE;
+}
+
+/* Both take over `name`. */
+static void add_noise(Weights *weights, char *name, int n_rows, int n_columns) {
+    VEC_PUSH(&weights->names, name);
+    const uint16_t *data = weights->values + rng_below(&weights->rng, N_OFFSETS);
+    VEC_PUSH(&weights->tensors, (Tensor){name, DTYPE_BF16, n_rows, n_columns, data});
+}
+
+static void add_ones(Weights *weights, char *name, int n) {
+    VEC_PUSH(&weights->names, name);
+    VEC_PUSH(&weights->tensors,
+             (Tensor){name, DTYPE_BF16, 0, n, weights->values + weights->n_noise});
+}
+
+static char *name_in(int layer, const char *module, const char *kind) {
+    return text_format("model.layers.%d.%s.%s", layer, module, kind);
+}
+
+static void add_layer(Weights *weights, const DecoderShape *shape, int layer) {
+    add_ones(weights, name_in(layer, "input_layernorm", "weight"), shape->d_model);
+    add_ones(weights, name_in(layer, "post_attention_layernorm", "weight"), shape->d_model);
+    for (const LinearShape *site = shape->sites; site < shape->sites + N_SITES; site++) {
+        for (int p = 0; p < site->n_parts; p++) {
+            const char *module = site->names[p];
+            add_noise(weights, name_in(layer, module, "weight"), site->widths[p], site->n_in);
+            if (site->has_bias)
+                add_noise(weights, name_in(layer, module, "bias"), 0, site->widths[p]);
+        }
+    }
+    if (!shape->has_head_norms) return;
+    add_ones(weights, name_in(layer, "self_attn.q_norm", "weight"), shape->heads.dim);
+    add_ones(weights, name_in(layer, "self_attn.k_norm", "weight"), shape->heads.dim);
+}
+
+static bool write_weights(const char *folder, const DecoderShape *shape, bool is_compact,
+                          Error *err) {
+    Weights weights = {0};
+    fill_values(&weights, shape);
+    add_noise(&weights, alloc_string("model.embed_tokens.weight"), shape->n_vocab, shape->d_model);
+    add_ones(&weights, alloc_string("model.norm.weight"), shape->d_model);
+    for (int layer = 0; layer < shape->n_layers; layer++) add_layer(&weights, shape, layer);
+    if (!shape->is_tied)
+        add_noise(&weights, alloc_string("lm_head.weight"), shape->n_vocab, shape->d_model);
+
+    char *path = path_join(folder, "model.safetensors");
+    cJSON *metadata = cJSON_Parse("{\"format\": \"pt\"}");
+    const Tensor *tensors = weights.tensors.items;
+    Piece block = {weights.values, (weights.n_noise + weights.n_ones) * sizeof *weights.values};
+    bool ok = is_compact
+                  ? safetensors_write_views(path, tensors, weights.tensors.n, block, metadata, err)
+                  : safetensors_write(path, tensors, weights.tensors.n, metadata, err);
+    cJSON_Delete(metadata);
+    free(path);
+    free(weights.values);
+    strings_free(&weights.names);
+    VEC_FREE(&weights.tensors);
+    return ok;
+}
+
+static bool write_model(const char *folder, const char *shape, bool is_compact, Error *err) {
+    const Shape *named = SHAPES;
+    while (!text_equal(named->name, shape))
+        if (++named == SHAPES + COUNT_OF(SHAPES))
+            return error_set(err, "no shape is called %s", shape);
+    if (!*folder || folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
+        folder_has(folder, "model.safetensors"))
+        return error_set(err, "random weights need a new folder, and \"%s\" is none", folder);
+    cJSON *config = make_config(named);
+    DecoderShape parsed;
+    bool ok = decoder_shape_parse(&parsed, config, err) && folder_make(folder, err) &&
+              write_tokenizer(folder, named->n_vocab, err) &&
+              write_weights(folder, &parsed, is_compact, err) &&
+              json_write_in(folder, "config.json", config, err);
+    cJSON_Delete(config);
+    return ok;
+}
+
+bool random_model_write(const char *folder, const char *shape, Error *err) {
+    return write_model(folder, shape, false, err);
+}
+
+bool random_model_write_compact(const char *folder, const char *shape, Error *err) {
+    return write_model(folder, shape, true, err);
+}

@@ -1,0 +1,137 @@
+#include "tools/twinroll/bench/unshared.h"
+
+#include <math.h>
+
+#include "tools/twinroll/bench/outputs.h"
+
+typedef struct {
+    const Bench *bench;
+    Engine *engine;
+    int n;
+    Ids *prompts;
+    Response *responses;
+    Examples examples; /* of those two */
+    Outputs outputs;
+} Sequences;
+
+static Sequences sequences_create(const Bench *bench, int n, int n_prompt_tokens) {
+    Sequences sequences = {.bench = bench,
+                           .engine = bench->engine,
+                           .n = n,
+                           .prompts = NEW_ARRAY(Ids, n),
+                           .responses = NEW_ARRAY(Response, n)};
+    for (int s = 0; s < n; s++) {
+        bench_add_tokens(bench, &sequences.prompts[s], (size_t)s, n_prompt_tokens);
+        VEC_PUSH(&sequences.examples,
+                 (Example){.prompt = &sequences.prompts[s], .response = &sequences.responses[s]});
+    }
+    return sequences;
+}
+
+static void sequences_free(Sequences *sequences) {
+    for (int s = 0; s < sequences->n; s++) {
+        VEC_FREE(&sequences->prompts[s]);
+        response_free(&sequences->responses[s]);
+    }
+    free(sequences->prompts);
+    free(sequences->responses);
+    VEC_FREE(&sequences->examples);
+    outputs_close(&sequences->outputs);
+}
+
+/* Warms up, times, and frees the sequences. */
+static bool measure(Timing *out, Sequences *sequences, bool (*run)(void *, Error *), Cost cost,
+                    Error *err) {
+    const Bench *bench = sequences->bench;
+    Work work = {bench->device, bench->engine->cluster, run, sequences, cost};
+    bool ok = outputs_open(&sequences->outputs, bench, err) && run(sequences, err) &&
+              timing_repeat(out, &work, bench->settings.bench_repeats, err);
+    if (ok) outputs_add_batch(&sequences->outputs, &sequences->examples);
+    ok = ok && outputs_write(&sequences->outputs, err);
+    sequences_free(sequences);
+    return ok;
+}
+
+static bool respond(Sequences *sequences, Error *err) {
+    Sampler *sampler = sequences->engine->sampler;
+    for (int s = 0; s < sequences->n; s++) {
+        response_free(&sequences->responses[s]);
+        Request request = {
+            .prompt = &sequences->prompts[s],
+            .rules = {.max_tokens = sequences->bench->settings.rollout_max_response_tokens},
+            .response = &sequences->responses[s]};
+        if (!sampler_submit(sampler, &request, err)) return false;
+    }
+    return sampler_finish(sampler, err);
+}
+
+static bool prefill(void *user, Error *err) {
+    Sequences *sequences = user;
+    sampler_begin(sequences->engine->sampler, sequences->engine->adapter, 0);
+    return respond(sequences, err);
+}
+
+bool bench_prefill(const Bench *bench, Timing *out, Error *err) {
+    const Engine *engine = bench->engine;
+    const SamplerSizes *sizes = &engine->plan.sampler;
+    int length = bench->settings.bench_length;
+    int n = MIN(MAX(1, sizes->batch_tokens / length), sizes->max_sequences);
+    Load load = {(double)n * length, n * cost_count_pairs(0, length), n};
+    Cost cost = {load.n_tokens, cost_forward_flops(engine->decoder, engine->adapter, load),
+                 cost_weight_bytes(engine->adapter)};
+    Sequences sequences = sequences_create(bench, n, length);
+    return measure(out, &sequences, prefill, cost, err);
+}
+
+/* The warm-up leaves the prompts in the cache. Each run changes their last token, so that it finds
+ * all that comes before that and nothing after. */
+static bool decode(void *user, Error *err) {
+    Sequences *sequences = user;
+    int n_vocab = tokenizer_size(sequences->engine->vocabulary.tokenizer);
+    for (Ids *prompt = sequences->prompts; prompt < sequences->prompts + sequences->n; prompt++)
+        VEC_LAST(prompt) = (VEC_LAST(prompt) + 1) % n_vocab;
+    return respond(sequences, err);
+}
+
+bool bench_decode(const Bench *bench, Timing *out, Error *err) {
+    const Engine *engine = bench->engine;
+    int n = bench->settings.bench_batch, context = bench->settings.bench_context,
+        n_passes = bench->settings.bench_passes;
+    double n_tokens = (double)n * n_passes;
+    Load load = {n_tokens, n * cost_count_pairs(context, context + n_passes), n_tokens};
+    Cost cost = {n_tokens, cost_forward_flops(engine->decoder, engine->adapter, load),
+                 n_passes * cost_weight_bytes(engine->adapter) +
+                     load.n_pairs * (double)decoder_page_bytes(engine->decoder)};
+    Sequences sequences = sequences_create(bench, n, context + 1);
+    sampler_begin(engine->sampler, engine->adapter, 0);
+    return measure(out, &sequences, decode, cost, err);
+}
+
+static bool train(void *user, Error *err) {
+    Sequences *sequences = user;
+    Learner learner = sequences->engine->learner;
+    learner.is_supervised = true;
+    UpdateStats stats = {0};
+    if (!update_accumulate(&learner, &sequences->examples, &stats, err)) return false;
+    outputs_keep_gradient(&sequences->outputs, &stats);
+    return update_apply(&learner, &stats, err) &&
+           (stats.n_updates == 1 || error_set(err, "the gradient is not finite"));
+}
+
+bool bench_train(const Bench *bench, Timing *out, Error *err) {
+    const Engine *engine = bench->engine;
+    int length = bench->settings.bench_length, n = engine->plan.scorer.max_tokens / length;
+    int n_scored = MAX(1, (int)lround(bench->settings.bench_scored * length));
+    /* The last token is a target and no input. */
+    Sequences sequences = sequences_create(bench, n, length + 1);
+    for (int s = 0; s < n; s++) {
+        Ids *prompt = &sequences.prompts[s];
+        prompt->n -= (size_t)n_scored;
+        for (size_t i = prompt->n; i <= (size_t)length; i++)
+            response_add(&sequences.responses[s], prompt->items[i], 0, NULL, 0);
+    }
+    Load load = {(double)n * length, n * cost_count_pairs(0, length), (double)n * n_scored};
+    Cost cost = {load.n_tokens, cost_training_flops(engine->adapter, load),
+                 2 * cost_weight_bytes(engine->adapter)};
+    return measure(out, &sequences, train, cost, err);
+}

@@ -1,0 +1,116 @@
+/* completion.c: `twinroll completion`. The scripts in tools/completion know no command or key: they
+ * ask the program, by --words, and fall back on file names if it offers nothing. */
+#include <stdio.h>
+
+#include "tools/twinroll/shared/embedded.h"
+#include "tools/twinroll/shared/registry.h"
+
+EMBEDDED_TEXT(COMPLETION_BASH, "tools/completion/twinroll.bash");
+EMBEDDED_TEXT(COMPLETION_ZSH, "tools/completion/_twinroll");
+EMBEDDED_TEXT(COMPLETION_FISH, "tools/completion/twinroll.fish");
+
+static void offer(const char *typed, const char *word, size_t n_bytes) {
+    if (strlen(typed) <= n_bytes && text_starts_with(word, typed))
+        printf("%.*s\n", (int)n_bytes, word);
+}
+
+static void offer_word(const char *typed, const char *usage) {
+    offer(typed, usage, strcspn(usage, " "));
+}
+
+/* "key=" until the key is typed, and then each of its choices. */
+static void offer_setting(const char *typed, const char *key, const char *choices) {
+    char *start = text_format("%s=", key);
+    if (!text_starts_with(typed, start)) {
+        offer_word(typed, start);
+    } else {
+        for (const char *at = choices; at && *at; at += strspn(at, "|")) {
+            size_t n_bytes = strcspn(at, "|");
+            char *assignment = text_format("%s%.*s", start, (int)n_bytes, at);
+            offer_word(typed, assignment);
+            free(assignment);
+            at += n_bytes;
+        }
+    }
+    free(start);
+}
+
+static void offer_settings(const char *typed) {
+#define INTEGER(field, key, ...) offer_setting(typed, key, NULL);
+#define FLAG(field, key, ...) offer_setting(typed, key, "true|false");
+#define CHOICE(field, key, value, choices, help) offer_setting(typed, key, choices);
+#define NUMBER INTEGER
+#define STRING INTEGER
+#define LIST INTEGER
+#define PATH INTEGER
+#define MODEL INTEGER
+#include "engine/base/settings_table.h"
+}
+
+static bool takes_value(const Command *command, const char *word) {
+    for (const Option *option = command->options; option && option->usage; option++)
+        if (*word == '-' && text_starts_with(option->usage, word) &&
+            option->usage[strlen(word)] == ' ')
+            return true;
+    return false;
+}
+
+/* Of the words after the command, those that are neither an option nor its value. */
+static int count_operands(const Command *command, int n_words, char **words) {
+    int n = 0;
+    for (int i = 0; i < n_words; i += 1 + takes_value(command, words[i])) n += *words[i] != '-';
+    return n;
+}
+
+/* `words` follow the program's name, and the last is being typed. */
+static void offer_words(int n_words, char **words) {
+    const char *typed = words[n_words - 1];
+    if (n_words == 1) {
+        for (const Command *const *command = COMMANDS; *command; command++)
+            offer_word(typed, (*command)->name);
+        if (*typed == '-') offer_word(typed, "--help"), offer_word(typed, "--version");
+        return;
+    }
+    const Command *command = registry_find(words[0]);
+    if (!command || takes_value(command, words[n_words - 2])) return;
+    /* Settings follow the first operand, which may be one of the command's words. A usage that
+     * starts as "[PART...]" takes any number of those, or none. */
+    bool is_first = count_operands(command, n_words - 2, words + 1) == 0;
+    bool takes_any = text_starts_with(command->arguments, "[PART...]");
+    for (const Option *option = command->options; option && option->usage; option++)
+        if (*option->usage == '-' ? *typed == '-' : is_first || takes_any)
+            offer_word(typed, option->usage);
+    if (*typed == '-') offer_word(typed, "--help");
+    if (strstr(command->arguments, "key=value") && (!is_first || takes_any)) offer_settings(typed);
+}
+
+static int command_completion(int argc, char **argv) {
+    const char *script = argc != 1                     ? NULL
+                         : text_equal(argv[0], "bash") ? COMPLETION_BASH
+                         : text_equal(argv[0], "zsh")  ? COMPLETION_ZSH
+                         : text_equal(argv[0], "fish") ? COMPLETION_FISH
+                                                       : NULL;
+    if (script)
+        fputs(script, stdout);
+    else if (argc > 1 && text_equal(argv[0], "--words"))
+        offer_words(argc - 1, argv + 1);
+    else
+        return command_fail(STATUS_BAD_INPUT, &(Error){"name one shell: bash, zsh or fish"});
+    Error err;
+    return flush_stdout(&err) ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
+}
+
+static const Option OPTIONS[] = {
+    {"bash", "Load it with: source <(twinroll completion bash)"},
+    {"zsh", "After compinit: source <(twinroll completion zsh)"},
+    {"fish", "Load it with: twinroll completion fish | source"},
+    {0},
+};
+
+const Command COMMAND_COMPLETION = {
+    .name = "completion",
+    .arguments = "bash|zsh|fish",
+    .summary = "Prints a script that completes commands, options and settings in a shell.",
+    .options = OPTIONS,
+    .run = command_completion,
+};

@@ -1,0 +1,46 @@
+#include "tools/twinroll/doctor/environment.h"
+
+#include "engine/base/files.h"
+#include "envs/search/splits.h"
+#include "tools/twinroll/shared/wiring.h"
+
+static bool find_corpus(Text *summary, const Settings *settings, Error *err) {
+    char *data = *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/search");
+    char *corpus = *settings->search_corpus ? alloc_string(settings->search_corpus)
+                                            : data_file_find(data, "corpus", err);
+    bool ok = corpus
+                  ? path_exists(corpus) || error_set(err, "search.corpus: there is no %s", corpus)
+                  : error_wrap(err, "search.corpus and search.url are not set");
+    if (ok)
+        text_addf(summary, "\nThe corpus %s is not read here; its first use indexes it.", corpus);
+    free(corpus);
+    free(data);
+    return ok;
+}
+
+void environment_check(Findings *findings, Verdict if_broken, const Settings *settings,
+                       const Vocabulary *vocabulary) {
+    bool searches = text_equal(settings->env_name, "search");
+    bool indexes = searches && !*settings->search_url;
+    /* An index can take hours to build, but a server hears nothing before the first search. */
+    Settings tried = *settings;
+    char no_server[] = "http://unused.invalid";
+    if (indexes) tried.search_url = no_server;
+
+    Wiring wiring = {0};
+    const Agent *agent = &wiring.agent;
+    Text summary = {0};
+    Ids prompt = {0};
+    Error err;
+    bool ok = wiring_open_environment(&wiring, &tried, &err) &&
+              wiring_first_prompt(&wiring, vocabulary, &prompt, &err);
+    text_addf(&summary, "%zu tasks to train on", agent->train_tasks.n);
+    if (settings->eval_every)
+        text_addf(&summary, " and %zu to validate", agent->validation_tasks.n);
+    ok = ok && (!indexes || find_corpus(&summary, settings, &err));
+    wiring_close(&wiring);
+    findings_add(findings, ok ? VERDICT_OK : if_broken, "environment", "%s: %s", settings->env_name,
+                 ok ? summary.items : err.message);
+    VEC_FREE(&prompt);
+    VEC_FREE(&summary);
+}

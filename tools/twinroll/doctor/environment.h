@@ -1,0 +1,13 @@
+/* environment.h: starts an environment as training does, to see whether it can. */
+#ifndef DOCTOR_ENVIRONMENT_H
+#define DOCTOR_ENVIRONMENT_H
+#include "engine/base/settings.h"
+#include "engine/model/vocabulary.h"
+#include "tools/twinroll/doctor/findings.h"
+
+/* Lists the tasks and begins the first, whose prompt is written too unless `vocabulary` is NULL.
+ * No server is asked, and no corpus is indexed. */
+void environment_check(Findings *findings, Verdict if_broken, const Settings *settings,
+                       const Vocabulary *vocabulary);
+
+#endif

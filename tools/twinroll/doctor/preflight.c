@@ -1,0 +1,177 @@
+#include "tools/twinroll/doctor/preflight.h"
+
+#include "engine/base/files.h"
+#include "engine/model/peft.h"
+#include "engine/run/checkpoint_store.h"
+#include "engine/run/run_folder.h"
+#include "engine/run/run_guard.h"
+#include "engine/run/run_history.h"
+#include "envs/search/retriever.h"
+#include "skillbank/methods.h"
+#include "skillbank/reflectors/reflectors.h"
+#include "tools/twinroll/doctor/disk.h"
+#include "tools/twinroll/doctor/environment.h"
+#include "tools/twinroll/doctor/machine.h"
+
+typedef struct {
+    Findings *findings;
+    const Settings *settings;
+    Device *device; /* the run's own, or NULL if that does not open */
+    Engine *engine; /* as far as it opens */
+} Preflight;
+
+/* The embedder is opened apart, so that neither model's failure hides the other's. */
+static const EngineUse USE = {.trains = true, .only_plans = true};
+
+static bool report(const Preflight *self, const char *subject, bool ok, const char *summary,
+                   const Error *err) {
+    findings_add(self->findings, ok ? VERDICT_OK : VERDICT_PROBLEM, subject, "%s",
+                 ok ? summary : err->message);
+    return ok;
+}
+
+/* A failure that leaves an adapter is the plan's, which check_plan makes again in full. */
+static void check_models(Preflight *self, Device *device) {
+    const Settings *settings = self->settings;
+    Error err;
+    engine_create(&self->engine, device, settings, USE, &err);
+    report(self, "model", self->engine->adapter, settings->model, &err);
+    if (!method_embeds(settings)) return;
+    bool ok = embedder_open(&self->engine->embedder, device, settings->skills_embedder, &err);
+    report(self, "embedder", ok, settings->skills_embedder, &err);
+}
+
+static void check_plan(const Preflight *self) {
+    const Settings *settings = self->settings;
+    Engine *engine = self->engine;
+    if (!self->device || !engine->adapter) {
+        findings_add(self->findings, VERDICT_NOTE, "memory plan", "not made without the %s",
+                     self->device ? "model" : "device");
+        return;
+    }
+    Error err;
+    if (!engine_plan(engine, USE, &err)) {
+        report(self, "memory plan", false, NULL, &err);
+        return;
+    }
+    char *table = plan_describe(&engine->plan);
+    findings_add(self->findings, VERDICT_OK, "memory plan", "it fits%s:\n%s",
+                 method_embeds(settings) && !engine->embedder ? ", without the embedder" : "",
+                 table);
+    free(table);
+}
+
+/* Reading an adapter is what shows that it was made for this model. */
+static bool try_adapter(Adapter *adapter, const char *folder, Error *err) {
+    return !adapter || ((adapter->params || adapter_initialise(adapter, 0, err)) &&
+                        peft_load(adapter, folder, err));
+}
+
+static void check_first_adapter(const Preflight *self) {
+    const char *folder = self->settings->lora_init;
+    Error err;
+    if (*folder && self->engine->adapter)
+        report(self, "lora.init", try_adapter(self->engine->adapter, folder, &err), folder, &err);
+}
+
+static void check_method(const Preflight *self) {
+    const Settings *settings = self->settings;
+    Error err;
+    report(self, "method", method_check(settings, false, &err), settings->method, &err);
+    bool reflects = method_embeds(settings) && !text_equal(settings->method, "empo2") &&
+                    !settings->skills_frozen;
+    /* With a secret in the wrong setting, which is reported above, a message might repeat it. */
+    if (!reflects || !api_check_secrets(settings, &err)) return;
+    bool asks = text_equal(settings->skills_reflector, "api");
+    bool ok = reflector_check(settings, &err) && (!asks || api_reflector_try(settings, &err));
+    report(self, "reflector", ok,
+           asks ? "api: its server wrote a skill" : settings->skills_reflector, &err);
+}
+
+typedef struct {
+    Lookup lookup;
+    bool is_answered, ok;
+    Error err;
+} Trial;
+
+static void on_passages(Lookup *lookup, const Strings *passages, const char *error) {
+    (void)passages;
+    Trial *trial = (Trial *)lookup;
+    trial->is_answered = true;
+    trial->ok = !error || error_set(&trial->err, "%s", error);
+}
+
+/* An address that is not valid is the environment's problem. */
+static void check_search_server(const Preflight *self) {
+    Settings tried = *self->settings;
+    tried.search_retries = MIN(tried.search_retries, 1);
+    Trial trial = {.lookup = {.query = "capital of France", .answer = on_passages}};
+    Retriever *retriever = NULL;
+    if (!text_equal(tried.env_name, "search") ||
+        !remote_retriever_create(&retriever, &tried, uv_default_loop(), &trial.err))
+        return;
+    retriever->start(retriever, &trial.lookup);
+    while (!trial.is_answered) uv_run(uv_default_loop(), UV_RUN_ONCE);
+    retriever->destroy(retriever);
+    uv_loop_close(uv_default_loop());
+    report(self, "search.url", trial.ok, "its server answered a query", &trial.err);
+}
+
+/* run_guard_check would copy such a file aside, and compare nothing with it. */
+static bool has_users_config(const char *run_dir) {
+    cJSON *config = NULL;
+    bool has = json_read_in(&config, run_dir, RUN_CONFIG_FILE, &(Error){0}) &&
+               !json_get(config, "version");
+    cJSON_Delete(config);
+    return has;
+}
+
+static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
+    Adapter *adapter = self->engine->adapter;
+    Settings resolved = adapter ? engine_resolve_settings(self->engine) : *self->settings;
+    if (has_users_config(resolved.run_dir) || (!adapter && *resolved.lora_init)) return true;
+    if (resolved.lora_alpha == 0) resolved.lora_alpha = resolved.lora_rank;
+    char *checkpoint = checkpoint_store_path(resolved.run_dir, saved_step);
+    bool ok =
+        run_guard_check(&resolved, saved_step > 0, err) &&
+        (!saved_step || try_adapter(adapter, checkpoint, err)) &&
+        (!saved_step || !adapter || run_history_check_models(resolved.run_dir, &resolved, err));
+    free(checkpoint);
+    return ok;
+}
+
+static void check_run_folder(const Preflight *self) {
+    const Settings *settings = self->settings;
+    const char *run_dir = settings->run_dir;
+    int step = 0;
+    Error err;
+    bool ok = (*run_dir || error_set(&err, "run.dir is empty: name a folder for the run")) &&
+              run_guard_check_free(run_dir, &err) && checkpoint_store_find(&step, run_dir, &err) &&
+              check_same_run(self, step, &err);
+    char *summary =
+        step ? text_format("%s, with step %d of %d saved", run_dir, step, settings->run_steps)
+             : text_format("%s, from the start", run_dir);
+    report(self, "run folder", ok, summary, &err);
+    free(summary);
+    const Adapter *adapter = self->engine->adapter;
+    if (*run_dir) disk_check_run(self->findings, settings, step, adapter ? adapter->n_params : 0);
+}
+
+void preflight_check(Findings *findings, const Settings *settings) {
+    Preflight self = {.findings = findings, .settings = settings};
+    Device *cpu = machine_check_cpu(findings);
+    if (!cpu) return;
+    self.device = machine_check_device(findings, settings);
+    check_models(&self, self.device ? self.device : cpu);
+    check_plan(&self);
+    check_first_adapter(&self);
+    check_method(&self);
+    environment_check(findings, VERDICT_PROBLEM, settings,
+                      self.engine->adapter ? &self.engine->vocabulary : NULL);
+    check_search_server(&self);
+    check_run_folder(&self);
+
+    engine_destroy(self.engine);
+    if (self.device) self.device->close(self.device);
+    cpu->close(cpu);
+}

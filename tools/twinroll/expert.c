@@ -1,0 +1,96 @@
+/* expert.c: `twinroll expert`. An environment's expert plays each training task, for `sft`. */
+#include <stdio.h>
+
+#include "engine/base/log.h"
+#include "engine/base/rng.h"
+#include "engine/rollout/solo.h"
+#include "engine/run/episode_log.h"
+#include "tools/twinroll/shared/commands.h"
+#include "tools/twinroll/shared/lone_env.h"
+
+typedef struct {
+    const Settings *settings;
+    uv_loop_t *loop;
+    Env *env;
+    size_t n_won, n_turns;
+} Demo;
+
+static void play(Demo *demo, const Group *group) {
+    Episode *episode = group->episodes;
+    Solo solo = {
+        .loop = demo->loop, .env = demo->env, .max_turns = (size_t)demo->settings->env_max_turns};
+    for (bool goes_on = solo_start(&solo, group); goes_on; goes_on = solo_step(&solo)) {
+        Turn *turn = &VEC_LAST(&episode->turns);
+        const char *action = demo->env->expert(demo->env, solo.game);
+        if (!action) {
+            episode_abandon_turn(episode, "the expert found no action");
+            break;
+        }
+        turn->response = alloc_string(action);
+        turn->action = alloc_string(action);
+        turn->valid = true;
+    }
+    solo_end(&solo);
+    if (episode->error) log_warning("%s: %s", group->task_id, episode->error);
+    demo->n_won += episode->success;
+    demo->n_turns += episode->turns.n;
+}
+
+static bool log_task(Demo *demo, const char *task_id, size_t index, Error *err) {
+    Groups groups = {0};
+    Group *group =
+        groups_add(&groups, task_id, rng_derive((uint64_t)demo->settings->seed, index), 1);
+    group->index = index;
+    play(demo, group);
+    Text line = {0};
+    episode_log_add(&line, &groups, NULL);
+    fputs(line.items, stdout);
+    bool ok = flush_stdout(err);
+    VEC_FREE(&line);
+    groups_free(&groups);
+    return ok;
+}
+
+static int log_tasks(Demo *demo, Error *err) {
+    Env *env = demo->env;
+    Strings tasks = {0};
+    bool ok =
+        (env->expert || error_set(err, "env.name=%s has no expert", demo->settings->env_name)) &&
+        env->list_tasks(env, &tasks, SPLIT_TRAIN, err);
+    int status = ok ? STATUS_DONE : STATUS_BAD_INPUT;
+    for (size_t i = 0; status == STATUS_DONE && i < tasks.n; i++)
+        if (!log_task(demo, tasks.items[i], i, err)) status = STATUS_FAILED;
+    if (status == STATUS_DONE)
+        log_info(
+            "the expert won %zu of %zu tasks within %d turns (env.max_turns), in %.1f on average",
+            demo->n_won, tasks.n, demo->settings->env_max_turns,
+            (double)demo->n_turns / (double)tasks.n);
+    strings_free(&tasks);
+    return status;
+}
+
+static int run(const Settings *settings, Error *err) {
+    LoneEnv lone;
+    int status = lone_env_open(&lone, settings, err);
+    if (status != STATUS_DONE) return status;
+    status = log_tasks(&(Demo){.settings = settings, .loop = &lone.loop, .env = lone.env}, err);
+    lone_env_close(&lone);
+    return status;
+}
+
+static int command_expert(int argc, char **argv) {
+    Settings settings;
+    Error err;
+    int status =
+        args_read_settings(&settings, argc, argv, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
+    settings_free(&settings);
+    return status == STATUS_DONE ? status : command_fail(status, &err);
+}
+
+const Command COMMAND_EXPERT = {
+    .name = "expert",
+    .arguments = "CONFIG [key=value...]",
+    .summary = "Writes an expert's episodes on the training tasks to stdout, for sft.",
+    .example = "configs/alfworld-warm-start.json env.data=DATA >expert.jsonl",
+    .run = command_expert,
+};

@@ -1,0 +1,154 @@
+/* command.c: `twinroll export`. */
+#include "engine/base/log.h"
+#include "engine/base/secret.h"
+#include "engine/model/peft.h"
+#include "engine/run/checkpoint.h"
+#include "engine/run/ranking.h"
+#include "tools/twinroll/export/card.h"
+#include "tools/twinroll/export/copies.h"
+#include "tools/twinroll/export/generation.h"
+#include "tools/twinroll/export/manifest.h"
+#include "tools/twinroll/export/staging.h"
+#include "tools/twinroll/shared/commands.h"
+
+#define KEEPING "To keep all of the update, leave out --dtype."
+
+static const double SERIOUS_ERROR = 0.1; /* as a share of the update */
+
+typedef struct {
+    const char *run, *folder;
+    const char *model, *dtype_name; /* NULL unless given */
+    Dtype dtype;
+    bool merges;
+} Options;
+
+static bool read_options(Options *options, int argc, char **argv, Error *err) {
+    *options = (Options){.dtype = DTYPE_F32, .merges = args_take_flag(&argc, argv, "--merge")};
+    if (!args_take_value(&options->dtype_name, &argc, argv, "--dtype", err) ||
+        !args_take_value(&options->model, &argc, argv, "--model", err))
+        return false;
+    for (int i = 0; i < argc; i++)
+        if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
+    if (argc != 2) return error_set(err, "export takes a run and a new folder; see --help");
+    options->run = argv[0];
+    options->folder = argv[1];
+    if (!options->dtype_name) return true;
+    if (!options->merges) return error_set(err, "--dtype needs --merge: an adapter stays float32");
+    return merge_parse_dtype(&options->dtype, options->dtype_name, err) ||
+           error_wrap(err, "--dtype");
+}
+
+static void announce(const Trained *trained, const Options *options) {
+    log_info("Exporting step %d of %s.", trained->step, options->run);
+    ranking_warn_of_no_gain(trained->run_dir, trained->step);
+    if (!trained->best_step || trained->best_step == trained->step) return;
+    char *best =
+        path_join(checkpoint_is_one(options->run) ? trained->run_dir : options->run, "best");
+    log_info("Step %d was the first with the best validation. For that one, export %s.",
+             trained->best_step, best);
+    free(best);
+}
+
+static bool write_adapter(const char *folder, const Adapter *adapter, Error *err) {
+    float *params = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, params, adapter->params);
+    bool ok = peft_save(adapter, params, folder, err);
+    free(params);
+    return ok;
+}
+
+static void report_loss(const cJSON *manifest, const Merge *merge) {
+    char *loss = card_describe_merge(json_get(manifest, "merge"));
+    log_info("%s", loss);
+    free(loss);
+    if (merge->dtype == DTYPE_F32) {
+        log_info("Load it as float32: in 16 bits much of the update rounds away.");
+        return;
+    }
+    const char *advice =
+        merge->dtype == DTYPE_BF16 ? " --dtype float16 loses less at this size." : "";
+    if (rounding_error(&merge->rounding) > SERIOUS_ERROR)
+        log_warning("the merged model differs from the one that was trained. " KEEPING "%s",
+                    advice);
+    else
+        log_info(KEEPING);
+}
+
+/* Returns an exit status, as do the next two. */
+static int write_merged(const char *folder, cJSON *manifest, Trained *trained,
+                        const Recorded *recorded, const Options *options, Error *err) {
+    Merge merge;
+    log_info("Merging the adapter into %s.", trained->settings.model);
+    if (!merge_write(&merge, trained->adapter, options->dtype, folder, err))
+        return merge.rounding.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
+    Drift drift;
+    log_info("Scoring with the adapter and with the merged weights.");
+    if (!copy_licences(folder, trained, err) ||
+        !drift_measure(&drift, trained, recorded, folder, err))
+        return STATUS_FAILED;
+    manifest_add_merge(manifest, &merge, &drift);
+    report_loss(manifest, &merge);
+    return STATUS_DONE;
+}
+
+static int write_folder(const char *folder, cJSON *manifest, Trained *trained,
+                        const Recorded *recorded, const Options *options, Error *err) {
+    int n_rows = trained->decoder->shape.n_vocab; /* merging drops the decoder */
+    if (!copy_tokenizer(folder, trained, err) || !copy_memory(folder, trained, err))
+        return STATUS_FAILED;
+    int status = options->merges ? write_merged(folder, manifest, trained, recorded, options, err)
+                 : write_adapter(folder, trained->adapter, err) ? STATUS_DONE
+                                                                : STATUS_FAILED;
+    if (status != STATUS_DONE) return status;
+    return generation_write(folder, trained, n_rows, err) &&
+                   json_write_in(folder, MANIFEST_FILE, manifest, err) &&
+                   card_write(folder, manifest, err)
+               ? STATUS_DONE
+               : STATUS_FAILED;
+}
+
+static int export_trained(Staging *staging, Trained *trained, const Options *options, Error *err) {
+    announce(trained, options);
+    Recorded recorded = recorded_read(trained);
+    cJSON *manifest = manifest_create(trained, &recorded);
+    secret_hide_keys(manifest, &trained->settings);
+    int status = write_folder(staging->scratch, manifest, trained, &recorded, options, err);
+    if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
+    if (status == STATUS_DONE && !options->merges)
+        log_info("For an adapter, transformers stops and samples as the base model says. Give it "
+                 "the export's generation_config.json, as README.md shows.");
+    if (status == STATUS_DONE) log_info("Wrote %s.", options->folder);
+    cJSON_Delete(manifest);
+    recorded_free(&recorded);
+    return status;
+}
+
+static int command_export(int argc, char **argv) {
+    Options options;
+    Error err;
+    if (!read_options(&options, argc, argv, &err)) return command_fail(STATUS_BAD_INPUT, &err);
+    Trained trained;
+    Staging staging = {0};
+    int status = trained_open(&trained, options.run, options.model, &err) &&
+                         staging_open(&staging, options.folder, &err)
+                     ? export_trained(&staging, &trained, &options, &err)
+                     : STATUS_BAD_INPUT;
+    staging_close(&staging);
+    trained_close(&trained);
+    return status == STATUS_DONE ? status : command_fail(status, &err);
+}
+
+const Command COMMAND_EXPORT = {
+    .name = "export",
+    .arguments = "RUN|CHECKPOINT DIR [--merge] [--dtype TYPE] [--model M]",
+    .summary = "Writes a trained agent, with its tokenizer and memory, for transformers to load.",
+    .options =
+        (const Option[]){
+            {"--merge", "Write a whole model in place of the adapter, and report its rounding."},
+            {"--dtype TYPE",
+             "Of the merged weights: float32, or bfloat16 or float16, which lose updates."},
+            {"--model M", "Where the run's base model is now, if it has moved."},
+            {0}},
+    .example = "runs/quickstart/best agent --merge",
+    .run = command_export,
+};

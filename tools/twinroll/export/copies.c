@@ -1,0 +1,67 @@
+#include "tools/twinroll/export/copies.h"
+
+#include "engine/base/secret.h"
+#include "engine/run/checkpoint.h"
+#include "tools/twinroll/export/template.h"
+
+static bool copy_file(const char *folder, const char *name, const char *from_folder,
+                      const char *from_name, Error *err) {
+    char *from = path_join(from_folder, from_name), *to = path_join(folder, name);
+    Text bytes = {0};
+    bool ok = file_read(&bytes, from, INT32_MAX, err) && file_write(to, bytes.items, bytes.n, err);
+    VEC_FREE(&bytes);
+    free(to);
+    free(from);
+    return ok;
+}
+
+static bool copy_those_present(const char *folder, const Trained *trained, const char *const *names,
+                               size_t n_names, Error *err) {
+    const char *base = trained->vocabulary.folder;
+    for (size_t i = 0; i < n_names; i++)
+        if (folder_has(base, names[i]) && !copy_file(folder, names[i], base, names[i], err))
+            return false;
+    return true;
+}
+
+/* This file overrules a template in tokenizer_config.json. */
+static bool write_template(const char *folder, const char *format_name, Error *err) {
+    char *path = path_join(folder, "chat_template.jinja"), *text = template_of_format(format_name);
+    bool ok = file_write(path, text, strlen(text), err);
+    free(text);
+    free(path);
+    return ok;
+}
+
+bool copy_tokenizer(const char *folder, const Trained *trained, Error *err) {
+    static const char *const NAMES[] = {"tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "special_tokens_map.json",
+                                        "added_tokens.json",
+                                        "vocab.json",
+                                        "merges.txt",
+                                        "chat_template.jinja"};
+    const char *format = trained->settings.chat_format;
+    return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err) &&
+           (text_equal(format, "auto") || write_template(folder, format, err));
+}
+
+bool copy_memory(const char *folder, const Trained *trained, Error *err) {
+    const char *kind = trained_memory_kind(trained);
+    if (!kind) return true;
+    char *name = text_format("%s.json", kind);
+    char *path = path_join(trained->checkpoint, CHECKPOINT_MEMORY_FILE);
+    cJSON *memory = NULL;
+    bool ok = json_read_within(&memory, path, INT32_MAX, err);
+    secret_hide_keys(memory, &trained->settings);
+    ok = ok && json_write_in(folder, name, memory, err);
+    cJSON_Delete(memory);
+    free(path);
+    free(name);
+    return ok;
+}
+
+bool copy_licences(const char *folder, const Trained *trained, Error *err) {
+    static const char *const NAMES[] = {"LICENSE", "LICENSE.txt", "NOTICE", "USE_POLICY.md"};
+    return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err);
+}

@@ -1,0 +1,11 @@
+/* generation.h: makes transformers, and the servers that read its files, stop and sample as the
+ * agent did in validation, whatever the base model's files say. */
+#ifndef EXPORT_GENERATION_H
+#define EXPORT_GENERATION_H
+#include "tools/twinroll/export/trained.h"
+
+/* Writes generation_config.json, and makes the end of a turn the end-of-sequence token in the
+ * folder's other files. `n_rows` is the model's vocab_size. */
+bool generation_write(const char *folder, const Trained *trained, int n_rows, Error *err);
+
+#endif

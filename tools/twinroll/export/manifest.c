@@ -1,0 +1,77 @@
+#include "tools/twinroll/export/manifest.h"
+
+#include "engine/rollout/response.h"
+#include "tools/twinroll/export/instructions.h"
+
+enum { FORMAT_VERSION = 1 };
+
+static void add_chat(cJSON *chat, const Trained *trained) {
+    const Vocabulary *vocabulary = &trained->vocabulary;
+    cJSON *arguments = cJSON_AddObjectToObject(chat, "template_arguments");
+    cJSON_AddBoolToObject(arguments, "enable_thinking", trained->settings.chat_thinking);
+    cJSON_AddStringToObject(arguments, "date_string", "26 Jul 2024");
+    cJSON_AddNumberToObject(chat, "end_of_turn_id", chat_end_of_turn(vocabulary->chat));
+    const Ids *stops = &vocabulary->stop_ids;
+    cJSON *ids = cJSON_AddArrayToObject(chat, "stop_ids");
+    for (size_t i = 0; i < stops->n; i++) {
+        size_t first = 0;
+        while (stops->items[first] != stops->items[i]) first++;
+        if (first == i) cJSON_AddItemToArray(ids, cJSON_CreateNumber(stops->items[i]));
+    }
+}
+
+/* Copies the settings that `keys` names, up to a NULL, from a section of the run's config. */
+static cJSON *add_section(cJSON *manifest, const cJSON *config, const char *name,
+                          const char *const *keys) {
+    cJSON *section = cJSON_AddObjectToObject(manifest, name);
+    for (const char *const *key = keys; *key; key++)
+        cJSON_AddItemToObject(section, *key,
+                              cJSON_Duplicate(json_get(json_get(config, name), *key), true));
+    return section;
+}
+
+static void add_memory(cJSON *manifest, const cJSON *config, const Trained *trained) {
+    static const char *const SKILLS[] = {
+        "min_similarity", "candidates", "top_k", "similarity_weight", "ucb", "utility", NULL};
+    static const char *const TIPS[] = {"buffer", "min_similarity", "top_k", NULL};
+    const char *kind = trained_memory_kind(trained);
+    if (!kind) return;
+    cJSON *section = add_section(manifest, config, kind, text_equal(kind, "tips") ? TIPS : SKILLS);
+    cJSON_AddStringToObject(section, "embedder", trained->settings.skills_embedder);
+}
+
+cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
+    static const char *const ENV[] = {"name", "max_turns", NULL};
+    static const char *const ROLLOUT[] = {
+        "response",          "constrain",           "history", "window", "show_actions",
+        "max_prompt_tokens", "max_response_tokens", NULL};
+    static const char *const EVAL[] = {"temperature", NULL};
+
+    const Settings *settings = &trained->settings;
+    cJSON *manifest = cJSON_CreateObject(), *config = settings_to_json(settings);
+    cJSON_AddNumberToObject(manifest, "format_version", FORMAT_VERSION);
+    cJSON_AddStringToObject(manifest, "twinroll", TWINROLL_VERSION);
+    cJSON_AddStringToObject(manifest, "method", settings->method);
+    cJSON_AddNumberToObject(manifest, "step", trained->step);
+    cJSON_AddStringToObject(manifest, "base_model", settings->model);
+    add_chat(cJSON_AddObjectToObject(manifest, "chat"), trained);
+    instructions_add(add_section(manifest, config, "env", ENV), trained, recorded);
+    cJSON *rollout = add_section(manifest, config, "rollout", ROLLOUT);
+    cJSON_AddBoolToObject(rollout, "fold_actions", response_folds_actions(settings));
+    cJSON_AddTrueToObject(rollout, "task_once");
+    add_section(manifest, config, "eval", EVAL);
+    add_memory(manifest, config, trained);
+    cJSON_Delete(config);
+    return manifest;
+}
+
+void manifest_add_merge(cJSON *manifest, const Merge *merge, const Drift *drift) {
+    cJSON *json = cJSON_AddObjectToObject(manifest, "merge");
+    cJSON_AddStringToObject(json, "dtype", merge_dtype_name(merge->dtype));
+    cJSON_AddNumberToObject(json, "unchanged", rounding_unchanged(&merge->rounding));
+    cJSON_AddNumberToObject(json, "error", rounding_error(&merge->rounding));
+    cJSON_AddNumberToObject(json, "turns", (double)drift->n_turns);
+    cJSON_AddNumberToObject(json, "tokens", (double)drift->n_tokens);
+    cJSON_AddNumberToObject(json, "mean_logprob_gap", drift->mean);
+    cJSON_AddNumberToObject(json, "max_logprob_gap", drift->max);
+}

@@ -1,0 +1,102 @@
+/* generate.c: `twinroll generate`. */
+#include "engine/base/rng.h"
+#include "engine/inference/scheduler.h"
+#include "tools/twinroll/shared/job.h"
+
+enum { BATCH_TOKENS = 1024, MAX_SEQUENCES = 64 };
+
+static bool open_job(Job *job, int argc, char **argv, Error *err) {
+    Settings *settings = &job->settings;
+
+    settings->eval_temperature = 0;
+    if (!args_take_setting(settings, &argc, argv, "--max-tokens", "rollout.max_response_tokens",
+                           err) ||
+        !args_take_setting(settings, &argc, argv, "--temperature", "eval.temperature", err) ||
+        !job_open(job, argc, argv, err) || !job_tokenize(job, err))
+        return false;
+    for (size_t i = 0; i < job->lines.n; i++)
+        if (job->lines.items[i].ids.n == 0)
+            return error_set(err, "stdin, line %zu: there is no token to continue from",
+                             job->lines.items[i].number);
+    return job_load(job, job->max_ids + (size_t)settings->rollout_max_response_tokens, err);
+}
+
+static bool create_sampler(Sampler **out, Job *job, Error *err) {
+    const Decoder *decoder = job->decoder;
+    SamplerSizes sizes = {.batch_tokens = BATCH_TOKENS,
+                          .max_sequences = (int)MIN(MAX(job->lines.n, 1), MAX_SEQUENCES),
+                          .rank = job->adapter ? job->adapter->rank : 0};
+    size_t n_affordable =
+        job->device->available_bytes(job->device) / 2 / decoder_page_bytes(decoder);
+    size_t n_useful = (size_t)sizes.max_sequences * (size_t)decoder->n_positions;
+    sizes.n_pages = MAX(decoder->n_positions, (int)MIN(n_useful, n_affordable));
+    Workload workload =
+        decoder_workload(decoder, sizes.batch_tokens, sizes.max_sequences, sizes.rank);
+    sampler_destroy(sampler_create(&job->arena, decoder, &job->vocabulary, &sizes));
+    if (!device_reserve(job->device, &workload, err) ||
+        !arena_open(&job->arena, job->arena.n_used, "activations and KV pages", err))
+        return false;
+    *out = sampler_create(&job->arena, decoder, &job->vocabulary, &sizes);
+    return true;
+}
+
+static bool generate_lines(const Job *job, Sampler *sampler, Error *err) {
+    const Settings *settings = &job->settings;
+    Response *responses = NEW_ARRAY(Response, job->lines.n);
+    sampler_begin(sampler, job->adapter, (float)settings->eval_temperature);
+    bool ok = true;
+    for (size_t i = 0; ok && i < job->lines.n; i++) {
+        const Ids *prompt = &job->lines.items[i].ids;
+        int room = job->decoder->n_positions - (int)prompt->n;
+        Request request = {
+            .prompt = prompt,
+            .rules = {.max_tokens = MIN(room, settings->rollout_max_response_tokens)},
+            .key = rng_derive((uint64_t)settings->seed, i),
+            .response = &responses[i]};
+        ok = sampler_submit(sampler, &request, err);
+    }
+    ok = ok && sampler_finish(sampler, err);
+    for (size_t i = 0; i < job->lines.n; i++) {
+        char *text = response_to_text(&responses[i], &job->vocabulary);
+        ok = ok && job_print("text", cJSON_CreateString(text), NULL, NULL, err);
+        free(text);
+        response_free(&responses[i]);
+    }
+    free(responses);
+    return ok;
+}
+
+static int command_generate(int argc, char **argv) {
+    Job job;
+    job_init(&job);
+    Sampler *sampler = NULL;
+    Error err;
+    int status = STATUS_DONE;
+    if (!open_job(&job, argc, argv, &err) || !create_sampler(&sampler, &job, &err))
+        status = command_fail(STATUS_BAD_INPUT, &err);
+    else if (!generate_lines(&job, sampler, &err))
+        status = command_fail(STATUS_FAILED, &err);
+    sampler_destroy(sampler);
+    job_close(&job);
+    return status;
+}
+
+static const Option OPTIONS[] = {
+    JOB_MODEL_OPTION,
+    JOB_ADAPTER_OPTION,
+    JOB_DEVICE_OPTION,
+    JOB_CHAT_OPTIONS,
+    {"--max-tokens N", "The longest answer (512)"},
+    {"--temperature T", "Of sampling (0: greedy)"},
+    {"--seed N", "Of the random draws (0)"},
+    {0},
+};
+
+const Command COMMAND_GENERATE = {
+    .name = "generate",
+    .arguments = "--model M [OPTION...]",
+    .summary = "Reads JSON Lines of {\"text\"} or {\"messages\"}, and writes {\"text\"}.",
+    .options = OPTIONS,
+    .example = "--model HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 20 <chats.jsonl",
+    .run = command_generate,
+};

@@ -1,0 +1,96 @@
+/* score.c: `twinroll score`. As in transformers, the softmax is over every row of the head. */
+#include "engine/learn/train_pass.h"
+#include "tools/twinroll/shared/job.h"
+
+enum { MIN_TREE_TOKENS = 1024 };
+
+static bool create_scorer(Scorer **out, Job *job, Error *err) {
+    ScorerSizes sizes = {.max_tokens = MAX(MIN_TREE_TOKENS, job->decoder->n_positions),
+                         .n_vocab = job->decoder->shape.n_vocab,
+                         .rank = job->adapter ? job->adapter->rank : 0};
+    Workload workload = decoder_workload(job->decoder, sizes.max_tokens, 0, sizes.rank);
+    scorer_destroy(scorer_create(&job->arena, job->decoder, &sizes));
+    if (!device_reserve(job->device, &workload, err) ||
+        !arena_open(&job->arena, job->arena.n_used, "activations", err))
+        return false;
+    *out = scorer_create(&job->arena, job->decoder, &sizes);
+    return true;
+}
+
+/* Fills in the log-probabilities of responses[i], for the example of order i. */
+static bool score_examples(Scorer *scorer, Response *responses, Examples *examples,
+                           const Adapter *adapter, Error *err) {
+    Tree tree = {0};
+    bool ok = true;
+    examples_sort(examples);
+    for (size_t first = 0; ok && first < examples->n;) {
+        first += scorer_build_tree(scorer, &tree, examples->items + first, examples->n - first);
+        const TokenScore *scores =
+            scorer_collect(scorer, scorer_start(scorer, &tree, adapter, 1, NULL), err);
+        ok = scores != NULL;
+        for (size_t i = 0; ok && i < tree.targets.n; i++) {
+            Origin origin = tree_origin(&tree, i);
+            responses[origin.example->order].logprobs.items[origin.index] = scores[i].logprob;
+        }
+    }
+    tree_free(&tree);
+    return ok;
+}
+
+/* Each line is scored as the response to its own first token. */
+static bool score_lines(const Job *job, Scorer *scorer, Error *err) {
+    Ids *prompts = NEW_ARRAY(Ids, job->lines.n);
+    Response *responses = NEW_ARRAY(Response, job->lines.n);
+    Examples examples = {0};
+    for (size_t i = 0; i < job->lines.n; i++) {
+        const Ids *ids = &job->lines.items[i].ids;
+        prompts[i] = (Ids){.items = ids->items, .n = 1};
+        for (size_t t = 1; t < ids->n; t++) response_add(&responses[i], ids->items[t], 0, NULL, 0);
+        VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
+    }
+    bool ok = score_examples(scorer, responses, &examples, job->adapter, err);
+    for (size_t i = 0; i < job->lines.n; i++) {
+        const Floats *logprobs = &responses[i].logprobs;
+        ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||
+                    error_set(err, "the model's logits are not finite: its weights are damaged"));
+        ok = ok && job_print("ids", json_from_ids(&job->lines.items[i].ids), "logprobs",
+                             logprobs->n ? cJSON_CreateFloatArray(logprobs->items, (int)logprobs->n)
+                                         : cJSON_CreateArray(),
+                             err);
+        response_free(&responses[i]);
+    }
+    VEC_FREE(&examples);
+    free(responses);
+    free(prompts);
+    return ok;
+}
+
+static int command_score(int argc, char **argv) {
+    Job job;
+    job_init(&job);
+    Scorer *scorer = NULL;
+    Error err;
+    int status = STATUS_DONE;
+    if (!job_open(&job, argc, argv, &err) || !job_tokenize(&job, &err) ||
+        !job_load(&job, job.max_ids, &err) || !create_scorer(&scorer, &job, &err))
+        status = command_fail(STATUS_BAD_INPUT, &err);
+    else if (!score_lines(&job, scorer, &err))
+        status = command_fail(STATUS_FAILED, &err);
+    scorer_destroy(scorer);
+    job_close(&job);
+    return status;
+}
+
+static const Option OPTIONS[] = {
+    JOB_MODEL_OPTION, JOB_ADAPTER_OPTION, JOB_DEVICE_OPTION, JOB_CHAT_OPTIONS, {0},
+};
+
+const Command COMMAND_SCORE = {
+    .name = "score",
+    .arguments = "--model M [OPTION...]",
+    .summary =
+        "Reads JSON Lines of {\"text\"} or {\"messages\"}, and writes {\"ids\", \"logprobs\"}.",
+    .options = OPTIONS,
+    .example = "--model HuggingFaceTB/SmolLM2-135M-Instruct --adapter runs/quickstart <texts.jsonl",
+    .run = command_score,
+};

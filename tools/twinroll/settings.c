@@ -1,0 +1,23 @@
+/* settings.c: `twinroll settings`. */
+#include <stdio.h>
+
+#include "tools/twinroll/shared/commands.h"
+
+static int command_settings(int argc, char **argv) {
+    if (argc > 0) {
+        Error err;
+        error_set(&err, "settings takes no arguments, but got %s", argv[0]);
+        return command_fail(STATUS_BAD_INPUT, &err);
+    }
+    char *table = settings_describe();
+    fputs(table, stdout);
+    free(table);
+    return STATUS_DONE;
+}
+
+const Command COMMAND_SETTINGS = {
+    .name = "settings",
+    .arguments = "",
+    .summary = "Lists every key of a config, with its default and meaning.",
+    .run = command_settings,
+};

@@ -1,0 +1,41 @@
+/* sft.c: `twinroll sft`. */
+#include "engine/train/sft.h"
+#include "tools/twinroll/shared/commands.h"
+#include "tools/twinroll/shared/training.h"
+
+static int teach(const Launch *launch, const Settings *settings, Demonstrations *demonstrations) {
+    Purpose purpose = demonstrations->n_episodes ? PURPOSE_LEARN_EPISODES : PURPOSE_LEARN_CHATS;
+    Wiring wiring = {0};
+    Supervision supervision;
+    Error err;
+    bool ok = wiring_open(&wiring, settings, launch->cluster, purpose, &err) &&
+              supervision_prepare(&supervision, &wiring.agent, demonstrations, &err);
+    int status = ok ? training_run(launch, &wiring, &supervision.course)
+                    : launch_fail(launch, STATUS_BAD_INPUT, &err);
+    wiring_close(&wiring);
+    return status;
+}
+
+static int command_sft(int argc, char **argv) {
+    Settings settings;
+    Demonstrations demonstrations = {0};
+    Launch launch = {0};
+    Error err;
+    bool ok = training_read_settings(&settings, argc, argv, &err) &&
+              demonstrations_read(&demonstrations, &settings, &err) &&
+              supervision_adapt_settings(&settings, &demonstrations, &err);
+    int status = ok ? launch_open(&launch, &settings, true) : command_fail(STATUS_BAD_INPUT, &err);
+    if (status == STATUS_DONE) status = teach(&launch, &settings, &demonstrations);
+    status = launch_close(&launch, status);
+    demonstrations_free(&demonstrations);
+    settings_free(&settings);
+    return status;
+}
+
+const Command COMMAND_SFT = {
+    .name = "sft",
+    .arguments = "CONFIG sft.data=PATH [key=value...]",
+    .summary = "Trains on episodes or chats, as a warm start for train's lora.init.",
+    .example = "configs/alfworld-warm-start.json env.data=DATA sft.data=expert.jsonl",
+    .run = command_sft,
+};

@@ -1,0 +1,137 @@
+#include "tools/twinroll/shared/job.h"
+
+#include <stdio.h>
+
+#include "engine/base/files.h"
+#include "engine/cluster/devices.h"
+#include "engine/model/hub.h"
+#include "engine/model/peft.h"
+#include "engine/text/messages.h"
+
+static bool read_options(Settings *settings, int argc, char **argv, Error *err) {
+    static const struct {
+        const char *name, *key;
+    } OPTIONS[] = {{"--model", "model"},
+                   {"--adapter", "lora.init"},
+                   {"--device", "device"},
+                   {"--chat-format", "chat.format"},
+                   {"--seed", "seed"}};
+
+    for (size_t i = 0; i < COUNT_OF(OPTIONS); i++)
+        if (!args_take_setting(settings, &argc, argv, OPTIONS[i].name, OPTIONS[i].key, err))
+            return false;
+    settings->chat_thinking = args_take_flag(&argc, argv, "--thinking");
+    return args_override(settings, argc, argv, err) && args_find_adapter(settings, err) &&
+           (*settings->model || error_set(err, "--model is needed"));
+}
+
+static bool read_lines(Job *job, Error *err) {
+    Text input = {0};
+    text_add(&input, "");
+    bool ok = file_read_stream(&input, stdin, "stdin", JSON_MAX_FILE_BYTES, err);
+    size_t at = text_byte_order_mark(input.items, input.n);
+    for (size_t number = 1; ok && at < input.n; number++) {
+        const char *start = input.items + at, *newline = memchr(start, '\n', input.n - at);
+        size_t length = newline ? (size_t)(newline - start) : input.n - at;
+        at += length + 1;
+        if (strspn(start, " \t\r") >= length) continue;
+        cJSON *json = NULL;
+        ok = json_parse(&json, start, length, err) || error_wrap(err, "stdin, line %zu", number);
+        if (ok) VEC_PUSH(&job->lines, (Line){.json = json, .number = number});
+    }
+    VEC_FREE(&input);
+    return ok;
+}
+
+void job_init(Job *job) {
+    *job = (Job){0};
+    settings_init(&job->settings);
+}
+
+bool job_open(Job *job, int argc, char **argv, Error *err) {
+    return read_options(&job->settings, argc, argv, err) && read_lines(job, err);
+}
+
+static bool tokenize_messages(Job *job, Ids *ids, const cJSON *list, Error *err) {
+    Vocabulary *vocabulary = &job->vocabulary;
+    if (!vocabulary->chat && !vocabulary_open_chat(vocabulary, job->settings.chat_format,
+                                                   job->settings.chat_thinking, err))
+        return false;
+    Messages messages = {0};
+    bool ok = messages_from_json(&messages, list, err) &&
+              chat_encode(vocabulary->chat, ids, messages.items, messages.n,
+                          VEC_LAST(&messages).role != ROLE_ASSISTANT, err);
+    VEC_FREE(&messages);
+    return ok;
+}
+
+static bool tokenize_line(Job *job, Line *line, Error *err) {
+    const char *text = json_string(line->json, "text", NULL);
+    const cJSON *messages = json_get(line->json, "messages");
+    if (text && !messages)
+        return tokenizer_encode(job->vocabulary.tokenizer, &line->ids, text, err);
+    if (!text && messages && cJSON_IsArray(messages))
+        return tokenize_messages(job, &line->ids, messages, err);
+    return error_set(err,
+                     "expected an object with either a \"text\" string or a \"messages\" list");
+}
+
+bool job_tokenize(Job *job, Error *err) {
+    if (!vocabulary_open(&job->vocabulary, job->settings.model, err)) return false;
+    for (size_t i = 0; i < job->lines.n; i++) {
+        Line *line = &job->lines.items[i];
+        if (!tokenize_line(job, line, err)) return error_wrap(err, "stdin, line %zu", line->number);
+        job->max_ids = MAX(job->max_ids, line->ids.n);
+    }
+    return true;
+}
+
+static bool load_adapter(Job *job, Error *err) {
+    const char *folder = job->settings.lora_init;
+    return !*folder ||
+           (peft_open(&job->adapter, job->decoder, folder, err) &&
+            adapter_initialise(job->adapter, 0, err) && peft_load(job->adapter, folder, err));
+}
+
+bool job_load(Job *job, size_t n_positions, Error *err) {
+    const char *model = job->settings.model;
+    if (!hub_check_adapter(model, job->settings.lora_init, err) ||
+        !device_open(&job->device, NULL, &job->settings, err) ||
+        !decoder_open(&job->decoder, job->device, model, (int)MAX(n_positions, 1), true, err) ||
+        !vocabulary_check_rows(job->vocabulary.tokenizer, job->decoder->shape.n_vocab, model, err))
+        return false;
+    job->arena.device = job->device;
+    for (const Line *line = job->lines.items; line && line < job->lines.items + job->lines.n;
+         line++)
+        if (line->ids.n > (size_t)job->decoder->n_positions)
+            return error_set(err, "stdin, line %zu: %zu tokens, but %s has only %d positions",
+                             line->number, line->ids.n, model, job->decoder->n_positions);
+    return load_adapter(job, err) && decoder_load(job->decoder, err);
+}
+
+void job_close(Job *job) {
+    arena_close(&job->arena);
+    adapter_destroy(job->adapter);
+    decoder_destroy(job->decoder);
+    if (job->device) job->device->close(job->device);
+    vocabulary_close(&job->vocabulary);
+    for (size_t i = 0; i < job->lines.n; i++) {
+        cJSON_Delete(job->lines.items[i].json);
+        VEC_FREE(&job->lines.items[i].ids);
+    }
+    VEC_FREE(&job->lines);
+    settings_free(&job->settings);
+}
+
+bool job_print(const char *key1, cJSON *value1, const char *key2, cJSON *value2, Error *err) {
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddItemToObject(json, key1, value1);
+    if (key2) cJSON_AddItemToObject(json, key2, value2);
+    bool ok = print_json_line(json, err);
+    cJSON_Delete(json);
+    return ok;
+}
+
+cJSON *json_from_ids(const Ids *ids) {
+    return ids->n ? cJSON_CreateIntArray(ids->items, (int)ids->n) : cJSON_CreateArray();
+}

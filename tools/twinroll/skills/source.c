@@ -1,0 +1,109 @@
+#include "tools/twinroll/skills/source.h"
+
+#include "engine/base/files.h"
+#include "engine/base/secret.h"
+#include "engine/run/checkpoint.h"
+#include "engine/run/run_folder.h"
+#include "skillbank/d2skill/bank_file.h"
+#include "skillbank/d2skill/bank_import.h"
+#include "skillbank/empo2/tips_file.h"
+#include "skillbank/methods.h"
+#include "tools/twinroll/shared/run_of.h"
+
+static char *bank_path(const Source *source, int step) {
+    return run_folder_step_path(source->run_dir, "skills", step, ".json");
+}
+
+static bool is_run(const char *folder) {
+    return folder_has(folder, RUN_CONFIG_FILE) &&
+           (folder_has(folder, RUN_METRICS_FILE) || folder_has(folder, "skills"));
+}
+
+static bool read_run(Source *source, const char *run_dir, Error *err) {
+    source->run_dir = alloc_string(run_dir);
+    for (size_t n = strlen(run_dir); n > 1 && run_dir[n - 1] == '/';) source->run_dir[--n] = '\0';
+    char *config = path_join(run_dir, RUN_CONFIG_FILE);
+    bool ok = settings_read(&source->settings, config, err) &&
+              run_folder_list(&source->steps, run_dir, "skills", ".json", err);
+    settings_rebase(&source->settings, source->settings.run_dir, run_dir);
+    /* What it was trained on says nothing of this machine. */
+    ok = ok && settings_override(&source->settings, "gpus=1", err) &&
+         (!text_equal(source->settings.device, "cuda") ||
+          settings_override(&source->settings, "device=auto", err));
+    free(config);
+    if (!ok || method_embeds(&source->settings)) return ok;
+    return error_set(err, "%s has no bank, as method=%s keeps none", source->run_dir,
+                     source->settings.method);
+}
+
+static bool find_in_run(Source *source, const char *run_dir, int step, Error *err) {
+    if (!read_run(source, run_dir, err)) return false;
+    const Ids *steps = &source->steps;
+    if (steps->n == 0)
+        return error_set(err, "%s has no bank yet: one is written after each step", run_dir);
+    source->step = step ? step : VEC_LAST(steps);
+    source->file = bank_path(source, source->step);
+    return path_exists(source->file) ||
+           error_set(err, "%s has no bank of step %d: its first is of step %d, and its last of %d",
+                     run_dir, step, steps->items[0], VEC_LAST(steps));
+}
+
+static bool find_in_checkpoint(Source *source, const char *folder, Error *err) {
+    if (!checkpoint_verify(folder, &(bool){0}, err) ||
+        !checkpoint_read_step(&source->step, folder, err))
+        return false;
+    char *run_dir = run_of_checkpoint(folder);
+    bool ok = !run_dir || !is_run(run_dir) || read_run(source, run_dir, err);
+    free(run_dir);
+    source->file = path_join(folder, CHECKPOINT_MEMORY_FILE);
+    return ok && (path_exists(source->file) ||
+                  error_set(err, "%s has no bank, as its method keeps none", folder));
+}
+
+static bool find_file(Source *source, const char *path, int step, Error *err) {
+    bool is_folder = path_is_folder(path);
+    if (is_folder && is_run(path)) return find_in_run(source, path, step, err);
+    if (is_folder && !checkpoint_is_one(path))
+        return error_set(err,
+                         "%s is neither a run nor a checkpoint; name one, or a bank file, such as "
+                         "an export's skills.json",
+                         path);
+    if (step && path_exists(path))
+        return error_set(err, "--step needs a run's folder, and %s is not one", path);
+    if (is_folder) return find_in_checkpoint(source, path, err);
+    source->file = alloc_string(path);
+    return true;
+}
+
+static bool read_json(Source *source, cJSON *json, Error *err) {
+    secret_hide_keys(json, &source->settings);
+    source->has_tips = json_get(json, TIPS_MEMBER);
+    if (source->has_tips) return buffers_from_json(&source->tips, json, err);
+    return bank_import(json, err) && bank_from_json(&source->bank, json, err);
+}
+
+bool source_open(Source *source, const char *path, int step, Error *err) {
+    *source = (Source){0};
+    settings_init(&source->settings);
+    cJSON *json = NULL;
+    bool ok = find_file(source, path, step, err) && json_read(&json, source->file, err) &&
+              (read_json(source, json, err) || error_wrap(err, "%s", source->file));
+    cJSON_Delete(json);
+    return ok;
+}
+
+void source_close(Source *source) {
+    free(source->file);
+    free(source->run_dir);
+    VEC_FREE(&source->steps);
+    settings_free(&source->settings);
+    bank_free(&source->bank);
+    buffers_free(&source->tips);
+}
+
+bool source_read_step(Bank *bank, const Source *source, int step, Error *err) {
+    char *path = bank_path(source, step);
+    bool ok = bank_read(bank, path, &source->settings, err);
+    free(path);
+    return ok;
+}

@@ -1,0 +1,26 @@
+/* source.h: finds and reads the bank of a run, of a checkpoint, or in a file. */
+#ifndef SKILLS_SOURCE_H
+#define SKILLS_SOURCE_H
+#include "engine/base/settings.h"
+#include "skillbank/d2skill/bank.h"
+#include "skillbank/empo2/buffers.h"
+
+typedef struct {
+    char *file;        /* that was read */
+    char *run_dir;     /* NULL for a file, or a checkpoint outside its run */
+    int step;          /* after which it was written; 0 for a file */
+    Ids steps;         /* that have a bank in the run, oldest first */
+    Settings settings; /* the run's, or else the defaults */
+    bool has_tips;     /* in place of a bank */
+    Bank bank;
+    Buffers tips;
+} Source;
+
+/* A `step` of 0 is a run's newest. The caller closes the source, also after a failure. */
+bool source_open(Source *source, const char *path, int step, Error *err);
+void source_close(Source *source);
+
+/* Reads the run's bank after another step. */
+bool source_read_step(Bank *bank, const Source *source, int step, Error *err);
+
+#endif

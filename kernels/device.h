@@ -66,13 +66,13 @@ struct Device {
     /* Rewrites `lora->packed` from `a` and `b`; needed after every change to them. */
     void (*lora_pack)(Device *, const Lora *lora);
     /* y [n, n_out] = x W' + bias + scale (x A') B' + residual. `lora` and `residual` may be NULL,
-     * and `y` may be `residual`. With a LoRA, `low` [n, lora_low_width] keeps x A' for the
-     * backward pass in a form of the back end's own. */
-    void (*linear_forward)(Device *, Act *y, Act *low, const Act *x, const Act *residual,
+     * and `y` may be `residual`. With a LoRA, `lora_hidden` [n, lora_hidden_width] keeps x A' for
+     * the backward pass in a form of the back end's own. */
+    void (*linear_forward)(Device *, Act *y, Act *lora_hidden, const Act *x, const Act *residual,
                            const Linear *linear, const Lora *lora, int n);
     /* `dx` [n, n_in] may be NULL. `da` and `db`, shaped as the LoRA's `a` and `b`, accumulate. */
     void (*linear_backward)(Device *, Act *dx, float *da, float *db, const Act *dy, const Act *x,
-                            const Act *low, const Linear *linear, const Lora *lora, int n);
+                            const Act *lora_hidden, const Linear *linear, const Lora *lora, int n);
     /* y [n, n_in] = rows `ids` of `table`, added to `y` if `accumulate`. */
     void (*embedding_forward)(Device *, Act *y, const Matrix *table, const int32_t *ids, int n,
                               bool accumulate);
@@ -136,28 +136,29 @@ struct Device {
     /* rope_forward in place, then kv_store. The keys that it leaves in `qkv` are junk. */
     void (*rope_store)(Device *, Act *kv, Act *qkv, const int32_t *positions, const int32_t *pages,
                        const Rope *rope, int n);
-    /* `y` may be `x`. If it is NULL, only `inner` and gate_up's `low` are computed. */
+    /* `y` may be `x`. If it is NULL, only `inner` and gate_up's `lora_hidden` are computed. */
     void (*mlp_forward)(Device *, Act *y, const Act *x, const Mlp *mlp, int n);
     /* Turns `dx` from the gradient of y into that of x. Each `da` and `db` accumulates. */
     void (*mlp_backward)(Device *, Act *dx, const Act *x, const Mlp *mlp, int n);
 
-    /* Choosing and scoring tokens. `logits` and `dlogits` are laid out as Choices says. */
+    /* Choosing and scoring tokens. `logits` and `dlogits` are laid out as AllowedTokens says. */
 
     /* The products of `hidden` [n_rows, n_in] with the rows of `head` that each row may choose. */
     void (*head_forward)(Device *, float *logits, const Act *hidden, const Matrix *head,
-                         const Choices *choices);
+                         const AllowedTokens *allowed_tokens);
     void (*head_backward)(Device *, Act *dhidden, const Act *dlogits, const Matrix *head,
-                          const Choices *choices);
+                          const AllowedTokens *allowed_tokens);
     /* samples[i] maximises logit / temperature + gumbel_noise(key, token id) over draw i's row,
      * the first on ties. At temperature 0 there is no noise, and the log-probability is that at
      * temperature 1. On the CPU it has the bits that `score` gives. */
-    void (*sample)(Device *, Sample *samples, const float *logits, const Choices *choices,
-                   const Draw *draws, int n_draws);
+    void (*sample)(Device *, Sample *samples, const float *logits,
+                   const AllowedTokens *allowed_tokens, const Draw *draws, int n_draws);
     /* Writes scores[t] for each target t of the rows. With an objective, `dlogits` gets the
      * gradient of objective->scale times the sum of their losses. Without one, `dlogits` is NULL
      * and only log-probability and entropy are non-zero. */
     void (*score)(Device *, TokenScore *scores, Act *dlogits, const float *logits,
-                  const Choices *choices, const Targets *targets, const Objective *objective);
+                  const AllowedTokens *allowed_tokens, const TokenTargets *targets,
+                  const Objective *objective);
     /* Turns both arms' rewards into baselines, credits and advantages; see Outcomes. */
     void (*advantages)(Device *, GroupCredit *groups, EpisodeCredit *episodes,
                        float *turn_advantages, const Outcomes *outcomes);

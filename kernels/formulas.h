@@ -39,8 +39,8 @@ KERNEL_INLINE float clamp_log_ratio(float x) {
 
 /* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative
  * of the loss by logprob. That by entropy is -entropy_weight. `reference` may be NULL. */
-KERNEL_INLINE float token_loss(TokenScore *score, const Target *target, const TokenScore *reference,
-                               const Objective *objective) {
+KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
+                               const TokenScore *reference, const Objective *objective) {
     if (objective->supervised) {
         score->loss = -score->logprob;
         score->kl = score->clipped = 0.0f;

@@ -15,14 +15,14 @@ static inline bool fuses_mlp(const Device *device, const Mlp *mlp) {
 
 static inline void projection_forward(Device *device, Act *y, const Act *x, const Act *residual,
                                       const Projection *projection, int n) {
-    device->linear_forward(device, y, projection->low, x, residual, projection->linear,
+    device->linear_forward(device, y, projection->lora_hidden, x, residual, projection->linear,
                            projection->lora, n);
 }
 
 static inline void projection_backward(Device *device, Act *dx, const Act *dy, const Act *x,
                                        const Projection *projection, int n) {
-    device->linear_backward(device, dx, projection->da, projection->db, dy, x, projection->low,
-                            projection->linear, projection->lora, n);
+    device->linear_backward(device, dx, projection->da, projection->db, dy, x,
+                            projection->lora_hidden, projection->linear, projection->lora, n);
 }
 
 static inline void fused_normed_linear_forward(Device *device, Act *y, Act *normed, const Act *x,

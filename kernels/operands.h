@@ -45,7 +45,7 @@ typedef struct {
     void *packed; /* the back end's working copy of both */
 } Lora;
 
-KERNEL_INLINE int lora_low_width(const Lora *lora) {
+KERNEL_INLINE int lora_hidden_width(const Lora *lora) {
     return lora->n_parts * round_up(lora->rank, 16);
 }
 
@@ -59,15 +59,16 @@ typedef struct {
 typedef struct {
     const Linear *linear;
     const Lora *lora; /* may be NULL, going forward */
-    Act *low;
+    Act *lora_hidden;
     float *da, *db;
 } Projection;
 
 enum { FUSED_MAX_RANK = 32 };
 
 /* y = x + down(swiglu(gate_up(rmsnorm(x)))). Neither Linear has a bias, and both LoRAs have one
- * rank. The backward pass reads `inner` and both `low`s as the forward pass left them, in a form
- * of the back end's own. The other arrays are scratch, and only it needs those of gradients. */
+ * rank. The backward pass reads `inner` and both `lora_hidden`s as the forward pass left them, in a
+ * form of the back end's own. The other arrays are scratch, and only it needs those of gradients.
+ */
 typedef struct {
     const Norm *norm;
     Projection gate_up, down;
@@ -104,16 +105,18 @@ typedef struct {
 
 /* What each row may choose from; probabilities are softmax(logit / temperature) over just that.
  * Free rows (`ids` is NULL) choose among ids below n_vocab, which may be fewer than the head has.
- * Their logits are [n_rows, choices_stride], with junk in the padding, and zeros in `dlogits`'s.
+ * Their logits are [n_rows, logits_stride], with junk in the padding, and zeros in `dlogits`'s.
  * Otherwise row r chooses among ids[starts[r] .. starts[r + 1]), and logits[i] belongs to ids[i].
  * starts[0] is 0, and no row is empty. */
 typedef struct {
     int n_rows, n_vocab;
     float temperature;
     const int32_t *starts, *ids;
-} Choices;
+} AllowedTokens;
 
-KERNEL_INLINE int choices_stride(const Choices *choices) { return round_up(choices->n_vocab, 64); }
+KERNEL_INLINE int logits_stride(const AllowedTokens *allowed_tokens) {
+    return round_up(allowed_tokens->n_vocab, 64);
+}
 
 typedef struct {
     uint64_t key;
@@ -128,7 +131,7 @@ typedef struct {
 typedef struct {
     int32_t choice; /* the token's place in its row; for a free row, its id */
     float advantage, behaviour_logprob;
-} Target;
+} TokenTarget;
 
 typedef struct {
     float logprob, entropy;
@@ -140,9 +143,9 @@ typedef struct {
  * the scores alike, and starts[0] need not be 0. */
 typedef struct {
     const int32_t *starts;
-    const Target *items;
+    const TokenTarget *items;
     const TokenScore *reference; /* the reference policy's scores; NULL for no KL term */
-} Targets;
+} TokenTargets;
 
 typedef struct {
     float clip_low, clip_high, dual_clip;

@@ -4,18 +4,18 @@
 #define KERNELS_PAGED_H
 #include <stdint.h>
 
-enum { BUNDLE_MEMBERS = 8, BUNDLE_ROWS = 32, BUNDLE_LEVELS = 4 };
+enum { SHARED_PREFIX_MEMBERS = 8, SHARED_PREFIX_ROWS = 32, SHARED_PREFIX_LEVELS = 4 };
 
 /* Pages that some decoding sequences all have, and that can be read once for all of them.
  *
  * A sequence's bundles cut its pages into runs, none empty, at levels 0, 1 and so on, below
- * BUNDLE_LEVELS. It is alone in the last of them, and in no other. Several members have at most
- * BUNDLE_ROWS query heads to a KV head between them. */
+ * SHARED_PREFIX_LEVELS. It is alone in the last of them, and in no other. Several members have at
+ * most SHARED_PREFIX_ROWS query heads to a KV head between them. */
 typedef struct {
     int32_t first_page, n_keys; /* a range of the batch's `pages` */
     int32_t level, n_members;
-    int32_t members[BUNDLE_MEMBERS];
-} Bundle;
+    int32_t members[SHARED_PREFIX_MEMBERS];
+} SharedPrefix;
 
 /* Sequence s has queries [query_starts[s], query_starts[s + 1]) of the batch, and its tokens so
  * far, those included, are in pages[page_starts[s] .. page_starts[s + 1]) in order. Its queries
@@ -31,7 +31,7 @@ typedef struct {
     const int32_t *query_starts, *page_starts, *pages;
     /* [2 n_decode]: each sequence's last in turn, then the shared ones, then some with no members.
      * It may be NULL, and only a back end that has `uses.shared_prefix` reads it. */
-    const Bundle *bundles;
+    const SharedPrefix *prefixes;
 } PagedBatch;
 
 #endif

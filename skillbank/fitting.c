@@ -12,20 +12,20 @@ static bool lessen(Detail *detail, size_t n_turns) {
     return detail->n_characters >= LEAST_CHARACTERS;
 }
 
-static bool fits(const char *message, const Fitting *fitting, Services *services) {
+static bool fits(const char *message, const Fitting *fitting, ModelClient *client) {
     for (const char *const *begun = fitting->begun; *begun; begun++) {
-        Question question = {.message = message, .begun = *begun};
-        if (!services->fits(services, &question, fitting->max_tokens)) return false;
+        ChatRequest question = {.message = message, .begun = *begun};
+        if (!client->fits(client, &question, fitting->max_tokens)) return false;
     }
     return true;
 }
 
-char *fitting_write(Detail *detail, const Fitting *fitting, Services *services) {
+char *fitting_write(Detail *detail, const Fitting *fitting, ModelClient *client) {
     *detail = FULL_DETAIL;
     do {
         Text message = {0};
         fitting->write(&message, fitting->subject, *detail);
-        if (fits(message.items, fitting, services)) return text_take(&message);
+        if (fits(message.items, fitting, client)) return text_take(&message);
         VEC_FREE(&message);
     } while (lessen(detail, fitting->n_turns));
     return NULL;

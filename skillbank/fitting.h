@@ -16,6 +16,6 @@ typedef struct {
 
 /* Cuts observations short, then leaves out early turns, then cuts the last turn shorter still.
  * Returns the message, for the caller to free, and its *detail; or NULL if none fits. */
-char *fitting_write(Detail *detail, const Fitting *fitting, Services *services);
+char *fitting_write(Detail *detail, const Fitting *fitting, ModelClient *client);
 
 #endif

@@ -20,9 +20,9 @@ bool method_check(const Settings *settings, bool trains, Error *err) {
             (!trains || settings->skills_frozen || reflector_check(settings, err)));
 }
 
-bool method_create(Memory **out, const Settings *settings, Services *services, Error *err) {
+bool method_create(Memory **out, const Settings *settings, ModelClient *client, Error *err) {
     *out = NULL;
-    if (has_tips(settings)) return empo2_create(out, settings, services, err);
+    if (has_tips(settings)) return empo2_create(out, settings, client, err);
     return !has_skills(settings) ||
-           d2skill_create(out, settings, services, reflector_create(settings, services), err);
+           d2skill_create(out, settings, client, reflector_create(settings, client), err);
 }

@@ -18,7 +18,7 @@ static bool measure(Checksum *sum, const char *folder, const char *name, Error *
     free(path);
     unsigned char block[1 << 16];
     *sum = (Checksum){0};
-    for (size_t n = 0; file && (n = fread(block, 1, sizeof block, file)) > 0; pulse_beat()) {
+    for (size_t n = 0; file && (n = fread(block, 1, sizeof block, file)) > 0; heartbeat()) {
         sum->crc32 = (double)crc32((uLong)sum->crc32, block, (uInt)n);
         sum->n_bytes += (double)n;
     }

@@ -6,13 +6,13 @@
 #include <stdint.h>
 
 /* Work that may take minutes calls this as it advances. */
-void pulse_beat(void);
+void heartbeat(void);
 /* From now on the calling thread's CPU time counts too, so that no computation passes for a hang.
  * Not for a thread that drives a GPU, which spins while it waits for a kernel that hangs. */
-void pulse_follow_cpu_time(void);
+void heartbeat_follow_cpu_time(void);
 
-uint64_t pulse_count(void);
+uint64_t heartbeat_count(void);
 /* In hundredths of a second; 0 if no thread is followed. */
-uint64_t pulse_cpu_ticks(void);
+uint64_t heartbeat_cpu_ticks(void);
 
 #endif

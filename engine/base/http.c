@@ -78,7 +78,7 @@ static void end_try(HttpCall *call, CURLcode result);
 /* A try's time is counted in ticks, so a stretch in which the model blocks the loop is just one. */
 static void on_tick(uv_timer_t *timer) {
     HttpCall *call = timer->data;
-    pulse_beat();
+    heartbeat();
     if (call->n_ticks++ < TICKS_PER_TIMEOUT) {
         start_timer(timer, on_tick, (uint64_t)ceil(1000 * call->timeout_s / TICKS_PER_TIMEOUT));
         return;

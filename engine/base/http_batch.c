@@ -2,7 +2,7 @@
 
 #include "engine/base/heartbeat.h"
 
-enum { PULSE_NS = 100 * 1000 * 1000 };
+enum { HEARTBEAT_NS = 100 * 1000 * 1000 };
 
 typedef struct {
     HttpBatch *batch;
@@ -125,8 +125,8 @@ bool http_batch_start(HttpBatch **out, const HttpRequest *request, const Strings
 const HttpReply *http_batch_wait(HttpBatch *batch) {
     uv_mutex_lock(&batch->lock);
     while (batch->n_done < batch->bodies->n) {
-        pulse_beat();
-        uv_cond_timedwait(&batch->progress, &batch->lock, PULSE_NS);
+        heartbeat();
+        uv_cond_timedwait(&batch->progress, &batch->lock, HEARTBEAT_NS);
     }
     uv_mutex_unlock(&batch->lock);
     return batch->replies;

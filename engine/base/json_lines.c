@@ -55,7 +55,7 @@ static bool split_block(Reader *reader, const char *block, size_t n_bytes, Error
 
 static bool read_blocks(Reader *reader, gzFile file, Error *err) {
     char block[BLOCK_BYTES];
-    for (int n_read = BLOCK_BYTES; n_read == BLOCK_BYTES; pulse_beat()) {
+    for (int n_read = BLOCK_BYTES; n_read == BLOCK_BYTES; heartbeat()) {
         n_read = gzread(file, block, BLOCK_BYTES);
         int status = Z_OK;
         gzerror(file, &status);

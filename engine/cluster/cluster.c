@@ -7,22 +7,22 @@
 
 struct Cluster {
     const Placement *placement;
-    Watch *watch;
+    Watchdog *watchdog;
     Link *links;
     int wait_depth;
     double wait_began_at;
     ClusterUse use;
 };
 
-bool cluster_join(Cluster **out, const Placement *placement, Watch *watch, const Settings *settings,
-                  Error *err) {
+bool cluster_join(Cluster **out, const Placement *placement, Watchdog *watchdog,
+                  const Settings *settings, Error *err) {
     *out = NULL;
     if (placement->n_ranks == 1) return true;
     Link *links = rendezvous(placement, settings, err);
     if (!links) return false;
-    watch_links(watch, links);
+    watchdog_links(watchdog, links);
     *out = NEW(Cluster);
-    **out = (Cluster){.placement = placement, .watch = watch, .links = links};
+    **out = (Cluster){.placement = placement, .watchdog = watchdog, .links = links};
     return true;
 }
 
@@ -47,20 +47,21 @@ bool cluster_owns(const Cluster *cluster, size_t item) {
 void cluster_begin_wait(Cluster *cluster) {
     if (!cluster || cluster->wait_depth++) return;
     cluster->wait_began_at = clock_seconds();
-    watch_set_waiting(cluster->watch, true);
+    watchdog_set_waiting(cluster->watchdog, true);
 }
 
 void cluster_end_wait(Cluster *cluster) {
     if (!cluster || --cluster->wait_depth) return;
     cluster->use.idle_s += clock_seconds() - cluster->wait_began_at;
-    watch_set_waiting(cluster->watch, false);
+    watchdog_set_waiting(cluster->watchdog, false);
 }
 
 ClusterUse cluster_use(const Cluster *cluster) { return cluster ? cluster->use : (ClusterUse){0}; }
 
 static void send_to(Cluster *cluster, int rank, const void *bytes, size_t n_bytes) {
     cluster_begin_wait(cluster);
-    if (!wire_send(cluster->links[rank].sockets[CHANNEL_DATA], bytes, n_bytes)) watch_await_end();
+    if (!wire_send(cluster->links[rank].sockets[CHANNEL_DATA], bytes, n_bytes))
+        watchdog_await_end();
     cluster->use.n_bytes_sent += n_bytes;
     cluster_end_wait(cluster);
 }
@@ -68,7 +69,7 @@ static void send_to(Cluster *cluster, int rank, const void *bytes, size_t n_byte
 static Text receive_from(Cluster *cluster, int rank) {
     Text message = {0};
     cluster_begin_wait(cluster);
-    if (!wire_receive(cluster->links[rank].sockets[CHANNEL_DATA], &message)) watch_await_end();
+    if (!wire_receive(cluster->links[rank].sockets[CHANNEL_DATA], &message)) watchdog_await_end();
     cluster_end_wait(cluster);
     return message;
 }

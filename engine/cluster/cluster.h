@@ -9,11 +9,11 @@
 
 typedef struct Cluster Cluster;
 
-/* Meets the other ranks, if there are any, and puts them under `watch`. Borrows that and
+/* Meets the other ranks, if there are any, and puts them under `watchdog`. Borrows that and
  * `placement`. */
-bool cluster_join(Cluster **out, const Placement *placement, Watch *watch, const Settings *settings,
-                  Error *err);
-/* After watch_stop. */
+bool cluster_join(Cluster **out, const Placement *placement, Watchdog *watchdog,
+                  const Settings *settings, Error *err);
+/* After watchdog_stop. */
 void cluster_destroy(Cluster *cluster);
 
 int cluster_rank(const Cluster *cluster);

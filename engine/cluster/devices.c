@@ -106,7 +106,7 @@ bool device_open(Device **out, Cluster *cluster, const Settings *settings, Error
         CpuOptions options = {.n_threads = count_threads(seats, cluster, settings),
                               .isa = settings->cpu_isa,
                               .bf16 = text_equal(settings->precision, "bf16")};
-        pulse_follow_cpu_time();
+        heartbeat_follow_cpu_time();
         *out = cpu_device_open(options, why);
         ok = *out || error_set(err, "%scpu.isa=%s: %s", options.bf16 ? "precision=bf16, " : "",
                                options.isa, why);

@@ -122,7 +122,7 @@ static int list_missing(Text *list, const Meeting *meeting) {
     list->n = 0;
     for (int rank = 1; rank < meeting->placement->n_ranks; rank++) {
         const int *sockets = meeting->links[rank].sockets;
-        if (sockets[CHANNEL_DATA] < 0 || sockets[CHANNEL_WATCH] < 0)
+        if (sockets[CHANNEL_DATA] < 0 || sockets[CHANNEL_WATCHDOG] < 0)
             text_addf(list, "%srank %d", n_missing++ ? ", " : "", rank);
     }
     return n_missing;
@@ -229,7 +229,7 @@ static bool enter(const Meeting *meeting, const cJSON *invitation, Error *err) {
     cJSON_ArrayForEach (address, json_get(invitation, "addresses")) {
         if (!cJSON_IsString(address)) continue;
         ok = greet(meeting, CHANNEL_DATA, address->valuestring, invitation, err) &&
-             greet(meeting, CHANNEL_WATCH, address->valuestring, invitation, err);
+             greet(meeting, CHANNEL_WATCHDOG, address->valuestring, invitation, err);
         if (ok) break;
         disconnect(&meeting->links[0]);
         text_addf(&failures, "%s; ", err->message);

@@ -9,7 +9,7 @@
 #include "engine/cluster/placement.h"
 
 /* Data has its own connection, so that a long message cannot delay a sign of life. */
-typedef enum { CHANNEL_DATA, CHANNEL_WATCH, N_CHANNELS } Channel;
+typedef enum { CHANNEL_DATA, CHANNEL_WATCHDOG, N_CHANNELS } Channel;
 
 typedef struct {
     int sockets[N_CHANNELS]; /* -1 where there is no connection */

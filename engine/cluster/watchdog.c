@@ -29,13 +29,13 @@ typedef struct {
     Error cause;    /* sent only with an end */
 } Notice;
 
-struct Watch {
+struct Watchdog {
     const Placement *placement;
     double timeout_s, beat_s;
     pthread_t thread;
 
     pthread_mutex_t hold; /* also guards these two */
-    WatchSave *save;
+    WatchdogSave *save;
     void *user;
 
     /* From the main thread: */
@@ -68,105 +68,106 @@ static void on_signal(int number) {
 }
 
 /* The ranks that this one is connected to are [first_peer, end_of_peers). */
-static int first_peer(const Watch *watch) { return watch->placement->rank == 0; }
+static int first_peer(const Watchdog *watchdog) { return watchdog->placement->rank == 0; }
 
-static int end_of_peers(const Watch *watch) {
-    return !watch->links ? 0 : watch->placement->rank == 0 ? watch->placement->n_ranks : 1;
+static int end_of_peers(const Watchdog *watchdog) {
+    return !watchdog->links ? 0 : watchdog->placement->rank == 0 ? watchdog->placement->n_ranks : 1;
 }
 
-static int socket_of(const Watch *watch, int rank) {
-    return watch->links[rank].sockets[CHANNEL_WATCH];
+static int socket_of(const Watchdog *watchdog, int rank) {
+    return watchdog->links[rank].sockets[CHANNEL_WATCHDOG];
 }
 
-static void tell_peers(const Watch *watch, const Notice *notice) {
+static void tell_peers(const Watchdog *watchdog, const Notice *notice) {
     size_t n_bytes = notice->is_end ? sizeof *notice : offsetof(Notice, cause);
-    for (int rank = first_peer(watch); rank < end_of_peers(watch); rank++)
-        send(socket_of(watch, rank), notice, n_bytes, MSG_NOSIGNAL | MSG_DONTWAIT);
+    for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++)
+        send(socket_of(watchdog, rank), notice, n_bytes, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static bool read_notice(const Watch *watch, int rank, Notice *notice) {
-    int fd = socket_of(watch, rank);
+static bool read_notice(const Watchdog *watchdog, int rank, Notice *notice) {
+    int fd = socket_of(watchdog, rank);
     return wire_read(fd, notice, offsetof(Notice, cause)) &&
            (!notice->is_end ||
             wire_read(fd, &notice->cause, sizeof *notice - offsetof(Notice, cause)));
 }
 
 /* Closing with signs of life still unread would reset a connection, and could lose the order. */
-static void dismiss_peers(const Watch *watch, int status) {
-    tell_peers(watch, &(Notice){.is_end = true, .status = status});
+static void dismiss_peers(const Watchdog *watchdog, int status) {
+    tell_peers(watchdog, &(Notice){.is_end = true, .status = status});
     double deadline = clock_seconds() + FAREWELL_S;
     Notice notice;
-    for (int rank = first_peer(watch); rank < end_of_peers(watch); rank++) {
-        wire_set_timeout(socket_of(watch, rank), 0.1);
-        while (clock_seconds() < deadline && read_notice(watch, rank, &notice)) continue;
+    for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++) {
+        wire_set_timeout(socket_of(watchdog, rank), 0.1);
+        while (clock_seconds() < deadline && read_notice(watchdog, rank, &notice)) continue;
     }
 }
 
 /* The file system may hang too. */
-static void limit_save(const Watch *watch, unsigned more_s) {
-    signals_limit_save((unsigned)MAX(watch->timeout_s, MIN_SAVE_S) + more_s, WATCH_STATUS_FAILED);
+static void limit_save(const Watchdog *watchdog, unsigned more_s) {
+    signals_limit_save((unsigned)MAX(watchdog->timeout_s, MIN_SAVE_S) + more_s,
+                       WATCHDOG_STATUS_FAILED);
 }
 
 /* A main thread that hangs with the hold will not give it up. */
-static bool take_hold(Watch *watch) {
-    const Liveness *own = &watch->ranks[watch->placement->rank];
-    if (watch->now - own->advanced_at <= watch->timeout_s)
-        return pthread_mutex_lock(&watch->hold) == 0;
-    if (pthread_mutex_trylock(&watch->hold) == 0) return true;
+static bool take_hold(Watchdog *watchdog) {
+    const Liveness *own = &watchdog->ranks[watchdog->placement->rank];
+    if (watchdog->now - own->advanced_at <= watchdog->timeout_s)
+        return pthread_mutex_lock(&watchdog->hold) == 0;
+    if (pthread_mutex_trylock(&watchdog->hold) == 0) return true;
     log_error("a write to run.dir does not return, so nothing more can be saved");
     return false;
 }
 
-static bool save_here(const Watch *watch) {
+static bool save_here(const Watchdog *watchdog) {
     Error err;
-    if (watch->save(watch->user, &err)) return true;
+    if (watchdog->save(watchdog->user, &err)) return true;
     log_error("%s", err.message);
     return false;
 }
 
 /* For when a SIGKILL is close behind. The child has its own session and its own CPU time. It shares
  * the lock on run.dir, so no other job starts there before it is done. */
-static bool save_in_child(const Watch *watch) {
+static bool save_in_child(const Watchdog *watchdog) {
     pid_t child = fork();
-    if (child < 0) return save_here(watch);
+    if (child < 0) return save_here(watchdog);
     if (child == 0) {
         setsid();
-        limit_save(watch, 0);
-        _exit(!save_here(watch));
+        limit_save(watchdog, 0);
+        _exit(!save_here(watchdog));
     }
     int status = 1;
     waitpid(child, &status, 0);
     return status == 0;
 }
 
-__attribute__((noreturn)) static void end_job(Watch *watch, int status, const Error *cause) {
-    const Placement *placement = watch->placement;
-    limit_save(watch, 0);
-    if (placement->rank == 0) tell_peers(watch, &(Notice){.is_saving = true});
+__attribute__((noreturn)) static void end_job(Watchdog *watchdog, int status, const Error *cause) {
+    const Placement *placement = watchdog->placement;
+    limit_save(watchdog, 0);
+    if (placement->rank == 0) tell_peers(watchdog, &(Notice){.is_saving = true});
     log_error("%s", cause->message);
     bool is_short_of_time = placement->kills_soon || caught_signal == SIGXCPU;
-    bool is_saved =
-        take_hold(watch) && (!watch->save || (is_short_of_time ? save_in_child : save_here)(watch));
-    if (!is_saved && status == WATCH_STATUS_STOPPED) status = WATCH_STATUS_FAILED;
-    if (placement->rank == 0) dismiss_peers(watch, status);
+    bool is_saved = take_hold(watchdog) &&
+                    (!watchdog->save || (is_short_of_time ? save_in_child : save_here)(watchdog));
+    if (!is_saved && status == WATCHDOG_STATUS_STOPPED) status = WATCHDOG_STATUS_FAILED;
+    if (placement->rank == 0) dismiss_peers(watchdog, status);
     _exit(status);
 }
 
 /* Returns whether rank 0 has said that the job is done. `end` gets the gravest request. */
-static bool listen_to(Watch *watch, int rank, Notice *end) {
+static bool listen_to(Watchdog *watchdog, int rank, Notice *end) {
     Notice notice;
-    if (!read_notice(watch, rank, &notice)) {
+    if (!read_notice(watchdog, rank, &notice)) {
         error_write(&notice.cause, "rank %d on %s died, or its connection broke", rank,
-                    watch->links[rank].host);
-        end_job(watch, WATCH_STATUS_FAILED, &notice.cause);
+                    watchdog->links[rank].host);
+        end_job(watchdog, WATCHDOG_STATUS_FAILED, &notice.cause);
     }
     if (notice.is_saving) {
-        watch->awaits_save = true;
-        limit_save(watch, FAREWELL_S);
+        watchdog->awaits_save = true;
+        limit_save(watchdog, FAREWELL_S);
     } else if (!notice.is_end) {
-        liveness_update(&watch->ranks[rank], notice.vitals, watch->now);
+        liveness_update(&watchdog->ranks[rank], notice.vitals, watchdog->now);
     } else if (rank > 0) {
-        if (!end->is_end || end->status == WATCH_STATUS_STOPPED) *end = notice;
+        if (!end->is_end || end->status == WATCHDOG_STATUS_STOPPED) *end = notice;
     } else if (notice.status != 0) {
         _exit(notice.status);
     }
@@ -174,179 +175,182 @@ static bool listen_to(Watch *watch, int rank, Notice *end) {
 }
 
 /* The rendezvous has its own time-out. */
-static bool has_begun(const Watch *watch) { return watch->links || watch->placement->n_ranks == 1; }
+static bool has_begun(const Watchdog *watchdog) {
+    return watchdog->links || watchdog->placement->n_ranks == 1;
+}
 
 /* By Ctrl-S or a pager, for which a lone rank may wait as long as its user likes. */
-static bool is_output_paused(const Watch *watch) {
+static bool is_output_paused(const Watchdog *watchdog) {
     struct pollfd outputs[] = {{.fd = STDOUT_FILENO, .events = POLLOUT},
                                {.fd = STDERR_FILENO, .events = POLLOUT}};
-    return watch->placement->n_ranks == 1 && poll(outputs, 2, 0) < 2;
+    return watchdog->placement->n_ranks == 1 && poll(outputs, 2, 0) < 2;
 }
 
 /* Waits for news, for at most a beat. The watch's clock stands while the whole job is suspended. */
-static bool listen_to_all(Watch *watch, Notice *end) {
+static bool listen_to_all(Watchdog *watchdog, Notice *end) {
     struct pollfd polled[1 + MAX_RANKS] = {{.fd = bell[0], .events = POLLIN}};
-    int first = first_peer(watch), n_peers = MAX(0, end_of_peers(watch) - first);
+    int first = first_peer(watchdog), n_peers = MAX(0, end_of_peers(watchdog) - first);
     for (int i = 0; i < n_peers; i++)
-        polled[1 + i] = (struct pollfd){.fd = socket_of(watch, first + i), .events = POLLIN};
+        polled[1 + i] = (struct pollfd){.fd = socket_of(watchdog, first + i), .events = POLLIN};
     double start = clock_seconds();
-    bool is_timed = has_begun(watch);
-    if (poll(polled, 1 + (nfds_t)n_peers, (int)(watch->beat_s * 1000)) < 0) return false;
-    if (is_timed && !is_output_paused(watch))
-        watch->now += MIN(clock_seconds() - start, 2 * watch->beat_s);
+    bool is_timed = has_begun(watchdog);
+    if (poll(polled, 1 + (nfds_t)n_peers, (int)(watchdog->beat_s * 1000)) < 0) return false;
+    if (is_timed && !is_output_paused(watchdog))
+        watchdog->now += MIN(clock_seconds() - start, 2 * watchdog->beat_s);
 
     char rings[64];
     while (read(bell[0], rings, sizeof rings) > 0) continue;
     for (int i = 0; i < n_peers; i++)
-        if (polled[1 + i].revents && listen_to(watch, first + i, end)) return true;
+        if (polled[1 + i].revents && listen_to(watchdog, first + i, end)) return true;
     return false;
 }
 
 /* A library may report a peer's death as a failure of its own, a moment before it shows here. */
-static void look_for_deaths(Watch *watch) {
+static void look_for_deaths(Watchdog *watchdog) {
     poll(NULL, 0, DEATH_SHOWS_MS);
-    for (int rank = first_peer(watch); rank < end_of_peers(watch); rank++)
-        while (poll(&(struct pollfd){.fd = socket_of(watch, rank), .events = POLLIN}, 1, 0) > 0)
-            listen_to(watch, rank, &(Notice){0});
+    for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++)
+        while (poll(&(struct pollfd){.fd = socket_of(watchdog, rank), .events = POLLIN}, 1, 0) > 0)
+            listen_to(watchdog, rank, &(Notice){0});
 }
 
-static void take_own_request(const Watch *watch, Notice *end) {
-    int number = atomic_load(&caught_signal), rank = watch->placement->rank;
+static void take_own_request(const Watchdog *watchdog, Notice *end) {
+    int number = atomic_load(&caught_signal), rank = watchdog->placement->rank;
     if (number) {
-        *end = (Notice){.is_end = true, .status = WATCH_STATUS_STOPPED};
+        *end = (Notice){.is_end = true, .status = WATCHDOG_STATUS_STOPPED};
         error_write(&end->cause, "stopped by signal %d (%s); the same command carries on", number,
                     strsignal(number));
-    } else if (watch->has_request) {
-        *end = watch->request;
+    } else if (watchdog->has_request) {
+        *end = watchdog->request;
     }
     if (end->is_end && rank > 0)
-        error_prepend(&end->cause, "rank %d on %s", rank, watch->placement->host);
+        error_prepend(&end->cause, "rank %d on %s", rank, watchdog->placement->host);
 }
 
-static void check_liveness(Watch *watch) {
-    Notice beat = {.vitals = {.is_waiting = watch->is_waiting}};
-    if (!beat.vitals.is_waiting) watch->cpu_ticks = pulse_cpu_ticks();
+static void check_liveness(Watchdog *watchdog) {
+    Notice beat = {.vitals = {.is_waiting = watchdog->is_waiting}};
+    if (!beat.vitals.is_waiting) watchdog->cpu_ticks = heartbeat_cpu_ticks();
     /* Second, as the beat comes before the end of a wait. */
-    beat.vitals.n_beats = pulse_count() + watch->cpu_ticks;
-    int rank = watch->placement->rank, n_ranks = MAX(1, end_of_peers(watch));
-    liveness_update(&watch->ranks[rank], beat.vitals, watch->now);
-    if (watch->now - watch->told_at >= watch->beat_s) {
+    beat.vitals.n_beats = heartbeat_count() + watchdog->cpu_ticks;
+    int rank = watchdog->placement->rank, n_ranks = MAX(1, end_of_peers(watchdog));
+    liveness_update(&watchdog->ranks[rank], beat.vitals, watchdog->now);
+    if (watchdog->now - watchdog->told_at >= watchdog->beat_s) {
         beat.vitals.is_waiting |= rank == 0; /* it judges its own progress, and saves */
-        tell_peers(watch, &beat);
-        watch->told_at = watch->now;
+        tell_peers(watchdog, &beat);
+        watchdog->told_at = watchdog->now;
     }
-    for (int r = first_peer(watch); r < end_of_peers(watch); r++)
-        watch->ranks[r].is_cut_off = wire_silence_s(socket_of(watch, r)) > watch->timeout_s / 2;
+    for (int r = first_peer(watchdog); r < end_of_peers(watchdog); r++)
+        watchdog->ranks[r].is_cut_off =
+            wire_silence_s(socket_of(watchdog, r)) > watchdog->timeout_s / 2;
     Link alone;
-    memcpy(alone.host, watch->placement->host, sizeof alone.host);
+    memcpy(alone.host, watchdog->placement->host, sizeof alone.host);
     Error cause;
-    if (!liveness_check_each(watch->ranks, watch->links ? watch->links : &alone, n_ranks,
-                             watch->now, watch->timeout_s, &cause) ||
+    if (!liveness_check_each(watchdog->ranks, watchdog->links ? watchdog->links : &alone, n_ranks,
+                             watchdog->now, watchdog->timeout_s, &cause) ||
         (rank == 0 &&
-         !liveness_check_all(watch->ranks, n_ranks, watch->now, watch->timeout_s, &cause)))
-        end_job(watch, WATCH_STATUS_FAILED, &cause);
+         !liveness_check_all(watchdog->ranks, n_ranks, watchdog->now, watchdog->timeout_s, &cause)))
+        end_job(watchdog, WATCHDOG_STATUS_FAILED, &cause);
 }
 
-static void *keep_watch(void *user) {
-    Watch *watch = user;
-    for (Notice end = {0}; !listen_to_all(watch, &end); end.is_end = false) {
-        if (!end.is_end && !watch->has_asked) take_own_request(watch, &end);
-        bool decides = watch->placement->rank == 0 || !watch->links;
+static void *run_watchdog(void *user) {
+    Watchdog *watchdog = user;
+    for (Notice end = {0}; !listen_to_all(watchdog, &end); end.is_end = false) {
+        if (!end.is_end && !watchdog->has_asked) take_own_request(watchdog, &end);
+        bool decides = watchdog->placement->rank == 0 || !watchdog->links;
         if (end.is_end && decides) {
-            if (end.status == WATCH_STATUS_FAILED && watch->links) look_for_deaths(watch);
-            if (end.status != 0) end_job(watch, end.status, &end.cause);
-            dismiss_peers(watch, 0);
+            if (end.status == WATCHDOG_STATUS_FAILED && watchdog->links) look_for_deaths(watchdog);
+            if (end.status != 0) end_job(watchdog, end.status, &end.cause);
+            dismiss_peers(watchdog, 0);
             break;
         }
-        if (end.is_end && end.status != 0) tell_peers(watch, &end);
-        watch->has_asked |= end.is_end;
-        if (has_begun(watch) && !watch->awaits_save) check_liveness(watch);
+        if (end.is_end && end.status != 0) tell_peers(watchdog, &end);
+        watchdog->has_asked |= end.is_end;
+        if (has_begun(watchdog) && !watchdog->awaits_save) check_liveness(watchdog);
     }
     return NULL;
 }
 
 static void stop_at_once(int number) {
     (void)number;
-    _exit(WATCH_STATUS_STOPPED);
+    _exit(WATCHDOG_STATUS_STOPPED);
 }
 
-void watch_prepare(void) { signals_catch(stop_at_once); }
+void watchdog_prepare(void) { signals_catch(stop_at_once); }
 
-bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool stops_on_signals,
-                 Error *err) {
-    Watch *watch = *out = NEW(Watch);
-    *watch = (Watch){.placement = placement,
-                     .timeout_s = timeout_s,
-                     .beat_s = MIN(MAX_BEAT_S, timeout_s / BEATS_PER_TIMEOUT),
-                     .hold = PTHREAD_MUTEX_INITIALIZER,
-                     .ranks = NEW_ARRAY(Liveness, placement->n_ranks)};
+bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s,
+                    bool stops_on_signals, Error *err) {
+    Watchdog *watchdog = *out = NEW(Watchdog);
+    *watchdog = (Watchdog){.placement = placement,
+                           .timeout_s = timeout_s,
+                           .beat_s = MIN(MAX_BEAT_S, timeout_s / BEATS_PER_TIMEOUT),
+                           .hold = PTHREAD_MUTEX_INITIALIZER,
+                           .ranks = NEW_ARRAY(Liveness, placement->n_ranks)};
     int status = pipe2(bell, O_CLOEXEC | O_NONBLOCK) == 0
-                     ? pthread_create(&watch->thread, NULL, keep_watch, watch)
+                     ? pthread_create(&watchdog->thread, NULL, run_watchdog, watchdog)
                      : errno;
     if (status == 0) {
         if (stops_on_signals) signals_catch(on_signal);
         return true;
     }
-    free(watch->ranks);
-    free(watch);
+    free(watchdog->ranks);
+    free(watchdog);
     *out = NULL;
     return error_set(err, "cannot start a thread: %s", strerror(status));
 }
 
-void watch_links(Watch *watch, const Link *links) {
-    for (int rank = 0; rank < watch->placement->n_ranks; rank++)
-        if (links[rank].sockets[CHANNEL_WATCH] >= 0)
-            wire_set_timeout(links[rank].sockets[CHANNEL_WATCH], watch->timeout_s);
-    watch->links = links;
+void watchdog_links(Watchdog *watchdog, const Link *links) {
+    for (int rank = 0; rank < watchdog->placement->n_ranks; rank++)
+        if (links[rank].sockets[CHANNEL_WATCHDOG] >= 0)
+            wire_set_timeout(links[rank].sockets[CHANNEL_WATCHDOG], watchdog->timeout_s);
+    watchdog->links = links;
     ring();
 }
 
-static void request_end(Watch *watch, int status, const Error *cause) {
-    watch->request = (Notice){.is_end = true, .status = status, .cause = *cause};
-    watch->has_request = true;
-    watch->is_waiting = true;
+static void request_end(Watchdog *watchdog, int status, const Error *cause) {
+    watchdog->request = (Notice){.is_end = true, .status = status, .cause = *cause};
+    watchdog->has_request = true;
+    watchdog->is_waiting = true;
     ring();
 }
 
-void watch_stop(Watch *watch) {
-    if (!watch) return;
-    request_end(watch, 0, &(Error){0});
-    pthread_join(watch->thread, NULL);
-    free(watch->ranks);
-    free(watch);
+void watchdog_stop(Watchdog *watchdog) {
+    if (!watchdog) return;
+    request_end(watchdog, 0, &(Error){0});
+    pthread_join(watchdog->thread, NULL);
+    free(watchdog->ranks);
+    free(watchdog);
 }
 
-void watch_on_end(Watch *watch, WatchSave *save, void *user) {
-    watch_hold(watch);
-    watch->save = save;
-    watch->user = user;
-    watch_release(watch);
+void watchdog_on_end(Watchdog *watchdog, WatchdogSave *save, void *user) {
+    watchdog_hold(watchdog);
+    watchdog->save = save;
+    watchdog->user = user;
+    watchdog_release(watchdog);
 }
 
 /* Slurm signals the environment's workers too. What the main thread has made of their deaths must
  * reach neither the other ranks nor the records. */
 static void halt_if_signalled(void) {
-    if (atomic_load(&caught_signal)) watch_await_end();
+    if (atomic_load(&caught_signal)) watchdog_await_end();
 }
 
-void watch_hold(Watch *watch) {
+void watchdog_hold(Watchdog *watchdog) {
     halt_if_signalled();
-    pthread_mutex_lock(&watch->hold);
+    pthread_mutex_lock(&watchdog->hold);
 }
 
-void watch_release(Watch *watch) { pthread_mutex_unlock(&watch->hold); }
+void watchdog_release(Watchdog *watchdog) { pthread_mutex_unlock(&watchdog->hold); }
 
-void watch_set_waiting(Watch *watch, bool is_waiting) {
-    pulse_beat();
-    watch->is_waiting = is_waiting;
+void watchdog_set_waiting(Watchdog *watchdog, bool is_waiting) {
+    heartbeat();
+    watchdog->is_waiting = is_waiting;
     halt_if_signalled();
 }
 
-void watch_fail(Watch *watch, int status, const Error *err) {
-    request_end(watch, status, err);
-    watch_await_end();
+void watchdog_fail(Watchdog *watchdog, int status, const Error *err) {
+    request_end(watchdog, status, err);
+    watchdog_await_end();
 }
 
-void watch_await_end(void) {
+void watchdog_await_end(void) {
     for (;;) pause();
 }

@@ -8,37 +8,38 @@
 #define CLUSTER_WATCHDOG_H
 #include "engine/cluster/rendezvous.h"
 
-enum { WATCH_STATUS_FAILED = 1, WATCH_STATUS_STOPPED = 75 };
+enum { WATCHDOG_STATUS_FAILED = 1, WATCHDOG_STATUS_STOPPED = 75 };
 
-typedef struct Watch Watch;
+typedef struct Watchdog Watchdog;
 
-/* Until watch_start, when there is nothing to save, those of signals.h end the process at once. */
-void watch_prepare(void);
+/* Until watchdog_start, when there is nothing to save, those of signals.h end the process at once.
+ */
+void watchdog_prepare(void);
 
 /* One for each process. With `stops_on_signals` it takes those signals. The only rank of a job is
  * watched for hangs from here on. Borrows `placement`. */
-bool watch_start(Watch **out, const Placement *placement, double timeout_s, bool stops_on_signals,
-                 Error *err);
-/* Begins to watch the other ranks. Borrows `links` until watch_stop. */
-void watch_links(Watch *watch, const Link *links);
+bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s,
+                    bool stops_on_signals, Error *err);
+/* Begins to watch the other ranks. Borrows `links` until watchdog_stop. */
+void watchdog_links(Watchdog *watchdog, const Link *links);
 /* After the ranks' last exchange. Accepts NULL. */
-void watch_stop(Watch *watch);
+void watchdog_stop(Watchdog *watchdog);
 
 /* Runs on the watch's thread, and so must not use a device. */
-typedef bool WatchSave(void *user, Error *err);
+typedef bool WatchdogSave(void *user, Error *err);
 /* `save` may be NULL. */
-void watch_on_end(Watch *watch, WatchSave *save, void *user);
-/* Between these two, the job does not end and `save` does not run. After a signal, watch_hold and
- * watch_set_waiting do not return. */
-void watch_hold(Watch *watch);
-void watch_release(Watch *watch);
+void watchdog_on_end(Watchdog *watchdog, WatchdogSave *save, void *user);
+/* Between these two, the job does not end and `save` does not run. After a signal, watchdog_hold
+ * and watchdog_set_waiting do not return. */
+void watchdog_hold(Watchdog *watchdog);
+void watchdog_release(Watchdog *watchdog);
 
 /* Says whether the main thread is waiting for other ranks, which is no hang of its own. */
-void watch_set_waiting(Watch *watch, bool is_waiting);
+void watchdog_set_waiting(Watchdog *watchdog, bool is_waiting);
 
 /* Ends the job on all ranks. */
-__attribute__((noreturn)) void watch_fail(Watch *watch, int status, const Error *err);
+__attribute__((noreturn)) void watchdog_fail(Watchdog *watchdog, int status, const Error *err);
 /* For a thread that has lost a connection, whose cause the watch will find. */
-__attribute__((noreturn)) void watch_await_end(void);
+__attribute__((noreturn)) void watchdog_await_end(void);
 
 #endif

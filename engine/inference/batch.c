@@ -143,7 +143,7 @@ void batch_run(Batch *batch, const Adapter *adapter, const Sample *samples) {
 
     /* An update changes an adapter's values, and none of its addresses. */
     GraphKey key = {{(uintptr_t)batch, (uintptr_t)adapter, batch->ids.n,
-                     (uintptr_t)batch->paging.batch.bundles}};
+                     (uintptr_t)batch->paging.batch.prefixes}};
     Forward forward = {batch, adapter};
     if (is_graph)
         device->queue.replay(device, &key, run_forward, &forward);

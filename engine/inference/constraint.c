@@ -1,122 +1,124 @@
 #include "engine/inference/constraint.h"
 
-static bool is_constrained(const Speller *speller) {
-    return speller->rules.options && speller->rules.options->n > 0;
+static bool is_constrained(const TokenConstraint *constraint) {
+    return constraint->rules.options && constraint->rules.options->n > 0;
 }
 
-static bool add_spelling(Speller *speller, const char *text, Error *err) {
-    VEC_PUSH(&speller->spellings, (Ids){0});
-    return tokenizer_encode_plain(speller->vocabulary->tokenizer, &VEC_LAST(&speller->spellings),
-                                  text, err);
+static bool add_spelling(TokenConstraint *constraint, const char *text, Error *err) {
+    VEC_PUSH(&constraint->spellings, (Ids){0});
+    return tokenizer_encode_plain(constraint->vocabulary->tokenizer,
+                                  &VEC_LAST(&constraint->spellings), text, err);
 }
 
-static void drop_spellings(Speller *speller) {
-    for (size_t i = 0; i < speller->spellings.n; i++) VEC_FREE(&speller->spellings.items[i]);
-    VEC_FREE(&speller->spellings);
+static void drop_spellings(TokenConstraint *constraint) {
+    for (size_t i = 0; i < constraint->spellings.n; i++) VEC_FREE(&constraint->spellings.items[i]);
+    VEC_FREE(&constraint->spellings);
 }
 
 /* One option is often a prefix of another, so each ends in the end of turn. */
-static bool spell_bare_options(Speller *speller, Error *err) {
-    const Strings *options = speller->rules.options;
+static bool spell_bare_options(TokenConstraint *constraint, Error *err) {
+    const Strings *options = constraint->rules.options;
     for (size_t i = 0; i < options->n; i++) {
-        if (!add_spelling(speller, options->items[i], err)) return false;
-        VEC_PUSH(&VEC_LAST(&speller->spellings), chat_end_of_turn(speller->vocabulary->chat));
+        if (!add_spelling(constraint, options->items[i], err)) return false;
+        VEC_PUSH(&VEC_LAST(&constraint->spellings), chat_end_of_turn(constraint->vocabulary->chat));
     }
     return true;
 }
 
-static bool spell_opening_tags(Speller *speller, Error *err) {
-    for (const ActionKind *kind = speller->rules.syntax->kinds; kind->open; kind++)
-        if (!add_spelling(speller, kind->open, err)) return false;
+static bool spell_opening_tags(TokenConstraint *constraint, Error *err) {
+    for (const ActionKind *kind = constraint->rules.syntax->kinds; kind->open; kind++)
+        if (!add_spelling(constraint, kind->open, err)) return false;
     return true;
 }
 
 /* Returns how long the text was before. */
-static size_t read_token(Speller *speller, int32_t token) {
-    Text *text = &speller->text;
+static size_t read_token(TokenConstraint *constraint, int32_t token) {
+    Text *text = &constraint->text;
     size_t n_old = text->n;
     text_add(text, "");
-    tokenizer_decode(speller->vocabulary->tokenizer, text, &token, 1);
-    thoughts_follow(&speller->thoughts, text->items, text->n, speller->rules.syntax);
+    tokenizer_decode(constraint->vocabulary->tokenizer, text, &token, 1);
+    thoughts_follow(&constraint->thoughts, text->items, text->n, constraint->rules.syntax);
     return n_old;
 }
 
-static bool has_new(const Speller *speller, size_t earliest, size_t n_old, const char *string) {
-    return find_new(speller->text.items, speller->text.n, earliest, n_old, string, strlen(string));
+static bool has_new(const TokenConstraint *constraint, size_t earliest, size_t n_old,
+                    const char *string) {
+    return find_new(constraint->text.items, constraint->text.n, earliest, n_old, string,
+                    strlen(string));
 }
 
-static bool has_ended(const Speller *speller, size_t n_old) {
-    const Thoughts *thoughts = &speller->thoughts;
-    for (const char *const *stop = speller->rules.syntax->stops; stop && *stop; stop++)
-        if (has_new(speller, thoughts->answer, n_old, *stop)) return true;
-    return thoughts->close && has_new(speller, thoughts->action_start, n_old, thoughts->close);
+static bool has_ended(const TokenConstraint *constraint, size_t n_old) {
+    const Thoughts *thoughts = &constraint->thoughts;
+    for (const char *const *stop = constraint->rules.syntax->stops; stop && *stop; stop++)
+        if (has_new(constraint, thoughts->answer, n_old, *stop)) return true;
+    return thoughts->close && has_new(constraint, thoughts->action_start, n_old, thoughts->close);
 }
 
 /* Spelling starts one character before the opening tag is complete, because tokenizers join that
  * character to the next word: "<", "action", ">go". */
-static bool spell_options_if_tag_opens(Speller *speller, size_t n_old, Error *err) {
-    const ActionSyntax *syntax = speller->rules.syntax;
+static bool spell_options_if_tag_opens(TokenConstraint *constraint, size_t n_old, Error *err) {
+    const ActionSyntax *syntax = constraint->rules.syntax;
     size_t n_lead = MAX(strlen(syntax->open), 2) - 1;
-    const char *tag = find_new(speller->text.items, speller->text.n, speller->thoughts.answer,
-                               n_old, syntax->open, n_lead);
+    const char *tag = find_new(constraint->text.items, constraint->text.n,
+                               constraint->thoughts.answer, n_old, syntax->open, n_lead);
     if (!tag || (tag[n_lead] && !text_starts_with(tag, syntax->open))) return true;
 
     bool ok = true;
-    for (size_t i = 0; ok && i < speller->rules.options->n; i++) {
+    for (size_t i = 0; ok && i < constraint->rules.options->n; i++) {
         char *whole =
-            text_format("%s%s%s", syntax->open, speller->rules.options->items[i], syntax->close);
-        if (text_starts_with(whole, tag)) ok = add_spelling(speller, whole + strlen(tag), err);
+            text_format("%s%s%s", syntax->open, constraint->rules.options->items[i], syntax->close);
+        if (text_starts_with(whole, tag)) ok = add_spelling(constraint, whole + strlen(tag), err);
         free(whole);
     }
-    speller->finished = speller->spellings.n == 0;
+    constraint->finished = constraint->spellings.n == 0;
     return ok;
 }
 
-static bool follow_free_token(Speller *speller, int32_t token, Error *err) {
-    const ActionSyntax *syntax = speller->rules.syntax;
-    speller->finished = vocabulary_is_stop(speller->vocabulary, token);
-    if (speller->finished || !syntax) return true;
+static bool follow_free_token(TokenConstraint *constraint, int32_t token, Error *err) {
+    const ActionSyntax *syntax = constraint->rules.syntax;
+    constraint->finished = vocabulary_is_stop(constraint->vocabulary, token);
+    if (constraint->finished || !syntax) return true;
 
-    size_t n_old = read_token(speller, token);
-    if (speller->thoughts.is_open) return true;
-    speller->finished = has_ended(speller, n_old);
-    return speller->finished || !is_constrained(speller) ||
-           spell_options_if_tag_opens(speller, n_old, err);
+    size_t n_old = read_token(constraint, token);
+    if (constraint->thoughts.is_open) return true;
+    constraint->finished = has_ended(constraint, n_old);
+    return constraint->finished || !is_constrained(constraint) ||
+           spell_options_if_tag_opens(constraint, n_old, err);
 }
 
 /* Once the opening tag is spelt, the response goes on freely. */
-static void follow_opening_tag(Speller *speller, int32_t token) {
-    read_token(speller, token);
-    if (speller->thoughts.close) drop_spellings(speller);
+static void follow_opening_tag(TokenConstraint *constraint, int32_t token) {
+    read_token(constraint, token);
+    if (constraint->thoughts.close) drop_spellings(constraint);
 }
 
-static void follow_spelt_token(Speller *speller, int32_t token) {
+static void follow_spelt_token(TokenConstraint *constraint, int32_t token) {
     size_t n_left = 0;
-    for (size_t i = 0; i < speller->spellings.n; i++) {
-        Ids *spelling = &speller->spellings.items[i];
-        if (spelling->items[speller->n_spelt] == token)
-            speller->spellings.items[n_left++] = *spelling;
+    for (size_t i = 0; i < constraint->spellings.n; i++) {
+        Ids *spelling = &constraint->spellings.items[i];
+        if (spelling->items[constraint->n_spelt] == token)
+            constraint->spellings.items[n_left++] = *spelling;
         else
             VEC_FREE(spelling);
     }
-    speller->spellings.n = n_left;
-    speller->n_spelt++;
-    if (speller->rules.starts_with_tag) follow_opening_tag(speller, token);
+    constraint->spellings.n = n_left;
+    constraint->n_spelt++;
+    if (constraint->rules.starts_with_tag) follow_opening_tag(constraint, token);
 }
 
 static int compare_ids(const void *a, const void *b) {
     return *(const int32_t *)a - *(const int32_t *)b;
 }
 
-static void list_allowed(Speller *speller) {
-    Ids *allowed = &speller->allowed;
+static void list_allowed(TokenConstraint *constraint) {
+    Ids *allowed = &constraint->allowed;
     allowed->n = 0;
-    for (size_t i = 0; i < speller->spellings.n; i++) {
-        const Ids *spelling = &speller->spellings.items[i];
-        if (spelling->n == speller->n_spelt)
-            speller->finished = true;
+    for (size_t i = 0; i < constraint->spellings.n; i++) {
+        const Ids *spelling = &constraint->spellings.items[i];
+        if (spelling->n == constraint->n_spelt)
+            constraint->finished = true;
         else
-            VEC_PUSH(allowed, spelling->items[speller->n_spelt]);
+            VEC_PUSH(allowed, spelling->items[constraint->n_spelt]);
     }
     if (allowed->n < 2) return;
     qsort(allowed->items, allowed->n, sizeof *allowed->items, compare_ids);
@@ -128,44 +130,45 @@ static void list_allowed(Speller *speller) {
 }
 
 /* Adds tokens for as long as there is no choice. */
-static void advance(Speller *speller) {
-    Response *response = speller->response;
-    for (list_allowed(speller); !speller->finished; list_allowed(speller)) {
-        response->cut_off = speller->finished =
-            response->ids.n == (size_t)speller->rules.max_tokens;
-        if (speller->finished || speller->allowed.n != 1) return;
-        response_add(response, speller->allowed.items[0], 0, speller->allowed.items, 1);
-        follow_spelt_token(speller, speller->allowed.items[0]);
+static void advance(TokenConstraint *constraint) {
+    Response *response = constraint->response;
+    for (list_allowed(constraint); !constraint->finished; list_allowed(constraint)) {
+        response->cut_off = constraint->finished =
+            response->ids.n == (size_t)constraint->rules.max_tokens;
+        if (constraint->finished || constraint->allowed.n != 1) return;
+        response_add(response, constraint->allowed.items[0], 0, constraint->allowed.items, 1);
+        follow_spelt_token(constraint, constraint->allowed.items[0]);
     }
 }
 
-bool speller_start(Speller *speller, const Vocabulary *vocabulary, const ResponseRules *rules,
-                   Response *response, Error *err) {
-    *speller = (Speller){.vocabulary = vocabulary,
-                         .rules = *rules,
-                         .response = response,
-                         .thoughts = {.is_open = rules->starts_in_thought}};
-    if (is_constrained(speller) && !rules->syntax && !spell_bare_options(speller, err))
+bool constraint_start(TokenConstraint *constraint, const Vocabulary *vocabulary,
+                      const ResponseRules *rules, Response *response, Error *err) {
+    *constraint = (TokenConstraint){.vocabulary = vocabulary,
+                                    .rules = *rules,
+                                    .response = response,
+                                    .thoughts = {.is_open = rules->starts_in_thought}};
+    if (is_constrained(constraint) && !rules->syntax && !spell_bare_options(constraint, err))
         return false;
-    if (rules->starts_with_tag && !spell_opening_tags(speller, err)) return false;
-    advance(speller);
+    if (rules->starts_with_tag && !spell_opening_tags(constraint, err)) return false;
+    advance(constraint);
     return true;
 }
 
-bool speller_accept(Speller *speller, int32_t token, float logprob, Error *err) {
-    response_add(speller->response, token, logprob, speller->allowed.items, speller->allowed.n);
-    if (speller->spellings.n)
-        follow_spelt_token(speller, token);
-    else if (!follow_free_token(speller, token, err))
+bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob, Error *err) {
+    response_add(constraint->response, token, logprob, constraint->allowed.items,
+                 constraint->allowed.n);
+    if (constraint->spellings.n)
+        follow_spelt_token(constraint, token);
+    else if (!follow_free_token(constraint, token, err))
         return false;
-    advance(speller);
+    advance(constraint);
     return true;
 }
 
-void speller_free(Speller *speller) {
-    drop_spellings(speller);
-    VEC_FREE(&speller->text);
-    VEC_FREE(&speller->allowed);
+void constraint_free(TokenConstraint *constraint) {
+    drop_spellings(constraint);
+    VEC_FREE(&constraint->text);
+    VEC_FREE(&constraint->allowed);
 }
 
 char *response_to_text(const Response *response, const Vocabulary *vocabulary) {

@@ -29,14 +29,14 @@ typedef struct {
     Thoughts thoughts;
     VEC(Ids) spellings; /* of the options still possible, while one is being spelt */
     size_t n_spelt;
-} Speller;
+} TokenConstraint;
 
 /* Both add forced tokens to the response themselves, so either may finish it. All that the
- * speller is given is borrowed until speller_free. */
-bool speller_start(Speller *speller, const Vocabulary *vocabulary, const ResponseRules *rules,
-                   Response *response, Error *err);
-bool speller_accept(Speller *speller, int32_t token, float logprob, Error *err);
-void speller_free(Speller *speller);
+ * speller is given is borrowed until constraint_free. */
+bool constraint_start(TokenConstraint *constraint, const Vocabulary *vocabulary,
+                      const ResponseRules *rules, Response *response, Error *err);
+bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob, Error *err);
+void constraint_free(TokenConstraint *constraint);
 
 /* A finished response as valid UTF-8, without its stop token, for the caller to free. */
 char *response_to_text(const Response *response, const Vocabulary *vocabulary);

@@ -7,10 +7,10 @@ struct PageTable {
     Heads heads;
     PagedBatch batch;
     Ids query_starts, page_starts, pages;
-    VEC(Bundle) bundles;
+    VEC(SharedPrefix) prefixes;
     struct {
         int32_t *query_starts, *page_starts, *pages;
-        Bundle *bundles;
+        SharedPrefix *prefixes;
     } on_device;
 };
 
@@ -31,7 +31,7 @@ PageTable *page_table_create(Arena *arena, const Decoder *decoder, int max_seque
     table->on_device.page_starts = ARENA_ARRAY(arena, int32_t, max_sequences + 1);
     table->on_device.pages =
         ARENA_ARRAY(arena, int32_t, (size_t)max_sequences * (size_t)decoder->n_positions);
-    table->on_device.bundles = ARENA_ARRAY(arena, Bundle, 2 * max_sequences);
+    table->on_device.prefixes = ARENA_ARRAY(arena, SharedPrefix, 2 * max_sequences);
     clear(table);
     return table;
 }
@@ -41,7 +41,7 @@ void page_table_destroy(PageTable *table) {
     VEC_FREE(&table->query_starts);
     VEC_FREE(&table->page_starts);
     VEC_FREE(&table->pages);
-    VEC_FREE(&table->bundles);
+    VEC_FREE(&table->prefixes);
     free(table);
 }
 
@@ -58,18 +58,18 @@ void page_table_add(PageTable *table, const Ids *pages, int n_queries) {
     batch->max_keys = MAX(batch->max_keys, (int)pages->n);
 }
 
-static void send_bundles(PageTable *table) {
+static void send_prefixes(PageTable *table) {
     int n_decode = table->batch.n_decode;
-    table->bundles.n = 2 * (size_t)n_decode;
-    VEC_RESERVE(&table->bundles, table->bundles.n);
-    bundles_find(table->bundles.items, table->page_starts.items, table->pages.items, n_decode,
-                 table->heads);
-    UPLOAD_VEC(table->device, table->on_device.bundles, &table->bundles);
-    table->batch.bundles = table->on_device.bundles;
+    table->prefixes.n = 2 * (size_t)n_decode;
+    VEC_RESERVE(&table->prefixes, table->prefixes.n);
+    shared_prefixes_find(table->prefixes.items, table->page_starts.items, table->pages.items,
+                         n_decode, table->heads);
+    UPLOAD_VEC(table->device, table->on_device.prefixes, &table->prefixes);
+    table->batch.prefixes = table->on_device.prefixes;
 }
 
 PagedBatch page_table_send(PageTable *table) {
-    if (table->device->uses.shared_prefix && table->batch.n_decode > 0) send_bundles(table);
+    if (table->device->uses.shared_prefix && table->batch.n_decode > 0) send_prefixes(table);
     UPLOAD_VEC(table->device, table->on_device.query_starts, &table->query_starts);
     UPLOAD_VEC(table->device, table->on_device.page_starts, &table->page_starts);
     UPLOAD_VEC(table->device, table->on_device.pages, &table->pages);

@@ -14,7 +14,7 @@ typedef struct {
     int max_sequences; /* in progress at once; more wait their turn */
     int n_pages;       /* at least the decoder's n_positions */
     int rank;          /* of the adapter, or 0 */
-} SamplerSizes;
+} SchedulerSizes;
 
 /* What it points to is borrowed until it is done. The prompt is not empty, and together with
  * rules.max_tokens is within the decoder's n_positions. */
@@ -28,26 +28,26 @@ typedef struct {
 
 typedef VEC(void *) Users;
 
-typedef struct Sampler Sampler;
+typedef struct Scheduler Scheduler;
 
-/* Its memory in `arena` may be put to other uses until the next sampler_begin. */
-Sampler *sampler_create(Arena *arena, const Decoder *decoder, const Vocabulary *vocabulary,
-                        const SamplerSizes *sizes);
+/* Its memory in `arena` may be put to other uses until the next scheduler_begin. */
+Scheduler *scheduler_create(Arena *arena, const Decoder *decoder, const Vocabulary *vocabulary,
+                            const SchedulerSizes *sizes);
 /* Accepts NULL. */
-void sampler_destroy(Sampler *sampler);
+void scheduler_destroy(Scheduler *scheduler);
 
 /* Drops all requests and all cached keys and values, which other weights may have made.
  * `adapter` may be NULL. */
-void sampler_begin(Sampler *sampler, const Adapter *adapter, float temperature);
-bool sampler_submit(Sampler *sampler, const Request *request, Error *err);
-bool sampler_is_busy(const Sampler *sampler);
+void scheduler_begin(Scheduler *scheduler, const Adapter *adapter, float temperature);
+bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err);
+bool scheduler_is_busy(const Scheduler *scheduler);
 /* Starts one pass, which with `overlap` may end only during the next step, and appends the `user`
  * of each request that is now done. */
-bool sampler_step(Sampler *sampler, Users *done, Error *err);
+bool scheduler_step(Scheduler *scheduler, Users *done, Error *err);
 /* Steps until all requests are done. */
-bool sampler_finish(Sampler *sampler, Error *err);
+bool scheduler_finish(Scheduler *scheduler, Error *err);
 
-/* Tokens put through the model since sampler_begin. */
-size_t sampler_count_computed(const Sampler *sampler);
+/* Tokens put through the model since scheduler_begin. */
+size_t scheduler_count_computed(const Scheduler *scheduler);
 
 #endif

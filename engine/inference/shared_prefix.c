@@ -52,27 +52,27 @@ static void choose_families(Leaf *leaves, int n, int most_members) {
     }
 }
 
-static Bundle make_bundle(const Leaf *members, int n, int level, int first_key, int end_key) {
-    Bundle bundle = {members->first_page + first_key, end_key - first_key, level, n, {0}};
-    for (int i = 0; i < n; i++) bundle.members[i] = members[i].sequence;
-    return bundle;
+static SharedPrefix make_prefix(const Leaf *members, int n, int level, int first_key, int end_key) {
+    SharedPrefix prefix = {members->first_page + first_key, end_key - first_key, level, n, {0}};
+    for (int i = 0; i < n; i++) prefix.members[i] = members[i].sequence;
+    return prefix;
 }
 
 typedef struct {
-    Bundle *own, *next_shared;
+    SharedPrefix *own, *next_shared;
 } Output;
 
 /* Covers the keys of n relatives, after the `n_covered` that are in bundles below `level`. */
 static void cover(Output *out, const Leaf *leaves, int n, int level, int n_covered) {
     if (n == 1) {
         out->own[leaves->sequence] =
-            make_bundle(leaves, 1, level, n_covered, leaves->n_sharable + 1);
+            make_prefix(leaves, 1, level, n_covered, leaves->n_sharable + 1);
         return;
     }
     int fork = leaves[1].n_common;
     for (int i = 2; i < n; i++) fork = MIN(fork, leaves[i].n_common);
-    if (fork - n_covered >= BUNDLE_LEAST_SHARED && level + 1 < BUNDLE_LEVELS) {
-        *out->next_shared++ = make_bundle(leaves, n, level++, n_covered, fork);
+    if (fork - n_covered >= SHARED_PREFIX_LEAST_SHARED && level + 1 < SHARED_PREFIX_LEVELS) {
+        *out->next_shared++ = make_prefix(leaves, n, level++, n_covered, fork);
         n_covered = fork;
     }
     for (int first = 0, end = 1; end <= n; end++) {
@@ -82,8 +82,8 @@ static void cover(Output *out, const Leaf *leaves, int n, int level, int n_cover
     }
 }
 
-void bundles_find(Bundle *bundles, const int32_t *page_starts, const int32_t *pages, int n,
-                  Heads heads) {
+void shared_prefixes_find(SharedPrefix *prefixes, const int32_t *page_starts, const int32_t *pages,
+                          int n, Heads heads) {
     Leaf *leaves = NEW_ARRAY(Leaf, n);
     for (int s = 0; s < n; s++)
         leaves[s] = (Leaf){.pages = pages + page_starts[s],
@@ -92,11 +92,11 @@ void bundles_find(Bundle *bundles, const int32_t *page_starts, const int32_t *pa
                            .n_sharable = page_starts[s + 1] - page_starts[s] - 1};
     qsort(leaves, (size_t)n, sizeof *leaves, compare_leaves);
     for (int i = 1; i < n; i++) leaves[i].n_common = count_common(&leaves[i - 1], &leaves[i]);
-    int n_fitting = BUNDLE_ROWS / (heads.n_query / heads.n_kv);
-    choose_families(leaves, n, MAX(1, MIN(n_fitting, BUNDLE_MEMBERS)));
+    int n_fitting = SHARED_PREFIX_ROWS / (heads.n_query / heads.n_kv);
+    choose_families(leaves, n, MAX(1, MIN(n_fitting, SHARED_PREFIX_MEMBERS)));
 
-    Output out = {bundles, bundles + n};
-    memset(out.next_shared, 0, (size_t)n * sizeof *bundles);
+    Output out = {prefixes, prefixes + n};
+    memset(out.next_shared, 0, (size_t)n * sizeof *prefixes);
     for (int end = n, first; end > 0; end = first) {
         first = leaves[end - 1].family_start;
         cover(&out, leaves + first, end - first, 0, 0);

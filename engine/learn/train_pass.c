@@ -1,83 +1,84 @@
 #include "engine/learn/train_pass.h"
 
-struct Scorer {
+struct TrainPass {
     Pass *pass;
     Head head;
     TokenScore *host_scores[2]; /* which trees take in turn */
     size_t n_started;
     int32_t *starts;
-    Target *targets;
+    TokenTarget *targets;
     TokenScore *scores, *reference_scores;
 };
 
-Scorer *scorer_create(Arena *arena, const Decoder *decoder, const ScorerSizes *sizes) {
+TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPassSizes *sizes) {
     int n = sizes->max_tokens;
-    Scorer *scorer = NEW(Scorer);
-    scorer->pass = pass_create(arena, decoder, n, sizes->rank, sizes->n_kept);
-    scorer->head = head_lay_out(arena, scorer->pass, sizes->n_vocab, n);
-    for (int i = 0; i < 2; i++) scorer->host_scores[i] = NEW_ARRAY(TokenScore, n);
-    scorer->starts = ARENA_ARRAY(arena, int32_t, n + 1);
-    scorer->targets = ARENA_ARRAY(arena, Target, n);
-    scorer->scores = ARENA_ARRAY(arena, TokenScore, n);
-    scorer->reference_scores = ARENA_ARRAY(arena, TokenScore, n);
-    return scorer;
+    TrainPass *train_pass = NEW(TrainPass);
+    train_pass->pass = pass_create(arena, decoder, n, sizes->rank, sizes->n_kept);
+    train_pass->head = head_lay_out(arena, train_pass->pass, sizes->n_vocab, n);
+    for (int i = 0; i < 2; i++) train_pass->host_scores[i] = NEW_ARRAY(TokenScore, n);
+    train_pass->starts = ARENA_ARRAY(arena, int32_t, n + 1);
+    train_pass->targets = ARENA_ARRAY(arena, TokenTarget, n);
+    train_pass->scores = ARENA_ARRAY(arena, TokenScore, n);
+    train_pass->reference_scores = ARENA_ARRAY(arena, TokenScore, n);
+    return train_pass;
 }
 
-void scorer_destroy(Scorer *scorer) {
-    if (!scorer) return;
-    pass_destroy(scorer->pass);
-    for (int i = 0; i < 2; i++) free(scorer->host_scores[i]);
-    free(scorer);
+void train_pass_destroy(TrainPass *train_pass) {
+    if (!train_pass) return;
+    pass_destroy(train_pass->pass);
+    for (int i = 0; i < 2; i++) free(train_pass->host_scores[i]);
+    free(train_pass);
 }
 
-size_t scorer_build_tree(const Scorer *scorer, Tree *tree, const Example *examples,
-                         size_t n_examples) {
-    return tree_build(tree, examples, n_examples, (size_t)scorer->pass->max_tokens);
+size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Example *examples,
+                             size_t n_examples) {
+    return tree_build(tree, examples, n_examples, (size_t)train_pass->pass->max_tokens);
 }
 
 /* Scores the pass just made. With an objective, this also gives the pass its `dhidden`. */
-static void score_rows(Scorer *scorer, TokenScore *scores, const Rows *rows, float temperature,
-                       const Objective *objective) {
-    const Pass *pass = scorer->pass;
+static void score_rows(TrainPass *train_pass, TokenScore *scores, const LogitRows *rows,
+                       float temperature, const Objective *objective) {
+    const Pass *pass = train_pass->pass;
     Device *device = pass->decoder->device;
-    Head *head = &scorer->head;
-    Targets targets = {.items = scorer->targets};
+    Head *head = &train_pass->head;
+    TokenTargets targets = {.items = train_pass->targets};
     if (objective) {
-        if (objective->kl_weight > 0) targets.reference = scorer->reference_scores;
+        if (objective->kl_weight > 0) targets.reference = train_pass->reference_scores;
         device->zero(device, pass->dhidden,
                      (size_t)pass->n_tokens * (size_t)pass->decoder->shape.d_model *
                          device->act_bytes);
     }
-    for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->choices.n_rows) {
+    for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
         head_forward(head, rows, row, temperature);
-        targets.starts = scorer->starts + row;
+        targets.starts = train_pass->starts + row;
         device->score(device, scores, objective ? head->dlogits : NULL, head->logits,
-                      &head->choices, &targets, objective);
+                      &head->allowed_tokens, &targets, objective);
         if (objective) head_backward(head);
     }
 }
 
-Scoring scorer_start(Scorer *scorer, const Tree *tree, const Adapter *adapter, float temperature,
-                     const Loss *loss) {
-    Device *device = scorer->pass->decoder->device;
-    UPLOAD_VEC(device, scorer->starts, &tree->rows.starts);
-    UPLOAD_VEC(device, scorer->targets, &tree->targets);
+Scoring train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
+                         float temperature, const Loss *loss) {
+    Device *device = train_pass->pass->decoder->device;
+    UPLOAD_VEC(device, train_pass->starts, &tree->rows.starts);
+    UPLOAD_VEC(device, train_pass->targets, &tree->targets);
     if (loss && loss->objective.kl_weight > 0) {
         device->queue.enter(device, PHASE_REFERENCE);
-        pass_forward_tree(scorer->pass, loss->reference, &tree->forest);
-        score_rows(scorer, scorer->reference_scores, &tree->rows, temperature, NULL);
+        pass_forward_tree(train_pass->pass, loss->reference, &tree->forest);
+        score_rows(train_pass, train_pass->reference_scores, &tree->rows, temperature, NULL);
     }
     device->queue.enter(device, PHASE_TRAIN);
-    pass_forward_tree(scorer->pass, adapter, &tree->forest);
-    score_rows(scorer, scorer->scores, &tree->rows, temperature, loss ? &loss->objective : NULL);
-    if (loss) pass_backward(scorer->pass, adapter, &loss->gradient);
+    pass_forward_tree(train_pass->pass, adapter, &tree->forest);
+    score_rows(train_pass, train_pass->scores, &tree->rows, temperature,
+               loss ? &loss->objective : NULL);
+    if (loss) pass_backward(train_pass->pass, adapter, &loss->gradient);
     device->queue.enter(device, PHASE_NONE);
-    TokenScore *scores = scorer->host_scores[scorer->n_started++ % 2];
-    return (Scoring){scores, device->queue.fetch(device, scores, scorer->scores,
+    TokenScore *scores = train_pass->host_scores[train_pass->n_started++ % 2];
+    return (Scoring){scores, device->queue.fetch(device, scores, train_pass->scores,
                                                  tree->targets.n * sizeof *scores)};
 }
 
-const TokenScore *scorer_collect(const Scorer *scorer, Scoring scoring, Error *err) {
-    return device_collect(scorer->pass->decoder->device, scoring.ticket, err) ? scoring.scores
-                                                                              : NULL;
+const TokenScore *train_pass_collect(const TrainPass *train_pass, Scoring scoring, Error *err) {
+    return device_collect(train_pass->pass->decoder->device, scoring.ticket, err) ? scoring.scores
+                                                                                  : NULL;
 }

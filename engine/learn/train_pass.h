@@ -10,7 +10,7 @@ typedef struct {
     int n_vocab;    /* ids from here up count in no softmax */
     int rank;       /* of the adapters, or 0 */
     int n_kept;     /* as for pass_create; 0 if no gradient is wanted */
-} ScorerSizes;
+} TrainPassSizes;
 
 typedef struct {
     Objective objective;      /* with no KL weight, the reference is not run */
@@ -18,16 +18,16 @@ typedef struct {
     Gradient gradient;
 } Loss;
 
-typedef struct Scorer Scorer;
+typedef struct TrainPass TrainPass;
 
 /* Keeps nothing in `arena` from one call to the next. */
-Scorer *scorer_create(Arena *arena, const Decoder *decoder, const ScorerSizes *sizes);
+TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPassSizes *sizes);
 /* Accepts NULL. */
-void scorer_destroy(Scorer *scorer);
+void train_pass_destroy(TrainPass *train_pass);
 
 /* tree_build, with this scorer's capacity. */
-size_t scorer_build_tree(const Scorer *scorer, Tree *tree, const Example *examples,
-                         size_t n_examples);
+size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Example *examples,
+                             size_t n_examples);
 
 /* A tree that the device has been given. */
 typedef struct {
@@ -37,9 +37,9 @@ typedef struct {
 
 /* Does not wait for the device, and keeps nothing of `tree`. One more tree may be started before
  * this is collected, and its scores last until a third. Without a `loss`, `adapter` may be NULL. */
-Scoring scorer_start(Scorer *scorer, const Tree *tree, const Adapter *adapter, float temperature,
-                     const Loss *loss);
+Scoring train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
+                         float temperature, const Loss *loss);
 /* Waits, and returns the scores, or NULL on failure. */
-const TokenScore *scorer_collect(const Scorer *scorer, Scoring scoring, Error *err);
+const TokenScore *train_pass_collect(const TrainPass *train_pass, Scoring scoring, Error *err);
 
 #endif

@@ -70,25 +70,26 @@ static void add_example(Tree *tree, Ids *path, const Example *example, size_t n_
     for (size_t i = 0; i < example->response->ids.n; i++) {
         if (is_forced(example->response, i)) continue;
         assert(example->prompt->n + i <= path->n && path->n > 0);
-        Pick pick = {.token = path->items[example->prompt->n + i - 1], .owner = tree->origins.n};
-        pick.allowed = response_allowed(example->response, i, &pick.n_allowed);
-        VEC_PUSH(&tree->rows.picks, pick);
+        LogitRequest request = {.token = path->items[example->prompt->n + i - 1],
+                                .owner = tree->origins.n};
+        request.allowed = response_allowed(example->response, i, &request.n_allowed);
+        VEC_PUSH(&tree->rows.requests, request);
         VEC_PUSH(&tree->origins, (Origin){example, i});
     }
 }
 
-static Target make_target(const Pick *pick, Origin origin) {
+static TokenTarget make_target(const LogitRequest *request, Origin origin) {
     const Response *response = origin.example->response;
     int32_t token = response->ids.items[origin.index];
-    Target target = {token, origin.example->advantage, response->logprobs.items[origin.index]};
-    for (size_t i = 0; i < pick->n_allowed; i++)
-        if (pick->allowed[i] == token) target.choice = (int32_t)i;
+    TokenTarget target = {token, origin.example->advantage, response->logprobs.items[origin.index]};
+    for (size_t i = 0; i < request->n_allowed; i++)
+        if (request->allowed[i] == token) target.choice = (int32_t)i;
     return target;
 }
 
 size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity) {
     forest_clear(&tree->forest);
-    tree->rows.picks.n = tree->origins.n = tree->targets.n = 0;
+    tree->rows.requests.n = tree->origins.n = tree->targets.n = 0;
     Ids path = {0};
     size_t n = 0;
     for (; n < n_examples; n++) {
@@ -102,19 +103,19 @@ size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t
     close_path(&tree->forest, &path, 0);
     VEC_FREE(&path);
 
-    rows_group(&tree->rows);
-    for (size_t i = 0; i < tree->rows.picks.n; i++)
-        VEC_PUSH(&tree->targets, make_target(&tree->rows.picks.items[i], tree_origin(tree, i)));
+    logit_rows_group(&tree->rows);
+    for (size_t i = 0; i < tree->rows.requests.n; i++)
+        VEC_PUSH(&tree->targets, make_target(&tree->rows.requests.items[i], tree_origin(tree, i)));
     return n;
 }
 
 Origin tree_origin(const Tree *tree, size_t i) {
-    return tree->origins.items[tree->rows.picks.items[i].owner];
+    return tree->origins.items[tree->rows.requests.items[i].owner];
 }
 
 void tree_free(Tree *tree) {
     forest_free(&tree->forest);
-    rows_free(&tree->rows);
+    logit_rows_free(&tree->rows);
     VEC_FREE(&tree->origins);
     VEC_FREE(&tree->targets);
 }

@@ -29,9 +29,9 @@ typedef struct {
 /* All zeros is empty. A node may carry several targets. */
 typedef struct {
     Forest forest;
-    Rows rows; /* a pick for each target; its owner indexes `origins` */
+    LogitRows rows; /* a pick for each target; its owner indexes `origins` */
     VEC(Origin) origins;
-    VEC(Target) targets; /* in the order of the picks */
+    VEC(TokenTarget) targets; /* in the order of the picks */
 } Tree;
 
 /* Rebuilds `tree` from as many sorted examples as give at most `capacity` nodes and targets, and

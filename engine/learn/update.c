@@ -52,14 +52,14 @@ static bool run_trees(const Learner *learner, const Examples *examples, Loss *lo
     while (ok && (first < examples->n || n_collected < n_started)) {
         if (first < examples->n && n_started - n_collected < max_started) {
             size_t i = n_started++ % 2;
-            first += scorer_build_tree(learner->scorer, &trees[i], examples->items + first,
-                                       examples->n - first);
+            first += train_pass_build_tree(learner->train_pass, &trees[i], examples->items + first,
+                                           examples->n - first);
             if (first == examples->n) loss->gradient.on_ready = send_ready;
-            scorings[i] = scorer_start(learner->scorer, &trees[i], adapter,
-                                       (float)learner->settings->rollout_temperature, loss);
+            scorings[i] = train_pass_start(learner->train_pass, &trees[i], adapter,
+                                           (float)learner->settings->rollout_temperature, loss);
         } else {
             size_t i = n_collected++ % 2;
-            const TokenScore *scores = scorer_collect(learner->scorer, scorings[i], err);
+            const TokenScore *scores = train_pass_collect(learner->train_pass, scorings[i], err);
             ok = scores != NULL;
             if (ok) add_scores(stats, &trees[i], scores, &loss->objective);
         }

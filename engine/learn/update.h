@@ -8,7 +8,7 @@
 /* All borrowed. */
 typedef struct {
     const Settings *settings;
-    Scorer *scorer;
+    TrainPass *train_pass;
     Optimiser *optimiser;
     const Adapter *reference; /* the policy that the run began with; NULL for the base model */
     bool is_supervised;       /* the loss is cross-entropy, in place of GRPO's */

@@ -5,7 +5,7 @@
 #include "engine/base/rng.h"
 
 static int count_loras(const Adapter *adapter) {
-    return adapter->decoder->shape.n_layers * N_SITES;
+    return adapter->decoder->shape.n_layers * N_LINEARS;
 }
 
 static size_t count_a(const Lora *lora) {
@@ -33,14 +33,14 @@ Adapter *adapter_create(const Decoder *decoder, int rank, double alpha) {
         .decoder = decoder, .rank = rank, .alpha = alpha, .arena = {.device = decoder->device}};
     adapter->loras = NEW_ARRAY(Lora, count_loras(adapter));
     for (int i = 0; i < count_loras(adapter); i++) {
-        const LinearShape *site = &decoder->shape.sites[i % N_SITES];
+        const LinearShape *linear_id = &decoder->shape.linears[i % N_LINEARS];
         Lora *lora = &adapter->loras[i];
-        *lora = (Lora){.n_in = site->n_in,
-                       .n_out = linear_shape_n_out(site),
+        *lora = (Lora){.n_in = linear_id->n_in,
+                       .n_out = linear_shape_n_out(linear_id),
                        .rank = rank,
-                       .n_parts = site->n_parts,
+                       .n_parts = linear_id->n_parts,
                        .scale = (float)(alpha / rank)};
-        memcpy(lora->part_widths, site->widths, sizeof site->widths);
+        memcpy(lora->part_widths, linear_id->widths, sizeof linear_id->widths);
         adapter->n_params += count_a(lora) + count_b(lora);
     }
     lay_out(adapter);
@@ -82,8 +82,8 @@ void adapter_download(const Adapter *adapter, float *host, const float *values) 
     device->download(device, host, values, adapter->n_params * sizeof *values);
 }
 
-const Lora *adapter_lora(const Adapter *adapter, int layer, Site site) {
-    return adapter ? &adapter->loras[layer * N_SITES + (int)site] : NULL;
+const Lora *adapter_lora(const Adapter *adapter, int layer, LinearId linear_id) {
+    return adapter ? &adapter->loras[layer * N_LINEARS + (int)linear_id] : NULL;
 }
 
 LoraPart adapter_part(const Adapter *adapter, const Lora *lora, int part) {

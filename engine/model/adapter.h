@@ -12,7 +12,7 @@ typedef struct {
     size_t n_params;
     size_t n_bytes; /* on the device */
     float *params;
-    Lora *loras; /* [n_layers, N_SITES] */
+    Lora *loras; /* [n_layers, N_LINEARS] */
     Arena arena;
 } Adapter;
 
@@ -30,7 +30,7 @@ void adapter_commit(const Adapter *adapter);
 void adapter_download(const Adapter *adapter, float *host, const float *values);
 
 /* NULL if `adapter` is. */
-const Lora *adapter_lora(const Adapter *adapter, int layer, Site site);
+const Lora *adapter_lora(const Adapter *adapter, int layer, LinearId linear_id);
 
 /* Where one projection's matrices start, in any array that is laid out as the parameters. */
 typedef struct {

@@ -30,8 +30,8 @@ static void read_layer(const Decoder *decoder, WeightReader *reader, int index) 
         weights_norm(reader, "input_layernorm", shape->d_model, shape->eps, false);
     layer->mlp_norm =
         weights_norm(reader, "post_attention_layernorm", shape->d_model, shape->eps, false);
-    for (int site = 0; site < N_SITES; site++)
-        layer->linears[site] = weights_linear(reader, &shape->sites[site]);
+    for (int linear_id = 0; linear_id < N_LINEARS; linear_id++)
+        layer->linears[linear_id] = weights_linear(reader, &shape->linears[linear_id]);
     layer->rope = (Rope){.heads = shape->heads, .table = decoder->rope_table, .eps = shape->eps};
     if (!shape->has_head_norms) return;
     int dim = shape->heads.dim;
@@ -155,8 +155,9 @@ Workload decoder_workload(const Decoder *decoder, int max_tokens, int max_sequen
     const DecoderShape *shape = &decoder->shape;
     int widest = MAX(heads_qkv_width(shape->heads), 2 * shape->d_ffn);
     int widest_sum = shape->d_model;
-    for (const LinearShape *site = shape->sites; site < shape->sites + N_SITES; site++)
-        if (site->has_bias) widest_sum = MAX(widest_sum, linear_shape_n_out(site));
+    for (const LinearShape *linear_id = shape->linears; linear_id < shape->linears + N_LINEARS;
+         linear_id++)
+        if (linear_id->has_bias) widest_sum = MAX(widest_sum, linear_shape_n_out(linear_id));
     return (Workload){.max_tokens = max_tokens,
                       .max_context = decoder->n_positions,
                       .max_sequences = max_sequences,

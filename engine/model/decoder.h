@@ -6,7 +6,7 @@
 
 typedef struct {
     Norm attention_norm, mlp_norm;
-    Linear linears[N_SITES];
+    Linear linears[N_LINEARS];
     Rope rope;
 } DecoderLayer;
 

@@ -88,16 +88,16 @@ bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err) {
     bool mlp_bias = !is_qwen2 && !is_qwen3 && json_bool(config, "mlp_bias", false);
     int d_model = shape->d_model, d_ffn = shape->d_ffn;
     int d_query = heads_query_width(shape->heads), d_key = shape->heads.n_kv * shape->heads.dim;
-    shape->sites[SITE_QKV] =
+    shape->linears[LINEAR_QKV] =
         (LinearShape){d_model,
                       3,
                       {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
                       {d_query, d_key, d_key},
                       is_qwen2 || attention_bias};
-    shape->sites[SITE_OUTPUT] =
+    shape->linears[LINEAR_OUTPUT] =
         (LinearShape){d_query, 1, {"self_attn.o_proj"}, {d_model}, attention_bias};
-    shape->sites[SITE_GATE_UP] =
+    shape->linears[LINEAR_GATE_UP] =
         (LinearShape){d_model, 2, {"mlp.gate_proj", "mlp.up_proj"}, {d_ffn, d_ffn}, mlp_bias};
-    shape->sites[SITE_DOWN] = (LinearShape){d_ffn, 1, {"mlp.down_proj"}, {d_model}, mlp_bias};
+    shape->linears[LINEAR_DOWN] = (LinearShape){d_ffn, 1, {"mlp.down_proj"}, {d_model}, mlp_bias};
     return true;
 }

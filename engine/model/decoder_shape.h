@@ -5,14 +5,14 @@
 #include "engine/model/weights.h"
 
 /* A layer's four fused Linears. */
-typedef enum { SITE_QKV, SITE_OUTPUT, SITE_GATE_UP, SITE_DOWN, N_SITES } Site;
+typedef enum { LINEAR_QKV, LINEAR_OUTPUT, LINEAR_GATE_UP, LINEAR_DOWN, N_LINEARS } LinearId;
 
 enum { MAX_HEAD_DIM = 256 };
 
 typedef struct {
     int n_layers, d_model, d_ffn, n_vocab, max_positions;
     Heads heads;
-    LinearShape sites[N_SITES];
+    LinearShape linears[N_LINEARS];
     float eps;
     bool has_head_norms, is_tied;
     float frequencies[MAX_HEAD_DIM / 2]; /* of RoPE, in radians per position */

@@ -9,7 +9,7 @@ bool device_no_room(Device *device, size_t n_bytes, const char *purpose, Error *
 }
 
 static bool check_wait(const Device *device, const char *failure, Error *err) {
-    pulse_beat();
+    heartbeat();
     return !failure || error_set(err, "the %s device failed: %s", device->kind, failure);
 }
 

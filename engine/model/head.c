@@ -1,12 +1,12 @@
 #include "engine/model/head.h"
 
-/* Rows of full logits at a time: enough to pay for reading the head's weights once. */
+/* LogitRows of full logits at a time: enough to pay for reading the head's weights once. */
 enum { CPU_FREE_ROWS = 128, CUDA_FREE_ROWS = 1024 };
 
 static int compare_sizes(size_t a, size_t b) { return (a > b) - (a < b); }
 
 /* Free rows come first, and tokens ascend within each kind. */
-static int compare_rows(const Pick *a, const Pick *b) {
+static int compare_rows(const LogitRequest *a, const LogitRequest *b) {
     int order = compare_sizes(a->n_allowed > 0, b->n_allowed > 0);
     if (!order) order = a->token - b->token;
     if (!order) order = compare_sizes(a->n_allowed, b->n_allowed);
@@ -15,31 +15,32 @@ static int compare_rows(const Pick *a, const Pick *b) {
     return order;
 }
 
-static int compare_picks(const void *left, const void *right) {
-    const Pick *a = left, *b = right;
+static int compare_requests(const void *left, const void *right) {
+    const LogitRequest *a = left, *b = right;
     int order = compare_rows(a, b);
     return order ? order : compare_sizes(a->owner, b->owner);
 }
 
-void rows_group(Rows *rows) {
-    Pick *picks = rows->picks.items;
-    if (picks) qsort(picks, rows->picks.n, sizeof *picks, compare_picks);
+void logit_rows_group(LogitRows *rows) {
+    LogitRequest *requests = rows->requests.items;
+    if (requests) qsort(requests, rows->requests.n, sizeof *requests, compare_requests);
     rows->starts.n = 0;
-    for (size_t i = 0; picks && i < rows->picks.n; i++)
-        if (i == 0 || compare_rows(&picks[i - 1], &picks[i])) VEC_PUSH(&rows->starts, (int32_t)i);
-    VEC_PUSH(&rows->starts, (int32_t)rows->picks.n);
+    for (size_t i = 0; requests && i < rows->requests.n; i++)
+        if (i == 0 || compare_rows(&requests[i - 1], &requests[i]))
+            VEC_PUSH(&rows->starts, (int32_t)i);
+    VEC_PUSH(&rows->starts, (int32_t)rows->requests.n);
 }
 
-void rows_free(Rows *rows) {
-    VEC_FREE(&rows->picks);
+void logit_rows_free(LogitRows *rows) {
+    VEC_FREE(&rows->requests);
     VEC_FREE(&rows->starts);
 }
 
 Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows) {
-    Head head = {.choices = {.n_vocab = n_vocab}, .pass = pass, .max_rows = max_rows};
+    Head head = {.allowed_tokens = {.n_vocab = n_vocab}, .pass = pass, .max_rows = max_rows};
     bool on_cpu = text_equal(arena->device->kind, "cpu");
     head.max_free_rows = MIN(max_rows, on_cpu ? CPU_FREE_ROWS : CUDA_FREE_ROWS);
-    head.max_logits = (size_t)head.max_free_rows * (size_t)choices_stride(&head.choices);
+    head.max_logits = (size_t)head.max_free_rows * (size_t)logits_stride(&head.allowed_tokens);
     head.max_allowed = MIN(head.max_logits, (size_t)n_vocab + 16 * (size_t)max_rows);
     head.logits = ARENA_ARRAY(arena, float, head.max_logits);
     if (pass->n_kept) head.dlogits = arena_take(arena, head.max_logits, arena->device->act_bytes);
@@ -50,18 +51,19 @@ Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows) {
     return head;
 }
 
-static void upload_chunk(Head *head, const Rows *rows, size_t first_row) {
+static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
     Device *device = head->pass->decoder->device;
-    bool is_free = rows->picks.items[rows->starts.items[first_row]].n_allowed == 0;
+    bool is_free = rows->requests.items[rows->starts.items[first_row]].n_allowed == 0;
     size_t max_rows = (size_t)(is_free ? head->max_free_rows : head->max_rows);
     Ids tokens = {0}, starts = {0}, allowed = {0};
     VEC_PUSH(&starts, 0);
     for (size_t r = first_row; r + 1 < rows->starts.n && tokens.n < max_rows; r++) {
-        const Pick *pick = &rows->picks.items[rows->starts.items[r]];
-        if ((pick->n_allowed == 0) != is_free || allowed.n + pick->n_allowed > head->max_allowed)
+        const LogitRequest *request = &rows->requests.items[rows->starts.items[r]];
+        if ((request->n_allowed == 0) != is_free ||
+            allowed.n + request->n_allowed > head->max_allowed)
             break;
-        VEC_PUSH(&tokens, pick->token);
-        ids_append(&allowed, pick->allowed, pick->n_allowed);
+        VEC_PUSH(&tokens, request->token);
+        ids_append(&allowed, request->allowed, request->n_allowed);
         VEC_PUSH(&starts, (int32_t)allowed.n);
     }
     UPLOAD_VEC(device, head->tokens, &tokens);
@@ -69,28 +71,30 @@ static void upload_chunk(Head *head, const Rows *rows, size_t first_row) {
         UPLOAD_VEC(device, head->starts, &starts);
         UPLOAD_VEC(device, head->allowed, &allowed);
     }
-    head->choices.n_rows = (int)tokens.n;
-    head->choices.starts = is_free ? NULL : head->starts;
-    head->choices.ids = is_free ? NULL : head->allowed;
+    head->allowed_tokens.n_rows = (int)tokens.n;
+    head->allowed_tokens.starts = is_free ? NULL : head->starts;
+    head->allowed_tokens.ids = is_free ? NULL : head->allowed;
     VEC_FREE(&tokens);
     VEC_FREE(&starts);
     VEC_FREE(&allowed);
 }
 
-void head_forward(Head *head, const Rows *rows, size_t first_row, float temperature) {
+void head_forward(Head *head, const LogitRows *rows, size_t first_row, float temperature) {
     const Decoder *decoder = head->pass->decoder;
     Device *device = decoder->device;
     upload_chunk(head, rows, first_row);
-    head->choices.temperature = temperature;
+    head->allowed_tokens.temperature = temperature;
     device->gather_forward(device, head->gathered, head->pass->hidden, head->tokens,
-                           head->choices.n_rows, decoder->shape.d_model);
-    device->head_forward(device, head->logits, head->gathered, &decoder->head, &head->choices);
+                           head->allowed_tokens.n_rows, decoder->shape.d_model);
+    device->head_forward(device, head->logits, head->gathered, &decoder->head,
+                         &head->allowed_tokens);
 }
 
 void head_backward(const Head *head) {
     const Decoder *decoder = head->pass->decoder;
     Device *device = decoder->device;
-    device->head_backward(device, head->gathered, head->dlogits, &decoder->head, &head->choices);
+    device->head_backward(device, head->gathered, head->dlogits, &decoder->head,
+                          &head->allowed_tokens);
     device->gather_backward(device, head->pass->dhidden, head->gathered, head->tokens,
-                            head->choices.n_rows, decoder->shape.d_model);
+                            head->allowed_tokens.n_rows, decoder->shape.d_model);
 }

@@ -51,9 +51,9 @@ static void list_layer(Items *items, const Adapter *adapter, const float *params
     for (size_t i = 0; shape->has_head_norms && i < COUNT_OF(HEAD_NORMS); i++)
         add_item(items, decoder, text_format("%s%s.weight", at, HEAD_NORMS[i]), 0,
                  shape->heads.dim);
-    for (Site site = 0; site < N_SITES; site++) {
-        const LinearShape *linear = &shape->sites[site];
-        const Lora *lora = adapter_lora(adapter, layer, site);
+    for (LinearId linear_id = 0; linear_id < N_LINEARS; linear_id++) {
+        const LinearShape *linear = &shape->linears[linear_id];
+        const Lora *lora = adapter_lora(adapter, layer, linear_id);
         for (int p = 0; p < linear->n_parts; p++) {
             const char *name = linear->names[p];
             LoraPart part = adapter_part(adapter, lora, p);

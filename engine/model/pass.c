@@ -22,16 +22,16 @@ static LayerActs take_layer_acts(const Pass *pass, Arena *arena) {
     return acts;
 }
 
-static void take_lows(Pass *pass, Arena *arena, int rank) {
+static void take_lora_hiddens(Pass *pass, Arena *arena, int rank) {
     const DecoderShape *shape = &pass->decoder->shape;
-    pass->lows = NEW_ARRAY(LayerLows, shape->n_layers);
+    pass->lora_hiddens = NEW_ARRAY(LoraHiddens, shape->n_layers);
     for (int l = 0; l < shape->n_layers; l++) {
-        for (int site = 0; site < N_SITES; site++) {
-            Lora lora = {.rank = rank, .n_parts = shape->sites[site].n_parts};
-            bool keeps = pass->n_kept && (site == SITE_DOWN || l > first_kept_layer(pass));
-            pass->lows[l].sites[site] =
-                l == 0 || keeps ? arena_acts(arena, pass->max_tokens, lora_low_width(&lora))
-                                : pass->lows[0].sites[site];
+        for (int linear_id = 0; linear_id < N_LINEARS; linear_id++) {
+            Lora lora = {.rank = rank, .n_parts = shape->linears[linear_id].n_parts};
+            bool keeps = pass->n_kept && (linear_id == LINEAR_DOWN || l > first_kept_layer(pass));
+            pass->lora_hiddens[l].linears[linear_id] =
+                l == 0 || keeps ? arena_acts(arena, pass->max_tokens, lora_hidden_width(&lora))
+                                : pass->lora_hiddens[0].linears[linear_id];
         }
     }
 }
@@ -49,7 +49,7 @@ Pass *pass_create(Arena *arena, const Decoder *decoder, int max_tokens, int rank
     pass->gated = arena_acts(arena, max_tokens, shape->d_ffn);
     pass->acts = NEW_ARRAY(LayerActs, MAX(n_kept, 1));
     for (int i = 0; i < MAX(n_kept, 1); i++) pass->acts[i] = take_layer_acts(pass, arena);
-    take_lows(pass, arena, rank);
+    take_lora_hiddens(pass, arena, rank);
     if (n_kept) {
         pass->dhidden = arena_acts(arena, max_tokens, shape->d_model);
         pass->dx = arena_acts(arena, max_tokens, shape->d_model);
@@ -64,7 +64,7 @@ Pass *pass_create(Arena *arena, const Decoder *decoder, int max_tokens, int rank
 void pass_destroy(Pass *pass) {
     if (!pass) return;
     free(pass->acts);
-    free(pass->lows);
+    free(pass->lora_hiddens);
     free(pass);
 }
 
@@ -86,12 +86,12 @@ typedef struct {
     int layer;
 } Stage;
 
-static Projection projection_of(const Stage *stage, Site site) {
+static Projection projection_of(const Stage *stage, LinearId linear_id) {
     const Pass *pass = stage->pass;
-    const Lora *lora = adapter_lora(stage->adapter, stage->layer, site);
-    Projection projection = {.linear = &pass->decoder->layers[stage->layer].linears[site],
+    const Lora *lora = adapter_lora(stage->adapter, stage->layer, linear_id);
+    Projection projection = {.linear = &pass->decoder->layers[stage->layer].linears[linear_id],
                              .lora = lora,
-                             .low = pass->lows[stage->layer].sites[site]};
+                             .lora_hidden = pass->lora_hiddens[stage->layer].linears[linear_id]};
     if (!stage->grads) return projection;
     projection.da = stage->grads + (lora->a - stage->adapter->params);
     projection.db = stage->grads + (lora->b - stage->adapter->params);
@@ -101,8 +101,8 @@ static Projection projection_of(const Stage *stage, Site site) {
 static Mlp mlp_of(const Stage *stage) {
     const Pass *pass = stage->pass;
     return (Mlp){.norm = &pass->decoder->layers[stage->layer].mlp_norm,
-                 .gate_up = projection_of(stage, SITE_GATE_UP),
-                 .down = projection_of(stage, SITE_DOWN),
+                 .gate_up = projection_of(stage, LINEAR_GATE_UP),
+                 .down = projection_of(stage, LINEAR_DOWN),
                  .normed = pass->hidden,
                  .dnormed = pass->dhidden,
                  .inner = acts_of(pass, stage->layer)->gate_up,
@@ -137,7 +137,7 @@ static void layer_forward(const Stage *stage, Act *output, const Paging *paging)
     const Norm *norm = &pass->decoder->layers[stage->layer].attention_norm;
     const LayerActs *acts = acts_of(pass, stage->layer);
     const Act *input = input_of(pass, stage->layer);
-    Projection qkv = projection_of(stage, SITE_QKV), mix = projection_of(stage, SITE_OUTPUT);
+    Projection qkv = projection_of(stage, LINEAR_QKV), mix = projection_of(stage, LINEAR_OUTPUT);
     Mlp mlp = mlp_of(stage);
     int n = pass->n_tokens;
 
@@ -145,7 +145,7 @@ static void layer_forward(const Stage *stage, Act *output, const Paging *paging)
     attend(pass, stage->layer, paging);
     projection_forward(device, acts->middle, acts->attended, input, &mix, n);
     fused_mlp_forward(device, output, acts->middle, &mlp, n);
-    pulse_beat();
+    heartbeat();
 }
 
 static void forward(Pass *pass, const Adapter *adapter, const Paging *paging) {
@@ -183,7 +183,7 @@ static void layer_backward(const Stage *stage) {
     const DecoderLayer *layer = &pass->decoder->layers[stage->layer];
     const LayerActs *acts = acts_of(pass, stage->layer);
     const Act *input = input_of(pass, stage->layer);
-    Projection qkv = projection_of(stage, SITE_QKV), mix = projection_of(stage, SITE_OUTPUT);
+    Projection qkv = projection_of(stage, LINEAR_QKV), mix = projection_of(stage, LINEAR_OUTPUT);
     Mlp mlp = mlp_of(stage);
     int n = pass->n_tokens;
 
@@ -213,9 +213,9 @@ void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient)
         Stage stage = {pass, adapter, gradient->values, l};
         if (l < first_kept_layer(pass)) layer_forward(&stage, NULL, NULL);
         layer_backward(&stage);
-        pulse_beat();
+        heartbeat();
         if (gradient->on_ready)
             gradient->on_ready(gradient->user,
-                               (size_t)(adapter_lora(adapter, l, SITE_QKV)->a - adapter->params));
+                               (size_t)(adapter_lora(adapter, l, LINEAR_QKV)->a - adapter->params));
     }
 }

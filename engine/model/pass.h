@@ -22,8 +22,8 @@ typedef struct {
 /* Layers share these as they do LayerActs, but each keeps its own of the down projection. So a
  * layer that is computed again can stop before SwiGLU. */
 typedef struct {
-    Act *sites[N_SITES];
-} LayerLows;
+    Act *linears[N_LINEARS];
+} LoraHiddens;
 
 /* Callers read `hidden` and fill `dhidden`. What follows `positions` is private. */
 typedef struct {
@@ -35,8 +35,8 @@ typedef struct {
     int32_t *ends;
     Act *inputs; /* each layer's and the final norm's; a single buffer with no backward pass */
     int n_kept;
-    LayerActs *acts; /* one for each kept layer; earlier layers borrow the first */
-    LayerLows *lows; /* one for each layer */
+    LayerActs *acts;           /* one for each kept layer; earlier layers borrow the first */
+    LoraHiddens *lora_hiddens; /* one for each layer */
     Act *gated, *dx, *dnarrow, *dwide;
 } Pass;
 

@@ -29,12 +29,12 @@ static void add_tensor(TensorList *list, char *name, ptrdiff_t offset, int n_row
 static TensorList list_tensors(const Adapter *adapter, const float *values) {
     const DecoderShape *shape = &adapter->decoder->shape;
     TensorList list = {.values = values};
-    for (int i = 0; i < shape->n_layers * N_SITES; i++) {
+    for (int i = 0; i < shape->n_layers * N_LINEARS; i++) {
         const Lora *lora = &adapter->loras[i];
         ptrdiff_t a = lora->a - adapter->params, b = lora->b - adapter->params;
         for (int p = 0; p < lora->n_parts; p++) {
-            char *module = text_format("base_model.model.model.layers.%d.%s", i / N_SITES,
-                                       shape->sites[i % N_SITES].names[p]);
+            char *module = text_format("base_model.model.model.layers.%d.%s", i / N_LINEARS,
+                                       shape->linears[i % N_LINEARS].names[p]);
             add_tensor(&list, text_format("%s.lora_A.weight", module), a, lora->rank, lora->n_in);
             add_tensor(&list, text_format("%s.lora_B.weight", module), b, lora->part_widths[p],
                        lora->rank);
@@ -249,10 +249,10 @@ bool peft_save(const Adapter *adapter, const float *params, const char *folder, 
     cJSON_AddNumberToObject(config, "lora_alpha", adapter->alpha);
     cJSON_AddNumberToObject(config, "lora_dropout", 0);
     cJSON *modules = cJSON_AddArrayToObject(config, "target_modules");
-    const LinearShape *sites = adapter->decoder->shape.sites;
-    for (const LinearShape *site = sites; site < sites + N_SITES; site++)
-        for (int p = 0; p < site->n_parts; p++)
-            cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(site->names[p], '.') + 1));
+    const LinearShape *linears = adapter->decoder->shape.linears;
+    for (const LinearShape *linear_id = linears; linear_id < linears + N_LINEARS; linear_id++)
+        for (int p = 0; p < linear_id->n_parts; p++)
+            cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(linear_id->names[p], '.') + 1));
     bool ok = json_write_in(folder, CONFIG_FILE, config, err) &&
               peft_write_values(adapter, params, folder, WEIGHTS_FILE, err);
     cJSON_Delete(config);

@@ -242,7 +242,7 @@ static uint64_t digest_values(const Entry *entry, Dtype dtype) {
         }
         const void *rounded = entry->data + first * sizeof *block;
         crc = crc32_z(crc, dtype == DTYPE_BF16 ? rounded : block, n * sizeof *block);
-        pulse_beat();
+        heartbeat();
     }
     return crc;
 }

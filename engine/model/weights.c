@@ -73,7 +73,7 @@ static Matrix read_matrix(WeightReader *reader, Tensor *parts, const LinearShape
     device->zero(device, matrix.data, n_bytes);
     for (int p = 0, row = 0; p < shape->n_parts; row += shape->widths[p++])
         device->matrix_fill(device, &matrix, parts[p].data, parts[p].dtype, row, shape->widths[p]);
-    pulse_beat();
+    heartbeat();
     return matrix;
 }
 

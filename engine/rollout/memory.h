@@ -10,33 +10,34 @@ typedef struct {
     const Strings *options; /* if not NULL, the reply is one of these */
     uint64_t key;           /* of its random draws */
     char *reply;            /* set by `generate`; the caller frees it */
-} Question;
+} ChatRequest;
 
 typedef struct {
     bool with_adapter;
     float temperature;
     int max_tokens;
     const char *const *stops; /* a free reply ends before one; NULL-terminated, or NULL */
-} AnswerOptions;
+} ChatRequestOptions;
 
 /* In a retrieval key, this stands between the task and the observation. */
 #define OBSERVATION_MARK "\n\nCurrent observation: "
 
 /* What a Memory may ask of the engine. */
-typedef struct Services Services;
-struct Services {
+typedef struct ModelClient ModelClient;
+struct ModelClient {
     int embedding_width;
     /* Writes unit vectors [n_texts, embedding_width]. A text that is too long for the embedder
      * loses the end of its task, before any of its observation. */
-    bool (*embed)(Services *, float *vectors, const char *const *texts, size_t n_texts, Error *err);
+    bool (*embed)(ModelClient *, float *vectors, const char *const *texts, size_t n_texts,
+                  Error *err);
     /* Not from `recall`, while rollouts hold the model. */
-    bool (*generate)(Services *, Question *questions, size_t n_questions,
-                     const AnswerOptions *options, Error *err);
+    bool (*generate)(ModelClient *, ChatRequest *questions, size_t n_questions,
+                     const ChatRequestOptions *options, Error *err);
     /* Whether the model has room for the question and an answer of `max_tokens`. */
-    bool (*fits)(Services *, const Question *question, int max_tokens);
+    bool (*fits)(ModelClient *, const ChatRequest *question, int max_tokens);
     /* Turns a JSON array with an item for each of this rank's groups into one for all the step's
      * groups, by Group.index. Only from `add_rewards` and `review`, and on every rank. */
-    cJSON *(*collect)(Services *, cJSON *items);
+    cJSON *(*collect)(ModelClient *, cJSON *items);
 };
 
 /* An implementation embeds this as its first member. A step calls arm, recall (many times),

@@ -7,30 +7,30 @@
 
 /* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */
 typedef struct {
-    struct Table *table;
+    struct Rollouts *rollouts;
     Episode *episode;
     EnvEpisode *game;         /* NULL before and after */
     uint64_t key, memory_key; /* of the noise on turns without the memory, and with it */
     bool is_over;
-} Player;
+} ActiveEpisode;
 
-typedef struct Table {
-    const Scheduler *scheduler;
+typedef struct Rollouts {
+    const RolloutLoop *rollout_loop;
     const Groups *groups;
-    Player *players; /* one for each episode, in order */
+    ActiveEpisode *active_episodes; /* one for each episode, in order */
     size_t n_started, n_playing;
     size_t next_group;
     int next_rollout;
-    VEC(Player *) answered;
+    VEC(ActiveEpisode *) answered;
     const Episode *fatal; /* whose error ends the play, or NULL */
-} Table;
+} Rollouts;
 
 static void on_reply(void *user, const EnvReply *reply) {
-    Player *player = user;
-    size_t max_turns = (size_t)player->table->scheduler->prompter->settings->env_max_turns;
-    player->is_over = !episode_add_reply(player->episode, reply, max_turns);
-    if (reply->is_fatal) player->table->fatal = player->episode;
-    VEC_PUSH(&player->table->answered, player);
+    ActiveEpisode *active = user;
+    size_t max_turns = (size_t)active->rollouts->rollout_loop->prompter->settings->env_max_turns;
+    active->is_over = !episode_add_reply(active->episode, reply, max_turns);
+    if (reply->is_fatal) active->rollouts->fatal = active->episode;
+    VEC_PUSH(&active->rollouts->answered, active);
 }
 
 /* The k-th baseline rollout for the k-th skill rollout. Any other is its own twin. */
@@ -43,60 +43,62 @@ static int find_twin(const Group *group, int rollout) {
     return rollout;
 }
 
-static uint64_t noise_key(const Scheduler *scheduler, const Group *group, int rollout) {
-    return rng_derive(group->key, (uint64_t)(scheduler->same_noise ? scheduler->trial : rollout));
+static uint64_t noise_key(const RolloutLoop *rollout_loop, const Group *group, int rollout) {
+    return rng_derive(group->key,
+                      (uint64_t)(rollout_loop->same_noise ? rollout_loop->trial : rollout));
 }
 
-static void start_episodes(Table *table) {
-    const Scheduler *scheduler = table->scheduler;
-    size_t max_playing = (size_t)scheduler->prompter->settings->rollout_max_episodes;
-    while (table->n_playing < max_playing && table->next_group < table->groups->n) {
-        const Group *group = &table->groups->items[table->next_group];
-        int rollout = table->next_rollout++;
-        if (table->next_rollout == group->n_episodes) table->next_group++, table->next_rollout = 0;
+static void start_episodes(Rollouts *rollouts) {
+    const RolloutLoop *rollout_loop = rollouts->rollout_loop;
+    size_t max_playing = (size_t)rollout_loop->prompter->settings->rollout_max_episodes;
+    while (rollouts->n_playing < max_playing && rollouts->next_group < rollouts->groups->n) {
+        const Group *group = &rollouts->groups->items[rollouts->next_group];
+        int rollout = rollouts->next_rollout++;
+        if (rollouts->next_rollout == group->n_episodes)
+            rollouts->next_group++, rollouts->next_rollout = 0;
 
         int twin =
-            scheduler->prompter->settings->rollout_coupled ? find_twin(group, rollout) : rollout;
-        Player *player = &table->players[table->n_started++];
-        *player = (Player){.table = table,
-                           .episode = &group->episodes[rollout],
-                           .key = noise_key(scheduler, group, rollout),
-                           .memory_key = noise_key(scheduler, group, twin)};
-        player->game = scheduler->env->reset(scheduler->env, group->task_id, group_seed(group),
-                                             on_reply, player);
-        table->n_playing++;
+            rollout_loop->prompter->settings->rollout_coupled ? find_twin(group, rollout) : rollout;
+        ActiveEpisode *active = &rollouts->active_episodes[rollouts->n_started++];
+        *active = (ActiveEpisode){.rollouts = rollouts,
+                                  .episode = &group->episodes[rollout],
+                                  .key = noise_key(rollout_loop, group, rollout),
+                                  .memory_key = noise_key(rollout_loop, group, twin)};
+        active->game = rollout_loop->env->reset(rollout_loop->env, group->task_id,
+                                                group_seed(group), on_reply, active);
+        rollouts->n_playing++;
     }
 }
 
-static void end_episode(Table *table, Player *player) {
-    table->scheduler->env->release(table->scheduler->env, player->game);
-    player->game = NULL;
-    table->n_playing--;
+static void end_episode(Rollouts *rollouts, ActiveEpisode *active) {
+    rollouts->rollout_loop->env->release(rollouts->rollout_loop->env, active->game);
+    active->game = NULL;
+    rollouts->n_playing--;
 }
 
-static bool recall_memories(const Table *table, Error *err) {
+static bool recall_memories(const Rollouts *rollouts, Error *err) {
     VEC(Episode *) episodes = {0};
-    for (size_t i = 0; i < table->answered.n; i++) {
-        const Player *player = table->answered.items[i];
-        if (!player->is_over && player->episode->arm == ARM_SKILL)
-            VEC_PUSH(&episodes, player->episode);
+    for (size_t i = 0; i < rollouts->answered.n; i++) {
+        const ActiveEpisode *active = rollouts->answered.items[i];
+        if (!active->is_over && active->episode->arm == ARM_SKILL)
+            VEC_PUSH(&episodes, active->episode);
     }
-    Memory *memory = table->scheduler->memory;
+    Memory *memory = rollouts->rollout_loop->memory;
     double start = clock_seconds();
     bool ok = episodes.n == 0 || memory->recall(memory, episodes.items, episodes.n, err);
-    *table->scheduler->recall_s += clock_seconds() - start;
+    *rollouts->rollout_loop->recall_s += clock_seconds() - start;
     VEC_FREE(&episodes);
     return ok;
 }
 
 /* Ends an episode whose newest prompt cannot be rendered. Unless the memory or the start is to
  * blame, the last action is. */
-static void give_up(Player *player, const Error *cause) {
-    Episode *episode = player->episode;
+static void give_up(ActiveEpisode *active, const Error *cause) {
+    Episode *episode = active->episode;
     size_t index = episode->turns.n - 1;
     Turn *turn = &episode->turns.items[index];
     bool fits_alone =
-        turn->memory && prompt_render(player->table->scheduler->prompter, &turn->prompt,
+        turn->memory && prompt_render(active->rollouts->rollout_loop->prompter, &turn->prompt,
                                       &turn->n_dropped, episode, index, false, &(Error){""});
     char *message = text_format(
         "%s%s", cause->message,
@@ -107,75 +109,77 @@ static void give_up(Player *player, const Error *cause) {
     episode->last_observation = alloc_string(turn->observation);
     episode_abandon_turn(episode, message);
     free(message);
-    player->is_over = true;
+    active->is_over = true;
 }
 
-static bool request_response(Player *player, Error *err) {
-    const Scheduler *scheduler = player->table->scheduler;
-    Episode *episode = player->episode;
+static bool request_response(ActiveEpisode *active, Error *err) {
+    const RolloutLoop *rollout_loop = active->rollouts->rollout_loop;
+    Episode *episode = active->episode;
     size_t index = episode->turns.n - 1;
     Turn *turn = &episode->turns.items[index];
     Error cause;
-    if (!prompt_render(scheduler->prompter, &turn->prompt, &turn->n_dropped, episode, index, true,
-                       &cause)) {
-        give_up(player, &cause);
+    if (!prompt_render(rollout_loop->prompter, &turn->prompt, &turn->n_dropped, episode, index,
+                       true, &cause)) {
+        give_up(active, &cause);
         return true;
     }
     Request request = {.prompt = &turn->prompt,
-                       .rules = response_rules(scheduler->prompter, turn),
-                       .key = rng_derive(turn->memory ? player->memory_key : player->key, index),
+                       .rules = response_rules(rollout_loop->prompter, turn),
+                       .key = rng_derive(turn->memory ? active->memory_key : active->key, index),
                        .response = &turn->sampled,
-                       .user = player};
-    return sampler_submit(scheduler->sampler, &request, err);
+                       .user = active};
+    return scheduler_submit(rollout_loop->scheduler, &request, err);
 }
 
-static bool serve_answered(Table *table, Error *err) {
-    if (table->fatal)
-        return error_set(err, "on %s: %s", table->fatal->task_id, table->fatal->error);
-    if (!recall_memories(table, err)) return false;
-    for (size_t i = 0; i < table->answered.n; i++) {
-        Player *player = table->answered.items[i];
-        if (!player->is_over && !request_response(player, err)) return false;
-        if (player->is_over) end_episode(table, player);
+static bool serve_answered(Rollouts *rollouts, Error *err) {
+    if (rollouts->fatal)
+        return error_set(err, "on %s: %s", rollouts->fatal->task_id, rollouts->fatal->error);
+    if (!recall_memories(rollouts, err)) return false;
+    for (size_t i = 0; i < rollouts->answered.n; i++) {
+        ActiveEpisode *active = rollouts->answered.items[i];
+        if (!active->is_over && !request_response(active, err)) return false;
+        if (active->is_over) end_episode(rollouts, active);
     }
-    table->answered.n = 0;
+    rollouts->answered.n = 0;
     return true;
 }
 
-static bool sample_and_act(const Scheduler *scheduler, Error *err) {
+static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
     Users done = {0};
-    bool ok = sampler_step(scheduler->sampler, &done, err);
+    bool ok = scheduler_step(rollout_loop->scheduler, &done, err);
     for (size_t i = 0; ok && i < done.n; i++) {
-        Player *player = done.items[i];
-        Turn *turn = &VEC_LAST(&player->episode->turns);
-        turn->response = response_to_text(&turn->sampled, scheduler->prompter->vocabulary);
-        response_extract_action(scheduler->prompter, turn);
-        const char *spelling = response_find_admissible(scheduler->prompter, turn);
+        ActiveEpisode *active = done.items[i];
+        Turn *turn = &VEC_LAST(&active->episode->turns);
+        turn->response = response_to_text(&turn->sampled, rollout_loop->prompter->vocabulary);
+        response_extract_action(rollout_loop->prompter, turn);
+        const char *spelling = response_find_admissible(rollout_loop->prompter, turn);
         turn->inadmissible = turn->actions.n && !spelling;
-        scheduler->env->step(scheduler->env, player->game, spelling ? spelling : turn->action);
+        rollout_loop->env->step(rollout_loop->env, active->game,
+                                spelling ? spelling : turn->action);
     }
     VEC_FREE(&done);
     return ok;
 }
 
-bool scheduler_play(const Scheduler *scheduler, Groups *groups, Error *err) {
+bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err) {
     size_t n_episodes = 0;
     for (size_t g = 0; g < groups->n; g++) n_episodes += (size_t)groups->items[g].n_episodes;
-    Table table = {
-        .scheduler = scheduler, .groups = groups, .players = NEW_ARRAY(Player, n_episodes)};
+    Rollouts rollouts = {.rollout_loop = rollout_loop,
+                         .groups = groups,
+                         .active_episodes = NEW_ARRAY(ActiveEpisode, n_episodes)};
 
     bool ok = true;
-    for (start_episodes(&table); ok && table.n_playing; start_episodes(&table)) {
-        status_show(scheduler->activity, table.n_started - table.n_playing, n_episodes);
-        bool has_work = table.answered.n || sampler_is_busy(scheduler->sampler);
-        uv_run(scheduler->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
-        ok = serve_answered(&table, err) &&
-             (!sampler_is_busy(scheduler->sampler) || sample_and_act(scheduler, err));
+    for (start_episodes(&rollouts); ok && rollouts.n_playing; start_episodes(&rollouts)) {
+        status_show(rollout_loop->activity, rollouts.n_started - rollouts.n_playing, n_episodes);
+        bool has_work = rollouts.answered.n || scheduler_is_busy(rollout_loop->scheduler);
+        uv_run(rollout_loop->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+        ok = serve_answered(&rollouts, err) &&
+             (!scheduler_is_busy(rollout_loop->scheduler) || sample_and_act(rollout_loop, err));
     }
     status_clear();
-    for (size_t i = 0; i < table.n_started; i++)
-        if (table.players[i].game) end_episode(&table, &table.players[i]);
-    VEC_FREE(&table.answered);
-    free(table.players);
+    for (size_t i = 0; i < rollouts.n_started; i++)
+        if (rollouts.active_episodes[i].game) end_episode(&rollouts, &rollouts.active_episodes[i]);
+    VEC_FREE(&rollouts.answered);
+    free(rollouts.active_episodes);
     return ok;
 }

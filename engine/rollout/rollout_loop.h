@@ -15,16 +15,16 @@ typedef struct {
     uv_loop_t *loop;
     Env *env;
     Memory *memory; /* may be NULL if there is no skill arm */
-    Sampler *sampler;
+    Scheduler *scheduler;
     const Prompter *prompter;
     const char *activity; /* for the live bar */
     bool same_noise;  /* for all rollouts of a group, so that they differ by their prompts alone */
     int trial;        /* with `same_noise`, says which */
     double *recall_s; /* grows by the time spent in Memory.recall */
-} Scheduler;
+} RolloutLoop;
 
-/* Fills in episodes that have only their arm, after sampler_begin. A failure of the environment,
+/* Fills in episodes that have only their arm, after scheduler_begin. A failure of the environment,
  * or a prompt that is too long, ends just that episode, with its `error` set. */
-bool scheduler_play(const Scheduler *scheduler, Groups *groups, Error *err);
+bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
 
 #endif

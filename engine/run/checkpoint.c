@@ -132,8 +132,8 @@ bool checkpoint_load_habits(Engine *engine, const char *path, Error *err) {
     return true;
 }
 
-bool checkpoint_load_memory(const Agent *agent, const char *path, Error *err) {
-    Memory *memory = agent->memory;
+bool checkpoint_load_memory(const RolloutContext *context, const char *path, Error *err) {
+    Memory *memory = context->memory;
     if (!memory) return true;
     if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
         return error_set(err,
@@ -143,20 +143,20 @@ bool checkpoint_load_memory(const Agent *agent, const char *path, Error *err) {
     char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
     cJSON *state = NULL;
     bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err);
-    secret_hide_keys(state, agent->settings);
+    secret_hide_keys(state, context->settings);
     ok = ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
     free(file);
     cJSON_Delete(state);
     return ok;
 }
 
-bool checkpoint_resume(const Agent *agent, const char *path, Error *err) {
-    Engine *engine = agent->engine;
+bool checkpoint_resume(const RolloutContext *context, const char *path, Error *err) {
+    Engine *engine = context->engine;
     Optimiser *optimiser = &engine->optimiser;
     int step = 0;
     return read_state(&step, &optimiser->n_updates, path, err) &&
            checkpoint_load_habits(engine, path, err) && peft_load(engine->adapter, path, err) &&
            peft_read_values(engine->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
            peft_read_values(engine->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
-           checkpoint_load_memory(agent, path, err);
+           checkpoint_load_memory(context, path, err);
 }

@@ -36,10 +36,10 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 
 bool checkpoint_read_step(int *step, const char *path, Error *err);
 /* Restores the adapter, the optimiser and the memory. */
-bool checkpoint_resume(const Agent *agent, const char *path, Error *err);
+bool checkpoint_resume(const RolloutContext *context, const char *path, Error *err);
 /* Restores just what the run had seen of its environment. */
 bool checkpoint_load_habits(Engine *engine, const char *path, Error *err);
 /* Restores just the memory, which may be NULL. */
-bool checkpoint_load_memory(const Agent *agent, const char *path, Error *err);
+bool checkpoint_load_memory(const RolloutContext *context, const char *path, Error *err);
 
 #endif

@@ -51,7 +51,7 @@ static bool add_contents(Walk *walk, const char *path, Error *err) {
     char block[1 << 16];
     for (size_t n_read = 0, n = 0;
          file && n_read < MAX_READ_BYTES && (n = fread(block, 1, sizeof block, file)) > 0;
-         n_read += n, pulse_beat())
+         n_read += n, heartbeat())
         walk->digest = rng_derive_bytes(walk->digest, block, n);
     bool ok = (file ? !ferror(file) : errno == EACCES) ||
               error_set(err, "cannot read %s: %s", path, strerror(errno));
@@ -71,7 +71,7 @@ static bool is_output(const char *path, const Settings *settings) {
  * read, the environment has not read either. */
 static bool add_path(Walk *walk, const char *path, const char *name, int depth, Error *err) {
     struct stat status;
-    pulse_beat();
+    heartbeat();
     if (stat(path, &status) != 0)
         return errno == ENOENT || errno == ELOOP || errno == EACCES ||
                error_set(err, "cannot read %s: %s", path, strerror(errno));
@@ -128,17 +128,17 @@ Strings inputs_list_data(const Settings *settings) {
     return paths;
 }
 
-bool inputs_add_environment(cJSON *inputs, const Agent *agent, Error *err) {
-    const Settings *settings = agent->settings;
-    if (!agent->train_tasks.n) return true;
-    add_tasks(inputs, INPUT_TRAIN_TASKS, agent->env, &agent->train_tasks);
-    add_tasks(inputs, INPUT_VALIDATION_TASKS, agent->env, &agent->validation_tasks);
-    if (agent->validation_tasks.n)
+bool inputs_add_environment(cJSON *inputs, const RolloutContext *context, Error *err) {
+    const Settings *settings = context->settings;
+    if (!context->train_tasks.n) return true;
+    add_tasks(inputs, INPUT_TRAIN_TASKS, context->env, &context->train_tasks);
+    add_tasks(inputs, INPUT_VALIDATION_TASKS, context->env, &context->validation_tasks);
+    if (context->validation_tasks.n)
         cJSON_AddNumberToObject(inputs, INPUT_N_VALIDATION_TASKS,
-                                (double)agent->validation_tasks.n);
+                                (double)context->validation_tasks.n);
     Strings data = inputs_list_data(settings);
     VEC_PUSH(&data, NULL);
-    bool ok = add_paths(inputs, INPUT_CODE, agent->env->sources, settings, err) &&
+    bool ok = add_paths(inputs, INPUT_CODE, context->env->sources, settings, err) &&
               add_paths(inputs, INPUT_DATA, (const char *const *)data.items, settings, err);
     strings_free(&data);
     return ok;

@@ -17,6 +17,6 @@ bool inputs_add_models(cJSON *inputs, const Settings *settings, bool embeds, Err
 /* env.data, search.corpus and the files that values of env.options name, for the caller to free. */
 Strings inputs_list_data(const Settings *settings);
 /* Adds the others, as far as the agent has an environment and has listed its tasks. */
-bool inputs_add_environment(cJSON *inputs, const Agent *agent, Error *err);
+bool inputs_add_environment(cJSON *inputs, const RolloutContext *context, Error *err);
 
 #endif

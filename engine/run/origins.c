@@ -33,17 +33,17 @@ static bool needs_copy(const char *path, const char *original, const char *run_d
     return *path && text_equal(path, original) && !is_copy(path, run_dir, name);
 }
 
-Origins origins_take(const Agent *agent, const Settings *recorded) {
-    const Settings *used = agent->settings;
-    const Adapter *adapter = agent->engine->adapter;
+Origins origins_take(const RolloutContext *context, const Settings *recorded) {
+    const Settings *used = context->settings;
+    const Adapter *adapter = context->engine->adapter;
     Origins origins = {.adapter = adapter};
     if (needs_copy(used->lora_init, recorded->lora_init, used->run_dir, ADAPTER_COPY)) {
         origins.params = NEW_ARRAY(float, adapter->n_params);
         adapter_download(adapter, origins.params, adapter->params);
     }
-    if (agent->memory &&
+    if (context->memory &&
         needs_copy(used->skills_init, recorded->skills_init, used->run_dir, MEMORY_COPY))
-        origins.memory = agent->memory->save(agent->memory);
+        origins.memory = context->memory->save(context->memory);
     return origins;
 }
 

@@ -14,7 +14,7 @@ typedef struct {
 /* Makes `recorded`, which borrows its strings, name the originals in place of their copies. */
 void origins_name(Settings *recorded, const Settings *stored, bool has_steps);
 /* Before the agent learns or resumes. `recorded` names the originals. */
-Origins origins_take(const Agent *agent, const Settings *recorded);
+Origins origins_take(const RolloutContext *context, const Settings *recorded);
 bool origins_write(const Origins *origins, const char *run_dir, Error *err);
 void origins_free(Origins *origins);
 

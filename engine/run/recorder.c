@@ -12,7 +12,7 @@
 #include "engine/run/tensorboard.h"
 
 struct Recorder {
-    const Agent *agent;
+    const RolloutContext *context;
     Settings settings; /* as config.json is to have them; borrows its strings */
     Settings stored;   /* as it had them, if the run `has_steps` */
     bool has_steps;
@@ -33,10 +33,11 @@ bool step_is_due(int step, int every, const Settings *settings) {
     return step == settings->run_steps || (every && step % every == 0);
 }
 
-bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *err) {
+bool recorder_open(Recorder **out, int *saved_step, const RolloutContext *context, Error *err) {
     Recorder *recorder = *out = NEW(Recorder);
-    *recorder = (Recorder){
-        .agent = agent, .settings = engine_resolve_settings(agent->engine), .linked_step = -1};
+    *recorder = (Recorder){.context = context,
+                           .settings = engine_resolve_settings(context->engine),
+                           .linked_step = -1};
     Settings *settings = &recorder->settings;
     const char *run_dir = settings->run_dir;
     settings_init(&recorder->stored);
@@ -46,7 +47,7 @@ bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *e
               run_guard_read_stored(&recorder->stored, &recorder->has_steps, run_dir, err);
     if (!ok) return false;
     origins_name(settings, &recorder->stored, recorder->has_steps);
-    recorder->origins = origins_take(agent, settings);
+    recorder->origins = origins_take(context, settings);
     *saved_step = recorder->saved_step;
     return true;
 }
@@ -77,11 +78,11 @@ bool recorder_check(Recorder *recorder, Error *err) {
     RunHistory *history = &recorder->history;
     return (!(recorder->has_steps || recorder->saved_step) ||
             run_history_read(history, settings->run_dir, err)) &&
-           run_history_add_start(history, recorder->agent, settings,
+           run_history_add_start(history, recorder->context, settings,
                                  recorder->has_steps ? &recorder->stored : NULL,
                                  next_step(recorder), err) &&
            (!is_finished(recorder) ||
-            run_history_check_idle(history, recorder->agent, recorder->saved_step, err));
+            run_history_check_idle(history, recorder->context, recorder->saved_step, err));
 }
 
 /* Of the checkpoints and `unsaved_step`. Appends those of earlier series to `bests` as well. */
@@ -147,7 +148,7 @@ bool recorder_begin(Recorder *recorder, Error *err) {
         tidy(recorder, 0, true); /* a kill may have come between the last save and its link */
         return true;
     }
-    run_history_announce(&recorder->history, recorder->agent);
+    run_history_announce(&recorder->history, recorder->context);
     if (!checkpoint_store_rewind(run_dir, step, err)) return false;
     tidy(recorder, recorder->settings.run_keep, false); /* first, as it may make room */
     bool ok = run_folder_set_aside(run_dir, next_step(recorder), err) &&
@@ -181,7 +182,7 @@ static bool save(Recorder *recorder, Error *err) {
 bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text *validation,
                   const cJSON *metrics, Error *err) {
     const Settings *settings = &recorder->settings;
-    const Memory *memory = recorder->agent->memory;
+    const Memory *memory = recorder->context->memory;
     cJSON *state = memory && step > 0 ? memory->save(memory) : NULL;
     StepRecord record = {episodes, validation, state, metrics};
     bool ok = check_held(recorder, err) && tensorboard_add(recorder->events, step, metrics, err) &&
@@ -193,7 +194,7 @@ bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text
     }
     Ids bests = {0};
     int best = 0;
-    ok = snapshot_take(&recorder->snapshot, recorder->agent->engine, state, step, err) &&
+    ok = snapshot_take(&recorder->snapshot, recorder->context->engine, state, step, err) &&
          (!validation->n || find_best(recorder, &best, &bests, step, err));
     VEC_FREE(&bests);
     return ok && (!(best == step || step_is_due(step, settings->run_save_every, settings)) ||

@@ -10,8 +10,8 @@
 typedef struct Recorder Recorder;
 
 /* Takes run.dir, checks that it is this run's, and finds the step to resume from, or 0. It changes
- * no record. Borrows `agent`. The caller destroys the recorder, also after a failure. */
-bool recorder_open(Recorder **out, int *saved_step, const Agent *agent, Error *err);
+ * no record. Borrows `context`. The caller destroys the recorder, also after a failure. */
+bool recorder_open(Recorder **out, int *saved_step, const RolloutContext *context, Error *err);
 /* Accepts NULL. */
 void recorder_destroy(Recorder *recorder);
 

@@ -146,12 +146,13 @@ static void add_changes(RunHistory *history, const cJSON *now, int next_step) {
     }
 }
 
-bool run_history_add_start(RunHistory *history, const Agent *agent, const Settings *settings,
-                           const Settings *stored, int next_step, Error *err) {
+bool run_history_add_start(RunHistory *history, const RolloutContext *context,
+                           const Settings *settings, const Settings *stored, int next_step,
+                           Error *err) {
     if (!history->lines) history->lines = cJSON_CreateArray();
     cJSON *now = flatten(settings), *before = flatten(stored ? stored : settings);
-    bool ok = inputs_add_models(now, settings, agent->engine->embedder != NULL, err) &&
-              inputs_add_environment(now, agent, err) &&
+    bool ok = inputs_add_models(now, settings, context->engine->embedder != NULL, err) &&
+              inputs_add_environment(now, context, err) &&
               (next_step == 0 || check_models(history, now, settings, err));
     if (ok) {
         fill_in(history, before);
@@ -168,13 +169,13 @@ static const cJSON *first_change(const RunHistory *history) {
 }
 
 /* Returns whether the change is one of the environment's. */
-static bool warn_of_environment(const cJSON *change, const Agent *agent) {
-    const Settings *settings = agent->settings;
+static bool warn_of_environment(const cJSON *change, const RolloutContext *context) {
+    const Settings *settings = context->settings;
     Text what = {0};
     if (text_equal(change->string, INPUT_CODE)) {
         text_add(&what, "code");
-        for (const char *const *path = agent->env->sources; path && *path; path++)
-            text_addf(&what, "%s%s", path == agent->env->sources ? " in " : " or ", *path);
+        for (const char *const *path = context->env->sources; path && *path; path++)
+            text_addf(&what, "%s%s", path == context->env->sources ? " in " : " or ", *path);
     } else if (text_equal(change->string, INPUT_DATA)) {
         Strings paths = inputs_list_data(settings);
         text_add(&what, "data");
@@ -193,8 +194,9 @@ static bool warn_of_environment(const cJSON *change, const Agent *agent) {
     return warns;
 }
 
-bool run_history_check_idle(const RunHistory *history, const Agent *agent, int step, Error *err) {
-    const Settings *settings = agent->settings;
+bool run_history_check_idle(const RunHistory *history, const RolloutContext *context, int step,
+                            Error *err) {
+    const Settings *settings = context->settings;
     for (const cJSON *item = history->lines->child->child; item; item = item->next) {
         const char *key = item->string;
         if (text_equal(key, "step") || run_key_is_among(key, PLACE_KEYS) ||
@@ -208,14 +210,14 @@ bool run_history_check_idle(const RunHistory *history, const Agent *agent, int s
         if (text_starts_with(key, "eval."))
             log_warning("%s has no effect, as no step is left: `twinroll eval` validates again",
                         key);
-        warn_of_environment(item, agent);
+        warn_of_environment(item, context);
     }
     return true;
 }
 
-void run_history_announce(const RunHistory *history, const Agent *agent) {
+void run_history_announce(const RunHistory *history, const RolloutContext *context) {
     for (const cJSON *change = first_change(history); change; change = change->next)
-        if (!warn_of_environment(change, agent) &&
+        if (!warn_of_environment(change, context) &&
             !text_equal(change->string, INPUT_N_VALIDATION_TASKS))
             log_info("%s has changed since this run last started", change->string);
     int step = (int)json_number(history->changes, "step", 0);

@@ -18,13 +18,15 @@ void run_history_free(RunHistory *history);
 
 /* Adds a start at `next_step` with these settings. `stored` are those of the run's config.json, or
  * NULL, and fill in what the history does not say. Refuses other models unless `next_step` is 0. */
-bool run_history_add_start(RunHistory *history, const Agent *agent, const Settings *settings,
-                           const Settings *stored, int next_step, Error *err);
+bool run_history_add_start(RunHistory *history, const RolloutContext *context,
+                           const Settings *settings, const Settings *stored, int next_step,
+                           Error *err);
 /* For a start with nothing left to train after `step`: refuses a setting of training that that step
  * did not have. */
-bool run_history_check_idle(const RunHistory *history, const Agent *agent, int step, Error *err);
+bool run_history_check_idle(const RunHistory *history, const RolloutContext *context, int step,
+                            Error *err);
 /* Says what has changed at this start. */
-void run_history_announce(const RunHistory *history, const Agent *agent);
+void run_history_announce(const RunHistory *history, const RolloutContext *context);
 /* The file's text, for the caller to free. */
 char *run_history_print(const RunHistory *history);
 

@@ -36,11 +36,12 @@ static uint64_t digest_strings(uint64_t digest, const Strings *strings) {
     return digest;
 }
 
-bool agreement_check_tasks(const Agent *agent, Error *err) {
-    if (!agent->cluster) return true;
+bool agreement_check_tasks(const RolloutContext *context, Error *err) {
+    if (!context->cluster) return true;
     uint64_t digest =
-        digest_strings(digest_strings(0, &agent->train_tasks), &agent->validation_tasks);
-    return check_digest(agent->cluster, digest, "tasks: is env.data the same on every node?", err);
+        digest_strings(digest_strings(0, &context->train_tasks), &context->validation_tasks);
+    return check_digest(context->cluster, digest, "tasks: is env.data the same on every node?",
+                        err);
 }
 
 static uint64_t digest_adapter(const Adapter *adapter) {
@@ -60,10 +61,10 @@ static uint64_t digest_memory(const Memory *memory) {
     return digest;
 }
 
-bool agreement_check_state(const Agent *agent, Error *err) {
-    Cluster *cluster = agent->cluster;
-    return !cluster || (check_digest(cluster, digest_adapter(agent->engine->adapter),
+bool agreement_check_state(const RolloutContext *context, Error *err) {
+    Cluster *cluster = context->cluster;
+    return !cluster || (check_digest(cluster, digest_adapter(context->engine->adapter),
                                      "models or adapters", err) &&
-                        (!agent->memory ||
-                         check_digest(cluster, digest_memory(agent->memory), "memories", err)));
+                        (!context->memory ||
+                         check_digest(cluster, digest_memory(context->memory), "memories", err)));
 }

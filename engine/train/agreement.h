@@ -6,8 +6,8 @@
 /* All but the keys under cpu. and memory. */
 bool agreement_check_settings(Cluster *cluster, const Settings *settings, Error *err);
 /* The lists of tasks. */
-bool agreement_check_tasks(const Agent *agent, Error *err);
+bool agreement_check_tasks(const RolloutContext *context, Error *err);
 /* The adapter and the memory, bit for bit. */
-bool agreement_check_state(const Agent *agent, Error *err);
+bool agreement_check_state(const RolloutContext *context, Error *err);
 
 #endif

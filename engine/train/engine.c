@@ -88,20 +88,20 @@ static bool load(Engine *engine, EngineUse use, Error *err) {
         !arena_open(&engine->shared, MAX(plan->sampling_bytes, plan->training_bytes),
                     "activations and KV pages", err))
         return false;
-    engine->sampler =
-        sampler_create(&engine->shared, engine->decoder, &engine->vocabulary, &plan->sampler);
+    engine->scheduler =
+        scheduler_create(&engine->shared, engine->decoder, &engine->vocabulary, &plan->scheduler);
     if (!use.trains) return true;
 
     if (!arena_open(&engine->state, engine->state.n_used, "the optimiser", err)) return false;
     lay_out_state(engine);
     engine->shared.n_used = 0;
-    engine->learner =
-        (Learner){.settings = engine->settings,
-                  .scorer = scorer_create(&engine->shared, engine->decoder, &plan->scorer),
-                  .optimiser = &engine->optimiser,
-                  .reference = engine->reference,
-                  .cluster = engine->cluster,
-                  .reducer = engine->reducer};
+    engine->learner = (Learner){
+        .settings = engine->settings,
+        .train_pass = train_pass_create(&engine->shared, engine->decoder, &plan->train_pass),
+        .optimiser = &engine->optimiser,
+        .reference = engine->reference,
+        .cluster = engine->cluster,
+        .reducer = engine->reducer};
     return true;
 }
 
@@ -119,7 +119,7 @@ bool engine_create(Engine **out, Device *device, const Settings *settings, Engin
          error_wrap(err, "skills.embedder")) &&
         (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) &&
         (use.only_plans || load(engine, use, err));
-    if (ok) services_install(engine);
+    if (ok) model_client_install(engine);
     *out = engine;
     return ok;
 }
@@ -129,8 +129,8 @@ void engine_destroy(Engine *engine) {
     cluster_begin_wait(engine->cluster);
     if (engine->reducer) engine->reducer->close(engine->reducer);
     cluster_end_wait(engine->cluster);
-    scorer_destroy(engine->learner.scorer);
-    sampler_destroy(engine->sampler);
+    train_pass_destroy(engine->learner.train_pass);
+    scheduler_destroy(engine->scheduler);
     arena_close(&engine->shared);
     arena_close(&engine->state);
     embedder_destroy(engine->embedder);

@@ -9,7 +9,7 @@
 
 /* The engine owns all of it but the settings and the cluster. */
 typedef struct {
-    Services services;
+    ModelClient client;
     const Settings *settings;
     Cluster *cluster;
     Plan plan;
@@ -18,7 +18,7 @@ typedef struct {
     Decoder *decoder;
     Adapter *adapter;
     Embedder *embedder; /* or NULL */
-    Sampler *sampler;
+    Scheduler *scheduler;
 
     /* For training only: */
     Reducer *reducer; /* NULL in a job of one rank */

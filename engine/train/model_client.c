@@ -2,9 +2,9 @@
 
 #include <assert.h>
 
-static bool embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
+static bool embed(ModelClient *client, float *vectors, const char *const *texts, size_t n_texts,
                   Error *err) {
-    Embedder *embedder = ((Engine *)services)->embedder;
+    Embedder *embedder = ((Engine *)client)->embedder;
     assert(embedder);
     return embedder_run(embedder, vectors, texts, n_texts, OBSERVATION_MARK, err);
 }
@@ -14,7 +14,7 @@ typedef struct {
     Response response;
 } Exchange;
 
-static bool encode(Ids *prompt, const Engine *engine, const Question *question, int max_tokens,
+static bool encode(Ids *prompt, const Engine *engine, const ChatRequest *question, int max_tokens,
                    Error *err) {
     const Vocabulary *vocabulary = &engine->vocabulary;
     if (!chat_encode(vocabulary->chat, prompt, &(Message){ROLE_USER, question->message}, 1, true,
@@ -29,16 +29,16 @@ static bool encode(Ids *prompt, const Engine *engine, const Question *question, 
                      prompt->n, max_tokens);
 }
 
-static bool fits(Services *services, const Question *question, int max_tokens) {
+static bool fits(ModelClient *client, const ChatRequest *question, int max_tokens) {
     Ids prompt = {0};
     Error err;
-    bool ok = encode(&prompt, (Engine *)services, question, max_tokens, &err);
+    bool ok = encode(&prompt, (Engine *)client, question, max_tokens, &err);
     VEC_FREE(&prompt);
     return ok;
 }
 
-static bool ask(Engine *engine, Exchange *exchange, const Question *question, ResponseRules rules,
-                Error *err) {
+static bool ask(Engine *engine, Exchange *exchange, const ChatRequest *question,
+                ResponseRules rules, Error *err) {
     if (!encode(&exchange->prompt, engine, question, rules.max_tokens, err)) return false;
     if (question->options)
         rules = (ResponseRules){.max_tokens = rules.max_tokens, .options = question->options};
@@ -46,7 +46,7 @@ static bool ask(Engine *engine, Exchange *exchange, const Question *question, Re
                        .rules = rules,
                        .key = question->key,
                        .response = &exchange->response};
-    return sampler_submit(engine->sampler, &request, err);
+    return scheduler_submit(engine->scheduler, &request, err);
 }
 
 static char *read_reply(const Engine *engine, const Response *response, const char *const *stops) {
@@ -58,18 +58,18 @@ static char *read_reply(const Engine *engine, const Response *response, const ch
     return reply;
 }
 
-static bool generate(Services *services, Question *questions, size_t n_questions,
-                     const AnswerOptions *options, Error *err) {
-    Engine *engine = (Engine *)services;
+static bool generate(ModelClient *client, ChatRequest *questions, size_t n_questions,
+                     const ChatRequestOptions *options, Error *err) {
+    Engine *engine = (Engine *)client;
     Exchange *exchanges = NEW_ARRAY(Exchange, n_questions);
-    sampler_begin(engine->sampler, options->with_adapter ? engine->adapter : NULL,
-                  options->temperature);
+    scheduler_begin(engine->scheduler, options->with_adapter ? engine->adapter : NULL,
+                    options->temperature);
     ResponseRules rules = {.max_tokens = options->max_tokens,
                            .syntax = &(ActionSyntax){.stops = options->stops}};
     bool ok = true;
     for (size_t i = 0; ok && i < n_questions; i++)
         ok = ask(engine, &exchanges[i], &questions[i], rules, err);
-    ok = ok && sampler_finish(engine->sampler, err);
+    ok = ok && scheduler_finish(engine->scheduler, err);
     for (size_t i = 0; i < n_questions; i++) {
         questions[i].reply = ok ? read_reply(engine, &exchanges[i].response,
                                              questions[i].options ? NULL : options->stops)
@@ -81,15 +81,15 @@ static bool generate(Services *services, Question *questions, size_t n_questions
     return ok;
 }
 
-static cJSON *collect(Services *services, cJSON *items) {
-    return cluster_collect_json(((Engine *)services)->cluster, items);
+static cJSON *collect(ModelClient *client, cJSON *items) {
+    return cluster_collect_json(((Engine *)client)->cluster, items);
 }
 
-void services_install(Engine *engine) {
-    engine->services =
-        (Services){.embedding_width = engine->embedder ? embedder_width(engine->embedder) : 0,
-                   .embed = embed,
-                   .generate = generate,
-                   .fits = fits,
-                   .collect = collect};
+void model_client_install(Engine *engine) {
+    engine->client =
+        (ModelClient){.embedding_width = engine->embedder ? embedder_width(engine->embedder) : 0,
+                      .embed = embed,
+                      .generate = generate,
+                      .fits = fits,
+                      .collect = collect};
 }

@@ -4,6 +4,6 @@
 #include "engine/train/engine.h"
 
 /* Fills engine->services. */
-void services_install(Engine *engine);
+void model_client_install(Engine *engine);
 
 #endif

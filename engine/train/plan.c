@@ -7,15 +7,15 @@ typedef struct {
 
 static const Defaults CPU_DEFAULTS = {512, 1024, 0.7}, CUDA_DEFAULTS = {8192, 8192, 0.95};
 
-static size_t measure_sampling(const PlanParts *parts, const SamplerSizes *sizes) {
+static size_t measure_sampling(const PlanParts *parts, const SchedulerSizes *sizes) {
     Arena counter = {.device = parts->decoder->device};
-    sampler_destroy(sampler_create(&counter, parts->decoder, parts->vocabulary, sizes));
+    scheduler_destroy(scheduler_create(&counter, parts->decoder, parts->vocabulary, sizes));
     return counter.n_used;
 }
 
-static size_t measure_training(const PlanParts *parts, const ScorerSizes *sizes) {
+static size_t measure_training(const PlanParts *parts, const TrainPassSizes *sizes) {
     Arena counter = {.device = parts->decoder->device};
-    scorer_destroy(scorer_create(&counter, parts->decoder, sizes));
+    train_pass_destroy(train_pass_create(&counter, parts->decoder, sizes));
     return counter.n_used;
 }
 
@@ -38,19 +38,19 @@ static bool choose_batches(Plan *plan, const PlanParts *parts, const Defaults *d
             err, "%s must be at least rollout.max_prompt_tokens + rollout.max_response_tokens, %d",
             microbatch && microbatch < context ? "train.microbatch_tokens" : "rollout.kv_tokens",
             context);
-    plan->sampler = (SamplerSizes){.batch_tokens = batch ? batch : defaults->batch_tokens,
-                                   .max_sequences = settings->rollout_max_episodes,
-                                   .n_pages = MAX(context, settings->rollout_kv_tokens),
-                                   .rank = rank};
+    plan->scheduler = (SchedulerSizes){.batch_tokens = batch ? batch : defaults->batch_tokens,
+                                       .max_sequences = settings->rollout_max_episodes,
+                                       .n_pages = MAX(context, settings->rollout_kv_tokens),
+                                       .rank = rank};
     if (parts->state_bytes)
-        plan->scorer = (ScorerSizes){
+        plan->train_pass = (TrainPassSizes){
             .max_tokens = microbatch ? microbatch : MAX(context, defaults->microbatch_tokens),
             .n_vocab = tokenizer_size(parts->vocabulary->tokenizer),
             .rank = rank,
             .n_kept = 1};
-    plan->workload =
-        decoder_workload(parts->decoder, MAX(plan->sampler.batch_tokens, plan->scorer.max_tokens),
-                         plan->sampler.max_sequences, rank);
+    plan->workload = decoder_workload(
+        parts->decoder, MAX(plan->scheduler.batch_tokens, plan->train_pass.max_tokens),
+        plan->scheduler.max_sequences, rank);
     return true;
 }
 
@@ -70,18 +70,19 @@ static void count_fixed(Plan *plan, const PlanParts *parts) {
 static void add_pages(Plan *plan, const PlanParts *parts, size_t room_bytes) {
     const Decoder *decoder = parts->decoder;
 
-    size_t n_useful =
-        MIN((size_t)plan->sampler.max_sequences * (size_t)decoder->n_positions, (size_t)INT32_MAX);
+    size_t n_useful = MIN((size_t)plan->scheduler.max_sequences * (size_t)decoder->n_positions,
+                          (size_t)INT32_MAX);
     size_t n_more = (room_bytes - plan->sampling_bytes) / decoder_page_bytes(decoder);
     /* One page is held back, for the arena's rounding. */
-    plan->sampler.n_pages = (int)MIN(n_useful, (size_t)plan->sampler.n_pages + MAX(n_more, 1) - 1);
-    plan->sampling_bytes = measure_sampling(parts, &plan->sampler);
+    plan->scheduler.n_pages =
+        (int)MIN(n_useful, (size_t)plan->scheduler.n_pages + MAX(n_more, 1) - 1);
+    plan->sampling_bytes = measure_sampling(parts, &plan->scheduler);
 }
 
 static void keep_layers(Plan *plan, const PlanParts *parts, size_t room_bytes) {
-    plan->scorer.n_kept = parts->decoder->shape.n_layers;
-    while ((plan->training_bytes = measure_training(parts, &plan->scorer)) > room_bytes)
-        plan->scorer.n_kept--;
+    plan->train_pass.n_kept = parts->decoder->shape.n_layers;
+    while ((plan->training_bytes = measure_training(parts, &plan->train_pass)) > room_bytes)
+        plan->train_pass.n_kept--;
 }
 
 bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
@@ -95,8 +96,8 @@ bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
                    .is_limit_unmet = limit > free_bytes};
     if (!choose_batches(plan, parts, defaults, err)) return false;
     count_fixed(plan, parts);
-    plan->sampling_bytes = measure_sampling(parts, &plan->sampler);
-    if (parts->state_bytes) plan->training_bytes = measure_training(parts, &plan->scorer);
+    plan->sampling_bytes = measure_sampling(parts, &plan->scheduler);
+    if (parts->state_bytes) plan->training_bytes = measure_training(parts, &plan->train_pass);
 
     if (count_total_bytes(plan) > plan->budget_bytes) {
         char *table = plan_describe(plan);
@@ -123,11 +124,12 @@ char *plan_describe(const Plan *plan) {
     text_addf(&text, "  %7.2f GiB  embedder\n", to_gib(plan->embedder_bytes));
     text_addf(&text, "  %7.2f GiB  kernel workspace\n", to_gib(plan->workspace_bytes));
     text_addf(&text, "  %7.2f GiB  sampling, with KV pages for %d tokens\n",
-              to_gib(plan->sampling_bytes), plan->sampler.n_pages);
+              to_gib(plan->sampling_bytes), plan->scheduler.n_pages);
     if (plan->training_bytes)
         text_addf(&text,
                   "  %7.2f GiB  training, in the same memory: trees of %d tokens, %d layers kept\n",
-                  to_gib(plan->training_bytes), plan->scorer.max_tokens, plan->scorer.n_kept);
+                  to_gib(plan->training_bytes), plan->train_pass.max_tokens,
+                  plan->train_pass.n_kept);
     text_addf(&text, "  %7.2f GiB  in all, of %.2f GiB", to_gib(count_total_bytes(plan)),
               to_gib(plan->budget_bytes));
     if (plan->is_limit_unmet)

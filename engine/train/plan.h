@@ -22,8 +22,8 @@ typedef struct {
 } PlanParts;
 
 typedef struct {
-    SamplerSizes sampler;
-    ScorerSizes scorer; /* all zeros if there is no training */
+    SchedulerSizes scheduler;
+    TrainPassSizes train_pass; /* all zeros if there is no training */
     Workload workload;
     size_t weight_bytes, adapter_bytes, embedder_bytes, workspace_bytes;
     size_t sampling_bytes, training_bytes; /* the arena is the larger */

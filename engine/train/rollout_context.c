@@ -2,9 +2,9 @@
 
 #include "engine/base/log.h"
 
-Prompter agent_prompter(const Agent *agent) {
-    const Vocabulary *vocabulary = &agent->engine->vocabulary;
-    return (Prompter){agent->settings, agent->env, vocabulary,
+Prompter rollout_context_prompter(const RolloutContext *context) {
+    const Vocabulary *vocabulary = &context->engine->vocabulary;
+    return (Prompter){context->settings, context->env, vocabulary,
                       chat_opens_thought(vocabulary->chat)};
 }
 
@@ -19,34 +19,35 @@ static void warn_of_losses(const Tallies *tallies, const Settings *settings) {
                     tally.n_turns);
 }
 
-bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Play *play, Error *err) {
-    const Settings *settings = agent->settings;
-    Engine *engine = agent->engine;
-    Prompter prompter = agent_prompter(agent);
-    Scheduler scheduler = {.loop = agent->loop,
-                           .env = agent->env,
-                           .memory = agent->memory,
-                           .sampler = engine->sampler,
-                           .prompter = &prompter,
-                           .activity = play->split == SPLIT_TRAIN ? "playing" : "validating",
-                           .same_noise = play->split == SPLIT_VALIDATION,
-                           .trial = play->trial,
-                           .recall_s = &play->recall_s};
+bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies *tallies,
+                          Play *play, Error *err) {
+    const Settings *settings = context->settings;
+    Engine *engine = context->engine;
+    Prompter prompter = rollout_context_prompter(context);
+    RolloutLoop rollout_loop = {.loop = context->loop,
+                                .env = context->env,
+                                .memory = context->memory,
+                                .scheduler = engine->scheduler,
+                                .prompter = &prompter,
+                                .activity = play->split == SPLIT_TRAIN ? "playing" : "validating",
+                                .same_noise = play->split == SPLIT_VALIDATION,
+                                .trial = play->trial,
+                                .recall_s = &play->recall_s};
     double temperature =
         play->split == SPLIT_TRAIN ? settings->rollout_temperature : settings->eval_temperature;
-    sampler_begin(engine->sampler, engine->adapter, (float)temperature);
-    if (!scheduler_play(&scheduler, groups, err)) return false;
+    scheduler_begin(engine->scheduler, engine->adapter, (float)temperature);
+    if (!rollout_loop_play(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     Habits habits = engine->habits;
-    *tallies = tallies_collect(agent->cluster, groups, &habits);
+    *tallies = tallies_collect(context->cluster, groups, &habits);
     if (play->split == SPLIT_TRAIN) engine->habits = habits;
-    if (cluster_rank(agent->cluster) == 0) warn_of_losses(tallies, settings);
+    if (cluster_rank(context->cluster) == 0) warn_of_losses(tallies, settings);
     return true;
 }
 
-bool agent_remember(const Agent *agent, cJSON **review, int step, Error *err) {
-    Memory *memory = agent->memory;
+bool rollout_context_remember(const RolloutContext *context, cJSON **review, int step, Error *err) {
+    Memory *memory = context->memory;
     if (memory->conclude && !memory->conclude(memory, err)) return false;
-    *review = cluster_collect_json(agent->cluster, *review);
+    *review = cluster_collect_json(context->cluster, *review);
     return memory->apply(memory, *review, step, err);
 }

@@ -14,9 +14,9 @@ typedef struct {
     Strings train_tasks, validation_tasks;
     Engine *engine;
     Memory *memory; /* NULL for a method with none */
-} Agent;
+} RolloutContext;
 
-Prompter agent_prompter(const Agent *agent);
+Prompter rollout_context_prompter(const RolloutContext *context);
 
 typedef struct {
     Split split;
@@ -26,9 +26,10 @@ typedef struct {
 
 /* Plays this rank's groups with the current adapter, and tallies those of all ranks, for the caller
  * to free. Warns of episodes that end in an error. */
-bool agent_play(const Agent *agent, Groups *groups, Tallies *tallies, Play *play, Error *err);
+bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies *tallies,
+                          Play *play, Error *err);
 
 /* Concludes the memory's review, replaces it with that of all ranks, and applies it. */
-bool agent_remember(const Agent *agent, cJSON **review, int step, Error *err);
+bool rollout_context_remember(const RolloutContext *context, cJSON **review, int step, Error *err);
 
 #endif

@@ -50,23 +50,25 @@ static bool encode_chat(Pairs *pairs, const Engine *engine, const Messages *mess
     return true;
 }
 
-static bool encode_episode(Pairs *pairs, const Agent *agent, const Episode *episode, Error *err) {
-    Prompter prompter = agent_prompter(agent);
+static bool encode_episode(Pairs *pairs, const RolloutContext *context, const Episode *episode,
+                           Error *err) {
+    Prompter prompter = rollout_context_prompter(context);
     for (size_t t = 0; t < episode->turns.n; t++) {
         if (!episode->turns.items[t].valid) continue;
         VEC_PUSH(pairs, (Pair){0});
         Pair *pair = &VEC_LAST(pairs);
         if (!prompt_render(&prompter, &pair->prompt, &(int){0}, episode, t, false, err) ||
-            !encode_response(pair, agent->engine, episode->turns.items[t].response, err))
+            !encode_response(pair, context->engine, episode->turns.items[t].response, err))
             return error_wrap(err, "turn %zu", t + 1);
     }
     return true;
 }
 
-static bool encode(Pairs *pairs, const Agent *agent, const Demonstration *item, Error *err) {
-    pulse_beat();
-    return (item->messages.n ? encode_chat(pairs, agent->engine, &item->messages, err)
-                             : encode_episode(pairs, agent, &item->episode, err)) ||
+static bool encode(Pairs *pairs, const RolloutContext *context, const Demonstration *item,
+                   Error *err) {
+    heartbeat();
+    return (item->messages.n ? encode_chat(pairs, context->engine, &item->messages, err)
+                             : encode_episode(pairs, context, &item->episode, err)) ||
            error_wrap(err, "%s, line %zu", item->path, item->line);
 }
 
@@ -75,27 +77,28 @@ static size_t count_steps_in_epoch(const Demonstrations *demonstrations, const S
 }
 
 /* Each epoch has its own order, which is cut into batches that differ in size by at most one. */
-static bool encode_batch(Pairs *pairs, const Supervision *self, int number, Error *err) {
-    const Agent *agent = self->agent;
+static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) {
+    const RolloutContext *context = self->context;
     size_t n = self->demonstrations->items.n;
-    size_t n_steps = count_steps_in_epoch(self->demonstrations, agent->settings);
+    size_t n_steps = count_steps_in_epoch(self->demonstrations, context->settings);
     size_t epoch = (size_t)(number - 1) / n_steps, step = (size_t)(number - 1) % n_steps;
-    uint64_t key = rng_derive(rng_derive_text((uint64_t)agent->settings->seed, "sft"), epoch);
+    uint64_t key = rng_derive(rng_derive_text((uint64_t)context->settings->seed, "sft"), epoch);
     int32_t *order = NEW_ARRAY(int32_t, n);
     rng_permutation(&(Rng){.key = key}, order, n);
     bool ok = true;
     for (size_t i = step * n / n_steps; ok && i < (step + 1) * n / n_steps; i++)
-        ok = !cluster_owns(agent->cluster, i) ||
-             encode(pairs, agent, &self->demonstrations->items.items[order[i]], err);
+        ok = !cluster_owns(context->cluster, i) ||
+             encode(pairs, context, &self->demonstrations->items.items[order[i]], err);
     free(order);
     return ok;
 }
 
-static bool learn(const Agent *agent, const Pairs *pairs, cJSON *metrics, int number, Error *err) {
-    Settings settings = *agent->settings; /* borrows its strings */
+static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metrics, int number,
+                  Error *err) {
+    Settings settings = *context->settings; /* borrows its strings */
     settings.train_lr = settings.sft_lr * (settings.run_steps - number + 1) / settings.run_steps;
     settings.rollout_temperature = 1;
-    Learner learner = agent->engine->learner;
+    Learner learner = context->engine->learner;
     learner.settings = &settings;
     learner.is_supervised = true;
 
@@ -117,20 +120,20 @@ static bool learn(const Agent *agent, const Pairs *pairs, cJSON *metrics, int nu
     return true;
 }
 
-static bool teach_step(Course *course, Text *episodes, cJSON *metrics, int number, Error *err) {
+static bool teach_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number,
+                       Error *err) {
     (void)episodes;
-    const Supervision *self = (Supervision *)course;
+    const Sft *self = (Sft *)algorithm;
     status_show("updating", 0, 0);
     Pairs pairs = {0};
-    bool ok =
-        encode_batch(&pairs, self, number, err) && learn(self->agent, &pairs, metrics, number, err);
+    bool ok = encode_batch(&pairs, self, number, err) &&
+              learn(self->context, &pairs, metrics, number, err);
     status_clear();
     pairs_free(&pairs);
     return ok;
 }
 
-bool supervision_adapt_settings(Settings *settings, const Demonstrations *demonstrations,
-                                Error *err) {
+bool sft_adapt_settings(Settings *settings, const Demonstrations *demonstrations, Error *err) {
     char *steps = text_format("run.steps=%zu", (size_t)settings->sft_epochs *
                                                    count_steps_in_epoch(demonstrations, settings));
     char *digest = text_format("sft.digest=%016llx", (unsigned long long)demonstrations->digest);
@@ -164,13 +167,14 @@ static size_t reword(Episode *episode, const Prompter *prompter) {
     return n_reworded;
 }
 
-static bool check_tasks(const Agent *agent, const Demonstrations *demonstrations, Error *err) {
-    StringMap validated = string_map_of(&agent->validation_tasks);
+static bool check_tasks(const RolloutContext *context, const Demonstrations *demonstrations,
+                        Error *err) {
+    StringMap validated = string_map_of(&context->validation_tasks);
     bool ok = true;
-    for (size_t i = 0; ok && agent->env && i < demonstrations->items.n; i++) {
+    for (size_t i = 0; ok && context->env && i < demonstrations->items.n; i++) {
         const Demonstration *item = &demonstrations->items.items[i];
         if (string_map_get(&validated, item->task_id, strlen(item->task_id)) >= 0 ||
-            (agent->env->is_held_out && agent->env->is_held_out(item->task_id)))
+            (context->env->is_held_out && context->env->is_held_out(item->task_id)))
             ok = error_set(err, "%s, line %zu: %s is held out for evaluation", item->path,
                            item->line, item->task_id);
     }
@@ -178,17 +182,17 @@ static bool check_tasks(const Agent *agent, const Demonstrations *demonstrations
     return ok;
 }
 
-bool supervision_prepare(Supervision *supervision, const Agent *agent,
-                         Demonstrations *demonstrations, Error *err) {
-    *supervision = (Supervision){{teach_step}, agent, demonstrations};
-    Prompter prompter = agent_prompter(agent);
+bool sft_prepare(Sft *sft, const RolloutContext *context, Demonstrations *demonstrations,
+                 Error *err) {
+    *sft = (Sft){{teach_step}, context, demonstrations};
+    Prompter prompter = rollout_context_prompter(context);
     size_t n_reworded = 0;
-    bool ok = check_tasks(agent, demonstrations, err);
+    bool ok = check_tasks(context, demonstrations, err);
     for (size_t i = 0; ok && i < demonstrations->items.n; i++) {
         n_reworded += reword(&demonstrations->items.items[i].episode, &prompter);
         Pairs pairs = {0};
-        ok = !cluster_owns(agent->cluster, i) ||
-             encode(&pairs, agent, &demonstrations->items.items[i], err);
+        ok = !cluster_owns(context->cluster, i) ||
+             encode(&pairs, context, &demonstrations->items.items[i], err);
         pairs_free(&pairs);
     }
     if (!ok) return error_wrap(err, "sft.data");
@@ -196,6 +200,6 @@ bool supervision_prepare(Supervision *supervision, const Agent *agent,
              demonstrations->items.n - demonstrations->n_episodes, demonstrations->n_left_out);
     if (n_reworded)
         log_info("%zu responses do not suit rollout.response=%s, and are worded from their actions",
-                 n_reworded, agent->settings->rollout_response);
+                 n_reworded, context->settings->rollout_response);
     return true;
 }

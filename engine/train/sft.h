@@ -1,4 +1,4 @@
-/* sft.h: the Course of `sft`. A step is one update, on the cross-entropy of the assistant's
+/* sft.h: the Algorithm of `sft`. A step is one update, on the cross-entropy of the assistant's
  * tokens in sft.batch demonstrations. Each response follows the prompt that a rollout would have.
  */
 #ifndef TRAIN_SFT_H
@@ -7,18 +7,17 @@
 #include "engine/train/trainer.h"
 
 typedef struct {
-    Course course;
-    const Agent *agent;
+    Algorithm algorithm;
+    const RolloutContext *context;
     Demonstrations *demonstrations;
-} Supervision;
+} Sft;
 
 /* Changes the settings that do not apply, and sets run.steps. */
-bool supervision_adapt_settings(Settings *settings, const Demonstrations *demonstrations,
-                                Error *err);
+bool sft_adapt_settings(Settings *settings, const Demonstrations *demonstrations, Error *err);
 
 /* Rewords responses that are not of the kind that the settings ask for. Refuses demonstrations that
  * are too long, or whose tasks are held out. Borrows both. */
-bool supervision_prepare(Supervision *supervision, const Agent *agent,
-                         Demonstrations *demonstrations, Error *err);
+bool sft_prepare(Sft *sft, const RolloutContext *context, Demonstrations *demonstrations,
+                 Error *err);
 
 #endif

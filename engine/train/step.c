@@ -7,7 +7,7 @@
 #include "engine/train/metrics.h"
 
 typedef struct {
-    const Agent *agent;
+    const RolloutContext *context;
     Groups *groups;
     Tallies *tallies;
     cJSON *metrics;
@@ -17,9 +17,9 @@ typedef struct {
 
 /* Tasks are dealt from a deck that is shuffled afresh each time it runs out. */
 static void draw_tasks(const Step *step) {
-    const Agent *agent = step->agent;
-    const Settings *settings = agent->settings;
-    const Strings *tasks = &agent->train_tasks;
+    const RolloutContext *context = step->context;
+    const Settings *settings = context->settings;
+    const Strings *tasks = &context->train_tasks;
     uint64_t deck_key = rng_derive_text((uint64_t)settings->seed, "tasks");
     uint64_t step_key =
         rng_derive(rng_derive_text((uint64_t)settings->seed, "rollouts"), (uint64_t)step->number);
@@ -29,13 +29,13 @@ static void draw_tasks(const Step *step) {
         if (g == 0 || n_dealt % tasks->n == 0)
             rng_permutation(&(Rng){.key = rng_derive(deck_key, n_dealt / tasks->n)}, deck,
                             tasks->n);
-        if (!cluster_owns(agent->cluster, g)) continue;
+        if (!cluster_owns(context->cluster, g)) continue;
         Group *group = groups_add(step->groups, tasks->items[deck[n_dealt % tasks->n]],
                                   rng_derive(step_key, g), settings->rollout_group);
         group->index = g;
-        for (int e = 0; agent->memory && e < group->n_episodes; e++)
+        for (int e = 0; context->memory && e < group->n_episodes; e++)
             group->episodes[e].arm =
-                agent->memory->arm(agent->memory, step->number, e, group->n_episodes);
+                context->memory->arm(context->memory, step->number, e, group->n_episodes);
     }
     free(deck);
 }
@@ -43,38 +43,38 @@ static void draw_tasks(const Step *step) {
 static bool roll_out(Step *step, Error *err) {
     draw_tasks(step);
     Play play = {.split = SPLIT_TRAIN};
-    if (!agent_play(step->agent, step->groups, step->tallies, &play, err)) return false;
-    if (step->agent->memory) metrics_add(step->metrics, "time/recall", play.recall_s);
+    if (!rollout_context_play(step->context, step->groups, step->tallies, &play, err)) return false;
+    if (step->context->memory) metrics_add(step->metrics, "time/recall", play.recall_s);
     metrics_add_rollouts(step->metrics, step->tallies);
-    size_t n_computed = sampler_count_computed(step->agent->engine->sampler);
-    cluster_add_counts(step->agent->cluster, &n_computed, 1);
+    size_t n_computed = scheduler_count_computed(step->context->engine->scheduler);
+    cluster_add_counts(step->context->cluster, &n_computed, 1);
     metrics_add(step->metrics, "tokens/sampler", (double)n_computed);
     return true;
 }
 
 static bool score(Step *step, Error *err) {
-    Memory *memory = step->agent->memory;
+    Memory *memory = step->context->memory;
     if (memory && memory->add_rewards &&
         !memory->add_rewards(memory, step->groups, step->number, err))
         return false;
-    return advantages_assign(&step->agent->engine->advantages, step->groups,
+    return advantages_assign(&step->context->engine->advantages, step->groups,
                              memory ? memory->credit_weight : 0, err);
 }
 
 static bool review(Step *step, Error *err) {
-    Memory *memory = step->agent->memory;
+    Memory *memory = step->context->memory;
     if (!memory) return true;
     status_show("reflecting", 0, 0);
     return memory->review(memory, &step->lessons, step->groups, step->number, err);
 }
 
 static bool update(Step *step, Error *err) {
-    const Memory *memory = step->agent->memory;
-    Learner learner = step->agent->engine->learner;
+    const Memory *memory = step->context->memory;
+    Learner learner = step->context->engine->learner;
     learner.masks_unlikely = memory && memory->masks_unlikely;
     bool without_memory = memory && memory->trains_without_memory &&
                           memory->trains_without_memory(memory, step->number);
-    Prompter prompter = agent_prompter(step->agent);
+    Prompter prompter = rollout_context_prompter(step->context);
     Minibatches minibatches = {0};
     UpdateStats stats = {0};
     bool ok = minibatches_split(&minibatches, learner.cluster, step->groups, &prompter,
@@ -99,11 +99,11 @@ static bool update(Step *step, Error *err) {
 }
 
 static bool remember(Step *step, Error *err) {
-    Memory *memory = step->agent->memory;
+    Memory *memory = step->context->memory;
     if (!memory) return true;
     status_show("remembering", 0, 0);
-    if (!agent_remember(step->agent, &step->lessons, step->number, err)) return false;
-    if (cluster_rank(step->agent->cluster) == 0)
+    if (!rollout_context_remember(step->context, &step->lessons, step->number, err)) return false;
+    if (cluster_rank(step->context->cluster) == 0)
         memory->report(memory, step->metrics, step->number);
     return true;
 }
@@ -116,9 +116,9 @@ static bool timed(const char *key, bool (*phase)(Step *, Error *), Step *step, E
     return ok;
 }
 
-bool step_run(const Agent *agent, Groups *groups, Tallies *tallies, cJSON *metrics, int number,
-              Error *err) {
-    Step *step = &(Step){agent, groups, tallies, metrics, number, NULL};
+bool step_run(const RolloutContext *context, Groups *groups, Tallies *tallies, cJSON *metrics,
+              int number, Error *err) {
+    Step *step = &(Step){context, groups, tallies, metrics, number, NULL};
     bool ok = timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
               timed("time/review", review, step, err) && timed("time/update", update, step, err) &&
               timed("time/memory", remember, step, err);

@@ -6,7 +6,7 @@
 /* Fills this rank's `groups` and the job's `tallies`, which the caller frees, and adds to
  * `metrics`. What a step does depends only on the settings, its number, the adapter, the optimiser
  * and the memory. */
-bool step_run(const Agent *agent, Groups *groups, Tallies *tallies, cJSON *metrics, int number,
-              Error *err);
+bool step_run(const RolloutContext *context, Groups *groups, Tallies *tallies, cJSON *metrics,
+              int number, Error *err);
 
 #endif

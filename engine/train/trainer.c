@@ -10,19 +10,19 @@
 #include "engine/train/validate.h"
 
 struct Trainer {
-    const Agent *agent;
-    Watch *watch;
+    const RolloutContext *context;
+    Watchdog *watchdog;
     Recorder *recorder; /* on rank 0 only */
     int saved_step;
     Progress progress;
 };
 
 static bool resume(const Trainer *trainer, Error *err) {
-    const Settings *settings = trainer->agent->settings;
+    const Settings *settings = trainer->context->settings;
     char *path = checkpoint_store_path(settings->run_dir, trainer->saved_step);
     bool goes_on = trainer->saved_step < settings->run_steps;
-    bool ok = checkpoint_resume(trainer->agent, path, err) &&
-              (!goes_on || !checkpoint_has_diverged(trainer->agent->engine) ||
+    bool ok = checkpoint_resume(trainer->context, path, err) &&
+              (!goes_on || !checkpoint_has_diverged(trainer->context->engine) ||
                error_set(err, "%s has diverged: move it away to resume from the one before", path));
     if (ok) log_info("%s %s", goes_on ? "resuming from" : "nothing left to do after", path);
     free(path);
@@ -31,48 +31,48 @@ static bool resume(const Trainer *trainer, Error *err) {
 
 static bool save_at_end(void *recorder, Error *err) { return recorder_save(recorder, err); }
 
-bool trainer_create(Trainer **out, const Agent *agent, Watch *watch, Error *err) {
+bool trainer_create(Trainer **out, const RolloutContext *context, Watchdog *watchdog, Error *err) {
     Trainer *trainer = *out = NEW(Trainer);
-    *trainer =
-        (Trainer){.agent = agent,
-                  .watch = watch,
-                  .progress = {.settings = agent->settings, .has_memory = agent->memory != NULL}};
-    if (cluster_rank(agent->cluster) == 0 &&
-        !recorder_open(&trainer->recorder, &trainer->saved_step, agent, err))
+    *trainer = (Trainer){
+        .context = context,
+        .watchdog = watchdog,
+        .progress = {.settings = context->settings, .has_memory = context->memory != NULL}};
+    if (cluster_rank(context->cluster) == 0 &&
+        !recorder_open(&trainer->recorder, &trainer->saved_step, context, err))
         return false;
-    cluster_broadcast(agent->cluster, &trainer->saved_step, sizeof trainer->saved_step);
-    if ((trainer->saved_step && !resume(trainer, err)) || !agreement_check_state(agent, err))
+    cluster_broadcast(context->cluster, &trainer->saved_step, sizeof trainer->saved_step);
+    if ((trainer->saved_step && !resume(trainer, err)) || !agreement_check_state(context, err))
         return false;
     if (!trainer->recorder) return true;
     if (!recorder_check(trainer->recorder, err)) return false;
-    watch_on_end(watch, save_at_end, trainer->recorder);
+    watchdog_on_end(watchdog, save_at_end, trainer->recorder);
     return true;
 }
 
 void trainer_destroy(Trainer *trainer) {
     if (!trainer) return;
-    watch_on_end(trainer->watch, NULL, NULL);
+    watchdog_on_end(trainer->watchdog, NULL, NULL);
     recorder_destroy(trainer->recorder);
     free(trainer);
 }
 
 /* All ranks have the same adapter. */
-static bool check_not_diverged(const Agent *agent, Error *err) {
-    return cluster_rank(agent->cluster) != 0 || !checkpoint_has_diverged(agent->engine) ||
+static bool check_not_diverged(const RolloutContext *context, Error *err) {
+    return cluster_rank(context->cluster) != 0 || !checkpoint_has_diverged(context->engine) ||
            error_set(err, "training has diverged, so this step is not saved: resume with a lower "
                           "train.lr, or in sft a lower sft.lr");
 }
 
-static bool train(const Agent *agent, Course *course, Text *episodes, cJSON *metrics, int step,
-                  Error *err) {
+static bool train(const RolloutContext *context, Algorithm *algorithm, Text *episodes,
+                  cJSON *metrics, int step, Error *err) {
     double start = clock_seconds(), cpu_start = clock_cpu_seconds();
-    ClusterUse before = cluster_use(agent->cluster);
-    Device *device = agent->engine->decoder->device;
+    ClusterUse before = cluster_use(context->cluster);
+    Device *device = context->engine->decoder->device;
     PhaseTimes earlier = device->queue.read_phases(device);
-    if (!course->step(course, episodes, metrics, step, err) || !check_not_diverged(agent, err) ||
-        !agreement_check_state(agent, err))
+    if (!algorithm->step(algorithm, episodes, metrics, step, err) ||
+        !check_not_diverged(context, err) || !agreement_check_state(context, err))
         return error_wrap(err, "in step %d", step);
-    metrics_add_ranks(metrics, agent->engine, before);
+    metrics_add_ranks(metrics, context->engine, before);
     metrics_add_phases(metrics, device, &earlier);
     metrics_add(metrics, "time/step", clock_seconds() - start);
     metrics_add(metrics, "time/cpu", clock_cpu_seconds() - cpu_start);
@@ -82,18 +82,18 @@ static bool train(const Agent *agent, Course *course, Text *episodes, cJSON *met
 static bool record(Trainer *trainer, int step, const Text *episodes, const Text *validated,
                    const cJSON *metrics, Error *err) {
     if (!trainer->recorder) return true;
-    watch_hold(trainer->watch);
+    watchdog_hold(trainer->watchdog);
     bool ok = recorder_add(trainer->recorder, step, episodes, validated, metrics, err);
     if (ok) progress_show(&trainer->progress, metrics);
-    watch_release(trainer->watch);
+    watchdog_release(trainer->watchdog);
     return ok;
 }
 
 /* Step 0 is the validation before training. One that scored nothing fails the run only at its end,
  * when the training is safe. */
-static bool run_step(Trainer *trainer, Course *course, int step, Error *err) {
-    const Agent *agent = trainer->agent;
-    const Settings *settings = agent->settings;
+static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *err) {
+    const RolloutContext *context = trainer->context;
+    const Settings *settings = context->settings;
     bool validates = settings->eval_every && step_is_due(step, settings->eval_every, settings);
     if (step == 0 && !validates) return true;
 
@@ -101,8 +101,8 @@ static bool run_step(Trainer *trainer, Course *course, int step, Error *err) {
     Text episodes = {0}, validated = {0};
     cJSON *metrics = metrics_create(step);
     bool is_judged = trainer->recorder && validates && step == settings->run_steps;
-    bool ok = (step == 0 || train(agent, course, &episodes, metrics, step, err)) &&
-              (!validates || validate(agent, &validated, metrics, err)) &&
+    bool ok = (step == 0 || train(context, algorithm, &episodes, metrics, step, err)) &&
+              (!validates || validate(context, &validated, metrics, err)) &&
               record(trainer, step, &episodes, &validated, metrics, err) &&
               (!is_judged || validate_check_scored(metrics, err));
     cJSON_Delete(metrics);
@@ -113,22 +113,22 @@ static bool run_step(Trainer *trainer, Course *course, int step, Error *err) {
 
 static void save_after_failure(const Trainer *trainer, const Error *cause) {
     Error err;
-    watch_hold(trainer->watch);
+    watchdog_hold(trainer->watchdog);
     if (!recorder_save(trainer->recorder, &err) && !text_equal(err.message, cause->message))
         log_warning("%s", err.message);
-    watch_release(trainer->watch);
+    watchdog_release(trainer->watchdog);
 }
 
-bool trainer_run(Trainer *trainer, Course *course, Error *err) {
+bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
     if (trainer->recorder &&
         !(recorder_begin(trainer->recorder, err) && progress_resume(&trainer->progress, err)))
         return false;
     int step = trainer->saved_step ? trainer->saved_step + 1 : 0;
-    for (; step <= trainer->agent->settings->run_steps; step++) {
-        if (run_step(trainer, course, step, err)) continue;
+    for (; step <= trainer->context->settings->run_steps; step++) {
+        if (run_step(trainer, algorithm, step, err)) continue;
         if (trainer->recorder) save_after_failure(trainer, err);
         return false;
     }
-    if (trainer->recorder) ranking_warn_of_no_gain(trainer->agent->settings->run_dir, 0);
+    if (trainer->recorder) ranking_warn_of_no_gain(trainer->context->settings->run_dir, 0);
     return true;
 }

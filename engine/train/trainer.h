@@ -4,23 +4,23 @@
 #include "engine/train/rollout_context.h"
 
 /* What the steps teach. An implementation embeds this as its first member. */
-typedef struct Course Course;
-struct Course {
+typedef struct Algorithm Algorithm;
+struct Algorithm {
     /* Runs step `number`, from 1, on every rank. Adds to `metrics`, and on rank 0 to `episodes`, if
      * it played any. */
-    bool (*step)(Course *, Text *episodes, cJSON *metrics, int number, Error *err);
+    bool (*step)(Algorithm *, Text *episodes, cJSON *metrics, int number, Error *err);
 };
 
 typedef struct Trainer Trainer;
 
 /* Takes run.dir, and restores its newest whole checkpoint if there is one. Bad input leaves the
- * folder's records as they were. From now on, if `watch` ends the job, it saves the last finished
- * step. Borrows both. The caller destroys the trainer, also after a failure. */
-bool trainer_create(Trainer **out, const Agent *agent, Watch *watch, Error *err);
+ * folder's records as they were. From now on, if `watchdog` ends the job, it saves the last
+ * finished step. Borrows both. The caller destroys the trainer, also after a failure. */
+bool trainer_create(Trainer **out, const RolloutContext *context, Watchdog *watchdog, Error *err);
 /* Accepts NULL. */
 void trainer_destroy(Trainer *trainer);
 
 /* Runs the steps that are left. After a failure it saves the last one that finished. */
-bool trainer_run(Trainer *trainer, Course *course, Error *err);
+bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err);
 
 #endif

@@ -11,17 +11,18 @@
 enum { MAX_KINDS = 64, MAX_NAMED_TASKS = 10 };
 static const double Z_95 = 1.959964;
 
-static void choose_tasks(Groups *groups, const Agent *agent) {
-    const Strings *tasks = &agent->validation_tasks;
+static void choose_tasks(Groups *groups, const RolloutContext *context) {
+    const Strings *tasks = &context->validation_tasks;
     int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     rng_permutation(&(Rng){0}, order, tasks->n);
-    uint64_t key = rng_derive_text((uint64_t)agent->settings->seed, "validation");
-    for (size_t i = 0; i < MIN(tasks->n, (size_t)agent->settings->eval_tasks); i++) {
-        if (!cluster_owns(agent->cluster, i)) continue;
+    uint64_t key = rng_derive_text((uint64_t)context->settings->seed, "validation");
+    for (size_t i = 0; i < MIN(tasks->n, (size_t)context->settings->eval_tasks); i++) {
+        if (!cluster_owns(context->cluster, i)) continue;
         const char *task = tasks->items[order[i]];
-        Group *group = groups_add(groups, task, rng_derive_text(key, task), agent->memory ? 2 : 1);
+        Group *group =
+            groups_add(groups, task, rng_derive_text(key, task), context->memory ? 2 : 1);
         group->index = i;
-        if (agent->memory) group->episodes[1].arm = ARM_SKILL;
+        if (context->memory) group->episodes[1].arm = ARM_SKILL;
     }
     free(order);
 }
@@ -110,44 +111,45 @@ static void add_figures(cJSON *metrics, const Tallies *tallies, bool has_memory)
 }
 
 /* The memory reads the tries that saw it. Those that did not are the control, and stay apart. */
-static bool adapt(const Agent *agent, cJSON *metrics, const Groups *groups, int trial, Error *err) {
+static bool adapt(const RolloutContext *context, cJSON *metrics, const Groups *groups, int trial,
+                  Error *err) {
     Groups tries = {0}; /* borrows */
     for (const Group *group = groups->items; group < groups->items + groups->n; group++)
         VEC_PUSH(&tries,
                  (Group){.key = group->key, .episodes = group->episodes + 1, .n_episodes = 1});
     cJSON *review = NULL;
-    bool ok = agent->memory->review(agent->memory, &review, &tries, trial, err) &&
-              agent_remember(agent, &review, trial, err);
-    if (ok && cluster_rank(agent->cluster) == 0)
-        agent->memory->report(agent->memory, metrics, trial);
+    bool ok = context->memory->review(context->memory, &review, &tries, trial, err) &&
+              rollout_context_remember(context, &review, trial, err);
+    if (ok && cluster_rank(context->cluster) == 0)
+        context->memory->report(context->memory, metrics, trial);
     cJSON_Delete(review);
     VEC_FREE(&tries);
     return ok;
 }
 
-bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int trial, int n_trials,
-                    Error *err) {
+bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
+                    int n_trials, Error *err) {
     double start = clock_seconds();
     Groups groups = {0};
     Tallies tallies = {0};
-    choose_tasks(&groups, agent);
-    bool ok = agent_play(agent, &groups, &tallies,
-                         &(Play){.split = SPLIT_VALIDATION, .trial = trial - 1}, err) ||
+    choose_tasks(&groups, context);
+    bool ok = rollout_context_play(context, &groups, &tallies,
+                                   &(Play){.split = SPLIT_VALIDATION, .trial = trial - 1}, err) ||
               error_wrap(err, "in validation");
     if (ok) {
-        add_figures(metrics, &tallies, agent->memory != NULL);
+        add_figures(metrics, &tallies, context->memory != NULL);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
-        episode_log_add(episodes, &groups, agent->engine->vocabulary.tokenizer);
-        cluster_gather_lines(agent->cluster, episodes, agent->memory ? 2 : 1);
+        episode_log_add(episodes, &groups, context->engine->vocabulary.tokenizer);
+        cluster_gather_lines(context->cluster, episodes, context->memory ? 2 : 1);
     }
-    ok = ok && (trial == n_trials || adapt(agent, metrics, &groups, trial, err));
+    ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));
     tallies_free(&tallies);
     groups_free(&groups);
     return ok;
 }
 
-bool validate(const Agent *agent, Text *episodes, cJSON *metrics, Error *err) {
-    return validate_trial(agent, episodes, metrics, 1, 1, err);
+bool validate(const RolloutContext *context, Text *episodes, cJSON *metrics, Error *err) {
+    return validate_trial(context, episodes, metrics, 1, 1, err);
 }
 
 static const char *identify(Env *env, const char *task_id) {
@@ -155,17 +157,17 @@ static const char *identify(Env *env, const char *task_id) {
     return content ? content : task_id;
 }
 
-void validate_warn_of_overlap(const Agent *agent) {
-    const Strings *training = &agent->train_tasks, *validation = &agent->validation_tasks;
+void validate_warn_of_overlap(const RolloutContext *context) {
+    const Strings *training = &context->train_tasks, *validation = &context->validation_tasks;
     StringMap trained = {0};
     for (size_t i = 0; validation->n && i < training->n; i++) {
-        const char *identity = identify(agent->env, training->items[i]);
+        const char *identity = identify(context->env, training->items[i]);
         string_map_put(&trained, identity, strlen(identity), (int64_t)i);
     }
     Text names = {0};
     size_t n_shared = 0;
     for (size_t i = 0; training->n && i < validation->n; i++) {
-        const char *id = validation->items[i], *identity = identify(agent->env, id);
+        const char *id = validation->items[i], *identity = identify(context->env, id);
         int64_t twin = string_map_get(&trained, identity, strlen(identity));
         if (twin < 0 || ++n_shared > MAX_NAMED_TASKS) continue;
         text_addf(&names, "%s%s", n_shared > 1 ? ", " : "", id);

@@ -5,16 +5,16 @@
 
 /* Adds the val/... figures to `metrics`. The tasks do not depend on the seed, and the samples do
  * not depend on the step. The memory learns nothing. Rank 0's `episodes` gains the log of all. */
-bool validate(const Agent *agent, Text *episodes, cJSON *metrics, Error *err);
+bool validate(const RolloutContext *context, Text *episodes, cJSON *metrics, Error *err);
 
 /* One of several validations, counted from 1, with the same start states and other samples. After
  * each but the last, the memory, which must be one that `adapts`, learns from its tries and adds
  * its own figures. */
-bool validate_trial(const Agent *agent, Text *episodes, cJSON *metrics, int trial, int n_trials,
-                    Error *err);
+bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
+                    int n_trials, Error *err);
 
 /* Names the validation tasks that are training tasks too, by their id or by their content. */
-void validate_warn_of_overlap(const Agent *agent);
+void validate_warn_of_overlap(const RolloutContext *context);
 
 /* Fails if faults that were not the agent's took most of that validation's episodes, or if none of
  * one arm finished. */

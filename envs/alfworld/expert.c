@@ -13,12 +13,12 @@ enum { UNLIKELY = 1 << 16 }; /* above every rank of a haunt */
 /* Of each entity. A place is seen once its contents are. */
 typedef struct {
     bool is_seen, was_treated;
-} Memory;
+} Beliefs;
 
 struct Expert {
     const Playthrough *play;
-    Errand errand;
-    Memory *memory;
+    Goal goal;
+    Beliefs *memory;
     int turns_left;
 };
 
@@ -47,17 +47,17 @@ static EntityId value_in(FactRange range) {
 }
 
 static EntityId held(const Expert *expert) {
-    return value_in(all_of(expert, expert->errand.is.holds));
+    return value_in(all_of(expert, expert->goal.is.holds));
 }
 
 static bool is_near(const Expert *expert, EntityId place) {
-    EntityId location = value_in(all_of(expert, expert->errand.is.at_location));
-    return are(expert, expert->errand.is.receptacle_at, place, location);
+    EntityId location = value_in(all_of(expert, expert->goal.is.at_location));
+    return are(expert, expert->goal.is.receptacle_at, place, location);
 }
 
 static bool is_closed(const Expert *expert, EntityId place) {
-    return is(expert, expert->errand.is.openable, place) &&
-           !is(expert, expert->errand.is.opened, place);
+    return is(expert, expert->goal.is.openable, place) &&
+           !is(expert, expert->goal.is.opened, place);
 }
 
 static int turns_to_reach(const Expert *expert, EntityId place) {
@@ -86,7 +86,7 @@ static const char *command(const Expert *expert, int action, EntityId thing, Ent
 
 /* Goes to a place and opens it, and then does the action. */
 static const char *do_at(const Expert *expert, int action, EntityId thing, EntityId place) {
-    const Verbs *to = &expert->errand.to;
+    const Verbs *to = &expert->goal.to;
     if (place == NO_ENTITY) return NULL;
     if (!is_near(expert, place)) return command(expert, to->go, NO_ENTITY, place);
     if (is_closed(expert, place)) return command(expert, to->open, NO_ENTITY, place);
@@ -106,28 +106,28 @@ static void offer(Choice *choice, EntityId thing, EntityId place, int cost) {
 
 /* A player cannot tell that a thing started out cool, and cools it anyway. */
 static bool is_ready(const Expert *expert, EntityId thing) {
-    return expert->errand.tool_kind == NO_ENTITY ||
-           (expert->memory[thing].was_treated && is(expert, expert->errand.is_treated, thing));
+    return expert->goal.tool_kind == NO_ENTITY ||
+           (expert->memory[thing].was_treated && is(expert, expert->goal.is_treated, thing));
 }
 
 static bool is_delivered(const Expert *expert, EntityId thing, EntityId target) {
-    return is_ready(expert, thing) && are(expert, expert->errand.is.in_receptacle, thing, target);
+    return is_ready(expert, thing) && are(expert, expert->goal.is.in_receptacle, thing, target);
 }
 
 static bool is_wanted(const Expert *expert, EntityId thing, EntityId kind, EntityId target) {
-    const Errand *errand = &expert->errand;
-    if (!are(expert, errand->is.object_type, thing, kind)) return false;
-    if (kind == errand->lamp_kind) return true;
-    return is(expert, errand->is.pickupable, thing) && !is_delivered(expert, thing, target) &&
-           (errand->tool_kind == NO_ENTITY || is(expert, errand->is_treatable, thing));
+    const Goal *goal = &expert->goal;
+    if (!are(expert, goal->is.object_type, thing, kind)) return false;
+    if (kind == goal->lamp_kind) return true;
+    return is(expert, goal->is.pickupable, thing) && !is_delivered(expert, thing, target) &&
+           (goal->tool_kind == NO_ENTITY || is(expert, goal->is_treatable, thing));
 }
 
 static int count_delivered(const Expert *expert, EntityId target) {
-    FactRange kinds = all_of(expert, expert->errand.is.object_type);
+    FactRange kinds = all_of(expert, expert->goal.is.object_type);
     int n_things = 0;
     FOR_FACTS(fact, kinds) {
         EntityId thing = fact_argument(*fact, 0);
-        n_things += fact_argument(*fact, 1) == expert->errand.thing_kind &&
+        n_things += fact_argument(*fact, 1) == expert->goal.thing_kind &&
                     expert->memory[thing].is_seen && is_delivered(expert, thing, target);
     }
     return n_things;
@@ -135,7 +135,7 @@ static int count_delivered(const Expert *expert, EntityId target) {
 
 /* The nearest place of a kind, or with `is_target` first one where part of the errand is done. */
 static EntityId choose_place(const Expert *expert, EntityId kind, bool is_target) {
-    FactRange places = all_of(expert, expert->errand.is.receptacle_type);
+    FactRange places = all_of(expert, expert->goal.is.receptacle_type);
     Choice choice = NO_CHOICE;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0);
@@ -148,7 +148,7 @@ static EntityId choose_place(const Expert *expert, EntityId kind, bool is_target
 
 static Choice choose_thing(const Expert *expert, EntityId kind, EntityId target,
                            bool must_be_seen) {
-    FactRange contents = all_of(expert, expert->errand.is.in_receptacle);
+    FactRange contents = all_of(expert, expert->goal.is.in_receptacle);
     Choice choice = NO_CHOICE;
     FOR_FACTS(fact, contents) {
         EntityId thing = fact_argument(*fact, 0), place = fact_argument(*fact, 1);
@@ -164,24 +164,24 @@ static Choice choose_thing(const Expert *expert, EntityId kind, EntityId target,
 
 static EntityId likeliest_unseen_place(const Expert *expert, EntityId kind) {
     char *const *ids = expert->play->game->world.entity_ids.list.items;
-    FactRange places = all_of(expert, expert->errand.is.receptacle_type);
+    FactRange places = all_of(expert, expert->goal.is.receptacle_type);
     Choice choice = NO_CHOICE;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0), place_kind = fact_argument(*fact, 1);
         if (expert->memory[place].is_seen) continue;
-        bool fits = kind == expert->errand.lamp_kind ||
-                    are(expert, expert->errand.is.can_contain, place_kind, kind);
-        int rank = haunts_rank(ids[kind], ids[place_kind]) + (fits ? 0 : UNLIKELY);
+        bool fits = kind == expert->goal.lamp_kind ||
+                    are(expert, expert->goal.is.can_contain, place_kind, kind);
+        int rank = location_priors_rank(ids[kind], ids[place_kind]) + (fits ? 0 : UNLIKELY);
         offer(&choice, NO_ENTITY, place, 2 * rank + !is_near(expert, place));
     }
     return choice.place;
 }
 
 static bool has_time_to_search(const Expert *expert, EntityId kind, EntityId target) {
-    const Errand *errand = &expert->errand;
-    int each = TURNS_TO_FETCH + (kind == errand->lamp_kind ? 0 : TURNS_TO_DELIVER) +
-               (errand->tool_kind == NO_ENTITY ? 0 : TURNS_TO_TREAT);
-    int n_things = errand->n_things - count_delivered(expert, target);
+    const Goal *goal = &expert->goal;
+    int each = TURNS_TO_FETCH + (kind == goal->lamp_kind ? 0 : TURNS_TO_DELIVER) +
+               (goal->tool_kind == NO_ENTITY ? 0 : TURNS_TO_TREAT);
+    int n_things = goal->n_things - count_delivered(expert, target);
     return expert->turns_left >= TURNS_TO_SEARCH + n_things * each;
 }
 
@@ -192,61 +192,60 @@ static const char *seek(const Expert *expert, int action, EntityId kind, EntityI
     EntityId place = has_time_to_search(expert, kind, target)
                          ? likeliest_unseen_place(expert, kind)
                          : choose_thing(expert, kind, target, false).place;
-    return do_at(expert, expert->errand.to.examine, NO_ENTITY, place);
+    return do_at(expert, expert->goal.to.examine, NO_ENTITY, place);
 }
 
 static const char *put_aside(const Expert *expert, EntityId thing) {
-    const Errand *errand = &expert->errand;
-    EntityId kind = value_in(all_about(expert, errand->is.object_type, thing));
-    FactRange places = all_of(expert, errand->is.receptacle_type);
+    const Goal *goal = &expert->goal;
+    EntityId kind = value_in(all_about(expert, goal->is.object_type, thing));
+    FactRange places = all_of(expert, goal->is.receptacle_type);
     Choice choice = NO_CHOICE;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0);
-        if (are(expert, errand->is.can_contain, fact_argument(*fact, 1), kind))
+        if (are(expert, goal->is.can_contain, fact_argument(*fact, 1), kind))
             offer(&choice, thing, place, turns_to_reach(expert, place));
     }
-    return do_at(expert, errand->to.put, thing, choice.place);
+    return do_at(expert, goal->to.put, thing, choice.place);
 }
 
 const char *expert_advise(const Expert *expert) {
-    const Errand *errand = &expert->errand;
-    EntityId thing = held(expert), target = choose_place(expert, errand->place_kind, true);
-    if (thing == NO_ENTITY) return seek(expert, errand->to.take, errand->thing_kind, target);
-    if (!is_wanted(expert, thing, errand->thing_kind, target)) return put_aside(expert, thing);
-    if (errand->lamp_kind != NO_ENTITY)
-        return seek(expert, errand->to.use, errand->lamp_kind, target);
-    if (is_ready(expert, thing)) return do_at(expert, errand->to.put, thing, target);
+    const Goal *goal = &expert->goal;
+    EntityId thing = held(expert), target = choose_place(expert, goal->place_kind, true);
+    if (thing == NO_ENTITY) return seek(expert, goal->to.take, goal->thing_kind, target);
+    if (!is_wanted(expert, thing, goal->thing_kind, target)) return put_aside(expert, thing);
+    if (goal->lamp_kind != NO_ENTITY) return seek(expert, goal->to.use, goal->lamp_kind, target);
+    if (is_ready(expert, thing)) return do_at(expert, goal->to.put, thing, target);
     /* An appliance works while it is closed. */
-    EntityId tool = choose_place(expert, errand->tool_kind, false);
-    const char *treat = command(expert, errand->to_treat, thing, NO_ENTITY);
-    return treat ? treat : do_at(expert, errand->to_treat, thing, tool);
+    EntityId tool = choose_place(expert, goal->tool_kind, false);
+    const char *treat = command(expert, goal->to_treat, thing, NO_ENTITY);
+    return treat ? treat : do_at(expert, goal->to_treat, thing, tool);
 }
 
 void expert_watch(Expert *expert) {
-    const Errand *errand = &expert->errand;
+    const Goal *goal = &expert->goal;
     const Move *move = &expert->play->last_move;
     expert->turns_left--;
     if (move->action < 0) return;
     EntityId thing = argument(expert, move, "o"), place = argument(expert, move, "r");
     if (thing != NO_ENTITY) {
         expert->memory[thing].is_seen = true;
-        expert->memory[thing].was_treated |= move->action == errand->to_treat;
+        expert->memory[thing].was_treated |= move->action == goal->to_treat;
     }
-    bool shows_place = move->action == errand->to.go || move->action == errand->to.open ||
-                       move->action == errand->to.examine;
+    bool shows_place = move->action == goal->to.go || move->action == goal->to.open ||
+                       move->action == goal->to.examine;
     if (!shows_place || place == NO_ENTITY || is_closed(expert, place)) return;
     expert->memory[place].is_seen = true;
-    FactRange contents = all_of(expert, errand->is.in_receptacle);
+    FactRange contents = all_of(expert, goal->is.in_receptacle);
     FOR_FACTS(fact, contents) {
         expert->memory[fact_argument(*fact, 0)].is_seen |= fact_argument(*fact, 1) == place;
     }
 }
 
 Expert *expert_create(const Playthrough *play, int max_turns) {
-    Errand errand;
-    if (!errand_read(&errand, &play->game->world)) return NULL;
+    Goal goal;
+    if (!goal_read(&goal, &play->game->world)) return NULL;
     Expert *expert = NEW(Expert);
-    *expert = (Expert){play, errand, NEW_ARRAY(Memory, play->game->world.entities.n), max_turns};
+    *expert = (Expert){play, goal, NEW_ARRAY(Beliefs, play->game->world.entities.n), max_turns};
     return expert;
 }
 

@@ -23,9 +23,9 @@ typedef struct {
     EntityId lamp_kind;  /* ...to hold one under */
     EntityId tool_kind;  /* of the appliance that cleans, heats or cools them first */
     int is_treatable, is_treated, to_treat;
-} Errand;
+} Goal;
 
 /* Returns whether the goal is of a known kind. */
-bool errand_read(Errand *errand, const World *world);
+bool goal_read(Goal *goal, const World *world);
 
 #endif

@@ -10,7 +10,7 @@ static const char USUAL[] =
 
 static const struct {
     const char *things, *places;
-} HAUNTS[] = {
+} LOCATION_PRIORS[] = {
     {"apple egg lettuce potato tomato", "countertop diningtable fridge"},
     {"bowl cup plate", "countertop diningtable desk coffeetable sinkbasin fridge shelf microwave"},
     {"mug", "coffeemachine countertop diningtable desk sinkbasin fridge"},
@@ -37,11 +37,11 @@ static int find_word(const char *list, const char *id) {
     return -1;
 }
 
-int haunts_rank(const char *thing, const char *place) {
+int location_priors_rank(const char *thing, const char *place) {
     const int span = sizeof USUAL; /* no list is longer */
-    for (size_t i = 0; i < COUNT_OF(HAUNTS); i++) {
-        int offset = find_word(HAUNTS[i].places, place);
-        if (offset >= 0 && find_word(HAUNTS[i].things, thing) >= 0) return offset;
+    for (size_t i = 0; i < COUNT_OF(LOCATION_PRIORS); i++) {
+        int offset = find_word(LOCATION_PRIORS[i].places, place);
+        if (offset >= 0 && find_word(LOCATION_PRIORS[i].things, thing) >= 0) return offset;
     }
     int offset = find_word(USUAL, place);
     return span + (offset < 0 ? span : offset);

@@ -4,6 +4,6 @@
 #define ENVS_ALFWORLD_LOCATION_PRIORS_H
 
 /* Lower is sooner. Both are ids of kinds, such as "mugtype" and "cabinettype". */
-int haunts_rank(const char *thing, const char *place);
+int location_priors_rank(const char *thing, const char *place);
 
 #endif

@@ -171,7 +171,7 @@ static bool add_if_playable(Walk *walk, const char *id, const char *folder) {
 
 /* Like the official loader, it does not follow links to folders below a split. */
 static bool walk_folder(Walk *walk, const char *id) {
-    pulse_beat();
+    heartbeat();
     char *folder = path_join(walk->root, id);
     Strings names = {0};
     bool ok = folder_list(&names, folder, walk->err) && add_if_playable(walk, id, folder);

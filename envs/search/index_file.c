@@ -30,7 +30,7 @@ typedef struct {
     const char *corpus;
     char *path;  /* of the index */
     char *stamp; /* the version, and the corpus's size and time */
-} Target;
+} IndexTarget;
 
 typedef struct {
     sqlite3 *db;
@@ -109,11 +109,11 @@ static bool add_passage(void *user, const cJSON *json, size_t line, Error *err) 
 
 static int beat(void *unused) {
     (void)unused;
-    pulse_beat();
+    heartbeat();
     return 0;
 }
 
-static bool fill(Builder *builder, const Target *target, Error *err) {
+static bool fill(Builder *builder, const IndexTarget *target, Error *err) {
     sqlite3_progress_handler(builder->db, OPS_PER_BEAT, beat, NULL);
     char *finish = text_format("INSERT INTO source VALUES ('%s'); COMMIT", target->stamp);
     bool ok = execute(builder, SCHEMA, err) &&
@@ -130,14 +130,14 @@ static bool fill(Builder *builder, const Target *target, Error *err) {
 
 /* Under the lock, the file in the making replaces any that a killed process left. Some cluster file
  * systems have no locks: there each process makes its own. */
-static char *name_partial(const Target *target, bool is_locked) {
+static char *name_partial(const IndexTarget *target, bool is_locked) {
     if (is_locked) return text_format("%s.partial", target->path);
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, HOST_NAME_MAX);
     return text_format("%s.partial-%s-%d", target->path, host, (int)getpid());
 }
 
-static bool build(const Target *target, bool is_locked, Error *err) {
+static bool build(const IndexTarget *target, bool is_locked, Error *err) {
     log_info("Indexing %s, once, into %s.", target->corpus, target->path);
     char *partial = name_partial(target, is_locked);
     Builder builder = {0};
@@ -152,7 +152,7 @@ static bool build(const Target *target, bool is_locked, Error *err) {
     return ok;
 }
 
-static bool open_if_current(sqlite3 **out, const Target *target, Error *err) {
+static bool open_if_current(sqlite3 **out, const IndexTarget *target, Error *err) {
     if (!open_database(out, target->path, SQLITE_OPEN_READONLY, err)) return false;
     sqlite3_stmt *select = NULL;
     bool ok = sqlite3_prepare_v2(*out, "SELECT 1 FROM source WHERE stamp = ?", -1, &select, NULL) ==
@@ -167,17 +167,17 @@ static bool open_if_current(sqlite3 **out, const Target *target, Error *err) {
 }
 
 /* The lock goes with its process, so one that is killed leaves the work to the next. */
-static bool take_lock(int file, const Target *target) {
+static bool take_lock(int file, const IndexTarget *target) {
     for (bool is_first = true; flock(file, LOCK_EX | LOCK_NB) != 0; is_first = false) {
         if (errno != EWOULDBLOCK) return false;
         if (is_first) log_info("Waiting for another process to index %s.", target->corpus);
-        pulse_beat();
+        heartbeat();
         uv_sleep(LOCK_POLL_MS);
     }
     return true;
 }
 
-static bool build_in_turn(sqlite3 **out, const Target *target, Error *err) {
+static bool build_in_turn(sqlite3 **out, const IndexTarget *target, Error *err) {
     char *lock_path = text_format("%s.lock", target->path);
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     bool ok = lock >= 0 ||
@@ -196,7 +196,7 @@ bool index_file_open(sqlite3 **out, const char *corpus, const char *folder, Erro
     struct stat status;
     if (!realpath(corpus, real_path) || stat(real_path, &status) != 0)
         return error_set(err, "cannot read the corpus %s: %s", corpus, strerror(errno));
-    Target target = {
+    IndexTarget target = {
         .corpus = corpus,
         .path = text_format("%s/%016" PRIx64 ".sqlite", folder, rng_derive_text(0, real_path)),
         .stamp = text_format("version %d, %jd bytes, changed %jd.%09ld", INDEX_VERSION,

@@ -36,7 +36,7 @@ typedef struct Local {
 
 static int should_stop(void *user) {
     Searcher *searcher = user;
-    pulse_beat();
+    heartbeat();
     return searcher->is_cancelled || clock_seconds() > searcher->deadline_s;
 }
 

@@ -6,9 +6,9 @@
 
 enum { EXIT_GRACE_S = 2, QUOTED_BYTES = 80 };
 
-typedef struct Request Request;
-struct Request {
-    Request *next;
+typedef struct WorkerRequest WorkerRequest;
+struct WorkerRequest {
+    WorkerRequest *next;
     double id;
     WorkerCallback *callback;
     void *user;
@@ -22,13 +22,13 @@ struct Worker {
     char *failure;
     bool is_blaming; /* the oldest request is being told that it ended the worker */
     cJSON *greeting;
-    Request *oldest, *newest;
+    WorkerRequest *oldest, *newest;
     double n_requests;
     bool is_stopping; /* the time limit is then the one for exiting */
 };
 
 static void answer_oldest(Worker *worker, const cJSON *reply, const char *error) {
-    Request request = *worker->oldest;
+    WorkerRequest request = *worker->oldest;
     free(worker->oldest);
     worker->oldest = request.next;
     if (request.callback) request.callback(request.user, reply, error);
@@ -108,8 +108,8 @@ bool worker_start(Worker **out, const WorkerOptions *options, Error *err) {
     return true;
 }
 
-static void enqueue(Worker *worker, Request request) {
-    Request *added = NEW(Request);
+static void enqueue(Worker *worker, WorkerRequest request) {
+    WorkerRequest *added = NEW(WorkerRequest);
     *added = request;
     if (worker->oldest) {
         worker->newest->next = added;
@@ -129,7 +129,7 @@ void worker_ask(Worker *worker, const char *op, cJSON *arguments, WorkerCallback
         char *line = json_print(arguments, false);
         child_send(worker->child, line);
         free(line);
-        enqueue(worker, (Request){.id = id, .callback = callback, .user = user});
+        enqueue(worker, (WorkerRequest){.id = id, .callback = callback, .user = user});
     } else if (callback) {
         callback(user, NULL, worker->failure);
     }
@@ -137,7 +137,7 @@ void worker_ask(Worker *worker, const char *op, cJSON *arguments, WorkerCallback
 }
 
 void worker_forget(Worker *worker, const void *user) {
-    for (Request *request = worker->oldest; request; request = request->next)
+    for (WorkerRequest *request = worker->oldest; request; request = request->next)
         if (request->user == user) request->callback = NULL;
 }
 

@@ -28,7 +28,7 @@ typedef struct {
     size_t max_workers;
     VEC(Member *) members;
     double n_resets;
-} Pool;
+} WorkerPool;
 
 struct EnvEpisode {
     Member *member; /* NULL if no worker could start */
@@ -44,7 +44,7 @@ static void member_destroy(Member *member) {
     free(member);
 }
 
-static void drop_ended_members(Pool *pool) {
+static void drop_ended_members(WorkerPool *pool) {
     size_t n_kept = 0;
     for (size_t i = 0; i < pool->members.n; i++) {
         Member *member = pool->members.items[i];
@@ -56,7 +56,7 @@ static void drop_ended_members(Pool *pool) {
     pool->members.n = n_kept;
 }
 
-static Member *add_member(Pool *pool, Error *err) {
+static Member *add_member(WorkerPool *pool, Error *err) {
     Worker *worker = NULL;
     if (!worker_start(&worker, &pool->options, err)) return NULL;
     Member *member = NEW(Member);
@@ -67,7 +67,7 @@ static Member *add_member(Pool *pool, Error *err) {
 
 /* The worker that has `task_id` loaded, if that helps; else an idle one; else a new one, if there
  * is room; else the one with the fewest episodes. `task_id` may be NULL. */
-static Member *choose_member(Pool *pool, const char *task_id, Error *err) {
+static Member *choose_member(WorkerPool *pool, const char *task_id, Error *err) {
     drop_ended_members(pool);
     Member *least_busy = NULL;
     size_t n_healthy = 0;
@@ -116,7 +116,7 @@ static bool ask_for_list(Strings *items, Worker *worker, const char *op, Split s
 }
 
 static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
-    Pool *pool = (Pool *)env;
+    WorkerPool *pool = (WorkerPool *)env;
     Member *member = choose_member(pool, NULL, err);
     size_t task = task_ids->n, digest = pool->digests.n;
     bool ok = member && ask_for_list(task_ids, member->worker, "tasks", split, err) &&
@@ -129,7 +129,7 @@ static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
 }
 
 static const char *find_digest(Env *env, const char *task_id) {
-    const Pool *pool = (const Pool *)env;
+    const WorkerPool *pool = (const WorkerPool *)env;
     int64_t place = string_map_get(&pool->digest_ids, task_id, strlen(task_id));
     return place < 0 ? NULL : pool->digests.items[place];
 }
@@ -164,7 +164,7 @@ static cJSON *episode_arguments(const EnvEpisode *episode) {
 
 static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
                          void *user) {
-    Pool *pool = (Pool *)env;
+    WorkerPool *pool = (WorkerPool *)env;
     Error err;
     Member *member = choose_member(pool, task_id, &err);
     EnvEpisode *episode = NEW(EnvEpisode);
@@ -206,7 +206,7 @@ static void release(Env *env, EnvEpisode *episode) {
 }
 
 static void destroy(Env *env) {
-    Pool *pool = (Pool *)env;
+    WorkerPool *pool = (WorkerPool *)env;
     for (size_t i = 0; i < pool->members.n; i++) worker_stop(pool->members.items[i]->worker);
     for (size_t i = 0; i < pool->members.n; i++) member_destroy(pool->members.items[i]);
     uv_run(pool->options.loop, UV_RUN_NOWAIT); /* closes the handles of a failed start */
@@ -250,7 +250,7 @@ static bool add_settings(cJSON *json, const Settings *settings, const char *data
     return true;
 }
 
-static void add_source(Pool *pool, const char *name) {
+static void add_source(WorkerPool *pool, const char *name) {
     const char *workdir = pool->options.workdir;
     char *path = *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
     if (path_exists(path) && !path_is_folder(path))
@@ -261,7 +261,7 @@ static void add_source(Pool *pool, const char *name) {
 
 /* Where the worker names none, the first of its arguments that is a file is its script; failing
  * that, its program is the source. */
-static void find_sources(Pool *pool) {
+static void find_sources(WorkerPool *pool) {
     const cJSON *source = NULL, *named = json_get(pool->greeting, "sources");
     cJSON_ArrayForEach (source, named)
         if (cJSON_IsString(source)) add_source(pool, source->valuestring);
@@ -271,7 +271,7 @@ static void find_sources(Pool *pool) {
     pool->env.sources = (const char *const *)pool->sources.items;
 }
 
-static bool greet_first_worker(Pool *pool, Error *err) {
+static bool greet_first_worker(WorkerPool *pool, Error *err) {
     Member *member = add_member(pool, err);
     const cJSON *greeting = member ? worker_greeting(member->worker, err) : NULL;
     if (!greeting) return false;
@@ -284,7 +284,7 @@ static bool greet_first_worker(Pool *pool, Error *err) {
 bool worker_pool_create(Env **out, const Settings *settings, const Strings *command,
                         const char *data, uv_loop_t *loop, Error *err) {
     *out = NULL;
-    Pool *pool = NEW(Pool);
+    WorkerPool *pool = NEW(WorkerPool);
     pool->env = (Env){.list_tasks = list_tasks,
                       .task_content = find_digest,
                       .reset = reset,

@@ -30,18 +30,18 @@ struct KeyRun {
 
 /* Without bundles, each sequence is one. */
 static __device__ __forceinline__ KeyRun find_run(const PagedBatch &batch, int index, int member) {
-    if (!batch.bundles) {
+    if (!batch.prefixes) {
         int first_page = batch.page_starts[index];
         return {batch.pages + first_page, batch.page_starts[index + 1] - first_page, 0, 1, index};
     }
-    const Bundle &bundle = batch.bundles[index];
-    return {batch.pages + bundle.first_page, bundle.n_keys, bundle.level, bundle.n_members,
-            bundle.members[max(0, min(member, bundle.n_members - 1))]};
+    const SharedPrefix &prefix = batch.prefixes[index];
+    return {batch.pages + prefix.first_page, prefix.n_keys, prefix.level, prefix.n_members,
+            prefix.members[max(0, min(member, prefix.n_members - 1))]};
 }
 
 template <int DIM>
-constexpr int
-    DECODE_SHARED_BYTES = (BUNDLE_ROWS + DECODE_STAGES * 2 * STEP_KEYS) * Tile<DIM>::ROW_BYTES;
+constexpr int DECODE_SHARED_BYTES =
+    (SHARED_PREFIX_ROWS + DECODE_STAGES * 2 * STEP_KEYS) * Tile<DIM>::ROW_BYTES;
 
 /* One KV head's keys in steps [first_step, end_step) of a run. Each of the `stages` holds a step's
  * keys, then its values. */
@@ -96,10 +96,10 @@ template <int DIM, bool PIPELINING> struct KeySteps {
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(WARP_LANES)
     decode_kernel(Parts parts, const bf16 *qkv, const bf16 *kv, PagedBatch batch, Heads heads) {
-    static_assert(BUNDLE_ROWS == WARP_LANES, "a lane for each row");
+    static_assert(SHARED_PREFIX_ROWS == WARP_LANES, "a lane for each row");
     DYNAMIC_SHARED(bf16, shared);
     int tile = blockIdx.x, split = blockIdx.y, group = group_size(heads);
-    int kv_head = tile % heads.n_kv, row = tile / heads.n_kv * BUNDLE_ROWS + lane_id();
+    int kv_head = tile % heads.n_kv, row = tile / heads.n_kv * SHARED_PREFIX_ROWS + lane_id();
     KeyRun run = find_run(batch, blockIdx.z, row / group);
     int n_rows = run.n_members * group, head = kv_head * group + row % group;
     if (n_rows == 0) return;
@@ -111,7 +111,7 @@ static __global__ void __launch_bounds__(WARP_LANES)
                                        heads.n_kv,
                                        n_steps * split / parts.n_splits,
                                        n_steps * (split + 1) / parts.n_splits,
-                                       queries.from_row(BUNDLE_ROWS)};
+                                       queries.from_row(SHARED_PREFIX_ROWS)};
     int slot = parts.slot(run.sequence, run.level * parts.n_splits + split, head, heads);
     auto attend_rows = [&](auto rows) {
         constexpr int ROWS = decltype(rows)::value;
@@ -119,19 +119,19 @@ static __global__ void __launch_bounds__(WARP_LANES)
         steps.template attend<ROWS>(queries).store(parts.out, parts.lse, row < n_rows ? slot : -1,
                                                    queries);
     };
-    if (n_rows <= BUNDLE_ROWS / 2)
-        attend_rows(std::integral_constant<int, BUNDLE_ROWS / 2>());
+    if (n_rows <= SHARED_PREFIX_ROWS / 2)
+        attend_rows(std::integral_constant<int, SHARED_PREFIX_ROWS / 2>());
     else
-        attend_rows(std::integral_constant<int, BUNDLE_ROWS>());
+        attend_rows(std::integral_constant<int, SHARED_PREFIX_ROWS>());
 }
 
 /* Weights each part by its share of the softmax's denominator. Launched on a RowTiling of `out`. */
 template <int DIM>
-static __global__ void merge_parts_kernel(bf16 *out, Parts parts, const Bundle *bundles,
+static __global__ void merge_parts_kernel(bf16 *out, Parts parts, const SharedPrefix *prefixes,
                                           Heads heads) {
     int sequence = blockIdx.x, column = tiled_column(), width = heads_query_width(heads);
     if (column >= width) return;
-    int n_parts = (bundles ? bundles[sequence].level + 1 : 1) * parts.n_splits;
+    int n_parts = (prefixes ? prefixes[sequence].level + 1 : 1) * parts.n_splits;
     float peak = LEAST_PEAK, denominator = 0.0f;
     Vector sum = {};
 #pragma unroll 4
@@ -152,12 +152,12 @@ void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const Paged
     const char *what = "paged_attention";
     CudaDevice *cuda = cuda_of(device);
     PagedBatch batch = *whole;
-    if (!device->uses.shared_prefix) batch.bundles = nullptr;
+    if (!device->uses.shared_prefix) batch.prefixes = nullptr;
     with_variant(device, heads, what, [&](auto variant) {
         constexpr int DIM = decltype(variant)::DIM;
         constexpr bool PIPELINING = decltype(variant)::PIPELINING;
         int n = batch.n_decode;
-        Parts parts = {bf16_of(out), nullptr, batch.bundles ? BUNDLE_LEVELS : 1,
+        Parts parts = {bf16_of(out), nullptr, batch.prefixes ? SHARED_PREFIX_LEVELS : 1,
                        device->uses.split_keys ? decode_count_splits(heads, n) : 1};
         if (parts.n_levels * parts.n_splits > 1) {
             size_t n_parts = static_cast<size_t>(n) * parts.n_levels * parts.n_splits;
@@ -166,13 +166,13 @@ void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const Paged
             if (!parts.out) return;
             parts.lse = reinterpret_cast<float *>(parts.out + n_parts * heads.n_query * DIM);
         }
-        dim3 grid(decode_warps_per_split(heads), parts.n_splits, batch.bundles ? 2 * n : n);
+        dim3 grid(decode_warps_per_split(heads), parts.n_splits, batch.prefixes ? 2 * n : n);
         CUDA_RUN(cuda, (decode_kernel<DIM, PIPELINING>), grid, WARP_LANES, DECODE_SHARED_BYTES<DIM>,
                  parts, bf16_of(qkv), bf16_of(kv), batch, heads);
         if (!parts.lse) return;
         RowTiling tiling(n, heads_query_width(heads));
         CUDA_RUN(cuda, merge_parts_kernel<DIM>, tiling.grid, tiling.block, 0, bf16_of(out), parts,
-                 batch.bundles, heads);
+                 batch.prefixes, heads);
     });
 }
 

@@ -7,12 +7,14 @@ constexpr int HEAD_WARPS = 8;
 
 /* A block takes a row, and a warp one choice at a time. */
 static __global__ void constrained_forward_kernel(float *logits, const bf16 *hidden,
-                                                  const bf16 *head, Choices choices, int width) {
+                                                  const bf16 *head, AllowedTokens allowed_tokens,
+                                                  int width) {
     int lane = threadIdx.x % WARP_LANES, warp = threadIdx.x / WARP_LANES;
     hidden += size_t{blockIdx.x} * width;
-    int end = choices.starts[blockIdx.x + 1];
-    for (int choice = choices.starts[blockIdx.x] + warp; choice < end; choice += HEAD_WARPS) {
-        const bf16 *weights = head + static_cast<size_t>(choices.ids[choice]) * width;
+    int end = allowed_tokens.starts[blockIdx.x + 1];
+    for (int choice = allowed_tokens.starts[blockIdx.x] + warp; choice < end;
+         choice += HEAD_WARPS) {
+        const bf16 *weights = head + static_cast<size_t>(allowed_tokens.ids[choice]) * width;
         float sum = 0.0f;
 #pragma unroll 4
         for (int i = lane * VECTOR; i < width; i += WARP_LANES * VECTOR)
@@ -23,46 +25,47 @@ static __global__ void constrained_forward_kernel(float *logits, const bf16 *hid
 }
 
 static __global__ void constrained_backward_kernel(bf16 *dhidden, const bf16 *dlogits,
-                                                   const bf16 *head, Choices choices, int width) {
+                                                   const bf16 *head, AllowedTokens allowed_tokens,
+                                                   int width) {
     if (tiled_column() >= width) return;
     Vector sum = {};
-    int end = choices.starts[blockIdx.x + 1];
-    for (int choice = choices.starts[blockIdx.x]; choice < end; choice++) {
-        const bf16 *weights = head + static_cast<size_t>(choices.ids[choice]) * width;
+    int end = allowed_tokens.starts[blockIdx.x + 1];
+    for (int choice = allowed_tokens.starts[blockIdx.x]; choice < end; choice++) {
+        const bf16 *weights = head + static_cast<size_t>(allowed_tokens.ids[choice]) * width;
         sum = sum + load_floats(weights + tiled_column()) * __bfloat162float(dlogits[choice]);
     }
     store_floats(dhidden + size_t{blockIdx.x} * width + tiled_column(), sum);
 }
 
 /* A Matrix is padded far enough for this. */
-static BlasWeights free_weights(const Matrix *head, const Choices *choices) {
-    return {head->data, choices_stride(choices), head->n_in};
+static BlasWeights free_weights(const Matrix *head, const AllowedTokens *allowed_tokens) {
+    return {head->data, logits_stride(allowed_tokens), head->n_in};
 }
 
 static void head_forward(Device *device, float *logits, const Act *hidden, const Matrix *head,
-                         const Choices *choices) {
+                         const AllowedTokens *allowed_tokens) {
     CudaDevice *cuda = cuda_of(device);
-    if (!choices->ids) {
-        blas_forward_fp32(cuda, logits, bf16_of(hidden), free_weights(head, choices),
-                          choices->n_rows);
+    if (!allowed_tokens->ids) {
+        blas_forward_fp32(cuda, logits, bf16_of(hidden), free_weights(head, allowed_tokens),
+                          allowed_tokens->n_rows);
         return;
     }
     constexpr int THREADS = HEAD_WARPS * WARP_LANES;
-    CUDA_RUN(cuda, constrained_forward_kernel, choices->n_rows, THREADS, 0, logits, bf16_of(hidden),
-             static_cast<const bf16 *>(head->data), *choices, head->n_in);
+    CUDA_RUN(cuda, constrained_forward_kernel, allowed_tokens->n_rows, THREADS, 0, logits,
+             bf16_of(hidden), static_cast<const bf16 *>(head->data), *allowed_tokens, head->n_in);
 }
 
 static void head_backward(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
-                          const Choices *choices) {
+                          const AllowedTokens *allowed_tokens) {
     CudaDevice *cuda = cuda_of(device);
-    if (!choices->ids) {
-        blas_backward(cuda, bf16_of(dhidden), bf16_of(dlogits), free_weights(head, choices),
-                      choices->n_rows, false);
+    if (!allowed_tokens->ids) {
+        blas_backward(cuda, bf16_of(dhidden), bf16_of(dlogits), free_weights(head, allowed_tokens),
+                      allowed_tokens->n_rows, false);
         return;
     }
-    RowTiling tiling(choices->n_rows, head->n_in);
+    RowTiling tiling(allowed_tokens->n_rows, head->n_in);
     CUDA_RUN(cuda, constrained_backward_kernel, tiling.grid, tiling.block, 0, bf16_of(dhidden),
-             bf16_of(dlogits), static_cast<const bf16 *>(head->data), *choices, head->n_in);
+             bf16_of(dlogits), static_cast<const bf16 *>(head->data), *allowed_tokens, head->n_in);
 }
 
 void cuda_install_head(Device *device) {

@@ -1,5 +1,5 @@
-/* linear.cu: a linear layer with its adapters, as cuBLAS's product and our LoRA kernels. `low` is
- * x A'. */
+/* linear.cu: a linear layer with its adapters, as cuBLAS's product and our LoRA kernels.
+ * `lora_hidden` is x A'. */
 #include "kernels/cuda/linear.cuh"
 
 #include "kernels/cuda/lora_expand.cuh"
@@ -14,9 +14,10 @@ float *linear_forward_partials(CudaDevice *cuda, const Lora *lora, int n) {
 
 BackwardScratch linear_backward_scratch(CudaDevice *cuda, const Lora *lora, int n) {
     size_t n_bytes = linear_backward_bytes(n, std::max(lora->n_in, lora->n_out), padded_rank(lora));
-    auto *dlow = static_cast<bf16 *>(cuda_workspace(cuda, n_bytes, "linear_backward"));
-    if (!dlow) return {};
-    return {dlow, reinterpret_cast<float *>(dlow + linear_dlow_elements(n, padded_rank(lora)))};
+    auto *dlora_hidden = static_cast<bf16 *>(cuda_workspace(cuda, n_bytes, "linear_backward"));
+    if (!dlora_hidden) return {};
+    return {dlora_hidden, reinterpret_cast<float *>(dlora_hidden +
+                                                    linear_dhidden_elements(n, padded_rank(lora)))};
 }
 
 /* Early in training LoRA's term is less than half of a bf16 step of the result, and adding it to a
@@ -26,9 +27,9 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
                            const Projection *projection, int n) {
     const Lora *lora = projection->lora;
     BlasWeights w = weights_of(projection);
-    Window low = low_of(projection, n), b = lora_packed(lora).b;
+    Window lora_hidden = hidden_of(projection, n), b = lora_packed(lora).b;
     if (!residual && !projection->linear->bias) {
-        if (lora) lora_expand_forward(cuda, y, low, b, lora, {});
+        if (lora) lora_expand_forward(cuda, y, lora_hidden, b, lora, {});
         blas_forward(cuda, y, x, w, n, lora != nullptr);
         return;
     }
@@ -39,7 +40,7 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
     blas_forward_fp32(cuda, product, x, w, n);
     Addends addends = {product, residual, projection->linear->bias};
     if (lora)
-        lora_expand_forward(cuda, y, low, b, lora, addends);
+        lora_expand_forward(cuda, y, lora_hidden, b, lora, addends);
     else
         sum_addends(cuda, y, addends, n, w.n_out);
 }
@@ -47,23 +48,23 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
 void linear_finish_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, const bf16 *x,
                             BackwardScratch scratch, const Projection *projection, int n) {
     const Lora *lora = projection->lora;
-    Window dlow = whole_array(scratch.dlow, n, lora_low_width(lora));
-    lora_gradients(cuda, projection, scratch.partials, dy, x, dlow);
+    Window dlora_hidden = whole_array(scratch.dlora_hidden, n, lora_hidden_width(lora));
+    lora_gradients(cuda, projection, scratch.partials, dy, x, dlora_hidden);
     if (!dx) return;
-    lora_expand_backward(cuda, dx, dlow, lora_packed(lora).a);
+    lora_expand_backward(cuda, dx, dlora_hidden, lora_packed(lora).a);
     blas_backward(cuda, dx, dy, weights_of(projection), n, true);
 }
 
-static void linear_forward(Device *device, Act *y, Act *low, const Act *x, const Act *residual,
-                           const Linear *linear, const Lora *lora, int n) {
+static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *x,
+                           const Act *residual, const Linear *linear, const Lora *lora, int n) {
     CudaDevice *cuda = cuda_of(device);
     if (lora) {
         float *partials = linear_forward_partials(cuda, lora, n);
         if (!partials) return;
         auto *shrink = fuses_lora(device, lora) ? strips_shrink_forward : lora_shrink_forward;
-        shrink(cuda, bf16_of(low), partials, whole_array(bf16_of(x), n, lora->n_in), lora);
+        shrink(cuda, bf16_of(lora_hidden), partials, whole_array(bf16_of(x), n, lora->n_in), lora);
     }
-    Projection projection = {linear, lora, low, nullptr, nullptr};
+    Projection projection = {linear, lora, lora_hidden, nullptr, nullptr};
     linear_finish_forward(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), &projection, n);
 }
 
@@ -72,24 +73,25 @@ static void normed_linear_forward(Device *device, Act *y, Act *normed, const Act
     CudaDevice *cuda = cuda_of(device);
     float *partials = linear_forward_partials(cuda, projection->lora, n);
     if (!partials) return;
-    strips_shrink_normed(cuda, bf16_of(projection->low), bf16_of(normed), partials,
+    strips_shrink_normed(cuda, bf16_of(projection->lora_hidden), bf16_of(normed), partials,
                          whole_array(bf16_of(x), n, norm->width), norm, projection->lora);
     linear_finish_forward(cuda, bf16_of(y), bf16_of(normed), nullptr, projection, n);
 }
 
 static void linear_backward(Device *device, Act *dx, float *da, float *db, const Act *dy,
-                            const Act *x, const Act *low, const Linear *linear, const Lora *lora,
-                            int n) {
+                            const Act *x, const Act *lora_hidden, const Linear *linear,
+                            const Lora *lora, int n) {
     CudaDevice *cuda = cuda_of(device);
-    Projection projection = {linear, lora, const_cast<Act *>(low), da, db};
+    Projection projection = {linear, lora, const_cast<Act *>(lora_hidden), da, db};
     if (!lora) {
         if (dx) blas_backward(cuda, bf16_of(dx), bf16_of(dy), weights_of(&projection), n, false);
         return;
     }
     BackwardScratch scratch = linear_backward_scratch(cuda, lora, n);
-    if (!scratch.dlow) return;
+    if (!scratch.dlora_hidden) return;
     auto *shrink = fuses_lora(device, lora) ? strips_shrink_backward : lora_shrink_backward;
-    shrink(cuda, scratch.dlow, scratch.partials, whole_array(bf16_of(dy), n, lora->n_out), lora);
+    shrink(cuda, scratch.dlora_hidden, scratch.partials, whole_array(bf16_of(dy), n, lora->n_out),
+           lora);
     linear_finish_backward(cuda, bf16_of(dx), bf16_of(dy), bf16_of(x), scratch, &projection, n);
 }
 

@@ -78,7 +78,7 @@ static __device__ __forceinline__ void expand_tile(void *shared, const Result &r
 
 /* blockIdx.y counts through the tiles of each part in turn. */
 static __global__ void __launch_bounds__(TILE_THREADS)
-    expand_forward_kernel(Result result, Window low, Window b, Parts parts) {
+    expand_forward_kernel(Result result, Window lora_hidden, Window b, Parts parts) {
     DYNAMIC_SHARED(char, shared);
     int part = 0, first_column = 0, width = parts.widths[0], first_j = blockIdx.y * WIDTH;
 #pragma unroll
@@ -90,14 +90,14 @@ static __global__ void __launch_bounds__(TILE_THREADS)
         part = next;
     }
     expand_tile<Summed::COLUMNS>(
-        shared, result, window_columns(low, part * b.n_columns, b.n_columns),
+        shared, result, window_columns(lora_hidden, part * b.n_columns, b.n_columns),
         window_rows(b, first_column, width), first_j, first_column, first_column + width);
 }
 
 static __global__ void __launch_bounds__(TILE_THREADS)
-    expand_backward_kernel(Result result, Window dlow, Window a) {
+    expand_backward_kernel(Result result, Window dlora_hidden, Window a) {
     DYNAMIC_SHARED(char, shared);
-    expand_tile<Summed::ROWS>(shared, result, dlow, a, blockIdx.y * WIDTH, 0, result.width);
+    expand_tile<Summed::ROWS>(shared, result, dlora_hidden, a, blockIdx.y * WIDTH, 0, result.width);
 }
 
 static __global__ void sum_addends_kernel(Result result) {
@@ -106,24 +106,24 @@ static __global__ void sum_addends_kernel(Result result) {
     store_floats(result.data + result.offset(row, column), result.add_rest({}, row, column));
 }
 
-void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window low, Window b, const Lora *lora,
+void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window lora_hidden, Window b, const Lora *lora,
                          Addends addends) {
     Parts parts = {};
-    dim3 grid(divide_up(low.n_rows, TILE_ROWS), 0);
+    dim3 grid(divide_up(lora_hidden.n_rows, TILE_ROWS), 0);
     for (int part = 0; part < lora->n_parts; part++) {
         parts.widths[part] = lora->part_widths[part];
         grid.y += divide_up(lora->part_widths[part], WIDTH);
     }
-    Result result = {y, low.n_rows, lora->n_out, lora->scale, addends};
+    Result result = {y, lora_hidden.n_rows, lora->n_out, lora->scale, addends};
     CUDA_RUN(cuda, expand_forward_kernel, grid, TILE_THREADS, SHARED_BYTES<Summed::COLUMNS>, result,
-             low, b, parts);
+             lora_hidden, b, parts);
 }
 
-void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlow, Window a) {
-    dim3 grid(divide_up(dlow.n_rows, TILE_ROWS), divide_up(a.n_columns, WIDTH));
-    Result result = {dx, dlow.n_rows, a.n_columns, 1.0f, {}};
+void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlora_hidden, Window a) {
+    dim3 grid(divide_up(dlora_hidden.n_rows, TILE_ROWS), divide_up(a.n_columns, WIDTH));
+    Result result = {dx, dlora_hidden.n_rows, a.n_columns, 1.0f, {}};
     CUDA_RUN(cuda, expand_backward_kernel, grid, TILE_THREADS, SHARED_BYTES<Summed::ROWS>, result,
-             dlow, a);
+             dlora_hidden, a);
 }
 
 void sum_addends(CudaDevice *cuda, bf16 *y, Addends addends, int n, int width) {

@@ -12,10 +12,10 @@ struct Addends {
 };
 
 /* y [n, n_out] = scale low B' + addends, part by part, for `b` [n_out, padded rank]. */
-void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window low, Window b, const Lora *lora,
+void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window lora_hidden, Window b, const Lora *lora,
                          Addends addends);
 /* dx [n, n_in] = dlow A. */
-void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlow, Window a);
+void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlora_hidden, Window a);
 /* y [n, width] = addends, with the bits that a LoRA of zeros gives. */
 void sum_addends(CudaDevice *cuda, bf16 *y, Addends addends, int n, int width);
 

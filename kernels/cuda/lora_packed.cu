@@ -6,19 +6,19 @@ PackedLora lora_packed(const Lora *lora) {
     if (!lora) return {};
     bf16 *a = static_cast<bf16 *>(lora->packed);
     PackedLora packed = {};
-    packed.a = whole_array(a, lora_low_width(lora), lora->n_in);
+    packed.a = whole_array(a, lora_hidden_width(lora), lora->n_in);
     packed.b = whole_array(a + a_elements(lora), lora->n_out, padded_rank(lora));
     if (lora->rank > FUSED_MAX_RANK) return packed;
     bf16 *a_t = a + factor_elements(lora);
-    packed.a_t = whole_array(a_t, lora->n_in, lora_low_width(lora));
+    packed.a_t = whole_array(a_t, lora->n_in, lora_hidden_width(lora));
     packed.b_t = whole_array(a_t + a_elements(lora), padded_rank(lora), lora->n_out);
     packed.tickets = reinterpret_cast<unsigned *>(a_t + factor_elements(lora));
     return packed;
 }
 
-static __device__ __forceinline__ float element_of_a(const Lora &lora, int low, int input) {
-    int padded = padded_rank(&lora), place = low % padded;
-    size_t row = low / padded * lora.rank + place;
+static __device__ __forceinline__ float element_of_a(const Lora &lora, int lora_hidden, int input) {
+    int padded = padded_rank(&lora), place = lora_hidden % padded;
+    size_t row = lora_hidden / padded * lora.rank + place;
     return place < lora.rank ? lora.a[row * lora.n_in + input] : 0.0f;
 }
 
@@ -32,7 +32,7 @@ static __device__ __forceinline__ Vector factor_vector(const Lora &lora, size_t 
     bool in_a = first < a_elements(&lora);
     int width = transposed ? lora.n_out : padded_rank(&lora);
     if (in_a)
-        width = transposed ? lora_low_width(&lora) : lora.n_in;
+        width = transposed ? lora_hidden_width(&lora) : lora.n_in;
     else
         first -= a_elements(&lora);
     int row = first / width, column = first % width;

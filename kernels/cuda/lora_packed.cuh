@@ -5,7 +5,7 @@
 #include "kernels/cuda/tile_product.cuh"
 
 struct PackedLora {
-    Window a, b;     /* [low_width, n_in] and [n_out, padded rank] */
+    Window a, b;     /* [hidden_width, n_in] and [n_out, padded rank] */
     Window a_t, b_t; /* up to FUSED_MAX_RANK */
     unsigned *tickets;
 };

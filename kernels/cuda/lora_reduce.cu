@@ -84,7 +84,7 @@ static __device__ __forceinline__ Product<P, Q> partial_product(void *shared, co
 
 template <Summed Q>
 static __global__ void __launch_bounds__(TILE_THREADS)
-    partial_low_kernel(Partials out, Window p, Window q, Splits splits) {
+    partial_hidden_kernel(Partials out, Window p, Window q, Splits splits) {
     DYNAMIC_SHARED(char, shared);
     int column_tiles = out.padded_columns / WIDTH;
     int first_i = blockIdx.x / column_tiles * TILE_ROWS,
@@ -94,42 +94,43 @@ static __global__ void __launch_bounds__(TILE_THREADS)
 }
 
 /* A thread adds up QUAD neighbouring columns of one row. */
-static __global__ void finish_low_kernel(bf16 *low, Partials partials, int n_rows, int n_columns,
-                                         int stride, float scale) {
+static __global__ void finish_hidden_kernel(bf16 *lora_hidden, Partials partials, int n_rows,
+                                            int n_columns, int stride, float scale) {
     size_t row = grid_thread() / (n_columns / QUAD);
     int column = grid_thread() % (n_columns / QUAD) * QUAD;
     if (row >= static_cast<size_t>(n_rows)) return;
-    store_floats(low + row * stride + column, partials.sum_splits(row, column) * scale);
+    store_floats(lora_hidden + row * stride + column, partials.sum_splits(row, column) * scale);
 }
 
-/* Some columns of `low`, whose rows are `stride` apart, are scale p q, or scale p q'. */
+/* Some columns of `lora_hidden`, whose rows are `stride` apart, are scale p q, or scale p q'. */
 template <Summed Q>
-static void shrink(CudaDevice *cuda, bf16 *low, int stride, float *partials, Window p, Window q,
-                   float scale) {
+static void shrink(CudaDevice *cuda, bf16 *lora_hidden, int stride, float *partials, Window p,
+                   Window q, float scale) {
     int n_columns = Q == Summed::COLUMNS ? q.n_rows : q.n_columns;
     int n_tiles = divide_up(p.n_rows, TILE_ROWS) * divide_up(n_columns, WIDTH);
     Splits splits(p.n_columns, n_tiles);
     Partials sums = {partials, splits.count(), round_up(p.n_rows, TILE_ROWS),
                      round_up(n_columns, WIDTH)};
     constexpr size_t SHARED_BYTES = Product<Summed::COLUMNS, Q>::SHARED_BYTES;
-    CUDA_RUN(cuda, partial_low_kernel<Q>, dim3(n_tiles, sums.n_splits), TILE_THREADS, SHARED_BYTES,
-             sums, p, q, splits);
+    CUDA_RUN(cuda, partial_hidden_kernel<Q>, dim3(n_tiles, sums.n_splits), TILE_THREADS,
+             SHARED_BYTES, sums, p, q, splits);
     unsigned n_blocks =
         divide_up(static_cast<size_t>(p.n_rows) * (n_columns / QUAD), FINISH_THREADS);
-    CUDA_RUN(cuda, finish_low_kernel, n_blocks, FINISH_THREADS, 0, low, sums, p.n_rows, n_columns,
-             stride, scale);
+    CUDA_RUN(cuda, finish_hidden_kernel, n_blocks, FINISH_THREADS, 0, lora_hidden, sums, p.n_rows,
+             n_columns, stride, scale);
 }
 
-void lora_shrink_forward(CudaDevice *cuda, bf16 *low, float *partials, Window x, const Lora *lora) {
-    shrink<Summed::COLUMNS>(cuda, low, lora_low_width(lora), partials, x, lora_packed(lora).a,
-                            1.0f);
+void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
+                         const Lora *lora) {
+    shrink<Summed::COLUMNS>(cuda, lora_hidden, lora_hidden_width(lora), partials, x,
+                            lora_packed(lora).a, 1.0f);
 }
 
-void lora_shrink_backward(CudaDevice *cuda, bf16 *dlow, float *partials, Window dy,
+void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
                           const Lora *lora) {
     for (int part = 0, first = 0; part < lora->n_parts; first += lora->part_widths[part++]) {
-        int width = lora->part_widths[part], first_low = part * padded_rank(lora);
-        shrink<Summed::ROWS>(cuda, dlow + first_low, lora_low_width(lora), partials,
+        int width = lora->part_widths[part], first_hidden = part * padded_rank(lora);
+        shrink<Summed::ROWS>(cuda, dlora_hidden + first_hidden, lora_hidden_width(lora), partials,
                              window_columns(dy, first, width),
                              window_rows(lora_packed(lora).b, first, width), lora->scale);
     }
@@ -169,18 +170,18 @@ static Gradient gradient_of(Window p, Window q, float *to, int i_stride, int j_s
 }
 
 void lora_gradients(CudaDevice *cuda, const Projection *projection, float *partials, const bf16 *dy,
-                    const bf16 *x, Window dlow) {
+                    const bf16 *x, Window dlora_hidden) {
     const Lora *lora = projection->lora;
-    int n = dlow.n_rows, padded = padded_rank(lora), n_tiles = 0;
-    Window low = whole_array(bf16_of(projection->low), n, dlow.n_columns);
+    int n = dlora_hidden.n_rows, padded = padded_rank(lora), n_tiles = 0;
+    Window lora_hidden = whole_array(bf16_of(projection->lora_hidden), n, dlora_hidden.n_columns);
     Gradients gradients = {{}, lora->rank, padded};
     for (int part = 0, first = 0; part < lora->n_parts; first += lora->part_widths[part++])
         gradients.items[part] = gradient_of(
             window_columns(whole_array(dy, n, lora->n_out), first, lora->part_widths[part]),
-            window_columns(low, part * padded, padded),
+            window_columns(lora_hidden, part * padded, padded),
             projection->db + static_cast<size_t>(first) * lora->rank, lora->rank, 1, lora->scale);
-    gradients.items[lora->n_parts] =
-        gradient_of(whole_array(x, n, lora->n_in), dlow, projection->da, 1, lora->n_in, 1.0f);
+    gradients.items[lora->n_parts] = gradient_of(whole_array(x, n, lora->n_in), dlora_hidden,
+                                                 projection->da, 1, lora->n_in, 1.0f);
     for (const Gradient &gradient : gradients.items) n_tiles += gradient.n_tiles;
 
     Splits splits(n, n_tiles);

@@ -6,11 +6,12 @@
 #include "kernels/cuda/lora_packed.cuh"
 
 /* low = x A', and dlow = scale dy B, at any rank. */
-void lora_shrink_forward(CudaDevice *cuda, bf16 *low, float *partials, Window x, const Lora *lora);
-void lora_shrink_backward(CudaDevice *cuda, bf16 *dlow, float *partials, Window dy,
+void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
+                         const Lora *lora);
+void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
                           const Lora *lora);
 /* `da` accumulates dlow' x, and `db` scale dy' low, part by part. */
 void lora_gradients(CudaDevice *cuda, const Projection *projection, float *partials, const bf16 *dy,
-                    const bf16 *x, Window dlow);
+                    const bf16 *x, Window dlora_hidden);
 
 #endif

@@ -14,12 +14,12 @@ struct PartFactors {
 
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS)
-    shrink_kernel(LowOutput out, PartFactors parts, StripGrid grid) {
+    shrink_kernel(LoraHiddenOutput out, PartFactors parts, StripGrid grid) {
     constexpr int AT_ONCE = 4; /* patches whose loads are in flight together */
     DYNAMIC_SHARED(float, shared);
     Strip strip(grid);
     Window x = parts.items[strip.part].x, factor = parts.items[strip.part].factor;
-    LowSums<RANK> sums;
+    LoraHiddenSums<RANK> sums;
     for (int column = strip.first_column; column < x.n_columns; column += AT_ONCE * strip.step) {
         auto place = [&](int i) { return Place(strip, column + i * strip.step, x.n_columns); };
         Patch patches[AT_ONCE];
@@ -50,7 +50,7 @@ static __device__ __forceinline__ void find_inverses(float *inverses, const Wind
 /* Every block reads its strip whole, for the norm, which is cheap only while rows are few. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS)
-    shrink_normed_kernel(LowOutput out, bf16 *normed, Window x, Norm norm, Window a,
+    shrink_normed_kernel(LoraHiddenOutput out, bf16 *normed, Window x, Norm norm, Window a,
                          StripGrid grid) {
     DYNAMIC_SHARED(float, shared);
     __shared__ float inverses[STRIP_ROWS];
@@ -59,7 +59,7 @@ static __global__ void __launch_bounds__(STRIP_THREADS)
     float upper = inverses[strip.g], lower = inverses[strip.g + 8];
     Quad row_inverses = {upper, upper, lower, lower};
     a = window_rows(a, strip.part * RANK, RANK);
-    LowSums<RANK> sums;
+    LoraHiddenSums<RANK> sums;
     for (int column = strip.first_column; column < x.n_columns; column += strip.step) {
         Place place(strip, column, x.n_columns);
         Patch patch = Patch::load(x, strip, place.own);
@@ -76,7 +76,7 @@ static __global__ void __launch_bounds__(STRIP_THREADS)
     sums.finish(out, shared, grid, strip);
 }
 
-static void shrink(CudaDevice *cuda, const LowOutput &out, const PartFactors &parts,
+static void shrink(CudaDevice *cuda, const LoraHiddenOutput &out, const PartFactors &parts,
                    const Lora *lora) {
     int widest = 0;
     for (const auto &part : parts.items) widest = std::max(widest, part.x.n_columns);
@@ -84,39 +84,40 @@ static void shrink(CudaDevice *cuda, const LowOutput &out, const PartFactors &pa
     with_rank(lora, [&](auto rank) {
         constexpr int RANK = decltype(rank)::value;
         CUDA_RUN(cuda, shrink_kernel<RANK>, grid.blocks(), STRIP_THREADS,
-                 LowSums<RANK>::SHARED_BYTES, out, parts, grid);
+                 LoraHiddenSums<RANK>::SHARED_BYTES, out, parts, grid);
     });
 }
 
-void strips_shrink_forward(CudaDevice *cuda, bf16 *low, float *partials, Window x,
+void strips_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
                            const Lora *lora) {
     PartFactors parts = {};
     for (int part = 0, padded = padded_rank(lora); part < lora->n_parts; part++) {
         parts.items[part].x = x;
         parts.items[part].factor = window_rows(lora_packed(lora).a, part * padded, padded);
     }
-    shrink(cuda, low_output(low, partials, lora, 1.0f), parts, lora);
+    shrink(cuda, hidden_output(lora_hidden, partials, lora, 1.0f), parts, lora);
 }
 
 /* The norm does not depend on the LoRA, so that one of zeros gives the bits that none does. */
-void strips_shrink_normed(CudaDevice *cuda, bf16 *low, bf16 *normed, float *partials, Window x,
-                          const Norm *norm, const Lora *lora) {
+void strips_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
+                          Window x, const Norm *norm, const Lora *lora) {
     if (x.n_rows > FEW_ROWS) {
         norm_rms_forward(cuda, normed, x.data, norm, x.n_rows);
         x.data = normed;
-        if (lora) strips_shrink_forward(cuda, low, partials, x, lora);
+        if (lora) strips_shrink_forward(cuda, lora_hidden, partials, x, lora);
         return;
     }
     StripGrid grid(x.n_rows, x.n_columns, lora ? lora->n_parts : 1);
     with_rank_or_none(lora, [&](auto rank) {
         constexpr int RANK = decltype(rank)::value;
         CUDA_RUN(cuda, shrink_normed_kernel<RANK>, grid.blocks(), STRIP_THREADS,
-                 LowSums<RANK>::SHARED_BYTES, low_output(low, partials, lora, 1.0f), normed, x,
-                 *norm, lora_packed(lora).a, grid);
+                 LoraHiddenSums<RANK>::SHARED_BYTES,
+                 hidden_output(lora_hidden, partials, lora, 1.0f), normed, x, *norm,
+                 lora_packed(lora).a, grid);
     });
 }
 
-void strips_shrink_backward(CudaDevice *cuda, bf16 *dlow, float *partials, Window dy,
+void strips_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
                             const Lora *lora) {
     PartFactors parts = {};
     for (int part = 0, first = 0; part < lora->n_parts; first += lora->part_widths[part++]) {
@@ -124,5 +125,5 @@ void strips_shrink_backward(CudaDevice *cuda, bf16 *dlow, float *partials, Windo
         parts.items[part].factor =
             window_columns(lora_packed(lora).b_t, first, lora->part_widths[part]);
     }
-    shrink(cuda, low_output(dlow, partials, lora, lora->scale), parts, lora);
+    shrink(cuda, hidden_output(dlora_hidden, partials, lora, lora->scale), parts, lora);
 }

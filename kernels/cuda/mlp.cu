@@ -12,7 +12,7 @@ namespace {
 
 /* product + scale low factor', for `factor` [width, padded rank]. */
 struct Adapted {
-    Window product, low;
+    Window product, lora_hidden;
     const bf16 *factor;
     float scale;
 };
@@ -28,11 +28,11 @@ struct ProductStrip {
 };
 
 template <int RANK> struct AdaptedStrip : ProductStrip {
-    Slice<RANK> low = Slice<RANK>::load(whole.low, strip, strip.t *(RANK / 4));
+    Slice<RANK> lora_hidden = Slice<RANK>::load(whole.lora_hidden, strip, strip.t *(RANK / 4));
 
     __device__ __forceinline__ Quad adapt(const Patch &product, Place place, int k) const {
         return widen_quad(product, k) +
-               expand_quad(low, whole.factor, strip, place, k) * whole.scale;
+               expand_quad(lora_hidden, whole.factor, strip, place, k) * whole.scale;
     }
 };
 
@@ -44,16 +44,16 @@ template <> struct AdaptedStrip<0> : ProductStrip {
 
 } // namespace
 
-/* gated = swiglu(gate, up), and `low` = gated a'. Each patch is loaded a step ahead. */
+/* gated = swiglu(gate, up), and `lora_hidden` = gated a'. Each patch is loaded a step ahead. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 2)
-    gate_forward_kernel(bf16 *gated, LowOutput low, Adapted gate, Adapted up, Window a,
-                        StripGrid grid) {
+    gate_forward_kernel(bf16 *gated, LoraHiddenOutput lora_hidden, Adapted gate, Adapted up,
+                        Window a, StripGrid grid) {
     DYNAMIC_SHARED(float, shared);
     Strip strip(grid);
     AdaptedStrip<RANK> gates = {{gate, strip}}, ups = {{up, strip}};
     int width = gate.product.n_columns;
-    LowSums<RANK> sums;
+    LoraHiddenSums<RANK> sums;
     Place place(strip, strip.first_column, width);
     Patch gate_product = gates.load(place), up_product = ups.load(place);
     for (int column = strip.first_column; column < width; column += strip.step) {
@@ -70,20 +70,20 @@ static __global__ void __launch_bounds__(STRIP_THREADS, 2)
         gate_product = next_gate;
         up_product = next_up;
     }
-    sums.finish(low, shared, grid, strip);
+    sums.finish(lora_hidden, shared, grid, strip);
 }
 
-/* `gated` again, `dinner`, and `dlow` = scale dinner b_t'. It loads ahead likewise, and takes too
- * many registers for two blocks to share a multiprocessor. */
+/* `gated` again, `dinner`, and `dlora_hidden` = scale dinner b_t'. It loads ahead likewise, and
+ * takes too many registers for two blocks to share a multiprocessor. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 1)
-    gate_backward_kernel(bf16 *gated, bf16 *dinner, LowOutput dlow, Adapted gate, Adapted up,
-                         Adapted dgated, Window b_t, StripGrid grid) {
+    gate_backward_kernel(bf16 *gated, bf16 *dinner, LoraHiddenOutput dlora_hidden, Adapted gate,
+                         Adapted up, Adapted dgated, Window b_t, StripGrid grid) {
     DYNAMIC_SHARED(float, shared);
     Strip strip(grid);
     int width = gate.product.n_columns;
     AdaptedStrip<RANK> gates = {{gate, strip}}, ups = {{up, strip}}, dys = {{dgated, strip}};
-    LowSums<2 * RANK> sums;
+    LoraHiddenSums<2 * RANK> sums;
     Place place(strip, strip.first_column, width);
     Patch gate_product = gates.load(place), up_product = ups.load(place),
           dy_product = dys.load(place);
@@ -109,7 +109,7 @@ static __global__ void __launch_bounds__(STRIP_THREADS, 1)
         up_product = next_up;
         dy_product = next_dy;
     }
-    sums.finish(dlow, shared, grid, strip);
+    sums.finish(dlora_hidden, shared, grid, strip);
 }
 
 static int width_of(const Mlp *mlp) { return mlp->down.linear->weight.n_in; }
@@ -122,7 +122,7 @@ static Adapted inner_part(const Mlp *mlp, int part, int n) {
         window_columns(whole_array(bf16_of(mlp->inner), n, 2 * width), part * width, width);
     if (!lora) return {product, {}, nullptr, 0.0f};
     int padded = padded_rank(lora);
-    return {product, window_columns(low_of(&mlp->gate_up, n), part * padded, padded),
+    return {product, window_columns(hidden_of(&mlp->gate_up, n), part * padded, padded),
             window_rows(lora_packed(lora).b, part * width, width).data, lora->scale};
 }
 
@@ -132,23 +132,23 @@ static void gate_forward(CudaDevice *cuda, float *partials, const Mlp *mlp, int 
     with_rank_or_none(lora, [&](auto rank) {
         constexpr int RANK = decltype(rank)::value;
         CUDA_RUN(cuda, gate_forward_kernel<RANK>, grid.blocks(), STRIP_THREADS,
-                 LowSums<RANK>::SHARED_BYTES, bf16_of(mlp->gated),
-                 low_output(bf16_of(mlp->down.low), partials, lora, 1.0f), inner_part(mlp, 0, n),
-                 inner_part(mlp, 1, n), lora_packed(lora).a, grid);
+                 LoraHiddenSums<RANK>::SHARED_BYTES, bf16_of(mlp->gated),
+                 hidden_output(bf16_of(mlp->down.lora_hidden), partials, lora, 1.0f),
+                 inner_part(mlp, 0, n), inner_part(mlp, 1, n), lora_packed(lora).a, grid);
     });
 }
 
-static void gate_backward(CudaDevice *cuda, BackwardScratch scratch, Window down_dlow,
+static void gate_backward(CudaDevice *cuda, BackwardScratch scratch, Window down_dhidden,
                           const Mlp *mlp, int n) {
     const Lora *lora = mlp->gate_up.lora;
-    Adapted dgated = {whole_array(bf16_of(mlp->dgated), n, width_of(mlp)), down_dlow,
+    Adapted dgated = {whole_array(bf16_of(mlp->dgated), n, width_of(mlp)), down_dhidden,
                       lora_packed(mlp->down.lora).a_t.data, 1.0f};
     StripGrid grid(n, width_of(mlp), 1);
     with_rank(lora, [&](auto rank) {
         constexpr int RANK = decltype(rank)::value;
         CUDA_RUN(cuda, gate_backward_kernel<RANK>, grid.blocks(), STRIP_THREADS,
-                 LowSums<2 * RANK>::SHARED_BYTES, bf16_of(mlp->gated), bf16_of(mlp->dinner),
-                 low_output(scratch.dlow, scratch.partials, lora, lora->scale),
+                 LoraHiddenSums<2 * RANK>::SHARED_BYTES, bf16_of(mlp->gated), bf16_of(mlp->dinner),
+                 hidden_output(scratch.dlora_hidden, scratch.partials, lora, lora->scale),
                  inner_part(mlp, 0, n), inner_part(mlp, 1, n), dgated, lora_packed(lora).b_t, grid);
     });
 }
@@ -158,7 +158,7 @@ static void mlp_forward(Device *device, Act *y, const Act *x, const Mlp *mlp, in
     const Projection *gate_up = &mlp->gate_up;
     float *partials = linear_forward_partials(cuda, gate_up->lora, n);
     if (!partials) return;
-    strips_shrink_normed(cuda, bf16_of(gate_up->low), bf16_of(mlp->normed), partials,
+    strips_shrink_normed(cuda, bf16_of(gate_up->lora_hidden), bf16_of(mlp->normed), partials,
                          whole_array(bf16_of(x), n, mlp->norm->width), mlp->norm, gate_up->lora);
     blas_forward(cuda, bf16_of(mlp->inner), bf16_of(mlp->normed), weights_of(gate_up), n, false);
     if (!y) return;
@@ -170,16 +170,16 @@ static void mlp_backward(Device *device, Act *dx, const Act *x, const Mlp *mlp, 
     CudaDevice *cuda = cuda_of(device);
     const Projection *gate_up = &mlp->gate_up, *down = &mlp->down;
     BackwardScratch scratch = linear_backward_scratch(cuda, gate_up->lora, n);
-    if (!scratch.dlow) return;
+    if (!scratch.dlora_hidden) return;
     /* Two parts are gate_up's, and the third is down's. */
-    bf16 *third = scratch.dlow + static_cast<size_t>(n) * lora_low_width(gate_up->lora);
-    Window down_dlow = whole_array(third, n, lora_low_width(down->lora));
+    bf16 *third = scratch.dlora_hidden + static_cast<size_t>(n) * lora_hidden_width(gate_up->lora);
+    Window down_dhidden = whole_array(third, n, lora_hidden_width(down->lora));
 
     strips_shrink_backward(cuda, third, scratch.partials,
                            whole_array(bf16_of(dx), n, mlp->norm->width), down->lora);
     blas_backward(cuda, bf16_of(mlp->dgated), bf16_of(dx), weights_of(down), n, false);
-    gate_backward(cuda, scratch, down_dlow, mlp, n);
-    lora_gradients(cuda, down, scratch.partials, bf16_of(dx), bf16_of(mlp->gated), down_dlow);
+    gate_backward(cuda, scratch, down_dhidden, mlp, n);
+    lora_gradients(cuda, down, scratch.partials, bf16_of(dx), bf16_of(mlp->gated), down_dhidden);
 
     norm_rms_forward(cuda, bf16_of(mlp->normed), bf16_of(x), mlp->norm, n);
     linear_finish_backward(cuda, bf16_of(mlp->dnormed), bf16_of(mlp->dinner), bf16_of(mlp->normed),

@@ -5,9 +5,9 @@
 #include "kernels/cuda/softmax.cuh"
 #include "kernels/formulas.h"
 
-static __device__ __forceinline__ int32_t token_of(const Choices &choices, const LogitRow &row,
-                                                   int choice) {
-    return row.is_free ? choice : choices.ids[row.offset + choice];
+static __device__ __forceinline__ int32_t token_of(const AllowedTokens &allowed_tokens,
+                                                   const LogitRow &row, int choice) {
+    return row.is_free ? choice : allowed_tokens.ids[row.offset + choice];
 }
 
 /* At least gumbel_noise, which is below -log(u), and far cheaper. */
@@ -20,10 +20,10 @@ namespace {
 
 /* The best of one thread's choices so far. */
 struct Leader {
-    const Choices &choices;
+    const AllowedTokens &allowed_tokens;
     const LogitRow &row;
     uint64_t key;
-    float coldness = coldness_of(choices.temperature);
+    float coldness = coldness_of(allowed_tokens.temperature);
     float logit = -INFINITY, noise = 0.0f;
     int choice = 0;        /* which stands if the logits are not numbers */
     float bar = -INFINITY; /* the warp's best, so that its lanes seldom need the noise itself */
@@ -31,8 +31,8 @@ struct Leader {
     __device__ __forceinline__ void consider(float other, int other_choice) {
         if (other == -INFINITY || fmaf(other, coldness, GUMBEL_MAX) < bar) return;
         float other_noise = 0.0f;
-        if (choices.temperature > 0.0f) {
-            int32_t token = token_of(choices, row, other_choice);
+        if (allowed_tokens.temperature > 0.0f) {
+            int32_t token = token_of(allowed_tokens, row, other_choice);
             if (fmaf(other, coldness, noise_bound(key, token)) < bar) return;
             other_noise = gumbel_noise(key, token);
         }
@@ -52,24 +52,26 @@ struct Leader {
 } // namespace
 
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
-    sample_kernel(Sample *samples, const float *logits, Choices choices, const Draw *draws) {
+    sample_kernel(Sample *samples, const float *logits, AllowedTokens allowed_tokens,
+                  const Draw *draws) {
     Draw draw = draws[blockIdx.x];
-    LogitRow row(choices, draw.row);
-    Leader leader = {choices, row, draw.key};
-    Softmax softmax(row, logits, choices.temperature, leader);
+    LogitRow row(allowed_tokens, draw.row);
+    Leader leader = {allowed_tokens, row, draw.key};
+    Softmax softmax(row, logits, allowed_tokens.temperature, leader);
 
     float best = fmaxf(softmax.relative(leader.logit) + leader.noise, -INFINITY); /* never NaN */
     bool wins = best == over_block<Greatest>(best);
     int choice = over_block<Least>(wins ? leader.choice : INT_MAX);
     if (threadIdx.x == 0)
-        samples[blockIdx.x] = {token_of(choices, row, choice),
+        samples[blockIdx.x] = {token_of(allowed_tokens, row, choice),
                                softmax.logprob(logits[row.offset + choice])};
 }
 
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
-    score_kernel(TokenScore *scores, const float *logits, Choices choices, Targets targets) {
-    LogitRow row(choices, blockIdx.x);
-    Softmax softmax(row, logits, choices.temperature);
+    score_kernel(TokenScore *scores, const float *logits, AllowedTokens allowed_tokens,
+                 TokenTargets targets) {
+    LogitRow row(allowed_tokens, blockIdx.x);
+    Softmax softmax(row, logits, allowed_tokens.temperature);
     int end = targets.starts[blockIdx.x + 1];
     for (int t = targets.starts[blockIdx.x] + threadIdx.x; t < end; t += blockDim.x) {
         float logit = logits[row.offset + targets.items[t].choice];
@@ -84,7 +86,7 @@ namespace {
  *     dloss / dz_j = p_j (n_targets entropy_weight (log p_j + H) - sum of all s_t)
  *                    + the sum of s_t over the targets that chose j. */
 struct RowLoss {
-    const Targets &targets;
+    const TokenTargets &targets;
     const Objective &objective;
     const Softmax &softmax;
     const float *logits; /* of this row */
@@ -93,7 +95,7 @@ struct RowLoss {
 
     /* Fills the score of target t, and returns its slope. */
     __device__ __forceinline__ float score(TokenScore *out, int t) const {
-        Target target = targets.items[t];
+        TokenTarget target = targets.items[t];
         out->logprob = softmax.logprob(logits[target.choice]);
         out->entropy = softmax.entropy;
         return token_loss(out, &target, targets.reference ? &targets.reference[t] : nullptr,
@@ -123,10 +125,10 @@ struct RowLoss {
 } // namespace
 
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
-    loss_kernel(TokenScore *scores, bf16 *dlogits, const float *logits, Choices choices,
-                Targets targets, Objective objective) {
-    LogitRow row(choices, blockIdx.x);
-    Softmax softmax(row, logits, choices.temperature);
+    loss_kernel(TokenScore *scores, bf16 *dlogits, const float *logits,
+                AllowedTokens allowed_tokens, TokenTargets targets, Objective objective) {
+    LogitRow row(allowed_tokens, blockIdx.x);
+    Softmax softmax(row, logits, allowed_tokens.temperature);
     int first_target = targets.starts[blockIdx.x], end_target = targets.starts[blockIdx.x + 1];
     RowLoss loss = {targets, objective, softmax, logits + row.offset, first_target, end_target, 0};
 
@@ -160,21 +162,22 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     }
 }
 
-static void sample(Device *device, Sample *samples, const float *logits, const Choices *choices,
-                   const Draw *draws, int n_draws) {
-    CUDA_RUN(cuda_of(device), sample_kernel, n_draws, softmax_threads(choices), 0, samples, logits,
-             *choices, draws);
+static void sample(Device *device, Sample *samples, const float *logits,
+                   const AllowedTokens *allowed_tokens, const Draw *draws, int n_draws) {
+    CUDA_RUN(cuda_of(device), sample_kernel, n_draws, softmax_threads(allowed_tokens), 0, samples,
+             logits, *allowed_tokens, draws);
 }
 
 static void score(Device *device, TokenScore *scores, Act *dlogits, const float *logits,
-                  const Choices *choices, const Targets *targets, const Objective *objective) {
+                  const AllowedTokens *allowed_tokens, const TokenTargets *targets,
+                  const Objective *objective) {
     CudaDevice *cuda = cuda_of(device);
     if (objective)
-        CUDA_RUN(cuda, loss_kernel, choices->n_rows, softmax_threads(choices), 0, scores,
-                 bf16_of(dlogits), logits, *choices, *targets, *objective);
+        CUDA_RUN(cuda, loss_kernel, allowed_tokens->n_rows, softmax_threads(allowed_tokens), 0,
+                 scores, bf16_of(dlogits), logits, *allowed_tokens, *targets, *objective);
     else
-        CUDA_RUN(cuda, score_kernel, choices->n_rows, softmax_threads(choices), 0, scores, logits,
-                 *choices, *targets);
+        CUDA_RUN(cuda, score_kernel, allowed_tokens->n_rows, softmax_threads(allowed_tokens), 0,
+                 scores, logits, *allowed_tokens, *targets);
 }
 
 void cuda_install_scoring(Device *device) {

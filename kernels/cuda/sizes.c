@@ -30,7 +30,7 @@ size_t tree_backward_bytes(Heads heads, int n) {
 }
 
 int decode_warps_per_split(Heads heads) {
-    return heads.n_kv * howmany(heads.n_query / heads.n_kv, BUNDLE_ROWS);
+    return heads.n_kv * howmany(heads.n_query / heads.n_kv, SHARED_PREFIX_ROWS);
 }
 
 int decode_count_splits(Heads heads, int n_decode) {
@@ -49,7 +49,7 @@ static size_t attention_bytes(const Workload *workload) {
     if (check_heads(NULL, heads)) return 0;
     size_t n_parts = 0;
     for (int n = 1; n <= workload->max_sequences; n++)
-        n_parts = MAX(n_parts, (size_t)n * decode_count_splits(heads, n) * BUNDLE_LEVELS);
+        n_parts = MAX(n_parts, (size_t)n * decode_count_splits(heads, n) * SHARED_PREFIX_LEVELS);
     return MAX(tree_backward_bytes(heads, workload->max_tokens),
                decode_parts_bytes(heads, n_parts));
 }
@@ -73,11 +73,11 @@ size_t linear_partials_bytes(int n, int padded) {
     return MAX(strip_partials_bytes(n), reduce_partials_bytes(howmany(n, TILE_ROWS), padded));
 }
 
-size_t linear_dlow_elements(int n, int padded) { return (size_t)n * LORA_MAX_PARTS * padded; }
+size_t linear_dhidden_elements(int n, int padded) { return (size_t)n * LORA_MAX_PARTS * padded; }
 
 size_t linear_backward_bytes(int n, int width, int padded) {
     size_t gradient_tiles = 2 * howmany(width, TILE_ROWS) + LORA_MAX_PARTS;
-    return BF16_BYTES * linear_dlow_elements(n, padded) +
+    return BF16_BYTES * linear_dhidden_elements(n, padded) +
            MAX(linear_partials_bytes(n, padded), reduce_partials_bytes(gradient_tiles, padded));
 }
 
@@ -98,7 +98,7 @@ static size_t workspace_bytes(Device *device, const Workload *workload) {
  * the vocabulary. */
 static size_t matrix_bytes(Device *device, const Matrix *matrix) {
     (void)device;
-    return BF16_BYTES * choices_stride(&(Choices){.n_vocab = matrix->n_out}) * matrix->n_in;
+    return BF16_BYTES * logits_stride(&(AllowedTokens){.n_vocab = matrix->n_out}) * matrix->n_in;
 }
 
 static size_t lora_packed_bytes(Device *device, const Lora *lora) {

@@ -40,12 +40,12 @@ static const int STRIP_ROWS = 16, STACKED_STRIPS = 4, MAX_STRIP_SPLITS = 32;
 /* Tickets count finished blocks, and are zero between kernels. */
 static const int N_TICKETS = 512, TARGET_STRIP_BLOCKS = 1024;
 
-KERNEL_INLINE int padded_rank(const Lora *lora) { return lora_low_width(lora) / lora->n_parts; }
+KERNEL_INLINE int padded_rank(const Lora *lora) { return lora_hidden_width(lora) / lora->n_parts; }
 
 /* These count the bf16 of the packed copy: of A, of A and B, and of all. */
 
 KERNEL_INLINE size_t a_elements(const Lora *lora) {
-    return (size_t)lora_low_width(lora) * lora->n_in;
+    return (size_t)lora_hidden_width(lora) * lora->n_in;
 }
 
 KERNEL_INLINE size_t factor_elements(const Lora *lora) {
@@ -60,10 +60,10 @@ KERNEL_INLINE size_t packed_elements(const Lora *lora) {
 /* Linear layers, of `n` rows and a `padded` rank */
 
 size_t linear_product_bytes(int n, int width);
-/* The partial sums of any kernel that makes `low` or `dlow`. */
+/* The partial sums of any kernel that makes `lora_hidden` or `dlora_hidden`. */
 size_t linear_partials_bytes(int n, int padded);
-size_t linear_dlow_elements(int n, int padded);
-/* `dlow`, then partial sums. */
+size_t linear_dhidden_elements(int n, int padded);
+/* `dlora_hidden`, then partial sums. */
 size_t linear_backward_bytes(int n, int width, int padded);
 
 /* Optimiser */

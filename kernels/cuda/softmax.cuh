@@ -6,8 +6,8 @@
 #include "kernels/cuda/threads.cuh"
 
 /* Constrained rows are short, and the host does not know their lengths. */
-static inline int softmax_threads(const Choices *choices) {
-    return choices->ids ? 2 * WARP_LANES : row_threads(choices->n_vocab);
+static inline int softmax_threads(const AllowedTokens *allowed_tokens) {
+    return allowed_tokens->ids ? 2 * WARP_LANES : row_threads(allowed_tokens->n_vocab);
 }
 
 struct LogitRow {
@@ -15,10 +15,12 @@ struct LogitRow {
     int n_choices, n_stored;
     bool is_free; /* and so aligned, and padded to whole vectors */
 
-    __device__ LogitRow(const Choices &choices, int row) : is_free(!choices.ids) {
-        n_choices = is_free ? choices.n_vocab : choices.starts[row + 1] - choices.starts[row];
-        n_stored = is_free ? choices_stride(&choices) : n_choices;
-        offset = is_free ? static_cast<size_t>(row) * n_stored : choices.starts[row];
+    __device__ LogitRow(const AllowedTokens &allowed_tokens, int row)
+        : is_free(!allowed_tokens.ids) {
+        n_choices = is_free ? allowed_tokens.n_vocab
+                            : allowed_tokens.starts[row + 1] - allowed_tokens.starts[row];
+        n_stored = is_free ? logits_stride(&allowed_tokens) : n_choices;
+        offset = is_free ? static_cast<size_t>(row) * n_stored : allowed_tokens.starts[row];
     }
 
     /* The logits from choice `first` on, with -infinity beyond the last. */

@@ -72,7 +72,7 @@ template <int N> struct alignas(N * sizeof(bf16)) Run {
     }
 };
 
-/* A lane's share of 16 rows by WIDTH columns: of a patch, or of one part of `low`. */
+/* A lane's share of 16 rows by WIDTH columns: of a patch, or of one part of `lora_hidden`. */
 template <int WIDTH> struct Slice {
     Run<WIDTH / 4> upper, lower;
 
@@ -125,28 +125,30 @@ static __device__ __forceinline__ void narrow_quad(Patch &patch, int k, const Qu
     patch.lower.pairs[k] = narrow_pair(x.values + 2);
 }
 
-/* Quad k of `low` times the transpose of `factor` [width, RANK]. */
+/* Quad k of `lora_hidden` times the transpose of `factor` [width, RANK]. */
 template <int RANK>
-static __device__ __forceinline__ Quad expand_quad(const Slice<RANK> &low, const bf16 *factor,
-                                                   const Strip &strip, Place place, int k) {
+static __device__ __forceinline__ Quad expand_quad(const Slice<RANK> &lora_hidden,
+                                                   const bf16 *factor, const Strip &strip,
+                                                   Place place, int k) {
     factor += place.factor_row * RANK + strip.t * (RANK / 4);
     Quad x = {};
-    low.multiply(x.values, Run<RANK / 4>::load(factor + ptrdiff_t{2} * k * RANK));
+    lora_hidden.multiply(x.values, Run<RANK / 4>::load(factor + ptrdiff_t{2} * k * RANK));
     return x;
 }
 
 /* Where a kernel's sums go, times `scale`. */
-struct LowOutput {
-    bf16 *low;
+struct LoraHiddenOutput {
+    bf16 *lora_hidden;
     int width;
     float scale;
     float *partials;
     unsigned *tickets;
 };
 
-static inline LowOutput low_output(bf16 *low, float *partials, const Lora *lora, float scale) {
+static inline LoraHiddenOutput hidden_output(bf16 *lora_hidden, float *partials, const Lora *lora,
+                                             float scale) {
     if (!lora) return {};
-    return {low, lora_low_width(lora), scale, partials, lora_packed(lora).tickets};
+    return {lora_hidden, lora_hidden_width(lora), scale, partials, lora_packed(lora).tickets};
 }
 
 /* Whether all the `n_blocks` that share `ticket` have now been here, so that this one can read what
@@ -162,8 +164,8 @@ static __device__ __forceinline__ bool arrives_last(unsigned *ticket, unsigned n
     return __syncthreads_or(is_last);
 }
 
-/* A warp's share of WIDTH columns of `low` for its strip, in mma's layout. */
-template <int WIDTH> struct LowSums {
+/* A warp's share of WIDTH columns of `lora_hidden` for its strip, in mma's layout. */
+template <int WIDTH> struct LoraHiddenSums {
     static constexpr int N_TILES = WIDTH / 8, STRIP_QUADS = N_TILES * WARP_LANES;
     static constexpr size_t SHARED_BYTES = sizeof(Quad) * STRIP_WARPS * STRIP_QUADS;
 
@@ -183,8 +185,8 @@ template <int WIDTH> struct LowSums {
     }
 
     /* Adds up the warps' sums, and then the splits', in a fixed order, and writes the block's part
-     * of `low`. The whole block calls it. */
-    __device__ __forceinline__ void finish(const LowOutput &out, float *shared,
+     * of `lora_hidden`. The whole block calls it. */
+    __device__ __forceinline__ void finish(const LoraHiddenOutput &out, float *shared,
                                            const StripGrid &grid, const Strip &strip) const {
         int warp = threadIdx.x / WARP_LANES, lane = threadIdx.x % WARP_LANES;
 #pragma unroll
@@ -221,7 +223,7 @@ template <int WIDTH> struct LowSums {
     }
 
     /* Quad i of the block belongs to this lane, in some warp. */
-    static __device__ __forceinline__ void write(const LowOutput &out, const StripGrid &grid,
+    static __device__ __forceinline__ void write(const LoraHiddenOutput &out, const StripGrid &grid,
                                                  const Strip &strip, int i, Quad sum) {
         sum = sum * out.scale;
         int row = (blockIdx.y * grid.n_strips + i / STRIP_QUADS) * STRIP_ROWS + strip.g;
@@ -229,15 +231,17 @@ template <int WIDTH> struct LowSums {
 #pragma unroll
         for (int half = 0; half < 4; half += 2, row += 8)
             if (row < grid.n_rows)
-                *reinterpret_cast<uint32_t *>(out.low + static_cast<size_t>(row) * out.width +
-                                              column) = narrow_pair(sum.values + half);
+                *reinterpret_cast<uint32_t *>(out.lora_hidden +
+                                              static_cast<size_t>(row) * out.width + column) =
+                    narrow_pair(sum.values + half);
     }
 };
 
-template <> struct LowSums<0> {
+template <> struct LoraHiddenSums<0> {
     static constexpr size_t SHARED_BYTES = 0;
     __device__ void add(Patch, const Window &, const Strip &, Place) const {}
-    __device__ void finish(const LowOutput &, float *, const StripGrid &, const Strip &) const {}
+    __device__ void finish(const LoraHiddenOutput &, float *, const StripGrid &,
+                           const Strip &) const {}
 };
 
 /* Each calls launch(rank), with the padded rank as a type's `value`. */

@@ -17,7 +17,7 @@ static void add_metric(cJSON *metrics, const char *name, const char *suffix, dou
 void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank) {
     const Usage *usage = &activity->usage;
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        const Pool *pool = &bank->pools[kind];
+        const SkillPool *pool = &bank->pools[kind];
         double utility = 0.0;
         for (size_t i = 0; i < pool->skills.n; i++) utility += pool->skills.items[i].utility;
         add_metric(metrics, pool_name(kind), "", (double)pool->skills.n);

@@ -24,7 +24,7 @@ bool bank_add(Bank *bank, PoolKind kind, Skill skill, const char *key) {
 }
 
 void bank_adopt(Bank *bank) {
-    for (Pool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++) {
+    for (SkillPool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++) {
         for (size_t i = 0; i < pool->skills.n; i++) {
             Skill *skill = &pool->skills.items[i];
             skill->created_at_step = skill->last_retrieval_step = 0;

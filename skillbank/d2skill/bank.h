@@ -7,7 +7,7 @@ typedef enum { POOL_TASK, POOL_STEP, N_POOLS } PoolKind;
 
 /* All zeros is empty. */
 typedef struct {
-    Pool pools[N_POOLS];
+    SkillPool pools[N_POOLS];
     int64_t last_id; /* no id with a number up to this is given out again */
 } Bank;
 

@@ -11,7 +11,7 @@ cJSON *bank_to_json(const Bank *bank) {
     cJSON_AddNumberToObject(json, "version", BANK_FILE_VERSION);
     cJSON_AddNumberToObject(json, "next_id", (double)(bank->last_id + 1));
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        const Pool *pool = &bank->pools[kind];
+        const SkillPool *pool = &bank->pools[kind];
         cJSON *skills = cJSON_AddArrayToObject(json, POOL_MEMBERS[kind]);
         for (size_t i = 0; i < pool->skills.n; i++) {
             cJSON *item = cJSON_CreateObject();

@@ -83,8 +83,8 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
                           &self->cache, self->settings, err);
     }
     if (ok && learns)
-        ok = reflection_review(&self->reflection, items, groups, self->cache.services,
-                               self->settings, err);
+        ok = reflection_review(&self->reflection, items, groups, self->cache.client, self->settings,
+                               err);
     if (!ok) cJSON_Delete(items);
     *updates = self->items = ok ? items : NULL;
     return ok;
@@ -179,7 +179,7 @@ bool d2skill_check(const Settings *settings, Error *err) {
     return ok;
 }
 
-bool d2skill_create(Memory **out, const Settings *settings, Services *services,
+bool d2skill_create(Memory **out, const Settings *settings, ModelClient *client,
                     Reflector *reflector, Error *err) {
     D2Skill *self = NEW(D2Skill);
     *self = (D2Skill){
@@ -195,7 +195,7 @@ bool d2skill_create(Memory **out, const Settings *settings, Services *services,
                    .destroy = destroy},
         .settings = settings,
         .reflection = {.reflector = reflector},
-        .cache = {.services = services, .max_bytes = EMBEDDING_CACHE_BYTES},
+        .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES},
     };
     if (text_equal(settings->method, "hybrid")) {
         self->memory.masks_unlikely = true;

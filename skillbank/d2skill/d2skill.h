@@ -8,9 +8,9 @@
 /* Checks that groups split into their arms, and that skills.init is a bank. */
 bool d2skill_check(const Settings *settings, Error *err);
 
-/* Starts from skills.init. Borrows `settings` and `services`, and takes over `reflector` even on
+/* Starts from skills.init. Borrows `settings` and `client`, and takes over `reflector` even on
  * failure, when *out is NULL. */
-bool d2skill_create(Memory **out, const Settings *settings, Services *services,
+bool d2skill_create(Memory **out, const Settings *settings, ModelClient *client,
                     Reflector *reflector, Error *err);
 
 /* Of the pools that skills.pools leaves out. */

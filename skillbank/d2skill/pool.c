@@ -4,16 +4,16 @@
 
 #include "skillbank/member.h"
 
-void pool_free(Pool *pool) {
+void pool_free(SkillPool *pool) {
     for (size_t i = 0; i < pool->skills.n; i++) skill_free(&pool->skills.items[i]);
     for (size_t i = 0; i < pool->keys.n; i++) key_free(&pool->keys.items[i]);
     VEC_FREE(&pool->skills);
     VEC_FREE(&pool->keys);
-    sketches_free(&pool->sketches);
+    int8_index_free(&pool->int8_index);
     string_map_free(&pool->skill_by_id);
     string_map_free(&pool->skill_by_content);
     string_map_free(&pool->key_by_text);
-    *pool = (Pool){0};
+    *pool = (SkillPool){0};
 }
 
 /* Equal for duplicates. Folded text has no newline, so the parts cannot run together. */
@@ -28,7 +28,7 @@ static Text folded_content(const Advice *advice, const char *key) {
     return content;
 }
 
-static size_t intern_key(Pool *pool, const char *text) {
+static size_t intern_key(SkillPool *pool, const char *text) {
     int64_t known = string_map_get(&pool->key_by_text, text, strlen(text));
     if (known >= 0) return (size_t)known;
     string_map_put(&pool->key_by_text, text, strlen(text), (int64_t)pool->keys.n);
@@ -36,7 +36,7 @@ static size_t intern_key(Pool *pool, const char *text) {
     return pool->keys.n - 1;
 }
 
-void pool_insert(Pool *pool, Skill skill, const char *key) {
+void pool_insert(SkillPool *pool, Skill skill, const char *key) {
     Text content = folded_content(&skill.advice, key);
     string_map_put(&pool->skill_by_content, content.items, content.n, (int64_t)pool->skills.n);
     string_map_put(&pool->skill_by_id, skill.id, strlen(skill.id), (int64_t)pool->skills.n);
@@ -47,34 +47,34 @@ void pool_insert(Pool *pool, Skill skill, const char *key) {
     VEC_PUSH(&pool->skills, skill);
 }
 
-static Skill *find_skill(const Pool *pool, const char *id) {
+static Skill *find_skill(const SkillPool *pool, const char *id) {
     int64_t index = string_map_get(&pool->skill_by_id, id, strlen(id));
     return index < 0 ? NULL : &pool->skills.items[index];
 }
 
-const Skill *pool_find(const Pool *pool, const char *id) { return find_skill(pool, id); }
+const Skill *pool_find(const SkillPool *pool, const char *id) { return find_skill(pool, id); }
 
-const char *pool_key_of(const Pool *pool, const Skill *skill) {
+const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
     return pool->keys.items[skill->key].text;
 }
 
-bool pool_has_duplicate(const Pool *pool, const Advice *advice, const char *key) {
+bool pool_has_duplicate(const SkillPool *pool, const Advice *advice, const char *key) {
     Text content = folded_content(advice, key);
     bool has = string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
     VEC_FREE(&content);
     return has;
 }
 
-double pool_bonus(const Pool *pool, const Skill *skill, double ucb) {
+double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb) {
     return ucb *
            sqrt(log(1.0 + (double)pool->retrieval_count) / (1.0 + (double)skill->retrieval_count));
 }
 
-double pool_worth(const Pool *pool, const Skill *skill, double ucb) {
+double pool_ucb_score(const SkillPool *pool, const Skill *skill, double ucb) {
     return skill->utility + pool_bonus(pool, skill, ucb);
 }
 
-bool pool_credit(Pool *pool, const char *id, double credit, double beta, int step) {
+bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, int step) {
     Skill *skill = find_skill(pool, id);
     if (!skill) return false;
     skill->utility = (1.0 - beta) * skill->utility + beta * credit;
@@ -87,8 +87,8 @@ bool pool_credit(Pool *pool, const char *id, double credit, double beta, int ste
 }
 
 /* Builds the pool anew, so that its indexes and keys hold nothing of what was dropped. */
-static void remove_skills(Pool *pool, const bool *dropped) {
-    Pool kept = {0};
+static void remove_skills(SkillPool *pool, const bool *dropped) {
+    SkillPool kept = {0};
     for (size_t i = 0; i < pool->skills.n; i++) {
         if (dropped[i]) continue;
         Skill *skill = &pool->skills.items[i];
@@ -104,25 +104,25 @@ static void remove_skills(Pool *pool, const bool *dropped) {
 }
 
 typedef struct {
-    double worth;
+    double ucb_score;
     size_t index;
 } Prunable;
 
 static int compare_prunable(const void *left, const void *right) {
     const Prunable *a = left, *b = right;
-    if (a->worth != b->worth) return a->worth < b->worth ? -1 : 1;
+    if (a->ucb_score != b->ucb_score) return a->ucb_score < b->ucb_score ? -1 : 1;
     return (a->index > b->index) - (a->index < b->index);
 }
 
-size_t pool_prune(Pool *pool, const PruneOptions *options, int step) {
+size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step) {
     if (pool->skills.n <= options->capacity) return 0;
     Prunable *prunable = NEW_ARRAY(Prunable, pool->skills.n);
     size_t n_prunable = 0;
     for (size_t i = 0; i < pool->skills.n; i++) {
         const Skill *skill = &pool->skills.items[i];
         if (skill->created_at_step > step - options->protect_steps) continue;
-        double worth = options->by_age ? 0.0 : pool_worth(pool, skill, options->ucb);
-        prunable[n_prunable++] = (Prunable){worth, i};
+        double ucb_score = options->by_age ? 0.0 : pool_ucb_score(pool, skill, options->ucb);
+        prunable[n_prunable++] = (Prunable){ucb_score, i};
     }
     qsort(prunable, n_prunable, sizeof *prunable, compare_prunable);
 

@@ -10,11 +10,11 @@
 typedef struct {
     VEC(Skill) skills;
     VEC(Key) keys;           /* skills that share one tie exactly in cosine */
-    Sketches sketches;       /* of the first keys; retrieval adds the rest */
+    Int8Index int8_index;    /* of the first keys; retrieval adds the rest */
     int64_t retrieval_count; /* summed over `skills` */
     bool has_topics;         /* some skill has one */
     StringMap skill_by_id, skill_by_content, key_by_text;
-} Pool;
+} SkillPool;
 
 typedef struct {
     size_t capacity;
@@ -24,23 +24,23 @@ typedef struct {
 } PruneOptions;
 
 /* NULL if there is none. The pointer holds until the pool gains or loses a skill. */
-const Skill *pool_find(const Pool *pool, const char *id);
+const Skill *pool_find(const SkillPool *pool, const char *id);
 /* Borrowed likewise. */
-const char *pool_key_of(const Pool *pool, const Skill *skill);
+const char *pool_key_of(const SkillPool *pool, const Skill *skill);
 /* Whether some skill has this key and advice, ignoring case and whitespace. */
-bool pool_has_duplicate(const Pool *pool, const Advice *advice, const char *key);
+bool pool_has_duplicate(const SkillPool *pool, const Advice *advice, const char *key);
 /* Appends a skill whose id is new to the pool, and takes over its strings. Copies `key`. */
-void pool_insert(Pool *pool, Skill skill, const char *key);
+void pool_insert(SkillPool *pool, Skill skill, const char *key);
 
 /* ucb sqrt(ln(1 + N) / (1 + n)), with n the skill's retrieval count and N the pool's. */
-double pool_bonus(const Pool *pool, const Skill *skill, double ucb);
+double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb);
 /* Its utility plus that bonus. */
-double pool_worth(const Pool *pool, const Skill *skill, double ucb);
+double pool_ucb_score(const SkillPool *pool, const Skill *skill, double ucb);
 /* u = (1 - beta) u + beta credit, and n grows by one. False if the pool has no such skill. */
-bool pool_credit(Pool *pool, const char *id, double credit, double beta, int step);
+bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, int step);
 /* Drops the unprotected skills of least worth, down to the capacity. Returns how many. */
-size_t pool_prune(Pool *pool, const PruneOptions *options, int step);
+size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step);
 /* Leaves the pool empty. */
-void pool_free(Pool *pool);
+void pool_free(SkillPool *pool);
 
 #endif

@@ -71,14 +71,14 @@ static void warn_of_failures(const Lesson *lessons, size_t n) {
 }
 
 /* The index of the first group that is past the step's allowance of reflections. */
-static size_t find_cut_off(const Groups *groups, Services *services, const Settings *settings) {
+static size_t find_cut_off(const Groups *groups, ModelClient *client, const Settings *settings) {
     cJSON *failed = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
         const Episode *failure =
             failure_to_study(&groups->items[g], settings->skills_reflect_below);
         cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
     }
-    failed = services->collect(services, failed);
+    failed = client->collect(client, failed);
     size_t index = 0;
     int n_left = settings->skills_reflect_groups;
     for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
@@ -87,9 +87,9 @@ static size_t find_cut_off(const Groups *groups, Services *services, const Setti
     return index;
 }
 
-bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, Services *services,
+bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, ModelClient *client,
                        const Settings *settings, Error *err) {
-    size_t cut_off = find_cut_off(groups, services, settings);
+    size_t cut_off = find_cut_off(groups, client, settings);
     self->subjects = NEW_ARRAY(Subject, groups->n);
     self->evidence = NEW_ARRAY(Evidence, groups->n);
     self->lessons = NEW_ARRAY(Lesson, groups->n);

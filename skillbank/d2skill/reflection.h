@@ -26,7 +26,7 @@ typedef struct {
 /* Starts to reflect on this rank's share of the step's first skills.reflect_groups groups whose
  * skill arm did badly. `items` has an object for each group. It and the groups are borrowed until
  * the end of reflection_conclude. */
-bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, Services *services,
+bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, ModelClient *client,
                        const Settings *settings, Error *err);
 
 /* Waits for the reflector, and gives each of those groups' items a "lesson": an object with a

@@ -20,12 +20,12 @@ void queries_free(Queries *queries) {
     VEC_FREE(queries);
 }
 
-static bool uses_worth(const Settings *settings) {
+static bool uses_ucb_score(const Settings *settings) {
     return text_equal(settings->skills_utility, "on");
 }
 
 double retrieval_similarity_weight(const Settings *settings) {
-    return uses_worth(settings) ? settings->skills_similarity_weight : 1.0;
+    return uses_ucb_score(settings) ? settings->skills_similarity_weight : 1.0;
 }
 
 static int compare_age(const Match *a, const Match *b) {
@@ -35,7 +35,7 @@ static int compare_age(const Match *a, const Match *b) {
 static int compare_nearness(const void *left, const void *right) {
     const Match *a = left, *b = right;
     if (a->cosine != b->cosine) return a->cosine > b->cosine ? -1 : 1;
-    if (a->worth != b->worth) return a->worth > b->worth ? -1 : 1;
+    if (a->ucb_score != b->ucb_score) return a->ucb_score > b->ucb_score ? -1 : 1;
     return compare_age(a, b);
 }
 
@@ -54,13 +54,13 @@ static int compare_verdict(const void *left, const void *right) {
 /* A query's search of its pool. */
 typedef struct {
     const Query *query;
-    const Pool *pool;
+    const SkillPool *pool;
     const Settings *settings;
     size_t width;
     float *ceilings; /* [pool->keys.n], on their cosines */
     double *cosines; /* likewise; 0 until one is needed */
     size_t topic;    /* in the task pool, the key of the only topic that may be shown */
-    bool uses_worth;
+    bool uses_ucb_score;
     double alpha;
 } Search;
 
@@ -81,7 +81,7 @@ static double find_best_cosine(const Search *search) {
 /* The sentence alone names the right one of SkillRL's ALFWorld categories in 62% of tasks with
  * all-MiniLM-L6-v2, and with the kind in all. */
 static size_t nearest_topic(const Search *search) {
-    const Pool *pool = search->pool;
+    const SkillPool *pool = search->pool;
     const Key *kind = &search->query->kind;
     size_t nearest = 0;
     double best = -INFINITY;
@@ -108,15 +108,17 @@ static Match match_of(const Search *search, size_t index) {
     const Settings *settings = search->settings;
     const Skill *skill = &search->pool->skills.items[index];
     Match match = {.index = index, .cosine = cosine_of(search, skill->key)};
-    if (search->uses_worth) match.worth = pool_worth(search->pool, skill, settings->skills_ucb);
-    match.score = search->alpha * (match.cosine + 1.0) / 2.0 + (1.0 - search->alpha) * match.worth;
+    if (search->uses_ucb_score)
+        match.ucb_score = pool_ucb_score(search->pool, skill, settings->skills_ucb);
+    match.score =
+        search->alpha * (match.cosine + 1.0) / 2.0 + (1.0 - search->alpha) * match.ucb_score;
     return match;
 }
 
 /* Leaves the nearest eligible skills in `matches` [2 candidates], and returns how
  * many. Whenever the buffer fills, its farther half goes and the bar for entering it rises. */
 static size_t find_candidates(Match *matches, const Search *search) {
-    const Pool *pool = search->pool;
+    const SkillPool *pool = search->pool;
     size_t n_candidates = (size_t)search->settings->skills_candidates, n_matches = 0;
     double least_cosine = -1.0;
     for (size_t i = 0; i < pool->skills.n; i++) {
@@ -135,7 +137,7 @@ static size_t find_candidates(Match *matches, const Search *search) {
 }
 
 static void explain(Query *query, const Search *search, const Match *ranked, size_t n_ranked) {
-    const Pool *pool = search->pool;
+    const SkillPool *pool = search->pool;
     bool *is_ranked = NEW_ARRAY(bool, pool->skills.n);
     for (size_t i = 0; i < n_ranked; i++) {
         Match match = ranked[i];
@@ -157,16 +159,17 @@ static void explain(Query *query, const Search *search, const Match *ranked, siz
     free(is_ranked);
 }
 
-static void search_pool(Query *query, size_t width, const Pool *pool, const Settings *settings) {
+static void search_pool(Query *query, size_t width, const SkillPool *pool,
+                        const Settings *settings) {
     Search search = {.query = query,
                      .pool = pool,
                      .settings = settings,
                      .width = width,
                      .ceilings = NEW_ARRAY(float, pool->keys.n),
                      .cosines = NEW_ARRAY(double, pool->keys.n),
-                     .uses_worth = uses_worth(settings),
+                     .uses_ucb_score = uses_ucb_score(settings),
                      .alpha = retrieval_similarity_weight(settings)};
-    sketches_bound(search.ceilings, &pool->sketches, &query->key, width);
+    int8_index_bound(search.ceilings, &pool->int8_index, &query->key, width);
     query->best_cosine = find_best_cosine(&search);
     if (query->pool == POOL_TASK && pool->has_topics) search.topic = nearest_topic(&search);
     Match *matches = NEW_ARRAY(Match, 2 * (size_t)settings->skills_candidates);
@@ -183,22 +186,22 @@ static void search_pool(Query *query, size_t width, const Pool *pool, const Sett
 bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const Settings *settings,
                       Error *err) {
     VEC(Key *) keys = {0};
-    for (Pool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
-        for (size_t k = pool->sketches.keys.n; k < pool->keys.n; k++)
+    for (SkillPool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
+        for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
             if (!pool->keys.items[k].vector) VEC_PUSH(&keys, &pool->keys.items[k]);
     Query *end = queries->items + queries->n;
     for (Query *query = queries->items; query < end; query++) {
-        const Pool *pool = &bank->pools[query->pool];
+        const SkillPool *pool = &bank->pools[query->pool];
         if (pool->skills.n) VEC_PUSH(&keys, &query->key);
         if (pool->has_topics && query->kind.text) VEC_PUSH(&keys, &query->kind);
     }
     bool ok = embedding_cache_fill(cache, keys.items, keys.n, err);
     VEC_FREE(&keys);
 
-    size_t width = (size_t)cache->services->embedding_width;
-    for (Pool *pool = bank->pools; ok && pool < bank->pools + N_POOLS; pool++)
-        for (size_t k = pool->sketches.keys.n; k < pool->keys.n; k++)
-            sketches_add(&pool->sketches, &pool->keys.items[k], width);
+    size_t width = (size_t)cache->client->embedding_width;
+    for (SkillPool *pool = bank->pools; ok && pool < bank->pools + N_POOLS; pool++)
+        for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
+            int8_index_add(&pool->int8_index, &pool->keys.items[k], width);
     for (Query *query = queries->items; ok && query < end; query++)
         if (query->key.vector) search_pool(query, width, &bank->pools[query->pool], settings);
     return ok;

@@ -17,7 +17,7 @@ typedef enum {
 
 typedef struct {
     size_t index; /* in the pool */
-    double cosine, worth, score;
+    double cosine, ucb_score, score;
     Verdict verdict;
 } Match;
 

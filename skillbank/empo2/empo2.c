@@ -44,7 +44,7 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
     cJSON *tips = NULL;
     *updates = NULL;
     if (!store->settings->skills_frozen &&
-        !tips_write(&tips, groups, step, store->cache.services, store->settings, err))
+        !tips_write(&tips, groups, step, store->cache.client, store->settings, err))
         return false;
     *updates = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
@@ -144,7 +144,7 @@ bool empo2_check(const Settings *settings, Error *err) {
     return ok;
 }
 
-bool empo2_create(Memory **out, const Settings *settings, Services *services, Error *err) {
+bool empo2_create(Memory **out, const Settings *settings, ModelClient *client, Error *err) {
     Empo2 *self = NEW(Empo2);
     *self = (Empo2){
         .memory = {.masks_unlikely = true,
@@ -160,7 +160,7 @@ bool empo2_create(Memory **out, const Settings *settings, Services *services, Er
                    .load = load,
                    .destroy = destroy},
         .store = {.settings = settings,
-                  .cache = {.services = services, .max_bytes = EMBEDDING_CACHE_BYTES}},
+                  .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES}},
     };
     bool ok = read_first_tips(&self->store.buffers, settings, err);
     if (!ok) destroy(&self->memory);

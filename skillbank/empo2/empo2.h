@@ -7,7 +7,7 @@
 /* Checks that skills.init holds tips, and that there is room to write them. */
 bool empo2_check(const Settings *settings, Error *err);
 
-/* Starts from skills.init. Borrows `settings` and `services`. On failure *out is NULL. */
-bool empo2_create(Memory **out, const Settings *settings, Services *services, Error *err);
+/* Starts from skills.init. Borrows `settings` and `client`. On failure *out is NULL. */
+bool empo2_create(Memory **out, const Settings *settings, ModelClient *client, Error *err);
 
 #endif

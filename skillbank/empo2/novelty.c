@@ -60,7 +60,7 @@ static bool embed_states(const Census *census, Error *err) {
 
 static bool are_near(const Census *census, const State *a, const State *b) {
     const TipStore *store = census->store;
-    return key_cosine(&a->key, &b->key, (size_t)store->cache.services->embedding_width) >=
+    return key_cosine(&a->key, &b->key, (size_t)store->cache.client->embedding_width) >=
            store->settings->novelty_similarity;
 }
 
@@ -127,8 +127,8 @@ bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, Error *err)
     cJSON *own = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(own, list_visits(&groups->items[g], store->settings));
-    Services *services = store->cache.services;
-    *visits = services->collect(services, own);
+    ModelClient *client = store->cache.client;
+    *visits = client->collect(client, own);
 
     Buffers fresh = {0};
     novelty_apply(&fresh, *visits);

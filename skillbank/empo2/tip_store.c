@@ -31,7 +31,7 @@ static void show_tips(Turn *turn, const Match *matches, size_t n_matches) {
 
 static void answer(Turn *turn, const Search *search, const TipStore *store) {
     const Settings *settings = store->settings;
-    size_t width = (size_t)store->cache.services->embedding_width;
+    size_t width = (size_t)store->cache.client->embedding_width;
     VEC(Match) matches = {0};
     for (size_t i = 0; i < search->buffer->tips.n; i++) {
         const Tip *tip = &search->buffer->tips.items[i];

@@ -11,10 +11,10 @@ static const char BEGUN[] = "Tip:";
 static const char *const STOPS[] = {"\n", NULL};
 
 typedef struct {
-    Services *services;
+    ModelClient *client;
     const Settings *settings;
     Strings messages;
-    VEC(Question) questions;
+    VEC(ChatRequest) questions;
     VEC(cJSON *) tips; /* one for each question */
 } Desk;
 
@@ -42,10 +42,10 @@ static void add_question(Desk *desk, cJSON *tip, const Episode *episode, uint64_
                        .n_turns = episode->turns.n,
                        .begun = (const char *[]){BEGUN, NULL},
                        .max_tokens = desk->settings->tips_max_tokens};
-    char *message = fitting_write(&(Detail){0}, &fitting, desk->services);
+    char *message = fitting_write(&(Detail){0}, &fitting, desk->client);
     if (!message) return;
     VEC_PUSH(&desk->messages, message);
-    VEC_PUSH(&desk->questions, (Question){.message = message, .begun = BEGUN, .key = key});
+    VEC_PUSH(&desk->questions, (ChatRequest){.message = message, .begun = BEGUN, .key = key});
     VEC_PUSH(&desk->tips, tip);
 }
 
@@ -67,17 +67,17 @@ static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {
     return tips;
 }
 
-bool tips_write(cJSON **out, const Groups *groups, int step, Services *services,
+bool tips_write(cJSON **out, const Groups *groups, int step, ModelClient *client,
                 const Settings *settings, Error *err) {
-    Desk desk = {.services = services, .settings = settings};
+    Desk desk = {.client = client, .settings = settings};
     *out = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(*out, prepare_tips(&desk, &groups->items[g], step));
-    AnswerOptions options = {.with_adapter = true,
-                             .temperature = (float)settings->tips_temperature,
-                             .max_tokens = settings->tips_max_tokens,
-                             .stops = STOPS};
-    bool ok = services->generate(services, desk.questions.items, desk.questions.n, &options, err);
+    ChatRequestOptions options = {.with_adapter = true,
+                                  .temperature = (float)settings->tips_temperature,
+                                  .max_tokens = settings->tips_max_tokens,
+                                  .stops = STOPS};
+    bool ok = client->generate(client, desk.questions.items, desk.questions.n, &options, err);
     for (size_t i = 0; ok && i < desk.questions.n; i++) {
         char *reply = desk.questions.items[i].reply, *text = text_trim(reply, strlen(reply));
         cJSON_AddStringToObject(desk.tips.items[i], "text", text);

@@ -7,7 +7,7 @@
 /* Makes an array, for the caller to delete, with a list for each group. Each episode without an
  * error has {"buffer", "key", "score", "text"} there. The text is empty if the policy wrote
  * nothing, and missing if it had no room to read even the last turn. */
-bool tips_write(cJSON **out, const Groups *groups, int step, Services *services,
+bool tips_write(cJSON **out, const Groups *groups, int step, ModelClient *client,
                 const Settings *settings, Error *err);
 
 #endif

@@ -41,7 +41,7 @@ struct Reflector {
 Reflector *contrast_reflector_create(void);
 
 /* Asks the loaded model. Borrows both. */
-Reflector *self_reflector_create(const Settings *settings, Services *services);
+Reflector *self_reflector_create(const Settings *settings, ModelClient *client);
 
 /* Asks the server at api.url, but not before `reflect`. Borrows `settings`. */
 Reflector *api_reflector_create(const Settings *settings);

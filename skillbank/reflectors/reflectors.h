@@ -6,7 +6,7 @@
 
 /* Checks the reflector's settings without any model. */
 bool reflector_check(const Settings *settings, Error *err);
-/* Borrows `settings` and `services`. It may reflect only if reflector_check has passed. */
-Reflector *reflector_create(const Settings *settings, Services *services);
+/* Borrows `settings` and `client`. It may reflect only if reflector_check has passed. */
+Reflector *reflector_create(const Settings *settings, ModelClient *client);
 
 #endif

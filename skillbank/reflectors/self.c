@@ -24,7 +24,7 @@ static const char *const LABEL_STOPS[] = {"\n", ". ", "\"", NULL};
 typedef struct {
     Reflector reflector;
     const Settings *settings;
-    Services *services;
+    ModelClient *client;
 } SelfReflector;
 
 /* A skill in the making. */
@@ -50,8 +50,8 @@ typedef struct {
 } Blank;
 
 typedef struct {
-    Services *services;
-    AnswerOptions options;
+    ModelClient *client;
+    ChatRequestOptions options;
     VEC(Blank) blanks;
 } Round;
 
@@ -122,7 +122,7 @@ static void add_blanks(Round *round, Draft draft, MessageWriter *write, const Fi
                        .begun = begun,
                        .max_tokens = round->options.max_tokens};
     Detail detail;
-    char *message = fitting_write(&detail, &fitting, round->services);
+    char *message = fitting_write(&detail, &fitting, round->client);
     if (!message)
         note_failure(draft.lesson, "the model has no room for the question: raise "
                                    "rollout.max_prompt_tokens, or lower skills.reflect_tokens");
@@ -156,22 +156,22 @@ static void fill(Blank *blank, const char *reply) {
         free(text);
 }
 
-static Question question_of(const Blank *blank, int draw) {
+static ChatRequest question_of(const Blank *blank, int draw) {
     uint64_t key = rng_derive(blank->draft.evidence->key, blank->draft.kind);
-    return (Question){.message = blank->message,
-                      .begun = blank->field.begun,
-                      .options = blank->field.text ? NULL : &blank->turns,
-                      .key = rng_derive(rng_derive_text(key, blank->field.begun), (uint64_t)draw)};
+    return (ChatRequest){.message = blank->message,
+                         .begun = blank->field.begun,
+                         .options = blank->field.text ? NULL : &blank->turns,
+                         .key =
+                             rng_derive(rng_derive_text(key, blank->field.begun), (uint64_t)draw)};
 }
 
 static bool draw_unfilled(Round *round, int draw, Error *err) {
-    Question *questions = NEW_ARRAY(Question, round->blanks.n);
+    ChatRequest *questions = NEW_ARRAY(ChatRequest, round->blanks.n);
     size_t n = 0;
     for (size_t i = 0; i < round->blanks.n; i++)
         if (!round->blanks.items[i].is_filled)
             questions[n++] = question_of(&round->blanks.items[i], draw);
-    bool ok =
-        n == 0 || round->services->generate(round->services, questions, n, &round->options, err);
+    bool ok = n == 0 || round->client->generate(round->client, questions, n, &round->options, err);
     for (size_t i = 0, q = 0; ok && i < round->blanks.n; i++) {
         if (round->blanks.items[i].is_filled) continue;
         fill(&round->blanks.items[i], questions[q].reply);
@@ -222,7 +222,7 @@ static void drop_if_unfinished(Advice *advice) {
 static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
                     Error *err) {
     const SelfReflector *self = (SelfReflector *)reflector;
-    Round round = {.services = self->services,
+    Round round = {.client = self->client,
                    .options = {.temperature = TEMPERATURE,
                                .max_tokens = self->settings->skills_reflect_tokens,
                                .stops = STOPS}};
@@ -249,14 +249,14 @@ static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evide
 
 static void destroy(Reflector *reflector) { free(reflector); }
 
-Reflector *self_reflector_create(const Settings *settings, Services *services) {
+Reflector *self_reflector_create(const Settings *settings, ModelClient *client) {
     SelfReflector *self = NEW(SelfReflector);
     *self = (SelfReflector){
         .reflector = {.needs = "room for its questions, and a model that answers in words",
                       .reflect = reflect,
                       .destroy = destroy},
         .settings = settings,
-        .services = services,
+        .client = client,
     };
     return &self->reflector;
 }

@@ -17,12 +17,12 @@ static bool embed_missing(EmbeddingCache *cache, Key *const *keys, size_t n_keys
         string_map_put(&cache->row_by_text, text, strlen(text), (int64_t)cache->row_by_text.n);
         VEC_PUSH(&missing, text);
     }
-    Services *services = cache->services;
+    ModelClient *client = cache->client;
     size_t n_old = cache->vectors.n;
-    cache->vectors.n += missing.n * (size_t)services->embedding_width;
+    cache->vectors.n += missing.n * (size_t)client->embedding_width;
     VEC_RESERVE(&cache->vectors, cache->vectors.n);
-    bool ok = missing.n == 0 || services->embed(services, cache->vectors.items + n_old,
-                                                missing.items, missing.n, err);
+    bool ok = missing.n == 0 ||
+              client->embed(client, cache->vectors.items + n_old, missing.items, missing.n, err);
     VEC_FREE(&missing);
     return ok;
 }
@@ -34,7 +34,7 @@ bool embedding_cache_fill(EmbeddingCache *cache, Key *const *keys, size_t n_keys
         embedding_cache_clear(cache); /* its newest rows were never written */
         return false;
     }
-    size_t width = (size_t)cache->services->embedding_width;
+    size_t width = (size_t)cache->client->embedding_width;
     for (size_t k = 0; k < n_keys; k++)
         if (!keys[k]->vector)
             key_set_vector(keys[k],

@@ -10,7 +10,7 @@ static const float MARGIN = 1e-5f;
 static size_t pad_width(size_t width) { return (width + BLOCK - 1) / BLOCK * BLOCK; }
 
 /* Returns new levels [pad_width]. */
-static int16_t *round_key(Rounding *rounding, const Key *key, size_t width, int max_level) {
+static int16_t *round_key(Int8Scale *rounding, const Key *key, size_t width, int max_level) {
     int16_t *levels = NEW_ARRAY(int16_t, pad_width(width));
     float largest = 0;
     for (size_t i = 0; i < width; i++) largest = MAX(largest, fabsf(key->vector[i]));
@@ -20,16 +20,16 @@ static int16_t *round_key(Rounding *rounding, const Key *key, size_t width, int 
         double remainder = key->vector[i] - levels[i] * step;
         slack_square += remainder * remainder;
     }
-    *rounding = (Rounding){.step = (float)(step / sqrt(key->square)),
-                           .slack = (float)sqrt(slack_square / key->square)};
+    *rounding = (Int8Scale){.step = (float)(step / sqrt(key->square)),
+                            .slack = (float)sqrt(slack_square / key->square)};
     return levels;
 }
 
-void sketches_add(Sketches *sketches, const Key *key, size_t width) {
-    Rounding rounding;
+void int8_index_add(Int8Index *int8_index, const Key *key, size_t width) {
+    Int8Scale rounding;
     int16_t *levels = round_key(&rounding, key, width, MAX_KEY_LEVEL);
-    VEC_PUSH(&sketches->keys, rounding);
-    for (size_t i = 0; i < pad_width(width); i++) VEC_PUSH(&sketches->levels, (int8_t)levels[i]);
+    VEC_PUSH(&int8_index->keys, rounding);
+    for (size_t i = 0; i < pad_width(width); i++) VEC_PUSH(&int8_index->levels, (int8_t)levels[i]);
     free(levels);
 }
 
@@ -44,20 +44,22 @@ static int64_t dot(const int16_t *query, const int8_t *key, size_t padded_width)
 }
 
 /* With q' and k' the rounded vectors, q k = q' k' + (q - q') k' + q (k - k'). */
-void sketches_bound(float *ceilings, const Sketches *sketches, const Key *query, size_t width) {
-    Rounding own;
+void int8_index_bound(float *ceilings, const Int8Index *int8_index, const Key *query,
+                      size_t width) {
+    Int8Scale own;
     int16_t *levels = round_key(&own, query, width, MAX_QUERY_LEVEL);
     size_t padded_width = pad_width(width);
-    for (size_t k = 0; k < sketches->keys.n; k++) {
-        Rounding key = sketches->keys.items[k];
-        float product = (float)dot(levels, sketches->levels.items + k * padded_width, padded_width);
+    for (size_t k = 0; k < int8_index->keys.n; k++) {
+        Int8Scale key = int8_index->keys.items[k];
+        float product =
+            (float)dot(levels, int8_index->levels.items + k * padded_width, padded_width);
         ceilings[k] =
             product * own.step * key.step + own.slack * (1 + key.slack) + key.slack + MARGIN;
     }
     free(levels);
 }
 
-void sketches_free(Sketches *sketches) {
-    VEC_FREE(&sketches->keys);
-    VEC_FREE(&sketches->levels);
+void int8_index_free(Int8Index *int8_index) {
+    VEC_FREE(&int8_index->keys);
+    VEC_FREE(&int8_index->levels);
 }

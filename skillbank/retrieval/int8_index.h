@@ -7,19 +7,19 @@
 /* A unit vector is `step` times its levels, plus a remainder of length `slack`. */
 typedef struct {
     float step, slack;
-} Rounding;
+} Int8Scale;
 
 /* All zeros is empty. */
 typedef struct {
-    VEC(Rounding) keys;
+    VEC(Int8Scale) keys;
     VEC(int8_t) levels; /* a padded row for each key */
-} Sketches;
+} Int8Index;
 
 /* The keys have vectors. */
-void sketches_add(Sketches *sketches, const Key *key, size_t width);
+void int8_index_add(Int8Index *int8_index, const Key *key, size_t width);
 /* No key_cosine of `query` with the key that was added k-th exceeds ceilings[k], which is usually
  * about 0.01 above it. */
-void sketches_bound(float *ceilings, const Sketches *sketches, const Key *query, size_t width);
-void sketches_free(Sketches *sketches);
+void int8_index_bound(float *ceilings, const Int8Index *int8_index, const Key *query, size_t width);
+void int8_index_free(Int8Index *int8_index);
 
 #endif

@@ -26,7 +26,7 @@ inline Cost projection(const Linear *linear, const Lora *lora, int n, bool backw
     Cost cost = product(n, linear->weight.n_in, linear->weight.n_out);
     if (!lora) return cost;
     double n_weights = static_cast<double>(lora->rank) * (lora->n_parts * lora->n_in + lora->n_out);
-    Cost once = Cost{2 * n * n_weights, 2 * n_weights} + moving(n, lora_low_width(lora));
+    Cost once = Cost{2 * n * n_weights, 2 * n_weights} + moving(n, lora_hidden_width(lora));
     return backward ? cost + once + once + moving(n, lora->n_in) : cost + once;
 }
 
@@ -56,10 +56,10 @@ inline Keys paged_keys(const PagedBatch &batch) {
         double n_queries = batch.query_starts[s + 1] - batch.query_starts[s];
         double n_keys = batch.page_starts[s + 1] - batch.page_starts[s];
         keys.n_pairs += n_queries * (n_keys - (n_queries - 1) / 2);
-        if (s >= batch.n_decode || !batch.bundles) keys.n_read += n_keys;
+        if (s >= batch.n_decode || !batch.prefixes) keys.n_read += n_keys;
     }
-    for (int b = 0; batch.bundles && b < 2 * batch.n_decode; b++)
-        if (batch.bundles[b].n_members) keys.n_read += batch.bundles[b].n_keys;
+    for (int b = 0; batch.prefixes && b < 2 * batch.n_decode; b++)
+        if (batch.prefixes[b].n_members) keys.n_read += batch.prefixes[b].n_keys;
     return keys;
 }
 

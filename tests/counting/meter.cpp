@@ -156,23 +156,23 @@ void watch_attention(Device *device) {
         PagedBatch host = *batch;
         host.query_starts = uploaded(batch->query_starts);
         host.page_starts = uploaded(batch->page_starts);
-        host.bundles = batch->n_decode ? uploaded(batch->bundles) : nullptr;
+        host.prefixes = batch->n_decode ? uploaded(batch->prefixes) : nullptr;
         add(attention(heads, batch->n_queries, paged_keys(host)));
     });
 }
 
 /* Rows are taken to be free. Logits are fp32, twice the size of their gradients. */
 void watch_choices(Device *device) {
-    watch(device->head_forward, [](auto, auto, const Matrix *head, const Choices *rows) {
+    watch(device->head_forward, [](auto, auto, const Matrix *head, const AllowedTokens *rows) {
         add(product(rows->n_rows, head->n_in, rows->n_vocab) + moving(rows->n_rows, rows->n_vocab));
     });
-    watch(device->head_backward, [](auto, auto, const Matrix *head, const Choices *rows) {
+    watch(device->head_backward, [](auto, auto, const Matrix *head, const AllowedTokens *rows) {
         add(product(rows->n_rows, head->n_in, rows->n_vocab));
     });
-    watch(device->sample, [](auto, auto, const Choices *rows, auto, int n_draws) {
+    watch(device->sample, [](auto, auto, const AllowedTokens *rows, auto, int n_draws) {
         add(moving(n_draws, 2 * rows->n_vocab));
     });
-    watch(device->score, [](auto, auto dlogits, auto, const Choices *rows, auto, auto) {
+    watch(device->score, [](auto, auto dlogits, auto, const AllowedTokens *rows, auto, auto) {
         add(moving(rows->n_rows, (dlogits ? 3 : 2) * rows->n_vocab));
     });
     watch(device->adamw, [](auto, auto, auto, auto, auto, auto, size_t n) {

@@ -56,8 +56,8 @@ Rig *rig_open(const char *overrides) {
                     "train.microbatch_tokens=512 train.lr=0.003 %s",
                     overrides));
     expect_ok(wiring_open(&rig->wiring, &rig->settings, NULL, PURPOSE_TRAIN, &failure));
-    rig->agent = &rig->wiring.agent;
-    rig->engine = rig->agent->engine;
+    rig->context = &rig->wiring.context;
+    rig->engine = rig->context->engine;
     return rig;
 }
 
@@ -71,7 +71,7 @@ cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
     cJSON *metrics = metrics_create(step);
     groups_free(groups);
     Tallies tallies = {0};
-    expect_ok(step_run(rig->agent, groups, &tallies, metrics, step, &failure));
+    expect_ok(step_run(rig->context, groups, &tallies, metrics, step, &failure));
     tallies_free(&tallies);
     return metrics;
 }

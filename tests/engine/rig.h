@@ -13,7 +13,7 @@
 typedef struct {
     Settings settings;
     Wiring wiring;
-    Agent *agent;
+    RolloutContext *context;
     Engine *engine;
 } Rig;
 

@@ -35,19 +35,19 @@ typedef struct {
 /* Each has a prompt of its own, and a response `stagger` tokens longer than the one before. */
 static Requests *submit(const Rig *rig, int n_requests, int shortest, int stagger) {
     Requests *requests = NEW(Requests);
-    sampler_begin(rig->engine->sampler, rig->engine->adapter, 1);
+    scheduler_begin(rig->engine->scheduler, rig->engine->adapter, 1);
     for (int i = 0; i < n_requests; i++) {
         ids_append(&requests->prompts[i], (int32_t[]){'?', i}, 2);
         Request request = {.prompt = &requests->prompts[i],
                            .rules = {.max_tokens = shortest + i * stagger},
                            .response = &requests->responses[i]};
-        expect_ok(sampler_submit(rig->engine->sampler, &request, &failure));
+        expect_ok(scheduler_submit(rig->engine->scheduler, &request, &failure));
     }
     return requests;
 }
 
 static void finish(const Rig *rig, Requests *requests) {
-    expect_ok(sampler_finish(rig->engine->sampler, &failure));
+    expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
     for (int i = 0; i < N_EPISODES; i++) {
         VEC_FREE(&requests->prompts[i]);
         response_free(&requests->responses[i]);
@@ -61,7 +61,7 @@ static Counts count_rig_pass(const Rig *rig, int pass) {
     Users done = {0};
     for (int i = 0; i <= pass; i++) {
         counts = (Counts){0};
-        expect_ok(sampler_step(rig->engine->sampler, &done, &failure));
+        expect_ok(scheduler_step(rig->engine->scheduler, &done, &failure));
     }
     Counts counted = counts;
     VEC_FREE(&done);
@@ -181,7 +181,7 @@ static void expect_traffic(const char *switches, const char *wanted) {
     enum { N_TREES = 3, PROMPT_TOKENS = 300 };
     Rig *rig = open_rig(TINY_LAYERS, switches);
     Requests *requests = submit(rig, N_TREES, 4, 0);
-    expect_ok(sampler_finish(rig->engine->sampler, &failure));
+    expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
     Examples examples = {0};
     for (int i = 0; i < N_TREES; i++) {
         while (requests->prompts[i].n < PROMPT_TOKENS) VEC_PUSH(&requests->prompts[i], i);

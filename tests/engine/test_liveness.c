@@ -53,10 +53,10 @@ static void a_collective_that_hangs_blames_the_network(void **state) {
 static int compute_under_watch(bool is_on_cpu) {
     pid_t child = fork();
     if (child == 0) {
-        Watch *watch = NULL;
+        Watchdog *watchdog = NULL;
         const Placement placement = {.n_ranks = 1};
-        if (!watch_start(&watch, &placement, 1, false, &failure)) _exit(2);
-        if (is_on_cpu) pulse_follow_cpu_time();
+        if (!watchdog_start(&watchdog, &placement, 1, false, &failure)) _exit(2);
+        if (is_on_cpu) heartbeat_follow_cpu_time();
         double end = clock_seconds() + (is_on_cpu ? 2 : 60);
         while (clock_seconds() < end) continue;
         _exit(0);
@@ -70,7 +70,7 @@ static int compute_under_watch(bool is_on_cpu) {
 static void computing_is_progress_but_spinning_on_a_gpu_is_not(void **state) {
     (void)state;
     assert_int_equal(compute_under_watch(true), 0);
-    assert_int_equal(compute_under_watch(false), WATCH_STATUS_FAILED);
+    assert_int_equal(compute_under_watch(false), WATCHDOG_STATUS_FAILED);
 }
 
 int main(void) {

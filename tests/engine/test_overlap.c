@@ -54,7 +54,7 @@ static void start_turn(const Rig *rig, Talk *talk, ResponseRules rules, uint64_t
         VEC_PUSH(prompt, '?');
     }
     Request request = {prompt, rules, key, &talk->responses[t], talk};
-    expect_ok(sampler_submit(rig->engine->sampler, &request, &failure));
+    expect_ok(scheduler_submit(rig->engine->scheduler, &request, &failure));
 }
 
 /* Talks that are 9 apart begin with one prompt and one key, and so with the same tokens. */
@@ -81,14 +81,14 @@ static void destroy_talks(Talk *talks) {
 
 /* Some talks join midway, one at each step. */
 static Talk *hold_talks(const Rig *rig, float temperature) {
-    Sampler *sampler = rig->engine->sampler;
+    Scheduler *scheduler = rig->engine->scheduler;
     Talk *talks = create_talks();
-    sampler_begin(sampler, rig->engine->adapter, temperature);
+    scheduler_begin(scheduler, rig->engine->adapter, temperature);
     size_t n_begun = 0;
     while (n_begun < N_FIRST_TALKS) start_mixed_turn(rig, &talks[n_begun++]);
-    while (sampler_is_busy(sampler)) {
+    while (scheduler_is_busy(scheduler)) {
         Users done = {0};
-        expect_ok(sampler_step(sampler, &done, &failure));
+        expect_ok(scheduler_step(scheduler, &done, &failure));
         for (size_t i = 0; i < done.n; i++)
             if (((Talk *)done.items[i])->n_turns < N_TURNS) start_mixed_turn(rig, done.items[i]);
         if (n_begun < N_TALKS) start_mixed_turn(rig, &talks[n_begun++]);
@@ -154,11 +154,11 @@ static void samples_are_those_of_the_plain_path(void **state) {
 
 /* Returns the tokens computed for a free turn of each talk. */
 static size_t hold_free_turn(const Rig *rig, Talk *talks, size_t n_talks, int max_tokens) {
-    size_t n_before = sampler_count_computed(rig->engine->sampler);
+    size_t n_before = scheduler_count_computed(rig->engine->scheduler);
     for (size_t i = 0; i < n_talks; i++)
         start_turn(rig, &talks[i], (ResponseRules){.max_tokens = max_tokens}, i);
-    expect_ok(sampler_finish(rig->engine->sampler, &failure));
-    return sampler_count_computed(rig->engine->sampler) - n_before;
+    expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
+    return scheduler_count_computed(rig->engine->scheduler) - n_before;
 }
 
 /* Only a row that went ahead has computed a response's stop token. */
@@ -166,7 +166,7 @@ static void a_stop_wastes_one_row_and_the_next_turn_finds_every_page(void **stat
     (void)state;
     Rig *rig = open_rig("rollout.max_episodes=40", (Optimisations){.overlap = true});
     Talk *talks = create_talks();
-    sampler_begin(rig->engine->sampler, NULL, 1);
+    scheduler_begin(rig->engine->scheduler, NULL, 1);
     size_t n_computed = hold_free_turn(rig, talks, N_TALKS, MAX_TOKENS), n_cut_off = 0;
     size_t n_wanted = strlen(PROMPTS[0]) + strlen("pan.");
     for (size_t i = 0; i < N_TALKS; i++) {
@@ -186,7 +186,7 @@ static void sequences_that_sampled_alike_end_on_the_same_pages(void **state) {
     rig->engine->vocabulary.stop_ids.n = 0;
     Talk *talks = create_talks();
     talks[1].index = talks[0].index;
-    sampler_begin(rig->engine->sampler, NULL, 0);
+    scheduler_begin(rig->engine->scheduler, NULL, 0);
     assert_int_equal(hold_free_turn(rig, talks, 2, 5), strlen(PROMPTS[0]) + 4 + 4);
     assert_int_equal(hold_free_turn(rig, talks, 2, 1), 2);
     destroy_talks(talks);
@@ -200,10 +200,10 @@ static void only_free_tokens_are_left_in_flight(void **state) {
     Talk *talks = create_talks();
     Users done = {0};
     for (size_t i = 0; i < 2; i++) {
-        sampler_begin(rig->engine->sampler, NULL, 1);
+        scheduler_begin(rig->engine->scheduler, NULL, 1);
         start_turn(rig, &talks[i], (ResponseRules){.max_tokens = 9, .options = i ? &OPTIONS : NULL},
                    0);
-        expect_ok(sampler_step(rig->engine->sampler, &done, &failure));
+        expect_ok(scheduler_step(rig->engine->scheduler, &done, &failure));
     }
     assert_int_equal(talks[0].responses[0].ids.n, 0);
     assert_true(talks[1].responses[0].ids.n > 0);
@@ -219,9 +219,9 @@ static void logits_that_are_not_finite_are_an_error(void **state) {
     for (size_t i = 0; i < adapter->n_params; i++) adapter->params[i] = NAN;
     adapter_commit(adapter);
     Talk *talks = create_talks();
-    sampler_begin(rig->engine->sampler, adapter, 1);
+    scheduler_begin(rig->engine->scheduler, adapter, 1);
     start_turn(rig, talks, (ResponseRules){.max_tokens = 9}, 0);
-    assert_false(sampler_finish(rig->engine->sampler, &failure));
+    assert_false(scheduler_finish(rig->engine->scheduler, &failure));
     assert_non_null(strstr(failure.message, "not finite"));
     destroy_talks(talks);
     rig_close(rig);
@@ -237,7 +237,7 @@ static void training_steps_are_those_of_the_plain_path(void **state) {
     Groups groups = {0};
     cJSON *wanted = rig_step(plain, &groups, 1), *got = rig_step(ahead, &groups, 1);
     assert_true(json_number(wanted, "tokens/computed", 0) >
-                2 * plain->engine->plan.scorer.max_tokens);
+                2 * plain->engine->plan.train_pass.max_tokens);
     for (size_t i = 0; i < COUNT_OF(KEYS); i++)
         assert_true(json_number(got, KEYS[i], NAN) == json_number(wanted, KEYS[i], NAN));
     assert_memory_equal(ahead->engine->adapter->params, plain->engine->adapter->params,

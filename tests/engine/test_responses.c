@@ -10,19 +10,19 @@ enum { END_OF_TURN = 257 };
 
 typedef struct {
     Rig *rig;
-    Speller speller;
+    TokenConstraint constraint;
     Response response;
 } Trial;
 
 static void begin(Trial *trial, ResponseRules rules) {
     *trial = (Trial){.rig = rig_open("")};
-    expect_ok(speller_start(&trial->speller, &trial->rig->engine->vocabulary, &rules,
-                            &trial->response, &failure));
+    expect_ok(constraint_start(&trial->constraint, &trial->rig->engine->vocabulary, &rules,
+                               &trial->response, &failure));
 }
 
 static void accept_token(Trial *trial, int32_t token) {
-    assert_false(trial->speller.finished);
-    expect_ok(speller_accept(&trial->speller, token, -1, &failure));
+    assert_false(trial->constraint.finished);
+    expect_ok(constraint_accept(&trial->constraint, token, -1, &failure));
 }
 
 static void accept_text(Trial *trial, const char *text) {
@@ -30,19 +30,19 @@ static void accept_text(Trial *trial, const char *text) {
 }
 
 static void expect_allowed(const Trial *trial, int32_t first, int32_t second) {
-    assert_int_equal(trial->speller.allowed.n, 2);
-    assert_int_equal(trial->speller.allowed.items[0], first);
-    assert_int_equal(trial->speller.allowed.items[1], second);
+    assert_int_equal(trial->constraint.allowed.n, 2);
+    assert_int_equal(trial->constraint.allowed.items[0], first);
+    assert_int_equal(trial->constraint.allowed.items[1], second);
 }
 
 static void expect_end(Trial *trial, const char *text, size_t n_targets, bool cut_off) {
-    assert_true(trial->speller.finished);
+    assert_true(trial->constraint.finished);
     char *spelt = response_to_text(&trial->response, &trial->rig->engine->vocabulary);
     assert_string_equal(spelt, text);
     assert_int_equal(example_count_targets(&(Example){.response = &trial->response}), n_targets);
     assert_int_equal(trial->response.cut_off, cut_off);
     free(spelt);
-    speller_free(&trial->speller);
+    constraint_free(&trial->constraint);
     response_free(&trial->response);
     rig_close(trial->rig);
 }
@@ -70,7 +70,7 @@ static void reasoning_is_free_and_the_tagged_action_is_not(void **state) {
     Trial trial;
     begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &SYNTAX, .options = &OPTIONS});
     accept_text(&trial, "hm <actio");
-    assert_int_equal(trial.speller.allowed.n, 0);
+    assert_int_equal(trial.constraint.allowed.n, 0);
     accept_text(&trial, "ng");
     expect_allowed(&trial, ' ', '<');
     accept_text(&trial, " ");
@@ -112,7 +112,7 @@ static void a_draft_in_a_thought_ends_nothing_and_is_not_constrained(void **stat
                                       .starts_in_thought = is_opened});
         char *thought = text_format("%s%s", is_opened ? "" : "<think>", draft);
         for (const char *at = thought; *at; at++) {
-            assert_int_equal(trial.speller.allowed.n, 0);
+            assert_int_equal(trial.constraint.allowed.n, 0);
             accept_token(&trial, *at);
         }
         accept_text(&trial, "<action");

@@ -9,9 +9,9 @@ static const char *const PROMPTS[] = {"The shelf needs a hot egg.", "The shelf n
 /* Returns how many tokens were computed. */
 static size_t sample_all(const Rig *rig, Response *responses, float temperature,
                          size_t n_together) {
-    Sampler *sampler = rig->engine->sampler;
+    Scheduler *scheduler = rig->engine->scheduler;
     Ids prompts[N_REQUESTS];
-    sampler_begin(sampler, rig->engine->adapter, temperature);
+    scheduler_begin(scheduler, rig->engine->adapter, temperature);
     for (size_t i = 0; i < N_REQUESTS; i++) {
         prompts[i] = rig_encode(rig, PROMPTS[i % COUNT_OF(PROMPTS)]);
         responses[i] = (Response){0};
@@ -19,11 +19,11 @@ static size_t sample_all(const Rig *rig, Response *responses, float temperature,
                            .rules = {.max_tokens = MAX_TOKENS},
                            .key = i,
                            .response = &responses[i]};
-        expect_ok(sampler_submit(sampler, &request, &failure));
-        if ((i + 1) % n_together == 0) expect_ok(sampler_finish(sampler, &failure));
+        expect_ok(scheduler_submit(scheduler, &request, &failure));
+        if ((i + 1) % n_together == 0) expect_ok(scheduler_finish(scheduler, &failure));
     }
     for (size_t i = 0; i < N_REQUESTS; i++) VEC_FREE(&prompts[i]);
-    return sampler_count_computed(sampler);
+    return scheduler_count_computed(scheduler);
 }
 
 static bool are_identical(const Response *a, const Response *b) {
@@ -96,10 +96,10 @@ static void the_cache_is_never_reused_after_an_update(void **state) {
 }
 
 static char *ask(const Rig *rig, const Strings *options, bool with_adapter) {
-    Services *services = &rig->engine->services;
-    Question question = {.message = "Well?", .options = options, .key = 3};
-    expect_ok(services->generate(services, &question, 1,
-                                 &(AnswerOptions){with_adapter, 1, 30, NULL}, &failure));
+    ModelClient *client = &rig->engine->client;
+    ChatRequest question = {.message = "Well?", .options = options, .key = 3};
+    expect_ok(client->generate(client, &question, 1,
+                               &(ChatRequestOptions){with_adapter, 1, 30, NULL}, &failure));
     return question.reply;
 }
 

@@ -9,7 +9,7 @@ typedef struct {
     int n;
     int32_t starts[MAX_SEQUENCES + 1];
     Ids pages;
-    Bundle bundles[2 * MAX_SEQUENCES];
+    SharedPrefix prefixes[2 * MAX_SEQUENCES];
 } Trie;
 
 static int length_of(const Trie *trie, int s) { return trie->starts[s + 1] - trie->starts[s]; }
@@ -25,18 +25,19 @@ static void add_sequence(Trie *trie, int parent, int n_common, int n_new) {
 }
 
 static void expect_runs_spell_sequence(const Trie *trie, int s) {
-    const Bundle *runs[BUNDLE_LEVELS] = {0}, *own = &trie->bundles[s];
-    for (const Bundle *bundle = trie->bundles; bundle < trie->bundles + 2 * trie->n; bundle++)
-        for (int m = 0; m < bundle->n_members; m++) {
-            if (bundle->members[m] != s) continue;
-            assert_true(bundle->level >= 0 && bundle->level <= own->level &&
-                        bundle->level < BUNDLE_LEVELS && !runs[bundle->level]);
-            runs[bundle->level] = bundle;
+    const SharedPrefix *runs[SHARED_PREFIX_LEVELS] = {0}, *own = &trie->prefixes[s];
+    for (const SharedPrefix *prefix = trie->prefixes; prefix < trie->prefixes + 2 * trie->n;
+         prefix++)
+        for (int m = 0; m < prefix->n_members; m++) {
+            if (prefix->members[m] != s) continue;
+            assert_true(prefix->level >= 0 && prefix->level <= own->level &&
+                        prefix->level < SHARED_PREFIX_LEVELS && !runs[prefix->level]);
+            runs[prefix->level] = prefix;
         }
     assert_true(own->n_members == 1 && runs[own->level] == own);
     int n_keys = 0;
-    for (int level = 0; level < BUNDLE_LEVELS && runs[level]; level++) {
-        const Bundle *run = runs[level];
+    for (int level = 0; level < SHARED_PREFIX_LEVELS && runs[level]; level++) {
+        const SharedPrefix *run = runs[level];
         assert_true(run->n_keys > 0 && n_keys + run->n_keys <= length_of(trie, s));
         assert_memory_equal(trie->pages.items + run->first_page,
                             trie->pages.items + trie->starts[s] + n_keys,
@@ -49,17 +50,18 @@ static void expect_runs_spell_sequence(const Trie *trie, int s) {
 /* Finds the bundles, checks all that paged.h promises of them, and returns how many keys they read.
  */
 static int count_keys_read(Trie *trie, int group) {
-    memset(trie->bundles, 0xff, sizeof trie->bundles);
-    bundles_find(trie->bundles, trie->starts, trie->pages.items, trie->n,
-                 (Heads){2 * group, 2, 64});
+    memset(trie->prefixes, 0xff, sizeof trie->prefixes);
+    shared_prefixes_find(trie->prefixes, trie->starts, trie->pages.items, trie->n,
+                         (Heads){2 * group, 2, 64});
     int n_keys = 0;
     for (int b = 0; b < 2 * trie->n; b++) {
-        const Bundle *bundle = &trie->bundles[b];
-        if (bundle->n_members == 0) continue;
-        n_keys += bundle->n_keys;
+        const SharedPrefix *prefix = &trie->prefixes[b];
+        if (prefix->n_members == 0) continue;
+        n_keys += prefix->n_keys;
         if (b < trie->n) continue;
-        assert_in_range(bundle->n_members, 2, MIN(BUNDLE_MEMBERS, BUNDLE_ROWS / group));
-        assert_true(bundle->n_keys >= BUNDLE_LEAST_SHARED);
+        assert_in_range(prefix->n_members, 2,
+                        MIN(SHARED_PREFIX_MEMBERS, SHARED_PREFIX_ROWS / group));
+        assert_true(prefix->n_keys >= SHARED_PREFIX_LEAST_SHARED);
     }
     for (int s = 0; s < trie->n; s++) expect_runs_spell_sequence(trie, s);
     return n_keys;
@@ -68,7 +70,7 @@ static int count_keys_read(Trie *trie, int group) {
 static void bundles_spell_every_sequence_of_a_random_trie(void **state) {
     (void)state;
     static const int GROUPS[] = {1, 3, 4, 7, 16, 40};
-    int n_at_level[BUNDLE_LEVELS] = {0};
+    int n_at_level[SHARED_PREFIX_LEVELS] = {0};
     Rng rng = {.key = 5};
     for (int round = 0; round < 600; round++) {
         Trie trie = {0};
@@ -80,10 +82,10 @@ static void bundles_spell_every_sequence_of_a_random_trie(void **state) {
             add_sequence(&trie, parent, n_common, n_common ? n_new : n_new + 1);
         }
         count_keys_read(&trie, GROUPS[rng_below(&rng, COUNT_OF(GROUPS))]);
-        for (int s = 0; s < trie.n; s++) n_at_level[trie.bundles[s].level]++;
+        for (int s = 0; s < trie.n; s++) n_at_level[trie.prefixes[s].level]++;
         VEC_FREE(&trie.pages);
     }
-    for (int level = 0; level < BUNDLE_LEVELS; level++) assert_true(n_at_level[level] > 100);
+    for (int level = 0; level < SHARED_PREFIX_LEVELS; level++) assert_true(n_at_level[level] > 100);
 }
 
 /* The groups are interleaved in the batch, and all have one system prompt. */

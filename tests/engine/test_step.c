@@ -51,7 +51,7 @@ static void a_memory_can_add_rewards_and_train_on_other_prompts(void **state) {
                      .apply = apply_nothing,
                      .report = report_nothing};
     Rig *rig = rig_open("env.max_turns=1 rollout.tasks=1");
-    rig->agent->memory = &memory;
+    rig->context->memory = &memory;
     Groups groups = {0};
     for (int step = 1; step <= 2; step++) {
         cJSON *metrics = rig_step(rig, &groups, step);
@@ -68,7 +68,7 @@ static void a_memory_can_add_rewards_and_train_on_other_prompts(void **state) {
         assert_true(json_number(metrics, "policy/logprob_gap", 1) == 0);
         cJSON_Delete(metrics);
     }
-    rig->agent->memory = NULL;
+    rig->context->memory = NULL;
     groups_free(&groups);
     rig_close(rig);
 }

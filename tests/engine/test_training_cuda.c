@@ -22,7 +22,7 @@ static Rig *open_on_cuda(const char *overrides) {
 }
 
 static void expect_same_advantages(const Rig *cpu, Groups *groups) {
-    double credit_weight = cpu->agent->memory->credit_weight;
+    double credit_weight = cpu->context->memory->credit_weight;
     Floats from_cuda = {0};
     for (Group *group = groups->items; group < groups->items + groups->n; group++) {
         for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
@@ -44,11 +44,11 @@ static void expect_same_advantages(const Rig *cpu, Groups *groups) {
 
 /* The CPU's update on the episodes that CUDA sampled. */
 static UpdateStats replay_update(const Rig *cpu, const Groups *groups, int step) {
-    const Memory *memory = cpu->agent->memory;
+    const Memory *memory = cpu->context->memory;
     bool off_policy = memory->trains_without_memory && memory->trains_without_memory(memory, step);
     Learner learner = cpu->engine->learner;
     learner.masks_unlikely = memory->masks_unlikely;
-    Prompter prompter = agent_prompter(cpu->agent);
+    Prompter prompter = rollout_context_prompter(cpu->context);
     Minibatches minibatches = {0};
     UpdateStats stats = {0};
     expect_ok(minibatches_split(&minibatches, NULL, groups, &prompter, off_policy, &failure));
@@ -73,7 +73,7 @@ static double compare_gradients(const Rig *cuda, const Rig *cpu) {
     const Adapter *adapter = cpu->engine->adapter;
     float *got = rig_download(cuda, cuda->engine->optimiser.moment1);
     double worst = 0;
-    for (int i = 0; i < adapter->decoder->shape.n_layers * N_SITES; i++) {
+    for (int i = 0; i < adapter->decoder->shape.n_layers * N_LINEARS; i++) {
         const Lora *lora = &adapter->loras[i];
         size_t a = (size_t)(lora->a - adapter->params), b = (size_t)(lora->b - adapter->params);
         size_t bounds[] = {a, b, b + (size_t)lora->n_out * (size_t)lora->rank};
@@ -194,22 +194,22 @@ static void randomise_adapter(const Adapter *adapter, uint64_t key) {
  * batch passes through sizes that are padded and sizes that are not. */
 static void sample_with(Response *responses, const char *switches) {
     Rig *rig = open_on_cuda(switches);
-    Sampler *sampler = rig->engine->sampler;
+    Scheduler *scheduler = rig->engine->scheduler;
     Ids prompts[] = {rig_encode(rig, "You are in the middle of a room. Looking quickly around you, "
                                      "you see a shelf, a drawer, a desk, a bed, a lamp and a safe. "
                                      "Your task is to put a hot egg on the shelf."),
                      rig_encode(rig, "You are late.")};
     for (int s = 0; s < N_SAMPLINGS; s++) {
         randomise_adapter(rig->engine->adapter, (uint64_t)s);
-        sampler_begin(sampler, s < N_SAMPLINGS - 1 ? rig->engine->adapter : NULL, 1);
+        scheduler_begin(scheduler, s < N_SAMPLINGS - 1 ? rig->engine->adapter : NULL, 1);
         for (int r = 0; r < N_REQUESTS; r++) {
             Request request = {.prompt = &prompts[r % 3 == 2],
                                .rules = {.max_tokens = SHORTEST_RESPONSE + r},
                                .key = (uint64_t)r,
                                .response = responses++};
-            expect_ok(sampler_submit(sampler, &request, &failure));
+            expect_ok(scheduler_submit(scheduler, &request, &failure));
         }
-        expect_ok(sampler_finish(sampler, &failure));
+        expect_ok(scheduler_finish(scheduler, &failure));
     }
     for (size_t i = 0; i < COUNT_OF(prompts); i++) VEC_FREE(&prompts[i]);
     rig_close(rig);
@@ -294,8 +294,8 @@ static void learns_to_name_signs(void **state) {
                             "train.kl=0 train.entropy=0.1");
     Env signs = {
         .instructions = "", .reset = show_sign, .step = judge_word, .release = forget_sign};
-    Env *chores = rig->agent->env;
-    rig->agent->env = &signs;
+    Env *chores = rig->context->env;
+    rig->context->env = &signs;
     Groups groups = {0};
     double first = 0, last = 0;
     for (int step = 1; step <= N_STEPS; step++) {
@@ -308,7 +308,7 @@ static void learns_to_name_signs(void **state) {
     printf("success in the first and last %d of %d steps: %.0f%% and %.0f%%\n", N_COUNTED, N_STEPS,
            100 * first, 100 * last);
     assert_true(first < 0.45 && last > 0.85);
-    rig->agent->env = chores;
+    rig->context->env = chores;
     groups_free(&groups);
     rig_close(rig);
 }

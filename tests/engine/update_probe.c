@@ -75,7 +75,7 @@ static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
     cJSON_AddNumberToObject(json, "skipped", stats->n_skipped);
     cJSON_AddNumberToObject(json, "targets", (double)stats->n_targets);
     cJSON_AddNumberToObject(json, "nodes", (double)stats->n_nodes);
-    cJSON_AddNumberToObject(json, "kept_layers", engine->plan.scorer.n_kept);
+    cJSON_AddNumberToObject(json, "kept_layers", engine->plan.train_pass.n_kept);
     bool ok = print_json_line(json, err);
     cJSON_Delete(json);
     return ok;

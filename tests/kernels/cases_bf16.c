@@ -51,10 +51,10 @@ static void check_faint_adapter(Rig *rig, const void *data) {
 
     const Act *residual = shape->residual ? tensor_random(rig, AS_ACT, n, width, 1).data : NULL;
     Tensor y = tensor_output(rig, AS_ACT, n, width);
-    Act *low = tensor_output(rig, AS_ACT, n, lora_low_width(&lora)).data;
+    Act *lora_hidden = tensor_output(rig, AS_ACT, n, lora_hidden_width(&lora)).data;
     device->linear_forward(device, y.data, NULL, x.data, residual, &linear, NULL, n);
     double plain = sum_of_acts(rig, y);
-    device->linear_forward(device, y.data, low, x.data, residual, &linear, &lora, n);
+    device->linear_forward(device, y.data, lora_hidden, x.data, residual, &linear, &lora, n);
     double share = (sum_of_acts(rig, y) - plain) / (double)tensor_size(y) / amount;
     /* With steps of about 2^-7, chance moves the share of 65,536 outputs by about 0.02. */
     if (!(fabs(share - 1) < 0.12)) fail_msg("the outputs moved by %.2f of the amount", share);
@@ -64,9 +64,9 @@ static void check_faint_adapter(Rig *rig, const void *data) {
  * valid index. */
 static void check_unusable_logits(Rig *rig, const void *data) {
     const Shape *shape = data;
-    Choices choices = {2, shape->width, 0.6f, NULL, NULL};
+    AllowedTokens allowed_tokens = {2, shape->width, 0.6f, NULL, NULL};
     rig_reserve(rig, (Workload){.max_tokens = 2, .max_vocab = shape->width});
-    Tensor logits = tensor_output(rig, AS_FLOAT, 2, choices_stride(&choices));
+    Tensor logits = tensor_output(rig, AS_FLOAT, 2, logits_stride(&allowed_tokens));
     for (int i = 0; i < logits.width; i++) {
         tensor_row(logits, 0)[i].value = i == shape->width - 2 ? -3 : -INFINITY;
         tensor_row(logits, 1)[i].value = NAN;
@@ -74,7 +74,7 @@ static void check_unusable_logits(Rig *rig, const void *data) {
     tensor_upload(rig, logits);
     const Draw draws[] = {{.key = 1, .row = 0}, {.key = 2, .row = 1}};
     Sample *samples = rig_poisoned(rig, 2 * sizeof *samples, 16);
-    rig->device->sample(rig->device, samples, logits.data, &choices,
+    rig->device->sample(rig->device, samples, logits.data, &allowed_tokens,
                         rig_upload(rig, draws, sizeof draws), 2);
     samples = rig_download(rig, samples, 2 * sizeof *samples);
     assert_int_equal(samples[0].token, shape->width - 2);

@@ -42,9 +42,9 @@ static Layer *layer_random(Rig *rig, const Shape *shape, int n_in,
     layer->lora = lora_random(rig, &layer->a, &layer->b, lora);
     layer->da = tensor_random(rig, AS_FLOAT, layer->a.n_rows, layer->a.width, 1);
     layer->db = tensor_random(rig, AS_FLOAT, layer->b.n_rows, layer->b.width, 1);
-    Act *low = tensor_output(rig, AS_ACT, shape->n, lora_low_width(&lora)).data;
+    Act *lora_hidden = tensor_output(rig, AS_ACT, shape->n, lora_hidden_width(&lora)).data;
     layer->projection =
-        (Projection){&layer->linear, &layer->lora, low, layer->da.data, layer->db.data};
+        (Projection){&layer->linear, &layer->lora, lora_hidden, layer->da.data, layer->db.data};
     return layer;
 }
 
@@ -179,13 +179,15 @@ static void check_mlp_forward(Rig *rig, const Shape *shape, const MlpRig *block)
     tensor_expect(rig, "y", y, layer_error(rig, shape));
 }
 
-/* As in a layer that is computed again: only down's `low` is left of the first forward pass. */
+/* As in a layer that is computed again: only down's `lora_hidden` is left of the first forward
+ * pass. */
 static void forget_and_recompute(Rig *rig, const Shape *shape, const MlpRig *block) {
     Device *device = rig->device;
     size_t column_bytes = shape->n * device->act_bytes;
     const Mlp *mlp = &block->mlp;
     device->zero(device, mlp->inner, column_bytes * block->inner.width);
-    device->zero(device, mlp->gate_up.low, column_bytes * lora_low_width(mlp->gate_up.lora));
+    device->zero(device, mlp->gate_up.lora_hidden,
+                 column_bytes * lora_hidden_width(mlp->gate_up.lora));
     fused_mlp_forward(device, NULL, block->x.data, mlp, shape->n);
     device->zero(device, mlp->normed, column_bytes * block->normed.width);
     device->zero(device, mlp->gated, column_bytes * block->gated.width);

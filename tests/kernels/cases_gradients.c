@@ -17,7 +17,7 @@ struct Function {
     Lora lora;
     HostRope rope;
     const int32_t *ends;
-    Target target;
+    TokenTarget target;
     TokenScore reference;
 };
 

@@ -9,7 +9,7 @@ typedef struct {
     int n;
     Dtype dtype;
     Heads heads;
-    int trunk, choices;
+    int trunk, allowed_tokens;
 } Shape;
 
 /* Operands for every forward operation on rows, of which `x` [n, width] is the input. */
@@ -18,7 +18,7 @@ typedef struct {
     Tensor x;
     Linear linear; /* [width, width] */
     Lora lora;
-    Act *low;
+    Act *lora_hidden;
     Matrix head;
     Norm norm;
     Rope rope;
@@ -33,7 +33,7 @@ static const Act *input_row(const Operands *o, int row) {
 
 static void linear(const Operands *o, void *y, int first, int n) {
     const Act *x = input_row(o, first);
-    o->device->linear_forward(o->device, y, o->low, x, x, &o->linear, &o->lora, n);
+    o->device->linear_forward(o->device, y, o->lora_hidden, x, x, &o->linear, &o->lora, n);
 }
 
 static void rmsnorm(const Operands *o, void *y, int first, int n) {
@@ -53,8 +53,8 @@ static void rope(const Operands *o, void *y, int first, int n) {
 }
 
 static void head(const Operands *o, void *y, int first, int n) {
-    Choices choices = {.n_rows = n, .n_vocab = N_VOCAB, .temperature = 1};
-    o->device->head_forward(o->device, y, input_row(o, first), &o->head, &choices);
+    AllowedTokens allowed_tokens = {.n_rows = n, .n_vocab = N_VOCAB, .temperature = 1};
+    o->device->head_forward(o->device, y, input_row(o, first), &o->head, &allowed_tokens);
 }
 
 /* Compares the first `n_compared` of each row's `stride` results, between the whole batch and
@@ -87,7 +87,7 @@ static void check_any_batch(Rig *rig, const void *data) {
     o.linear.weight = matrix_random(rig, &unused, width, width, shape->dtype, shape->dtype);
     o.linear.bias = bias;
     o.lora = lora_random(rig, &a, &b, lora);
-    o.low = tensor_output(rig, AS_ACT, n, lora_low_width(&lora)).data;
+    o.lora_hidden = tensor_output(rig, AS_ACT, n, lora_hidden_width(&lora)).data;
     o.head = matrix_random(rig, &unused, N_VOCAB, width, shape->dtype, shape->dtype);
     o.norm = (Norm){weight, bias, width, 1e-5f};
     o.rope = (Rope){shape->heads, table, weight, bias, 1e-5f};
@@ -98,7 +98,7 @@ static void check_any_batch(Rig *rig, const void *data) {
     expect_invariant(rig, &o, layernorm, width, width);
     expect_invariant(rig, &o, swiglu, width / 2, width / 2);
     expect_invariant(rig, &o, rope, width, width);
-    expect_invariant(rig, &o, head, choices_stride(&(Choices){.n_vocab = N_VOCAB}), N_VOCAB);
+    expect_invariant(rig, &o, head, logits_stride(&(AllowedTokens){.n_vocab = N_VOCAB}), N_VOCAB);
 }
 
 /* A trunk, then two branches of equal length, in a tree and in pages. */
@@ -160,32 +160,33 @@ static void check_sample_against_score(Rig *rig, const void *data) {
     Device *device = rig->device;
     int n = shape->n;
     rig_reserve(rig, (Workload){.max_tokens = n, .max_vocab = N_VOCAB});
-    Choices choices = {.n_rows = n, .n_vocab = N_VOCAB, .temperature = 0.6f};
-    int stride = shape->choices ? shape->choices : choices_stride(&choices);
+    AllowedTokens allowed_tokens = {.n_rows = n, .n_vocab = N_VOCAB, .temperature = 0.6f};
+    int stride = shape->allowed_tokens ? shape->allowed_tokens : logits_stride(&allowed_tokens);
     int32_t *starts = rig_host(rig, n + 1, sizeof *starts);
     int32_t *ids = rig_host(rig, (size_t)n * stride, sizeof *ids);
     for (int r = 0; r <= n; r++) starts[r] = r * stride;
     for (int i = 0; i < n * stride; i++) ids[i] = i % stride;
-    if (shape->choices) {
-        choices.starts = rig_indices(rig, starts, n + 1);
-        choices.ids = rig_indices(rig, ids, n * stride);
+    if (shape->allowed_tokens) {
+        allowed_tokens.starts = rig_indices(rig, starts, n + 1);
+        allowed_tokens.ids = rig_indices(rig, ids, n * stride);
     }
     const float *logits = tensor_random(rig, AS_FLOAT, n, stride, 1).data;
     Draw *draws = rig_host(rig, n, sizeof *draws);
     for (int r = 0; r < n; r++) draws[r] = (Draw){.key = r, .row = r};
     Sample *samples = rig_poisoned(rig, n * sizeof *samples, 16);
-    device->sample(device, samples, logits, &choices, rig_upload(rig, draws, n * sizeof *draws), n);
+    device->sample(device, samples, logits, &allowed_tokens,
+                   rig_upload(rig, draws, n * sizeof *draws), n);
     samples = rig_download(rig, samples, n * sizeof *samples);
 
-    Target *items = rig_host(rig, n, sizeof *items);
-    for (int r = 0; r < n; r++) items[r] = (Target){samples[r].token, 1, samples[r].logprob};
+    TokenTarget *items = rig_host(rig, n, sizeof *items);
+    for (int r = 0; r < n; r++) items[r] = (TokenTarget){samples[r].token, 1, samples[r].logprob};
     for (int r = 0; r <= n; r++) starts[r] = r;
-    Targets targets = {rig_indices(rig, starts, n + 1), rig_upload(rig, items, n * sizeof *items),
-                       NULL};
+    TokenTargets targets = {rig_indices(rig, starts, n + 1),
+                            rig_upload(rig, items, n * sizeof *items), NULL};
     Objective objective = {0.2f, 0.2f, 3, .min_logprob = -INFINITY, .scale = 1};
     TokenScore *scores = rig_poisoned(rig, n * sizeof *scores, 16);
-    device->score(device, scores, tensor_output(rig, AS_ACT, n, stride).data, logits, &choices,
-                  &targets, &objective);
+    device->score(device, scores, tensor_output(rig, AS_ACT, n, stride).data, logits,
+                  &allowed_tokens, &targets, &objective);
     scores = rig_download(rig, scores, n * sizeof *scores);
     for (int r = 0; r < n; r++) {
         assert_true(scores[r].logprob == samples[r].logprob);
@@ -201,6 +202,6 @@ const Case invariance_cases[] = {
     CASE(ON_CPU, tree_against_paged, .n = 211, .trunk = 37, .heads = {6, 2, 64}),
     CASE(ON_CPU, tree_against_paged, .n = 330, .trunk = 270, .heads = {1, 1, 128}),
     CASE(ON_CPU, sample_against_score, .n = 30),
-    CASE(ON_CPU, sample_against_score, .n = 30, .choices = 19),
+    CASE(ON_CPU, sample_against_score, .n = 30, .allowed_tokens = 19),
     {0},
 };

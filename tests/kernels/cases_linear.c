@@ -18,7 +18,7 @@ typedef struct {
     Linear linear;
     Lora lora; /* of rank 0 if there is none */
     Tensor weight, bias, a, b, x;
-    Act *low;
+    Act *lora_hidden;
 } Layer;
 
 static int max_int(int a, int b) { return a > b ? a : b; }
@@ -41,7 +41,7 @@ static Layer layer_random(Rig *rig, const Shape *shape) {
     }
     if (shape->rank) {
         layer.lora = lora_random(rig, &layer.a, &layer.b, lora);
-        layer.low = tensor_output(rig, AS_ACT, shape->n, lora_low_width(&lora)).data;
+        layer.lora_hidden = tensor_output(rig, AS_ACT, shape->n, lora_hidden_width(&lora)).data;
     }
     return layer;
 }
@@ -62,8 +62,8 @@ static void check_forward(Rig *rig, const Shape *shape, const Layer *layer) {
         if (shape->residual == IN_PLACE) y.data = residual.data;
         for (size_t i = 0; i < tensor_size(y); i++) real_add(&y.want[i], residual.want[i].value);
     }
-    rig->device->linear_forward(rig->device, y.data, layer->low, layer->x.data, residual.data,
-                                &layer->linear, layer_lora(layer), shape->n);
+    rig->device->linear_forward(rig->device, y.data, layer->lora_hidden, layer->x.data,
+                                residual.data, &layer->linear, layer_lora(layer), shape->n);
     for (size_t i = 0; layer->bias.want && i < tensor_size(y); i++)
         real_add(&y.want[i], layer->bias.want[i % y.width].value);
     Tensor x = tensor_as_factor(rig, layer->x);
@@ -81,7 +81,7 @@ static void check_backward(Rig *rig, const Shape *shape, const Layer *layer) {
         db = tensor_random(rig, AS_FLOAT, layer->b.n_rows, layer->b.width, 1);
     }
     rig->device->linear_backward(rig->device, shape->no_dx ? NULL : dx.data, da.data, db.data,
-                                 dy.data, layer->x.data, layer->low, &layer->linear,
+                                 dy.data, layer->x.data, layer->lora_hidden, &layer->linear,
                                  layer_lora(layer), shape->n);
     reference_product_backward(dx, tensor_as_factor(rig, dy), layer->weight);
     if (shape->rank) {

@@ -80,12 +80,12 @@ static Tensor store_tokens(Rig *rig, Layout *layout, Heads heads) {
     return kv;
 }
 
-static const Bundle *upload_bundles(Rig *rig, const Layout *layout, Heads heads) {
+static const SharedPrefix *upload_prefixes(Rig *rig, const Layout *layout, Heads heads) {
     int n = layout->batch.n_decode;
     if (n == 0) return NULL;
-    Bundle *bundles = rig_host(rig, 2 * (size_t)n, sizeof *bundles);
-    bundles_find(bundles, layout->page_starts, layout->pages, n, heads);
-    return rig_upload(rig, bundles, 2 * (size_t)n * sizeof *bundles);
+    SharedPrefix *prefixes = rig_host(rig, 2 * (size_t)n, sizeof *prefixes);
+    shared_prefixes_find(prefixes, layout->page_starts, layout->pages, n, heads);
+    return rig_upload(rig, prefixes, 2 * (size_t)n * sizeof *prefixes);
 }
 
 static void check_paged_attention(Rig *rig, const void *data) {
@@ -103,7 +103,7 @@ static void check_paged_attention(Rig *rig, const void *data) {
     batch.query_starts = rig_indices(rig, layout.query_starts, n_sequences + 1);
     batch.page_starts = rig_indices(rig, layout.page_starts, n_sequences + 1);
     batch.pages = rig_indices(rig, layout.pages, layout.page_starts[n_sequences]);
-    batch.bundles = upload_bundles(rig, &layout, heads);
+    batch.prefixes = upload_prefixes(rig, &layout, heads);
     /* Its keys and values differ from those in the pages, and must not be read. */
     Tensor qkv = tensor_random(rig, AS_ACT, n, heads_qkv_width(heads), 1);
     Tensor out = tensor_output(rig, AS_ACT, n, heads_query_width(heads));

@@ -63,6 +63,7 @@ double reference_log_total(const HostRow *row);
 /* One target of a row. `objective` may be NULL, and then `dlogits` is not written; so may
  * `reference`. */
 void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
-                     const Target *target, const TokenScore *reference, const Objective *objective);
+                     const TokenTarget *target, const TokenScore *reference,
+                     const Objective *objective);
 
 #endif

@@ -22,9 +22,10 @@ void reference_lora(Tensor y, Tensor x, Tensor a, Tensor b, const Lora *lora) {
     for (int r = 0; r < x.n_rows; r++)
         for (int p = 0, first = 0; p < lora->n_parts; first += lora->part_widths[p++])
             for (int k = 0; k < lora->rank; k++) {
-                Real low = real_dot(tensor_row(x, r), tensor_row(a, p * lora->rank + k), x.width);
+                Real lora_hidden =
+                    real_dot(tensor_row(x, r), tensor_row(a, p * lora->rank + k), x.width);
                 for (int o = first; o < first + lora->part_widths[p]; o++)
-                    real_add_product(&tensor_row(y, r)[o], low,
+                    real_add_product(&tensor_row(y, r)[o], lora_hidden,
                                      lora->scale * tensor_row(b, o)[k].value);
             }
 }
@@ -35,14 +36,15 @@ void reference_lora_backward(Tensor dx, Tensor da, Tensor db, Tensor dy, Tensor 
         for (int p = 0, first = 0; p < lora->n_parts; first += lora->part_widths[p++])
             for (int k = 0; k < lora->rank; k++) {
                 int a_row = p * lora->rank + k;
-                Real low = real_dot(tensor_row(x, r), tensor_row(a, a_row), x.width), dlow = {0};
+                Real lora_hidden = real_dot(tensor_row(x, r), tensor_row(a, a_row), x.width),
+                     dlora_hidden = {0};
                 for (int o = first; o < first + lora->part_widths[p]; o++) {
                     double upstream = lora->scale * tensor_row(dy, r)[o].value;
-                    real_add_product(&tensor_row(db, o)[k], low, upstream);
-                    real_add(&dlow, upstream * tensor_row(b, o)[k].value);
+                    real_add_product(&tensor_row(db, o)[k], lora_hidden, upstream);
+                    real_add(&dlora_hidden, upstream * tensor_row(b, o)[k].value);
                 }
-                real_add_row(tensor_row(da, a_row), dlow, tensor_row(x, r), x.width);
-                real_add_row(tensor_row(dx, r), dlow, tensor_row(a, a_row), x.width);
+                real_add_row(tensor_row(da, a_row), dlora_hidden, tensor_row(x, r), x.width);
+                real_add_row(tensor_row(dx, r), dlora_hidden, tensor_row(a, a_row), x.width);
             }
 }
 

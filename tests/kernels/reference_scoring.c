@@ -13,7 +13,7 @@ double reference_log_total(const HostRow *row) {
 }
 
 /* max(-A rho, -A clip(rho)), and for A < 0 at most -A c. */
-static Term policy_term(double logprob, const Target *target, const Objective *objective,
+static Term policy_term(double logprob, const TokenTarget *target, const Objective *objective,
                         bool *clipped) {
     *clipped = false;
     if (objective->supervised) return (Term){-logprob, -1};
@@ -34,7 +34,7 @@ static Term kl_term(double logprob, const TokenScore *reference) {
 }
 
 void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
-                     const Target *target, const TokenScore *reference,
+                     const TokenTarget *target, const TokenScore *reference,
                      const Objective *objective) {
     double log_total = reference_log_total(row), entropy = 0;
     for (int i = 0; i < row->n_choices; i++) {

@@ -11,11 +11,11 @@ static const char REASONING[] = "rollout.response=reasoning rollout.constrain=fa
 static void respond(Turn *turn, const Rig *rig, const char *text) {
     Prompter prompter = {&rig->settings, &ENV, &rig->engine->vocabulary, false};
     ResponseRules rules = response_rules(&prompter, turn);
-    Speller speller;
-    expect_ok(speller_start(&speller, prompter.vocabulary, &rules, &turn->sampled, &failure));
-    for (; *text && !speller.finished; text++)
-        expect_ok(speller_accept(&speller, *text, -1, &failure));
-    speller_free(&speller);
+    TokenConstraint constraint;
+    expect_ok(constraint_start(&constraint, prompter.vocabulary, &rules, &turn->sampled, &failure));
+    for (; *text && !constraint.finished; text++)
+        expect_ok(constraint_accept(&constraint, *text, -1, &failure));
+    constraint_free(&constraint);
     turn->response = response_to_text(&turn->sampled, prompter.vocabulary);
     response_extract_action(&prompter, turn);
 }

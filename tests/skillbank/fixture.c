@@ -18,14 +18,14 @@ static void fake_vector(float *vector, const char *text) {
     cJSON_Delete(list);
 }
 
-static cJSON *collect_alone(Services *services, cJSON *items) {
-    (void)services;
+static cJSON *collect_alone(ModelClient *client, cJSON *items) {
+    (void)client;
     return items;
 }
 
-static bool fake_embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
-                       Error *err) {
-    FakeEmbedder *embedder = (FakeEmbedder *)services;
+static bool fake_embed(ModelClient *client, float *vectors, const char *const *texts,
+                       size_t n_texts, Error *err) {
+    FakeEmbedder *embedder = (FakeEmbedder *)client;
     if (embedder->broken) return error_set(err, "the embedder is broken");
     embedder->n_calls++;
     embedder->n_texts += n_texts;
@@ -50,16 +50,15 @@ void assert_ids(const Strings *ids, const char *expected) {
 
 Fixture *fixture_create(void) {
     Fixture *fixture = NEW(Fixture);
-    fixture->embedder.services =
-        (Services){.embedding_width = FAKE_WIDTH, .embed = fake_embed, .collect = collect_alone};
+    fixture->embedder.client =
+        (ModelClient){.embedding_width = FAKE_WIDTH, .embed = fake_embed, .collect = collect_alone};
     settings_init(&fixture->settings);
     char why[DEVICE_MESSAGE_BYTES];
     fixture->device = cpu_device_open((CpuOptions){.n_threads = 1, .isa = "auto"}, why);
     if (!fixture->device) fail_msg("%s", why);
     Error err;
-    assert_ok(
-        method_create(&fixture->memory, &fixture->settings, &fixture->embedder.services, &err),
-        &err);
+    assert_ok(method_create(&fixture->memory, &fixture->settings, &fixture->embedder.client, &err),
+              &err);
     return fixture;
 }
 

@@ -16,7 +16,7 @@ enum { FAKE_WIDTH = 8 };
 /* A text whose last bracket opens a list, such as "egg [3, 4]", embeds as those numbers scaled to
  * unit length. Any other text embeds as a hash of itself. */
 typedef struct {
-    Services services;
+    ModelClient client;
     size_t n_calls, n_texts;
     bool broken;
 } FakeEmbedder;

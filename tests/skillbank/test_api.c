@@ -30,7 +30,7 @@ static int listen_for_reflector(Fixture *fixture) {
     settings->api_timeout_s = 86400;
     fixture->memory->destroy(fixture->memory);
     Error err;
-    assert_ok(method_create(&fixture->memory, settings, &fixture->embedder.services, &err), &err);
+    assert_ok(method_create(&fixture->memory, settings, &fixture->embedder.client, &err), &err);
     return listener;
 }
 

@@ -76,7 +76,7 @@ static void assert_init_refused(Fixture *fixture, const char *cause) {
     assert_contains(err.message, fixture->settings.skills_init);
     assert_contains(err.message, cause);
     Memory *memory = fixture->memory;
-    assert_false(method_create(&memory, &fixture->settings, &fixture->embedder.services, &err));
+    assert_false(method_create(&memory, &fixture->settings, &fixture->embedder.client, &err));
     assert_null(memory);
 }
 
@@ -97,9 +97,8 @@ static void skills_init_reads_a_bank_in_the_authors_layout(void **state) {
     assert_ok(json_write(path, bank, &err), &err);
     assert_ok(method_check(&fixture->settings, true, &err), &err);
     fixture->memory->destroy(fixture->memory);
-    assert_ok(
-        method_create(&fixture->memory, &fixture->settings, &fixture->embedder.services, &err),
-        &err);
+    assert_ok(method_create(&fixture->memory, &fixture->settings, &fixture->embedder.client, &err),
+              &err);
     const Group *group = play_pair(fixture, "[1]", "[1]|go|lost", "[1]|go|lost");
     assert_ids(&group->episodes[1].task_skills, "task_012");
     finish_step(fixture, 1);

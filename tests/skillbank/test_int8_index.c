@@ -20,14 +20,14 @@ static Key random_key(Rng *rng, size_t width, int kind) {
 
 static void check_width(Rng *rng, size_t width) {
     Key keys[N_KEYS];
-    Sketches sketches = {0};
+    Int8Index int8_index = {0};
     for (int k = 0; k < N_KEYS; k++) {
         keys[k] = random_key(rng, width, k % 3);
-        sketches_add(&sketches, &keys[k], width);
+        int8_index_add(&int8_index, &keys[k], width);
     }
     for (int q = 0; q < N_KEYS; q++) {
         float ceilings[N_KEYS];
-        sketches_bound(ceilings, &sketches, &keys[q], width);
+        int8_index_bound(ceilings, &int8_index, &keys[q], width);
         for (int k = 0; k < N_KEYS; k++) {
             double excess = ceilings[k] - key_cosine(&keys[q], &keys[k], width);
             assert_true(excess >= 0);
@@ -35,7 +35,7 @@ static void check_width(Rng *rng, size_t width) {
         }
     }
     for (int k = 0; k < N_KEYS; k++) key_free(&keys[k]);
-    sketches_free(&sketches);
+    int8_index_free(&int8_index);
 }
 
 static void ceilings_are_safe_and_close(void **state) {

@@ -225,15 +225,15 @@ static cJSON *run_random_step(Fixture *fixture, int step) {
 /* What the lone reviewer collected, which is what the ranks would get from each other. */
 static cJSON *whole_list;
 
-static cJSON *collect_and_keep(Services *services, cJSON *items) {
-    (void)services;
+static cJSON *collect_and_keep(ModelClient *client, cJSON *items) {
+    (void)client;
     cJSON_Delete(whole_list);
     whole_list = cJSON_Duplicate(items, true);
     return items;
 }
 
-static cJSON *collect_kept(Services *services, cJSON *items) {
-    (void)services;
+static cJSON *collect_kept(ModelClient *client, cJSON *items) {
+    (void)client;
     cJSON_Delete(items);
     return cJSON_Duplicate(whole_list, true);
 }
@@ -242,8 +242,8 @@ static void reviewers_that_share_the_groups_agree_with_one(void **state) {
     (void)state;
     Fixture *alone = create_busy_fixture();
     Fixture *ranks[N_RANKS] = {create_busy_fixture(), create_busy_fixture()};
-    alone->embedder.services.collect = collect_and_keep;
-    ranks[0]->embedder.services.collect = ranks[1]->embedder.services.collect = collect_kept;
+    alone->embedder.client.collect = collect_and_keep;
+    ranks[0]->embedder.client.collect = ranks[1]->embedder.client.collect = collect_kept;
     for (int step = 1; step <= N_STEPS; step++) {
         cJSON_Delete(run_random_step(alone, step));
         for (int g = 0; g < N_GROUPS; g++) {

@@ -38,7 +38,7 @@ static void an_equal_key_passes_a_threshold_of_one(void **state) {
     }
 }
 
-static void ties_go_to_worth_and_then_to_age(void **state) {
+static void ties_go_to_the_ucb_score_and_then_to_age(void **state) {
     Fixture *fixture = *state;
     load_bank(fixture, "",
               SKILL("used", "[1]", ",'retrieval_count':9") ","          //
@@ -191,8 +191,8 @@ static void a_failed_embedding_is_reported_and_not_cached(void **state) {
 }
 
 static void the_cache_stays_bounded_and_right(void **state) {
-    Services *services = &((Fixture *)*state)->embedder.services;
-    EmbeddingCache cache = {.services = services, .max_bytes = sizeof(float) * FAKE_WIDTH * 10};
+    ModelClient *client = &((Fixture *)*state)->embedder.client;
+    EmbeddingCache cache = {.client = client, .max_bytes = sizeof(float) * FAKE_WIDTH * 10};
     for (int i = 0; i < 200; i++) {
         char *text = text_format("text %d", i * i % 37);
         const char *texts[] = {"constant", text};
@@ -200,7 +200,7 @@ static void the_cache_stays_bounded_and_right(void **state) {
         float direct[2][FAKE_WIDTH];
         Error err;
         assert_ok(embedding_cache_fill(&cache, (Key *[]){keys, keys + 1}, 2, &err), &err);
-        assert_ok(services->embed(services, *direct, texts, 2, &err), &err);
+        assert_ok(client->embed(client, *direct, texts, 2, &err), &err);
         for (int k = 0; k < 2; k++) {
             assert_memory_equal(keys[k].vector, direct[k], sizeof *direct);
             key_free(&keys[k]);
@@ -214,7 +214,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(threshold_comes_before_utility),
         FIXTURE_TEST(an_equal_key_passes_a_threshold_of_one),
-        FIXTURE_TEST(ties_go_to_worth_and_then_to_age),
+        FIXTURE_TEST(ties_go_to_the_ucb_score_and_then_to_age),
         FIXTURE_TEST(equal_scores_at_different_cosines_go_to_age),
         FIXTURE_TEST(without_utility_only_cosine_and_age_count),
         FIXTURE_TEST(a_task_sees_its_nearest_topic_and_no_other),

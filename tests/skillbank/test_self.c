@@ -4,7 +4,7 @@
 
 /* It picks the first of any options. */
 typedef struct {
-    Services services;
+    ModelClient client;
     size_t room_bytes;
     const char *reply;     /* to a free question */
     const char *mute_from; /* but to one that is begun so, it says: */
@@ -15,20 +15,20 @@ typedef struct {
     VEC(uint64_t) keys;
 } Model;
 
-static bool fits(Services *services, const Question *question, int max_tokens) {
+static bool fits(ModelClient *client, const ChatRequest *question, int max_tokens) {
     return strlen(question->message) + strlen(question->begun) + (size_t)max_tokens <=
-           ((Model *)services)->room_bytes;
+           ((Model *)client)->room_bytes;
 }
 
-static bool generate(Services *services, Question *questions, size_t n,
-                     const AnswerOptions *options, Error *err) {
+static bool generate(ModelClient *client, ChatRequest *questions, size_t n,
+                     const ChatRequestOptions *options, Error *err) {
     (void)err;
-    Model *model = (Model *)services;
+    Model *model = (Model *)client;
     assert_false(options->with_adapter);
     model->n_calls++;
     model->n_readings += strstr(questions[0].message, "End: ") != NULL;
-    for (Question *question = questions; question < questions + n; question++) {
-        assert_true(fits(services, question, options->max_tokens));
+    for (ChatRequest *question = questions; question < questions + n; question++) {
+        assert_true(fits(client, question, options->max_tokens));
         for (size_t k = 0; k < model->keys.n; k++)
             assert_true(model->keys.items[k] != question->key);
         VEC_PUSH(&model->keys, question->key);
@@ -54,10 +54,10 @@ static Transcript walk(int n_turns, const char *action) {
 static Lesson reflect(Model *model, int n_turns) {
     Settings settings;
     settings_init(&settings);
-    model->services = (Services){.generate = generate, .fits = fits};
+    model->client = (ModelClient){.generate = generate, .fits = fits};
     Evidence evidence = {
         .task = "leave", .failure = walk(n_turns, "down"), .success = walk(2, "up")};
-    Reflector *reflector = self_reflector_create(&settings, &model->services);
+    Reflector *reflector = self_reflector_create(&settings, &model->client);
     Lesson lesson = {.wrong_turn = -1};
     Error err;
     assert_ok(reflector->reflect(reflector, &lesson, &evidence, 1, &err), &err);

@@ -148,16 +148,16 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluste
            wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
            (!checks || check_models(subject, err)) &&
            (!has_own_environment(subject) ||
-            checkpoint_load_habits(wiring->agent.engine, subject->checkpoint, err)) &&
+            checkpoint_load_habits(wiring->context.engine, subject->checkpoint, err)) &&
            (!subject->has_own_memory ||
-            checkpoint_load_memory(&wiring->agent, subject->checkpoint, err)) &&
-           agreement_check_state(&wiring->agent, err);
+            checkpoint_load_memory(&wiring->context, subject->checkpoint, err)) &&
+           agreement_check_state(&wiring->context, err);
 }
 
-static bool check_trials(const Agent *agent, Error *err) {
-    const Settings *settings = agent->settings;
+static bool check_trials(const RolloutContext *context, Error *err) {
+    const Settings *settings = context->settings;
     if (settings->eval_trials == 1) return true;
-    if (!agent->memory || !agent->memory->adapts)
+    if (!context->memory || !context->memory->adapts)
         return error_set(
             err,
             "eval.trials is %d, but %s learns nothing between trials; to give this policy "
@@ -168,18 +168,18 @@ static bool check_trials(const Agent *agent, Error *err) {
                      settings->eval_trials);
 }
 
-static bool report(const cJSON *metrics, const Agent *agent, const Subject *subject, int trial,
-                   Error *err) {
+static bool report(const cJSON *metrics, const RolloutContext *context, const Subject *subject,
+                   int trial, Error *err) {
     if (!validate_check_scored(metrics, err)) return false;
     Error cause;
     if (subject->run_dir && !evals_add(subject->run_dir, metrics, subject->overrides, &cause))
         log_warning("the report will not have this result: %s", cause.message);
-    int n_trials = agent->settings->eval_trials;
+    int n_trials = context->settings->eval_trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);
-    result_table_show(metrics, agent->memory);
+    result_table_show(metrics, context->memory);
     if (trial == n_trials && json_number(metrics, "val/retrieved", 1) == 0)
         log_warning("no turn saw the memory: it is empty, or %s.min_similarity is too high",
-                    agent->memory->adapts ? "tips" : "skills");
+                    context->memory->adapts ? "tips" : "skills");
     return print_json_line(metrics, err);
 }
 
@@ -194,17 +194,17 @@ static void add_episodes(Text *log, const Text *lines, int trial, int n_trials) 
 }
 
 /* The episodes are written even if errors took most of them, since they show why. */
-static bool run_trials(const Agent *agent, const Subject *subject, Error *err) {
-    int n_trials = agent->settings->eval_trials;
-    bool ok = true, writes = cluster_rank(agent->cluster) == 0;
+static bool run_trials(const RolloutContext *context, const Subject *subject, Error *err) {
+    int n_trials = context->settings->eval_trials;
+    bool ok = true, writes = cluster_rank(context->cluster) == 0;
     Text log = {0};
     for (int trial = 1; ok && trial <= n_trials; trial++) {
         cJSON *metrics = metrics_create(subject->step);
         if (n_trials > 1) metrics_add(metrics, "trial", trial);
         Text episodes = {0};
-        ok = validate_trial(agent, &episodes, metrics, trial, n_trials, err);
+        ok = validate_trial(context, &episodes, metrics, trial, n_trials, err);
         if (ok && writes && subject->episodes_path) add_episodes(&log, &episodes, trial, n_trials);
-        ok = ok && (!writes || report(metrics, agent, subject, trial, err));
+        ok = ok && (!writes || report(metrics, context, subject, trial, err));
         VEC_FREE(&episodes);
         cJSON_Delete(metrics);
     }
@@ -218,11 +218,11 @@ static int evaluate(const Launch *launch, const Subject *subject) {
     Error err;
     int status = STATUS_DONE;
     if (!open_subject(&wiring, subject, launch->cluster, &err) ||
-        !check_trials(&wiring.agent, &err)) {
+        !check_trials(&wiring.context, &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
         wiring_announce(&wiring);
-        if (!run_trials(&wiring.agent, subject, &err))
+        if (!run_trials(&wiring.context, subject, &err))
             status = launch_fail(launch, STATUS_FAILED, &err);
     }
     wiring_close(&wiring);

@@ -21,29 +21,29 @@ static bool open_job(Job *job, int argc, char **argv, Error *err) {
     return job_load(job, job->max_ids + (size_t)settings->rollout_max_response_tokens, err);
 }
 
-static bool create_sampler(Sampler **out, Job *job, Error *err) {
+static bool create_scheduler(Scheduler **out, Job *job, Error *err) {
     const Decoder *decoder = job->decoder;
-    SamplerSizes sizes = {.batch_tokens = BATCH_TOKENS,
-                          .max_sequences = (int)MIN(MAX(job->lines.n, 1), MAX_SEQUENCES),
-                          .rank = job->adapter ? job->adapter->rank : 0};
+    SchedulerSizes sizes = {.batch_tokens = BATCH_TOKENS,
+                            .max_sequences = (int)MIN(MAX(job->lines.n, 1), MAX_SEQUENCES),
+                            .rank = job->adapter ? job->adapter->rank : 0};
     size_t n_affordable =
         job->device->available_bytes(job->device) / 2 / decoder_page_bytes(decoder);
     size_t n_useful = (size_t)sizes.max_sequences * (size_t)decoder->n_positions;
     sizes.n_pages = MAX(decoder->n_positions, (int)MIN(n_useful, n_affordable));
     Workload workload =
         decoder_workload(decoder, sizes.batch_tokens, sizes.max_sequences, sizes.rank);
-    sampler_destroy(sampler_create(&job->arena, decoder, &job->vocabulary, &sizes));
+    scheduler_destroy(scheduler_create(&job->arena, decoder, &job->vocabulary, &sizes));
     if (!device_reserve(job->device, &workload, err) ||
         !arena_open(&job->arena, job->arena.n_used, "activations and KV pages", err))
         return false;
-    *out = sampler_create(&job->arena, decoder, &job->vocabulary, &sizes);
+    *out = scheduler_create(&job->arena, decoder, &job->vocabulary, &sizes);
     return true;
 }
 
-static bool generate_lines(const Job *job, Sampler *sampler, Error *err) {
+static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
     const Settings *settings = &job->settings;
     Response *responses = NEW_ARRAY(Response, job->lines.n);
-    sampler_begin(sampler, job->adapter, (float)settings->eval_temperature);
+    scheduler_begin(scheduler, job->adapter, (float)settings->eval_temperature);
     bool ok = true;
     for (size_t i = 0; ok && i < job->lines.n; i++) {
         const Ids *prompt = &job->lines.items[i].ids;
@@ -53,9 +53,9 @@ static bool generate_lines(const Job *job, Sampler *sampler, Error *err) {
             .rules = {.max_tokens = MIN(room, settings->rollout_max_response_tokens)},
             .key = rng_derive((uint64_t)settings->seed, i),
             .response = &responses[i]};
-        ok = sampler_submit(sampler, &request, err);
+        ok = scheduler_submit(scheduler, &request, err);
     }
-    ok = ok && sampler_finish(sampler, err);
+    ok = ok && scheduler_finish(scheduler, err);
     for (size_t i = 0; i < job->lines.n; i++) {
         char *text = response_to_text(&responses[i], &job->vocabulary);
         ok = ok && job_print("text", cJSON_CreateString(text), NULL, NULL, err);
@@ -69,14 +69,14 @@ static bool generate_lines(const Job *job, Sampler *sampler, Error *err) {
 static int command_generate(int argc, char **argv) {
     Job job;
     job_init(&job);
-    Sampler *sampler = NULL;
+    Scheduler *scheduler = NULL;
     Error err;
     int status = STATUS_DONE;
-    if (!open_job(&job, argc, argv, &err) || !create_sampler(&sampler, &job, &err))
+    if (!open_job(&job, argc, argv, &err) || !create_scheduler(&scheduler, &job, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!generate_lines(&job, sampler, &err))
+    else if (!generate_lines(&job, scheduler, &err))
         status = command_fail(STATUS_FAILED, &err);
-    sampler_destroy(sampler);
+    scheduler_destroy(scheduler);
     job_close(&job);
     return status;
 }

@@ -4,29 +4,30 @@
 
 enum { MIN_TREE_TOKENS = 1024 };
 
-static bool create_scorer(Scorer **out, Job *job, Error *err) {
-    ScorerSizes sizes = {.max_tokens = MAX(MIN_TREE_TOKENS, job->decoder->n_positions),
-                         .n_vocab = job->decoder->shape.n_vocab,
-                         .rank = job->adapter ? job->adapter->rank : 0};
+static bool create_train_pass(TrainPass **out, Job *job, Error *err) {
+    TrainPassSizes sizes = {.max_tokens = MAX(MIN_TREE_TOKENS, job->decoder->n_positions),
+                            .n_vocab = job->decoder->shape.n_vocab,
+                            .rank = job->adapter ? job->adapter->rank : 0};
     Workload workload = decoder_workload(job->decoder, sizes.max_tokens, 0, sizes.rank);
-    scorer_destroy(scorer_create(&job->arena, job->decoder, &sizes));
+    train_pass_destroy(train_pass_create(&job->arena, job->decoder, &sizes));
     if (!device_reserve(job->device, &workload, err) ||
         !arena_open(&job->arena, job->arena.n_used, "activations", err))
         return false;
-    *out = scorer_create(&job->arena, job->decoder, &sizes);
+    *out = train_pass_create(&job->arena, job->decoder, &sizes);
     return true;
 }
 
 /* Fills in the log-probabilities of responses[i], for the example of order i. */
-static bool score_examples(Scorer *scorer, Response *responses, Examples *examples,
+static bool score_examples(TrainPass *train_pass, Response *responses, Examples *examples,
                            const Adapter *adapter, Error *err) {
     Tree tree = {0};
     bool ok = true;
     examples_sort(examples);
     for (size_t first = 0; ok && first < examples->n;) {
-        first += scorer_build_tree(scorer, &tree, examples->items + first, examples->n - first);
-        const TokenScore *scores =
-            scorer_collect(scorer, scorer_start(scorer, &tree, adapter, 1, NULL), err);
+        first +=
+            train_pass_build_tree(train_pass, &tree, examples->items + first, examples->n - first);
+        const TokenScore *scores = train_pass_collect(
+            train_pass, train_pass_start(train_pass, &tree, adapter, 1, NULL), err);
         ok = scores != NULL;
         for (size_t i = 0; ok && i < tree.targets.n; i++) {
             Origin origin = tree_origin(&tree, i);
@@ -38,7 +39,7 @@ static bool score_examples(Scorer *scorer, Response *responses, Examples *exampl
 }
 
 /* Each line is scored as the response to its own first token. */
-static bool score_lines(const Job *job, Scorer *scorer, Error *err) {
+static bool score_lines(const Job *job, TrainPass *train_pass, Error *err) {
     Ids *prompts = NEW_ARRAY(Ids, job->lines.n);
     Response *responses = NEW_ARRAY(Response, job->lines.n);
     Examples examples = {0};
@@ -48,7 +49,7 @@ static bool score_lines(const Job *job, Scorer *scorer, Error *err) {
         for (size_t t = 1; t < ids->n; t++) response_add(&responses[i], ids->items[t], 0, NULL, 0);
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
-    bool ok = score_examples(scorer, responses, &examples, job->adapter, err);
+    bool ok = score_examples(train_pass, responses, &examples, job->adapter, err);
     for (size_t i = 0; i < job->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
         ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||
@@ -68,15 +69,15 @@ static bool score_lines(const Job *job, Scorer *scorer, Error *err) {
 static int command_score(int argc, char **argv) {
     Job job;
     job_init(&job);
-    Scorer *scorer = NULL;
+    TrainPass *train_pass = NULL;
     Error err;
     int status = STATUS_DONE;
     if (!job_open(&job, argc, argv, &err) || !job_tokenize(&job, &err) ||
-        !job_load(&job, job.max_ids, &err) || !create_scorer(&scorer, &job, &err))
+        !job_load(&job, job.max_ids, &err) || !create_train_pass(&train_pass, &job, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!score_lines(&job, scorer, &err))
+    else if (!score_lines(&job, train_pass, &err))
         status = command_fail(STATUS_FAILED, &err);
-    scorer_destroy(scorer);
+    train_pass_destroy(train_pass);
     job_close(&job);
     return status;
 }

@@ -6,11 +6,11 @@
 static int teach(const Launch *launch, const Settings *settings, Demonstrations *demonstrations) {
     Purpose purpose = demonstrations->n_episodes ? PURPOSE_LEARN_EPISODES : PURPOSE_LEARN_CHATS;
     Wiring wiring = {0};
-    Supervision supervision;
+    Sft sft;
     Error err;
     bool ok = wiring_open(&wiring, settings, launch->cluster, purpose, &err) &&
-              supervision_prepare(&supervision, &wiring.agent, demonstrations, &err);
-    int status = ok ? training_run(launch, &wiring, &supervision.course)
+              sft_prepare(&sft, &wiring.context, demonstrations, &err);
+    int status = ok ? training_run(launch, &wiring, &sft.algorithm)
                     : launch_fail(launch, STATUS_BAD_INPUT, &err);
     wiring_close(&wiring);
     return status;
@@ -23,7 +23,7 @@ static int command_sft(int argc, char **argv) {
     Error err;
     bool ok = training_read_settings(&settings, argc, argv, &err) &&
               demonstrations_read(&demonstrations, &settings, &err) &&
-              supervision_adapt_settings(&settings, &demonstrations, &err);
+              sft_adapt_settings(&settings, &demonstrations, &err);
     int status = ok ? launch_open(&launch, &settings, true) : command_fail(STATUS_BAD_INPUT, &err);
     if (status == STATUS_DONE) status = teach(&launch, &settings, &demonstrations);
     status = launch_close(&launch, status);

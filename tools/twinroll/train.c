@@ -19,10 +19,10 @@ static int train(const Launch *launch, const Settings *settings) {
                     "only validate",
                     placement->n_ranks, settings->rollout_tasks);
     Wiring wiring = {0};
-    Reinforcement reinforcement = reinforcement_make(&wiring.agent);
+    Rl rl = rl_make(&wiring.context);
     Error err;
     int status = wiring_open(&wiring, settings, launch->cluster, PURPOSE_TRAIN, &err)
-                     ? training_run(launch, &wiring, &reinforcement.course)
+                     ? training_run(launch, &wiring, &rl.algorithm)
                      : launch_fail(launch, STATUS_BAD_INPUT, &err);
     wiring_close(&wiring);
     return status;

@@ -23,10 +23,10 @@ static Weights carve_weights(Carver *carver, int depth, int n_columns) {
 static Packed lay_out(const Lora *lora, void *memory) {
     Carver carver = {.memory = memory, .capacity_bytes = SIZE_MAX};
     Packed packed;
-    packed.down[FORWARD] = carve_weights(&carver, lora->n_in, lora_low_width(lora));
-    packed.up[FORWARD] = carve_weights(&carver, lora_low_width(lora), lora->n_out);
+    packed.down[FORWARD] = carve_weights(&carver, lora->n_in, lora_hidden_width(lora));
+    packed.up[FORWARD] = carve_weights(&carver, lora_hidden_width(lora), lora->n_out);
     packed.down[BACKWARD] = carve_weights(&carver, lora->n_out, lora_part_stride(lora));
-    packed.up[BACKWARD] = carve_weights(&carver, lora_low_width(lora), lora->n_in);
+    packed.up[BACKWARD] = carve_weights(&carver, lora_hidden_width(lora), lora->n_in);
     packed.n_bytes = carver.used_bytes;
     return packed;
 }
@@ -61,11 +61,13 @@ void adapter_pack(Device *device, const Lora *lora) {
     Packed packed = lay_out(lora, lora->packed);
     memset(lora->packed, 0, packed.n_bytes);
     for (int p = 0; p < lora->n_parts; p++) {
-        int low = p * lora_part_stride(lora), out = lora_part_start(lora, p);
-        pack_both(corner(packed.up[BACKWARD], low, 0), corner(packed.down[FORWARD], 0, low),
+        int lora_hidden = p * lora_part_stride(lora), out = lora_part_start(lora, p);
+        pack_both(corner(packed.up[BACKWARD], lora_hidden, 0),
+                  corner(packed.down[FORWARD], 0, lora_hidden),
                   lora->a + (size_t)p * lora->rank * lora->n_in, lora->rank, lora->n_in);
-        pack_both(corner(packed.down[BACKWARD], out, 0), corner(packed.up[FORWARD], low, out),
-                  lora->b + (size_t)out * lora->rank, lora->part_widths[p], lora->rank);
+        pack_both(corner(packed.down[BACKWARD], out, 0),
+                  corner(packed.up[FORWARD], lora_hidden, out), lora->b + (size_t)out * lora->rank,
+                  lora->part_widths[p], lora->rank);
     }
 }
 
@@ -81,12 +83,12 @@ static void add_piece(TileProduct product, Weights weights, Piece piece) {
     }
 }
 
-void adapter_down(float *low, const Pair *tile, int n_rows, Piece piece, const Lora *lora,
+void adapter_down(float *lora_hidden, const Pair *tile, int n_rows, Piece piece, const Lora *lora,
                   Direction direction) {
     Weights weights = lay_out(lora, lora->packed).down[direction];
     /* Forward, all parts read the whole input. Backward, each reads its own depths. */
     int n_groups = direction == FORWARD ? 1 : lora->n_parts;
-    int width = lora_low_width(lora), n_columns = width / n_groups;
+    int width = lora_hidden_width(lora), n_columns = width / n_groups;
     for (int p = 0; p < n_groups; p++) {
         Term term = {.tiles = tile, .end = piece.depth};
         if (direction == BACKWARD) {
@@ -96,7 +98,7 @@ void adapter_down(float *low, const Pair *tile, int n_rows, Piece piece, const L
         }
         add_piece((TileProduct){.n_rows = n_rows,
                                 .n_columns = n_columns,
-                                .c = low + (size_t)p * n_columns,
+                                .c = lora_hidden + (size_t)p * n_columns,
                                 .c_stride = width,
                                 .scale = lora->scale,
                                 .main = term},
@@ -104,15 +106,15 @@ void adapter_down(float *low, const Pair *tile, int n_rows, Piece piece, const L
     }
 }
 
-Term adapter_up(const Pair *low_tiles, Patch patch, const Lora *lora, Direction direction) {
+Term adapter_up(const Pair *hidden_tiles, Patch patch, const Lora *lora, Direction direction) {
     Weights weights = lay_out(lora, lora->packed).up[direction];
     int first_part = 0, end_part = lora->n_parts;
     if (direction == FORWARD) {
         while (lora_part_start(lora, first_part + 1) <= patch.column) first_part++;
         while (lora_part_start(lora, end_part - 1) >= patch.column + patch.n_columns) end_part--;
     }
-    size_t size = tile_size(lora_low_width(lora));
-    Term term = {.tiles = low_tiles + patch.row / TILE_ROWS * size,
+    size_t size = tile_size(lora_hidden_width(lora));
+    Term term = {.tiles = hidden_tiles + patch.row / TILE_ROWS * size,
                  .tile_size = size,
                  .weights = pair_at(weights, 0, patch.column),
                  .stride = weights.stride,

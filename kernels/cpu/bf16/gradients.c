@@ -15,8 +15,8 @@ typedef struct {
     int n_tokens;
 } Rows;
 
-Pair *gradients_carve_scratch(Carver *carver, int n, int low_width) {
-    return carve(carver, sizeof(Pair) * round_up(n, 2) * low_width);
+Pair *gradients_carve_scratch(Carver *carver, int n, int hidden_width) {
+    return carve(carver, sizeof(Pair) * round_up(n, 2) * hidden_width);
 }
 
 /* Up to LANES columns of `token` and of the next, which is zeros past the end. */
@@ -76,28 +76,28 @@ static void add_part(float *gradient, bool transposed, const Pair *narrow, Rows 
     }
 }
 
-/* Rounds `low` [n, width] into [width / LANES, n / 2, LANES], and waits for the team. */
-static void pair_low(Pair *pairs, const float *low, int n, int width) {
+/* Rounds `lora_hidden` [n, width] into [width / LANES, n / 2, LANES], and waits for the team. */
+static void pair_hidden(Pair *pairs, const float *lora_hidden, int n, int width) {
     size_t n_pairs = ceil_div(n, 2);
 #pragma omp for
     for (int token = 0; token < n; token += 2)
         for (int column = 0; column < width; column += LANES)
             _mm512_storeu_si512(
                 pairs + column * n_pairs + (size_t)token / 2 * LANES,
-                pair_tokens((Rows){low, width, n}, token, column, first_lanes(LANES)));
+                pair_tokens((Rows){lora_hidden, width, n}, token, column, first_lanes(LANES)));
 }
 
-void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlow,
-                   const float *low, const Lora *lora, int n, Pair *scratch) {
+void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlora_hidden,
+                   const float *lora_hidden, const Lora *lora, int n, Pair *scratch) {
     size_t part_size = (size_t)ceil_div(n, 2) * lora_part_stride(lora), rank = lora->rank;
-    Pair *dlow_pairs = scratch, *low_pairs = scratch + lora->n_parts * part_size;
-    pair_low(dlow_pairs, dlow, n, lora_low_width(lora));
-    pair_low(low_pairs, low, n, lora_low_width(lora));
+    Pair *dhidden_pairs = scratch, *hidden_pairs = scratch + lora->n_parts * part_size;
+    pair_hidden(dhidden_pairs, dlora_hidden, n, lora_hidden_width(lora));
+    pair_hidden(hidden_pairs, lora_hidden, n, lora_hidden_width(lora));
     for (int p = 0; p < lora->n_parts; p++) {
         int first = lora_part_start(lora, p);
-        add_part(da + p * rank * lora->n_in, false, dlow_pairs + p * part_size,
+        add_part(da + p * rank * lora->n_in, false, dhidden_pairs + p * part_size,
                  (Rows){x, lora->n_in, n}, lora->rank, lora->n_in);
-        add_part(db + first * rank, true, low_pairs + p * part_size,
+        add_part(db + first * rank, true, hidden_pairs + p * part_size,
                  (Rows){dy + first, lora->n_out, n}, lora->rank, lora->part_widths[p]);
     }
 }

@@ -4,10 +4,10 @@
 #define KERNELS_CPU_BF16_GRADIENTS_H
 #include "kernels/cpu/bf16/tiles.h"
 
-Pair *gradients_carve_scratch(Carver *carver, int n, int low_width);
+Pair *gradients_carve_scratch(Carver *carver, int n, int hidden_width);
 
 /* da += dlow' x and db += dy' low. Every thread of a team calls it, and it does not wait. */
-void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlow,
-                   const float *low, const Lora *lora, int n, Pair *scratch);
+void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlora_hidden,
+                   const float *lora_hidden, const Lora *lora, int n, Pair *scratch);
 
 #endif

@@ -17,7 +17,7 @@ _Static_assert(DEPTH_UNIT % LINE_DEPTH == 0, "a piece is whole lines");
 typedef struct {
     Direction direction;
     int n, n_columns, depth;
-    float *out, *low;
+    float *out, *lora_hidden;
     const float *in, *bias, *residual;
     size_t out_stride, in_stride;
     Matrix matrix;
@@ -25,32 +25,32 @@ typedef struct {
 } Job;
 
 typedef struct {
-    Pair *tiles, *low_tiles, *gradients;
+    Pair *tiles, *hidden_tiles, *gradients;
     Pair *panels; /* [n_threads, MAX_DEPTH / 2, PANEL] */
-    float *dlow;
+    float *dlora_hidden;
 } Scratch;
 
-static Scratch carve_scratch(Carver *carver, Device *device, int n, int low_width) {
+static Scratch carve_scratch(Carver *carver, Device *device, int n, int hidden_width) {
     size_t n_tiles = ceil_div(n, TILE_ROWS);
     Scratch scratch;
     scratch.panels =
         carve(carver, sizeof(Pair) * cpu_of(device)->n_threads * MAX_DEPTH / 2 * PANEL);
     scratch.tiles = carve(carver, sizeof(Pair) * n_tiles * tile_size(MAX_DEPTH));
-    scratch.low_tiles = carve(carver, sizeof(Pair) * n_tiles * tile_size(low_width));
-    scratch.gradients = gradients_carve_scratch(carver, n, low_width);
-    scratch.dlow = carve_floats(carver, n, low_width);
+    scratch.hidden_tiles = carve(carver, sizeof(Pair) * n_tiles * tile_size(hidden_width));
+    scratch.gradients = gradients_carve_scratch(carver, n, hidden_width);
+    scratch.dlora_hidden = carve_floats(carver, n, hidden_width);
     return scratch;
 }
 
 static Scratch take_scratch(Device *device, int n, const Lora *lora) {
     Carver workspace = cpu_workspace(device);
-    return carve_scratch(&workspace, device, n, lora ? lora_low_width(lora) : 0);
+    return carve_scratch(&workspace, device, n, lora ? lora_hidden_width(lora) : 0);
 }
 
 static size_t workspace_bytes(Device *device, const Workload *workload) {
     Carver counter = {0};
     Lora widest = {.rank = workload->max_rank, .n_parts = LORA_MAX_PARTS};
-    carve_scratch(&counter, device, workload->max_tokens, lora_low_width(&widest));
+    carve_scratch(&counter, device, workload->max_tokens, lora_hidden_width(&widest));
     return max_size(counter.used_bytes, ISA(workspace_bytes)(device, workload));
 }
 
@@ -93,11 +93,12 @@ static void prepare_tile(const Job *job, const Scratch *scratch, Piece piece, in
     tile_round(tile, job->in + row * job->in_stride + piece.first, job->in_stride, n_rows,
                piece.depth);
     if (!job->lora) return;
-    int width = lora_low_width(job->lora);
-    float *low = job->low + (size_t)row * width;
-    adapter_down(low, tile, n_rows, piece, job->lora, job->direction);
+    int width = lora_hidden_width(job->lora);
+    float *lora_hidden = job->lora_hidden + (size_t)row * width;
+    adapter_down(lora_hidden, tile, n_rows, piece, job->lora, job->direction);
     if (is_last(job, piece))
-        tile_round(scratch->low_tiles + index * tile_size(width), low, width, n_rows, width);
+        tile_round(scratch->hidden_tiles + index * tile_size(width), lora_hidden, width, n_rows,
+                   width);
 }
 
 static void multiply_patch(const Job *job, const Scratch *scratch, Piece piece, Patch patch) {
@@ -115,7 +116,7 @@ static void multiply_patch(const Job *job, const Scratch *scratch, Piece piece, 
                                     .stride = PANEL,
                                     .end = round_up(piece.depth, 8)}};
     if (job->lora && is_last(job, piece))
-        product.extra = adapter_up(scratch->low_tiles, patch, job->lora, job->direction);
+        product.extra = adapter_up(scratch->hidden_tiles, patch, job->lora, job->direction);
     const Matrix *matrix = &job->matrix;
     if (job->direction == FORWARD) {
         product.main.weights = (const Pair *)matrix_word_at(matrix, patch.column, piece.first);
@@ -131,7 +132,8 @@ static void multiply_patch(const Job *job, const Scratch *scratch, Piece piece, 
     tiles_multiply(&product);
 }
 
-/* Called by every thread of a team, for which it waits. Without `out`, it writes only `low`. */
+/* Called by every thread of a team, for which it waits. Without `out`, it writes only
+ * `lora_hidden`. */
 static void run_job(const Job *job, const Scratch *scratch) {
     Patches patches =
         patches_plan(job->n, job->out ? job->n_columns : 0,
@@ -162,59 +164,59 @@ static Job plan_job(Device *device, Direction direction, void *out, const void *
                  .matrix = matrix_as_stored(device, matrix)};
 }
 
-static void linear_forward(Device *device, Act *y, Act *low, const Act *x, const Act *residual,
-                           const Linear *linear, const Lora *lora, int n) {
+static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *x,
+                           const Act *residual, const Linear *linear, const Lora *lora, int n) {
     const Matrix *weight = &linear->weight;
     Scratch scratch = take_scratch(device, n, lora);
     Job job = plan_job(device, FORWARD, y, x, weight, n, weight->n_out, weight->n_out);
     job.bias = linear->bias;
     job.residual = (const float *)residual;
     job.lora = lora;
-    job.low = (float *)low;
+    job.lora_hidden = (float *)lora_hidden;
 #pragma omp parallel num_threads(matrix_team(device, weight, n))
     run_job(&job, &scratch);
 }
 
 static void linear_backward(Device *device, Act *dx, float *da, float *db, const Act *dy,
-                            const Act *x, const Act *low, const Linear *linear, const Lora *lora,
-                            int n) {
+                            const Act *x, const Act *lora_hidden, const Linear *linear,
+                            const Lora *lora, int n) {
     const Matrix *weight = &linear->weight;
     Scratch scratch = take_scratch(device, n, lora);
     Job job = plan_job(device, BACKWARD, dx, dy, weight, n, weight->n_out, weight->n_out);
     job.lora = lora;
-    job.low = scratch.dlow;
+    job.lora_hidden = scratch.dlora_hidden;
 #pragma omp parallel num_threads(matrix_team(device, weight, n))
     {
         run_job(&job, &scratch);
         if (lora)
-            gradients_add(da, db, (const float *)dy, (const float *)x, scratch.dlow,
-                          (const float *)low, lora, n, scratch.gradients);
+            gradients_add(da, db, (const float *)dy, (const float *)x, scratch.dlora_hidden,
+                          (const float *)lora_hidden, lora, n, scratch.gradients);
     }
 }
 
 static void run_head(Device *device, Direction direction, void *out, const void *in,
-                     const Matrix *head, const Choices *choices) {
-    Scratch scratch = take_scratch(device, choices->n_rows, NULL);
-    Job job = plan_job(device, direction, out, in, head, choices->n_rows, choices->n_vocab,
-                       choices_stride(choices));
-#pragma omp parallel num_threads(matrix_team(device, head, choices->n_rows))
+                     const Matrix *head, const AllowedTokens *allowed_tokens) {
+    Scratch scratch = take_scratch(device, allowed_tokens->n_rows, NULL);
+    Job job = plan_job(device, direction, out, in, head, allowed_tokens->n_rows,
+                       allowed_tokens->n_vocab, logits_stride(allowed_tokens));
+#pragma omp parallel num_threads(matrix_team(device, head, allowed_tokens->n_rows))
     run_job(&job, &scratch);
 }
 
 static void head_forward(Device *device, float *logits, const Act *hidden, const Matrix *head,
-                         const Choices *choices) {
-    if (choices->ids)
-        ISA(head_forward)(device, logits, hidden, head, choices);
+                         const AllowedTokens *allowed_tokens) {
+    if (allowed_tokens->ids)
+        ISA(head_forward)(device, logits, hidden, head, allowed_tokens);
     else
-        run_head(device, FORWARD, logits, hidden, head, choices);
+        run_head(device, FORWARD, logits, hidden, head, allowed_tokens);
 }
 
 static void head_backward(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
-                          const Choices *choices) {
-    if (choices->ids)
-        ISA(head_backward)(device, dhidden, dlogits, head, choices);
+                          const AllowedTokens *allowed_tokens) {
+    if (allowed_tokens->ids)
+        ISA(head_backward)(device, dhidden, dlogits, head, allowed_tokens);
     else
-        run_head(device, BACKWARD, dhidden, dlogits, head, choices);
+        run_head(device, BACKWARD, dhidden, dlogits, head, allowed_tokens);
 }
 
 void cpu_install_bf16(Device *device) {

@@ -40,70 +40,72 @@ static void embedding_forward(Device *device, Act *y, const Matrix *table, const
 }
 
 static void dense_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
-                          const Choices *choices) {
+                          const AllowedTokens *allowed_tokens) {
     Linear linear = {.weight = *head};
-    Patches patches = patches_plan(choices->n_rows, choices->n_vocab, FORWARD_BAND_ROWS);
-#pragma omp parallel for num_threads(matrix_team(device, head, choices->n_rows))
+    Patches patches =
+        patches_plan(allowed_tokens->n_rows, allowed_tokens->n_vocab, FORWARD_BAND_ROWS);
+#pragma omp parallel for num_threads(matrix_team(device, head, allowed_tokens->n_rows))
     for (int i = 0; i < patches.n_patches; i++)
-        matrix_forward(logits, choices_stride(choices), hidden, NULL, &linear,
+        matrix_forward(logits, logits_stride(allowed_tokens), hidden, NULL, &linear,
                        patches_at(&patches, i));
 }
 
 static void dense_backward(Device *device, float *dhidden, const float *dlogits, const Matrix *head,
-                           const Choices *choices) {
+                           const AllowedTokens *allowed_tokens) {
     Carver workspace = cpu_workspace(device);
     float *scratch = matrix_carve_scratch(&workspace, device);
-    Patches patches = patches_plan(choices->n_rows, head->n_in, BACKWARD_BAND_ROWS);
-#pragma omp parallel for num_threads(matrix_team(device, head, choices->n_rows))
+    Patches patches = patches_plan(allowed_tokens->n_rows, head->n_in, BACKWARD_BAND_ROWS);
+#pragma omp parallel for num_threads(matrix_team(device, head, allowed_tokens->n_rows))
     for (int i = 0; i < patches.n_patches; i++)
-        matrix_backward(dhidden, dlogits, choices_stride(choices), head, choices->n_vocab,
-                        patches_at(&patches, i), scratch);
+        matrix_backward(dhidden, dlogits, logits_stride(allowed_tokens), head,
+                        allowed_tokens->n_vocab, patches_at(&patches, i), scratch);
 }
 
-static int sparse_team(Device *device, const Matrix *head, const Choices *choices) {
-    return cpu_team(device, (size_t)choices->starts[choices->n_rows] * head->n_in);
+static int sparse_team(Device *device, const Matrix *head, const AllowedTokens *allowed_tokens) {
+    return cpu_team(device, (size_t)allowed_tokens->starts[allowed_tokens->n_rows] * head->n_in);
 }
 
 static void sparse_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
-                           const Choices *choices) {
+                           const AllowedTokens *allowed_tokens) {
     Carver workspace = cpu_workspace(device);
     float *scratch = carve_rows(&workspace, device, head->n_in);
-#pragma omp parallel for num_threads(sparse_team(device, head, choices))
-    for (int r = 0; r < choices->n_rows; r++)
-        for (int i = choices->starts[r]; i < choices->starts[r + 1]; i++)
+#pragma omp parallel for num_threads(sparse_team(device, head, allowed_tokens))
+    for (int r = 0; r < allowed_tokens->n_rows; r++)
+        for (int i = allowed_tokens->starts[r]; i < allowed_tokens->starts[r + 1]; i++)
             logits[i] = floats_dot(hidden + (size_t)r * head->n_in,
-                                   unpack_row(scratch, head, choices->ids[i]), head->n_in);
+                                   unpack_row(scratch, head, allowed_tokens->ids[i]), head->n_in);
 }
 
 static void sparse_backward(Device *device, float *dhidden, const float *dlogits,
-                            const Matrix *head, const Choices *choices) {
+                            const Matrix *head, const AllowedTokens *allowed_tokens) {
     Carver workspace = cpu_workspace(device);
     float *scratch = carve_rows(&workspace, device, head->n_in);
-#pragma omp parallel for num_threads(sparse_team(device, head, choices))
-    for (int r = 0; r < choices->n_rows; r++) {
+#pragma omp parallel for num_threads(sparse_team(device, head, allowed_tokens))
+    for (int r = 0; r < allowed_tokens->n_rows; r++) {
         float *row = dhidden + (size_t)r * head->n_in;
         memset(row, 0, head->n_in * sizeof *row);
-        for (int i = choices->starts[r]; i < choices->starts[r + 1]; i++)
-            floats_add(row, unpack_row(scratch, head, choices->ids[i]), dlogits[i], head->n_in);
+        for (int i = allowed_tokens->starts[r]; i < allowed_tokens->starts[r + 1]; i++)
+            floats_add(row, unpack_row(scratch, head, allowed_tokens->ids[i]), dlogits[i],
+                       head->n_in);
     }
 }
 
 void ISA(head_forward)(Device *device, float *logits, const Act *hidden, const Matrix *head,
-                       const Choices *choices) {
+                       const AllowedTokens *allowed_tokens) {
     Matrix stored = matrix_as_stored(device, head);
-    if (choices->ids)
-        sparse_forward(device, logits, (const float *)hidden, &stored, choices);
+    if (allowed_tokens->ids)
+        sparse_forward(device, logits, (const float *)hidden, &stored, allowed_tokens);
     else
-        dense_forward(device, logits, (const float *)hidden, &stored, choices);
+        dense_forward(device, logits, (const float *)hidden, &stored, allowed_tokens);
 }
 
 void ISA(head_backward)(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
-                        const Choices *choices) {
+                        const AllowedTokens *allowed_tokens) {
     Matrix stored = matrix_as_stored(device, head);
-    if (choices->ids)
-        sparse_backward(device, (float *)dhidden, (const float *)dlogits, &stored, choices);
+    if (allowed_tokens->ids)
+        sparse_backward(device, (float *)dhidden, (const float *)dlogits, &stored, allowed_tokens);
     else
-        dense_backward(device, (float *)dhidden, (const float *)dlogits, &stored, choices);
+        dense_backward(device, (float *)dhidden, (const float *)dlogits, &stored, allowed_tokens);
 }
 
 void ISA(install_head)(Device *device) {

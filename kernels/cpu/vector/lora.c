@@ -3,13 +3,13 @@
 #include "kernels/cpu/vector/arithmetic.h"
 #include "kernels/cpu/vector/operations.h"
 
-/* A thread takes BAND_ROWS rows of `low` at a time, or STRIP_COLUMNS features of a gradient, whose
- * sum over tokens goes GRADIENT_DEPTH at a time. */
+/* A thread takes BAND_ROWS rows of `lora_hidden` at a time, or STRIP_COLUMNS features of a
+ * gradient, whose sum over tokens goes GRADIENT_DEPTH at a time. */
 enum { BAND_ROWS = 2 * TILE_ROWS, STRIP_COLUMNS = 96, GRADIENT_DEPTH = 64 };
 
 /* The arrays in Lora.packed, each a Product's `b`. Padding is zeros. */
 typedef struct {
-    float *a_transposed; /* [n_in, lora_low_width] */
+    float *a_transposed; /* [n_in, lora_hidden_width] */
     float *b_transposed; /* [rank, wide_stride(n_out)] */
     float *b_padded;     /* [n_out, lora_part_stride] */
     size_t n_bytes;
@@ -21,7 +21,7 @@ static int wide_stride(int width) { return round_up(width, 32) + 16; }
 static Packed lay_out(const Lora *lora, void *memory) {
     Carver carver = {.memory = memory, .capacity_bytes = SIZE_MAX};
     Packed packed;
-    packed.a_transposed = carve_floats(&carver, lora->n_in, lora_low_width(lora));
+    packed.a_transposed = carve_floats(&carver, lora->n_in, lora_hidden_width(lora));
     packed.b_transposed = carve_floats(&carver, lora->rank, wide_stride(lora->n_out));
     packed.b_padded = carve_floats(&carver, lora->n_out, lora_part_stride(lora));
     packed.n_bytes = carver.used_bytes;
@@ -54,22 +54,22 @@ static void lora_pack(Device *device, const Lora *lora) {
     size_t stride = lora_part_stride(lora), rank = lora->rank;
     memset(lora->packed, 0, packed.n_bytes);
     for (int p = 0; p < lora->n_parts; p++)
-        transpose(packed.a_transposed + p * stride, lora_low_width(lora),
+        transpose(packed.a_transposed + p * stride, lora_hidden_width(lora),
                   lora->a + p * rank * lora->n_in, lora->rank, lora->n_in);
     transpose(packed.b_transposed, wide_stride(lora->n_out), lora->b, lora->n_out, lora->rank);
     for (int row = 0; row < lora->n_out; row++)
         floats_copy(packed.b_padded + row * stride, lora->b + row * rank, lora->rank);
 }
 
-void lora_down_forward(float *low, const float *x, const Lora *lora, int n) {
+void lora_down_forward(float *lora_hidden, const float *x, const Lora *lora, int n) {
     Packed packed = lay_out(lora, lora->packed);
-    int width = lora_low_width(lora);
+    int width = lora_hidden_width(lora);
 #pragma omp for
     for (int row = 0; row < n; row += BAND_ROWS)
         product_run(&(Product){.n_rows = min_int(BAND_ROWS, n - row),
                                .n_columns = width,
                                .depth = lora->n_in,
-                               .c = low + (size_t)row * width,
+                               .c = lora_hidden + (size_t)row * width,
                                .c_stride = width,
                                .scale = lora->scale,
                                .a = x + (size_t)row * lora->n_in,
@@ -78,31 +78,32 @@ void lora_down_forward(float *low, const float *x, const Lora *lora, int n) {
                                .b_stride = width});
 }
 
-void lora_up_forward(float *y, const float *low, const Lora *lora, Patch patch) {
+void lora_up_forward(float *y, const float *lora_hidden, const Lora *lora, Patch patch) {
     Packed packed = lay_out(lora, lora->packed);
-    size_t width = lora_low_width(lora);
+    size_t width = lora_hidden_width(lora);
     for (int p = 0; p < lora->n_parts; p++) {
         int first = max_int(patch.column, lora_part_start(lora, p));
         int end = min_int(patch.column + patch.n_columns, lora_part_start(lora, p + 1));
         if (first >= end) continue;
         float *corner = y + (size_t)patch.row * lora->n_out + first;
-        product_run(&(Product){.n_rows = patch.n_rows,
-                               .n_columns = end - first,
-                               .depth = lora->rank,
-                               .c = corner,
-                               .c_stride = lora->n_out,
-                               .addend = corner,
-                               .scale = 1.0f,
-                               .a = low + patch.row * width + (size_t)p * lora_part_stride(lora),
-                               .a_stride = width,
-                               .b = packed.b_transposed + first,
-                               .b_stride = wide_stride(lora->n_out)});
+        product_run(
+            &(Product){.n_rows = patch.n_rows,
+                       .n_columns = end - first,
+                       .depth = lora->rank,
+                       .c = corner,
+                       .c_stride = lora->n_out,
+                       .addend = corner,
+                       .scale = 1.0f,
+                       .a = lora_hidden + patch.row * width + (size_t)p * lora_part_stride(lora),
+                       .a_stride = width,
+                       .b = packed.b_transposed + first,
+                       .b_stride = wide_stride(lora->n_out)});
     }
 }
 
-void lora_up_backward(float *dlow, const float *dy, const Lora *lora, int n) {
+void lora_up_backward(float *dlora_hidden, const float *dy, const Lora *lora, int n) {
     Packed packed = lay_out(lora, lora->packed);
-    size_t width = lora_low_width(lora), stride = lora_part_stride(lora);
+    size_t width = lora_hidden_width(lora), stride = lora_part_stride(lora);
 #pragma omp for
     for (int row = 0; row < n; row += BAND_ROWS) {
         for (int p = 0; p < lora->n_parts; p++) {
@@ -110,7 +111,7 @@ void lora_up_backward(float *dlow, const float *dy, const Lora *lora, int n) {
             product_run(&(Product){.n_rows = min_int(BAND_ROWS, n - row),
                                    .n_columns = lora->rank,
                                    .depth = lora->part_widths[p],
-                                   .c = dlow + row * width + p * stride,
+                                   .c = dlora_hidden + row * width + p * stride,
                                    .c_stride = width,
                                    .scale = lora->scale,
                                    .a = dy + (size_t)row * lora->n_out + first,
@@ -121,8 +122,8 @@ void lora_up_backward(float *dlow, const float *dy, const Lora *lora, int n) {
     }
 }
 
-void lora_down_backward(float *dx, const float *dlow, const Lora *lora, Patch patch) {
-    size_t width = lora_low_width(lora);
+void lora_down_backward(float *dx, const float *dlora_hidden, const Lora *lora, Patch patch) {
+    size_t width = lora_hidden_width(lora);
     float *corner = dx + (size_t)patch.row * lora->n_in + patch.column;
     for (size_t p = 0; p < (size_t)lora->n_parts; p++)
         product_run(&(Product){.n_rows = patch.n_rows,
@@ -132,7 +133,7 @@ void lora_down_backward(float *dx, const float *dlow, const Lora *lora, Patch pa
                                .c_stride = lora->n_in,
                                .addend = corner,
                                .scale = 1.0f,
-                               .a = dlow + patch.row * width + p * lora_part_stride(lora),
+                               .a = dlora_hidden + patch.row * width + p * lora_part_stride(lora),
                                .a_stride = width,
                                .b = lora->a + p * lora->rank * lora->n_in + patch.column,
                                .b_stride = lora->n_in});
@@ -149,7 +150,8 @@ static void add_tokens(Product product, int first, int n) {
     product_run(&product);
 }
 
-static void add_a_gradient(float *da, const float *dlow, const float *x, const Lora *lora, int n) {
+static void add_a_gradient(float *da, const float *dlora_hidden, const float *x, const Lora *lora,
+                           int n) {
 #pragma omp for nowait
     for (int column = 0; column < lora->n_in; column += STRIP_COLUMNS)
         for (int first = 0; first < n; first += GRADIENT_DEPTH)
@@ -158,14 +160,15 @@ static void add_a_gradient(float *da, const float *dlow, const float *x, const L
                                      .n_columns = min_int(STRIP_COLUMNS, lora->n_in - column),
                                      .c = da + p * lora->rank * lora->n_in + column,
                                      .c_stride = lora->n_in,
-                                     .a = dlow + p * lora_part_stride(lora),
-                                     .a_stride = lora_low_width(lora),
+                                     .a = dlora_hidden + p * lora_part_stride(lora),
+                                     .a_stride = lora_hidden_width(lora),
                                      .b = x + column,
                                      .b_stride = lora->n_in},
                            first, n);
 }
 
-static void add_b_gradient(float *db, const float *dy, const float *low, const Lora *lora, int n) {
+static void add_b_gradient(float *db, const float *dy, const float *lora_hidden, const Lora *lora,
+                           int n) {
     for (int p = 0; p < lora->n_parts; p++) {
         int end = lora_part_start(lora, p + 1);
 #pragma omp for nowait
@@ -177,16 +180,17 @@ static void add_b_gradient(float *db, const float *dy, const float *low, const L
                                      .c_stride = lora->rank,
                                      .a = dy + row,
                                      .a_stride = lora->n_out,
-                                     .b = low + (size_t)p * lora_part_stride(lora),
-                                     .b_stride = lora_low_width(lora)},
+                                     .b = lora_hidden + (size_t)p * lora_part_stride(lora),
+                                     .b_stride = lora_hidden_width(lora)},
                            first, n);
     }
 }
 
-void lora_add_gradients(float *da, float *db, const float *dy, const float *x, const float *dlow,
-                        const float *low, const Lora *lora, int n) {
-    add_a_gradient(da, dlow, x, lora, n);
-    add_b_gradient(db, dy, low, lora, n);
+void lora_add_gradients(float *da, float *db, const float *dy, const float *x,
+                        const float *dlora_hidden, const float *lora_hidden, const Lora *lora,
+                        int n) {
+    add_a_gradient(da, dlora_hidden, x, lora, n);
+    add_b_gradient(db, dy, lora_hidden, lora, n);
 }
 
 void ISA(install_lora)(Device *device) {

@@ -57,4 +57,4 @@ fault(read_past_the_run full attention_decode.cu attention_decode.cu paged_atten
 fault(last_step_unmasked full attention_decode.cu attention_decode.cu paged_attention
       "n_left < STEP_KEYS" "n_left < STEP_KEYS - 1")
 fault(deep_level_unmerged full attention_decode.cu attention_decode.cu paged_attention
-      "bundles[sequence].level + 1" "min(bundles[sequence].level + 1, BUNDLE_LEVELS - 1)")
+      "prefixes[sequence].level + 1" "min(prefixes[sequence].level + 1, SHARED_PREFIX_LEVELS - 1)")

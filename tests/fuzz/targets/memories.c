@@ -8,9 +8,9 @@
 
 enum { WIDTH = 16 };
 
-static bool embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
+static bool embed(ModelClient *client, float *vectors, const char *const *texts, size_t n_texts,
                   Error *err) {
-    (void)services, (void)err;
+    (void)client, (void)err;
     for (size_t i = 0; i < n_texts; i++) {
         uint64_t signs = rng_derive_text(0, texts[i]);
         for (int d = 0; d < WIDTH; d++) *vectors++ = signs >> d & 1 ? 0.25f : -0.25f;
@@ -19,7 +19,7 @@ static bool embed(Services *services, float *vectors, const char *const *texts, 
 }
 
 static bool create(Memory **out, const char *method, const char *path, Error *err) {
-    static Services services = {.embedding_width = WIDTH, .embed = embed};
+    static ModelClient client = {.embedding_width = WIDTH, .embed = embed};
     static Settings settings;
     if (!settings.method) settings_init(&settings);
     settings.skills_min_similarity = settings.tips_min_similarity = -1;
@@ -28,7 +28,7 @@ static bool create(Memory **out, const char *method, const char *path, Error *er
     free(settings.skills_init);
     settings.method = alloc_string(method);
     settings.skills_init = alloc_string(path);
-    return method_create(out, &settings, &services, err);
+    return method_create(out, &settings, &client, err);
 }
 
 Memory *fuzz_memory_create(const char *method) {

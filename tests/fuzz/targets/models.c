@@ -140,8 +140,9 @@ static bool resume(Engine *engine, const char *path, Error *err) {
     optimiser_lay_out(&arena, engine->adapter);
     REQUIRE_OK(arena_open(&arena, arena.n_used, "moments", err), err);
     engine->optimiser = optimiser_lay_out(&arena, engine->adapter);
-    bool ok = checkpoint_resume(&(Agent){.settings = &settings, .engine = engine, .memory = memory},
-                                path, err) &&
+    bool ok = checkpoint_resume(
+                  &(RolloutContext){.settings = &settings, .engine = engine, .memory = memory},
+                  path, err) &&
               run_decoder(base_model(), engine->adapter, err) &&
               optimiser_step(&engine->optimiser, &(float){0}, &settings, err);
     arena_close(&arena);

@@ -94,7 +94,7 @@ static void disturb_adapter(const Adapter *adapter) {
     Device *device = adapter->decoder->device;
     Rng rng = {0};
     for (const Lora *lora = adapter->loras;
-         lora < adapter->loras + (size_t)shape->n_layers * N_SITES; lora++) {
+         lora < adapter->loras + (size_t)shape->n_layers * N_LINEARS; lora++) {
         size_t n = (size_t)lora->n_out * (size_t)lora->rank;
         float *host = NEW_ARRAY(float, n);
         noise_fill(host, DTYPE_F32, n, B_BOUND, &rng);
@@ -105,7 +105,7 @@ static void disturb_adapter(const Adapter *adapter) {
 }
 
 static bool check_decode_fits(const Bench *bench, Error *err) {
-    const SamplerSizes *sizes = &bench->engine->plan.sampler;
+    const SchedulerSizes *sizes = &bench->engine->plan.scheduler;
     int batch = bench->settings.bench_batch;
     int n_fit = MIN(sizes->batch_tokens, sizes->n_pages / bench->engine->decoder->n_positions);
     return batch <= n_fit ||

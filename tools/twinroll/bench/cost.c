@@ -8,8 +8,9 @@ double cost_attention_flops(Heads heads, double n_pairs) {
 
 static double count_product_flops(const DecoderShape *shape, Load load) {
     double n_weights = 0;
-    for (const LinearShape *site = shape->sites; site < shape->sites + N_SITES; site++)
-        n_weights += (double)site->n_in * linear_shape_n_out(site);
+    for (const LinearShape *linear_id = shape->linears; linear_id < shape->linears + N_LINEARS;
+         linear_id++)
+        n_weights += (double)linear_id->n_in * linear_shape_n_out(linear_id);
     return 2 * (load.n_tokens * n_weights * shape->n_layers +
                 load.n_scored * shape->n_vocab * shape->d_model);
 }
@@ -36,7 +37,8 @@ double cost_weight_bytes(const Adapter *adapter) {
     size_t n_bytes =
         device->matrix_bytes(device, &decoder->head) + adapter->n_params * device->act_bytes;
     for (int layer = 0; layer < decoder->shape.n_layers; layer++)
-        for (int site = 0; site < N_SITES; site++)
-            n_bytes += device->matrix_bytes(device, &decoder->layers[layer].linears[site].weight);
+        for (int linear_id = 0; linear_id < N_LINEARS; linear_id++)
+            n_bytes +=
+                device->matrix_bytes(device, &decoder->layers[layer].linears[linear_id].weight);
     return (double)n_bytes;
 }

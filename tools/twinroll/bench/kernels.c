@@ -16,7 +16,7 @@ typedef struct Rig {
 
     int n_pass_tokens, n_group_tokens, n_pages, n_kv_layers;
     Arena arena;
-    Act *x, *dy, *y, *dx, *low, *kv; /* the first two are only read */
+    Act *x, *dy, *y, *dx, *lora_hidden, *kv; /* the first two are only read */
     float *lse, *grads, *logits;
     int32_t *ends;
     PageTable *table;
@@ -24,7 +24,7 @@ typedef struct Rig {
     /* Of the operation that is being timed: */
     void (*call)(const struct Rig *);
     int n, layer;
-    Site site;
+    LinearId linear_id;
     PagedBatch batch;
 } Rig;
 
@@ -42,7 +42,8 @@ static void lay_out(Rig *rig) {
     rig->dy = noise_acts(arena, n, width);
     rig->y = noise_acts(arena, n, width);
     rig->dx = noise_acts(arena, n, width);
-    rig->low = noise_acts(arena, n, lora_low_width(adapter_lora(adapter, 0, SITE_QKV)));
+    rig->lora_hidden =
+        noise_acts(arena, n, lora_hidden_width(adapter_lora(adapter, 0, LINEAR_QKV)));
     rig->kv = noise_acts(arena, rig->n_pages, rig->n_kv_layers * heads_kv_width(shape->heads));
     rig->lse = ARENA_ARRAY(arena, float, (size_t)n *(size_t)shape->heads.n_query);
     rig->logits =
@@ -77,21 +78,21 @@ static bool measure(Rig *rig, const char *name, const char *variant, void (*call
 /* Products */
 
 static const Linear *find_linear(const Rig *rig) {
-    return &rig->decoder->layers[rig->layer].linears[rig->site];
+    return &rig->decoder->layers[rig->layer].linears[rig->linear_id];
 }
 
 static void linear_forward(const Rig *rig) {
-    const Lora *lora = adapter_lora(rig->bench->engine->adapter, rig->layer, rig->site);
-    rig->device->linear_forward(rig->device, rig->y, rig->low, rig->x, NULL, find_linear(rig), lora,
-                                rig->n);
+    const Lora *lora = adapter_lora(rig->bench->engine->adapter, rig->layer, rig->linear_id);
+    rig->device->linear_forward(rig->device, rig->y, rig->lora_hidden, rig->x, NULL,
+                                find_linear(rig), lora, rig->n);
 }
 
 static void linear_backward(const Rig *rig) {
     const Adapter *adapter = rig->bench->engine->adapter;
-    const Lora *lora = adapter_lora(adapter, rig->layer, rig->site);
+    const Lora *lora = adapter_lora(adapter, rig->layer, rig->linear_id);
     rig->device->linear_backward(rig->device, rig->dx, rig->grads + (lora->a - adapter->params),
                                  rig->grads + (lora->b - adapter->params), rig->dy, rig->x,
-                                 rig->low, find_linear(rig), lora, rig->n);
+                                 rig->lora_hidden, find_linear(rig), lora, rig->n);
 }
 
 static Cost count_product(const Rig *rig, const Matrix *matrix) {
@@ -102,7 +103,7 @@ static Cost count_product(const Rig *rig, const Matrix *matrix) {
 }
 
 static Cost count_linear(const Rig *rig, int n_lora_products) {
-    const Lora *lora = adapter_lora(rig->bench->engine->adapter, 0, rig->site);
+    const Lora *lora = adapter_lora(rig->bench->engine->adapter, 0, rig->linear_id);
     Cost cost = count_product(rig, &find_linear(rig)->weight);
     cost.flops +=
         2.0 * n_lora_products * rig->n * lora->rank * (lora->n_parts * lora->n_in + lora->n_out);
@@ -110,20 +111,22 @@ static Cost count_linear(const Rig *rig, int n_lora_products) {
 }
 
 static void head_forward_free(const Rig *rig) {
-    Choices choices = {.n_rows = rig->n, .n_vocab = rig->decoder->shape.n_vocab, .temperature = 1};
-    rig->device->head_forward(rig->device, rig->logits, rig->x, &rig->decoder->head, &choices);
+    AllowedTokens allowed_tokens = {
+        .n_rows = rig->n, .n_vocab = rig->decoder->shape.n_vocab, .temperature = 1};
+    rig->device->head_forward(rig->device, rig->logits, rig->x, &rig->decoder->head,
+                              &allowed_tokens);
 }
 
 static bool time_products(Rig *rig, Error *err) {
-    static const char *const NAMES[N_SITES] = {"qkv", "output", "gate_up", "down"};
-    for (Site site = 0; site < N_SITES; site++) {
-        rig->site = site;
+    static const char *const NAMES[N_LINEARS] = {"qkv", "output", "gate_up", "down"};
+    for (LinearId linear_id = 0; linear_id < N_LINEARS; linear_id++) {
+        rig->linear_id = linear_id;
         rig->n = rig->n_pass_tokens;
-        if (!measure(rig, NAMES[site], "forward", linear_forward, count_linear(rig, 1), err) ||
-            !measure(rig, NAMES[site], "backward", linear_backward, count_linear(rig, 2), err))
+        if (!measure(rig, NAMES[linear_id], "forward", linear_forward, count_linear(rig, 1), err) ||
+            !measure(rig, NAMES[linear_id], "backward", linear_backward, count_linear(rig, 2), err))
             return false;
         rig->n = rig->bench->settings.bench_batch;
-        if (!measure(rig, NAMES[site], "decode", linear_forward, count_linear(rig, 1), err))
+        if (!measure(rig, NAMES[linear_id], "decode", linear_forward, count_linear(rig, 1), err))
             return false;
     }
     rig->n = MIN(rig->n, HEAD_ROWS);
@@ -131,7 +134,7 @@ static bool time_products(Rig *rig, Error *err) {
                    count_product(rig, &rig->decoder->head), err);
 }
 
-/* Rows */
+/* LogitRows */
 
 static void rmsnorm_forward(const Rig *rig) {
     rig->device->rmsnorm_forward(rig->device, rig->y, rig->x, &rig->decoder->final_norm, rig->n);
@@ -249,7 +252,7 @@ bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
                .device = bench->device,
                .decoder = decoder,
                .results = out,
-               .n_pass_tokens = bench->engine->plan.sampler.batch_tokens,
+               .n_pass_tokens = bench->engine->plan.scheduler.batch_tokens,
                .n_group_tokens = settings->rollout_group * settings->bench_length,
                .n_pages = settings->bench_batch * settings->bench_context,
                .arena = {.device = bench->device}};

@@ -117,12 +117,14 @@ static char *name_in(int layer, const char *module, const char *kind) {
 static void add_layer(Weights *weights, const DecoderShape *shape, int layer) {
     add_ones(weights, name_in(layer, "input_layernorm", "weight"), shape->d_model);
     add_ones(weights, name_in(layer, "post_attention_layernorm", "weight"), shape->d_model);
-    for (const LinearShape *site = shape->sites; site < shape->sites + N_SITES; site++) {
-        for (int p = 0; p < site->n_parts; p++) {
-            const char *module = site->names[p];
-            add_noise(weights, name_in(layer, module, "weight"), site->widths[p], site->n_in);
-            if (site->has_bias)
-                add_noise(weights, name_in(layer, module, "bias"), 0, site->widths[p]);
+    for (const LinearShape *linear_id = shape->linears; linear_id < shape->linears + N_LINEARS;
+         linear_id++) {
+        for (int p = 0; p < linear_id->n_parts; p++) {
+            const char *module = linear_id->names[p];
+            add_noise(weights, name_in(layer, module, "weight"), linear_id->widths[p],
+                      linear_id->n_in);
+            if (linear_id->has_bias)
+                add_noise(weights, name_in(layer, module, "bias"), 0, linear_id->widths[p]);
         }
     }
     if (!shape->has_head_norms) return;

@@ -65,7 +65,7 @@ static bool add_step(cJSON *report, const Bench *bench, Error *err) {
     const UpdateStats *updates = &result.updates;
     cJSON *row = add_part(report, bench, &result.timing);
     cJSON_AddNumberToObject(row, "sampled_tokens", (double)updates->n_targets);
-    cJSON_AddNumberToObject(row, "sampler_tokens", (double)result.n_sampler_tokens);
+    cJSON_AddNumberToObject(row, "sampler_tokens", (double)result.n_computed_tokens);
     cJSON_AddNumberToObject(row, "tree_tokens", (double)updates->n_nodes);
     cJSON_AddNumberToObject(row, "updates", updates->n_updates);
     cJSON_AddNumberToObject(row, "logprob_gap", updates->gap / (double)updates->n_gaps);

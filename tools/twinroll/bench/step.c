@@ -49,22 +49,22 @@ static bool ask_next_turn(const Step *step, Player *player, Error *err) {
                        .key = rng_derive(player->key, player->n_asked++),
                        .response = &turn->sampled,
                        .user = player};
-    return sampler_submit(step->bench->engine->sampler, &request, err);
+    return scheduler_submit(step->bench->engine->scheduler, &request, err);
 }
 
 /* As in a real step, a turn waits for its own episode's last one and for no other. */
 static bool roll_out(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
     const Settings *settings = engine->settings;
-    sampler_begin(engine->sampler, engine->adapter, (float)settings->rollout_temperature);
+    scheduler_begin(engine->scheduler, engine->adapter, (float)settings->rollout_temperature);
     size_t n_started = 0, n_players = step->players.n;
     bool ok = true;
     while (ok && n_started < MIN(n_players, (size_t)settings->rollout_max_episodes))
         ok = ask_next_turn(step, &step->players.items[n_started++], err);
     Users done = {0};
-    while (ok && sampler_is_busy(engine->sampler)) {
+    while (ok && scheduler_is_busy(engine->scheduler)) {
         done.n = 0;
-        ok = sampler_step(engine->sampler, &done, err);
+        ok = scheduler_step(engine->scheduler, &done, err);
         for (size_t i = 0; ok && i < done.n; i++) {
             Player *player = done.items[i];
             if (player->n_asked < player->episode->turns.n)
@@ -74,7 +74,7 @@ static bool roll_out(Step *step, Error *err) {
         }
     }
     VEC_FREE(&done);
-    step->result->n_sampler_tokens = sampler_count_computed(engine->sampler);
+    step->result->n_computed_tokens = scheduler_count_computed(engine->scheduler);
     return ok;
 }
 
@@ -135,7 +135,7 @@ bool bench_step(const Bench *bench, StepResult *out, Error *err) {
     bool ok = outputs_open(&step.outputs, bench, err) && timing_repeat(&out->timing, &work, 1, err);
     if (ok) {
         update_collect_stats(&engine->learner, &out->updates);
-        cluster_add_counts(engine->cluster, &out->n_sampler_tokens, 1);
+        cluster_add_counts(engine->cluster, &out->n_computed_tokens, 1);
         for (size_t m = 0; m < step.minibatches.batches.n; m++)
             outputs_add_batch(&step.outputs, &step.minibatches.batches.items[m]);
     }

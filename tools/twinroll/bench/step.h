@@ -9,7 +9,7 @@
 /* Of all ranks. The timing's tokens are those of every turn's prompt and response. */
 typedef struct {
     Timing timing;
-    size_t n_sampler_tokens; /* that sampling put through the model */
+    size_t n_computed_tokens; /* that sampling put through the model */
     UpdateStats updates;
 } StepResult;
 

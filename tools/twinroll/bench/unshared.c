@@ -53,27 +53,27 @@ static bool measure(Timing *out, Sequences *sequences, bool (*run)(void *, Error
 }
 
 static bool respond(Sequences *sequences, Error *err) {
-    Sampler *sampler = sequences->engine->sampler;
+    Scheduler *scheduler = sequences->engine->scheduler;
     for (int s = 0; s < sequences->n; s++) {
         response_free(&sequences->responses[s]);
         Request request = {
             .prompt = &sequences->prompts[s],
             .rules = {.max_tokens = sequences->bench->settings.rollout_max_response_tokens},
             .response = &sequences->responses[s]};
-        if (!sampler_submit(sampler, &request, err)) return false;
+        if (!scheduler_submit(scheduler, &request, err)) return false;
     }
-    return sampler_finish(sampler, err);
+    return scheduler_finish(scheduler, err);
 }
 
 static bool prefill(void *user, Error *err) {
     Sequences *sequences = user;
-    sampler_begin(sequences->engine->sampler, sequences->engine->adapter, 0);
+    scheduler_begin(sequences->engine->scheduler, sequences->engine->adapter, 0);
     return respond(sequences, err);
 }
 
 bool bench_prefill(const Bench *bench, Timing *out, Error *err) {
     const Engine *engine = bench->engine;
-    const SamplerSizes *sizes = &engine->plan.sampler;
+    const SchedulerSizes *sizes = &engine->plan.scheduler;
     int length = bench->settings.bench_length;
     int n = MIN(MAX(1, sizes->batch_tokens / length), sizes->max_sequences);
     Load load = {(double)n * length, n * cost_count_pairs(0, length), n};
@@ -103,7 +103,7 @@ bool bench_decode(const Bench *bench, Timing *out, Error *err) {
                  n_passes * cost_weight_bytes(engine->adapter) +
                      load.n_pairs * (double)decoder_page_bytes(engine->decoder)};
     Sequences sequences = sequences_create(bench, n, context + 1);
-    sampler_begin(engine->sampler, engine->adapter, 0);
+    scheduler_begin(engine->scheduler, engine->adapter, 0);
     return measure(out, &sequences, decode, cost, err);
 }
 
@@ -120,7 +120,7 @@ static bool train(void *user, Error *err) {
 
 bool bench_train(const Bench *bench, Timing *out, Error *err) {
     const Engine *engine = bench->engine;
-    int length = bench->settings.bench_length, n = engine->plan.scorer.max_tokens / length;
+    int length = bench->settings.bench_length, n = engine->plan.train_pass.max_tokens / length;
     int n_scored = MAX(1, (int)lround(bench->settings.bench_scored * length));
     /* The last token is a target and no input. */
     Sequences sequences = sequences_create(bench, n, length + 1);

@@ -28,15 +28,15 @@ void environment_check(Findings *findings, Verdict if_broken, const Settings *se
     if (indexes) tried.search_url = no_server;
 
     Wiring wiring = {0};
-    const Agent *agent = &wiring.agent;
+    const RolloutContext *context = &wiring.context;
     Text summary = {0};
     Ids prompt = {0};
     Error err;
     bool ok = wiring_open_environment(&wiring, &tried, &err) &&
               wiring_first_prompt(&wiring, vocabulary, &prompt, &err);
-    text_addf(&summary, "%zu tasks to train on", agent->train_tasks.n);
+    text_addf(&summary, "%zu tasks to train on", context->train_tasks.n);
     if (settings->eval_every)
-        text_addf(&summary, " and %zu to validate", agent->validation_tasks.n);
+        text_addf(&summary, " and %zu to validate", context->validation_tasks.n);
     ok = ok && (!indexes || find_corpus(&summary, settings, &err));
     wiring_close(&wiring);
     findings_add(findings, ok ? VERDICT_OK : if_broken, "environment", "%s: %s", settings->env_name,

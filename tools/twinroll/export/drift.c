@@ -24,9 +24,10 @@ typedef struct {
 
 static size_t count_affordable_tokens(const Decoder *decoder) {
     double n_weights = 0;
-    for (const LinearShape *site = decoder->shape.sites; site < decoder->shape.sites + N_SITES;
-         site++)
-        n_weights += (double)decoder->shape.n_layers * site->n_in * linear_shape_n_out(site);
+    for (const LinearShape *linear_id = decoder->shape.linears;
+         linear_id < decoder->shape.linears + N_LINEARS; linear_id++)
+        n_weights +=
+            (double)decoder->shape.n_layers * linear_id->n_in * linear_shape_n_out(linear_id);
     return (size_t)fmin(fmax(WORK / n_weights, MIN_TOKENS), decoder->n_positions);
 }
 
@@ -94,21 +95,21 @@ static void turns_free(Turns *turns) {
 /* Appends the log-probability of each of the tree's targets. */
 static bool score_tree(Floats *logprobs, Decoder *decoder, const Adapter *adapter, const Tree *tree,
                        Error *err) {
-    ScorerSizes sizes = {.max_tokens = (int)MAX(tree->forest.ids.n, tree->targets.n),
-                         .n_vocab = decoder->shape.n_vocab,
-                         .rank = adapter ? adapter->rank : 0};
+    TrainPassSizes sizes = {.max_tokens = (int)MAX(tree->forest.ids.n, tree->targets.n),
+                            .n_vocab = decoder->shape.n_vocab,
+                            .rank = adapter ? adapter->rank : 0};
     Workload workload = decoder_workload(decoder, sizes.max_tokens, 0, sizes.rank);
     Arena arena = {.device = decoder->device};
-    scorer_destroy(scorer_create(&arena, decoder, &sizes));
+    train_pass_destroy(train_pass_create(&arena, decoder, &sizes));
     if (!decoder_stream(decoder, err) || !device_reserve(decoder->device, &workload, err) ||
         !arena_open(&arena, arena.n_used, "activations", err))
         return false;
-    Scorer *scorer = scorer_create(&arena, decoder, &sizes);
+    TrainPass *train_pass = train_pass_create(&arena, decoder, &sizes);
     const TokenScore *scores =
-        scorer_collect(scorer, scorer_start(scorer, tree, adapter, 1, NULL), err);
+        train_pass_collect(train_pass, train_pass_start(train_pass, tree, adapter, 1, NULL), err);
     bool ok = scores != NULL;
     for (size_t i = 0; ok && i < tree->targets.n; i++) VEC_PUSH(logprobs, scores[i].logprob);
-    scorer_destroy(scorer);
+    train_pass_destroy(train_pass);
     arena_close(&arena);
     return ok && (floats_are_finite(logprobs->items, logprobs->n) ||
                   error_set(err, "the logits of %s are not finite", decoder->name));

@@ -9,7 +9,7 @@ static void add_entry(Catalogue *catalogue, Entry entry) {
 }
 
 static void list_skills(Catalogue *catalogue, PoolKind kind) {
-    const Pool *pool = &catalogue->bank.pools[kind];
+    const SkillPool *pool = &catalogue->bank.pools[kind];
     for (size_t i = 0; i < pool->skills.n; i++) {
         const Skill *skill = &pool->skills.items[i];
         add_entry(catalogue, (Entry){.id = skill->id,

@@ -42,7 +42,7 @@ static void add_entries(cJSON *list, const Catalogue *catalogue, const Redaction
 }
 
 /* An imported utility may lie beyond the ends. */
-static cJSON *count_utilities(const Pool *pool) {
+static cJSON *count_utilities(const SkillPool *pool) {
     int counts[N_BINS] = {0};
     for (size_t i = 0; i < pool->skills.n; i++) {
         const Skill *skill = &pool->skills.items[i];

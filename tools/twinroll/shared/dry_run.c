@@ -6,9 +6,9 @@
 #include "tools/twinroll/shared/wiring.h"
 
 static void print_plan(const Wiring *wiring) {
-    Settings resolved = engine_resolve_settings(wiring->agent.engine);
+    Settings resolved = engine_resolve_settings(wiring->context.engine);
     cJSON *json = settings_to_json(&resolved);
-    char *settings = json_print(json, true), *plan = plan_describe(&wiring->agent.engine->plan);
+    char *settings = json_print(json, true), *plan = plan_describe(&wiring->context.engine->plan);
     printf("%s\n\nMemory on %s: %s\n%s\n", settings, wiring->device->kind,
            wiring->device->description, plan);
     free(plan);
@@ -17,15 +17,15 @@ static void print_plan(const Wiring *wiring) {
 }
 
 static bool print_prompt(const Wiring *wiring, Error *err) {
-    const Agent *agent = &wiring->agent;
-    const Vocabulary *vocabulary = &agent->engine->vocabulary;
+    const RolloutContext *context = &wiring->context;
+    const Vocabulary *vocabulary = &context->engine->vocabulary;
     Ids ids = {0};
     Text prompt = {0};
     bool ok = wiring_first_prompt(wiring, vocabulary, &ids, err);
     if (ok) {
         tokenizer_decode(vocabulary->tokenizer, &prompt, ids.items, ids.n);
         printf("\nThe first prompt of %s, one of %zu training tasks, has %zu tokens:\n%s\n",
-               agent->train_tasks.items[0], agent->train_tasks.n, ids.n, prompt.items);
+               context->train_tasks.items[0], context->train_tasks.n, ids.n, prompt.items);
     }
     VEC_FREE(&prompt);
     VEC_FREE(&ids);

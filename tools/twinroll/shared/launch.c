@@ -22,8 +22,8 @@ int launch_open(Launch *launch, const Settings *settings, bool trains) {
     const Placement *placement = &launch->placement;
     Error err;
     if (!place(&launch->placement, settings, &err)) return command_fail(STATUS_BAD_INPUT, &err);
-    if (!watch_start(&launch->watch, placement, settings->cluster_timeout_s, trains, &err) ||
-        !cluster_join(&launch->cluster, placement, launch->watch, settings, &err))
+    if (!watchdog_start(&launch->watchdog, placement, settings->cluster_timeout_s, trains, &err) ||
+        !cluster_join(&launch->cluster, placement, launch->watchdog, settings, &err))
         return command_fail(STATUS_FAILED, &err);
     if (!agreement_check_settings(launch->cluster, settings, &err) ||
         (trains && placement->rank == 0 && !run_guard_check_free(settings->run_dir, &err)))
@@ -32,13 +32,13 @@ int launch_open(Launch *launch, const Settings *settings, bool trains) {
 }
 
 int launch_fail(const Launch *launch, int status, const Error *err) {
-    if (launch->cluster) watch_fail(launch->watch, status, err);
+    if (launch->cluster) watchdog_fail(launch->watchdog, status, err);
     return command_fail(status, err);
 }
 
 int launch_close(Launch *launch, int status) {
     cluster_barrier(launch->cluster);
-    watch_stop(launch->watch);
+    watchdog_stop(launch->watchdog);
     cluster_destroy(launch->cluster);
     if (launch->cluster && !placement_reap(&launch->placement)) status = STATUS_FAILED;
     *launch = (Launch){0};

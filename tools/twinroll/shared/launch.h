@@ -6,7 +6,7 @@
 /* All zeros is closed. It must not move while it is open. */
 typedef struct {
     Placement placement;
-    Watch *watch;
+    Watchdog *watchdog;
     Cluster *cluster; /* NULL for the only rank */
 } Launch;
 

@@ -59,7 +59,7 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
 }
 
 bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
-    watch_prepare();
+    watchdog_prepare();
     Settings stored;
     settings_init(&stored);
     cJSON *config = NULL;
@@ -75,16 +75,16 @@ bool training_read_settings(Settings *settings, int argc, char **argv, Error *er
     return ok;
 }
 
-int training_run(const Launch *launch, const Wiring *wiring, Course *course) {
+int training_run(const Launch *launch, const Wiring *wiring, Algorithm *algorithm) {
     Trainer *trainer = NULL;
     Error err;
     int status = STATUS_DONE;
-    if (!trainer_create(&trainer, &wiring->agent, launch->watch, &err)) {
+    if (!trainer_create(&trainer, &wiring->context, launch->watchdog, &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
         wiring_announce(wiring);
-        if (trainer_run(trainer, course, &err))
-            log_info("finished: %s", wiring->agent.settings->run_dir);
+        if (trainer_run(trainer, algorithm, &err))
+            log_info("finished: %s", wiring->context.settings->run_dir);
         else
             status = launch_fail(launch, STATUS_FAILED, &err);
     }

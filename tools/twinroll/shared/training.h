@@ -11,6 +11,6 @@
 bool training_read_settings(Settings *settings, int argc, char **argv, Error *err);
 
 /* Starts or resumes the run, and returns the exit status. */
-int training_run(const Launch *launch, const Wiring *wiring, Course *course);
+int training_run(const Launch *launch, const Wiring *wiring, Algorithm *algorithm);
 
 #endif

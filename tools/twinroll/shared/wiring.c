@@ -9,39 +9,39 @@
 #include "envs/envs.h"
 #include "skillbank/methods.h"
 
-enum { PULSE_MS = 200 };
+enum { HEARTBEAT_MS = 200 };
 
 /* A rank that waits for its environment is not hung: env.timeout_s bounds that. */
 static void beat(uv_timer_t *timer) {
     (void)timer;
-    pulse_beat();
+    heartbeat();
 }
 
 static bool open_loop(Wiring *wiring, Error *err) {
     int status = uv_loop_init(&wiring->loop);
     if (status != 0) return error_set(err, "cannot start the event loop: %s", uv_strerror(status));
-    wiring->agent.loop = &wiring->loop;
-    uv_timer_init(&wiring->loop, &wiring->pulse);
-    uv_timer_start(&wiring->pulse, beat, PULSE_MS, PULSE_MS);
-    uv_unref((uv_handle_t *)&wiring->pulse);
+    wiring->context.loop = &wiring->loop;
+    uv_timer_init(&wiring->loop, &wiring->heartbeat_timer);
+    uv_timer_start(&wiring->heartbeat_timer, beat, HEARTBEAT_MS, HEARTBEAT_MS);
+    uv_unref((uv_handle_t *)&wiring->heartbeat_timer);
     return true;
 }
 
 static void close_loop(Wiring *wiring) {
-    uv_close((uv_handle_t *)&wiring->pulse, NULL);
+    uv_close((uv_handle_t *)&wiring->heartbeat_timer, NULL);
     uv_run(&wiring->loop, UV_RUN_NOWAIT);
     uv_loop_close(&wiring->loop);
 }
 
-static bool open_environment(Agent *agent, bool trains, Error *err) {
-    if (!env_create(&agent->env, agent->settings, agent->loop, err)) return false;
-    Env *env = agent->env;
-    bool validates = !trains || agent->settings->eval_every > 0;
+static bool open_environment(RolloutContext *context, bool trains, Error *err) {
+    if (!env_create(&context->env, context->settings, context->loop, err)) return false;
+    Env *env = context->env;
+    bool validates = !trains || context->settings->eval_every > 0;
     bool ok =
-        (!trains || env->list_tasks(env, &agent->train_tasks, SPLIT_TRAIN, err)) &&
-        (!validates || env->list_tasks(env, &agent->validation_tasks, SPLIT_VALIDATION, err)) &&
-        agreement_check_tasks(agent, err);
-    if (ok && cluster_rank(agent->cluster) == 0) validate_warn_of_overlap(agent);
+        (!trains || env->list_tasks(env, &context->train_tasks, SPLIT_TRAIN, err)) &&
+        (!validates || env->list_tasks(env, &context->validation_tasks, SPLIT_VALIDATION, err)) &&
+        agreement_check_tasks(context, err);
+    if (ok && cluster_rank(context->cluster) == 0) validate_warn_of_overlap(context);
     return ok;
 }
 
@@ -51,22 +51,22 @@ static bool has_twins(const Memory *memory, int group_size) {
 }
 
 /* These do not stop a run, so that one config can serve several methods. */
-static void warn_of_unused(const Agent *agent, bool plays) {
-    const Settings *settings = agent->settings;
-    if (cluster_rank(agent->cluster) != 0) return;
-    if (*settings->skills_init && !agent->memory)
+static void warn_of_unused(const RolloutContext *context, bool plays) {
+    const Settings *settings = context->settings;
+    if (cluster_rank(context->cluster) != 0) return;
+    if (*settings->skills_init && !context->memory)
         log_warning("skills.init is not used, as %s has no memory: it takes method=d2skill, hybrid "
                     "or empo2",
                     settings->method);
-    if (plays && settings->rollout_coupled && !has_twins(agent->memory, settings->rollout_group))
+    if (plays && settings->rollout_coupled && !has_twins(context->memory, settings->rollout_group))
         log_warning(
             "rollout.coupled does nothing, as no group has both a baseline and a skill arm");
 }
 
 static bool open_device(Wiring *wiring, Purpose purpose, Error *err) {
-    const Agent *agent = &wiring->agent;
-    if (device_open(&wiring->device, agent->cluster, agent->settings, err)) return true;
-    if (purpose != PURPOSE_PLAN || !device_state(&wiring->device, agent->settings, err))
+    const RolloutContext *context = &wiring->context;
+    if (device_open(&wiring->device, context->cluster, context->settings, err)) return true;
+    if (purpose != PURPOSE_PLAN || !device_state(&wiring->device, context->settings, err))
         return false;
     log_info("planning for a stated GPU, as none opens here: %s", err->message);
     return true;
@@ -74,8 +74,8 @@ static bool open_device(Wiring *wiring, Purpose purpose, Error *err) {
 
 bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
                  Error *err) {
-    Agent *agent = &wiring->agent;
-    *agent = (Agent){.settings = settings, .cluster = cluster};
+    RolloutContext *context = &wiring->context;
+    *context = (RolloutContext){.settings = settings, .cluster = cluster};
     bool trains = purpose != PURPOSE_EVALUATE,
          plays = purpose == PURPOSE_TRAIN || purpose == PURPOSE_PLAN;
     EngineUse use = {.trains = trains,
@@ -84,24 +84,25 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
                      .cluster = cluster};
     bool ok = method_check(settings, trains, err) && open_device(wiring, purpose, err) &&
               open_loop(wiring, err) &&
-              (purpose == PURPOSE_LEARN_CHATS || open_environment(agent, plays, err)) &&
-              engine_create(&agent->engine, wiring->device, settings, use, err) &&
-              method_create(&agent->memory, settings, &agent->engine->services, err);
-    if (ok && (plays || !trains)) warn_of_unused(agent, plays);
+              (purpose == PURPOSE_LEARN_CHATS || open_environment(context, plays, err)) &&
+              engine_create(&context->engine, wiring->device, settings, use, err) &&
+              method_create(&context->memory, settings, &context->engine->client, err);
+    if (ok && (plays || !trains)) warn_of_unused(context, plays);
     return ok;
 }
 
 bool wiring_open_environment(Wiring *wiring, const Settings *settings, Error *err) {
-    wiring->agent = (Agent){.settings = settings};
-    return open_loop(wiring, err) && open_environment(&wiring->agent, true, err);
+    wiring->context = (RolloutContext){.settings = settings};
+    return open_loop(wiring, err) && open_environment(&wiring->context, true, err);
 }
 
 bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids *ids, Error *err) {
-    const Agent *agent = &wiring->agent;
+    const RolloutContext *context = &wiring->context;
     Groups groups = {0};
-    const Group *group = groups_add(&groups, agent->train_tasks.items[0], 0, 1);
-    Prompter prompter = {.settings = agent->settings, .env = agent->env, .vocabulary = vocabulary};
-    Solo solo = {.loop = agent->loop, .env = agent->env, .max_turns = 1};
+    const Group *group = groups_add(&groups, context->train_tasks.items[0], 0, 1);
+    Prompter prompter = {
+        .settings = context->settings, .env = context->env, .vocabulary = vocabulary};
+    Solo solo = {.loop = context->loop, .env = context->env, .max_turns = 1};
     bool ok = ((solo_start(&solo, group) || error_set(err, "%s", group->episodes->error)) &&
                (!vocabulary ||
                 prompt_render(&prompter, ids, &(int){0}, group->episodes, 0, false, err))) ||
@@ -112,27 +113,27 @@ bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids
 }
 
 void wiring_announce(const Wiring *wiring) {
-    const Settings *settings = wiring->agent.settings;
-    char *plan = plan_describe(&wiring->agent.engine->plan);
+    const Settings *settings = wiring->context.settings;
+    char *plan = plan_describe(&wiring->context.engine->plan);
     log_info("%s on %s, with %s on %s: %s\n%s", settings->method,
-             wiring->agent.env ? settings->env_name : "chats", settings->model,
+             wiring->context.env ? settings->env_name : "chats", settings->model,
              wiring->device->kind, wiring->device->description, plan);
     free(plan);
-    const Reducer *reducer = wiring->agent.engine->reducer;
-    const Placement *placement = cluster_placement(wiring->agent.cluster);
+    const Reducer *reducer = wiring->context.engine->reducer;
+    const Placement *placement = cluster_placement(wiring->context.cluster);
     if (placement->n_ranks > 1)
         log_info("%d ranks, started by %s%s%s", placement->n_ranks, placement->launcher,
                  reducer ? "; gradients are summed by " : "", reducer ? reducer->description : "");
 }
 
 void wiring_close(Wiring *wiring) {
-    Agent *agent = &wiring->agent;
-    if (agent->memory) agent->memory->destroy(agent->memory);
-    engine_destroy(agent->engine);
-    strings_free(&agent->train_tasks);
-    strings_free(&agent->validation_tasks);
-    if (agent->env) agent->env->destroy(agent->env);
-    if (agent->loop) close_loop(wiring);
+    RolloutContext *context = &wiring->context;
+    if (context->memory) context->memory->destroy(context->memory);
+    engine_destroy(context->engine);
+    strings_free(&context->train_tasks);
+    strings_free(&context->validation_tasks);
+    if (context->env) context->env->destroy(context->env);
+    if (context->loop) close_loop(wiring);
     if (wiring->device) wiring->device->close(wiring->device);
     *wiring = (Wiring){0};
 }

@@ -5,10 +5,10 @@
 
 /* All zeros is closed. It must not move while it is open. */
 typedef struct {
-    Agent agent;
+    RolloutContext context;
     Device *device;
     uv_loop_t loop;
-    uv_timer_t pulse;
+    uv_timer_t heartbeat_timer;
 } Wiring;
 
 typedef enum {

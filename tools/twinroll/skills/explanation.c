@@ -33,7 +33,8 @@ static void print_rules(const Source *source) {
     print_field("Score", "%g (cosine + 1) / 2 + %g (utility + bonus)", alpha, 1 - alpha);
 }
 
-static void add_row(Table *table, const Match *match, const Pool *pool, const Settings *settings) {
+static void add_row(Table *table, const Match *match, const SkillPool *pool,
+                    const Settings *settings) {
     const Skill *skill = &pool->skills.items[match->index];
     char *line = advice_line(&skill->advice);
     table_add(table, "%s", skill->id);
@@ -82,7 +83,7 @@ void explanation_print(const Queries *queries, const Source *source, bool all) {
 }
 
 static cJSON *match_to_json(const Match *match, PoolKind kind, const Source *source) {
-    const Pool *pool = &source->bank.pools[kind];
+    const SkillPool *pool = &source->bank.pools[kind];
     Card card = card_of(&source->bank, kind, &pool->skills.items[match->index]);
     cJSON *json = card_to_json(&card);
     cJSON_AddNumberToObject(json, "cosine", match->cosine);

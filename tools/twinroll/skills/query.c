@@ -6,14 +6,14 @@
 #include "tools/twinroll/skills/explanation.h"
 
 typedef struct {
-    Services services; /* only `embed` */
+    ModelClient client; /* only `embed` */
     Device *device;
     Embedder *embedder;
 } LoneEmbedder;
 
-static bool embed(Services *services, float *vectors, const char *const *texts, size_t n_texts,
+static bool embed(ModelClient *client, float *vectors, const char *const *texts, size_t n_texts,
                   Error *err) {
-    return embedder_run(((LoneEmbedder *)services)->embedder, vectors, texts, n_texts,
+    return embedder_run(((LoneEmbedder *)client)->embedder, vectors, texts, n_texts,
                         OBSERVATION_MARK, err);
 }
 
@@ -22,7 +22,7 @@ static bool open_embedder(LoneEmbedder *self, const Settings *settings, Error *e
     if (!embedder_open(&self->embedder, self->device, settings->skills_embedder, err) ||
         !embedder_load(self->embedder, err))
         return error_wrap(err, "skills.embedder");
-    self->services = (Services){.embedding_width = embedder_width(self->embedder), .embed = embed};
+    self->client = (ModelClient){.embedding_width = embedder_width(self->embedder), .embed = embed};
     return true;
 }
 
@@ -40,11 +40,11 @@ static Queries make_queries(const Inquiry *inquiry) {
     return queries;
 }
 
-static bool answer(Source *source, const Inquiry *inquiry, Services *services, Error *err) {
+static bool answer(Source *source, const Inquiry *inquiry, ModelClient *client, Error *err) {
     d2skill_empty_unused_pools(&source->bank, &source->settings);
     if (!inquiry->observation) pool_free(&source->bank.pools[POOL_STEP]); /* to embed less */
     Queries queries = make_queries(inquiry);
-    EmbeddingCache cache = {.services = services, .max_bytes = EMBEDDING_CACHE_BYTES};
+    EmbeddingCache cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES};
     bool ok = retrieval_answer(&queries, &source->bank, &cache, &source->settings, err);
     if (ok && inquiry->json) explanation_print_json(&queries, source);
     if (ok && !inquiry->json) explanation_print(&queries, source, inquiry->all);
@@ -58,7 +58,7 @@ int skills_query(Source *source, const Inquiry *inquiry, Error *err) {
     bool has_task = inquiry->task && *inquiry->task;
     if (!has_task) error_write(err, "skills query needs --task and the task's sentence");
     int status = !has_task || !open_embedder(&lone, &source->settings, err) ? STATUS_BAD_INPUT
-                 : answer(source, inquiry, &lone.services, err)             ? STATUS_DONE
+                 : answer(source, inquiry, &lone.client, err)               ? STATUS_DONE
                                                                             : STATUS_FAILED;
     embedder_destroy(lone.embedder);
     if (lone.device) lone.device->close(lone.device);

@@ -1,4 +1,4 @@
-/* skill_md.h: a skill in the Agent Skills format (agentskills.io/specification). */
+/* skill_md.h: a skill in the RolloutContext Skills format (agentskills.io/specification). */
 #ifndef SKILLS_SKILL_MD_H
 #define SKILLS_SKILL_MD_H
 #include "tools/twinroll/skills/cards.h"

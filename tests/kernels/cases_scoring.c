@@ -7,7 +7,7 @@
 
 typedef struct {
     int n, vocab;
-    int choices; /* the most that a constrained row has; 0 for free rows */
+    int allowed_tokens; /* the most that a constrained row has; 0 for free rows */
     float temperature;
     double shift;       /* added to every logit */
     int width, padding; /* the head's n_in, and its rows beyond the vocabulary */
@@ -18,7 +18,7 @@ typedef struct {
 
 /* Row r is entries [firsts[r], firsts[r] + counts[r]) of the logits. */
 typedef struct {
-    Choices choices;
+    AllowedTokens allowed_tokens;
     int32_t *firsts, *counts;
     int32_t *tokens; /* of each entry; -1 in padding */
     int n_entries;
@@ -29,29 +29,29 @@ static Rows rows_random(Rig *rig, const Shape *shape) {
     rig_reserve(rig, (Workload){.max_tokens = shape->draws > n ? shape->draws : n,
                                 .max_width = shape->width,
                                 .max_vocab = shape->vocab + shape->padding});
-    Rows rows = {.choices = {n, shape->vocab, shape->temperature, NULL, NULL}};
-    int stride = choices_stride(&rows.choices);
+    Rows rows = {.allowed_tokens = {n, shape->vocab, shape->temperature, NULL, NULL}};
+    int stride = logits_stride(&rows.allowed_tokens);
     rows.firsts = rig_host(rig, n + 1, sizeof(int32_t));
     rows.counts = rig_host(rig, n, sizeof(int32_t));
     rows.tokens = rig_host(rig, (size_t)n * stride, sizeof(int32_t));
     for (int r = 0; r < n; r++) {
         int32_t *tokens = rows.tokens + rows.firsts[r];
-        if (shape->choices) {
+        if (shape->allowed_tokens) {
             const int32_t *order = rig_permutation(rig, shape->vocab);
-            rows.counts[r] = r == 0   ? shape->choices
+            rows.counts[r] = r == 0   ? shape->allowed_tokens
                              : r == 1 ? 1
-                                      : 1 + rig_below(rig, shape->choices);
+                                      : 1 + rig_below(rig, shape->allowed_tokens);
             for (int i = 0; i < rows.counts[r]; i++) tokens[i] = order[i];
         } else {
             rows.counts[r] = shape->vocab;
             for (int i = 0; i < stride; i++) tokens[i] = i < shape->vocab ? i : -1;
         }
-        rows.firsts[r + 1] = rows.firsts[r] + (shape->choices ? rows.counts[r] : stride);
+        rows.firsts[r + 1] = rows.firsts[r] + (shape->allowed_tokens ? rows.counts[r] : stride);
     }
     rows.n_entries = rows.firsts[n];
-    if (shape->choices) {
-        rows.choices.starts = rig_indices(rig, rows.firsts, n + 1);
-        rows.choices.ids = rig_indices(rig, rows.tokens, rows.n_entries);
+    if (shape->allowed_tokens) {
+        rows.allowed_tokens.starts = rig_indices(rig, rows.firsts, n + 1);
+        rows.allowed_tokens.ids = rig_indices(rig, rows.tokens, rows.n_entries);
     }
     return rows;
 }
@@ -68,7 +68,7 @@ static Tensor logits_random(Rig *rig, const Shape *shape, const Rows *rows) {
 }
 
 static HostRow host_row(const Rows *rows, Tensor logits, int r) {
-    float temperature = rows->choices.temperature;
+    float temperature = rows->allowed_tokens.temperature;
     return (HostRow){logits.want + rows->firsts[r], rows->counts[r],
                      temperature > 0 ? temperature : 1};
 }
@@ -76,7 +76,7 @@ static HostRow host_row(const Rows *rows, Tensor logits, int r) {
 static void check_head(Rig *rig, const void *data) {
     const Shape *shape = data;
     Rows rows = rows_random(rig, shape);
-    rows.choices.temperature = 0.6f; /* logits do not depend on it */
+    rows.allowed_tokens.temperature = 0.6f; /* logits do not depend on it */
     int width = shape->width;
     Tensor weight, hidden = tensor_random(rig, AS_ACT, shape->n, width, 1);
     Matrix head = matrix_random(rig, &weight, shape->vocab + shape->padding, width, shape->dtype,
@@ -89,10 +89,11 @@ static void check_head(Rig *rig, const void *data) {
         if (rows.tokens[i] < 0) dlogits.want[i].value = 0;
     }
     tensor_upload(rig, dlogits);
-    rig->device->head_forward(rig->device, logits.data, hidden.data, &head, &rows.choices);
-    rig->device->head_backward(rig->device, dhidden.data, dlogits.data, &head, &rows.choices);
+    rig->device->head_forward(rig->device, logits.data, hidden.data, &head, &rows.allowed_tokens);
+    rig->device->head_backward(rig->device, dhidden.data, dlogits.data, &head,
+                               &rows.allowed_tokens);
 
-    if (!shape->choices) { /* constrained rows take their inputs as they are */
+    if (!shape->allowed_tokens) { /* constrained rows take their inputs as they are */
         hidden = tensor_as_factor(rig, hidden);
         dlogits = tensor_as_factor(rig, dlogits);
     }
@@ -119,7 +120,7 @@ static Draw *draws_random(Rig *rig, const Shape *shape) {
 static const Sample *run_sample(Rig *rig, const Rows *rows, Tensor logits, const Draw *draws,
                                 int n) {
     Sample *samples = rig_poisoned(rig, n * sizeof *samples, 16);
-    rig->device->sample(rig->device, samples, logits.data, &rows->choices,
+    rig->device->sample(rig->device, samples, logits.data, &rows->allowed_tokens,
                         rig_upload(rig, draws, n * sizeof *draws), n);
     return rig_download(rig, samples, n * sizeof *samples);
 }
@@ -134,7 +135,7 @@ static int place_of(const Rows *rows, int r, int32_t token) {
 static void expect_sample(const Rows *rows, Tensor logits, Draw draw, Sample sample) {
     HostRow row = host_row(rows, logits, draw.row);
     const int32_t *tokens = rows->tokens + rows->firsts[draw.row];
-    bool greedy = rows->choices.temperature == 0;
+    bool greedy = rows->allowed_tokens.temperature == 0;
     int place = place_of(rows, draw.row, sample.token), best = 0;
     double best_value = -INFINITY, chosen_value = 0;
     for (int i = 0; i < row.n_choices; i++) {
@@ -191,7 +192,7 @@ static const double LOG_RATIOS[] = {0, 0.22, -0.29, 0.5, -0.1, 1.5, 100, -100, 1
 static const float ADVANTAGES[] = {1.3f, -0.8f, 0};
 static const double REFERENCE_GAPS[] = {0.3, 0, -0.7, 2.5, 2.7, -30, 100};
 
-static void aim_target(Target *target, TokenScore *reference, const HostRow *row, int t) {
+static void aim_target(TokenTarget *target, TokenScore *reference, const HostRow *row, int t) {
     double logprob = row->logits[target->choice].value / row->temperature;
     logprob -= reference_log_total(row);
     target->advantage = ADVANTAGES[t % COUNT(ADVANTAGES)];
@@ -208,7 +209,7 @@ static void check_score(Rig *rig, const void *data) {
     starts[0] = FIRST_TARGET;
     for (int r = 0; r < shape->n; r++) starts[r + 1] = starts[r] + (r == 2 ? 300 : 1 + r % 3);
     int n_targets = starts[shape->n];
-    Target *items = rig_host(rig, n_targets, sizeof *items);
+    TokenTarget *items = rig_host(rig, n_targets, sizeof *items);
     TokenScore *references = rig_host(rig, n_targets, sizeof *references);
     Tensor scores = tensor_output(rig, AS_FLOAT, n_targets, SCORE_WIDTH);
     Tensor dlogits = tensor_output(rig, AS_ACT, 1, rows.n_entries);
@@ -226,12 +227,12 @@ static void check_score(Rig *rig, const void *data) {
                             shape->no_kl ? NULL : &references[t], objective);
         }
     }
-    Targets targets = {rig_indices(rig, starts, shape->n + 1),
-                       rig_upload(rig, items, n_targets * sizeof *items), NULL};
+    TokenTargets targets = {rig_indices(rig, starts, shape->n + 1),
+                            rig_upload(rig, items, n_targets * sizeof *items), NULL};
     if (objective && !shape->no_kl)
         targets.reference = rig_upload(rig, references, n_targets * sizeof *references);
     rig->device->score(rig->device, scores.data, objective ? dlogits.data : NULL, logits.data,
-                       &rows.choices, &targets, objective);
+                       &rows.allowed_tokens, &targets, objective);
     tensor_expect(rig, "scores", scores, FP32_ERROR);
     /* A row's targets may be added to a gradient that is already rounded. */
     if (objective) tensor_expect(rig, "dlogits", dlogits, rounding_error(rig, 1));
@@ -243,10 +244,12 @@ const Case choice_cases[] = {
     CASE(ON_ALL, head, .n = 67, .vocab = 128, .width = 40, .dtype = DTYPE_BF16),
     CASE(ON_ALL, head, .n = 5, .vocab = 1003, .width = 136, .padding = 149),
     CASE(ON_ALL, head, .n = 3, .vocab = 67, .width = 24, .padding = 2, .dtype = DTYPE_BF16),
-    CASE(ON_ALL, head, .n = 1, .vocab = 9, .choices = 1, .width = 8),
-    CASE(ON_ALL, head, .n = 37, .vocab = 301, .choices = 11, .width = 72, .dtype = DTYPE_F16),
-    CASE(ON_ALL, head, .n = 4, .vocab = 333, .choices = 300, .width = 264, .dtype = DTYPE_BF16),
-    CASE(ON_ALL, head, .n = 3, .vocab = 50, .choices = 5, .width = 2568, .padding = 14),
+    CASE(ON_ALL, head, .n = 1, .vocab = 9, .allowed_tokens = 1, .width = 8),
+    CASE(ON_ALL, head, .n = 37, .vocab = 301, .allowed_tokens = 11, .width = 72,
+         .dtype = DTYPE_F16),
+    CASE(ON_ALL, head, .n = 4, .vocab = 333, .allowed_tokens = 300, .width = 264,
+         .dtype = DTYPE_BF16),
+    CASE(ON_ALL, head, .n = 3, .vocab = 50, .allowed_tokens = 5, .width = 2568, .padding = 14),
     CASE(ON_CPU, head, .n = 3, .vocab = 3203, .width = 56, .padding = 30),
     CASE(ON_GPU, head, .n = 33, .vocab = 151665, .width = 128, .padding = 271),
     CASE(ON_GPU, head, .n = 130, .vocab = 2001, .width = 2560, .dtype = DTYPE_BF16),
@@ -254,14 +257,17 @@ const Case choice_cases[] = {
     CASE(ON_ALL, sample, .n = 7, .vocab = 101, .temperature = 0.6f, .draws = 40),
     CASE(ON_ALL, sample, .n = 3, .vocab = 5003, .temperature = 1, .shift = 100, .draws = 9),
     CASE(ON_ALL, sample, .n = 5, .vocab = 2051, .temperature = 0, .draws = 6),
-    CASE(ON_ALL, sample, .n = 9, .vocab = 999, .choices = 7, .temperature = 0.6f, .draws = 40),
-    CASE(ON_ALL, sample, .n = 4, .vocab = 1500, .choices = 1100, .temperature = 1, .draws = 9),
-    CASE(ON_ALL, sample, .n = 3, .vocab = 4000, .choices = 3000, .temperature = 0.9f, .draws = 120),
-    CASE(ON_ALL, sample, .n = 6, .vocab = 999, .choices = 300, .temperature = 0, .draws = 6),
+    CASE(ON_ALL, sample, .n = 9, .vocab = 999, .allowed_tokens = 7, .temperature = 0.6f,
+         .draws = 40),
+    CASE(ON_ALL, sample, .n = 4, .vocab = 1500, .allowed_tokens = 1100, .temperature = 1,
+         .draws = 9),
+    CASE(ON_ALL, sample, .n = 3, .vocab = 4000, .allowed_tokens = 3000, .temperature = 0.9f,
+         .draws = 120),
+    CASE(ON_ALL, sample, .n = 6, .vocab = 999, .allowed_tokens = 300, .temperature = 0, .draws = 6),
     CASE(ON_ALL, sample, .n = 2, .vocab = 151665, .temperature = 1, .draws = 3),
     CASE(ON_ALL, distribution, .n = 1, .vocab = 6, .temperature = 0.6f, .draws = 600),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 6, .temperature = 1, .draws = 100000),
-    CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 9999, .choices = 6, .temperature = 0.6f,
+    CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 9999, .allowed_tokens = 6, .temperature = 0.6f,
          .draws = 100000),
     CASE(ON_ALL, score, .n = 1, .vocab = 1, .temperature = 1),
     CASE(ON_ALL, score, .n = 40, .vocab = 101, .temperature = 0.6f),
@@ -269,9 +275,12 @@ const Case choice_cases[] = {
     CASE(ON_ALL, score, .n = 9, .vocab = 64, .temperature = 1, .no_kl = true, .supervised = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 5003, .temperature = 1, .shift = 100),
     CASE(ON_ALL, score, .n = 7, .vocab = 333, .temperature = 0.6f, .no_loss = true),
-    CASE(ON_ALL, score, .n = 40, .vocab = 999, .choices = 9, .temperature = 0.6f, .masked = true),
-    CASE(ON_ALL, score, .n = 2, .vocab = 1500, .choices = 1100, .temperature = 1, .shift = -100),
-    CASE(ON_ALL, score, .n = 9, .vocab = 99, .choices = 40, .temperature = 1, .no_loss = true),
+    CASE(ON_ALL, score, .n = 40, .vocab = 999, .allowed_tokens = 9, .temperature = 0.6f,
+         .masked = true),
+    CASE(ON_ALL, score, .n = 2, .vocab = 1500, .allowed_tokens = 1100, .temperature = 1,
+         .shift = -100),
+    CASE(ON_ALL, score, .n = 9, .vocab = 99, .allowed_tokens = 40, .temperature = 1,
+         .no_loss = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 151665, .temperature = 1),
     {0},
 };

@@ -1,4 +1,4 @@
-/* choices.c: sampling and scoring tokens from their logits. */
+/* scoring.c: sampling and scoring tokens from their logits. */
 #include "kernels/cpu/vector/arithmetic.h"
 #include "kernels/cpu/vector/operations.h"
 #include "kernels/formulas.h"
@@ -24,15 +24,17 @@ ALWAYS_INLINE Vec shifted_logits(const Softmax *row, int first) {
     return vec_keep(vec_max(vec_of(lowest), shifted), left, lowest);
 }
 
-static Softmax softmax_of(const float *logits, const Choices *choices, int r) {
-    Softmax row = {.offset = (size_t)r * choices_stride(choices), .n_choices = choices->n_vocab};
-    if (choices->ids) {
-        row.offset = choices->starts[r];
-        row.n_choices = choices->starts[r + 1] - choices->starts[r];
-        row.ids = choices->ids + row.offset;
+static Softmax softmax_of(const float *logits, const AllowedTokens *allowed_tokens, int r) {
+    Softmax row = {.offset = (size_t)r * logits_stride(allowed_tokens),
+                   .n_choices = allowed_tokens->n_vocab};
+    if (allowed_tokens->ids) {
+        row.offset = allowed_tokens->starts[r];
+        row.n_choices = allowed_tokens->starts[r + 1] - allowed_tokens->starts[r];
+        row.ids = allowed_tokens->ids + row.offset;
     }
     row.logits = logits + row.offset;
-    row.inverse_temperature = choices->temperature > 0.0f ? 1.0f / choices->temperature : 1.0f;
+    row.inverse_temperature =
+        allowed_tokens->temperature > 0.0f ? 1.0f / allowed_tokens->temperature : 1.0f;
     row.max_logit = floats_max(row.logits, row.n_choices);
 
     /* Short runs add up in fp32 and the runs in fp64, or a vocabulary's tail would be lost. */
@@ -61,10 +63,11 @@ static int32_t token_of(const Softmax *row, int choice) {
     return row->ids ? row->ids[choice] : choice;
 }
 
-static int choices_team(Device *device, const Choices *choices, int n_rows) {
+static int choices_team(Device *device, const AllowedTokens *allowed_tokens, int n_rows) {
     enum { ROW_CYCLES = 300 };
-    int width =
-        choices->ids ? choices->starts[choices->n_rows] / choices->n_rows : choices->n_vocab;
+    int width = allowed_tokens->ids
+                    ? allowed_tokens->starts[allowed_tokens->n_rows] / allowed_tokens->n_rows
+                    : allowed_tokens->n_vocab;
     return cpu_team(device, (size_t)n_rows * (ROW_CYCLES + 2 * width));
 }
 
@@ -124,18 +127,18 @@ static int draw_choice(const Softmax *row, uint64_t key, float temperature) {
     return race.leader;
 }
 
-static void sample(Device *device, Sample *samples, const float *logits, const Choices *choices,
-                   const Draw *draws, int n_draws) {
-#pragma omp parallel for num_threads(choices_team(device, choices, n_draws))
+static void sample(Device *device, Sample *samples, const float *logits,
+                   const AllowedTokens *allowed_tokens, const Draw *draws, int n_draws) {
+#pragma omp parallel for num_threads(choices_team(device, allowed_tokens, n_draws))
     for (int d = 0; d < n_draws; d++) {
-        Softmax row = softmax_of(logits, choices, draws[d].row);
-        int choice = draw_choice(&row, draws[d].key, choices->temperature);
+        Softmax row = softmax_of(logits, allowed_tokens, draws[d].row);
+        int choice = draw_choice(&row, draws[d].key, allowed_tokens->temperature);
         samples[d] = (Sample){token_of(&row, choice), logprob_of(&row, choice)};
     }
 }
 
 /* Completes scores[t], and returns the derivative of its loss by its log-probability. */
-static float target_loss(TokenScore *scores, const Targets *targets, int t,
+static float target_loss(TokenScore *scores, const TokenTargets *targets, int t,
                          const Objective *objective) {
     const TokenScore *reference = targets->reference ? &targets->reference[t] : NULL;
     return token_loss(&scores[t], &targets->items[t], reference, objective);
@@ -144,7 +147,7 @@ static float target_loss(TokenScore *scores, const Targets *targets, int t,
 /* With z the logits over the temperature, d logprob[c] / d z[j] = [j = c] - p[j], and
  * d entropy / d z[j] = -p[j] (log p[j] + entropy). */
 static void row_gradient(float *dlogits, TokenScore *scores, const Softmax *row,
-                         const Targets *targets, int r, const Objective *objective) {
+                         const TokenTargets *targets, int r, const Objective *objective) {
     int first = targets->starts[r], end = targets->starts[r + 1];
     float scale = objective->scale * row->inverse_temperature;
     float total_slope = 0.0f, entropy_weight = objective->entropy_weight * (float)(end - first);
@@ -159,11 +162,13 @@ static void row_gradient(float *dlogits, TokenScore *scores, const Softmax *row,
 }
 
 static void score(Device *device, TokenScore *scores, Act *dlogits, const float *logits,
-                  const Choices *choices, const Targets *targets, const Objective *objective) {
-    size_t n_padding = choices->ids ? 0 : choices_stride(choices) - choices->n_vocab;
-#pragma omp parallel for num_threads(choices_team(device, choices, choices->n_rows))
-    for (int r = 0; r < choices->n_rows; r++) {
-        Softmax row = softmax_of(logits, choices, r);
+                  const AllowedTokens *allowed_tokens, const TokenTargets *targets,
+                  const Objective *objective) {
+    size_t n_padding =
+        allowed_tokens->ids ? 0 : logits_stride(allowed_tokens) - allowed_tokens->n_vocab;
+#pragma omp parallel for num_threads(choices_team(device, allowed_tokens, allowed_tokens->n_rows))
+    for (int r = 0; r < allowed_tokens->n_rows; r++) {
+        Softmax row = softmax_of(logits, allowed_tokens, r);
         for (int t = targets->starts[r]; t < targets->starts[r + 1]; t++)
             scores[t] = (TokenScore){.logprob = logprob_of(&row, targets->items[t].choice),
                                      .entropy = row.entropy};

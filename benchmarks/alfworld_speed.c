@@ -99,13 +99,13 @@ int main(int argc, char **argv) {
         fputs("usage: alfworld_speed DATA STEPS TASK TASK...\n", stderr);
         return 2;
     }
-    Settings settings;
-    settings_init(&settings);
+    EnvOptions options;
+    config_init(CONFIG_OF(ENV_ROWS, &options));
     char *data = text_format("env.data=%s", argv[1]);
     Error err;
     Env *env = NULL;
-    bool ok =
-        settings_override(&settings, data, &err) && alfworld_create(&env, &settings, NULL, &err);
+    bool ok = config_override(CONFIG_OF(ENV_ROWS, &options), data, &err) &&
+              alfworld_create(&env, &options, &(RunInfo){.max_turns = 50}, NULL, &err);
     if (ok) {
         ok = measure(env, argv + 3, argc - 3, strtol(argv[2], NULL, 10));
         env->destroy(env);
@@ -113,6 +113,6 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s\n", err.message);
     }
     free(data);
-    settings_free(&settings);
+    config_free(CONFIG_OF(ENV_ROWS, &options));
     return ok ? 0 : 1;
 }

@@ -4,25 +4,52 @@
 #include "skillbank/empo2/empo2.h"
 #include "skillbank/reflectors/reflectors.h"
 
-static bool has_skills(const Settings *settings) {
-    return text_equal(settings->method, "d2skill") || text_equal(settings->method, "hybrid");
+const char *const METHOD_NAMES[] = {
+    [METHOD_GRPO] = "grpo",     [METHOD_D2SKILL] = "d2skill", [METHOD_EMPO2] = "empo2",
+    [METHOD_HYBRID] = "hybrid", [METHOD_SFT] = "sft",         NULL};
+
+#define ROWS_OF MethodOptions
+const ConfigRow METHOD_ROWS[] = {
+    CHOICE_ROW(kind, "method", METHOD_D2SKILL, METHOD_NAMES, KEY_FIXED,
+               "grpo has no memory, d2skill keeps a skill bank, and empo2 tips. hybrid is "
+               "d2skill with off-policy steps. sft marks a run of that command."),
+    NESTED_ROWS(memory, MEMORY_ROWS),
+    NESTED_ROWS(skills, SKILL_ROWS),
+    NESTED_ROWS(tips, TIP_ROWS),
+    {0},
+};
+#undef ROWS_OF
+
+static bool create_with_reflector(Memory **out, const MethodOptions *method, const RunInfo *run,
+                                  ModelClient *client, Error *err) {
+    return d2skill_create(out, method, run, client,
+                          reflector_create(&method->skills.reflector, client), err);
 }
 
-static bool has_tips(const Settings *settings) { return text_equal(settings->method, "empo2"); }
+/* All zeros for a method with no memory. */
+static const struct {
+    bool (*check)(const MethodOptions *, const RunInfo *, Error *);
+    bool (*create)(Memory **, const MethodOptions *, const RunInfo *, ModelClient *, Error *);
+    bool reflects;
+} MEMORIES[COUNT_OF(METHOD_NAMES)] = {
+    [METHOD_D2SKILL] = {d2skill_check, create_with_reflector, true},
+    [METHOD_HYBRID] = {d2skill_check, create_with_reflector, true},
+    [METHOD_EMPO2] = {empo2_check, empo2_create, false},
+};
 
-bool method_embeds(const Settings *settings) { return has_skills(settings) || has_tips(settings); }
+bool method_embeds(const MethodOptions *method) { return MEMORIES[method->kind].create; }
 
-bool method_check(const Settings *settings, bool trains, Error *err) {
-    if (!api_check_secrets(settings, err)) return false;
-    if (has_tips(settings)) return empo2_check(settings, err);
-    return !has_skills(settings) ||
-           (d2skill_check(settings, err) &&
-            (!trains || settings->skills_frozen || reflector_check(settings, err)));
+bool method_reflects(const MethodOptions *method) {
+    return MEMORIES[method->kind].reflects && !method->memory.frozen;
 }
 
-bool method_create(Memory **out, const Settings *settings, ModelClient *client, Error *err) {
+bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err) {
+    return (!method_embeds(method) || MEMORIES[method->kind].check(method, run, err)) &&
+           (!trains || !method_reflects(method) || reflector_check(&method->skills.reflector, err));
+}
+
+bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run,
+                   ModelClient *client, Error *err) {
     *out = NULL;
-    if (has_tips(settings)) return empo2_create(out, settings, client, err);
-    return !has_skills(settings) ||
-           d2skill_create(out, settings, client, reflector_create(settings, client), err);
+    return !method_embeds(method) || MEMORIES[method->kind].create(out, method, run, client, err);
 }

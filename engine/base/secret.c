@@ -11,8 +11,8 @@ char *secret_read(const char *variable) {
     return key ? text_trim(key, strlen(key)) : alloc_string("");
 }
 
-Strings secret_list_keys(const Settings *settings) {
-    const char *variables[] = {settings->api_key_env, SECRET_USUAL_VARIABLE};
+Strings secret_list_keys(const char *key_env) {
+    const char *variables[] = {key_env, SECRET_USUAL_VARIABLE};
     Strings keys = {0};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         char *key = secret_read(variables[i]);
@@ -90,8 +90,8 @@ bool secret_hide_in_json(cJSON *json, const Strings *keys) {
     return found;
 }
 
-bool secret_hide_keys(cJSON *json, const Settings *settings) {
-    Strings keys = secret_list_keys(settings);
+bool secret_hide_keys(cJSON *json, const char *key_env) {
+    Strings keys = secret_list_keys(key_env);
     bool found = json && secret_hide_in_json(json, &keys);
     strings_free(&keys);
     return found;

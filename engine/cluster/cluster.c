@@ -15,10 +15,10 @@ struct Cluster {
 };
 
 bool cluster_join(Cluster **out, const Placement *placement, Watchdog *watchdog,
-                  const Settings *settings, Error *err) {
+                  const ClusterOptions *options, const char *folder, Error *err) {
     *out = NULL;
     if (placement->n_ranks == 1) return true;
-    Link *links = rendezvous(placement, settings, err);
+    Link *links = rendezvous(placement, options, folder, err);
     if (!links) return false;
     watchdog_links(watchdog, links);
     *out = NEW(Cluster);

@@ -9,10 +9,10 @@
 
 typedef struct Cluster Cluster;
 
-/* Meets the other ranks, if there are any, and puts them under `watchdog`. Borrows that and
- * `placement`. */
+/* Meets the other ranks, if there are any, in `folder`, and puts them under `watchdog`. Borrows
+ * that and `placement`. */
 bool cluster_join(Cluster **out, const Placement *placement, Watchdog *watchdog,
-                  const Settings *settings, Error *err);
+                  const ClusterOptions *options, const char *folder, Error *err);
 /* After watchdog_stop. */
 void cluster_destroy(Cluster *cluster);
 

@@ -6,6 +6,48 @@
 #include "engine/base/log.h"
 #include "engine/cluster/gpu_presence.h"
 
+static const char *const DEVICE_NAMES[] = {
+    [DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_CUDA] = "cuda", NULL};
+static const char *const PRECISION_NAMES[] = {
+    [PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", NULL};
+static const char *const ISA_NAMES[] = {[ISA_AUTO] = "auto",
+                                        [ISA_AVX512] = "avx512",
+                                        [ISA_AVX2] = "avx2",
+                                        [ISA_PORTABLE] = "portable",
+                                        NULL};
+
+#define ROWS_OF DeviceOptions
+const ConfigRow DEVICE_ROWS[] = {
+    CHOICE_ROW(choice, "device", DEVICE_AUTO, DEVICE_NAMES, 0,
+               "Where to compute. auto takes a GPU if there is one."),
+    CHOICE_ROW(precision, "precision", PRECISION_FP32, PRECISION_NAMES, KEY_TRAINING,
+               "Of the CPU's matrix products. bf16 rounds their inputs, and needs AVX-512 "
+               "BF16. CUDA always uses bf16."),
+    INTEGER_ROW(gpus, "gpus", 1, 1, 64, 0,
+                "Ranks to start on this node, one for each GPU. With device=cpu they share the "
+                "cores. Ignored under a launcher of several ranks."),
+    INTEGER_ROW(cpu_threads, "cpu.threads", 0, 0, 1024, KEY_PER_RANK,
+                "Threads for CPU kernels. 0 takes OMP_NUM_THREADS, or every core."),
+    CHOICE_ROW(cpu_isa, "cpu.isa", ISA_AUTO, ISA_NAMES, KEY_PER_RANK,
+               "The instruction set of CPU kernels."),
+    FLAG_ROW(cuda.fusion, "cuda.fusion", true, 0,
+             "Do elementwise work in the kernels beside it. This and the next five are "
+             "switched off only to locate a fault."),
+    FLAG_ROW(cuda.pipelining, "cuda.pipelining", true, 0,
+             "Load attention's next tile during the work on this one."),
+    FLAG_ROW(cuda.split_keys, "cuda.split_keys", true, 0,
+             "In decode attention, divide a sequence's keys among warps."),
+    FLAG_ROW(cuda.shared_prefix, "cuda.shared_prefix", true, 0,
+             "In decode attention, read once the keys that sequences share."),
+    FLAG_ROW(cuda.graphs, "cuda.graphs", true, 0, "Replay decode passes as CUDA graphs."),
+    FLAG_ROW(cuda.overlap, "cuda.overlap", true, 0,
+             "Prepare the next pass on the host while the GPU works."),
+    NUMBER_ROW(memory_limit_gb, "memory.limit_gb", 0, 0, 1e6, KEY_PER_RANK,
+               "Device memory to plan within, in GiB. 0 takes what is free."),
+    {0},
+};
+#undef ROWS_OF
+
 /* What a rank computes on. */
 typedef struct {
     char host[HOST_NAME_BYTES], gpu[sizeof((Device *)0)->uuid];
@@ -22,7 +64,7 @@ static Seat *collect_seats(Cluster *cluster, const Device *gpu) {
 }
 
 /* Fails, with `why` no GPU opened, if there is one all the same. */
-static bool check_no_gpu(const Settings *settings, const char *why, Error *err) {
+static bool check_no_gpu(const DeviceOptions *options, const char *why, Error *err) {
     char *sign = cuda_device_count() ? alloc_string("CUDA sees one") : gpu_presence();
     if (!sign) return true;
     int version = gpu_driver_version();
@@ -32,35 +74,30 @@ static bool check_no_gpu(const Settings *settings, const char *why, Error *err) 
     error_set(err,
               "device=%s: a GPU is present or allocated (%s), but cannot be used: %s. %s. To "
               "compute on the CPU all the same, set device=cpu",
-              settings->device, sign, why, driver);
+              DEVICE_NAMES[options->choice], sign, why, driver);
     free(driver);
     free(sign);
     return false;
 }
 
-static bool needs_gpu(const Settings *settings) {
-    return text_equal(settings->device, "cuda") ||
-           (text_equal(settings->device, "auto") && settings->gpus > 1);
+static bool needs_gpu(const DeviceOptions *options) {
+    return options->choice == DEVICE_CUDA || (options->choice == DEVICE_AUTO && options->gpus > 1);
 }
 
 /* A launcher shows a rank either its own GPU or all of the node's. */
-static bool open_gpu(Device **out, const Cluster *cluster, const Settings *settings, Error *err) {
+static bool open_gpu(Device **out, const Cluster *cluster, const DeviceOptions *options,
+                     Error *err) {
     char why[DEVICE_MESSAGE_BYTES] = "";
     *out =
         cuda_device_open(cluster_placement(cluster)->local_rank % MAX(1, cuda_device_count()), why);
     if (*out) {
-        (*out)->uses = (Optimisations){.fusion = settings->cuda_fusion,
-                                       .pipelining = settings->cuda_pipelining,
-                                       .split_keys = settings->cuda_split_keys,
-                                       .shared_prefix = settings->cuda_shared_prefix,
-                                       .graphs = settings->cuda_graphs,
-                                       .overlap = settings->cuda_overlap};
+        (*out)->uses = options->cuda;
         return true;
     }
-    if (!check_no_gpu(settings, why, err)) return false;
-    if (text_equal(settings->device, "cuda")) return error_set(err, "device=cuda: %s", why);
-    if (settings->gpus > 1)
-        return error_set(err, "gpus=%d: %s. For ranks on the CPU, add device=cpu", settings->gpus,
+    if (!check_no_gpu(options, why, err)) return false;
+    if (options->choice == DEVICE_CUDA) return error_set(err, "device=cuda: %s", why);
+    if (options->gpus > 1)
+        return error_set(err, "gpus=%d: %s. For ranks on the CPU, add device=cpu", options->gpus,
                          why);
     log_info("taking the CPU: %s", why);
     return true;
@@ -84,9 +121,8 @@ static bool check_seats(const Seat *seats, int n_ranks, Error *err) {
 }
 
 /* Ranks that the launcher did not bind to cores of their own divide them. */
-static int count_threads(const Seat *seats, const Cluster *cluster, const Settings *settings) {
-    if (!cluster || settings->cpu_threads || getenv("OMP_NUM_THREADS"))
-        return settings->cpu_threads;
+static int count_threads(const Seat *seats, const Cluster *cluster, const DeviceOptions *options) {
+    if (!cluster || options->cpu_threads || getenv("OMP_NUM_THREADS")) return options->cpu_threads;
     const Seat *own = &seats[cluster_rank(cluster)];
     int n_sharers = 1;
     for (const Seat *seat = seats; seat < seats + cluster_size(cluster); seat++)
@@ -95,36 +131,35 @@ static int count_threads(const Seat *seats, const Cluster *cluster, const Settin
     return MAX(1, CPU_COUNT(&own->cores) / n_sharers);
 }
 
-bool device_open(Device **out, Cluster *cluster, const Settings *settings, Error *err) {
+bool device_open(Device **out, Cluster *cluster, const DeviceOptions *options, Error *err) {
     *out = NULL;
-    if (!text_equal(settings->device, "cpu") && !open_gpu(out, cluster, settings, err))
-        return false;
+    if (options->choice != DEVICE_CPU && !open_gpu(out, cluster, options, err)) return false;
     Seat *seats = collect_seats(cluster, *out);
     bool ok = check_seats(seats, cluster_size(cluster), err);
     if (ok && !*out) {
         char why[DEVICE_MESSAGE_BYTES] = "";
-        CpuOptions options = {.n_threads = count_threads(seats, cluster, settings),
-                              .isa = settings->cpu_isa,
-                              .bf16 = text_equal(settings->precision, "bf16")};
+        CpuOptions cpu = {.n_threads = count_threads(seats, cluster, options),
+                          .isa = ISA_NAMES[options->cpu_isa],
+                          .bf16 = options->precision == PRECISION_BF16};
         heartbeat_follow_cpu_time();
-        *out = cpu_device_open(options, why);
-        ok = *out || error_set(err, "%scpu.isa=%s: %s", options.bf16 ? "precision=bf16, " : "",
-                               options.isa, why);
+        *out = cpu_device_open(cpu, why);
+        ok = *out ||
+             error_set(err, "%scpu.isa=%s: %s", cpu.bf16 ? "precision=bf16, " : "", cpu.isa, why);
     }
     free(seats);
     return ok;
 }
 
-bool device_state(Device **out, const Settings *settings, Error *err) {
-    if (!needs_gpu(settings)) return false;
-    if (settings->memory_limit_gb == 0) {
+bool device_state(Device **out, const DeviceOptions *options, Error *err) {
+    if (!needs_gpu(options)) return false;
+    if (options->memory_limit_gb == 0) {
         Error cause = *err;
         return error_set(err,
                          "%s. To plan for a GPU that is not here, state its free GiB, such as "
                          "memory.limit_gb=78",
                          cause.message);
     }
-    *out = cuda_device_state((size_t)(settings->memory_limit_gb * (1 << 30)));
+    *out = cuda_device_state((size_t)(options->memory_limit_gb * (1 << 30)));
     return *out || error_set(err, "out of host memory");
 }
 

@@ -59,8 +59,9 @@ static const MpiPlugin *find_mpi(const Placement *placement) {
     return plugin && getenv(plugin->launcher_variable) ? plugin : NULL;
 }
 
-static bool open_on_cpu(Reducer **out, Cluster *cluster, const Settings *settings, Error *err) {
-    const MpiPlugin *mpi = settings->cluster_mpi ? find_mpi(cluster_placement(cluster)) : NULL;
+static bool open_on_cpu(Reducer **out, Cluster *cluster, const ClusterOptions *options,
+                        Error *err) {
+    const MpiPlugin *mpi = options->mpi ? find_mpi(cluster_placement(cluster)) : NULL;
     size_t n_without = !mpi;
     cluster_add_counts(cluster, &n_without, 1);
     char why[DEVICE_MESSAGE_BYTES] = "";
@@ -78,13 +79,13 @@ static bool open_nccl(Reducer **out, Cluster *cluster, Device *device, Error *er
     return *out || error_set(err, "cannot start NCCL: %s", why);
 }
 
-bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Settings *settings,
+bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const ClusterOptions *options,
                   Error *err) {
     *out = NULL;
     if (!cluster) return true;
     cluster_begin_wait(cluster);
     bool ok = text_equal(device->kind, "cuda") ? open_nccl(out, cluster, device, err)
-                                               : open_on_cpu(out, cluster, settings, err);
+                                               : open_on_cpu(out, cluster, options, err);
     cluster_end_wait(cluster);
     return ok;
 }

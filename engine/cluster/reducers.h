@@ -6,7 +6,7 @@
 #include "kernels/reducer.h"
 
 /* Every rank calls it, with the same kind of device. *out is NULL for a job of one rank. */
-bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Settings *settings,
+bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const ClusterOptions *options,
                   Error *err);
 
 /* What the MPI plug-in exports, as `mpi_plugin`. */

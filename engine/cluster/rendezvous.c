@@ -13,6 +13,23 @@
 #include "engine/base/rng.h"
 #include "engine/cluster/wire.h"
 
+#define ROWS_OF ClusterOptions
+const ConfigRow CLUSTER_ROWS[] = {
+    NUMBER_ROW(join_timeout_s, "cluster.join_timeout_s", 300, 0.1, 86400, 0,
+               "Seconds within which all ranks must arrive."),
+    NUMBER_ROW(timeout_s, "cluster.timeout_s", 600, 1, 86400, 0,
+               "Seconds after which a rank that is silent, or makes no progress, ends the job."),
+    STRING_ROW(address, "cluster.address", "", 0,
+               "The name or IPv4 address at which other nodes reach rank 0. Empty tries its "
+               "host name, then each of its addresses."),
+    NUMBER_ROW(bucket_mb, "cluster.bucket_mb", 25, 0.001, 4096, 0,
+               "MiB of gradients in one all-reduce."),
+    FLAG_ROW(mpi, "cluster.mpi", true, 0,
+             "Let CPU ranks sum gradients by MPI where the build and the launcher have it."),
+    {0},
+};
+#undef ROWS_OF
+
 enum { PROTOCOL_VERSION = 2, SECRET_BYTES = 33, RETRY_MS = 20, MAX_UNGREETED = 128 };
 enum { WELCOME = 'W' };
 static const double REPLY_TIMEOUT_S = 5, CONNECTS_PER_TIMEOUT = 10;
@@ -30,7 +47,8 @@ typedef struct {
 
 typedef struct {
     const Placement *placement;
-    const Settings *settings;
+    const ClusterOptions *options;
+    const char *folder;
     char *path; /* of the invitation */
     double deadline;
     Link *links;
@@ -56,7 +74,7 @@ void links_free(Link *links, int n_ranks) {
  * lead to loopback, or be unknown on other nodes. */
 static void list_addresses(Meeting *meeting) {
     const Placement *placement = meeting->placement;
-    const char *chosen = placement->is_one_node ? "127.0.0.1" : meeting->settings->cluster_address;
+    const char *chosen = placement->is_one_node ? "127.0.0.1" : meeting->options->address;
     Strings *addresses = &meeting->addresses;
     VEC_PUSH(addresses, alloc_string(*chosen                 ? chosen
                                      : placement->first_host ? placement->first_host
@@ -86,7 +104,7 @@ static bool invite(const Meeting *meeting, char secret[SECRET_BYTES], Error *err
     cJSON_AddItemToObject(json, "addresses", json_from_strings(&meeting->addresses));
     cJSON_AddNumberToObject(json, "port", meeting->port);
     cJSON_AddStringToObject(json, "secret", secret);
-    bool ok = folder_make(meeting->settings->run_dir, err);
+    bool ok = folder_make(meeting->folder, err);
     mode_t mask = umask(077);
     ok = ok && json_write(meeting->path, json, err);
     umask(mask);
@@ -132,8 +150,7 @@ static bool report_missing(const Meeting *meeting, const char *missing, Error *e
     Text advice = {0};
     text_add(&advice, "");
     if (!meeting->placement->is_one_node) {
-        text_addf(&advice, ". Every node must see %s, and reach this one at ",
-                  meeting->settings->run_dir);
+        text_addf(&advice, ". Every node must see %s, and reach this one at ", meeting->folder);
         for (size_t i = 0; i < meeting->addresses.n; i++)
             text_addf(&advice, "%s%s:%d", i ? " or " : "", meeting->addresses.items[i],
                       meeting->port);
@@ -141,7 +158,7 @@ static bool report_missing(const Meeting *meeting, const char *missing, Error *e
     }
     if (meeting->placement->may_be_typed) text_add(&advice, "; " SHELL_HINT);
     error_write(err, "%s did not arrive within %g s (cluster.join_timeout_s)%s", missing,
-                meeting->settings->cluster_join_timeout_s, advice.items);
+                meeting->options->join_timeout_s, advice.items);
     VEC_FREE(&advice);
     return false;
 }
@@ -201,8 +218,7 @@ static bool host(Meeting *meeting, Error *err) {
 static bool greet(const Meeting *meeting, Channel channel, const char *address,
                   const cJSON *invitation, Error *err) {
     int port = (int)json_number(invitation, "port", 0);
-    double limit_s =
-        MIN(REPLY_TIMEOUT_S, meeting->settings->cluster_join_timeout_s / CONNECTS_PER_TIMEOUT);
+    double limit_s = MIN(REPLY_TIMEOUT_S, meeting->options->join_timeout_s / CONNECTS_PER_TIMEOUT);
     int fd = meeting->links[0].sockets[channel] = wire_connect(address, port, limit_s, err);
     if (fd < 0) return false;
     wire_set_timeout(fd, REPLY_TIMEOUT_S);
@@ -247,7 +263,7 @@ static bool enter(const Meeting *meeting, const cJSON *invitation, Error *err) {
 static bool try_to_enter(const Meeting *meeting, Error *err) {
     /* Listing the folder makes an NFS client forget that the file was not there. */
     Strings names = {0};
-    folder_list(&names, meeting->settings->run_dir, &(Error){0});
+    folder_list(&names, meeting->folder, &(Error){0});
     strings_free(&names);
     cJSON *invitation = NULL;
     bool ok = path_exists(meeting->path) && json_read(&invitation, meeting->path, err) &&
@@ -257,9 +273,8 @@ static bool try_to_enter(const Meeting *meeting, Error *err) {
 }
 
 static bool visit(const Meeting *meeting, Error *err) {
-    double timeout_s = meeting->settings->cluster_join_timeout_s;
-    error_write(err, "it left no address in %s, which every node must see",
-                meeting->settings->run_dir);
+    double timeout_s = meeting->options->join_timeout_s;
+    error_write(err, "it left no address in %s, which every node must see", meeting->folder);
     for (unsigned pause_ms = RETRY_MS; !try_to_enter(meeting, err); pause_ms += pause_ms / 8) {
         if (clock_seconds() > meeting->deadline)
             return error_wrap(
@@ -279,12 +294,14 @@ static bool visit(const Meeting *meeting, Error *err) {
     return ok;
 }
 
-Link *rendezvous(const Placement *placement, const Settings *settings, Error *err) {
+Link *rendezvous(const Placement *placement, const ClusterOptions *options, const char *folder,
+                 Error *err) {
     Meeting meeting = {.placement = placement,
-                       .settings = settings,
-                       .path = text_format("%s/.rendezvous-%016" PRIx64, settings->run_dir,
+                       .options = options,
+                       .folder = folder,
+                       .path = text_format("%s/.rendezvous-%016" PRIx64, folder,
                                            rng_derive_text(0, placement->job)),
-                       .deadline = clock_seconds() + settings->cluster_join_timeout_s,
+                       .deadline = clock_seconds() + options->join_timeout_s,
                        .links = NEW_ARRAY(Link, placement->n_ranks)};
     for (int rank = 0; rank < placement->n_ranks; rank++)
         meeting.links[rank] = (Link){.sockets = {-1, -1}};

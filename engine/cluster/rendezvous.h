@@ -5,8 +5,17 @@
  * secret. So a job needs no agreed port, and neither another job nor a stranger can join it. */
 #ifndef CLUSTER_RENDEZVOUS_H
 #define CLUSTER_RENDEZVOUS_H
-#include "engine/base/settings.h"
 #include "engine/cluster/placement.h"
+#include "engine/config/config.h"
+
+typedef struct {
+    double join_timeout_s, timeout_s;
+    char *address;
+    double bucket_mb;
+    bool mpi;
+} ClusterOptions;
+
+extern const ConfigRow CLUSTER_ROWS[];
 
 /* Data has its own connection, so that a long message cannot delay a sign of life. */
 typedef enum { CHANNEL_DATA, CHANNEL_WATCHDOG, N_CHANNELS } Channel;
@@ -18,7 +27,8 @@ typedef struct {
 
 /* Returns a link for each rank, once all have arrived: rank 0 is connected to all the others, and
  * they to it. After cluster.join_timeout_s it returns NULL, and names those that are missing. */
-Link *rendezvous(const Placement *placement, const Settings *settings, Error *err);
+Link *rendezvous(const Placement *placement, const ClusterOptions *options, const char *folder,
+                 Error *err);
 /* Closes and frees them. Accepts NULL. */
 void links_free(Link *links, int n_ranks);
 

@@ -9,6 +9,16 @@
 #include "engine/inference/prefix_cache.h"
 #include "engine/model/head.h"
 
+#define ROWS_OF InferenceOptions
+const ConfigRow INFERENCE_ROWS[] = {
+    INTEGER_ROW(batch_tokens, "rollout.batch_tokens", 0, 0, 1000000, KEY_TRAINING,
+                "Tokens in one sampling pass. 0 takes 512 on the CPU and 8192 on CUDA."),
+    INTEGER_ROW(kv_tokens, "rollout.kv_tokens", 0, 0, 100000000, KEY_TRAINING,
+                "Tokens that the KV cache holds. 0 lets the memory plan choose."),
+    {0},
+};
+#undef ROWS_OF
+
 enum { NO_SAMPLE = -1 };
 
 /* A pass that has been started, and whose samples the host has yet to take. */

@@ -6,8 +6,15 @@
  * A request then has a row of its own for each, and wastes one if it turns out to have stopped. */
 #ifndef INFERENCE_SCHEDULER_H
 #define INFERENCE_SCHEDULER_H
+#include "engine/config/config.h"
 #include "engine/inference/constraint.h"
 #include "engine/model/adapter.h"
+
+typedef struct {
+    int batch_tokens, kv_tokens;
+} InferenceOptions;
+
+extern const ConfigRow INFERENCE_ROWS[];
 
 typedef struct {
     int batch_tokens;

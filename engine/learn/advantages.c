@@ -2,13 +2,32 @@
 
 #include "engine/learn/gigpo.h"
 
-Advantages advantages_lay_out(Arena *arena, const Settings *settings) {
-    size_t n_episodes = (size_t)settings->rollout_tasks * (size_t)settings->rollout_group;
-    size_t max_turns = n_episodes * (size_t)settings->env_max_turns;
-    Advantages advantages = {.device = arena->device, .settings = settings};
+static const char *const ADVANTAGE_NAMES[] = {
+    [ADVANTAGE_EPISODE] = "episode", [ADVANTAGE_TURN] = "turn", [ADVANTAGE_GIGPO] = "gigpo", NULL};
+
+#define ROWS_OF AdvantageOptions
+const ConfigRow ADVANTAGE_ROWS[] = {
+    CHOICE_ROW(kind, "train.advantage", ADVANTAGE_EPISODE, ADVANTAGE_NAMES, KEY_TRAINING,
+               "Normalise one score per episode or one per turn. gigpo adds to the first a "
+               "comparison of turns with the same observation."),
+    NUMBER_ROW(gigpo_gamma, "train.gigpo_gamma", 0.95, 0, 1, KEY_TRAINING,
+               "For gigpo: the discount on the rewards still to come, for each turn."),
+    NUMBER_ROW(gigpo_weight, "train.gigpo_weight", 1, 0, 1e6, KEY_TRAINING,
+               "For gigpo: weight of the turns' comparison."),
+    NUMBER_ROW(penalty, "train.penalty", 1, 0, 1e6, KEY_TRAINING,
+               "Taken off the score for invalid turns."),
+    {0},
+};
+#undef ROWS_OF
+
+Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, int n_groups,
+                              int group_size, int n_turns) {
+    size_t n_episodes = (size_t)n_groups * (size_t)group_size;
+    size_t max_turns = n_episodes * (size_t)n_turns;
+    Advantages advantages = {.device = arena->device, .options = options};
     advantages.outcomes = ARENA_ARRAY(arena, Outcome, n_episodes);
     advantages.turn_invalid = ARENA_ARRAY(arena, uint8_t, max_turns);
-    advantages.group_credits = ARENA_ARRAY(arena, GroupCredit, settings->rollout_tasks);
+    advantages.group_credits = ARENA_ARRAY(arena, GroupCredit, n_groups);
     advantages.episode_credits = ARENA_ARRAY(arena, EpisodeCredit, n_episodes);
     advantages.turn_advantages = ARENA_ARRAY(arena, float, max_turns);
     return advantages;
@@ -50,19 +69,19 @@ bool advantages_assign(const Advantages *advantages, Groups *groups, double cred
                        Error *err) {
     if (groups->n == 0) return true;
     Device *device = advantages->device;
-    const Settings *settings = advantages->settings;
+    const AdvantageOptions *options = advantages->options;
     size_t n_turns = upload_outcomes(advantages, groups);
     Outcomes outcomes = {.n_groups = (int)groups->n,
-                         .group_size = settings->rollout_group,
+                         .group_size = groups->items->n_episodes,
                          .episodes = advantages->outcomes,
                          .turn_invalid = advantages->turn_invalid,
                          .credit_weight = credit_weight,
-                         .penalty = settings->train_penalty,
-                         .per_turn = text_equal(settings->train_advantage, "turn")};
+                         .penalty = options->penalty,
+                         .per_turn = options->kind == ADVANTAGE_TURN};
     device->advantages(device, advantages->group_credits, advantages->episode_credits,
                        advantages->turn_advantages, &outcomes);
 
-    size_t group_size = (size_t)settings->rollout_group;
+    size_t group_size = (size_t)outcomes.group_size;
     GroupCredit *of_groups =
         download(device, advantages->group_credits, groups->n, sizeof *of_groups);
     EpisodeCredit *of_episodes =
@@ -79,9 +98,8 @@ bool advantages_assign(const Advantages *advantages, Groups *groups, double cred
             for (size_t t = 0; t < episode->turns.n; t++)
                 episode->turns.items[t].advantage = of_turns[turn++];
         }
-        if (text_equal(settings->train_advantage, "gigpo"))
-            gigpo_add(group, settings->train_gigpo_gamma, settings->train_gigpo_weight,
-                      settings->train_penalty);
+        if (options->kind == ADVANTAGE_GIGPO)
+            gigpo_add(group, options->gigpo_gamma, options->gigpo_weight, options->penalty);
     }
     free(of_turns);
     free(of_episodes);

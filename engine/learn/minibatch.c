@@ -50,9 +50,9 @@ static bool split_group(const Splitter *splitter, const Group *group, Error *err
     return ok;
 }
 
-bool minibatches_split(Minibatches *out, Cluster *cluster, const Groups *groups,
+bool minibatches_split(Minibatches *out, Cluster *cluster, const Groups *groups, size_t size,
                        const Prompter *prompter, bool without_memory, Error *err) {
-    size_t n_turns = 0, size = (size_t)prompter->settings->train_minibatch_turns;
+    size_t n_turns = 0;
     for (size_t g = 0; g < groups->n; g++) n_turns += count_turns(&groups->items[g]);
     cluster_add_counts(cluster, &n_turns, 1);
     while (out->batches.n * size < n_turns) VEC_PUSH(&out->batches, (Examples){0});

@@ -17,7 +17,7 @@ typedef struct {
 
 /* Leaves out episodes with errors. With `without_memory`, a turn that saw the memory is trained on
  * its prompt rendered again without it. Borrows from `groups`, which are this rank's. */
-bool minibatches_split(Minibatches *out, Cluster *cluster, const Groups *groups,
+bool minibatches_split(Minibatches *out, Cluster *cluster, const Groups *groups, size_t size,
                        const Prompter *prompter, bool without_memory, Error *err);
 void minibatches_free(Minibatches *minibatches);
 

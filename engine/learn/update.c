@@ -4,20 +4,48 @@
 
 #include "engine/base/log.h"
 
+static const char *const RECOMPUTE_NAMES[] = {
+    [RECOMPUTE_AUTO] = "auto", [RECOMPUTE_ALWAYS] = "always", NULL};
+
+#define ROWS_OF UpdateOptions
+const ConfigRow UPDATE_ROWS[] = {
+    INTEGER_ROW(minibatch_turns, "train.minibatch_turns", 128, 1, 100000000, KEY_TRAINING,
+                "Turns per update. A step makes at most ceil(turns / this) updates."),
+    INTEGER_ROW(microbatch_tokens, "train.microbatch_tokens", 0, 0, 1000000, KEY_TRAINING,
+                "Nodes in one token tree, at least a prompt and a response. 0 takes 1024 on the"
+                " CPU and 8192 on CUDA, or that least."),
+    CHOICE_ROW(recompute, "train.recompute", RECOMPUTE_AUTO, RECOMPUTE_NAMES, KEY_TRAINING,
+               "Recompute layers in the backward pass as far as memory demands, or all of "
+               "them."),
+    NUMBER_ROW(clip_low, "train.clip_low", 0.2, 0, 1, KEY_TRAINING,
+               "The ratio is clipped at 1 minus this."),
+    NUMBER_ROW(clip_high, "train.clip_high", 0.2, 0, 100, KEY_TRAINING,
+               "The ratio is clipped at 1 plus this."),
+    NUMBER_ROW(dual_clip, "train.dual_clip", 3, 1, 1e6, KEY_TRAINING,
+               "The most that the ratio counts where the advantage is negative."),
+    NUMBER_ROW(kl, "train.kl", 0.01, 0, 1000, KEY_TRAINING,
+               "Weight of the KL term. 0 saves the reference pass."),
+    NUMBER_ROW(entropy, "train.entropy", 0.001, 0, 1000, KEY_TRAINING,
+               "Weight of the entropy bonus."),
+    NUMBER_ROW(min_logprob, "off_policy.min_logprob", -5, -1e9, 0, KEY_TRAINING,
+               "With off-policy steps: a token less likely than this has no policy term."),
+    {0},
+};
+#undef ROWS_OF
+
 enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
 
 static Objective make_objective(const Learner *learner, size_t n_targets) {
-    const Settings *settings = learner->settings;
+    const UpdateOptions *options = learner->options;
     float scale = 1.0f / (float)n_targets;
     if (learner->is_supervised) return (Objective){.supervised = true, .scale = scale};
-    return (Objective){.clip_low = (float)settings->train_clip_low,
-                       .clip_high = (float)settings->train_clip_high,
-                       .dual_clip = (float)settings->train_dual_clip,
-                       .kl_weight = (float)settings->train_kl,
-                       .entropy_weight = (float)settings->train_entropy,
-                       .min_logprob = learner->masks_unlikely
-                                          ? (float)settings->off_policy_min_logprob
-                                          : -INFINITY,
+    return (Objective){.clip_low = (float)options->clip_low,
+                       .clip_high = (float)options->clip_high,
+                       .dual_clip = (float)options->dual_clip,
+                       .kl_weight = (float)options->kl,
+                       .entropy_weight = (float)options->entropy,
+                       .min_logprob =
+                           learner->masks_unlikely ? (float)options->min_logprob : -INFINITY,
                        .scale = scale};
 }
 
@@ -56,7 +84,7 @@ static bool run_trees(const Learner *learner, const Examples *examples, Loss *lo
                                            examples->n - first);
             if (first == examples->n) loss->gradient.on_ready = send_ready;
             scorings[i] = train_pass_start(learner->train_pass, &trees[i], adapter,
-                                           (float)learner->settings->rollout_temperature, loss);
+                                           (float)learner->temperature, loss);
         } else {
             size_t i = n_collected++ % 2;
             const TokenScore *scores = train_pass_collect(learner->train_pass, scorings[i], err);
@@ -78,7 +106,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *
 
     Optimiser *optimiser = learner->optimiser;
     optimiser->has_gradient = true;
-    size_t bucket_size = (size_t)(learner->settings->cluster_bucket_mb * (1 << 20)) / sizeof(float);
+    size_t bucket_size = (size_t)(learner->bucket_mb * (1 << 20)) / sizeof(float);
     Buckets buckets = {.cluster = learner->cluster,
                        .reducer = learner->reducer,
                        .bucket_size = bucket_size / BUCKET_GRAIN * BUCKET_GRAIN,
@@ -92,7 +120,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *
 bool update_apply(const Learner *learner, UpdateStats *stats, Error *err) {
     if (!learner->optimiser->has_gradient) return true;
     float norm = 0;
-    if (!optimiser_step(learner->optimiser, &norm, learner->settings, err)) return false;
+    if (!optimiser_step(learner->optimiser, &norm, learner->adamw, err)) return false;
     if (isfinite(norm)) {
         stats->n_updates++;
         stats->grad_norm += norm;

@@ -2,12 +2,26 @@
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
 #include "engine/cluster/buckets.h"
+#include "engine/config/config.h"
 #include "engine/learn/optimiser.h"
 #include "engine/learn/train_pass.h"
 
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALWAYS } Recompute;
+
+typedef struct {
+    int minibatch_turns, microbatch_tokens;
+    Recompute recompute;
+    double clip_low, clip_high, dual_clip, kl, entropy, min_logprob;
+} UpdateOptions;
+
+extern const ConfigRow UPDATE_ROWS[];
+
 /* All borrowed. */
 typedef struct {
-    const Settings *settings;
+    const UpdateOptions *options;
+    const OptimiserOptions *adamw;
+    double temperature; /* of sampling, which the loss uses too */
+    double bucket_mb;   /* of gradients in one all-reduce */
     TrainPass *train_pass;
     Optimiser *optimiser;
     const Adapter *reference; /* the policy that the run began with; NULL for the base model */

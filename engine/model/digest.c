@@ -86,9 +86,11 @@ static bool add_chat(uint64_t *digest, const Vocabulary *vocabulary, Error *err)
 
 static bool digest_policy(ModelDigest *digest, const char *folder, const char *chat_format,
                           Error *err) {
+    int format = config_find_name(CHAT_FORMAT_NAMES, chat_format);
+    if (format < 0) return error_set(err, "unknown chat format \"%.100s\"", chat_format);
     Vocabulary vocabulary;
     bool ok = vocabulary_open(&vocabulary, folder, err) &&
-              vocabulary_open_chat(&vocabulary, chat_format, false, err) &&
+              vocabulary_open_chat(&vocabulary, &(ChatOptions){.format = format}, err) &&
               digest_tokens(&digest->tokenizer, vocabulary.tokenizer, err) &&
               add_chat(&digest->tokenizer, &vocabulary, err);
     vocabulary_close(&vocabulary);

@@ -9,9 +9,9 @@ bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err) {
                               err);
 }
 
-bool vocabulary_open_chat(Vocabulary *vocabulary, const char *format, bool thinking, Error *err) {
-    if (!chat_load(&vocabulary->chat, vocabulary->folder, vocabulary->tokenizer, format, thinking,
-                   err))
+bool vocabulary_open_chat(Vocabulary *vocabulary, const ChatOptions *options, Error *err) {
+    if (!chat_load(&vocabulary->chat, vocabulary->folder, vocabulary->tokenizer,
+                   CHAT_FORMAT_NAMES[options->format], options->thinking, err))
         return false;
     VEC_PUSH(&vocabulary->stop_ids, chat_end_of_turn(vocabulary->chat));
     return true;

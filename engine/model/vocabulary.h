@@ -14,7 +14,7 @@ typedef struct {
 /* `model` is a folder or a hub name. The caller closes the vocabulary, also after a failure. */
 bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err);
 /* Loads the chat format, whose end of turn then also ends a response. */
-bool vocabulary_open_chat(Vocabulary *vocabulary, const char *format, bool thinking, Error *err);
+bool vocabulary_open_chat(Vocabulary *vocabulary, const ChatOptions *options, Error *err);
 void vocabulary_close(Vocabulary *vocabulary);
 
 bool vocabulary_is_stop(const Vocabulary *vocabulary, int32_t id);

@@ -43,6 +43,7 @@ typedef struct Env Env;
 struct Env {
     const char *instructions; /* the system message, less the sentence on how to answer */
     ActionSyntax syntax;
+    bool is_users_own; /* and no benchmark; env_create sets it */
     /* Absolute paths of the user's own code that plays it, so that a run can notice an edit.
      * NULL-terminated, or NULL. */
     const char *const *sources;

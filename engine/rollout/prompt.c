@@ -21,11 +21,11 @@ typedef struct {
 } View;
 
 bool prompt_asks_reasoning(const Prompter *prompter) {
-    return text_equal(prompter->settings->rollout_response, "reasoning");
+    return prompter->options->response == RESPONSE_REASONING;
 }
 
 static bool has_window(const Prompter *prompter) {
-    return text_equal(prompter->settings->rollout_history, "window");
+    return prompter->options->history == HISTORY_WINDOW;
 }
 
 /* Takes the text. */
@@ -81,7 +81,7 @@ static void add_observation(Text *text, const char *label, const View *view, siz
 static void add_situation(Text *text, const View *view, size_t turn) {
     const Strings *actions = &view->episode->turns.items[turn].actions;
     add_observation(text, "Now: ", view, turn);
-    for (size_t i = 0; view->prompter->settings->rollout_show_actions && i < actions->n; i++)
+    for (size_t i = 0; view->prompter->options->show_actions && i < actions->n; i++)
         text_addf(text, "%s%s", i ? "; " : "\nActions: ", actions->items[i]);
 }
 
@@ -142,16 +142,15 @@ static bool encode_most_history(Ids *ids, View *view, size_t earliest, size_t li
 
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Episode *episode,
                    size_t turn, bool with_memory, Error *err) {
-    const Settings *settings = prompter->settings;
-    size_t earliest = has_window(prompter) ? turn - MIN(turn, (size_t)settings->rollout_window) : 0;
+    const RolloutOptions *options = prompter->options;
+    size_t earliest = has_window(prompter) ? turn - MIN(turn, (size_t)options->window) : 0;
     View view = {prompter,
                  episode,
                  earliest,
                  turn,
                  with_memory ? episode->turns.items[turn].memory : NULL,
                  find_echo(episode)};
-    if (!encode_most_history(ids, &view, earliest, (size_t)settings->rollout_max_prompt_tokens,
-                             err))
+    if (!encode_most_history(ids, &view, earliest, (size_t)options->max_prompt_tokens, err))
         return false;
     *n_dropped = (int)(view.first - earliest);
     return true;

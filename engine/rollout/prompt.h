@@ -5,13 +5,13 @@
  * first observation repeats stands once. */
 #ifndef ROLLOUT_PROMPT_H
 #define ROLLOUT_PROMPT_H
-#include "engine/base/settings.h"
 #include "engine/inference/constraint.h"
 #include "engine/rollout/episode.h"
+#include "engine/rollout/options.h"
 
 /* Borrows all that it points to. */
 typedef struct {
-    const Settings *settings;
+    const RolloutOptions *options;
     const Env *env;
     const Vocabulary *vocabulary;
     bool opens_thought; /* the chat format's generation prompt does */

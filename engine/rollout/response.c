@@ -2,16 +2,15 @@
 
 /* A response that is forced to begin with its action has no room for a thought. */
 static bool starts_with_action(const Prompter *prompter, const Turn *turn) {
-    return prompter->settings->rollout_constrain && !prompt_asks_reasoning(prompter) &&
+    return prompter->options->constrain && !prompt_asks_reasoning(prompter) &&
            (prompter->env->syntax.kinds || turn->actions.n);
 }
 
 ResponseRules response_rules(const Prompter *prompter, const Turn *turn) {
     const ActionSyntax *syntax = &prompter->env->syntax;
-    bool is_bare = !prompt_asks_reasoning(prompter),
-         constrain = prompter->settings->rollout_constrain,
+    bool is_bare = !prompt_asks_reasoning(prompter), constrain = prompter->options->constrain,
          is_forced = starts_with_action(prompter, turn);
-    return (ResponseRules){.max_tokens = prompter->settings->rollout_max_response_tokens,
+    return (ResponseRules){.max_tokens = prompter->options->max_response_tokens,
                            .syntax = is_bare && !syntax->kinds ? NULL : syntax,
                            .options = constrain && !syntax->kinds ? &turn->actions : NULL,
                            .starts_with_tag = is_forced && syntax->kinds,
@@ -29,10 +28,9 @@ static bool has_reasoning(const char *bytes, size_t n_bytes) {
     return found;
 }
 
-bool response_folds_actions(const Settings *settings) {
-    if (!text_equal(settings->rollout_fold_actions, "auto"))
-        return text_equal(settings->rollout_fold_actions, "true");
-    return !text_equal(settings->env_name, "python") && !text_equal(settings->env_name, "worker");
+bool response_folds_actions(const RolloutOptions *options, bool is_users_own) {
+    return options->fold_actions == FOLD_AUTO ? !is_users_own
+                                              : options->fold_actions == FOLD_ALWAYS;
 }
 
 /* Code that begins on a line of its own keeps that line's indentation, as its later lines do. */
@@ -47,7 +45,9 @@ static char *trim_action(const char *bytes, size_t n_bytes) {
 }
 
 static char *tidy_action(const Prompter *prompter, const char *bytes, size_t n_bytes) {
-    return (response_folds_actions(prompter->settings) ? text_fold : trim_action)(bytes, n_bytes);
+    return (response_folds_actions(prompter->options, prompter->env->is_users_own)
+                ? text_fold
+                : trim_action)(bytes, n_bytes);
 }
 
 /* `answer` is what follows the thoughts in the turn's response. */

@@ -16,7 +16,7 @@ char *response_word_action(const Prompter *prompter, const char *action);
 /* The turn's action as the environment spells it, or NULL if it is not admissible. */
 const char *response_find_admissible(const Prompter *prompter, const Turn *turn);
 
-/* rollout.fold_actions, with auto decided. */
-bool response_folds_actions(const Settings *settings);
+/* rollout.fold_actions, with auto decided by Env.is_users_own. */
+bool response_folds_actions(const RolloutOptions *options, bool is_users_own);
 
 #endif

@@ -27,7 +27,7 @@ typedef struct Rollouts {
 
 static void on_reply(void *user, const EnvReply *reply) {
     ActiveEpisode *active = user;
-    size_t max_turns = (size_t)active->rollouts->rollout_loop->prompter->settings->env_max_turns;
+    size_t max_turns = (size_t)active->rollouts->rollout_loop->prompter->options->max_turns;
     active->is_over = !episode_add_reply(active->episode, reply, max_turns);
     if (reply->is_fatal) active->rollouts->fatal = active->episode;
     VEC_PUSH(&active->rollouts->answered, active);
@@ -50,15 +50,14 @@ static uint64_t noise_key(const RolloutLoop *rollout_loop, const Group *group, i
 
 static void start_episodes(Rollouts *rollouts) {
     const RolloutLoop *rollout_loop = rollouts->rollout_loop;
-    size_t max_playing = (size_t)rollout_loop->prompter->settings->rollout_max_episodes;
+    size_t max_playing = (size_t)rollout_loop->prompter->options->max_episodes;
     while (rollouts->n_playing < max_playing && rollouts->next_group < rollouts->groups->n) {
         const Group *group = &rollouts->groups->items[rollouts->next_group];
         int rollout = rollouts->next_rollout++;
         if (rollouts->next_rollout == group->n_episodes)
             rollouts->next_group++, rollouts->next_rollout = 0;
 
-        int twin =
-            rollout_loop->prompter->settings->rollout_coupled ? find_twin(group, rollout) : rollout;
+        int twin = rollout_loop->prompter->options->coupled ? find_twin(group, rollout) : rollout;
         ActiveEpisode *active = &rollouts->active_episodes[rollouts->n_started++];
         *active = (ActiveEpisode){.rollouts = rollouts,
                                   .episode = &group->episodes[rollout],

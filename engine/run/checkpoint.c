@@ -34,22 +34,23 @@ static bool is_within(const Adapter *adapter, const float *values, float limit) 
 }
 
 /* A clipped gradient keeps the moments finite. */
-bool checkpoint_has_diverged(const Engine *engine) {
-    const Adapter *adapter = engine->adapter;
+bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options) {
+    const Adapter *adapter = optimiser->adapter;
     return !is_within(adapter, adapter->params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)) ||
-           (engine->settings->train_max_grad_norm == 0 &&
-            !is_within(adapter, engine->optimiser.moment2, FLT_MAX));
+           (options->max_grad_norm == 0 && !is_within(adapter, optimiser->moment2, FLT_MAX));
 }
 
-bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int step, Error *err) {
-    const Adapter *adapter = snapshot->adapter = engine->adapter;
+bool snapshot_take(Snapshot *snapshot, const TrainState *state, cJSON *memory, int step,
+                   Error *err) {
+    const Optimiser *optimiser = state->optimiser;
+    const Adapter *adapter = snapshot->adapter = optimiser->adapter;
     cJSON_Delete(snapshot->memory);
     snapshot->memory = memory;
-    snapshot->n_updates = engine->optimiser.n_updates;
-    snapshot->habits = engine->habits;
+    snapshot->n_updates = optimiser->n_updates;
+    snapshot->habits = *state->habits;
     copy_values(&snapshot->params, adapter, adapter->params);
-    copy_values(&snapshot->moment1, adapter, engine->optimiser.moment1);
-    copy_values(&snapshot->moment2, adapter, engine->optimiser.moment2);
+    copy_values(&snapshot->moment1, adapter, optimiser->moment1);
+    copy_values(&snapshot->moment2, adapter, optimiser->moment2);
     bool ok = device_finish(adapter->decoder->device, err);
     snapshot->step = ok ? step : 0;
     return ok;
@@ -123,17 +124,17 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
     return read_state(step, &n_updates, path, err);
 }
 
-bool checkpoint_load_habits(Engine *engine, const char *path, Error *err) {
+bool checkpoint_load_habits(Habits *habits, const char *path, Error *err) {
     cJSON *state = NULL;
     if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
-    engine->habits = (Habits){json_bool(state, "saw_graded_rewards", false),
-                              json_bool(state, "saw_stated_wins", false)};
+    *habits = (Habits){json_bool(state, "saw_graded_rewards", false),
+                       json_bool(state, "saw_stated_wins", false)};
     cJSON_Delete(state);
     return true;
 }
 
-bool checkpoint_load_memory(const RolloutContext *context, const char *path, Error *err) {
-    Memory *memory = context->memory;
+bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_env, Error *err) {
+
     if (!memory) return true;
     if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
         return error_set(err,
@@ -143,20 +144,20 @@ bool checkpoint_load_memory(const RolloutContext *context, const char *path, Err
     char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
     cJSON *state = NULL;
     bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err);
-    secret_hide_keys(state, context->settings);
+    secret_hide_keys(state, key_env);
     ok = ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
     free(file);
     cJSON_Delete(state);
     return ok;
 }
 
-bool checkpoint_resume(const RolloutContext *context, const char *path, Error *err) {
-    Engine *engine = context->engine;
-    Optimiser *optimiser = &engine->optimiser;
+bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err) {
+    Optimiser *optimiser = state->optimiser;
     int step = 0;
     return read_state(&step, &optimiser->n_updates, path, err) &&
-           checkpoint_load_habits(engine, path, err) && peft_load(engine->adapter, path, err) &&
-           peft_read_values(engine->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
-           peft_read_values(engine->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
-           checkpoint_load_memory(context, path, err);
+           checkpoint_load_habits(state->habits, path, err) &&
+           peft_load(optimiser->adapter, path, err) &&
+           peft_read_values(optimiser->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
+           peft_read_values(optimiser->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
+           checkpoint_load_memory(state->memory, path, key_env, err);
 }

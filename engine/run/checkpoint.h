@@ -2,10 +2,19 @@
  * checksums. */
 #ifndef RUN_CHECKPOINT_H
 #define RUN_CHECKPOINT_H
-#include "engine/train/rollout_context.h"
+#include "engine/learn/optimiser.h"
+#include "engine/rollout/memory.h"
+#include "engine/rollout/verdicts.h"
 
 #define CHECKPOINT_MEMORY_FILE "memory.json"
 #define CHECKPOINT_STATE_FILE "state.json"
+
+/* What changes as a run trains. All borrowed. */
+typedef struct {
+    Optimiser *optimiser; /* with its adapter */
+    Memory *memory;       /* or NULL */
+    Habits *habits;
+} TrainState;
 
 /* A checkpoint in host memory, which can be written while the device goes on. All zeros is none. */
 typedef struct {
@@ -17,11 +26,12 @@ typedef struct {
 } Snapshot;
 
 /* Whether the adapter has grown so far that its logits may overflow. It is then of no use. */
-bool checkpoint_has_diverged(const Engine *engine);
+bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options);
 
 /* Replaces the snapshot, and takes over `memory`, the Memory's saved state or NULL. After a failure
  * its step is 0. */
-bool snapshot_take(Snapshot *snapshot, const Engine *engine, cJSON *memory, int step, Error *err);
+bool snapshot_take(Snapshot *snapshot, const TrainState *state, cJSON *memory, int step,
+                   Error *err);
 void snapshot_free(Snapshot *snapshot);
 
 /* Into an empty folder. */
@@ -32,14 +42,14 @@ bool checkpoint_is_one(const char *path);
  * damage, which alone sets *is_damaged. */
 bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 
-/* These take a verified checkpoint. */
+/* These take a verified checkpoint, and hide in its memory the key in the variable `key_env`. */
 
 bool checkpoint_read_step(int *step, const char *path, Error *err);
 /* Restores the adapter, the optimiser and the memory. */
-bool checkpoint_resume(const RolloutContext *context, const char *path, Error *err);
+bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err);
 /* Restores just what the run had seen of its environment. */
-bool checkpoint_load_habits(Engine *engine, const char *path, Error *err);
+bool checkpoint_load_habits(Habits *habits, const char *path, Error *err);
 /* Restores just the memory, which may be NULL. */
-bool checkpoint_load_memory(const RolloutContext *context, const char *path, Error *err);
+bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_env, Error *err);
 
 #endif

@@ -35,13 +35,15 @@ static bool add_model(cJSON *inputs, const char *prefix, const char *model, cons
     return true;
 }
 
-bool inputs_add_models(cJSON *inputs, const Settings *settings, bool embeds, Error *err) {
-    return add_model(inputs, INPUT_POLICY, settings->model, settings->chat_format, err) &&
-           (!embeds || add_model(inputs, INPUT_EMBEDDER, settings->skills_embedder, NULL, err));
+bool inputs_add_models(cJSON *inputs, Config config, const char *chat_format, bool embeds,
+                       Error *err) {
+    return add_model(inputs, INPUT_POLICY, config_text(config, "model"), chat_format, err) &&
+           (!embeds ||
+            add_model(inputs, INPUT_EMBEDDER, config_text(config, "skills.embedder"), NULL, err));
 }
 
 typedef struct {
-    const Settings *settings;
+    const char *index;
     uint64_t digest;
     int n_files;
 } Walk;
@@ -60,11 +62,10 @@ static bool add_contents(Walk *walk, const char *path, Error *err) {
 }
 
 /* What a job itself leaves in a folder of data, as when that is the working folder. */
-static bool is_output(const char *path, const Settings *settings) {
+static bool is_output(const char *path, const char *index) {
     return text_ends_with(path, "/__pycache__") || text_ends_with(path, ".log") ||
            text_ends_with(path, ".out") || text_ends_with(path, ".err") ||
-           text_equal(path, settings->search_index) ||
-           (path_is_folder(path) && folder_has(path, RUN_LOCK_FILE));
+           text_equal(path, index) || (path_is_folder(path) && folder_has(path, RUN_LOCK_FILE));
 }
 
 /* `name` is the path from where the walk began, so that the whole may move. What this user may not
@@ -84,7 +85,7 @@ static bool add_path(Walk *walk, const char *path, const char *name, int depth, 
               folder_list(&names, path, err);
     for (size_t i = 0; ok && i < names.n; i++) {
         char *inner = path_join(path, names.items[i]), *label = path_join(name, names.items[i]);
-        ok = is_output(inner, walk->settings) || add_path(walk, inner, label, depth + 1, err);
+        ok = is_output(inner, walk->index) || add_path(walk, inner, label, depth + 1, err);
         free(label);
         free(inner);
     }
@@ -92,9 +93,9 @@ static bool add_path(Walk *walk, const char *path, const char *name, int depth, 
     return ok;
 }
 
-static bool add_paths(cJSON *inputs, const char *key, const char *const *paths,
-                      const Settings *settings, Error *err) {
-    Walk walk = {.settings = settings};
+static bool add_paths(cJSON *inputs, const char *key, const char *const *paths, const char *index,
+                      Error *err) {
+    Walk walk = {.index = index};
     for (; paths && *paths; paths++)
         if (**paths && !add_path(&walk, *paths, "", 0, err)) return false;
     inputs_add_digest(inputs, key, walk.digest);
@@ -110,36 +111,28 @@ static void add_tasks(cJSON *inputs, const char *key, Env *env, const Strings *t
     if (tasks->n) inputs_add_digest(inputs, key, digest);
 }
 
-Strings inputs_list_data(const Settings *settings) {
+Strings inputs_list_data(const EnvInputs *environment) {
     Strings paths = {0};
-    if (*settings->env_data) strings_add(&paths, settings->env_data);
-    if (*settings->search_corpus) strings_add(&paths, settings->search_corpus);
-    for (size_t i = 0; i < settings->env_options.n; i++) {
-        const char *sign = strchr(settings->env_options.items[i], '=');
-        if (!sign) continue;
-        cJSON *parsed = cJSON_Parse(sign + 1); /* as a worker reads it */
-        const char *name = cJSON_IsString(parsed) ? parsed->valuestring : sign + 1;
-        char *path = *name == '/' ? alloc_string(name) : path_join(settings->env_workdir, name);
-        if (path_exists(path) && !path_is_folder(path) && !is_output(path, settings))
-            strings_add(&paths, path);
-        free(path);
-        cJSON_Delete(parsed);
+    for (size_t i = 0; i < environment->data->n; i++) {
+        const char *path = environment->data->items[i];
+        if (path_is_folder(path) || !is_output(path, environment->index)) strings_add(&paths, path);
     }
     return paths;
 }
 
-bool inputs_add_environment(cJSON *inputs, const RolloutContext *context, Error *err) {
-    const Settings *settings = context->settings;
-    if (!context->train_tasks.n) return true;
-    add_tasks(inputs, INPUT_TRAIN_TASKS, context->env, &context->train_tasks);
-    add_tasks(inputs, INPUT_VALIDATION_TASKS, context->env, &context->validation_tasks);
-    if (context->validation_tasks.n)
+bool inputs_add_environment(cJSON *inputs, const EnvInputs *environment, Error *err) {
+
+    if (!environment->train_tasks->n) return true;
+    add_tasks(inputs, INPUT_TRAIN_TASKS, environment->env, environment->train_tasks);
+    add_tasks(inputs, INPUT_VALIDATION_TASKS, environment->env, environment->validation_tasks);
+    if (environment->validation_tasks->n)
         cJSON_AddNumberToObject(inputs, INPUT_N_VALIDATION_TASKS,
-                                (double)context->validation_tasks.n);
-    Strings data = inputs_list_data(settings);
+                                (double)environment->validation_tasks->n);
+    Strings data = inputs_list_data(environment);
     VEC_PUSH(&data, NULL);
-    bool ok = add_paths(inputs, INPUT_CODE, context->env->sources, settings, err) &&
-              add_paths(inputs, INPUT_DATA, (const char *const *)data.items, settings, err);
+    bool ok =
+        add_paths(inputs, INPUT_CODE, environment->env->sources, environment->index, err) &&
+        add_paths(inputs, INPUT_DATA, (const char *const *)data.items, environment->index, err);
     strings_free(&data);
     return ok;
 }

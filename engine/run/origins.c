@@ -19,12 +19,14 @@ static bool is_copy(const char *path, const char *run_dir, const char *name) {
     return is;
 }
 
-void origins_name(Settings *recorded, const Settings *stored, bool has_steps) {
-    const char *run_dir = recorded->run_dir;
-    if (has_steps || (*stored->lora_init && is_copy(recorded->lora_init, run_dir, ADAPTER_COPY)))
-        recorded->lora_init = stored->lora_init;
-    if (has_steps || (*stored->skills_init && is_copy(recorded->skills_init, run_dir, MEMORY_COPY)))
-        recorded->skills_init = stored->skills_init;
+void origins_name(Config recorded, Config stored, bool has_steps) {
+    const char *run_dir = config_text(recorded, "run.dir");
+    if (has_steps || (*config_text(stored, "lora.init") &&
+                      is_copy(config_text(recorded, "lora.init"), run_dir, ADAPTER_COPY)))
+        config_set_text(recorded, "lora.init", config_text(stored, "lora.init"));
+    if (has_steps || (*config_text(stored, "skills.init") &&
+                      is_copy(config_text(recorded, "skills.init"), run_dir, MEMORY_COPY)))
+        config_set_text(recorded, "skills.init", config_text(stored, "skills.init"));
 }
 
 /* An original that lies where its copy would is left as it is. */
@@ -33,17 +35,19 @@ static bool needs_copy(const char *path, const char *original, const char *run_d
     return *path && text_equal(path, original) && !is_copy(path, run_dir, name);
 }
 
-Origins origins_take(const RolloutContext *context, const Settings *recorded) {
-    const Settings *used = context->settings;
-    const Adapter *adapter = context->engine->adapter;
+Origins origins_take(const TrainState *state, Config used, Config recorded) {
+
+    const Adapter *adapter = state->optimiser->adapter;
     Origins origins = {.adapter = adapter};
-    if (needs_copy(used->lora_init, recorded->lora_init, used->run_dir, ADAPTER_COPY)) {
+    if (needs_copy(config_text(used, "lora.init"), config_text(recorded, "lora.init"),
+                   config_text(used, "run.dir"), ADAPTER_COPY)) {
         origins.params = NEW_ARRAY(float, adapter->n_params);
         adapter_download(adapter, origins.params, adapter->params);
     }
-    if (context->memory &&
-        needs_copy(used->skills_init, recorded->skills_init, used->run_dir, MEMORY_COPY))
-        origins.memory = context->memory->save(context->memory);
+    if (state->memory &&
+        needs_copy(config_text(used, "skills.init"), config_text(recorded, "skills.init"),
+                   config_text(used, "run.dir"), MEMORY_COPY))
+        origins.memory = state->memory->save(state->memory);
     return origins;
 }
 
@@ -81,63 +85,64 @@ static bool names_same_adapter(const char *given, const char *stored) {
     return !*rest || (rest > stored + n && text_starts_with(rest, "checkpoints/step-"));
 }
 
-static void replace(char **setting, char *path) {
-    free(*setting);
-    *setting = path;
+static void replace(Config config, const char *key, char *path) {
+    config_set_text(config, key, path);
+    free(path);
 }
 
 /* For a run with no copy. Does nothing if it has no checkpoint either. */
-static bool redirect_to_checkpoint(char **setting, const char *run_dir, const char *name,
-                                   Error *err) {
+static bool redirect_to_checkpoint(Config config, const char *key, const char *run_dir,
+                                   const char *name, Error *err) {
     int step = 0;
     if (!checkpoint_store_find(&step, run_dir, err)) return false;
     char *checkpoint = checkpoint_store_path(run_dir, step);
-    if (step) replace(setting, path_join(checkpoint, name));
+    if (step) replace(config, key, path_join(checkpoint, name));
     free(checkpoint);
     return true;
 }
 
-static bool redirect_adapter(Settings *settings, const char *original, bool has_reference,
-                             Error *err) {
-    const char *run_dir = settings->run_dir;
+static bool redirect_adapter(Config config, const char *original, bool has_reference, Error *err) {
+    const char *run_dir = config_text(config, "run.dir");
     bool has_copy = folder_has(run_dir, ADAPTER_COPY);
-    replace(&settings->lora_init,
+    replace(config, "lora.init",
             has_copy ? path_join(run_dir, ADAPTER_COPY) : alloc_string(original));
     if (has_copy || folder_has(original, ".")) return true;
-    if (!has_reference) return redirect_to_checkpoint(&settings->lora_init, run_dir, "", err);
+    if (!has_reference) return redirect_to_checkpoint(config, "lora.init", run_dir, "", err);
     return error_set(err,
                      "%s has no copy of its KL reference, and lora.init, %s, is gone: put it back, "
                      "or go on with train.kl=0",
                      run_dir, original);
 }
 
-static bool redirect_memory(Settings *settings, Error *err) {
-    const char *run_dir = settings->run_dir;
+static bool redirect_memory(Config config, Error *err) {
+    const char *run_dir = config_text(config, "run.dir");
     if (!folder_has(run_dir, MEMORY_COPY))
-        return redirect_to_checkpoint(&settings->skills_init, run_dir, CHECKPOINT_MEMORY_FILE, err);
-    replace(&settings->skills_init, path_join(run_dir, MEMORY_COPY));
+        return redirect_to_checkpoint(config, "skills.init", run_dir, CHECKPOINT_MEMORY_FILE, err);
+    replace(config, "skills.init", path_join(run_dir, MEMORY_COPY));
     return true;
 }
 
-static void recover(char **setting, const char *run_dir, const char *name) {
-    if (**setting && !path_exists(*setting) && folder_has(run_dir, name))
-        replace(setting, path_join(run_dir, name));
+static void recover(Config config, const char *key, const char *run_dir, const char *name) {
+    const char *path = config_text(config, key);
+    if (*path && !path_exists(path) && folder_has(run_dir, name))
+        replace(config, key, path_join(run_dir, name));
 }
 
-void origins_recover(Settings *settings, const Settings *stored, bool has_memory) {
-    if (names_same_adapter(settings->lora_init, stored->lora_init))
-        recover(&settings->lora_init, settings->run_dir, ADAPTER_COPY);
-    if (has_memory && text_equal(settings->skills_init, stored->skills_init))
-        recover(&settings->skills_init, settings->run_dir, MEMORY_COPY);
+void origins_recover(Config config, Config stored, bool has_memory) {
+    if (names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init")))
+        recover(config, "lora.init", config_text(config, "run.dir"), ADAPTER_COPY);
+    if (has_memory &&
+        text_equal(config_text(config, "skills.init"), config_text(stored, "skills.init")))
+        recover(config, "skills.init", config_text(config, "run.dir"), MEMORY_COPY);
 }
 
-bool origins_redirect(Settings *settings, const Settings *stored, bool has_reference,
-                      bool has_memory, Error *err) {
-    if (!names_same_adapter(settings->lora_init, stored->lora_init))
-        return run_guard_refuse(settings, "lora.init", err);
-    if (!text_equal(settings->skills_init, stored->skills_init))
-        return run_guard_refuse(settings, "skills.init", err);
-    return (!*stored->lora_init ||
-            redirect_adapter(settings, stored->lora_init, has_reference, err)) &&
-           (!*stored->skills_init || !has_memory || redirect_memory(settings, err));
+bool origins_redirect(Config config, Config stored, bool has_reference, bool has_memory,
+                      Error *err) {
+    if (!names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init")))
+        return run_guard_refuse(config, "lora.init", err);
+    if (!text_equal(config_text(config, "skills.init"), config_text(stored, "skills.init")))
+        return run_guard_refuse(config, "skills.init", err);
+    return (!*config_text(stored, "lora.init") ||
+            redirect_adapter(config, config_text(stored, "lora.init"), has_reference, err)) &&
+           (!*config_text(stored, "skills.init") || !has_memory || redirect_memory(config, err));
 }

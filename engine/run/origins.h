@@ -2,7 +2,7 @@
  * config.json goes on naming the originals. */
 #ifndef RUN_ORIGINS_H
 #define RUN_ORIGINS_H
-#include "engine/train/rollout_context.h"
+#include "engine/run/checkpoint.h"
 
 /* What the agent read from the originals, and the run has yet to copy. All zeros is nothing. */
 typedef struct {
@@ -11,19 +11,19 @@ typedef struct {
     cJSON *memory;
 } Origins;
 
-/* Makes `recorded`, which borrows its strings, name the originals in place of their copies. */
-void origins_name(Settings *recorded, const Settings *stored, bool has_steps);
+/* Makes `recorded` name the originals in place of their copies. */
+void origins_name(Config recorded, Config stored, bool has_steps);
 /* Before the agent learns or resumes. `recorded` names the originals. */
-Origins origins_take(const RolloutContext *context, const Settings *recorded);
+Origins origins_take(const TrainState *state, Config used, Config recorded);
 bool origins_write(const Origins *origins, const char *run_dir, Error *err);
 void origins_free(Origins *origins);
 
 /* For a run that stopped before its first step: takes the copy of an original that is gone. */
-void origins_recover(Settings *settings, const Settings *stored, bool has_memory);
+void origins_recover(Config config, Config stored, bool has_memory);
 /* For a run that has steps and the settings `stored`: refuses other originals, and makes both
  * settings name what the run holds in their place. With a KL reference, a checkpoint cannot stand
  * in for lora.init. */
-bool origins_redirect(Settings *settings, const Settings *stored, bool has_reference,
-                      bool has_memory, Error *err);
+bool origins_redirect(Config config, Config stored, bool has_reference, bool has_memory,
+                      Error *err);
 
 #endif

@@ -19,7 +19,7 @@ static void add_figure(Text *line, const cJSON *metrics, const char *key, const 
 }
 
 static double seconds_after(const Progress *progress, int step) {
-    int n_steps = progress->settings->run_steps, every = progress->settings->eval_every;
+    int n_steps = progress->options->steps, every = progress->validate_every;
     int n_validations = every ? (n_steps - 1) / every - step / every + 1 : 0;
     return (n_steps - step) * progress->step_s + n_validations * progress->validation_s;
 }
@@ -31,12 +31,11 @@ static void recall_step(void *health, const cJSON *metrics, const char *line, si
 }
 
 bool progress_resume(Progress *progress, Error *err) {
-    return run_folder_read_metrics(progress->settings->run_dir, recall_step, &progress->health,
-                                   err);
+    return run_folder_read_metrics(progress->options->dir, recall_step, &progress->health, err);
 }
 
 void progress_begin_step(const Progress *progress, int step) {
-    status_begin_step(step, progress->settings->run_steps,
+    status_begin_step(step, progress->options->steps,
                       progress->step_s > 0 ? seconds_after(progress, step - 1) : 0);
 }
 
@@ -73,7 +72,7 @@ static void show_validation(const Progress *progress, const cJSON *metrics, int 
 }
 
 void progress_show(Progress *progress, const cJSON *metrics) {
-    int step = (int)json_number(metrics, "step", 0), n_steps = progress->settings->run_steps;
+    int step = (int)json_number(metrics, "step", 0), n_steps = progress->options->steps;
     follow(&progress->step_s, metrics, "time/step");
     follow(&progress->validation_s, metrics, "time/validation");
     if (step > 0) {

@@ -2,12 +2,13 @@
  * time left, the live bar, and warnings. */
 #ifndef RUN_PROGRESS_H
 #define RUN_PROGRESS_H
-#include "engine/base/settings.h"
 #include "engine/run/health.h"
+#include "engine/run/run_config.h"
 
-/* Set `settings` and `has_memory`, and the rest to zero. */
+/* Set the first three, and the rest to zero. */
 typedef struct {
-    const Settings *settings;
+    const RunOptions *options;
+    int validate_every;
     bool has_memory;
     double step_s, validation_s; /* running means */
     Health health;

@@ -107,11 +107,11 @@ static char *compare_with_first(const Ranking *ranking, int step) {
     return text;
 }
 
-static Ranking read_all(const char *run_dir) {
+static Ranking read_all(Config config, const char *run_dir) {
     RunHistory history;
     Ranking ranking = {0};
     Error err;
-    if (!run_history_read(&history, run_dir, &err) ||
+    if (!run_history_read(&history, config, run_dir, &err) ||
         !ranking_read(&ranking, &history, run_dir, INT_MAX, &err)) {
         log_warning("validations cannot be compared: %s", err.message);
         VEC_FREE(&ranking);
@@ -120,8 +120,8 @@ static Ranking read_all(const char *run_dir) {
     return ranking;
 }
 
-int ranking_best_step(const char *run_dir) {
-    Ranking ranking = read_all(run_dir);
+int ranking_best_step(Config config, const char *run_dir) {
+    Ranking ranking = read_all(config, run_dir);
     Ids bests = {0};
     int step = ranking.n ? ranking_find_best(&ranking, NULL, &bests) : -1;
     VEC_FREE(&bests);
@@ -129,16 +129,16 @@ int ranking_best_step(const char *run_dir) {
     return step;
 }
 
-char *ranking_explain_no_gain(const char *run_dir, int step) {
-    Ranking ranking = read_all(run_dir);
+char *ranking_explain_no_gain(Config config, const char *run_dir, int step) {
+    Ranking ranking = read_all(config, run_dir);
     char *text =
         ranking.n && ranking.items[0].step == 0 ? compare_with_first(&ranking, step) : NULL;
     VEC_FREE(&ranking);
     return text;
 }
 
-void ranking_warn_of_no_gain(const char *run_dir, int step) {
-    char *text = ranking_explain_no_gain(run_dir, step);
+void ranking_warn_of_no_gain(Config config, const char *run_dir, int step) {
+    char *text = ranking_explain_no_gain(config, run_dir, step);
     if (text) log_warning("%s", text);
     free(text);
 }

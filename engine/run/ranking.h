@@ -28,14 +28,14 @@ int ranking_find_best(const Ranking *ranking, const Ids *steps, Ids *bests);
 /* Whether the step has a validation that a later one can be said to beat. */
 bool ranking_can_judge(const Ranking *ranking, int step);
 
-/* These work from the folder alone, and warn if they cannot read it. */
+/* These work from the folder and the traits of the keys, and warn if they cannot read it. */
 
 /* The step, perhaps 0, of the best validation in the newest series, or -1 if there is none. */
-int ranking_best_step(const char *run_dir);
+int ranking_best_step(Config config, const char *run_dir);
 /* A sentence with the figures, for the caller to free, if the validation at `step` was no better
  * than a like one at step 0; otherwise NULL. A step that has none, or 0, stands for all. */
-char *ranking_explain_no_gain(const char *run_dir, int step);
+char *ranking_explain_no_gain(Config config, const char *run_dir, int step);
 /* Makes a warning of it. */
-void ranking_warn_of_no_gain(const char *run_dir, int step);
+void ranking_warn_of_no_gain(Config config, const char *run_dir, int step);
 
 #endif

@@ -5,13 +5,28 @@
  * hand as a snapshot, which can be saved however far the next one has got. Not thread-safe. */
 #ifndef RUN_RECORDER_H
 #define RUN_RECORDER_H
-#include "engine/train/rollout_context.h"
+#include "engine/run/checkpoint.h"
+#include "engine/run/inputs.h"
+#include "engine/run/run_config.h"
+
+/* What is recorded. It borrows all that it points to. */
+typedef struct {
+    const RunOptions *options;
+    Config config; /* every setting */
+    TrainState state;
+    EnvInputs environment;
+    bool embeds;
+} Run;
 
 typedef struct Recorder Recorder;
 
+/* A copy of `config`, for config_destroy, with the rank and the alpha that the adapter turned out
+ * to have. That is what a run records. */
+Config recorder_resolve_config(Config config, const Adapter *adapter);
+
 /* Takes run.dir, checks that it is this run's, and finds the step to resume from, or 0. It changes
- * no record. Borrows `context`. The caller destroys the recorder, also after a failure. */
-bool recorder_open(Recorder **out, int *saved_step, const RolloutContext *context, Error *err);
+ * no record.  The caller destroys the recorder, also after a failure. */
+bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err);
 /* Accepts NULL. */
 void recorder_destroy(Recorder *recorder);
 
@@ -26,8 +41,5 @@ bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text
                   const cJSON *metrics, Error *err);
 /* Saves the last recorded step, unless that has been done or tried. Uses no device. */
 bool recorder_save(Recorder *recorder, Error *err);
-
-/* Whether something that comes every so many steps, and at the last, is due. */
-bool step_is_due(int step, int every, const Settings *settings);
 
 #endif

@@ -20,7 +20,7 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
 bool run_folder_check_version(const char *run_dir, Error *err) {
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     cJSON *config = NULL;
-    bool ok = !json_read(&config, path, &(Error){0}) || settings_check_version(config, err) ||
+    bool ok = !json_read(&config, path, &(Error){0}) || config_check_version(config, err) ||
               error_wrap(err, "%s", path);
     cJSON_Delete(config);
     free(path);

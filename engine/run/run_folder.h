@@ -1,7 +1,7 @@
 /* run_folder.h: what a run records in run.dir, checkpoints apart. */
 #ifndef RUN_RUN_FOLDER_H
 #define RUN_RUN_FOLDER_H
-#include "engine/base/settings.h"
+#include "engine/config/config.h"
 
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"

@@ -11,18 +11,6 @@
 #include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 
-/* What decides the models, the tasks and the prompts. */
-/* clang-format off */
-static const char *const FIXED_KEYS[] = {
-    "seed", "method", "chat.", "lora.rank", "lora.alpha", "tips.buffer",
-    "sft.data", "sft.digest", "sft.successes_only", "sft.epochs", "sft.batch",
-    "skills.embedder", "skills.frozen", "skills.pools", "skills.baseline", "skills.utility",
-    "env.name", "env.data", "env.max_turns", "env.difficulty", "env.train_split", "env.val_split",
-    "env.class", "env.options", "search.corpus", "search.passages", "scienceworld.",
-    "rollout.tasks", "rollout.group", "rollout.response", "rollout.constrain", "rollout.history",
-    "rollout.window", "rollout.fold_actions", "rollout.show_actions", NULL};
-/* clang-format on */
-
 /* NFS carries a lock between nodes only for a file that is open for writing. */
 static bool take_lock(int *lock, const char *run_dir, int flags, Error *err) {
     char *path = path_join(run_dir, RUN_LOCK_FILE);
@@ -75,29 +63,22 @@ bool run_guard_check_held(int lock, const char *history, const char *run_dir, Er
     return ok;
 }
 
-bool run_key_is_among(const char *key, const char *const *keys) {
-    for (; *keys; keys++)
-        if (text_ends_with(*keys, ".") ? text_starts_with(key, *keys) : text_equal(key, *keys))
-            return true;
-    return false;
-}
-
-bool run_guard_refuse(const Settings *settings, const char *key, Error *err) {
+bool run_guard_refuse(Config config, const char *key, Error *err) {
     return error_set(err, "%s holds a run with another %s; give this one its own run.dir",
-                     settings->run_dir, key);
+                     config_text(config, "run.dir"), key);
 }
 
-static bool is_fixed(const char *key, const Settings *settings, bool has_checkpoint) {
+static bool is_fixed(const char *key, Config config, bool has_checkpoint) {
     /* The policy may move once a checkpoint has its fingerprint. */
     if (text_equal(key, "model")) return !has_checkpoint;
     /* For other environments, it says only where their worker is. */
-    if (text_equal(key, "env.command")) return text_equal(settings->env_name, "worker");
-    return run_key_is_among(key, FIXED_KEYS);
+    if (text_equal(key, "env.command"))
+        return text_equal(config_text(config, "env.name"), "worker");
+    return config_traits(config, key) & KEY_FIXED;
 }
 
-static bool check_changes(const Settings *now, const Settings *before, bool has_checkpoint,
-                          Error *err) {
-    Strings changed = settings_differences(now, before);
+static bool check_changes(Config now, Config before, bool has_checkpoint, Error *err) {
+    Strings changed = config_differences(now, before);
     bool ok = true;
     for (size_t i = 0; ok && i < changed.n; i++)
         ok = !is_fixed(changed.items[i], now, has_checkpoint) ||
@@ -122,14 +103,14 @@ static bool has_records(const char *run_dir) {
     return folder_has(run_dir, "episodes") || folder_has(run_dir, "skills");
 }
 
-static bool read_config(Settings *stored, bool *is_runs_own, const char *run_dir, Error *err) {
+static bool read_config(Config stored, bool *is_runs_own, const char *run_dir, Error *err) {
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Text text = {0};
     cJSON *json = NULL;
     bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err) &&
-              ((json_parse(&json, text.items, text.n, err) && settings_apply(stored, json, err)) ||
+              ((json_parse(&json, text.items, text.n, err) && config_apply(stored, json, err)) ||
                error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE, run_dir));
-    if (ok) settings_rebase(stored, stored->run_dir, run_dir);
+    if (ok) run_config_rebase(stored, config_text(stored, "run.dir"), run_dir);
     *is_runs_own = json_get(json, "version") != NULL;
     VEC_FREE(&text);
     free(path);
@@ -137,7 +118,7 @@ static bool read_config(Settings *stored, bool *is_runs_own, const char *run_dir
     return ok;
 }
 
-bool run_guard_read_stored(Settings *stored, bool *has_steps, const char *run_dir, Error *err) {
+bool run_guard_read_stored(Config stored, bool *has_steps, const char *run_dir, Error *err) {
     *has_steps = false;
     if (!*run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) return true;
     Ids steps = {0};
@@ -145,28 +126,28 @@ bool run_guard_read_stored(Settings *stored, bool *has_steps, const char *run_di
     if (ok && (steps.n || has_records(run_dir))) {
         ok = run_folder_check_version(run_dir, err) && read_config(stored, has_steps, run_dir, err);
     } else if (!read_config(stored, &is_runs_own, run_dir, &(Error){0}) || !is_runs_own) {
-        settings_free(stored);
-        settings_init(stored);
+        config_free(stored);
+        config_init(stored);
     }
     VEC_FREE(&steps);
     return ok;
 }
 
-static bool check_config(const Settings *settings, const char *path, bool has_steps,
-                         bool has_checkpoint, Error *err) {
-    Settings before;
-    settings_init(&before);
-    bool is_runs_own = false, ok = read_config(&before, &is_runs_own, settings->run_dir, err);
+static bool check_config(Config config, const char *path, bool has_steps, bool has_checkpoint,
+                         Error *err) {
+    Config before = config_create_defaults(config);
+    bool is_runs_own = false,
+         ok = read_config(before, &is_runs_own, config_text(config, "run.dir"), err);
     if (ok && !is_runs_own)
         ok = keep_original(path, err);
     else if (ok && has_steps)
-        ok = check_changes(settings, &before, has_checkpoint, err);
-    settings_free(&before);
+        ok = check_changes(config, before, has_checkpoint, err);
+    config_destroy(before);
     return ok;
 }
 
-bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err) {
-    const char *run_dir = settings->run_dir;
+bool run_guard_check(Config config, bool has_checkpoint, Error *err) {
+    const char *run_dir = config_text(config, "run.dir");
     bool has_steps = has_checkpoint || has_records(run_dir);
     if (!run_folder_check_version(run_dir, err)) return false;
     if (!folder_has(run_dir, RUN_CONFIG_FILE))
@@ -174,7 +155,7 @@ bool run_guard_check(const Settings *settings, bool has_checkpoint, Error *err) 
                error_set(err, "%s is not a run's folder: it has records but no " RUN_CONFIG_FILE,
                          run_dir);
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    bool ok = check_config(settings, path, has_steps, has_checkpoint, err);
+    bool ok = check_config(config, path, has_steps, has_checkpoint, err);
     free(path);
     return ok;
 }

@@ -12,23 +12,6 @@
 #include "engine/run/run_folder.h"
 #include "engine/run/run_guard.h"
 
-/* clang-format off */
-static const char *const TRAINING_KEYS[] = {
-    "precision", "train.", "sft.", "rollout.", "skills.", "tips.", "novelty.", "off_policy.",
-    "api.model", "api.max_tokens", "api.schema", NULL};
-/* These change only by moving. */
-static const char *const PLACE_KEYS[] = {"skills.init", "skills.embedder", "sft.data", NULL};
-/* With the number of tasks, these decide what a validation measures. */
-static const char *const VALIDATION_KEYS[] = {
-    "seed", "chat.", "eval.temperature", "env.name", "env.max_turns", "env.difficulty",
-    "env.val_split", "env.class", "env.options", "search.passages", "scienceworld.task",
-    "rollout.response", "rollout.constrain", "rollout.fold_actions", "rollout.history",
-    "rollout.window", "rollout.show_actions", "rollout.max_prompt_tokens",
-    "rollout.max_response_tokens", "skills.min_similarity", "skills.candidates", "skills.top_k",
-    "skills.similarity_weight", "skills.ucb", "tips.min_similarity", "tips.top_k",
-    INPUT_CODE, INPUT_DATA, INPUT_VALIDATION_TASKS, NULL};
-/* clang-format on */
-
 static bool add_line(RunHistory *history, const char *line, size_t n_bytes, Error *err) {
     cJSON *json = NULL;
     if (!json_parse(&json, line, n_bytes, err)) return false;
@@ -36,8 +19,8 @@ static bool add_line(RunHistory *history, const char *line, size_t n_bytes, Erro
     return json_is_integer(json_get(json, "step"), 0, INT_MAX) || error_set(err, "it has no step");
 }
 
-bool run_history_read(RunHistory *history, const char *run_dir, Error *err) {
-    *history = (RunHistory){.lines = cJSON_CreateArray()};
+bool run_history_read(RunHistory *history, Config config, const char *run_dir, Error *err) {
+    *history = (RunHistory){.config = config, .lines = cJSON_CreateArray()};
     char *path = path_join(run_dir, RUN_HISTORY_FILE);
     Text text = {0};
     bool ok =
@@ -73,28 +56,13 @@ static uint64_t digest_value(const char *key, const cJSON *value) {
     return digest;
 }
 
-static void add_setting(cJSON *flat, const char *key, const cJSON *value) {
-    if (text_equal(key, "env.options")) /* which may hold a password */
-        inputs_add_digest(flat, key, digest_value(key, value));
-    else if (!text_equal(key, "run.dir") && !text_equal(key, "version"))
-        cJSON_AddItemToObject(flat, key, cJSON_Duplicate(value, true));
-}
-
-static cJSON *flatten(const Settings *settings) {
-    cJSON *nested = settings_to_json(settings), *flat = cJSON_CreateObject();
-    for (const cJSON *item = nested->child; item; item = item->next) {
-        if (!cJSON_IsObject(item)) {
-            add_setting(flat, item->string, item);
-            continue;
-        }
-        for (const cJSON *member = item->child; member; member = member->next) {
-            char *key = text_format("%s.%s", item->string, member->string);
-            add_setting(flat, key, member);
-            free(key);
-        }
-    }
-    cJSON_Delete(nested);
-    secret_hide_keys(flat, settings);
+static cJSON *flatten(Config config) {
+    cJSON *flat = config_to_flat_json(config);
+    cJSON_DeleteItemFromObject(flat, "run.dir");
+    cJSON *options = cJSON_DetachItemFromObject(flat, "env.options"); /* may hold a password */
+    inputs_add_digest(flat, "env.options", digest_value("env.options", options));
+    cJSON_Delete(options);
+    secret_hide_keys(flat, config_text(config, "api.key_env"));
     return flat;
 }
 
@@ -118,18 +86,18 @@ static bool has_changed(const RunHistory *history, const cJSON *value) {
     return last && !cJSON_Compare(last, value, true);
 }
 
-static bool check_models(const RunHistory *history, const cJSON *inputs, const Settings *settings,
+static bool check_models(const RunHistory *history, const cJSON *inputs, Config config,
                          Error *err) {
     for (const cJSON *input = inputs->child; input; input = input->next) {
         bool is_policy = text_starts_with(input->string, INPUT_POLICY);
         if ((is_policy || text_starts_with(input->string, INPUT_EMBEDDER)) &&
             has_changed(history, input))
-            return error_set(err,
-                             "%s is not the model that this run was trained with, going by its "
-                             "%s; check the key %s",
-                             is_policy ? settings->model : settings->skills_embedder,
-                             strchr(input->string, '.') + 1,
-                             is_policy ? "model" : "skills.embedder");
+            return error_set(
+                err,
+                "%s is not the model that this run was trained with, going by its "
+                "%s; check the key %s",
+                is_policy ? config_text(config, "model") : config_text(config, "skills.embedder"),
+                strchr(input->string, '.') + 1, is_policy ? "model" : "skills.embedder");
     }
     return true;
 }
@@ -146,14 +114,14 @@ static void add_changes(RunHistory *history, const cJSON *now, int next_step) {
     }
 }
 
-bool run_history_add_start(RunHistory *history, const RolloutContext *context,
-                           const Settings *settings, const Settings *stored, int next_step,
-                           Error *err) {
+bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bool embeds,
+                           Config stored, int next_step, Error *err) {
+    Config config = history->config;
     if (!history->lines) history->lines = cJSON_CreateArray();
-    cJSON *now = flatten(settings), *before = flatten(stored ? stored : settings);
-    bool ok = inputs_add_models(now, settings, context->engine->embedder != NULL, err) &&
-              inputs_add_environment(now, context, err) &&
-              (next_step == 0 || check_models(history, now, settings, err));
+    cJSON *now = flatten(config), *before = flatten(stored);
+    bool ok = inputs_add_models(now, config, config_text(config, "chat.format"), embeds, err) &&
+              inputs_add_environment(now, environment, err) &&
+              (next_step == 0 || check_models(history, now, config, err));
     if (ok) {
         fill_in(history, before);
         fill_in(history, now);
@@ -169,15 +137,15 @@ static const cJSON *first_change(const RunHistory *history) {
 }
 
 /* Returns whether the change is one of the environment's. */
-static bool warn_of_environment(const cJSON *change, const RolloutContext *context) {
-    const Settings *settings = context->settings;
+static bool warn_of_environment(const cJSON *change, const EnvInputs *environment) {
+
     Text what = {0};
     if (text_equal(change->string, INPUT_CODE)) {
         text_add(&what, "code");
-        for (const char *const *path = context->env->sources; path && *path; path++)
-            text_addf(&what, "%s%s", path == context->env->sources ? " in " : " or ", *path);
+        for (const char *const *path = environment->env->sources; path && *path; path++)
+            text_addf(&what, "%s%s", path == environment->env->sources ? " in " : " or ", *path);
     } else if (text_equal(change->string, INPUT_DATA)) {
-        Strings paths = inputs_list_data(settings);
+        Strings paths = inputs_list_data(environment);
         text_add(&what, "data");
         for (size_t i = 0; i < paths.n; i++)
             text_addf(&what, "%s%s", i ? " or " : " in ", paths.items[i]);
@@ -194,30 +162,30 @@ static bool warn_of_environment(const cJSON *change, const RolloutContext *conte
     return warns;
 }
 
-bool run_history_check_idle(const RunHistory *history, const RolloutContext *context, int step,
+bool run_history_check_idle(const RunHistory *history, const EnvInputs *environment, int step,
                             Error *err) {
-    const Settings *settings = context->settings;
+
     for (const cJSON *item = history->lines->child->child; item; item = item->next) {
         const char *key = item->string;
-        if (text_equal(key, "step") || run_key_is_among(key, PLACE_KEYS) ||
+        if (text_equal(key, "step") ||
             cJSON_Compare(value_at(history, key, step), value_at(history, key, INT_MAX), true))
             continue;
-        if (run_key_is_among(key, TRAINING_KEYS))
+        if (config_traits(history->config, key) & KEY_TRAINING)
             return error_set(err,
                              "%s has finished with another %s, so this would train nothing: give "
                              "it its own run.dir or, with `train`, more run.steps",
-                             settings->run_dir, key);
+                             config_text(history->config, "run.dir"), key);
         if (text_starts_with(key, "eval."))
             log_warning("%s has no effect, as no step is left: `twinroll eval` validates again",
                         key);
-        warn_of_environment(item, context);
+        warn_of_environment(item, environment);
     }
     return true;
 }
 
-void run_history_announce(const RunHistory *history, const RolloutContext *context) {
+void run_history_announce(const RunHistory *history, const EnvInputs *environment) {
     for (const cJSON *change = first_change(history); change; change = change->next)
-        if (!warn_of_environment(change, context) &&
+        if (!warn_of_environment(change, environment) &&
             !text_equal(change->string, INPUT_N_VALIDATION_TASKS))
             log_info("%s has changed since this run last started", change->string);
     int step = (int)json_number(history->changes, "step", 0);
@@ -235,6 +203,12 @@ char *run_history_print(const RunHistory *history) {
     return text_take(&text);
 }
 
+/* With the number of tasks, these decide what a validation measures. */
+static bool decides_validation(const RunHistory *history, const char *key) {
+    return (config_traits(history->config, key) & KEY_VALIDATION) || text_equal(key, INPUT_CODE) ||
+           text_equal(key, INPUT_DATA) || text_equal(key, INPUT_VALIDATION_TASKS);
+}
+
 uint64_t run_history_validation_digest(const RunHistory *history, int step) {
     const cJSON *first = cJSON_GetArrayItem(history->lines, 0);
     if (!first) return 0;
@@ -243,7 +217,7 @@ uint64_t run_history_validation_digest(const RunHistory *history, int step) {
     uint64_t digest = rng_derive_bytes(0, &n_tasks, sizeof n_tasks);
     for (const cJSON *item = first->child; item; item = item->next) {
         const cJSON *value = value_at(history, item->string, step);
-        if (value && run_key_is_among(item->string, VALIDATION_KEYS))
+        if (value && decides_validation(history, item->string))
             digest += digest_value(item->string, value);
     }
     return digest;
@@ -254,21 +228,21 @@ static const char *last_string(const RunHistory *history, const char *key, const
     return string ? string : fallback;
 }
 
-bool run_history_check_models(const char *run_dir, const Settings *settings, Error *err) {
+bool run_history_check_models(const char *run_dir, Config config, Error *err) {
     RunHistory history;
     cJSON *inputs = cJSON_CreateObject();
-    bool ok = run_history_read(&history, run_dir, err);
+    bool ok = run_history_read(&history, config, run_dir, err);
     if (ok && history.lines->child) {
         /* The chat format is the user's to change, but the model's own template is not. */
-        Settings trained = *settings; /* borrows */
-        trained.chat_format = (char *)last_string(&history, "chat.format", settings->chat_format);
-        char *embedder = hub_locate(settings->skills_embedder, &(Error){0});
-        bool embeds =
-            embedder && value_at(&history, INPUT_EMBEDDER ".weights", INT_MAX) &&
-            text_equal(last_string(&history, "skills.embedder", ""), settings->skills_embedder);
+        const char *format =
+            last_string(&history, "chat.format", config_text(config, "chat.format"));
+        char *embedder = hub_locate(config_text(config, "skills.embedder"), &(Error){0});
+        bool embeds = embedder && value_at(&history, INPUT_EMBEDDER ".weights", INT_MAX) &&
+                      text_equal(last_string(&history, "skills.embedder", ""),
+                                 config_text(config, "skills.embedder"));
         free(embedder);
-        ok = inputs_add_models(inputs, &trained, embeds, err) &&
-             check_models(&history, inputs, settings, err);
+        ok = inputs_add_models(inputs, config, format, embeds, err) &&
+             check_models(&history, inputs, config, err);
     }
     cJSON_Delete(inputs);
     run_history_free(&history);

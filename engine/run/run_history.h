@@ -4,29 +4,29 @@
  * inputs.h. Each later one holds what changed, and the first `step` to which that applied. */
 #ifndef RUN_RUN_HISTORY_H
 #define RUN_RUN_HISTORY_H
-#include "engine/train/rollout_context.h"
+#include "engine/run/inputs.h"
 
-/* All zeros is empty. */
 typedef struct {
+    Config config; /* borrowed: the settings of this start, which give the keys' traits */
     cJSON *lines;
     cJSON *changes; /* those of this start; borrowed from `lines`, or NULL */
 } RunHistory;
 
 /* A run that has no such file has no lines. The caller frees it, also after a failure. */
-bool run_history_read(RunHistory *history, const char *run_dir, Error *err);
+bool run_history_read(RunHistory *history, Config config, const char *run_dir, Error *err);
 void run_history_free(RunHistory *history);
 
-/* Adds a start at `next_step` with these settings. `stored` are those of the run's config.json, or
- * NULL, and fill in what the history does not say. Refuses other models unless `next_step` is 0. */
-bool run_history_add_start(RunHistory *history, const RolloutContext *context,
-                           const Settings *settings, const Settings *stored, int next_step,
-                           Error *err);
+/* Adds a start at `next_step` with its settings. `stored` are those of the run's config.json, if
+ * it has steps, and fill in what the history does not say. Refuses other models unless `next_step`
+ * is 0. */
+bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bool embeds,
+                           Config stored, int next_step, Error *err);
 /* For a start with nothing left to train after `step`: refuses a setting of training that that step
  * did not have. */
-bool run_history_check_idle(const RunHistory *history, const RolloutContext *context, int step,
+bool run_history_check_idle(const RunHistory *history, const EnvInputs *environment, int step,
                             Error *err);
 /* Says what has changed at this start. */
-void run_history_announce(const RunHistory *history, const RolloutContext *context);
+void run_history_announce(const RunHistory *history, const EnvInputs *environment);
 /* The file's text, for the caller to free. */
 char *run_history_print(const RunHistory *history);
 
@@ -35,6 +35,6 @@ uint64_t run_history_validation_digest(const RunHistory *history, int step);
 
 /* Refuses a policy that is not the one that the run trained, and likewise its embedder unless the
  * settings name another. Reads all their weights. */
-bool run_history_check_models(const char *run_dir, const Settings *settings, Error *err);
+bool run_history_check_models(const char *run_dir, Config config, Error *err);
 
 #endif

@@ -4,6 +4,21 @@
 #include "engine/text/slice.h"
 #include "engine/text/tokenizer_files.h"
 
+const char *const CHAT_FORMAT_NAMES[] = {[CHAT_AUTO] = "auto",         [CHAT_CHATML] = "chatml",
+                                         [CHAT_SMOLLM2] = "smollm2",   [CHAT_QWEN2] = "qwen2",
+                                         [CHAT_QWEN3] = "qwen3",       [CHAT_LLAMA3] = "llama3",
+                                         [CHAT_LLAMA3_1] = "llama3.1", NULL};
+
+#define ROWS_OF ChatOptions
+const ConfigRow CHAT_ROWS[] = {
+    CHOICE_ROW(format, "chat.format", CHAT_AUTO, CHAT_FORMAT_NAMES, KEY_FIXED | KEY_VALIDATION,
+               "The chat format. auto recognises the model's template."),
+    FLAG_ROW(thinking, "chat.thinking", false, KEY_FIXED | KEY_VALIDATION,
+             "Qwen3's enable_thinking."),
+    {0},
+};
+#undef ROWS_OF
+
 enum { MAX_STOP_IDS = 64 }; /* in one file */
 
 struct Chat {

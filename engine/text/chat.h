@@ -1,7 +1,26 @@
 /* chat.h: a conversation as the token ids that the model's chat template would give. */
 #ifndef TEXT_CHAT_H
 #define TEXT_CHAT_H
+#include "engine/config/config.h"
 #include "engine/text/tokenizer.h"
+
+typedef enum {
+    CHAT_AUTO,
+    CHAT_CHATML,
+    CHAT_SMOLLM2,
+    CHAT_QWEN2,
+    CHAT_QWEN3,
+    CHAT_LLAMA3,
+    CHAT_LLAMA3_1
+} ChatFormatId;
+extern const char *const CHAT_FORMAT_NAMES[];
+
+typedef struct {
+    ChatFormatId format;
+    bool thinking;
+} ChatOptions;
+
+extern const ConfigRow CHAT_ROWS[];
 
 typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, N_ROLES } Role;
 extern const char *const ROLE_NAMES[N_ROLES];

@@ -4,21 +4,19 @@
 
 #include "engine/base/rng.h"
 
-bool agreement_check_settings(Cluster *cluster, const Settings *settings, Error *err) {
+bool agreement_check_settings(Cluster *cluster, Config config, Error *err) {
     if (!cluster) return true;
     cJSON *list = cJSON_CreateArray();
-    if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, settings_to_json(settings));
+    if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, config_to_json(config));
     list = cluster_collect_json(cluster, list);
-    Settings first;
-    settings_init(&first);
-    bool ok = settings_apply(&first, list->child, err);
-    Strings keys = settings_differences(settings, &first);
+    Config first = config_create_defaults(config);
+    bool ok = config_apply(first, list->child, err);
+    Strings keys = config_differences(config, first);
     for (size_t i = 0; ok && i < keys.n; i++)
-        ok = text_starts_with(keys.items[i], "cpu.") ||
-             text_starts_with(keys.items[i], "memory.") ||
+        ok = (config_traits(config, keys.items[i]) & KEY_PER_RANK) ||
              error_set(err, "%s differs from rank 0's", keys.items[i]);
     strings_free(&keys);
-    settings_free(&first);
+    config_destroy(first);
     cJSON_Delete(list);
     return ok;
 }

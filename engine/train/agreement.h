@@ -4,7 +4,7 @@
 #include "engine/train/rollout_context.h"
 
 /* All but the keys under cpu. and memory. */
-bool agreement_check_settings(Cluster *cluster, const Settings *settings, Error *err);
+bool agreement_check_settings(Cluster *cluster, Config config, Error *err);
 /* The lists of tasks. */
 bool agreement_check_tasks(const RolloutContext *context, Error *err);
 /* The adapter and the memory, bit for bit. */

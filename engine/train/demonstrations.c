@@ -8,7 +8,7 @@
 
 typedef struct {
     Demonstrations *all;
-    const Settings *settings;
+    const SftOptions *options;
     const char *path;
 } Reader;
 
@@ -29,8 +29,8 @@ static bool read_chat(Demonstration *chat, const cJSON *list, Error *err) {
     return error_set(err, "the chat has no message of the assistant to train on");
 }
 
-static bool is_wanted(const Episode *episode, const Settings *settings) {
-    if (episode->error || (settings->sft_successes_only && !episode->success)) return false;
+static bool is_wanted(const Episode *episode, const SftOptions *options) {
+    if (episode->error || (options->successes_only && !episode->success)) return false;
     for (size_t t = 0; t < episode->turns.n; t++)
         if (episode->turns.items[t].valid) return true;
     return false;
@@ -46,7 +46,7 @@ static bool read_line(void *user, const cJSON *json, size_t line, Error *err) {
                           .line = line};
     bool ok =
         messages ? read_chat(&item, messages, err) : episode_log_read(&item.episode, json, err);
-    if (!ok || (!messages && !is_wanted(&item.episode, reader->settings))) {
+    if (!ok || (!messages && !is_wanted(&item.episode, reader->options))) {
         reader->all->n_left_out++;
         demonstration_free(&item);
         return ok;
@@ -78,12 +78,12 @@ static bool list_files(Strings *paths, const char *data, Error *err) {
     return ok;
 }
 
-bool demonstrations_read(Demonstrations *demonstrations, const Settings *settings, Error *err) {
-    const char *data = settings->sft_data;
+bool demonstrations_read(Demonstrations *demonstrations, const SftOptions *options, Error *err) {
+    const char *data = options->data;
     if (!*data) return error_set(err, "sft.data must name the episodes or chats to learn from");
     if (!list_files(&demonstrations->paths, data, err)) return error_wrap(err, "sft.data");
     for (size_t i = 0; i < demonstrations->paths.n; i++) {
-        Reader reader = {demonstrations, settings, demonstrations->paths.items[i]};
+        Reader reader = {demonstrations, options, demonstrations->paths.items[i]};
         if (!json_lines_read(reader.path, read_line, &reader, err))
             return error_wrap(err, "sft.data");
     }
@@ -91,7 +91,7 @@ bool demonstrations_read(Demonstrations *demonstrations, const Settings *setting
     if (demonstrations->n_left_out == 0) return error_set(err, "sft.data: %s is empty", data);
     return error_set(err, "sft.data: none of the %zu episodes in %s has a valid turn%s",
                      demonstrations->n_left_out, data,
-                     settings->sft_successes_only ? " and was won; see sft.successes_only" : "");
+                     options->successes_only ? " and was won; see sft.successes_only" : "");
 }
 
 void demonstrations_free(Demonstrations *demonstrations) {

@@ -1,9 +1,9 @@
 /* demonstrations.h: the episodes and chats of sft.data, as text. */
 #ifndef TRAIN_DEMONSTRATIONS_H
 #define TRAIN_DEMONSTRATIONS_H
-#include "engine/base/settings.h"
 #include "engine/rollout/episode.h"
 #include "engine/text/messages.h"
+#include "engine/train/options.h"
 
 /* A chat, if it has messages, or else an episode. Either has something to train on. */
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
 
 /* Leaves out episodes with an error or no valid turn and, with sft.successes_only, those that were
  * not won. Fails if nothing remains. The caller frees them, also after a failure. */
-bool demonstrations_read(Demonstrations *demonstrations, const Settings *settings, Error *err);
+bool demonstrations_read(Demonstrations *demonstrations, const SftOptions *options, Error *err);
 void demonstrations_free(Demonstrations *demonstrations);
 
 #endif

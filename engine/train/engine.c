@@ -9,58 +9,60 @@
 #include "engine/train/model_client.h"
 
 /* A run that resumes takes its adapter from its checkpoint. */
-static bool check_model_folder(const Settings *settings, EngineUse use, Error *err) {
+static bool check_model_folder(const EngineOptions *options, EngineUse use, Error *err) {
     Ids saved = {0};
-    if (use.trains) run_folder_list(&saved, settings->run_dir, "checkpoints", "", &(Error){""});
+    if (use.trains) run_folder_list(&saved, options->run.dir, "checkpoints", "", &(Error){""});
     bool resumes = saved.n > 0;
     VEC_FREE(&saved);
-    return resumes || hub_check_adapter(settings->model, settings->lora_init, err);
+    return resumes || hub_check_adapter(options->policy.model, options->policy.lora_init, err);
 }
 
 static bool open_policy(Engine *engine, Device *device, Error *err) {
-    const Settings *settings = engine->settings;
-    int context = settings->rollout_max_prompt_tokens + settings->rollout_max_response_tokens;
-    if (!decoder_open(&engine->decoder, device, settings->model, context, true, err) ||
-        !vocabulary_open(&engine->vocabulary, settings->model, err) ||
+    const EngineOptions *options = engine->options;
+    int context = options->rollout.max_prompt_tokens + options->rollout.max_response_tokens;
+    if (!decoder_open(&engine->decoder, device, options->policy.model, context, true, err) ||
+        !vocabulary_open(&engine->vocabulary, options->policy.model, err) ||
         !vocabulary_check_rows(engine->vocabulary.tokenizer, engine->decoder->shape.n_vocab,
-                               settings->model, err) ||
-        !vocabulary_open_chat(&engine->vocabulary, settings->chat_format, settings->chat_thinking,
-                              err))
+                               options->policy.model, err) ||
+        !vocabulary_open_chat(&engine->vocabulary, &options->policy.chat, err))
         return false;
     return context == engine->decoder->n_positions ||
            error_set(err,
                      "rollout.max_prompt_tokens + rollout.max_response_tokens is %d, but %s has "
                      "only %d positions",
-                     context, settings->model, engine->decoder->n_positions);
+                     context, options->policy.model, engine->decoder->n_positions);
 }
 
 static bool open_adapters(Engine *engine, EngineUse use, Error *err) {
-    const Settings *settings = engine->settings;
-    if (!*settings->lora_init) {
+    const EngineOptions *options = engine->options;
+    if (!*options->policy.lora_init) {
         engine->adapter =
-            adapter_create(engine->decoder, settings->lora_rank,
-                           settings->lora_alpha > 0 ? settings->lora_alpha : settings->lora_rank);
+            adapter_create(engine->decoder, options->policy.lora_rank,
+                           options->policy.lora_alpha > 0 ? options->policy.lora_alpha
+                                                          : options->policy.lora_rank);
         return true;
     }
-    if (!peft_open(&engine->adapter, engine->decoder, settings->lora_init, err)) return false;
-    if (use.trains && settings->train_kl > 0)
+    if (!peft_open(&engine->adapter, engine->decoder, options->policy.lora_init, err)) return false;
+    if (use.trains && options->update.kl > 0)
         engine->reference =
             adapter_create(engine->decoder, engine->adapter->rank, engine->adapter->alpha);
     return true;
 }
 
 static void lay_out_state(Engine *engine) {
+    const RolloutOptions *rollout = &engine->options->rollout;
     engine->optimiser = optimiser_lay_out(&engine->state, engine->adapter);
-    engine->advantages = advantages_lay_out(&engine->state, engine->settings);
+    engine->advantages = advantages_lay_out(&engine->state, &engine->options->advantage,
+                                            rollout->tasks, rollout->group, rollout->max_turns);
 }
 
 bool engine_plan(Engine *engine, EngineUse use, Error *err) {
     const Device *device = engine->decoder->device;
     int n_sharers = use.only_plans && text_equal(device->kind, "cpu")
-                        ? engine->settings->gpus
+                        ? engine->options->device.gpus
                         : device_count_sharers(device, engine->cluster);
     PlanParts parts = {
-        engine->settings,  &engine->vocabulary, engine->decoder,      engine->adapter,
+        engine->options,   &engine->vocabulary, engine->decoder,      engine->adapter,
         engine->reference, engine->embedder,    engine->state.n_used, n_sharers};
     return plan_make(&engine->plan, &parts, err);
 }
@@ -69,19 +71,19 @@ bool engine_plan(Engine *engine, EngineUse use, Error *err) {
 static bool prepare_training(Engine *engine, Error *err) {
     lay_out_state(engine);
     return reducer_open(&engine->reducer, engine->cluster, engine->decoder->device,
-                        engine->settings, err);
+                        &engine->options->cluster, err);
 }
 
-static bool load_adapter(Adapter *adapter, const Settings *settings, Error *err) {
-    return !adapter || (adapter_initialise(
-                            adapter, rng_derive_text((uint64_t)settings->seed, "adapter"), err) &&
-                        (!*settings->lora_init || peft_load(adapter, settings->lora_init, err)));
+static bool load_adapter(Adapter *adapter, const EngineOptions *options, Error *err) {
+    return !adapter ||
+           (adapter_initialise(adapter, rng_derive_text((uint64_t)options->seed, "adapter"), err) &&
+            (!*options->policy.lora_init || peft_load(adapter, options->policy.lora_init, err)));
 }
 
 static bool load(Engine *engine, EngineUse use, Error *err) {
     const Plan *plan = &engine->plan;
-    if (!load_adapter(engine->adapter, engine->settings, err) ||
-        !load_adapter(engine->reference, engine->settings, err) ||
+    if (!load_adapter(engine->adapter, engine->options, err) ||
+        !load_adapter(engine->reference, engine->options, err) ||
         !decoder_load(engine->decoder, err) ||
         !device_reserve(engine->decoder->device, &plan->workload, err) ||
         (engine->embedder && !embedder_load(engine->embedder, err)) ||
@@ -96,7 +98,10 @@ static bool load(Engine *engine, EngineUse use, Error *err) {
     lay_out_state(engine);
     engine->shared.n_used = 0;
     engine->learner = (Learner){
-        .settings = engine->settings,
+        .options = &engine->options->update,
+        .adamw = &engine->options->optimiser,
+        .temperature = engine->options->rollout.temperature,
+        .bucket_mb = engine->options->cluster.bucket_mb,
         .train_pass = train_pass_create(&engine->shared, engine->decoder, &plan->train_pass),
         .optimiser = &engine->optimiser,
         .reference = engine->reference,
@@ -105,20 +110,19 @@ static bool load(Engine *engine, EngineUse use, Error *err) {
     return true;
 }
 
-bool engine_create(Engine **out, Device *device, const Settings *settings, EngineUse use,
+bool engine_create(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
                    Error *err) {
     Engine *engine = NEW(Engine);
-    *engine = (Engine){.settings = settings,
+    *engine = (Engine){.options = options,
                        .cluster = use.cluster,
                        .state = {.device = device},
                        .shared = {.device = device}};
-    bool ok =
-        check_model_folder(settings, use, err) && open_policy(engine, device, err) &&
-        open_adapters(engine, use, err) &&
-        (!use.embeds || embedder_open(&engine->embedder, device, settings->skills_embedder, err) ||
-         error_wrap(err, "skills.embedder")) &&
-        (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) &&
-        (use.only_plans || load(engine, use, err));
+    bool ok = check_model_folder(options, use, err) && open_policy(engine, device, err) &&
+              open_adapters(engine, use, err) &&
+              (!use.embeds || embedder_open(&engine->embedder, device, options->embedder, err) ||
+               error_wrap(err, "skills.embedder")) &&
+              (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) &&
+              (use.only_plans || load(engine, use, err));
     if (ok) model_client_install(engine);
     *out = engine;
     return ok;
@@ -139,11 +143,4 @@ void engine_destroy(Engine *engine) {
     decoder_destroy(engine->decoder);
     vocabulary_close(&engine->vocabulary);
     free(engine);
-}
-
-Settings engine_resolve_settings(const Engine *engine) {
-    Settings resolved = *engine->settings;
-    resolved.lora_rank = engine->adapter->rank;
-    resolved.lora_alpha = engine->adapter->alpha;
-    return resolved;
 }

@@ -4,13 +4,13 @@
 #include "engine/learn/advantages.h"
 #include "engine/learn/update.h"
 #include "engine/rollout/memory.h"
+#include "engine/rollout/verdicts.h"
 #include "engine/train/plan.h"
-#include "engine/train/verdicts.h"
 
 /* The engine owns all of it but the settings and the cluster. */
 typedef struct {
     ModelClient client;
-    const Settings *settings;
+    const EngineOptions *options;
     Cluster *cluster;
     Plan plan;
 
@@ -37,9 +37,9 @@ typedef struct {
     Cluster *cluster;
 } EngineUse;
 
-/* Checks the models and the memory plan, and only then loads. Borrows `device` and `settings`.
+/* Checks the models and the memory plan, and only then loads. Borrows `device` and `options`.
  * The caller destroys the engine, also after a failure. */
-bool engine_create(Engine **out, Device *device, const Settings *settings, EngineUse use,
+bool engine_create(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
                    Error *err);
 /* Accepts NULL. In a job of several ranks, all must come here. */
 void engine_destroy(Engine *engine);
@@ -47,7 +47,5 @@ void engine_destroy(Engine *engine);
 /* The part of engine_create that makes engine->plan, from the models that are open. One that only
  * plans stands for each of the ranks that `gpus` would start. */
 bool engine_plan(Engine *engine, EngineUse use, Error *err);
-/* With the rank and the alpha that the adapter turned out to have. Borrows the strings. */
-Settings engine_resolve_settings(const Engine *engine);
 
 #endif

@@ -29,18 +29,18 @@ static size_t count_total_bytes(const Plan *plan) {
 
 static bool choose_batches(Plan *plan, const PlanParts *parts, const Defaults *defaults,
                            Error *err) {
-    const Settings *settings = parts->settings;
+    const EngineOptions *options = parts->options;
     int context = parts->decoder->n_positions, rank = parts->adapter->rank;
-    int batch = settings->rollout_batch_tokens, microbatch = settings->train_microbatch_tokens;
+    int batch = options->inference.batch_tokens, microbatch = options->update.microbatch_tokens;
     if ((microbatch && microbatch < context) ||
-        (settings->rollout_kv_tokens && settings->rollout_kv_tokens < context))
+        (options->inference.kv_tokens && options->inference.kv_tokens < context))
         return error_set(
             err, "%s must be at least rollout.max_prompt_tokens + rollout.max_response_tokens, %d",
             microbatch && microbatch < context ? "train.microbatch_tokens" : "rollout.kv_tokens",
             context);
     plan->scheduler = (SchedulerSizes){.batch_tokens = batch ? batch : defaults->batch_tokens,
-                                       .max_sequences = settings->rollout_max_episodes,
-                                       .n_pages = MAX(context, settings->rollout_kv_tokens),
+                                       .max_sequences = options->rollout.max_episodes,
+                                       .n_pages = MAX(context, options->inference.kv_tokens),
                                        .rank = rank};
     if (parts->state_bytes)
         plan->train_pass = (TrainPassSizes){
@@ -86,11 +86,11 @@ static void keep_layers(Plan *plan, const PlanParts *parts, size_t room_bytes) {
 }
 
 bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
-    const Settings *settings = parts->settings;
+    const EngineOptions *options = parts->options;
     Device *device = parts->decoder->device;
     const Defaults *defaults = text_equal(device->kind, "cpu") ? &CPU_DEFAULTS : &CUDA_DEFAULTS;
     double free_bytes = (double)device->available_bytes(device) / parts->n_sharers,
-           limit = settings->memory_limit_gb * (1 << 30);
+           limit = options->device.memory_limit_gb * (1 << 30);
     *plan = (Plan){.budget_bytes =
                        (size_t)(limit > 0 ? MIN(limit, free_bytes) : free_bytes * defaults->share),
                    .is_limit_unmet = limit > free_bytes};
@@ -111,8 +111,8 @@ bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
         return false;
     }
     size_t room_bytes = plan->budget_bytes - count_fixed_bytes(plan);
-    if (!settings->rollout_kv_tokens) add_pages(plan, parts, room_bytes);
-    if (parts->state_bytes && text_equal(settings->train_recompute, "auto"))
+    if (!options->inference.kv_tokens) add_pages(plan, parts, room_bytes);
+    if (parts->state_bytes && options->update.recompute == RECOMPUTE_AUTO)
         keep_layers(plan, parts, room_bytes);
     return true;
 }

@@ -4,14 +4,14 @@
  * budget as it can use: more pages, and more layers that keep their activations. */
 #ifndef TRAIN_PLAN_H
 #define TRAIN_PLAN_H
-#include "engine/base/settings.h"
 #include "engine/inference/scheduler.h"
 #include "engine/learn/train_pass.h"
 #include "engine/model/embedder.h"
+#include "engine/train/options.h"
 
 /* Opened, and not yet loaded. */
 typedef struct {
-    const Settings *settings;
+    const EngineOptions *options;
     const Vocabulary *vocabulary;
     const Decoder *decoder;
     const Adapter *adapter;

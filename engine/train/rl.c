@@ -10,7 +10,7 @@ static bool check_not_lost(Rl *self, const Tallies *tallies, int number, Error *
     Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
     bool is_lost = is_ruined(tally_finished(&all), all.n_errors, all.n_forfeits);
     self->n_lost_steps = is_lost ? self->n_lost_steps + 1 : 0;
-    if (self->n_lost_steps < MIN(MAX_LOST_STEPS, self->context->settings->run_steps)) return true;
+    if (self->n_lost_steps < MIN(MAX_LOST_STEPS, self->context->options->run.steps)) return true;
     return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
                      number - self->n_lost_steps + 1, number, tallies->first_error);
 }
@@ -25,7 +25,7 @@ static bool play_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int 
               check_not_lost(self, &tallies, number, err);
     if (ok) {
         episode_log_add(episodes, &groups, context->engine->vocabulary.tokenizer);
-        cluster_gather_lines(context->cluster, episodes, (size_t)context->settings->rollout_group);
+        cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
     }
     tallies_free(&tallies);
     groups_free(&groups);

@@ -4,24 +4,24 @@
 
 Prompter rollout_context_prompter(const RolloutContext *context) {
     const Vocabulary *vocabulary = &context->engine->vocabulary;
-    return (Prompter){context->settings, context->env, vocabulary,
+    return (Prompter){&context->options->rollout, context->env, vocabulary,
                       chat_opens_thought(vocabulary->chat)};
 }
 
-static void warn_of_losses(const Tallies *tallies, const Settings *settings) {
+static void warn_of_losses(const Tallies *tallies, const EngineOptions *options) {
     Tally tally = tallies_sum(tallies, BOTH_ARMS, NULL);
     if (tally.n_errors)
         log_warning("%zu of %zu episodes ended in an error, %zu of them through their own action, "
                     "and count as losses. The first, %s",
                     tally.n_errors, tally.n_episodes, tally.n_forfeits, tallies->first_error);
-    if (settings->rollout_constrain && tally.n_cut_off)
+    if (options->rollout.constrain && tally.n_cut_off)
         log_warning("rollout.max_response_tokens cut off %zu of %zu responses", tally.n_cut_off,
                     tally.n_turns);
 }
 
 bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies *tallies,
                           Play *play, Error *err) {
-    const Settings *settings = context->settings;
+    const EngineOptions *options = context->options;
     Engine *engine = context->engine;
     Prompter prompter = rollout_context_prompter(context);
     RolloutLoop rollout_loop = {.loop = context->loop,
@@ -34,14 +34,14 @@ bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies
                                 .trial = play->trial,
                                 .recall_s = &play->recall_s};
     double temperature =
-        play->split == SPLIT_TRAIN ? settings->rollout_temperature : settings->eval_temperature;
+        play->split == SPLIT_TRAIN ? options->rollout.temperature : options->eval.temperature;
     scheduler_begin(engine->scheduler, engine->adapter, (float)temperature);
     if (!rollout_loop_play(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     Habits habits = engine->habits;
     *tallies = tallies_collect(context->cluster, groups, &habits);
     if (play->split == SPLIT_TRAIN) engine->habits = habits;
-    if (cluster_rank(context->cluster) == 0) warn_of_losses(tallies, settings);
+    if (cluster_rank(context->cluster) == 0) warn_of_losses(tallies, options);
     return true;
 }
 

@@ -7,7 +7,7 @@
 
 /* Whoever wires it together owns the parts. */
 typedef struct {
-    const Settings *settings;
+    const EngineOptions *options;
     Cluster *cluster;
     uv_loop_t *loop;
     Env *env;

@@ -72,17 +72,18 @@ static bool encode(Pairs *pairs, const RolloutContext *context, const Demonstrat
            error_wrap(err, "%s, line %zu", item->path, item->line);
 }
 
-static size_t count_steps_in_epoch(const Demonstrations *demonstrations, const Settings *settings) {
-    return howmany(demonstrations->items.n, (size_t)settings->sft_batch);
+static size_t count_steps_in_epoch(const Demonstrations *demonstrations,
+                                   const SftOptions *options) {
+    return howmany(demonstrations->items.n, (size_t)options->batch);
 }
 
 /* Each epoch has its own order, which is cut into batches that differ in size by at most one. */
 static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) {
     const RolloutContext *context = self->context;
     size_t n = self->demonstrations->items.n;
-    size_t n_steps = count_steps_in_epoch(self->demonstrations, context->settings);
+    size_t n_steps = count_steps_in_epoch(self->demonstrations, &context->options->sft);
     size_t epoch = (size_t)(number - 1) / n_steps, step = (size_t)(number - 1) % n_steps;
-    uint64_t key = rng_derive(rng_derive_text((uint64_t)context->settings->seed, "sft"), epoch);
+    uint64_t key = rng_derive(rng_derive_text((uint64_t)context->options->seed, "sft"), epoch);
     int32_t *order = NEW_ARRAY(int32_t, n);
     rng_permutation(&(Rng){.key = key}, order, n);
     bool ok = true;
@@ -95,11 +96,12 @@ static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) 
 
 static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metrics, int number,
                   Error *err) {
-    Settings settings = *context->settings; /* borrows its strings */
-    settings.train_lr = settings.sft_lr * (settings.run_steps - number + 1) / settings.run_steps;
-    settings.rollout_temperature = 1;
+    const EngineOptions *options = context->options;
+    OptimiserOptions adamw = options->optimiser;
+    adamw.lr = options->sft.lr * (options->run.steps - number + 1) / options->run.steps;
     Learner learner = context->engine->learner;
-    learner.settings = &settings;
+    learner.adamw = &adamw;
+    learner.temperature = 1;
     learner.is_supervised = true;
 
     Examples examples = {0};
@@ -112,7 +114,7 @@ static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metr
     if (!ok) return false;
     update_collect_stats(&learner, &stats);
     metrics_add_mean(metrics, "sft/loss", stats.loss, stats.n_targets);
-    metrics_add(metrics, "sft/lr", settings.train_lr);
+    metrics_add(metrics, "sft/lr", adamw.lr);
     metrics_add(metrics, "tokens/response", (double)stats.n_targets);
     metrics_add(metrics, "tokens/computed", (double)stats.n_nodes);
     metrics_add_mean(metrics, "policy/grad_norm", stats.grad_norm, (size_t)stats.n_updates);
@@ -133,14 +135,15 @@ static bool teach_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int
     return ok;
 }
 
-bool sft_adapt_settings(Settings *settings, const Demonstrations *demonstrations, Error *err) {
-    char *steps = text_format("run.steps=%zu", (size_t)settings->sft_epochs *
-                                                   count_steps_in_epoch(demonstrations, settings));
+bool sft_adapt_settings(Config config, const SftOptions *options,
+                        const Demonstrations *demonstrations, Error *err) {
+    char *steps = text_format("run.steps=%zu", (size_t)options->epochs *
+                                                   count_steps_in_epoch(demonstrations, options));
     char *digest = text_format("sft.digest=%016llx", (unsigned long long)demonstrations->digest);
     const char *overrides[] = {"method=sft", "eval.every=0", "train.kl=0", steps, digest};
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(overrides); i++)
-        ok = settings_override(settings, overrides[i], err) || error_wrap(err, "sft.epochs");
+        ok = config_override(config, overrides[i], err) || error_wrap(err, "sft.epochs");
     free(digest);
     free(steps);
     return ok;
@@ -200,6 +203,6 @@ bool sft_prepare(Sft *sft, const RolloutContext *context, Demonstrations *demons
              demonstrations->items.n - demonstrations->n_episodes, demonstrations->n_left_out);
     if (n_reworded)
         log_info("%zu responses do not suit rollout.response=%s, and are worded from their actions",
-                 n_reworded, context->settings->rollout_response);
+                 n_reworded, RESPONSE_STYLE_NAMES[context->options->rollout.response]);
     return true;
 }

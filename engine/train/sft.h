@@ -13,7 +13,8 @@ typedef struct {
 } Sft;
 
 /* Changes the settings that do not apply, and sets run.steps. */
-bool sft_adapt_settings(Settings *settings, const Demonstrations *demonstrations, Error *err);
+bool sft_adapt_settings(Config config, const SftOptions *options,
+                        const Demonstrations *demonstrations, Error *err);
 
 /* Rewords responses that are not of the kind that the settings ask for. Refuses demonstrations that
  * are too long, or whose tasks are held out. Borrows both. */

@@ -18,20 +18,20 @@ typedef struct {
 /* Tasks are dealt from a deck that is shuffled afresh each time it runs out. */
 static void draw_tasks(const Step *step) {
     const RolloutContext *context = step->context;
-    const Settings *settings = context->settings;
+    const EngineOptions *options = context->options;
     const Strings *tasks = &context->train_tasks;
-    uint64_t deck_key = rng_derive_text((uint64_t)settings->seed, "tasks");
+    uint64_t deck_key = rng_derive_text((uint64_t)options->seed, "tasks");
     uint64_t step_key =
-        rng_derive(rng_derive_text((uint64_t)settings->seed, "rollouts"), (uint64_t)step->number);
+        rng_derive(rng_derive_text((uint64_t)options->seed, "rollouts"), (uint64_t)step->number);
     int32_t *deck = NEW_ARRAY(int32_t, tasks->n);
-    for (size_t g = 0; g < (size_t)settings->rollout_tasks; g++) {
-        size_t n_dealt = (size_t)(step->number - 1) * (size_t)settings->rollout_tasks + g;
+    for (size_t g = 0; g < (size_t)options->rollout.tasks; g++) {
+        size_t n_dealt = (size_t)(step->number - 1) * (size_t)options->rollout.tasks + g;
         if (g == 0 || n_dealt % tasks->n == 0)
             rng_permutation(&(Rng){.key = rng_derive(deck_key, n_dealt / tasks->n)}, deck,
                             tasks->n);
         if (!cluster_owns(context->cluster, g)) continue;
         Group *group = groups_add(step->groups, tasks->items[deck[n_dealt % tasks->n]],
-                                  rng_derive(step_key, g), settings->rollout_group);
+                                  rng_derive(step_key, g), options->rollout.group);
         group->index = g;
         for (int e = 0; context->memory && e < group->n_episodes; e++)
             group->episodes[e].arm =
@@ -77,8 +77,9 @@ static bool update(Step *step, Error *err) {
     Prompter prompter = rollout_context_prompter(step->context);
     Minibatches minibatches = {0};
     UpdateStats stats = {0};
-    bool ok = minibatches_split(&minibatches, learner.cluster, step->groups, &prompter,
-                                without_memory, err);
+    bool ok =
+        minibatches_split(&minibatches, learner.cluster, step->groups,
+                          (size_t)learner.options->minibatch_turns, &prompter, without_memory, err);
     size_t n_off_policy = minibatches.prompts.n;
     for (size_t m = 0; ok && m < minibatches.batches.n; m++) {
         status_show("updating", m, minibatches.batches.n);

@@ -1,7 +1,7 @@
 /* tally.h: what came of the episodes that all ranks played, group by group. */
 #ifndef TRAIN_TALLY_H
 #define TRAIN_TALLY_H
-#include "engine/train/verdicts.h"
+#include "engine/rollout/verdicts.h"
 
 typedef struct {
     double sum, squares;

@@ -11,18 +11,23 @@
 
 struct Trainer {
     const RolloutContext *context;
+    Config config;
     Watchdog *watchdog;
     Recorder *recorder; /* on rank 0 only */
     int saved_step;
     Progress progress;
 };
 
-static bool resume(const Trainer *trainer, Error *err) {
-    const Settings *settings = trainer->context->settings;
-    char *path = checkpoint_store_path(settings->run_dir, trainer->saved_step);
-    bool goes_on = trainer->saved_step < settings->run_steps;
-    bool ok = checkpoint_resume(trainer->context, path, err) &&
-              (!goes_on || !checkpoint_has_diverged(trainer->context->engine) ||
+static bool has_diverged(const Engine *engine) {
+    return checkpoint_has_diverged(&engine->optimiser, &engine->options->optimiser);
+}
+
+static bool resume(const Trainer *trainer, const Run *run, Error *err) {
+    const EngineOptions *options = trainer->context->options;
+    char *path = checkpoint_store_path(options->run.dir, trainer->saved_step);
+    bool goes_on = trainer->saved_step < options->run.steps;
+    bool ok = checkpoint_resume(&run->state, path, config_text(run->config, "api.key_env"), err) &&
+              (!goes_on || !has_diverged(trainer->context->engine) ||
                error_set(err, "%s has diverged: move it away to resume from the one before", path));
     if (ok) log_info("%s %s", goes_on ? "resuming from" : "nothing left to do after", path);
     free(path);
@@ -31,17 +36,27 @@ static bool resume(const Trainer *trainer, Error *err) {
 
 static bool save_at_end(void *recorder, Error *err) { return recorder_save(recorder, err); }
 
-bool trainer_create(Trainer **out, const RolloutContext *context, Watchdog *watchdog, Error *err) {
+bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
+                    const EnvInputs *environment, Watchdog *watchdog, Error *err) {
     Trainer *trainer = *out = NEW(Trainer);
-    *trainer = (Trainer){
-        .context = context,
-        .watchdog = watchdog,
-        .progress = {.settings = context->settings, .has_memory = context->memory != NULL}};
+    *trainer = (Trainer){.context = context,
+                         .config = config,
+                         .watchdog = watchdog,
+                         .progress = {.options = &context->options->run,
+                                      .validate_every = context->options->eval.every,
+                                      .has_memory = context->memory != NULL}};
+    Engine *engine = context->engine;
+    Run run = {.options = &context->options->run,
+               .config = config,
+               .state = {&engine->optimiser, context->memory, &engine->habits},
+               .environment = *environment,
+               .embeds = engine->embedder != NULL};
     if (cluster_rank(context->cluster) == 0 &&
-        !recorder_open(&trainer->recorder, &trainer->saved_step, context, err))
+        !recorder_open(&trainer->recorder, &trainer->saved_step, &run, err))
         return false;
     cluster_broadcast(context->cluster, &trainer->saved_step, sizeof trainer->saved_step);
-    if ((trainer->saved_step && !resume(trainer, err)) || !agreement_check_state(context, err))
+    if ((trainer->saved_step && !resume(trainer, &run, err)) ||
+        !agreement_check_state(context, err))
         return false;
     if (!trainer->recorder) return true;
     if (!recorder_check(trainer->recorder, err)) return false;
@@ -58,7 +73,7 @@ void trainer_destroy(Trainer *trainer) {
 
 /* All ranks have the same adapter. */
 static bool check_not_diverged(const RolloutContext *context, Error *err) {
-    return cluster_rank(context->cluster) != 0 || !checkpoint_has_diverged(context->engine) ||
+    return cluster_rank(context->cluster) != 0 || !has_diverged(context->engine) ||
            error_set(err, "training has diverged, so this step is not saved: resume with a lower "
                           "train.lr, or in sft a lower sft.lr");
 }
@@ -93,14 +108,14 @@ static bool record(Trainer *trainer, int step, const Text *episodes, const Text 
  * when the training is safe. */
 static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *err) {
     const RolloutContext *context = trainer->context;
-    const Settings *settings = context->settings;
-    bool validates = settings->eval_every && step_is_due(step, settings->eval_every, settings);
+    const EngineOptions *options = context->options;
+    bool validates = options->eval.every && step_is_due(step, options->eval.every, &options->run);
     if (step == 0 && !validates) return true;
 
     progress_begin_step(&trainer->progress, step);
     Text episodes = {0}, validated = {0};
     cJSON *metrics = metrics_create(step);
-    bool is_judged = trainer->recorder && validates && step == settings->run_steps;
+    bool is_judged = trainer->recorder && validates && step == options->run.steps;
     bool ok = (step == 0 || train(context, algorithm, &episodes, metrics, step, err)) &&
               (!validates || validate(context, &validated, metrics, err)) &&
               record(trainer, step, &episodes, &validated, metrics, err) &&
@@ -124,11 +139,12 @@ bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
         !(recorder_begin(trainer->recorder, err) && progress_resume(&trainer->progress, err)))
         return false;
     int step = trainer->saved_step ? trainer->saved_step + 1 : 0;
-    for (; step <= trainer->context->settings->run_steps; step++) {
+    for (; step <= trainer->context->options->run.steps; step++) {
         if (run_step(trainer, algorithm, step, err)) continue;
         if (trainer->recorder) save_after_failure(trainer, err);
         return false;
     }
-    if (trainer->recorder) ranking_warn_of_no_gain(trainer->context->settings->run_dir, 0);
+    if (trainer->recorder)
+        ranking_warn_of_no_gain(trainer->config, trainer->context->options->run.dir, 0);
     return true;
 }

@@ -1,6 +1,7 @@
 /* trainer.h: the loop over steps, with its validations, records and checkpoints. */
 #ifndef TRAIN_TRAINER_H
 #define TRAIN_TRAINER_H
+#include "engine/run/recorder.h"
 #include "engine/train/rollout_context.h"
 
 /* What the steps teach. An implementation embeds this as its first member. */
@@ -15,8 +16,10 @@ typedef struct Trainer Trainer;
 
 /* Takes run.dir, and restores its newest whole checkpoint if there is one. Bad input leaves the
  * folder's records as they were. From now on, if `watchdog` ends the job, it saves the last
- * finished step. Borrows both. The caller destroys the trainer, also after a failure. */
-bool trainer_create(Trainer **out, const RolloutContext *context, Watchdog *watchdog, Error *err);
+ * finished step. Borrows all. `config` is every setting. The caller destroys the trainer, also
+ * after a failure. */
+bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
+                    const EnvInputs *environment, Watchdog *watchdog, Error *err);
 /* Accepts NULL. */
 void trainer_destroy(Trainer *trainer);
 

@@ -15,8 +15,8 @@ static void choose_tasks(Groups *groups, const RolloutContext *context) {
     const Strings *tasks = &context->validation_tasks;
     int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     rng_permutation(&(Rng){0}, order, tasks->n);
-    uint64_t key = rng_derive_text((uint64_t)context->settings->seed, "validation");
-    for (size_t i = 0; i < MIN(tasks->n, (size_t)context->settings->eval_tasks); i++) {
+    uint64_t key = rng_derive_text((uint64_t)context->options->seed, "validation");
+    for (size_t i = 0; i < MIN(tasks->n, (size_t)context->options->eval.tasks); i++) {
         if (!cluster_owns(context->cluster, i)) continue;
         const char *task = tasks->items[order[i]];
         Group *group =

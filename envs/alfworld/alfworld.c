@@ -14,7 +14,8 @@
 
 typedef struct {
     Env env;
-    const Settings *settings;
+    const EnvOptions *options;
+    int max_turns;
     char *root;
     Game *newest; /* kept, since a group's rollouts start one after another */
     bool newest_is_held_out;
@@ -68,7 +69,7 @@ static bool start(Alfworld *alfworld, EnvEpisode *episode, const char *path, Err
     episode->game = game_share(alfworld->newest);
     if (!playthrough_start(&episode->play, episode->game, err)) return false;
     if (!alfworld->newest_is_held_out)
-        episode->expert = expert_create(&episode->play, alfworld->settings->env_max_turns);
+        episode->expert = expert_create(&episode->play, alfworld->max_turns);
     return true;
 }
 
@@ -124,7 +125,7 @@ static void alfworld_release(Env *env, EnvEpisode *episode) {
 
 static bool alfworld_list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
     const Alfworld *alfworld = (Alfworld *)env;
-    return tasks_list(task_ids, alfworld->root, alfworld->settings, split, err);
+    return tasks_list(task_ids, alfworld->root, alfworld->options, split, err);
 }
 
 static void alfworld_destroy(Env *env) {
@@ -134,17 +135,19 @@ static void alfworld_destroy(Env *env) {
     free(alfworld);
 }
 
-bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+bool alfworld_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                     Error *err) {
     (void)loop;
     *out = NULL;
     char *data = NULL;
-    if (!tasks_find_data(&data, settings, err)) return false;
-    if (settings->env_command.n > 0) {
+    if (!tasks_find_data(&data, options, err)) return false;
+    if (options->command.n > 0) {
         free(data);
         return error_set(err, "env.command: alfworld runs no worker; alfworld-official does");
     }
     Alfworld *alfworld = NEW(Alfworld);
-    alfworld->settings = settings;
+    alfworld->options = options;
+    alfworld->max_turns = run->max_turns;
     alfworld->root = tasks_root(data);
     alfworld->env = (Env){.instructions = INSTRUCTIONS,
                           .syntax = DEFAULT_ACTION_SYNTAX,
@@ -160,11 +163,12 @@ bool alfworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error
     return true;
 }
 
-bool alfworld_official_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+bool alfworld_official_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                              uv_loop_t *loop, Error *err) {
     *out = NULL;
     char *data = NULL;
-    bool ok = tasks_find_data(&data, settings, err) &&
-              shipped_worker_create(out, settings, "alfworld", data, loop, err);
+    bool ok = tasks_find_data(&data, options, err) &&
+              shipped_worker_create(out, options, run, "alfworld", data, loop, err);
     if (ok) (*out)->is_held_out = tasks_id_is_held_out;
     free(data);
     return ok;

@@ -58,8 +58,8 @@ bool tasks_is_held_out(const char *root, const char *path) {
     return is_found;
 }
 
-static const char *split_name(const Settings *settings, Split split) {
-    const char *name = split == SPLIT_TRAIN ? settings->env_train_split : settings->env_val_split;
+static const char *split_name(const EnvOptions *options, Split split) {
+    const char *name = split == SPLIT_TRAIN ? options->train_split : options->val_split;
     if (*name) return name;
     return split == SPLIT_TRAIN ? "train" : "valid_seen";
 }
@@ -69,10 +69,10 @@ static bool check_split_name(const char *key, const char *name, Error *err) {
     return error_set(err, "%s: \"%s\" is not the name of a folder in json_2.1.1/", key, name);
 }
 
-static bool check_splits(const Settings *settings, const char *data, Error *err) {
-    const char *train = split_name(settings, SPLIT_TRAIN);
+static bool check_splits(const EnvOptions *options, const char *data, Error *err) {
+    const char *train = split_name(options, SPLIT_TRAIN);
     if (!check_split_name("env.train_split", train, err) ||
-        !check_split_name("env.val_split", settings->env_val_split, err))
+        !check_split_name("env.val_split", options->val_split, err))
         return false;
     char *root = tasks_root(data), *folder = path_join(root, train);
     bool is_held_out = is_held_out_name(train) || tasks_is_held_out(root, folder);
@@ -83,9 +83,9 @@ static bool check_splits(const Settings *settings, const char *data, Error *err)
 }
 
 /* env.data, or else where the official downloader or tools/setup-env puts the games. */
-static char *data_folder(const Settings *settings) {
+static char *data_folder(const EnvOptions *options) {
     const char *official = getenv("ALFWORLD_DATA"), *home = getenv("HOME");
-    if (*settings->env_data) return alloc_string(settings->env_data);
+    if (*options->data) return alloc_string(options->data);
     if (official && *official) return path_absolute(official);
     char *usual = text_format("%s/.cache/alfworld", home ? home : "");
     if (folder_has(usual, "json_2.1.1")) return usual;
@@ -102,9 +102,9 @@ static bool check_data(const char *data, Error *err) {
     return remedy_suggest(err, "setup-env", "alfworld");
 }
 
-bool tasks_find_data(char **out, const Settings *settings, Error *err) {
-    char *data = data_folder(settings);
-    bool ok = check_splits(settings, data, err) && check_data(data, err);
+bool tasks_find_data(char **out, const EnvOptions *options, Error *err) {
+    char *data = data_folder(options);
+    bool ok = check_splits(options, data, err) && check_data(data, err);
     if (!ok) free(data);
     *out = ok ? data : NULL;
     return ok;
@@ -187,8 +187,9 @@ static bool walk_folder(Walk *walk, const char *id) {
     return ok;
 }
 
-bool tasks_list(Strings *ids, const char *root, const Settings *settings, Split split, Error *err) {
-    const char *name = split_name(settings, split);
+bool tasks_list(Strings *ids, const char *root, const EnvOptions *options, Split split,
+                Error *err) {
+    const char *name = split_name(options, split);
     size_t first = ids->n;
     if (folder_has(root, name) && !walk_folder(&(Walk){root, split, ids, err}, name)) return false;
     if (ids->n == first)

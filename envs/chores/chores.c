@@ -266,14 +266,15 @@ static void chores_destroy(Env *env) {
     free(env);
 }
 
-bool chores_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    (void)loop;
+bool chores_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                   Error *err) {
+    (void)run, (void)loop;
     *out = NULL;
-    if (*settings->env_train_split || *settings->env_val_split)
+    if (*options->train_split || *options->val_split)
         return error_set(err,
                          "chores has fixed splits: leave env.train_split and env.val_split empty");
     Chores *chores = NEW(Chores);
-    chores->difficulty = settings->env_difficulty;
+    chores->difficulty = options->difficulty;
     chores->env = (Env){.instructions = "You do household chores, one step at a time.",
                         .syntax = DEFAULT_ACTION_SYNTAX,
                         .list_tasks = chores_list_tasks,

@@ -3,6 +3,7 @@
 #define ENVS_CHORES_CHORES_H
 #include "envs/envs.h"
 
-bool chores_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+bool chores_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                   Error *err);
 
 #endif

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct Local {
     Retriever retriever;
-    const Settings *settings;
+    const EnvOptions *options;
     uv_loop_t *loop;
     Searcher searchers[N_SEARCHERS];
     Lookups waiting;
@@ -42,13 +42,13 @@ static int should_stop(void *user) {
 
 static void search_on_pool(uv_work_t *work) {
     Searcher *searcher = work->data;
-    const Settings *settings = searcher->local->settings;
-    searcher->deadline_s = clock_seconds() + settings->env_timeout_s;
+    const EnvOptions *options = searcher->local->options;
+    searcher->deadline_s = clock_seconds() + options->timeout_s;
     searcher->ok = index_search(&searcher->passages, searcher->index, searcher->query,
-                                settings->search_passages, &searcher->error);
+                                options->search_passages, &searcher->error);
     if (!searcher->ok && clock_seconds() > searcher->deadline_s)
         error_write(&searcher->error, "a search took longer than env.timeout_s, %g s",
-                    settings->env_timeout_s);
+                    options->timeout_s);
 }
 
 static void on_searched(uv_work_t *work, int status);
@@ -104,28 +104,28 @@ static void destroy(Retriever *retriever) {
     free(local);
 }
 
-static bool open_index(sqlite3 **out, const Settings *settings, Error *err) {
-    char *corpus = *settings->search_corpus ? alloc_string(settings->search_corpus)
-                                            : data_file_find(settings->env_data, "corpus", err);
+static bool open_index(sqlite3 **out, const EnvOptions *options, Error *err) {
+    char *corpus = *options->search_corpus ? alloc_string(options->search_corpus)
+                                           : data_file_find(options->data, "corpus", err);
     if (!corpus) return error_wrap(err, "search.corpus and search.url are not set");
     char *folder =
-        *settings->search_index ? alloc_string(settings->search_index) : path_cache("search-index");
+        *options->search_index ? alloc_string(options->search_index) : path_cache("search-index");
     bool ok = index_file_open(out, corpus, folder, err);
     free(folder);
     free(corpus);
     return ok;
 }
 
-bool local_retriever_create(Retriever **out, const Settings *settings, uv_loop_t *loop,
+bool local_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
                             Error *err) {
     *out = NULL;
     Local *local = NEW(Local);
-    *local = (Local){.retriever = {start, cancel, destroy}, .settings = settings, .loop = loop};
+    *local = (Local){.retriever = {start, cancel, destroy}, .options = options, .loop = loop};
     /* All connections open now, so that an index that is rebuilt later cannot change this run. */
     for (size_t i = 0; i < N_SEARCHERS; i++) {
         Searcher *searcher = &local->searchers[i];
         if (!(i ? index_file_reopen(&searcher->index, local->searchers[0].index, err)
-                : open_index(&searcher->index, settings, err))) {
+                : open_index(&searcher->index, options, err))) {
             destroy(&local->retriever);
             return false;
         }

@@ -63,7 +63,7 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
 
     QuestionFile *file = NEW(QuestionFile);
     *file = (QuestionFile){.name = alloc_string(name), .dataset = data_file_dataset(name)};
-    char *path = data_file_find(questions->settings->env_data, name, err);
+    char *path = data_file_find(questions->options->data, name, err);
     bool ok = path && json_lines_read(path, add_question, file, err) &&
               (file->questions.n || error_set(err, "%s holds no questions", path));
     free(path);
@@ -77,10 +77,10 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
 
 bool questions_list(Questions *questions, Strings *task_ids, Split split, Error *err) {
     Strings names = {0};
-    bool ok = split_list_files(&names, questions->settings, split, err);
+    bool ok = split_list_files(&names, questions->options, split, err);
     if (ok && names.n == 0)
         ok = error_set(err, "%s holds no file such as nq/%s.jsonl; name the question files in %s",
-                       questions->settings->env_data, split == SPLIT_TRAIN ? "train" : "test",
+                       questions->options->data, split == SPLIT_TRAIN ? "train" : "test",
                        split_key(split));
     for (size_t i = 0; ok && i < names.n; i++) {
         const QuestionFile *file = get_file(questions, names.items[i], err);

@@ -10,9 +10,9 @@ typedef struct {
     const char *dataset;
 } Question;
 
-/* Borrows `settings`; the rest starts as zeros. */
+/* Borrows `options`; the rest starts as zeros. */
 typedef struct {
-    const Settings *settings;
+    const EnvOptions *options;
     VEC(struct QuestionFile *) files;
 } Questions;
 

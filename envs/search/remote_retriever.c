@@ -7,7 +7,7 @@ enum { MAX_BATCH = 64, MAX_REPLY_BYTES = 64 << 20 };
 
 typedef struct {
     Retriever retriever;
-    const Settings *settings;
+    const EnvOptions *options;
     Http *http;
     HttpCall *call; /* NULL if none is under way */
     Lookups sent;   /* in that call; NULL where one was cancelled */
@@ -33,7 +33,7 @@ static void on_reply(void *user, const HttpReply *reply) {
         if (!lookup) continue;
         Strings passages = {0};
         if (ok && remote_reply_passages(&passages, json, i,
-                                        (size_t)remote->settings->search_passages, &cause))
+                                        (size_t)remote->options->search_passages, &cause))
             lookup->answer(lookup, &passages, NULL);
         else
             fail_lookup(lookup, reply->n_tries, &cause);
@@ -47,7 +47,7 @@ static void on_reply(void *user, const HttpReply *reply) {
 
 static void send_if_idle(Remote *remote) {
     if (remote->call || remote->waiting.n == 0) return;
-    const Settings *settings = remote->settings;
+    const EnvOptions *options = remote->options;
     cJSON *json = cJSON_CreateObject(), *queries = cJSON_AddArrayToObject(json, "queries");
     while (remote->waiting.n && remote->sent.n < MAX_BATCH) {
         Lookup *lookup = remote->waiting.items[0];
@@ -55,15 +55,15 @@ static void send_if_idle(Remote *remote) {
         VEC_PUSH(&remote->sent, lookup);
         cJSON_AddItemToArray(queries, cJSON_CreateString(lookup->query));
     }
-    cJSON_AddNumberToObject(json, "topk", settings->search_passages);
+    cJSON_AddNumberToObject(json, "topk", options->search_passages);
     cJSON_AddTrueToObject(json, "return_scores"); /* without which the server fails */
     char *body = json_print(json, false);
-    HttpRequest request = {.url = settings->search_url,
+    HttpRequest request = {.url = options->search_url,
                            .headers = (const char *[]){"Content-Type: application/json", NULL},
                            .body = body,
-                           .timeout_s = settings->env_timeout_s,
+                           .timeout_s = options->timeout_s,
                            .max_reply_bytes = MAX_REPLY_BYTES,
-                           .n_retries = settings->search_retries};
+                           .n_retries = options->search_retries};
     remote->call = http_send(remote->http, &request, on_reply, remote);
     free(body);
     cJSON_Delete(json);
@@ -98,14 +98,14 @@ static void destroy(Retriever *retriever) {
     free(remote);
 }
 
-bool remote_retriever_create(Retriever **out, const Settings *settings, uv_loop_t *loop,
+bool remote_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
                              Error *err) {
     *out = NULL;
     Http *http = NULL;
-    if (!http_check_url(settings->search_url, err) || !http_create(&http, loop, err))
+    if (!http_check_url(options->search_url, err) || !http_create(&http, loop, err))
         return error_wrap(err, "search.url");
     Remote *remote = NEW(Remote);
-    *remote = (Remote){.retriever = {start, cancel, destroy}, .settings = settings, .http = http};
+    *remote = (Remote){.retriever = {start, cancel, destroy}, .options = options, .http = http};
     *out = &remote->retriever;
     return true;
 }

@@ -22,9 +22,10 @@ struct Retriever {
     void (*destroy)(Retriever *);
 };
 
-/* Both borrow `settings` and `loop`. The first indexes the corpus if it must. */
-bool local_retriever_create(Retriever **out, const Settings *settings, uv_loop_t *loop, Error *err);
-bool remote_retriever_create(Retriever **out, const Settings *settings, uv_loop_t *loop,
+/* Both borrow `options` and `loop`. The first indexes the corpus if it must. */
+bool local_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
+                            Error *err);
+bool remote_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
                              Error *err);
 
 typedef VEC(Lookup *) Lookups;

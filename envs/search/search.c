@@ -18,7 +18,7 @@ static const ActionKind KINDS[] = {
 
 typedef struct {
     Env env;
-    Settings defaulted; /* if env.data is empty: a shallow copy that owns its default */
+    EnvOptions defaulted; /* if env.data is empty: a shallow copy that owns its default */
     char *instructions;
     char *content; /* the last that task_content gave */
     Questions questions;
@@ -154,33 +154,35 @@ static void destroy(Env *env) {
     questions_free(&search->questions);
     free(search->instructions);
     free(search->content);
-    free(search->defaulted.env_data);
+    free(search->defaulted.data);
     free(search);
 }
 
-static bool open_retriever(Retriever **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    if (!path_is_folder(settings->env_data)) {
+static bool open_retriever(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
+                           Error *err) {
+    if (!path_is_folder(options->data)) {
         error_write(err,
                     "env.data must be a folder of question files, and there is none at %s. "
                     "For the official ones",
-                    settings->env_data);
+                    options->data);
         return remedy_suggest(err, "setup-env", "search");
     }
-    return splits_check(settings, err) &&
-           (*settings->search_url ? remote_retriever_create : local_retriever_create)(out, settings,
-                                                                                      loop, err);
+    return splits_check(options, err) &&
+           (*options->search_url ? remote_retriever_create : local_retriever_create)(out, options,
+                                                                                     loop, err);
 }
 
-bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                   Error *err) {
     *out = NULL;
     Search *search = NEW(Search);
-    if (!*settings->env_data) {
-        search->defaulted = *settings;
-        search->defaulted.env_data = path_cache("data/search");
-        settings = &search->defaulted;
+    if (!*options->data) {
+        search->defaulted = *options;
+        search->defaulted.data = path_cache("data/search");
+        options = &search->defaulted;
     }
-    if (!open_retriever(&search->retriever, settings, loop, err)) {
-        free(search->defaulted.env_data);
+    if (!open_retriever(&search->retriever, options, loop, err)) {
+        free(search->defaulted.data);
         free(search);
         return false;
     }
@@ -188,7 +190,7 @@ bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *
         "Answer the question by turn %d. Until then you may search, and the passages found come "
         "back between <information> and </information>. Your first answer is final: give just the "
         "name, date or few words asked for.",
-        settings->env_max_turns);
+        run->max_turns);
     search->env = (Env){.instructions = search->instructions,
                         .syntax = {.kinds = KINDS},
                         .list_tasks = list_tasks,
@@ -197,7 +199,7 @@ bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *
                         .step = step,
                         .release = release,
                         .destroy = destroy};
-    search->questions.settings = settings;
+    search->questions.options = options;
     *out = &search->env;
     return true;
 }

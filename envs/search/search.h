@@ -3,6 +3,7 @@
 #define ENVS_SEARCH_SEARCH_H
 #include "envs/envs.h"
 
-bool search_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                   Error *err);
 
 #endif

@@ -92,9 +92,9 @@ static bool list_defaults(Strings *names, const char *folder, Split split, Error
     return ok;
 }
 
-bool split_list_files(Strings *names, const Settings *settings, Split split, Error *err) {
-    const char *list = split == SPLIT_TRAIN ? settings->env_train_split : settings->env_val_split;
-    if (!*list) return list_defaults(names, settings->env_data, split, err);
+bool split_list_files(Strings *names, const EnvOptions *options, Split split, Error *err) {
+    const char *list = split == SPLIT_TRAIN ? options->train_split : options->val_split;
+    if (!*list) return list_defaults(names, options->data, split, err);
     for (const char *at = list;; at++) {
         at += strspn(at, " ");
         size_t n_listed = strcspn(at, ","), length = n_listed;
@@ -142,12 +142,12 @@ static bool check_distinct(const Strings *names, size_t n_train, const char *fol
     return true;
 }
 
-bool splits_check(const Settings *settings, Error *err) {
+bool splits_check(const EnvOptions *options, Error *err) {
     Strings names = {0};
-    bool ok = split_list_files(&names, settings, SPLIT_TRAIN, err);
+    bool ok = split_list_files(&names, options, SPLIT_TRAIN, err);
     size_t n_train = names.n;
-    ok = ok && split_list_files(&names, settings, SPLIT_VALIDATION, err) &&
-         check_distinct(&names, n_train, settings->env_data, err);
+    ok = ok && split_list_files(&names, options, SPLIT_VALIDATION, err) &&
+         check_distinct(&names, n_train, options->data, err);
     strings_free(&names);
     return ok;
 }

@@ -5,9 +5,9 @@
 #include "envs/envs.h"
 
 /* Appends the names of a split's files, which need not exist. There may be none. */
-bool split_list_files(Strings *names, const Settings *settings, Split split, Error *err);
+bool split_list_files(Strings *names, const EnvOptions *options, Split split, Error *err);
 /* Refuses a file that the splits hold twice, in one or in both, under whatever names. */
-bool splits_check(const Settings *settings, Error *err);
+bool splits_check(const EnvOptions *options, Error *err);
 /* The setting that lists a split's files. */
 const char *split_key(Split split);
 

@@ -18,59 +18,60 @@ bool shipped_worker_find(Strings *command, const char *name, const char *env_nam
     return remedy_suggest(err, "setup-env", env_name);
 }
 
-bool shipped_worker_create(Env **out, const Settings *settings, const char *name, const char *data,
-                           uv_loop_t *loop, Error *err) {
+bool shipped_worker_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                           const char *name, const char *data, uv_loop_t *loop, Error *err) {
     *out = NULL;
-    if (settings->env_command.n > 0)
-        return worker_pool_create(out, settings, &settings->env_command, data, loop, err);
+    if (options->command.n > 0)
+        return worker_pool_create(out, options, run, &options->command, data, loop, err);
     Strings command = {0};
-    bool ok = shipped_worker_find(&command, name, settings->env_name, err) &&
-              worker_pool_create(out, settings, &command, data, loop, err);
+    bool ok = shipped_worker_find(&command, name, options->name, err) &&
+              worker_pool_create(out, options, run, &command, data, loop, err);
     strings_free(&command);
     return ok;
 }
 
-bool webshop_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    char *data =
-        *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/webshop");
-    bool ok = shipped_worker_create(out, settings, "webshop", data, loop, err);
+bool webshop_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                    Error *err) {
+    char *data = *options->data ? alloc_string(options->data) : path_cache("data/webshop");
+    bool ok = shipped_worker_create(out, options, run, "webshop", data, loop, err);
     free(data);
     return ok;
 }
 
-bool scienceworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
-    return shipped_worker_create(out, settings, "scienceworld", settings->env_data, loop, err);
+bool scienceworld_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                         Error *err) {
+    return shipped_worker_create(out, options, run, "scienceworld", options->data, loop, err);
 }
 
 /* A shipped example is found from any folder, unless env.workdir has a file of that name. */
-static char *locate_class(const Settings *settings) {
-    const char *given = settings->env_class, *name = strrchr(given, ':');
+static char *locate_class(const EnvOptions *options) {
+    const char *given = options->class_name, *name = strrchr(given, ':');
     if (!name || !text_starts_with(given, "envs/examples/")) return alloc_string(given);
     char *file = text_format("%.*s", (int)(name - given), given);
-    char *shipped =
-        folder_has(settings->env_workdir, file) ? NULL : path_resource(file, &(Error){0});
+    char *shipped = folder_has(options->workdir, file) ? NULL : path_resource(file, &(Error){0});
     char *located = text_format("%s%s", shipped ? shipped : file, name);
     free(shipped);
     free(file);
     return located;
 }
 
-bool python_class_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                         Error *err) {
     *out = NULL;
-    if (!*settings->env_class)
+    if (!*options->class_name)
         return error_set(err, "env.name=python needs env.class: FILE.py:NAME or MODULE:NAME of a "
                               "class, or a Gymnasium id");
     char *script = path_resource("envs/workers/python_worker.py", err);
     if (!script) return false;
     Strings command = {0};
-    for (size_t i = 0; i < settings->env_command.n; i++)
-        strings_add(&command, settings->env_command.items[i]);
+    for (size_t i = 0; i < options->command.n; i++)
+        strings_add(&command, options->command.items[i]);
     if (command.n == 0) strings_add(&command, "python3");
     VEC_PUSH(&command, script);
-    Settings located = *settings;
-    located.env_class = locate_class(settings);
-    bool ok = worker_pool_create(out, &located, &command, settings->env_data, loop, err);
-    free(located.env_class);
+    EnvOptions located = *options;
+    located.class_name = locate_class(options);
+    bool ok = worker_pool_create(out, &located, run, &command, options->data, loop, err);
+    free(located.class_name);
     strings_free(&command);
     return ok;
 }

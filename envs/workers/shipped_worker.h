@@ -9,12 +9,15 @@
 bool shipped_worker_find(Strings *command, const char *name, const char *env_name, Error *err);
 
 /* A pool that runs envs/workers/NAME_worker.py, or env.command if that is set. */
-bool shipped_worker_create(Env **out, const Settings *settings, const char *name, const char *data,
-                           uv_loop_t *loop, Error *err);
+bool shipped_worker_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                           const char *name, const char *data, uv_loop_t *loop, Error *err);
 
-bool webshop_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
-bool scienceworld_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+bool webshop_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                    Error *err);
+bool scienceworld_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                         Error *err);
 /* env.name=python: the user's env.class, in the interpreter that env.command names. */
-bool python_class_create(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                         Error *err);
 
 #endif

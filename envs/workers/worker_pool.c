@@ -234,19 +234,19 @@ static bool add_option(cJSON *options, const char *pair, Error *err) {
     return ok;
 }
 
-static bool add_settings(cJSON *json, const Settings *settings, const char *data, Error *err) {
+static bool add_settings(cJSON *json, const EnvOptions *options, const char *data, Error *err) {
     char *cache = path_cache("");
     cJSON_AddStringToObject(json, "data", data);
-    cJSON_AddStringToObject(json, "train_split", settings->env_train_split);
-    cJSON_AddStringToObject(json, "val_split", settings->env_val_split);
+    cJSON_AddStringToObject(json, "train_split", options->train_split);
+    cJSON_AddStringToObject(json, "val_split", options->val_split);
     cJSON_AddStringToObject(json, "cache", cache);
-    cJSON_AddStringToObject(json, "env_class", settings->env_class);
-    cJSON_AddStringToObject(json, "webshop_code", settings->webshop_code);
-    cJSON_AddStringToObject(json, "scienceworld_task", settings->scienceworld_task);
+    cJSON_AddStringToObject(json, "env_class", options->class_name);
+    cJSON_AddStringToObject(json, "webshop_code", options->webshop_code);
+    cJSON_AddStringToObject(json, "scienceworld_task", options->scienceworld_task);
     free(cache);
-    cJSON *options = cJSON_AddObjectToObject(json, "options");
-    for (size_t i = 0; i < settings->env_options.n; i++)
-        if (!add_option(options, settings->env_options.items[i], err)) return false;
+    cJSON *assigned = cJSON_AddObjectToObject(json, "options");
+    for (size_t i = 0; i < options->assignments.n; i++)
+        if (!add_option(assigned, options->assignments.items[i], err)) return false;
     return true;
 }
 
@@ -281,8 +281,8 @@ static bool greet_first_worker(WorkerPool *pool, Error *err) {
     return reply_read_greeting(&pool->env, &pool->stops, pool->greeting, err);
 }
 
-bool worker_pool_create(Env **out, const Settings *settings, const Strings *command,
-                        const char *data, uv_loop_t *loop, Error *err) {
+bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                        const Strings *command, const char *data, uv_loop_t *loop, Error *err) {
     *out = NULL;
     WorkerPool *pool = NEW(WorkerPool);
     pool->env = (Env){.list_tasks = list_tasks,
@@ -292,20 +292,20 @@ bool worker_pool_create(Env **out, const Settings *settings, const Strings *comm
                       .release = release,
                       .destroy = destroy};
     for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
-    pool->keys = secret_list_keys(settings);
-    pool->variables = variables_for_worker(settings, &pool->keys);
+    pool->keys = secret_list_keys(run->key_env);
+    pool->variables = variables_for_worker(options, run->key_env, &pool->keys);
     pool->settings = cJSON_CreateObject();
-    pool->max_workers = (size_t)settings->env_workers;
-    bool is_users = settings->env_command.n || text_equal(settings->env_name, "python");
-    pool->options = (WorkerOptions){
-        .loop = loop,
-        .command = &pool->command,
-        .variables = &pool->variables,
-        .keys = &pool->keys,
-        .workdir = is_users && *settings->env_workdir ? settings->env_workdir : NULL,
-        .settings = pool->settings,
-        .timeout_s = settings->env_timeout_s};
-    if (!add_settings(pool->settings, settings, data, err) || !greet_first_worker(pool, err)) {
+    pool->max_workers = (size_t)options->workers;
+    bool is_users = options->command.n || text_equal(options->name, "python");
+    pool->options =
+        (WorkerOptions){.loop = loop,
+                        .command = &pool->command,
+                        .variables = &pool->variables,
+                        .keys = &pool->keys,
+                        .workdir = is_users && *options->workdir ? options->workdir : NULL,
+                        .settings = pool->settings,
+                        .timeout_s = options->timeout_s};
+    if (!add_settings(pool->settings, options, data, err) || !greet_first_worker(pool, err)) {
         destroy(&pool->env);
         return false;
     }
@@ -313,10 +313,11 @@ bool worker_pool_create(Env **out, const Settings *settings, const Strings *comm
     return true;
 }
 
-bool worker_pool_create_custom(Env **out, const Settings *settings, uv_loop_t *loop, Error *err) {
+bool worker_pool_create_custom(Env **out, const EnvOptions *options, const RunInfo *run,
+                               uv_loop_t *loop, Error *err) {
     *out = NULL;
-    if (settings->env_command.n == 0)
+    if (options->command.n == 0)
         return error_set(err, "env.name=worker needs env.command, a program and its arguments, "
                               "such as [\"python3\", \"my_worker.py\"]");
-    return worker_pool_create(out, settings, &settings->env_command, settings->env_data, loop, err);
+    return worker_pool_create(out, options, run, &options->command, options->data, loop, err);
 }

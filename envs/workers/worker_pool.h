@@ -6,10 +6,11 @@
 
 /* Runs `command`, which is copied, and tells it that its data is in `data`. The first worker has
  * answered the handshake when this returns; the others start when they are needed. */
-bool worker_pool_create(Env **out, const Settings *settings, const Strings *command,
-                        const char *data, uv_loop_t *loop, Error *err);
+bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                        const Strings *command, const char *data, uv_loop_t *loop, Error *err);
 
 /* env.name=worker: a pool that runs env.command. */
-bool worker_pool_create_custom(Env **out, const Settings *settings, uv_loop_t *loop, Error *err);
+bool worker_pool_create_custom(Env **out, const EnvOptions *options, const RunInfo *run,
+                               uv_loop_t *loop, Error *err);
 
 #endif

@@ -47,33 +47,33 @@ static bool note_step(IdleSpell *spell, bool had_chance, bool worked, bool is_la
 }
 
 static void watch_retrieval(IdleWatch *watch, PoolKind kind, const PoolUsage *usage,
-                            const Settings *settings, bool is_last_step) {
+                            const SkillOptions *options, bool is_last_step) {
     IdleSpell *spell = &watch->retrieval[kind];
     double *best = &watch->best_cosine[kind];
     if (usage->missed) *best = fmax(spell->n_steps ? *best : -1.0, usage->best_cosine);
     if (note_step(spell, usage->missed, usage->n_hits > 0, is_last_step))
         log_warning("no %s skill was retrieved in %d step(s): the best cosine was %.3f, and "
                     "skills.min_similarity is %g",
-                    pool_name(kind), spell->n_steps, *best, settings->skills_min_similarity);
+                    pool_name(kind), spell->n_steps, *best, options->min_similarity);
 }
 
 void activity_watch(IdleWatch *watch, const Activity *activity, const Bank *bank,
-                    const Reflector *reflector, const Settings *settings, int step) {
-    bool is_last_step = step == settings->run_steps;
+                    const Reflector *reflector, const SkillOptions *options, bool is_last_step) {
+
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
-        watch_retrieval(watch, kind, &activity->usage.pools[kind], settings, is_last_step);
+        watch_retrieval(watch, kind, &activity->usage.pools[kind], options, is_last_step);
 
     const ReflectionCounts *counts = &activity->reflection;
     bool reflected = counts->n_groups > 0, yielded = counts->n_added + counts->n_duplicates > 0;
     if (note_step(&watch->reflector, reflected, yielded, is_last_step))
         log_warning("the %s reflector yielded no skill in %d step(s): it needs %s",
-                    settings->skills_reflector, watch->reflector.n_steps, reflector->needs);
+                    REFLECTOR_NAMES[options->reflector.kind], watch->reflector.n_steps,
+                    reflector->needs);
 
     bool is_empty = bank_count_skills(bank) == 0;
     if (note_step(&watch->selection, is_empty, reflected, is_last_step))
         log_warning("the skill bank is empty, and no group was reflected on in %d step(s): that "
                     "takes a skill arm whose success is below skills.reflect_below (%g), and "
                     "skills.reflect_groups (%d) above 0",
-                    watch->selection.n_steps, settings->skills_reflect_below,
-                    settings->skills_reflect_groups);
+                    watch->selection.n_steps, options->reflect_below, options->reflect_groups);
 }

@@ -27,6 +27,6 @@ void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank)
 
 /* Called once a step. Logs one warning for each idle spell, with its cause. */
 void activity_watch(IdleWatch *watch, const Activity *activity, const Bank *bank,
-                    const Reflector *reflector, const Settings *settings, int step);
+                    const Reflector *reflector, const SkillOptions *options, bool is_last_step);
 
 #endif

@@ -1,20 +1,20 @@
 /* arms.h: which rollouts of a group see skills, and which of those a bank learns from. */
 #ifndef SKILLBANK_D2SKILL_ARMS_H
 #define SKILLBANK_D2SKILL_ARMS_H
-#include "engine/base/settings.h"
 #include "engine/rollout/episode.h"
+#include "skillbank/d2skill/options.h"
 
-static inline bool keeps_utilities(const Settings *settings) {
-    return !text_equal(settings->skills_utility, "off");
+static inline bool keeps_utilities(const SkillOptions *options) {
+    return options->utility != UTILITY_OFF;
 }
 
 /* The arm is there to measure utilities against, and goes with them. */
-static inline bool has_baseline_arm(const Settings *settings) {
-    return settings->skills_baseline && keeps_utilities(settings);
+static inline bool has_baseline_arm(const SkillOptions *options) {
+    return options->baseline && keeps_utilities(options);
 }
 
-static inline Arm arm_of_rollout(const Settings *settings, int rollout, int group_size) {
-    return has_baseline_arm(settings) && rollout < group_size / 2 ? ARM_BASELINE : ARM_SKILL;
+static inline Arm arm_of_rollout(const SkillOptions *options, int rollout, int group_size) {
+    return has_baseline_arm(options) && rollout < group_size / 2 ? ARM_BASELINE : ARM_SKILL;
 }
 
 static inline bool counts_in_skill_arm(const Episode *episode) {

@@ -100,10 +100,10 @@ bool bank_from_json(Bank *bank, const cJSON *json, Error *err) {
     return true;
 }
 
-bool bank_read(Bank *bank, const char *path, const Settings *settings, Error *err) {
+bool bank_read(Bank *bank, const char *path, const char *key_env, Error *err) {
     cJSON *json = NULL;
     bool ok = json_read(&json, path, err);
-    secret_hide_keys(json, settings);
+    secret_hide_keys(json, key_env);
     ok = ok && ((bank_import(json, err) && bank_from_json(bank, json, err)) ||
                 error_wrap(err, "%s", path));
     cJSON_Delete(json);

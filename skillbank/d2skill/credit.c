@@ -17,10 +17,10 @@ static void add_credits(cJSON *credits, StringMap *credited, const Strings *ids,
     }
 }
 
-cJSON *credit_review(const Group *group, const Settings *settings) {
+cJSON *credit_review(const Group *group, const SkillOptions *options) {
     cJSON *credits = cJSON_CreateArray();
-    bool is_relative = has_baseline_arm(settings);
-    if (!keeps_utilities(settings) || (is_relative && !group->paired)) return credits;
+    bool is_relative = has_baseline_arm(options);
+    if (!keeps_utilities(options) || (is_relative && !group->paired)) return credits;
     double of_group = is_relative ? group->credit : skill_arm_success(group);
     const Episode *end = group->episodes + group->n_episodes;
     StringMap credited = {0};

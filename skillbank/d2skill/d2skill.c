@@ -5,11 +5,12 @@
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/credit.h"
 #include "skillbank/d2skill/hints.h"
-#include "skillbank/off_policy.h"
 
 typedef struct {
     Memory memory;
-    const Settings *settings;
+    const SkillOptions *options;
+    const MemoryOptions *shared;
+    const RunInfo *run;
     Reflection reflection;
     Bank bank;
     EmbeddingCache cache;
@@ -20,19 +21,18 @@ typedef struct {
 } D2Skill;
 
 /* A pool that is off stays empty, so nothing else needs to know of it. */
-static bool pool_is_on(const Settings *settings, PoolKind kind) {
-    return text_equal(settings->skills_pools, "both") ||
-           text_equal(settings->skills_pools, pool_name(kind));
+static bool pool_is_on(const SkillOptions *options, PoolKind kind) {
+    return options->pools != (kind == POOL_TASK ? POOLS_STEP : POOLS_TASK);
 }
 
-void d2skill_empty_unused_pools(Bank *bank, const Settings *settings) {
+void d2skill_empty_unused_pools(Bank *bank, const SkillOptions *options) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
-        if (!pool_is_on(settings, kind)) pool_free(&bank->pools[kind]);
+        if (!pool_is_on(options, kind)) pool_free(&bank->pools[kind]);
 }
 
 static Arm arm(const Memory *memory, int step, int rollout, int group_size) {
     (void)step;
-    return arm_of_rollout(((const D2Skill *)memory)->settings, rollout, group_size);
+    return arm_of_rollout(((const D2Skill *)memory)->options, rollout, group_size);
 }
 
 static void take_ids(Strings *ids, Query *query) {
@@ -48,7 +48,7 @@ static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, 
         if (episode->turns.n == 1) queries_add(&queries, POOL_TASK, episode, 0);
         queries_add(&queries, POOL_STEP, episode, episode->turns.n - 1);
     }
-    bool ok = retrieval_answer(&queries, &self->bank, &self->cache, self->settings, err);
+    bool ok = retrieval_answer(&queries, &self->bank, &self->cache, self->options, err);
 
     Query *query = queries.items;
     for (size_t e = 0; ok && e < n_episodes; e++) {
@@ -63,27 +63,27 @@ static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, 
 }
 
 static bool trains_without_memory(const Memory *memory, int step) {
-    return step_is_off_policy(((const D2Skill *)memory)->settings, step);
+    const D2Skill *self = (const D2Skill *)memory;
+    return step_is_off_policy(self->shared, self->run, step);
 }
 
 /* A group's item has "credits", "usage" and, if it was reflected on, "lesson". */
 static bool review(Memory *memory, cJSON **updates, const Groups *groups, int step, Error *err) {
     (void)step;
     D2Skill *self = (D2Skill *)memory;
-    bool learns = !self->settings->skills_frozen;
+    bool learns = !self->shared->frozen;
     cJSON *items = cJSON_CreateArray();
     bool ok = true;
     for (size_t g = 0; ok && g < groups->n; g++) {
         cJSON *item = cJSON_CreateObject();
         cJSON_AddItemToArray(items, item);
         if (learns)
-            cJSON_AddItemToObject(item, "credits",
-                                  credit_review(&groups->items[g], self->settings));
+            cJSON_AddItemToObject(item, "credits", credit_review(&groups->items[g], self->options));
         ok = usage_review(cJSON_AddObjectToObject(item, "usage"), &groups->items[g], &self->bank,
-                          &self->cache, self->settings, err);
+                          &self->cache, self->options, err);
     }
     if (ok && learns)
-        ok = reflection_review(&self->reflection, items, groups, self->cache.client, self->settings,
+        ok = reflection_review(&self->reflection, items, groups, self->cache.client, self->options,
                                err);
     if (!ok) cJSON_Delete(items);
     *updates = self->items = ok ? items : NULL;
@@ -95,20 +95,20 @@ static bool conclude(Memory *memory, Error *err) {
     if (!reflection_conclude(&self->reflection, err)) return false;
     for (cJSON *item = self->items->child; item; item = item->next)
         for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            if (!pool_is_on(self->settings, kind))
+            if (!pool_is_on(self->options, kind))
                 cJSON_DeleteItemFromObject(cJSON_GetObjectItem(item, "lesson"), pool_name(kind));
     return true;
 }
 
-static size_t prune_if_due(Bank *bank, const Settings *settings, int step) {
-    int every = settings->skills_prune_every;
-    if (settings->skills_frozen || every == 0 || step % every != 0) return 0;
-    PruneOptions options = {.capacity = (size_t)settings->skills_capacity,
-                            .protect_steps = settings->skills_protect_steps,
-                            .ucb = settings->skills_ucb,
-                            .by_age = !keeps_utilities(settings)};
-    return pool_prune(&bank->pools[POOL_TASK], &options, step) +
-           pool_prune(&bank->pools[POOL_STEP], &options, step);
+static size_t prune_if_due(Bank *bank, const SkillOptions *options, int step) {
+    int every = options->prune_every;
+    if (every == 0 || step % every != 0) return 0;
+    PruneOptions pruning = {.capacity = (size_t)options->capacity,
+                            .protect_steps = options->protect_steps,
+                            .ucb = options->ucb,
+                            .by_age = !keeps_utilities(options)};
+    return pool_prune(&bank->pools[POOL_TASK], &pruning, step) +
+           pool_prune(&bank->pools[POOL_STEP], &pruning, step);
 }
 
 static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
@@ -119,7 +119,7 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     cJSON_ArrayForEach (item, updates) {
         usage_add(&activity->usage, json_get(item, "usage"));
         if (!credit_apply(&self->bank, &activity->n_credited, json_get(item, "credits"),
-                          self->settings->skills_beta, step, err))
+                          self->options->beta, step, err))
             return false;
     }
     ReflectionCounts *counts = &activity->reflection;
@@ -128,7 +128,7 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
          !spending_check(&self->spending, &counts->spent, counts->n_groups,
                          counts->n_added + counts->n_duplicates, counts->failure, err)))
         return false;
-    activity->n_pruned = prune_if_due(&self->bank, self->settings, step);
+    activity->n_pruned = self->shared->frozen ? 0 : prune_if_due(&self->bank, self->options, step);
     return true;
 }
 
@@ -136,7 +136,7 @@ static void report(Memory *memory, cJSON *metrics, int step) {
     D2Skill *self = (D2Skill *)memory;
     activity_report(metrics, &self->activity, &self->bank);
     activity_watch(&self->watch, &self->activity, &self->bank, self->reflection.reflector,
-                   self->settings, step);
+                   self->options, step == self->run->n_steps);
 }
 
 static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill *)memory)->bank); }
@@ -144,7 +144,7 @@ static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill 
 static bool load(Memory *memory, const cJSON *state, Error *err) {
     D2Skill *self = (D2Skill *)memory;
     if (!bank_from_json(&self->bank, state, err)) return false;
-    d2skill_empty_unused_pools(&self->bank, self->settings);
+    d2skill_empty_unused_pools(&self->bank, self->options);
     return true;
 }
 
@@ -156,34 +156,35 @@ static void destroy(Memory *memory) {
     free(self);
 }
 
-static bool read_first_bank(Bank *bank, const Settings *settings, Error *err) {
-    const char *path = settings->skills_init;
+static bool read_first_bank(Bank *bank, const MethodOptions *method, const RunInfo *run,
+                            Error *err) {
+    const char *path = method->memory.init;
     if (!*path)
-        return !settings->skills_frozen ||
+        return !method->memory.frozen ||
                error_set(err, "skills.frozen needs a bank to freeze, in skills.init");
-    if (!bank_read(bank, path, settings, err)) return error_wrap(err, "skills.init");
+    if (!bank_read(bank, path, run->key_env, err)) return error_wrap(err, "skills.init");
     bank_adopt(bank);
-    d2skill_empty_unused_pools(bank, settings);
-    return !settings->skills_frozen || bank_count_skills(bank) > 0 ||
+    d2skill_empty_unused_pools(bank, &method->skills);
+    return !method->memory.frozen || bank_count_skills(bank) > 0 ||
            error_set(err, "skills.frozen is set, but %s has no skill for skills.pools=%s", path,
-                     settings->skills_pools);
+                     POOL_CHOICE_NAMES[method->skills.pools]);
 }
 
-bool d2skill_check(const Settings *settings, Error *err) {
-    if (has_baseline_arm(settings) && settings->rollout_group % 2 != 0)
+bool d2skill_check(const MethodOptions *method, const RunInfo *run, Error *err) {
+    if (has_baseline_arm(&method->skills) && run->group_size % 2 != 0)
         return error_set(err, "rollout.group is %d, but %s needs it even: half see skills",
-                         settings->rollout_group, settings->method);
+                         run->group_size, METHOD_NAMES[method->kind]);
     Bank bank = {0};
-    bool ok = read_first_bank(&bank, settings, err);
+    bool ok = read_first_bank(&bank, method, run, err);
     bank_free(&bank);
     return ok;
 }
 
-bool d2skill_create(Memory **out, const Settings *settings, ModelClient *client,
-                    Reflector *reflector, Error *err) {
+bool d2skill_create(Memory **out, const MethodOptions *method, const RunInfo *run,
+                    ModelClient *client, Reflector *reflector, Error *err) {
     D2Skill *self = NEW(D2Skill);
     *self = (D2Skill){
-        .memory = {.credit_weight = settings->skills_intrinsic,
+        .memory = {.credit_weight = method->skills.intrinsic,
                    .arm = arm,
                    .recall = recall,
                    .review = review,
@@ -193,15 +194,17 @@ bool d2skill_create(Memory **out, const Settings *settings, ModelClient *client,
                    .save = save,
                    .load = load,
                    .destroy = destroy},
-        .settings = settings,
+        .options = &method->skills,
+        .shared = &method->memory,
+        .run = run,
         .reflection = {.reflector = reflector},
         .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES},
     };
-    if (text_equal(settings->method, "hybrid")) {
+    if (method->kind == METHOD_HYBRID) {
         self->memory.masks_unlikely = true;
         self->memory.trains_without_memory = trains_without_memory;
     }
-    bool ok = read_first_bank(&self->bank, settings, err);
+    bool ok = read_first_bank(&self->bank, method, run, err);
     if (!ok) destroy(&self->memory);
     *out = ok ? &self->memory : NULL;
     return ok;

@@ -71,16 +71,15 @@ static void warn_of_failures(const Lesson *lessons, size_t n) {
 }
 
 /* The index of the first group that is past the step's allowance of reflections. */
-static size_t find_cut_off(const Groups *groups, ModelClient *client, const Settings *settings) {
+static size_t find_cut_off(const Groups *groups, ModelClient *client, const SkillOptions *options) {
     cJSON *failed = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
-        const Episode *failure =
-            failure_to_study(&groups->items[g], settings->skills_reflect_below);
+        const Episode *failure = failure_to_study(&groups->items[g], options->reflect_below);
         cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
     }
     failed = client->collect(client, failed);
     size_t index = 0;
-    int n_left = settings->skills_reflect_groups;
+    int n_left = options->reflect_groups;
     for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
         n_left -= cJSON_IsTrue(item);
     cJSON_Delete(failed);
@@ -88,8 +87,8 @@ static size_t find_cut_off(const Groups *groups, ModelClient *client, const Sett
 }
 
 bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, ModelClient *client,
-                       const Settings *settings, Error *err) {
-    size_t cut_off = find_cut_off(groups, client, settings);
+                       const SkillOptions *options, Error *err) {
+    size_t cut_off = find_cut_off(groups, client, options);
     self->subjects = NEW_ARRAY(Subject, groups->n);
     self->evidence = NEW_ARRAY(Evidence, groups->n);
     self->lessons = NEW_ARRAY(Lesson, groups->n);
@@ -98,11 +97,11 @@ bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, Mod
     cJSON *item = items->child;
     for (size_t g = 0; g < groups->n && groups->items[g].index < cut_off; g++, item = item->next) {
         const Group *group = &groups->items[g];
-        const Episode *failure = failure_to_study(group, settings->skills_reflect_below);
+        const Episode *failure = failure_to_study(group, options->reflect_below);
         if (!failure) continue;
         const Episode *success = first_success(group);
         SkillOrigin origin = {.task_id = group->task_id,
-                              .reflector = settings->skills_reflector,
+                              .reflector = (char *)REFLECTOR_NAMES[options->reflector.kind],
                               .group = (int64_t)group->index,
                               .failed_rollout = failure - group->episodes,
                               .successful_rollout = success ? success - group->episodes : -1};

@@ -1,8 +1,8 @@
 /* reflection.h: chooses the groups to reflect on, and turns a reflector's lessons into skills. */
 #ifndef SKILLBANK_D2SKILL_REFLECTION_H
 #define SKILLBANK_D2SKILL_REFLECTION_H
-#include "engine/base/settings.h"
 #include "engine/rollout/memory.h"
+#include "skillbank/d2skill/options.h"
 #include "skillbank/reflectors/reflector.h"
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
  * skill arm did badly. `items` has an object for each group. It and the groups are borrowed until
  * the end of reflection_conclude. */
 bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, ModelClient *client,
-                       const Settings *settings, Error *err);
+                       const SkillOptions *options, Error *err);
 
 /* Waits for the reflector, and gives each of those groups' items a "lesson": an object with a
  * "task" skill, a "step" skill, both or neither. Warns of its failures. */

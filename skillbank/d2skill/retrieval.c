@@ -20,12 +20,10 @@ void queries_free(Queries *queries) {
     VEC_FREE(queries);
 }
 
-static bool uses_ucb_score(const Settings *settings) {
-    return text_equal(settings->skills_utility, "on");
-}
+static bool uses_ucb_score(const SkillOptions *options) { return options->utility == UTILITY_ON; }
 
-double retrieval_similarity_weight(const Settings *settings) {
-    return uses_ucb_score(settings) ? settings->skills_similarity_weight : 1.0;
+double retrieval_similarity_weight(const SkillOptions *options) {
+    return uses_ucb_score(options) ? options->similarity_weight : 1.0;
 }
 
 static int compare_age(const Match *a, const Match *b) {
@@ -55,7 +53,7 @@ static int compare_verdict(const void *left, const void *right) {
 typedef struct {
     const Query *query;
     const SkillPool *pool;
-    const Settings *settings;
+    const SkillOptions *options;
     size_t width;
     float *ceilings; /* [pool->keys.n], on their cosines */
     double *cosines; /* likewise; 0 until one is needed */
@@ -100,16 +98,15 @@ static size_t nearest_topic(const Search *search) {
 /* A topic is worded unlike any query, so the threshold says nothing of it. */
 static bool is_eligible(const Search *search, const Skill *skill) {
     if (skill->has_topic) return search->query->pool == POOL_STEP || skill->key == search->topic;
-    double least = search->settings->skills_min_similarity;
+    double least = search->options->min_similarity;
     return search->ceilings[skill->key] >= least && cosine_of(search, skill->key) >= least;
 }
 
 static Match match_of(const Search *search, size_t index) {
-    const Settings *settings = search->settings;
+    const SkillOptions *options = search->options;
     const Skill *skill = &search->pool->skills.items[index];
     Match match = {.index = index, .cosine = cosine_of(search, skill->key)};
-    if (search->uses_ucb_score)
-        match.ucb_score = pool_ucb_score(search->pool, skill, settings->skills_ucb);
+    if (search->uses_ucb_score) match.ucb_score = pool_ucb_score(search->pool, skill, options->ucb);
     match.score =
         search->alpha * (match.cosine + 1.0) / 2.0 + (1.0 - search->alpha) * match.ucb_score;
     return match;
@@ -119,7 +116,7 @@ static Match match_of(const Search *search, size_t index) {
  * many. Whenever the buffer fills, its farther half goes and the bar for entering it rises. */
 static size_t find_candidates(Match *matches, const Search *search) {
     const SkillPool *pool = search->pool;
-    size_t n_candidates = (size_t)search->settings->skills_candidates, n_matches = 0;
+    size_t n_candidates = (size_t)search->options->candidates, n_matches = 0;
     double least_cosine = -1.0;
     for (size_t i = 0; i < pool->skills.n; i++) {
         const Skill *skill = &pool->skills.items[i];
@@ -160,22 +157,22 @@ static void explain(Query *query, const Search *search, const Match *ranked, siz
 }
 
 static void search_pool(Query *query, size_t width, const SkillPool *pool,
-                        const Settings *settings) {
+                        const SkillOptions *options) {
     Search search = {.query = query,
                      .pool = pool,
-                     .settings = settings,
+                     .options = options,
                      .width = width,
                      .ceilings = NEW_ARRAY(float, pool->keys.n),
                      .cosines = NEW_ARRAY(double, pool->keys.n),
-                     .uses_ucb_score = uses_ucb_score(settings),
-                     .alpha = retrieval_similarity_weight(settings)};
+                     .uses_ucb_score = uses_ucb_score(options),
+                     .alpha = retrieval_similarity_weight(options)};
     int8_index_bound(search.ceilings, &pool->int8_index, &query->key, width);
     query->best_cosine = find_best_cosine(&search);
     if (query->pool == POOL_TASK && pool->has_topics) search.topic = nearest_topic(&search);
-    Match *matches = NEW_ARRAY(Match, 2 * (size_t)settings->skills_candidates);
+    Match *matches = NEW_ARRAY(Match, 2 * (size_t)options->candidates);
     size_t n_matches = find_candidates(matches, &search);
     qsort(matches, n_matches, sizeof *matches, compare_score);
-    for (size_t i = 0; i < MIN(n_matches, (size_t)settings->skills_top_k); i++)
+    for (size_t i = 0; i < MIN(n_matches, (size_t)options->top_k); i++)
         strings_add(&query->ids, pool->skills.items[matches[i].index].id);
     if (query->explains) explain(query, &search, matches, n_matches);
     free(matches);
@@ -183,8 +180,8 @@ static void search_pool(Query *query, size_t width, const SkillPool *pool,
     free(search.cosines);
 }
 
-bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const Settings *settings,
-                      Error *err) {
+bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache,
+                      const SkillOptions *options, Error *err) {
     VEC(Key *) keys = {0};
     for (SkillPool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
         for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
@@ -203,6 +200,6 @@ bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const
         for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
             int8_index_add(&pool->int8_index, &pool->keys.items[k], width);
     for (Query *query = queries->items; ok && query < end; query++)
-        if (query->key.vector) search_pool(query, width, &bank->pools[query->pool], settings);
+        if (query->key.vector) search_pool(query, width, &bank->pools[query->pool], options);
     return ok;
 }

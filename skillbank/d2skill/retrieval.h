@@ -1,8 +1,8 @@
 /* retrieval.h: finds the skills for a query, first by similarity and then by worth. */
 #ifndef SKILLBANK_D2SKILL_RETRIEVAL_H
 #define SKILLBANK_D2SKILL_RETRIEVAL_H
-#include "engine/base/settings.h"
 #include "skillbank/d2skill/bank.h"
+#include "skillbank/d2skill/options.h"
 #include "skillbank/retrieval/embedding_cache.h"
 
 /* That a skill was retrieved, or else the rule that cut it. They are in order of how near it came.
@@ -41,11 +41,11 @@ void queries_add(Queries *queries, PoolKind pool, const Episode *episode, size_t
 void queries_free(Queries *queries);
 
 /* In a score; the rest is that of worth. */
-double retrieval_similarity_weight(const Settings *settings);
+double retrieval_similarity_weight(const SkillOptions *options);
 
 /* Answers the queries, with one batch of embeddings for them and for keys that have none yet.
  * A query of an empty pool is not embedded. No skill changes. */
-bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache, const Settings *settings,
-                      Error *err);
+bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache,
+                      const SkillOptions *options, Error *err);
 
 #endif

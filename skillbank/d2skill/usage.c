@@ -23,7 +23,7 @@ static Usage count_hits(const Group *group) {
 
 /* Repeats the group's searches of one pool, whose embeddings are normally still cached. */
 static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank *bank,
-                            EmbeddingCache *cache, const Settings *settings, Error *err) {
+                            EmbeddingCache *cache, const SkillOptions *options, Error *err) {
     Queries queries = {0};
     for (int e = 0; e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[e];
@@ -31,7 +31,7 @@ static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank
         size_t n_searches = kind == POOL_TASK ? MIN(episode->turns.n, 1) : episode->turns.n;
         for (size_t t = 0; t < n_searches; t++) queries_add(&queries, kind, episode, t);
     }
-    bool ok = retrieval_answer(&queries, bank, cache, settings, err);
+    bool ok = retrieval_answer(&queries, bank, cache, options, err);
     double best = -1.0;
     for (size_t q = 0; q < queries.n; q++) best = fmax(best, queries.items[q].best_cosine);
     cJSON_AddNumberToObject(json, "best_cosine", best);
@@ -40,7 +40,7 @@ static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank
 }
 
 bool usage_review(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *cache,
-                  const Settings *settings, Error *err) {
+                  const SkillOptions *options, Error *err) {
     Usage usage = count_hits(group);
     cJSON_AddNumberToObject(json, "turns", (double)usage.n_turns);
     cJSON_AddNumberToObject(json, "hits", (double)usage.n_hits);
@@ -49,7 +49,7 @@ bool usage_review(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *c
         cJSON_AddNumberToObject(pool, "hits", (double)usage.pools[kind].n_hits);
         bool searched = usage.n_turns > 0 && bank->pools[kind].skills.n > 0;
         if (searched && usage.pools[kind].n_hits == 0 &&
-            !add_best_cosine(pool, kind, group, bank, cache, settings, err))
+            !add_best_cosine(pool, kind, group, bank, cache, options, err))
             return false;
     }
     return true;

@@ -19,7 +19,7 @@ typedef struct {
 
 /* Fills the object `json` with a group's usage. The bank is as the rollouts saw it. */
 bool usage_review(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *cache,
-                  const Settings *settings, Error *err);
+                  const SkillOptions *options, Error *err);
 /* Adds such an object to the total. */
 void usage_add(Usage *total, const cJSON *json);
 

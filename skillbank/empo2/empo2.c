@@ -5,27 +5,27 @@
 #include "skillbank/empo2/tip_report.h"
 #include "skillbank/empo2/tip_writer.h"
 #include "skillbank/empo2/tips_file.h"
-#include "skillbank/off_policy.h"
 
 typedef struct {
     Memory memory;
+    const MemoryOptions *shared;
+    const RunInfo *run;
     TipStore store;
     cJSON *visits; /* from `add_rewards` to `apply` */
     TipCounts counts;
     TipWarnings warned;
 } Empo2;
 
-static const Settings *settings_of(const Memory *memory) {
-    return ((const Empo2 *)memory)->store.settings;
-}
-
 static Arm arm(const Memory *memory, int step, int rollout, int group_size) {
     (void)rollout, (void)group_size;
-    return step_has_tips(settings_of(memory), step) ? ARM_SKILL : ARM_BASELINE;
+    const Empo2 *self = (const Empo2 *)memory;
+    return step_draws(self->run, step, "tips", self->store.options->share) ? ARM_SKILL
+                                                                           : ARM_BASELINE;
 }
 
 static bool trains_without_memory(const Memory *memory, int step) {
-    return step_is_off_policy(settings_of(memory), step);
+    const Empo2 *self = (const Empo2 *)memory;
+    return step_is_off_policy(self->shared, self->run, step);
 }
 
 static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, Error *err) {
@@ -35,16 +35,16 @@ static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, 
 static bool add_rewards(Memory *memory, Groups *groups, int step, Error *err) {
     (void)step;
     Empo2 *self = (Empo2 *)memory;
-    return self->store.settings->novelty_weight == 0 ||
-           novelty_reward(&self->visits, &self->store, groups, err);
+    return self->store.options->novelty_weight == 0 ||
+           novelty_reward(&self->visits, &self->store, groups, self->run->max_turns, err);
 }
 
 static bool review(Memory *memory, cJSON **updates, const Groups *groups, int step, Error *err) {
     TipStore *store = &((Empo2 *)memory)->store;
     cJSON *tips = NULL;
     *updates = NULL;
-    if (!store->settings->skills_frozen &&
-        !tips_write(&tips, groups, step, store->cache.client, store->settings, err))
+    if (!((Empo2 *)memory)->shared->frozen &&
+        !tips_write(&tips, groups, step, store->cache.client, store->options, err))
         return false;
     *updates = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
@@ -78,7 +78,7 @@ static void add_tip(Empo2 *self, const cJSON *json, int step) {
 static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     (void)err;
     Empo2 *self = (Empo2 *)memory;
-    const Settings *settings = self->store.settings;
+    const TipOptions *options = self->store.options;
     Buffers *buffers = &self->store.buffers;
     self->counts = (TipCounts){.has_novelty = self->visits != NULL};
     const cJSON *item = NULL, *tip = NULL;
@@ -89,10 +89,10 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     novelty_apply(buffers, self->visits);
     cJSON_Delete(self->visits);
     self->visits = NULL;
-    size_t max_tips = settings->skills_frozen ? SIZE_MAX : (size_t)settings->tips_capacity;
+    size_t max_tips = self->shared->frozen ? SIZE_MAX : (size_t)options->capacity;
     for (size_t b = 0; b < buffers->items.n; b++)
         self->counts.n_dropped +=
-            buffer_trim(&buffers->items.items[b], max_tips, (size_t)settings->novelty_capacity);
+            buffer_trim(&buffers->items.items[b], max_tips, (size_t)options->novelty_capacity);
     return true;
 }
 
@@ -118,33 +118,35 @@ static void destroy(Memory *memory) {
     free(self);
 }
 
-static bool read_first_tips(Buffers *buffers, const Settings *settings, Error *err) {
-    const char *path = settings->skills_init;
+static bool read_first_tips(Buffers *buffers, const MethodOptions *method, const RunInfo *run,
+                            Error *err) {
+    const char *path = method->memory.init;
     if (!*path) return true;
     cJSON *json = NULL;
     bool ok = json_read(&json, path, err);
-    secret_hide_keys(json, settings);
+    secret_hide_keys(json, run->key_env);
     ok = ok && (buffers_from_json(buffers, json, err) || error_wrap(err, "%s", path));
     cJSON_Delete(json);
     return ok || error_wrap(err, "skills.init");
 }
 
-bool empo2_check(const Settings *settings, Error *err) {
-    int context = settings->rollout_max_prompt_tokens + settings->rollout_max_response_tokens;
-    if (settings->tips_max_tokens >= context)
+bool empo2_check(const MethodOptions *method, const RunInfo *run, Error *err) {
+
+    if (method->tips.max_tokens >= run->max_tokens)
         return error_set(err,
                          "tips.max_tokens is %d, but rollout.max_prompt_tokens + "
                          "rollout.max_response_tokens is only %d",
-                         settings->tips_max_tokens, context);
+                         method->tips.max_tokens, run->max_tokens);
     Buffers buffers = {0};
-    bool ok = read_first_tips(&buffers, settings, err) &&
-              (!settings->skills_frozen || buffers_count_tips(&buffers) > 0 ||
+    bool ok = read_first_tips(&buffers, method, run, err) &&
+              (!method->memory.frozen || buffers_count_tips(&buffers) > 0 ||
                error_set(err, "skills.frozen needs tips to freeze, in skills.init"));
     buffers_free(&buffers);
     return ok;
 }
 
-bool empo2_create(Memory **out, const Settings *settings, ModelClient *client, Error *err) {
+bool empo2_create(Memory **out, const MethodOptions *method, const RunInfo *run,
+                  ModelClient *client, Error *err) {
     Empo2 *self = NEW(Empo2);
     *self = (Empo2){
         .memory = {.masks_unlikely = true,
@@ -159,10 +161,12 @@ bool empo2_create(Memory **out, const Settings *settings, ModelClient *client, E
                    .save = save,
                    .load = load,
                    .destroy = destroy},
-        .store = {.settings = settings,
+        .shared = &method->memory,
+        .run = run,
+        .store = {.options = &method->tips,
                   .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES}},
     };
-    bool ok = read_first_tips(&self->store.buffers, settings, err);
+    bool ok = read_first_tips(&self->store.buffers, method, run, err);
     if (!ok) destroy(&self->memory);
     *out = ok ? &self->memory : NULL;
     return ok;

@@ -11,12 +11,12 @@ typedef struct {
 } Neighbourhood;
 
 /* {"buffer", "states"}: the state that each turn led to. */
-static cJSON *list_visits(const Group *group, const Settings *settings) {
+static cJSON *list_visits(const Group *group, const TipOptions *options) {
     cJSON *json = cJSON_CreateObject(), *states = cJSON_AddArrayToObject(json, "states");
     for (int e = 0; e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[e];
         if (episode->error) continue;
-        if (!states->child) cJSON_AddStringToObject(json, "buffer", buffer_name(episode, settings));
+        if (!states->child) cJSON_AddStringToObject(json, "buffer", buffer_name(episode, options));
         for (size_t t = 1; t <= episode->turns.n; t++) {
             char *key = retrieval_key(episode->task, t < episode->turns.n
                                                          ? episode->turns.items[t].observation
@@ -45,6 +45,7 @@ typedef struct {
     const char *name;
     States *stored, *fresh;        /* before this step, and in it */
     Neighbourhood *neighbourhoods; /* one for each of the fresh */
+    double coefficient;            /* of the reward */
 } Census;
 
 static bool embed_states(const Census *census, Error *err) {
@@ -61,7 +62,7 @@ static bool embed_states(const Census *census, Error *err) {
 static bool are_near(const Census *census, const State *a, const State *b) {
     const TipStore *store = census->store;
     return key_cosine(&a->key, &b->key, (size_t)store->cache.client->embedding_width) >=
-           store->settings->novelty_similarity;
+           store->options->novelty_similarity;
 }
 
 static void survey(Neighbourhood *around, const Census *census, const State *state) {
@@ -92,12 +93,12 @@ static double count_visits(const Census *census, size_t index) {
 }
 
 static void reward_group(Group *group, const cJSON *state, const Census *census) {
-    const Settings *settings = census->store->settings;
-    double coefficient = settings->novelty_weight / settings->env_max_turns;
+
     for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
          episode++)
         for (size_t t = 0; !episode->error && t < episode->turns.n; t++, state = state->next)
-            episode->intrinsic += coefficient / count_visits(census, note_visit(census, state));
+            episode->intrinsic +=
+                census->coefficient / count_visits(census, note_visit(census, state));
 }
 
 static bool is_of_buffer(const cJSON *visits, const char *name) {
@@ -123,10 +124,10 @@ static bool reward_buffer(const Census *census, Groups *groups, const cJSON *vis
     return true;
 }
 
-bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, Error *err) {
+bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, int max_turns, Error *err) {
     cJSON *own = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++)
-        cJSON_AddItemToArray(own, list_visits(&groups->items[g], store->settings));
+        cJSON_AddItemToArray(own, list_visits(&groups->items[g], store->options));
     ModelClient *client = store->cache.client;
     *visits = client->collect(client, own);
 
@@ -137,8 +138,12 @@ bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, Error *err)
         Buffer *buffer = &fresh.items.items[b],
                *stored = buffers_find(&store->buffers, buffer->name);
         size_t n_states = buffer->states.items.n;
-        Census census = {store, buffer->name, stored ? &stored->states : &(States){.clock = 0},
-                         &buffer->states, NEW_ARRAY(Neighbourhood, n_states)};
+        Census census = {store,
+                         buffer->name,
+                         stored ? &stored->states : &(States){.clock = 0},
+                         &buffer->states,
+                         NEW_ARRAY(Neighbourhood, n_states),
+                         store->options->novelty_weight / max_turns};
         ok = reward_buffer(&census, groups, *visits, err);
         for (size_t i = 0; i < n_states; i++) VEC_FREE(&census.neighbourhoods[i].neighbours);
         free(census.neighbourhoods);

@@ -6,7 +6,7 @@
 /* Adds to the `intrinsic` of this rank's episodes. A visit counts those before it in all ranks'
  * groups, in group, rollout and turn order. *visits lists them all for novelty_apply, and is the
  * caller's to delete, also after a failure. */
-bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, Error *err);
+bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, int max_turns, Error *err);
 
 /* Adds the visits to the buffers. Accepts NULL. */
 void novelty_apply(Buffers *buffers, const cJSON *visits);

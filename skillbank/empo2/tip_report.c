@@ -10,7 +10,7 @@ void tip_report_review(cJSON *item, const Group *group, const TipStore *store) {
         counts.n_episodes++;
         counts.novelty += episode->intrinsic;
         if (episode->arm != ARM_SKILL) continue;
-        const Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->settings));
+        const Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
         counts.n_turns += (double)episode->turns.n;
         if (buffer && buffer->tips.n) counts.n_searches += (double)episode->turns.n;
         for (size_t t = 0; t < episode->turns.n; t++)
@@ -70,10 +70,10 @@ static bool warn_of_buffers(const TipCounts *counts, const TipStore *store, int 
     return n_before > 0;
 }
 
-static bool warn_of_retrieval(const TipCounts *counts, const Settings *settings) {
+static bool warn_of_retrieval(const TipCounts *counts, const TipOptions *options) {
     if (counts->n_searches == 0 || counts->n_hits > 0) return false;
     log_warning("none of %.0f turns retrieved a tip: is tips.min_similarity (%g) too high?",
-                counts->n_searches, settings->tips_min_similarity);
+                counts->n_searches, options->min_similarity);
     return true;
 }
 
@@ -81,5 +81,5 @@ void tip_report_warn(TipWarnings *warned, const TipCounts *counts, const TipStor
                      int step) {
     warned->of_writing = warned->of_writing || warn_of_writing(counts);
     warned->of_buffers = warned->of_buffers || warn_of_buffers(counts, store, step);
-    warned->of_retrieval = warned->of_retrieval || warn_of_retrieval(counts, store->settings);
+    warned->of_retrieval = warned->of_retrieval || warn_of_retrieval(counts, store->options);
 }

@@ -30,17 +30,17 @@ static void show_tips(Turn *turn, const Match *matches, size_t n_matches) {
 }
 
 static void answer(Turn *turn, const Search *search, const TipStore *store) {
-    const Settings *settings = store->settings;
+    const TipOptions *options = store->options;
     size_t width = (size_t)store->cache.client->embedding_width;
     VEC(Match) matches = {0};
     for (size_t i = 0; i < search->buffer->tips.n; i++) {
         const Tip *tip = &search->buffer->tips.items[i];
         double cosine = key_cosine(&search->key, &tip->key, width);
-        if (cosine > settings->tips_min_similarity) VEC_PUSH(&matches, (Match){tip, cosine});
+        if (cosine > options->min_similarity) VEC_PUSH(&matches, (Match){tip, cosine});
     }
     if (matches.n == 0) return;
     qsort(matches.items, matches.n, sizeof *matches.items, compare_matches);
-    show_tips(turn, matches.items, MIN(matches.n, (size_t)settings->tips_top_k));
+    show_tips(turn, matches.items, MIN(matches.n, (size_t)options->top_k));
     VEC_FREE(&matches);
 }
 
@@ -49,7 +49,7 @@ bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episod
     VEC(Key *) keys = {0};
     for (size_t e = 0; e < n_episodes; e++) {
         const Episode *episode = episodes[e];
-        Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->settings));
+        Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
         if (!buffer || buffer->tips.n == 0) continue;
         searches[e] = (Search){
             buffer, {.text = retrieval_key(episode->task, VEC_LAST(&episode->turns).observation)}};

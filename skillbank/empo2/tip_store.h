@@ -1,20 +1,19 @@
 /* tip_store.h: the buffers of a run, with all that it takes to search them. */
 #ifndef SKILLBANK_EMPO2_TIP_STORE_H
 #define SKILLBANK_EMPO2_TIP_STORE_H
-#include "engine/base/settings.h"
 #include "skillbank/empo2/buffers.h"
+#include "skillbank/empo2/options.h"
 #include "skillbank/retrieval/embedding_cache.h"
 
 typedef struct {
-    const Settings *settings; /* borrowed */
+    const TipOptions *options; /* borrowed */
     Buffers buffers;
     EmbeddingCache cache;
 } TipStore;
 
 /* Borrowed from an episode that has begun. */
-static inline const char *buffer_name(const Episode *episode, const Settings *settings) {
-    return episode->kind && text_equal(settings->tips_buffer, "kind") ? episode->kind
-                                                                      : episode->task_id;
+static inline const char *buffer_name(const Episode *episode, const TipOptions *options) {
+    return episode->kind && options->buffer == BUFFER_PER_KIND ? episode->kind : episode->task_id;
 }
 
 /* As Memory.recall. Of the tips whose keys are near the situation, it shows those with the highest

@@ -12,7 +12,7 @@ static const char *const STOPS[] = {"\n", NULL};
 
 typedef struct {
     ModelClient *client;
-    const Settings *settings;
+    const TipOptions *options;
     Strings messages;
     VEC(ChatRequest) questions;
     VEC(cJSON *) tips; /* one for each question */
@@ -41,7 +41,7 @@ static void add_question(Desk *desk, cJSON *tip, const Episode *episode, uint64_
                        .subject = episode,
                        .n_turns = episode->turns.n,
                        .begun = (const char *[]){BEGUN, NULL},
-                       .max_tokens = desk->settings->tips_max_tokens};
+                       .max_tokens = desk->options->max_tokens};
     char *message = fitting_write(&(Detail){0}, &fitting, desk->client);
     if (!message) return;
     VEC_PUSH(&desk->messages, message);
@@ -58,7 +58,7 @@ static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {
         cJSON *tip = cJSON_CreateObject();
         cJSON_AddItemToArray(tips, tip);
         char *situation = retrieval_key(episode->task, episode->last_observation);
-        cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, desk->settings));
+        cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, desk->options));
         cJSON_AddStringToObject(tip, "key", situation);
         cJSON_AddNumberToObject(tip, "score", score_of(episode));
         free(situation);
@@ -68,16 +68,16 @@ static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {
 }
 
 bool tips_write(cJSON **out, const Groups *groups, int step, ModelClient *client,
-                const Settings *settings, Error *err) {
-    Desk desk = {.client = client, .settings = settings};
+                const TipOptions *options, Error *err) {
+    Desk desk = {.client = client, .options = options};
     *out = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(*out, prepare_tips(&desk, &groups->items[g], step));
-    ChatRequestOptions options = {.with_adapter = true,
-                                  .temperature = (float)settings->tips_temperature,
-                                  .max_tokens = settings->tips_max_tokens,
-                                  .stops = STOPS};
-    bool ok = client->generate(client, desk.questions.items, desk.questions.n, &options, err);
+    ChatRequestOptions sampling = {.with_adapter = true,
+                                   .temperature = (float)options->temperature,
+                                   .max_tokens = options->max_tokens,
+                                   .stops = STOPS};
+    bool ok = client->generate(client, desk.questions.items, desk.questions.n, &sampling, err);
     for (size_t i = 0; ok && i < desk.questions.n; i++) {
         char *reply = desk.questions.items[i].reply, *text = text_trim(reply, strlen(reply));
         cJSON_AddStringToObject(desk.tips.items[i], "text", text);

@@ -12,7 +12,7 @@ enum { MAX_REPLY_BYTES = 4 << 20 }; /* room for the longest reasoning */
 
 typedef struct {
     Reflector reflector;
-    const Settings *settings;
+    const ApiOptions *options;
     char *url, *key, *authorization;
     const char *headers[3];
     HttpRequest request;
@@ -35,14 +35,14 @@ static char *complete_url(const char *given) {
 static bool send_bodies(ApiReflector *self, Lesson *lessons, Error *err) {
     self->lessons = lessons;
     return http_batch_start(&self->batch, &self->request, &self->bodies,
-                            (size_t)self->settings->api_concurrency, err);
+                            (size_t)self->options->concurrency, err);
 }
 
 static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
                     Error *err) {
     ApiReflector *self = (ApiReflector *)reflector;
     for (size_t i = 0; i < n; i++)
-        VEC_PUSH(&self->bodies, api_question_write(&evidence[i], self->settings));
+        VEC_PUSH(&self->bodies, api_question_write(&evidence[i], self->options));
     return send_bodies(self, lessons, err);
 }
 
@@ -89,7 +89,7 @@ static void destroy(Reflector *reflector) {
     free(self);
 }
 
-Reflector *api_reflector_create(const Settings *settings) {
+Reflector *api_reflector_create(const ApiOptions *options) {
     ApiReflector *self = NEW(ApiReflector);
     *self = (ApiReflector){
         .reflector = {.needs = "a server that replies with the JSON object it is asked for",
@@ -97,9 +97,9 @@ Reflector *api_reflector_create(const Settings *settings) {
                       .reflect = reflect,
                       .wait = wait_for_lessons,
                       .destroy = destroy},
-        .settings = settings,
-        .url = complete_url(settings->api_url),
-        .key = secret_read(settings->api_key_env),
+        .options = options,
+        .url = complete_url(options->url),
+        .key = secret_read(options->key_env),
     };
     if (*self->key) self->authorization = text_format("Authorization: Bearer %s", self->key);
     self->headers[0] = "Content-Type: application/json";
@@ -107,17 +107,17 @@ Reflector *api_reflector_create(const Settings *settings) {
     self->request = (HttpRequest){.url = self->url,
                                   .headers = self->headers,
                                   .holds_secret = self->authorization != NULL,
-                                  .timeout_s = settings->api_timeout_s,
+                                  .timeout_s = options->timeout_s,
                                   .max_reply_bytes = MAX_REPLY_BYTES,
-                                  .n_retries = settings->api_retries,
+                                  .n_retries = options->retries,
                                   .choose_wait = api_choose_wait};
     return &self->reflector;
 }
 
-bool api_reflector_try(const Settings *settings, Error *err) {
-    ApiReflector *self = (ApiReflector *)api_reflector_create(settings);
+bool api_reflector_try(const ApiOptions *options, Error *err) {
+    ApiReflector *self = (ApiReflector *)api_reflector_create(options);
     self->request.n_retries = MIN(self->request.n_retries, 1);
-    VEC_PUSH(&self->bodies, api_question_write_trial(settings));
+    VEC_PUSH(&self->bodies, api_question_write_trial(options));
     Lesson lesson = {0};
     bool ok = send_bodies(self, &lesson, err) && wait_for_lessons(&self->reflector, err);
     if (ok && !lesson.advice[POOL_TASK].title && !lesson.advice[POOL_STEP].title)

@@ -59,32 +59,32 @@ static void add_response_format(cJSON *request) {
 
 /* Reasoning models refuse `temperature` and `max_tokens`, and some chat templates a system message.
  */
-static char *write_request(const char *record, const Settings *settings) {
+static char *write_request(const char *record, const ApiOptions *options) {
     char *content = text_format("%s%s%s", BEFORE, record, AFTER);
     cJSON *request = cJSON_CreateObject(), *message = cJSON_CreateObject();
-    cJSON_AddStringToObject(request, "model", settings->api_model);
+    cJSON_AddStringToObject(request, "model", options->model);
     cJSON_AddStringToObject(message, "role", "user");
     cJSON_AddStringToObject(message, "content", content);
     cJSON_AddItemToArray(cJSON_AddArrayToObject(request, "messages"), message);
-    if (settings->api_max_tokens)
-        cJSON_AddNumberToObject(request, "max_completion_tokens", settings->api_max_tokens);
-    if (settings->api_schema) add_response_format(request);
+    if (options->max_tokens)
+        cJSON_AddNumberToObject(request, "max_completion_tokens", options->max_tokens);
+    if (options->schema) add_response_format(request);
     char *body = json_print(request, false);
     cJSON_Delete(request);
     free(content);
     return body;
 }
 
-char *api_question_write(const Evidence *evidence, const Settings *settings) {
+char *api_question_write(const Evidence *evidence, const ApiOptions *options) {
     Text record = {0};
     wording_add_evidence(&record, evidence, FULL_DETAIL);
-    char *body = write_request(record.items, settings);
+    char *body = write_request(record.items, options);
     VEC_FREE(&record);
     return body;
 }
 
-char *api_question_write_trial(const Settings *settings) {
+char *api_question_write_trial(const ApiOptions *options) {
     return write_request("Task: Leave the room.\nFailure:\n1. The door is shut. -> go out\n"
                          "End: You hit the door.\n",
-                         settings);
+                         options);
 }

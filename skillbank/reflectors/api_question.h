@@ -10,8 +10,8 @@ static inline const char *api_skill_member(PoolKind kind) {
 }
 
 /* The body, for the caller to free. */
-char *api_question_write(const Evidence *evidence, const Settings *settings);
+char *api_question_write(const Evidence *evidence, const ApiOptions *options);
 /* The same about a made-up episode of one turn. */
-char *api_question_write_trial(const Settings *settings);
+char *api_question_write_trial(const ApiOptions *options);
 
 #endif

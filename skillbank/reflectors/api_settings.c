@@ -2,73 +2,12 @@
 
 #include <ctype.h>
 
-#include "engine/base/files.h"
 #include "engine/base/http.h"
 #include "engine/base/secret.h"
 
-/* Anything else that names no variable may be the key itself, even if it is in capitals. */
-static bool is_usual_name(const char *name) {
-    return !name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")] &&
-           (text_ends_with(name, "_KEY") || text_ends_with(name, "_TOKEN"));
-}
-
-/* Whether the run has stored the key already, in which case a refusal would only lock it. */
-static bool is_saved(const Settings *settings, const Strings *keys) {
-    char *path = path_join(settings->run_dir, "config.json");
-    Text config = {0};
-    bool is = *settings->run_dir && file_read(&config, path, JSON_MAX_FILE_BYTES, &(Error){0}) &&
-              config.n && secret_is_in(config.items, keys);
-    VEC_FREE(&config);
-    free(path);
-    return is;
-}
-
-/* `json` is a setting, or a section of them. */
-static bool check_no_key(cJSON *json, const char *name, const Strings *keys, Error *err) {
-    if (!cJSON_IsObject(json))
-        return !secret_hide_in_json(json, keys) ||
-               error_set(
-                   err, "%s holds the reflector's key, and would be saved with the run: %s", name,
-                   text_starts_with(name, "env.")
-                       ? "have the worker read its variable, and name that in env.pass_variables"
-                       : "give it only in the variable of api.key_env");
-    bool ok = true;
-    for (cJSON *item = json->child; ok && item; item = item->next) {
-        char *inner = text_format("%s%s%s", name, *name ? "." : "", item->string);
-        ok = check_no_key(item, inner, keys, err);
-        free(inner);
-    }
-    return ok;
-}
-
-static bool check_values(const Settings *settings, Error *err) {
-    const Strings *passed = &settings->env_pass_variables;
-    for (size_t i = 0; i < passed->n; i++)
-        if (strchr(passed->items[i], '='))
-            return error_set(err, "env.pass_variables takes variables' names, with no values");
-    Strings keys = secret_list_keys(settings);
-    cJSON *json = settings_to_json(settings);
-    bool ok = check_no_key(json, "", &keys, err) || is_saved(settings, &keys);
-    cJSON_Delete(json);
-    strings_free(&keys);
-    return ok;
-}
-
-bool api_check_secrets(const Settings *settings, Error *err) {
-    if (http_url_may_hold_secret(settings->api_url))
-        return error_set(err, "api.url may not hold a password, a query or a fragment, as it is "
-                              "saved with the run: give the key in the variable of api.key_env");
-    const char *name = settings->api_key_env;
-    if (*name && !is_usual_name(name) && !getenv(name))
-        return error_set(err,
-                         "api.key_env must be the name of an environment variable that is set, "
-                         "and not the key itself; if no key is needed, set api.key_env=");
-    return check_values(settings, err);
-}
-
-static bool check_key(const Settings *settings, Error *err) {
-    if (!*settings->api_key_env) return true;
-    char *key = secret_read(settings->api_key_env);
+static bool check_key(const ApiOptions *options, Error *err) {
+    if (!*options->key_env) return true;
+    char *key = secret_read(options->key_env);
     size_t n_plain = 0;
     while (isgraph((unsigned char)key[n_plain])) n_plain++;
     bool is_empty = !*key, is_plain = !key[n_plain];
@@ -77,15 +16,15 @@ static bool check_key(const Settings *settings, Error *err) {
         return error_set(err,
                          "the api reflector needs its key in the environment variable %s; for a "
                          "server that takes none, set api.key_env=",
-                         settings->api_key_env);
+                         options->key_env);
     return is_plain || error_set(err, "the key in %s holds a space, a line break or non-ASCII text",
-                                 settings->api_key_env);
+                                 options->key_env);
 }
 
-bool api_check(const Settings *settings, Error *err) {
-    if (!*settings->api_url || !*settings->api_model)
+bool api_check(const ApiOptions *options, Error *err) {
+    if (!*options->url || !*options->model)
         return error_set(err, "the api reflector needs %s",
-                         *settings->api_url ? "api.model" : "api.url");
-    return (http_check_url(settings->api_url, err) || error_wrap(err, "api.url")) &&
-           check_key(settings, err);
+                         *options->url ? "api.model" : "api.url");
+    return (http_check_url(options->url, err) || error_wrap(err, "api.url")) &&
+           check_key(options, err);
 }

@@ -2,11 +2,9 @@
  * server. */
 #ifndef SKILLBANK_REFLECTORS_API_SETTINGS_H
 #define SKILLBANK_REFLECTORS_API_SETTINGS_H
-#include "engine/base/settings.h"
+#include "skillbank/reflectors/options.h"
 
-/* Refuses settings that would put a secret into a run's config.json or a message, used or not. */
-bool api_check_secrets(const Settings *settings, Error *err);
-/* Whether the settings and the key are usable. Only after api_check_secrets has passed. */
-bool api_check(const Settings *settings, Error *err);
+/* Whether the settings and the key are usable. Only after settings_check_secrets has passed. */
+bool api_check(const ApiOptions *options, Error *err);
 
 #endif

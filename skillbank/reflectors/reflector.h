@@ -2,9 +2,9 @@
  * and nothing of an environment's hidden state. */
 #ifndef SKILLBANK_REFLECTORS_REFLECTOR_H
 #define SKILLBANK_REFLECTORS_REFLECTOR_H
-#include "engine/base/settings.h"
 #include "engine/rollout/memory.h"
 #include "skillbank/d2skill/bank.h"
+#include "skillbank/reflectors/options.h"
 #include "skillbank/reflectors/spending.h"
 #include "skillbank/transcript.h"
 
@@ -41,11 +41,11 @@ struct Reflector {
 Reflector *contrast_reflector_create(void);
 
 /* Asks the loaded model. Borrows both. */
-Reflector *self_reflector_create(const Settings *settings, ModelClient *client);
+Reflector *self_reflector_create(const ReflectorOptions *options, ModelClient *client);
 
-/* Asks the server at api.url, but not before `reflect`. Borrows `settings`. */
-Reflector *api_reflector_create(const Settings *settings);
+/* Asks the server at api.url, but not before `reflect`. Borrows `options`. */
+Reflector *api_reflector_create(const ApiOptions *options);
 /* Asks it one short question, and fails unless a skill comes back. */
-bool api_reflector_try(const Settings *settings, Error *err);
+bool api_reflector_try(const ApiOptions *options, Error *err);
 
 #endif

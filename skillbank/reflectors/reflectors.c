@@ -1,12 +1,11 @@
 #include "skillbank/reflectors/reflectors.h"
 
-bool reflector_check(const Settings *settings, Error *err) {
-    return !text_equal(settings->skills_reflector, "api") || api_check(settings, err);
+bool reflector_check(const ReflectorOptions *options, Error *err) {
+    return options->kind != REFLECTOR_API || api_check(&options->api, err);
 }
 
-Reflector *reflector_create(const Settings *settings, ModelClient *client) {
-    if (text_equal(settings->skills_reflector, "api")) return api_reflector_create(settings);
-    if (text_equal(settings->skills_reflector, "self"))
-        return self_reflector_create(settings, client);
+Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client) {
+    if (options->kind == REFLECTOR_API) return api_reflector_create(&options->api);
+    if (options->kind == REFLECTOR_SELF) return self_reflector_create(options, client);
     return contrast_reflector_create();
 }

@@ -5,8 +5,8 @@
 #include "skillbank/reflectors/reflector.h"
 
 /* Checks the reflector's settings without any model. */
-bool reflector_check(const Settings *settings, Error *err);
-/* Borrows `settings` and `client`. It may reflect only if reflector_check has passed. */
-Reflector *reflector_create(const Settings *settings, ModelClient *client);
+bool reflector_check(const ReflectorOptions *options, Error *err);
+/* Borrows `options` and `client`. It may reflect only if reflector_check has passed. */
+Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client);
 
 #endif

@@ -23,7 +23,7 @@ static const char *const LABEL_STOPS[] = {"\n", ". ", "\"", NULL};
 
 typedef struct {
     Reflector reflector;
-    const Settings *settings;
+    const ReflectorOptions *options;
     ModelClient *client;
 } SelfReflector;
 
@@ -224,7 +224,7 @@ static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evide
     const SelfReflector *self = (SelfReflector *)reflector;
     Round round = {.client = self->client,
                    .options = {.temperature = TEMPERATURE,
-                               .max_tokens = self->settings->skills_reflect_tokens,
+                               .max_tokens = self->options->max_tokens,
                                .stops = STOPS}};
     for (size_t i = 0; i < n; i++)
         ask_for_turn_and_plan(&round, (Draft){&evidence[i], &lessons[i], POOL_TASK});
@@ -249,13 +249,13 @@ static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evide
 
 static void destroy(Reflector *reflector) { free(reflector); }
 
-Reflector *self_reflector_create(const Settings *settings, ModelClient *client) {
+Reflector *self_reflector_create(const ReflectorOptions *options, ModelClient *client) {
     SelfReflector *self = NEW(SelfReflector);
     *self = (SelfReflector){
         .reflector = {.needs = "room for its questions, and a model that answers in words",
                       .reflect = reflect,
                       .destroy = destroy},
-        .settings = settings,
+        .options = options,
         .client = client,
     };
     return &self->reflector;

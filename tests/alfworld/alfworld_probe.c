@@ -10,16 +10,17 @@
 
 #include "engine/base/rng.h"
 #include "envs/alfworld/alfworld.h"
+#include "tools/twinroll/shared/settings.h"
 
 typedef struct {
     cJSON *answer, *turns, *turn;
     Rng rng;
     char *random_action;
     bool is_over, is_won;
-} Episode;
+} ProbedEpisode;
 
 static void on_reply(void *user, const EnvReply *reply) {
-    Episode *episode = user;
+    ProbedEpisode *episode = user;
     episode->is_over = reply->error || reply->done;
     episode->is_won = reply->success;
     if (reply->error) {
@@ -40,9 +41,9 @@ static void on_reply(void *user, const EnvReply *reply) {
 }
 
 static void play(cJSON *answer, Env *env, const cJSON *request, int max_turns) {
-    Episode episode = {.answer = answer,
-                       .turns = cJSON_AddArrayToObject(answer, "turns"),
-                       .rng.key = (uint64_t)json_number(request, "seed", 0)};
+    ProbedEpisode episode = {.answer = answer,
+                             .turns = cJSON_AddArrayToObject(answer, "turns"),
+                             .rng.key = (uint64_t)json_number(request, "seed", 0)};
     EnvEpisode *handle = env->reset(env, json_string(request, "task", ""), 0, on_reply, &episode);
     for (int turn = 0; turn < max_turns && !episode.is_over; turn++) {
         bool wanders = turn < json_number(request, "wander", 0);
@@ -87,18 +88,20 @@ static void serve(Env *env, int max_turns) {
 
 int main(int argc, char **argv) {
     Settings settings;
-    settings_init(&settings);
+    config_init(settings_config(&settings));
     Error err;
     Env *env = NULL;
     bool ok = true;
-    for (int i = 1; ok && i < argc; i++) ok = settings_override(&settings, argv[i], &err);
-    ok = ok && alfworld_create(&env, &settings, NULL, &err);
+    for (int i = 1; ok && i < argc; i++)
+        ok = config_override(settings_config(&settings), argv[i], &err);
+    RunInfo run = settings_run_info(&settings);
+    ok = ok && alfworld_create(&env, &settings.env, &run, NULL, &err);
     if (ok) {
-        serve(env, settings.env_max_turns);
+        serve(env, run.max_turns);
         env->destroy(env);
     } else {
         fprintf(stderr, "%s\n", err.message);
     }
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return ok ? 0 : 2;
 }

@@ -71,20 +71,20 @@ int main(int argc, char **argv) {
     argv++;
     bool as_json = args_take_flag(&argc, argv, "--json");
     Settings settings;
-    settings_init(&settings);
+    config_init(settings_config(&settings));
     Device *device = NULL;
     Bench bench = {0};
     Error err;
     int status = STATUS_DONE;
     if (!args_override(&settings, argc, argv, &err) ||
-        !settings_override(&settings, "device=cuda", &err) ||
-        !device_open(&device, NULL, &settings, &err) ||
+        !config_override(settings_config(&settings), "device=cuda", &err) ||
+        !device_open(&device, NULL, &settings.engine.device, &err) ||
         !bench_open(&bench, PART_STEP, device, NULL, &settings, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!count(&bench, as_json, &err))
         status = command_fail(STATUS_FAILED, &err);
     bench_close(&bench);
     if (device) device->close(device);
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return status;
 }

@@ -162,10 +162,11 @@ static void actions_are_extracted_and_judged(void **state) {
         {"action", " \n", "", false},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
-        Settings settings = {.rollout_response = (char *)CASES[i].style,
-                             .rollout_fold_actions = "true"};
+        RolloutOptions options = {.response =
+                                      config_find_name(RESPONSE_STYLE_NAMES, CASES[i].style),
+                                  .fold_actions = FOLD_ALWAYS};
         Turn turn = {.response = alloc_string(CASES[i].response)};
-        response_extract_action(&(Prompter){.settings = &settings, .env = &(Env){.syntax = SYNTAX}},
+        response_extract_action(&(Prompter){.options = &options, .env = &(Env){.syntax = SYNTAX}},
                                 &turn);
         assert_string_equal(turn.action, CASES[i].action);
         assert_int_equal(turn.valid, CASES[i].valid);
@@ -182,9 +183,9 @@ static void an_own_environment_gets_the_answer_as_written(void **state) {
         {"<action>Draft</action></think><action>Final</action>", "Final"},
         {"<action>Draft</action>", ""},
     };
-    Settings settings = {
-        .rollout_response = "reasoning", .rollout_fold_actions = "auto", .env_name = "python"};
-    Prompter prompter = {&settings, &(Env){.syntax = SYNTAX}, NULL, .opens_thought = true};
+    RolloutOptions options = {.response = RESPONSE_REASONING, .fold_actions = FOLD_AUTO};
+    Env env = {.syntax = SYNTAX, .is_users_own = true};
+    Prompter prompter = {&options, &env, NULL, .opens_thought = true};
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Turn turn = {.response = alloc_string(CASES[i][0])};
         response_extract_action(&prompter, &turn);
@@ -198,7 +199,7 @@ static void an_own_environment_gets_the_answer_as_written(void **state) {
     assert_string_equal(response_find_admissible(&prompter, &turn), " b");
     turn.action = "c";
     assert_null(response_find_admissible(&prompter, &turn));
-    settings.env_name = "alfworld";
+    env.is_users_own = false;
     assert_string_equal(response_find_admissible(&prompter, &turn), "C");
 }
 

@@ -90,8 +90,8 @@ static void every_minibatch_has_its_share_of_every_group(void **state) {
     add_group(&groups, (int[]){5, 3, 4});
     add_group(&groups, (int[]){2, -7, 4});
     Minibatches minibatches = {0};
-    Prompter prompter = {.settings = &(Settings){.train_minibatch_turns = 7}};
-    expect_ok(minibatches_split(&minibatches, NULL, &groups, &prompter, false, &failure));
+
+    expect_ok(minibatches_split(&minibatches, NULL, &groups, 7, NULL, false, &failure));
     assert_int_equal(minibatches.batches.n, 3);
     for (size_t m = 0; m < minibatches.batches.n; m++) {
         const Examples *batch = &minibatches.batches.items[m];

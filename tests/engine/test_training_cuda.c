@@ -51,7 +51,9 @@ static UpdateStats replay_update(const Rig *cpu, const Groups *groups, int step)
     Prompter prompter = rollout_context_prompter(cpu->context);
     Minibatches minibatches = {0};
     UpdateStats stats = {0};
-    expect_ok(minibatches_split(&minibatches, NULL, groups, &prompter, off_policy, &failure));
+    expect_ok(minibatches_split(&minibatches, NULL, groups,
+                                (size_t)learner.options->minibatch_turns, &prompter, off_policy,
+                                &failure));
     assert_int_equal(minibatches.batches.n, 1);
     expect_ok(update_accumulate(&learner, &minibatches.batches.items[0], &stats, &failure));
     expect_ok(update_apply(&learner, &stats, &failure));

@@ -103,7 +103,7 @@ int main(int argc, char **argv) {
         return STATUS_BAD_INPUT;
     }
     Settings settings;
-    settings_init(&settings);
+    config_init(settings_config(&settings));
     cJSON *batches = NULL;
     Device *device = NULL;
     Engine *engine = NULL;
@@ -112,14 +112,14 @@ int main(int argc, char **argv) {
     bool ok = args_override(&settings, argc - 3, argv + 3, &err) &&
               json_read(&batches, argv[1], &err) &&
               launch_open(&launch, &settings, false) == STATUS_DONE &&
-              device_open(&device, launch.cluster, &settings, &err) &&
-              engine_create(&engine, device, &settings,
+              device_open(&device, launch.cluster, &settings.engine.device, &err) &&
+              engine_create(&engine, device, &settings.engine,
                             (EngineUse){.trains = true, .cluster = launch.cluster}, &err) &&
               run_updates(engine, batches, argv[2], &err);
     int status = ok ? STATUS_DONE : launch_fail(&launch, STATUS_FAILED, &err);
     engine_destroy(engine);
     if (device) device->close(device);
     cJSON_Delete(batches);
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return launch_close(&launch, status);
 }

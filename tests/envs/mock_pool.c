@@ -24,8 +24,9 @@ int mock_pool_set_up(void **state) {
     MockPool *pool = NEW(MockPool);
     *state = pool;
     assert_int_equal(uv_loop_init(&pool->loop), 0);
-    settings_init(&pool->settings);
-    assert_true(settings_override(&pool->settings, "env.name=worker", &pool->err));
+    config_init(CONFIG_OF(ENV_ROWS, &pool->options));
+    assert_true(
+        config_override(CONFIG_OF(ENV_ROWS, &pool->options), "env.name=worker", &pool->err));
     /* A loop opens a spare descriptor with its first stream, and keeps it. */
     assert_true(mock_pool_create(pool, ""));
     mock_pool_close(pool);
@@ -39,16 +40,16 @@ int mock_pool_tear_down(void **state) {
     assert_int_equal(count_descriptors(), pool->n_descriptors);
     assert_int_equal(uv_loop_close(&pool->loop), 0);
     assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
-    settings_free(&pool->settings);
+    config_free(CONFIG_OF(ENV_ROWS, &pool->options));
     free(pool);
     return 0;
 }
 
 bool mock_pool_create(MockPool *pool, const char *mode) {
-    strings_free(&pool->settings.env_command);
-    strings_add(&pool->settings.env_command, MOCK_WORKER);
-    strings_add(&pool->settings.env_command, mode);
-    return env_create(&pool->env, &pool->settings, &pool->loop, &pool->err);
+    strings_free(&pool->options.command);
+    strings_add(&pool->options.command, MOCK_WORKER);
+    strings_add(&pool->options.command, mode);
+    return env_create(&pool->env, &pool->options, &RUN, &pool->loop, &pool->err);
 }
 
 void mock_pool_close(MockPool *pool) {

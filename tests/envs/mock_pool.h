@@ -10,6 +10,8 @@
 
 #include "envs/envs.h"
 
+static const RunInfo RUN = {.key_env = "OPENAI_API_KEY"};
+
 enum { MAX_PLAYERS = 16, PLAYER_SEED = 7 };
 
 /* An episode and a copy of its last reply. */
@@ -26,7 +28,7 @@ typedef struct {
 
 typedef struct {
     uv_loop_t loop;
-    Settings settings;
+    EnvOptions options;
     Env *env;
     Error err;
     Player players[MAX_PLAYERS];

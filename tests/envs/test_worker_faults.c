@@ -8,7 +8,7 @@
 enum { TIMEOUT_S = 1, BLOCKED_US = 1200000, BULK_BYTES = 1 << 20 };
 
 static void start_players(MockPool *pool, int n_workers, int n_players) {
-    pool->settings.env_workers = n_workers;
+    pool->options.workers = n_workers;
     assert_true(mock_pool_create(pool, ""));
     for (int i = 0; i < n_players; i++) player_reset(pool, "a");
     mock_pool_wait(pool);
@@ -57,14 +57,14 @@ static void a_worker_that_prints_is_replaced(void **state) {
 
 static void a_worker_that_hangs_is_replaced(void **state) {
     MockPool *pool = *state;
-    pool->settings.env_timeout_s = TIMEOUT_S;
+    pool->options.timeout_s = TIMEOUT_S;
     check_fault(pool, "hang", "no reply within 1 s (env.timeout_s)");
 }
 
 static void closed_pipes_and_chatter_do_not_hide_a_hang(void **state) {
     static const char *const FAULTS[] = {"close stdin", "close stdout", "chatter"};
     MockPool *pool = *state;
-    pool->settings.env_timeout_s = TIMEOUT_S;
+    pool->options.timeout_s = TIMEOUT_S;
     start_players(pool, COUNT_OF(FAULTS), COUNT_OF(FAULTS) + 1);
     for (size_t i = 0; i < COUNT_OF(FAULTS); i++) player_step(pool, &pool->players[i], FAULTS[i]);
     char *bulk = bulky_action(); /* for the worker that stopped reading */
@@ -91,7 +91,7 @@ static void a_reply_before_death_counts_and_writing_to_the_dead_is_safe(void **s
 
 static void waiting_in_the_queue_is_not_a_time_out(void **state) {
     MockPool *pool = *state;
-    pool->settings.env_timeout_s = TIMEOUT_S;
+    pool->options.timeout_s = TIMEOUT_S;
     start_players(pool, 1, 9);
     for (size_t i = 0; i < pool->n_players; i++) player_step(pool, &pool->players[i], "slow");
     int n_passes = mock_pool_wait(pool);
@@ -101,7 +101,7 @@ static void waiting_in_the_queue_is_not_a_time_out(void **state) {
 
 static void a_blocked_loop_is_not_a_time_out(void **state) {
     MockPool *pool = *state;
-    pool->settings.env_timeout_s = TIMEOUT_S;
+    pool->options.timeout_s = TIMEOUT_S;
     start_players(pool, 5, 5);
     Player *players = pool->players, *hung = &players[4];
     char *bulk = bulky_action();

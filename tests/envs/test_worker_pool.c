@@ -2,11 +2,11 @@
 #include "tests/envs/mock_pool.h"
 
 static void set(MockPool *pool, const char *assignment) {
-    assert_true(settings_override(&pool->settings, assignment, &pool->err));
+    assert_true(config_override(CONFIG_OF(ENV_ROWS, &pool->options), assignment, &pool->err));
 }
 
 static void assert_refused(MockPool *pool, const char *cause) {
-    assert_false(env_create(&pool->env, &pool->settings, &pool->loop, &pool->err));
+    assert_false(env_create(&pool->env, &pool->options, &RUN, &pool->loop, &pool->err));
     assert_null(pool->env);
     assert_contains(pool->err.message, cause);
 }
@@ -61,7 +61,7 @@ static void plays_an_episode(void **state) {
 
 static void workers_start_when_needed_and_share_the_episodes(void **state) {
     MockPool *pool = *state;
-    pool->settings.env_workers = 3;
+    pool->options.workers = 3;
     assert_true(mock_pool_create(pool, ""));
     Player *first = player_reset(pool, "a");
     mock_pool_wait(pool);
@@ -88,7 +88,7 @@ static void a_group_stays_on_a_worker_that_shares_tasks(void **state) {
 
 static void a_released_episode_gets_no_reply(void **state) {
     MockPool *pool = *state;
-    pool->settings.env_workers = 1;
+    pool->options.workers = 1;
     assert_true(mock_pool_create(pool, ""));
     Player *gone = player_reset(pool, "a"), *stays = player_reset(pool, "b");
     player_release(pool, gone);
@@ -110,7 +110,7 @@ static void a_reported_error_or_a_bad_member_costs_only_its_episode(void **state
         {"\"observation\": \"\", \"actions\": [1]", "\"actions\" to be a list of strings"},
     };
     MockPool *pool = *state;
-    pool->settings.env_workers = 1;
+    pool->options.workers = 1;
     assert_true(mock_pool_create(pool, ""));
     Player *neighbour = player_reset(pool, "a");
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
@@ -136,7 +136,7 @@ static void a_worker_that_cannot_start_is_an_error(void **state) {
         assert_false(mock_pool_create(pool, CASES[i][0]));
         assert_contains(pool->err.message, CASES[i][1]);
     }
-    pool->settings.env_timeout_s = 0.05;
+    pool->options.timeout_s = 0.05;
     assert_false(mock_pool_create(pool, "hang"));
     assert_contains(pool->err.message, "cannot start: it gave no reply within 0.05 s");
     set(pool, "env.command=[\"./no-such-worker\"]");

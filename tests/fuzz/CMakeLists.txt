@@ -1,6 +1,6 @@
 file(GLOB targets CONFIGURE_DEPENDS targets/*.c)
 add_library(fuzz_targets STATIC input.c mutate.c sandbox.c target.c ${targets})
-target_link_libraries(fuzz_targets PUBLIC train skillbank envs kernels_cpu)
+target_link_libraries(fuzz_targets PUBLIC commands)
 
 twinroll_test(test_fuzz SOURCES test_fuzz.c LIBRARIES fuzz_targets kernels_cuda)
 

@@ -4,7 +4,7 @@
  * --large takes the cases that are otherwise left to a GPU. */
 #include <stdio.h>
 
-#include "engine/base/settings.h"
+#include "engine/cluster/devices.h"
 #include "tests/kernels/cases.h"
 
 enum { EXIT_BAD_INPUT = 2, EXIT_SKIPPED = 77 };
@@ -14,16 +14,16 @@ static Optimisations unwanted;
 static bool read_switches(Error *err) {
     const char *given = getenv("TWINROLL_TEST_SETTINGS");
     char *pairs = alloc_string(given ? given : ""), *rest = NULL;
-    Settings settings;
-    settings_init(&settings);
+    DeviceOptions options;
+    config_init(CONFIG_OF(DEVICE_ROWS, &options));
     bool ok = true;
     for (char *pair = strtok_r(pairs, " ", &rest); ok && pair; pair = strtok_r(NULL, " ", &rest))
-        ok = settings_override(&settings, pair, err);
-    unwanted = (Optimisations){.fusion = !settings.cuda_fusion,
-                               .pipelining = !settings.cuda_pipelining,
-                               .split_keys = !settings.cuda_split_keys,
-                               .shared_prefix = !settings.cuda_shared_prefix};
-    settings_free(&settings);
+        ok = config_override(CONFIG_OF(DEVICE_ROWS, &options), pair, err);
+    unwanted = (Optimisations){.fusion = !options.cuda.fusion,
+                               .pipelining = !options.cuda.pipelining,
+                               .split_keys = !options.cuda.split_keys,
+                               .shared_prefix = !options.cuda.shared_prefix};
+    config_free(CONFIG_OF(DEVICE_ROWS, &options));
     free(pairs);
     return ok;
 }

@@ -13,19 +13,21 @@ LAYERS = [
     ["kernels"],
     ["kernels/cpu", "kernels/cuda"],
     ["engine/base"],
+    ["engine/config", "engine/trajectory"],
     ["engine/text"],
     ["engine/model", "engine/cluster"],
+    ["engine/inference"],
     ["engine/rollout"],
     ["engine/learn"],
+    ["engine/run"],
     ["engine/train"],
-    ["engine/bench"],
     ["skillbank", "envs"],
     ["tools/twinroll"],
 ]
 HEIGHTS = {folder: height for height, folders in enumerate(LAYERS) for folder in folders}
 BACK_ENDS = {"kernels/cpu", "kernels/cuda"}
 WITHOUT_DEVICE = {"skillbank", "envs"}
-STEP_LOOP = {"engine/rollout", "engine/learn", "engine/train"}
+STEP_LOOP = {"engine/rollout", "engine/learn", "engine/inference", "engine/run", "engine/train"}
 
 C, CUDA = (".c", ".h"), (".cu", ".cuh")
 CPP = (".cpp", ".cc", ".cxx", ".hpp", ".hh", ".hxx")

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     MockServer server;
-    Settings settings;
+    EnvOptions options;
     Env *env;
     Player players[N_PLAYERS];
 } Trial;
@@ -41,7 +41,7 @@ static void save(const char *folder, const char *name, const char *text) {
 
 static void set(Trial *trial, const char *key, const char *value) {
     char *assignment = text_format("%s=%s", key, value);
-    expect_ok(settings_override(&trial->settings, assignment, &failure));
+    expect_ok(config_override(CONFIG_OF(ENV_ROWS, &trial->options), assignment, &failure));
     free(assignment);
 }
 
@@ -56,13 +56,14 @@ static void begin(Trial *trial, const char *folder, const char *const *script) {
     save(folder, "quiz_dev.jsonl", "{\"id\": 7, \"question\": \"Q\", \"golden_answers\": [\"x\"]}");
 
     mock_server_start(&trial->server, script);
-    settings_init(&trial->settings);
+    config_init(CONFIG_OF(ENV_ROWS, &trial->options));
     set(trial, "env.name", "search");
     set(trial, "env.data", folder);
     set(trial, "search.index", folder);
     set(trial, "search.retries", "0");
     if (script) set(trial, "search.url", trial->server.url);
-    expect_ok(env_create(&trial->env, &trial->settings, &trial->server.loop, &failure));
+    expect_ok(env_create(&trial->env, &trial->options, &(RunInfo){.max_turns = 50},
+                         &trial->server.loop, &failure));
 }
 
 static void hear(void *user, const EnvReply *reply) {
@@ -104,7 +105,7 @@ static void end(Trial *trial) {
     trial->env->destroy(trial->env);
     mock_server_stop(&trial->server);
     for (int i = 0; i < N_PLAYERS; i++) free(trial->players[i].heard);
-    settings_free(&trial->settings);
+    config_free(CONFIG_OF(ENV_ROWS, &trial->options));
 }
 
 static void each_episode_gets_its_own_passages_whoever_leaves(void **state) {
@@ -138,11 +139,11 @@ static void searches_under_way_leave_nothing_behind(void **state) {
 static void a_search_past_the_time_out_is_a_fault(void **state) {
     Trial trial;
     begin(&trial, *state, NULL);
-    trial.settings.env_timeout_s = -1;
+    trial.options.timeout_s = -1;
     search_for(&trial, 0, "all");
     expect_text(wait_for(&trial, 0), "longer than env.timeout_s");
     assert_true(trial.players[0].is_fault);
-    trial.settings.env_timeout_s = 100;
+    trial.options.timeout_s = 100;
     search_for(&trial, 1, "all");
     expect_text(wait_for(&trial, 1), "Doc 3(Title: T) all word2<");
     end(&trial);
@@ -181,7 +182,7 @@ static void a_request_that_nobody_waits_for_holds_up_no_other(void **state) {
     const char *const script[] = {SILENCE, REPLY_WITH("200", "{\"result\": [" HIT("B") "]}")};
     Trial trial;
     begin(&trial, *state, script);
-    trial.settings.env_timeout_s = 86400;
+    trial.options.timeout_s = 86400;
     search_for(&trial, 0, "a");
     search_for(&trial, 1, "b");
     while (!trial.server.requests.n) uv_run(&trial.server.loop, UV_RUN_ONCE);

@@ -52,12 +52,14 @@ Fixture *fixture_create(void) {
     Fixture *fixture = NEW(Fixture);
     fixture->embedder.client =
         (ModelClient){.embedding_width = FAKE_WIDTH, .embed = fake_embed, .collect = collect_alone};
-    settings_init(&fixture->settings);
+    config_init(CONFIG_OF(METHOD_ROWS, &fixture->options));
+    fixture->run = (RunInfo){.n_steps = 160, .group_size = 8, .max_turns = 50, .key_env = ""};
     char why[DEVICE_MESSAGE_BYTES];
     fixture->device = cpu_device_open((CpuOptions){.n_threads = 1, .isa = "auto"}, why);
     if (!fixture->device) fail_msg("%s", why);
     Error err;
-    assert_ok(method_create(&fixture->memory, &fixture->settings, &fixture->embedder.client, &err),
+    assert_ok(method_create(&fixture->memory, &fixture->options, &fixture->run,
+                            &fixture->embedder.client, &err),
               &err);
     return fixture;
 }
@@ -67,7 +69,7 @@ void fixture_destroy(Fixture *fixture) {
     groups_free(&fixture->groups);
     fixture->memory->destroy(fixture->memory);
     fixture->device->close(fixture->device);
-    settings_free(&fixture->settings);
+    config_free(CONFIG_OF(METHOD_ROWS, &fixture->options));
     free(fixture);
 }
 
@@ -83,7 +85,7 @@ int fixture_teardown(void **state) {
 
 void change_setting(Fixture *fixture, const char *assignment) {
     Error err;
-    assert_ok(settings_override(&fixture->settings, assignment, &err), &err);
+    assert_ok(config_override(CONFIG_OF(METHOD_ROWS, &fixture->options), assignment, &err), &err);
 }
 
 cJSON *parse_quoted(const char *text) {
@@ -165,8 +167,8 @@ void play(Fixture *fixture, Episode *episode, const char *script) {
     }
     episode->last_observation = alloc_string(observation);
     episode->success = text_equal(observation, "won");
-    episode->out_of_turns = !text_equal(observation, "lost") &&
-                            episode->turns.n == (size_t)fixture->settings.env_max_turns;
+    episode->out_of_turns =
+        !text_equal(observation, "lost") && episode->turns.n == (size_t)fixture->run.max_turns;
     free(copy);
 }
 

@@ -23,7 +23,8 @@ typedef struct {
 
 typedef struct {
     FakeEmbedder embedder;
-    Settings settings; /* the Memory borrows them, so a test may change them between calls */
+    RunInfo run;
+    MethodOptions options; /* the Memory borrows both, so a test may change them between calls */
     Memory *memory;
     Device *device;
     Groups groups; /* of the step under way */

@@ -22,15 +22,18 @@ static int listen_for_reflector(Fixture *fixture) {
     assert_int_equal(listen(listener, N_GROUPS), 0);
     assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &n_bytes), 0);
 
-    Settings *settings = &fixture->settings;
-    set_text(&settings->skills_reflector, alloc_string("api"));
-    set_text(&settings->api_url, text_format("http://127.0.0.1:%d", ntohs(address.sin_port)));
-    set_text(&settings->api_key_env, alloc_string(""));
-    settings->api_concurrency = 1;
-    settings->api_timeout_s = 86400;
+    MethodOptions *options = &fixture->options;
+    options->skills.reflector.kind = REFLECTOR_API;
+    set_text(&options->skills.reflector.api.url,
+             text_format("http://127.0.0.1:%d", ntohs(address.sin_port)));
+    set_text(&options->skills.reflector.api.key_env, alloc_string(""));
+    options->skills.reflector.api.concurrency = 1;
+    options->skills.reflector.api.timeout_s = 86400;
     fixture->memory->destroy(fixture->memory);
     Error err;
-    assert_ok(method_create(&fixture->memory, settings, &fixture->embedder.client, &err), &err);
+    assert_ok(
+        method_create(&fixture->memory, options, &fixture->run, &fixture->embedder.client, &err),
+        &err);
     return listener;
 }
 

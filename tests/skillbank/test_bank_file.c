@@ -71,12 +71,13 @@ static void a_bad_bank_is_refused_with_its_cause(void **state) {
 
 static void assert_init_refused(Fixture *fixture, const char *cause) {
     Error err;
-    assert_false(method_check(&fixture->settings, true, &err));
+    assert_false(method_check(&fixture->options, &fixture->run, true, &err));
     assert_contains(err.message, "skills.init");
-    assert_contains(err.message, fixture->settings.skills_init);
+    assert_contains(err.message, fixture->options.memory.init);
     assert_contains(err.message, cause);
     Memory *memory = fixture->memory;
-    assert_false(method_create(&memory, &fixture->settings, &fixture->embedder.client, &err));
+    assert_false(
+        method_create(&memory, &fixture->options, &fixture->run, &fixture->embedder.client, &err));
     assert_null(memory);
 }
 
@@ -84,8 +85,8 @@ static void skills_init_reads_a_bank_in_the_authors_layout(void **state) {
     Fixture *fixture = *state;
     char path[] = "/tmp/twinroll-bank-XXXXXX";
     assert_int_equal(close(mkstemp(path)), 0);
-    free(fixture->settings.skills_init);
-    fixture->settings.skills_init = alloc_string(path);
+    free(fixture->options.memory.init);
+    fixture->options.memory.init = alloc_string(path);
     assert_init_refused(fixture, "not valid JSON");
 
     /* Their pools number ids apart, and a skill may lack figures or have other members. */
@@ -95,9 +96,10 @@ static void skills_init_reads_a_bank_in_the_authors_layout(void **state) {
                                "'retrieval_obs':'[1]','origin':'o3'}]}");
     Error err;
     assert_ok(json_write(path, bank, &err), &err);
-    assert_ok(method_check(&fixture->settings, true, &err), &err);
+    assert_ok(method_check(&fixture->options, &fixture->run, true, &err), &err);
     fixture->memory->destroy(fixture->memory);
-    assert_ok(method_create(&fixture->memory, &fixture->settings, &fixture->embedder.client, &err),
+    assert_ok(method_create(&fixture->memory, &fixture->options, &fixture->run,
+                            &fixture->embedder.client, &err),
               &err);
     const Group *group = play_pair(fixture, "[1]", "[1]|go|lost", "[1]|go|lost");
     assert_ids(&group->episodes[1].task_skills, "task_012");

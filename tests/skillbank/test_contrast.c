@@ -68,7 +68,7 @@ static void a_success_shows_the_way(void **state) {
 
 static void a_failure_alone_yields_only_what_it_shows(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.env_max_turns = 3;
+    fixture->run.max_turns = 3;
     const char *loss = "A|x|lost", *idle = "Avoid: repeating \"open\" changed nothing";
     const Case cases[] = {
         {loss, "A|take|B|wash|lost", "Avoid: \"wash\" ended in failure", "B", NULL},
@@ -97,7 +97,7 @@ static void long_texts_are_cut_between_characters(void **state) {
     char *action = repeat("€", 81, ""), *quoted = repeat("€", 80, "...");
     char *advice = text_format("Avoid: repeating \"%s\" changed nothing", quoted);
     Fixture *fixture = *state;
-    fixture->settings.env_max_turns = 2;
+    fixture->run.max_turns = 2;
     for (int n_same = 799; n_same <= 800; n_same++) {
         char *before = repeat("é", n_same, "1"), *after = repeat("é", n_same, "2");
         char *script = text_format("A|%s|%s|%s|%s", action, before, action, after);
@@ -175,7 +175,10 @@ static void plans_from_random_play_win_at_chores(void **state) {
     Player player = {.fixture = *state};
     Strings task_ids = {0};
     Error err;
-    assert_ok(chores_create(&player.env, &player.fixture->settings, NULL, &err), &err);
+    assert_ok(chores_create(&player.env,
+                            &(EnvOptions){.difficulty = 1, .train_split = "", .val_split = ""},
+                            &player.fixture->run, NULL, &err),
+              &err);
     assert_ok(player.env->list_tasks(player.env, &task_ids, SPLIT_TRAIN, &err), &err);
     Rng rng = {.key = 1};
     int n_plans = 0;

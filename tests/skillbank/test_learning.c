@@ -24,23 +24,23 @@ static void assert_same_bank(const Fixture *a, const Fixture *b) {
 
 static void methods_give_the_memory_they_name(void **state) {
     Fixture *fixture = *state;
-    Settings *settings = &fixture->settings;
+    MethodOptions *options = &fixture->options;
     Error err;
-    assert_true(method_embeds(settings));
-    assert_true(fixture->memory->credit_weight == settings->skills_intrinsic);
+    assert_true(method_embeds(options));
+    assert_true(fixture->memory->credit_weight == options->skills.intrinsic);
     for (int rollout = 0; rollout < 6; rollout++)
         assert_int_equal(fixture->memory->arm(fixture->memory, 1, rollout, 6),
                          rollout < 3 ? ARM_BASELINE : ARM_SKILL);
-    assert_ok(method_check(settings, true, &err), &err);
-    settings->rollout_group = 5;
-    assert_false(method_check(settings, true, &err));
+    assert_ok(method_check(options, &fixture->run, true, &err), &err);
+    fixture->run.group_size = 5;
+    assert_false(method_check(options, &fixture->run, true, &err));
     assert_contains(err.message, "rollout.group is 5");
 
-    assert_ok(settings_override(settings, "method=grpo", &err), &err);
-    assert_ok(method_check(settings, true, &err), &err);
-    assert_false(method_embeds(settings));
+    assert_ok(config_override(CONFIG_OF(METHOD_ROWS, options), "method=grpo", &err), &err);
+    assert_ok(method_check(options, &fixture->run, true, &err), &err);
+    assert_false(method_embeds(options));
     Memory *memory = fixture->memory;
-    assert_ok(method_create(&memory, settings, NULL, &err), &err);
+    assert_ok(method_create(&memory, options, &fixture->run, NULL, &err), &err);
     assert_null(memory);
 }
 
@@ -80,7 +80,7 @@ static void only_a_skill_arm_below_the_threshold_is_reflected_on(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Fixture *fixture = fixture_create();
-        fixture->settings.skills_reflect_below = CASES[i].below;
+        fixture->options.skills.reflect_below = CASES[i].below;
         play_outcomes(fixture, "task", CASES[i].outcomes);
         finish_step(fixture, 1);
         assert_pool(fixture, "task_skills", CASES[i].task_skills);
@@ -104,8 +104,8 @@ static void duplicates_are_dropped_and_use_no_id(void **state) {
 
 static void pruning_keeps_to_its_schedule_and_spares_the_young(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.skills_capacity = 2;
-    fixture->settings.skills_protect_steps = 3;
+    fixture->options.skills.capacity = 2;
+    fixture->options.skills.protect_steps = 3;
     load_bank(fixture, SKILL("a", "k", "") "," SKILL("b", "k", "") "," SKILL("c", "k", ""),
               SKILL("old", "k", ",'utility':1,'created_at_step':2") "," //
               SKILL("x", "k", ",'created_at_step':3") ","               //
@@ -119,8 +119,8 @@ static void pruning_keeps_to_its_schedule_and_spares_the_young(void **state) {
 
 static void a_pruned_id_is_not_reused_after_reloading(void **state) {
     Fixture *fixture = *state, *resumed = fixture_create();
-    fixture->settings.skills_capacity = 1;
-    fixture->settings.skills_protect_steps = 0;
+    fixture->options.skills.capacity = 1;
+    fixture->options.skills.protect_steps = 0;
     load_bank(fixture, "", SKILL("step_007", "k", ",'utility':1"));
     play_pair(fixture, "task", LOSS, LOSS);
     finish_step(fixture, 5); /* adds step_008, and prunes it */
@@ -176,7 +176,7 @@ static void utilities_are_kept_and_prune_unless_they_are_off(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Fixture *fixture = fixture_create();
-        fixture->settings.skills_capacity = 1;
+        fixture->options.skills.capacity = 1;
         change_setting(fixture, CASES[i].setting);
         load_bank(fixture, SKILL("good", "[1]", ",'utility':1") "," SKILL("young", "[1]", ""),
                   SKILL("S", "[1]", ""));
@@ -201,11 +201,11 @@ enum { N_GROUPS = 6, N_RANKS = 2, N_STEPS = 12 };
 
 static Fixture *create_busy_fixture(void) {
     Fixture *fixture = fixture_create();
-    fixture->settings.skills_beta = 0.3;
-    fixture->settings.skills_min_similarity = 0.2;
-    fixture->settings.skills_reflect_groups = 2;
-    fixture->settings.skills_capacity = 5;
-    fixture->settings.skills_prune_every = fixture->settings.skills_protect_steps = 2;
+    fixture->options.skills.beta = 0.3;
+    fixture->options.skills.min_similarity = 0.2;
+    fixture->options.skills.reflect_groups = 2;
+    fixture->options.skills.capacity = 5;
+    fixture->options.skills.prune_every = fixture->options.skills.protect_steps = 2;
     return fixture;
 }
 

@@ -28,8 +28,8 @@ static void assert_step_warns(Fixture *fixture, int step, const char *script, co
 
 static void metrics_count_the_step(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.skills_capacity = 2;
-    fixture->settings.skills_protect_steps = 1;
+    fixture->options.skills.capacity = 2;
+    fixture->options.skills.protect_steps = 1;
     load_bank(fixture, SKILL("T", "[1]", ""), SKILL("S", "[1]", "") "," SKILL("U", "[0,0,1]", ""));
     play_pair(fixture, "[1]", "[1]|b|lost", "[0,1]|a|won");
     play_pair(fixture, "[0,1]", "[1]|a|won", "[1]|b|[0,1]|b|[0,2]|b|lost");
@@ -74,15 +74,15 @@ static void a_pool_that_never_retrieves_warns_with_the_best_cosine(void **state)
 
 static void a_short_run_warns_at_its_end(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.run_steps = 1;
+    fixture->run.n_steps = 1;
     load_bank(fixture, SKILL("T", "another", ""), "");
-    fixture->settings.skills_min_similarity = 1;
+    fixture->options.skills.min_similarity = 1;
     assert_step_warns(fixture, 1, "start|a|won", "no task skill was retrieved in 1 step(s)");
 }
 
 static void a_reflector_that_never_yields_warns(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.env_max_turns = 1;
+    fixture->run.max_turns = 1;
     assert_step_warns(fixture, 1, "start|a|elsewhere", NULL);
     assert_step_warns(fixture, 2, "start|a|elsewhere", NULL);
     assert_step_warns(fixture, 3, "start|a|won", NULL); /* it has no chance here */
@@ -92,7 +92,7 @@ static void a_reflector_that_never_yields_warns(void **state) {
 
 static void an_empty_bank_that_never_reflects_warns(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.skills_reflect_groups = 0;
+    fixture->options.skills.reflect_groups = 0;
     assert_step_warns(fixture, 1, "start|a|lost", NULL);
     assert_step_warns(fixture, 2, "start|a|lost", NULL);
     assert_step_warns(fixture, 3, "start|a|lost", "skills.reflect_groups (0)");
@@ -100,7 +100,7 @@ static void an_empty_bank_that_never_reflects_warns(void **state) {
 
 static void a_working_bank_is_quiet(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.run_steps = 6;
+    fixture->run.n_steps = 6;
     for (int step = 1; step <= 6; step++) assert_step_warns(fixture, step, "start|a|lost", NULL);
 }
 

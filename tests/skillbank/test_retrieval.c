@@ -15,18 +15,18 @@ static void assert_finds(Fixture *fixture, const char *observation, const char *
 static void threshold_comes_before_utility(void **state) {
     Fixture *fixture = *state;
     load_bank(fixture, "", SKILL("far", "[3,4]", ",'utility':1") "," SKILL("near", "[4,3]", ""));
-    fixture->settings.skills_top_k = 1;
-    fixture->settings.skills_min_similarity = 0.59;
+    fixture->options.skills.top_k = 1;
+    fixture->options.skills.min_similarity = 0.59;
     assert_finds(fixture, "[1,0]", "far");
-    fixture->settings.skills_min_similarity = 0.61;
+    fixture->options.skills.min_similarity = 0.61;
     assert_finds(fixture, "[1,0]", "near");
-    fixture->settings.skills_min_similarity = 0.81;
+    fixture->options.skills.min_similarity = 0.81;
     assert_finds(fixture, "[1,0]", "");
 }
 
 static void an_equal_key_passes_a_threshold_of_one(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.skills_min_similarity = 1;
+    fixture->options.skills.min_similarity = 1;
     for (int i = 0; i < 20; i++) {
         char *observation = text_format("room %d", i);
         char *skill = text_format(SKILL("a", "task\\n\\nCurrent observation: %s", ""), observation);
@@ -44,18 +44,18 @@ static void ties_go_to_the_ucb_score_and_then_to_age(void **state) {
               SKILL("used", "[1]", ",'retrieval_count':9") ","          //
               SKILL("old", "[1]", "") "," SKILL("young", "[1]", "") "," //
               SKILL("worst", "[1]", ",'utility':-1") "," SKILL("best", "[1]", ",'utility':1"));
-    fixture->settings.skills_top_k = 10;
+    fixture->options.skills.top_k = 10;
     assert_finds(fixture, "[1]", "best old young used worst");
-    fixture->settings.skills_similarity_weight = 1;
+    fixture->options.skills.similarity_weight = 1;
     assert_finds(fixture, "[1]", "best old young used worst");
-    fixture->settings.skills_candidates = 2;
+    fixture->options.skills.candidates = 2;
     assert_finds(fixture, "[1]", "best old");
 }
 
 static void equal_scores_at_different_cosines_go_to_age(void **state) {
     Fixture *fixture = *state;
     load_bank(fixture, "", SKILL("old", "[4,3]", "") "," SKILL("near", "[1,0]", ""));
-    fixture->settings.skills_similarity_weight = 0;
+    fixture->options.skills.similarity_weight = 0;
     assert_finds(fixture, "[1,0]", "old near");
 }
 
@@ -65,14 +65,14 @@ static void without_utility_only_cosine_and_age_count(void **state) {
         fixture, "",
         SKILL("far", "[4,3]", ",'utility':1") "," //
         SKILL("old", "[1]", ",'retrieval_count':9") "," SKILL("good", "[1]", ",'utility':0.5"));
-    fixture->settings.skills_similarity_weight = 0;
+    fixture->options.skills.similarity_weight = 0;
     assert_finds(fixture, "[1]", "far good old");
     const char *const ablations[] = {"skills.utility=not_in_retrieval", "skills.utility=off"};
     for (size_t i = 0; i < COUNT_OF(ablations); i++) {
         change_setting(fixture, ablations[i]);
-        fixture->settings.skills_candidates = 3;
+        fixture->options.skills.candidates = 3;
         assert_finds(fixture, "[1]", "old good far");
-        fixture->settings.skills_candidates = 1;
+        fixture->options.skills.candidates = 1;
         assert_finds(fixture, "[1]", "old");
     }
 }
@@ -104,15 +104,15 @@ static void a_turn_sees_the_nearest_topics_however_far(void **state) {
     load_bank(fixture, "",
               TOPICAL("a", "[1]", "") "," TOPICAL("b", "[0,1]", "") "," //
               TOPICAL("c", "[0,0,1]", "") "," SKILL("learnt", "[0,1]", ""));
-    fixture->settings.skills_top_k = 2;
+    fixture->options.skills.top_k = 2;
     assert_finds(fixture, "[1,3,2,9]", "b c");
 }
 
 /* Skill i has the key [1, i / 4] and the utility -i, so the right order is that of the numbers. */
 static void candidates_do_not_depend_on_the_order_of_the_pool(void **state) {
     Fixture *fixture = *state;
-    fixture->settings.skills_min_similarity = -1;
-    fixture->settings.skills_candidates = fixture->settings.skills_top_k = 6;
+    fixture->options.skills.min_similarity = -1;
+    fixture->options.skills.candidates = fixture->options.skills.top_k = 6;
     for (uint64_t seed = 0; seed < 30; seed++) {
         int32_t order[60];
         rng_permutation(&(Rng){.key = seed}, order, COUNT_OF(order));

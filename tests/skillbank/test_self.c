@@ -1,4 +1,5 @@
 /* The self reflector, with a scripted model. test_self_reflector.py has it on a real one. */
+#include "skillbank/methods.h"
 #include "skillbank/reflectors/reflector.h"
 #include "tests/skillbank/fixture.h"
 
@@ -52,19 +53,19 @@ static Transcript walk(int n_turns, const char *action) {
 }
 
 static Lesson reflect(Model *model, int n_turns) {
-    Settings settings;
-    settings_init(&settings);
+    MethodOptions options;
+    config_init(CONFIG_OF(METHOD_ROWS, &options));
     model->client = (ModelClient){.generate = generate, .fits = fits};
     Evidence evidence = {
         .task = "leave", .failure = walk(n_turns, "down"), .success = walk(2, "up")};
-    Reflector *reflector = self_reflector_create(&settings, &model->client);
+    Reflector *reflector = self_reflector_create(&options.skills.reflector, &model->client);
     Lesson lesson = {.wrong_turn = -1};
     Error err;
     assert_ok(reflector->reflect(reflector, &lesson, &evidence, 1, &err), &err);
     reflector->destroy(reflector);
     transcript_free(&evidence.failure);
     transcript_free(&evidence.success);
-    settings_free(&settings);
+    config_free(CONFIG_OF(METHOD_ROWS, &options));
     return lesson;
 }
 

@@ -33,18 +33,18 @@ static void assert_same_ids(const Strings *ids, const cJSON *expected) {
 
 static Fixture *start_bank(const cJSON *op) {
     Fixture *fixture = fixture_create();
-    Settings *settings = &fixture->settings;
-    settings->skills_similarity_weight = json_number(op, "similarity_weight", NAN);
-    settings->skills_ucb = json_number(op, "ucb", NAN);
-    settings->skills_beta = json_number(op, "beta", NAN);
-    settings->skills_min_similarity = json_number(op, "min_similarity", NAN);
-    settings->skills_capacity = integer(op, "capacity");
-    settings->skills_protect_steps = integer(op, "protect_steps");
-    settings->skills_candidates = integer(op, "candidates");
-    settings->skills_top_k = integer(op, "top_k");
+    MethodOptions *options = &fixture->options;
+    options->skills.similarity_weight = json_number(op, "similarity_weight", NAN);
+    options->skills.ucb = json_number(op, "ucb", NAN);
+    options->skills.beta = json_number(op, "beta", NAN);
+    options->skills.min_similarity = json_number(op, "min_similarity", NAN);
+    options->skills.capacity = integer(op, "capacity");
+    options->skills.protect_steps = integer(op, "protect_steps");
+    options->skills.candidates = integer(op, "candidates");
+    options->skills.top_k = integer(op, "top_k");
     /* The operations say when to add and prune. */
-    settings->skills_reflect_below = 0;
-    settings->skills_prune_every = 0;
+    options->skills.reflect_below = 0;
+    options->skills.prune_every = 0;
     return fixture;
 }
 
@@ -130,9 +130,9 @@ static void add_removed(Strings *removed, const cJSON *before, const cJSON *afte
 
 static void replay_prune(Fixture *fixture, const cJSON *op) {
     cJSON *before = fixture->memory->save(fixture->memory);
-    fixture->settings.skills_prune_every = 1;
+    fixture->options.skills.prune_every = 1;
     apply_items(fixture, "[]", integer(op, "step"));
-    fixture->settings.skills_prune_every = 0;
+    fixture->options.skills.prune_every = 0;
     cJSON *after = fixture->memory->save(fixture->memory);
 
     Strings removed = {0};

@@ -19,32 +19,23 @@ static void offer_word(const char *typed, const char *usage) {
 }
 
 /* "key=" until the key is typed, and then each of its choices. */
-static void offer_setting(const char *typed, const char *key, const char *choices) {
-    char *start = text_format("%s=", key);
-    if (!text_starts_with(typed, start)) {
-        offer_word(typed, start);
-    } else {
-        for (const char *at = choices; at && *at; at += strspn(at, "|")) {
-            size_t n_bytes = strcspn(at, "|");
-            char *assignment = text_format("%s%.*s", start, (int)n_bytes, at);
-            offer_word(typed, assignment);
-            free(assignment);
-            at += n_bytes;
-        }
+static void offer_setting(const char *typed, const ConfigRow *row) {
+    static const char *const FLAGS[] = {"true", "false", NULL};
+    char *start = text_format("%s=", row->key);
+    const char *const *name = row->kind == CONFIG_FLAG ? FLAGS : row->names;
+    if (!text_starts_with(typed, start)) offer_word(typed, start);
+    for (; text_starts_with(typed, start) && name && *name; name++) {
+        char *assignment = text_format("%s%s", start, *name);
+        offer_word(typed, assignment);
+        free(assignment);
     }
     free(start);
 }
 
 static void offer_settings(const char *typed) {
-#define INTEGER(field, key, ...) offer_setting(typed, key, NULL);
-#define FLAG(field, key, ...) offer_setting(typed, key, "true|false");
-#define CHOICE(field, key, value, choices, help) offer_setting(typed, key, choices);
-#define NUMBER INTEGER
-#define STRING INTEGER
-#define LIST INTEGER
-#define PATH INTEGER
-#define MODEL INTEGER
-#include "engine/base/settings_table.h"
+    ConfigFields fields = config_fields(settings_config(&(Settings){0}));
+    for (size_t i = 0; i < fields.n; i++) offer_setting(typed, fields.items[i].row);
+    VEC_FREE(&fields);
 }
 
 static bool takes_value(const Command *command, const char *word) {

@@ -6,13 +6,14 @@
 enum { CHUNK_TEXTS = 256 };
 
 static bool open_embedder(Embedder **out, Job *job, Error *err) {
-    if (*job->settings.lora_init) return error_set(err, "embed takes no --adapter");
+    if (*job->settings.engine.policy.lora_init) return error_set(err, "embed takes no --adapter");
     for (size_t i = 0; i < job->lines.n; i++)
         if (!json_string(job->lines.items[i].json, "text", NULL))
             return error_set(err, "stdin, line %zu: expected an object with a \"text\" string",
                              job->lines.items[i].number);
-    return device_open(&job->device, NULL, &job->settings, err) &&
-           embedder_open(out, job->device, job->settings.model, err) && embedder_load(*out, err);
+    return device_open(&job->device, NULL, &job->settings.engine.device, err) &&
+           embedder_open(out, job->device, job->settings.engine.policy.model, err) &&
+           embedder_load(*out, err);
 }
 
 static bool embed_lines(const Job *job, Embedder *embedder, Error *err) {

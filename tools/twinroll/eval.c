@@ -49,8 +49,9 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
     char *place = text_format("run.dir=%s", run_dir);
     char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, subject->checkpoint);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
-    bool ok = settings_read(&subject->settings, config, err);
-    settings_rebase(&subject->settings, subject->settings.run_dir, run_dir);
+    bool ok = config_read(settings_config(&subject->settings), config, err);
+    run_config_rebase(settings_config(&subject->settings), subject->settings.engine.run.dir,
+                      run_dir);
     ok = ok && args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
     free(memory);
     free(place);
@@ -61,10 +62,10 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
 
 /* They are kept with the run, so a password that was given for this once is left out. */
 static cJSON *list_overrides(const Settings *settings, int argc, char **argv) {
-    cJSON *all = settings_to_json(settings), *overrides = cJSON_CreateObject();
+    cJSON *all = config_to_json(settings_config(settings)), *overrides = cJSON_CreateObject();
     Redaction redaction = {0};
     redaction_hide_settings(&redaction, all);
-    secret_hide_keys(all, settings);
+    secret_hide_keys(all, settings->method.skills.reflector.api.key_env);
     for (int i = 0; i < argc; i++) {
         char *key = text_format("%.*s", (int)strcspn(argv[i], "="), argv[i]),
              *dot = strchr(key, '.');
@@ -83,11 +84,12 @@ static cJSON *list_overrides(const Settings *settings, int argc, char **argv) {
 /* The command line may name another memory, or none. Only a frozen one must stay in skills.init. */
 static bool override_trained(Subject *subject, int argc, char **argv, Error *err) {
     Settings *settings = &subject->settings;
-    char *own = alloc_string(settings->skills_init);
+    char *own = alloc_string(settings->method.memory.init);
     bool ok = args_override(settings, argc, argv, err);
     if (ok) subject->overrides = list_overrides(settings, argc, argv);
-    subject->has_own_memory = text_equal(settings->skills_init, own);
-    if (subject->has_own_memory && !settings->skills_frozen) *settings->skills_init = '\0';
+    subject->has_own_memory = text_equal(settings->method.memory.init, own);
+    if (subject->has_own_memory && !settings->method.memory.frozen)
+        *settings->method.memory.init = '\0';
     free(own);
     return ok;
 }
@@ -97,10 +99,10 @@ static bool read_subject(Subject *subject, int argc, char **argv, Error *err) {
     if (argc == 0 || !path_is_folder(argv[0]))
         return args_read_settings(&subject->settings, argc, argv, err) &&
                args_find_adapter(&subject->settings, err);
-    settings_init(&subject->settings);
+    config_init(settings_config(&subject->settings));
     if (!read_trained(subject, argv[0], err) || !override_trained(subject, argc - 1, argv + 1, err))
         return false;
-    return text_equal(subject->settings.lora_init, subject->checkpoint) ||
+    return text_equal(subject->settings.engine.policy.lora_init, subject->checkpoint) ||
            args_find_adapter(&subject->settings, err);
 }
 
@@ -131,8 +133,9 @@ static bool check_files(const Subject *subject, Error *err) {
 /* Another adapter, named on the command line, may have another base. */
 static bool check_models(const Subject *subject, Error *err) {
     const Settings *settings = &subject->settings;
-    return !subject->checkpoint || !text_equal(settings->lora_init, subject->checkpoint) ||
-           run_history_check_models(subject->run_dir, settings, err);
+    return !subject->checkpoint ||
+           !text_equal(settings->engine.policy.lora_init, subject->checkpoint) ||
+           run_history_check_models(subject->run_dir, settings_config(settings), err);
 }
 
 static bool has_own_environment(const Subject *subject) {
@@ -148,24 +151,25 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluste
            wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
            (!checks || check_models(subject, err)) &&
            (!has_own_environment(subject) ||
-            checkpoint_load_habits(wiring->context.engine, subject->checkpoint, err)) &&
+            checkpoint_load_habits(&wiring->context.engine->habits, subject->checkpoint, err)) &&
            (!subject->has_own_memory ||
-            checkpoint_load_memory(&wiring->context, subject->checkpoint, err)) &&
+            checkpoint_load_memory(wiring->context.memory, subject->checkpoint, wiring->run.key_env,
+                                   err)) &&
            agreement_check_state(&wiring->context, err);
 }
 
-static bool check_trials(const RolloutContext *context, Error *err) {
-    const Settings *settings = context->settings;
-    if (settings->eval_trials == 1) return true;
+static bool check_trials(const RolloutContext *context, const Settings *settings, Error *err) {
+
+    if (settings->engine.eval.trials == 1) return true;
     if (!context->memory || !context->memory->adapts)
         return error_set(
             err,
             "eval.trials is %d, but %s learns nothing between trials; to give this policy "
             "tips, try eval RUN method=empo2 skills.init=",
-            settings->eval_trials, settings->method);
-    return !settings->skills_frozen ||
+            settings->engine.eval.trials, METHOD_NAMES[settings->method.kind]);
+    return !settings->method.memory.frozen ||
            error_set(err, "eval.trials is %d, but skills.frozen allows no new tips",
-                     settings->eval_trials);
+                     settings->engine.eval.trials);
 }
 
 static bool report(const cJSON *metrics, const RolloutContext *context, const Subject *subject,
@@ -174,7 +178,7 @@ static bool report(const cJSON *metrics, const RolloutContext *context, const Su
     Error cause;
     if (subject->run_dir && !evals_add(subject->run_dir, metrics, subject->overrides, &cause))
         log_warning("the report will not have this result: %s", cause.message);
-    int n_trials = context->settings->eval_trials;
+    int n_trials = context->options->eval.trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);
     result_table_show(metrics, context->memory);
     if (trial == n_trials && json_number(metrics, "val/retrieved", 1) == 0)
@@ -195,7 +199,7 @@ static void add_episodes(Text *log, const Text *lines, int trial, int n_trials) 
 
 /* The episodes are written even if errors took most of them, since they show why. */
 static bool run_trials(const RolloutContext *context, const Subject *subject, Error *err) {
-    int n_trials = context->settings->eval_trials;
+    int n_trials = context->options->eval.trials;
     bool ok = true, writes = cluster_rank(context->cluster) == 0;
     Text log = {0};
     for (int trial = 1; ok && trial <= n_trials; trial++) {
@@ -218,7 +222,7 @@ static int evaluate(const Launch *launch, const Subject *subject) {
     Error err;
     int status = STATUS_DONE;
     if (!open_subject(&wiring, subject, launch->cluster, &err) ||
-        !check_trials(&wiring.context, &err)) {
+        !check_trials(&wiring.context, &subject->settings, &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
         wiring_announce(&wiring);
@@ -238,7 +242,7 @@ static int command_eval(int argc, char **argv) {
                      : command_fail(STATUS_BAD_INPUT, &err);
     if (status == STATUS_DONE) status = evaluate(&launch, &subject);
     status = launch_close(&launch, status);
-    settings_free(&subject.settings);
+    config_free(settings_config(&subject.settings));
     free(subject.checkpoint);
     free(subject.run_dir);
     cJSON_Delete(subject.overrides);

@@ -17,8 +17,9 @@ typedef struct {
 
 static void play(Demo *demo, const Group *group) {
     Episode *episode = group->episodes;
-    Solo solo = {
-        .loop = demo->loop, .env = demo->env, .max_turns = (size_t)demo->settings->env_max_turns};
+    Solo solo = {.loop = demo->loop,
+                 .env = demo->env,
+                 .max_turns = (size_t)demo->settings->engine.rollout.max_turns};
     for (bool goes_on = solo_start(&solo, group); goes_on; goes_on = solo_step(&solo)) {
         Turn *turn = &VEC_LAST(&episode->turns);
         const char *action = demo->env->expert(demo->env, solo.game);
@@ -39,7 +40,7 @@ static void play(Demo *demo, const Group *group) {
 static bool log_task(Demo *demo, const char *task_id, size_t index, Error *err) {
     Groups groups = {0};
     Group *group =
-        groups_add(&groups, task_id, rng_derive((uint64_t)demo->settings->seed, index), 1);
+        groups_add(&groups, task_id, rng_derive((uint64_t)demo->settings->engine.seed, index), 1);
     group->index = index;
     play(demo, group);
     Text line = {0};
@@ -55,7 +56,7 @@ static int log_tasks(Demo *demo, Error *err) {
     Env *env = demo->env;
     Strings tasks = {0};
     bool ok =
-        (env->expert || error_set(err, "env.name=%s has no expert", demo->settings->env_name)) &&
+        (env->expert || error_set(err, "env.name=%s has no expert", demo->settings->env.name)) &&
         env->list_tasks(env, &tasks, SPLIT_TRAIN, err);
     int status = ok ? STATUS_DONE : STATUS_BAD_INPUT;
     for (size_t i = 0; status == STATUS_DONE && i < tasks.n; i++)
@@ -63,7 +64,7 @@ static int log_tasks(Demo *demo, Error *err) {
     if (status == STATUS_DONE)
         log_info(
             "the expert won %zu of %zu tasks within %d turns (env.max_turns), in %.1f on average",
-            demo->n_won, tasks.n, demo->settings->env_max_turns,
+            demo->n_won, tasks.n, demo->settings->engine.rollout.max_turns,
             (double)demo->n_turns / (double)tasks.n);
     strings_free(&tasks);
     return status;
@@ -83,7 +84,7 @@ static int command_expert(int argc, char **argv) {
     Error err;
     int status =
         args_read_settings(&settings, argc, argv, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return status == STATUS_DONE ? status : command_fail(status, &err);
 }
 

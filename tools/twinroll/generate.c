@@ -8,7 +8,7 @@ enum { BATCH_TOKENS = 1024, MAX_SEQUENCES = 64 };
 static bool open_job(Job *job, int argc, char **argv, Error *err) {
     Settings *settings = &job->settings;
 
-    settings->eval_temperature = 0;
+    settings->engine.eval.temperature = 0;
     if (!args_take_setting(settings, &argc, argv, "--max-tokens", "rollout.max_response_tokens",
                            err) ||
         !args_take_setting(settings, &argc, argv, "--temperature", "eval.temperature", err) ||
@@ -18,7 +18,7 @@ static bool open_job(Job *job, int argc, char **argv, Error *err) {
         if (job->lines.items[i].ids.n == 0)
             return error_set(err, "stdin, line %zu: there is no token to continue from",
                              job->lines.items[i].number);
-    return job_load(job, job->max_ids + (size_t)settings->rollout_max_response_tokens, err);
+    return job_load(job, job->max_ids + (size_t)settings->engine.rollout.max_response_tokens, err);
 }
 
 static bool create_scheduler(Scheduler **out, Job *job, Error *err) {
@@ -43,15 +43,15 @@ static bool create_scheduler(Scheduler **out, Job *job, Error *err) {
 static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
     const Settings *settings = &job->settings;
     Response *responses = NEW_ARRAY(Response, job->lines.n);
-    scheduler_begin(scheduler, job->adapter, (float)settings->eval_temperature);
+    scheduler_begin(scheduler, job->adapter, (float)settings->engine.eval.temperature);
     bool ok = true;
     for (size_t i = 0; ok && i < job->lines.n; i++) {
         const Ids *prompt = &job->lines.items[i].ids;
         int room = job->decoder->n_positions - (int)prompt->n;
         Request request = {
             .prompt = prompt,
-            .rules = {.max_tokens = MIN(room, settings->rollout_max_response_tokens)},
-            .key = rng_derive((uint64_t)settings->seed, i),
+            .rules = {.max_tokens = MIN(room, settings->engine.rollout.max_response_tokens)},
+            .key = rng_derive((uint64_t)settings->engine.seed, i),
             .response = &responses[i]};
         ok = scheduler_submit(scheduler, &request, err);
     }

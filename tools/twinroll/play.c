@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "engine/base/log.h"
-#include "engine/train/verdicts.h"
+#include "engine/rollout/verdicts.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/lone_env.h"
 
@@ -119,11 +119,11 @@ static void play_task(Play *play, Env *env, uv_loop_t *loop, const char *task_id
                       const Settings *settings) {
     play->is_waiting = true;
     groups_add(&play->groups, task_id, 0, 1);
-    EnvEpisode *episode = env->reset(env, task_id, (uint32_t)settings->seed, on_reply, play);
+    EnvEpisode *episode = env->reset(env, task_id, (uint32_t)settings->engine.seed, on_reply, play);
     for (int n_turns = 0;; n_turns++) {
         while (play->is_waiting) uv_run(loop, UV_RUN_ONCE);
         if (play->is_over) break;
-        if (n_turns == settings->env_max_turns) {
+        if (n_turns == settings->engine.rollout.max_turns) {
             log_info("Out of turns: env.max_turns is %d.", n_turns);
             break;
         }
@@ -194,7 +194,7 @@ static int command_play(int argc, char **argv) {
         run(&play, &settings, task_id);
     else
         end_with(&play, STATUS_BAD_INPUT);
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return play.status == STATUS_DONE ? STATUS_DONE : command_fail(play.status, &play.error);
 }
 

@@ -9,7 +9,7 @@ static int command_settings(int argc, char **argv) {
         error_set(&err, "settings takes no arguments, but got %s", argv[0]);
         return command_fail(STATUS_BAD_INPUT, &err);
     }
-    char *table = settings_describe();
+    char *table = config_describe(settings_config(&(Settings){0}));
     fputs(table, stdout);
     free(table);
     return STATUS_DONE;

@@ -21,14 +21,15 @@ static int command_sft(int argc, char **argv) {
     Demonstrations demonstrations = {0};
     Launch launch = {0};
     Error err;
-    bool ok = training_read_settings(&settings, argc, argv, &err) &&
-              demonstrations_read(&demonstrations, &settings, &err) &&
-              sft_adapt_settings(&settings, &demonstrations, &err);
+    bool ok =
+        training_read_settings(&settings, argc, argv, &err) &&
+        demonstrations_read(&demonstrations, &settings.engine.sft, &err) &&
+        sft_adapt_settings(settings_config(&settings), &settings.engine.sft, &demonstrations, &err);
     int status = ok ? launch_open(&launch, &settings, true) : command_fail(STATUS_BAD_INPUT, &err);
     if (status == STATUS_DONE) status = teach(&launch, &settings, &demonstrations);
     status = launch_close(&launch, status);
     demonstrations_free(&demonstrations);
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return status;
 }
 

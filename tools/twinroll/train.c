@@ -7,17 +7,17 @@
 
 static bool read_settings(Settings *settings, int argc, char **argv, Error *err) {
     return training_read_settings(settings, argc, argv, err) &&
-           (!text_equal(settings->method, "sft") ||
+           (settings->method.kind != METHOD_SFT ||
             error_set(err, "method is sft: resume that run with `twinroll sft`, or train from it "
                            "with lora.init=RUN"));
 }
 
 static int train(const Launch *launch, const Settings *settings) {
     const Placement *placement = &launch->placement;
-    if (placement->rank == 0 && placement->n_ranks > settings->rollout_tasks)
+    if (placement->rank == 0 && placement->n_ranks > settings->engine.rollout.tasks)
         log_warning("there are more ranks (%d) than groups (rollout.tasks is %d), so some will "
                     "only validate",
-                    placement->n_ranks, settings->rollout_tasks);
+                    placement->n_ranks, settings->engine.rollout.tasks);
     Wiring wiring = {0};
     Rl rl = rl_make(&wiring.context);
     Error err;
@@ -42,7 +42,7 @@ static int command_train(int argc, char **argv) {
     Error err;
     int status = read_settings(&settings, argc, argv, &err) ? run(&settings)
                                                             : command_fail(STATUS_BAD_INPUT, &err);
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return status;
 }
 

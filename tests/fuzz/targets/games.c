@@ -51,12 +51,10 @@ static void write_game(const Input *input) {
 /* Plays the input's commands, then the expert's, and where it has none, any that is admissible. */
 static bool read_game(const Input *input, Error *err) {
     write_game(input);
-    Settings settings = {.env_data = (char *)sandbox_path("alfworld"),
-                         .env_train_split = "",
-                         .env_val_split = "",
-                         .env_max_turns = MAX_TURNS};
+    EnvOptions options = {
+        .data = (char *)sandbox_path("alfworld"), .train_split = "", .val_split = ""};
     Env *env = NULL;
-    REQUIRE_OK(alfworld_create(&env, &settings, NULL, err), err);
+    REQUIRE_OK(alfworld_create(&env, &options, &(RunInfo){.max_turns = MAX_TURNS}, NULL, err), err);
     Strings commands = input_lines(input, "commands");
     Player player = {.err = err};
     Rng rng = {0};

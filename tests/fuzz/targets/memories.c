@@ -20,15 +20,15 @@ static bool embed(ModelClient *client, float *vectors, const char *const *texts,
 
 static bool create(Memory **out, const char *method, const char *path, Error *err) {
     static ModelClient client = {.embedding_width = WIDTH, .embed = embed};
-    static Settings settings;
-    if (!settings.method) settings_init(&settings);
-    settings.skills_min_similarity = settings.tips_min_similarity = -1;
-    settings.skills_capacity = settings.tips_capacity = settings.skills_prune_every = 1;
-    free(settings.method);
-    free(settings.skills_init);
-    settings.method = alloc_string(method);
-    settings.skills_init = alloc_string(path);
-    return method_create(out, &settings, &client, err);
+    static MethodOptions options;
+    static const RunInfo RUN = {.n_steps = 160, .group_size = 8, .max_turns = 50, .key_env = ""};
+    if (!options.memory.init) config_init(CONFIG_OF(METHOD_ROWS, &options));
+    options.skills.min_similarity = options.tips.min_similarity = -1;
+    options.skills.capacity = options.tips.capacity = options.skills.prune_every = 1;
+    free(options.memory.init);
+    options.kind = config_find_name(METHOD_NAMES, method);
+    options.memory.init = alloc_string(path);
+    return method_create(out, &options, &RUN, &client, err);
 }
 
 Memory *fuzz_memory_create(const char *method) {

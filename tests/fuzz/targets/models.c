@@ -131,23 +131,20 @@ static const Decoder *base_model(void) {
 }
 
 /* Resumes, and then takes an update. */
-static bool resume(Engine *engine, const char *path, Error *err) {
+static bool resume(Adapter *adapter, const char *path, Error *err) {
     Memory *memory = fuzz_memory_create("d2skill");
-    Settings settings;
-    settings_init(&settings);
-    settings.train_lr = 0.1;
+    OptimiserOptions options;
+    config_init(CONFIG_OF(OPTIMISER_ROWS, &options));
+    options.lr = 0.1;
     Arena arena = {.device = device()};
-    optimiser_lay_out(&arena, engine->adapter);
+    optimiser_lay_out(&arena, adapter);
     REQUIRE_OK(arena_open(&arena, arena.n_used, "moments", err), err);
-    engine->optimiser = optimiser_lay_out(&arena, engine->adapter);
-    bool ok = checkpoint_resume(
-                  &(RolloutContext){.settings = &settings, .engine = engine, .memory = memory},
-                  path, err) &&
-              run_decoder(base_model(), engine->adapter, err) &&
-              optimiser_step(&engine->optimiser, &(float){0}, &settings, err);
+    Optimiser optimiser = optimiser_lay_out(&arena, adapter);
+    bool ok = checkpoint_resume(&(TrainState){&optimiser, memory, &(Habits){0}}, path, "", err) &&
+              run_decoder(base_model(), adapter, err) &&
+              optimiser_step(&optimiser, &(float){0}, &options, err);
     arena_close(&arena);
     memory->destroy(memory);
-    settings_free(&settings);
     return ok;
 }
 
@@ -159,14 +156,14 @@ static bool read_checkpoint(const Input *input, Error *err) {
                                         CHECKSUMS_FILE,        NULL};
     const char *path = sandbox_fill("checkpoint", input, FILES);
     if (!input_find(input, CHECKSUMS_FILE)) REQUIRE_OK(checksums_write(path, err), err);
-    Engine engine = {0};
+    Adapter *adapter = NULL;
     int step = 0;
     bool ok = checkpoint_verify(path, &(bool){false}, err) &&
               checkpoint_read_step(&step, path, err) &&
-              peft_open(&engine.adapter, base_model(), path, err) &&
-              adapter_initialise(engine.adapter, 0, err) && resume(&engine, path, err);
-    REQUIRE(!ok || (step < INT32_MAX && isfinite(engine.adapter->loras[0].scale)));
-    adapter_destroy(engine.adapter);
+              peft_open(&adapter, base_model(), path, err) && adapter_initialise(adapter, 0, err) &&
+              resume(adapter, path, err);
+    REQUIRE(!ok || (step < INT32_MAX && isfinite(adapter->loras[0].scale)));
+    adapter_destroy(adapter);
     return ok;
 }
 

@@ -4,6 +4,7 @@
 #include "engine/train/demonstrations.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
+#include "tools/twinroll/shared/settings.h"
 
 static void check_lines(const Text *text, const cJSON *root, const cJSON *json, size_t *line) {
     for (const cJSON *child = json->child; child; child = child->next) {
@@ -37,22 +38,24 @@ const FuzzTarget JSON_TARGET = {"json", read_json, 3000,
 
 static bool read_config(const Input *input, Error *err) {
     Settings settings, again;
-    settings_init(&settings);
-    settings_init(&again);
+    config_init(settings_config(&settings));
+    config_init(settings_config(&again));
     Strings overrides = input_lines(input, "overrides");
-    bool ok = settings_read(&settings, sandbox_write("config.json", input_find(input, "")), err);
+    bool ok = config_read(settings_config(&settings),
+                          sandbox_write("config.json", input_find(input, "")), err);
     for (size_t i = 0; ok && i < overrides.n; i++)
-        ok = settings_override(&settings, overrides.items[i], err);
+        ok = config_override(settings_config(&settings), overrides.items[i], err);
     if (ok) {
-        cJSON *saved = settings_to_json(&settings);
-        REQUIRE_OK(settings_apply(&again, saved, err), err);
-        Strings differences = settings_differences(&settings, &again);
+        cJSON *saved = config_to_json(settings_config(&settings));
+        REQUIRE_OK(config_apply(settings_config(&again), saved, err), err);
+        Strings differences =
+            config_differences(settings_config(&settings), settings_config(&again));
         REQUIRE(differences.n == 0);
         cJSON_Delete(saved);
     }
     strings_free(&overrides);
-    settings_free(&settings);
-    settings_free(&again);
+    config_free(settings_config(&settings));
+    config_free(settings_config(&again));
     return ok;
 }
 
@@ -76,10 +79,10 @@ static bool read_metrics(const Input *input, Error *err) {
 const FuzzTarget METRICS_TARGET = {"metrics", read_metrics, 500, "step val/success"};
 
 static bool read_episodes(const Input *input, Error *err) {
-    Settings settings = {.sft_successes_only = true, .sft_data = (char *)sandbox_path("episodes")};
+    SftOptions options = {.successes_only = true, .data = (char *)sandbox_path("episodes")};
     sandbox_write("episodes/all.jsonl", input_find(input, ""));
     Demonstrations all = {0};
-    bool ok = demonstrations_read(&all, &settings, err);
+    bool ok = demonstrations_read(&all, &options, err);
     for (size_t i = 0; ok && i < all.items.n; i++) {
         const Demonstration *item = &all.items.items[i];
         REQUIRE(item->messages.n > 1 || item->episode.turns.n > 0);

@@ -22,12 +22,13 @@ static bool read_tokenizer(const Input *input, Error *err) {
     static const char *const FILES[] = {"tokenizer.json",      "tokenizer_config.json",
                                         "config.json",         "generation_config.json",
                                         "chat_template.jinja", NULL};
-    const char *format = input_string(input, "format");
+    int format = config_find_name(CHAT_FORMAT_NAMES, input_string(input, "format"));
     Vocabulary vocabulary;
     Ids ids = {0};
-    bool ok = vocabulary_open(&vocabulary, sandbox_fill("tokenizer", input, FILES), err) &&
-              (!*format || vocabulary_open_chat(&vocabulary, format, false, err)) &&
-              encode_every_way(&vocabulary, &ids, input_string(input, "text"), err);
+    bool ok =
+        vocabulary_open(&vocabulary, sandbox_fill("tokenizer", input, FILES), err) &&
+        (format < 0 || vocabulary_open_chat(&vocabulary, &(ChatOptions){.format = format}, err)) &&
+        encode_every_way(&vocabulary, &ids, input_string(input, "text"), err);
     if (ok) {
         int size = tokenizer_size(vocabulary.tokenizer);
         for (size_t i = 0; i < ids.n; i++) REQUIRE(ids.items[i] >= 0 && ids.items[i] < size);
@@ -77,10 +78,10 @@ static bool read_response(const Input *input, Error *err) {
     const Text *bytes = input_find(input, "");
     bool ok = true;
     for (size_t i = 0; i < 2 * COUNT_OF(envs); i++) {
-        Settings settings = {.rollout_response = i % 2 ? "reasoning" : "action",
-                             .rollout_fold_actions = i % 2 ? "true" : "false"};
+        RolloutOptions options = {.response = i % 2 ? RESPONSE_REASONING : RESPONSE_ACTION,
+                                  .fold_actions = i % 2 ? FOLD_ALWAYS : FOLD_NEVER};
         Turn turn = {.response = text_repair(bytes->items, bytes->n)};
-        response_extract_action(&(Prompter){.settings = &settings, .env = &envs[i / 2]}, &turn);
+        response_extract_action(&(Prompter){.options = &options, .env = &envs[i / 2]}, &turn);
         char *answer = answer_normalise(turn.action);
         require_utf8(turn.action);
         require_utf8(answer);

@@ -4,6 +4,7 @@
 #define BENCH_BENCH_H
 #include "engine/train/engine.h"
 #include "tools/twinroll/bench/timing.h"
+#include "tools/twinroll/shared/settings.h"
 
 typedef enum { PART_KERNELS, PART_PREFILL, PART_DECODE, PART_TRAIN, PART_STEP, N_PARTS } Part;
 

@@ -31,20 +31,20 @@ static bool take_parts(Options *options, int *argc, char **argv, Error *err) {
 
 static bool read_options(Options *options, int argc, char **argv, Error *err) {
     Settings *settings = &options->settings;
-    settings_init(settings);
+    config_init(settings_config(settings));
     options->wants_json = args_take_flag(&argc, argv, "--json");
     /* Ranks meet through a file in run.dir, and nothing else is written there. */
-    return settings_override(settings, "run.dir=.", err) &&
+    return config_override(settings_config(settings), "run.dir=.", err) &&
            args_take_value(&options->model_folder, &argc, argv, "--save-model", err) &&
            take_parts(options, &argc, argv, err) && args_override(settings, argc, argv, err) &&
            args_find_adapter(settings, err);
 }
 
 static int save_model(const Options *options) {
-    const char *shape = options->settings.bench_shape;
+    BenchShape shape = options->settings.bench.shape;
     Error err;
-    bool ok = (!text_equal(shape, "auto") || error_set(&err, "--save-model needs a bench.shape")) &&
-              random_model_write(options->model_folder, shape, &err);
+    bool ok = (shape != SHAPE_AUTO || error_set(&err, "--save-model needs a bench.shape")) &&
+              random_model_write(options->model_folder, BENCH_SHAPE_NAMES[shape], &err);
     return ok ? STATUS_DONE : command_fail(STATUS_BAD_INPUT, &err);
 }
 
@@ -97,7 +97,7 @@ static int launch_and_run(const Options *options) {
     Error err;
     int status = launch_open(&launch, &options->settings, false);
     if (status == STATUS_DONE)
-        status = device_open(&device, launch.cluster, &options->settings, &err)
+        status = device_open(&device, launch.cluster, &options->settings.engine.device, &err)
                      ? run_parts(&launch, device, options)
                      : launch_fail(&launch, STATUS_BAD_INPUT, &err);
     if (device) device->close(device);
@@ -110,7 +110,7 @@ static int command_bench(int argc, char **argv) {
     int status = !read_options(&options, argc, argv, &err) ? command_fail(STATUS_BAD_INPUT, &err)
                  : options.model_folder                    ? save_model(&options)
                                                            : launch_and_run(&options);
-    settings_free(&options.settings);
+    config_free(settings_config(&options.settings));
     return status;
 }
 

@@ -10,10 +10,11 @@ static float *download(const Adapter *adapter, const float *values) {
 
 bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
     *outputs = (Outputs){.bench = bench};
-    if (!*bench->settings.bench_outputs) return true;
-    outputs->folder = path_join(bench->settings.bench_outputs, bench_part_name(bench->part));
+    if (!*bench->settings.bench.outputs) return true;
+    outputs->folder = path_join(bench->settings.bench.outputs, bench_part_name(bench->part));
     outputs->work = cJSON_CreateObject();
-    cJSON_AddItemToObject(outputs->work, "settings", settings_to_json(&bench->settings));
+    cJSON_AddItemToObject(outputs->work, "settings",
+                          config_to_json(settings_config(&bench->settings)));
     cJSON_AddNumberToObject(outputs->work, "vocabulary",
                             tokenizer_size(bench->engine->vocabulary.tokenizer));
     Heads heads = bench->engine->decoder->shape.heads;

@@ -78,7 +78,9 @@ bool report_add_part(cJSON *report, const Bench *bench, Error *err) {
     const Settings *settings = &bench->settings;
     if (!json_get(report, "model")) {
         cJSON_AddStringToObject(report, "model",
-                                *settings->model ? settings->model : settings->bench_shape);
+                                *settings->engine.policy.model
+                                    ? settings->engine.policy.model
+                                    : BENCH_SHAPE_NAMES[settings->bench.shape]);
         cJSON_AddNumberToObject(report, "lora_rank", bench->engine->adapter->rank);
     }
     if (bench->part == PART_KERNELS) return add_kernels(report, bench, err);

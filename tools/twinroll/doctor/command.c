@@ -9,10 +9,10 @@
 static bool check_config(Findings *findings, int argc, char **argv, Error *err) {
     Settings settings;
     bool ok = training_read_settings(&settings, argc, argv, err) &&
-              (!text_equal(settings.method, "sft") ||
+              (settings.method.kind != METHOD_SFT ||
                error_set(err, "method is sft, but doctor checks what `train` needs"));
     if (ok) preflight_check(findings, &settings);
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     return ok;
 }
 

@@ -46,29 +46,32 @@ void disk_survey(Findings *findings, const char *folder, const char *purpose, co
  * an old one goes only once a new one is whole. */
 static int count_checkpoints(const Settings *settings, int saved_step) {
     int n_saves = 0;
-    for (int step = saved_step + 1; step <= settings->run_steps; step++)
-        n_saves += step_is_due(step, settings->run_save_every, settings) ||
-                   step_is_due(step, settings->eval_every, settings);
-    if (!settings->run_keep) return n_saves;
+    for (int step = saved_step + 1; step <= settings->engine.run.steps; step++)
+        n_saves += step_is_due(step, settings->engine.run.save_every, &settings->engine.run) ||
+                   step_is_due(step, settings->engine.eval.every, &settings->engine.run);
+    if (!settings->engine.run.keep) return n_saves;
     Ids steps = {0};
-    checkpoint_store_list(&steps, settings->run_dir, &(Error){0});
-    int n_more = settings->run_keep + (settings->eval_every > 0) - (int)steps.n;
+    checkpoint_store_list(&steps, settings->engine.run.dir, &(Error){0});
+    int n_more = settings->engine.run.keep + (settings->engine.eval.every > 0) - (int)steps.n;
     VEC_FREE(&steps);
     return MIN(n_saves, MAX(n_more, 0) + 1);
 }
 
 /* If every episode takes all its turns, and each turn all its tokens. */
 static double estimate_episodes_gib(const Settings *settings, int saved_step) {
-    double n_turns = (double)MAX(settings->run_steps - saved_step, 0) * settings->rollout_tasks *
-                     settings->rollout_group * settings->env_max_turns;
-    return n_turns * (settings->rollout_max_prompt_tokens + settings->rollout_max_response_tokens) *
+    double n_turns = (double)MAX(settings->engine.run.steps - saved_step, 0) *
+                     settings->engine.rollout.tasks * settings->engine.rollout.group *
+                     settings->engine.rollout.max_turns;
+    return n_turns *
+           (settings->engine.rollout.max_prompt_tokens +
+            settings->engine.rollout.max_response_tokens) *
            BYTES_PER_TOKEN / GIB;
 }
 
 void disk_check_run(Findings *findings, const Settings *settings, int saved_step, size_t n_params) {
     double free_gib = 0;
     Error err;
-    if (!measure_room(&free_gib, settings->run_dir, &err)) {
+    if (!measure_room(&free_gib, settings->engine.run.dir, &err)) {
         findings_add(findings, VERDICT_PROBLEM, "disk", "%s\nChoose another run.dir.", err.message);
         return;
     }

@@ -1,8 +1,8 @@
 /* disk.h: whether a folder can be written in, and has room. */
 #ifndef DOCTOR_DISK_H
 #define DOCTOR_DISK_H
-#include "engine/base/settings.h"
 #include "tools/twinroll/doctor/findings.h"
+#include "tools/twinroll/shared/settings.h"
 
 /* The folder need not exist. `remedy` says how to choose another. */
 void disk_survey(Findings *findings, const char *folder, const char *purpose, const char *remedy);

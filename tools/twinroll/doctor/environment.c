@@ -5,9 +5,9 @@
 #include "tools/twinroll/shared/wiring.h"
 
 static bool find_corpus(Text *summary, const Settings *settings, Error *err) {
-    char *data = *settings->env_data ? alloc_string(settings->env_data) : path_cache("data/search");
-    char *corpus = *settings->search_corpus ? alloc_string(settings->search_corpus)
-                                            : data_file_find(data, "corpus", err);
+    char *data = *settings->env.data ? alloc_string(settings->env.data) : path_cache("data/search");
+    char *corpus = *settings->env.search_corpus ? alloc_string(settings->env.search_corpus)
+                                                : data_file_find(data, "corpus", err);
     bool ok = corpus
                   ? path_exists(corpus) || error_set(err, "search.corpus: there is no %s", corpus)
                   : error_wrap(err, "search.corpus and search.url are not set");
@@ -20,12 +20,12 @@ static bool find_corpus(Text *summary, const Settings *settings, Error *err) {
 
 void environment_check(Findings *findings, Verdict if_broken, const Settings *settings,
                        const Vocabulary *vocabulary) {
-    bool searches = text_equal(settings->env_name, "search");
-    bool indexes = searches && !*settings->search_url;
+    bool searches = text_equal(settings->env.name, "search");
+    bool indexes = searches && !*settings->env.search_url;
     /* An index can take hours to build, but a server hears nothing before the first search. */
     Settings tried = *settings;
     char no_server[] = "http://unused.invalid";
-    if (indexes) tried.search_url = no_server;
+    if (indexes) tried.env.search_url = no_server;
 
     Wiring wiring = {0};
     const RolloutContext *context = &wiring.context;
@@ -35,11 +35,11 @@ void environment_check(Findings *findings, Verdict if_broken, const Settings *se
     bool ok = wiring_open_environment(&wiring, &tried, &err) &&
               wiring_first_prompt(&wiring, vocabulary, &prompt, &err);
     text_addf(&summary, "%zu tasks to train on", context->train_tasks.n);
-    if (settings->eval_every)
+    if (settings->engine.eval.every)
         text_addf(&summary, " and %zu to validate", context->validation_tasks.n);
     ok = ok && (!indexes || find_corpus(&summary, settings, &err));
     wiring_close(&wiring);
-    findings_add(findings, ok ? VERDICT_OK : if_broken, "environment", "%s: %s", settings->env_name,
+    findings_add(findings, ok ? VERDICT_OK : if_broken, "environment", "%s: %s", settings->env.name,
                  ok ? summary.items : err.message);
     VEC_FREE(&prompt);
     VEC_FREE(&summary);

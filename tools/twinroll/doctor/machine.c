@@ -135,28 +135,29 @@ static void check_ranks(Findings *findings, const Settings *settings, bool is_on
         findings_add(findings, VERDICT_PROBLEM, "ranks", "%s", err.message);
         return;
     }
-    if (placement.n_ranks == 1 && settings->gpus == 1) return;
+    if (placement.n_ranks == 1 && settings->engine.device.gpus == 1) return;
     if (!is_on_gpu) {
-        if (placement.offers_mpi && settings->cluster_mpi) machine_check_mpi(findings);
+        if (placement.offers_mpi && settings->engine.cluster.mpi) machine_check_mpi(findings);
         return;
     }
-    if (n_usable_gpus && placement.n_ranks == 1 && settings->gpus > n_usable_gpus)
+    if (n_usable_gpus && placement.n_ranks == 1 && settings->engine.device.gpus > n_usable_gpus)
         findings_add(findings, VERDICT_PROBLEM, "ranks",
-                     "gpus=%d, but each rank needs a GPU of its own: set gpus=%d", settings->gpus,
-                     n_usable_gpus);
+                     "gpus=%d, but each rank needs a GPU of its own: set gpus=%d",
+                     settings->engine.device.gpus, n_usable_gpus);
     machine_check_nccl(findings, if_no_nccl);
 }
 
 Device *machine_check_device(Findings *findings, const Settings *settings) {
-    bool may_use_gpu = !text_equal(settings->device, "cpu"), is_elsewhere = false;
+    bool may_use_gpu = settings->engine.device.choice != DEVICE_CPU, is_elsewhere = false;
     int n_usable_gpus = may_use_gpu ? machine_check_gpus(findings) : 0;
     Device *device = NULL;
     Error err;
-    if (device_open(&device, NULL, settings, &err)) {
+    if (device_open(&device, NULL, &settings->engine.device, &err)) {
         findings_add(findings, VERDICT_OK, "device", "%s: %s", device->kind, device->description);
     } else {
         char *sign = gpu_presence();
-        is_elsewhere = device_state(&device, settings, &err) && !sign && !cuda_device_count();
+        is_elsewhere =
+            device_state(&device, &settings->engine.device, &err) && !sign && !cuda_device_count();
         findings_add(findings, is_elsewhere ? VERDICT_NOTE : VERDICT_PROBLEM, "device", "%s%s",
                      err.message,
                      device ? "\nThe plan is for a GPU with memory.limit_gb free." : "");

@@ -1,9 +1,9 @@
 /* machine.h: checks of the installation, the hardware and the libraries that are loaded by name. */
 #ifndef DOCTOR_MACHINE_H
 #define DOCTOR_MACHINE_H
-#include "engine/base/settings.h"
 #include "kernels/device.h"
 #include "tools/twinroll/doctor/findings.h"
+#include "tools/twinroll/shared/settings.h"
 
 void machine_check_installation(Findings *findings);
 /* The CPU and its memory. Returns the device, for the caller to close; or NULL, after a problem. */

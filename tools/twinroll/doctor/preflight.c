@@ -6,6 +6,7 @@
 #include "engine/run/run_folder.h"
 #include "engine/run/run_guard.h"
 #include "engine/run/run_history.h"
+#include "engine/train/engine.h"
 #include "envs/search/retriever.h"
 #include "skillbank/methods.h"
 #include "skillbank/reflectors/reflectors.h"
@@ -34,11 +35,11 @@ static bool report(const Preflight *self, const char *subject, bool ok, const ch
 static void check_models(Preflight *self, Device *device) {
     const Settings *settings = self->settings;
     Error err;
-    engine_create(&self->engine, device, settings, USE, &err);
-    report(self, "model", self->engine->adapter, settings->model, &err);
-    if (!method_embeds(settings)) return;
-    bool ok = embedder_open(&self->engine->embedder, device, settings->skills_embedder, &err);
-    report(self, "embedder", ok, settings->skills_embedder, &err);
+    engine_create(&self->engine, device, &settings->engine, USE, &err);
+    report(self, "model", self->engine->adapter, settings->engine.policy.model, &err);
+    if (!method_embeds(&settings->method)) return;
+    bool ok = embedder_open(&self->engine->embedder, device, settings->engine.embedder, &err);
+    report(self, "embedder", ok, settings->engine.embedder, &err);
 }
 
 static void check_plan(const Preflight *self) {
@@ -56,7 +57,8 @@ static void check_plan(const Preflight *self) {
     }
     char *table = plan_describe(&engine->plan);
     findings_add(self->findings, VERDICT_OK, "memory plan", "it fits%s:\n%s",
-                 method_embeds(settings) && !engine->embedder ? ", without the embedder" : "",
+                 method_embeds(&settings->method) && !engine->embedder ? ", without the embedder"
+                                                                       : "",
                  table);
     free(table);
 }
@@ -68,7 +70,7 @@ static bool try_adapter(Adapter *adapter, const char *folder, Error *err) {
 }
 
 static void check_first_adapter(const Preflight *self) {
-    const char *folder = self->settings->lora_init;
+    const char *folder = self->settings->engine.policy.lora_init;
     Error err;
     if (*folder && self->engine->adapter)
         report(self, "lora.init", try_adapter(self->engine->adapter, folder, &err), folder, &err);
@@ -77,15 +79,20 @@ static void check_first_adapter(const Preflight *self) {
 static void check_method(const Preflight *self) {
     const Settings *settings = self->settings;
     Error err;
-    report(self, "method", method_check(settings, false, &err), settings->method, &err);
-    bool reflects = method_embeds(settings) && !text_equal(settings->method, "empo2") &&
-                    !settings->skills_frozen;
+    RunInfo run = settings_run_info(settings);
+    bool is_safe = settings_check_secrets(settings, &err);
+    report(self, "method", is_safe && method_check(&settings->method, &run, false, &err),
+           METHOD_NAMES[settings->method.kind], &err);
+
     /* With a secret in the wrong setting, which is reported above, a message might repeat it. */
-    if (!reflects || !api_check_secrets(settings, &err)) return;
-    bool asks = text_equal(settings->skills_reflector, "api");
-    bool ok = reflector_check(settings, &err) && (!asks || api_reflector_try(settings, &err));
+    if (!method_reflects(&settings->method) || !is_safe) return;
+    bool asks = settings->method.skills.reflector.kind == REFLECTOR_API;
+    bool ok = reflector_check(&settings->method.skills.reflector, &err) &&
+              (!asks || api_reflector_try(&settings->method.skills.reflector.api, &err));
     report(self, "reflector", ok,
-           asks ? "api: its server wrote a skill" : settings->skills_reflector, &err);
+           asks ? "api: its server wrote a skill"
+                : REFLECTOR_NAMES[settings->method.skills.reflector.kind],
+           &err);
 }
 
 typedef struct {
@@ -104,11 +111,11 @@ static void on_passages(Lookup *lookup, const Strings *passages, const char *err
 /* An address that is not valid is the environment's problem. */
 static void check_search_server(const Preflight *self) {
     Settings tried = *self->settings;
-    tried.search_retries = MIN(tried.search_retries, 1);
+    tried.env.search_retries = MIN(tried.env.search_retries, 1);
     Trial trial = {.lookup = {.query = "capital of France", .answer = on_passages}};
     Retriever *retriever = NULL;
-    if (!text_equal(tried.env_name, "search") ||
-        !remote_retriever_create(&retriever, &tried, uv_default_loop(), &trial.err))
+    if (!text_equal(tried.env.name, "search") ||
+        !remote_retriever_create(&retriever, &tried.env, uv_default_loop(), &trial.err))
         return;
     retriever->start(retriever, &trial.lookup);
     while (!trial.is_answered) uv_run(uv_default_loop(), UV_RUN_ONCE);
@@ -128,29 +135,32 @@ static bool has_users_config(const char *run_dir) {
 
 static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
     Adapter *adapter = self->engine->adapter;
-    Settings resolved = adapter ? engine_resolve_settings(self->engine) : *self->settings;
-    if (has_users_config(resolved.run_dir) || (!adapter && *resolved.lora_init)) return true;
-    if (resolved.lora_alpha == 0) resolved.lora_alpha = resolved.lora_rank;
-    char *checkpoint = checkpoint_store_path(resolved.run_dir, saved_step);
-    bool ok =
-        run_guard_check(&resolved, saved_step > 0, err) &&
-        (!saved_step || try_adapter(adapter, checkpoint, err)) &&
-        (!saved_step || !adapter || run_history_check_models(resolved.run_dir, &resolved, err));
+    const char *run_dir = self->settings->engine.run.dir;
+    Settings resolved = *self->settings;
+    PolicyOptions *policy = &resolved.engine.policy;
+    if (has_users_config(run_dir) || (!adapter && *policy->lora_init)) return true;
+    if (adapter) policy->lora_rank = adapter->rank, policy->lora_alpha = adapter->alpha;
+    if (policy->lora_alpha == 0) policy->lora_alpha = policy->lora_rank;
+    Config config = settings_config(&resolved);
+    char *checkpoint = checkpoint_store_path(run_dir, saved_step);
+    bool ok = run_guard_check(config, saved_step > 0, err) &&
+              (!saved_step || try_adapter(adapter, checkpoint, err)) &&
+              (!saved_step || !adapter || run_history_check_models(run_dir, config, err));
     free(checkpoint);
     return ok;
 }
 
 static void check_run_folder(const Preflight *self) {
     const Settings *settings = self->settings;
-    const char *run_dir = settings->run_dir;
+    const char *run_dir = settings->engine.run.dir;
     int step = 0;
     Error err;
     bool ok = (*run_dir || error_set(&err, "run.dir is empty: name a folder for the run")) &&
               run_guard_check_free(run_dir, &err) && checkpoint_store_find(&step, run_dir, &err) &&
               check_same_run(self, step, &err);
-    char *summary =
-        step ? text_format("%s, with step %d of %d saved", run_dir, step, settings->run_steps)
-             : text_format("%s, from the start", run_dir);
+    char *summary = step ? text_format("%s, with step %d of %d saved", run_dir, step,
+                                       settings->engine.run.steps)
+                         : text_format("%s, from the start", run_dir);
     report(self, "run folder", ok, summary, &err);
     free(summary);
     const Adapter *adapter = self->engine->adapter;

@@ -2,8 +2,8 @@
  * others so that one failure hides no other, and stops short of loading weights or writing. */
 #ifndef DOCTOR_PREFLIGHT_H
 #define DOCTOR_PREFLIGHT_H
-#include "engine/base/settings.h"
 #include "tools/twinroll/doctor/findings.h"
+#include "tools/twinroll/shared/settings.h"
 
 void preflight_check(Findings *findings, const Settings *settings);
 

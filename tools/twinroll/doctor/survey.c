@@ -34,13 +34,13 @@ static void survey_models(Findings *findings, Device *cpu) {
     for (size_t i = 0; i < configs.n; i++) {
         char *path = path_join(folder, configs.items[i]);
         Settings settings;
-        settings_init(&settings);
-        if (settings_read(&settings, path, &err)) {
-            survey_model(findings, &seen, cpu, settings.model, false);
-            if (method_embeds(&settings))
-                survey_model(findings, &seen, cpu, settings.skills_embedder, true);
+        config_init(settings_config(&settings));
+        if (config_read(settings_config(&settings), path, &err)) {
+            survey_model(findings, &seen, cpu, settings.engine.policy.model, false);
+            if (method_embeds(&settings.method))
+                survey_model(findings, &seen, cpu, settings.engine.embedder, true);
         }
-        settings_free(&settings);
+        config_free(settings_config(&settings));
         free(path);
     }
     strings_free(&seen);
@@ -50,12 +50,12 @@ static void survey_models(Findings *findings, Device *cpu) {
 
 static void survey_environment(Findings *findings, char *name, char *class) {
     Settings defaults;
-    settings_init(&defaults);
+    config_init(settings_config(&defaults));
     Settings settings = defaults;
-    settings.env_name = name;
-    settings.env_class = class;
+    settings.env.name = name;
+    settings.env.class_name = class;
     environment_check(findings, VERDICT_NOTE, &settings, NULL);
-    settings_free(&defaults);
+    config_free(settings_config(&defaults));
 }
 
 /* These are slow to start, or need settings that have no default. */

@@ -40,7 +40,7 @@ static bool read_options(Options *options, int argc, char **argv, Error *err) {
 
 static void announce(const Trained *trained, const Options *options) {
     log_info("Exporting step %d of %s.", trained->step, options->run);
-    ranking_warn_of_no_gain(trained->run_dir, trained->step);
+    ranking_warn_of_no_gain(settings_config(&trained->settings), trained->run_dir, trained->step);
     if (!trained->best_step || trained->best_step == trained->step) return;
     char *best =
         path_join(checkpoint_is_one(options->run) ? trained->run_dir : options->run, "best");
@@ -78,7 +78,7 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
 static int write_merged(const char *folder, cJSON *manifest, Trained *trained,
                         const Recorded *recorded, const Options *options, Error *err) {
     Merge merge;
-    log_info("Merging the adapter into %s.", trained->settings.model);
+    log_info("Merging the adapter into %s.", trained->settings.engine.policy.model);
     if (!merge_write(&merge, trained->adapter, options->dtype, folder, err))
         return merge.rounding.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
     Drift drift;
@@ -111,7 +111,7 @@ static int export_trained(Staging *staging, Trained *trained, const Options *opt
     announce(trained, options);
     Recorded recorded = recorded_read(trained);
     cJSON *manifest = manifest_create(trained, &recorded);
-    secret_hide_keys(manifest, &trained->settings);
+    secret_hide_keys(manifest, trained->settings.method.skills.reflector.api.key_env);
     int status = write_folder(staging->scratch, manifest, trained, &recorded, options, err);
     if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
     if (status == STATUS_DONE && !options->merges)

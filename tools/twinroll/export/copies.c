@@ -41,9 +41,9 @@ bool copy_tokenizer(const char *folder, const Trained *trained, Error *err) {
                                         "vocab.json",
                                         "merges.txt",
                                         "chat_template.jinja"};
-    const char *format = trained->settings.chat_format;
+    ChatFormatId format = trained->settings.engine.policy.chat.format;
     return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err) &&
-           (text_equal(format, "auto") || write_template(folder, format, err));
+           (format == CHAT_AUTO || write_template(folder, CHAT_FORMAT_NAMES[format], err));
 }
 
 bool copy_memory(const char *folder, const Trained *trained, Error *err) {
@@ -53,7 +53,7 @@ bool copy_memory(const char *folder, const Trained *trained, Error *err) {
     char *path = path_join(trained->checkpoint, CHECKPOINT_MEMORY_FILE);
     cJSON *memory = NULL;
     bool ok = json_read_within(&memory, path, INT32_MAX, err);
-    secret_hide_keys(memory, &trained->settings);
+    secret_hide_keys(memory, trained->settings.method.skills.reflector.api.key_env);
     ok = ok && json_write_in(folder, name, memory, err);
     cJSON_Delete(memory);
     free(path);

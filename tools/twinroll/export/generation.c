@@ -42,10 +42,10 @@ static void add_stops(cJSON *config, const Vocabulary *vocabulary) {
  * given the tokenizer. */
 static void add_sampling(cJSON *config, const Trained *trained, int n_rows) {
     const Settings *settings = &trained->settings;
-    cJSON_AddNumberToObject(config, "max_new_tokens", settings->rollout_max_response_tokens);
-    cJSON_AddBoolToObject(config, "do_sample", settings->eval_temperature > 0);
-    if (settings->eval_temperature > 0) {
-        cJSON_AddNumberToObject(config, "temperature", settings->eval_temperature);
+    cJSON_AddNumberToObject(config, "max_new_tokens", settings->engine.rollout.max_response_tokens);
+    cJSON_AddBoolToObject(config, "do_sample", settings->engine.eval.temperature > 0);
+    if (settings->engine.eval.temperature > 0) {
+        cJSON_AddNumberToObject(config, "temperature", settings->engine.eval.temperature);
         cJSON_AddNumberToObject(config, "top_k", 0);
     }
     int n_tokens = tokenizer_size(trained->vocabulary.tokenizer);

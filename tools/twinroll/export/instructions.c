@@ -29,7 +29,8 @@ static char *find_system_message(const Vocabulary *vocabulary, const char *promp
 
 /* The system message that the engine writes for `env` with these instructions. */
 static char *write_system_message(const Settings *settings, const Env *env, const char *text) {
-    return prompt_system_message(&(Prompter){.settings = settings, .env = env}, text);
+    return prompt_system_message(&(Prompter){.options = &settings->engine.rollout, .env = env},
+                                 text);
 }
 
 static void add_tags(cJSON *list, const char *open, const char *close) {
@@ -41,7 +42,7 @@ static void add_syntax(cJSON *object, const Env *env, const Settings *settings) 
     char *sentence = write_system_message(settings, env, "");
     cJSON_AddStringToObject(object, "how_to_answer", sentence);
     free(sentence);
-    bool has_tags = syntax->kinds || text_equal(settings->rollout_response, "reasoning");
+    bool has_tags = syntax->kinds || settings->engine.rollout.response == RESPONSE_REASONING;
     cJSON *tags = cJSON_AddArrayToObject(object, "action_tags");
     for (const ActionKind *kind = syntax->kinds; kind && kind->open; kind++)
         add_tags(tags, kind->open, kind->close);
@@ -56,9 +57,9 @@ static void add_syntax(cJSON *object, const Env *env, const Settings *settings) 
  * stop strings, which only a user's own environment may have. */
 static bool has_default_syntax(const Trained *trained, const char *system) {
     const Settings *settings = &trained->settings;
-    bool is_own =
-        text_equal(settings->env_name, "python") || text_equal(settings->env_name, "worker");
-    if (!system || (is_own && text_equal(settings->rollout_response, "reasoning"))) return false;
+    bool is_own = env_is_users_own(&settings->env);
+    if (!system || (is_own && settings->engine.rollout.response == RESPONSE_REASONING))
+        return false;
     char *sentence = write_system_message(settings, &(Env){.syntax = DEFAULT_ACTION_SYNTAX}, "");
     bool is_default = text_ends_with(system, sentence);
     free(sentence);
@@ -67,7 +68,7 @@ static bool has_default_syntax(const Trained *trained, const char *system) {
 
 static void ask_environment(cJSON *object, char **system, const Trained *trained) {
     Settings settings = trained->settings;
-    settings.env_workers = 1;
+    settings.env.workers = 1;
     LoneEnv lone;
     Error err;
     if (lone_env_open(&lone, &settings, &err) == STATUS_DONE) {

@@ -8,7 +8,8 @@ enum { FORMAT_VERSION = 1 };
 static void add_chat(cJSON *chat, const Trained *trained) {
     const Vocabulary *vocabulary = &trained->vocabulary;
     cJSON *arguments = cJSON_AddObjectToObject(chat, "template_arguments");
-    cJSON_AddBoolToObject(arguments, "enable_thinking", trained->settings.chat_thinking);
+    cJSON_AddBoolToObject(arguments, "enable_thinking",
+                          trained->settings.engine.policy.chat.thinking);
     cJSON_AddStringToObject(arguments, "date_string", "26 Jul 2024");
     cJSON_AddNumberToObject(chat, "end_of_turn_id", chat_end_of_turn(vocabulary->chat));
     const Ids *stops = &vocabulary->stop_ids;
@@ -37,7 +38,7 @@ static void add_memory(cJSON *manifest, const cJSON *config, const Trained *trai
     const char *kind = trained_memory_kind(trained);
     if (!kind) return;
     cJSON *section = add_section(manifest, config, kind, text_equal(kind, "tips") ? TIPS : SKILLS);
-    cJSON_AddStringToObject(section, "embedder", trained->settings.skills_embedder);
+    cJSON_AddStringToObject(section, "embedder", trained->settings.engine.embedder);
 }
 
 cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
@@ -48,16 +49,18 @@ cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
     static const char *const EVAL[] = {"temperature", NULL};
 
     const Settings *settings = &trained->settings;
-    cJSON *manifest = cJSON_CreateObject(), *config = settings_to_json(settings);
+    cJSON *manifest = cJSON_CreateObject(), *config = config_to_json(settings_config(settings));
     cJSON_AddNumberToObject(manifest, "format_version", FORMAT_VERSION);
     cJSON_AddStringToObject(manifest, "twinroll", TWINROLL_VERSION);
-    cJSON_AddStringToObject(manifest, "method", settings->method);
+    cJSON_AddStringToObject(manifest, "method", METHOD_NAMES[settings->method.kind]);
     cJSON_AddNumberToObject(manifest, "step", trained->step);
-    cJSON_AddStringToObject(manifest, "base_model", settings->model);
+    cJSON_AddStringToObject(manifest, "base_model", settings->engine.policy.model);
     add_chat(cJSON_AddObjectToObject(manifest, "chat"), trained);
     instructions_add(add_section(manifest, config, "env", ENV), trained, recorded);
     cJSON *rollout = add_section(manifest, config, "rollout", ROLLOUT);
-    cJSON_AddBoolToObject(rollout, "fold_actions", response_folds_actions(settings));
+    cJSON_AddBoolToObject(
+        rollout, "fold_actions",
+        response_folds_actions(&settings->engine.rollout, env_is_users_own(&settings->env)));
     cJSON_AddTrueToObject(rollout, "task_once");
     add_section(manifest, config, "eval", EVAL);
     add_memory(manifest, config, trained);

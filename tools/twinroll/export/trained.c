@@ -36,9 +36,10 @@ static bool locate(Trained *trained, const char *path, Error *err) {
 static bool read_settings(Trained *trained, const char *model, Error *err) {
     char *config = path_join(trained->run_dir, RUN_CONFIG_FILE);
     char *moved = model ? text_format("model=%s", model) : NULL;
-    bool ok = settings_read(&trained->settings, config, err);
-    settings_rebase(&trained->settings, trained->settings.run_dir, trained->run_dir);
-    ok = ok && (!moved || settings_override(&trained->settings, moved, err));
+    bool ok = config_read(settings_config(&trained->settings), config, err);
+    run_config_rebase(settings_config(&trained->settings), trained->settings.engine.run.dir,
+                      trained->run_dir);
+    ok = ok && (!moved || config_override(settings_config(&trained->settings), moved, err));
     free(moved);
     free(config);
     return ok;
@@ -48,7 +49,7 @@ static bool check_memory(const Trained *trained, Error *err) {
     return !trained_memory_kind(trained) ||
            folder_has(trained->checkpoint, CHECKPOINT_MEMORY_FILE) ||
            error_set(err, "%s has no " CHECKPOINT_MEMORY_FILE ", which %s needs",
-                     trained->checkpoint, trained->settings.method);
+                     trained->checkpoint, METHOD_NAMES[trained->settings.method.kind]);
 }
 
 static bool open_base(Trained *trained, Error *err) {
@@ -57,24 +58,24 @@ static bool open_base(Trained *trained, Error *err) {
     char why[DEVICE_MESSAGE_BYTES] = "";
     trained->device = cpu_device_open((CpuOptions){.isa = "auto"}, why);
     if (!trained->device) return error_set(err, "%s", why);
-    return (vocabulary_open(vocabulary, settings->model, err) ||
+    return (vocabulary_open(vocabulary, settings->engine.policy.model, err) ||
             error_wrap(err, "the run's base model (--model says where it has moved)")) &&
-           vocabulary_open_chat(vocabulary, settings->chat_format, settings->chat_thinking, err) &&
-           decoder_open(&trained->decoder, trained->device, settings->model, TRAINED_MAX_TOKENS,
-                        true, err) &&
+           vocabulary_open_chat(vocabulary, &settings->engine.policy.chat, err) &&
+           decoder_open(&trained->decoder, trained->device, settings->engine.policy.model,
+                        TRAINED_MAX_TOKENS, true, err) &&
            vocabulary_check_rows(vocabulary->tokenizer, trained->decoder->shape.n_vocab,
-                                 settings->model, err);
+                                 settings->engine.policy.model, err);
 }
 
 bool trained_open(Trained *trained, const char *path, const char *model, Error *err) {
     *trained = (Trained){0};
-    settings_init(&trained->settings);
+    config_init(settings_config(&trained->settings));
     return locate(trained, path, err) && read_settings(trained, model, err) &&
            check_memory(trained, err) && open_base(trained, err) &&
            peft_open(&trained->adapter, trained->decoder, trained->checkpoint, err) &&
            adapter_initialise(trained->adapter, 0, err) &&
            peft_load(trained->adapter, trained->checkpoint, err) &&
-           run_history_check_models(trained->run_dir, &trained->settings, err);
+           run_history_check_models(trained->run_dir, settings_config(&trained->settings), err);
 }
 
 void trained_drop_model(Trained *trained) {
@@ -88,12 +89,12 @@ void trained_close(Trained *trained) {
     trained_drop_model(trained);
     if (trained->device) trained->device->close(trained->device);
     vocabulary_close(&trained->vocabulary);
-    settings_free(&trained->settings);
+    config_free(settings_config(&trained->settings));
     free(trained->checkpoint);
     free(trained->run_dir);
 }
 
 const char *trained_memory_kind(const Trained *trained) {
-    if (!method_embeds(&trained->settings)) return NULL;
-    return text_equal(trained->settings.method, "empo2") ? "tips" : "skills";
+    if (!method_embeds(&trained->settings.method)) return NULL;
+    return trained->settings.method.kind == METHOD_EMPO2 ? "tips" : "skills";
 }

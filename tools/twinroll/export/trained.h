@@ -1,9 +1,9 @@
 /* trained.h: what is exported: a run's checkpoint, its settings, and its base model. */
 #ifndef EXPORT_TRAINED_H
 #define EXPORT_TRAINED_H
-#include "engine/base/settings.h"
 #include "engine/model/adapter.h"
 #include "engine/model/vocabulary.h"
+#include "tools/twinroll/shared/settings.h"
 
 enum { TRAINED_MAX_TOKENS = 4096 }; /* that its decoder is opened for */
 

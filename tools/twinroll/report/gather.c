@@ -11,6 +11,7 @@
 #include "tools/twinroll/report/digest.h"
 #include "tools/twinroll/report/evals.h"
 #include "tools/twinroll/report/pairs.h"
+#include "tools/twinroll/shared/settings.h"
 
 enum { N_SAMPLED_STEPS = 4 };
 
@@ -19,17 +20,17 @@ static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redacti
     if (!run_folder_check_version(run_dir, err)) return false;
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Settings settings;
-    settings_init(&settings);
+    config_init(settings_config(&settings));
     bool ok = (path_exists(path) || error_set(err, "it has no " RUN_CONFIG_FILE)) &&
-              settings_read(&settings, path, err);
+              config_read(settings_config(&settings), path, err);
     if (ok) {
-        cJSON *json = settings_to_json(&settings);
+        cJSON *json = config_to_json(settings_config(&settings));
         redaction_hide_settings(redaction, json);
-        *keys = secret_list_keys(&settings);
+        *keys = secret_list_keys(settings.method.skills.reflector.api.key_env);
         for (size_t i = 0; i < keys->n; i++) strings_add(&redaction->sought, keys->items[i]);
         cJSON_AddItemToObject(run, "settings", json);
     }
-    settings_free(&settings);
+    config_free(settings_config(&settings));
     free(path);
     return ok || error_wrap(err, "%s is not a run's folder", run_dir);
 }
@@ -85,8 +86,9 @@ static void add_pairs(cJSON *run, const Catalogue *newest, const Ids *skill_step
 }
 
 static void add_ranking(cJSON *run, const char *run_dir) {
-    cJSON_AddNumberToObject(run, "bestStep", ranking_best_step(run_dir));
-    char *no_gain = ranking_explain_no_gain(run_dir, 0);
+    Config keys = settings_config(&(Settings){0});
+    cJSON_AddNumberToObject(run, "bestStep", ranking_best_step(keys, run_dir));
+    char *no_gain = ranking_explain_no_gain(keys, run_dir, 0);
     if (no_gain) cJSON_AddStringToObject(run, "noGain", no_gain);
     free(no_gain);
 }

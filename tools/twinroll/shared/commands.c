@@ -41,7 +41,8 @@ bool args_take_setting(Settings *settings, int *argc, char **argv, const char *n
     if (!args_take_value(&value, argc, argv, name, err)) return false;
     if (!value) return true;
     char *assignment = text_format("%s=%s", key, value);
-    bool ok = settings_override(settings, assignment, err) || error_wrap(err, "%s", name);
+    bool ok =
+        config_override(settings_config(settings), assignment, err) || error_wrap(err, "%s", name);
     free(assignment);
     return ok;
 }
@@ -56,7 +57,7 @@ bool args_take_flag(int *argc, char **argv, const char *name) {
 bool args_override(Settings *settings, int argc, char **argv, Error *err) {
     for (int i = 0; i < argc; i++) {
         if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
-        if (!settings_override(settings, argv[i], err)) return false;
+        if (!config_override(settings_config(settings), argv[i], err)) return false;
     }
     return true;
 }
@@ -73,13 +74,14 @@ static bool check_not_elsewhere(const char *path, Error *err) {
 }
 
 bool args_read_config(Settings *settings, cJSON **config, int argc, char **argv, Error *err) {
-    settings_init(settings);
+    config_init(settings_config(settings));
     if (argc == 0 || argv[0][0] == '-')
         return error_set(err, "name a config file first, such as configs/quickstart.json");
     if (path_is_folder(argv[0]))
         return error_set(err, "%s is a folder; name a config file, such as a run's config.json",
                          argv[0]);
-    return check_not_elsewhere(argv[0], err) && settings_read_json(settings, config, argv[0], err);
+    return check_not_elsewhere(argv[0], err) &&
+           config_read_json(settings_config(settings), config, argv[0], err);
 }
 
 bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
@@ -104,7 +106,7 @@ bool find_checkpoint(char **found, const char *folder, bool is_checkpoint, Error
 }
 
 bool args_find_adapter(Settings *settings, Error *err) {
-    char *folder = settings->lora_init, *found = NULL;
+    char *folder = settings->engine.policy.lora_init, *found = NULL;
     if (!*folder) return true;
     bool has_sums = folder_has(folder, CHECKSUMS_FILE);
     if (has_sums && !folder_has(folder, CHECKPOINT_STATE_FILE)) /* as RUN/lora.init */
@@ -112,7 +114,7 @@ bool args_find_adapter(Settings *settings, Error *err) {
                error_wrap(err, "lora.init: %s", folder);
     if (!find_checkpoint(&found, folder, has_sums, err)) return error_wrap(err, "lora.init");
     if (found) {
-        settings->lora_init = found;
+        settings->engine.policy.lora_init = found;
         free(folder);
     }
     return true;

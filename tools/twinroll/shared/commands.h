@@ -2,7 +2,7 @@
  */
 #ifndef SHARED_COMMANDS_H
 #define SHARED_COMMANDS_H
-#include "engine/base/settings.h"
+#include "tools/twinroll/shared/settings.h"
 
 enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_INPUT = 2 };
 

@@ -2,12 +2,15 @@
 
 #include <stdio.h>
 
+#include "engine/run/recorder.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/wiring.h"
 
 static void print_plan(const Wiring *wiring) {
-    Settings resolved = engine_resolve_settings(wiring->context.engine);
-    cJSON *json = settings_to_json(&resolved);
+    Config resolved =
+        recorder_resolve_config(settings_config(wiring->settings), wiring->context.engine->adapter);
+    cJSON *json = config_to_json(resolved);
+    config_destroy(resolved);
     char *settings = json_print(json, true), *plan = plan_describe(&wiring->context.engine->plan);
     printf("%s\n\nMemory on %s: %s\n%s\n", settings, wiring->device->kind,
            wiring->device->description, plan);

@@ -20,9 +20,9 @@ static bool read_options(Settings *settings, int argc, char **argv, Error *err) 
     for (size_t i = 0; i < COUNT_OF(OPTIONS); i++)
         if (!args_take_setting(settings, &argc, argv, OPTIONS[i].name, OPTIONS[i].key, err))
             return false;
-    settings->chat_thinking = args_take_flag(&argc, argv, "--thinking");
+    settings->engine.policy.chat.thinking = args_take_flag(&argc, argv, "--thinking");
     return args_override(settings, argc, argv, err) && args_find_adapter(settings, err) &&
-           (*settings->model || error_set(err, "--model is needed"));
+           (*settings->engine.policy.model || error_set(err, "--model is needed"));
 }
 
 static bool read_lines(Job *job, Error *err) {
@@ -45,7 +45,7 @@ static bool read_lines(Job *job, Error *err) {
 
 void job_init(Job *job) {
     *job = (Job){0};
-    settings_init(&job->settings);
+    config_init(settings_config(&job->settings));
 }
 
 bool job_open(Job *job, int argc, char **argv, Error *err) {
@@ -54,8 +54,8 @@ bool job_open(Job *job, int argc, char **argv, Error *err) {
 
 static bool tokenize_messages(Job *job, Ids *ids, const cJSON *list, Error *err) {
     Vocabulary *vocabulary = &job->vocabulary;
-    if (!vocabulary->chat && !vocabulary_open_chat(vocabulary, job->settings.chat_format,
-                                                   job->settings.chat_thinking, err))
+    if (!vocabulary->chat &&
+        !vocabulary_open_chat(vocabulary, &job->settings.engine.policy.chat, err))
         return false;
     Messages messages = {0};
     bool ok = messages_from_json(&messages, list, err) &&
@@ -77,7 +77,7 @@ static bool tokenize_line(Job *job, Line *line, Error *err) {
 }
 
 bool job_tokenize(Job *job, Error *err) {
-    if (!vocabulary_open(&job->vocabulary, job->settings.model, err)) return false;
+    if (!vocabulary_open(&job->vocabulary, job->settings.engine.policy.model, err)) return false;
     for (size_t i = 0; i < job->lines.n; i++) {
         Line *line = &job->lines.items[i];
         if (!tokenize_line(job, line, err)) return error_wrap(err, "stdin, line %zu", line->number);
@@ -87,16 +87,16 @@ bool job_tokenize(Job *job, Error *err) {
 }
 
 static bool load_adapter(Job *job, Error *err) {
-    const char *folder = job->settings.lora_init;
+    const char *folder = job->settings.engine.policy.lora_init;
     return !*folder ||
            (peft_open(&job->adapter, job->decoder, folder, err) &&
             adapter_initialise(job->adapter, 0, err) && peft_load(job->adapter, folder, err));
 }
 
 bool job_load(Job *job, size_t n_positions, Error *err) {
-    const char *model = job->settings.model;
-    if (!hub_check_adapter(model, job->settings.lora_init, err) ||
-        !device_open(&job->device, NULL, &job->settings, err) ||
+    const char *model = job->settings.engine.policy.model;
+    if (!hub_check_adapter(model, job->settings.engine.policy.lora_init, err) ||
+        !device_open(&job->device, NULL, &job->settings.engine.device, err) ||
         !decoder_open(&job->decoder, job->device, model, (int)MAX(n_positions, 1), true, err) ||
         !vocabulary_check_rows(job->vocabulary.tokenizer, job->decoder->shape.n_vocab, model, err))
         return false;
@@ -120,7 +120,7 @@ void job_close(Job *job) {
         VEC_FREE(&job->lines.items[i].ids);
     }
     VEC_FREE(&job->lines);
-    settings_free(&job->settings);
+    config_free(settings_config(&job->settings));
 }
 
 bool job_print(const char *key1, cJSON *value1, const char *key2, cJSON *value2, Error *err) {

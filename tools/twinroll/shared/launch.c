@@ -6,14 +6,15 @@
 #include "tools/twinroll/shared/commands.h"
 
 static bool place(Placement *placement, const Settings *settings, Error *err) {
-    if (!*settings->run_dir) return error_set(err, "run.dir is empty: name a folder for the run");
+    if (!*settings->engine.run.dir)
+        return error_set(err, "run.dir is empty: name a folder for the run");
     if (!placement_read(placement, err)) return false;
     placement_share_cores(placement);
-    bool forks = settings->gpus > 1 && placement->n_ranks == 1;
-    if (forks && !placement_fork(placement, settings->gpus, err)) return false;
+    bool forks = settings->engine.device.gpus > 1 && placement->n_ranks == 1;
+    if (forks && !placement_fork(placement, settings->engine.device.gpus, err)) return false;
     log_set_rank(placement->rank);
-    if (settings->gpus > 1 && !forks && placement->rank == 0)
-        log_warning("gpus=%d is ignored, since %s started %d ranks", settings->gpus,
+    if (settings->engine.device.gpus > 1 && !forks && placement->rank == 0)
+        log_warning("gpus=%d is ignored, since %s started %d ranks", settings->engine.device.gpus,
                     placement->launcher, placement->n_ranks);
     return true;
 }
@@ -22,11 +23,13 @@ int launch_open(Launch *launch, const Settings *settings, bool trains) {
     const Placement *placement = &launch->placement;
     Error err;
     if (!place(&launch->placement, settings, &err)) return command_fail(STATUS_BAD_INPUT, &err);
-    if (!watchdog_start(&launch->watchdog, placement, settings->cluster_timeout_s, trains, &err) ||
-        !cluster_join(&launch->cluster, placement, launch->watchdog, settings, &err))
+    if (!watchdog_start(&launch->watchdog, placement, settings->engine.cluster.timeout_s, trains,
+                        &err) ||
+        !cluster_join(&launch->cluster, placement, launch->watchdog, &settings->engine.cluster,
+                      settings->engine.run.dir, &err))
         return command_fail(STATUS_FAILED, &err);
-    if (!agreement_check_settings(launch->cluster, settings, &err) ||
-        (trains && placement->rank == 0 && !run_guard_check_free(settings->run_dir, &err)))
+    if (!agreement_check_settings(launch->cluster, settings_config(settings), &err) ||
+        (trains && placement->rank == 0 && !run_guard_check_free(settings->engine.run.dir, &err)))
         return launch_fail(launch, STATUS_BAD_INPUT, &err);
     return STATUS_DONE;
 }

@@ -2,6 +2,7 @@
 #ifndef SHARED_LAUNCH_H
 #define SHARED_LAUNCH_H
 #include "engine/cluster/cluster.h"
+#include "tools/twinroll/shared/settings.h"
 
 /* All zeros is closed. It must not move while it is open. */
 typedef struct {

@@ -8,7 +8,8 @@ int lone_env_open(LoneEnv *lone, const Settings *settings, Error *err) {
         error_write(err, "cannot start the event loop: %s", uv_strerror(status));
         return STATUS_FAILED;
     }
-    if (env_create(&lone->env, settings, &lone->loop, err)) return STATUS_DONE;
+    RunInfo run = settings_run_info(settings);
+    if (env_create(&lone->env, &settings->env, &run, &lone->loop, err)) return STATUS_DONE;
     uv_loop_close(&lone->loop);
     return STATUS_BAD_INPUT;
 }

@@ -2,6 +2,7 @@
 #ifndef SHARED_LONE_ENV_H
 #define SHARED_LONE_ENV_H
 #include "envs/envs.h"
+#include "tools/twinroll/shared/settings.h"
 
 /* Must not move while it is open. */
 typedef struct {

@@ -13,21 +13,21 @@
 
 /* Whether or not the environment uses it. */
 static bool check_search_url(const Settings *settings, Error *err) {
-    return !http_url_may_hold_secret(settings->search_url) ||
+    return !http_url_may_hold_secret(settings->env.search_url) ||
            error_set(err, "search.url may not hold a password, a query or a fragment, as it is "
                           "saved with the run");
 }
 
 static bool apply_command(Settings *settings, const cJSON *config, int argc, char **argv,
                           Error *err) {
-    if (!settings_apply(settings, config, err)) return false;
+    if (!config_apply(settings_config(settings), config, err)) return false;
     char *path = path_absolute(argv[0]);
     bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);
     const char *folder = dirname(path);
     if (is_named_so && folder_has(folder, RUN_METRICS_FILE)) {
-        settings_rebase(settings, settings->run_dir, folder);
-        free(settings->run_dir);
-        settings->run_dir = alloc_string(folder);
+        run_config_rebase(settings_config(settings), settings->engine.run.dir, folder);
+        free(settings->engine.run.dir);
+        settings->engine.run.dir = alloc_string(folder);
     }
     free(path);
     return args_override(settings, argc - 1, argv + 1, err);
@@ -35,25 +35,26 @@ static bool apply_command(Settings *settings, const cJSON *config, int argc, cha
 
 /* Whether the run's working folder is gone, or the run lies in this one as it lay in that. */
 static bool has_project_moved(const Settings *now, const Settings *stored) {
-    const char *old = stored->env_workdir, *new = now->env_workdir;
+    const char *old = stored->env.workdir, *new = now->env.workdir;
     return !folder_has(old, ".") ||
-           (text_starts_with(stored->run_dir, old) && text_starts_with(now->run_dir, new) &&
-            text_equal(stored->run_dir + strlen(old), now->run_dir + strlen(new)));
+           (text_starts_with(stored->engine.run.dir, old) &&
+            text_starts_with(now->engine.run.dir, new) &&
+            text_equal(stored->engine.run.dir + strlen(old), now->engine.run.dir + strlen(new)));
 }
 
 /* Reads the command again, over the run's settings in place of the defaults. */
 static bool inherit(Settings *settings, const Settings *stored, const cJSON *config, int argc,
                     char **argv, Error *err) {
-    cJSON *kept = settings_to_json(stored);
+    cJSON *kept = config_to_json(settings_config(stored));
     cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "run"), "dir");
     if (has_project_moved(settings, stored))
         cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
-    bool ok =
-        settings_apply(settings, kept, err) && apply_command(settings, config, argc, argv, err);
-    settings_rebase(settings, stored->run_dir, settings->run_dir);
-    ok = ok && origins_redirect(settings, stored,
-                                settings->train_kl > 0 && !text_equal(stored->method, "sft"),
-                                method_embeds(stored), err);
+    bool ok = config_apply(settings_config(settings), kept, err) &&
+              apply_command(settings, config, argc, argv, err);
+    run_config_rebase(settings_config(settings), stored->engine.run.dir, settings->engine.run.dir);
+    ok = ok && origins_redirect(settings_config(settings), settings_config(stored),
+                                settings->engine.update.kl > 0 && stored->method.kind != METHOD_SFT,
+                                method_embeds(&stored->method), err);
     cJSON_Delete(kept);
     return ok;
 }
@@ -61,17 +62,20 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
 bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
     watchdog_prepare();
     Settings stored;
-    settings_init(&stored);
+    config_init(settings_config(&stored));
     cJSON *config = NULL;
     bool has_steps = false;
     bool ok = args_read_config(settings, &config, argc, argv, err) &&
               apply_command(settings, config, argc, argv, err) &&
-              run_guard_read_stored(&stored, &has_steps, settings->run_dir, err) &&
+              run_guard_read_stored(settings_config(&stored), &has_steps, settings->engine.run.dir,
+                                    err) &&
               (!has_steps || inherit(settings, &stored, config, argc, argv, err));
-    if (ok && !has_steps) origins_recover(settings, &stored, method_embeds(&stored));
+    if (ok && !has_steps)
+        origins_recover(settings_config(settings), settings_config(&stored),
+                        method_embeds(&stored.method));
     ok = ok && check_search_url(settings, err) && args_find_adapter(settings, err);
     cJSON_Delete(config);
-    settings_free(&stored);
+    config_free(settings_config(&stored));
     return ok;
 }
 
@@ -79,16 +83,23 @@ int training_run(const Launch *launch, const Wiring *wiring, Algorithm *algorith
     Trainer *trainer = NULL;
     Error err;
     int status = STATUS_DONE;
-    if (!trainer_create(&trainer, &wiring->context, launch->watchdog, &err)) {
+    const Settings *settings = wiring->settings;
+    const RolloutContext *context = &wiring->context;
+    Strings data = env_list_data(&settings->env);
+    EnvInputs inputs = {context->env, &context->train_tasks, &context->validation_tasks, &data,
+                        settings->env.search_index};
+    if (!trainer_create(&trainer, context, settings_config(settings), &inputs, launch->watchdog,
+                        &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
         wiring_announce(wiring);
         if (trainer_run(trainer, algorithm, &err))
-            log_info("finished: %s", wiring->context.settings->run_dir);
+            log_info("finished: %s", settings->engine.run.dir);
         else
             status = launch_fail(launch, STATUS_FAILED, &err);
     }
     cluster_barrier(launch->cluster); /* rank 0 may still fail to save the last step */
     trainer_destroy(trainer);
+    strings_free(&data);
     return status;
 }

@@ -33,10 +33,12 @@ static void close_loop(Wiring *wiring) {
     uv_loop_close(&wiring->loop);
 }
 
-static bool open_environment(RolloutContext *context, bool trains, Error *err) {
-    if (!env_create(&context->env, context->settings, context->loop, err)) return false;
+static bool open_environment(Wiring *wiring, bool trains, Error *err) {
+    RolloutContext *context = &wiring->context;
+    if (!env_create(&context->env, &wiring->settings->env, &wiring->run, context->loop, err))
+        return false;
     Env *env = context->env;
-    bool validates = !trains || context->settings->eval_every > 0;
+    bool validates = !trains || context->options->eval.every > 0;
     bool ok =
         (!trains || env->list_tasks(env, &context->train_tasks, SPLIT_TRAIN, err)) &&
         (!validates || env->list_tasks(env, &context->validation_tasks, SPLIT_VALIDATION, err)) &&
@@ -51,49 +53,59 @@ static bool has_twins(const Memory *memory, int group_size) {
 }
 
 /* These do not stop a run, so that one config can serve several methods. */
-static void warn_of_unused(const RolloutContext *context, bool plays) {
-    const Settings *settings = context->settings;
+static void warn_of_unused(const Wiring *wiring, bool plays) {
+    const Settings *settings = wiring->settings;
+    const RolloutContext *context = &wiring->context;
     if (cluster_rank(context->cluster) != 0) return;
-    if (*settings->skills_init && !context->memory)
+    if (*settings->method.memory.init && !context->memory)
         log_warning("skills.init is not used, as %s has no memory: it takes method=d2skill, hybrid "
                     "or empo2",
-                    settings->method);
-    if (plays && settings->rollout_coupled && !has_twins(context->memory, settings->rollout_group))
+                    METHOD_NAMES[settings->method.kind]);
+    if (plays && settings->engine.rollout.coupled &&
+        !has_twins(context->memory, settings->engine.rollout.group))
         log_warning(
             "rollout.coupled does nothing, as no group has both a baseline and a skill arm");
 }
 
 static bool open_device(Wiring *wiring, Purpose purpose, Error *err) {
     const RolloutContext *context = &wiring->context;
-    if (device_open(&wiring->device, context->cluster, context->settings, err)) return true;
-    if (purpose != PURPOSE_PLAN || !device_state(&wiring->device, context->settings, err))
+    if (device_open(&wiring->device, context->cluster, &context->options->device, err)) return true;
+    if (purpose != PURPOSE_PLAN || !device_state(&wiring->device, &context->options->device, err))
         return false;
     log_info("planning for a stated GPU, as none opens here: %s", err->message);
     return true;
 }
 
+static void begin(Wiring *wiring, const Settings *settings, Cluster *cluster) {
+    wiring->settings = settings;
+    wiring->run = settings_run_info(settings);
+    wiring->context = (RolloutContext){.options = &settings->engine, .cluster = cluster};
+}
+
 bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
                  Error *err) {
     RolloutContext *context = &wiring->context;
-    *context = (RolloutContext){.settings = settings, .cluster = cluster};
+    begin(wiring, settings, cluster);
     bool trains = purpose != PURPOSE_EVALUATE,
          plays = purpose == PURPOSE_TRAIN || purpose == PURPOSE_PLAN;
     EngineUse use = {.trains = trains,
-                     .embeds = method_embeds(settings),
+                     .embeds = method_embeds(&settings->method),
                      .only_plans = purpose == PURPOSE_PLAN,
                      .cluster = cluster};
-    bool ok = method_check(settings, trains, err) && open_device(wiring, purpose, err) &&
-              open_loop(wiring, err) &&
-              (purpose == PURPOSE_LEARN_CHATS || open_environment(context, plays, err)) &&
-              engine_create(&context->engine, wiring->device, settings, use, err) &&
-              method_create(&context->memory, settings, &context->engine->client, err);
-    if (ok && (plays || !trains)) warn_of_unused(context, plays);
+    bool ok = settings_check_secrets(settings, err) &&
+              method_check(&settings->method, &wiring->run, trains, err) &&
+              open_device(wiring, purpose, err) && open_loop(wiring, err) &&
+              (purpose == PURPOSE_LEARN_CHATS || open_environment(wiring, plays, err)) &&
+              engine_create(&context->engine, wiring->device, &settings->engine, use, err) &&
+              method_create(&context->memory, &settings->method, &wiring->run,
+                            &context->engine->client, err);
+    if (ok && (plays || !trains)) warn_of_unused(wiring, plays);
     return ok;
 }
 
 bool wiring_open_environment(Wiring *wiring, const Settings *settings, Error *err) {
-    wiring->context = (RolloutContext){.settings = settings};
-    return open_loop(wiring, err) && open_environment(&wiring->context, true, err);
+    begin(wiring, settings, NULL);
+    return open_loop(wiring, err) && open_environment(wiring, true, err);
 }
 
 bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids *ids, Error *err) {
@@ -101,7 +113,7 @@ bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids
     Groups groups = {0};
     const Group *group = groups_add(&groups, context->train_tasks.items[0], 0, 1);
     Prompter prompter = {
-        .settings = context->settings, .env = context->env, .vocabulary = vocabulary};
+        .options = &context->options->rollout, .env = context->env, .vocabulary = vocabulary};
     Solo solo = {.loop = context->loop, .env = context->env, .max_turns = 1};
     bool ok = ((solo_start(&solo, group) || error_set(err, "%s", group->episodes->error)) &&
                (!vocabulary ||
@@ -113,10 +125,10 @@ bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids
 }
 
 void wiring_announce(const Wiring *wiring) {
-    const Settings *settings = wiring->context.settings;
+    const Settings *settings = wiring->settings;
     char *plan = plan_describe(&wiring->context.engine->plan);
-    log_info("%s on %s, with %s on %s: %s\n%s", settings->method,
-             wiring->context.env ? settings->env_name : "chats", settings->model,
+    log_info("%s on %s, with %s on %s: %s\n%s", METHOD_NAMES[settings->method.kind],
+             wiring->context.env ? settings->env.name : "chats", settings->engine.policy.model,
              wiring->device->kind, wiring->device->description, plan);
     free(plan);
     const Reducer *reducer = wiring->context.engine->reducer;

@@ -2,9 +2,12 @@
 #ifndef SHARED_WIRING_H
 #define SHARED_WIRING_H
 #include "engine/train/rollout_context.h"
+#include "tools/twinroll/shared/settings.h"
 
 /* All zeros is closed. It must not move while it is open. */
 typedef struct {
+    const Settings *settings; /* borrowed */
+    RunInfo run;
     RolloutContext context;
     Device *device;
     uv_loop_t loop;

@@ -23,13 +23,13 @@ static void print_rules(const Source *source) {
     const Settings *settings = &source->settings;
     print_field("Bank", "%s, with %s", source->file,
                 source->run_dir ? "its run's settings" : "the default settings");
-    print_field("Embedder", "%s", settings->skills_embedder);
+    print_field("Embedder", "%s", settings->engine.embedder);
     print_field("Rules",
                 "threshold: a cosine of at least %g; candidates: the nearest %d; top_k: "
                 "the best %d by score",
-                settings->skills_min_similarity, settings->skills_candidates,
-                settings->skills_top_k);
-    double alpha = retrieval_similarity_weight(settings);
+                settings->method.skills.min_similarity, settings->method.skills.candidates,
+                settings->method.skills.top_k);
+    double alpha = retrieval_similarity_weight(&settings->method.skills);
     print_field("Score", "%g (cosine + 1) / 2 + %g (utility + bonus)", alpha, 1 - alpha);
 }
 
@@ -40,7 +40,7 @@ static void add_row(Table *table, const Match *match, const SkillPool *pool,
     table_add(table, "%s", skill->id);
     table_add(table, "%.4f", match->cosine);
     table_add(table, "%.3f", skill->utility);
-    table_add(table, "%.3f", pool_bonus(pool, skill, settings->skills_ucb));
+    table_add(table, "%.3f", pool_bonus(pool, skill, settings->method.skills.ucb));
     table_add(table, "%.4f", match->score);
     table_add(table, "%s%s",
               match->verdict == VERDICT_RETRIEVED ? "" : "cut: ", VERDICTS[match->verdict]);
@@ -88,7 +88,7 @@ static cJSON *match_to_json(const Match *match, PoolKind kind, const Source *sou
     cJSON *json = card_to_json(&card);
     cJSON_AddNumberToObject(json, "cosine", match->cosine);
     cJSON_AddNumberToObject(json, "bonus",
-                            pool_bonus(pool, card.skill, source->settings.skills_ucb));
+                            pool_bonus(pool, card.skill, source->settings.method.skills.ucb));
     cJSON_AddNumberToObject(json, "score", match->score);
     cJSON_AddStringToObject(json, "verdict", VERDICTS[match->verdict]);
     return json;

@@ -95,7 +95,8 @@ void provenance_print(const Provenance *self) {
         for (size_t i = 0; i < self->groups.n; i++)
             print_field("", "group %s played its task", self->groups.items[i]);
     } else if (self->source->run_dir) {
-        print_field("Origin", "imported by skills.init=%s", self->source->settings.skills_init);
+        print_field("Origin", "imported by skills.init=%s",
+                    self->source->settings.method.memory.init);
     } else {
         print_field("Origin", "imported or written by hand: it is dated to no step");
     }

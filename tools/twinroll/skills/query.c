@@ -18,8 +18,8 @@ static bool embed(ModelClient *client, float *vectors, const char *const *texts,
 }
 
 static bool open_embedder(LoneEmbedder *self, const Settings *settings, Error *err) {
-    if (!device_open(&self->device, NULL, settings, err)) return false;
-    if (!embedder_open(&self->embedder, self->device, settings->skills_embedder, err) ||
+    if (!device_open(&self->device, NULL, &settings->engine.device, err)) return false;
+    if (!embedder_open(&self->embedder, self->device, settings->engine.embedder, err) ||
         !embedder_load(self->embedder, err))
         return error_wrap(err, "skills.embedder");
     self->client = (ModelClient){.embedding_width = embedder_width(self->embedder), .embed = embed};
@@ -41,11 +41,12 @@ static Queries make_queries(const Inquiry *inquiry) {
 }
 
 static bool answer(Source *source, const Inquiry *inquiry, ModelClient *client, Error *err) {
-    d2skill_empty_unused_pools(&source->bank, &source->settings);
+    d2skill_empty_unused_pools(&source->bank, &source->settings.method.skills);
     if (!inquiry->observation) pool_free(&source->bank.pools[POOL_STEP]); /* to embed less */
     Queries queries = make_queries(inquiry);
     EmbeddingCache cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES};
-    bool ok = retrieval_answer(&queries, &source->bank, &cache, &source->settings, err);
+    bool ok =
+        retrieval_answer(&queries, &source->bank, &cache, &source->settings.method.skills, err);
     if (ok && inquiry->json) explanation_print_json(&queries, source);
     if (ok && !inquiry->json) explanation_print(&queries, source, inquiry->all);
     embedding_cache_clear(&cache);

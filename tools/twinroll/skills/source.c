@@ -23,17 +23,17 @@ static bool read_run(Source *source, const char *run_dir, Error *err) {
     source->run_dir = alloc_string(run_dir);
     for (size_t n = strlen(run_dir); n > 1 && run_dir[n - 1] == '/';) source->run_dir[--n] = '\0';
     char *config = path_join(run_dir, RUN_CONFIG_FILE);
-    bool ok = settings_read(&source->settings, config, err) &&
+    bool ok = config_read(settings_config(&source->settings), config, err) &&
               run_folder_list(&source->steps, run_dir, "skills", ".json", err);
-    settings_rebase(&source->settings, source->settings.run_dir, run_dir);
+    run_config_rebase(settings_config(&source->settings), source->settings.engine.run.dir, run_dir);
     /* What it was trained on says nothing of this machine. */
-    ok = ok && settings_override(&source->settings, "gpus=1", err) &&
-         (!text_equal(source->settings.device, "cuda") ||
-          settings_override(&source->settings, "device=auto", err));
+    ok = ok && config_override(settings_config(&source->settings), "gpus=1", err) &&
+         (source->settings.engine.device.choice != DEVICE_CUDA ||
+          config_override(settings_config(&source->settings), "device=auto", err));
     free(config);
-    if (!ok || method_embeds(&source->settings)) return ok;
+    if (!ok || method_embeds(&source->settings.method)) return ok;
     return error_set(err, "%s has no bank, as method=%s keeps none", source->run_dir,
-                     source->settings.method);
+                     METHOD_NAMES[source->settings.method.kind]);
 }
 
 static bool find_in_run(Source *source, const char *run_dir, int step, Error *err) {
@@ -76,7 +76,7 @@ static bool find_file(Source *source, const char *path, int step, Error *err) {
 }
 
 static bool read_json(Source *source, cJSON *json, Error *err) {
-    secret_hide_keys(json, &source->settings);
+    secret_hide_keys(json, source->settings.method.skills.reflector.api.key_env);
     source->has_tips = json_get(json, TIPS_MEMBER);
     if (source->has_tips) return buffers_from_json(&source->tips, json, err);
     return bank_import(json, err) && bank_from_json(&source->bank, json, err);
@@ -84,7 +84,7 @@ static bool read_json(Source *source, cJSON *json, Error *err) {
 
 bool source_open(Source *source, const char *path, int step, Error *err) {
     *source = (Source){0};
-    settings_init(&source->settings);
+    config_init(settings_config(&source->settings));
     cJSON *json = NULL;
     bool ok = find_file(source, path, step, err) && json_read(&json, source->file, err) &&
               (read_json(source, json, err) || error_wrap(err, "%s", source->file));
@@ -96,14 +96,14 @@ void source_close(Source *source) {
     free(source->file);
     free(source->run_dir);
     VEC_FREE(&source->steps);
-    settings_free(&source->settings);
+    config_free(settings_config(&source->settings));
     bank_free(&source->bank);
     buffers_free(&source->tips);
 }
 
 bool source_read_step(Bank *bank, const Source *source, int step, Error *err) {
     char *path = bank_path(source, step);
-    bool ok = bank_read(bank, path, &source->settings, err);
+    bool ok = bank_read(bank, path, source->settings.method.skills.reflector.api.key_env, err);
     free(path);
     return ok;
 }

@@ -1,9 +1,9 @@
 /* source.h: finds and reads the bank of a run, of a checkpoint, or in a file. */
 #ifndef SKILLS_SOURCE_H
 #define SKILLS_SOURCE_H
-#include "engine/base/settings.h"
 #include "skillbank/d2skill/bank.h"
 #include "skillbank/empo2/buffers.h"
+#include "tools/twinroll/shared/settings.h"
 
 typedef struct {
     char *file;        /* that was read */

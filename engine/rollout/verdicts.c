@@ -1,4 +1,4 @@
-#include "engine/train/verdicts.h"
+#include "engine/rollout/verdicts.h"
 
 #include <math.h>
 

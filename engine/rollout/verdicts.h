@@ -1,6 +1,6 @@
 /* verdicts.h: who won, where the environment does not say. All ranks' episodes decide together. */
-#ifndef TRAIN_VERDICTS_H
-#define TRAIN_VERDICTS_H
+#ifndef ROLLOUT_VERDICTS_H
+#define ROLLOUT_VERDICTS_H
 #include "engine/cluster/cluster.h"
 #include "engine/rollout/episode.h"
 

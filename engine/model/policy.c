@@ -1,0 +1,17 @@
+#include "engine/model/policy.h"
+
+#define ROWS_OF PolicyOptions
+const ConfigRow POLICY_ROWS[] = {
+    MODEL_ROW(model, "model", "", 0,
+              "The policy: a Hugging Face folder, or a hub name in the local cache."),
+    NESTED_ROWS(chat, CHAT_ROWS),
+    INTEGER_ROW(lora_rank, "lora.rank", 32, 1, 256, KEY_FIXED,
+                "Rank of the adapter on every linear layer."),
+    NUMBER_ROW(lora_alpha, "lora.alpha", 0, 0, 1e6, KEY_FIXED,
+               "The adapter is scaled by alpha / rank. 0 takes the rank."),
+    PATH_ROW(lora_init, "lora.init", "", 0,
+             "A PEFT adapter, or a run's newest checkpoint, to start from, which is then "
+             "also the KL reference. Its rank and alpha replace those above."),
+    {0},
+};
+#undef ROWS_OF

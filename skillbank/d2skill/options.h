@@ -1,0 +1,25 @@
+/* options.h: D2Skill's options. */
+#ifndef SKILLBANK_D2SKILL_OPTIONS_H
+#define SKILLBANK_D2SKILL_OPTIONS_H
+#include "skillbank/reflectors/options.h"
+
+typedef enum { POOLS_BOTH, POOLS_TASK, POOLS_STEP } PoolChoice;
+extern const char *const POOL_CHOICE_NAMES[];
+typedef enum { UTILITY_ON, UTILITY_NOT_IN_RETRIEVAL, UTILITY_OFF } UtilityUse;
+
+typedef struct {
+    PoolChoice pools;
+    bool baseline;
+    UtilityUse utility;
+    double min_similarity;
+    int candidates, top_k;
+    double similarity_weight, ucb, beta, intrinsic;
+    int reflect_groups;
+    double reflect_below;
+    int prune_every, capacity, protect_steps;
+    ReflectorOptions reflector;
+} SkillOptions;
+
+extern const ConfigRow SKILL_ROWS[];
+
+#endif

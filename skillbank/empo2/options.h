@@ -1,0 +1,20 @@
+/* options.h: EMPO²'s options. */
+#ifndef SKILLBANK_EMPO2_OPTIONS_H
+#define SKILLBANK_EMPO2_OPTIONS_H
+#include "engine/config/config.h"
+
+typedef enum { BUFFER_PER_KIND, BUFFER_PER_TASK } BufferScope;
+
+typedef struct {
+    double share;
+    BufferScope buffer;
+    int capacity;
+    double min_similarity;
+    int top_k, max_tokens;
+    double temperature, novelty_weight, novelty_similarity;
+    int novelty_capacity;
+} TipOptions;
+
+extern const ConfigRow TIP_ROWS[];
+
+#endif

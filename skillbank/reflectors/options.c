@@ -1,0 +1,39 @@
+#include "skillbank/reflectors/options.h"
+
+#define ROWS_OF ApiOptions
+const ConfigRow API_ROWS[] = {
+    STRING_ROW(url, "api.url", "", 0,
+               "The api reflector's OpenAI-compatible endpoint, such as "
+               "https://api.openai.com/v1."),
+    STRING_ROW(model, "api.model", "", KEY_TRAINING, "The model to ask it for."),
+    STRING_ROW(key_env, "api.key_env", "OPENAI_API_KEY", 0,
+               "The environment variable that holds the key. Empty sends no key."),
+    INTEGER_ROW(max_tokens, "api.max_tokens", 0, 0, 1000000, KEY_TRAINING,
+                "The most tokens in a reply. 0 leaves it to the server."),
+    FLAG_ROW(schema, "api.schema", false, KEY_TRAINING,
+             "Have the server hold replies to a JSON schema. Small models need it; not every"
+             " server can."),
+    INTEGER_ROW(concurrency, "api.concurrency", 10, 1, 1024, 0,
+                "Requests in flight at once, on each rank."),
+    NUMBER_ROW(timeout_s, "api.timeout_s", 120, 0.01, 86400, 0,
+               "Seconds that one try of a request may take."),
+    INTEGER_ROW(retries, "api.retries", 3, 0, 100, 0,
+                "Further tries after a failure, a time-out or status 429."),
+    {0},
+};
+#undef ROWS_OF
+
+const char *const REFLECTOR_NAMES[] = {
+    [REFLECTOR_CONTRAST] = "contrast", [REFLECTOR_SELF] = "self", [REFLECTOR_API] = "api", NULL};
+
+#define ROWS_OF ReflectorOptions
+const ConfigRow REFLECTOR_ROWS[] = {
+    CHOICE_ROW(kind, "skills.reflector", REFLECTOR_CONTRAST, REFLECTOR_NAMES, KEY_TRAINING,
+               "What writes new skills: a template, the loaded model, or the endpoint in "
+               "api.url."),
+    INTEGER_ROW(max_tokens, "skills.reflect_tokens", 48, 4, 10000, KEY_TRAINING,
+                "For the self reflector: the most tokens in a skill's principle."),
+    NESTED_ROWS(api, API_ROWS),
+    {0},
+};
+#undef ROWS_OF

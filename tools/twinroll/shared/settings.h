@@ -1,0 +1,28 @@
+/* settings.h: every module's options, as one config file and a command line give them. */
+#ifndef SHARED_SETTINGS_H
+#define SHARED_SETTINGS_H
+#include "engine/train/options.h"
+#include "envs/envs.h"
+#include "skillbank/methods.h"
+#include "tools/twinroll/bench/options.h"
+
+typedef struct {
+    EngineOptions engine;
+    MethodOptions method;
+    EnvOptions env;
+    BenchOptions bench;
+} Settings;
+
+extern const ConfigRow SETTINGS_ROWS[];
+
+static inline Config settings_config(const Settings *settings) {
+    return CONFIG_OF(SETTINGS_ROWS, settings);
+}
+
+/* Borrows from the settings. */
+RunInfo settings_run_info(const Settings *settings);
+
+/* Refuses settings that would put a secret into a run's config.json or a message, used or not. */
+bool settings_check_secrets(const Settings *settings, Error *err);
+
+#endif

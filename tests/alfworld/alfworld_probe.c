@@ -88,12 +88,11 @@ static void serve(Env *env, int max_turns) {
 
 int main(int argc, char **argv) {
     Settings settings;
-    config_init(settings_config(&settings));
+    settings_init(&settings);
     Error err;
     Env *env = NULL;
     bool ok = true;
-    for (int i = 1; ok && i < argc; i++)
-        ok = config_override(settings_config(&settings), argv[i], &err);
+    for (int i = 1; ok && i < argc; i++) ok = settings_override(&settings, argv[i], &err);
     RunInfo run = settings_run_info(&settings);
     ok = ok && alfworld_create(&env, &settings.env, &run, NULL, &err);
     if (ok) {
@@ -102,6 +101,6 @@ int main(int argc, char **argv) {
     } else {
         fprintf(stderr, "%s\n", err.message);
     }
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return ok ? 0 : 2;
 }

@@ -71,13 +71,13 @@ int main(int argc, char **argv) {
     argv++;
     bool as_json = args_take_flag(&argc, argv, "--json");
     Settings settings;
-    config_init(settings_config(&settings));
+    settings_init(&settings);
     Device *device = NULL;
     Bench bench = {0};
     Error err;
     int status = STATUS_DONE;
     if (!args_override(&settings, argc, argv, &err) ||
-        !config_override(settings_config(&settings), "device=cuda", &err) ||
+        !settings_override(&settings, "device=cuda", &err) ||
         !device_open(&device, NULL, &settings.engine.device, &err) ||
         !bench_open(&bench, PART_STEP, device, NULL, &settings, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
@@ -85,6 +85,6 @@ int main(int argc, char **argv) {
         status = command_fail(STATUS_FAILED, &err);
     bench_close(&bench);
     if (device) device->close(device);
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return status;
 }

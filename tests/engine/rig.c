@@ -32,7 +32,7 @@ const char *rig_model_folder(void) { return model_folder; }
 static void apply_overrides(Settings *settings, char *overrides) {
     char *rest = NULL;
     for (char *pair = strtok_r(overrides, " ", &rest); pair; pair = strtok_r(NULL, " ", &rest))
-        expect_ok(config_override(settings_config(settings), pair, &failure));
+        expect_ok(settings_override(settings, pair, &failure));
     free(overrides);
 }
 
@@ -43,7 +43,7 @@ static void use_model(char **setting) {
 
 Rig *rig_open(const char *overrides) {
     Rig *rig = NEW(Rig);
-    config_init(settings_config(&rig->settings));
+    settings_init(&rig->settings);
     use_model(&rig->settings.engine.policy.model);
     use_model(&rig->settings.engine.embedder);
     apply_overrides(
@@ -63,7 +63,7 @@ Rig *rig_open(const char *overrides) {
 
 void rig_close(Rig *rig) {
     wiring_close(&rig->wiring);
-    config_free(settings_config(&rig->settings));
+    settings_free(&rig->settings);
     free(rig);
 }
 

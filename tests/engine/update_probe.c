@@ -103,7 +103,7 @@ int main(int argc, char **argv) {
         return STATUS_BAD_INPUT;
     }
     Settings settings;
-    config_init(settings_config(&settings));
+    settings_init(&settings);
     cJSON *batches = NULL;
     Device *device = NULL;
     Engine *engine = NULL;
@@ -120,6 +120,6 @@ int main(int argc, char **argv) {
     engine_destroy(engine);
     if (device) device->close(device);
     cJSON_Delete(batches);
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return launch_close(&launch, status);
 }

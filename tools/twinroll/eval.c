@@ -99,7 +99,7 @@ static bool read_subject(Subject *subject, int argc, char **argv, Error *err) {
     if (argc == 0 || !path_is_folder(argv[0]))
         return args_read_settings(&subject->settings, argc, argv, err) &&
                args_find_adapter(&subject->settings, err);
-    config_init(settings_config(&subject->settings));
+    settings_init(&subject->settings);
     if (!read_trained(subject, argv[0], err) || !override_trained(subject, argc - 1, argv + 1, err))
         return false;
     return text_equal(subject->settings.engine.policy.lora_init, subject->checkpoint) ||
@@ -242,7 +242,7 @@ static int command_eval(int argc, char **argv) {
                      : command_fail(STATUS_BAD_INPUT, &err);
     if (status == STATUS_DONE) status = evaluate(&launch, &subject);
     status = launch_close(&launch, status);
-    config_free(settings_config(&subject.settings));
+    settings_free(&subject.settings);
     free(subject.checkpoint);
     free(subject.run_dir);
     cJSON_Delete(subject.overrides);

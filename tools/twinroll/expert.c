@@ -84,7 +84,7 @@ static int command_expert(int argc, char **argv) {
     Error err;
     int status =
         args_read_settings(&settings, argc, argv, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return status == STATUS_DONE ? status : command_fail(status, &err);
 }
 

@@ -194,7 +194,7 @@ static int command_play(int argc, char **argv) {
         run(&play, &settings, task_id);
     else
         end_with(&play, STATUS_BAD_INPUT);
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return play.status == STATUS_DONE ? STATUS_DONE : command_fail(play.status, &play.error);
 }
 

@@ -29,7 +29,7 @@ static int command_sft(int argc, char **argv) {
     if (status == STATUS_DONE) status = teach(&launch, &settings, &demonstrations);
     status = launch_close(&launch, status);
     demonstrations_free(&demonstrations);
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return status;
 }
 

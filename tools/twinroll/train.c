@@ -42,7 +42,7 @@ static int command_train(int argc, char **argv) {
     Error err;
     int status = read_settings(&settings, argc, argv, &err) ? run(&settings)
                                                             : command_fail(STATUS_BAD_INPUT, &err);
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return status;
 }
 

@@ -38,13 +38,13 @@ const FuzzTarget JSON_TARGET = {"json", read_json, 3000,
 
 static bool read_config(const Input *input, Error *err) {
     Settings settings, again;
-    config_init(settings_config(&settings));
-    config_init(settings_config(&again));
+    settings_init(&settings);
+    settings_init(&again);
     Strings overrides = input_lines(input, "overrides");
     bool ok = config_read(settings_config(&settings),
                           sandbox_write("config.json", input_find(input, "")), err);
     for (size_t i = 0; ok && i < overrides.n; i++)
-        ok = config_override(settings_config(&settings), overrides.items[i], err);
+        ok = settings_override(&settings, overrides.items[i], err);
     if (ok) {
         cJSON *saved = config_to_json(settings_config(&settings));
         REQUIRE_OK(config_apply(settings_config(&again), saved, err), err);
@@ -54,8 +54,8 @@ static bool read_config(const Input *input, Error *err) {
         cJSON_Delete(saved);
     }
     strings_free(&overrides);
-    config_free(settings_config(&settings));
-    config_free(settings_config(&again));
+    settings_free(&settings);
+    settings_free(&again);
     return ok;
 }
 

@@ -31,10 +31,10 @@ static bool take_parts(Options *options, int *argc, char **argv, Error *err) {
 
 static bool read_options(Options *options, int argc, char **argv, Error *err) {
     Settings *settings = &options->settings;
-    config_init(settings_config(settings));
+    settings_init(settings);
     options->wants_json = args_take_flag(&argc, argv, "--json");
     /* Ranks meet through a file in run.dir, and nothing else is written there. */
-    return config_override(settings_config(settings), "run.dir=.", err) &&
+    return settings_override(settings, "run.dir=.", err) &&
            args_take_value(&options->model_folder, &argc, argv, "--save-model", err) &&
            take_parts(options, &argc, argv, err) && args_override(settings, argc, argv, err) &&
            args_find_adapter(settings, err);
@@ -110,7 +110,7 @@ static int command_bench(int argc, char **argv) {
     int status = !read_options(&options, argc, argv, &err) ? command_fail(STATUS_BAD_INPUT, &err)
                  : options.model_folder                    ? save_model(&options)
                                                            : launch_and_run(&options);
-    config_free(settings_config(&options.settings));
+    settings_free(&options.settings);
     return status;
 }
 

@@ -12,7 +12,7 @@ static bool check_config(Findings *findings, int argc, char **argv, Error *err) 
               (settings.method.kind != METHOD_SFT ||
                error_set(err, "method is sft, but doctor checks what `train` needs"));
     if (ok) preflight_check(findings, &settings);
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     return ok;
 }
 

@@ -34,13 +34,13 @@ static void survey_models(Findings *findings, Device *cpu) {
     for (size_t i = 0; i < configs.n; i++) {
         char *path = path_join(folder, configs.items[i]);
         Settings settings;
-        config_init(settings_config(&settings));
+        settings_init(&settings);
         if (config_read(settings_config(&settings), path, &err)) {
             survey_model(findings, &seen, cpu, settings.engine.policy.model, false);
             if (method_embeds(&settings.method))
                 survey_model(findings, &seen, cpu, settings.engine.embedder, true);
         }
-        config_free(settings_config(&settings));
+        settings_free(&settings);
         free(path);
     }
     strings_free(&seen);
@@ -50,12 +50,12 @@ static void survey_models(Findings *findings, Device *cpu) {
 
 static void survey_environment(Findings *findings, char *name, char *class) {
     Settings defaults;
-    config_init(settings_config(&defaults));
+    settings_init(&defaults);
     Settings settings = defaults;
     settings.env.name = name;
     settings.env.class_name = class;
     environment_check(findings, VERDICT_NOTE, &settings, NULL);
-    config_free(settings_config(&defaults));
+    settings_free(&defaults);
 }
 
 /* These are slow to start, or need settings that have no default. */

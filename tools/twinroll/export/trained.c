@@ -39,7 +39,7 @@ static bool read_settings(Trained *trained, const char *model, Error *err) {
     bool ok = config_read(settings_config(&trained->settings), config, err);
     run_config_rebase(settings_config(&trained->settings), trained->settings.engine.run.dir,
                       trained->run_dir);
-    ok = ok && (!moved || config_override(settings_config(&trained->settings), moved, err));
+    ok = ok && (!moved || settings_override(&trained->settings, moved, err));
     free(moved);
     free(config);
     return ok;
@@ -69,7 +69,7 @@ static bool open_base(Trained *trained, Error *err) {
 
 bool trained_open(Trained *trained, const char *path, const char *model, Error *err) {
     *trained = (Trained){0};
-    config_init(settings_config(&trained->settings));
+    settings_init(&trained->settings);
     return locate(trained, path, err) && read_settings(trained, model, err) &&
            check_memory(trained, err) && open_base(trained, err) &&
            peft_open(&trained->adapter, trained->decoder, trained->checkpoint, err) &&
@@ -89,7 +89,7 @@ void trained_close(Trained *trained) {
     trained_drop_model(trained);
     if (trained->device) trained->device->close(trained->device);
     vocabulary_close(&trained->vocabulary);
-    config_free(settings_config(&trained->settings));
+    settings_free(&trained->settings);
     free(trained->checkpoint);
     free(trained->run_dir);
 }

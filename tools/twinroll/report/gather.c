@@ -20,7 +20,7 @@ static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redacti
     if (!run_folder_check_version(run_dir, err)) return false;
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Settings settings;
-    config_init(settings_config(&settings));
+    settings_init(&settings);
     bool ok = (path_exists(path) || error_set(err, "it has no " RUN_CONFIG_FILE)) &&
               config_read(settings_config(&settings), path, err);
     if (ok) {
@@ -30,7 +30,7 @@ static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redacti
         for (size_t i = 0; i < keys->n; i++) strings_add(&redaction->sought, keys->items[i]);
         cJSON_AddItemToObject(run, "settings", json);
     }
-    config_free(settings_config(&settings));
+    settings_free(&settings);
     free(path);
     return ok || error_wrap(err, "%s is not a run's folder", run_dir);
 }

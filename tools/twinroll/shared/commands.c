@@ -41,8 +41,7 @@ bool args_take_setting(Settings *settings, int *argc, char **argv, const char *n
     if (!args_take_value(&value, argc, argv, name, err)) return false;
     if (!value) return true;
     char *assignment = text_format("%s=%s", key, value);
-    bool ok =
-        config_override(settings_config(settings), assignment, err) || error_wrap(err, "%s", name);
+    bool ok = settings_override(settings, assignment, err) || error_wrap(err, "%s", name);
     free(assignment);
     return ok;
 }
@@ -57,7 +56,7 @@ bool args_take_flag(int *argc, char **argv, const char *name) {
 bool args_override(Settings *settings, int argc, char **argv, Error *err) {
     for (int i = 0; i < argc; i++) {
         if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
-        if (!config_override(settings_config(settings), argv[i], err)) return false;
+        if (!settings_override(settings, argv[i], err)) return false;
     }
     return true;
 }
@@ -74,7 +73,7 @@ static bool check_not_elsewhere(const char *path, Error *err) {
 }
 
 bool args_read_config(Settings *settings, cJSON **config, int argc, char **argv, Error *err) {
-    config_init(settings_config(settings));
+    settings_init(settings);
     if (argc == 0 || argv[0][0] == '-')
         return error_set(err, "name a config file first, such as configs/quickstart.json");
     if (path_is_folder(argv[0]))

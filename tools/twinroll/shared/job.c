@@ -45,7 +45,7 @@ static bool read_lines(Job *job, Error *err) {
 
 void job_init(Job *job) {
     *job = (Job){0};
-    config_init(settings_config(&job->settings));
+    settings_init(&job->settings);
 }
 
 bool job_open(Job *job, int argc, char **argv, Error *err) {
@@ -120,7 +120,7 @@ void job_close(Job *job) {
         VEC_FREE(&job->lines.items[i].ids);
     }
     VEC_FREE(&job->lines);
-    config_free(settings_config(&job->settings));
+    settings_free(&job->settings);
 }
 
 bool job_print(const char *key1, cJSON *value1, const char *key2, cJSON *value2, Error *err) {

@@ -19,6 +19,16 @@ static inline Config settings_config(const Settings *settings) {
     return CONFIG_OF(SETTINGS_ROWS, settings);
 }
 
+static inline void settings_init(Settings *settings) {
+    config_init(CONFIG_OF(SETTINGS_ROWS, settings));
+}
+
+static inline void settings_free(Settings *settings) { config_free(settings_config(settings)); }
+
+static inline bool settings_override(Settings *settings, const char *assignment, Error *err) {
+    return config_override(settings_config(settings), assignment, err);
+}
+
 /* Borrows from the settings. */
 RunInfo settings_run_info(const Settings *settings);
 

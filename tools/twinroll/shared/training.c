@@ -62,7 +62,7 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
 bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
     watchdog_prepare();
     Settings stored;
-    config_init(settings_config(&stored));
+    settings_init(&stored);
     cJSON *config = NULL;
     bool has_steps = false;
     bool ok = args_read_config(settings, &config, argc, argv, err) &&
@@ -75,7 +75,7 @@ bool training_read_settings(Settings *settings, int argc, char **argv, Error *er
                         method_embeds(&stored.method));
     ok = ok && check_search_url(settings, err) && args_find_adapter(settings, err);
     cJSON_Delete(config);
-    config_free(settings_config(&stored));
+    settings_free(&stored);
     return ok;
 }
 

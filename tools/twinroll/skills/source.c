@@ -27,9 +27,9 @@ static bool read_run(Source *source, const char *run_dir, Error *err) {
               run_folder_list(&source->steps, run_dir, "skills", ".json", err);
     run_config_rebase(settings_config(&source->settings), source->settings.engine.run.dir, run_dir);
     /* What it was trained on says nothing of this machine. */
-    ok = ok && config_override(settings_config(&source->settings), "gpus=1", err) &&
+    ok = ok && settings_override(&source->settings, "gpus=1", err) &&
          (source->settings.engine.device.choice != DEVICE_CUDA ||
-          config_override(settings_config(&source->settings), "device=auto", err));
+          settings_override(&source->settings, "device=auto", err));
     free(config);
     if (!ok || method_embeds(&source->settings.method)) return ok;
     return error_set(err, "%s has no bank, as method=%s keeps none", source->run_dir,
@@ -84,7 +84,7 @@ static bool read_json(Source *source, cJSON *json, Error *err) {
 
 bool source_open(Source *source, const char *path, int step, Error *err) {
     *source = (Source){0};
-    config_init(settings_config(&source->settings));
+    settings_init(&source->settings);
     cJSON *json = NULL;
     bool ok = find_file(source, path, step, err) && json_read(&json, source->file, err) &&
               (read_json(source, json, err) || error_wrap(err, "%s", source->file));
@@ -96,7 +96,7 @@ void source_close(Source *source) {
     free(source->file);
     free(source->run_dir);
     VEC_FREE(&source->steps);
-    config_free(settings_config(&source->settings));
+    settings_free(&source->settings);
     bank_free(&source->bank);
     buffers_free(&source->tips);
 }

@@ -136,7 +136,7 @@ static void advance(TokenConstraint *constraint) {
         response->cut_off = constraint->finished =
             response->ids.n == (size_t)constraint->rules.max_tokens;
         if (constraint->finished || constraint->allowed.n != 1) return;
-        response_add(response, constraint->allowed.items[0], 0, constraint->allowed.items, 1);
+        response_add(response, constraint->allowed.items[0], 0, 0, constraint->allowed.items, 1);
         follow_spelt_token(constraint, constraint->allowed.items[0]);
     }
 }
@@ -155,7 +155,7 @@ bool constraint_start(TokenConstraint *constraint, const Vocabulary *vocabulary,
 }
 
 bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob, Error *err) {
-    response_add(constraint->response, token, logprob, constraint->allowed.items,
+    response_add(constraint->response, token, logprob, 0, constraint->allowed.items,
                  constraint->allowed.n);
     if (constraint->spellings.n)
         follow_spelt_token(constraint, token);

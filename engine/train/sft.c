@@ -28,7 +28,7 @@ static bool encode_response(Pair *pair, const Engine *engine, const char *text, 
     Ids ids = {0};
     bool ok = tokenizer_encode_plain(engine->vocabulary.tokenizer, &ids, text, err);
     VEC_PUSH(&ids, chat_end_of_turn(engine->vocabulary.chat));
-    for (size_t i = 0; i < ids.n; i++) response_add(&pair->response, ids.items[i], 0, NULL, 0);
+    for (size_t i = 0; i < ids.n; i++) response_add(&pair->response, ids.items[i], 0, 0, NULL, 0);
     size_t n_inputs = pair->prompt.n + ids.n - 1;
     VEC_FREE(&ids);
     return ok && (n_inputs <= (size_t)engine->decoder->n_positions ||

@@ -1,9 +1,10 @@
 #include "engine/trajectory/trajectory.h"
 
-void response_add(Response *response, int32_t token, float logprob, const int32_t *allowed,
-                  size_t n_allowed) {
+void response_add(Response *response, int32_t token, float logprob, int32_t policy_version,
+                  const int32_t *allowed, size_t n_allowed) {
     VEC_PUSH(&response->ids, token);
     VEC_PUSH(&response->logprobs, logprob);
+    VEC_PUSH(&response->versions, policy_version);
     ids_append(&response->allowed, allowed, n_allowed);
     VEC_PUSH(&response->allowed_ends, (int32_t)response->allowed.n);
 }
@@ -17,6 +18,7 @@ const int32_t *response_allowed(const Response *response, size_t i, size_t *n_al
 void response_free(Response *response) {
     VEC_FREE(&response->ids);
     VEC_FREE(&response->logprobs);
+    VEC_FREE(&response->versions);
     VEC_FREE(&response->allowed);
     VEC_FREE(&response->allowed_ends);
 }

@@ -86,7 +86,7 @@ static size_t make_sequence(Ids *prompt, Response *response, Rng *rng) {
         VEC_PUSH(prompt, BOTH[rng_below(rng, 2)]);
     for (size_t n = 1 + rng_below(rng, 4); n; n--) {
         size_t which = rng_below(rng, 2), n_allowed = rng_below(rng, 3);
-        response_add(response, BOTH[which], 0, n_allowed == 1 ? &BOTH[which] : BOTH, n_allowed);
+        response_add(response, BOTH[which], 0, 0, n_allowed == 1 ? &BOTH[which] : BOTH, n_allowed);
         n_targets += n_allowed != 1;
     }
     return n_targets;

@@ -27,7 +27,7 @@ static Turn read_turn(const cJSON *json) {
     for (const cJSON *token = json_get(json, "response")->child; token; token = token->next) {
         Ids allowed = read_ids(json_get(token, "allowed"));
         response_add(&turn.sampled, (int32_t)json_number(token, "id", 0),
-                     (float)json_number(token, "logprob", 0), allowed.items, allowed.n);
+                     (float)json_number(token, "logprob", 0), 0, allowed.items, allowed.n);
         VEC_FREE(&allowed);
     }
     return turn;

@@ -46,7 +46,8 @@ static bool score_lines(const Job *job, TrainPass *train_pass, Error *err) {
     for (size_t i = 0; i < job->lines.n; i++) {
         const Ids *ids = &job->lines.items[i].ids;
         prompts[i] = (Ids){.items = ids->items, .n = 1};
-        for (size_t t = 1; t < ids->n; t++) response_add(&responses[i], ids->items[t], 0, NULL, 0);
+        for (size_t t = 1; t < ids->n; t++)
+            response_add(&responses[i], ids->items[t], 0, 0, NULL, 0);
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
     bool ok = score_examples(train_pass, responses, &examples, job->adapter, err);

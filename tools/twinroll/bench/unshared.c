@@ -128,7 +128,7 @@ bool bench_train(const Bench *bench, Timing *out, Error *err) {
         Ids *prompt = &sequences.prompts[s];
         prompt->n -= (size_t)n_scored;
         for (size_t i = prompt->n; i <= (size_t)length; i++)
-            response_add(&sequences.responses[s], prompt->items[i], 0, NULL, 0);
+            response_add(&sequences.responses[s], prompt->items[i], 0, 0, NULL, 0);
     }
     Load load = {(double)n * length, n * cost_count_pairs(0, length), (double)n * n_scored};
     Cost cost = {load.n_tokens, cost_training_flops(engine->adapter, load),

@@ -57,7 +57,7 @@ static bool add_turn(Turns *turns, Tokenizer *tokenizer, const char *prompt_text
     *is_full = turns->n_tokens + prompt.n + ids.n > turns->max_tokens;
     if (ok && !*is_full && prompt.n && ids.n) {
         Response response = {0};
-        for (size_t i = 0; i < ids.n; i++) response_add(&response, ids.items[i], 0, NULL, 0);
+        for (size_t i = 0; i < ids.n; i++) response_add(&response, ids.items[i], 0, 0, NULL, 0);
         turns->n_tokens += prompt.n + ids.n;
         VEC_PUSH(&turns->responses, response);
         VEC_PUSH(&turns->prompts, prompt);

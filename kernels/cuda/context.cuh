@@ -62,6 +62,7 @@ void cuda_install_activations(Device *device);
 void cuda_install_rope(Device *device);
 void cuda_install_gather(Device *device);
 void cuda_install_head(Device *device);
+void cuda_install_sampling(Device *device);
 void cuda_install_scoring(Device *device);
 void cuda_install_advantages(Device *device);
 void cuda_install_optimiser(Device *device);

@@ -168,6 +168,7 @@ static void install_operations(Device *device) {
     cuda_install_gather(device);
     cuda_install_attention(device);
     cuda_install_head(device);
+    cuda_install_sampling(device);
     cuda_install_scoring(device);
     cuda_install_advantages(device);
     cuda_install_optimiser(device);

@@ -15,6 +15,7 @@ void ISA(install_vector)(Device *device) {
     ISA(install_rows)(device);
     ISA(install_attention)(device);
     ISA(install_head)(device);
-    ISA(install_choices)(device);
+    ISA(install_sampling)(device);
+    ISA(install_scoring)(device);
     ISA(install_optimiser)(device);
 }

@@ -11,7 +11,8 @@ void ISA(install_linear)(Device *device);
 void ISA(install_rows)(Device *device);
 void ISA(install_attention)(Device *device);
 void ISA(install_head)(Device *device);
-void ISA(install_choices)(Device *device);
+void ISA(install_sampling)(Device *device);
+void ISA(install_scoring)(Device *device);
 void ISA(install_optimiser)(Device *device);
 
 size_t ISA(linear_workspace_bytes)(Device *device, const Workload *workload);

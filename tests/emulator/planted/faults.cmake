@@ -13,7 +13,7 @@ fault(strip_sums_not_awaited full strips.cuh mlp.cu fused_mlp
 fault(ticket_not_reset full strips.cuh mlp.cu fused_mlp "*ticket = 0;" "")
 fault(strip_edge_summed full strips.cuh lora_shrink.cu fused_normed_linear
       "if (!place.inside) patch = {};" "")
-fault(noise_bound_too_low full scoring.cu scoring.cu sample
+fault(noise_bound_too_low full sampling.cu sampling.cu sample
       "token)) + 1) * ABOVE_LN_2" "token))) * ABOVE_LN_2")
 fault(forfeit_ties full advantages.cu advantages.cu advantages
       "(finished) - outcomes.penalty" "(finished)")

@@ -1,10 +1,12 @@
-/* arena.h: one block of device memory, handed out in order.
+/* arena.h: device memory, in blocks that are handed out in order, and the device's calls that can
+ * fail, with the cause in an Error.
  *
  * An arena that is not open only counts. Laying buffers out in one gives their size before
  * anything is allocated, and the same code then lays them out for real. */
 #ifndef MODEL_ARENA_H
 #define MODEL_ARENA_H
-#include "engine/model/device_errors.h"
+#include "engine/base/error.h"
+#include "kernels/device.h"
 
 typedef struct {
     Device *device;
@@ -25,5 +27,16 @@ Act *arena_acts(Arena *arena, int n_rows, int width);
 /* Copies a VEC's items to the device. */
 #define UPLOAD_VEC(device, memory, vec)                                                            \
     (device)->upload(device, memory, (vec)->items, (vec)->n * sizeof *(vec)->items)
+
+/* Waits for the device, and fails if any operation has. */
+bool device_finish(Device *device, Error *err);
+/* Likewise, but waits only for a fetch and the work before it. */
+bool device_collect(Device *device, Ticket ticket, Error *err);
+/* Grows the kernels' workspace, and fails if there is no room. */
+bool device_reserve(Device *device, const Workload *workload, Error *err);
+/* Says what was needed and what is free, and returns false. */
+bool device_no_room(Device *device, size_t n_bytes, const char *purpose, Error *err);
+
+static inline double to_gib(size_t n_bytes) { return (double)n_bytes / (1 << 30); }
 
 #endif

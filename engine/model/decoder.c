@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <math.h>
 
-#include "engine/model/hub.h"
+#include "engine/model/formats/hub.h"
 
 static const float *make_rope_table(Decoder *decoder) {
     size_t dim = (size_t)decoder->shape.heads.dim, n_values = (size_t)decoder->n_positions * dim;

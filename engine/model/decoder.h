@@ -2,7 +2,7 @@
  * reference policy, and nothing ever writes to it. */
 #ifndef MODEL_DECODER_H
 #define MODEL_DECODER_H
-#include "engine/model/decoder_shape.h"
+#include "engine/model/families/llama.h"
 
 typedef struct {
     Norm attention_norm, mlp_norm;

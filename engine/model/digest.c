@@ -1,8 +1,8 @@
 #include "engine/model/digest.h"
 
 #include "engine/base/rng.h"
-#include "engine/model/decoder_shape.h"
-#include "engine/model/hub.h"
+#include "engine/model/families/llama.h"
+#include "engine/model/formats/hub.h"
 #include "engine/model/vocabulary.h"
 
 static uint64_t add_json(uint64_t digest, const cJSON *json) {

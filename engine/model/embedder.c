@@ -1,8 +1,8 @@
 #include "engine/model/embedder.h"
 
 #include "engine/base/files.h"
-#include "engine/model/bert.h"
-#include "engine/model/hub.h"
+#include "engine/model/families/bert.h"
+#include "engine/model/formats/hub.h"
 #include "engine/model/vocabulary.h"
 
 enum { MIN_BATCH_TOKENS = 1024, MAX_BATCH_TEXTS = 256 };

@@ -2,7 +2,17 @@
 #ifndef MODEL_PASS_H
 #define MODEL_PASS_H
 #include "engine/model/adapter.h"
-#include "engine/model/forest.h"
+
+/* The tokens of a pass, on the host, as trees in which a shared prefix appears once. They are in
+ * depth-first order: i attends to j when j <= i < ends[j]. All zeros is empty. */
+typedef struct {
+    Ids ids, positions, ends;
+} Forest;
+
+/* Adds a sequence that shares nothing. */
+void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids);
+void forest_clear(Forest *forest);
+void forest_free(Forest *forest);
 
 /* Where a sampling pass keeps and finds keys and values; all device memory. */
 typedef struct {

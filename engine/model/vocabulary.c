@@ -1,6 +1,6 @@
 #include "engine/model/vocabulary.h"
 
-#include "engine/model/hub.h"
+#include "engine/model/formats/hub.h"
 
 bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err) {
     *vocabulary = (Vocabulary){.folder = hub_locate(model, err)};

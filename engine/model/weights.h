@@ -5,7 +5,7 @@
 #ifndef MODEL_WEIGHTS_H
 #define MODEL_WEIGHTS_H
 #include "engine/model/arena.h"
-#include "engine/model/safetensors.h"
+#include "engine/model/formats/safetensors.h"
 
 typedef struct {
     Safetensors *files;

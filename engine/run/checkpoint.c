@@ -6,7 +6,7 @@
 #include "engine/base/checksums.h"
 #include "engine/base/files.h"
 #include "engine/base/secret.h"
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 
 enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on from there */
 /* Far above other JSON files' limit, as a run must be able to resume from what it has saved. */

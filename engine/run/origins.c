@@ -2,7 +2,7 @@
 
 #include "engine/base/checksums.h"
 #include "engine/base/files.h"
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 #include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_guard.h"

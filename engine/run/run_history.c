@@ -7,7 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/secret.h"
-#include "engine/model/hub.h"
+#include "engine/model/formats/hub.h"
 #include "engine/run/inputs.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_guard.h"

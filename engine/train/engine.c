@@ -3,8 +3,8 @@
 #include "engine/base/rng.h"
 #include "engine/cluster/devices.h"
 #include "engine/cluster/reducers.h"
-#include "engine/model/hub.h"
-#include "engine/model/peft.h"
+#include "engine/model/formats/hub.h"
+#include "engine/model/formats/peft.h"
 #include "engine/run/run_folder.h"
 #include "engine/train/model_client.h"
 

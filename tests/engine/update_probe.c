@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "engine/cluster/devices.h"
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 #include "engine/train/engine.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"

@@ -3,8 +3,8 @@
 
 #include "engine/base/checksums.h"
 #include "engine/model/embedder.h"
+#include "engine/model/formats/peft.h"
 #include "engine/model/pass.h"
-#include "engine/model/peft.h"
 #include "engine/run/checkpoint.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/targets/memories.h"

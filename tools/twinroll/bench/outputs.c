@@ -1,6 +1,6 @@
 #include "tools/twinroll/bench/outputs.h"
 
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 
 static float *download(const Adapter *adapter, const float *values) {
     float *host = NEW_ARRAY(float, adapter->n_params);

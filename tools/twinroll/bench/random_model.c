@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "engine/base/files.h"
-#include "engine/model/decoder_shape.h"
-#include "engine/model/safetensors_writer.h"
+#include "engine/model/families/llama.h"
+#include "engine/model/formats/safetensors.h"
 #include "tools/twinroll/bench/noise.h"
 
 typedef struct {

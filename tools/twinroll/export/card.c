@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "engine/base/files.h"
-#include "engine/model/hub.h"
+#include "engine/model/formats/hub.h"
 
 /* A name from the config, as Markdown code that nothing in it can end. */
 static void add_code(Text *card, const char *name) {

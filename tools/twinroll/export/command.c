@@ -1,7 +1,7 @@
 /* command.c: `twinroll export`. */
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 #include "engine/run/checkpoint.h"
 #include "engine/run/ranking.h"
 #include "tools/twinroll/export/card.h"

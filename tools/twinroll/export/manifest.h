@@ -2,7 +2,7 @@
  * agent as it was trained. docs/export.md lists its members. */
 #ifndef EXPORT_MANIFEST_H
 #define EXPORT_MANIFEST_H
-#include "engine/model/merge.h"
+#include "engine/model/formats/merge.h"
 #include "tools/twinroll/export/drift.h"
 
 #define MANIFEST_FILE "agent.json"

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 #include "engine/run/checkpoint.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"

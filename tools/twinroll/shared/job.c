@@ -4,8 +4,8 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
-#include "engine/model/hub.h"
-#include "engine/model/peft.h"
+#include "engine/model/formats/hub.h"
+#include "engine/model/formats/peft.h"
 #include "engine/text/messages.h"
 
 static bool read_options(Settings *settings, int argc, char **argv, Error *err) {

@@ -1,4 +1,4 @@
-#include "engine/model/decoder_shape.h"
+#include "engine/model/families/llama.h"
 
 #include <math.h>
 

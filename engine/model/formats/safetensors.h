@@ -1,6 +1,6 @@
-/* safetensors.h: reads the safetensors format. Files are mapped, not copied. */
-#ifndef MODEL_SAFETENSORS_H
-#define MODEL_SAFETENSORS_H
+/* safetensors.h: reads and writes the safetensors format. Files are mapped, not copied. */
+#ifndef MODEL_FORMATS_SAFETENSORS_H
+#define MODEL_FORMATS_SAFETENSORS_H
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "kernels/operands.h"
@@ -45,5 +45,16 @@ bool floats_are_finite(const float *values, size_t n);
 /* As a header spells them. The caller frees the shape. */
 const char *safetensors_dtype_name(Dtype dtype);
 cJSON *safetensors_shape(int n_rows, int n_columns);
+
+/* Writing. `metadata` is an object of strings. */
+
+bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
+                       const cJSON *metadata, Error *err);
+/* The same for tensors that all lie within `block`, and may overlap. Other programs refuse that. */
+bool safetensors_write_views(const char *path, const Tensor *tensors, size_t n_tensors, Piece block,
+                             const cJSON *metadata, Error *err);
+/* Writes only the header, and reads no tensor's `data`. The caller appends theirs, in order. */
+bool safetensors_write_header(const char *path, const Tensor *tensors, size_t n_tensors,
+                              const cJSON *metadata, Error *err);
 
 #endif

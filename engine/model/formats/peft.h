@@ -1,6 +1,6 @@
 /* peft.h: adapters as PEFT stores them: adapter_config.json and adapter_model.safetensors. */
-#ifndef MODEL_PEFT_H
-#define MODEL_PEFT_H
+#ifndef MODEL_FORMATS_PEFT_H
+#define MODEL_FORMATS_PEFT_H
 #include "engine/model/adapter.h"
 
 /* Creates an adapter with the folder's rank and scale. Variants of LoRA are refused by name. */

@@ -1,6 +1,6 @@
 /* bert.h: a BERT encoder, such as all-MiniLM-L6-v2: its weights and its forward pass. */
-#ifndef MODEL_BERT_H
-#define MODEL_BERT_H
+#ifndef MODEL_FAMILIES_BERT_H
+#define MODEL_FAMILIES_BERT_H
 #include "engine/model/pass.h"
 
 typedef struct Bert Bert;

@@ -1,6 +1,6 @@
 /* hub.h: finds a model's folder. Downloading is left to Hugging Face's own client. */
-#ifndef MODEL_HUB_H
-#define MODEL_HUB_H
+#ifndef MODEL_FORMATS_HUB_H
+#define MODEL_FORMATS_HUB_H
 #include "engine/base/error.h"
 
 /* `model` is a folder, or a hub name whose main branch is in the standard cache. Returns a path

@@ -1,4 +1,4 @@
-#include "engine/model/bert.h"
+#include "engine/model/families/bert.h"
 
 enum { MAX_LAYERS = 1024, MAX_SPAN_HEAD_DIM = 128 };
 

@@ -1,7 +1,7 @@
-/* decoder_shape.h: what config.json says of a Llama-like model: Llama 3, SmolLM2, Qwen2.5, Qwen3.
+/* llama.h: what config.json says of a Llama-like model: Llama 3, SmolLM2, Qwen2.5, Qwen3.
  */
-#ifndef MODEL_DECODER_SHAPE_H
-#define MODEL_DECODER_SHAPE_H
+#ifndef MODEL_FAMILIES_LLAMA_H
+#define MODEL_FAMILIES_LLAMA_H
 #include "engine/model/weights.h"
 
 /* A layer's four fused Linears. */

@@ -1,4 +1,4 @@
-#include "engine/model/hub.h"
+#include "engine/model/formats/hub.h"
 
 #include "engine/base/files.h"
 #include "engine/base/json.h"

@@ -1,12 +1,11 @@
-#include "engine/model/peft.h"
+#include "engine/model/formats/peft.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
-#include "engine/model/hub.h"
-#include "engine/model/safetensors_writer.h"
+#include "engine/model/formats/hub.h"
 
 #define CONFIG_FILE "adapter_config.json"
 #define WEIGHTS_FILE "adapter_model.safetensors"

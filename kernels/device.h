@@ -13,8 +13,6 @@
 #ifndef KERNELS_DEVICE_H
 #define KERNELS_DEVICE_H
 #include "kernels/operands.h"
-#include "kernels/optimisations.h"
-#include "kernels/paged.h"
 #include "kernels/queue.h"
 
 #ifdef __cplusplus
@@ -23,11 +21,32 @@ extern "C" {
 
 enum { DEVICE_MESSAGE_BYTES = 512 };
 
+/* What callers may ask of a back end, in place of its name. */
+typedef struct {
+    bool host_memory; /* its memory is the host's: pointers are plain, and ranks there share it */
+    bool collectives; /* it sums over ranks by itself, with NCCL: see reducer.h */
+    /* Defaults that keep it busy: the tokens of an inference pass and of a training micro-batch,
+     * and the rows of full logits that pay for reading the head's weights once. */
+    int batch_tokens, microbatch_tokens, logit_rows;
+    double memory_share; /* of free memory, to plan for; the rest is the host's or the driver's */
+} Capabilities;
+
+/* Each can be switched off alone, to locate a fault. None changes a result beyond rounding. */
+typedef struct {
+    bool fusion;        /* elementwise work is fused into the kernels beside it */
+    bool pipelining;    /* attention loads its next tile while it computes */
+    bool split_keys;    /* flash-decoding: a sequence's keys are divided among warps */
+    bool shared_prefix; /* cascade attention: keys that sequences share are read once */
+    bool graphs;        /* a decode pass is replayed as a CUDA graph */
+    bool overlap;       /* the host prepares the next pass while the device works */
+} Optimisations;
+
 struct Device {
-    const char *kind;      /* "cpu" or "cuda" */
+    const char *kind;      /* "cpu" or "cuda", only to print */
     char description[128]; /* the chip, and the instruction set in use */
     char uuid[33];         /* of a GPU, in hexadecimal, the same in every process; else empty */
     size_t act_bytes;      /* of one Act: 4 (fp32) or 2 (bf16) */
+    Capabilities caps;
     /* A GPU opens with all of them, and the CPU with none. They may be changed before any work. */
     Optimisations uses;
     Queue queue;
@@ -191,6 +210,19 @@ Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]);
 Device *cuda_device_state(size_t free_bytes);
 /* The GPUs that this process sees; 0 if there is no driver or the build has no CUDA. */
 int cuda_device_count(void);
+/* Answers with the name and version of the cuBLAS that a job would load, or fails and answers why.
+ * Needs no GPU. */
+bool cublas_version(char answer[DEVICE_MESSAGE_BYTES]);
+
+/* A machine's roofline, as measured. */
+typedef struct {
+    double flops_per_s, bytes_per_s;
+} Ceilings;
+
+/* For a CPU device's threads, by none of its kernels: multiply-adds on registers, with the chip's
+ * best instructions for the device's precision, and reads of an array that no cache holds. Takes
+ * about a second. Returns false if there is no memory for the array. */
+bool cpu_measure_ceilings(Ceilings *out, Device *device);
 
 /* The element `n_elements` after `acts`. */
 static inline Act *act_at(const Device *device, const Act *acts, size_t n_elements) {

@@ -23,8 +23,10 @@ struct Reducer {
 
 enum { NCCL_ID_BYTES = 128 };
 
-/* NCCL is loaded when it is first needed. Both fail, filling `why`, where it is missing. */
+/* NCCL is loaded when it is first needed. All three fail, and say why, where it is missing. */
 
+/* Answers with a name such as "NCCL 2.28.9". Needs no GPU, and opens no socket. */
+bool nccl_version(char answer[DEVICE_MESSAGE_BYTES]);
 /* One rank makes the id, and all open with it at the same time. */
 bool nccl_make_id(char id[NCCL_ID_BYTES], char why[DEVICE_MESSAGE_BYTES]);
 /* Borrows `cuda`. NCCL has taken all the device memory that it needs when this returns. */

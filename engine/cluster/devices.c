@@ -164,7 +164,7 @@ bool device_state(Device **out, const DeviceOptions *options, Error *err) {
 }
 
 int device_count_sharers(const Device *device, Cluster *cluster) {
-    if (!text_equal(device->kind, "cpu")) return 1;
+    if (!device->caps.host_memory) return 1;
     Seat *seats = collect_seats(cluster, NULL);
     int n_sharers = 0;
     for (int r = 0; r < cluster_size(cluster); r++)

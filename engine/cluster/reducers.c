@@ -84,8 +84,8 @@ bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Cluster
     *out = NULL;
     if (!cluster) return true;
     cluster_begin_wait(cluster);
-    bool ok = text_equal(device->kind, "cuda") ? open_nccl(out, cluster, device, err)
-                                               : open_on_cpu(out, cluster, options, err);
+    bool ok = device->caps.collectives ? open_nccl(out, cluster, device, err)
+                                       : open_on_cpu(out, cluster, options, err);
     cluster_end_wait(cluster);
     return ok;
 }

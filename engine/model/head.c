@@ -1,8 +1,5 @@
 #include "engine/model/head.h"
 
-/* LogitRows of full logits at a time: enough to pay for reading the head's weights once. */
-enum { CPU_FREE_ROWS = 128, CUDA_FREE_ROWS = 1024 };
-
 static int compare_sizes(size_t a, size_t b) { return (a > b) - (a < b); }
 
 /* Free rows come first, and tokens ascend within each kind. */
@@ -38,8 +35,7 @@ void logit_rows_free(LogitRows *rows) {
 
 Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows) {
     Head head = {.allowed_tokens = {.n_vocab = n_vocab}, .pass = pass, .max_rows = max_rows};
-    bool on_cpu = text_equal(arena->device->kind, "cpu");
-    head.max_free_rows = MIN(max_rows, on_cpu ? CPU_FREE_ROWS : CUDA_FREE_ROWS);
+    head.max_free_rows = MIN(max_rows, arena->device->caps.logit_rows);
     head.max_logits = (size_t)head.max_free_rows * (size_t)logits_stride(&head.allowed_tokens);
     head.max_allowed = MIN(head.max_logits, (size_t)n_vocab + 16 * (size_t)max_rows);
     head.logits = ARENA_ARRAY(arena, float, head.max_logits);

@@ -58,7 +58,7 @@ static void lay_out_state(Engine *engine) {
 
 bool engine_plan(Engine *engine, EngineUse use, Error *err) {
     const Device *device = engine->decoder->device;
-    int n_sharers = use.only_plans && text_equal(device->kind, "cpu")
+    int n_sharers = use.only_plans && device->caps.host_memory
                         ? engine->options->device.gpus
                         : device_count_sharers(device, engine->cluster);
     PlanParts parts = {

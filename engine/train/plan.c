@@ -1,12 +1,5 @@
 #include "engine/train/plan.h"
 
-typedef struct {
-    int batch_tokens, microbatch_tokens;
-    double share; /* of free memory; the rest is for the host's own needs, or the driver's */
-} Defaults;
-
-static const Defaults CPU_DEFAULTS = {512, 1024, 0.7}, CUDA_DEFAULTS = {8192, 8192, 0.95};
-
 static size_t measure_sampling(const PlanParts *parts, const SchedulerSizes *sizes) {
     Arena counter = {.device = parts->decoder->device};
     scheduler_destroy(scheduler_create(&counter, parts->decoder, parts->vocabulary, sizes));
@@ -27,9 +20,9 @@ static size_t count_total_bytes(const Plan *plan) {
     return count_fixed_bytes(plan) + MAX(plan->sampling_bytes, plan->training_bytes);
 }
 
-static bool choose_batches(Plan *plan, const PlanParts *parts, const Defaults *defaults,
-                           Error *err) {
+static bool choose_batches(Plan *plan, const PlanParts *parts, Error *err) {
     const EngineOptions *options = parts->options;
+    const Capabilities *caps = &parts->decoder->device->caps;
     int context = parts->decoder->n_positions, rank = parts->adapter->rank;
     int batch = options->inference.batch_tokens, microbatch = options->update.microbatch_tokens;
     if ((microbatch && microbatch < context) ||
@@ -38,13 +31,13 @@ static bool choose_batches(Plan *plan, const PlanParts *parts, const Defaults *d
             err, "%s must be at least rollout.max_prompt_tokens + rollout.max_response_tokens, %d",
             microbatch && microbatch < context ? "train.microbatch_tokens" : "rollout.kv_tokens",
             context);
-    plan->scheduler = (SchedulerSizes){.batch_tokens = batch ? batch : defaults->batch_tokens,
+    plan->scheduler = (SchedulerSizes){.batch_tokens = batch ? batch : caps->batch_tokens,
                                        .max_sequences = options->rollout.max_episodes,
                                        .n_pages = MAX(context, options->inference.kv_tokens),
                                        .rank = rank};
     if (parts->state_bytes)
         plan->train_pass = (TrainPassSizes){
-            .max_tokens = microbatch ? microbatch : MAX(context, defaults->microbatch_tokens),
+            .max_tokens = microbatch ? microbatch : MAX(context, caps->microbatch_tokens),
             .n_vocab = tokenizer_size(parts->vocabulary->tokenizer),
             .rank = rank,
             .n_kept = 1};
@@ -88,13 +81,12 @@ static void keep_layers(Plan *plan, const PlanParts *parts, size_t room_bytes) {
 bool plan_make(Plan *plan, const PlanParts *parts, Error *err) {
     const EngineOptions *options = parts->options;
     Device *device = parts->decoder->device;
-    const Defaults *defaults = text_equal(device->kind, "cpu") ? &CPU_DEFAULTS : &CUDA_DEFAULTS;
     double free_bytes = (double)device->available_bytes(device) / parts->n_sharers,
            limit = options->device.memory_limit_gb * (1 << 30);
-    *plan = (Plan){.budget_bytes =
-                       (size_t)(limit > 0 ? MIN(limit, free_bytes) : free_bytes * defaults->share),
+    *plan = (Plan){.budget_bytes = (size_t)(limit > 0 ? MIN(limit, free_bytes)
+                                                      : free_bytes * device->caps.memory_share),
                    .is_limit_unmet = limit > free_bytes};
-    if (!choose_batches(plan, parts, defaults, err)) return false;
+    if (!choose_batches(plan, parts, err)) return false;
     count_fixed(plan, parts);
     plan->sampling_bytes = measure_sampling(parts, &plan->scheduler);
     if (parts->state_bytes) plan->training_bytes = measure_training(parts, &plan->train_pass);

@@ -1,4 +1,3 @@
-#include "kernels/ceilings.h"
 
 #include <math.h>
 #include <omp.h>

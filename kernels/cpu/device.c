@@ -93,6 +93,11 @@ Device *cpu_device_open(CpuOptions options, char why[DEVICE_MESSAGE_BYTES]) {
     *cpu = (CpuDevice){
         .device = {.kind = "cpu",
                    .act_bytes = sizeof(float),
+                   .caps = {.host_memory = true,
+                            .batch_tokens = 512,
+                            .microbatch_tokens = 1024,
+                            .logit_rows = 128,
+                            .memory_share = 0.7},
                    .close = close_device,
                    .sync = sync_device},
         .n_threads = options.n_threads ? options.n_threads : omp_get_max_threads(),

@@ -1,7 +1,7 @@
 /* absent.c: stands for the back end in a build without CUDA. */
 #include <stdio.h>
 
-#include "kernels/versions.h"
+#include "kernels/device.h"
 
 static void explain(char why[DEVICE_MESSAGE_BYTES]) {
     snprintf(why, DEVICE_MESSAGE_BYTES,

@@ -5,7 +5,6 @@
 #include <cublas_v2.h>
 
 #include "kernels/cuda/symbols.cuh"
-#include "kernels/versions.h"
 
 /* What NVIDIA recommends for Hopper; earlier chips need less. */
 constexpr size_t BLAS_WORKSPACE_BYTES = size_t{32} << 20;

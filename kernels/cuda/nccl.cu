@@ -9,7 +9,6 @@
 #include "kernels/cuda/context.cuh"
 #include "kernels/cuda/symbols.cuh"
 #include "kernels/reducer.h"
-#include "kernels/versions.h"
 
 static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES);
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "kernels/reducer.h"
-#include "kernels/versions.h"
 
 static void explain(char why[DEVICE_MESSAGE_BYTES]) {
     snprintf(why, DEVICE_MESSAGE_BYTES,

@@ -109,6 +109,11 @@ static size_t lora_packed_bytes(Device *device, const Lora *lora) {
 void cuda_install_sizes(Device *device) {
     device->kind = "cuda";
     device->act_bytes = BF16_BYTES;
+    device->caps = (Capabilities){.collectives = true,
+                                  .batch_tokens = 8192,
+                                  .microbatch_tokens = 8192,
+                                  .logit_rows = 1024,
+                                  .memory_share = 0.95};
     device->uses = (Optimisations){true, true, true, true, true, true};
     device->check_heads = check_heads;
     device->workspace_bytes = workspace_bytes;

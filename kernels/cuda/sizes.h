@@ -8,8 +8,8 @@
 extern "C" {
 #endif
 
-/* Gives a Device its kind, its optimisations, `check_heads` and all that answers in bytes, except
- * `available_bytes`. */
+/* Gives a Device its capabilities, its optimisations, `check_heads` and all that answers in bytes,
+ * except `available_bytes`. */
 void cuda_install_sizes(Device *device);
 
 /* Attention */

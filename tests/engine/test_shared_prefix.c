@@ -47,7 +47,8 @@ static void expect_runs_spell_sequence(const Trie *trie, int s) {
     assert_int_equal(n_keys, length_of(trie, s));
 }
 
-/* Finds the bundles, checks all that paged.h promises of them, and returns how many keys they read.
+/* Finds the bundles, checks all that SharedPrefix promises of them, and returns how many keys they
+ * read.
  */
 static int count_keys_read(Trie *trie, int group) {
     memset(trie->prefixes, 0xff, sizeof trie->prefixes);

@@ -138,7 +138,7 @@ bool bench_open(Bench *bench, Part part, Device *device, Cluster *cluster, const
         return error_set(err, "give either model or bench.shape");
     if (*settings->bench.outputs && cluster)
         return error_set(err, "bench.outputs is for one rank only");
-    choose_sizes(&bench->settings, text_equal(device->kind, "cpu"), cluster_size(cluster));
+    choose_sizes(&bench->settings, device->caps.host_memory, cluster_size(cluster));
     EngineUse use = {.trains = part == PART_TRAIN || part == PART_STEP, .cluster = cluster};
     if (!size_engine(&bench->settings, part, err) || !load_engine(bench, use, err) ||
         (part == PART_DECODE && !check_decode_fits(bench, err)))
@@ -157,7 +157,7 @@ void bench_close(Bench *bench) {
 size_t bench_peak_bytes(const Bench *bench) {
     Device *device = bench->device;
     size_t n_ranks = 0, most = machine_resident_peak_bytes();
-    if (!text_equal(device->kind, "cpu")) {
+    if (!device->caps.host_memory) {
         size_t free_bytes = device->available_bytes(device);
         most = bench->free_bytes - MIN(bench->free_bytes, free_bytes);
     }

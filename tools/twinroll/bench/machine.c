@@ -103,7 +103,7 @@ static bool measure_gpu(Ceilings *ceilings, Device *device, Error *err) {
 bool machine_measure_ceilings(Ceilings *out, Device *device, Cluster *cluster, Error *err) {
     Ceilings own = {0};
     cluster_barrier(cluster);
-    if (!text_equal(device->kind, "cpu")) {
+    if (!device->caps.host_memory) {
         if (!measure_gpu(&own, device, err)) return false;
     } else if (!cpu_measure_ceilings(&own, device)) {
         return error_set(err, "no memory for the array that measures bandwidth");

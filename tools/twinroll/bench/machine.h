@@ -2,7 +2,7 @@
 #ifndef BENCH_MACHINE_H
 #define BENCH_MACHINE_H
 #include "engine/cluster/cluster.h"
-#include "kernels/ceilings.h"
+#include "kernels/device.h"
 
 /* All ranks measure at once, and get the sum. A GPU's are those of a large cuBLAS product, and of
  * the faster of reading and of clearing a large array. */

@@ -1,7 +1,7 @@
 /* report.h: the benchmark's results, as one JSON object and as a table. */
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
-#include "kernels/ceilings.h"
+#include "kernels/device.h"
 #include "tools/twinroll/bench/bench.h"
 
 /* The caller deletes it. */

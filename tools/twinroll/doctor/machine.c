@@ -7,7 +7,7 @@
 #include "engine/cluster/gpu_presence.h"
 #include "engine/cluster/reducers.h"
 #include "engine/model/arena.h"
-#include "kernels/versions.h"
+#include "kernels/reducer.h"
 
 void machine_check_installation(Findings *findings) {
     static const char *const PARTS[] = {"envs/workers", "envs/examples", "tools/fetch-model",
@@ -163,7 +163,7 @@ Device *machine_check_device(Findings *findings, const Settings *settings) {
                      device ? "\nThe plan is for a GPU with memory.limit_gb free." : "");
         free(sign);
     }
-    check_ranks(findings, settings, device ? text_equal(device->kind, "cuda") : may_use_gpu,
-                n_usable_gpus, is_elsewhere ? VERDICT_NOTE : VERDICT_PROBLEM);
+    check_ranks(findings, settings, device ? device->caps.collectives : may_use_gpu, n_usable_gpus,
+                is_elsewhere ? VERDICT_NOTE : VERDICT_PROBLEM);
     return device;
 }

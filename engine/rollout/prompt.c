@@ -29,7 +29,7 @@ static bool has_window(const Prompter *prompter) {
 }
 
 /* Takes the text. */
-static void say(Conversation *conversation, Role role, char *text) {
+static void add_message(Conversation *conversation, Role role, char *text) {
     VEC_PUSH(&conversation->contents, text);
     VEC_PUSH(&conversation->messages, (Message){role, text});
 }
@@ -89,15 +89,16 @@ static void write_conversation(Conversation *conversation, const View *view) {
     const Prompter *prompter = view->prompter;
     const Episode *episode = view->episode;
     const Turn *turns = episode->turns.items;
-    say(conversation, ROLE_SYSTEM,
-        prompt_system_message(prompter, episode->instructions ? episode->instructions
-                                                              : prompter->env->instructions));
+    add_message(conversation, ROLE_SYSTEM,
+                prompt_system_message(prompter, episode->instructions
+                                                    ? episode->instructions
+                                                    : prompter->env->instructions));
     Text text = {0};
     if (view->first > 0 || view->echo != ECHO_QUOTES) add_line(&text, "Task: ", episode->task);
     for (size_t t = view->first; !has_window(prompter) && t < view->turn; t++) {
         add_situation(&text, view, t);
-        say(conversation, ROLE_USER, text_take(&text));
-        say(conversation, ROLE_ASSISTANT, alloc_string(turns[t].response));
+        add_message(conversation, ROLE_USER, text_take(&text));
+        add_message(conversation, ROLE_ASSISTANT, alloc_string(turns[t].response));
     }
     if (view->memory) add_line(&text, "", view->memory);
     for (size_t t = view->first; has_window(prompter) && t < view->turn; t++) {
@@ -105,7 +106,7 @@ static void write_conversation(Conversation *conversation, const View *view) {
         add_line(&text, "You did: ", turns[t].action);
     }
     add_situation(&text, view, view->turn);
-    say(conversation, ROLE_USER, text_take(&text));
+    add_message(conversation, ROLE_USER, text_take(&text));
 }
 
 static bool encode(Ids *ids, const View *view, Error *err) {
@@ -154,4 +155,109 @@ bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Epi
         return false;
     *n_dropped = (int)(view.first - earliest);
     return true;
+}
+
+/* A response that is forced to begin with its action has no room for a thought. */
+static bool starts_with_action(const Prompter *prompter, const Turn *turn) {
+    return prompter->options->constrain && !prompt_asks_reasoning(prompter) &&
+           (prompter->env->syntax.kinds || turn->actions.n);
+}
+
+ResponseRules response_rules(const Prompter *prompter, const Turn *turn) {
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    bool is_bare = !prompt_asks_reasoning(prompter), constrain = prompter->options->constrain,
+         is_forced = starts_with_action(prompter, turn);
+    return (ResponseRules){.max_tokens = prompter->options->max_response_tokens,
+                           .syntax = is_bare && !syntax->kinds ? NULL : syntax,
+                           .options = constrain && !syntax->kinds ? &turn->actions : NULL,
+                           .starts_with_tag = is_forced && syntax->kinds,
+                           .starts_in_thought = !is_forced && prompter->opens_thought};
+}
+
+/* Whether there is more than white space and the tags of an empty <think> block. */
+static bool has_reasoning(const char *bytes, size_t n_bytes) {
+    char *folded = text_fold(bytes, n_bytes);
+    const char *rest = folded;
+    if (text_starts_with(rest, THOUGHT_OPEN)) rest += strlen(THOUGHT_OPEN);
+    rest += *rest == ' ';
+    bool found = *rest && !text_equal(rest, THOUGHT_CLOSE);
+    free(folded);
+    return found;
+}
+
+bool response_folds_actions(const RolloutOptions *options, bool is_users_own) {
+    return options->fold_actions == FOLD_AUTO ? !is_users_own
+                                              : options->fold_actions == FOLD_ALWAYS;
+}
+
+/* Code that begins on a line of its own keeps that line's indentation, as its later lines do. */
+static char *trim_action(const char *bytes, size_t n_bytes) {
+    char *action = text_trim(bytes, n_bytes);
+    size_t n_blank = strspn(bytes, " \t\r\n");
+    const char *line = strchr(action, '\n') ? memrchr(bytes, '\n', n_blank) : NULL;
+    if (!line) return action;
+    char *indented = text_format("%.*s%s", (int)(bytes + n_blank - line - 1), line + 1, action);
+    free(action);
+    return indented;
+}
+
+static char *normalise_action(const Prompter *prompter, const char *bytes, size_t n_bytes) {
+    return (response_folds_actions(prompter->options, prompter->env->is_users_own)
+                ? text_fold
+                : trim_action)(bytes, n_bytes);
+}
+
+/* `answer` is what follows the thoughts in the turn's response. */
+static void extract_tagged_action(const Prompter *prompter, Turn *turn, const char *answer) {
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    const ActionKind only[] = {{.open = syntax->open, .close = syntax->close}, {0}};
+    TaggedAction found = action_kinds_find(syntax->kinds ? syntax->kinds : only, answer);
+    if (!found.kind) {
+        turn->action = alloc_string("");
+        turn->valid = false;
+        return;
+    }
+    char *content = text_fold(found.content, found.n_content_bytes);
+    turn->action = syntax->kinds ? text_repair(found.start, (size_t)(found.end - found.start))
+                                 : normalise_action(prompter, found.content, found.n_content_bytes);
+    turn->valid =
+        *content && (!prompt_asks_reasoning(prompter) ||
+                     has_reasoning(turn->response, (size_t)(found.start - turn->response)));
+    free(content);
+}
+
+void response_extract_action(const Prompter *prompter, Turn *turn) {
+    ResponseRules rules = response_rules(prompter, turn);
+    bool is_forced = starts_with_action(prompter, turn);
+    Thoughts thoughts = {.is_open = rules.starts_in_thought};
+    if (!is_forced)
+        thoughts_follow(&thoughts, turn->response, strlen(turn->response), rules.syntax);
+    const char *answer = thoughts.is_open ? "" : turn->response + thoughts.answer;
+    if (rules.syntax) {
+        extract_tagged_action(prompter, turn, answer);
+        return;
+    }
+    turn->action = normalise_action(prompter, answer, strlen(answer));
+    bool is_fragment =
+        turn->sampled.cut_off && is_forced && !response_find_admissible(prompter, turn);
+    turn->valid = *turn->action && !is_fragment;
+}
+
+char *response_word_action(const Prompter *prompter, const char *action) {
+    if (!prompt_asks_reasoning(prompter)) return alloc_string(action);
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    return text_format("This is the next step. %s%s%s", syntax->kinds ? "" : syntax->open, action,
+                       syntax->kinds ? "" : syntax->close);
+}
+
+const char *response_find_admissible(const Prompter *prompter, const Turn *turn) {
+    const char *found = NULL;
+    for (size_t i = 0; i < turn->actions.n; i++) {
+        const char *admissible = turn->actions.items[i];
+        if (text_equal(admissible, turn->action)) return admissible;
+        char *normalised = normalise_action(prompter, admissible, strlen(admissible));
+        if (!found && text_equal(normalised, turn->action)) found = admissible;
+        free(normalised);
+    }
+    return found;
 }

@@ -1,4 +1,5 @@
-/* prompt.h: what the model is shown at a turn.
+/* prompt.h: the text of a turn: the prompt that the model is shown, and the action that is
+ * parsed from its response.
  *
  * What changes least comes first, so that prompts share prefixes: instructions, task, memory,
  * history, observation, admissible actions. Texts are only ever concatenated. A task that the
@@ -27,5 +28,21 @@ char *prompt_system_message(const Prompter *prompter, const char *instructions);
  * history to fit the limit. Fails if it is too long even with none. */
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Episode *episode,
                    size_t turn, bool with_memory, Error *err);
+
+/* Borrows the turn's actions. */
+ResponseRules response_rules(const Prompter *prompter, const Turn *turn);
+
+/* Sets the turn's `action` and `valid` from its `response`. */
+void response_extract_action(const Prompter *prompter, Turn *turn);
+
+/* A valid response that holds just this action, for the caller to free. Where reasoning is asked
+ * for, a stock sentence stands for it. */
+char *response_word_action(const Prompter *prompter, const char *action);
+
+/* The turn's action as the environment spells it, or NULL if it is not admissible. */
+const char *response_find_admissible(const Prompter *prompter, const Turn *turn);
+
+/* rollout.fold_actions, with auto decided by Env.is_users_own. */
+bool response_folds_actions(const RolloutOptions *options, bool is_users_own);
 
 #endif

@@ -3,13 +3,13 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/status.h"
-#include "engine/rollout/response.h"
+#include "engine/rollout/prompt.h"
 
 /* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */
 typedef struct {
     struct Rollouts *rollouts;
     Episode *episode;
-    EnvEpisode *game;         /* NULL before and after */
+    EnvEpisode *env_episode;  /* NULL before and after */
     uint64_t key, memory_key; /* of the noise on turns without the memory, and with it */
     bool is_over;
 } ActiveEpisode;
@@ -18,7 +18,7 @@ typedef struct Rollouts {
     const RolloutLoop *rollout_loop;
     const Groups *groups;
     ActiveEpisode *active_episodes; /* one for each episode, in order */
-    size_t n_started, n_playing;
+    size_t n_started, n_active;
     size_t next_group;
     int next_rollout;
     VEC(ActiveEpisode *) answered;
@@ -50,8 +50,8 @@ static uint64_t noise_key(const RolloutLoop *rollout_loop, const Group *group, i
 
 static void start_episodes(Rollouts *rollouts) {
     const RolloutLoop *rollout_loop = rollouts->rollout_loop;
-    size_t max_playing = (size_t)rollout_loop->prompter->options->max_episodes;
-    while (rollouts->n_playing < max_playing && rollouts->next_group < rollouts->groups->n) {
+    size_t max_active = (size_t)rollout_loop->prompter->options->max_episodes;
+    while (rollouts->n_active < max_active && rollouts->next_group < rollouts->groups->n) {
         const Group *group = &rollouts->groups->items[rollouts->next_group];
         int rollout = rollouts->next_rollout++;
         if (rollouts->next_rollout == group->n_episodes)
@@ -63,16 +63,16 @@ static void start_episodes(Rollouts *rollouts) {
                                   .episode = &group->episodes[rollout],
                                   .key = noise_key(rollout_loop, group, rollout),
                                   .memory_key = noise_key(rollout_loop, group, twin)};
-        active->game = rollout_loop->env->reset(rollout_loop->env, group->task_id,
-                                                group_seed(group), on_reply, active);
-        rollouts->n_playing++;
+        active->env_episode = rollout_loop->env->reset(rollout_loop->env, group->task_id,
+                                                       group_seed(group), on_reply, active);
+        rollouts->n_active++;
     }
 }
 
 static void end_episode(Rollouts *rollouts, ActiveEpisode *active) {
-    rollouts->rollout_loop->env->release(rollouts->rollout_loop->env, active->game);
-    active->game = NULL;
-    rollouts->n_playing--;
+    rollouts->rollout_loop->env->release(rollouts->rollout_loop->env, active->env_episode);
+    active->env_episode = NULL;
+    rollouts->n_active--;
 }
 
 static bool recall_memories(const Rollouts *rollouts, Error *err) {
@@ -92,7 +92,7 @@ static bool recall_memories(const Rollouts *rollouts, Error *err) {
 
 /* Ends an episode whose newest prompt cannot be rendered. Unless the memory or the start is to
  * blame, the last action is. */
-static void give_up(ActiveEpisode *active, const Error *cause) {
+static void fail_unrendered(ActiveEpisode *active, const Error *cause) {
     Episode *episode = active->episode;
     size_t index = episode->turns.n - 1;
     Turn *turn = &episode->turns.items[index];
@@ -119,7 +119,7 @@ static bool request_response(ActiveEpisode *active, Error *err) {
     Error cause;
     if (!prompt_render(rollout_loop->prompter, &turn->prompt, &turn->n_dropped, episode, index,
                        true, &cause)) {
-        give_up(active, &cause);
+        fail_unrendered(active, &cause);
         return true;
     }
     Request request = {.prompt = &turn->prompt,
@@ -153,7 +153,7 @@ static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
         response_extract_action(rollout_loop->prompter, turn);
         const char *spelling = response_find_admissible(rollout_loop->prompter, turn);
         turn->inadmissible = turn->actions.n && !spelling;
-        rollout_loop->env->step(rollout_loop->env, active->game,
+        rollout_loop->env->step(rollout_loop->env, active->env_episode,
                                 spelling ? spelling : turn->action);
     }
     VEC_FREE(&done);
@@ -168,8 +168,8 @@ bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *e
                          .active_episodes = NEW_ARRAY(ActiveEpisode, n_episodes)};
 
     bool ok = true;
-    for (start_episodes(&rollouts); ok && rollouts.n_playing; start_episodes(&rollouts)) {
-        status_show(rollout_loop->activity, rollouts.n_started - rollouts.n_playing, n_episodes);
+    for (start_episodes(&rollouts); ok && rollouts.n_active; start_episodes(&rollouts)) {
+        status_show(rollout_loop->activity, rollouts.n_started - rollouts.n_active, n_episodes);
         bool has_work = rollouts.answered.n || scheduler_is_busy(rollout_loop->scheduler);
         uv_run(rollout_loop->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
         ok = serve_answered(&rollouts, err) &&
@@ -177,8 +177,36 @@ bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *e
     }
     status_clear();
     for (size_t i = 0; i < rollouts.n_started; i++)
-        if (rollouts.active_episodes[i].game) end_episode(&rollouts, &rollouts.active_episodes[i]);
+        if (rollouts.active_episodes[i].env_episode)
+            end_episode(&rollouts, &rollouts.active_episodes[i]);
     VEC_FREE(&rollouts.answered);
     free(rollouts.active_episodes);
     return ok;
 }
+
+static void on_sync_reply(void *user, const EnvReply *reply) {
+    SyncEpisode *sync = user;
+    sync->is_waiting = false;
+    sync->goes_on = episode_add_reply(sync->episode, reply, sync->max_turns);
+}
+
+static bool await_turn(SyncEpisode *sync) {
+    while (sync->is_waiting) uv_run(sync->loop, UV_RUN_ONCE);
+    return sync->goes_on;
+}
+
+bool sync_episode_reset(SyncEpisode *sync, const Group *group) {
+    sync->episode = group->episodes;
+    sync->is_waiting = true;
+    sync->env_episode =
+        sync->env->reset(sync->env, group->task_id, group_seed(group), on_sync_reply, sync);
+    return await_turn(sync);
+}
+
+bool sync_episode_step(SyncEpisode *sync) {
+    sync->is_waiting = true;
+    sync->env->step(sync->env, sync->env_episode, VEC_LAST(&sync->episode->turns).action);
+    return await_turn(sync);
+}
+
+void sync_episode_release(SyncEpisode *sync) { sync->env->release(sync->env, sync->env_episode); }

@@ -1,4 +1,4 @@
-/* rollout_loop.h: plays groups of episodes to their ends, both arms together.
+/* rollout_loop.h: runs groups of episodes to their ends, with continuous batching.
  *
  * There is no barrier between turns. Between two passes of the model the event loop runs, and
  * every episode whose environment has answered joins the next pass. */
@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "engine/inference/scheduler.h"
+#include "engine/rollout/episode.h"
 #include "engine/rollout/memory.h"
 #include "engine/rollout/prompt.h"
 
@@ -26,5 +27,22 @@ typedef struct {
 /* Fills in episodes that have only their arm, after scheduler_begin. A failure of the environment,
  * or a prompt that is too long, ends just that episode, with its `error` set. */
 bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
+
+/* Set the first three, which are borrowed. It must not move while it plays. */
+typedef struct {
+    uv_loop_t *loop;
+    Env *env;
+    size_t max_turns;
+
+    EnvEpisode *env_episode;
+    Episode *episode;
+    bool is_waiting, goes_on;
+} SyncEpisode;
+
+/* Both return whether a turn has begun. The group's first episode gets the record. */
+bool sync_episode_reset(SyncEpisode *sync, const Group *group);
+/* Takes the last turn's `action`. */
+bool sync_episode_step(SyncEpisode *sync);
+void sync_episode_release(SyncEpisode *sync);
 
 #endif

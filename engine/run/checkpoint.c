@@ -47,7 +47,7 @@ bool snapshot_take(Snapshot *snapshot, const TrainState *state, cJSON *memory, i
     cJSON_Delete(snapshot->memory);
     snapshot->memory = memory;
     snapshot->n_updates = optimiser->n_updates;
-    snapshot->habits = *state->habits;
+    snapshot->success_signals = *state->success_signals;
     copy_values(&snapshot->params, adapter, adapter->params);
     copy_values(&snapshot->moment1, adapter, optimiser->moment1);
     copy_values(&snapshot->moment2, adapter, optimiser->moment2);
@@ -70,8 +70,9 @@ bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
     cJSON_AddNumberToObject(state, "step", snapshot->step);
     cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
-    cJSON_AddBoolToObject(state, "saw_graded_rewards", snapshot->habits.grades);
-    cJSON_AddBoolToObject(state, "saw_stated_wins", snapshot->habits.states_wins);
+    cJSON_AddBoolToObject(state, "saw_graded_rewards",
+                          snapshot->success_signals.saw_graded_rewards);
+    cJSON_AddBoolToObject(state, "saw_stated_wins", snapshot->success_signals.saw_stated_wins);
     bool ok =
         peft_save(adapter, snapshot->params, path, err) &&
         peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
@@ -124,11 +125,12 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
     return read_state(step, &n_updates, path, err);
 }
 
-bool checkpoint_load_habits(Habits *habits, const char *path, Error *err) {
+bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path,
+                                     Error *err) {
     cJSON *state = NULL;
     if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
-    *habits = (Habits){json_bool(state, "saw_graded_rewards", false),
-                       json_bool(state, "saw_stated_wins", false)};
+    *success_signals = (SuccessSignals){json_bool(state, "saw_graded_rewards", false),
+                                        json_bool(state, "saw_stated_wins", false)};
     cJSON_Delete(state);
     return true;
 }
@@ -155,7 +157,7 @@ bool checkpoint_resume(const TrainState *state, const char *path, const char *ke
     Optimiser *optimiser = state->optimiser;
     int step = 0;
     return read_state(&step, &optimiser->n_updates, path, err) &&
-           checkpoint_load_habits(state->habits, path, err) &&
+           checkpoint_load_success_signals(state->success_signals, path, err) &&
            peft_load(optimiser->adapter, path, err) &&
            peft_read_values(optimiser->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
            peft_read_values(optimiser->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&

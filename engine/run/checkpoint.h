@@ -4,7 +4,7 @@
 #define RUN_CHECKPOINT_H
 #include "engine/learn/optimiser.h"
 #include "engine/rollout/memory.h"
-#include "engine/rollout/verdicts.h"
+#include "engine/rollout/stats.h"
 
 #define CHECKPOINT_MEMORY_FILE "memory.json"
 #define CHECKPOINT_STATE_FILE "state.json"
@@ -13,7 +13,7 @@
 typedef struct {
     Optimiser *optimiser; /* with its adapter */
     Memory *memory;       /* or NULL */
-    Habits *habits;
+    SuccessSignals *success_signals;
 } TrainState;
 
 /* A checkpoint in host memory, which can be written while the device goes on. All zeros is none. */
@@ -22,7 +22,7 @@ typedef struct {
     const Adapter *adapter; /* for its shapes */
     float *params, *moment1, *moment2;
     cJSON *memory;
-    Habits habits;
+    SuccessSignals success_signals;
 } Snapshot;
 
 /* Whether the adapter has grown so far that its logits may overflow. It is then of no use. */
@@ -48,7 +48,7 @@ bool checkpoint_read_step(int *step, const char *path, Error *err);
 /* Restores the adapter, the optimiser and the memory. */
 bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err);
 /* Restores just what the run had seen of its environment. */
-bool checkpoint_load_habits(Habits *habits, const char *path, Error *err);
+bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path, Error *err);
 /* Restores just the memory, which may be NULL. */
 bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_env, Error *err);
 

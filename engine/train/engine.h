@@ -4,7 +4,7 @@
 #include "engine/learn/advantages.h"
 #include "engine/learn/update.h"
 #include "engine/rollout/memory.h"
-#include "engine/rollout/verdicts.h"
+#include "engine/rollout/stats.h"
 #include "engine/train/plan.h"
 
 /* The engine owns all of it but the settings and the cluster. */
@@ -28,7 +28,7 @@ typedef struct {
     Learner learner;
 
     Arena state, shared;
-    Habits habits; /* of the environment in training; a checkpoint keeps them */
+    SuccessSignals success_signals; /* of the environment in training; a checkpoint keeps them */
 } Engine;
 
 typedef struct {

@@ -14,8 +14,8 @@ void metrics_add_mean(cJSON *metrics, const char *key, double sum, size_t n) {
     if (n) metrics_add(metrics, key, sum / (double)n);
 }
 
-static void add_success(cJSON *metrics, const char *key, Tally tally) {
-    metrics_add_mean(metrics, key, (double)tally.n_successes, tally.n_episodes);
+static void add_success(cJSON *metrics, const char *key, EpisodeStats totals) {
+    metrics_add_mean(metrics, key, (double)totals.n_successes, totals.n_episodes);
 }
 
 static void add_in(cJSON *metrics, const char *section, const char *name, double sum, size_t n) {
@@ -24,46 +24,47 @@ static void add_in(cJSON *metrics, const char *section, const char *name, double
     free(key);
 }
 
-void metrics_add_conduct(cJSON *metrics, const char *section, const Tallies *tallies) {
-    Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
+void metrics_add_failures(cJSON *metrics, const char *section, const RolloutStats *stats) {
+    EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
     add_in(metrics, section, "invalid", (double)all.n_invalid, all.n_turns);
     add_in(metrics, section, "inadmissible", (double)all.n_inadmissible, all.n_with_actions);
     add_in(metrics, section, "errors", (double)all.n_errors, 1);
     add_in(metrics, section, "forfeits", (double)all.n_forfeits, 1);
     const cJSON *mean = NULL;
-    cJSON_ArrayForEach (mean, tallies->info) {
+    cJSON_ArrayForEach (mean, stats->info) {
         char *key = text_format("%s/info/%s", section, mean->string);
         metrics_add(metrics, key, mean->valuedouble);
         free(key);
     }
 }
 
-void metrics_add_rollouts(cJSON *metrics, const Tallies *tallies) {
-    Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
-    if (tallies->verdicts.knows_success) {
+void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats) {
+    EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
+    if (stats->outcomes.knows_success) {
         add_success(metrics, "train/success", all);
-        add_success(metrics, "train/success_skill", tallies_sum(tallies, ARM_SKILL, NULL));
-        add_success(metrics, "train/success_baseline", tallies_sum(tallies, ARM_BASELINE, NULL));
+        add_success(metrics, "train/success_skill", rollout_stats_sum(stats, ARM_SKILL, NULL));
+        add_success(metrics, "train/success_baseline",
+                    rollout_stats_sum(stats, ARM_BASELINE, NULL));
     }
-    for (Arm arm = 0; !tallies->verdicts.knows_success && arm <= ARM_SKILL; arm++) {
-        Tally part = tallies_sum(tallies, (int)arm, NULL);
+    for (Arm arm = 0; !stats->outcomes.knows_success && arm <= ARM_SKILL; arm++) {
+        EpisodeStats part = rollout_stats_sum(stats, (int)arm, NULL);
         metrics_add_mean(metrics, arm == ARM_SKILL ? "train/reward_skill" : "train/reward_baseline",
                          part.reward.sum, part.n_episodes);
     }
     size_t n_varied = 0, n_mixed = 0;
-    for (size_t g = 0; g < tallies->n_groups; g++) {
-        n_varied += tallies->groups[g].rewards_differ;
-        n_mixed += tallies->groups[g].starts_differ;
+    for (size_t g = 0; g < stats->n_groups; g++) {
+        n_varied += stats->groups[g].rewards_differ;
+        n_mixed += stats->groups[g].starts_differ;
     }
-    if (tally_finished(&all)) {
+    if (count_finished(&all)) {
         metrics_add_mean(metrics, "train/reward", all.reward.sum, all.n_episodes);
-        metrics_add_mean(metrics, "train/varied_groups", (double)n_varied, tallies->n_groups);
+        metrics_add_mean(metrics, "train/varied_groups", (double)n_varied, stats->n_groups);
     }
-    if (tallies->verdicts.has_score)
+    if (stats->outcomes.has_score)
         metrics_add_mean(metrics, "train/score", all.score.sum, all.n_episodes);
-    metrics_add_mean(metrics, "train/mixed_starts", (double)n_mixed, tallies->n_groups);
+    metrics_add_mean(metrics, "train/mixed_starts", (double)n_mixed, stats->n_groups);
     metrics_add_mean(metrics, "train/turns", (double)all.n_turns, all.n_episodes);
-    metrics_add_conduct(metrics, "train", tallies);
+    metrics_add_failures(metrics, "train", stats);
     metrics_add_mean(metrics, "train/cut_off", (double)all.n_cut_off, all.n_turns);
     metrics_add(metrics, "train/shortened_prompts", (double)all.n_shortened);
     metrics_add(metrics, "tokens/total", (double)all.n_tokens);

@@ -8,8 +8,8 @@ void metrics_add(cJSON *metrics, const char *key, double value);
 void metrics_add_mean(cJSON *metrics, const char *key, double sum, size_t n);
 
 /* SECTION/invalid, inadmissible, errors, forfeits and info/NAME. */
-void metrics_add_conduct(cJSON *metrics, const char *section, const Tallies *tallies);
-void metrics_add_rollouts(cJSON *metrics, const Tallies *tallies);
+void metrics_add_failures(cJSON *metrics, const char *section, const RolloutStats *stats);
+void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats);
 void metrics_add_updates(cJSON *metrics, const UpdateStats *stats);
 /* The time that the device has spent in each phase since `before`. */
 void metrics_add_phases(cJSON *metrics, Device *device, const PhaseTimes *before);

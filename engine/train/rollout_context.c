@@ -8,18 +8,18 @@ Prompter rollout_context_prompter(const RolloutContext *context) {
                       chat_opens_thought(vocabulary->chat)};
 }
 
-static void warn_of_losses(const Tallies *tallies, const EngineOptions *options) {
-    Tally tally = tallies_sum(tallies, BOTH_ARMS, NULL);
-    if (tally.n_errors)
+static void warn_of_errors(const RolloutStats *stats, const EngineOptions *options) {
+    EpisodeStats totals = rollout_stats_sum(stats, BOTH_ARMS, NULL);
+    if (totals.n_errors)
         log_warning("%zu of %zu episodes ended in an error, %zu of them through their own action, "
                     "and count as losses. The first, %s",
-                    tally.n_errors, tally.n_episodes, tally.n_forfeits, tallies->first_error);
-    if (options->rollout.constrain && tally.n_cut_off)
-        log_warning("rollout.max_response_tokens cut off %zu of %zu responses", tally.n_cut_off,
-                    tally.n_turns);
+                    totals.n_errors, totals.n_episodes, totals.n_forfeits, stats->first_error);
+    if (options->rollout.constrain && totals.n_cut_off)
+        log_warning("rollout.max_response_tokens cut off %zu of %zu responses", totals.n_cut_off,
+                    totals.n_turns);
 }
 
-bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies *tallies,
+bool rollout_context_play(const RolloutContext *context, Groups *groups, RolloutStats *stats,
                           Play *play, Error *err) {
     const EngineOptions *options = context->options;
     Engine *engine = context->engine;
@@ -38,10 +38,10 @@ bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies
     scheduler_begin(engine->scheduler, engine->adapter, (float)temperature);
     if (!rollout_loop_play(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
-    Habits habits = engine->habits;
-    *tallies = tallies_collect(context->cluster, groups, &habits);
-    if (play->split == SPLIT_TRAIN) engine->habits = habits;
-    if (cluster_rank(context->cluster) == 0) warn_of_losses(tallies, options);
+    SuccessSignals success_signals = engine->success_signals;
+    *stats = rollout_stats_collect(context->cluster, groups, &success_signals);
+    if (play->split == SPLIT_TRAIN) engine->success_signals = success_signals;
+    if (cluster_rank(context->cluster) == 0) warn_of_errors(stats, options);
     return true;
 }
 

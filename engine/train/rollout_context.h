@@ -2,8 +2,8 @@
 #ifndef TRAIN_ROLLOUT_CONTEXT_H
 #define TRAIN_ROLLOUT_CONTEXT_H
 #include "engine/rollout/rollout_loop.h"
+#include "engine/rollout/stats.h"
 #include "engine/train/engine.h"
-#include "engine/train/tally.h"
 
 /* Whoever wires it together owns the parts. */
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
 
 /* Plays this rank's groups with the current adapter, and tallies those of all ranks, for the caller
  * to free. Warns of episodes that end in an error. */
-bool rollout_context_play(const RolloutContext *context, Groups *groups, Tallies *tallies,
+bool rollout_context_play(const RolloutContext *context, Groups *groups, RolloutStats *stats,
                           Play *play, Error *err);
 
 /* Concludes the memory's review, replaces it with that of all ranks, and applies it. */

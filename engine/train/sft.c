@@ -1,12 +1,110 @@
 #include "engine/train/sft.h"
 
+#include "engine/base/files.h"
 #include "engine/base/heartbeat.h"
+#include "engine/base/json_lines.h"
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/status.h"
 #include "engine/base/string_map.h"
-#include "engine/rollout/response.h"
+#include "engine/rollout/prompt.h"
+#include "engine/run/episode_log.h"
+#include "engine/run/run_folder.h"
 #include "engine/train/metrics.h"
+
+typedef struct {
+    SftDataset *all;
+    const SftOptions *options;
+    const char *path;
+} Reader;
+
+static void record_free(SftRecord *record) {
+    VEC_FREE(&record->messages);
+    cJSON_Delete(record->json);
+    episode_free(&record->episode);
+    free(record->task_id);
+}
+
+static bool read_chat(SftRecord *chat, const cJSON *list, Error *err) {
+    chat->json = cJSON_Duplicate(list, true);
+    if (!messages_from_json(&chat->messages, chat->json, err)) return false;
+    if (chat->messages.items[0].role == ROLE_ASSISTANT)
+        return error_set(err, "a chat cannot begin with the assistant");
+    for (size_t i = 1; i < chat->messages.n; i++)
+        if (chat->messages.items[i].role == ROLE_ASSISTANT) return true;
+    return error_set(err, "the chat has no message of the assistant to train on");
+}
+
+static bool is_wanted(const Episode *episode, const SftOptions *options) {
+    if (episode->error || (options->successes_only && !episode->success)) return false;
+    for (size_t t = 0; t < episode->turns.n; t++)
+        if (episode->turns.items[t].valid) return true;
+    return false;
+}
+
+static bool read_line(void *user, const cJSON *json, size_t line, Error *err) {
+    const Reader *reader = user;
+    const cJSON *messages = json_get(json, "messages");
+    if (!messages && !json_get(json, "turns"))
+        return error_set(err, "expected a chat, with \"messages\", or an episode, with \"turns\"");
+    SftRecord item = {.task_id = alloc_string(json_string(json, "task_id", "")),
+                      .path = reader->path,
+                      .line = line};
+    bool ok =
+        messages ? read_chat(&item, messages, err) : episode_log_read(&item.episode, json, err);
+    if (!ok || (!messages && !is_wanted(&item.episode, reader->options))) {
+        reader->all->n_left_out++;
+        record_free(&item);
+        return ok;
+    }
+    VEC_PUSH(&reader->all->items, item);
+    reader->all->n_episodes += !messages;
+    char *text = cJSON_PrintUnformatted(json);
+    reader->all->digest = rng_derive_text(reader->all->digest, text);
+    cJSON_free(text);
+    return true;
+}
+
+static bool list_files(Strings *paths, const char *data, Error *err) {
+    if (!path_is_folder(data)) {
+        strings_add(paths, data);
+        return true;
+    }
+    bool is_run = folder_has(data, RUN_METRICS_FILE) && folder_has(data, RUN_CONFIG_FILE);
+    if (is_run && !run_folder_check_version(data, err)) return false;
+    char *folder = is_run ? path_join(data, "episodes") : alloc_string(data);
+    Strings names = {0};
+    bool ok = folder_list(&names, folder, err);
+    for (size_t i = 0; i < names.n; i++)
+        if (text_ends_with(names.items[i], ".jsonl") || text_ends_with(names.items[i], ".jsonl.gz"))
+            VEC_PUSH(paths, path_join(folder, names.items[i]));
+    ok = ok && (paths->n || error_set(err, "%s holds no .jsonl or .jsonl.gz file", folder));
+    strings_free(&names);
+    free(folder);
+    return ok;
+}
+
+bool sft_dataset_read(SftDataset *dataset, const SftOptions *options, Error *err) {
+    const char *data = options->data;
+    if (!*data) return error_set(err, "sft.data must name the episodes or chats to learn from");
+    if (!list_files(&dataset->paths, data, err)) return error_wrap(err, "sft.data");
+    for (size_t i = 0; i < dataset->paths.n; i++) {
+        Reader reader = {dataset, options, dataset->paths.items[i]};
+        if (!json_lines_read(reader.path, read_line, &reader, err))
+            return error_wrap(err, "sft.data");
+    }
+    if (dataset->items.n) return true;
+    if (dataset->n_left_out == 0) return error_set(err, "sft.data: %s is empty", data);
+    return error_set(err, "sft.data: none of the %zu episodes in %s has a valid turn%s",
+                     dataset->n_left_out, data,
+                     options->successes_only ? " and was won; see sft.successes_only" : "");
+}
+
+void sft_dataset_free(SftDataset *dataset) {
+    for (size_t i = 0; i < dataset->items.n; i++) record_free(&dataset->items.items[i]);
+    VEC_FREE(&dataset->items);
+    strings_free(&dataset->paths);
+}
 
 /* A response to train on, and what comes before it. */
 typedef struct {
@@ -64,24 +162,22 @@ static bool encode_episode(Pairs *pairs, const RolloutContext *context, const Ep
     return true;
 }
 
-static bool encode(Pairs *pairs, const RolloutContext *context, const Demonstration *item,
-                   Error *err) {
+static bool encode(Pairs *pairs, const RolloutContext *context, const SftRecord *item, Error *err) {
     heartbeat();
     return (item->messages.n ? encode_chat(pairs, context->engine, &item->messages, err)
                              : encode_episode(pairs, context, &item->episode, err)) ||
            error_wrap(err, "%s, line %zu", item->path, item->line);
 }
 
-static size_t count_steps_in_epoch(const Demonstrations *demonstrations,
-                                   const SftOptions *options) {
-    return howmany(demonstrations->items.n, (size_t)options->batch);
+static size_t count_steps_in_epoch(const SftDataset *dataset, const SftOptions *options) {
+    return howmany(dataset->items.n, (size_t)options->batch);
 }
 
 /* Each epoch has its own order, which is cut into batches that differ in size by at most one. */
 static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) {
     const RolloutContext *context = self->context;
-    size_t n = self->demonstrations->items.n;
-    size_t n_steps = count_steps_in_epoch(self->demonstrations, &context->options->sft);
+    size_t n = self->dataset->items.n;
+    size_t n_steps = count_steps_in_epoch(self->dataset, &context->options->sft);
     size_t epoch = (size_t)(number - 1) / n_steps, step = (size_t)(number - 1) % n_steps;
     uint64_t key = rng_derive(rng_derive_text((uint64_t)context->options->seed, "sft"), epoch);
     int32_t *order = NEW_ARRAY(int32_t, n);
@@ -89,7 +185,7 @@ static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) 
     bool ok = true;
     for (size_t i = step * n / n_steps; ok && i < (step + 1) * n / n_steps; i++)
         ok = !cluster_owns(context->cluster, i) ||
-             encode(pairs, context, &self->demonstrations->items.items[order[i]], err);
+             encode(pairs, context, &self->dataset->items.items[order[i]], err);
     free(order);
     return ok;
 }
@@ -122,8 +218,7 @@ static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metr
     return true;
 }
 
-static bool teach_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number,
-                       Error *err) {
+static bool sft_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number, Error *err) {
     (void)episodes;
     const Sft *self = (Sft *)algorithm;
     status_show("updating", 0, 0);
@@ -135,11 +230,11 @@ static bool teach_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int
     return ok;
 }
 
-bool sft_adapt_settings(Config config, const SftOptions *options,
-                        const Demonstrations *demonstrations, Error *err) {
-    char *steps = text_format("run.steps=%zu", (size_t)options->epochs *
-                                                   count_steps_in_epoch(demonstrations, options));
-    char *digest = text_format("sft.digest=%016llx", (unsigned long long)demonstrations->digest);
+bool sft_adapt_settings(Config config, const SftOptions *options, const SftDataset *dataset,
+                        Error *err) {
+    char *steps = text_format("run.steps=%zu",
+                              (size_t)options->epochs * count_steps_in_epoch(dataset, options));
+    char *digest = text_format("sft.digest=%016llx", (unsigned long long)dataset->digest);
     const char *overrides[] = {"method=sft", "eval.every=0", "train.kl=0", steps, digest};
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(overrides); i++)
@@ -170,12 +265,11 @@ static size_t reword(Episode *episode, const Prompter *prompter) {
     return n_reworded;
 }
 
-static bool check_tasks(const RolloutContext *context, const Demonstrations *demonstrations,
-                        Error *err) {
+static bool check_tasks(const RolloutContext *context, const SftDataset *dataset, Error *err) {
     StringMap validated = string_map_of(&context->validation_tasks);
     bool ok = true;
-    for (size_t i = 0; ok && context->env && i < demonstrations->items.n; i++) {
-        const Demonstration *item = &demonstrations->items.items[i];
+    for (size_t i = 0; ok && context->env && i < dataset->items.n; i++) {
+        const SftRecord *item = &dataset->items.items[i];
         if (string_map_get(&validated, item->task_id, strlen(item->task_id)) >= 0 ||
             (context->env->is_held_out && context->env->is_held_out(item->task_id)))
             ok = error_set(err, "%s, line %zu: %s is held out for evaluation", item->path,
@@ -185,22 +279,21 @@ static bool check_tasks(const RolloutContext *context, const Demonstrations *dem
     return ok;
 }
 
-bool sft_prepare(Sft *sft, const RolloutContext *context, Demonstrations *demonstrations,
-                 Error *err) {
-    *sft = (Sft){{teach_step}, context, demonstrations};
+bool sft_prepare(Sft *sft, const RolloutContext *context, SftDataset *dataset, Error *err) {
+    *sft = (Sft){{sft_step}, context, dataset};
     Prompter prompter = rollout_context_prompter(context);
     size_t n_reworded = 0;
-    bool ok = check_tasks(context, demonstrations, err);
-    for (size_t i = 0; ok && i < demonstrations->items.n; i++) {
-        n_reworded += reword(&demonstrations->items.items[i].episode, &prompter);
+    bool ok = check_tasks(context, dataset, err);
+    for (size_t i = 0; ok && i < dataset->items.n; i++) {
+        n_reworded += reword(&dataset->items.items[i].episode, &prompter);
         Pairs pairs = {0};
         ok = !cluster_owns(context->cluster, i) ||
-             encode(&pairs, context, &demonstrations->items.items[i], err);
+             encode(&pairs, context, &dataset->items.items[i], err);
         pairs_free(&pairs);
     }
     if (!ok) return error_wrap(err, "sft.data");
-    log_info("%zu episodes and %zu chats; %zu episodes are left out", demonstrations->n_episodes,
-             demonstrations->items.n - demonstrations->n_episodes, demonstrations->n_left_out);
+    log_info("%zu episodes and %zu chats; %zu episodes are left out", dataset->n_episodes,
+             dataset->items.n - dataset->n_episodes, dataset->n_left_out);
     if (n_reworded)
         log_info("%zu responses do not suit rollout.response=%s, and are worded from their actions",
                  n_reworded, RESPONSE_STYLE_NAMES[context->options->rollout.response]);

@@ -4,48 +4,49 @@
 #include "engine/base/rng.h"
 #include "engine/base/status.h"
 #include "engine/learn/minibatch.h"
+#include "engine/run/episode_log.h"
 #include "engine/train/metrics.h"
 
 typedef struct {
     const RolloutContext *context;
     Groups *groups;
-    Tallies *tallies;
+    RolloutStats *stats;
     cJSON *metrics;
     int number;
-    cJSON *lessons; /* the memory's review */
+    cJSON *review_items; /* the memory's review */
 } Step;
 
 /* Tasks are dealt from a deck that is shuffled afresh each time it runs out. */
-static void draw_tasks(const Step *step) {
+static void sample_tasks(const Step *step) {
     const RolloutContext *context = step->context;
     const EngineOptions *options = context->options;
     const Strings *tasks = &context->train_tasks;
-    uint64_t deck_key = rng_derive_text((uint64_t)options->seed, "tasks");
+    uint64_t order_key = rng_derive_text((uint64_t)options->seed, "tasks");
     uint64_t step_key =
         rng_derive(rng_derive_text((uint64_t)options->seed, "rollouts"), (uint64_t)step->number);
-    int32_t *deck = NEW_ARRAY(int32_t, tasks->n);
+    int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     for (size_t g = 0; g < (size_t)options->rollout.tasks; g++) {
-        size_t n_dealt = (size_t)(step->number - 1) * (size_t)options->rollout.tasks + g;
-        if (g == 0 || n_dealt % tasks->n == 0)
-            rng_permutation(&(Rng){.key = rng_derive(deck_key, n_dealt / tasks->n)}, deck,
+        size_t n_drawn = (size_t)(step->number - 1) * (size_t)options->rollout.tasks + g;
+        if (g == 0 || n_drawn % tasks->n == 0)
+            rng_permutation(&(Rng){.key = rng_derive(order_key, n_drawn / tasks->n)}, order,
                             tasks->n);
         if (!cluster_owns(context->cluster, g)) continue;
-        Group *group = groups_add(step->groups, tasks->items[deck[n_dealt % tasks->n]],
+        Group *group = groups_add(step->groups, tasks->items[order[n_drawn % tasks->n]],
                                   rng_derive(step_key, g), options->rollout.group);
         group->index = g;
         for (int e = 0; context->memory && e < group->n_episodes; e++)
             group->episodes[e].arm =
                 context->memory->arm(context->memory, step->number, e, group->n_episodes);
     }
-    free(deck);
+    free(order);
 }
 
 static bool roll_out(Step *step, Error *err) {
-    draw_tasks(step);
+    sample_tasks(step);
     Play play = {.split = SPLIT_TRAIN};
-    if (!rollout_context_play(step->context, step->groups, step->tallies, &play, err)) return false;
+    if (!rollout_context_play(step->context, step->groups, step->stats, &play, err)) return false;
     if (step->context->memory) metrics_add(step->metrics, "time/recall", play.recall_s);
-    metrics_add_rollouts(step->metrics, step->tallies);
+    metrics_add_rollouts(step->metrics, step->stats);
     size_t n_computed = scheduler_count_computed(step->context->engine->scheduler);
     cluster_add_counts(step->context->cluster, &n_computed, 1);
     metrics_add(step->metrics, "tokens/sampler", (double)n_computed);
@@ -65,7 +66,7 @@ static bool review(Step *step, Error *err) {
     Memory *memory = step->context->memory;
     if (!memory) return true;
     status_show("reflecting", 0, 0);
-    return memory->review(memory, &step->lessons, step->groups, step->number, err);
+    return memory->review(memory, &step->review_items, step->groups, step->number, err);
 }
 
 static bool update(Step *step, Error *err) {
@@ -103,7 +104,8 @@ static bool remember(Step *step, Error *err) {
     Memory *memory = step->context->memory;
     if (!memory) return true;
     status_show("remembering", 0, 0);
-    if (!rollout_context_remember(step->context, &step->lessons, step->number, err)) return false;
+    if (!rollout_context_remember(step->context, &step->review_items, step->number, err))
+        return false;
     if (cluster_rank(step->context->cluster) == 0)
         memory->report(memory, step->metrics, step->number);
     return true;
@@ -117,12 +119,44 @@ static bool timed(const char *key, bool (*phase)(Step *, Error *), Step *step, E
     return ok;
 }
 
-bool step_run(const RolloutContext *context, Groups *groups, Tallies *tallies, cJSON *metrics,
+bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
               int number, Error *err) {
-    Step *step = &(Step){context, groups, tallies, metrics, number, NULL};
+    Step *step = &(Step){context, groups, stats, metrics, number, NULL};
     bool ok = timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
               timed("time/review", review, step, err) && timed("time/update", update, step, err) &&
               timed("time/memory", remember, step, err);
-    cJSON_Delete(step->lessons);
+    cJSON_Delete(step->review_items);
     return ok;
+}
+
+/* One crash of a worker can cost a whole step, but this many in a row are no accident. */
+enum { MAX_LOST_STEPS = 3 };
+
+static bool check_not_lost(Rl *self, const RolloutStats *stats, int number, Error *err) {
+    EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
+    bool is_lost = mostly_failed(count_finished(&all), all.n_errors, all.n_forfeits);
+    self->n_lost_steps = is_lost ? self->n_lost_steps + 1 : 0;
+    if (self->n_lost_steps < MIN(MAX_LOST_STEPS, self->context->options->run.steps)) return true;
+    return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
+                     number - self->n_lost_steps + 1, number, stats->first_error);
+}
+
+static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number, Error *err) {
+    Rl *self = (Rl *)algorithm;
+    const RolloutContext *context = self->context;
+    Groups groups = {0};
+    RolloutStats stats = {0};
+    bool ok = step_run(context, &groups, &stats, metrics, number, err) &&
+              check_not_lost(self, &stats, number, err);
+    if (ok) {
+        episode_log_add(episodes, &groups, context->engine->vocabulary.tokenizer);
+        cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
+    }
+    rollout_stats_free(&stats);
+    groups_free(&groups);
+    return ok;
+}
+
+Rl rl_make(const RolloutContext *context) {
+    return (Rl){.algorithm = {rl_step}, .context = context};
 }

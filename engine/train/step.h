@@ -1,12 +1,22 @@
-/* step.h: one training step: roll out, score, update, remember. It knows no method by name. */
+/* step.h: one step of RL: roll out, score, update. It knows no method by name. */
 #ifndef TRAIN_STEP_H
 #define TRAIN_STEP_H
 #include "engine/train/rollout_context.h"
+#include "engine/train/trainer.h"
 
-/* Fills this rank's `groups` and the job's `tallies`, which the caller frees, and adds to
+/* Fills this rank's `groups` and the job's `stats`, which the caller frees, and adds to
  * `metrics`. What a step does depends only on the settings, its number, the adapter, the optimiser
  * and the memory. */
-bool step_run(const RolloutContext *context, Groups *groups, Tallies *tallies, cJSON *metrics,
+bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
               int number, Error *err);
+
+typedef struct {
+    Algorithm algorithm;
+    const RolloutContext *context;
+    int n_lost_steps; /* in a row, in which most episodes ended in an error */
+} Rl;
+
+/* Borrows `context`. */
+Rl rl_make(const RolloutContext *context);
 
 #endif

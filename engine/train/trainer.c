@@ -48,7 +48,7 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
     Engine *engine = context->engine;
     Run run = {.options = &context->options->run,
                .config = config,
-               .state = {&engine->optimiser, context->memory, &engine->habits},
+               .state = {&engine->optimiser, context->memory, &engine->success_signals},
                .environment = *environment,
                .embeds = engine->embedder != NULL};
     if (cluster_rank(context->cluster) == 0 &&

@@ -36,10 +36,11 @@ static void add_figure(cJSON *metrics, const char *name, const char *ending, con
 }
 
 /* With Wilson's 95% interval. */
-static void add_success(cJSON *metrics, const char *name, const char *kind, const Tally *tally) {
-    if (tally->n_episodes == 0) return;
+static void add_success(cJSON *metrics, const char *name, const char *kind,
+                        const EpisodeStats *totals) {
+    if (totals->n_episodes == 0) return;
     const double z = Z_95;
-    double n = (double)tally->n_episodes, p = (double)tally->n_successes / n;
+    double n = (double)totals->n_episodes, p = (double)totals->n_successes / n;
     double centre = p + z * z / (2 * n), radius = z * sqrt(p * (1 - p) / n + z * z / (4 * n * n));
     add_figure(metrics, name, "", kind, p);
     add_figure(metrics, name, "_low", kind, fmax(0, fmin(p, (centre - radius) / (1 + z * z / n))));
@@ -58,32 +59,32 @@ static void add_mean(cJSON *metrics, const char *name, const char *kind, Sums su
 }
 
 /* A NULL `kind` is all tasks. */
-static void add_results(cJSON *metrics, const Tallies *tallies, Arm main_arm, const char *kind) {
-    const Verdicts *verdicts = &tallies->verdicts;
-    Tally with = tallies_sum(tallies, (int)main_arm, kind);
-    Tally without = tallies_sum(tallies, ARM_BASELINE, kind);
-    if (verdicts->knows_success) {
+static void add_results(cJSON *metrics, const RolloutStats *stats, Arm main_arm, const char *kind) {
+    const OutcomeSummary *outcomes = &stats->outcomes;
+    EpisodeStats with = rollout_stats_sum(stats, (int)main_arm, kind);
+    EpisodeStats without = rollout_stats_sum(stats, ARM_BASELINE, kind);
+    if (outcomes->knows_success) {
         add_success(metrics, "success", kind, &with);
         add_success(metrics, "success_no_memory", kind, &without);
     }
-    if (verdicts->has_score) {
+    if (outcomes->has_score) {
         add_mean(metrics, "score", kind, with.score, with.n_episodes);
         add_mean(metrics, "score_no_memory", kind, without.score, without.n_episodes);
     }
     /* By kind, the reward is there to stand in for success. */
-    if (kind ? !verdicts->knows_success : tally_finished(&with) > 0)
+    if (kind ? !outcomes->knows_success : count_finished(&with) > 0)
         add_mean(metrics, "reward", kind, with.reward, with.n_episodes);
-    if (kind ? !verdicts->knows_success : tally_finished(&without) > 0)
+    if (kind ? !outcomes->knows_success : count_finished(&without) > 0)
         add_mean(metrics, "reward_no_memory", kind, without.reward, without.n_episodes);
     add_figure(metrics, "tasks", "", kind, (double)with.n_episodes);
     add_figure(metrics, "tasks_no_memory", "", kind, (double)without.n_episodes);
 }
 
 /* In byte order. An environment with more kinds than a table could show gets none. */
-static Strings list_kinds(const Tallies *tallies) {
+static Strings list_kinds(const RolloutStats *stats) {
     Strings kinds = {0};
-    for (size_t g = 0; g < tallies->n_groups && kinds.n <= MAX_KINDS; g++) {
-        const char *kind = tallies->groups[g].kind;
+    for (size_t g = 0; g < stats->n_groups && kinds.n <= MAX_KINDS; g++) {
+        const char *kind = stats->groups[g].kind;
         size_t k = 0;
         while (k < kinds.n && !text_equal(kinds.items[k], kind)) k++;
         if (*kind && k == kinds.n) strings_add(&kinds, kind);
@@ -96,17 +97,17 @@ static Strings list_kinds(const Tallies *tallies) {
     return kinds;
 }
 
-static void add_figures(cJSON *metrics, const Tallies *tallies, bool has_memory) {
+static void add_figures(cJSON *metrics, const RolloutStats *stats, bool has_memory) {
     Arm main_arm = has_memory ? ARM_SKILL : ARM_BASELINE;
-    add_results(metrics, tallies, main_arm, NULL);
-    Tally with = tallies_sum(tallies, (int)main_arm, NULL);
+    add_results(metrics, stats, main_arm, NULL);
+    EpisodeStats with = rollout_stats_sum(stats, (int)main_arm, NULL);
     if (has_memory)
         metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
-    Tally all = tallies_sum(tallies, BOTH_ARMS, NULL);
-    metrics_add(metrics, "val/episodes", (double)tally_finished(&all));
-    metrics_add_conduct(metrics, "val", tallies);
-    Strings kinds = list_kinds(tallies);
-    for (size_t k = 0; k < kinds.n; k++) add_results(metrics, tallies, main_arm, kinds.items[k]);
+    EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
+    metrics_add(metrics, "val/episodes", (double)count_finished(&all));
+    metrics_add_failures(metrics, "val", stats);
+    Strings kinds = list_kinds(stats);
+    for (size_t k = 0; k < kinds.n; k++) add_results(metrics, stats, main_arm, kinds.items[k]);
     strings_free(&kinds);
 }
 
@@ -131,19 +132,19 @@ bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metric
                     int n_trials, Error *err) {
     double start = clock_seconds();
     Groups groups = {0};
-    Tallies tallies = {0};
+    RolloutStats stats = {0};
     choose_tasks(&groups, context);
-    bool ok = rollout_context_play(context, &groups, &tallies,
+    bool ok = rollout_context_play(context, &groups, &stats,
                                    &(Play){.split = SPLIT_VALIDATION, .trial = trial - 1}, err) ||
               error_wrap(err, "in validation");
     if (ok) {
-        add_figures(metrics, &tallies, context->memory != NULL);
+        add_figures(metrics, &stats, context->memory != NULL);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
         episode_log_add(episodes, &groups, context->engine->vocabulary.tokenizer);
         cluster_gather_lines(context->cluster, episodes, context->memory ? 2 : 1);
     }
     ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));
-    tallies_free(&tallies);
+    rollout_stats_free(&stats);
     groups_free(&groups);
     return ok;
 }
@@ -191,9 +192,9 @@ bool validate_check_scored(const cJSON *metrics, Error *err) {
                          with      ? " without the memory"
                          : without ? " with the memory"
                                    : "");
-    return !is_ruined((size_t)json_number(metrics, "val/episodes", 0),
-                      (size_t)json_number(metrics, "val/errors", 0),
-                      (size_t)json_number(metrics, "val/forfeits", 0)) ||
+    return !mostly_failed((size_t)json_number(metrics, "val/episodes", 0),
+                          (size_t)json_number(metrics, "val/errors", 0),
+                          (size_t)json_number(metrics, "val/forfeits", 0)) ||
            error_set(err,
                      "most episodes of the validation ended in an error, such as the one above");
 }

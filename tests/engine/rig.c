@@ -70,9 +70,9 @@ void rig_close(Rig *rig) {
 cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
     cJSON *metrics = metrics_create(step);
     groups_free(groups);
-    Tallies tallies = {0};
-    expect_ok(step_run(rig->context, groups, &tallies, metrics, step, &failure));
-    tallies_free(&tallies);
+    RolloutStats stats = {0};
+    expect_ok(step_run(rig->context, groups, &stats, metrics, step, &failure));
+    rollout_stats_free(&stats);
     return metrics;
 }
 

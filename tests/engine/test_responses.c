@@ -1,5 +1,5 @@
 /* How a response is constrained, where it ends, and which action it holds. */
-#include "engine/rollout/response.h"
+#include "engine/rollout/prompt.h"
 #include "tests/engine/rig.h"
 
 static char *ACTIONS[] = {"go", "go north", "look"};

@@ -1,5 +1,5 @@
 /* Responses where there are two kinds of action: where they end, and which action they hold. */
-#include "engine/rollout/response.h"
+#include "engine/rollout/prompt.h"
 #include "tests/engine/rig.h"
 
 static const ActionKind KINDS[] = {{"<s>", "</s>", "query"}, {"<a>", "</a>", "answer"}, {0}};

@@ -151,7 +151,8 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluste
            wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
            (!checks || check_models(subject, err)) &&
            (!has_own_environment(subject) ||
-            checkpoint_load_habits(&wiring->context.engine->habits, subject->checkpoint, err)) &&
+            checkpoint_load_success_signals(&wiring->context.engine->success_signals,
+                                            subject->checkpoint, err)) &&
            (!subject->has_own_memory ||
             checkpoint_load_memory(wiring->context.memory, subject->checkpoint, wiring->run.key_env,
                                    err)) &&

@@ -3,7 +3,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/rollout/solo.h"
+#include "engine/rollout/rollout_loop.h"
 #include "engine/run/episode_log.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/lone_env.h"
@@ -17,12 +17,13 @@ typedef struct {
 
 static void play(Demo *demo, const Group *group) {
     Episode *episode = group->episodes;
-    Solo solo = {.loop = demo->loop,
-                 .env = demo->env,
-                 .max_turns = (size_t)demo->settings->engine.rollout.max_turns};
-    for (bool goes_on = solo_start(&solo, group); goes_on; goes_on = solo_step(&solo)) {
+    SyncEpisode sync = {.loop = demo->loop,
+                        .env = demo->env,
+                        .max_turns = (size_t)demo->settings->engine.rollout.max_turns};
+    for (bool goes_on = sync_episode_reset(&sync, group); goes_on;
+         goes_on = sync_episode_step(&sync)) {
         Turn *turn = &VEC_LAST(&episode->turns);
-        const char *action = demo->env->expert(demo->env, solo.game);
+        const char *action = demo->env->expert(demo->env, sync.env_episode);
         if (!action) {
             episode_abandon_turn(episode, "the expert found no action");
             break;
@@ -31,7 +32,7 @@ static void play(Demo *demo, const Group *group) {
         turn->action = alloc_string(action);
         turn->valid = true;
     }
-    solo_end(&solo);
+    sync_episode_release(&sync);
     if (episode->error) log_warning("%s: %s", group->task_id, episode->error);
     demo->n_won += episode->success;
     demo->n_turns += episode->turns.n;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "engine/base/log.h"
-#include "engine/rollout/verdicts.h"
+#include "engine/rollout/stats.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/lone_env.h"
 
@@ -66,7 +66,7 @@ static void on_reply(void *user, const EnvReply *reply) {
     play->is_waiting = false;
     Episode *episode = play->groups.items->episodes;
     if (!episode_add_reply(episode, reply, SIZE_MAX))
-        verdicts_settle(NULL, &play->groups, &(Habits){0});
+        success_resolve(NULL, &play->groups, &(SuccessSignals){0});
     if (reply->error) {
         error_write(&play->error, "%s", reply->error);
         end_with(play, reply->is_fault ? STATUS_FAILED : STATUS_BAD_INPUT);

@@ -3,13 +3,13 @@
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/training.h"
 
-static int teach(const Launch *launch, const Settings *settings, Demonstrations *demonstrations) {
-    Purpose purpose = demonstrations->n_episodes ? PURPOSE_LEARN_EPISODES : PURPOSE_LEARN_CHATS;
+static int teach(const Launch *launch, const Settings *settings, SftDataset *dataset) {
+    Purpose purpose = dataset->n_episodes ? PURPOSE_LEARN_EPISODES : PURPOSE_LEARN_CHATS;
     Wiring wiring = {0};
     Sft sft;
     Error err;
     bool ok = wiring_open(&wiring, settings, launch->cluster, purpose, &err) &&
-              sft_prepare(&sft, &wiring.context, demonstrations, &err);
+              sft_prepare(&sft, &wiring.context, dataset, &err);
     int status = ok ? training_run(launch, &wiring, &sft.algorithm)
                     : launch_fail(launch, STATUS_BAD_INPUT, &err);
     wiring_close(&wiring);
@@ -18,17 +18,16 @@ static int teach(const Launch *launch, const Settings *settings, Demonstrations 
 
 static int command_sft(int argc, char **argv) {
     Settings settings;
-    Demonstrations demonstrations = {0};
+    SftDataset dataset = {0};
     Launch launch = {0};
     Error err;
-    bool ok =
-        training_read_settings(&settings, argc, argv, &err) &&
-        demonstrations_read(&demonstrations, &settings.engine.sft, &err) &&
-        sft_adapt_settings(settings_config(&settings), &settings.engine.sft, &demonstrations, &err);
+    bool ok = training_read_settings(&settings, argc, argv, &err) &&
+              sft_dataset_read(&dataset, &settings.engine.sft, &err) &&
+              sft_adapt_settings(settings_config(&settings), &settings.engine.sft, &dataset, &err);
     int status = ok ? launch_open(&launch, &settings, true) : command_fail(STATUS_BAD_INPUT, &err);
-    if (status == STATUS_DONE) status = teach(&launch, &settings, &demonstrations);
+    if (status == STATUS_DONE) status = teach(&launch, &settings, &dataset);
     status = launch_close(&launch, status);
-    demonstrations_free(&demonstrations);
+    sft_dataset_free(&dataset);
     settings_free(&settings);
     return status;
 }

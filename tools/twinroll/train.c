@@ -1,6 +1,6 @@
 /* train.c: `twinroll train`. */
 #include "engine/base/log.h"
-#include "engine/train/rl.h"
+#include "engine/train/step.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/dry_run.h"
 #include "tools/twinroll/shared/training.h"

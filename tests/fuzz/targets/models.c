@@ -140,9 +140,10 @@ static bool resume(Adapter *adapter, const char *path, Error *err) {
     optimiser_lay_out(&arena, adapter);
     REQUIRE_OK(arena_open(&arena, arena.n_used, "moments", err), err);
     Optimiser optimiser = optimiser_lay_out(&arena, adapter);
-    bool ok = checkpoint_resume(&(TrainState){&optimiser, memory, &(Habits){0}}, path, "", err) &&
-              run_decoder(base_model(), adapter, err) &&
-              optimiser_step(&optimiser, &(float){0}, &options, err);
+    bool ok =
+        checkpoint_resume(&(TrainState){&optimiser, memory, &(SuccessSignals){0}}, path, "", err) &&
+        run_decoder(base_model(), adapter, err) &&
+        optimiser_step(&optimiser, &(float){0}, &options, err);
     arena_close(&arena);
     memory->destroy(memory);
     return ok;

@@ -1,7 +1,7 @@
 /* JSON itself, configs, and the records that runs write and read again. */
 #include "engine/base/json_source.h"
 #include "engine/run/run_folder.h"
-#include "engine/train/demonstrations.h"
+#include "engine/train/sft.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
 #include "tools/twinroll/shared/settings.h"
@@ -81,15 +81,15 @@ const FuzzTarget METRICS_TARGET = {"metrics", read_metrics, 500, "step val/succe
 static bool read_episodes(const Input *input, Error *err) {
     SftOptions options = {.successes_only = true, .data = (char *)sandbox_path("episodes")};
     sandbox_write("episodes/all.jsonl", input_find(input, ""));
-    Demonstrations all = {0};
-    bool ok = demonstrations_read(&all, &options, err);
+    SftDataset all = {0};
+    bool ok = sft_dataset_read(&all, &options, err);
     for (size_t i = 0; ok && i < all.items.n; i++) {
-        const Demonstration *item = &all.items.items[i];
+        const SftRecord *item = &all.items.items[i];
         REQUIRE(item->messages.n > 1 || item->episode.turns.n > 0);
         for (size_t t = 0; t < item->episode.turns.n; t++)
             require_utf8(item->episode.turns.items[t].response);
     }
-    demonstrations_free(&all);
+    sft_dataset_free(&all);
     return ok;
 }
 

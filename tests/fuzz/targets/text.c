@@ -1,6 +1,6 @@
 /* Tokenizers, chat templates, and the actions in a model's responses. */
 #include "engine/model/vocabulary.h"
-#include "engine/rollout/response.h"
+#include "engine/rollout/prompt.h"
 #include "engine/text/jinja.h"
 #include "envs/search/exact_match.h"
 #include "tests/fuzz/sandbox.h"

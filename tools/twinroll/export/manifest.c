@@ -1,6 +1,6 @@
 #include "tools/twinroll/export/manifest.h"
 
-#include "engine/rollout/response.h"
+#include "engine/rollout/prompt.h"
 #include "tools/twinroll/export/instructions.h"
 
 enum { FORMAT_VERSION = 1 };

@@ -3,7 +3,7 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/cluster/devices.h"
-#include "engine/rollout/solo.h"
+#include "engine/rollout/rollout_loop.h"
 #include "engine/train/agreement.h"
 #include "engine/train/validate.h"
 #include "envs/envs.h"
@@ -114,12 +114,12 @@ bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids
     const Group *group = groups_add(&groups, context->train_tasks.items[0], 0, 1);
     Prompter prompter = {
         .options = &context->options->rollout, .env = context->env, .vocabulary = vocabulary};
-    Solo solo = {.loop = context->loop, .env = context->env, .max_turns = 1};
-    bool ok = ((solo_start(&solo, group) || error_set(err, "%s", group->episodes->error)) &&
+    SyncEpisode sync = {.loop = context->loop, .env = context->env, .max_turns = 1};
+    bool ok = ((sync_episode_reset(&sync, group) || error_set(err, "%s", group->episodes->error)) &&
                (!vocabulary ||
                 prompt_render(&prompter, ids, &(int){0}, group->episodes, 0, false, err))) ||
               error_wrap(err, "%s", group->task_id);
-    solo_end(&solo);
+    sync_episode_release(&sync);
     groups_free(&groups);
     return ok;
 }

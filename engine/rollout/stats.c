@@ -1,36 +1,94 @@
-#include "engine/train/tally.h"
+#include "engine/rollout/stats.h"
 
 #include <math.h>
 #include <stdio.h>
+
+typedef struct {
+    size_t n_graded, n_stated, n_stated_wins, n_silent_endings;
+    double lowest_reward, lowest_score;
+} OutcomeCounts;
+
+static void add_counts(OutcomeCounts *sum, OutcomeCounts part) {
+    sum->n_graded += part.n_graded;
+    sum->n_stated += part.n_stated;
+    sum->n_stated_wins += part.n_stated_wins;
+    sum->n_silent_endings += part.n_silent_endings;
+    sum->lowest_reward = fmin(sum->lowest_reward, part.lowest_reward);
+    sum->lowest_score = fmin(sum->lowest_score, part.lowest_score);
+}
+
+static OutcomeCounts count_outcome(const Episode *episode) {
+    bool is_whole = !episode->error;
+    return (OutcomeCounts){.n_graded = !episode_has_binary_reward(episode),
+                           .n_stated = is_whole && !episode->success_unknown,
+                           .n_stated_wins = episode->success,
+                           .n_silent_endings = episode->success_unknown && !episode->out_of_turns,
+                           .lowest_reward = is_whole ? episode->reward : INFINITY,
+                           .lowest_score =
+                               is_whole && episode->has_score ? episode->score : INFINITY};
+}
+
+static OutcomeCounts count_outcomes(Cluster *cluster, const Groups *groups) {
+    OutcomeCounts own = {.lowest_reward = INFINITY, .lowest_score = INFINITY}, all = own;
+    for (const Group *group = groups->items; group < groups->items + groups->n; group++)
+        for (int e = 0; e < group->n_episodes; e++)
+            add_counts(&own, count_outcome(&group->episodes[e]));
+    size_t n_ranks = 0;
+    OutcomeCounts *of_ranks = cluster_collect(cluster, &own, 1, sizeof own, &n_ranks);
+    for (size_t rank = 0; rank < n_ranks; rank++) add_counts(&all, of_ranks[rank]);
+    free(of_ranks);
+    return all;
+}
+
+OutcomeSummary success_resolve(Cluster *cluster, Groups *groups, SuccessSignals *success_signals) {
+    OutcomeCounts all = count_outcomes(cluster, groups);
+    success_signals->saw_graded_rewards |= all.n_graded > 0;
+    success_signals->saw_stated_wins |= all.n_stated_wins > 0;
+    bool is_binary = !success_signals->saw_graded_rewards;
+    bool is_known =
+        is_binary || success_signals->saw_stated_wins || (all.n_stated && !all.n_silent_endings);
+    for (Group *group = groups->items; group < groups->items + groups->n; group++) {
+        for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+             episode++) {
+            if (episode->success_unknown) episode->success = is_binary && episode->reward == 1;
+            episode->success_unknown = !is_known && !episode->error;
+        }
+    }
+    return (OutcomeSummary){.knows_success = is_known,
+                            .has_score = isfinite(all.lowest_score),
+                            .lowest_reward = all.lowest_reward,
+                            .lowest_score = all.lowest_score};
+}
 
 static void add_value(Sums *sums, double value) {
     sums->sum += value;
     sums->squares += value * value;
 }
 
-static void add_episode(Tally *tally, const Episode *episode, const Verdicts *verdicts) {
-    tally->n_episodes++;
-    tally->n_successes += episode->success;
-    tally->n_errors += episode->error != NULL;
-    tally->n_forfeits += episode->forfeit;
-    add_value(&tally->reward,
-              episode->error ? fmin(episode->reward, verdicts->lowest_reward) : episode->reward);
-    add_value(&tally->score, episode->error || !episode->has_score
-                                 ? fmin(episode->score, verdicts->lowest_score)
-                                 : episode->score);
-    tally->n_turns += episode->turns.n;
+static void add_episode(EpisodeStats *totals, const Episode *episode,
+                        const OutcomeSummary *outcomes) {
+    totals->n_episodes++;
+    totals->n_successes += episode->success;
+    totals->n_errors += episode->error != NULL;
+    totals->n_forfeits += episode->forfeit;
+    add_value(&totals->reward,
+              episode->error ? fmin(episode->reward, outcomes->lowest_reward) : episode->reward);
+    add_value(&totals->score, episode->error || !episode->has_score
+                                  ? fmin(episode->score, outcomes->lowest_score)
+                                  : episode->score);
+    totals->n_turns += episode->turns.n;
     for (size_t t = 0; t < episode->turns.n; t++) {
         const Turn *turn = &episode->turns.items[t];
-        tally->n_invalid += !turn->valid;
-        tally->n_inadmissible += turn->inadmissible;
-        tally->n_with_actions += turn->actions.n > 0;
-        tally->n_with_info += turn->info != NULL;
-        tally->n_cut_off += turn->sampled.cut_off;
-        tally->n_shortened += turn->n_dropped > 0;
-        tally->n_with_memory += turn->memory != NULL;
+        totals->n_invalid += !turn->valid;
+        totals->n_inadmissible += turn->inadmissible;
+        totals->n_with_actions += turn->actions.n > 0;
+        totals->n_with_info += turn->info != NULL;
+        totals->n_cut_off += turn->sampled.cut_off;
+        totals->n_shortened += turn->n_dropped > 0;
+        totals->n_with_memory += turn->memory != NULL;
         if (!episode_counts(episode)) continue;
-        tally->n_tokens += turn->prompt.n + turn->sampled.ids.n;
-        tally->n_response_tokens += turn->sampled.ids.n;
+        totals->n_tokens += turn->prompt.n + turn->sampled.ids.n;
+        totals->n_response_tokens += turn->sampled.ids.n;
     }
 }
 
@@ -126,34 +184,35 @@ static char *collect_first_error(Cluster *cluster, const Groups *groups) {
     return first;
 }
 
-Tallies tallies_collect(Cluster *cluster, Groups *groups, Habits *habits) {
-    Tallies tallies = {.verdicts = verdicts_settle(cluster, groups, habits)};
-    GroupTally *own = NEW_ARRAY(GroupTally, groups->n);
+RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
+                                   SuccessSignals *success_signals) {
+    RolloutStats stats = {.outcomes = success_resolve(cluster, groups, success_signals)};
+    GroupStats *own = NEW_ARRAY(GroupStats, groups->n);
     for (size_t g = 0; g < groups->n; g++) {
         own[g].rewards_differ = rewards_differ(&groups->items[g]);
         own[g].starts_differ = starts_differ(&groups->items[g]);
         for (int e = 0; e < groups->items[g].n_episodes; e++) {
             const Episode *episode = &groups->items[g].episodes[e];
-            add_episode(&own[g].arms[episode->arm], episode, &tallies.verdicts);
+            add_episode(&own[g].arms[episode->arm], episode, &stats.outcomes);
             if (episode->kind) snprintf(own[g].kind, KIND_BYTES, "%s", episode->kind);
         }
     }
-    tallies.groups = cluster_collect(cluster, own, groups->n, sizeof *own, &tallies.n_groups);
-    Tally all = tallies_sum(&tallies, BOTH_ARMS, NULL);
-    if (all.n_errors) tallies.first_error = collect_first_error(cluster, groups);
-    if (all.n_with_info) tallies.info = collect_info(cluster, groups);
+    stats.groups = cluster_collect(cluster, own, groups->n, sizeof *own, &stats.n_groups);
+    EpisodeStats all = rollout_stats_sum(&stats, BOTH_ARMS, NULL);
+    if (all.n_errors) stats.first_error = collect_first_error(cluster, groups);
+    if (all.n_with_info) stats.info = collect_info(cluster, groups);
     free(own);
-    return tallies;
+    return stats;
 }
 
-void tallies_free(Tallies *tallies) {
-    free(tallies->groups);
-    free(tallies->first_error);
-    cJSON_Delete(tallies->info);
-    *tallies = (Tallies){0};
+void rollout_stats_free(RolloutStats *stats) {
+    free(stats->groups);
+    free(stats->first_error);
+    cJSON_Delete(stats->info);
+    *stats = (RolloutStats){0};
 }
 
-static void add_tally(Tally *sum, const Tally *part) {
+static void add_stats(EpisodeStats *sum, const EpisodeStats *part) {
     sum->n_episodes += part->n_episodes;
     sum->n_errors += part->n_errors;
     sum->n_successes += part->n_successes;
@@ -174,13 +233,13 @@ static void add_tally(Tally *sum, const Tally *part) {
     sum->score.squares += part->score.squares;
 }
 
-Tally tallies_sum(const Tallies *tallies, int arm, const char *kind) {
-    Tally sum = {0};
-    for (size_t g = 0; g < tallies->n_groups; g++) {
-        const GroupTally *group = &tallies->groups[g];
+EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *kind) {
+    EpisodeStats sum = {0};
+    for (size_t g = 0; g < stats->n_groups; g++) {
+        const GroupStats *group = &stats->groups[g];
         if (kind && !text_equal(kind, group->kind)) continue;
-        if (arm != ARM_SKILL) add_tally(&sum, &group->arms[ARM_BASELINE]);
-        if (arm != ARM_BASELINE) add_tally(&sum, &group->arms[ARM_SKILL]);
+        if (arm != ARM_SKILL) add_stats(&sum, &group->arms[ARM_BASELINE]);
+        if (arm != ARM_BASELINE) add_stats(&sum, &group->arms[ARM_SKILL]);
     }
     return sum;
 }

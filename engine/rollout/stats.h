@@ -1,0 +1,77 @@
+/* stats.h: which episodes succeeded, and the statistics of all ranks' rollouts. */
+#ifndef ROLLOUT_STATS_H
+#define ROLLOUT_STATS_H
+#include "engine/cluster/cluster.h"
+#include "engine/rollout/episode.h"
+
+/* What the environment has ever been seen to do. One batch may not show it: a policy that has
+ * learnt to earn full marks earns only ones. */
+typedef struct {
+    bool saw_graded_rewards, saw_stated_wins;
+} SuccessSignals;
+
+typedef struct {
+    bool knows_success;
+    bool has_score;
+    /* Of the episodes that finished; infinite if there are none. One that broke counts for no more.
+     */
+    double lowest_reward, lowest_score;
+} OutcomeSummary;
+
+/* Leaves the success of this rank's episodes known for all of them, or for none that finished.
+ * Rewards give it if all are binary. Otherwise an episode with no statement is a loss if the
+ * environment states its wins, or states every ending but a time-out. Adds to `success_signals`. */
+OutcomeSummary success_resolve(Cluster *cluster, Groups *groups, SuccessSignals *success_signals);
+
+typedef struct {
+    double sum, squares;
+} Sums;
+
+/* Sums over all the episodes that were attempted. One that broke is a loss, with no more than the
+ * lowest reward and score of those that finished. */
+typedef struct {
+    size_t n_episodes, n_successes;
+    size_t n_errors, n_forfeits; /* the second are among the first */
+    size_t n_turns, n_invalid, n_inadmissible, n_cut_off, n_shortened, n_with_memory; /* turns */
+    size_t n_with_actions, n_with_info;                                               /* likewise */
+    size_t n_tokens, n_response_tokens;
+    Sums reward, score;
+} EpisodeStats;
+
+static inline size_t count_finished(const EpisodeStats *totals) {
+    return totals->n_episodes - totals->n_errors;
+}
+
+/* Whether no episode finished, or faults that were not the agent's took most. */
+static inline bool mostly_failed(size_t n_finished, size_t n_errors, size_t n_forfeits) {
+    return n_finished == 0 || n_errors - n_forfeits > n_finished + n_forfeits;
+}
+
+enum { KIND_BYTES = 96 };
+
+typedef struct {
+    EpisodeStats arms[ARM_SKILL + 1];
+    bool rewards_differ, starts_differ;
+    char kind[KIND_BYTES]; /* of its task; may be empty */
+} GroupStats;
+
+/* The same on every rank, and for any number of ranks. */
+typedef struct {
+    GroupStats *groups;
+    size_t n_groups;
+    OutcomeSummary outcomes;
+    char *first_error; /* with its task; NULL if there was none */
+    cJSON *info; /* the mean of each of the environment's numbers, over the turns that gave it */
+} RolloutStats;
+
+/* `groups` are this rank's. It settles their verdicts. */
+RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
+                                   SuccessSignals *success_signals);
+void rollout_stats_free(RolloutStats *stats);
+
+enum { BOTH_ARMS = -1 };
+
+/* `arm` is an Arm or BOTH_ARMS. A NULL `kind` takes all groups. */
+EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *kind);
+
+#endif

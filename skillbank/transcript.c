@@ -1,6 +1,41 @@
 #include "skillbank/transcript.h"
 
-#include "skillbank/excerpt.h"
+/* Excerpts */
+
+size_t excerpt_bytes(const char *text, size_t n_characters) {
+    size_t n_bytes = 0;
+    for (; text[n_bytes]; n_bytes++) {
+        bool starts_character = !is_continuation_byte(text[n_bytes]);
+        if (starts_character && n_characters-- == 0) break;
+    }
+    return n_bytes;
+}
+
+void excerpt_add(Text *text, const char *string, size_t n_characters) {
+    text_add_in_line(text, string, excerpt_bytes(string, n_characters));
+}
+
+static bool is_blank(char byte) { return (unsigned char)byte <= ' ' || byte == '\x7f'; }
+
+char *excerpt_tidy(const char *string, size_t max_characters) {
+    char *line = text_repair(string, strlen(string));
+    size_t n = 0;
+    for (const char *at = line; *at; at++) {
+        if (!is_blank(*at))
+            line[n++] = *at;
+        else if (n > 0 && at[1] && !is_blank(at[1]))
+            line[n++] = ' ';
+    }
+    line[n] = '\0';
+
+    size_t end = excerpt_bytes(line, max_characters);
+    const char *space = line[end] ? memrchr(line, ' ', end + 1) : NULL;
+    if (space && (size_t)(space - line) >= end / 2) end = (size_t)(space - line);
+    line[end] = '\0';
+    return line;
+}
+
+/* Transcripts */
 
 static void add_observation(Transcript *transcript, const char *observation) {
     Text cut = {0};
@@ -40,4 +75,37 @@ void transcript_write(Text *text, const Transcript *transcript, Detail detail) {
     text_add(text, "End: ");
     excerpt_add(text, transcript->observations.items[n_turns], detail.n_characters);
     text_add(text, "\n");
+}
+
+/* Fitting a prompt to the model */
+
+enum { SHORT_CHARACTERS = 100, LEAST_CHARACTERS = 25 };
+
+/* False if nothing more can go. */
+static bool lessen(Detail *detail, size_t n_turns) {
+    n_turns = MIN(n_turns, detail->n_turns);
+    if (detail->n_characters <= SHORT_CHARACTERS && n_turns > 1)
+        detail->n_turns = n_turns * 3 / 4;
+    else
+        detail->n_characters /= 2;
+    return detail->n_characters >= LEAST_CHARACTERS;
+}
+
+static bool fits(const char *message, const Fitting *fitting, ModelClient *client) {
+    for (const char *const *begun = fitting->begun; *begun; begun++) {
+        ChatRequest question = {.message = message, .begun = *begun};
+        if (!client->fits(client, &question, fitting->max_tokens)) return false;
+    }
+    return true;
+}
+
+char *fitting_write(Detail *detail, const Fitting *fitting, ModelClient *client) {
+    *detail = FULL_DETAIL;
+    do {
+        Text message = {0};
+        fitting->write(&message, fitting->subject, *detail);
+        if (fits(message.items, fitting, client)) return text_take(&message);
+        VEC_FREE(&message);
+    } while (lessen(detail, fitting->n_turns));
+    return NULL;
 }

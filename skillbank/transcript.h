@@ -1,8 +1,19 @@
-/* transcript.h: what a writer of skills or tips may read of an episode: its observations and
- * actions, with no reasoning, no memory and nothing of an environment's hidden state. */
+/* transcript.h: what a writer of skills or tips may read of an episode, cut to fit a prompt: its
+ * observations and actions, with no reasoning, no memory and no hidden state of the environment. */
 #ifndef SKILLBANK_TRANSCRIPT_H
 #define SKILLBANK_TRANSCRIPT_H
+#include "engine/base/text.h"
 #include "engine/rollout/episode.h"
+#include "engine/rollout/memory.h"
+
+/* The length in bytes of the first `n_characters` characters of UTF-8 `text`, or of all of it. */
+size_t excerpt_bytes(const char *text, size_t n_characters);
+/* Adds those, with line breaks as spaces. */
+void excerpt_add(Text *text, const char *string, size_t n_characters);
+
+/* A new string of valid UTF-8 on one line, with single spaces, and none at either end. If it has to
+ * be cut, it ends with a whole word where it can. */
+char *excerpt_tidy(const char *string, size_t max_characters);
 
 enum { TRANSCRIPT_OBSERVATION_CHARACTERS = 800 };
 
@@ -26,5 +37,19 @@ void transcript_free(Transcript *transcript);
 
 /* Adds a line "3. OBSERVATION -> ACTION" for each turn, counting from 1, and "End: OBSERVATION". */
 void transcript_write(Text *text, const Transcript *transcript, Detail detail);
+
+typedef void MessageWriter(Text *message, const void *subject, Detail detail);
+
+typedef struct {
+    MessageWriter *write;
+    const void *subject;
+    size_t n_turns;           /* of the longest transcript in it */
+    const char *const *begun; /* the start of each answer that is wanted; NULL-terminated */
+    int max_tokens;           /* of an answer */
+} Fitting;
+
+/* Cuts observations short, then leaves out early turns, then cuts the last turn shorter still.
+ * Returns the message, for the caller to free, and its *detail; or NULL if none fits. */
+char *fitting_write(Detail *detail, const Fitting *fitting, ModelClient *client);
 
 #endif

@@ -1,7 +1,7 @@
 #include "envs/alfworld/alfworld.h"
 
 #include "envs/alfworld/expert.h"
-#include "envs/alfworld/spaces.h"
+#include "envs/alfworld/grammar.h"
 #include "envs/alfworld/tasks.h"
 #include "envs/workers/shipped_worker.h"
 

@@ -1,8 +1,8 @@
-/* expert.h: wins a game as a careful player would. It remembers what the episode has shown, and
+/* expert.h: a scripted policy for demonstrations. It remembers what the episode has shown, and
  * searches likely places for the rest. Only when turns run short does it use what is hidden. */
-#ifndef ALFWORLD_EXPERT_H
-#define ALFWORLD_EXPERT_H
-#include "envs/alfworld/playthrough.h"
+#ifndef ENVS_ALFWORLD_EXPERT_H
+#define ENVS_ALFWORLD_EXPERT_H
+#include "envs/alfworld/game.h"
 
 typedef struct Expert Expert;
 

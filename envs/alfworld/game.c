@@ -1,5 +1,9 @@
 #include "envs/alfworld/game.h"
 
+#include "envs/alfworld/narrator.h"
+
+/* Loading */
+
 enum { MAX_FILE_BYTES = 8 << 20 };
 
 bool game_read_json(cJSON **out, const char *path, Error *err) {
@@ -46,4 +50,202 @@ void game_release(Game *game) {
     world_free(&game->world);
     free(game->path);
     free(game);
+}
+
+/* Playing */
+
+/* Work is counted in facts and symbols looked at. An official game needs a few thousand a turn. */
+enum { MAX_TURN_WORK = 1 << 22, MAX_OPTIONS = 4096 };
+
+typedef struct {
+    Playthrough *play;
+    Narrator narrator;
+    int action;
+    bool has_failed;
+} Listing;
+
+static Narrator narrator_of(const Game *game, const Facts *facts, long *work_left, Error *err) {
+    return (Narrator){{&game->world, facts, work_left}, &game->grammar, err};
+}
+
+static bool has_literal(const Literals *literals, const Binding *binding, Fact fact,
+                        bool is_negated) {
+    for (int i = 0; i < literals->n; i++)
+        if (literals->items[i].is_negated == is_negated &&
+            matcher_ground(&literals->items[i], binding) == fact)
+            return true;
+    return false;
+}
+
+typedef enum { DROPPED, UNDECIDED, KEPT } Fate;
+
+/* The planner drops a move whose precondition already states all its effects, such as going to
+ * where one is. Deleting a false fact counts as an effect only if the planner finds it reachable.
+ */
+static Fate fate_of(const Action *action, const Facts *facts, const Literals *clause,
+                    const Binding *binding) {
+    Fate fate = action->whens.n ? UNDECIDED : DROPPED;
+    for (int i = 0; i < action->effects.n; i++) {
+        bool deletes = action->effects.items[i].is_negated;
+        Fact fact = matcher_ground(&action->effects.items[i], binding);
+        if (has_literal(clause, binding, fact, deletes) ||
+            (deletes && has_literal(&action->effects, binding, fact, false)))
+            continue;
+        if (!deletes || facts_have(facts, fact)) return KEPT;
+        fate = UNDECIDED;
+    }
+    return fate;
+}
+
+static bool add_option(Listing *listing, const Literals *clause, const Binding *binding) {
+    Playthrough *play = listing->play;
+    const World *world = &play->game->world;
+    Error *err = listing->narrator.err;
+    const Action *action = &world->actions.items[listing->action];
+    *listing->narrator.state.work_left -= action->effects.n * (action->effects.n + clause->n);
+    Fate fate = fate_of(action, &play->facts, clause, binding);
+    if (fate == DROPPED) return true;
+    if (fate == UNDECIDED)
+        return error_set(err, "an action whose effects may all be idle is not supported");
+    if (play->options.n == MAX_OPTIONS)
+        return error_set(err, "more than %d moves are possible at once", MAX_OPTIONS);
+    VEC_PUSH(&play->options, (Option){{listing->action, *binding}, play->texts.n});
+    bool ok = narrator_command(&listing->narrator, &play->texts, listing->action, binding);
+    text_add_bytes(&play->texts, "", 1);
+    return ok;
+}
+
+static bool visit_match(void *user, const Literals *clause, const Binding *binding) {
+    Listing *listing = user;
+    listing->has_failed = !add_option(listing, clause, binding);
+    return !listing->has_failed;
+}
+
+static void list_commands(Playthrough *play) {
+    VEC_RESERVE(&play->commands, play->options.n);
+    const char **commands = play->commands.items;
+    for (size_t i = 0; i < play->options.n; i++)
+        commands[i] = play->texts.items + play->options.items[i].offset;
+    qsort(commands, play->options.n, sizeof *commands, text_compare_items);
+    play->commands.n = 0;
+    for (size_t i = 0; i < play->options.n; i++)
+        if (i == 0 || !text_equal(commands[i], VEC_LAST(&play->commands)))
+            commands[play->commands.n++] = commands[i];
+}
+
+/* Finds what follows from the facts: the options, and whether the game is won. */
+static bool survey(Playthrough *play, long *work_left, Error *err) {
+    const World *world = &play->game->world;
+    Listing listing = {play, narrator_of(play->game, &play->facts, work_left, err), 0, false};
+    const Matcher *state = &listing.narrator.state;
+    play->options.n = play->texts.n = 0;
+    for (; (size_t)listing.action < world->actions.n; listing.action++) {
+        matcher_each(state, &world->actions.items[listing.action].precondition, matcher_unbound(),
+                     visit_match, &listing);
+        if (listing.has_failed)
+            return error_wrap(err, "action %s", world->action_names.list.items[listing.action]);
+    }
+    list_commands(play);
+    play->is_won = matcher_holds(state, &world->goal, matcher_unbound());
+    return *work_left >= 0 || error_set(err, "a turn takes more work than the limit allows");
+}
+
+static void apply_effects(Facts *facts, const Literals *effects, const Binding *arguments,
+                          bool deletions) {
+    for (int i = 0; i < effects->n; i++) {
+        if (effects->items[i].is_negated != deletions) continue;
+        Fact fact = matcher_ground(&effects->items[i], arguments);
+        facts_set(facts, fact, !deletions);
+        facts_set(facts, fact + fact_of(DELETED), deletions);
+    }
+}
+
+typedef struct {
+    Facts facts;
+    Text feedback;
+} Outcome;
+
+/* Conditions see the state before the move, and an addition beats a deletion. */
+static bool try_move(Outcome *outcome, const Playthrough *play, const Move *move, long *work_left,
+                     Error *err) {
+    const Action *action = &play->game->world.actions.items[move->action];
+    Matcher before = {&play->game->world, &play->facts, work_left};
+    Binding arguments = matcher_unbound();
+    memcpy(arguments.values, move->arguments.values, action->parameters.list.n * sizeof(EntityId));
+    facts_copy(&outcome->facts, &play->facts);
+    *work_left -= (long)play->facts.n;
+    for (int deletions = 1; deletions >= 0; deletions--) {
+        apply_effects(&outcome->facts, &action->effects, &arguments, deletions);
+        for (size_t i = 0; i < action->whens.n; i++) {
+            const When *when = &action->whens.items[i];
+            if (matcher_holds(&before, &when->condition, arguments))
+                apply_effects(&outcome->facts, &when->effects, &arguments, deletions);
+        }
+    }
+    Narrator narrator = narrator_of(play->game, &outcome->facts, work_left, err);
+    return narrator_feedback(&narrator, &outcome->feedback, move->action, &arguments);
+}
+
+static void free_outcome(Outcome *outcome) {
+    VEC_FREE(&outcome->facts);
+    VEC_FREE(&outcome->feedback);
+}
+
+/* Of the moves that share a command, the official engine takes the one that its planner happens to
+ * list first. So they must agree. */
+static bool find_outcome(Outcome *outcome, Playthrough *play, const char *command, size_t n_bytes,
+                         long *work_left, Error *err) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < play->options.n; i++) {
+        const Option *option = &play->options.items[i];
+        const char *text = play->texts.items + option->offset;
+        if (strncmp(text, command, n_bytes) != 0 || text[n_bytes]) continue;
+        if (play->last_move.action < 0) {
+            play->last_move = option->move;
+            ok = try_move(outcome, play, &option->move, work_left, err);
+            continue;
+        }
+        Outcome other = {0};
+        ok = try_move(&other, play, &option->move, work_left, err);
+        if (ok && !(facts_equal(&other.facts, &outcome->facts) &&
+                    text_equal(other.feedback.items, outcome->feedback.items)))
+            ok = error_set(err, "\"%s\" has several meanings, which is not supported", text);
+        free_outcome(&other);
+    }
+    return ok;
+}
+
+bool playthrough_start(Playthrough *play, const Game *game, Error *err) {
+    *play = (Playthrough){.game = game, .last_move.action = -1};
+    facts_copy(&play->facts, &game->world.start);
+    long work_left = MAX_TURN_WORK;
+    Narrator narrator = narrator_of(game, &play->facts, &work_left, err);
+    return (narrator_intro(&narrator, &play->observation) && survey(play, &work_left, err)) ||
+           error_wrap(err, "%s", game->path);
+}
+
+bool playthrough_step(Playthrough *play, const char *command, Error *err) {
+    command = spaces_skip(command);
+    play->last_move.action = -1;
+    long work_left = MAX_TURN_WORK;
+    Outcome outcome = {0};
+    bool ok =
+        find_outcome(&outcome, play, command, spaces_trimmed_length(command), &work_left, err);
+    bool has_moved = ok && play->last_move.action >= 0;
+    play->observation.n = 0;
+    text_add(&play->observation, has_moved ? outcome.feedback.items : "Nothing happens.");
+    if (has_moved) {
+        facts_copy(&play->facts, &outcome.facts);
+        ok = survey(play, &work_left, err);
+    }
+    free_outcome(&outcome);
+    return ok || error_wrap(err, "%s", play->game->path);
+}
+
+void playthrough_free(Playthrough *play) {
+    VEC_FREE(&play->facts);
+    VEC_FREE(&play->observation);
+    VEC_FREE(&play->options);
+    VEC_FREE(&play->texts);
+    VEC_FREE(&play->commands);
 }

@@ -1,8 +1,10 @@
-/* game.h: a game.tw-pddl file, compiled. The episodes of one game share it. Not thread-safe. */
-#ifndef ALFWORLD_GAME_H
-#define ALFWORLD_GAME_H
+/* game.h: a game.tw-pddl file, compiled, which its episodes share, and the state of each: what the
+ * agent sees and may do. Not thread-safe. */
+#ifndef ENVS_ALFWORLD_GAME_H
+#define ENVS_ALFWORLD_GAME_H
 #include "engine/base/json.h"
 #include "envs/alfworld/grammar.h"
+#include "envs/alfworld/matcher.h"
 
 typedef struct {
     char *path;
@@ -19,5 +21,33 @@ bool game_load(Game **out, const char *path, Error *err);
 Game *game_share(Game *game);
 /* The last owner's release frees it. Accepts NULL. */
 void game_release(Game *game);
+
+typedef struct {
+    int action; /* -1 for none */
+    Binding arguments;
+} Move;
+
+typedef struct {
+    Move move;
+    size_t offset; /* of its command in `texts` */
+} Option;
+
+/* For others to read only. */
+typedef struct {
+    const Game *game;
+    Facts facts;
+    Text observation;
+    bool is_won;
+    Move last_move;             /* none at the start, or if nothing happened */
+    VEC(Option) options;        /* several may have one command */
+    Text texts;                 /* their commands, each ending in a NUL */
+    VEC(const char *) commands; /* sorted and distinct */
+} Playthrough;
+
+/* Borrows `game`. After either fails, the playthrough can only be freed. */
+bool playthrough_start(Playthrough *play, const Game *game, Error *err);
+/* Takes any text. It fails only on a game that breaks a limit or needs what is not supported. */
+bool playthrough_step(Playthrough *play, const char *command, Error *err);
+void playthrough_free(Playthrough *play);
 
 #endif

@@ -1,7 +1,13 @@
 /* grammar.h: a game's text rules, compiled from TextWorld's .twl2 notation. */
-#ifndef ALFWORLD_GRAMMAR_H
-#define ALFWORLD_GRAMMAR_H
+#ifndef ENVS_ALFWORLD_GRAMMAR_H
+#define ENVS_ALFWORLD_GRAMMAR_H
+#include <stddef.h>
+
 #include "envs/alfworld/world.h"
+
+const char *spaces_skip(const char *text);
+/* The number of bytes before the trailing spaces. */
+size_t spaces_trimmed_length(const char *text);
 
 enum { MAX_SLOTS = 32 }; /* names of variables, in the grammar and the actions together */
 

@@ -1,7 +1,124 @@
 #include "envs/alfworld/world.h"
 
-#include "envs/alfworld/display_names.h"
-#include "envs/alfworld/formula.h"
+#include "envs/alfworld/pddl.h"
+
+/* Names */
+
+int names_find(const Names *names, const char *name) {
+    return (int)string_map_get(&names->numbers, name, strlen(name));
+}
+
+int names_add(Names *names, const char *name) {
+    int number = names_find(names, name);
+    if (number >= 0) return number;
+    string_map_put(&names->numbers, name, strlen(name), (int64_t)names->list.n);
+    strings_add(&names->list, name);
+    return (int)names->list.n - 1;
+}
+
+void names_free(Names *names) {
+    strings_free(&names->list);
+    string_map_free(&names->numbers);
+}
+
+/* Facts */
+
+static int compare_facts(const void *a, const void *b) {
+    Fact x = *(const Fact *)a, y = *(const Fact *)b;
+    return (x > y) - (x < y);
+}
+
+/* Makes a set of facts that were pushed in any order. */
+static void facts_sort(Facts *facts) {
+    VEC_RESERVE(facts, 1); /* from here on, `items` is not NULL */
+    qsort(facts->items, facts->n, sizeof(Fact), compare_facts);
+    size_t n_kept = 0;
+    for (size_t i = 0; i < facts->n; i++)
+        if (n_kept == 0 || facts->items[i] != facts->items[n_kept - 1])
+            facts->items[n_kept++] = facts->items[i];
+    facts->n = n_kept;
+}
+
+void facts_copy(Facts *to, const Facts *from) {
+    VEC_RESERVE(to, from->n);
+    memcpy(to->items, from->items, from->n * sizeof(Fact));
+    to->n = from->n;
+}
+
+bool facts_equal(const Facts *a, const Facts *b) {
+    return a->n == b->n && memcmp(a->items, b->items, a->n * sizeof(Fact)) == 0;
+}
+
+static size_t count_below(const Facts *facts, Fact fact) {
+    if (facts->n == 0) return 0;
+    const Fact *low = facts->items;
+    for (size_t n = facts->n; n > 1; n -= n / 2) low += low[n / 2 - 1] < fact ? n / 2 : 0;
+    return (size_t)(low - facts->items) + (*low < fact);
+}
+
+bool facts_have(const Facts *facts, Fact fact) {
+    size_t at = count_below(facts, fact);
+    return at < facts->n && facts->items[at] == fact;
+}
+
+void facts_set(Facts *facts, Fact fact, bool is_true) {
+    size_t at = count_below(facts, fact);
+    if (is_true == (at < facts->n && facts->items[at] == fact)) return;
+    VEC_RESERVE(facts, facts->n + 1);
+    Fact *place = facts->items + at;
+    if (is_true) {
+        memmove(place + 1, place, (facts->n++ - at) * sizeof(Fact));
+        *place = fact;
+    } else {
+        memmove(place, place + 1, (--facts->n - at) * sizeof(Fact));
+    }
+}
+
+FactRange facts_starting(const Facts *facts, Fact prefix, int n_arguments) {
+    Fact next = prefix + ((Fact)1 << (48 - 16 * n_arguments));
+    return (FactRange){facts->items + count_below(facts, prefix),
+                       facts->items + count_below(facts, next)};
+}
+
+/* Display names: from mug_bar__minus_01_dot_5... to "mug 2" */
+
+/* ALFWorld unescapes these when it names an entity, but not when it counts its kind. */
+static bool has_escape(const char *noun) {
+    static const char *const ESCAPES[] = {"_minus_", "_plus_", "_dot_", "_comma_"};
+    for (size_t i = 0; i < COUNT_OF(ESCAPES); i++)
+        if (strstr(noun, ESCAPES[i])) return true;
+    return false;
+}
+
+/* The noun is what comes before the first "_bar_". An id with none gets a space and no number. */
+static char *next_name(StringMap *counts, const char *id) {
+    const char *bar = strstr(id, "_bar_");
+    if (!bar) return text_format("%s ", id);
+    Text name = {0};
+    text_add_bytes(&name, id, (size_t)(bar - id));
+    if (strstr(id, "basin")) text_add(&name, "basin");
+    int64_t n_before = string_map_get(counts, name.items, name.n), number = MAX(n_before, 0) + 1;
+    string_map_put(counts, name.items, name.n, number);
+    text_addf(&name, " %d", (int)number);
+    return text_take(&name);
+}
+
+/* Names the entities that a fact mentions. The others do not count in the numbering. */
+static bool display_names_assign(World *world, const bool *is_mentioned, Error *err) {
+    StringMap counts = {0};
+    bool ok = true;
+    for (size_t i = world->entities.n; ok && i-- > 0;) { /* a noun's last id is its number 1 */
+        if (!is_mentioned[i]) continue;
+        const char *id = world->entity_ids.list.items[i];
+        world->entities.items[i].name = next_name(&counts, id);
+        if (has_escape(world->entities.items[i].name))
+            ok = error_set(err, "%s: an escape before the first _bar_ is not supported", id);
+    }
+    string_map_free(&counts);
+    return ok;
+}
+
+/* The domain and the problem */
 
 static const char *const DOMAIN_SECTIONS[] = {
     "domain", ":requirements", ":types", ":predicates", ":functions", ":action", NULL};

@@ -4,9 +4,9 @@
 #include "engine/base/files.h"
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "envs/search/index_search.h"
+#include "envs/search/index.h"
+#include "envs/search/questions.h"
 #include "envs/search/retriever.h"
-#include "envs/search/splits.h"
 
 /* The pool has four threads. */
 enum { N_SEARCHERS = 4, OPS_PER_CHECK = 1000 };

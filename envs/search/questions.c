@@ -1,8 +1,165 @@
 #include "envs/search/questions.h"
 
+#include <sys/stat.h>
+
+#include "engine/base/files.h"
 #include "engine/base/json_lines.h"
 #include "engine/base/string_map.h"
-#include "envs/search/splits.h"
+
+/* Which files make up a split */
+
+static const char *const EXTENSIONS[] = {".jsonl", ".jsonl.gz"};
+static const char *const PARTS[] = {"train", "test", "dev"};
+
+/* The setting that lists a split's files. */
+static const char *split_key(Split split) {
+    return split == SPLIT_TRAIN ? "env.train_split" : "env.val_split";
+}
+
+char *data_file_find(const char *folder, const char *name, Error *err) {
+    for (size_t i = 0; i < COUNT_OF(EXTENSIONS); i++) {
+        char *path = text_format("%s/%s%s", folder, name, EXTENSIONS[i]);
+        if (path_exists(path)) return path;
+        free(path);
+    }
+    error_write(err, "%s holds neither %s.jsonl nor %s.jsonl.gz", folder, name, name);
+    return NULL;
+}
+
+/* Whether the name is `part`, or ends in /part or _part. */
+static bool is_part(const char *name, const char *part) {
+    if (!text_ends_with(name, part)) return false;
+    size_t n_before = strlen(name) - strlen(part);
+    return n_before == 0 || strchr("/_", name[n_before - 1]);
+}
+
+/* "nq" for nq/test and for nq_test. The caller frees it. */
+static char *data_file_dataset(const char *name) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(PARTS); i++)
+        if (is_part(name, PARTS[i]) && length > strlen(PARTS[i]) + 1)
+            return text_repair(name, length - strlen(PARTS[i]) - 1);
+    return text_repair(name, length);
+}
+
+static bool holds(const Strings *names, const char *name) {
+    for (size_t i = 0; i < names->n; i++)
+        if (text_equal(names->items[i], name)) return true;
+    return false;
+}
+
+static void cut_extension(char *name) {
+    for (size_t i = 0; i < COUNT_OF(EXTENSIONS); i++)
+        if (text_ends_with(name, EXTENSIONS[i])) name[strlen(name) - strlen(EXTENSIONS[i])] = '\0';
+}
+
+static void add_if_present(Strings *names, const char *folder, const char *name) {
+    Error absent;
+    char *path = data_file_find(folder, name, &absent);
+    if (path && !holds(names, name)) strings_add(names, name);
+    free(path);
+}
+
+/* The train, test and dev files in the folder and in the folders that it holds. */
+static bool list_parts(Strings *names, const char *folder, Error *err) {
+    Strings entries = {0};
+    bool ok = folder_list(&entries, folder, err);
+    for (size_t i = 0; i < entries.n; i++) {
+        char *entry = entries.items[i];
+        cut_extension(entry);
+        for (size_t p = 0; p < COUNT_OF(PARTS); p++) {
+            char *inner = path_join(entry, PARTS[p]);
+            add_if_present(names, folder, inner);
+            if (is_part(entry, PARTS[p])) add_if_present(names, folder, entry);
+            free(inner);
+        }
+    }
+    strings_free(&entries);
+    return ok;
+}
+
+static bool is_for_validation(const char *name, const Strings *all) {
+    if (!is_part(name, "dev")) return is_part(name, "test");
+    char *test = text_format("%.*stest", (int)(strlen(name) - strlen("dev")), name);
+    bool has_test = holds(all, test);
+    free(test);
+    return !has_test;
+}
+
+static bool list_defaults(Strings *names, const char *folder, Split split, Error *err) {
+    Strings all = {0};
+    bool ok = list_parts(&all, folder, err);
+    for (size_t i = 0; i < all.n; i++) {
+        const char *name = all.items[i];
+        if (split == SPLIT_TRAIN ? is_part(name, "train") : is_for_validation(name, &all))
+            strings_add(names, name);
+    }
+    strings_free(&all);
+    return ok;
+}
+
+/* Appends the names of a split's files, which need not exist. There may be none. */
+static bool split_list_files(Strings *names, const EnvOptions *options, Split split, Error *err) {
+    const char *list = split == SPLIT_TRAIN ? options->train_split : options->val_split;
+    if (!*list) return list_defaults(names, options->data, split, err);
+    for (const char *at = list;; at++) {
+        at += strspn(at, " ");
+        size_t n_listed = strcspn(at, ","), length = n_listed;
+        while (length && at[length - 1] == ' ') length--;
+        if (length == 0)
+            return error_set(err, "%s: \"%s\" has an empty name", split_key(split), list);
+        VEC_PUSH(names, text_format("%.*s", (int)length, at));
+        cut_extension(VEC_LAST(names));
+        at += n_listed;
+        if (!*at) return true;
+    }
+}
+
+static bool read_status(struct stat *status, const char *folder, const char *name) {
+    Error absent;
+    char *path = data_file_find(folder, name, &absent);
+    bool ok = path && stat(path, status) == 0;
+    free(path);
+    return ok;
+}
+
+static bool is_same_file(const char *folder, const char *name, const char *other_name) {
+    struct stat one, other;
+    return read_status(&one, folder, name) && read_status(&other, folder, other_name) &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+/* The first `n_train` names are the training split's. */
+static bool check_distinct(const Strings *names, size_t n_train, const char *folder, Error *err) {
+    for (size_t i = 0; i < names->n; i++) {
+        const char *name = names->items[i],
+                   *key = split_key(i < n_train ? SPLIT_TRAIN : SPLIT_VALIDATION);
+        if (strchr(name, ':'))
+            return error_set(err, "%s: the name %s holds a colon, which task ids use", key, name);
+        for (size_t j = 0; j < i; j++) {
+            if (!is_same_file(folder, name, names->items[j])) continue;
+            if (j < n_train && i >= n_train)
+                return error_set(err,
+                                 "env.train_split's %s and env.val_split's %s are one file, which "
+                                 "must not be both trained and validated on",
+                                 names->items[j], name);
+            return error_set(err, "%s: %s and %s are one file", key, names->items[j], name);
+        }
+    }
+    return true;
+}
+
+bool splits_check(const EnvOptions *options, Error *err) {
+    Strings names = {0};
+    bool ok = split_list_files(&names, options, SPLIT_TRAIN, err);
+    size_t n_train = names.n;
+    ok = ok && split_list_files(&names, options, SPLIT_VALIDATION, err) &&
+         check_distinct(&names, n_train, options->data, err);
+    strings_free(&names);
+    return ok;
+}
+
+/* Reading them */
 
 typedef struct QuestionFile {
     char *name, *dataset;

@@ -1,6 +1,8 @@
 /* retriever.h: what finds passages for a query, without holding up the event loop. */
 #ifndef ENVS_SEARCH_RETRIEVER_H
 #define ENVS_SEARCH_RETRIEVER_H
+#include "engine/base/http.h"
+#include "engine/base/json.h"
 #include "envs/envs.h"
 
 /* The caller owns it, and keeps it as it is until the answer or until it cancels. */
@@ -37,5 +39,11 @@ static inline void lookups_remove(Lookups *lookups, const Lookup *lookup) {
         if (lookups->items[i] != lookup) lookups->items[n_kept++] = lookups->items[i];
     lookups->n = n_kept;
 }
+
+/* The caller deletes *out, which starts as NULL, also after a failure. */
+bool remote_reply_read(cJSON **out, const HttpReply *reply, size_t n_queries, Error *err);
+/* Appends the best passages for one of the queries. */
+bool remote_reply_passages(Strings *passages, const cJSON *json, size_t query, size_t max_passages,
+                           Error *err);
 
 #endif

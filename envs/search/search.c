@@ -5,7 +5,6 @@
 #include "envs/search/exact_match.h"
 #include "envs/search/questions.h"
 #include "envs/search/retriever.h"
-#include "envs/search/splits.h"
 
 enum { MAX_QUERY_BYTES = 1024 };
 enum { KIND_SEARCH, KIND_ANSWER };

@@ -1,10 +1,11 @@
-/* worker.h: the conversation with one worker process: the handshake, and requests that are
- * answered in order. docs/environments.md defines the protocol. */
+/* worker.h: the engine's end of the protocol in docs/environments.md, with one worker process: the
+ * handshake, requests that are answered in order, and the checking of replies. */
 #ifndef ENVS_WORKERS_WORKER_H
 #define ENVS_WORKERS_WORKER_H
 #include <uv.h>
 
 #include "engine/base/json.h"
+#include "engine/rollout/env.h"
 
 enum { WORKER_PROTOCOL = 1 };
 
@@ -50,5 +51,19 @@ bool worker_blames_request(const Worker *worker);
 void worker_stop(Worker *worker);
 /* Runs the loop until the worker has ended, so it must have been stopped or have failed. */
 void worker_destroy(Worker *worker);
+
+typedef VEC(const char *) StringList;
+
+/* Appends a member that is a list of strings, if it is there. */
+bool reply_read_strings(StringList *out, const cJSON *json, const char *key, Error *err);
+/* Fills the instructions and the syntax, whose stop strings are kept in `stops`. */
+bool reply_read_greeting(Env *env, StringList *stops, const cJSON *json, Error *err);
+/* At least one task, and none twice. */
+bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err);
+/* The reply to a reset or a step, whose admissible actions are kept in `actions`. */
+bool reply_read_turn(EnvReply *reply, StringList *actions, const cJSON *json, bool is_reset,
+                     Error *err);
+/* Whether `done` and `success`, if they are there, are true or false. */
+bool reply_has_sound_ending(const cJSON *json);
 
 #endif

@@ -1,6 +1,179 @@
 #include "skillbank/d2skill/bank.h"
 
+#include <assert.h>
 #include <inttypes.h>
+#include <math.h>
+
+#include "skillbank/member.h"
+
+/* Skills */
+
+char *advice_line(const Advice *advice) {
+    Text line = {0};
+    text_add_in_line(&line, advice->title, strlen(advice->title));
+    text_add(&line, ": ");
+    text_add_in_line(&line, advice->principle, strlen(advice->principle));
+    return text_take(&line);
+}
+
+void advice_free(Advice *advice) {
+    free(advice->title);
+    free(advice->principle);
+    free(advice->when_to_apply);
+    *advice = (Advice){0};
+}
+
+static void origin_free(SkillOrigin *origin) {
+    free(origin->task_id);
+    free(origin->reflector);
+    *origin = (SkillOrigin){0};
+}
+
+static void skill_free(Skill *skill) {
+    free(skill->id);
+    advice_free(&skill->advice);
+    origin_free(&skill->origin);
+    *skill = (Skill){0};
+}
+
+/* Pools */
+
+void pool_free(SkillPool *pool) {
+    for (size_t i = 0; i < pool->skills.n; i++) skill_free(&pool->skills.items[i]);
+    for (size_t i = 0; i < pool->keys.n; i++) key_free(&pool->keys.items[i]);
+    VEC_FREE(&pool->skills);
+    VEC_FREE(&pool->keys);
+    int8_index_free(&pool->int8_index);
+    string_map_free(&pool->skill_by_id);
+    string_map_free(&pool->skill_by_content);
+    string_map_free(&pool->key_by_text);
+    *pool = (SkillPool){0};
+}
+
+/* Equal for duplicates. Folded text has no newline, so the parts cannot run together. */
+static Text folded_content(const Advice *advice, const char *key) {
+    const char *parts[] = {key, advice->title, advice->principle, advice->when_to_apply};
+    Text content = {0};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        char *folded = text_fold(parts[i], strlen(parts[i]));
+        text_addf(&content, "%s\n", folded);
+        free(folded);
+    }
+    return content;
+}
+
+static size_t intern_key(SkillPool *pool, const char *text) {
+    int64_t known = string_map_get(&pool->key_by_text, text, strlen(text));
+    if (known >= 0) return (size_t)known;
+    string_map_put(&pool->key_by_text, text, strlen(text), (int64_t)pool->keys.n);
+    VEC_PUSH(&pool->keys, (Key){.text = alloc_string(text)});
+    return pool->keys.n - 1;
+}
+
+void pool_insert(SkillPool *pool, Skill skill, const char *key) {
+    Text content = folded_content(&skill.advice, key);
+    string_map_put(&pool->skill_by_content, content.items, content.n, (int64_t)pool->skills.n);
+    string_map_put(&pool->skill_by_id, skill.id, strlen(skill.id), (int64_t)pool->skills.n);
+    VEC_FREE(&content);
+    skill.key = intern_key(pool, key);
+    pool->retrieval_count += skill.retrieval_count;
+    pool->has_topics |= skill.has_topic;
+    VEC_PUSH(&pool->skills, skill);
+}
+
+static Skill *find_skill(const SkillPool *pool, const char *id) {
+    int64_t index = string_map_get(&pool->skill_by_id, id, strlen(id));
+    return index < 0 ? NULL : &pool->skills.items[index];
+}
+
+/* NULL if there is none. The pointer holds until the pool gains or loses a skill. */
+static const Skill *pool_find(const SkillPool *pool, const char *id) {
+    return find_skill(pool, id);
+}
+
+const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
+    return pool->keys.items[skill->key].text;
+}
+
+/* Whether some skill has this key and advice, ignoring case and whitespace. */
+static bool pool_has_duplicate(const SkillPool *pool, const Advice *advice, const char *key) {
+    Text content = folded_content(advice, key);
+    bool has = string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
+    VEC_FREE(&content);
+    return has;
+}
+
+double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb) {
+    return ucb *
+           sqrt(log(1.0 + (double)pool->retrieval_count) / (1.0 + (double)skill->retrieval_count));
+}
+
+double pool_ucb_score(const SkillPool *pool, const Skill *skill, double ucb) {
+    return skill->utility + pool_bonus(pool, skill, ucb);
+}
+
+bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, int step) {
+    Skill *skill = find_skill(pool, id);
+    if (!skill) return false;
+    skill->utility = (1.0 - beta) * skill->utility + beta * credit;
+    skill->last_retrieval_step = step;
+    if (skill->retrieval_count < (int64_t)MAX_STORED_COUNT) {
+        skill->retrieval_count++;
+        pool->retrieval_count++;
+    }
+    return true;
+}
+
+/* Builds the pool anew, so that its indexes and keys hold nothing of what was dropped. */
+static void remove_skills(SkillPool *pool, const bool *dropped) {
+    SkillPool kept = {0};
+    for (size_t i = 0; i < pool->skills.n; i++) {
+        if (dropped[i]) continue;
+        Skill *skill = &pool->skills.items[i];
+        Key *key = &pool->keys.items[skill->key];
+        pool_insert(&kept, *skill, key->text);
+        Key *moved = &kept.keys.items[VEC_LAST(&kept.skills).key];
+        if (key->vector) *moved = (Key){moved->text, key->vector, key->square};
+        key->vector = NULL;
+        *skill = (Skill){0};
+    }
+    pool_free(pool);
+    *pool = kept;
+}
+
+typedef struct {
+    double ucb_score;
+    size_t index;
+} Prunable;
+
+static int compare_prunable(const void *left, const void *right) {
+    const Prunable *a = left, *b = right;
+    if (a->ucb_score != b->ucb_score) return a->ucb_score < b->ucb_score ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step) {
+    if (pool->skills.n <= options->capacity) return 0;
+    Prunable *prunable = NEW_ARRAY(Prunable, pool->skills.n);
+    size_t n_prunable = 0;
+    for (size_t i = 0; i < pool->skills.n; i++) {
+        const Skill *skill = &pool->skills.items[i];
+        if (skill->created_at_step > step - options->protect_steps) continue;
+        double ucb_score = options->by_age ? 0.0 : pool_ucb_score(pool, skill, options->ucb);
+        prunable[n_prunable++] = (Prunable){ucb_score, i};
+    }
+    qsort(prunable, n_prunable, sizeof *prunable, compare_prunable);
+
+    size_t n_dropped = MIN(n_prunable, pool->skills.n - options->capacity);
+    bool *dropped = NEW_ARRAY(bool, pool->skills.n);
+    for (size_t i = 0; i < n_dropped; i++) dropped[prunable[i].index] = true;
+    remove_skills(pool, dropped);
+    free(dropped);
+    free(prunable);
+    return n_dropped;
+}
+
+/* The bank */
 
 const char *pool_name(PoolKind kind) { return kind == POOL_TASK ? "task" : "step"; }
 
@@ -36,4 +209,35 @@ void bank_adopt(Bank *bank) {
 void bank_free(Bank *bank) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) pool_free(&bank->pools[kind]);
     *bank = (Bank){0};
+}
+
+/* Skills in a prompt */
+
+/* Every token here is paid for on every turn of the skill arm. */
+static const char CAUTION[] = "Hints (may not apply)";
+static const char *const LABELS[N_POOLS] = {"Task hints:", "Step hints:"};
+
+/* Skills under different keys often say the same, which is shown once. */
+static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings *ids) {
+    if (ids->n == 0) return;
+    text_addf(text, "\n%s", LABELS[kind]);
+    StringMap shown = {0};
+    for (size_t i = 0; i < ids->n; i++) {
+        const Skill *skill = pool_find(&bank->pools[kind], ids->items[i]);
+        assert(skill);
+        char *line = advice_line(&skill->advice);
+        if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n- %s", line);
+        string_map_put(&shown, line, strlen(line), 0);
+        free(line);
+    }
+    string_map_free(&shown);
+}
+
+char *hints_render(const Bank *bank, const Strings *task_skills, const Strings *step_skills) {
+    if (task_skills->n == 0 && step_skills->n == 0) return NULL;
+    Text text = {0};
+    text_add(&text, CAUTION);
+    add_list(&text, bank, POOL_TASK, task_skills);
+    add_list(&text, bank, POOL_STEP, step_skills);
+    return text_take(&text);
 }

@@ -1,7 +1,73 @@
-/* bank.h: D2Skill's two pools of skills, and the ids that they share. */
+/* bank.h: D2Skill's skill bank: a pool of task skills and a pool of step skills. Each struct owns
+ * its strings. Other modules read the structs freely, and change them only through these functions.
+ */
 #ifndef SKILLBANK_D2SKILL_BANK_H
 #define SKILLBANK_D2SKILL_BANK_H
-#include "skillbank/d2skill/pool.h"
+#include "engine/base/string_map.h"
+#include "engine/base/text.h"
+#include "skillbank/retrieval/int8_index.h"
+
+typedef struct {
+    char *title, *principle, *when_to_apply;
+} Advice;
+
+/* The episodes that a skill was drawn from, in the log of the step that created it. */
+typedef struct {
+    char *task_id; /* NULL if the origin is not known */
+    char *reflector;
+    int64_t group, failed_rollout;
+    int64_t successful_rollout; /* -1 if the group had none */
+    int64_t wrong_turn;         /* of the failure, from 1; -1 if none was named */
+} SkillOrigin;
+
+typedef struct {
+    char *id;
+    Advice advice;
+    SkillOrigin origin;
+    size_t key;     /* in its pool's keys */
+    bool has_topic; /* the key says what it is about, and is no situation that it was learnt in */
+    double utility;
+    int64_t retrieval_count, last_retrieval_step, created_at_step;
+} Skill;
+
+/* A new string, "title: principle" on one line, which is what a prompt shows. */
+char *advice_line(const Advice *advice);
+
+/* Each leaves all zeros. */
+void advice_free(Advice *advice);
+
+/* All zeros is empty. */
+typedef struct {
+    VEC(Skill) skills;
+    VEC(Key) keys;           /* skills that share one tie exactly in cosine */
+    Int8Index int8_index;    /* of the first keys; retrieval adds the rest */
+    int64_t retrieval_count; /* summed over `skills` */
+    bool has_topics;         /* some skill has one */
+    StringMap skill_by_id, skill_by_content, key_by_text;
+} SkillPool;
+
+typedef struct {
+    size_t capacity;
+    int protect_steps;
+    double ucb;
+    bool by_age; /* drop the oldest, whatever their worth */
+} PruneOptions;
+
+/* Borrowed likewise. */
+const char *pool_key_of(const SkillPool *pool, const Skill *skill);
+/* Appends a skill whose id is new to the pool, and takes over its strings. Copies `key`. */
+void pool_insert(SkillPool *pool, Skill skill, const char *key);
+
+/* ucb sqrt(ln(1 + N) / (1 + n)), with n the skill's retrieval count and N the pool's. */
+double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb);
+/* Its utility plus that bonus. */
+double pool_ucb_score(const SkillPool *pool, const Skill *skill, double ucb);
+/* u = (1 - beta) u + beta credit, and n grows by one. False if the pool has no such skill. */
+bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, int step);
+/* Drops the unprotected skills of least worth, down to the capacity. Returns how many. */
+size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step);
+/* Leaves the pool empty. */
+void pool_free(SkillPool *pool);
 
 typedef enum { POOL_TASK, POOL_STEP, N_POOLS } PoolKind;
 
@@ -25,5 +91,8 @@ bool bank_add(Bank *bank, PoolKind kind, Skill skill, const char *key);
 void bank_adopt(Bank *bank);
 /* Leaves the bank empty. */
 void bank_free(Bank *bank);
+
+/* A new string with no final newline, or NULL if both lists are empty. The ids are in the bank. */
+char *hints_render(const Bank *bank, const Strings *task_skills, const Strings *step_skills);
 
 #endif

@@ -1,8 +1,210 @@
 #include "skillbank/d2skill/bank_file.h"
 
 #include "engine/base/secret.h"
-#include "skillbank/d2skill/bank_import.h"
 #include "skillbank/member.h"
+
+/* One skill */
+
+static const char *key_member(const Skill *skill) {
+    return skill->has_topic ? TOPIC_MEMBER : KEY_MEMBER;
+}
+
+static void add_origin(cJSON *json, const SkillOrigin *origin) {
+    cJSON_AddStringToObject(json, "reflector", origin->reflector);
+    cJSON_AddStringToObject(json, "task_id", origin->task_id);
+    cJSON_AddNumberToObject(json, "group", (double)origin->group);
+    cJSON_AddNumberToObject(json, "failed_rollout", (double)origin->failed_rollout);
+    if (origin->successful_rollout >= 0)
+        cJSON_AddNumberToObject(json, "successful_rollout", (double)origin->successful_rollout);
+    if (origin->wrong_turn >= 0)
+        cJSON_AddNumberToObject(json, "wrong_turn", (double)origin->wrong_turn);
+}
+
+void skill_to_json(cJSON *object, const Skill *skill, const char *key) {
+    if (skill->id) cJSON_AddStringToObject(object, "skill_id", skill->id);
+    cJSON_AddStringToObject(object, "title", skill->advice.title);
+    cJSON_AddStringToObject(object, "principle", skill->advice.principle);
+    cJSON_AddStringToObject(object, "when_to_apply", skill->advice.when_to_apply);
+    cJSON_AddStringToObject(object, key_member(skill), key);
+    cJSON_AddNumberToObject(object, "utility", skill->utility);
+    cJSON_AddNumberToObject(object, "retrieval_count", (double)skill->retrieval_count);
+    cJSON_AddNumberToObject(object, "last_retrieval_step", (double)skill->last_retrieval_step);
+    cJSON_AddNumberToObject(object, "created_at_step", (double)skill->created_at_step);
+    if (skill->origin.task_id)
+        add_origin(cJSON_AddObjectToObject(object, "origin"), &skill->origin);
+}
+
+static bool read_origin(SkillOrigin *origin, const cJSON *json, Error *err) {
+    if (!json) return true;
+    if (!cJSON_IsObject(json)) return error_set(err, "origin must be an object");
+    const char *reflector = "", *task_id = "";
+    *origin = (SkillOrigin){.successful_rollout = -1, .wrong_turn = -1};
+    if (!member_read_text(&reflector, json, "reflector", err) ||
+        !member_read_text(&task_id, json, "task_id", err) || !member_require(json, "group", err) ||
+        !member_read_count(&origin->group, json, "group", err) ||
+        !member_require(json, "failed_rollout", err) ||
+        !member_read_count(&origin->failed_rollout, json, "failed_rollout", err) ||
+        !member_read_count(&origin->successful_rollout, json, "successful_rollout", err) ||
+        !member_read_count(&origin->wrong_turn, json, "wrong_turn", err))
+        return error_wrap(err, "origin");
+    origin->reflector = alloc_string(reflector);
+    origin->task_id = alloc_string(task_id);
+    return true;
+}
+
+bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error *err) {
+    *skill = (Skill){.has_topic = json_get(object, TOPIC_MEMBER)};
+    const char *title = "", *principle = "", *when = "";
+    if (!member_read_text(&title, object, "title", err) ||
+        !member_read_text(&principle, object, "principle", err) ||
+        (json_get(object, "when_to_apply") &&
+         !member_read_text(&when, object, "when_to_apply", err)) ||
+        !member_read_text(key, object, key_member(skill), err) ||
+        !member_read_number(&skill->utility, object, "utility", err) ||
+        !member_read_count(&skill->retrieval_count, object, "retrieval_count", err) ||
+        !member_read_count(&skill->last_retrieval_step, object, "last_retrieval_step", err) ||
+        !member_read_count(&skill->created_at_step, object, "created_at_step", err) ||
+        !read_origin(&skill->origin, json_get(object, "origin"), err))
+        return false;
+    skill->advice = (Advice){alloc_string(title), alloc_string(principle), alloc_string(when)};
+    return true;
+}
+
+/* The banks of D2Skill's and SkillRL's own code, turned into our layout */
+
+static cJSON *member_of(cJSON *object, const char *name) {
+    return json_get(object, name) ? cJSON_GetObjectItemCaseSensitive(object, name) : NULL;
+}
+
+/* Takes over `text`. */
+static void set_text(cJSON *object, const char *name, char *text) {
+    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    cJSON_AddStringToObject(object, name, text);
+    free(text);
+}
+
+static bool has_text(const cJSON *object, const char *name) {
+    return member_read_words(&(const char *){0}, object, name, &(Error){0});
+}
+
+/* Both programs store what a language model answered, where a text may be a list or a number. */
+static void spell_out(cJSON *skill) {
+    static const char *const NAMES[] = {"skill_id", "title", "principle", "when_to_apply"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        const cJSON *value = json_get(skill, NAMES[i]);
+        if (value && !cJSON_IsString(value)) set_text(skill, NAMES[i], json_print(value, false));
+    }
+}
+
+/* A missing or repeated id gets the skill's number in the file. */
+static void claim_id(cJSON *skill, StringMap *ids) {
+    Text id = {0};
+    text_add(&id, json_string(skill, "skill_id", ""));
+    while (id.n == 0 || string_map_get(ids, id.items, id.n) >= 0)
+        text_addf(&id, "#%zu", ids->n + 1);
+    string_map_put(ids, id.items, id.n, 0);
+    set_text(skill, "skill_id", text_take(&id));
+}
+
+static char *occasion_of(const cJSON *skill) {
+    const char *name = has_text(skill, "when_to_apply") ? "when_to_apply" : "principle";
+    return alloc_string(json_string(skill, name, ""));
+}
+
+static void mend_pool(cJSON *skills, StringMap *ids) {
+    for (cJSON *skill = cJSON_IsArray(skills) ? skills->child : NULL; skill; skill = skill->next) {
+        if (!cJSON_IsObject(skill)) continue;
+        spell_out(skill);
+        claim_id(skill, ids);
+        cJSON_DeleteItemFromObjectCaseSensitive(skill, "origin"); /* theirs, and not ours */
+        if (!has_text(skill, KEY_MEMBER) && !json_get(skill, TOPIC_MEMBER))
+            set_text(skill, KEY_MEMBER, occasion_of(skill));
+    }
+}
+
+static bool require_texts(const cJSON *item, const char *first, const char *second, Error *err) {
+    const char *text = "";
+    return member_read_words(&text, item, first, err) &&
+           member_read_words(&text, item, second, err);
+}
+
+/* Each of these makes an item of one of SkillRL's lists a skill with a topic. */
+typedef bool Convert(cJSON *item, const char *list_name, Error *err);
+
+static bool convert_general(cJSON *skill, const char *list_name, Error *err) {
+    (void)list_name;
+    if (!require_texts(skill, "title", "principle", err)) return false;
+    set_text(skill, TOPIC_MEMBER, occasion_of(skill));
+    return true;
+}
+
+static bool convert_specific(cJSON *skill, const char *category, Error *err) {
+    if (!require_texts(skill, "title", "principle", err)) return false;
+    char *topic = alloc_string(category);
+    for (char *at = topic; (at = strchr(at, '_'));) *at = ' ';
+    set_text(skill, TOPIC_MEMBER, topic);
+    return true;
+}
+
+static bool convert_mistake(cJSON *mistake, const char *list_name, Error *err) {
+    (void)list_name;
+    if (!require_texts(mistake, "description", "how_to_avoid", err)) return false;
+    const char *description = json_string(mistake, "description", "");
+    set_text(mistake, "skill_id", alloc_string(json_string(mistake, "mistake_id", "")));
+    set_text(mistake, "title", alloc_string("Common mistake"));
+    set_text(mistake, "principle",
+             text_format("%s %s", description, json_string(mistake, "how_to_avoid", "")));
+    set_text(mistake, TOPIC_MEMBER, alloc_string(description));
+    return true;
+}
+
+/* `list` is a member of an object, or NULL. */
+static bool move_list(cJSON *pool, cJSON *list, Convert *convert, Error *err) {
+    if (!list) return true;
+    if (!cJSON_IsArray(list)) return error_set(err, "%.100s must be a list", list->string);
+    for (size_t i = 0; list->child; i++) {
+        if (!cJSON_IsObject(list->child))
+            return error_set(err, "%.100s[%zu] must be an object", list->string, i);
+        spell_out(list->child);
+        if (!convert(list->child, list->string, err))
+            return error_wrap(err, "%.100s[%zu]", list->string, i);
+        cJSON_AddItemToArray(pool, cJSON_DetachItemFromArray(list, 0));
+    }
+    return true;
+}
+
+static bool convert_skillrl(cJSON *json, Error *err) {
+    cJSON *categories = member_of(json, "task_specific_skills");
+    if (!categories) categories = member_of(json, "query_type_skills");
+    if (!categories || !cJSON_IsObject(categories))
+        return error_set(err, "a SkillRL bank needs an object of categories, named "
+                              "task_specific_skills or query_type_skills");
+    cJSON *task_pool = cJSON_AddArrayToObject(json, POOL_MEMBERS[POOL_TASK]);
+    cJSON *step_pool = cJSON_AddArrayToObject(json, POOL_MEMBERS[POOL_STEP]);
+    for (cJSON *list = categories->child; list; list = list->next)
+        if (!move_list(task_pool, list, convert_specific, err))
+            return error_wrap(err, "%s", categories->string);
+    return move_list(step_pool, member_of(json, "general_skills"), convert_general, err) &&
+           move_list(step_pool, member_of(json, "common_mistakes"), convert_mistake, err);
+}
+
+bool bank_import(cJSON *json, Error *err) {
+    if (json_get(json, "version")) return true;
+    if (json_get(json, "general_skills")) {
+        for (PoolKind kind = 0; kind < N_POOLS; kind++)
+            if (cJSON_HasObjectItem(json, POOL_MEMBERS[kind]))
+                return error_set(err, "it has both SkillRL's general_skills and D2Skill's %s",
+                                 POOL_MEMBERS[kind]);
+        if (!convert_skillrl(json, err)) return false;
+    }
+    StringMap ids = {0};
+    for (PoolKind kind = 0; kind < N_POOLS; kind++)
+        mend_pool(member_of(json, POOL_MEMBERS[kind]), &ids);
+    string_map_free(&ids);
+    return true;
+}
+
+/* A whole bank */
 
 const char *const POOL_MEMBERS[N_POOLS] = {"task_skills", "step_skills"};
 

@@ -1,10 +1,21 @@
-/* bank_file.h: a bank as JSON, in the layout of D2Skill's own code plus `version` and `next_id`.
- * docs/skill-bank.md describes it. */
+/* bank_file.h: skills and banks as JSON, in files and between ranks. The layout is that of
+ * D2Skill's own code plus `version` and `next_id`; docs/skill-bank.md describes it. */
 #ifndef SKILLBANK_D2SKILL_BANK_FILE_H
 #define SKILLBANK_D2SKILL_BANK_FILE_H
 #include "engine/base/json.h"
 #include "skillbank/d2skill/bank.h"
-#include "skillbank/d2skill/skill_json.h"
+
+#define KEY_MEMBER "retrieval_obs"
+/* Takes its place in a skill with a topic. */
+#define TOPIC_MEMBER "retrieval_topic"
+
+/* Adds the members to `object`; no id if the skill has none yet. */
+void skill_to_json(cJSON *object, const Skill *skill, const char *key);
+/* Reads all but the id. On success the caller owns *skill, and *key is borrowed from `object`. */
+bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error *err);
+
+/* Rewrites such a bank in place, for bank_from_json to check. Leaves any other JSON alone. */
+bool bank_import(cJSON *json, Error *err);
 
 enum { BANK_FILE_VERSION = 1 };
 

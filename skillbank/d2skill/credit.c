@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "skillbank/d2skill/arms.h"
-
 /* Credits those of `ids` that are not yet in `credited`. */
 static void add_credits(cJSON *credits, StringMap *credited, const Strings *ids, double credit) {
     for (size_t i = 0; i < ids->n; i++) {

@@ -1,10 +1,9 @@
 #include "skillbank/d2skill/d2skill.h"
 
-#include "skillbank/d2skill/activity.h"
-#include "skillbank/d2skill/arms.h"
+#include "skillbank/d2skill/bank.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/credit.h"
-#include "skillbank/d2skill/hints.h"
+#include "skillbank/d2skill/metrics.h"
 
 typedef struct {
     Memory memory;

@@ -1,7 +1,7 @@
 /* options.h: D2Skill's options. */
 #ifndef SKILLBANK_D2SKILL_OPTIONS_H
 #define SKILLBANK_D2SKILL_OPTIONS_H
-#include "skillbank/reflectors/options.h"
+#include "skillbank/reflectors/reflector.h"
 
 typedef enum { POOLS_BOTH, POOLS_TASK, POOLS_STEP } PoolChoice;
 extern const char *const POOL_CHOICE_NAMES[];

@@ -2,8 +2,8 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "skillbank/d2skill/arms.h"
-#include "skillbank/d2skill/skill_json.h"
+#include "skillbank/d2skill/bank_file.h"
+#include "skillbank/d2skill/credit.h"
 
 /* A group that is reflected on. */
 typedef struct Subject {

@@ -3,7 +3,7 @@
 #define SKILLBANK_D2SKILL_RETRIEVAL_H
 #include "skillbank/d2skill/bank.h"
 #include "skillbank/d2skill/options.h"
-#include "skillbank/retrieval/embedding_cache.h"
+#include "skillbank/retrieval/embedding.h"
 
 /* That a skill was retrieved, or else the rule that cut it. They are in order of how near it came.
  */

@@ -1,9 +1,10 @@
-/* buffers.h: what EMPO² remembers of each task or kind of task: tips, and the states visited.
- * Other modules read the structs freely, and may give keys their vectors. */
+/* buffers.h: what EMPO² remembers of each task or kind of task, tips and visited states, and its
+ * file (docs/tips.md). Other modules read the structs freely, and may give keys their vectors. */
 #ifndef SKILLBANK_EMPO2_BUFFERS_H
 #define SKILLBANK_EMPO2_BUFFERS_H
+#include "engine/base/json.h"
 #include "engine/base/string_map.h"
-#include "skillbank/retrieval/key.h"
+#include "skillbank/retrieval/embedding.h"
 
 typedef struct {
     int64_t id;
@@ -58,5 +59,16 @@ size_t buffer_trim(Buffer *buffer, size_t max_tips, size_t max_states);
 
 /* Returns the state's index. */
 size_t states_visit(States *states, const char *text, int64_t n_visits);
+
+enum { TIPS_FILE_VERSION = 1 };
+/* Only a file of tips has it. */
+#define TIPS_MEMBER "tip_buffers"
+
+/* Adds its members to `object`. */
+void tip_to_json(cJSON *object, const Tip *tip);
+/* For the caller to delete. */
+cJSON *buffers_to_json(const Buffers *buffers);
+/* Replaces the buffers, or on failure leaves them as they were. */
+bool buffers_from_json(Buffers *buffers, const cJSON *json, Error *err);
 
 #endif

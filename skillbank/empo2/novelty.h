@@ -1,7 +1,7 @@
 /* novelty.h: EMPO²'s reward for reaching states that a buffer has seldom seen. */
 #ifndef SKILLBANK_EMPO2_NOVELTY_H
 #define SKILLBANK_EMPO2_NOVELTY_H
-#include "skillbank/empo2/tip_store.h"
+#include "skillbank/empo2/tips.h"
 
 /* Adds to the `intrinsic` of this rank's episodes. A visit counts those before it in all ranks'
  * groups, in group, rollout and turn order. *visits lists them all for novelty_apply, and is the

@@ -1,10 +1,116 @@
 /* The api reflector: asks an OpenAI-compatible chat endpoint, while the policy is updated. */
+#include <ctype.h>
+#include <math.h>
+
+#include "engine/base/http.h"
 #include "engine/base/http_batch.h"
+#include "engine/base/log.h"
 #include "engine/base/secret.h"
-#include "skillbank/reflectors/api_answer.h"
-#include "skillbank/reflectors/api_failure.h"
-#include "skillbank/reflectors/api_question.h"
-#include "skillbank/reflectors/api_settings.h"
+#include "skillbank/reflectors/api_messages.h"
+
+/* Checking the options */
+
+static bool check_key(const ApiOptions *options, Error *err) {
+    if (!*options->key_env) return true;
+    char *key = secret_read(options->key_env);
+    size_t n_plain = 0;
+    while (isgraph((unsigned char)key[n_plain])) n_plain++;
+    bool is_empty = !*key, is_plain = !key[n_plain];
+    free(key);
+    if (is_empty)
+        return error_set(err,
+                         "the api reflector needs its key in the environment variable %s; for a "
+                         "server that takes none, set api.key_env=",
+                         options->key_env);
+    return is_plain || error_set(err, "the key in %s holds a space, a line break or non-ASCII text",
+                                 options->key_env);
+}
+
+bool api_check(const ApiOptions *options, Error *err) {
+    if (!*options->url || !*options->model)
+        return error_set(err, "the api reflector needs %s",
+                         *options->url ? "api.model" : "api.url");
+    return (http_check_url(options->url, err) || error_wrap(err, "api.url")) &&
+           check_key(options, err);
+}
+
+/* Replies that hold no completion */
+
+typedef enum {
+    API_SERVED,       /* status 2xx, whatever the body */
+    API_REJECTED,     /* this one transcript is too long, or its content is filtered */
+    API_UNAVAILABLE,  /* busy, broken or out of credit */
+    API_MISCONFIGURED /* the address, the model or the key is wrong */
+} ApiOutcome;
+
+/* Waits as long as the server asks, unless that is too long, or another try cannot help. */
+HttpWaitRule api_choose_wait;
+
+enum {
+    MAX_WAIT_S = 300, /* a longer one is a daily quota's */
+    LOGGED_WAIT_S = 10,
+    RATE_LIMIT_FACTOR = 8, /* on the backoff, for a 429 that names no wait */
+};
+
+/* There is no common code for these. */
+static const char *const REJECTIONS[] = {
+    "context_length",
+    "context length",
+    "context window",
+    "string_above_max_length", /* OpenAI */
+    "maximum model length",    /* vLLM */
+    "context size",            /* llama.cpp */
+    "input token count",       /* Gemini */
+    "prompt is too long",
+    "exceed context limit", /* Anthropic */
+    "input is too long",
+    "maximum prompt length",
+    "reduce the length of the messages",
+    "content_filter",
+    "content_policy",
+    "invalid_prompt",
+};
+
+static bool is_rejection(const HttpReply *reply) {
+    /* OpenAI's words for one request that is above the limit of tokens a minute. */
+    if (reply->status == 429) return strcasestr(reply->body, "request too large") != NULL;
+    if (reply->status != 400 && reply->status != 422 && reply->status != 500)
+        return reply->status == 413;
+    for (size_t i = 0; i < COUNT_OF(REJECTIONS); i++)
+        if (strcasestr(reply->body, REJECTIONS[i])) return true;
+    return false;
+}
+
+/* Any other 400 points to the settings, since that is how Gemini refuses a key. */
+static ApiOutcome api_outcome(const HttpReply *reply) {
+    int status = reply->status;
+    if (status / 100 == 2) return API_SERVED;
+    if (is_rejection(reply)) return API_REJECTED;
+    if (reply->error) return reply->was_sent ? API_UNAVAILABLE : API_MISCONFIGURED;
+    return status >= 500 || status == 408 || status == 429 ? API_UNAVAILABLE : API_MISCONFIGURED;
+}
+
+/* Gemini sends no header, but a google.rpc.RetryInfo in its error: {"retryDelay": "17s"}. */
+static double read_retry_delay(const char *body) {
+    static const char NAME[] = "retryDelay";
+    const char *at = strstr(body, NAME);
+    if (!at) return 0;
+    at += strlen(NAME);
+    return strtod(at + strspn(at, "\\\": "), NULL); /* a gateway may quote it in a message */
+}
+
+double api_choose_wait(const HttpReply *reply, double backoff_s) {
+    double asked_s = fmax(reply->retry_after_s, read_retry_delay(reply->body));
+    if (asked_s > MAX_WAIT_S || is_rejection(reply) || strstr(reply->body, "insufficient_quota"))
+        return -1;
+    if (asked_s >= LOGGED_WAIT_S)
+        log_info("The reflector's server asks for a wait of %.0f s.", asked_s);
+    if (asked_s == 0 && reply->status == 429)
+        return fmin(RATE_LIMIT_FACTOR * backoff_s, MAX_WAIT_S);
+    return fmax(asked_s, backoff_s);
+}
+
+/* The reflector */
 
 #define CHAT_PATH "/chat/completions"
 

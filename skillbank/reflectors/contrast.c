@@ -1,6 +1,6 @@
 /* The contrast reflector. Its lessons are terse, since a small model pays for every token. */
-#include "skillbank/excerpt.h"
 #include "skillbank/reflectors/reflector.h"
+#include "skillbank/transcript.h"
 
 enum {
     MAX_QUOTED_CHARACTERS = 80, /* of a task or an action */

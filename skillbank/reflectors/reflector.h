@@ -2,11 +2,55 @@
  * and nothing of an environment's hidden state. */
 #ifndef SKILLBANK_REFLECTORS_REFLECTOR_H
 #define SKILLBANK_REFLECTORS_REFLECTOR_H
+#include "engine/base/json.h"
+#include "engine/config/config.h"
 #include "engine/rollout/memory.h"
 #include "skillbank/d2skill/bank.h"
-#include "skillbank/reflectors/options.h"
-#include "skillbank/reflectors/spending.h"
 #include "skillbank/transcript.h"
+
+typedef struct {
+    char *url, *model, *key_env;
+    int max_tokens;
+    bool schema;
+    int concurrency;
+    double timeout_s;
+    int retries;
+} ApiOptions;
+
+extern const ConfigRow API_ROWS[];
+
+typedef enum { REFLECTOR_CONTRAST, REFLECTOR_SELF, REFLECTOR_API } ReflectorKind;
+extern const char *const REFLECTOR_NAMES[];
+
+typedef struct {
+    ReflectorKind kind;
+    int max_tokens;
+    ApiOptions api;
+} ReflectorOptions;
+
+extern const ConfigRow REFLECTOR_ROWS[];
+
+typedef struct {
+    size_t n_tries, n_failures, n_prompt_tokens, n_completion_tokens;
+    size_t n_unserved; /* the failures that were not about one transcript or reply */
+} Spending;
+
+/* Adds the api/ metrics to `object`. */
+void spending_to_json(cJSON *object, const Spending *spending);
+/* Adds those of `object` to the total. */
+void spending_add(Spending *total, const cJSON *object);
+
+/* Runs of steps that asked in vain. Starts as all zeros. */
+typedef struct {
+    int n_unserved_steps, n_barren_steps;
+    size_t n_barren_groups;
+} SpendingWatch;
+
+/* Takes a step's totals over all ranks, so that all decide alike, and no rank's bad luck ends a
+ * job. `failure` is one group's, or NULL. Fails when the server is gone, or its replies are of no
+ * use. */
+bool spending_check(SpendingWatch *watch, const Spending *step, size_t n_groups, size_t n_skills,
+                    const char *failure, Error *err);
 
 /* Rollouts of one task from one start state. */
 typedef struct {
@@ -43,9 +87,26 @@ Reflector *contrast_reflector_create(void);
 /* Asks the loaded model. Borrows both. */
 Reflector *self_reflector_create(const ReflectorOptions *options, ModelClient *client);
 
+/* Whether the options and the key are usable. Only after settings_check_secrets has passed. */
+bool api_check(const ApiOptions *options, Error *err);
 /* Asks the server at api.url, but not before `reflect`. Borrows `options`. */
 Reflector *api_reflector_create(const ApiOptions *options);
 /* Asks it one short question, and fails unless a skill comes back. */
 bool api_reflector_try(const ApiOptions *options, Error *err);
+
+/* Checks the reflector's settings without any model. */
+bool reflector_check(const ReflectorOptions *options, Error *err);
+/* Borrows `options` and `client`. It may reflect only if reflector_check has passed. */
+Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client);
+
+/* A skill's texts go into many prompts. */
+enum { MAX_TITLE_CHARACTERS = 80, MAX_PRINCIPLE_CHARACTERS = 500, MAX_WHEN_CHARACTERS = 200 };
+
+/* Adds a line: the label, and the start of `string`. */
+void wording_add_line(Text *text, const char *label, const char *string, size_t n_characters);
+
+void wording_add_task(Text *text, const Evidence *evidence, Detail detail);
+/* Adds the task, the failure and any success. */
+void wording_add_evidence(Text *text, const Evidence *evidence, Detail detail);
 
 #endif

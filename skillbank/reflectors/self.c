@@ -8,9 +8,8 @@
 #include <ctype.h>
 
 #include "engine/base/rng.h"
-#include "skillbank/excerpt.h"
-#include "skillbank/fitting.h"
-#include "skillbank/reflectors/wording.h"
+#include "skillbank/reflectors/reflector.h"
+#include "skillbank/transcript.h"
 
 enum {
     MAX_LABEL_TOKENS = 24, /* of a title or a when_to_apply */

@@ -2,7 +2,7 @@
  * the reading and a tenth of the time, so that a search need compute few cosines exactly. */
 #ifndef SKILLBANK_RETRIEVAL_INT8_INDEX_H
 #define SKILLBANK_RETRIEVAL_INT8_INDEX_H
-#include "skillbank/retrieval/key.h"
+#include "skillbank/retrieval/embedding.h"
 
 /* A unit vector is `step` times its levels, plus a remainder of length `slack`. */
 typedef struct {

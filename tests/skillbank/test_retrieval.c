@@ -1,6 +1,6 @@
 /* What `recall` finds, what it shows, and what it asks of the embedder. */
 #include "engine/base/rng.h"
-#include "skillbank/retrieval/embedding_cache.h"
+#include "skillbank/retrieval/embedding.h"
 #include "tests/skillbank/fixture.h"
 
 static Episode *new_skill_episode(Fixture *fixture, const char *task) {

@@ -3,7 +3,7 @@
 
 #include "engine/base/rng.h"
 #include "envs/alfworld/alfworld.h"
-#include "envs/workers/worker_replies.h"
+#include "envs/workers/worker.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
 

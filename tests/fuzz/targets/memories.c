@@ -3,7 +3,7 @@
 
 #include "engine/base/rng.h"
 #include "skillbank/methods.h"
-#include "skillbank/reflectors/api_answer.h"
+#include "skillbank/reflectors/api_messages.h"
 #include "tests/fuzz/sandbox.h"
 
 enum { WIDTH = 16 };

@@ -1,9 +1,9 @@
 /* Question sets, corpora with their queries, and a retrieval server's replies. */
 #include "engine/base/files.h"
 #include "envs/search/exact_match.h"
-#include "envs/search/index_search.h"
+#include "envs/search/index.h"
 #include "envs/search/questions.h"
-#include "envs/search/remote_reply.h"
+#include "envs/search/retriever.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
 

@@ -1,7 +1,7 @@
 #include "tools/twinroll/doctor/environment.h"
 
 #include "engine/base/files.h"
-#include "envs/search/splits.h"
+#include "envs/search/questions.h"
 #include "tools/twinroll/shared/wiring.h"
 
 static bool find_corpus(Text *summary, const Settings *settings, Error *err) {

@@ -9,7 +9,7 @@
 #include "engine/train/engine.h"
 #include "envs/search/retriever.h"
 #include "skillbank/methods.h"
-#include "skillbank/reflectors/reflectors.h"
+#include "skillbank/reflectors/reflector.h"
 #include "tools/twinroll/doctor/disk.h"
 #include "tools/twinroll/doctor/environment.h"
 #include "tools/twinroll/doctor/machine.h"

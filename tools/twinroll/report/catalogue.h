@@ -2,7 +2,7 @@
 #ifndef REPORT_CATALOGUE_H
 #define REPORT_CATALOGUE_H
 #include "skillbank/d2skill/bank_file.h"
-#include "skillbank/empo2/tips_file.h"
+#include "skillbank/empo2/buffers.h"
 #include "tools/twinroll/report/redaction.h"
 
 /* Borrows its texts from the catalogue. Of a tip, `pool` is the buffer and `value` the score. */

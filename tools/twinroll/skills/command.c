@@ -1,6 +1,6 @@
 /* command.c: `twinroll skills`. It reads the arguments, and skills/ does the rest. */
 #include "tools/twinroll/skills/actions.h"
-#include "tools/twinroll/skills/escape.h"
+#include "tools/twinroll/skills/print.h"
 
 #define LIST_USAGE "list RUN [--json]"
 #define SHOW_USAGE "show RUN ID [--json]"

@@ -1,13 +1,208 @@
 /* export.c: `twinroll skills export`. It replaces nothing, and after a failure leaves no skill. */
+#include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <sys/stat.h>
+#include <utf8proc.h>
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "skillbank/d2skill/bank_file.h"
+#include "skillbank/transcript.h"
 #include "tools/twinroll/skills/actions.h"
-#include "tools/twinroll/skills/csv.h"
-#include "tools/twinroll/skills/skill_md.h"
+#include "tools/twinroll/skills/print.h"
+#include "tools/twinroll/skills/source.h"
+
+/* CSV (RFC 4180), in which no spreadsheet finds a formula */
+
+/* Members of card_to_json, and then of its origin. */
+static const char *const COLUMNS[] = {"pool",
+                                      "skill_id",
+                                      "title",
+                                      "principle",
+                                      "when_to_apply",
+                                      KEY_MEMBER,
+                                      TOPIC_MEMBER,
+                                      "utility",
+                                      "retrieval_count",
+                                      "last_retrieval_step",
+                                      "created_at_step",
+                                      "reflector",
+                                      "task_id",
+                                      "group",
+                                      "failed_rollout",
+                                      "successful_rollout",
+                                      "wrong_turn"};
+
+/* Some spreadsheets take the full-width signs too. */
+static bool starts_formula(const char *text) {
+    static const char *const SIGNS[] = {"=", "+", "-", "@", "＝", "＋", "－", "＠"};
+    text += strspn(text, " \"");
+    for (size_t i = 0; i < COUNT_OF(SIGNS); i++)
+        if (text_starts_with(text, SIGNS[i])) return true;
+    return false;
+}
+
+/* Where the locale's separator is the semicolon, a spreadsheet sees no quotes around a field, and
+ * starts a cell after each semicolon and line break in it. */
+static void add_line(Text *csv, const char *line) {
+    char *escaped = escape_line(line);
+    for (const char *at = escaped; *at; at++) {
+        if ((at == escaped || at[-1] == ';') && starts_formula(at)) text_add(csv, "'");
+        if (*at == '"') text_add(csv, "\"");
+        text_add_bytes(csv, at, 1);
+    }
+    free(escaped);
+}
+
+static void add_text(Text *csv, const char *text) {
+    char *copy = alloc_string(text);
+    text_add(csv, "\"");
+    for (char *rest = copy; rest;) {
+        add_line(csv, strsep(&rest, "\n"));
+        text_add(csv, rest ? "\n" : "\"");
+    }
+    free(copy);
+}
+
+static void add_field(Text *csv, const cJSON *skill, const char *name) {
+    const cJSON *value = json_get(skill, name);
+    if (!value) value = json_get(json_get(skill, "origin"), name);
+    if (!value) return;
+    if (cJSON_IsString(value)) {
+        add_text(csv, value->valuestring);
+        return;
+    }
+    char *number = json_print(value, false);
+    text_add(csv, number);
+    free(number);
+}
+
+static const char *separator_after(size_t column) {
+    return column + 1 < COUNT_OF(COLUMNS) ? "," : "\r\n";
+}
+
+/* A new string: a header, and a row for each card. */
+static char *csv_write(const Cards *cards) {
+    Text csv = {0};
+    for (size_t c = 0; c < COUNT_OF(COLUMNS); c++)
+        text_addf(&csv, "%s%s", COLUMNS[c], separator_after(c));
+    for (size_t i = 0; i < cards->n; i++) {
+        cJSON *skill = card_to_json(&cards->items[i]);
+        for (size_t c = 0; c < COUNT_OF(COLUMNS); c++) {
+            add_field(&csv, skill, COLUMNS[c]);
+            text_add(&csv, separator_after(c));
+        }
+        cJSON_Delete(skill);
+    }
+    return text_take(&csv);
+}
+
+/* The Agent Skills format (agentskills.io/specification) */
+
+#define SKILL_MD_FILE "SKILL.md"
+
+enum {
+    FORMAT_VERSION = 1,
+    MAX_STEM_BYTES = 54, /* of a name's 64, which leaves room for a number */
+    MAX_DESCRIPTION_CHARACTERS = 1024,
+};
+
+static char *stem_of(const Skill *skill) {
+    char *words = text_format("%s %s", skill->id, skill->advice.title);
+    Text stem = {0};
+    bool is_new_word = false;
+    for (const char *at = words; *at && stem.n + is_new_word < MAX_STEM_BYTES; at++) {
+        bool is_letter = isascii((unsigned char)*at) && isalnum((unsigned char)*at);
+        if (is_letter)
+            text_addf(&stem, "%s%c", is_new_word ? "-" : "", tolower((unsigned char)*at));
+        is_new_word = !is_letter && stem.n > 0;
+    }
+    free(words);
+    return stem.n ? text_take(&stem) : alloc_string("skill");
+}
+
+/* A name for each card, from its id and title, and no two alike: at most 64 of a-z, 0-9 and single
+ * hyphens between them. It is its folder's too. For the caller to free. */
+static Strings skill_md_names(const Cards *cards) {
+    Strings names = {0};
+    StringMap last_numbers = {0}; /* for each name that is taken */
+    for (size_t i = 0; i < cards->n; i++) {
+        char *stem = stem_of(cards->items[i].skill), *name = alloc_string(stem);
+        int64_t number = MAX(string_map_get(&last_numbers, stem, strlen(stem)), 1);
+        while (string_map_get(&last_numbers, name, strlen(name)) >= 0) {
+            free(name);
+            name = text_format("%s-%" PRId64, stem, ++number);
+        }
+        string_map_put(&last_numbers, name, strlen(name), 1);
+        string_map_put(&last_numbers, stem, strlen(stem), number);
+        VEC_PUSH(&names, name);
+        free(stem);
+    }
+    string_map_free(&last_numbers);
+    return names;
+}
+
+/* In YAML's double quotes. The format's own parser ends the front matter at any "---", even here.
+ */
+static void add_member(Text *text, const char *key, const char *value) {
+    text_addf(text, "%s: \"", key);
+    for (const char *at = value; *at;) {
+        int32_t character = 0;
+        size_t n_bytes = (size_t)utf8proc_iterate((const uint8_t *)at, -1, &character);
+        if (character == '"' || character == '\\') text_add(text, "\\");
+        if (escape_is_needed(character) || text_starts_with(at, "---"))
+            text_addf(text, character > 0xffff ? "\\U%08x" : "\\u%04x", (unsigned)character);
+        else
+            text_add_bytes(text, at, n_bytes);
+        at += n_bytes;
+    }
+    text_add(text, "\"\n");
+}
+
+static void add_description(Text *text, const Advice *advice) {
+    Text whole = {0};
+    text_addf(&whole, "%s: %s", advice->title, advice->principle);
+    if (*advice->when_to_apply) text_addf(&whole, " (when to apply: %s)", advice->when_to_apply);
+    char *description = excerpt_tidy(whole.items, MAX_DESCRIPTION_CHARACTERS);
+    add_member(text, "description", description);
+    free(description);
+    VEC_FREE(&whole);
+}
+
+/* On one line after `lead`, so that it starts no block. Agents also give meaning to ` and $. */
+static void add_paragraph(Text *text, const char *lead, const char *string) {
+    char *tidy = excerpt_tidy(string, SIZE_MAX), *line = escape_line(tidy);
+    if (*line) text_addf(text, "\n%s ", lead);
+    for (const char *at = line; *at; at++) {
+        if (strchr("\\`*_[]<>&~#$@", *at)) text_add(text, "\\");
+        text_add_bytes(text, at, 1);
+    }
+    if (*line) text_add(text, "\n");
+    free(line);
+    free(tidy);
+}
+
+/* A new string: the file. */
+static char *skill_md_write(const Card *card, const char *name) {
+    const Skill *skill = card->skill;
+    Text text = {0};
+    text_add(&text, "---\n");
+    add_member(&text, "name", name);
+    add_description(&text, &skill->advice);
+    text_addf(&text, "metadata:\n  twinroll-version: \"%d\"\n", FORMAT_VERSION);
+    add_member(&text, "  twinroll-id", skill->id);
+    add_member(&text, "  twinroll-pool", pool_name(card->kind));
+    text_addf(&text, "  twinroll-utility: \"%g\"\n  twinroll-credits: \"%" PRId64 "\"\n---\n",
+              skill->utility, skill->retrieval_count);
+    add_paragraph(&text, "#", skill->advice.title);
+    add_paragraph(&text, "**Principle:**", skill->advice.principle);
+    add_paragraph(&text, "**When to apply:**", skill->advice.when_to_apply);
+    add_paragraph(&text, skill->has_topic ? "**Topic:**" : "**Learnt in:**", card->key);
+    return text_take(&text);
+}
+
+/* The action */
 
 static int refuse_creation(const char *path, Error *err) {
     if (errno == EEXIST)

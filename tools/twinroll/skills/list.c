@@ -1,10 +1,10 @@
 /* list.c: `twinroll skills list`. */
 #include <inttypes.h>
 
-#include "skillbank/empo2/tips_file.h"
+#include "skillbank/empo2/buffers.h"
 #include "tools/twinroll/skills/actions.h"
-#include "tools/twinroll/skills/cards.h"
 #include "tools/twinroll/skills/print.h"
+#include "tools/twinroll/skills/source.h"
 
 static void print_pool(const Cards *cards, const Bank *bank, PoolKind kind) {
     size_t n_skills = bank->pools[kind].skills.n;

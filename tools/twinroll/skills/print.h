@@ -3,6 +3,15 @@
 #ifndef SKILLS_PRINT_H
 #define SKILLS_PRINT_H
 #include "engine/base/json.h"
+#include "engine/base/text.h"
+
+/* Whether it is a control character, a line break, or invisible, as are those that turn text round.
+ */
+bool escape_is_needed(int32_t character);
+
+/* A new string of valid UTF-8, with such characters written as in JSON. So a line of JSON keeps its
+ * meaning. */
+char *escape_line(const char *string);
 
 PRINTF_LIKE(1) void print_line(const char *format, ...);
 void print_gap(void);

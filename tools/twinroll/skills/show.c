@@ -1,10 +1,196 @@
 /* show.c: `twinroll skills show`. */
 #include <inttypes.h>
 
+#include "engine/base/json_lines.h"
+#include "engine/base/log.h"
+#include "engine/run/run_folder.h"
 #include "tools/twinroll/skills/actions.h"
-#include "tools/twinroll/skills/history.h"
 #include "tools/twinroll/skills/print.h"
-#include "tools/twinroll/skills/provenance.h"
+#include "tools/twinroll/skills/source.h"
+
+/* A skill's life in a run, from the banks of its steps */
+
+/* After a step. */
+typedef struct {
+    int step;
+    double utility;
+    int64_t retrieval_count;
+} Standing;
+
+typedef struct {
+    Card card;               /* as it last stood */
+    VEC(Standing) standings; /* the newest first; none for a bank file */
+    int pruned_by_step;      /* that of the first bank without it, or 0 */
+    Bank last_bank;          /* holds the card if it was pruned */
+} History;
+
+/* Returns whether this is the newest bank that has the skill. */
+static bool note_bank(History *history, const Bank *bank, int step, const char *id) {
+    PoolKind kind = POOL_TASK;
+    const Skill *skill = bank_find(&kind, bank, id);
+    if (skill && step)
+        VEC_PUSH(&history->standings, (Standing){step, skill->utility, skill->retrieval_count});
+    if (history->card.skill) return false;
+    if (skill)
+        history->card = card_of(bank, kind, skill);
+    else
+        history->pruned_by_step = step;
+    return skill;
+}
+
+/* Up to the source's step. Reads back no further than the skill's creation. Borrows from `source`.
+ * The caller frees the history, also after a failure. */
+static bool history_read(History *history, const Source *source, const char *id, Error *err) {
+    *history = (History){0};
+    note_bank(history, &source->bank, source->step, id);
+    for (size_t i = source->steps.n; i-- > 0;) {
+        int step = source->steps.items[i];
+        if (step >= source->step) continue;
+        if (history->card.skill && step < history->card.skill->created_at_step) break;
+        Bank bank = {0};
+        if (!source_read_step(&bank, source, step, err)) return false;
+        if (note_bank(history, &bank, step, id))
+            history->last_bank = bank;
+        else
+            bank_free(&bank);
+    }
+    return history->card.skill ||
+           error_set(err, "there is no skill \"%s\" in %s%s; skills list gives the ids", id,
+                     source->file, source->run_dir ? ", or in an earlier bank of the run" : "");
+}
+
+static void history_free(History *history) {
+    VEC_FREE(&history->standings);
+    bank_free(&history->last_bank);
+}
+
+/* Where it came from, by its origin and the run's log of episodes */
+
+/* Of the two that the reflector read. */
+typedef struct {
+    size_t line; /* in the log; 0 if it was not found */
+    Strings actions;
+} Witness;
+
+typedef struct {
+    const Source *source;
+    Card card;
+    char *episodes_file; /* of the step that created it; NULL outside a run, or if imported */
+    Witness failure, success;
+    Strings groups; /* with no origin: those that played its task, each as "3 (TASK_ID)" */
+} Provenance;
+
+static void note_witness(Witness *witness, int64_t rollout, const cJSON *episode, size_t line) {
+    if (witness->line || json_number(episode, "rollout", -2) != (double)rollout) return;
+    witness->line = line;
+    const cJSON *turns = json_get(episode, "turns"), *turn = NULL;
+    cJSON_ArrayForEach (turn, turns)
+        strings_add(&witness->actions, json_string(turn, "action", ""));
+}
+
+static bool is_key_of_task(const char *key, const char *task) {
+    char *start = retrieval_key(task, "");
+    bool is = text_equal(key, task) || text_starts_with(key, start);
+    free(start);
+    return is;
+}
+
+static void note_group(Provenance *self, const cJSON *episode) {
+    if (!is_key_of_task(self->card.key, json_string(episode, "task", ""))) return;
+    char *group = text_format("%.0f (%s)", json_number(episode, "group", 0),
+                              json_string(episode, "task_id", ""));
+    if (!self->groups.n || !text_equal(VEC_LAST(&self->groups), group))
+        strings_add(&self->groups, group);
+    free(group);
+}
+
+static bool note_episode(void *user, const cJSON *episode, size_t line, Error *err) {
+    (void)err;
+    Provenance *self = user;
+    const SkillOrigin *origin = &self->card.skill->origin;
+    if (!origin->task_id) {
+        note_group(self, episode);
+    } else if (json_number(episode, "group", -1) == (double)origin->group) {
+        note_witness(&self->failure, origin->failed_rollout, episode, line);
+        note_witness(&self->success, origin->successful_rollout, episode, line);
+    }
+    return true;
+}
+
+/* Borrows `source` and the card's bank. A log that is missing or damaged is only warned of. */
+static Provenance provenance_read(const Source *source, Card card) {
+    Provenance self = {.source = source, .card = card};
+    int64_t step = card.skill->created_at_step;
+    if (!source->run_dir || step == 0 || step > source->step) return self;
+    self.episodes_file = run_folder_step_path(source->run_dir, "episodes", (int)step, ".jsonl");
+    Error err;
+    if (!json_lines_read(self.episodes_file, note_episode, &self, &err))
+        log_warning("%s", err.message);
+    return self;
+}
+
+static void print_witness(const char *label, const Witness *witness, int64_t rollout,
+                          int64_t wrong_turn) {
+    Text text = {0};
+    text_addf(&text, "rollout %" PRId64, rollout);
+    if (witness->line) text_addf(&text, ", on line %zu", witness->line);
+    if (wrong_turn > 0) text_addf(&text, ", went wrong at turn %" PRId64, wrong_turn);
+    for (size_t t = 0; t < witness->actions.n; t++) {
+        const char *action = *witness->actions.items[t] ? witness->actions.items[t] : "(no action)";
+        text_addf(&text, "\n%c%3zu. ", (int64_t)t + 1 == wrong_turn ? '>' : ' ', t + 1);
+        text_add_in_line(&text, action, strlen(action));
+    }
+    print_field(label, "%s", text.items);
+    VEC_FREE(&text);
+}
+
+static void print_origin(const Provenance *self) {
+    const SkillOrigin *origin = &self->card.skill->origin;
+    print_field("Origin", "written in step %" PRId64 " by the %s reflector",
+                self->card.skill->created_at_step, origin->reflector);
+    print_field("Task", "%s", origin->task_id);
+    print_field("Episodes", "group %" PRId64 " in %s", origin->group,
+                self->episodes_file ? self->episodes_file : "its run's log of that step");
+    print_witness("Failure", &self->failure, origin->failed_rollout, origin->wrong_turn);
+    if (origin->successful_rollout < 0)
+        print_field("Success", "none in the group");
+    else
+        print_witness("Success", &self->success, origin->successful_rollout, -1);
+}
+
+static void provenance_print(const Provenance *self) {
+    const Skill *skill = self->card.skill;
+    if (skill->origin.task_id) {
+        print_origin(self);
+    } else if (skill->created_at_step > 0) {
+        print_field("Origin", "written in step %" PRId64 "; the bank does not say from what",
+                    skill->created_at_step);
+        if (self->episodes_file) print_field("Episodes", "%s", self->episodes_file);
+        for (size_t i = 0; i < self->groups.n; i++)
+            print_field("", "group %s played its task", self->groups.items[i]);
+    } else if (self->source->run_dir) {
+        print_field("Origin", "imported by skills.init=%s",
+                    self->source->settings.method.memory.init);
+    } else {
+        print_field("Origin", "imported or written by hand: it is dated to no step");
+    }
+}
+
+/* Adds "imported" and "episodes_file", where they are known. */
+static void provenance_to_json(cJSON *object, const Provenance *self) {
+    if (self->source->run_dir)
+        cJSON_AddBoolToObject(object, "imported", self->card.skill->created_at_step == 0);
+    if (self->episodes_file) cJSON_AddStringToObject(object, "episodes_file", self->episodes_file);
+}
+
+static void provenance_free(Provenance *self) {
+    free(self->episodes_file);
+    strings_free(&self->failure.actions);
+    strings_free(&self->success.actions);
+    strings_free(&self->groups);
+}
+
+/* The action */
 
 static void print_skill(const Card *card) {
     const Skill *skill = card->skill;

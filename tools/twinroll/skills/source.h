@@ -1,9 +1,29 @@
-/* source.h: finds and reads the bank of a run, of a checkpoint, or in a file. */
+/* source.h: finds and reads the bank of a run, of a checkpoint, or in a file, and lists its skills.
+ */
 #ifndef SKILLS_SOURCE_H
 #define SKILLS_SOURCE_H
+#include "engine/base/json.h"
 #include "skillbank/d2skill/bank.h"
 #include "skillbank/empo2/buffers.h"
 #include "tools/twinroll/shared/settings.h"
+
+/* Borrows from the bank. */
+typedef struct {
+    PoolKind kind;
+    const Skill *skill;
+    const char *key;
+} Card;
+
+typedef VEC(Card) Cards;
+
+Card card_of(const Bank *bank, PoolKind kind, const Skill *skill);
+/* "pool", and the members of a bank file. For the caller to delete. */
+cJSON *card_to_json(const Card *card);
+
+/* The task pool and then the step pool, in the bank's order. For the caller to free. */
+Cards cards_of(const Bank *bank);
+/* By pool, then by falling utility, then by age. */
+void cards_rank(Cards *cards);
 
 typedef struct {
     char *file;        /* that was read */

@@ -1,0 +1,164 @@
+#include "skillbank/empo2/tips.h"
+
+#include "engine/base/rng.h"
+#include "skillbank/transcript.h"
+
+/* Retrieval */
+
+typedef struct {
+    const Buffer *buffer; /* NULL if there are no tips to search */
+    Key key;
+} TipQuery;
+
+typedef struct {
+    const Tip *tip;
+    double cosine;
+} TipMatch;
+
+static int compare_matches(const void *left, const void *right) {
+    const TipMatch *a = left, *b = right;
+    if (a->tip->score != b->tip->score) return a->tip->score > b->tip->score ? -1 : 1;
+    if (a->cosine != b->cosine) return a->cosine > b->cosine ? -1 : 1;
+    return (a->tip < b->tip) - (a->tip > b->tip);
+}
+
+static void show_tips(Turn *turn, const TipMatch *matches, size_t n_matches) {
+    Text text = {0};
+    text_add(&text, "Tips from earlier tries:");
+    for (size_t i = 0; i < n_matches; i++) {
+        const Tip *tip = matches[i].tip;
+        text_addf(&text, "\n- Score %.4g: ", tip->score);
+        text_add_in_line(&text, tip->text, strlen(tip->text));
+        VEC_PUSH(&turn->step_skills, tip_name(tip));
+    }
+    turn->memory = text_take(&text);
+}
+
+static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
+    const TipOptions *options = store->options;
+    size_t width = (size_t)store->cache.client->embedding_width;
+    VEC(TipMatch) matches = {0};
+    for (size_t i = 0; i < search->buffer->tips.n; i++) {
+        const Tip *tip = &search->buffer->tips.items[i];
+        double cosine = key_cosine(&search->key, &tip->key, width);
+        if (cosine > options->min_similarity) VEC_PUSH(&matches, (TipMatch){tip, cosine});
+    }
+    if (matches.n == 0) return;
+    qsort(matches.items, matches.n, sizeof *matches.items, compare_matches);
+    show_tips(turn, matches.items, MIN(matches.n, (size_t)options->top_k));
+    VEC_FREE(&matches);
+}
+
+bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episodes, Error *err) {
+    TipQuery *searches = NEW_ARRAY(TipQuery, n_episodes);
+    VEC(Key *) keys = {0};
+    for (size_t e = 0; e < n_episodes; e++) {
+        const Episode *episode = episodes[e];
+        Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
+        if (!buffer || buffer->tips.n == 0) continue;
+        searches[e] = (TipQuery){
+            buffer, {.text = retrieval_key(episode->task, VEC_LAST(&episode->turns).observation)}};
+        VEC_PUSH(&keys, &searches[e].key);
+        for (size_t i = 0; i < buffer->tips.n; i++)
+            if (!buffer->tips.items[i].key.vector) VEC_PUSH(&keys, &buffer->tips.items[i].key);
+    }
+    bool ok = embedding_cache_fill(&store->cache, keys.items, keys.n, err);
+    for (size_t e = 0; e < n_episodes; e++) {
+        if (ok && searches[e].buffer) answer(&VEC_LAST(&episodes[e]->turns), &searches[e], store);
+        key_free(&searches[e].key);
+    }
+    VEC_FREE(&keys);
+    free(searches);
+    return ok;
+}
+
+/* Writing */
+
+/* It comes first, so that all episodes share it. */
+static const char REQUEST[] = "Read your try at a task. Write a tip for the next try, in one "
+                              "sentence: what you found out, and how far you got.";
+static const char BEGUN[] = "Tip:";
+static const char *const STOPS[] = {"\n", NULL};
+
+typedef struct {
+    ModelClient *client;
+    const TipOptions *options;
+    Strings messages;
+    VEC(ChatRequest) questions;
+    VEC(cJSON *) tips; /* one for each question */
+} Desk;
+
+static double score_of(const Episode *episode) {
+    return episode->has_score ? episode->score : episode->reward;
+}
+
+static void write_question(Text *message, const void *subject, Detail detail) {
+    const Episode *episode = subject;
+    Transcript transcript = transcript_of(episode);
+    text_addf(message, "%s\nTask: %s\n", REQUEST, episode->task);
+    transcript_write(message, &transcript, detail);
+    text_addf(message, "%s, score %.4g.",
+              episode->success           ? "Won"
+              : episode->out_of_turns    ? "Out of turns"
+              : episode->success_unknown ? "Ended"
+                                         : "Lost",
+              score_of(episode));
+    transcript_free(&transcript);
+}
+
+static void add_question(Desk *desk, cJSON *tip, const Episode *episode, uint64_t key) {
+    Fitting fitting = {.write = write_question,
+                       .subject = episode,
+                       .n_turns = episode->turns.n,
+                       .begun = (const char *[]){BEGUN, NULL},
+                       .max_tokens = desk->options->max_tokens};
+    char *message = fitting_write(&(Detail){0}, &fitting, desk->client);
+    if (!message) return;
+    VEC_PUSH(&desk->messages, message);
+    VEC_PUSH(&desk->questions, (ChatRequest){.message = message, .begun = BEGUN, .key = key});
+    VEC_PUSH(&desk->tips, tip);
+}
+
+static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {
+    cJSON *tips = cJSON_CreateArray();
+    uint64_t key = rng_derive(rng_derive_text(group->key, "tips"), (uint64_t)step);
+    for (int e = 0; e < group->n_episodes; e++) {
+        const Episode *episode = &group->episodes[e];
+        if (episode->error) continue;
+        cJSON *tip = cJSON_CreateObject();
+        cJSON_AddItemToArray(tips, tip);
+        char *situation = retrieval_key(episode->task, episode->last_observation);
+        cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, desk->options));
+        cJSON_AddStringToObject(tip, "key", situation);
+        cJSON_AddNumberToObject(tip, "score", score_of(episode));
+        free(situation);
+        add_question(desk, tip, episode, rng_derive(key, (uint64_t)e));
+    }
+    return tips;
+}
+
+bool tips_write(cJSON **out, const Groups *groups, int step, ModelClient *client,
+                const TipOptions *options, Error *err) {
+    Desk desk = {.client = client, .options = options};
+    *out = cJSON_CreateArray();
+    for (size_t g = 0; g < groups->n; g++)
+        cJSON_AddItemToArray(*out, prepare_tips(&desk, &groups->items[g], step));
+    ChatRequestOptions sampling = {.with_adapter = true,
+                                   .temperature = (float)options->temperature,
+                                   .max_tokens = options->max_tokens,
+                                   .stops = STOPS};
+    bool ok = client->generate(client, desk.questions.items, desk.questions.n, &sampling, err);
+    for (size_t i = 0; ok && i < desk.questions.n; i++) {
+        char *reply = desk.questions.items[i].reply, *text = text_trim(reply, strlen(reply));
+        cJSON_AddStringToObject(desk.tips.items[i], "text", text);
+        free(text);
+        free(reply);
+    }
+    strings_free(&desk.messages);
+    VEC_FREE(&desk.questions);
+    VEC_FREE(&desk.tips);
+    if (ok) return true;
+    cJSON_Delete(*out);
+    *out = NULL;
+    return false;
+}

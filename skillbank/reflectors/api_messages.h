@@ -1,0 +1,23 @@
+/* api_messages.h: the chat request in which the api reflector asks for skills, and the reading of
+ * whatever comes back. */
+#ifndef SKILLBANK_REFLECTORS_API_MESSAGES_H
+#define SKILLBANK_REFLECTORS_API_MESSAGES_H
+#include "engine/base/http.h"
+#include "skillbank/reflectors/reflector.h"
+
+/* The members of the JSON object that it asks for. */
+#define API_TURN_MEMBER "wrong_turn"
+static inline const char *api_skill_member(PoolKind kind) {
+    return kind == POOL_TASK ? "task_skill" : "step_skill";
+}
+
+/* The body, for the caller to free. */
+char *api_question_write(const Evidence *evidence, const ApiOptions *options);
+/* The same about a made-up episode of one turn. */
+char *api_question_write_trial(const ApiOptions *options);
+
+/* Sets the lesson's `spent`, and either its turn and advice or its `failure`. None of its texts
+ * holds `key`. */
+void api_answer_read(Lesson *lesson, const HttpReply *reply, const char *key);
+
+#endif

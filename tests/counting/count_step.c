@@ -6,7 +6,7 @@
 #include "engine/cluster/devices.h"
 #include "tests/counting/meter.h"
 #include "tests/emulator/counts.h"
-#include "tools/twinroll/bench/step.h"
+#include "tools/twinroll/bench/bench.h"
 #include "tools/twinroll/shared/commands.h"
 
 static const struct {
@@ -79,7 +79,7 @@ int main(int argc, char **argv) {
     if (!args_override(&settings, argc, argv, &err) ||
         !settings_override(&settings, "device=cuda", &err) ||
         !device_open(&device, NULL, &settings.engine.device, &err) ||
-        !bench_open(&bench, PART_STEP, device, NULL, &settings, &err))
+        !bench_open(&bench, PART_STEP, device, NULL, &settings.engine, &settings.bench, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!count(&bench, as_json, &err))
         status = command_fail(STATUS_FAILED, &err);

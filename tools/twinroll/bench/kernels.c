@@ -1,10 +1,10 @@
-#include "tools/twinroll/bench/kernels.h"
-
+/* kernels.c: times single operations of the device. Each call takes the next layer's weights or KV
+ * pages, so that they miss the caches as in a real pass. */
 #include <stdio.h>
 
 #include "engine/inference/page_table.h"
-#include "tools/twinroll/bench/noise.h"
-#include "tools/twinroll/bench/outputs.h"
+#include "tools/twinroll/bench/bench.h"
+#include "tools/twinroll/bench/random_model.h"
 
 enum { MAX_KV_BYTES = 1 << 30, HEAD_ROWS = 128 };
 
@@ -30,7 +30,7 @@ typedef struct Rig {
 
 static int count_rows(const Rig *rig) {
     return MAX(MAX(rig->n_pass_tokens, rig->n_group_tokens),
-               MAX(rig->bench->settings.bench.batch, HEAD_ROWS));
+               MAX(rig->bench->sizes.batch, HEAD_ROWS));
 }
 
 static void lay_out(Rig *rig) {
@@ -52,7 +52,7 @@ static void lay_out(Rig *rig) {
     rig->grads = ARENA_ARRAY(arena, float, adapter->n_params);
     if (rig->grads) rig->device->zero(rig->device, rig->grads, adapter->n_params * sizeof(float));
     page_table_destroy(rig->table);
-    rig->table = page_table_create(arena, rig->decoder, rig->bench->settings.bench.batch);
+    rig->table = page_table_create(arena, rig->decoder, rig->bench->sizes.batch);
 }
 
 static bool call_on_next_layer(void *user, Error *err) {
@@ -69,8 +69,7 @@ static bool measure(Rig *rig, const char *name, const char *variant, void (*call
     KernelResult result = {0};
     snprintf(result.name, sizeof result.name, "%s/%s", name, variant);
     Work work = {rig->device, rig->bench->engine->cluster, call_on_next_layer, rig, cost};
-    if (!timing_repeat_brief(&result.timing, &work, rig->bench->settings.bench.repeats, err))
-        return false;
+    if (!timing_repeat_brief(&result.timing, &work, rig->bench->sizes.repeats, err)) return false;
     VEC_PUSH(rig->results, result);
     return true;
 }
@@ -125,7 +124,7 @@ static bool time_products(Rig *rig, Error *err) {
         if (!measure(rig, NAMES[linear_id], "forward", linear_forward, count_linear(rig, 1), err) ||
             !measure(rig, NAMES[linear_id], "backward", linear_backward, count_linear(rig, 2), err))
             return false;
-        rig->n = rig->bench->settings.bench.batch;
+        rig->n = rig->bench->sizes.batch;
         if (!measure(rig, NAMES[linear_id], "decode", linear_forward, count_linear(rig, 1), err))
             return false;
     }
@@ -134,7 +133,7 @@ static bool time_products(Rig *rig, Error *err) {
                    count_product(rig, &rig->decoder->head), err);
 }
 
-/* LogitRows */
+/* Norms and activations */
 
 static void rmsnorm_forward(const Rig *rig) {
     rig->device->rmsnorm_forward(rig->device, rig->y, rig->x, &rig->decoder->final_norm, rig->n);
@@ -185,8 +184,7 @@ static void tree_backward(const Rig *rig) {
 /* On a group of sequences whose first `n_common` tokens are one trunk. Each counts in full among
  * the tokens, so that the speeds of a tree and of its separate sequences can be compared. */
 static bool time_tree(Rig *rig, const char *name, int n_common, Error *err) {
-    int length = rig->bench->settings.bench.length,
-        group = rig->bench->settings.engine.rollout.group;
+    int length = rig->bench->sizes.length, group = rig->bench->options.rollout.group;
     int n_own = length - n_common;
     rig->n = n_common + group * n_own;
     Ids ends = {0};
@@ -218,11 +216,11 @@ static void paged_attention(const Rig *rig) {
 
 /* The sequences of each group have their first `n_common` pages in common. */
 static bool time_decode(Rig *rig, const char *name, int n_common, Error *err) {
-    const Settings *settings = &rig->bench->settings;
-    int n = settings->bench.batch, context = settings->bench.context, n_distinct = 0;
+    const Bench *bench = rig->bench;
+    int n = bench->sizes.batch, context = bench->sizes.context, n_distinct = 0;
     Ids *pages = NEW_ARRAY(Ids, n);
     for (int s = 0; s < n; s++) {
-        if (s % settings->engine.rollout.group)
+        if (s % bench->options.rollout.group)
             ids_append(&pages[s], pages[s - 1].items, (size_t)n_common);
         while (pages[s].n < (size_t)context) VEC_PUSH(&pages[s], n_distinct++);
         page_table_add(rig->table, &pages[s], 1);
@@ -240,27 +238,26 @@ static bool time_decode(Rig *rig, const char *name, int n_common, Error *err) {
 }
 
 static bool time_attention(Rig *rig, Error *err) {
-    const Settings *settings = &rig->bench->settings;
+    const Bench *bench = rig->bench;
     return time_tree(rig, "attention", 0, err) && time_decode(rig, "attention", 0, err) &&
-           time_tree(rig, "tree_attention", settings->bench.length * 3 / 4, err) &&
-           time_decode(rig, "tree_attention", settings->bench.context * 3 / 4, err);
+           time_tree(rig, "tree_attention", bench->sizes.length * 3 / 4, err) &&
+           time_decode(rig, "tree_attention", bench->sizes.context * 3 / 4, err);
 }
 
 bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
-    const Settings *settings = &bench->settings;
     const Decoder *decoder = bench->engine->decoder;
     Rig rig = {.bench = bench,
                .device = bench->device,
                .decoder = decoder,
                .results = out,
                .n_pass_tokens = bench->engine->plan.scheduler.batch_tokens,
-               .n_group_tokens = settings->engine.rollout.group * settings->bench.length,
-               .n_pages = settings->bench.batch * settings->bench.context,
+               .n_group_tokens = bench->options.rollout.group * bench->sizes.length,
+               .n_pages = bench->sizes.batch * bench->sizes.context,
                .arena = {.device = bench->device}};
     size_t n_layers = (size_t)decoder->shape.n_layers;
     size_t layer_bytes = (size_t)rig.n_pages * decoder_page_bytes(decoder) / n_layers;
     rig.n_kv_layers = (int)MIN(n_layers, MAX(1, MAX_KV_BYTES / layer_bytes));
-    Workload workload = decoder_workload(decoder, count_rows(&rig), settings->bench.batch,
+    Workload workload = decoder_workload(decoder, count_rows(&rig), bench->sizes.batch,
                                          bench->engine->adapter->rank);
     lay_out(&rig);
     Outputs outputs;

@@ -5,7 +5,34 @@
 #include "engine/base/files.h"
 #include "engine/model/families/llama.h"
 #include "engine/model/formats/safetensors.h"
-#include "tools/twinroll/bench/noise.h"
+
+enum { PERIOD = 1048573, UPLOAD_VALUES = 1 << 20 };
+
+void noise_fill(void *host, Dtype dtype, size_t n, double bound, Rng *rng) {
+    char *bytes = host;
+    size_t size = dtype == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+    for (size_t i = 0; i < MIN(n, PERIOD); i++) {
+        float value = (float)(bound * (2 * rng_uniform(rng) - 1));
+        memcpy(bytes + i * size, (const char *)&value + sizeof value - size, size); /* its top */
+    }
+    for (size_t i = PERIOD; i < n; i += PERIOD)
+        memcpy(bytes + i * size, bytes, MIN(n - i, PERIOD) * size);
+}
+
+Act *noise_acts(Arena *arena, int n_rows, int width) {
+    Act *acts = arena_acts(arena, n_rows, width);
+    if (!acts) return NULL;
+    Device *device = arena->device;
+    size_t n = (size_t)n_rows * (size_t)width, n_host = MIN(n, UPLOAD_VALUES);
+    void *host = alloc_zeroed(n_host, device->act_bytes);
+    noise_fill(host, device->act_bytes == sizeof(float) ? DTYPE_F32 : DTYPE_BF16, n_host, 1,
+               &(Rng){.key = arena->n_used});
+    for (size_t i = 0; i < n; i += n_host)
+        device->upload(device, act_at(device, acts, i), host,
+                       MIN(n - i, n_host) * device->act_bytes);
+    free(host);
+    return acts;
+}
 
 typedef struct {
     const char *name, *type;
@@ -117,14 +144,13 @@ static char *name_in(int layer, const char *module, const char *kind) {
 static void add_layer(Weights *weights, const DecoderShape *shape, int layer) {
     add_ones(weights, name_in(layer, "input_layernorm", "weight"), shape->d_model);
     add_ones(weights, name_in(layer, "post_attention_layernorm", "weight"), shape->d_model);
-    for (const LinearShape *linear_id = shape->linears; linear_id < shape->linears + N_LINEARS;
-         linear_id++) {
-        for (int p = 0; p < linear_id->n_parts; p++) {
-            const char *module = linear_id->names[p];
-            add_noise(weights, name_in(layer, module, "weight"), linear_id->widths[p],
-                      linear_id->n_in);
-            if (linear_id->has_bias)
-                add_noise(weights, name_in(layer, module, "bias"), 0, linear_id->widths[p]);
+    for (const LinearShape *linear = shape->linears; linear < shape->linears + N_LINEARS;
+         linear++) {
+        for (int p = 0; p < linear->n_parts; p++) {
+            const char *module = linear->names[p];
+            add_noise(weights, name_in(layer, module, "weight"), linear->widths[p], linear->n_in);
+            if (linear->has_bias)
+                add_noise(weights, name_in(layer, module, "bias"), 0, linear->widths[p]);
         }
     }
     if (!shape->has_head_norms) return;

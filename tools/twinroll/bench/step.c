@@ -1,19 +1,18 @@
-#include "tools/twinroll/bench/step.h"
-
+/* step.c: times a whole RL step. */
 #include "engine/base/rng.h"
 #include "engine/learn/minibatch.h"
-#include "tools/twinroll/bench/outputs.h"
+#include "tools/twinroll/bench/bench.h"
 
 typedef struct {
     Episode *episode;
     uint64_t key;
-    size_t n_asked; /* turns */
-} Player;
+    size_t n_submitted; /* turns */
+} Rollout;
 
 typedef struct {
     const Bench *bench;
     Groups groups;
-    VEC(Player) players;
+    VEC(Rollout) rollouts;
     Minibatches minibatches;
     Outputs outputs;
     StepResult *result;
@@ -21,57 +20,55 @@ typedef struct {
 
 static void make_group(Step *step, size_t index) {
     const Bench *bench = step->bench;
-    const Settings *settings = &bench->settings;
-    uint64_t key = rng_derive((uint64_t)settings->engine.seed, index);
-    Group *group = groups_add(&step->groups, "bench", key, settings->engine.rollout.group);
+    uint64_t key = rng_derive((uint64_t)bench->options.seed, index);
+    Group *group = groups_add(&step->groups, "bench", key, bench->options.rollout.group);
     group->index = index;
     Rng rewards = {.key = rng_derive_text(key, "rewards")};
-    size_t n_turns = (size_t)settings->bench.turns;
+    size_t n_turns = (size_t)bench->sizes.turns;
     for (size_t e = 0; e < (size_t)group->n_episodes; e++) {
         Episode *episode = &group->episodes[e];
         episode->reward = rng_uniform(&rewards);
-        VEC_PUSH(&step->players, (Player){episode, rng_derive(key, e), 0});
+        VEC_PUSH(&step->rollouts, (Rollout){episode, rng_derive(key, e), 0});
         for (size_t t = 0; t < n_turns; t++) {
             Turn turn = {.observation = alloc_string(""), .valid = true};
-            bench_add_tokens(bench, &turn.prompt, index, settings->bench.shared_tokens);
+            bench_add_tokens(bench, &turn.prompt, index, bench->sizes.shared_tokens);
             bench_add_tokens(bench, &turn.prompt,
                              (index * (size_t)group->n_episodes + e) * n_turns + t,
-                             settings->bench.prompt_tokens - settings->bench.shared_tokens);
+                             bench->sizes.prompt_tokens - bench->sizes.shared_tokens);
             VEC_PUSH(&episode->turns, turn);
         }
     }
 }
 
-static bool ask_next_turn(const Step *step, Player *player, Error *err) {
-    Turn *turn = &player->episode->turns.items[player->n_asked];
+static bool submit_next_turn(const Step *step, Rollout *rollout, Error *err) {
+    Turn *turn = &rollout->episode->turns.items[rollout->n_submitted];
     Request request = {.prompt = &turn->prompt,
-                       .rules = {.max_tokens = step->bench->settings.bench.response_tokens},
-                       .key = rng_derive(player->key, player->n_asked++),
+                       .rules = {.max_tokens = step->bench->sizes.response_tokens},
+                       .key = rng_derive(rollout->key, rollout->n_submitted++),
                        .response = &turn->sampled,
-                       .user = player};
+                       .user = rollout};
     return scheduler_submit(step->bench->engine->scheduler, &request, err);
 }
 
 /* As in a real step, a turn waits for its own episode's last one and for no other. */
 static bool roll_out(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
-    const Settings *settings = &step->bench->settings;
-    scheduler_begin(engine->scheduler, engine->adapter,
-                    (float)settings->engine.rollout.temperature);
-    size_t n_started = 0, n_players = step->players.n;
+    const Bench *bench = step->bench;
+    scheduler_begin(engine->scheduler, engine->adapter, (float)bench->options.rollout.temperature);
+    size_t n_started = 0, n_rollouts = step->rollouts.n;
     bool ok = true;
-    while (ok && n_started < MIN(n_players, (size_t)settings->engine.rollout.max_episodes))
-        ok = ask_next_turn(step, &step->players.items[n_started++], err);
+    while (ok && n_started < MIN(n_rollouts, (size_t)bench->options.rollout.max_episodes))
+        ok = submit_next_turn(step, &step->rollouts.items[n_started++], err);
     Users done = {0};
     while (ok && scheduler_is_busy(engine->scheduler)) {
         done.n = 0;
         ok = scheduler_step(engine->scheduler, &done, err);
         for (size_t i = 0; ok && i < done.n; i++) {
-            Player *player = done.items[i];
-            if (player->n_asked < player->episode->turns.n)
-                ok = ask_next_turn(step, player, err);
-            else if (n_started < n_players)
-                ok = ask_next_turn(step, &step->players.items[n_started++], err);
+            Rollout *rollout = done.items[i];
+            if (rollout->n_submitted < rollout->episode->turns.n)
+                ok = submit_next_turn(step, rollout, err);
+            else if (n_started < n_rollouts)
+                ok = submit_next_turn(step, &step->rollouts.items[n_started++], err);
         }
     }
     VEC_FREE(&done);
@@ -105,23 +102,23 @@ static bool run_step(void *user, Error *err) {
  * decoding's traffic counts, as the other phases have far more arithmetic. */
 static Cost count_cost(const Step *step) {
     const Engine *engine = step->bench->engine;
-    const Settings *settings = &step->bench->settings;
-    int shared = settings->bench.shared_tokens, prompt = settings->bench.prompt_tokens,
-        response = settings->bench.response_tokens, end = prompt + response - 1;
+    const Bench *bench = step->bench;
+    int shared = bench->sizes.shared_tokens, prompt = bench->sizes.prompt_tokens,
+        response = bench->sizes.response_tokens, end = prompt + response - 1;
     double n_groups = (double)step->groups.n;
-    double n_turns = (double)step->players.n * settings->bench.turns;
+    double n_turns = (double)step->rollouts.n * bench->sizes.turns;
     Load load = {n_groups * shared + n_turns * (end - shared),
                  n_groups * cost_count_pairs(0, shared) + n_turns * cost_count_pairs(shared, end),
                  n_turns * response};
     double flops = cost_forward_flops(engine->decoder, engine->adapter, load) +
                    cost_training_flops(engine->adapter, load);
-    if (settings->engine.update.kl > 0)
+    if (bench->options.update.kl > 0)
         flops += cost_forward_flops(engine->decoder, engine->reference, load);
 
     double batch =
-        (double)MIN(MAX(step->players.n, 1), (size_t)settings->engine.rollout.max_episodes);
+        (double)MIN(MAX(step->rollouts.n, 1), (size_t)bench->options.rollout.max_episodes);
     double n_keys = n_turns * cost_count_pairs(prompt - shared, end - shared) +
-                    n_groups * settings->bench.turns * (response - 1) * shared;
+                    n_groups * bench->sizes.turns * (response - 1) * shared;
     double bytes = n_turns / batch * (response - 1) * cost_weight_bytes(engine->adapter) +
                    n_keys * (double)decoder_page_bytes(engine->decoder);
     return (Cost){n_turns * (prompt + response), flops, bytes};
@@ -131,7 +128,7 @@ bool bench_step(const Bench *bench, StepResult *out, Error *err) {
     const Engine *engine = bench->engine;
     *out = (StepResult){0};
     Step step = {.bench = bench, .result = out};
-    for (size_t g = 0; g < (size_t)bench->settings.bench.groups; g++)
+    for (size_t g = 0; g < (size_t)bench->sizes.groups; g++)
         if (cluster_owns(engine->cluster, g)) make_group(&step, g);
     Work work = {bench->device, engine->cluster, run_step, &step, count_cost(&step)};
     bool ok = outputs_open(&step.outputs, bench, err) && timing_repeat(&out->timing, &work, 1, err);
@@ -144,7 +141,7 @@ bool bench_step(const Bench *bench, StepResult *out, Error *err) {
     ok = ok && outputs_write(&step.outputs, err);
     outputs_close(&step.outputs);
     minibatches_free(&step.minibatches);
-    VEC_FREE(&step.players);
+    VEC_FREE(&step.rollouts);
     groups_free(&step.groups);
     return ok;
 }

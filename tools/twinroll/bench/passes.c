@@ -1,8 +1,7 @@
-#include "tools/twinroll/bench/unshared.h"
-
+/* passes.c: times prefill, decode and training, each alone. */
 #include <math.h>
 
-#include "tools/twinroll/bench/outputs.h"
+#include "tools/twinroll/bench/bench.h"
 
 typedef struct {
     const Bench *bench;
@@ -45,7 +44,7 @@ static bool measure(Timing *out, Sequences *sequences, bool (*run)(void *, Error
     const Bench *bench = sequences->bench;
     Work work = {bench->device, bench->engine->cluster, run, sequences, cost};
     bool ok = outputs_open(&sequences->outputs, bench, err) && run(sequences, err) &&
-              timing_repeat(out, &work, bench->settings.bench.repeats, err);
+              timing_repeat(out, &work, bench->sizes.repeats, err);
     if (ok) outputs_add_batch(&sequences->outputs, &sequences->examples);
     ok = ok && outputs_write(&sequences->outputs, err);
     sequences_free(sequences);
@@ -58,7 +57,7 @@ static bool respond(Sequences *sequences, Error *err) {
         response_free(&sequences->responses[s]);
         Request request = {
             .prompt = &sequences->prompts[s],
-            .rules = {.max_tokens = sequences->bench->settings.engine.rollout.max_response_tokens},
+            .rules = {.max_tokens = sequences->bench->options.rollout.max_response_tokens},
             .response = &sequences->responses[s]};
         if (!scheduler_submit(scheduler, &request, err)) return false;
     }
@@ -74,7 +73,7 @@ static bool prefill(void *user, Error *err) {
 bool bench_prefill(const Bench *bench, Timing *out, Error *err) {
     const Engine *engine = bench->engine;
     const SchedulerSizes *sizes = &engine->plan.scheduler;
-    int length = bench->settings.bench.length;
+    int length = bench->sizes.length;
     int n = MIN(MAX(1, sizes->batch_tokens / length), sizes->max_sequences);
     Load load = {(double)n * length, n * cost_count_pairs(0, length), n};
     Cost cost = {load.n_tokens, cost_forward_flops(engine->decoder, engine->adapter, load),
@@ -95,8 +94,7 @@ static bool decode(void *user, Error *err) {
 
 bool bench_decode(const Bench *bench, Timing *out, Error *err) {
     const Engine *engine = bench->engine;
-    int n = bench->settings.bench.batch, context = bench->settings.bench.context,
-        n_passes = bench->settings.bench.passes;
+    int n = bench->sizes.batch, context = bench->sizes.context, n_passes = bench->sizes.passes;
     double n_tokens = (double)n * n_passes;
     Load load = {n_tokens, n * cost_count_pairs(context, context + n_passes), n_tokens};
     Cost cost = {n_tokens, cost_forward_flops(engine->decoder, engine->adapter, load),
@@ -120,8 +118,8 @@ static bool train(void *user, Error *err) {
 
 bool bench_train(const Bench *bench, Timing *out, Error *err) {
     const Engine *engine = bench->engine;
-    int length = bench->settings.bench.length, n = engine->plan.train_pass.max_tokens / length;
-    int n_scored = MAX(1, (int)lround(bench->settings.bench.scored * length));
+    int length = bench->sizes.length, n = engine->plan.train_pass.max_tokens / length;
+    int n_scored = MAX(1, (int)lround(bench->sizes.scored * length));
     /* The last token is a target and no input. */
     Sequences sequences = sequences_create(bench, n, length + 1);
     for (int s = 0; s < n; s++) {

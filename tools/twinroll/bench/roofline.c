@@ -1,0 +1,229 @@
+#include "tools/twinroll/bench/roofline.h"
+
+#include "engine/base/log.h"
+#include "tools/twinroll/bench/random_model.h"
+
+/* Costs */
+
+double cost_count_pairs(int first, int end) { return (first + 1.0 + end) * (end - first) / 2; }
+
+double cost_attention_flops(Heads heads, double n_pairs) {
+    return 4 * n_pairs * heads_query_width(heads);
+}
+
+static double count_product_flops(const DecoderShape *shape, Load load) {
+    double n_weights = 0;
+    for (const LinearShape *linear = shape->linears; linear < shape->linears + N_LINEARS; linear++)
+        n_weights += (double)linear->n_in * linear_shape_n_out(linear);
+    return 2 * (load.n_tokens * n_weights * shape->n_layers +
+                load.n_scored * shape->n_vocab * shape->d_model);
+}
+
+double cost_forward_flops(const Decoder *decoder, const Adapter *adapter, Load load) {
+    const DecoderShape *shape = &decoder->shape;
+    return count_product_flops(shape, load) +
+           shape->n_layers * cost_attention_flops(shape->heads, load.n_pairs) +
+           (adapter ? 2 * load.n_tokens * (double)adapter->n_params : 0);
+}
+
+/* Going back, frozen weights need one product and the adapter's two. */
+double cost_training_flops(const Adapter *adapter, Load load) {
+    const DecoderShape *shape = &adapter->decoder->shape;
+    return cost_forward_flops(adapter->decoder, adapter, load) + count_product_flops(shape, load) +
+           ATTENTION_BACKWARD_FACTOR * shape->n_layers *
+               cost_attention_flops(shape->heads, load.n_pairs) +
+           4 * load.n_tokens * (double)adapter->n_params;
+}
+
+double cost_weight_bytes(const Adapter *adapter) {
+    const Decoder *decoder = adapter->decoder;
+    Device *device = decoder->device;
+    size_t n_bytes =
+        device->matrix_bytes(device, &decoder->head) + adapter->n_params * device->act_bytes;
+    for (int layer = 0; layer < decoder->shape.n_layers; layer++)
+        for (int linear_id = 0; linear_id < N_LINEARS; linear_id++)
+            n_bytes +=
+                device->matrix_bytes(device, &decoder->layers[layer].linears[linear_id].weight);
+    return (double)n_bytes;
+}
+
+/* Timing */
+
+enum { MAX_CALLS = 2000 };
+static const double BRIEF_RUN_S = 0.05;
+
+typedef struct {
+    double seconds;
+    PhaseTimes phases;
+} TimedRun;
+
+static bool time_run(TimedRun *run, const Work *work, int n_calls, Error *err) {
+    Device *device = work->device;
+    if (!device_finish(device, err)) return false;
+    PhaseTimes before = device->queue.read_phases(device);
+    cluster_barrier(work->cluster);
+    double start_s = clock_seconds();
+    for (int call = 0; call < n_calls; call++)
+        if (!work->run(work->user, err)) return false;
+    if (!device_finish(device, err)) return false;
+    cluster_barrier(work->cluster);
+    run->seconds = (clock_seconds() - start_s) / n_calls;
+    run->phases = device->queue.read_phases(device);
+    for (int phase = 0; phase < N_PHASES; phase++)
+        run->phases.seconds[phase] = (run->phases.seconds[phase] - before.seconds[phase]) / n_calls;
+    return true;
+}
+
+static int compare_runs(const void *left, const void *right) {
+    const TimedRun *a = left, *b = right;
+    return (a->seconds > b->seconds) - (a->seconds < b->seconds);
+}
+
+static Cost add_costs(const Work *work) {
+    size_t n_ranks = 0;
+    Cost *all = cluster_collect(work->cluster, &work->cost, 1, sizeof *all, &n_ranks), sum = {0};
+    for (const Cost *cost = all; cost < all + n_ranks; cost++)
+        sum =
+            (Cost){sum.n_tokens + cost->n_tokens, sum.flops + cost->flops, sum.bytes + cost->bytes};
+    free(all);
+    return sum;
+}
+
+static bool time_runs(Timing *out, const Work *work, int n_runs, int n_calls, Error *err) {
+    TimedRun *runs = NEW_ARRAY(TimedRun, n_runs);
+    bool ok = true;
+    for (int r = 0; ok && r < n_runs; r++) ok = time_run(&runs[r], work, n_calls, err);
+    if (ok) {
+        qsort(runs, (size_t)n_runs, sizeof *runs, compare_runs);
+        *out = (Timing){.cost = add_costs(work),
+                        .seconds = runs[n_runs / 2].seconds,
+                        .fastest_s = runs[0].seconds,
+                        .slowest_s = runs[n_runs - 1].seconds,
+                        .phases = runs[n_runs / 2].phases};
+    }
+    free(runs);
+    return ok;
+}
+
+bool timing_repeat(Timing *out, const Work *work, int n_runs, Error *err) {
+    return time_runs(out, work, n_runs, 1, err);
+}
+
+bool timing_repeat_brief(Timing *out, const Work *work, int n_runs, Error *err) {
+    TimedRun trial;
+    if (!work->run(work->user, err) || !time_run(&trial, work, 1, err)) return false;
+    int n_calls = (int)MIN(1 + BRIEF_RUN_S / trial.seconds, MAX_CALLS);
+    cluster_broadcast(work->cluster, &n_calls, sizeof n_calls);
+    return time_runs(out, work, n_runs, n_calls, err);
+}
+
+/* Ceilings */
+
+/* A probe doubles its side until it is this large or this slow. */
+enum { FIRST_SIDE = 64, MAX_PRODUCT_SIDE = 8192, MAX_ARRAY_SIDE = 32768, N_RUNS = 3 };
+static const double SLOW_S = 0.01;
+
+/* Square arrays. */
+typedef struct {
+    Arena arena;
+    int side;
+    Act *x, *y;
+    Linear linear;
+    float *norm;
+} Probe;
+
+typedef struct {
+    Cost (*lay_out)(Probe *);
+    bool (*run)(void *probe, Error *);
+    int max_side;
+} ProbeKind;
+
+static Cost lay_out_product(Probe *probe) {
+    int side = probe->side;
+    probe->x = noise_acts(&probe->arena, side, side);
+    probe->y = arena_acts(&probe->arena, side, side);
+    /* A GPU's matrix of such a size is plain rows of bf16. */
+    probe->linear.weight = (Matrix){side, side, DTYPE_BF16, noise_acts(&probe->arena, side, side)};
+    return (Cost){.flops = 2.0 * side * side * side};
+}
+
+static size_t count_array_bytes(const Probe *probe) {
+    return (size_t)probe->side * (size_t)probe->side * probe->arena.device->act_bytes;
+}
+
+static Cost lay_out_array(Probe *probe) {
+    probe->x = noise_acts(&probe->arena, probe->side, probe->side);
+    probe->norm = ARENA_ARRAY(&probe->arena, float, 1);
+    return (Cost){.bytes = (double)count_array_bytes(probe)};
+}
+
+static bool multiply(void *user, Error *err) {
+    (void)err;
+    const Probe *probe = user;
+    Device *device = probe->arena.device;
+    device->linear_forward(device, probe->y, NULL, probe->x, NULL, &probe->linear, NULL,
+                           probe->side);
+    return true;
+}
+
+static bool read_array(void *user, Error *err) {
+    (void)err;
+    const Probe *probe = user;
+    Device *device = probe->arena.device;
+    device->grad_norm(device, probe->norm, (const float *)probe->x,
+                      count_array_bytes(probe) / sizeof(float));
+    return true;
+}
+
+static bool clear_array(void *user, Error *err) {
+    (void)err;
+    const Probe *probe = user;
+    probe->arena.device->zero(probe->arena.device, probe->x, count_array_bytes(probe));
+    return true;
+}
+
+static bool time_probe(Timing *timing, Device *device, const ProbeKind *kind, int side,
+                       Error *err) {
+    Probe probe = {.arena = {.device = device}, .side = side};
+    kind->lay_out(&probe);
+    if (!arena_open(&probe.arena, probe.arena.n_used, "measuring its peak", err)) return false;
+    Work work = {device, NULL, kind->run, &probe, kind->lay_out(&probe)};
+    bool ok = timing_repeat_brief(timing, &work, N_RUNS, err);
+    arena_close(&probe.arena);
+    return ok;
+}
+
+/* Only the last size counts, since a cache holds the first ones. */
+static bool raise_ceilings(Ceilings *ceilings, Device *device, const ProbeKind *kind, Error *err) {
+    Timing timing = {0};
+    for (int side = FIRST_SIDE; side <= kind->max_side && timing.seconds < SLOW_S; side *= 2)
+        if (!time_probe(&timing, device, kind, side, err)) return false;
+    ceilings->flops_per_s = MAX(ceilings->flops_per_s, timing.cost.flops / timing.fastest_s);
+    ceilings->bytes_per_s = MAX(ceilings->bytes_per_s, timing.cost.bytes / timing.fastest_s);
+    return true;
+}
+
+static bool measure_gpu(Ceilings *ceilings, Device *device, Error *err) {
+    static const ProbeKind KINDS[] = {{lay_out_product, multiply, MAX_PRODUCT_SIDE},
+                                      {lay_out_array, read_array, MAX_ARRAY_SIDE},
+                                      {lay_out_array, clear_array, MAX_ARRAY_SIDE}};
+    Workload least = {.max_tokens = 1, .max_context = 1, .max_width = 8, .heads = {1, 1, 64}};
+    bool ok = device_reserve(device, &least, err);
+    for (size_t k = 0; ok && k < COUNT_OF(KINDS); k++)
+        ok = raise_ceilings(ceilings, device, &KINDS[k], err);
+    return ok;
+}
+
+bool ceilings_measure(Ceilings *out, Device *device, Cluster *cluster, Error *err) {
+    Ceilings own = {0};
+    cluster_barrier(cluster);
+    if (!device->caps.host_memory) {
+        if (!measure_gpu(&own, device, err)) return false;
+    } else if (!cpu_measure_ceilings(&own, device)) {
+        return error_set(err, "no memory for the array that measures bandwidth");
+    }
+    float sums[] = {(float)own.flops_per_s, (float)own.bytes_per_s};
+    cluster_add_floats(cluster, sums, COUNT_OF(sums));
+    *out = (Ceilings){sums[0], sums[1]};
+    return true;
+}

@@ -17,7 +17,7 @@ void excerpt_add(Text *text, const char *string, size_t n_characters) {
 
 static bool is_blank(char byte) { return (unsigned char)byte <= ' ' || byte == '\x7f'; }
 
-char *excerpt_tidy(const char *string, size_t max_characters) {
+char *excerpt_normalise(const char *string, size_t max_characters) {
     char *line = text_repair(string, strlen(string));
     size_t n = 0;
     for (const char *at = line; *at; at++) {
@@ -62,7 +62,7 @@ void transcript_free(Transcript *transcript) {
     strings_free(&transcript->observations);
 }
 
-void transcript_write(Text *text, const Transcript *transcript, Detail detail) {
+void transcript_write(Text *text, const Transcript *transcript, TranscriptDetail detail) {
     size_t n_turns = transcript->actions.n;
     for (size_t t = n_turns - MIN(n_turns, detail.n_turns); t < n_turns; t++) {
         const char *action = transcript->actions.items[t];
@@ -77,12 +77,12 @@ void transcript_write(Text *text, const Transcript *transcript, Detail detail) {
     text_add(text, "\n");
 }
 
-/* Fitting a prompt to the model */
+/* PromptSpec a prompt to the model */
 
 enum { SHORT_CHARACTERS = 100, LEAST_CHARACTERS = 25 };
 
 /* False if nothing more can go. */
-static bool lessen(Detail *detail, size_t n_turns) {
+static bool lessen(TranscriptDetail *detail, size_t n_turns) {
     n_turns = MIN(n_turns, detail->n_turns);
     if (detail->n_characters <= SHORT_CHARACTERS && n_turns > 1)
         detail->n_turns = n_turns * 3 / 4;
@@ -91,21 +91,21 @@ static bool lessen(Detail *detail, size_t n_turns) {
     return detail->n_characters >= LEAST_CHARACTERS;
 }
 
-static bool fits(const char *message, const Fitting *fitting, ModelClient *client) {
-    for (const char *const *begun = fitting->begun; *begun; begun++) {
+static bool fits(const char *message, const PromptSpec *spec, ModelClient *client) {
+    for (const char *const *begun = spec->begun; *begun; begun++) {
         ChatRequest question = {.message = message, .begun = *begun};
-        if (!client->fits(client, &question, fitting->max_tokens)) return false;
+        if (!client->fits(client, &question, spec->max_tokens)) return false;
     }
     return true;
 }
 
-char *fitting_write(Detail *detail, const Fitting *fitting, ModelClient *client) {
+char *prompt_fit(TranscriptDetail *detail, const PromptSpec *spec, ModelClient *client) {
     *detail = FULL_DETAIL;
     do {
         Text message = {0};
-        fitting->write(&message, fitting->subject, *detail);
-        if (fits(message.items, fitting, client)) return text_take(&message);
+        spec->write(&message, spec->subject, *detail);
+        if (fits(message.items, spec, client)) return text_take(&message);
         VEC_FREE(&message);
-    } while (lessen(detail, fitting->n_turns));
+    } while (lessen(detail, spec->n_turns));
     return NULL;
 }

@@ -13,7 +13,7 @@ void excerpt_add(Text *text, const char *string, size_t n_characters);
 
 /* A new string of valid UTF-8 on one line, with single spaces, and none at either end. If it has to
  * be cut, it ends with a whole word where it can. */
-char *excerpt_tidy(const char *string, size_t max_characters);
+char *excerpt_normalise(const char *string, size_t max_characters);
 
 enum { TRANSCRIPT_OBSERVATION_CHARACTERS = 800 };
 
@@ -27,18 +27,18 @@ typedef struct {
 typedef struct {
     size_t n_turns;      /* the last ones */
     size_t n_characters; /* of an observation or an action */
-} Detail;
+} TranscriptDetail;
 
-#define FULL_DETAIL ((Detail){SIZE_MAX, TRANSCRIPT_OBSERVATION_CHARACTERS})
+#define FULL_DETAIL ((TranscriptDetail){SIZE_MAX, TRANSCRIPT_OBSERVATION_CHARACTERS})
 
 /* Empty if `episode` is NULL. */
 Transcript transcript_of(const Episode *episode);
 void transcript_free(Transcript *transcript);
 
 /* Adds a line "3. OBSERVATION -> ACTION" for each turn, counting from 1, and "End: OBSERVATION". */
-void transcript_write(Text *text, const Transcript *transcript, Detail detail);
+void transcript_write(Text *text, const Transcript *transcript, TranscriptDetail detail);
 
-typedef void MessageWriter(Text *message, const void *subject, Detail detail);
+typedef void MessageWriter(Text *message, const void *subject, TranscriptDetail detail);
 
 typedef struct {
     MessageWriter *write;
@@ -46,10 +46,10 @@ typedef struct {
     size_t n_turns;           /* of the longest transcript in it */
     const char *const *begun; /* the start of each answer that is wanted; NULL-terminated */
     int max_tokens;           /* of an answer */
-} Fitting;
+} PromptSpec;
 
 /* Cuts observations short, then leaves out early turns, then cuts the last turn shorter still.
  * Returns the message, for the caller to free, and its *detail; or NULL if none fits. */
-char *fitting_write(Detail *detail, const Fitting *fitting, ModelClient *client);
+char *prompt_fit(TranscriptDetail *detail, const PromptSpec *spec, ModelClient *client);
 
 #endif

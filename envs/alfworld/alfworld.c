@@ -25,7 +25,7 @@ struct EnvEpisode {
     EnvCallback *callback;
     void *user;
     Game *game;
-    Playthrough play;
+    GameState play;
     Expert *expert; /* never in a game for evaluation */
     Text advice;
 };
@@ -67,7 +67,7 @@ static bool start(Alfworld *alfworld, EnvEpisode *episode, const char *path, Err
         alfworld->newest_is_held_out = tasks_is_held_out(alfworld->root, path);
     }
     episode->game = game_share(alfworld->newest);
-    if (!playthrough_start(&episode->play, episode->game, err)) return false;
+    if (!game_state_start(&episode->play, episode->game, err)) return false;
     if (!alfworld->newest_is_held_out)
         episode->expert = expert_create(&episode->play, alfworld->max_turns);
     return true;
@@ -93,7 +93,7 @@ static EnvEpisode *alfworld_reset(Env *env, const char *task_id, uint32_t seed,
 static void alfworld_step(Env *env, EnvEpisode *episode, const char *action) {
     (void)env;
     Error err;
-    if (!playthrough_step(&episode->play, action, &err)) {
+    if (!game_state_step(&episode->play, action, &err)) {
         reply_error(episode, &err, true);
         return;
     }
@@ -118,7 +118,7 @@ static void alfworld_release(Env *env, EnvEpisode *episode) {
     (void)env;
     expert_destroy(episode->expert);
     VEC_FREE(&episode->advice);
-    playthrough_free(&episode->play);
+    game_state_free(&episode->play);
     game_release(episode->game);
     free(episode);
 }

@@ -70,7 +70,7 @@ static const Literal *find_next(const Literals *literals, const Literal *last, i
 }
 
 /* The kind that the goal gives a variable. */
-static EntityId kind_of(const Literals *literals, int has_kind, Term variable) {
+static EntityId kind_of(const Literals *literals, int has_kind, PddlTerm variable) {
     for (const Literal *at = NULL; (at = find_next(literals, at, has_kind));)
         if (variable.is_variable && at->terms[0].is_variable && !at->terms[1].is_variable &&
             at->terms[0].index == variable.index && at->terms[1].index != MAX_ENTITIES)
@@ -181,7 +181,7 @@ typedef struct {
 } Beliefs;
 
 struct Expert {
-    const Playthrough *play;
+    const GameState *play;
     Goal goal;
     Beliefs *memory;
     int turns_left;
@@ -231,20 +231,20 @@ static int turns_to_reach(const Expert *expert, EntityId place) {
 
 /* The domain calls an action's object ?o and its receptacle ?r. */
 static EntityId argument(const Expert *expert, const Move *move, const char *parameter) {
-    const Action *action = &expert->play->game->world.actions.items[move->action];
+    const PddlAction *action = &expert->play->game->world.actions.items[move->action];
     int index = names_find(&action->parameters, parameter);
     return index < 0 ? NO_ENTITY : move->arguments.values[index];
 }
 
 /* The admissible command of an action, or NULL. NO_ENTITY stands for any. */
 static const char *command(const Expert *expert, int action, EntityId thing, EntityId place) {
-    const Playthrough *play = expert->play;
-    for (size_t i = 0; i < play->options.n; i++) {
-        const Move *move = &play->options.items[i].move;
+    const GameState *play = expert->play;
+    for (size_t i = 0; i < play->moves.n; i++) {
+        const Move *move = &play->moves.items[i].move;
         if (move->action == action &&
             (thing == NO_ENTITY || argument(expert, move, "o") == thing) &&
             (place == NO_ENTITY || argument(expert, move, "r") == place))
-            return play->texts.items + play->options.items[i].offset;
+            return play->texts.items + play->moves.items[i].offset;
     }
     return NULL;
 }
@@ -262,11 +262,11 @@ static const char *do_at(const Expert *expert, int action, EntityId thing, Entit
 typedef struct {
     EntityId thing, place;
     int cost;
-} Choice;
-#define NO_CHOICE ((Choice){NO_ENTITY, NO_ENTITY, INT_MAX})
+} Cheapest;
+#define NO_OFFER ((Cheapest){NO_ENTITY, NO_ENTITY, INT_MAX})
 
-static void offer(Choice *choice, EntityId thing, EntityId place, int cost) {
-    if (cost <= choice->cost) *choice = (Choice){thing, place, cost};
+static void offer(Cheapest *choice, EntityId thing, EntityId place, int cost) {
+    if (cost <= choice->cost) *choice = (Cheapest){thing, place, cost};
 }
 
 /* A player cannot tell that a thing started out cool, and cools it anyway. */
@@ -301,7 +301,7 @@ static int count_delivered(const Expert *expert, EntityId target) {
 /* The nearest place of a kind, or with `is_target` first one where part of the errand is done. */
 static EntityId choose_place(const Expert *expert, EntityId kind, bool is_target) {
     FactRange places = all_of(expert, expert->goal.is.receptacle_type);
-    Choice choice = NO_CHOICE;
+    Cheapest choice = NO_OFFER;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0);
         if (fact_argument(*fact, 1) != kind) continue;
@@ -311,10 +311,10 @@ static EntityId choose_place(const Expert *expert, EntityId kind, bool is_target
     return choice.place;
 }
 
-static Choice choose_thing(const Expert *expert, EntityId kind, EntityId target,
-                           bool must_be_seen) {
+static Cheapest choose_thing(const Expert *expert, EntityId kind, EntityId target,
+                             bool must_be_seen) {
     FactRange contents = all_of(expert, expert->goal.is.in_receptacle);
-    Choice choice = NO_CHOICE;
+    Cheapest choice = NO_OFFER;
     FOR_FACTS(fact, contents) {
         EntityId thing = fact_argument(*fact, 0), place = fact_argument(*fact, 1);
         if (!is_wanted(expert, thing, kind, target) ||
@@ -330,7 +330,7 @@ static Choice choose_thing(const Expert *expert, EntityId kind, EntityId target,
 static EntityId likeliest_unseen_place(const Expert *expert, EntityId kind) {
     char *const *ids = expert->play->game->world.entity_ids.list.items;
     FactRange places = all_of(expert, expert->goal.is.receptacle_type);
-    Choice choice = NO_CHOICE;
+    Cheapest choice = NO_OFFER;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0), place_kind = fact_argument(*fact, 1);
         if (expert->memory[place].is_seen) continue;
@@ -352,7 +352,7 @@ static bool has_time_to_search(const Expert *expert, EntityId kind, EntityId tar
 
 /* Finds a thing of a kind, and does the action to it. */
 static const char *seek(const Expert *expert, int action, EntityId kind, EntityId target) {
-    Choice known = choose_thing(expert, kind, target, true);
+    Cheapest known = choose_thing(expert, kind, target, true);
     if (known.thing != NO_ENTITY) return do_at(expert, action, known.thing, known.place);
     EntityId place = has_time_to_search(expert, kind, target)
                          ? likeliest_unseen_place(expert, kind)
@@ -364,7 +364,7 @@ static const char *put_aside(const Expert *expert, EntityId thing) {
     const Goal *goal = &expert->goal;
     EntityId kind = value_in(all_about(expert, goal->is.object_type, thing));
     FactRange places = all_of(expert, goal->is.receptacle_type);
-    Choice choice = NO_CHOICE;
+    Cheapest choice = NO_OFFER;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0);
         if (are(expert, goal->is.can_contain, fact_argument(*fact, 1), kind))
@@ -406,7 +406,7 @@ void expert_watch(Expert *expert) {
     }
 }
 
-Expert *expert_create(const Playthrough *play, int max_turns) {
+Expert *expert_create(const GameState *play, int max_turns) {
     Goal goal;
     if (!goal_read(&goal, &play->game->world)) return NULL;
     Expert *expert = NEW(Expert);

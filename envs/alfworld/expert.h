@@ -7,7 +7,7 @@
 typedef struct Expert Expert;
 
 /* Borrows `play`, which is at its start. NULL if the goal is none of the six kinds. */
-Expert *expert_create(const Playthrough *play, int max_turns);
+Expert *expert_create(const GameState *play, int max_turns);
 /* Accepts NULL. */
 void expert_destroy(Expert *expert);
 

@@ -55,20 +55,20 @@ void game_release(Game *game) {
 /* Playing */
 
 /* Work is counted in facts and symbols looked at. An official game needs a few thousand a turn. */
-enum { MAX_TURN_WORK = 1 << 22, MAX_OPTIONS = 4096 };
+enum { MAX_TURN_WORK = 1 << 22, MAX_ADMISSIBLE = 4096 };
 
 typedef struct {
-    Playthrough *play;
+    GameState *play;
     Narrator narrator;
     int action;
     bool has_failed;
-} Listing;
+} MoveListing;
 
 static Narrator narrator_of(const Game *game, const Facts *facts, long *work_left, Error *err) {
     return (Narrator){{&game->world, facts, work_left}, &game->grammar, err};
 }
 
-static bool has_literal(const Literals *literals, const Binding *binding, Fact fact,
+static bool has_literal(const Literals *literals, const Assignment *binding, Fact fact,
                         bool is_negated) {
     for (int i = 0; i < literals->n; i++)
         if (literals->items[i].is_negated == is_negated &&
@@ -77,14 +77,14 @@ static bool has_literal(const Literals *literals, const Binding *binding, Fact f
     return false;
 }
 
-typedef enum { DROPPED, UNDECIDED, KEPT } Fate;
+typedef enum { DROPPED, UNDECIDED, KEPT } MoveEffect;
 
 /* The planner drops a move whose precondition already states all its effects, such as going to
  * where one is. Deleting a false fact counts as an effect only if the planner finds it reachable.
  */
-static Fate fate_of(const Action *action, const Facts *facts, const Literals *clause,
-                    const Binding *binding) {
-    Fate fate = action->whens.n ? UNDECIDED : DROPPED;
+static MoveEffect effect_of(const PddlAction *action, const Facts *facts, const Literals *clause,
+                            const Assignment *binding) {
+    MoveEffect effect = action->whens.n ? UNDECIDED : DROPPED;
     for (int i = 0; i < action->effects.n; i++) {
         bool deletes = action->effects.items[i].is_negated;
         Fact fact = matcher_ground(&action->effects.items[i], binding);
@@ -92,53 +92,54 @@ static Fate fate_of(const Action *action, const Facts *facts, const Literals *cl
             (deletes && has_literal(&action->effects, binding, fact, false)))
             continue;
         if (!deletes || facts_have(facts, fact)) return KEPT;
-        fate = UNDECIDED;
+        effect = UNDECIDED;
     }
-    return fate;
+    return effect;
 }
 
-static bool add_option(Listing *listing, const Literals *clause, const Binding *binding) {
-    Playthrough *play = listing->play;
+static bool add_admissible(MoveListing *listing, const Literals *clause,
+                           const Assignment *binding) {
+    GameState *play = listing->play;
     const World *world = &play->game->world;
     Error *err = listing->narrator.err;
-    const Action *action = &world->actions.items[listing->action];
+    const PddlAction *action = &world->actions.items[listing->action];
     *listing->narrator.state.work_left -= action->effects.n * (action->effects.n + clause->n);
-    Fate fate = fate_of(action, &play->facts, clause, binding);
-    if (fate == DROPPED) return true;
-    if (fate == UNDECIDED)
+    MoveEffect effect = effect_of(action, &play->facts, clause, binding);
+    if (effect == DROPPED) return true;
+    if (effect == UNDECIDED)
         return error_set(err, "an action whose effects may all be idle is not supported");
-    if (play->options.n == MAX_OPTIONS)
-        return error_set(err, "more than %d moves are possible at once", MAX_OPTIONS);
-    VEC_PUSH(&play->options, (Option){{listing->action, *binding}, play->texts.n});
+    if (play->moves.n == MAX_ADMISSIBLE)
+        return error_set(err, "more than %d moves are possible at once", MAX_ADMISSIBLE);
+    VEC_PUSH(&play->moves, (AdmissibleMove){{listing->action, *binding}, play->texts.n});
     bool ok = narrator_command(&listing->narrator, &play->texts, listing->action, binding);
     text_add_bytes(&play->texts, "", 1);
     return ok;
 }
 
-static bool visit_match(void *user, const Literals *clause, const Binding *binding) {
-    Listing *listing = user;
-    listing->has_failed = !add_option(listing, clause, binding);
+static bool visit_match(void *user, const Literals *clause, const Assignment *binding) {
+    MoveListing *listing = user;
+    listing->has_failed = !add_admissible(listing, clause, binding);
     return !listing->has_failed;
 }
 
-static void list_commands(Playthrough *play) {
-    VEC_RESERVE(&play->commands, play->options.n);
+static void list_commands(GameState *play) {
+    VEC_RESERVE(&play->commands, play->moves.n);
     const char **commands = play->commands.items;
-    for (size_t i = 0; i < play->options.n; i++)
-        commands[i] = play->texts.items + play->options.items[i].offset;
-    qsort(commands, play->options.n, sizeof *commands, text_compare_items);
+    for (size_t i = 0; i < play->moves.n; i++)
+        commands[i] = play->texts.items + play->moves.items[i].offset;
+    qsort(commands, play->moves.n, sizeof *commands, text_compare_items);
     play->commands.n = 0;
-    for (size_t i = 0; i < play->options.n; i++)
+    for (size_t i = 0; i < play->moves.n; i++)
         if (i == 0 || !text_equal(commands[i], VEC_LAST(&play->commands)))
             commands[play->commands.n++] = commands[i];
 }
 
 /* Finds what follows from the facts: the options, and whether the game is won. */
-static bool survey(Playthrough *play, long *work_left, Error *err) {
+static bool update_admissible(GameState *play, long *work_left, Error *err) {
     const World *world = &play->game->world;
-    Listing listing = {play, narrator_of(play->game, &play->facts, work_left, err), 0, false};
+    MoveListing listing = {play, narrator_of(play->game, &play->facts, work_left, err), 0, false};
     const Matcher *state = &listing.narrator.state;
-    play->options.n = play->texts.n = 0;
+    play->moves.n = play->texts.n = 0;
     for (; (size_t)listing.action < world->actions.n; listing.action++) {
         matcher_each(state, &world->actions.items[listing.action].precondition, matcher_unbound(),
                      visit_match, &listing);
@@ -150,7 +151,7 @@ static bool survey(Playthrough *play, long *work_left, Error *err) {
     return *work_left >= 0 || error_set(err, "a turn takes more work than the limit allows");
 }
 
-static void apply_effects(Facts *facts, const Literals *effects, const Binding *arguments,
+static void apply_effects(Facts *facts, const Literals *effects, const Assignment *arguments,
                           bool deletions) {
     for (int i = 0; i < effects->n; i++) {
         if (effects->items[i].is_negated != deletions) continue;
@@ -163,14 +164,14 @@ static void apply_effects(Facts *facts, const Literals *effects, const Binding *
 typedef struct {
     Facts facts;
     Text feedback;
-} Outcome;
+} MoveResult;
 
 /* Conditions see the state before the move, and an addition beats a deletion. */
-static bool try_move(Outcome *outcome, const Playthrough *play, const Move *move, long *work_left,
+static bool try_move(MoveResult *outcome, const GameState *play, const Move *move, long *work_left,
                      Error *err) {
-    const Action *action = &play->game->world.actions.items[move->action];
+    const PddlAction *action = &play->game->world.actions.items[move->action];
     Matcher before = {&play->game->world, &play->facts, work_left};
-    Binding arguments = matcher_unbound();
+    Assignment arguments = matcher_unbound();
     memcpy(arguments.values, move->arguments.values, action->parameters.list.n * sizeof(EntityId));
     facts_copy(&outcome->facts, &play->facts);
     *work_left -= (long)play->facts.n;
@@ -186,27 +187,27 @@ static bool try_move(Outcome *outcome, const Playthrough *play, const Move *move
     return narrator_feedback(&narrator, &outcome->feedback, move->action, &arguments);
 }
 
-static void free_outcome(Outcome *outcome) {
+static void free_outcome(MoveResult *outcome) {
     VEC_FREE(&outcome->facts);
     VEC_FREE(&outcome->feedback);
 }
 
 /* Of the moves that share a command, the official engine takes the one that its planner happens to
  * list first. So they must agree. */
-static bool find_outcome(Outcome *outcome, Playthrough *play, const char *command, size_t n_bytes,
+static bool find_outcome(MoveResult *outcome, GameState *play, const char *command, size_t n_bytes,
                          long *work_left, Error *err) {
     bool ok = true;
-    for (size_t i = 0; ok && i < play->options.n; i++) {
-        const Option *option = &play->options.items[i];
-        const char *text = play->texts.items + option->offset;
+    for (size_t i = 0; ok && i < play->moves.n; i++) {
+        const AdmissibleMove *admissible = &play->moves.items[i];
+        const char *text = play->texts.items + admissible->offset;
         if (strncmp(text, command, n_bytes) != 0 || text[n_bytes]) continue;
         if (play->last_move.action < 0) {
-            play->last_move = option->move;
-            ok = try_move(outcome, play, &option->move, work_left, err);
+            play->last_move = admissible->move;
+            ok = try_move(outcome, play, &admissible->move, work_left, err);
             continue;
         }
-        Outcome other = {0};
-        ok = try_move(&other, play, &option->move, work_left, err);
+        MoveResult other = {0};
+        ok = try_move(&other, play, &admissible->move, work_left, err);
         if (ok && !(facts_equal(&other.facts, &outcome->facts) &&
                     text_equal(other.feedback.items, outcome->feedback.items)))
             ok = error_set(err, "\"%s\" has several meanings, which is not supported", text);
@@ -215,20 +216,21 @@ static bool find_outcome(Outcome *outcome, Playthrough *play, const char *comman
     return ok;
 }
 
-bool playthrough_start(Playthrough *play, const Game *game, Error *err) {
-    *play = (Playthrough){.game = game, .last_move.action = -1};
+bool game_state_start(GameState *play, const Game *game, Error *err) {
+    *play = (GameState){.game = game, .last_move.action = -1};
     facts_copy(&play->facts, &game->world.start);
     long work_left = MAX_TURN_WORK;
     Narrator narrator = narrator_of(game, &play->facts, &work_left, err);
-    return (narrator_intro(&narrator, &play->observation) && survey(play, &work_left, err)) ||
+    return (narrator_intro(&narrator, &play->observation) &&
+            update_admissible(play, &work_left, err)) ||
            error_wrap(err, "%s", game->path);
 }
 
-bool playthrough_step(Playthrough *play, const char *command, Error *err) {
+bool game_state_step(GameState *play, const char *command, Error *err) {
     command = spaces_skip(command);
     play->last_move.action = -1;
     long work_left = MAX_TURN_WORK;
-    Outcome outcome = {0};
+    MoveResult outcome = {0};
     bool ok =
         find_outcome(&outcome, play, command, spaces_trimmed_length(command), &work_left, err);
     bool has_moved = ok && play->last_move.action >= 0;
@@ -236,16 +238,16 @@ bool playthrough_step(Playthrough *play, const char *command, Error *err) {
     text_add(&play->observation, has_moved ? outcome.feedback.items : "Nothing happens.");
     if (has_moved) {
         facts_copy(&play->facts, &outcome.facts);
-        ok = survey(play, &work_left, err);
+        ok = update_admissible(play, &work_left, err);
     }
     free_outcome(&outcome);
     return ok || error_wrap(err, "%s", play->game->path);
 }
 
-void playthrough_free(Playthrough *play) {
+void game_state_free(GameState *play) {
     VEC_FREE(&play->facts);
     VEC_FREE(&play->observation);
-    VEC_FREE(&play->options);
+    VEC_FREE(&play->moves);
     VEC_FREE(&play->texts);
     VEC_FREE(&play->commands);
 }

@@ -24,13 +24,13 @@ void game_release(Game *game);
 
 typedef struct {
     int action; /* -1 for none */
-    Binding arguments;
+    Assignment arguments;
 } Move;
 
 typedef struct {
     Move move;
     size_t offset; /* of its command in `texts` */
-} Option;
+} AdmissibleMove;
 
 /* For others to read only. */
 typedef struct {
@@ -39,15 +39,15 @@ typedef struct {
     Text observation;
     bool is_won;
     Move last_move;             /* none at the start, or if nothing happened */
-    VEC(Option) options;        /* several may have one command */
+    VEC(AdmissibleMove) moves;  /* several may have one command */
     Text texts;                 /* their commands, each ending in a NUL */
     VEC(const char *) commands; /* sorted and distinct */
-} Playthrough;
+} GameState;
 
 /* Borrows `game`. After either fails, the playthrough can only be freed. */
-bool playthrough_start(Playthrough *play, const Game *game, Error *err);
+bool game_state_start(GameState *play, const Game *game, Error *err);
 /* Takes any text. It fails only on a game that breaks a limit or needs what is not supported. */
-bool playthrough_step(Playthrough *play, const char *command, Error *err);
-void playthrough_free(Playthrough *play);
+bool game_state_step(GameState *play, const char *command, Error *err);
+void game_state_free(GameState *play);
 
 #endif

@@ -66,7 +66,7 @@ static bool is_required(const Condition *condition, const Literal *atom) {
 
 /* TextWorld copies the planner's effects into facts of its own. Whether a conditional effect, or
  * the deletion of a fact that may be false, is among them depends on the planner's analysis. */
-static void mark_opaque(bool *is_opaque, const Action *action) {
+static void mark_opaque(bool *is_opaque, const PddlAction *action) {
     for (int i = 0; i < action->effects.n; i++) {
         const Literal *effect = &action->effects.items[i];
         if (effect->is_negated && !is_required(&action->precondition, effect))
@@ -88,7 +88,8 @@ static void phrase_start(PhraseReader *reader, Grammar *grammar, const World *wo
 
 static int phrase_find_rule(PhraseReader *reader, const char *name) {
     int rule = names_add(&reader->grammar->rule_names, name);
-    if ((size_t)rule == reader->grammar->rules.n) VEC_PUSH(&reader->grammar->rules, (Rule){0});
+    if ((size_t)rule == reader->grammar->rules.n)
+        VEC_PUSH(&reader->grammar->rules, (GrammarRule){0});
     return rule;
 }
 
@@ -124,7 +125,7 @@ static bool read_word(PhraseReader *reader, const char **at, Word word) {
     return true;
 }
 
-static bool read_placeholder(PhraseReader *reader, const char **at, Pattern *pattern) {
+static bool read_placeholder(PhraseReader *reader, const char **at, FactPattern *pattern) {
     Word word;
     if (pattern->n_slots == MAX_ARITY) return unsupported(reader, *at, ")");
     if (!read_word(reader, at, word) ||
@@ -136,9 +137,9 @@ static bool read_placeholder(PhraseReader *reader, const char **at, Pattern *pat
     return type >= 0 || error_set(reader->err, "type \"%s\" is not declared", word);
 }
 
-static bool read_pattern(PhraseReader *reader, const char **at, Query *query) {
+static bool read_pattern(PhraseReader *reader, const char **at, FactQuery *query) {
     Word name;
-    Pattern pattern = {.predicate = IS_NEVER};
+    FactPattern pattern = {.predicate = IS_NEVER};
     if (query->n == MAX_PATTERNS)
         return error_set(reader->err, "a query has more than %d parts", MAX_PATTERNS);
     if (!read_word(reader, at, name) || !expect(reader, at, "(")) return false;
@@ -160,14 +161,14 @@ static bool read_pattern(PhraseReader *reader, const char **at, Query *query) {
     return true;
 }
 
-static bool read_query(PhraseReader *reader, const char **at, Query *query) {
+static bool read_query(PhraseReader *reader, const char **at, FactQuery *query) {
     do {
         if (!read_pattern(reader, at, query)) return false;
     } while (accept(at, "&"));
     return true;
 }
 
-static bool phrase_read_query(PhraseReader *reader, Query *query, const char *source) {
+static bool phrase_read_query(PhraseReader *reader, FactQuery *query, const char *source) {
     if (!*source) return true;
     return read_query(reader, &source, query) &&
            (!source[strspn(source, " ")] || unsupported(reader, source, "&"));
@@ -180,7 +181,7 @@ static char *take_bytes(const char **at, size_t n_bytes) {
 }
 
 static void add_text(Phrase *phrase, const char **at, size_t n_bytes) {
-    VEC_PUSH(phrase, (Symbol){.kind = SYMBOL_TEXT, .text = take_bytes(at, n_bytes)});
+    VEC_PUSH(phrase, (PhraseSymbol){.kind = SYMBOL_TEXT, .text = take_bytes(at, n_bytes)});
 }
 
 /* From after the opening "#". */
@@ -188,7 +189,7 @@ static bool read_rule_name(PhraseReader *reader, const char **at, Phrase *phrase
     size_t n_bytes = strspn(*at, WORD_BYTES "()/!<>- ,.");
     if (n_bytes == 0 || (*at)[n_bytes] != '#') return unsupported(reader, *at - 1, "#rule#");
     char *name = take_bytes(at, n_bytes);
-    VEC_PUSH(phrase, (Symbol){.kind = SYMBOL_RULE, .index = phrase_find_rule(reader, name)});
+    VEC_PUSH(phrase, (PhraseSymbol){.kind = SYMBOL_RULE, .index = phrase_find_rule(reader, name)});
     free(name);
     return expect(reader, at, "#");
 }
@@ -206,7 +207,7 @@ static bool read_operand(PhraseReader *reader, const char **at, Phrase *phrase) 
         return false;
     for (size_t i = 0; i < COUNT_OF(FIELDS); i++) {
         if (!text_equal(field, FIELDS[i])) continue;
-        VEC_PUSH(phrase, (Symbol){.kind = (SymbolKind)(SYMBOL_NAME + i), .index = slot});
+        VEC_PUSH(phrase, (PhraseSymbol){.kind = (SymbolKind)(SYMBOL_NAME + i), .index = slot});
         return true;
     }
     return error_set(reader->err, "%s.%s is not supported", word, field);
@@ -223,8 +224,8 @@ static bool read_expression(PhraseReader *reader, const char **at, Phrase *phras
 
 /* From after the opening brace. */
 static bool read_braces(PhraseReader *reader, const char **at, Phrase *phrase, SymbolKind kind) {
-    VEC_PUSH(phrase, (Symbol){.kind = kind});
-    Symbol *symbol = &VEC_LAST(phrase);
+    VEC_PUSH(phrase, (PhraseSymbol){.kind = kind});
+    PhraseSymbol *symbol = &VEC_LAST(phrase);
     bool is_rule = **at == '#';
     *at += is_rule;
     return (is_rule ? read_rule_name : read_expression)(reader, at, &symbol->body) &&
@@ -309,7 +310,7 @@ static bool read_value(DocumentReader *reader, Text *value, const char *quote) {
     return expect_token(reader, ";");
 }
 
-static void free_rule(Rule *rule) {
+static void free_rule(GrammarRule *rule) {
     for (size_t i = 0; i < rule->n; i++) {
         VEC_FREE(&rule->items[i].condition);
         phrase_free(&rule->items[i].phrase);
@@ -327,7 +328,7 @@ static bool read_alternative(PhraseReader *phrases, Alternative *out, const cJSO
 }
 
 static bool read_rule(PhraseReader *phrases, const cJSON *json) {
-    Rule rule = {0};
+    GrammarRule rule = {0};
     bool ok = cJSON_IsArray(json) || error_set(phrases->err, "expected an array");
     for (const cJSON *item = json->child; ok && item; item = item->next) {
         VEC_PUSH(&rule, (Alternative){0});

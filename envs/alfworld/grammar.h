@@ -15,10 +15,10 @@ enum { MAX_SLOTS = 32 }; /* names of variables, in the grammar and the actions t
 typedef struct {
     uint16_t predicate;
     uint8_t n_slots, slots[MAX_ARITY], types[MAX_ARITY];
-} Pattern;
+} FactPattern;
 
 /* Patterns joined by "&". With none, it has one match. */
-typedef VEC(Pattern) Query;
+typedef VEC(FactPattern) FactQuery;
 
 typedef enum {
     SYMBOL_TEXT,
@@ -31,27 +31,27 @@ typedef enum {
     SYMBOL_LIST        /* [{body | query}] */
 } SymbolKind;
 
-typedef struct Symbol Symbol;
+typedef struct PhraseSymbol PhraseSymbol;
 typedef struct {
-    Symbol *items;
+    PhraseSymbol *items;
     size_t n, capacity;
 } Phrase;
 
-struct Symbol {
+struct PhraseSymbol {
     SymbolKind kind;
     int index; /* of the rule or the slot */
     char *text;
     Phrase body;
-    Query query;
+    FactQuery query;
 };
 
 typedef struct {
-    Query condition;
+    FactQuery condition;
     Phrase phrase;
 } Alternative;
 
 /* The first alternative whose condition has a match is used. An undefined rule has none. */
-typedef VEC(Alternative) Rule;
+typedef VEC(Alternative) GrammarRule;
 
 typedef struct {
     bool is_defined;
@@ -63,8 +63,8 @@ typedef struct {
 enum { RULE_INTRO, RULE_LIST_EMPTY, RULE_LIST_SEPARATOR, RULE_LIST_LAST_SEPARATOR };
 
 typedef struct {
-    Names rule_names, slot_names;
-    VEC(Rule) rules;
+    NameTable rule_names, slot_names;
+    VEC(GrammarRule) rules;
     VEC(Wording) wordings; /* one for each of the world's actions */
 } Grammar;
 

@@ -38,17 +38,17 @@ void matcher_plan(Literals *clause, const Facts *facts, int n_given) {
     }
 }
 
-Binding matcher_unbound(void) {
-    Binding binding;
+Assignment matcher_unbound(void) {
+    Assignment binding;
     for (int i = 0; i < MAX_VARIABLES; i++) binding.values[i] = NO_ENTITY;
     return binding;
 }
 
-static EntityId value_of(Term term, const Binding *binding) {
+static EntityId value_of(PddlTerm term, const Assignment *binding) {
     return term.is_variable ? binding->values[term.index] : term.index;
 }
 
-Fact matcher_ground(const Literal *literal, const Binding *binding) {
+Fact matcher_ground(const Literal *literal, const Assignment *binding) {
     Fact fact = fact_of(literal->predicate);
     for (int i = 0; i < literal->n_terms; i++)
         fact = fact_with(fact, i, value_of(literal->terms[i], binding));
@@ -61,9 +61,9 @@ typedef struct {
     const Literals *clause;
     MatchVisitor *visit;
     void *user;
-} Search;
+} ClauseSearch;
 
-static bool bind(const Search *search, Binding *binding, Term term, EntityId entity) {
+static bool bind(const ClauseSearch *search, Assignment *binding, PddlTerm term, EntityId entity) {
     EntityId value = value_of(term, binding);
     if (value != NO_ENTITY) return value == entity;
     int type = search->condition->types[term.index];
@@ -71,25 +71,26 @@ static bool bind(const Search *search, Binding *binding, Term term, EntityId ent
     return type == TYPE_OBJECT || type == search->matcher->world->entities.items[entity].type;
 }
 
-static bool search_from(const Search *search, int depth, const Binding *binding);
+static bool search_from(const ClauseSearch *search, int depth, const Assignment *binding);
 
-static bool try_entities(const Search *search, int depth, const Binding *binding) {
-    Term term = search->clause->items[depth].terms[0];
+static bool try_entities(const ClauseSearch *search, int depth, const Assignment *binding) {
+    PddlTerm term = search->clause->items[depth].terms[0];
     size_t n_entities = search->matcher->world->entities.n;
     *search->matcher->work_left -= (long)n_entities;
     for (size_t entity = 0; entity < n_entities; entity++) {
-        Binding next = *binding;
+        Assignment next = *binding;
         if (bind(search, &next, term, (EntityId)entity) && !search_from(search, depth + 1, &next))
             return false;
     }
     return true;
 }
 
-static bool try_facts(const Search *search, int depth, const Binding *binding, FactRange range) {
+static bool try_facts(const ClauseSearch *search, int depth, const Assignment *binding,
+                      FactRange range) {
     const Literal *literal = &search->clause->items[depth];
     *search->matcher->work_left -= range.end - range.begin;
     for (const Fact *fact = range.begin; fact < range.end; fact++) {
-        Binding next = *binding;
+        Assignment next = *binding;
         bool fits = true;
         for (int i = 0; fits && i < literal->n_terms; i++)
             fits = bind(search, &next, literal->terms[i], fact_argument(*fact, i));
@@ -98,7 +99,7 @@ static bool try_facts(const Search *search, int depth, const Binding *binding, F
     return true;
 }
 
-static bool search_from(const Search *search, int depth, const Binding *binding) {
+static bool search_from(const ClauseSearch *search, int depth, const Assignment *binding) {
     if (--*search->matcher->work_left < 0) return false;
     if (depth == search->clause->n) return search->visit(search->user, search->clause, binding);
     const Literal *literal = &search->clause->items[depth];
@@ -117,20 +118,20 @@ static bool search_from(const Search *search, int depth, const Binding *binding)
     return is_true == literal->is_negated || search_from(search, depth + 1, binding);
 }
 
-bool matcher_each(const Matcher *matcher, const Condition *condition, Binding given,
+bool matcher_each(const Matcher *matcher, const Condition *condition, Assignment given,
                   MatchVisitor *visit, void *user) {
     for (size_t i = 0; i < condition->clauses.n; i++) {
-        Search search = {matcher, condition, &condition->clauses.items[i], visit, user};
+        ClauseSearch search = {matcher, condition, &condition->clauses.items[i], visit, user};
         if (!search_from(&search, 0, &given)) return false;
     }
     return true;
 }
 
-static bool stop(void *user, const Literals *clause, const Binding *binding) {
+static bool stop(void *user, const Literals *clause, const Assignment *binding) {
     (void)user, (void)clause, (void)binding;
     return false;
 }
 
-bool matcher_holds(const Matcher *matcher, const Condition *condition, Binding given) {
+bool matcher_holds(const Matcher *matcher, const Condition *condition, Assignment given) {
     return !matcher_each(matcher, condition, given, stop, NULL);
 }

@@ -5,10 +5,10 @@
 
 typedef struct {
     EntityId values[MAX_VARIABLES]; /* NO_ENTITY where unbound */
-} Binding;
+} Assignment;
 
 /* Returns whether to go on. */
-typedef bool MatchVisitor(void *user, const Literals *clause, const Binding *binding);
+typedef bool MatchVisitor(void *user, const Literals *clause, const Assignment *binding);
 
 typedef struct {
     const World *world;
@@ -19,12 +19,12 @@ typedef struct {
 /* Orders a clause so that searching it is cheap, in states that resemble `facts`. */
 void matcher_plan(Literals *clause, const Facts *facts, int n_given);
 
-Binding matcher_unbound(void);
-Fact matcher_ground(const Literal *literal, const Binding *binding);
+Assignment matcher_unbound(void);
+Fact matcher_ground(const Literal *literal, const Assignment *binding);
 
 /* Visits every match that extends `given`. Returns whether it came to the end. */
-bool matcher_each(const Matcher *matcher, const Condition *condition, Binding given,
+bool matcher_each(const Matcher *matcher, const Condition *condition, Assignment given,
                   MatchVisitor *visit, void *user);
-bool matcher_holds(const Matcher *matcher, const Condition *condition, Binding given);
+bool matcher_holds(const Matcher *matcher, const Condition *condition, Assignment given);
 
 #endif

@@ -4,15 +4,15 @@ enum { MAX_DEPTH = 32, MAX_TEXT_BYTES = 256 << 10, MAX_MATCHES = 4096 };
 
 typedef struct {
     EntityId slots[MAX_SLOTS]; /* NO_ENTITY where unbound */
-} Scope;
-typedef VEC(Scope) Scopes;
+} SlotScope;
+typedef VEC(SlotScope) SlotScopes;
 
 typedef struct {
     const Narrator *narrator;
-    const Query *query;
-    Scopes *matches; /* NULL to stop at the first */
+    const FactQuery *query;
+    SlotScopes *matches; /* NULL to stop at the first */
     bool is_found, has_failed;
-} Search;
+} QuerySearch;
 
 static bool spend(const Narrator *narrator, long work) {
     return (*narrator->state.work_left -= work) >= 0 ||
@@ -30,7 +30,7 @@ static bool check_type(const Narrator *narrator, EntityId entity, int type) {
 }
 
 /* Unlike PDDL's variables, two slots never take the same entity. */
-static bool bind(Search *search, Scope *scope, int slot, int type, EntityId entity) {
+static bool bind(QuerySearch *search, SlotScope *scope, int slot, int type, EntityId entity) {
     const Narrator *narrator = search->narrator;
     if (scope->slots[slot] != NO_ENTITY) return scope->slots[slot] == entity;
     if (type != TYPE_OBJECT && type != narrator->state.world->entities.items[entity].type)
@@ -43,8 +43,8 @@ static bool bind(Search *search, Scope *scope, int slot, int type, EntityId enti
 }
 
 /* The facts that may fit a pattern. */
-static bool find_candidates(const Narrator *narrator, FactRange *out, const Pattern *pattern,
-                            const Scope *scope) {
+static bool find_candidates(const Narrator *narrator, FactRange *out, const FactPattern *pattern,
+                            const SlotScope *scope) {
     Fact prefix = fact_of(pattern->predicate);
     int n_leading = 0;
     for (int i = 0; i < pattern->n_slots; i++) {
@@ -57,7 +57,7 @@ static bool find_candidates(const Narrator *narrator, FactRange *out, const Patt
     return spend(narrator, 1 + out->end - out->begin);
 }
 
-static void keep_match(Search *search, const Scope *scope) {
+static void keep_match(QuerySearch *search, const SlotScope *scope) {
     search->is_found = true;
     if (!search->matches) return;
     VEC_PUSH(search->matches, *scope);
@@ -66,17 +66,17 @@ static void keep_match(Search *search, const Scope *scope) {
     search->has_failed = true;
 }
 
-static void search_from(Search *search, size_t depth, const Scope *scope) {
+static void search_from(QuerySearch *search, size_t depth, const SlotScope *scope) {
     if (depth == search->query->n) {
         keep_match(search, scope);
         return;
     }
-    const Pattern *pattern = &search->query->items[depth];
+    const FactPattern *pattern = &search->query->items[depth];
     FactRange range = {0};
     search->has_failed |= !find_candidates(search->narrator, &range, pattern, scope);
     for (const Fact *fact = range.begin; fact != range.end; fact++) {
         if (search->has_failed || (search->is_found && !search->matches)) return;
-        Scope next = *scope;
+        SlotScope next = *scope;
         bool fits = true;
         for (int i = 0; fits && i < pattern->n_slots; i++)
             fits =
@@ -85,17 +85,17 @@ static void search_from(Search *search, size_t depth, const Scope *scope) {
     }
 }
 
-static bool say(const Narrator *narrator, Text *out, const Phrase *phrase, const Scope *scope,
+static bool say(const Narrator *narrator, Text *out, const Phrase *phrase, const SlotScope *scope,
                 int depth);
 
-static bool say_rule(const Narrator *narrator, Text *out, int index, const Scope *scope,
+static bool say_rule(const Narrator *narrator, Text *out, int index, const SlotScope *scope,
                      int depth) {
-    const Rule *rule = &narrator->grammar->rules.items[index];
+    const GrammarRule *rule = &narrator->grammar->rules.items[index];
     const char *name = narrator->grammar->rule_names.list.items[index];
     if (depth > MAX_DEPTH)
         return error_set(narrator->err, "rules nest deeper than %d at \"%s\"", MAX_DEPTH, name);
     for (size_t i = 0; i < rule->n; i++) {
-        Search search = {.narrator = narrator, .query = &rule->items[i].condition};
+        QuerySearch search = {.narrator = narrator, .query = &rule->items[i].condition};
         search_from(&search, 0, scope);
         if (search.has_failed) return false;
         if (search.is_found) return say(narrator, out, &rule->items[i].phrase, scope, depth + 1);
@@ -104,11 +104,11 @@ static bool say_rule(const Narrator *narrator, Text *out, int index, const Scope
                      rule->n ? "has no alternative that applies" : "is not defined");
 }
 
-static bool say_each(const Narrator *narrator, Text *out, const Symbol *symbol, const Scope *scope,
-                     int depth) {
+static bool say_each(const Narrator *narrator, Text *out, const PhraseSymbol *symbol,
+                     const SlotScope *scope, int depth) {
     if (symbol->query.n == 0) return say(narrator, out, &symbol->body, scope, depth);
-    Scopes matches = {0};
-    Search search = {.narrator = narrator, .query = &symbol->query, .matches = &matches};
+    SlotScopes matches = {0};
+    QuerySearch search = {.narrator = narrator, .query = &symbol->query, .matches = &matches};
     search_from(&search, 0, scope);
     bool ok = !search.has_failed, is_list = symbol->kind == SYMBOL_LIST;
     if (ok && is_list && matches.n == 0)
@@ -128,7 +128,8 @@ static bool say_text(const Narrator *narrator, Text *out, const char *text) {
            error_set(narrator->err, "a turn has more than %d bytes of text", MAX_TEXT_BYTES);
 }
 
-static bool say_field(const Narrator *narrator, Text *out, const Symbol *symbol, EntityId entity) {
+static bool say_field(const Narrator *narrator, Text *out, const PhraseSymbol *symbol,
+                      EntityId entity) {
     const World *world = narrator->state.world;
     if (entity == NO_ENTITY)
         return error_set(narrator->err, "the grammar's variable \"%s\" has no value",
@@ -140,11 +141,11 @@ static bool say_field(const Narrator *narrator, Text *out, const Symbol *symbol,
     return say_text(narrator, out, fields[symbol->kind - SYMBOL_NAME]);
 }
 
-static bool say(const Narrator *narrator, Text *out, const Phrase *phrase, const Scope *scope,
+static bool say(const Narrator *narrator, Text *out, const Phrase *phrase, const SlotScope *scope,
                 int depth) {
     bool ok = spend(narrator, 1 + (long)phrase->n);
     for (size_t i = 0; ok && i < phrase->n; i++) {
-        const Symbol *symbol = &phrase->items[i];
+        const PhraseSymbol *symbol = &phrase->items[i];
         if (symbol->kind == SYMBOL_TEXT)
             ok = say_text(narrator, out, symbol->text);
         else if (symbol->kind == SYMBOL_RULE)
@@ -157,16 +158,16 @@ static bool say(const Narrator *narrator, Text *out, const Phrase *phrase, const
     return ok;
 }
 
-static Scope empty_scope(void) {
-    Scope scope;
+static SlotScope empty_scope(void) {
+    SlotScope scope;
     for (int i = 0; i < MAX_SLOTS; i++) scope.slots[i] = NO_ENTITY;
     return scope;
 }
 
 static bool say_of_action(const Narrator *narrator, Text *out, const Phrase *phrase, int index,
-                          const Binding *arguments) {
-    const Action *action = &narrator->state.world->actions.items[index];
-    Scope scope = empty_scope();
+                          const Assignment *arguments) {
+    const PddlAction *action = &narrator->state.world->actions.items[index];
+    SlotScope scope = empty_scope();
     for (size_t i = 0; i < action->parameters.list.n; i++) {
         if (!check_type(narrator, arguments->values[i], action->precondition.types[i]))
             return false;
@@ -176,16 +177,18 @@ static bool say_of_action(const Narrator *narrator, Text *out, const Phrase *phr
 }
 
 bool narrator_intro(const Narrator *narrator, Text *out) {
-    Scope scope = empty_scope();
+    SlotScope scope = empty_scope();
     return say_text(narrator, out, "") && say_rule(narrator, out, RULE_INTRO, &scope, 0);
 }
 
-bool narrator_command(const Narrator *narrator, Text *out, int action, const Binding *arguments) {
+bool narrator_command(const Narrator *narrator, Text *out, int action,
+                      const Assignment *arguments) {
     const Wording *wording = &narrator->grammar->wordings.items[action];
     return say_of_action(narrator, out, &wording->command, action, arguments);
 }
 
-bool narrator_feedback(const Narrator *narrator, Text *out, int action, const Binding *arguments) {
+bool narrator_feedback(const Narrator *narrator, Text *out, int action,
+                       const Assignment *arguments) {
     const Wording *wording = &narrator->grammar->wordings.items[action];
     return say_of_action(narrator, out, &wording->feedback, action, arguments);
 }

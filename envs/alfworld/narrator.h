@@ -12,7 +12,8 @@ typedef struct {
 
 /* Each appends to `out`, and fails if that grows beyond a limit or the state's work runs out. */
 bool narrator_intro(const Narrator *narrator, Text *out);
-bool narrator_command(const Narrator *narrator, Text *out, int action, const Binding *arguments);
-bool narrator_feedback(const Narrator *narrator, Text *out, int action, const Binding *arguments);
+bool narrator_command(const Narrator *narrator, Text *out, int action, const Assignment *arguments);
+bool narrator_feedback(const Narrator *narrator, Text *out, int action,
+                       const Assignment *arguments);
 
 #endif

@@ -9,9 +9,9 @@
 typedef struct {
     const char *start, *end;
     int line;
-} Token;
+} PddlToken;
 
-static bool next_token(Token *token) {
+static bool next_token(PddlToken *token) {
     const char *at = token->end;
     for (;; at++) {
         if (*at == ';') at = strchrnul(at, '\n');
@@ -25,7 +25,7 @@ static bool next_token(Token *token) {
 }
 
 /* Gives the end of the copy. */
-static char *copy_word(char *word, Token token) {
+static char *copy_word(char *word, PddlToken token) {
     for (const char *at = token.start; at < token.end; at++)
         *word++ = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
     *word = '\0';
@@ -36,7 +36,7 @@ static bool build(Sexpr *nodes, char *words, const char *source, Error *err) {
     const Sexpr *root = NULL;
     const Sexpr **links[SEXPR_MAX_DEPTH + 1] = {&root}; /* where each open list's next item goes */
     int depth = 0;
-    Token token = {.end = source, .line = 1};
+    PddlToken token = {.end = source, .line = 1};
     while (next_token(&token)) {
         if (depth == 0 && root) return sexpr_error(err, &token, "text after the last \")\"");
         if (depth == 0 && *token.start != '(') return sexpr_error(err, &token, "expected \"(\"");
@@ -64,7 +64,7 @@ static bool build(Sexpr *nodes, char *words, const char *source, Error *err) {
 bool sexpr_read(Sexpr **out, const char *source, Error *err) {
     *out = NULL;
     size_t n_nodes = 0, n_bytes = 0;
-    for (Token token = {.end = source}; next_token(&token);) {
+    for (PddlToken token = {.end = source}; next_token(&token);) {
         n_nodes += *token.start != ')';
         n_bytes += (size_t)(token.end - token.start) + 1;
     }
@@ -156,16 +156,16 @@ static bool declare_all(FormulaReader *reader, const Sexpr *list) {
     return ok;
 }
 
-static bool read_term(FormulaReader *reader, Term *term, const Sexpr *node, bool must_exist) {
+static bool read_term(FormulaReader *reader, PddlTerm *term, const Sexpr *node, bool must_exist) {
     if (!node->word) return sexpr_error(reader->err, node, "expected a name, not a list");
     if (node->word[0] != '?') {
         int entity = names_find(&reader->world->entity_ids, node->word);
-        *term = (Term){false, (uint16_t)(entity < 0 ? MAX_ENTITIES : entity)};
+        *term = (PddlTerm){false, (uint16_t)(entity < 0 ? MAX_ENTITIES : entity)};
         if (entity >= 0 || !must_exist) return true;
     }
     for (int i = reader->condition->n_variables - 1; i >= 0; i--) {
         if (!reader->names[i] || !text_equal(reader->names[i], node->word)) continue;
-        *term = (Term){true, (uint16_t)i};
+        *term = (PddlTerm){true, (uint16_t)i};
         return true;
     }
     return sexpr_error(reader->err, node, "\"%s\" is not declared", node->word);
@@ -186,7 +186,7 @@ static bool read_literal(FormulaReader *reader, Literal *literal, const Sexpr *n
     literal->n_terms = is_same ? 2 : reader->world->arities[predicate];
     if (sexpr_length(node) != literal->n_terms + 1U)
         return sexpr_error(reader->err, node, "%s takes %d arguments", name, literal->n_terms);
-    Term *term = literal->terms;
+    PddlTerm *term = literal->terms;
     for (const Sexpr *item = node->first->next; item; item = item->next)
         if (!read_term(reader, term++, item, is_same || is_effect)) return false;
     return true;
@@ -250,10 +250,10 @@ static bool read_condition(FormulaReader *reader, const Sexpr *node, int n_given
     return true;
 }
 
-static bool read_effects(FormulaReader *reader, Action *action, Literals *effects,
+static bool read_effects(FormulaReader *reader, PddlAction *action, Literals *effects,
                          const Sexpr *node);
 
-static bool read_when(FormulaReader *reader, Action *action, const Sexpr *node) {
+static bool read_when(FormulaReader *reader, PddlAction *action, const Sexpr *node) {
     if (sexpr_length(node) != 3)
         return sexpr_error(reader->err, node, "expected (when condition effect)");
     int n_parameters = (int)action->parameters.list.n;
@@ -268,7 +268,7 @@ static bool read_when(FormulaReader *reader, Action *action, const Sexpr *node) 
     return ok;
 }
 
-static bool read_effects(FormulaReader *reader, Action *action, Literals *effects,
+static bool read_effects(FormulaReader *reader, PddlAction *action, Literals *effects,
                          const Sexpr *node) {
     const char *head = sexpr_head(node);
     if (!count_part(reader, node)) return false;
@@ -297,7 +297,8 @@ static const Sexpr *take_value(const Sexpr **key, const char *name) {
     return value;
 }
 
-bool formula_read_action(Action *action, const World *world, const Sexpr *first_key, Error *err) {
+bool formula_read_action(PddlAction *action, const World *world, const Sexpr *first_key,
+                         Error *err) {
     const Sexpr *key = first_key, *parameters = take_value(&key, ":parameters");
     const Sexpr *precondition = take_value(&key, ":precondition");
     const Sexpr *effect = take_value(&key, ":effect");

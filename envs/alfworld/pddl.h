@@ -37,6 +37,7 @@ bool formula_read_typed(TypedWords *out, const Sexpr *first, Error *err);
 
 /* Each reads into zeros, and leaves what it made for world_free even if it fails. */
 bool formula_read_goal(Condition *goal, const World *world, const Sexpr *node, Error *err);
-bool formula_read_action(Action *action, const World *world, const Sexpr *first_key, Error *err);
+bool formula_read_action(PddlAction *action, const World *world, const Sexpr *first_key,
+                         Error *err);
 
 #endif

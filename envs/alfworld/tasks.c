@@ -153,9 +153,9 @@ typedef struct {
     Split split;
     Strings *ids;
     Error *err;
-} Walk;
+} FolderWalk;
 
-static bool add_if_playable(Walk *walk, const char *id, const char *folder) {
+static bool add_if_playable(FolderWalk *walk, const char *id, const char *folder) {
     char *game = path_join(folder, GAME_FILE), *trajectory = path_join(folder, TRAJECTORY_FILE);
     bool is_playable =
         !strstr(id, "movable") && !strstr(id, "Sliced") && is_file(game) && is_file(trajectory);
@@ -170,7 +170,7 @@ static bool add_if_playable(Walk *walk, const char *id, const char *folder) {
 }
 
 /* Like the official loader, it does not follow links to folders below a split. */
-static bool walk_folder(Walk *walk, const char *id) {
+static bool walk_folder(FolderWalk *walk, const char *id) {
     heartbeat();
     char *folder = path_join(walk->root, id);
     Strings names = {0};
@@ -191,7 +191,8 @@ bool tasks_list(Strings *ids, const char *root, const EnvOptions *options, Split
                 Error *err) {
     const char *name = split_name(options, split);
     size_t first = ids->n;
-    if (folder_has(root, name) && !walk_folder(&(Walk){root, split, ids, err}, name)) return false;
+    if (folder_has(root, name) && !walk_folder(&(FolderWalk){root, split, ids, err}, name))
+        return false;
     if (ids->n == first)
         return error_set(err,
                          "%s/%s holds no solvable game: expected <type>-.../trial_.../" GAME_FILE

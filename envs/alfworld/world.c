@@ -2,13 +2,13 @@
 
 #include "envs/alfworld/pddl.h"
 
-/* Names */
+/* NameTable */
 
-int names_find(const Names *names, const char *name) {
+int names_find(const NameTable *names, const char *name) {
     return (int)string_map_get(&names->numbers, name, strlen(name));
 }
 
-int names_add(Names *names, const char *name) {
+int names_add(NameTable *names, const char *name) {
     int number = names_find(names, name);
     if (number >= 0) return number;
     string_map_put(&names->numbers, name, strlen(name), (int64_t)names->list.n);
@@ -16,7 +16,7 @@ int names_add(Names *names, const char *name) {
     return (int)names->list.n - 1;
 }
 
-void names_free(Names *names) {
+void names_free(NameTable *names) {
     strings_free(&names->list);
     string_map_free(&names->numbers);
 }
@@ -103,7 +103,7 @@ static char *next_name(StringMap *counts, const char *id) {
     return text_take(&name);
 }
 
-/* Names the entities that a fact mentions. The others do not count in the numbering. */
+/* NameTable the entities that a fact mentions. The others do not count in the numbering. */
 static bool display_names_assign(World *world, const bool *is_mentioned, Error *err) {
     StringMap counts = {0};
     bool ok = true;
@@ -268,7 +268,7 @@ static bool read_actions(World *world, const Sexpr *domain, Error *err) {
             return sexpr_error(err, section, "more than %d actions", MAX_ACTIONS);
         if ((size_t)names_add(&world->action_names, name->word) < world->actions.n)
             return sexpr_error(err, section, "action %s is declared twice", name->word);
-        VEC_PUSH(&world->actions, (Action){0});
+        VEC_PUSH(&world->actions, (PddlAction){0});
         if (!formula_read_action(&VEC_LAST(&world->actions), world, name->next, err))
             return error_wrap(err, "action %s", name->word);
     }
@@ -295,7 +295,7 @@ bool world_read(World *world, const char *domain, const char *problem, Error *er
     return ok;
 }
 
-static void free_action(Action *action) {
+static void free_action(PddlAction *action) {
     names_free(&action->parameters);
     VEC_FREE(&action->precondition.clauses);
     for (size_t i = 0; i < action->whens.n; i++)

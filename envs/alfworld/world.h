@@ -11,13 +11,13 @@
 typedef struct {
     Strings list;
     StringMap numbers;
-} Names;
+} NameTable;
 
 /* The name's number, or -1. */
-int names_find(const Names *names, const char *name);
+int names_find(const NameTable *names, const char *name);
 /* The name's number, which is the next one if it is new. */
-int names_add(Names *names, const char *name);
-void names_free(Names *names);
+int names_add(NameTable *names, const char *name);
+void names_free(NameTable *names);
 
 enum { MAX_ARITY = 3, NO_ENTITY = 0xffff };
 
@@ -67,13 +67,13 @@ enum { DELETED = MAX_PREDICATES, IS_SAME = 2 * MAX_PREDICATES, IS_OF_ITS_TYPE, I
 typedef struct {
     bool is_variable;
     uint16_t index; /* of the variable, or an entity; MAX_ENTITIES if the problem lacks it */
-} Term;
+} PddlTerm;
 
 typedef struct {
     uint16_t predicate;
     uint8_t n_terms;
     bool is_negated;
-    Term terms[MAX_ARITY];
+    PddlTerm terms[MAX_ARITY];
 } Literal;
 
 typedef struct {
@@ -95,11 +95,11 @@ typedef struct {
 } When;
 
 typedef struct {
-    Names parameters; /* without the "?"; the first variables of each of its conditions */
+    NameTable parameters; /* without the "?"; the first variables of each of its conditions */
     Condition precondition;
     Literals effects;
     VEC(When) whens;
-} Action;
+} PddlAction;
 
 typedef struct {
     int type;
@@ -107,10 +107,10 @@ typedef struct {
 } Entity;
 
 typedef struct {
-    Names types, predicates, entity_ids, action_names;
+    NameTable types, predicates, entity_ids, action_names;
     uint8_t arities[MAX_PREDICATES];
     VEC(Entity) entities;
-    VEC(Action) actions;
+    VEC(PddlAction) actions;
     Facts start;
     Condition goal;
 } World;

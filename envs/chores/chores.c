@@ -25,8 +25,8 @@ typedef struct {
     const char *name;
     int min_difficulty, n_treatments;
     Treatment treatments[2]; /* in the order that they are due */
-} Kind;
-static const Kind KINDS[] = {
+} ChoreKind;
+static const ChoreKind KINDS[] = {
     {"fetch", 1, 0, {WASH}},
     {"clean", 1, 1, {WASH}},
     {"hot", 1, 1, {HEAT}},
@@ -61,7 +61,7 @@ typedef enum { TAKE, DROP, OPEN, TREAT, PUT } Verb;
 typedef struct {
     Verb verb;
     int target; /* a thing, container, treatment or place */
-} Move;
+} ChoreMove;
 
 typedef struct {
     Env env;
@@ -81,7 +81,7 @@ struct EnvEpisode {
     int n_treated;
     bool was_taken;
     Strings actions;
-    VEC(Move) moves; /* one for each action */
+    VEC(ChoreMove) moves; /* one for each action */
 };
 
 static Chore chore_at(int number) {
@@ -110,7 +110,7 @@ static void add_thing(Text *text, Chore chore, int thing, int n_treated) {
 }
 
 static void offer(EnvEpisode *game, Verb verb, int target, char *action) {
-    VEC_PUSH(&game->moves, (Move){verb, target});
+    VEC_PUSH(&game->moves, (ChoreMove){verb, target});
     VEC_PUSH(&game->actions, action);
 }
 
@@ -169,8 +169,8 @@ static void answer(EnvEpisode *game, EnvReply reply) {
     VEC_FREE(&view);
 }
 
-static EnvReply make_move(EnvEpisode *game, Move move) {
-    const Kind *kind = &KINDS[game->chore.kind];
+static EnvReply make_move(EnvEpisode *game, ChoreMove move) {
+    const ChoreKind *kind = &KINDS[game->chore.kind];
     bool holds_wanted = game->held == game->chore.thing;
     bool is_ready = holds_wanted && game->n_treated == kind->n_treatments;
     switch (move.verb) {

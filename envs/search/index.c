@@ -38,7 +38,7 @@ typedef struct {
     sqlite3 *db;
     sqlite3_stmt *insert;
     size_t n_passages;
-} Builder;
+} IndexBuilder;
 
 /* One process writes a file and none reads it until then, so SQLite's own locks are left out. */
 static bool open_database(sqlite3 **out, const char *path, int flags, Error *err) {
@@ -49,12 +49,12 @@ static bool open_database(sqlite3 **out, const char *path, int flags, Error *err
     return false;
 }
 
-static bool write_error(const Builder *builder, Error *err) {
+static bool write_error(const IndexBuilder *builder, Error *err) {
     return error_set(err, "cannot write %s: %s", sqlite3_db_filename(builder->db, "main"),
                      sqlite3_errmsg(builder->db));
 }
 
-static bool execute(const Builder *builder, const char *sql, Error *err) {
+static bool execute(const IndexBuilder *builder, const char *sql, Error *err) {
     return sqlite3_exec(builder->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
            write_error(builder, err);
 }
@@ -91,7 +91,7 @@ static char *space_out(const char *contents) {
 
 static bool add_passage(void *user, const cJSON *json, size_t line, Error *err) {
     (void)line;
-    Builder *builder = user;
+    IndexBuilder *builder = user;
     const char *contents = json_string(json, "contents", NULL);
     if (!contents) return error_set(err, "\"contents\" must be a string");
     char *spaced = space_out(contents);
@@ -115,7 +115,7 @@ static int beat(void *unused) {
     return 0;
 }
 
-static bool fill(Builder *builder, const IndexTarget *target, Error *err) {
+static bool fill(IndexBuilder *builder, const IndexTarget *target, Error *err) {
     sqlite3_progress_handler(builder->db, OPS_PER_BEAT, beat, NULL);
     char *finish = text_format("INSERT INTO source VALUES ('%s'); COMMIT", target->stamp);
     bool ok = execute(builder, SCHEMA, err) &&
@@ -142,7 +142,7 @@ static char *name_partial(const IndexTarget *target, bool is_locked) {
 static bool build(const IndexTarget *target, bool is_locked, Error *err) {
     log_info("Indexing %s, once, into %s.", target->corpus, target->path);
     char *partial = name_partial(target, is_locked);
-    Builder builder = {0};
+    IndexBuilder builder = {0};
     bool ok =
         path_remove(partial, err) &&
         open_database(&builder.db, partial, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err) &&
@@ -252,15 +252,15 @@ typedef enum {
     WORDS_AND_PAIRS, /* unspaced text as its adjacent pairs, like Lucene's CJKAnalyzer */
     STOP_WORDS_TOO,  /* only where there are no others, as in "The Who" */
     IDEOGRAPHS,      /* only where nothing else is found: each may be a word */
-} Reading;
+} QueryMode;
 
 /* "one" OR "two": the first distinct terms. A term holds no quote, so it cannot leave its own. */
 typedef struct {
     Text text;
     int n_pairs; /* the size so far, a word counting as several */
-} Match;
+} FtsQuery;
 
-static void add_term(Match *match, const char *term, int n_pairs) {
+static void add_term(FtsQuery *match, const char *term, int n_pairs) {
     if (match->n_pairs && is_listed(match->text.items, '"', term)) return;
     text_addf(&match->text, "%s\"%s\"", match->n_pairs ? " OR " : "", term);
     match->n_pairs += n_pairs;
@@ -274,10 +274,10 @@ static size_t skip_unspaced(const Ids *characters, size_t start) {
     return end;
 }
 
-static bool is_full(const Match *match) { return match->n_pairs >= MAX_WORDS * PAIRS_PER_WORD; }
+static bool is_full(const FtsQuery *match) { return match->n_pairs >= MAX_WORDS * PAIRS_PER_WORD; }
 
 /* Adds the run of unspaced text at `start`, and returns its end. */
-static size_t add_unspaced(Match *match, const Ids *characters, size_t start, Reading reading) {
+static size_t add_unspaced(FtsQuery *match, const Ids *characters, size_t start, QueryMode mode) {
     size_t at = start;
     for (size_t middle = 0; !is_full(match) && (middle = skip_unspaced(characters, at)) > at;
          at = middle) {
@@ -285,10 +285,10 @@ static size_t add_unspaced(Match *match, const Ids *characters, size_t start, Re
         char *first = characters_encode(characters->items + at, middle - at);
         char *second = characters_encode(characters->items + middle, end - middle);
         char *pair = text_format("%s %s", first, second);
-        if (reading == IDEOGRAPHS ? character_is_ideograph(characters->items[at])
-                                  : at == start && !*second)
+        if (mode == IDEOGRAPHS ? character_is_ideograph(characters->items[at])
+                               : at == start && !*second)
             add_term(match, first, 1);
-        else if (reading != IDEOGRAPHS && *second)
+        else if (mode != IDEOGRAPHS && *second)
             add_term(match, pair, 1);
         free(pair);
         free(second);
@@ -297,15 +297,15 @@ static size_t add_unspaced(Match *match, const Ids *characters, size_t start, Re
     return at;
 }
 
-static char *write_match(const Ids *characters, Reading reading) {
-    Match match = {0};
+static char *write_match(const Ids *characters, QueryMode mode) {
+    FtsQuery match = {0};
     for (size_t start = 0, end = 0; start < characters->n && !is_full(&match); start = end) {
-        end = add_unspaced(&match, characters, start, reading);
+        end = add_unspaced(&match, characters, start, mode);
         if (end > start) continue;
         while (end < characters->n && is_in_word(characters->items[end])) end++;
         char *word = characters_encode(characters->items + start, end - start);
-        if (*word && reading != IDEOGRAPHS &&
-            (reading == STOP_WORDS_TOO || !is_listed(STOP_WORDS, ' ', word)))
+        if (*word && mode != IDEOGRAPHS &&
+            (mode == STOP_WORDS_TOO || !is_listed(STOP_WORDS, ' ', word)))
             add_term(&match, word, PAIRS_PER_WORD);
         free(word);
         end = MAX(end, start + 1);

@@ -14,7 +14,7 @@ enum { N_SEARCHERS = 4, OPS_PER_CHECK = 1000 };
 /* A connection, and the search that it is running. The pool's thread never sees the lookup. */
 typedef struct {
     uv_work_t work;
-    struct Local *local;
+    struct LocalRetriever *local;
     sqlite3 *index;
     Lookup *lookup; /* NULL if idle or cancelled */
     char *query;    /* NULL if idle */
@@ -26,13 +26,13 @@ typedef struct {
     Error error;
 } Searcher;
 
-typedef struct Local {
+typedef struct LocalRetriever {
     Retriever retriever;
     const EnvOptions *options;
     uv_loop_t *loop;
     Searcher searchers[N_SEARCHERS];
     Lookups waiting;
-} Local;
+} LocalRetriever;
 
 static int should_stop(void *user) {
     Searcher *searcher = user;
@@ -53,7 +53,7 @@ static void search_on_pool(uv_work_t *work) {
 
 static void on_searched(uv_work_t *work, int status);
 
-static void hand_out_lookups(Local *local) {
+static void hand_out_lookups(LocalRetriever *local) {
     for (size_t i = 0; i < N_SEARCHERS && local->waiting.n; i++) {
         Searcher *searcher = &local->searchers[i];
         if (searcher->query) continue;
@@ -79,13 +79,13 @@ static void on_searched(uv_work_t *work, int status) {
 }
 
 static void start(Retriever *retriever, Lookup *lookup) {
-    Local *local = (Local *)retriever;
+    LocalRetriever *local = (LocalRetriever *)retriever;
     VEC_PUSH(&local->waiting, lookup);
     hand_out_lookups(local);
 }
 
 static void cancel(Retriever *retriever, Lookup *lookup) {
-    Local *local = (Local *)retriever;
+    LocalRetriever *local = (LocalRetriever *)retriever;
     lookups_remove(&local->waiting, lookup);
     for (size_t i = 0; i < N_SEARCHERS; i++) {
         if (local->searchers[i].lookup != lookup) continue;
@@ -95,7 +95,7 @@ static void cancel(Retriever *retriever, Lookup *lookup) {
 }
 
 static void destroy(Retriever *retriever) {
-    Local *local = (Local *)retriever;
+    LocalRetriever *local = (LocalRetriever *)retriever;
     for (size_t i = 0; i < N_SEARCHERS; i++) {
         while (local->searchers[i].query) uv_run(local->loop, UV_RUN_ONCE);
         sqlite3_close(local->searchers[i].index);
@@ -119,8 +119,9 @@ static bool open_index(sqlite3 **out, const EnvOptions *options, Error *err) {
 bool local_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
                             Error *err) {
     *out = NULL;
-    Local *local = NEW(Local);
-    *local = (Local){.retriever = {start, cancel, destroy}, .options = options, .loop = loop};
+    LocalRetriever *local = NEW(LocalRetriever);
+    *local =
+        (LocalRetriever){.retriever = {start, cancel, destroy}, .options = options, .loop = loop};
     /* All connections open now, so that an index that is rebuilt later cannot change this run. */
     for (size_t i = 0; i < N_SEARCHERS; i++) {
         Searcher *searcher = &local->searchers[i];

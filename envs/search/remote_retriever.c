@@ -1,5 +1,5 @@
-/* Asks a Search-R1 retrieval server. That server is built for batches, so one request is under way
- * at a time, and the queries that gather meanwhile go together in the next. It answers
+/* Asks a SearchEnv-R1 retrieval server. That server is built for batches, so one request is under
+ * way at a time, and the queries that gather meanwhile go together in the next. It answers
  *     {"result": [[{"document": {"contents": "..."}, "score": 1.5}, ...], ...]} */
 #include "envs/search/retriever.h"
 
@@ -42,7 +42,7 @@ typedef struct {
     HttpCall *call; /* NULL if none is under way */
     Lookups sent;   /* in that call; NULL where one was cancelled */
     Lookups waiting;
-} Remote;
+} RemoteRetriever;
 
 static void fail_lookup(Lookup *lookup, int n_tries, const Error *cause) {
     char *message = text_format("the retrieval server at search.url failed after %d %s: %s",
@@ -51,10 +51,10 @@ static void fail_lookup(Lookup *lookup, int n_tries, const Error *cause) {
     free(message);
 }
 
-static void send_if_idle(Remote *remote);
+static void send_if_idle(RemoteRetriever *remote);
 
 static void on_reply(void *user, const HttpReply *reply) {
-    Remote *remote = user;
+    RemoteRetriever *remote = user;
     cJSON *json = NULL;
     Error cause;
     bool ok = remote_reply_read(&json, reply, remote->sent.n, &cause);
@@ -75,7 +75,7 @@ static void on_reply(void *user, const HttpReply *reply) {
     send_if_idle(remote);
 }
 
-static void send_if_idle(Remote *remote) {
+static void send_if_idle(RemoteRetriever *remote) {
     if (remote->call || remote->waiting.n == 0) return;
     const EnvOptions *options = remote->options;
     cJSON *json = cJSON_CreateObject(), *queries = cJSON_AddArrayToObject(json, "queries");
@@ -100,13 +100,13 @@ static void send_if_idle(Remote *remote) {
 }
 
 static void start(Retriever *retriever, Lookup *lookup) {
-    Remote *remote = (Remote *)retriever;
+    RemoteRetriever *remote = (RemoteRetriever *)retriever;
     VEC_PUSH(&remote->waiting, lookup);
     send_if_idle(remote);
 }
 
 static void cancel(Retriever *retriever, Lookup *lookup) {
-    Remote *remote = (Remote *)retriever;
+    RemoteRetriever *remote = (RemoteRetriever *)retriever;
     lookups_remove(&remote->waiting, lookup);
     bool is_wanted = false;
     for (size_t i = 0; i < remote->sent.n; i++) {
@@ -121,7 +121,7 @@ static void cancel(Retriever *retriever, Lookup *lookup) {
 }
 
 static void destroy(Retriever *retriever) {
-    Remote *remote = (Remote *)retriever;
+    RemoteRetriever *remote = (RemoteRetriever *)retriever;
     http_destroy(remote->http);
     VEC_FREE(&remote->sent);
     VEC_FREE(&remote->waiting);
@@ -134,8 +134,9 @@ bool remote_retriever_create(Retriever **out, const EnvOptions *options, uv_loop
     Http *http = NULL;
     if (!http_check_url(options->search_url, err) || !http_create(&http, loop, err))
         return error_wrap(err, "search.url");
-    Remote *remote = NEW(Remote);
-    *remote = (Remote){.retriever = {start, cancel, destroy}, .options = options, .http = http};
+    RemoteRetriever *remote = NEW(RemoteRetriever);
+    *remote =
+        (RemoteRetriever){.retriever = {start, cancel, destroy}, .options = options, .http = http};
     *out = &remote->retriever;
     return true;
 }

@@ -22,7 +22,7 @@ typedef struct {
     char *content; /* the last that task_content gave */
     Questions questions;
     Retriever *retriever;
-} Search;
+} SearchEnv;
 
 struct EnvEpisode {
     Lookup lookup; /* first, so that it leads back here */
@@ -35,7 +35,7 @@ static void observe(const EnvEpisode *episode, const char *observation) {
     episode->callback(episode->user, &(EnvReply){.observation = observation});
 }
 
-/* In Search-R1's layout, so that models trained there feel at home. */
+/* In SearchEnv-R1's layout, so that models trained there feel at home. */
 static char *describe_passages(const Strings *passages) {
     Text text = {0};
     text_add(&text, passages->n ? "<information>" : "<information>Nothing was found.");
@@ -77,7 +77,7 @@ static char *read_query(const char *bytes, size_t n_bytes) {
     return text_repair(bytes, n_bytes);
 }
 
-static void look_up(Search *search, EnvEpisode *episode, const TaggedAction *action) {
+static void look_up(SearchEnv *search, EnvEpisode *episode, const TaggedAction *action) {
     free(episode->lookup.query);
     episode->lookup.query = read_query(action->content, action->n_content_bytes);
     if (*episode->lookup.query)
@@ -100,7 +100,7 @@ static void judge(const EnvEpisode *episode, const TaggedAction *action) {
 static void step(Env *env, EnvEpisode *episode, const char *text) {
     TaggedAction action = action_kinds_find(KINDS, text);
     if (action.kind == &KINDS[KIND_SEARCH])
-        look_up((Search *)env, episode, &action);
+        look_up((SearchEnv *)env, episode, &action);
     else if (action.kind == &KINDS[KIND_ANSWER])
         judge(episode, &action);
     else
@@ -111,7 +111,7 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
                          void *user) {
     (void)seed;
     Error cause;
-    const Question *question = questions_find(&((Search *)env)->questions, task_id, &cause);
+    const Question *question = questions_find(&((SearchEnv *)env)->questions, task_id, &cause);
     EnvEpisode *episode = NEW(EnvEpisode);
     *episode = (EnvEpisode){{.answer = on_passages}, question, callback, user};
     if (question)
@@ -124,19 +124,19 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
 }
 
 static void release(Env *env, EnvEpisode *episode) {
-    Retriever *retriever = ((Search *)env)->retriever;
+    Retriever *retriever = ((SearchEnv *)env)->retriever;
     retriever->cancel(retriever, &episode->lookup);
     free(episode->lookup.query);
     free(episode);
 }
 
 static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
-    return questions_list(&((Search *)env)->questions, task_ids, split, err);
+    return questions_list(&((SearchEnv *)env)->questions, task_ids, split, err);
 }
 
 /* The question, whatever its case, its spacing and its question mark. */
 static const char *task_content(Env *env, const char *task_id) {
-    Search *search = (Search *)env;
+    SearchEnv *search = (SearchEnv *)env;
     const Question *question = questions_find(&search->questions, task_id, &(Error){""});
     if (!question) return NULL;
     free(search->content);
@@ -148,7 +148,7 @@ static const char *task_content(Env *env, const char *task_id) {
 }
 
 static void destroy(Env *env) {
-    Search *search = (Search *)env;
+    SearchEnv *search = (SearchEnv *)env;
     search->retriever->destroy(search->retriever);
     questions_free(&search->questions);
     free(search->instructions);
@@ -174,7 +174,7 @@ static bool open_retriever(Retriever **out, const EnvOptions *options, uv_loop_t
 bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
                    Error *err) {
     *out = NULL;
-    Search *search = NEW(Search);
+    SearchEnv *search = NEW(SearchEnv);
     if (!*options->data) {
         search->defaulted = *options;
         search->defaulted.data = path_cache("data/search");

@@ -1,4 +1,4 @@
-/* search.h: question answering with a search engine, in Search-R1's protocol. */
+/* search.h: question answering with a search engine, in SearchEnv-R1's protocol. */
 #ifndef ENVS_SEARCH_SEARCH_H
 #define ENVS_SEARCH_SEARCH_H
 #include "envs/envs.h"

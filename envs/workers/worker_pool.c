@@ -52,7 +52,7 @@ typedef struct {
     Worker *worker;
     size_t n_episodes;
     char *last_task_id; /* of its newest reset, or NULL */
-} Member;
+} PoolMember;
 
 typedef struct {
     Env env;
@@ -66,19 +66,19 @@ typedef struct {
     StringMap digest_ids; /* from a task's id to its place there */
     bool shares_tasks;    /* a worker makes further episodes of its newest task cheaply */
     size_t max_workers;
-    VEC(Member *) members;
+    VEC(PoolMember *) members;
     double n_resets;
 } WorkerPool;
 
 struct EnvEpisode {
-    Member *member; /* NULL if no worker could start */
+    PoolMember *member; /* NULL if no worker could start */
     double number;
     bool has_started;
     EnvCallback *callback;
     void *user;
 };
 
-static void member_destroy(Member *member) {
+static void member_destroy(PoolMember *member) {
     worker_destroy(member->worker);
     free(member->last_task_id);
     free(member);
@@ -87,7 +87,7 @@ static void member_destroy(Member *member) {
 static void drop_ended_members(WorkerPool *pool) {
     size_t n_kept = 0;
     for (size_t i = 0; i < pool->members.n; i++) {
-        Member *member = pool->members.items[i];
+        PoolMember *member = pool->members.items[i];
         if (member->n_episodes == 0 && worker_has_ended(member->worker))
             member_destroy(member);
         else
@@ -96,10 +96,10 @@ static void drop_ended_members(WorkerPool *pool) {
     pool->members.n = n_kept;
 }
 
-static Member *add_member(WorkerPool *pool, Error *err) {
+static PoolMember *add_member(WorkerPool *pool, Error *err) {
     Worker *worker = NULL;
     if (!worker_start(&worker, &pool->options, err)) return NULL;
-    Member *member = NEW(Member);
+    PoolMember *member = NEW(PoolMember);
     member->worker = worker;
     VEC_PUSH(&pool->members, member);
     return member;
@@ -107,12 +107,12 @@ static Member *add_member(WorkerPool *pool, Error *err) {
 
 /* The worker that has `task_id` loaded, if that helps; else an idle one; else a new one, if there
  * is room; else the one with the fewest episodes. `task_id` may be NULL. */
-static Member *choose_member(WorkerPool *pool, const char *task_id, Error *err) {
+static PoolMember *choose_member(WorkerPool *pool, const char *task_id, Error *err) {
     drop_ended_members(pool);
-    Member *least_busy = NULL;
+    PoolMember *least_busy = NULL;
     size_t n_healthy = 0;
     for (size_t i = 0; i < pool->members.n; i++) {
-        Member *member = pool->members.items[i];
+        PoolMember *member = pool->members.items[i];
         if (!worker_is_healthy(member->worker)) continue;
         if (pool->shares_tasks && task_id && member->last_task_id &&
             text_equal(member->last_task_id, task_id))
@@ -130,10 +130,10 @@ typedef struct {
     Strings *items;
     Error *err;
     bool ok;
-} Listing;
+} ListRequest;
 
 static void on_list(void *user, const cJSON *json, const char *error) {
-    Listing *listing = user;
+    ListRequest *listing = user;
     StringList items = {0};
     if (error)
         error_write(listing->err, "%s", error);
@@ -149,7 +149,7 @@ static bool ask_for_list(Strings *items, Worker *worker, const char *op, Split s
     const char *name = split == SPLIT_TRAIN ? "train" : "validation";
     cJSON *arguments = cJSON_CreateObject();
     cJSON_AddStringToObject(arguments, "split", name);
-    Listing listing = {.op = op, .items = items, .err = err};
+    ListRequest listing = {.op = op, .items = items, .err = err};
     worker_ask(worker, op, arguments, on_list, &listing);
     worker_wait(worker);
     return listing.ok || error_wrap(err, "%s %s", name, op);
@@ -157,7 +157,7 @@ static bool ask_for_list(Strings *items, Worker *worker, const char *op, Split s
 
 static bool list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
     WorkerPool *pool = (WorkerPool *)env;
-    Member *member = choose_member(pool, NULL, err);
+    PoolMember *member = choose_member(pool, NULL, err);
     size_t task = task_ids->n, digest = pool->digests.n;
     bool ok = member && ask_for_list(task_ids, member->worker, "tasks", split, err) &&
               (!json_bool(pool->greeting, "has_digests", false) ||
@@ -206,7 +206,7 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
                          void *user) {
     WorkerPool *pool = (WorkerPool *)env;
     Error err;
-    Member *member = choose_member(pool, task_id, &err);
+    PoolMember *member = choose_member(pool, task_id, &err);
     EnvEpisode *episode = NEW(EnvEpisode);
     *episode = (EnvEpisode){
         .member = member, .number = pool->n_resets++, .callback = callback, .user = user};
@@ -236,7 +236,7 @@ static void step(Env *env, EnvEpisode *episode, const char *action) {
 
 static void release(Env *env, EnvEpisode *episode) {
     (void)env;
-    Member *member = episode->member;
+    PoolMember *member = episode->member;
     if (member) {
         worker_forget(member->worker, episode);
         worker_ask(member->worker, "release", episode_arguments(episode), NULL, NULL);
@@ -312,7 +312,7 @@ static void find_sources(WorkerPool *pool) {
 }
 
 static bool greet_first_worker(WorkerPool *pool, Error *err) {
-    Member *member = add_member(pool, err);
+    PoolMember *member = add_member(pool, err);
     const cJSON *greeting = member ? worker_greeting(member->worker, err) : NULL;
     if (!greeting) return false;
     pool->greeting = cJSON_Duplicate(greeting, true);

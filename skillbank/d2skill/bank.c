@@ -8,7 +8,7 @@
 
 /* Skills */
 
-char *advice_line(const Advice *advice) {
+char *skill_text_line(const SkillText *advice) {
     Text line = {0};
     text_add_in_line(&line, advice->title, strlen(advice->title));
     text_add(&line, ": ");
@@ -16,11 +16,11 @@ char *advice_line(const Advice *advice) {
     return text_take(&line);
 }
 
-void advice_free(Advice *advice) {
+void skill_text_free(SkillText *advice) {
     free(advice->title);
     free(advice->principle);
     free(advice->when_to_apply);
-    *advice = (Advice){0};
+    *advice = (SkillText){0};
 }
 
 static void origin_free(SkillOrigin *origin) {
@@ -31,7 +31,7 @@ static void origin_free(SkillOrigin *origin) {
 
 static void skill_free(Skill *skill) {
     free(skill->id);
-    advice_free(&skill->advice);
+    skill_text_free(&skill->advice);
     origin_free(&skill->origin);
     *skill = (Skill){0};
 }
@@ -51,7 +51,7 @@ void pool_free(SkillPool *pool) {
 }
 
 /* Equal for duplicates. Folded text has no newline, so the parts cannot run together. */
-static Text folded_content(const Advice *advice, const char *key) {
+static Text folded_content(const SkillText *advice, const char *key) {
     const char *parts[] = {key, advice->title, advice->principle, advice->when_to_apply};
     Text content = {0};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
@@ -66,7 +66,7 @@ static size_t intern_key(SkillPool *pool, const char *text) {
     int64_t known = string_map_get(&pool->key_by_text, text, strlen(text));
     if (known >= 0) return (size_t)known;
     string_map_put(&pool->key_by_text, text, strlen(text), (int64_t)pool->keys.n);
-    VEC_PUSH(&pool->keys, (Key){.text = alloc_string(text)});
+    VEC_PUSH(&pool->keys, (RetrievalKey){.text = alloc_string(text)});
     return pool->keys.n - 1;
 }
 
@@ -96,7 +96,7 @@ const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
 }
 
 /* Whether some skill has this key and advice, ignoring case and whitespace. */
-static bool pool_has_duplicate(const SkillPool *pool, const Advice *advice, const char *key) {
+static bool pool_has_duplicate(const SkillPool *pool, const SkillText *advice, const char *key) {
     Text content = folded_content(advice, key);
     bool has = string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
     VEC_FREE(&content);
@@ -130,10 +130,10 @@ static void remove_skills(SkillPool *pool, const bool *dropped) {
     for (size_t i = 0; i < pool->skills.n; i++) {
         if (dropped[i]) continue;
         Skill *skill = &pool->skills.items[i];
-        Key *key = &pool->keys.items[skill->key];
+        RetrievalKey *key = &pool->keys.items[skill->key];
         pool_insert(&kept, *skill, key->text);
-        Key *moved = &kept.keys.items[VEC_LAST(&kept.skills).key];
-        if (key->vector) *moved = (Key){moved->text, key->vector, key->square};
+        RetrievalKey *moved = &kept.keys.items[VEC_LAST(&kept.skills).key];
+        if (key->vector) *moved = (RetrievalKey){moved->text, key->vector, key->square};
         key->vector = NULL;
         *skill = (Skill){0};
     }
@@ -225,7 +225,7 @@ static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings 
     for (size_t i = 0; i < ids->n; i++) {
         const Skill *skill = pool_find(&bank->pools[kind], ids->items[i]);
         assert(skill);
-        char *line = advice_line(&skill->advice);
+        char *line = skill_text_line(&skill->advice);
         if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n- %s", line);
         string_map_put(&shown, line, strlen(line), 0);
         free(line);
@@ -233,7 +233,7 @@ static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings 
     string_map_free(&shown);
 }
 
-char *hints_render(const Bank *bank, const Strings *task_skills, const Strings *step_skills) {
+char *bank_render_skills(const Bank *bank, const Strings *task_skills, const Strings *step_skills) {
     if (task_skills->n == 0 && step_skills->n == 0) return NULL;
     Text text = {0};
     text_add(&text, CAUTION);

@@ -9,7 +9,7 @@
 
 typedef struct {
     char *title, *principle, *when_to_apply;
-} Advice;
+} SkillText;
 
 /* The episodes that a skill was drawn from, in the log of the step that created it. */
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     char *id;
-    Advice advice;
+    SkillText advice;
     SkillOrigin origin;
     size_t key;     /* in its pool's keys */
     bool has_topic; /* the key says what it is about, and is no situation that it was learnt in */
@@ -31,15 +31,15 @@ typedef struct {
 } Skill;
 
 /* A new string, "title: principle" on one line, which is what a prompt shows. */
-char *advice_line(const Advice *advice);
+char *skill_text_line(const SkillText *advice);
 
 /* Each leaves all zeros. */
-void advice_free(Advice *advice);
+void skill_text_free(SkillText *advice);
 
 /* All zeros is empty. */
 typedef struct {
     VEC(Skill) skills;
-    VEC(Key) keys;           /* skills that share one tie exactly in cosine */
+    VEC(RetrievalKey) keys;  /* skills that share one tie exactly in cosine */
     Int8Index int8_index;    /* of the first keys; retrieval adds the rest */
     int64_t retrieval_count; /* summed over `skills` */
     bool has_topics;         /* some skill has one */
@@ -93,6 +93,6 @@ void bank_adopt(Bank *bank);
 void bank_free(Bank *bank);
 
 /* A new string with no final newline, or NULL if both lists are empty. The ids are in the bank. */
-char *hints_render(const Bank *bank, const Strings *task_skills, const Strings *step_skills);
+char *bank_render_skills(const Bank *bank, const Strings *task_skills, const Strings *step_skills);
 
 #endif

@@ -66,7 +66,7 @@ bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error 
         !member_read_count(&skill->created_at_step, object, "created_at_step", err) ||
         !read_origin(&skill->origin, json_get(object, "origin"), err))
         return false;
-    skill->advice = (Advice){alloc_string(title), alloc_string(principle), alloc_string(when)};
+    skill->advice = (SkillText){alloc_string(title), alloc_string(principle), alloc_string(when)};
     return true;
 }
 

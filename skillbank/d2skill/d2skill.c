@@ -10,13 +10,13 @@ typedef struct {
     const SkillOptions *options;
     const MemoryOptions *shared;
     const RunInfo *run;
-    Reflection reflection;
+    PendingReflections reflection;
     Bank bank;
     EmbeddingCache cache;
-    cJSON *items;      /* borrowed, from `review` to `conclude` */
-    Activity activity; /* of the last `apply` */
-    IdleWatch watch;
-    SpendingWatch spending;
+    cJSON *items;             /* borrowed, from `review` to `conclude` */
+    BankMetrics step_metrics; /* of the last `apply` */
+    IdleWarnings watch;
+    ApiHealth api_health;
 } D2Skill;
 
 /* A pool that is off stays empty, so nothing else needs to know of it. */
@@ -34,14 +34,14 @@ static Arm arm(const Memory *memory, int step, int rollout, int group_size) {
     return arm_of_rollout(((const D2Skill *)memory)->options, rollout, group_size);
 }
 
-static void take_ids(Strings *ids, Query *query) {
+static void take_ids(Strings *ids, SkillQuery *query) {
     *ids = query->ids;
     query->ids = (Strings){0};
 }
 
 static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, Error *err) {
     D2Skill *self = (D2Skill *)memory;
-    Queries queries = {0};
+    SkillQueries queries = {0};
     for (size_t e = 0; e < n_episodes; e++) {
         const Episode *episode = episodes[e];
         if (episode->turns.n == 1) queries_add(&queries, POOL_TASK, episode, 0);
@@ -49,13 +49,13 @@ static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, 
     }
     bool ok = retrieval_answer(&queries, &self->bank, &self->cache, self->options, err);
 
-    Query *query = queries.items;
+    SkillQuery *query = queries.items;
     for (size_t e = 0; ok && e < n_episodes; e++) {
         Episode *episode = episodes[e];
         Turn *turn = &VEC_LAST(&episode->turns);
         if (episode->turns.n == 1) take_ids(&episode->task_skills, query++);
         take_ids(&turn->step_skills, query++);
-        turn->memory = hints_render(&self->bank, &episode->task_skills, &turn->step_skills);
+        turn->memory = bank_render_skills(&self->bank, &episode->task_skills, &turn->step_skills);
     }
     queries_free(&queries);
     return ok;
@@ -78,8 +78,8 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
         cJSON_AddItemToArray(items, item);
         if (learns)
             cJSON_AddItemToObject(item, "credits", credit_review(&groups->items[g], self->options));
-        ok = usage_review(cJSON_AddObjectToObject(item, "usage"), &groups->items[g], &self->bank,
-                          &self->cache, self->options, err);
+        ok = metrics_review_group(cJSON_AddObjectToObject(item, "usage"), &groups->items[g],
+                                  &self->bank, &self->cache, self->options, err);
     }
     if (ok && learns)
         ok = reflection_review(&self->reflection, items, groups, self->cache.client, self->options,
@@ -112,30 +112,31 @@ static size_t prune_if_due(Bank *bank, const SkillOptions *options, int step) {
 
 static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     D2Skill *self = (D2Skill *)memory;
-    Activity *activity = &self->activity;
-    *activity = (Activity){0};
+    BankMetrics *step_metrics = &self->step_metrics;
+    *step_metrics = (BankMetrics){0};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, updates) {
-        usage_add(&activity->usage, json_get(item, "usage"));
-        if (!credit_apply(&self->bank, &activity->n_credited, json_get(item, "credits"),
+        metrics_add_group(&step_metrics->usage, json_get(item, "usage"));
+        if (!credit_apply(&self->bank, &step_metrics->n_credited, json_get(item, "credits"),
                           self->options->beta, step, err))
             return false;
     }
-    ReflectionCounts *counts = &activity->reflection;
+    ReflectionCounts *counts = &step_metrics->reflection;
     if (!reflection_apply(&self->bank, counts, updates, step, err) ||
         (counts->calls_api &&
-         !spending_check(&self->spending, &counts->spent, counts->n_groups,
-                         counts->n_added + counts->n_duplicates, counts->failure, err)))
+         !api_health_check(&self->api_health, &counts->usage, counts->n_groups,
+                           counts->n_added + counts->n_duplicates, counts->failure, err)))
         return false;
-    activity->n_pruned = self->shared->frozen ? 0 : prune_if_due(&self->bank, self->options, step);
+    step_metrics->n_pruned =
+        self->shared->frozen ? 0 : prune_if_due(&self->bank, self->options, step);
     return true;
 }
 
 static void report(Memory *memory, cJSON *metrics, int step) {
     D2Skill *self = (D2Skill *)memory;
-    activity_report(metrics, &self->activity, &self->bank);
-    activity_watch(&self->watch, &self->activity, &self->bank, self->reflection.reflector,
-                   self->options, step == self->run->n_steps);
+    metrics_report_bank(metrics, &self->step_metrics, &self->bank);
+    metrics_warn_if_idle(&self->watch, &self->step_metrics, &self->bank, self->reflection.reflector,
+                         self->options, step == self->run->n_steps);
 }
 
 static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill *)memory)->bank); }

@@ -5,8 +5,8 @@
 #include "engine/base/log.h"
 #include "skillbank/d2skill/credit.h"
 
-static Usage count_hits(const Group *group) {
-    Usage usage = {0};
+static RetrievalCounts count_hits(const Group *group) {
+    RetrievalCounts usage = {0};
     for (int e = 0; e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[e];
         if (!counts_in_skill_arm(episode)) continue;
@@ -25,7 +25,7 @@ static Usage count_hits(const Group *group) {
 /* Repeats the group's searches of one pool, whose embeddings are normally still cached. */
 static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank *bank,
                             EmbeddingCache *cache, const SkillOptions *options, Error *err) {
-    Queries queries = {0};
+    SkillQueries queries = {0};
     for (int e = 0; e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[e];
         if (!counts_in_skill_arm(episode)) continue;
@@ -40,9 +40,9 @@ static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank
     return ok;
 }
 
-bool usage_review(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *cache,
-                  const SkillOptions *options, Error *err) {
-    Usage usage = count_hits(group);
+bool metrics_review_group(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *cache,
+                          const SkillOptions *options, Error *err) {
+    RetrievalCounts usage = count_hits(group);
     cJSON_AddNumberToObject(json, "turns", (double)usage.n_turns);
     cJSON_AddNumberToObject(json, "hits", (double)usage.n_hits);
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
@@ -56,12 +56,12 @@ bool usage_review(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *c
     return true;
 }
 
-void usage_add(Usage *total, const cJSON *json) {
+void metrics_add_group(RetrievalCounts *total, const cJSON *json) {
     total->n_turns += (size_t)json_number(json, "turns", 0);
     total->n_hits += (size_t)json_number(json, "hits", 0);
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         const cJSON *pool = json_get(json, pool_name(kind));
-        PoolUsage *usage = &total->pools[kind];
+        PoolCounts *usage = &total->pools[kind];
         usage->n_hits += (size_t)json_number(pool, "hits", 0);
         if (!json_get(pool, "best_cosine")) continue;
         double cosine = json_number(pool, "best_cosine", -1.0);
@@ -80,8 +80,8 @@ static void add_metric(cJSON *metrics, const char *name, const char *suffix, dou
     free(key);
 }
 
-void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank) {
-    const Usage *usage = &activity->usage;
+void metrics_report_bank(cJSON *metrics, const BankMetrics *step_metrics, const Bank *bank) {
+    const RetrievalCounts *usage = &step_metrics->usage;
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         const SkillPool *pool = &bank->pools[kind];
         double utility = 0.0;
@@ -92,44 +92,46 @@ void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank)
                    mean((double)usage->pools[kind].n_hits, usage->n_turns));
     }
     add_metric(metrics, "retrieved", "", mean((double)usage->n_hits, usage->n_turns));
-    add_metric(metrics, "credited", "", (double)activity->n_credited);
-    add_metric(metrics, "reflected", "", (double)activity->reflection.n_groups);
-    add_metric(metrics, "added", "", (double)activity->reflection.n_added);
-    add_metric(metrics, "duplicates", "", (double)activity->reflection.n_duplicates);
-    add_metric(metrics, "pruned", "", (double)activity->n_pruned);
-    if (activity->reflection.calls_api) spending_to_json(metrics, &activity->reflection.spent);
+    add_metric(metrics, "credited", "", (double)step_metrics->n_credited);
+    add_metric(metrics, "reflected", "", (double)step_metrics->reflection.n_groups);
+    add_metric(metrics, "added", "", (double)step_metrics->reflection.n_added);
+    add_metric(metrics, "duplicates", "", (double)step_metrics->reflection.n_duplicates);
+    add_metric(metrics, "pruned", "", (double)step_metrics->n_pruned);
+    if (step_metrics->reflection.calls_api)
+        api_usage_to_json(metrics, &step_metrics->reflection.usage);
 }
 
 /* Notes a step, and returns whether to warn now: once a spell is long enough, or at the end of a
  * run that was too short for that and idle throughout. */
-static bool note_step(IdleSpell *spell, bool had_chance, bool worked, bool is_last_step) {
+static bool note_step(IdleStreak *streak, bool had_chance, bool worked, bool is_last_step) {
     if (worked) {
-        *spell = (IdleSpell){.ever_worked = true};
+        *streak = (IdleStreak){.ever_worked = true};
         return false;
     }
-    if (had_chance && ++spell->n_steps == IDLE_STEPS_BEFORE_WARNING) return true;
-    return is_last_step && !spell->ever_worked && spell->n_steps > 0 &&
-           spell->n_steps < IDLE_STEPS_BEFORE_WARNING;
+    if (had_chance && ++streak->n_steps == IDLE_STEPS_BEFORE_WARNING) return true;
+    return is_last_step && !streak->ever_worked && streak->n_steps > 0 &&
+           streak->n_steps < IDLE_STEPS_BEFORE_WARNING;
 }
 
-static void watch_retrieval(IdleWatch *watch, PoolKind kind, const PoolUsage *usage,
+static void watch_retrieval(IdleWarnings *watch, PoolKind kind, const PoolCounts *usage,
                             const SkillOptions *options, bool is_last_step) {
-    IdleSpell *spell = &watch->retrieval[kind];
+    IdleStreak *streak = &watch->retrieval[kind];
     double *best = &watch->best_cosine[kind];
-    if (usage->missed) *best = fmax(spell->n_steps ? *best : -1.0, usage->best_cosine);
-    if (note_step(spell, usage->missed, usage->n_hits > 0, is_last_step))
+    if (usage->missed) *best = fmax(streak->n_steps ? *best : -1.0, usage->best_cosine);
+    if (note_step(streak, usage->missed, usage->n_hits > 0, is_last_step))
         log_warning("no %s skill was retrieved in %d step(s): the best cosine was %.3f, and "
                     "skills.min_similarity is %g",
-                    pool_name(kind), spell->n_steps, *best, options->min_similarity);
+                    pool_name(kind), streak->n_steps, *best, options->min_similarity);
 }
 
-void activity_watch(IdleWatch *watch, const Activity *activity, const Bank *bank,
-                    const Reflector *reflector, const SkillOptions *options, bool is_last_step) {
+void metrics_warn_if_idle(IdleWarnings *watch, const BankMetrics *step_metrics, const Bank *bank,
+                          const Reflector *reflector, const SkillOptions *options,
+                          bool is_last_step) {
 
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
-        watch_retrieval(watch, kind, &activity->usage.pools[kind], options, is_last_step);
+        watch_retrieval(watch, kind, &step_metrics->usage.pools[kind], options, is_last_step);
 
-    const ReflectionCounts *counts = &activity->reflection;
+    const ReflectionCounts *counts = &step_metrics->reflection;
     bool reflected = counts->n_groups > 0, yielded = counts->n_added + counts->n_duplicates > 0;
     if (note_step(&watch->reflector, reflected, yielded, is_last_step))
         log_warning("the %s reflector yielded no skill in %d step(s): it needs %s",

@@ -9,44 +9,45 @@ typedef struct {
     size_t n_hits;      /* turns that showed a skill of this pool */
     bool missed;        /* some group searched it, while it held skills, and never found one */
     double best_cosine; /* if so, the nearest that such a group came */
-} PoolUsage;
+} PoolCounts;
 
 /* Of the skill arm. All zeros is no usage. */
 typedef struct {
     size_t n_turns;
     size_t n_hits; /* turns that showed any skill */
-    PoolUsage pools[N_POOLS];
-} Usage;
+    PoolCounts pools[N_POOLS];
+} RetrievalCounts;
 
 /* Fills the object `json` with a group's usage. The bank is as the rollouts saw it. */
-bool usage_review(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *cache,
-                  const SkillOptions *options, Error *err);
+bool metrics_review_group(cJSON *json, const Group *group, Bank *bank, EmbeddingCache *cache,
+                          const SkillOptions *options, Error *err);
 /* Adds such an object to the total. */
-void usage_add(Usage *total, const cJSON *json);
+void metrics_add_group(RetrievalCounts *total, const cJSON *json);
 
 /* Of one step. */
 typedef struct {
-    Usage usage;
+    RetrievalCounts usage;
     ReflectionCounts reflection;
     size_t n_credited, n_pruned;
-} Activity;
+} BankMetrics;
 
 /* Steps in a row on which something had its chance and did nothing. */
 typedef struct {
     int n_steps;
     bool ever_worked;
-} IdleSpell;
+} IdleStreak;
 
 /* Starts as all zeros. It decides nothing but warnings, so checkpoints leave it out. */
 typedef struct {
-    IdleSpell selection, reflector, retrieval[N_POOLS];
+    IdleStreak selection, reflector, retrieval[N_POOLS];
     double best_cosine[N_POOLS]; /* during each spell in `retrieval` */
-} IdleWatch;
+} IdleWarnings;
 
-void activity_report(cJSON *metrics, const Activity *activity, const Bank *bank);
+void metrics_report_bank(cJSON *metrics, const BankMetrics *step_metrics, const Bank *bank);
 
 /* Called once a step. Logs one warning for each idle spell, with its cause. */
-void activity_watch(IdleWatch *watch, const Activity *activity, const Bank *bank,
-                    const Reflector *reflector, const SkillOptions *options, bool is_last_step);
+void metrics_warn_if_idle(IdleWarnings *watch, const BankMetrics *step_metrics, const Bank *bank,
+                          const Reflector *reflector, const SkillOptions *options,
+                          bool is_last_step);
 
 #endif

@@ -6,11 +6,11 @@
 #include "skillbank/d2skill/credit.h"
 
 /* A group that is reflected on. */
-typedef struct Subject {
+typedef struct FailedGroup {
     const Episode *failure;
     SkillOrigin origin; /* borrows its strings, and has no wrong turn yet */
     cJSON *item;
-} Subject;
+} FailedGroup;
 
 /* The first of the skill arm's worst failures if that arm's success is below `threshold`, otherwise
  * NULL. */
@@ -33,40 +33,41 @@ static const Episode *first_success(const Group *group) {
 }
 
 /* A step skill's key has the whole observation, as the queries that should find it do. */
-static void add_lesson(const Subject *subject, const Lesson *lesson) {
+static void add_reflection(const FailedGroup *subject, const Reflection *reflection) {
     const Episode *failure = subject->failure;
-    bool names_turn = lesson->wrong_turn >= 0 && (size_t)lesson->wrong_turn < failure->turns.n;
+    bool names_turn =
+        reflection->wrong_turn >= 0 && (size_t)reflection->wrong_turn < failure->turns.n;
     const char *observation =
-        names_turn ? failure->turns.items[lesson->wrong_turn].observation : NULL;
+        names_turn ? failure->turns.items[reflection->wrong_turn].observation : NULL;
     Skill skill = {.origin = subject->origin};
-    skill.origin.wrong_turn = names_turn ? lesson->wrong_turn + 1 : -1;
+    skill.origin.wrong_turn = names_turn ? reflection->wrong_turn + 1 : -1;
     cJSON *json = cJSON_AddObjectToObject(subject->item, "lesson");
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        if (!lesson->advice[kind].title) continue;
+        if (!reflection->advice[kind].title) continue;
         char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
-        skill.advice = lesson->advice[kind];
+        skill.advice = reflection->advice[kind];
         skill_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &skill, key);
         free(key);
     }
     cJSON *api = cJSON_GetObjectItemCaseSensitive(subject->item, "api");
-    if (api) spending_to_json(api, &lesson->spent);
-    if (lesson->failure) cJSON_AddStringToObject(subject->item, "failure", lesson->failure);
+    if (api) api_usage_to_json(api, &reflection->usage);
+    if (reflection->failure) cJSON_AddStringToObject(subject->item, "failure", reflection->failure);
 }
 
-static size_t count_failures(const Lesson *lessons, size_t n, const char *cause) {
+static size_t count_failures(const Reflection *reflections, size_t n, const char *cause) {
     size_t count = 0;
     for (size_t i = 0; i < n; i++)
-        count += lessons[i].failure && text_equal(lessons[i].failure, cause);
+        count += reflections[i].failure && text_equal(reflections[i].failure, cause);
     return count;
 }
 
 /* Once for each cause. */
-static void warn_of_failures(const Lesson *lessons, size_t n) {
+static void warn_of_failures(const Reflection *reflections, size_t n) {
     for (size_t i = 0; i < n; i++) {
-        const char *cause = lessons[i].failure;
-        if (cause && count_failures(lessons, i, cause) == 0)
+        const char *cause = reflections[i].failure;
+        if (cause && count_failures(reflections, i, cause) == 0)
             log_warning("reflection failed on %zu of %zu groups: %s",
-                        count_failures(lessons, n, cause), n, cause);
+                        count_failures(reflections, n, cause), n, cause);
     }
 }
 
@@ -86,12 +87,12 @@ static size_t find_cut_off(const Groups *groups, ModelClient *client, const Skil
     return index;
 }
 
-bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, ModelClient *client,
-                       const SkillOptions *options, Error *err) {
+bool reflection_review(PendingReflections *self, cJSON *items, const Groups *groups,
+                       ModelClient *client, const SkillOptions *options, Error *err) {
     size_t cut_off = find_cut_off(groups, client, options);
-    self->subjects = NEW_ARRAY(Subject, groups->n);
-    self->evidence = NEW_ARRAY(Evidence, groups->n);
-    self->lessons = NEW_ARRAY(Lesson, groups->n);
+    self->subjects = NEW_ARRAY(FailedGroup, groups->n);
+    self->pair = NEW_ARRAY(RolloutPair, groups->n);
+    self->reflections = NEW_ARRAY(Reflection, groups->n);
     for (cJSON *each = items->child; self->reflector->calls_api && each; each = each->next)
         cJSON_AddObjectToObject(each, "api");
     cJSON *item = items->child;
@@ -105,47 +106,49 @@ bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, Mod
                               .group = (int64_t)group->index,
                               .failed_rollout = failure - group->episodes,
                               .successful_rollout = success ? success - group->episodes : -1};
-        self->subjects[self->n] = (Subject){failure, origin, item};
-        self->evidence[self->n] = (Evidence){.task = failure->task,
-                                             .key = rng_derive_text(group->key, "reflection"),
-                                             .failure = transcript_of(failure),
-                                             .success = transcript_of(success)};
-        self->lessons[self->n++].wrong_turn = -1;
+        self->subjects[self->n] = (FailedGroup){failure, origin, item};
+        self->pair[self->n] = (RolloutPair){.task = failure->task,
+                                            .key = rng_derive_text(group->key, "reflection"),
+                                            .failure = transcript_of(failure),
+                                            .success = transcript_of(success)};
+        self->reflections[self->n++].wrong_turn = -1;
     }
     return self->n == 0 ||
-           self->reflector->reflect(self->reflector, self->lessons, self->evidence, self->n, err);
+           self->reflector->reflect(self->reflector, self->reflections, self->pair, self->n, err);
 }
 
-static void forget(Reflection *self) {
+static void forget(PendingReflections *self) {
     for (size_t i = 0; i < self->n; i++) {
-        for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&self->lessons[i].advice[kind]);
-        free(self->lessons[i].failure);
-        transcript_free(&self->evidence[i].failure);
-        transcript_free(&self->evidence[i].success);
+        for (PoolKind kind = 0; kind < N_POOLS; kind++)
+            skill_text_free(&self->reflections[i].advice[kind]);
+        free(self->reflections[i].failure);
+        transcript_free(&self->pair[i].failure);
+        transcript_free(&self->pair[i].success);
     }
-    free(self->lessons);
-    free(self->evidence);
+    free(self->reflections);
+    free(self->pair);
     free(self->subjects);
-    *self = (Reflection){.reflector = self->reflector};
+    *self = (PendingReflections){.reflector = self->reflector};
 }
 
-bool reflection_conclude(Reflection *self, Error *err) {
+bool reflection_conclude(PendingReflections *self, Error *err) {
     bool ok = self->n == 0 || !self->reflector->wait || self->reflector->wait(self->reflector, err);
-    for (size_t i = 0; ok && i < self->n; i++) add_lesson(&self->subjects[i], &self->lessons[i]);
-    if (ok) warn_of_failures(self->lessons, self->n);
+    for (size_t i = 0; ok && i < self->n; i++)
+        add_reflection(&self->subjects[i], &self->reflections[i]);
+    if (ok) warn_of_failures(self->reflections, self->n);
     forget(self);
     return ok;
 }
 
-void reflection_free(Reflection *self) {
+void reflection_free(PendingReflections *self) {
     self->reflector->destroy(self->reflector);
     forget(self);
 }
 
-static bool apply_lesson(Bank *bank, ReflectionCounts *counts, const cJSON *lesson, int step,
-                         Error *err) {
+static bool apply_reflection(Bank *bank, ReflectionCounts *counts, const cJSON *reflection,
+                             int step, Error *err) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        const cJSON *json = json_get(lesson, pool_name(kind));
+        const cJSON *json = json_get(reflection, pool_name(kind));
         if (!json) continue;
         Skill skill;
         const char *key = "";
@@ -165,12 +168,12 @@ bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, 
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, items) {
         counts->calls_api |= json_get(item, "api") != NULL;
-        spending_add(&counts->spent, json_get(item, "api"));
+        api_usage_add(&counts->usage, json_get(item, "api"));
         if (!counts->failure) counts->failure = json_string(item, "failure", NULL);
-        const cJSON *lesson = json_get(item, "lesson");
-        if (!lesson) continue;
+        const cJSON *reflection = json_get(item, "lesson");
+        if (!reflection) continue;
         counts->n_groups++;
-        if (!apply_lesson(bank, counts, lesson, step, err)) return false;
+        if (!apply_reflection(bank, counts, reflection, step, err)) return false;
     }
     return true;
 }

@@ -9,7 +9,7 @@ typedef struct {
     size_t n_groups; /* reflected on */
     size_t n_added, n_duplicates;
     bool calls_api;
-    Spending spent;      /* if so */
+    ApiUsage usage;      /* if so */
     const char *failure; /* the first group's that has one, borrowed from the items; or NULL */
 } ReflectionCounts;
 
@@ -18,22 +18,22 @@ typedef struct {
     Reflector *reflector;
     /* Between reflection_review and reflection_conclude, for each group reflected on: */
     size_t n;
-    struct Subject *subjects;
-    Evidence *evidence;
-    Lesson *lessons;
-} Reflection;
+    struct FailedGroup *subjects;
+    RolloutPair *pair;
+    Reflection *reflections;
+} PendingReflections;
 
 /* Starts to reflect on this rank's share of the step's first skills.reflect_groups groups whose
  * skill arm did badly. `items` has an object for each group. It and the groups are borrowed until
  * the end of reflection_conclude. */
-bool reflection_review(Reflection *self, cJSON *items, const Groups *groups, ModelClient *client,
-                       const SkillOptions *options, Error *err);
+bool reflection_review(PendingReflections *self, cJSON *items, const Groups *groups,
+                       ModelClient *client, const SkillOptions *options, Error *err);
 
 /* Waits for the reflector, and gives each of those groups' items a "lesson": an object with a
  * "task" skill, a "step" skill, both or neither. Warns of its failures. */
-bool reflection_conclude(Reflection *self, Error *err);
+bool reflection_conclude(PendingReflections *self, Error *err);
 /* At any time. */
-void reflection_free(Reflection *self);
+void reflection_free(PendingReflections *self);
 
 /* Adds the skills of the lessons in `items`. */
 bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,

@@ -2,15 +2,15 @@
 
 #include <math.h>
 
-void queries_add(Queries *queries, PoolKind pool, const Episode *episode, size_t turn) {
+void queries_add(SkillQueries *queries, PoolKind pool, const Episode *episode, size_t turn) {
     const char *observation = pool == POOL_STEP ? episode->turns.items[turn].observation : NULL;
-    Query query = {.pool = pool, .best_cosine = -1.0};
+    SkillQuery query = {.pool = pool, .best_cosine = -1.0};
     query.key.text = retrieval_key(episode->task, observation);
     if (pool == POOL_TASK && episode->kind) query.kind.text = alloc_string(episode->kind);
     VEC_PUSH(queries, query);
 }
 
-void queries_free(Queries *queries) {
+void queries_free(SkillQueries *queries) {
     for (size_t i = 0; i < queries->n; i++) {
         key_free(&queries->items[i].key);
         key_free(&queries->items[i].kind);
@@ -26,32 +26,32 @@ double retrieval_similarity_weight(const SkillOptions *options) {
     return uses_ucb_score(options) ? options->similarity_weight : 1.0;
 }
 
-static int compare_age(const Match *a, const Match *b) {
+static int compare_age(const SkillMatch *a, const SkillMatch *b) {
     return (a->index > b->index) - (a->index < b->index);
 }
 
 static int compare_nearness(const void *left, const void *right) {
-    const Match *a = left, *b = right;
+    const SkillMatch *a = left, *b = right;
     if (a->cosine != b->cosine) return a->cosine > b->cosine ? -1 : 1;
     if (a->ucb_score != b->ucb_score) return a->ucb_score > b->ucb_score ? -1 : 1;
     return compare_age(a, b);
 }
 
 static int compare_score(const void *left, const void *right) {
-    const Match *a = left, *b = right;
+    const SkillMatch *a = left, *b = right;
     if (a->score != b->score) return a->score > b->score ? -1 : 1;
     return a->cosine == b->cosine ? compare_nearness(a, b) : compare_age(a, b);
 }
 
-static int compare_verdict(const void *left, const void *right) {
-    const Match *a = left, *b = right;
-    if (a->verdict != b->verdict) return a->verdict < b->verdict ? -1 : 1;
+static int compare_status(const void *left, const void *right) {
+    const SkillMatch *a = left, *b = right;
+    if (a->status != b->status) return a->status < b->status ? -1 : 1;
     return compare_nearness(a, b);
 }
 
 /* A query's search of its pool. */
 typedef struct {
-    const Query *query;
+    const SkillQuery *query;
     const SkillPool *pool;
     const SkillOptions *options;
     size_t width;
@@ -60,16 +60,16 @@ typedef struct {
     size_t topic;    /* in the task pool, the key of the only topic that may be shown */
     bool uses_ucb_score;
     double alpha;
-} Search;
+} PoolSearch;
 
-static double cosine_of(const Search *search, size_t key) {
+static double cosine_of(const PoolSearch *search, size_t key) {
     if (search->cosines[key] == 0)
         search->cosines[key] =
             key_cosine(&search->query->key, &search->pool->keys.items[key], search->width);
     return search->cosines[key];
 }
 
-static double find_best_cosine(const Search *search) {
+static double find_best_cosine(const PoolSearch *search) {
     double best = -1.0;
     for (size_t k = 0; k < search->pool->keys.n; k++)
         if (search->ceilings[k] > best) best = fmax(best, cosine_of(search, k));
@@ -78,9 +78,9 @@ static double find_best_cosine(const Search *search) {
 
 /* The sentence alone names the right one of SkillRL's ALFWorld categories in 62% of tasks with
  * all-MiniLM-L6-v2, and with the kind in all. */
-static size_t nearest_topic(const Search *search) {
+static size_t nearest_topic(const PoolSearch *search) {
     const SkillPool *pool = search->pool;
-    const Key *kind = &search->query->kind;
+    const RetrievalKey *kind = &search->query->kind;
     size_t nearest = 0;
     double best = -INFINITY;
     for (const Skill *skill = pool->skills.items; skill < pool->skills.items + pool->skills.n;
@@ -96,16 +96,16 @@ static size_t nearest_topic(const Search *search) {
 }
 
 /* A topic is worded unlike any query, so the threshold says nothing of it. */
-static bool is_eligible(const Search *search, const Skill *skill) {
+static bool is_eligible(const PoolSearch *search, const Skill *skill) {
     if (skill->has_topic) return search->query->pool == POOL_STEP || skill->key == search->topic;
     double least = search->options->min_similarity;
     return search->ceilings[skill->key] >= least && cosine_of(search, skill->key) >= least;
 }
 
-static Match match_of(const Search *search, size_t index) {
+static SkillMatch match_of(const PoolSearch *search, size_t index) {
     const SkillOptions *options = search->options;
     const Skill *skill = &search->pool->skills.items[index];
-    Match match = {.index = index, .cosine = cosine_of(search, skill->key)};
+    SkillMatch match = {.index = index, .cosine = cosine_of(search, skill->key)};
     if (search->uses_ucb_score) match.ucb_score = pool_ucb_score(search->pool, skill, options->ucb);
     match.score =
         search->alpha * (match.cosine + 1.0) / 2.0 + (1.0 - search->alpha) * match.ucb_score;
@@ -114,7 +114,7 @@ static Match match_of(const Search *search, size_t index) {
 
 /* Leaves the nearest eligible skills in `matches` [2 candidates], and returns how
  * many. Whenever the buffer fills, its farther half goes and the bar for entering it rises. */
-static size_t find_candidates(Match *matches, const Search *search) {
+static size_t find_candidates(SkillMatch *matches, const PoolSearch *search) {
     const SkillPool *pool = search->pool;
     size_t n_candidates = (size_t)search->options->candidates, n_matches = 0;
     double least_cosine = -1.0;
@@ -133,43 +133,44 @@ static size_t find_candidates(Match *matches, const Search *search) {
     return MIN(n_matches, n_candidates);
 }
 
-static void explain(Query *query, const Search *search, const Match *ranked, size_t n_ranked) {
+static void explain(SkillQuery *query, const PoolSearch *search, const SkillMatch *ranked,
+                    size_t n_ranked) {
     const SkillPool *pool = search->pool;
     bool *is_ranked = NEW_ARRAY(bool, pool->skills.n);
     for (size_t i = 0; i < n_ranked; i++) {
-        Match match = ranked[i];
-        match.verdict = i < query->ids.n ? VERDICT_RETRIEVED : VERDICT_TOP_K;
+        SkillMatch match = ranked[i];
+        match.status = i < query->ids.n ? MATCH_RETRIEVED : MATCH_TOP_K;
         VEC_PUSH(&query->explanation, match);
         is_ranked[match.index] = true;
     }
     for (size_t i = 0; i < pool->skills.n; i++) {
         if (is_ranked[i]) continue;
         const Skill *skill = &pool->skills.items[i];
-        Match match = match_of(search, i);
-        match.verdict = is_eligible(search, skill) ? VERDICT_CANDIDATES
-                        : skill->has_topic         ? VERDICT_TOPIC
-                                                   : VERDICT_THRESHOLD;
+        SkillMatch match = match_of(search, i);
+        match.status = is_eligible(search, skill) ? MATCH_CANDIDATES
+                       : skill->has_topic         ? MATCH_TOPIC
+                                                  : MATCH_THRESHOLD;
         VEC_PUSH(&query->explanation, match);
     }
-    qsort(query->explanation.items + n_ranked, pool->skills.n - n_ranked, sizeof(Match),
-          compare_verdict);
+    qsort(query->explanation.items + n_ranked, pool->skills.n - n_ranked, sizeof(SkillMatch),
+          compare_status);
     free(is_ranked);
 }
 
-static void search_pool(Query *query, size_t width, const SkillPool *pool,
+static void search_pool(SkillQuery *query, size_t width, const SkillPool *pool,
                         const SkillOptions *options) {
-    Search search = {.query = query,
-                     .pool = pool,
-                     .options = options,
-                     .width = width,
-                     .ceilings = NEW_ARRAY(float, pool->keys.n),
-                     .cosines = NEW_ARRAY(double, pool->keys.n),
-                     .uses_ucb_score = uses_ucb_score(options),
-                     .alpha = retrieval_similarity_weight(options)};
+    PoolSearch search = {.query = query,
+                         .pool = pool,
+                         .options = options,
+                         .width = width,
+                         .ceilings = NEW_ARRAY(float, pool->keys.n),
+                         .cosines = NEW_ARRAY(double, pool->keys.n),
+                         .uses_ucb_score = uses_ucb_score(options),
+                         .alpha = retrieval_similarity_weight(options)};
     int8_index_bound(search.ceilings, &pool->int8_index, &query->key, width);
     query->best_cosine = find_best_cosine(&search);
     if (query->pool == POOL_TASK && pool->has_topics) search.topic = nearest_topic(&search);
-    Match *matches = NEW_ARRAY(Match, 2 * (size_t)options->candidates);
+    SkillMatch *matches = NEW_ARRAY(SkillMatch, 2 * (size_t)options->candidates);
     size_t n_matches = find_candidates(matches, &search);
     qsort(matches, n_matches, sizeof *matches, compare_score);
     for (size_t i = 0; i < MIN(n_matches, (size_t)options->top_k); i++)
@@ -180,14 +181,14 @@ static void search_pool(Query *query, size_t width, const SkillPool *pool,
     free(search.cosines);
 }
 
-bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache,
+bool retrieval_answer(SkillQueries *queries, Bank *bank, EmbeddingCache *cache,
                       const SkillOptions *options, Error *err) {
-    VEC(Key *) keys = {0};
+    VEC(RetrievalKey *) keys = {0};
     for (SkillPool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
         for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
             if (!pool->keys.items[k].vector) VEC_PUSH(&keys, &pool->keys.items[k]);
-    Query *end = queries->items + queries->n;
-    for (Query *query = queries->items; query < end; query++) {
+    SkillQuery *end = queries->items + queries->n;
+    for (SkillQuery *query = queries->items; query < end; query++) {
         const SkillPool *pool = &bank->pools[query->pool];
         if (pool->skills.n) VEC_PUSH(&keys, &query->key);
         if (pool->has_topics && query->kind.text) VEC_PUSH(&keys, &query->kind);
@@ -199,7 +200,7 @@ bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache,
     for (SkillPool *pool = bank->pools; ok && pool < bank->pools + N_POOLS; pool++)
         for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
             int8_index_add(&pool->int8_index, &pool->keys.items[k], width);
-    for (Query *query = queries->items; ok && query < end; query++)
+    for (SkillQuery *query = queries->items; ok && query < end; query++)
         if (query->key.vector) search_pool(query, width, &bank->pools[query->pool], options);
     return ok;
 }

@@ -8,44 +8,45 @@
 /* That a skill was retrieved, or else the rule that cut it. They are in order of how near it came.
  */
 typedef enum {
-    VERDICT_RETRIEVED,
-    VERDICT_TOP_K,
-    VERDICT_CANDIDATES,
-    VERDICT_THRESHOLD,
-    VERDICT_TOPIC, /* the task's topic is another */
-} Verdict;
+    MATCH_RETRIEVED,
+    MATCH_TOP_K,
+    MATCH_CANDIDATES,
+    MATCH_THRESHOLD,
+    MATCH_TOPIC, /* the task's topic is another */
+} MatchStatus;
 
 typedef struct {
     size_t index; /* in the pool */
     double cosine, ucb_score, score;
-    Verdict verdict;
-} Match;
+    MatchStatus status;
+} SkillMatch;
 
 typedef struct {
     PoolKind pool;
-    Key key;
-    Key kind;    /* of task, which helps to choose a topic in the task pool; its text may be NULL */
+    RetrievalKey key;
+    RetrievalKey
+        kind;    /* of task, which helps to choose a topic in the task pool; its text may be NULL */
     Strings ids; /* set by retrieval: what was found, the best first */
     double best_cosine; /* likewise: the nearest key's, kept or not; -1 in an empty pool */
     /* If set, retrieval also lists every skill of the pool: the candidates by their rank, and then
      * the rest by verdict and nearness. That takes every cosine. */
     bool explains;
-    VEC(Match) explanation;
-} Query;
+    VEC(SkillMatch) explanation;
+} SkillQuery;
 
 /* Owns its queries. */
-typedef VEC(Query) Queries;
+typedef VEC(SkillQuery) SkillQueries;
 
 /* Adds the query of a turn: by the task in the task pool, or else by the task and observation. */
-void queries_add(Queries *queries, PoolKind pool, const Episode *episode, size_t turn);
-void queries_free(Queries *queries);
+void queries_add(SkillQueries *queries, PoolKind pool, const Episode *episode, size_t turn);
+void queries_free(SkillQueries *queries);
 
 /* In a score; the rest is that of worth. */
 double retrieval_similarity_weight(const SkillOptions *options);
 
 /* Answers the queries, with one batch of embeddings for them and for keys that have none yet.
  * A query of an empty pool is not embedded. No skill changes. */
-bool retrieval_answer(Queries *queries, Bank *bank, EmbeddingCache *cache,
+bool retrieval_answer(SkillQueries *queries, Bank *bank, EmbeddingCache *cache,
                       const SkillOptions *options, Error *err);
 
 #endif

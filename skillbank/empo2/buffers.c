@@ -4,20 +4,20 @@
 
 #include "skillbank/member.h"
 
-Buffer *buffers_find(const Buffers *buffers, const char *name) {
+TipBuffer *buffers_find(const TipBuffers *buffers, const char *name) {
     int64_t index = string_map_get(&buffers->by_name, name, strlen(name));
     return index < 0 ? NULL : &buffers->items.items[index];
 }
 
-Buffer *buffers_find_or_add(Buffers *buffers, const char *name) {
-    Buffer *buffer = buffers_find(buffers, name);
+TipBuffer *buffers_find_or_add(TipBuffers *buffers, const char *name) {
+    TipBuffer *buffer = buffers_find(buffers, name);
     if (buffer) return buffer;
     string_map_put(&buffers->by_name, name, strlen(name), (int64_t)buffers->items.n);
-    VEC_PUSH(&buffers->items, (Buffer){.name = alloc_string(name)});
+    VEC_PUSH(&buffers->items, (TipBuffer){.name = alloc_string(name)});
     return &VEC_LAST(&buffers->items);
 }
 
-size_t buffers_count_tips(const Buffers *buffers) {
+size_t buffers_count_tips(const TipBuffers *buffers) {
     size_t n_tips = 0;
     for (size_t b = 0; b < buffers->items.n; b++) n_tips += buffers->items.items[b].tips.n;
     return n_tips;
@@ -30,9 +30,9 @@ static void tip_free(Tip *tip) {
     key_free(&tip->key);
 }
 
-void buffers_free(Buffers *buffers) {
+void buffers_free(TipBuffers *buffers) {
     for (size_t b = 0; b < buffers->items.n; b++) {
-        Buffer *buffer = &buffers->items.items[b];
+        TipBuffer *buffer = &buffers->items.items[b];
         buffer_trim(buffer, 0, 0);
         VEC_FREE(&buffer->tips);
         VEC_FREE(&buffer->states.items);
@@ -44,7 +44,7 @@ void buffers_free(Buffers *buffers) {
 }
 
 /* Returns whether the text is new to the buffer. */
-static bool note_text(Buffer *buffer, const char *text) {
+static bool note_text(TipBuffer *buffer, const char *text) {
     char *folded = text_fold(text, strlen(text));
     bool is_new = string_map_get(&buffer->folded_tips, folded, strlen(folded)) < 0;
     if (is_new) string_map_put(&buffer->folded_tips, folded, strlen(folded), 0);
@@ -52,7 +52,7 @@ static bool note_text(Buffer *buffer, const char *text) {
     return is_new;
 }
 
-bool buffer_add_tip(Buffer *buffer, Tip tip) {
+bool buffer_add_tip(TipBuffer *buffer, Tip tip) {
     bool is_new = note_text(buffer, tip.text);
     if (is_new)
         VEC_PUSH(&buffer->tips, tip);
@@ -61,7 +61,7 @@ bool buffer_add_tip(Buffer *buffer, Tip tip) {
     return is_new;
 }
 
-static size_t trim_tips(Buffer *buffer, size_t capacity) {
+static size_t trim_tips(TipBuffer *buffer, size_t capacity) {
     if (buffer->tips.n <= capacity) return 0;
     size_t n_dropped = buffer->tips.n - capacity;
     Tip *tips = buffer->tips.items;
@@ -74,13 +74,13 @@ static size_t trim_tips(Buffer *buffer, size_t capacity) {
 }
 
 static int compare_last_visits(const void *left, const void *right) {
-    const State *a = left, *b = right;
+    const VisitedState *a = left, *b = right;
     return (a->last_visit > b->last_visit) - (a->last_visit < b->last_visit);
 }
 
-static void trim_states(States *states, size_t capacity) {
+static void trim_states(VisitedStates *states, size_t capacity) {
     if (states->items.n == 0) return;
-    State *items = states->items.items;
+    VisitedState *items = states->items.items;
     qsort(items, states->items.n, sizeof *items, compare_last_visits);
     size_t n_dropped = states->items.n - MIN(states->items.n, capacity);
     for (size_t i = 0; i < n_dropped; i++) key_free(&items[i].key);
@@ -91,19 +91,19 @@ static void trim_states(States *states, size_t capacity) {
         string_map_put(&states->by_text, items[i].key.text, strlen(items[i].key.text), (int64_t)i);
 }
 
-size_t buffer_trim(Buffer *buffer, size_t max_tips, size_t max_states) {
+size_t buffer_trim(TipBuffer *buffer, size_t max_tips, size_t max_states) {
     trim_states(&buffer->states, max_states);
     return trim_tips(buffer, max_tips);
 }
 
-size_t states_visit(States *states, const char *text, int64_t n_visits) {
+size_t states_visit(VisitedStates *states, const char *text, int64_t n_visits) {
     int64_t index = string_map_get(&states->by_text, text, strlen(text));
     if (index < 0) {
         index = (int64_t)states->items.n;
         string_map_put(&states->by_text, text, strlen(text), index);
-        VEC_PUSH(&states->items, (State){.key = {.text = alloc_string(text)}});
+        VEC_PUSH(&states->items, (VisitedState){.key = {.text = alloc_string(text)}});
     }
-    State *state = &states->items.items[index];
+    VisitedState *state = &states->items.items[index];
     state->n_visits = MIN(state->n_visits + n_visits, (int64_t)MAX_STORED_COUNT);
     state->last_visit = ++states->clock;
     return (size_t)index;
@@ -125,21 +125,21 @@ void tip_to_json(cJSON *object, const Tip *tip) {
     cJSON_AddNumberToObject(object, "created_at_step", (double)tip->created_at_step);
 }
 
-static void write_buffer(cJSON *json, const Buffer *buffer) {
+static void write_buffer(cJSON *json, const TipBuffer *buffer) {
     cJSON_AddStringToObject(json, "name", buffer->name);
     cJSON *tips = cJSON_AddArrayToObject(json, "tips");
     for (size_t i = 0; i < buffer->tips.n; i++)
         tip_to_json(add_object(tips), &buffer->tips.items[i]);
     cJSON *states = cJSON_AddArrayToObject(json, "states");
     for (size_t i = 0; i < buffer->states.items.n; i++) {
-        const State *state = &buffer->states.items.items[i];
+        const VisitedState *state = &buffer->states.items.items[i];
         cJSON *item = add_object(states);
         cJSON_AddStringToObject(item, "key", state->key.text);
         cJSON_AddNumberToObject(item, "visits", (double)state->n_visits);
     }
 }
 
-cJSON *buffers_to_json(const Buffers *buffers) {
+cJSON *buffers_to_json(const TipBuffers *buffers) {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "version", TIPS_FILE_VERSION);
     cJSON *list = cJSON_AddArrayToObject(json, TIPS_MEMBER);
@@ -153,7 +153,7 @@ static bool read_count(int64_t *count, const cJSON *json, const char *name, int 
            (*count >= least || error_set(err, "%s must be at least %d", name, least));
 }
 
-static bool read_tip(Buffer *buffer, int64_t *last_id, const cJSON *json, Error *err) {
+static bool read_tip(TipBuffer *buffer, int64_t *last_id, const cJSON *json, Error *err) {
     const char *text = "", *key = "";
     Tip tip = {0};
     if (!member_read_words(&text, json, "text", err) ||
@@ -168,7 +168,7 @@ static bool read_tip(Buffer *buffer, int64_t *last_id, const cJSON *json, Error 
     return buffer_add_tip(buffer, tip) || error_set(err, "an earlier tip has the same text");
 }
 
-static bool read_state(States *states, const cJSON *json, Error *err) {
+static bool read_state(VisitedStates *states, const cJSON *json, Error *err) {
     const char *key = "";
     int64_t n_visits = 0;
     if (!member_read_words(&key, json, "key", err) ||
@@ -178,7 +178,7 @@ static bool read_state(States *states, const cJSON *json, Error *err) {
     return true;
 }
 
-static bool read_buffer(Buffers *buffers, const cJSON *json, Error *err) {
+static bool read_buffer(TipBuffers *buffers, const cJSON *json, Error *err) {
     const char *name = json_string(json, "name", NULL);
     const cJSON *tips = json_get(json, "tips"), *states = json_get(json, "states"), *item = NULL;
     if (!name || !cJSON_IsArray(tips) || (states && !cJSON_IsArray(states)))
@@ -186,7 +186,7 @@ static bool read_buffer(Buffers *buffers, const cJSON *json, Error *err) {
             err, "a buffer needs the string \"name\", and lists in \"tips\" and \"states\"");
     if (buffers_find(buffers, name))
         return error_set(err, "the name \"%.100s\" is used twice", name);
-    Buffer *buffer = buffers_find_or_add(buffers, name);
+    TipBuffer *buffer = buffers_find_or_add(buffers, name);
     cJSON_ArrayForEach (item, tips)
         if (!read_tip(buffer, &buffers->last_id, item, err))
             return error_wrap(err, "tips[%zu]", buffer->tips.n);
@@ -196,7 +196,7 @@ static bool read_buffer(Buffers *buffers, const cJSON *json, Error *err) {
     return true;
 }
 
-static bool read_buffers(Buffers *buffers, const cJSON *json, Error *err) {
+static bool read_buffers(TipBuffers *buffers, const cJSON *json, Error *err) {
     const cJSON *list = json_get(json, TIPS_MEMBER), *item = NULL;
     double version = json_number(json, "version", NAN);
     /* A later format need not have the list. */
@@ -216,8 +216,8 @@ static bool read_buffers(Buffers *buffers, const cJSON *json, Error *err) {
     return true;
 }
 
-bool buffers_from_json(Buffers *buffers, const cJSON *json, Error *err) {
-    Buffers loaded = {0};
+bool buffers_from_json(TipBuffers *buffers, const cJSON *json, Error *err) {
+    TipBuffers loaded = {0};
     bool ok = read_buffers(&loaded, json, err);
     buffers_free(ok ? buffers : &loaded);
     if (ok) *buffers = loaded;

@@ -9,56 +9,56 @@
 typedef struct {
     int64_t id;
     char *text;
-    Key key;
+    RetrievalKey key;
     double score; /* of its episode */
     int64_t created_at_step;
 } Tip;
 
 typedef struct {
-    Key key;
+    RetrievalKey key;
     int64_t n_visits;
     int64_t last_visit; /* in the order of the buffer's visits; not stored */
-} State;
+} VisitedState;
 
 /* All zeros is empty. */
 typedef struct {
-    VEC(State) items;
+    VEC(VisitedState) items;
     StringMap by_text;
     int64_t clock;
-} States;
+} VisitedStates;
 
 typedef struct {
     char *name;
     VEC(Tip) tips; /* the oldest first */
     StringMap folded_tips;
-    States states;
-} Buffer;
+    VisitedStates states;
+} TipBuffer;
 
 /* All zeros is empty. */
 typedef struct {
-    VEC(Buffer) items;
+    VEC(TipBuffer) items;
     StringMap by_name;
     int64_t last_id;
-} Buffers;
+} TipBuffers;
 
 /* A new string: its id as the episode log has it. */
 char *tip_name(const Tip *tip);
 
 /* NULL if there is none. Both pointers hold until a buffer is added. */
-Buffer *buffers_find(const Buffers *buffers, const char *name);
-Buffer *buffers_find_or_add(Buffers *buffers, const char *name);
-size_t buffers_count_tips(const Buffers *buffers);
-void buffers_free(Buffers *buffers);
+TipBuffer *buffers_find(const TipBuffers *buffers, const char *name);
+TipBuffer *buffers_find_or_add(TipBuffers *buffers, const char *name);
+size_t buffers_count_tips(const TipBuffers *buffers);
+void buffers_free(TipBuffers *buffers);
 
 /* Takes over the tip. Returns false, having added nothing, if the buffer has its text, ignoring
  * case and whitespace. */
-bool buffer_add_tip(Buffer *buffer, Tip tip);
+bool buffer_add_tip(TipBuffer *buffer, Tip tip);
 /* Drops the oldest tips and the longest unvisited states, and sorts the states by their last
  * visits. Returns how many tips went. */
-size_t buffer_trim(Buffer *buffer, size_t max_tips, size_t max_states);
+size_t buffer_trim(TipBuffer *buffer, size_t max_tips, size_t max_states);
 
 /* Returns the state's index. */
-size_t states_visit(States *states, const char *text, int64_t n_visits);
+size_t states_visit(VisitedStates *states, const char *text, int64_t n_visits);
 
 enum { TIPS_FILE_VERSION = 1 };
 /* Only a file of tips has it. */
@@ -67,8 +67,8 @@ enum { TIPS_FILE_VERSION = 1 };
 /* Adds its members to `object`. */
 void tip_to_json(cJSON *object, const Tip *tip);
 /* For the caller to delete. */
-cJSON *buffers_to_json(const Buffers *buffers);
+cJSON *buffers_to_json(const TipBuffers *buffers);
 /* Replaces the buffers, or on failure leaves them as they were. */
-bool buffers_from_json(Buffers *buffers, const cJSON *json, Error *err);
+bool buffers_from_json(TipBuffers *buffers, const cJSON *json, Error *err);
 
 #endif

@@ -32,7 +32,8 @@ static void tip_report_review(cJSON *item, const Group *group, const TipStore *s
         counts.n_episodes++;
         counts.novelty += episode->intrinsic;
         if (episode->arm != ARM_SKILL) continue;
-        const Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
+        const TipBuffer *buffer =
+            buffers_find(&store->buffers, buffer_name(episode, store->options));
         counts.n_turns += (double)episode->turns.n;
         if (buffer && buffer->tips.n) counts.n_searches += (double)episode->turns.n;
         for (size_t t = 0; t < episode->turns.n; t++)
@@ -54,7 +55,7 @@ static void tip_report_count(TipCounts *counts, const cJSON *item) {
     counts->n_hits += json_number(item, "hits", 0);
 }
 
-static void tip_report_add(cJSON *metrics, const TipCounts *counts, const Buffers *buffers) {
+static void tip_report_add(cJSON *metrics, const TipCounts *counts, const TipBuffers *buffers) {
     cJSON_AddNumberToObject(metrics, "tips/stored", (double)buffers_count_tips(buffers));
     cJSON_AddNumberToObject(metrics, "tips/added", (double)counts->n_added);
     cJSON_AddNumberToObject(metrics, "tips/duplicates", (double)counts->n_duplicates);
@@ -162,7 +163,7 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
 }
 
 static void add_tip(Empo2 *self, const cJSON *json, int step) {
-    Buffers *buffers = &self->store.buffers;
+    TipBuffers *buffers = &self->store.buffers;
     const char *text = json_string(json, "text", NULL);
     self->counts.n_asked++;
     self->counts.n_unread += !text;
@@ -172,7 +173,7 @@ static void add_tip(Empo2 *self, const cJSON *json, int step) {
                .key = {.text = alloc_string(json_string(json, "key", ""))},
                .score = json_number(json, "score", 0),
                .created_at_step = step};
-    Buffer *buffer = buffers_find_or_add(buffers, json_string(json, "buffer", ""));
+    TipBuffer *buffer = buffers_find_or_add(buffers, json_string(json, "buffer", ""));
     bool is_new = buffer_add_tip(buffer, tip);
     buffers->last_id += is_new;
     self->counts.n_added += is_new;
@@ -183,7 +184,7 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     (void)err;
     Empo2 *self = (Empo2 *)memory;
     const TipOptions *options = self->store.options;
-    Buffers *buffers = &self->store.buffers;
+    TipBuffers *buffers = &self->store.buffers;
     self->counts = (TipCounts){.has_novelty = self->visits != NULL};
     const cJSON *item = NULL, *tip = NULL;
     cJSON_ArrayForEach (item, updates) {
@@ -222,7 +223,7 @@ static void destroy(Memory *memory) {
     free(self);
 }
 
-static bool read_first_tips(Buffers *buffers, const MethodOptions *method, const RunInfo *run,
+static bool read_first_tips(TipBuffers *buffers, const MethodOptions *method, const RunInfo *run,
                             Error *err) {
     const char *path = method->memory.init;
     if (!*path) return true;
@@ -241,7 +242,7 @@ bool empo2_check(const MethodOptions *method, const RunInfo *run, Error *err) {
                          "tips.max_tokens is %d, but rollout.max_prompt_tokens + "
                          "rollout.max_response_tokens is only %d",
                          method->tips.max_tokens, run->max_tokens);
-    Buffers buffers = {0};
+    TipBuffers buffers = {0};
     bool ok = read_first_tips(&buffers, method, run, err) &&
               (!method->memory.frozen || buffers_count_tips(&buffers) > 0 ||
                error_set(err, "skills.frozen needs tips to freeze, in skills.init"));

@@ -9,6 +9,6 @@
 bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, int max_turns, Error *err);
 
 /* Adds the visits to the buffers. Accepts NULL. */
-void novelty_apply(Buffers *buffers, const cJSON *visits);
+void novelty_apply(TipBuffers *buffers, const cJSON *visits);
 
 #endif

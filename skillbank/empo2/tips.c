@@ -6,8 +6,8 @@
 /* Retrieval */
 
 typedef struct {
-    const Buffer *buffer; /* NULL if there are no tips to search */
-    Key key;
+    const TipBuffer *buffer; /* NULL if there are no tips to search */
+    RetrievalKey key;
 } TipQuery;
 
 typedef struct {
@@ -51,10 +51,10 @@ static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
 
 bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episodes, Error *err) {
     TipQuery *searches = NEW_ARRAY(TipQuery, n_episodes);
-    VEC(Key *) keys = {0};
+    VEC(RetrievalKey *) keys = {0};
     for (size_t e = 0; e < n_episodes; e++) {
         const Episode *episode = episodes[e];
-        Buffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
+        TipBuffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
         if (!buffer || buffer->tips.n == 0) continue;
         searches[e] = (TipQuery){
             buffer, {.text = retrieval_key(episode->task, VEC_LAST(&episode->turns).observation)}};
@@ -86,13 +86,13 @@ typedef struct {
     Strings messages;
     VEC(ChatRequest) questions;
     VEC(cJSON *) tips; /* one for each question */
-} Desk;
+} TipRequests;
 
 static double score_of(const Episode *episode) {
     return episode->has_score ? episode->score : episode->reward;
 }
 
-static void write_question(Text *message, const void *subject, Detail detail) {
+static void write_question(Text *message, const void *subject, TranscriptDetail detail) {
     const Episode *episode = subject;
     Transcript transcript = transcript_of(episode);
     text_addf(message, "%s\nTask: %s\n", REQUEST, episode->task);
@@ -106,20 +106,20 @@ static void write_question(Text *message, const void *subject, Detail detail) {
     transcript_free(&transcript);
 }
 
-static void add_question(Desk *desk, cJSON *tip, const Episode *episode, uint64_t key) {
-    Fitting fitting = {.write = write_question,
+static void add_question(TipRequests *requests, cJSON *tip, const Episode *episode, uint64_t key) {
+    PromptSpec spec = {.write = write_question,
                        .subject = episode,
                        .n_turns = episode->turns.n,
                        .begun = (const char *[]){BEGUN, NULL},
-                       .max_tokens = desk->options->max_tokens};
-    char *message = fitting_write(&(Detail){0}, &fitting, desk->client);
+                       .max_tokens = requests->options->max_tokens};
+    char *message = prompt_fit(&(TranscriptDetail){0}, &spec, requests->client);
     if (!message) return;
-    VEC_PUSH(&desk->messages, message);
-    VEC_PUSH(&desk->questions, (ChatRequest){.message = message, .begun = BEGUN, .key = key});
-    VEC_PUSH(&desk->tips, tip);
+    VEC_PUSH(&requests->messages, message);
+    VEC_PUSH(&requests->questions, (ChatRequest){.message = message, .begun = BEGUN, .key = key});
+    VEC_PUSH(&requests->tips, tip);
 }
 
-static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {
+static cJSON *prepare_tips(TipRequests *requests, const Group *group, int step) {
     cJSON *tips = cJSON_CreateArray();
     uint64_t key = rng_derive(rng_derive_text(group->key, "tips"), (uint64_t)step);
     for (int e = 0; e < group->n_episodes; e++) {
@@ -128,35 +128,36 @@ static cJSON *prepare_tips(Desk *desk, const Group *group, int step) {
         cJSON *tip = cJSON_CreateObject();
         cJSON_AddItemToArray(tips, tip);
         char *situation = retrieval_key(episode->task, episode->last_observation);
-        cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, desk->options));
+        cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, requests->options));
         cJSON_AddStringToObject(tip, "key", situation);
         cJSON_AddNumberToObject(tip, "score", score_of(episode));
         free(situation);
-        add_question(desk, tip, episode, rng_derive(key, (uint64_t)e));
+        add_question(requests, tip, episode, rng_derive(key, (uint64_t)e));
     }
     return tips;
 }
 
 bool tips_write(cJSON **out, const Groups *groups, int step, ModelClient *client,
                 const TipOptions *options, Error *err) {
-    Desk desk = {.client = client, .options = options};
+    TipRequests requests = {.client = client, .options = options};
     *out = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++)
-        cJSON_AddItemToArray(*out, prepare_tips(&desk, &groups->items[g], step));
+        cJSON_AddItemToArray(*out, prepare_tips(&requests, &groups->items[g], step));
     ChatRequestOptions sampling = {.with_adapter = true,
                                    .temperature = (float)options->temperature,
                                    .max_tokens = options->max_tokens,
                                    .stops = STOPS};
-    bool ok = client->generate(client, desk.questions.items, desk.questions.n, &sampling, err);
-    for (size_t i = 0; ok && i < desk.questions.n; i++) {
-        char *reply = desk.questions.items[i].reply, *text = text_trim(reply, strlen(reply));
-        cJSON_AddStringToObject(desk.tips.items[i], "text", text);
+    bool ok =
+        client->generate(client, requests.questions.items, requests.questions.n, &sampling, err);
+    for (size_t i = 0; ok && i < requests.questions.n; i++) {
+        char *reply = requests.questions.items[i].reply, *text = text_trim(reply, strlen(reply));
+        cJSON_AddStringToObject(requests.tips.items[i], "text", text);
         free(text);
         free(reply);
     }
-    strings_free(&desk.messages);
-    VEC_FREE(&desk.questions);
-    VEC_FREE(&desk.tips);
+    strings_free(&requests.messages);
+    VEC_FREE(&requests.questions);
+    VEC_FREE(&requests.tips);
     if (ok) return true;
     cJSON_Delete(*out);
     *out = NULL;

@@ -9,7 +9,7 @@
 
 typedef struct {
     const TipOptions *options; /* borrowed */
-    Buffers buffers;
+    TipBuffers buffers;
     EmbeddingCache cache;
 } TipStore;
 

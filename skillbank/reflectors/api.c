@@ -127,7 +127,7 @@ typedef struct {
     /* Between `reflect` and `wait`: */
     Strings bodies;
     HttpBatch *batch;
-    Lesson *lessons;
+    Reflection *reflections;
 } ApiReflector;
 
 static char *complete_url(const char *given) {
@@ -138,30 +138,31 @@ static char *complete_url(const char *given) {
     return text_take(&url);
 }
 
-static bool send_bodies(ApiReflector *self, Lesson *lessons, Error *err) {
-    self->lessons = lessons;
+static bool send_bodies(ApiReflector *self, Reflection *reflections, Error *err) {
+    self->reflections = reflections;
     return http_batch_start(&self->batch, &self->request, &self->bodies,
                             (size_t)self->options->concurrency, err);
 }
 
-static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
-                    Error *err) {
+static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pair,
+                    size_t n, Error *err) {
     ApiReflector *self = (ApiReflector *)reflector;
     for (size_t i = 0; i < n; i++)
-        VEC_PUSH(&self->bodies, api_question_write(&evidence[i], self->options));
-    return send_bodies(self, lessons, err);
+        VEC_PUSH(&self->bodies, api_question_write(&pair[i], self->options));
+    return send_bodies(self, reflections, err);
 }
 
-/* Wrong settings are fatal only until the server has worked. After that, spending_check decides. */
+/* Wrong settings are fatal only until the server has worked. After that, api_health_check decides.
+ */
 static bool read_replies(ApiReflector *self, const HttpReply *replies, Error *err) {
     const char *cause = NULL;
     for (size_t i = 0; i < self->bodies.n; i++) {
-        Lesson *lesson = &self->lessons[i];
+        Reflection *reflection = &self->reflections[i];
         ApiOutcome outcome = api_outcome(&replies[i]);
-        api_answer_read(lesson, &replies[i], self->key);
-        lesson->spent.n_unserved = outcome == API_UNAVAILABLE || outcome == API_MISCONFIGURED;
+        api_answer_read(reflection, &replies[i], self->key);
+        reflection->usage.n_unserved = outcome == API_UNAVAILABLE || outcome == API_MISCONFIGURED;
         self->was_served |= outcome == API_SERVED;
-        if (!cause && outcome == API_MISCONFIGURED) cause = lesson->failure;
+        if (!cause && outcome == API_MISCONFIGURED) cause = reflection->failure;
     }
     bool skips_proxy = self->authorization && text_starts_with(self->url, "http://");
     return self->was_served || !cause ||
@@ -179,7 +180,7 @@ static void drop_batch(ApiReflector *self) {
     strings_free(&self->bodies);
 }
 
-static bool wait_for_lessons(Reflector *reflector, Error *err) {
+static bool wait_for_replies(Reflector *reflector, Error *err) {
     ApiReflector *self = (ApiReflector *)reflector;
     bool ok = read_replies(self, http_batch_wait(self->batch), err);
     drop_batch(self);
@@ -201,7 +202,7 @@ Reflector *api_reflector_create(const ApiOptions *options) {
         .reflector = {.needs = "a server that replies with the JSON object it is asked for",
                       .calls_api = true,
                       .reflect = reflect,
-                      .wait = wait_for_lessons,
+                      .wait = wait_for_replies,
                       .destroy = destroy},
         .options = options,
         .url = complete_url(options->url),
@@ -224,13 +225,13 @@ bool api_reflector_try(const ApiOptions *options, Error *err) {
     ApiReflector *self = (ApiReflector *)api_reflector_create(options);
     self->request.n_retries = MIN(self->request.n_retries, 1);
     VEC_PUSH(&self->bodies, api_question_write_trial(options));
-    Lesson lesson = {0};
-    bool ok = send_bodies(self, &lesson, err) && wait_for_lessons(&self->reflector, err);
-    if (ok && !lesson.advice[POOL_TASK].title && !lesson.advice[POOL_STEP].title)
+    Reflection reflection = {0};
+    bool ok = send_bodies(self, &reflection, err) && wait_for_replies(&self->reflector, err);
+    if (ok && !reflection.advice[POOL_TASK].title && !reflection.advice[POOL_STEP].title)
         ok = error_set(err, "the api reflector got no skill from %s: %s", self->url,
-                       lesson.failure ? lesson.failure : "the reply held none");
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&lesson.advice[kind]);
-    free(lesson.failure);
+                       reflection.failure ? reflection.failure : "the reply held none");
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection.advice[kind]);
+    free(reflection.failure);
     destroy(&self->reflector);
     return ok;
 }

@@ -80,9 +80,9 @@ static char *write_request(const char *record, const ApiOptions *options) {
     return body;
 }
 
-char *api_question_write(const Evidence *evidence, const ApiOptions *options) {
+char *api_question_write(const RolloutPair *pair, const ApiOptions *options) {
     Text record = {0};
-    wording_add_evidence(&record, evidence, FULL_DETAIL);
+    reflector_add_rollouts(&record, pair, FULL_DETAIL);
     char *body = write_request(record.items, options);
     VEC_FREE(&record);
     return body;
@@ -102,14 +102,14 @@ enum {
     MAX_COUNT = 1000000000,
 };
 
-static char *tidy(const char *words, const char *key, size_t max_characters) {
-    char *hidden = secret_hide(words, key), *line = excerpt_tidy(hidden, max_characters);
+static char *clean(const char *words, const char *key, size_t max_characters) {
+    char *hidden = secret_hide(words, key), *line = excerpt_normalise(hidden, max_characters);
     free(hidden);
     return line;
 }
 
 static bool fail_quoting(Error *err, const char *words, const char *key) {
-    char *quoted = tidy(words, key, MAX_QUOTED_CHARACTERS);
+    char *quoted = clean(words, key, MAX_QUOTED_CHARACTERS);
     error_write(err, "%s", *quoted ? quoted : "(no text)");
     free(quoted);
     return false;
@@ -138,13 +138,13 @@ static const char *skip_thinking(const char *content) {
     return text_starts_with(content + strspn(content, " \t\r\n"), "<think>") ? "" : content;
 }
 
-static bool is_lesson(const cJSON *object) {
+static bool is_reflection(const cJSON *object) {
     return cJSON_GetObjectItemCaseSensitive(object, api_skill_member(POOL_TASK)) ||
            cJSON_GetObjectItemCaseSensitive(object, api_skill_member(POOL_STEP));
 }
 
 /* The last JSON object in `text` that has a skill's member, or NULL. */
-static cJSON *find_lesson(const char *text) {
+static cJSON *find_reflection(const char *text) {
     const char *end_of_text = text + strlen(text);
     cJSON *found = NULL;
     int n_tried = 0;
@@ -154,7 +154,7 @@ static cJSON *find_lesson(const char *text) {
         n_tried++;
         cJSON *object =
             cJSON_ParseWithLengthOpts(start, (size_t)(end_of_text - start), &end, false);
-        if (is_lesson(object)) {
+        if (is_reflection(object)) {
             cJSON_Delete(found);
             found = object;
             at = end;
@@ -165,14 +165,14 @@ static cJSON *find_lesson(const char *text) {
     return found;
 }
 
-static bool read_advice(Advice *advice, const cJSON *object, PoolKind kind, const char *key,
-                        Error *err) {
+static bool read_skill_text(SkillText *advice, const cJSON *object, PoolKind kind, const char *key,
+                            Error *err) {
     const cJSON *skill = json_get(object, api_skill_member(kind));
     if (!skill) return true;
-    *advice = (Advice){
-        tidy(json_string(skill, "title", ""), key, MAX_TITLE_CHARACTERS),
-        tidy(json_string(skill, "principle", ""), key, MAX_PRINCIPLE_CHARACTERS),
-        tidy(json_string(skill, "when_to_apply", ""), key, MAX_WHEN_CHARACTERS),
+    *advice = (SkillText){
+        clean(json_string(skill, "title", ""), key, MAX_TITLE_CHARACTERS),
+        clean(json_string(skill, "principle", ""), key, MAX_PRINCIPLE_CHARACTERS),
+        clean(json_string(skill, "when_to_apply", ""), key, MAX_WHEN_CHARACTERS),
     };
     return (*advice->title && *advice->principle) ||
            error_set(err, "the reply's %s is not an object with a title and a principle in words",
@@ -188,17 +188,17 @@ static int read_turn(const cJSON *object) {
     return !*end && number >= 1 && number <= MAX_COUNT ? (int)number - 1 : -1;
 }
 
-static bool read_choice(Lesson *lesson, const cJSON *choice, const char *key, Error *err) {
+static bool read_choice(Reflection *reflection, const cJSON *choice, const char *key, Error *err) {
     const cJSON *message = json_get(choice, "message");
     const char *finish = json_string(choice, "finish_reason", "");
     char *content = join_parts(message, "content", "text");
     char *refusal = join_parts(message, "refusal", "refusal");
-    cJSON *object = find_lesson(skip_thinking(content));
+    cJSON *object = find_reflection(skip_thinking(content));
     bool ok = false;
     if (object) {
-        lesson->wrong_turn = read_turn(object);
-        ok = read_advice(&lesson->advice[POOL_TASK], object, POOL_TASK, key, err) &&
-             read_advice(&lesson->advice[POOL_STEP], object, POOL_STEP, key, err);
+        reflection->wrong_turn = read_turn(object);
+        ok = read_skill_text(&reflection->advice[POOL_TASK], object, POOL_TASK, key, err) &&
+             read_skill_text(&reflection->advice[POOL_STEP], object, POOL_STEP, key, err);
     } else if (*refusal) {
         fail_quoting(err, refusal, key);
         error_prepend(err, "the model refused");
@@ -225,15 +225,15 @@ static size_t read_token_count(const cJSON *body, const char *name) {
     return json_is_integer(count, 0, MAX_COUNT) ? (size_t)count->valuedouble : 0;
 }
 
-static bool read_body(Lesson *lesson, const HttpReply *reply, const char *key, Error *err) {
+static bool read_body(Reflection *reflection, const HttpReply *reply, const char *key, Error *err) {
     char *text = text_repair(reply->body, reply->n_bytes);
     cJSON *body = cJSON_Parse(text);
-    lesson->spent.n_prompt_tokens = read_token_count(body, "prompt_tokens");
-    lesson->spent.n_completion_tokens = read_token_count(body, "completion_tokens");
+    reflection->usage.n_prompt_tokens = read_token_count(body, "prompt_tokens");
+    reflection->usage.n_completion_tokens = read_token_count(body, "completion_tokens");
     const cJSON *choices = json_get(body, "choices");
     bool is_success = reply->status / 100 == 2, ok = false;
     if (is_success && choices && cJSON_IsArray(choices) && choices->child) {
-        ok = read_choice(lesson, choices->child, key, err);
+        ok = read_choice(reflection, choices->child, key, err);
     } else {
         fail_quoting(err, find_complaint(body, text), key);
         error_prepend(err, "status %d%s", reply->status,
@@ -244,12 +244,13 @@ static bool read_body(Lesson *lesson, const HttpReply *reply, const char *key, E
     return ok;
 }
 
-void api_answer_read(Lesson *lesson, const HttpReply *reply, const char *key) {
-    lesson->spent.n_tries = (size_t)reply->n_tries;
+void api_answer_read(Reflection *reflection, const HttpReply *reply, const char *key) {
+    reflection->usage.n_tries = (size_t)reply->n_tries;
     Error err;
-    if (reply->error ? fail_quoting(&err, reply->error, key) : read_body(lesson, reply, key, &err))
+    if (reply->error ? fail_quoting(&err, reply->error, key)
+                     : read_body(reflection, reply, key, &err))
         return;
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&lesson->advice[kind]);
-    lesson->failure = alloc_string(err.message);
-    lesson->spent.n_failures = 1;
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection->advice[kind]);
+    reflection->failure = alloc_string(err.message);
+    reflection->usage.n_failures = 1;
 }

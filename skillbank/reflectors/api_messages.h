@@ -12,12 +12,12 @@ static inline const char *api_skill_member(PoolKind kind) {
 }
 
 /* The body, for the caller to free. */
-char *api_question_write(const Evidence *evidence, const ApiOptions *options);
+char *api_question_write(const RolloutPair *pair, const ApiOptions *options);
 /* The same about a made-up episode of one turn. */
 char *api_question_write_trial(const ApiOptions *options);
 
-/* Sets the lesson's `spent`, and either its turn and advice or its `failure`. None of its texts
+/* Sets the lesson's `usage`, and either its turn and advice or its `failure`. None of its texts
  * holds `key`. */
-void api_answer_read(Lesson *lesson, const HttpReply *reply, const char *key);
+void api_answer_read(Reflection *reflection, const HttpReply *reply, const char *key);
 
 #endif

@@ -13,9 +13,9 @@ enum {
 /* Borrows from a transcript. */
 typedef struct {
     const char *observation, *action;
-} Move;
+} RouteStep;
 
-typedef VEC(Move) Route;
+typedef VEC(RouteStep) Route;
 
 static void add_excerpt(Text *text, const char *string) {
     size_t n_bytes = excerpt_bytes(string, MAX_QUOTED_CHARACTERS);
@@ -47,7 +47,7 @@ static bool same_view(const char *a, const char *b) {
 static Route direct_route(const Transcript *success) {
     Route route = {0};
     for (size_t t = 0; t < success->actions.n; t++) {
-        Move move = {success->observations.items[t], success->actions.items[t]};
+        RouteStep move = {success->observations.items[t], success->actions.items[t]};
         for (size_t back = MIN(route.n, MAX_DETOUR_TURNS); back > 0; back--) {
             if (!same_view(route.items[route.n - back].observation, move.observation)) continue;
             route.n -= back;
@@ -61,7 +61,7 @@ static Route direct_route(const Transcript *success) {
 /* Where on the route a move is made, for an episode that has come as far as move `reached`; or
  * route->n if nowhere. The same view places it at that move or the next. To place it further
  * on, skipping moves that may matter, the action must be equal too. */
-static size_t place_on_route(const Route *route, size_t reached, Move move) {
+static size_t place_on_route(const Route *route, size_t reached, RouteStep move) {
     for (size_t at = reached; at < route->n; at++)
         if (same_view(route->items[at].observation, move.observation) &&
             (at <= reached + 1 || text_equal(route->items[at].action, move.action)))
@@ -71,20 +71,21 @@ static size_t place_on_route(const Route *route, size_t reached, Move move) {
 
 /* Names what the success did where the failure last left its route. The failure came back from
  * its earlier departures. The wrong action goes unsaid, as a small model copies what it reads. */
-static void teach_departure(Lesson *lesson, const Transcript *failure, const Route *route) {
+static void describe_departure(Reflection *reflection, const Transcript *failure,
+                               const Route *route) {
     size_t reached = 0, missed = route->n;
     for (size_t t = 0; t < failure->actions.n; t++) {
-        Move move = {failure->observations.items[t], failure->actions.items[t]};
+        RouteStep move = {failure->observations.items[t], failure->actions.items[t]};
         size_t at = place_on_route(route, reached, move);
         if (at == route->n) continue;
         bool follows = text_equal(move.action, route->items[at].action);
         reached = follows ? at + 1 : at;
         if (follows) continue;
         missed = at;
-        lesson->wrong_turn = (int)t;
+        reflection->wrong_turn = (int)t;
     }
     if (missed == route->n) return;
-    lesson->advice[POOL_STEP] = (Advice){
+    reflection->advice[POOL_STEP] = (SkillText){
         .title = missed == 0 ? alloc_string("First move")
                              : phrase("After ", route->items[missed - 1].action, ""),
         .principle = phrase("\"", route->items[missed].action, "\" led to success"),
@@ -94,7 +95,7 @@ static void teach_departure(Lesson *lesson, const Transcript *failure, const Rou
 
 /* The title is the task, so that the plan reads as a worked example beside a similar one. Of a long
  * plan it keeps the end, since the start is mostly search. */
-static void teach_plan(Lesson *lesson, const char *task, const Route *route) {
+static void describe_plan(Reflection *reflection, const char *task, const Route *route) {
     size_t first = route->n - MIN(route->n, MAX_PLAN_ACTIONS);
     Text plan = {0};
     if (first > 0) text_add(&plan, "end with ");
@@ -102,7 +103,7 @@ static void teach_plan(Lesson *lesson, const char *task, const Route *route) {
         if (at > first) text_add(&plan, ", ");
         add_excerpt(&plan, route->items[at].action);
     }
-    lesson->advice[POOL_TASK] = (Advice){
+    reflection->advice[POOL_TASK] = (SkillText){
         .title = phrase("", task, ""),
         .principle = text_take(&plan),
         .when_to_apply = alloc_string("In tasks like this one"),
@@ -125,14 +126,14 @@ static int find_idle_repeat(const Transcript *failure) {
 }
 
 /* With no success to compare, says only what the failure itself shows. */
-static void teach_mistake(Lesson *lesson, const Transcript *failure) {
+static void describe_mistake(Reflection *reflection, const Transcript *failure) {
     int last_turn = (int)failure->actions.n - 1;
     bool lost = !failure->out_of_turns && last_turn >= 0 && *failure->actions.items[last_turn];
     int turn = lost ? last_turn : find_idle_repeat(failure);
     if (turn < 0) return;
     const char *action = failure->actions.items[turn];
-    lesson->wrong_turn = turn;
-    lesson->advice[POOL_STEP] = (Advice){
+    reflection->wrong_turn = turn;
+    reflection->advice[POOL_STEP] = (SkillText){
         .title = alloc_string("Avoid"),
         .principle = lost ? phrase("\"", action, "\" ended in failure")
                           : phrase("repeating \"", action, "\" changed nothing"),
@@ -140,17 +141,17 @@ static void teach_mistake(Lesson *lesson, const Transcript *failure) {
     };
 }
 
-static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
-                    Error *err) {
+static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pair,
+                    size_t n, Error *err) {
     (void)reflector;
     (void)err;
     for (size_t i = 0; i < n; i++) {
-        Route route = direct_route(&evidence[i].success);
+        Route route = direct_route(&pair[i].success);
         if (route.n > 0) {
-            teach_departure(&lessons[i], &evidence[i].failure, &route);
-            teach_plan(&lessons[i], evidence[i].task, &route);
+            describe_departure(&reflections[i], &pair[i].failure, &route);
+            describe_plan(&reflections[i], pair[i].task, &route);
         } else {
-            teach_mistake(&lessons[i], &evidence[i].failure);
+            describe_mistake(&reflections[i], &pair[i].failure);
         }
         VEC_FREE(&route);
     }

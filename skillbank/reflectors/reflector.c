@@ -39,17 +39,17 @@ const ConfigRow REFLECTOR_ROWS[] = {
 #undef ROWS_OF
 
 /* The groups keep a few long transcripts, in steps that reflect on little, from ending a run. */
-enum { MAX_VAIN_STEPS = 3, MAX_BARREN_GROUPS = 10 };
+enum { MAX_FAILED_STEPS = 3, MAX_EMPTY_GROUPS = 10 };
 
-void spending_to_json(cJSON *object, const Spending *spending) {
-    cJSON_AddNumberToObject(object, "api/requests", (double)spending->n_tries);
-    cJSON_AddNumberToObject(object, "api/failures", (double)spending->n_failures);
-    cJSON_AddNumberToObject(object, "api/unserved", (double)spending->n_unserved);
-    cJSON_AddNumberToObject(object, "api/prompt_tokens", (double)spending->n_prompt_tokens);
-    cJSON_AddNumberToObject(object, "api/completion_tokens", (double)spending->n_completion_tokens);
+void api_usage_to_json(cJSON *object, const ApiUsage *usage) {
+    cJSON_AddNumberToObject(object, "api/requests", (double)usage->n_tries);
+    cJSON_AddNumberToObject(object, "api/failures", (double)usage->n_failures);
+    cJSON_AddNumberToObject(object, "api/unserved", (double)usage->n_unserved);
+    cJSON_AddNumberToObject(object, "api/prompt_tokens", (double)usage->n_prompt_tokens);
+    cJSON_AddNumberToObject(object, "api/completion_tokens", (double)usage->n_completion_tokens);
 }
 
-void spending_add(Spending *total, const cJSON *object) {
+void api_usage_add(ApiUsage *total, const cJSON *object) {
     total->n_tries += (size_t)json_number(object, "api/requests", 0);
     total->n_failures += (size_t)json_number(object, "api/failures", 0);
     total->n_unserved += (size_t)json_number(object, "api/unserved", 0);
@@ -57,27 +57,27 @@ void spending_add(Spending *total, const cJSON *object) {
     total->n_completion_tokens += (size_t)json_number(object, "api/completion_tokens", 0);
 }
 
-bool spending_check(SpendingWatch *watch, const Spending *step, size_t n_groups, size_t n_skills,
-                    const char *failure, Error *err) {
-    if (n_skills) *watch = (SpendingWatch){0};
+bool api_health_check(ApiHealth *watch, const ApiUsage *step, size_t n_groups, size_t n_skills,
+                      const char *failure, Error *err) {
+    if (n_skills) *watch = (ApiHealth){0};
     if (n_skills || !n_groups) return true;
     static const char RESUMING[] = "The same command carries on after the last whole step";
     if (!failure) failure = "the replies held no skill";
     /* A busy server gets some steps in which to come back. No more than that, since 429 is also how
      * one says that the credit has run out. */
     watch->n_unserved_steps = step->n_unserved == n_groups ? watch->n_unserved_steps + 1 : 0;
-    if (watch->n_unserved_steps >= MAX_VAIN_STEPS)
+    if (watch->n_unserved_steps >= MAX_FAILED_STEPS)
         return error_set(err,
                          "the api reflector cannot use api.url: %s\nIt served no request in %d "
                          "steps: check your key and quota, lower api.concurrency, or raise "
                          "api.retries or api.timeout_s. %s",
-                         failure, MAX_VAIN_STEPS, RESUMING);
-    watch->n_barren_groups += n_groups;
-    return ++watch->n_barren_steps < MAX_VAIN_STEPS || watch->n_barren_groups < MAX_BARREN_GROUPS ||
+                         failure, MAX_FAILED_STEPS, RESUMING);
+    watch->n_empty_groups += n_groups;
+    return ++watch->n_empty_steps < MAX_FAILED_STEPS || watch->n_empty_groups < MAX_EMPTY_GROUPS ||
            error_set(err,
                      "the api reflector got no skill for the last %zu groups, in %d steps: %s\n"
                      "Check api.url, api.model, api.max_tokens and api.schema. %s",
-                     watch->n_barren_groups, watch->n_barren_steps, failure, RESUMING);
+                     watch->n_empty_groups, watch->n_empty_steps, failure, RESUMING);
 }
 
 bool reflector_check(const ReflectorOptions *options, Error *err) {
@@ -92,22 +92,21 @@ Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client
 
 enum { LEAST_TASK_CHARACTERS = 200 };
 
-void wording_add_line(Text *text, const char *label, const char *string, size_t n_characters) {
+void reflector_add_line(Text *text, const char *label, const char *string, size_t n_characters) {
     text_add(text, label);
     excerpt_add(text, string, n_characters);
     text_add(text, "\n");
 }
 
-void wording_add_task(Text *text, const Evidence *evidence, Detail detail) {
-    wording_add_line(text, "Task: ", evidence->task,
-                     MAX(detail.n_characters, LEAST_TASK_CHARACTERS));
+void reflector_add_task(Text *text, const RolloutPair *pair, TranscriptDetail detail) {
+    reflector_add_line(text, "Task: ", pair->task, MAX(detail.n_characters, LEAST_TASK_CHARACTERS));
 }
 
-void wording_add_evidence(Text *text, const Evidence *evidence, Detail detail) {
-    wording_add_task(text, evidence, detail);
-    text_add(text, evidence->failure.out_of_turns ? "Failure (out of turns):\n" : "Failure:\n");
-    transcript_write(text, &evidence->failure, detail);
-    if (evidence->success.actions.n == 0) return;
+void reflector_add_rollouts(Text *text, const RolloutPair *pair, TranscriptDetail detail) {
+    reflector_add_task(text, pair, detail);
+    text_add(text, pair->failure.out_of_turns ? "Failure (out of turns):\n" : "Failure:\n");
+    transcript_write(text, &pair->failure, detail);
+    if (pair->success.actions.n == 0) return;
     text_add(text, "Success:\n");
-    transcript_write(text, &evidence->success, detail);
+    transcript_write(text, &pair->success, detail);
 }

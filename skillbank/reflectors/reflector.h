@@ -33,24 +33,24 @@ extern const ConfigRow REFLECTOR_ROWS[];
 typedef struct {
     size_t n_tries, n_failures, n_prompt_tokens, n_completion_tokens;
     size_t n_unserved; /* the failures that were not about one transcript or reply */
-} Spending;
+} ApiUsage;
 
 /* Adds the api/ metrics to `object`. */
-void spending_to_json(cJSON *object, const Spending *spending);
+void api_usage_to_json(cJSON *object, const ApiUsage *api_health);
 /* Adds those of `object` to the total. */
-void spending_add(Spending *total, const cJSON *object);
+void api_usage_add(ApiUsage *total, const cJSON *object);
 
 /* Runs of steps that asked in vain. Starts as all zeros. */
 typedef struct {
-    int n_unserved_steps, n_barren_steps;
-    size_t n_barren_groups;
-} SpendingWatch;
+    int n_unserved_steps, n_empty_steps;
+    size_t n_empty_groups;
+} ApiHealth;
 
 /* Takes a step's totals over all ranks, so that all decide alike, and no rank's bad luck ends a
  * job. `failure` is one group's, or NULL. Fails when the server is gone, or its replies are of no
  * use. */
-bool spending_check(SpendingWatch *watch, const Spending *step, size_t n_groups, size_t n_skills,
-                    const char *failure, Error *err);
+bool api_health_check(ApiHealth *watch, const ApiUsage *step, size_t n_groups, size_t n_skills,
+                      const char *failure, Error *err);
 
 /* Rollouts of one task from one start state. */
 typedef struct {
@@ -58,14 +58,14 @@ typedef struct {
     uint64_t key; /* of any random draws */
     Transcript failure;
     Transcript success; /* has no actions if the group had no success */
-} Evidence;
+} RolloutPair;
 
 typedef struct {
-    int wrong_turn;         /* of the failure, from 0; negative if none can be named */
-    Advice advice[N_POOLS]; /* all NULL where there is none for a pool */
-    char *failure;          /* what kept the reflector from writing a skill, or NULL */
-    Spending spent;
-} Lesson;
+    int wrong_turn;            /* of the failure, from 0; negative if none can be named */
+    SkillText advice[N_POOLS]; /* all NULL where there is none for a pool */
+    char *failure;             /* what kept the reflector from writing a skill, or NULL */
+    ApiUsage usage;
+} Reflection;
 
 /* An implementation embeds this as its first member. */
 typedef struct Reflector Reflector;
@@ -74,7 +74,8 @@ struct Reflector {
     bool calls_api;    /* so the metrics say what it spent */
     /* Fills lessons[i], which starts with no turn and no advice, from evidence[i]. The caller frees
      * the advice and the failure, even after an error. */
-    bool (*reflect)(Reflector *, Lesson *lessons, const Evidence *evidence, size_t n, Error *err);
+    bool (*reflect)(Reflector *, Reflection *reflections, const RolloutPair *pair, size_t n,
+                    Error *err);
     /* If not NULL, `reflect` only starts the work, and the lessons are filled in when this returns.
      * `destroy` may come in its place, when the tasks in the evidence are already gone. */
     bool (*wait)(Reflector *, Error *err);
@@ -103,10 +104,10 @@ Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client
 enum { MAX_TITLE_CHARACTERS = 80, MAX_PRINCIPLE_CHARACTERS = 500, MAX_WHEN_CHARACTERS = 200 };
 
 /* Adds a line: the label, and the start of `string`. */
-void wording_add_line(Text *text, const char *label, const char *string, size_t n_characters);
+void reflector_add_line(Text *text, const char *label, const char *string, size_t n_characters);
 
-void wording_add_task(Text *text, const Evidence *evidence, Detail detail);
+void reflector_add_task(Text *text, const RolloutPair *pair, TranscriptDetail detail);
 /* Adds the task, the failure and any success. */
-void wording_add_evidence(Text *text, const Evidence *evidence, Detail detail);
+void reflector_add_rollouts(Text *text, const RolloutPair *pair, TranscriptDetail detail);
 
 #endif

@@ -28,80 +28,80 @@ typedef struct {
 
 /* A skill in the making. */
 typedef struct {
-    const Evidence *evidence;
-    Lesson *lesson;
+    const RolloutPair *pair;
+    Reflection *reflection;
     PoolKind kind;
-} Draft;
+} SkillDraft;
 
 /* A field to fill in. With no `text` it is the wrong turn. */
 typedef struct {
     const char *begun;
     char **text;
     size_t max_characters;
-} Field;
+} SkillField;
 
 typedef struct {
-    Draft draft;
-    Field field;
+    SkillDraft draft;
+    SkillField field;
     char *message;
     Strings turns; /* the choices for the wrong turn */
     bool is_filled;
-} Blank;
+} FieldRequest;
 
 typedef struct {
     ModelClient *client;
     ChatRequestOptions options;
-    VEC(Blank) blanks;
-} Round;
+    VEC(FieldRequest) requests;
+} RequestBatch;
 
-static void write_transcripts(Text *message, const void *subject, Detail detail) {
-    Draft draft = *(const Draft *)subject;
-    wording_add_evidence(message, draft.evidence, detail);
+static void write_transcripts(Text *message, const void *subject, TranscriptDetail detail) {
+    SkillDraft draft = *(const SkillDraft *)subject;
+    reflector_add_rollouts(message, draft.pair, detail);
     text_add(message, "Where did the failure go wrong, and how is such a task done?");
 }
 
 static void add_actions(Text *message, const char *label, const Strings *actions, size_t end,
-                        Detail detail) {
+                        TranscriptDetail detail) {
     if (end == 0) return;
     Text list = {0};
     for (size_t t = end - MIN(end, detail.n_turns); t < end; t++)
         text_addf(&list, "%s%.*s", list.n ? ", " : "",
                   (int)excerpt_bytes(actions->items[t], detail.n_characters), actions->items[t]);
-    wording_add_line(message, label, list.items, SIZE_MAX);
+    reflector_add_line(message, label, list.items, SIZE_MAX);
     VEC_FREE(&list);
 }
 
-static void write_wrong_turn(Text *message, const void *subject, Detail detail) {
-    Draft draft = *(const Draft *)subject;
-    const Transcript *failure = &draft.evidence->failure, *success = &draft.evidence->success;
-    size_t turn = (size_t)draft.lesson->wrong_turn, n = detail.n_characters;
+static void write_wrong_turn(Text *message, const void *subject, TranscriptDetail detail) {
+    SkillDraft draft = *(const SkillDraft *)subject;
+    const Transcript *failure = &draft.pair->failure, *success = &draft.pair->success;
+    size_t turn = (size_t)draft.reflection->wrong_turn, n = detail.n_characters;
     const char *action = failure->actions.items[turn];
-    wording_add_task(message, draft.evidence, detail);
+    reflector_add_task(message, draft.pair, detail);
     add_actions(message, "A success did: ", &success->actions, success->actions.n, detail);
     add_actions(message, "You did: ", &failure->actions, turn, detail);
-    wording_add_line(message, "You saw: ", failure->observations.items[turn], n);
-    wording_add_line(message, "Your mistake: ", *action ? action : "(no action)", n);
-    wording_add_line(message, "Its result: ", failure->observations.items[turn + 1], n);
+    reflector_add_line(message, "You saw: ", failure->observations.items[turn], n);
+    reflector_add_line(message, "Your mistake: ", *action ? action : "(no action)", n);
+    reflector_add_line(message, "Its result: ", failure->observations.items[turn + 1], n);
     text_add(message, "What should you do at such a point?");
 }
 
-static void write_principle(Text *message, const void *subject, Detail detail) {
-    Draft draft = *(const Draft *)subject;
-    wording_add_task(message, draft.evidence, detail);
+static void write_principle(Text *message, const void *subject, TranscriptDetail detail) {
+    SkillDraft draft = *(const SkillDraft *)subject;
+    reflector_add_task(message, draft.pair, detail);
     if (draft.kind == POOL_STEP)
-        wording_add_line(message, "Situation: ",
-                         draft.evidence->failure.observations.items[draft.lesson->wrong_turn],
-                         detail.n_characters);
-    wording_add_line(message, "Advice: ", draft.lesson->advice[draft.kind].principle,
-                     detail.n_characters);
+        reflector_add_line(message, "Situation: ",
+                           draft.pair->failure.observations.items[draft.reflection->wrong_turn],
+                           detail.n_characters);
+    reflector_add_line(message, "Advice: ", draft.reflection->advice[draft.kind].principle,
+                       detail.n_characters);
     text_add(message, "Give the advice a short title, and say when it applies.");
 }
 
-static void note_failure(Lesson *lesson, const char *cause) {
-    if (!lesson->failure) lesson->failure = alloc_string(cause);
+static void note_failure(Reflection *reflection, const char *cause) {
+    if (!reflection->failure) reflection->failure = alloc_string(cause);
 }
 
-static Strings list_turns(const Transcript *failure, Detail detail) {
+static Strings list_turns(const Transcript *failure, TranscriptDetail detail) {
     Strings numbers = {0};
     size_t n_turns = failure->actions.n;
     for (size_t t = n_turns - MIN(n_turns, detail.n_turns); t < n_turns; t++)
@@ -110,25 +110,26 @@ static Strings list_turns(const Transcript *failure, Detail detail) {
 }
 
 /* The fields share one message, so it is computed once. */
-static void add_blanks(Round *round, Draft draft, MessageWriter *write, const Field *fields,
-                       size_t n_fields) {
+static void add_requests(RequestBatch *batch, SkillDraft draft, MessageWriter *write,
+                         const SkillField *fields, size_t n_fields) {
     const char *begun[MAX_FIELDS + 1] = {0};
     for (size_t i = 0; i < n_fields; i++) begun[i] = fields[i].begun;
-    const Evidence *evidence = draft.evidence;
-    Fitting fitting = {.write = write,
+    const RolloutPair *pair = draft.pair;
+    PromptSpec spec = {.write = write,
                        .subject = &draft,
-                       .n_turns = MAX(evidence->failure.actions.n, evidence->success.actions.n),
+                       .n_turns = MAX(pair->failure.actions.n, pair->success.actions.n),
                        .begun = begun,
-                       .max_tokens = round->options.max_tokens};
-    Detail detail;
-    char *message = fitting_write(&detail, &fitting, round->client);
+                       .max_tokens = batch->options.max_tokens};
+    TranscriptDetail detail;
+    char *message = prompt_fit(&detail, &spec, batch->client);
     if (!message)
-        note_failure(draft.lesson, "the model has no room for the question: raise "
-                                   "rollout.max_prompt_tokens, or lower skills.reflect_tokens");
+        note_failure(draft.reflection, "the model has no room for the question: raise "
+                                       "rollout.max_prompt_tokens, or lower skills.reflect_tokens");
     for (size_t i = 0; message && i < n_fields; i++) {
-        Blank blank = {.draft = draft, .field = fields[i], .message = alloc_string(message)};
-        if (!fields[i].text) blank.turns = list_turns(&evidence->failure, detail);
-        VEC_PUSH(&round->blanks, blank);
+        FieldRequest request = {
+            .draft = draft, .field = fields[i], .message = alloc_string(message)};
+        if (!fields[i].text) request.turns = list_turns(&pair->failure, detail);
+        VEC_PUSH(&batch->requests, request);
     }
     free(message);
 }
@@ -140,40 +141,40 @@ static bool says_something(const char *text) {
     return *text;
 }
 
-static void fill(Blank *blank, const char *reply) {
-    if (!blank->field.text) {
+static void fill(FieldRequest *request, const char *reply) {
+    if (!request->field.text) {
         /* The limit on tokens can cut a number short, but not to one outside the failure. */
-        blank->draft.lesson->wrong_turn = (int)strtol(reply, NULL, 10) - 1;
-        blank->is_filled = true;
+        request->draft.reflection->wrong_turn = (int)strtol(reply, NULL, 10) - 1;
+        request->is_filled = true;
         return;
     }
-    char *text = excerpt_tidy(reply, blank->field.max_characters);
-    blank->is_filled = says_something(text);
-    if (blank->is_filled)
-        *blank->field.text = text;
+    char *text = excerpt_normalise(reply, request->field.max_characters);
+    request->is_filled = says_something(text);
+    if (request->is_filled)
+        *request->field.text = text;
     else
         free(text);
 }
 
-static ChatRequest question_of(const Blank *blank, int draw) {
-    uint64_t key = rng_derive(blank->draft.evidence->key, blank->draft.kind);
-    return (ChatRequest){.message = blank->message,
-                         .begun = blank->field.begun,
-                         .options = blank->field.text ? NULL : &blank->turns,
-                         .key =
-                             rng_derive(rng_derive_text(key, blank->field.begun), (uint64_t)draw)};
+static ChatRequest question_of(const FieldRequest *request, int draw) {
+    uint64_t key = rng_derive(request->draft.pair->key, request->draft.kind);
+    return (ChatRequest){
+        .message = request->message,
+        .begun = request->field.begun,
+        .options = request->field.text ? NULL : &request->turns,
+        .key = rng_derive(rng_derive_text(key, request->field.begun), (uint64_t)draw)};
 }
 
-static bool draw_unfilled(Round *round, int draw, Error *err) {
-    ChatRequest *questions = NEW_ARRAY(ChatRequest, round->blanks.n);
+static bool draw_unfilled(RequestBatch *batch, int draw, Error *err) {
+    ChatRequest *questions = NEW_ARRAY(ChatRequest, batch->requests.n);
     size_t n = 0;
-    for (size_t i = 0; i < round->blanks.n; i++)
-        if (!round->blanks.items[i].is_filled)
-            questions[n++] = question_of(&round->blanks.items[i], draw);
-    bool ok = n == 0 || round->client->generate(round->client, questions, n, &round->options, err);
-    for (size_t i = 0, q = 0; ok && i < round->blanks.n; i++) {
-        if (round->blanks.items[i].is_filled) continue;
-        fill(&round->blanks.items[i], questions[q].reply);
+    for (size_t i = 0; i < batch->requests.n; i++)
+        if (!batch->requests.items[i].is_filled)
+            questions[n++] = question_of(&batch->requests.items[i], draw);
+    bool ok = n == 0 || batch->client->generate(batch->client, questions, n, &batch->options, err);
+    for (size_t i = 0, q = 0; ok && i < batch->requests.n; i++) {
+        if (batch->requests.items[i].is_filled) continue;
+        fill(&batch->requests.items[i], questions[q].reply);
         free(questions[q++].reply);
     }
     free(questions);
@@ -181,68 +182,71 @@ static bool draw_unfilled(Round *round, int draw, Error *err) {
 }
 
 /* Leaves the round with no blanks. */
-static bool play(Round *round, Error *err) {
+static bool run_batch(RequestBatch *batch, Error *err) {
     bool ok = true;
-    for (int draw = 0; ok && draw < MAX_DRAWS; draw++) ok = draw_unfilled(round, draw, err);
-    for (size_t i = 0; i < round->blanks.n; i++) {
-        Blank *blank = &round->blanks.items[i];
-        if (!blank->is_filled) note_failure(blank->draft.lesson, "the model left a field empty");
-        free(blank->message);
-        strings_free(&blank->turns);
+    for (int draw = 0; ok && draw < MAX_DRAWS; draw++) ok = draw_unfilled(batch, draw, err);
+    for (size_t i = 0; i < batch->requests.n; i++) {
+        FieldRequest *request = &batch->requests.items[i];
+        if (!request->is_filled)
+            note_failure(request->draft.reflection, "the model left a field empty");
+        free(request->message);
+        strings_free(&request->turns);
     }
-    VEC_FREE(&round->blanks);
+    VEC_FREE(&batch->requests);
     return ok;
 }
 
-static void ask_for_turn_and_plan(Round *round, Draft draft) {
-    Field fields[] = {{"In one sentence: in such a task, you should",
-                       &draft.lesson->advice[POOL_TASK].principle, MAX_PRINCIPLE_CHARACTERS},
-                      {.begun = "The first wrong turn is turn "}};
-    add_blanks(round, draft, write_transcripts, fields, draft.evidence->failure.actions.n ? 2 : 1);
+static void ask_for_turn_and_plan(RequestBatch *batch, SkillDraft draft) {
+    SkillField fields[] = {{"In one sentence: in such a task, you should",
+                            &draft.reflection->advice[POOL_TASK].principle,
+                            MAX_PRINCIPLE_CHARACTERS},
+                           {.begun = "The first wrong turn is turn "}};
+    add_requests(batch, draft, write_transcripts, fields, draft.pair->failure.actions.n ? 2 : 1);
 }
 
-static void ask_for_step(Round *round, Draft draft) {
-    Field field = {"At such a point, you should", &draft.lesson->advice[POOL_STEP].principle,
-                   MAX_PRINCIPLE_CHARACTERS};
-    if (draft.lesson->wrong_turn >= 0) add_blanks(round, draft, write_wrong_turn, &field, 1);
+static void ask_for_step(RequestBatch *batch, SkillDraft draft) {
+    SkillField field = {"At such a point, you should",
+                        &draft.reflection->advice[POOL_STEP].principle, MAX_PRINCIPLE_CHARACTERS};
+    if (draft.reflection->wrong_turn >= 0) add_requests(batch, draft, write_wrong_turn, &field, 1);
 }
 
-static void ask_for_labels(Round *round, Draft draft) {
-    Advice *advice = &draft.lesson->advice[draft.kind];
-    Field fields[] = {{"Title: \"", &advice->title, MAX_TITLE_CHARACTERS},
-                      {"The advice applies when", &advice->when_to_apply, MAX_WHEN_CHARACTERS}};
-    if (advice->principle) add_blanks(round, draft, write_principle, fields, COUNT_OF(fields));
+static void ask_for_labels(RequestBatch *batch, SkillDraft draft) {
+    SkillText *advice = &draft.reflection->advice[draft.kind];
+    SkillField fields[] = {
+        {"Title: \"", &advice->title, MAX_TITLE_CHARACTERS},
+        {"The advice applies when", &advice->when_to_apply, MAX_WHEN_CHARACTERS}};
+    if (advice->principle) add_requests(batch, draft, write_principle, fields, COUNT_OF(fields));
 }
 
-static void drop_if_unfinished(Advice *advice) {
-    if (!advice->title || !advice->when_to_apply) advice_free(advice);
+static void drop_if_unfinished(SkillText *advice) {
+    if (!advice->title || !advice->when_to_apply) skill_text_free(advice);
 }
 
-static bool reflect(Reflector *reflector, Lesson *lessons, const Evidence *evidence, size_t n,
-                    Error *err) {
+static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pair,
+                    size_t n, Error *err) {
     const SelfReflector *self = (SelfReflector *)reflector;
-    Round round = {.client = self->client,
-                   .options = {.temperature = TEMPERATURE,
-                               .max_tokens = self->options->max_tokens,
-                               .stops = STOPS}};
+    RequestBatch batch = {.client = self->client,
+                          .options = {.temperature = TEMPERATURE,
+                                      .max_tokens = self->options->max_tokens,
+                                      .stops = STOPS}};
     for (size_t i = 0; i < n; i++)
-        ask_for_turn_and_plan(&round, (Draft){&evidence[i], &lessons[i], POOL_TASK});
-    if (!play(&round, err)) return false;
+        ask_for_turn_and_plan(&batch, (SkillDraft){&pair[i], &reflections[i], POOL_TASK});
+    if (!run_batch(&batch, err)) return false;
 
     for (size_t i = 0; i < n; i++)
-        ask_for_step(&round, (Draft){&evidence[i], &lessons[i], POOL_STEP});
-    if (!play(&round, err)) return false;
+        ask_for_step(&batch, (SkillDraft){&pair[i], &reflections[i], POOL_STEP});
+    if (!run_batch(&batch, err)) return false;
 
-    round.options.max_tokens = MIN(round.options.max_tokens, MAX_LABEL_TOKENS);
-    round.options.stops = LABEL_STOPS;
+    batch.options.max_tokens = MIN(batch.options.max_tokens, MAX_LABEL_TOKENS);
+    batch.options.stops = LABEL_STOPS;
     for (size_t i = 0; i < n; i++)
         for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            ask_for_labels(&round, (Draft){&evidence[i], &lessons[i], kind});
-    if (!play(&round, err)) return false;
+            ask_for_labels(&batch, (SkillDraft){&pair[i], &reflections[i], kind});
+    if (!run_batch(&batch, err)) return false;
 
     for (size_t i = 0; i < n; i++)
         for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            drop_if_unfinished(&lessons[i].advice[kind]);
+            drop_if_unfinished(&reflections[i].advice[kind]);
     return true;
 }
 

@@ -19,16 +19,16 @@ static double dot(const float *a, const float *b, size_t width) {
     return sum;
 }
 
-void key_set_vector(Key *key, const float *vector, size_t width) {
+void key_set_vector(RetrievalKey *key, const float *vector, size_t width) {
     key->vector = memcpy(NEW_ARRAY(float, width), vector, width * sizeof *vector);
     key->square = dot(vector, vector, width);
 }
 
-double key_cosine(const Key *a, const Key *b, size_t width) {
+double key_cosine(const RetrievalKey *a, const RetrievalKey *b, size_t width) {
     return fmax(dot(a->vector, b->vector, width) / sqrt(a->square * b->square), -1.0);
 }
 
-void key_free(Key *key) {
+void key_free(RetrievalKey *key) {
     free(key->text);
     free(key->vector);
 }
@@ -42,7 +42,8 @@ static int64_t find_row(const EmbeddingCache *cache, const char *text) {
     return string_map_get(&cache->row_by_text, text, strlen(text));
 }
 
-static bool embed_missing(EmbeddingCache *cache, Key *const *keys, size_t n_keys, Error *err) {
+static bool embed_missing(EmbeddingCache *cache, RetrievalKey *const *keys, size_t n_keys,
+                          Error *err) {
     VEC(const char *) missing = {0};
     for (size_t i = 0; i < n_keys; i++) {
         const char *text = keys[i]->text;
@@ -60,7 +61,8 @@ static bool embed_missing(EmbeddingCache *cache, Key *const *keys, size_t n_keys
     return ok;
 }
 
-bool embedding_cache_fill(EmbeddingCache *cache, Key *const *keys, size_t n_keys, Error *err) {
+bool embedding_cache_fill(EmbeddingCache *cache, RetrievalKey *const *keys, size_t n_keys,
+                          Error *err) {
     if (cache->row_by_text.keys.n + cache->vectors.n * sizeof(float) > cache->max_bytes)
         embedding_cache_clear(cache);
     if (!embed_missing(cache, keys, n_keys, err)) {

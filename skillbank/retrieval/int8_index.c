@@ -10,7 +10,8 @@ static const float MARGIN = 1e-5f;
 static size_t pad_width(size_t width) { return (width + BLOCK - 1) / BLOCK * BLOCK; }
 
 /* Returns new levels [pad_width]. */
-static int16_t *round_key(Int8Scale *rounding, const Key *key, size_t width, int max_level) {
+static int16_t *round_key(Int8Scale *rounding, const RetrievalKey *key, size_t width,
+                          int max_level) {
     int16_t *levels = NEW_ARRAY(int16_t, pad_width(width));
     float largest = 0;
     for (size_t i = 0; i < width; i++) largest = MAX(largest, fabsf(key->vector[i]));
@@ -25,7 +26,7 @@ static int16_t *round_key(Int8Scale *rounding, const Key *key, size_t width, int
     return levels;
 }
 
-void int8_index_add(Int8Index *int8_index, const Key *key, size_t width) {
+void int8_index_add(Int8Index *int8_index, const RetrievalKey *key, size_t width) {
     Int8Scale rounding;
     int16_t *levels = round_key(&rounding, key, width, MAX_KEY_LEVEL);
     VEC_PUSH(&int8_index->keys, rounding);
@@ -44,7 +45,7 @@ static int64_t dot(const int16_t *query, const int8_t *key, size_t padded_width)
 }
 
 /* With q' and k' the rounded vectors, q k = q' k' + (q - q') k' + q (k - k'). */
-void int8_index_bound(float *ceilings, const Int8Index *int8_index, const Key *query,
+void int8_index_bound(float *ceilings, const Int8Index *int8_index, const RetrievalKey *query,
                       size_t width) {
     Int8Scale own;
     int16_t *levels = round_key(&own, query, width, MAX_QUERY_LEVEL);

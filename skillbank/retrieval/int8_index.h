@@ -16,10 +16,11 @@ typedef struct {
 } Int8Index;
 
 /* The keys have vectors. */
-void int8_index_add(Int8Index *int8_index, const Key *key, size_t width);
+void int8_index_add(Int8Index *int8_index, const RetrievalKey *key, size_t width);
 /* No key_cosine of `query` with the key that was added k-th exceeds ceilings[k], which is usually
  * about 0.01 above it. */
-void int8_index_bound(float *ceilings, const Int8Index *int8_index, const Key *query, size_t width);
+void int8_index_bound(float *ceilings, const Int8Index *int8_index, const RetrievalKey *query,
+                      size_t width);
 void int8_index_free(Int8Index *int8_index);
 
 #endif

@@ -6,20 +6,20 @@
 enum { N_KEYS = 60 };
 
 /* Keys are flat, or all of one sign and size, or have one large element; and of any length. */
-static Key random_key(Rng *rng, size_t width, int kind) {
+static RetrievalKey random_key(Rng *rng, size_t width, int kind) {
     float *vector = NEW_ARRAY(float, width);
     double length = 0.01 + 5 * rng_uniform(rng);
     for (size_t i = 0; i < width; i++)
         vector[i] = (float)(length * (kind == 1 ? 1 : rng_uniform(rng) - 0.5));
     if (kind == 2) vector[rng_below(rng, width)] = (float)(30 * length);
-    Key key = {0};
+    RetrievalKey key = {0};
     key_set_vector(&key, vector, width);
     free(vector);
     return key;
 }
 
 static void check_width(Rng *rng, size_t width) {
-    Key keys[N_KEYS];
+    RetrievalKey keys[N_KEYS];
     Int8Index int8_index = {0};
     for (int k = 0; k < N_KEYS; k++) {
         keys[k] = random_key(rng, width, k % 3);

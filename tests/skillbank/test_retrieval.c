@@ -196,10 +196,10 @@ static void the_cache_stays_bounded_and_right(void **state) {
     for (int i = 0; i < 200; i++) {
         char *text = text_format("text %d", i * i % 37);
         const char *texts[] = {"constant", text};
-        Key keys[] = {{.text = alloc_string(texts[0])}, {.text = text}};
+        RetrievalKey keys[] = {{.text = alloc_string(texts[0])}, {.text = text}};
         float direct[2][FAKE_WIDTH];
         Error err;
-        assert_ok(embedding_cache_fill(&cache, (Key *[]){keys, keys + 1}, 2, &err), &err);
+        assert_ok(embedding_cache_fill(&cache, (RetrievalKey *[]){keys, keys + 1}, 2, &err), &err);
         assert_ok(client->embed(client, *direct, texts, 2, &err), &err);
         for (int k = 0; k < 2; k++) {
             assert_memory_equal(keys[k].vector, direct[k], sizeof *direct);

@@ -52,14 +52,14 @@ static Transcript walk(int n_turns, const char *action) {
     return transcript;
 }
 
-static Lesson reflect(Model *model, int n_turns) {
+static Reflection reflect(Model *model, int n_turns) {
     MethodOptions options;
     config_init(CONFIG_OF(METHOD_ROWS, &options));
     model->client = (ModelClient){.generate = generate, .fits = fits};
-    Evidence evidence = {
+    RolloutPair evidence = {
         .task = "leave", .failure = walk(n_turns, "down"), .success = walk(2, "up")};
     Reflector *reflector = self_reflector_create(&options.skills.reflector, &model->client);
-    Lesson lesson = {.wrong_turn = -1};
+    Reflection lesson = {.wrong_turn = -1};
     Error err;
     assert_ok(reflector->reflect(reflector, &lesson, &evidence, 1, &err), &err);
     reflector->destroy(reflector);
@@ -69,8 +69,8 @@ static Lesson reflect(Model *model, int n_turns) {
     return lesson;
 }
 
-static void finish(Model *model, Lesson *lesson) {
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) advice_free(&lesson->advice[kind]);
+static void finish(Model *model, Reflection *lesson) {
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&lesson->advice[kind]);
     free(lesson->failure);
     strings_free(&model->messages);
     VEC_FREE(&model->keys);
@@ -79,7 +79,7 @@ static void finish(Model *model, Lesson *lesson) {
 static void three_rounds_read_the_transcripts_once(void **state) {
     (void)state;
     Model model = {.room_bytes = 10000, .reply = "  go\tup\r"};
-    Lesson lesson = reflect(&model, 3);
+    Reflection lesson = reflect(&model, 3);
     assert_int_equal(model.n_calls, 3);
     assert_int_equal(model.n_readings, 1);
     assert_string_equal(model.messages.items[0], model.messages.items[1]);
@@ -100,7 +100,7 @@ static void in_any_room_it_names_a_turn_that_was_shown_or_says_why_not(void **st
     int n_shortened = 0, n_failed = 0;
     for (size_t room = 50; room < 8000; room += room / 8) {
         Model model = {.room_bytes = room, .reply = "go up"};
-        Lesson lesson = reflect(&model, 30);
+        Reflection lesson = reflect(&model, 30);
         if (lesson.failure) {
             assert_contains(lesson.failure, "raise rollout.max_prompt_tokens");
             assert_true(room < 400);
@@ -127,7 +127,7 @@ static void a_field_that_says_nothing_is_drawn_again(void **state) {
                        .mute_from = "At such",
                        .mute_reply = replies[i],
                        .n_mute = 2};
-        Lesson lesson = reflect(&model, 3);
+        Reflection lesson = reflect(&model, 3);
         assert_string_equal(lesson.advice[POOL_STEP].principle, "go up");
         assert_null(lesson.failure);
         finish(&model, &lesson);
@@ -143,7 +143,7 @@ static void a_skill_with_a_field_that_stays_empty_is_dropped(void **state) {
                        .mute_from = fields[i],
                        .mute_reply = "",
                        .n_mute = 100};
-        Lesson lesson = reflect(&model, 3);
+        Reflection lesson = reflect(&model, 3);
         assert_null(lesson.advice[POOL_STEP].title);
         assert_int_equal(lesson.advice[POOL_TASK].title != NULL, i == 0);
         assert_contains(lesson.failure, "left a field empty");
@@ -154,7 +154,7 @@ static void a_skill_with_a_field_that_stays_empty_is_dropped(void **state) {
 static void a_failure_with_no_turns_gives_only_a_task_skill(void **state) {
     (void)state;
     Model model = {.room_bytes = 10000, .reply = "go up"};
-    Lesson lesson = reflect(&model, 0);
+    Reflection lesson = reflect(&model, 0);
     assert_non_null(lesson.advice[POOL_TASK].title);
     assert_null(lesson.advice[POOL_STEP].title);
     finish(&model, &lesson);

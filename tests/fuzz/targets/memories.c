@@ -76,10 +76,10 @@ static bool read_api_answer(const Input *input, Error *err) {
     const Text *body = input_find(input, "");
     HttpReply reply = {
         .status = input_find(input, "failed") ? 500 : 200, .body = body->items, .n_bytes = body->n};
-    Lesson lesson = {.wrong_turn = -1};
+    Reflection lesson = {.wrong_turn = -1};
     api_answer_read(&lesson, &reply, KEY);
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        Advice *advice = &lesson.advice[kind];
+        SkillText *advice = &lesson.advice[kind];
         const char *texts[] = {advice->title, advice->principle, advice->when_to_apply,
                                lesson.failure};
         for (size_t i = 0; i < COUNT_OF(texts); i++) {
@@ -87,7 +87,7 @@ static bool read_api_answer(const Input *input, Error *err) {
             require_utf8(texts[i]);
             REQUIRE(!strstr(texts[i], KEY));
         }
-        advice_free(advice);
+        skill_text_free(advice);
     }
     bool ok = !lesson.failure || error_set(err, "%s", lesson.failure);
     free(lesson.failure);

@@ -25,7 +25,7 @@ static void list_skills(Catalogue *catalogue, PoolKind kind) {
     }
 }
 
-static void list_tips(Catalogue *catalogue, const Buffer *buffer) {
+static void list_tips(Catalogue *catalogue, const TipBuffer *buffer) {
     for (size_t i = 0; i < buffer->tips.n; i++) {
         const Tip *tip = &buffer->tips.items[i];
         VEC_PUSH(&catalogue->tip_ids, tip_name(tip));

@@ -19,7 +19,7 @@ typedef struct {
     VEC(Entry) entries;
     StringMap by_id;
     Bank bank;
-    Buffers buffers;
+    TipBuffers buffers;
     Strings tip_ids;
 } Catalogue;
 

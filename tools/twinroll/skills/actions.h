@@ -9,13 +9,13 @@ typedef struct {
     const char *operand; /* show's ID, or export's PATH */
     const char *task, *observation, *kind, *format;
     bool json, all;
-} Inquiry;
+} SkillsArgs;
 
 /* Each returns the exit status, and fills `err` unless that is STATUS_DONE. Only skills_list takes
  * a source of tips. */
-int skills_list(Source *source, const Inquiry *inquiry, Error *err);
-int skills_show(Source *source, const Inquiry *inquiry, Error *err);
-int skills_query(Source *source, const Inquiry *inquiry, Error *err);
-int skills_export(Source *source, const Inquiry *inquiry, Error *err);
+int skills_list(BankSource *source, const SkillsArgs *args, Error *err);
+int skills_show(BankSource *source, const SkillsArgs *args, Error *err);
+int skills_query(BankSource *source, const SkillsArgs *args, Error *err);
+int skills_export(BankSource *source, const SkillsArgs *args, Error *err);
 
 #endif

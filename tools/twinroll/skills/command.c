@@ -11,7 +11,7 @@ typedef struct {
     const char *name;
     const char *usage; /* it takes the options that this names, and --step */
     int n_operands;
-    int (*run)(Source *source, const Inquiry *inquiry, Error *err);
+    int (*run)(BankSource *source, const SkillsArgs *args, Error *err);
 } Action;
 
 static const Action ACTIONS[] = {
@@ -33,20 +33,20 @@ static bool take_step(int *step, int *argc, char **argv, Error *err) {
     return true;
 }
 
-static bool take_options(Inquiry *inquiry, const Action *action, int *argc, char **argv,
+static bool take_options(SkillsArgs *args, const Action *action, int *argc, char **argv,
                          Error *err) {
     const struct {
         const char *name, **value;
-    } values[] = {{"--task", &inquiry->task},
-                  {"--observation", &inquiry->observation},
-                  {"--kind", &inquiry->kind},
-                  {"--format", &inquiry->format}};
+    } values[] = {{"--task", &args->task},
+                  {"--observation", &args->observation},
+                  {"--kind", &args->kind},
+                  {"--format", &args->format}};
     for (size_t i = 0; i < COUNT_OF(values); i++)
         if (strstr(action->usage, values[i].name) &&
             !args_take_value(values[i].value, argc, argv, values[i].name, err))
             return false;
-    inquiry->json = strstr(action->usage, "--json") && args_take_flag(argc, argv, "--json");
-    inquiry->all = strstr(action->usage, "--all") && args_take_flag(argc, argv, "--all");
+    args->json = strstr(action->usage, "--json") && args_take_flag(argc, argv, "--json");
+    args->all = strstr(action->usage, "--all") && args_take_flag(argc, argv, "--all");
     return true;
 }
 
@@ -61,13 +61,13 @@ static bool check_operands(const Action *action, int argc, char **argv, Error *e
 }
 
 static int run_action(const Action *action, int argc, char **argv, Error *err) {
-    Inquiry inquiry = {0};
+    SkillsArgs args = {0};
     int step = 0;
-    if (!take_options(&inquiry, action, &argc, argv, err) || !take_step(&step, &argc, argv, err) ||
+    if (!take_options(&args, action, &argc, argv, err) || !take_step(&step, &argc, argv, err) ||
         !check_operands(action, argc, argv, err))
         return STATUS_BAD_INPUT;
-    inquiry.operand = argv[action->n_operands - 1];
-    Source source;
+    args.operand = argv[action->n_operands - 1];
+    BankSource source;
     bool ok =
         source_open(&source, argv[0], step, err) &&
         args_override(&source.settings, argc - action->n_operands, argv + action->n_operands, err);
@@ -76,7 +76,7 @@ static int run_action(const Action *action, int argc, char **argv, Error *err) {
                        "%s holds EMPO²'s tips, and skills %s needs a skill bank; skills list "
                        "prints tips",
                        source.file, action->name);
-    int status = ok ? action->run(&source, &inquiry, err) : STATUS_BAD_INPUT;
+    int status = ok ? action->run(&source, &args, err) : STATUS_BAD_INPUT;
     source_close(&source);
     return status == STATUS_DONE && !flush_stdout(err) ? STATUS_FAILED : status;
 }

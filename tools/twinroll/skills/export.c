@@ -15,7 +15,7 @@
 
 /* CSV (RFC 4180), in which no spreadsheet finds a formula */
 
-/* Members of card_to_json, and then of its origin. */
+/* Members of entry_to_json, and then of its origin. */
 static const char *const COLUMNS[] = {"pool",
                                       "skill_id",
                                       "title",
@@ -83,12 +83,12 @@ static const char *separator_after(size_t column) {
 }
 
 /* A new string: a header, and a row for each card. */
-static char *csv_write(const Cards *cards) {
+static char *csv_write(const BankEntries *entries) {
     Text csv = {0};
     for (size_t c = 0; c < COUNT_OF(COLUMNS); c++)
         text_addf(&csv, "%s%s", COLUMNS[c], separator_after(c));
-    for (size_t i = 0; i < cards->n; i++) {
-        cJSON *skill = card_to_json(&cards->items[i]);
+    for (size_t i = 0; i < entries->n; i++) {
+        cJSON *skill = entry_to_json(&entries->items[i]);
         for (size_t c = 0; c < COUNT_OF(COLUMNS); c++) {
             add_field(&csv, skill, COLUMNS[c]);
             text_add(&csv, separator_after(c));
@@ -124,11 +124,11 @@ static char *stem_of(const Skill *skill) {
 
 /* A name for each card, from its id and title, and no two alike: at most 64 of a-z, 0-9 and single
  * hyphens between them. It is its folder's too. For the caller to free. */
-static Strings skill_md_names(const Cards *cards) {
+static Strings skill_md_names(const BankEntries *entries) {
     Strings names = {0};
     StringMap last_numbers = {0}; /* for each name that is taken */
-    for (size_t i = 0; i < cards->n; i++) {
-        char *stem = stem_of(cards->items[i].skill), *name = alloc_string(stem);
+    for (size_t i = 0; i < entries->n; i++) {
+        char *stem = stem_of(entries->items[i].skill), *name = alloc_string(stem);
         int64_t number = MAX(string_map_get(&last_numbers, stem, strlen(stem)), 1);
         while (string_map_get(&last_numbers, name, strlen(name)) >= 0) {
             free(name);
@@ -160,11 +160,11 @@ static void add_member(Text *text, const char *key, const char *value) {
     text_add(text, "\"\n");
 }
 
-static void add_description(Text *text, const Advice *advice) {
+static void add_description(Text *text, const SkillText *advice) {
     Text whole = {0};
     text_addf(&whole, "%s: %s", advice->title, advice->principle);
     if (*advice->when_to_apply) text_addf(&whole, " (when to apply: %s)", advice->when_to_apply);
-    char *description = excerpt_tidy(whole.items, MAX_DESCRIPTION_CHARACTERS);
+    char *description = excerpt_normalise(whole.items, MAX_DESCRIPTION_CHARACTERS);
     add_member(text, "description", description);
     free(description);
     VEC_FREE(&whole);
@@ -172,7 +172,7 @@ static void add_description(Text *text, const Advice *advice) {
 
 /* On one line after `lead`, so that it starts no block. Agents also give meaning to ` and $. */
 static void add_paragraph(Text *text, const char *lead, const char *string) {
-    char *tidy = excerpt_tidy(string, SIZE_MAX), *line = escape_line(tidy);
+    char *clean = excerpt_normalise(string, SIZE_MAX), *line = escape_line(clean);
     if (*line) text_addf(text, "\n%s ", lead);
     for (const char *at = line; *at; at++) {
         if (strchr("\\`*_[]<>&~#$@", *at)) text_add(text, "\\");
@@ -180,25 +180,25 @@ static void add_paragraph(Text *text, const char *lead, const char *string) {
     }
     if (*line) text_add(text, "\n");
     free(line);
-    free(tidy);
+    free(clean);
 }
 
 /* A new string: the file. */
-static char *skill_md_write(const Card *card, const char *name) {
-    const Skill *skill = card->skill;
+static char *skill_md_write(const BankEntry *entry, const char *name) {
+    const Skill *skill = entry->skill;
     Text text = {0};
     text_add(&text, "---\n");
     add_member(&text, "name", name);
     add_description(&text, &skill->advice);
     text_addf(&text, "metadata:\n  twinroll-version: \"%d\"\n", FORMAT_VERSION);
     add_member(&text, "  twinroll-id", skill->id);
-    add_member(&text, "  twinroll-pool", pool_name(card->kind));
+    add_member(&text, "  twinroll-pool", pool_name(entry->kind));
     text_addf(&text, "  twinroll-utility: \"%g\"\n  twinroll-credits: \"%" PRId64 "\"\n---\n",
               skill->utility, skill->retrieval_count);
     add_paragraph(&text, "#", skill->advice.title);
     add_paragraph(&text, "**Principle:**", skill->advice.principle);
     add_paragraph(&text, "**When to apply:**", skill->advice.when_to_apply);
-    add_paragraph(&text, skill->has_topic ? "**Topic:**" : "**Learnt in:**", card->key);
+    add_paragraph(&text, skill->has_topic ? "**Topic:**" : "**Learnt in:**", entry->key);
     return text_take(&text);
 }
 
@@ -236,15 +236,15 @@ static int write_json(const char *path, const Bank *bank, Error *err) {
 }
 
 static int write_csv(const char *path, const Bank *bank, Error *err) {
-    Cards cards = cards_of(bank);
-    cards_rank(&cards);
-    int status = write_new_file(path, csv_write(&cards), err);
-    VEC_FREE(&cards);
+    BankEntries entries = entries_of(bank);
+    entries_rank(&entries);
+    int status = write_new_file(path, csv_write(&entries), err);
+    VEC_FREE(&entries);
     return status;
 }
 
 /* Adds the folder to those `made`, and takes it over. */
-static int write_folder(Strings *made, char *folder, const Card *card, const char *name,
+static int write_folder(Strings *made, char *folder, const BankEntry *entry, const char *name,
                         Error *err) {
     if (mkdir(folder, 0777) != 0) {
         int status = refuse_creation(folder, err);
@@ -253,7 +253,7 @@ static int write_folder(Strings *made, char *folder, const Card *card, const cha
     }
     VEC_PUSH(made, folder);
     char *path = path_join(folder, SKILL_MD_FILE);
-    int status = write_new_file(path, skill_md_write(card, name), err);
+    int status = write_new_file(path, skill_md_write(entry, name), err);
     free(path);
     return status;
 }
@@ -261,17 +261,17 @@ static int write_folder(Strings *made, char *folder, const Card *card, const cha
 /* `path` may hold other skills. */
 static int write_folders(const char *path, const Bank *bank, Error *err) {
     if (!folder_make(path, err)) return STATUS_BAD_INPUT;
-    Cards cards = cards_of(bank);
-    Strings names = skill_md_names(&cards), made = {0};
+    BankEntries entries = entries_of(bank);
+    Strings names = skill_md_names(&entries), made = {0};
     int status = STATUS_DONE;
-    for (size_t i = 0; status == STATUS_DONE && i < cards.n; i++)
-        status = write_folder(&made, path_join(path, names.items[i]), &cards.items[i],
+    for (size_t i = 0; status == STATUS_DONE && i < entries.n; i++)
+        status = write_folder(&made, path_join(path, names.items[i]), &entries.items[i],
                               names.items[i], err);
     for (size_t i = 0; status != STATUS_DONE && i < made.n; i++)
         path_remove(made.items[i], &(Error){0});
     strings_free(&made);
     strings_free(&names);
-    VEC_FREE(&cards);
+    VEC_FREE(&entries);
     return status;
 }
 
@@ -284,15 +284,15 @@ static const struct {
     {"skill-md", NULL, write_folders},
 };
 
-static bool is_chosen(size_t format, const Inquiry *inquiry) {
-    if (inquiry->format) return text_equal(inquiry->format, FORMATS[format].name);
-    return FORMATS[format].ending && text_ends_with(inquiry->operand, FORMATS[format].ending);
+static bool is_chosen(size_t format, const SkillsArgs *args) {
+    if (args->format) return text_equal(args->format, FORMATS[format].name);
+    return FORMATS[format].ending && text_ends_with(args->operand, FORMATS[format].ending);
 }
 
-int skills_export(Source *source, const Inquiry *inquiry, Error *err) {
-    const char *path = inquiry->operand;
+int skills_export(BankSource *source, const SkillsArgs *args, Error *err) {
+    const char *path = args->operand;
     size_t format = 0;
-    while (format < COUNT_OF(FORMATS) && !is_chosen(format, inquiry)) format++;
+    while (format < COUNT_OF(FORMATS) && !is_chosen(format, args)) format++;
     if (format == COUNT_OF(FORMATS) || !*path) {
         error_write(err, "skills export needs a PATH and --format json, csv or skill-md; one that "
                          "ends in .json or .csv needs no --format");

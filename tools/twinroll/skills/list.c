@@ -6,17 +6,17 @@
 #include "tools/twinroll/skills/print.h"
 #include "tools/twinroll/skills/source.h"
 
-static void print_pool(const Cards *cards, const Bank *bank, PoolKind kind) {
+static void print_pool(const BankEntries *entries, const Bank *bank, PoolKind kind) {
     size_t n_skills = bank->pools[kind].skills.n;
     print_gap();
     print_line("%s pool: %zu skill(s)", pool_name(kind), n_skills);
     if (n_skills == 0) return;
-    Table table = {.alignments = "lrrrl"};
+    TextTable table = {.alignments = "lrrrl"};
     table_add_titles(&table, (const char *[]){"id", "utility", "credits", "created", "skill"});
-    for (size_t i = 0; i < cards->n; i++) {
-        if (cards->items[i].kind != kind) continue;
-        const Skill *skill = cards->items[i].skill;
-        char *line = advice_line(&skill->advice);
+    for (size_t i = 0; i < entries->n; i++) {
+        if (entries->items[i].kind != kind) continue;
+        const Skill *skill = entries->items[i].skill;
+        char *line = skill_text_line(&skill->advice);
         table_add(&table, "%s", skill->id);
         table_add(&table, "%.3f", skill->utility);
         table_add(&table, "%" PRId64, skill->retrieval_count);
@@ -28,11 +28,11 @@ static void print_pool(const Cards *cards, const Bank *bank, PoolKind kind) {
 }
 
 static void list_skills(const Bank *bank, bool as_json) {
-    Cards cards = cards_of(bank);
-    cards_rank(&cards);
-    for (size_t i = 0; as_json && i < cards.n; i++) print_json(card_to_json(&cards.items[i]));
-    for (PoolKind kind = 0; !as_json && kind < N_POOLS; kind++) print_pool(&cards, bank, kind);
-    VEC_FREE(&cards);
+    BankEntries entries = entries_of(bank);
+    entries_rank(&entries);
+    for (size_t i = 0; as_json && i < entries.n; i++) print_json(entry_to_json(&entries.items[i]));
+    for (PoolKind kind = 0; !as_json && kind < N_POOLS; kind++) print_pool(&entries, bank, kind);
+    VEC_FREE(&entries);
 }
 
 /* As retrieval ranks them, but for nearness: by falling score, and then the newer first. */
@@ -42,11 +42,11 @@ static int compare_tips(const void *left, const void *right) {
     return (a->id < b->id) - (a->id > b->id);
 }
 
-static void print_buffer(const Buffer *buffer) {
+static void print_buffer(const TipBuffer *buffer) {
     print_gap();
     print_line("buffer %s: %zu tip(s)", buffer->name, buffer->tips.n);
     if (buffer->tips.n == 0) return;
-    Table table = {.alignments = "lrrl"};
+    TextTable table = {.alignments = "lrrl"};
     table_add_titles(&table, (const char *[]){"id", "score", "created", "tip"});
     for (size_t i = 0; i < buffer->tips.n; i++) {
         const Tip *tip = &buffer->tips.items[i];
@@ -58,7 +58,7 @@ static void print_buffer(const Buffer *buffer) {
     table_print(&table);
 }
 
-static void list_tips(Buffer *buffer, bool as_json) {
+static void list_tips(TipBuffer *buffer, bool as_json) {
     if (buffer->tips.n) qsort(buffer->tips.items, buffer->tips.n, sizeof(Tip), compare_tips);
     if (!as_json) print_buffer(buffer);
     for (size_t i = 0; as_json && i < buffer->tips.n; i++) {
@@ -69,11 +69,11 @@ static void list_tips(Buffer *buffer, bool as_json) {
     }
 }
 
-int skills_list(Source *source, const Inquiry *inquiry, Error *err) {
+int skills_list(BankSource *source, const SkillsArgs *args, Error *err) {
     (void)err;
-    if (!inquiry->json) print_line("%s", source->file);
-    if (!source->has_tips) list_skills(&source->bank, inquiry->json);
+    if (!args->json) print_line("%s", source->file);
+    if (!source->has_tips) list_skills(&source->bank, args->json);
     for (size_t b = 0; b < source->tips.items.n; b++)
-        list_tips(&source->tips.items.items[b], inquiry->json);
+        list_tips(&source->tips.items.items[b], args->json);
     return STATUS_DONE;
 }

@@ -120,11 +120,11 @@ void print_json(cJSON *json) {
     cJSON_Delete(json);
 }
 
-void table_add_titles(Table *table, const char *const *titles) {
+void table_add_titles(TextTable *table, const char *const *titles) {
     for (size_t c = 0; table->alignments[c]; c++) strings_add(&table->cells, titles[c]);
 }
 
-void table_add(Table *table, const char *format, ...) {
+void table_add(TextTable *table, const char *format, ...) {
     va_list args;
     va_start(args, format);
     VEC_PUSH(&table->cells, escape_and_free(format_text(format, args)));
@@ -148,7 +148,7 @@ static void print_row(char *const *cells, const size_t *widths, const char *alig
     VEC_FREE(&row);
 }
 
-void table_print(Table *table) {
+void table_print(TextTable *table) {
     size_t n_columns = strlen(table->alignments), *widths = NEW_ARRAY(size_t, n_columns);
     for (size_t first = 0; first < table->cells.n; first += n_columns)
         for (size_t c = 0; c < n_columns; c++)

@@ -24,12 +24,12 @@ void print_json(cJSON *json);
 typedef struct {
     const char *alignments;
     Strings cells; /* row by row */
-} Table;
+} TextTable;
 
 /* Takes a title for each column. */
-void table_add_titles(Table *table, const char *const *titles);
-PRINTF_LIKE(2) void table_add(Table *table, const char *format, ...);
+void table_add_titles(TextTable *table, const char *const *titles);
+PRINTF_LIKE(2) void table_add(TextTable *table, const char *format, ...);
 /* Leaves the table without cells. */
-void table_print(Table *table);
+void table_print(TextTable *table);
 
 #endif

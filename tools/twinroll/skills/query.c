@@ -15,19 +15,20 @@
 
 enum { N_NEAR_MISSES = 3 }; /* for each rule */
 
-static const char *const VERDICTS[] = {[VERDICT_RETRIEVED] = "retrieved",
-                                       [VERDICT_TOP_K] = "top_k",
-                                       [VERDICT_CANDIDATES] = "candidates",
-                                       [VERDICT_THRESHOLD] = "threshold",
-                                       [VERDICT_TOPIC] = "topic"};
+static const char *const STATUS_NAMES[] = {[MATCH_RETRIEVED] = "retrieved",
+                                           [MATCH_TOP_K] = "top_k",
+                                           [MATCH_CANDIDATES] = "candidates",
+                                           [MATCH_THRESHOLD] = "threshold",
+                                           [MATCH_TOPIC] = "topic"};
 
 /* A new string, or NULL. */
-static char *render_hints(const Queries *queries, const Bank *bank) {
-    return hints_render(bank, &queries->items[POOL_TASK].ids,
-                        queries->n > POOL_STEP ? &queries->items[POOL_STEP].ids : &(Strings){0});
+static char *render_hints(const SkillQueries *queries, const Bank *bank) {
+    return bank_render_skills(bank, &queries->items[POOL_TASK].ids,
+                              queries->n > POOL_STEP ? &queries->items[POOL_STEP].ids
+                                                     : &(Strings){0});
 }
 
-static void print_rules(const Source *source) {
+static void print_rules(const BankSource *source) {
     const Settings *settings = &source->settings;
     print_field("Bank", "%s, with %s", source->file,
                 source->run_dir ? "its run's settings" : "the default settings");
@@ -41,42 +42,42 @@ static void print_rules(const Source *source) {
     print_field("Score", "%g (cosine + 1) / 2 + %g (utility + bonus)", alpha, 1 - alpha);
 }
 
-static void add_row(Table *table, const Match *match, const SkillPool *pool,
+static void add_row(TextTable *table, const SkillMatch *match, const SkillPool *pool,
                     const Settings *settings) {
     const Skill *skill = &pool->skills.items[match->index];
-    char *line = advice_line(&skill->advice);
+    char *line = skill_text_line(&skill->advice);
     table_add(table, "%s", skill->id);
     table_add(table, "%.4f", match->cosine);
     table_add(table, "%.3f", skill->utility);
     table_add(table, "%.3f", pool_bonus(pool, skill, settings->method.skills.ucb));
     table_add(table, "%.4f", match->score);
     table_add(table, "%s%s",
-              match->verdict == VERDICT_RETRIEVED ? "" : "cut: ", VERDICTS[match->verdict]);
+              match->status == MATCH_RETRIEVED ? "" : "cut: ", STATUS_NAMES[match->status]);
     table_add(table, "%s", line);
     free(line);
 }
 
-static void print_query(const Query *query, const Source *source, size_t max_misses) {
+static void print_query(const SkillQuery *query, const BankSource *source, size_t max_misses) {
     print_line("%s pool: %zu of %zu skill(s) retrieved", pool_name(query->pool), query->ids.n,
                query->explanation.n);
     if (query->explanation.n == 0) return;
-    Table table = {.alignments = "lrrrrll"};
+    TextTable table = {.alignments = "lrrrrll"};
     table_add_titles(
         &table, (const char *[]){"id", "cosine", "utility", "bonus", "score", "verdict", "skill"});
-    size_t counts[COUNT_OF(VERDICTS)] = {0};
+    size_t counts[COUNT_OF(STATUS_NAMES)] = {0};
     for (size_t i = 0; i < query->explanation.n; i++) {
-        const Match *match = &query->explanation.items[i];
-        if (counts[match->verdict]++ < max_misses || match->verdict == VERDICT_RETRIEVED)
+        const SkillMatch *match = &query->explanation.items[i];
+        if (counts[match->status]++ < max_misses || match->status == MATCH_RETRIEVED)
             add_row(&table, match, &source->bank.pools[query->pool], &source->settings);
     }
     table_print(&table);
-    for (size_t v = VERDICT_TOP_K; v < COUNT_OF(VERDICTS); v++)
+    for (size_t v = MATCH_TOP_K; v < COUNT_OF(STATUS_NAMES); v++)
         if (counts[v] > max_misses)
-            print_line("  and %zu more cut by %s", counts[v] - max_misses, VERDICTS[v]);
+            print_line("  and %zu more cut by %s", counts[v] - max_misses, STATUS_NAMES[v]);
 }
 
 /* Unless it prints `all`, only the nearest few that each rule cut. */
-static void explanation_print(const Queries *queries, const Source *source, bool all) {
+static void explanation_print(const SkillQueries *queries, const BankSource *source, bool all) {
     print_rules(source);
     for (size_t q = 0; q < N_POOLS; q++) {
         print_gap();
@@ -91,24 +92,24 @@ static void explanation_print(const Queries *queries, const Source *source, bool
     free(hints);
 }
 
-static cJSON *match_to_json(const Match *match, PoolKind kind, const Source *source) {
+static cJSON *match_to_json(const SkillMatch *match, PoolKind kind, const BankSource *source) {
     const SkillPool *pool = &source->bank.pools[kind];
-    Card card = card_of(&source->bank, kind, &pool->skills.items[match->index]);
-    cJSON *json = card_to_json(&card);
+    BankEntry entry = entry_of(&source->bank, kind, &pool->skills.items[match->index]);
+    cJSON *json = entry_to_json(&entry);
     cJSON_AddNumberToObject(json, "cosine", match->cosine);
     cJSON_AddNumberToObject(json, "bonus",
-                            pool_bonus(pool, card.skill, source->settings.method.skills.ucb));
+                            pool_bonus(pool, entry.skill, source->settings.method.skills.ucb));
     cJSON_AddNumberToObject(json, "score", match->score);
-    cJSON_AddStringToObject(json, "verdict", VERDICTS[match->verdict]);
+    cJSON_AddStringToObject(json, "verdict", STATUS_NAMES[match->status]);
     return json;
 }
 
-static void explanation_print_json(const Queries *queries, const Source *source) {
+static void explanation_print_json(const SkillQueries *queries, const BankSource *source) {
     cJSON *json = cJSON_CreateObject();
     char *hints = render_hints(queries, &source->bank);
     cJSON_AddStringToObject(json, "hints", hints ? hints : "");
     free(hints);
-    for (const Query *query = queries->items; query < queries->items + queries->n; query++) {
+    for (const SkillQuery *query = queries->items; query < queries->items + queries->n; query++) {
         cJSON *matches = cJSON_AddArrayToObject(json, POOL_MEMBERS[query->pool]);
         for (size_t i = 0; i < query->explanation.n; i++)
             cJSON_AddItemToArray(matches,
@@ -143,37 +144,37 @@ static bool open_embedder(LoneEmbedder *self, const Settings *settings, Error *e
 static char *repair(const char *text) { return text ? text_repair(text, strlen(text)) : NULL; }
 
 /* Those of an episode's first turn. */
-static Queries make_queries(const Inquiry *inquiry) {
-    Episode episode = {.task = repair(inquiry->task), .kind = repair(inquiry->kind)};
-    VEC_PUSH(&episode.turns, (Turn){.observation = repair(inquiry->observation)});
-    Queries queries = {0};
+static SkillQueries make_queries(const SkillsArgs *args) {
+    Episode episode = {.task = repair(args->task), .kind = repair(args->kind)};
+    VEC_PUSH(&episode.turns, (Turn){.observation = repair(args->observation)});
+    SkillQueries queries = {0};
     queries_add(&queries, POOL_TASK, &episode, 0);
-    if (inquiry->observation) queries_add(&queries, POOL_STEP, &episode, 0);
+    if (args->observation) queries_add(&queries, POOL_STEP, &episode, 0);
     for (size_t q = 0; q < queries.n; q++) queries.items[q].explains = true;
     episode_free(&episode);
     return queries;
 }
 
-static bool answer(Source *source, const Inquiry *inquiry, ModelClient *client, Error *err) {
+static bool answer(BankSource *source, const SkillsArgs *args, ModelClient *client, Error *err) {
     d2skill_empty_unused_pools(&source->bank, &source->settings.method.skills);
-    if (!inquiry->observation) pool_free(&source->bank.pools[POOL_STEP]); /* to embed less */
-    Queries queries = make_queries(inquiry);
+    if (!args->observation) pool_free(&source->bank.pools[POOL_STEP]); /* to embed less */
+    SkillQueries queries = make_queries(args);
     EmbeddingCache cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES};
     bool ok =
         retrieval_answer(&queries, &source->bank, &cache, &source->settings.method.skills, err);
-    if (ok && inquiry->json) explanation_print_json(&queries, source);
-    if (ok && !inquiry->json) explanation_print(&queries, source, inquiry->all);
+    if (ok && args->json) explanation_print_json(&queries, source);
+    if (ok && !args->json) explanation_print(&queries, source, args->all);
     embedding_cache_clear(&cache);
     queries_free(&queries);
     return ok;
 }
 
-int skills_query(Source *source, const Inquiry *inquiry, Error *err) {
+int skills_query(BankSource *source, const SkillsArgs *args, Error *err) {
     LoneEmbedder lone = {0};
-    bool has_task = inquiry->task && *inquiry->task;
+    bool has_task = args->task && *args->task;
     if (!has_task) error_write(err, "skills query needs --task and the task's sentence");
     int status = !has_task || !open_embedder(&lone, &source->settings, err) ? STATUS_BAD_INPUT
-                 : answer(source, inquiry, &lone.client, err)               ? STATUS_DONE
+                 : answer(source, args, &lone.client, err)                  ? STATUS_DONE
                                                                             : STATUS_FAILED;
     embedder_destroy(lone.embedder);
     if (lone.device) lone.device->close(lone.device);

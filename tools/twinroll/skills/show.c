@@ -15,24 +15,24 @@ typedef struct {
     int step;
     double utility;
     int64_t retrieval_count;
-} Standing;
+} UtilityRecord;
 
 typedef struct {
-    Card card;               /* as it last stood */
-    VEC(Standing) standings; /* the newest first; none for a bank file */
-    int pruned_by_step;      /* that of the first bank without it, or 0 */
-    Bank last_bank;          /* holds the card if it was pruned */
-} History;
+    BankEntry entry;            /* as it last stood */
+    VEC(UtilityRecord) records; /* the newest first; none for a bank file */
+    int pruned_by_step;         /* that of the first bank without it, or 0 */
+    Bank last_bank;             /* holds the card if it was pruned */
+} SkillHistory;
 
 /* Returns whether this is the newest bank that has the skill. */
-static bool note_bank(History *history, const Bank *bank, int step, const char *id) {
+static bool note_bank(SkillHistory *history, const Bank *bank, int step, const char *id) {
     PoolKind kind = POOL_TASK;
     const Skill *skill = bank_find(&kind, bank, id);
     if (skill && step)
-        VEC_PUSH(&history->standings, (Standing){step, skill->utility, skill->retrieval_count});
-    if (history->card.skill) return false;
+        VEC_PUSH(&history->records, (UtilityRecord){step, skill->utility, skill->retrieval_count});
+    if (history->entry.skill) return false;
     if (skill)
-        history->card = card_of(bank, kind, skill);
+        history->entry = entry_of(bank, kind, skill);
     else
         history->pruned_by_step = step;
     return skill;
@@ -40,13 +40,14 @@ static bool note_bank(History *history, const Bank *bank, int step, const char *
 
 /* Up to the source's step. Reads back no further than the skill's creation. Borrows from `source`.
  * The caller frees the history, also after a failure. */
-static bool history_read(History *history, const Source *source, const char *id, Error *err) {
-    *history = (History){0};
+static bool history_read(SkillHistory *history, const BankSource *source, const char *id,
+                         Error *err) {
+    *history = (SkillHistory){0};
     note_bank(history, &source->bank, source->step, id);
     for (size_t i = source->steps.n; i-- > 0;) {
         int step = source->steps.items[i];
         if (step >= source->step) continue;
-        if (history->card.skill && step < history->card.skill->created_at_step) break;
+        if (history->entry.skill && step < history->entry.skill->created_at_step) break;
         Bank bank = {0};
         if (!source_read_step(&bank, source, step, err)) return false;
         if (note_bank(history, &bank, step, id))
@@ -54,13 +55,13 @@ static bool history_read(History *history, const Source *source, const char *id,
         else
             bank_free(&bank);
     }
-    return history->card.skill ||
+    return history->entry.skill ||
            error_set(err, "there is no skill \"%s\" in %s%s; skills list gives the ids", id,
                      source->file, source->run_dir ? ", or in an earlier bank of the run" : "");
 }
 
-static void history_free(History *history) {
-    VEC_FREE(&history->standings);
+static void history_free(SkillHistory *history) {
+    VEC_FREE(&history->records);
     bank_free(&history->last_bank);
 }
 
@@ -70,22 +71,21 @@ static void history_free(History *history) {
 typedef struct {
     size_t line; /* in the log; 0 if it was not found */
     Strings actions;
-} Witness;
+} LoggedEpisode;
 
 typedef struct {
-    const Source *source;
-    Card card;
+    const BankSource *source;
+    BankEntry entry;
     char *episodes_file; /* of the step that created it; NULL outside a run, or if imported */
-    Witness failure, success;
+    LoggedEpisode failure, success;
     Strings groups; /* with no origin: those that played its task, each as "3 (TASK_ID)" */
 } Provenance;
 
-static void note_witness(Witness *witness, int64_t rollout, const cJSON *episode, size_t line) {
-    if (witness->line || json_number(episode, "rollout", -2) != (double)rollout) return;
-    witness->line = line;
+static void note_logged(LoggedEpisode *logged, int64_t rollout, const cJSON *episode, size_t line) {
+    if (logged->line || json_number(episode, "rollout", -2) != (double)rollout) return;
+    logged->line = line;
     const cJSON *turns = json_get(episode, "turns"), *turn = NULL;
-    cJSON_ArrayForEach (turn, turns)
-        strings_add(&witness->actions, json_string(turn, "action", ""));
+    cJSON_ArrayForEach (turn, turns) strings_add(&logged->actions, json_string(turn, "action", ""));
 }
 
 static bool is_key_of_task(const char *key, const char *task) {
@@ -96,7 +96,7 @@ static bool is_key_of_task(const char *key, const char *task) {
 }
 
 static void note_group(Provenance *self, const cJSON *episode) {
-    if (!is_key_of_task(self->card.key, json_string(episode, "task", ""))) return;
+    if (!is_key_of_task(self->entry.key, json_string(episode, "task", ""))) return;
     char *group = text_format("%.0f (%s)", json_number(episode, "group", 0),
                               json_string(episode, "task_id", ""));
     if (!self->groups.n || !text_equal(VEC_LAST(&self->groups), group))
@@ -107,20 +107,20 @@ static void note_group(Provenance *self, const cJSON *episode) {
 static bool note_episode(void *user, const cJSON *episode, size_t line, Error *err) {
     (void)err;
     Provenance *self = user;
-    const SkillOrigin *origin = &self->card.skill->origin;
+    const SkillOrigin *origin = &self->entry.skill->origin;
     if (!origin->task_id) {
         note_group(self, episode);
     } else if (json_number(episode, "group", -1) == (double)origin->group) {
-        note_witness(&self->failure, origin->failed_rollout, episode, line);
-        note_witness(&self->success, origin->successful_rollout, episode, line);
+        note_logged(&self->failure, origin->failed_rollout, episode, line);
+        note_logged(&self->success, origin->successful_rollout, episode, line);
     }
     return true;
 }
 
 /* Borrows `source` and the card's bank. A log that is missing or damaged is only warned of. */
-static Provenance provenance_read(const Source *source, Card card) {
-    Provenance self = {.source = source, .card = card};
-    int64_t step = card.skill->created_at_step;
+static Provenance provenance_read(const BankSource *source, BankEntry entry) {
+    Provenance self = {.source = source, .entry = entry};
+    int64_t step = entry.skill->created_at_step;
     if (!source->run_dir || step == 0 || step > source->step) return self;
     self.episodes_file = run_folder_step_path(source->run_dir, "episodes", (int)step, ".jsonl");
     Error err;
@@ -129,14 +129,14 @@ static Provenance provenance_read(const Source *source, Card card) {
     return self;
 }
 
-static void print_witness(const char *label, const Witness *witness, int64_t rollout,
-                          int64_t wrong_turn) {
+static void print_logged(const char *label, const LoggedEpisode *logged, int64_t rollout,
+                         int64_t wrong_turn) {
     Text text = {0};
     text_addf(&text, "rollout %" PRId64, rollout);
-    if (witness->line) text_addf(&text, ", on line %zu", witness->line);
+    if (logged->line) text_addf(&text, ", on line %zu", logged->line);
     if (wrong_turn > 0) text_addf(&text, ", went wrong at turn %" PRId64, wrong_turn);
-    for (size_t t = 0; t < witness->actions.n; t++) {
-        const char *action = *witness->actions.items[t] ? witness->actions.items[t] : "(no action)";
+    for (size_t t = 0; t < logged->actions.n; t++) {
+        const char *action = *logged->actions.items[t] ? logged->actions.items[t] : "(no action)";
         text_addf(&text, "\n%c%3zu. ", (int64_t)t + 1 == wrong_turn ? '>' : ' ', t + 1);
         text_add_in_line(&text, action, strlen(action));
     }
@@ -145,21 +145,21 @@ static void print_witness(const char *label, const Witness *witness, int64_t rol
 }
 
 static void print_origin(const Provenance *self) {
-    const SkillOrigin *origin = &self->card.skill->origin;
+    const SkillOrigin *origin = &self->entry.skill->origin;
     print_field("Origin", "written in step %" PRId64 " by the %s reflector",
-                self->card.skill->created_at_step, origin->reflector);
+                self->entry.skill->created_at_step, origin->reflector);
     print_field("Task", "%s", origin->task_id);
     print_field("Episodes", "group %" PRId64 " in %s", origin->group,
                 self->episodes_file ? self->episodes_file : "its run's log of that step");
-    print_witness("Failure", &self->failure, origin->failed_rollout, origin->wrong_turn);
+    print_logged("Failure", &self->failure, origin->failed_rollout, origin->wrong_turn);
     if (origin->successful_rollout < 0)
         print_field("Success", "none in the group");
     else
-        print_witness("Success", &self->success, origin->successful_rollout, -1);
+        print_logged("Success", &self->success, origin->successful_rollout, -1);
 }
 
 static void provenance_print(const Provenance *self) {
-    const Skill *skill = self->card.skill;
+    const Skill *skill = self->entry.skill;
     if (skill->origin.task_id) {
         print_origin(self);
     } else if (skill->created_at_step > 0) {
@@ -179,7 +179,7 @@ static void provenance_print(const Provenance *self) {
 /* Adds "imported" and "episodes_file", where they are known. */
 static void provenance_to_json(cJSON *object, const Provenance *self) {
     if (self->source->run_dir)
-        cJSON_AddBoolToObject(object, "imported", self->card.skill->created_at_step == 0);
+        cJSON_AddBoolToObject(object, "imported", self->entry.skill->created_at_step == 0);
     if (self->episodes_file) cJSON_AddStringToObject(object, "episodes_file", self->episodes_file);
 }
 
@@ -192,21 +192,21 @@ static void provenance_free(Provenance *self) {
 
 /* The action */
 
-static void print_skill(const Card *card) {
-    const Skill *skill = card->skill;
+static void print_skill(const BankEntry *entry) {
+    const Skill *skill = entry->skill;
     print_field("Id", "%s", skill->id);
-    print_field("Pool", "%s", pool_name(card->kind));
+    print_field("Pool", "%s", pool_name(entry->kind));
     print_field("Title", "%s", skill->advice.title);
     print_field("Principle", "%s", skill->advice.principle);
     print_field("When", "%s", skill->advice.when_to_apply);
-    print_field(skill->has_topic ? "Topic" : "Key", "%s", card->key);
+    print_field(skill->has_topic ? "Topic" : "Key", "%s", entry->key);
     print_field("Utility", "%.3f, after %" PRId64 " credit(s)", skill->utility,
                 skill->retrieval_count);
 }
 
 /* The run's banks may have been thinned out. */
-static void print_pruning(const History *history) {
-    int first = history->standings.items[0].step + 1, last = history->pruned_by_step;
+static void print_pruning(const SkillHistory *history) {
+    int first = history->records.items[0].step + 1, last = history->pruned_by_step;
     if (first == last)
         print_field("Pruned", "in step %d", last);
     else
@@ -214,12 +214,12 @@ static void print_pruning(const History *history) {
 }
 
 /* The first step, the last, and those that gave it a credit. */
-static void print_standings(const History *history) {
-    Table table = {.alignments = "rrrr"};
+static void print_records(const SkillHistory *history) {
+    TextTable table = {.alignments = "rrrr"};
     table_add_titles(&table, (const char *[]){"step", "utility", "change", "credits"});
-    const Standing *before = NULL;
-    for (size_t i = history->standings.n; i-- > 0;) {
-        const Standing *now = &history->standings.items[i];
+    const UtilityRecord *before = NULL;
+    for (size_t i = history->records.n; i-- > 0;) {
+        const UtilityRecord *now = &history->records.items[i];
         if (before && i > 0 && now->retrieval_count == before->retrieval_count) continue;
         table_add(&table, "%d", now->step);
         table_add(&table, "%.3f", now->utility);
@@ -231,39 +231,39 @@ static void print_standings(const History *history) {
     table_print(&table);
 }
 
-static void print_all(const History *history, const Provenance *provenance) {
-    print_skill(&history->card);
+static void print_all(const SkillHistory *history, const Provenance *provenance) {
+    print_skill(&history->entry);
     if (history->pruned_by_step) print_pruning(history);
     print_gap();
     provenance_print(provenance);
     if (!provenance->source->run_dir) return;
     print_gap();
-    print_standings(history);
+    print_records(history);
 }
 
-static cJSON *all_to_json(const History *history, const Provenance *provenance) {
-    cJSON *json = card_to_json(&history->card);
+static cJSON *all_to_json(const SkillHistory *history, const Provenance *provenance) {
+    cJSON *json = entry_to_json(&history->entry);
     provenance_to_json(json, provenance);
     if (history->pruned_by_step)
         cJSON_AddNumberToObject(json, "pruned_by_step", history->pruned_by_step);
-    cJSON *standings = cJSON_AddArrayToObject(json, "history");
-    for (size_t i = history->standings.n; i-- > 0;) {
-        const Standing *standing = &history->standings.items[i];
+    cJSON *records = cJSON_AddArrayToObject(json, "history");
+    for (size_t i = history->records.n; i-- > 0;) {
+        const UtilityRecord *record = &history->records.items[i];
         cJSON *item = cJSON_CreateObject();
-        cJSON_AddNumberToObject(item, "step", standing->step);
-        cJSON_AddNumberToObject(item, "utility", standing->utility);
-        cJSON_AddNumberToObject(item, "retrieval_count", (double)standing->retrieval_count);
-        cJSON_AddItemToArray(standings, item);
+        cJSON_AddNumberToObject(item, "step", record->step);
+        cJSON_AddNumberToObject(item, "utility", record->utility);
+        cJSON_AddNumberToObject(item, "retrieval_count", (double)record->retrieval_count);
+        cJSON_AddItemToArray(records, item);
     }
     return json;
 }
 
-int skills_show(Source *source, const Inquiry *inquiry, Error *err) {
-    History history;
-    bool ok = history_read(&history, source, inquiry->operand, err);
+int skills_show(BankSource *source, const SkillsArgs *args, Error *err) {
+    SkillHistory history;
+    bool ok = history_read(&history, source, args->operand, err);
     if (ok) {
-        Provenance provenance = provenance_read(source, history.card);
-        if (inquiry->json)
+        Provenance provenance = provenance_read(source, history.entry);
+        if (args->json)
             print_json(all_to_json(&history, &provenance));
         else
             print_all(&history, &provenance);

@@ -8,38 +8,38 @@
 #include "skillbank/methods.h"
 #include "tools/twinroll/shared/run_of.h"
 
-Card card_of(const Bank *bank, PoolKind kind, const Skill *skill) {
-    return (Card){kind, skill, pool_key_of(&bank->pools[kind], skill)};
+BankEntry entry_of(const Bank *bank, PoolKind kind, const Skill *skill) {
+    return (BankEntry){kind, skill, pool_key_of(&bank->pools[kind], skill)};
 }
 
-cJSON *card_to_json(const Card *card) {
+cJSON *entry_to_json(const BankEntry *entry) {
     cJSON *json = cJSON_CreateObject();
-    cJSON_AddStringToObject(json, "pool", pool_name(card->kind));
-    skill_to_json(json, card->skill, card->key);
+    cJSON_AddStringToObject(json, "pool", pool_name(entry->kind));
+    skill_to_json(json, entry->skill, entry->key);
     return json;
 }
 
-Cards cards_of(const Bank *bank) {
-    Cards cards = {0};
+BankEntries entries_of(const Bank *bank) {
+    BankEntries entries = {0};
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
         for (size_t i = 0; i < bank->pools[kind].skills.n; i++)
-            VEC_PUSH(&cards, card_of(bank, kind, &bank->pools[kind].skills.items[i]));
-    return cards;
+            VEC_PUSH(&entries, entry_of(bank, kind, &bank->pools[kind].skills.items[i]));
+    return entries;
 }
 
-static int compare_cards(const void *left, const void *right) {
-    const Card *a = left, *b = right;
+static int compare_entries(const void *left, const void *right) {
+    const BankEntry *a = left, *b = right;
     if (a->kind != b->kind) return a->kind < b->kind ? -1 : 1;
     if (a->skill->utility != b->skill->utility)
         return a->skill->utility > b->skill->utility ? -1 : 1;
     return (a->skill > b->skill) - (a->skill < b->skill);
 }
 
-void cards_rank(Cards *cards) {
-    if (cards->n) qsort(cards->items, cards->n, sizeof *cards->items, compare_cards);
+void entries_rank(BankEntries *entries) {
+    if (entries->n) qsort(entries->items, entries->n, sizeof *entries->items, compare_entries);
 }
 
-static char *bank_path(const Source *source, int step) {
+static char *bank_path(const BankSource *source, int step) {
     return run_folder_step_path(source->run_dir, "skills", step, ".json");
 }
 
@@ -48,7 +48,7 @@ static bool is_run(const char *folder) {
            (folder_has(folder, RUN_METRICS_FILE) || folder_has(folder, "skills"));
 }
 
-static bool read_run(Source *source, const char *run_dir, Error *err) {
+static bool read_run(BankSource *source, const char *run_dir, Error *err) {
     source->run_dir = alloc_string(run_dir);
     for (size_t n = strlen(run_dir); n > 1 && run_dir[n - 1] == '/';) source->run_dir[--n] = '\0';
     char *config = path_join(run_dir, RUN_CONFIG_FILE);
@@ -65,7 +65,7 @@ static bool read_run(Source *source, const char *run_dir, Error *err) {
                      METHOD_NAMES[source->settings.method.kind]);
 }
 
-static bool find_in_run(Source *source, const char *run_dir, int step, Error *err) {
+static bool find_in_run(BankSource *source, const char *run_dir, int step, Error *err) {
     if (!read_run(source, run_dir, err)) return false;
     const Ids *steps = &source->steps;
     if (steps->n == 0)
@@ -77,7 +77,7 @@ static bool find_in_run(Source *source, const char *run_dir, int step, Error *er
                      run_dir, step, steps->items[0], VEC_LAST(steps));
 }
 
-static bool find_in_checkpoint(Source *source, const char *folder, Error *err) {
+static bool find_in_checkpoint(BankSource *source, const char *folder, Error *err) {
     if (!checkpoint_verify(folder, &(bool){0}, err) ||
         !checkpoint_read_step(&source->step, folder, err))
         return false;
@@ -89,7 +89,7 @@ static bool find_in_checkpoint(Source *source, const char *folder, Error *err) {
                   error_set(err, "%s has no bank, as its method keeps none", folder));
 }
 
-static bool find_file(Source *source, const char *path, int step, Error *err) {
+static bool find_file(BankSource *source, const char *path, int step, Error *err) {
     bool is_folder = path_is_folder(path);
     if (is_folder && is_run(path)) return find_in_run(source, path, step, err);
     if (is_folder && !checkpoint_is_one(path))
@@ -104,15 +104,15 @@ static bool find_file(Source *source, const char *path, int step, Error *err) {
     return true;
 }
 
-static bool read_json(Source *source, cJSON *json, Error *err) {
+static bool read_json(BankSource *source, cJSON *json, Error *err) {
     secret_hide_keys(json, source->settings.method.skills.reflector.api.key_env);
     source->has_tips = json_get(json, TIPS_MEMBER);
     if (source->has_tips) return buffers_from_json(&source->tips, json, err);
     return bank_import(json, err) && bank_from_json(&source->bank, json, err);
 }
 
-bool source_open(Source *source, const char *path, int step, Error *err) {
-    *source = (Source){0};
+bool source_open(BankSource *source, const char *path, int step, Error *err) {
+    *source = (BankSource){0};
     settings_init(&source->settings);
     cJSON *json = NULL;
     bool ok = find_file(source, path, step, err) && json_read(&json, source->file, err) &&
@@ -121,7 +121,7 @@ bool source_open(Source *source, const char *path, int step, Error *err) {
     return ok;
 }
 
-void source_close(Source *source) {
+void source_close(BankSource *source) {
     free(source->file);
     free(source->run_dir);
     VEC_FREE(&source->steps);
@@ -130,7 +130,7 @@ void source_close(Source *source) {
     buffers_free(&source->tips);
 }
 
-bool source_read_step(Bank *bank, const Source *source, int step, Error *err) {
+bool source_read_step(Bank *bank, const BankSource *source, int step, Error *err) {
     char *path = bank_path(source, step);
     bool ok = bank_read(bank, path, source->settings.method.skills.reflector.api.key_env, err);
     free(path);

@@ -12,18 +12,18 @@ typedef struct {
     PoolKind kind;
     const Skill *skill;
     const char *key;
-} Card;
+} BankEntry;
 
-typedef VEC(Card) Cards;
+typedef VEC(BankEntry) BankEntries;
 
-Card card_of(const Bank *bank, PoolKind kind, const Skill *skill);
+BankEntry entry_of(const Bank *bank, PoolKind kind, const Skill *skill);
 /* "pool", and the members of a bank file. For the caller to delete. */
-cJSON *card_to_json(const Card *card);
+cJSON *entry_to_json(const BankEntry *entry);
 
 /* The task pool and then the step pool, in the bank's order. For the caller to free. */
-Cards cards_of(const Bank *bank);
+BankEntries entries_of(const Bank *bank);
 /* By pool, then by falling utility, then by age. */
-void cards_rank(Cards *cards);
+void entries_rank(BankEntries *entries);
 
 typedef struct {
     char *file;        /* that was read */
@@ -33,14 +33,14 @@ typedef struct {
     Settings settings; /* the run's, or else the defaults */
     bool has_tips;     /* in place of a bank */
     Bank bank;
-    Buffers tips;
-} Source;
+    TipBuffers tips;
+} BankSource;
 
 /* A `step` of 0 is a run's newest. The caller closes the source, also after a failure. */
-bool source_open(Source *source, const char *path, int step, Error *err);
-void source_close(Source *source);
+bool source_open(BankSource *source, const char *path, int step, Error *err);
+void source_close(BankSource *source);
 
 /* Reads the run's bank after another step. */
-bool source_read_step(Bank *bank, const Source *source, int step, Error *err);
+bool source_read_step(Bank *bank, const BankSource *source, int step, Error *err);
 
 #endif

@@ -27,9 +27,27 @@ void ids_append(Ids *ids, const int32_t *items, size_t n) {
     ids->n += n;
 }
 
+bool ids_have(const Ids *ids, int32_t id) {
+    for (size_t i = 0; i < ids->n; i++)
+        if (ids->items[i] == id) return true;
+    return false;
+}
+
 void strings_add(Strings *strings, const char *string) { VEC_PUSH(strings, alloc_string(string)); }
 
 void strings_free(Strings *strings) {
     for (size_t i = 0; i < strings->n; i++) free(strings->items[i]);
     VEC_FREE(strings);
+}
+
+int compare_int32(const void *a, const void *b) {
+    return COMPARE(*(const int32_t *)a, *(const int32_t *)b);
+}
+
+int compare_uint64(const void *a, const void *b) {
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+int compare_strings(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }

@@ -2,6 +2,7 @@
  * read, and large buffers are planned on the device, so running out here aborts with a message. */
 #ifndef BASE_ALLOC_H
 #define BASE_ALLOC_H
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -31,6 +32,8 @@ __attribute__((returns_nonnull)) void *alloc_grow(void *items, size_t *capacity,
 /* The value must not itself read the array. */
 #define VEC_PUSH(vec, ...) (VEC_RESERVE(vec, (vec)->n + 1), (vec)->items[(vec)->n++] = __VA_ARGS__)
 #define VEC_LAST(vec) ((vec)->items[(vec)->n - 1])
+#define VEC_SORT(vec, compare)                                                                     \
+    ((vec)->n ? qsort((vec)->items, (vec)->n, sizeof *(vec)->items, compare) : (void)0)
 #define VEC_FREE(vec) (free((vec)->items), (vec)->items = NULL, (vec)->n = (vec)->capacity = 0)
 
 typedef VEC(int32_t) Ids;
@@ -38,7 +41,16 @@ typedef VEC(float) Floats;
 typedef VEC(char *) Strings; /* owns its strings */
 
 void ids_append(Ids *ids, const int32_t *items, size_t n);
+bool ids_have(const Ids *ids, int32_t id);
 void strings_add(Strings *strings, const char *string); /* copies it */
 void strings_free(Strings *strings);
+
+/* -1, 0 or 1, for a comparator. It evaluates both twice. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* For qsort, ascending. Strings go in byte order. */
+int compare_int32(const void *a, const void *b);
+int compare_uint64(const void *a, const void *b);
+int compare_strings(const void *a, const void *b);
 
 #endif

@@ -1,8 +1,12 @@
 #include "engine/base/error.h"
 
+#include <ctype.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "engine/base/files.h"
 
 void error_write(Error *err, const char *format, ...) {
     va_list args;
@@ -19,4 +23,32 @@ void error_prepend(Error *err, const char *format, ...) {
     va_end(args);
     Error cause = *err;
     error_write(err, "%s: %s", context, cause.message);
+}
+
+static void add_shell_word(Text *text, const char *word) {
+    const char *at = word;
+    while (isalnum((unsigned char)*at) || (*at && strchr("+,-./:=@_", *at))) at++;
+    if (!*at) {
+        text_add(text, word);
+        return;
+    }
+    text_add(text, "'");
+    for (at = word; *at; at++) *at == '\'' ? text_add(text, "'\\''") : text_add_bytes(text, at, 1);
+    text_add(text, "'");
+}
+
+bool error_suggest_tool(Error *err, const char *script, const char *argument) {
+    char *tools = path_resource("tools", &(Error){0});
+    Text command = {0};
+    if (tools) {
+        add_shell_word(&command, dirname(tools));
+        text_add(&command, "/");
+    }
+    text_addf(&command, "tools/%s ", script);
+    add_shell_word(&command, argument);
+    free(tools);
+    Error cause = *err;
+    error_write(err, "%s: run `%s`", cause.message, command.items);
+    VEC_FREE(&command);
+    return false;
 }

@@ -18,4 +18,8 @@ PRINTF_LIKE(2) void error_prepend(Error *err, const char *format, ...);
 #define error_wrap(...) (error_prepend(__VA_ARGS__), error_result())
 static inline bool error_result(void) { return false; }
 
+/* Ends the error with ": run `COMMAND`", and returns false. The command runs tools/SCRIPT, wherever
+ * this program's copy of it is, on one argument. */
+bool error_suggest_tool(Error *err, const char *script, const char *argument);
+
 #endif

@@ -101,6 +101,14 @@ bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
     return ok;
 }
 
+bool file_read_optional(Text *out, const char *folder, const char *name, size_t max_bytes,
+                        Error *err) {
+    char *path = path_join(folder, name);
+    bool ok = !folder_has(folder, name) || file_read(out, path, max_bytes, err);
+    free(path);
+    return ok;
+}
+
 static bool write_synced(const char *path, const char *mode, const Piece *pieces, size_t n_pieces,
                          Error *err) {
     FILE *file = fopen(path, mode);
@@ -151,6 +159,20 @@ bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, E
 
 bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err) {
     return file_write_pieces(path, &(Piece){bytes, n_bytes}, 1, err);
+}
+
+bool file_write_in(const char *folder, const char *name, const Text *text, Error *err) {
+    char *path = path_join(folder, name);
+    bool ok = file_write(path, text->items, text->n, err);
+    free(path);
+    return ok;
+}
+
+bool file_copy(const char *from, const char *to, Error *err) {
+    Text text = {0};
+    bool ok = file_read(&text, from, INT32_MAX, err) && file_write(to, text.items, text.n, err);
+    VEC_FREE(&text);
+    return ok;
 }
 
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err) {

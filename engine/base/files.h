@@ -27,6 +27,9 @@ bool folder_has(const char *folder, const char *name);
 
 /* Appends the file to `out`. A file above `max_bytes` is refused. */
 bool file_read(Text *out, const char *path, size_t max_bytes, Error *err);
+/* Likewise, but a file that the folder does not have adds nothing. */
+bool file_read_optional(Text *out, const char *folder, const char *name, size_t max_bytes,
+                        Error *err);
 bool file_read_stream(Text *out, FILE *file, const char *name, size_t max_bytes, Error *err);
 
 typedef struct {
@@ -34,9 +37,11 @@ typedef struct {
     size_t n_bytes;
 } Piece;
 
-/* Both replace the file atomically and durably. */
+/* These replace the file atomically and durably. */
 bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, Error *err);
 bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err);
+bool file_write_in(const char *folder, const char *name, const Text *text, Error *err);
+bool file_copy(const char *from, const char *to, Error *err);
 /* A failure leaves the file as it was. */
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err);
 /* Makes or replaces a symbolic link. */

@@ -1,6 +1,5 @@
 /* heartbeat.h: a count of the process's progress, by which another thread tells slow work from a
- * hang.
- */
+ * hang. */
 #ifndef BASE_HEARTBEAT_H
 #define BASE_HEARTBEAT_H
 #include <stdint.h>

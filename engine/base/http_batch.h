@@ -11,7 +11,7 @@ typedef struct HttpBatch HttpBatch;
 bool http_batch_start(HttpBatch **out, const HttpRequest *request, const Strings *bodies,
                       size_t concurrency, Error *err);
 
-/* A reply for each body, which the batch owns. The wait counts as progress (pulse.h), since the
+/* A reply for each body, which the batch owns. The wait counts as progress (heartbeat.h), since the
  * request's time-out and retries bound it. */
 const HttpReply *http_batch_wait(HttpBatch *batch);
 

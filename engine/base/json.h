@@ -1,5 +1,5 @@
-/* json.h: reading and writing JSON through cJSON, with errors that say where. The caller frees
- * trees with cJSON_Delete and strings with free. */
+/* json.h: reading and writing JSON and JSON Lines through cJSON, with errors that say where. The
+ * caller frees trees with cJSON_Delete and strings with free. */
 #ifndef BASE_JSON_H
 #define BASE_JSON_H
 #include <cjson/cJSON.h>
@@ -33,5 +33,23 @@ bool json_bool(const cJSON *object, const char *key, bool fallback);
 bool json_is_integer(const cJSON *json, double min, double max);
 
 cJSON *json_from_strings(const Strings *strings);
+
+/* The line, from 1, of an object's `member` somewhere in `root`, which was parsed from `bytes`. */
+size_t json_source_line(const char *bytes, size_t n_bytes, const cJSON *root, const cJSON *member);
+
+/* JSON Lines */
+
+enum { JSON_LINES_MAX_LINE_BYTES = 64 << 20 };
+
+/* `json` is borrowed during the call. Lines count from 1, blank ones included. */
+typedef bool JsonLineVisitor(void *user, const cJSON *json, size_t line, Error *err);
+
+/* Visits each line that is not blank, and stops at the first failure. A line's error, the visitor's
+ * too, comes back as "PATH, line N: cause". Accepts a byte-order mark, CRLF and no final newline.
+ * The file may be of any size, and gzipped. */
+bool json_lines_read(const char *path, JsonLineVisitor *visit, void *user, Error *err);
+/* The same for text in memory, with no limit on a line. Errors give `name` for the path. */
+bool json_lines_parse(const Text *text, const char *name, JsonLineVisitor *visit, void *user,
+                      Error *err);
 
 #endif

@@ -14,8 +14,8 @@
 #define ERASE_LINE "\033[K"
 
 static int own_rank;
-static atomic_bool
-    has_failed; /* any thread may then end the process, and must leave a clean line */
+/* Any thread may then end the process, and must leave a clean line. */
+static atomic_bool has_failed;
 
 void log_set_rank(int rank) { own_rank = rank; }
 
@@ -24,8 +24,9 @@ static bool is_terminal(void) {
     return isatty(STDERR_FILENO) && kind && !text_equal(kind, "dumb");
 }
 
-/* The cursor goes back to the margin, where any process that shares the terminal can erase it. */
-void log_transient(const char *line) {
+/* Shows a line until the next replaces it. The cursor goes back to the margin, where any process
+ * that shares the terminal can erase it. */
+static void log_transient(const char *line) {
     if (own_rank || !is_terminal() || (has_failed && *line)) return;
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
     if (foreground > 0 && foreground != getpgrp()) return;
@@ -81,4 +82,58 @@ Duration clock_format(double seconds) {
     snprintf(duration.text, sizeof duration.text, "%lu:%02lu:%02lu", whole / 3600, whole / 60 % 60,
              whole % 60);
     return duration;
+}
+
+/* The progress bar */
+
+enum { BAR_CELLS = 20 };
+static const double REDRAW_S = 0.1;
+
+/* One for the process, as the terminal is. */
+static struct {
+    int step, n_steps;
+    double due; /* when the run should end, or 0 */
+    const char *activity;
+    double activity_start, drawn;
+} status;
+
+void status_begin_step(int step, int n_steps, double seconds_left) {
+    status.step = step;
+    status.n_steps = n_steps;
+    status.due = seconds_left > 0 ? clock_seconds() + seconds_left : 0;
+}
+
+static void add_bar(Text *line, size_t n_done, size_t n_total) {
+    size_t n_full = n_total ? BAR_CELLS * n_done / n_total : 0;
+    text_add(line, "[");
+    for (size_t cell = 0; cell < BAR_CELLS; cell++) text_add(line, cell < n_full ? "#" : ".");
+    text_add(line, "]");
+}
+
+void status_show(const char *activity, size_t n_done, size_t n_total) {
+    double now = clock_seconds();
+    if (activity != status.activity)
+        status.activity = activity, status.activity_start = now;
+    else if (now - status.drawn < REDRAW_S)
+        return;
+    status.drawn = now;
+
+    Text line = {0};
+    if (status.n_steps) {
+        add_bar(&line, (size_t)MAX(status.step - 1, 0), (size_t)status.n_steps);
+        text_addf(&line, " %d/%d", status.step, status.n_steps);
+    } else {
+        add_bar(&line, n_done, n_total);
+    }
+    text_addf(&line, "  %s", activity);
+    if (n_total) text_addf(&line, " %zu/%zu", n_done, n_total);
+    text_addf(&line, "  %.0f s", now - status.activity_start);
+    if (status.due > now) text_addf(&line, "  %s left", clock_format(status.due - now).text);
+    log_transient(line.items);
+    VEC_FREE(&line);
+}
+
+void status_clear(void) {
+    if (status.activity) log_transient("");
+    status.activity = NULL;
 }

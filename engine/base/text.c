@@ -135,10 +135,6 @@ char *text_trim(const char *bytes, size_t n_bytes) {
 
 bool text_equal(const char *a, const char *b) { return strcmp(a, b) == 0; }
 
-int text_compare_items(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 bool text_starts_with(const char *string, const char *prefix) {
     return strncmp(string, prefix, strlen(prefix)) == 0;
 }

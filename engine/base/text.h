@@ -35,8 +35,6 @@ static inline bool is_continuation_byte(char byte) { return ((uint8_t)byte & 0xC
 size_t text_byte_order_mark(const char *bytes, size_t n_bytes);
 
 bool text_equal(const char *a, const char *b);
-/* For qsort on an array of strings: byte order. */
-int text_compare_items(const void *a, const void *b);
 bool text_starts_with(const char *string, const char *prefix);
 bool text_ends_with(const char *string, const char *suffix);
 

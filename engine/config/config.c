@@ -4,7 +4,7 @@
 #include <ctype.h>
 
 #include "engine/base/files.h"
-#include "engine/base/json_source.h"
+#include "engine/base/json.h"
 
 enum { MAX_KEY_BYTES = 64, MAX_FILE_BYTES = 1 << 20 };
 

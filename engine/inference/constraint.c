@@ -106,10 +106,6 @@ static void follow_spelt_token(TokenConstraint *constraint, int32_t token) {
     if (constraint->rules.starts_with_tag) follow_opening_tag(constraint, token);
 }
 
-static int compare_ids(const void *a, const void *b) {
-    return *(const int32_t *)a - *(const int32_t *)b;
-}
-
 static void list_allowed(TokenConstraint *constraint) {
     Ids *allowed = &constraint->allowed;
     allowed->n = 0;
@@ -121,7 +117,7 @@ static void list_allowed(TokenConstraint *constraint) {
             VEC_PUSH(allowed, spelling->items[constraint->n_spelt]);
     }
     if (allowed->n < 2) return;
-    qsort(allowed->items, allowed->n, sizeof *allowed->items, compare_ids);
+    qsort(allowed->items, allowed->n, sizeof *allowed->items, compare_int32);
     size_t n_distinct = 1;
     for (size_t i = 1; i < allowed->n; i++)
         if (allowed->items[i] != allowed->items[i - 1])

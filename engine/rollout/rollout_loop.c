@@ -2,7 +2,6 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/base/status.h"
 #include "engine/rollout/prompt.h"
 
 /* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */

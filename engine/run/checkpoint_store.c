@@ -132,7 +132,7 @@ void checkpoint_store_prune(const char *run_dir, int n_kept, const Ids *bests) {
     Error err;
     bool ok = checkpoint_store_list(&steps, run_dir, &err);
     for (size_t i = 0; n_kept && i < steps.n && steps.n - i > (size_t)n_kept; i++)
-        if (!steps_have(bests, steps.items[i]))
+        if (!ids_have(bests, steps.items[i]))
             ok &= add_suffix(run_dir, steps.items[i], REMOVED, &err);
     ok &= finish_removing(run_dir, &err);
     if (!ok) log_warning("an old checkpoint stays for now: %s", err.message);

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "engine/base/log.h"
-#include "engine/base/status.h"
 #include "engine/run/run_folder.h"
 
 /* Steps change in cost as episodes and the memory do, so recent ones count most. */

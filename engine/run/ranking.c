@@ -57,7 +57,7 @@ int ranking_find_best(const Ranking *ranking, const Ids *steps, Ids *bests) {
     int newest = 0;
     for (size_t i = 0; i < ranking->n; i++) {
         const Standing *standing = &ranking->items[i];
-        if (steps && !steps_have(steps, standing->step)) continue;
+        if (steps && !ids_have(steps, standing->step)) continue;
         size_t s = 0;
         while (s < leaders.n && leaders.items[s].series != standing->series) s++;
         if (s == leaders.n) VEC_PUSH(&leaders, *standing);

@@ -115,7 +115,7 @@ static void tidy(Recorder *recorder, int n_kept, bool is_idle) {
         best = linked;
         VEC_PUSH(&bests, linked);
     }
-    if (ok && linked != best && (is_unjudged || steps_have(&bests, linked)))
+    if (ok && linked != best && (is_unjudged || ids_have(&bests, linked)))
         ok = checkpoint_store_mark_former_best(run_dir, linked, &err);
     if (ok && checkpoint_store_list_former_bests(&former, run_dir, &err)) {
         for (size_t i = 0; i < former.n; i++)

@@ -50,12 +50,6 @@ bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const ch
     return ok;
 }
 
-bool steps_have(const Ids *steps, int step) {
-    for (size_t i = 0; i < steps->n; i++)
-        if (steps->items[i] == step) return true;
-    return false;
-}
-
 /* A missing file is empty. */
 static bool read_optional(Text *text, const char *run_dir, const char *name, Error *err) {
     char *path = path_join(run_dir, name);
@@ -90,17 +84,10 @@ static bool make_part(const char *run_dir, const char *part, Error *err) {
     return ok;
 }
 
-static bool write_in(const char *folder, const char *name, const Text *text, Error *err) {
-    char *path = path_join(folder, name);
-    bool ok = file_write(path, text->items, text->n, err);
-    free(path);
-    return ok;
-}
-
 static bool copy_file(const char *from_dir, const char *to_dir, const char *name, Error *err) {
     Text text = {0};
     bool ok = read_optional(&text, from_dir, name, err) &&
-              (!text.items || write_in(to_dir, name, &text, err));
+              (!text.items || file_write_in(to_dir, name, &text, err));
     VEC_FREE(&text);
     return ok;
 }
@@ -182,8 +169,8 @@ static bool move_aside(const char *run_dir, const Strings *names, const Text *ke
               copy_file(run_dir, aside, RUN_HISTORY_FILE, err);
     for (size_t i = 0; ok && i < names->n; i++)
         ok = move_record(run_dir, aside, names->items[i], err);
-    ok = ok && (!evals->has_dropped || write_in(run_dir, RUN_EVALS_FILE, &evals->kept, err)) &&
-         write_in(run_dir, RUN_METRICS_FILE, kept, err);
+    ok = ok && (!evals->has_dropped || file_write_in(run_dir, RUN_EVALS_FILE, &evals->kept, err)) &&
+         file_write_in(run_dir, RUN_METRICS_FILE, kept, err);
     if (ok)
         log_info("no checkpoint holds the steps from %d on, so their records are now in %s",
                  next_step, aside);
@@ -207,7 +194,7 @@ bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
         ok = tensorboard_list(&names, run_dir, next_step, err) &&
              move_aside(run_dir, &names, &sieve.kept, &evals, next_step, err);
     else if (ok && sieve.kept.n > n_bytes) /* an editor took the last line break */
-        ok = write_in(run_dir, RUN_METRICS_FILE, &sieve.kept, err);
+        ok = file_write_in(run_dir, RUN_METRICS_FILE, &sieve.kept, err);
     VEC_FREE(&evals.kept);
     VEC_FREE(&all_evals);
     VEC_FREE(&sieve.kept);
@@ -218,7 +205,7 @@ bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
 
 bool run_folder_begin_metrics(const char *run_dir, Error *err) {
     return folder_has(run_dir, RUN_METRICS_FILE) ||
-           write_in(run_dir, RUN_METRICS_FILE, &(Text){0}, err);
+           file_write_in(run_dir, RUN_METRICS_FILE, &(Text){0}, err);
 }
 
 static bool add_lines(const char *run_dir, const char *part, int step, const Text *lines,

@@ -17,7 +17,6 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
 /* Appends the steps that have such a path, oldest first. A missing `part` has none. */
 bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
                      Error *err);
-bool steps_have(const Ids *steps, int step);
 
 /* Moves what was recorded from `next_step` on to RUN/replaced/N, with copies of the run's metrics,
  * evaluations, config and history. */

@@ -34,11 +34,6 @@ static int combining_class(int32_t character) {
     return utf8proc_get_property(character)->combining_class;
 }
 
-static int compare_keys(const void *a, const void *b) {
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
-}
-
 /* A stable sort by combining class. utf8proc's own takes quadratic time on a long run. */
 static void order_marks(int32_t *marks, size_t n_marks) {
     enum { CHARACTER_BITS = 21, CLASS_SHIFT = 56 };
@@ -46,7 +41,7 @@ static void order_marks(int32_t *marks, size_t n_marks) {
     for (size_t i = 0; i < n_marks; i++)
         keys[i] = (uint64_t)combining_class(marks[i]) << CLASS_SHIFT | i << CHARACTER_BITS |
                   (uint64_t)marks[i];
-    qsort(keys, n_marks, sizeof *keys, compare_keys);
+    qsort(keys, n_marks, sizeof *keys, compare_uint64);
     for (size_t i = 0; i < n_marks; i++) marks[i] = (int32_t)(keys[i] % (1U << CHARACTER_BITS));
     free(keys);
 }

@@ -2,10 +2,9 @@
 
 #include "engine/base/files.h"
 #include "engine/base/heartbeat.h"
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/base/status.h"
 #include "engine/base/string_map.h"
 #include "engine/rollout/prompt.h"
 #include "engine/run/episode_log.h"

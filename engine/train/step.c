@@ -2,7 +2,6 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/base/status.h"
 #include "engine/learn/minibatch.h"
 #include "engine/run/episode_log.h"
 #include "engine/train/metrics.h"

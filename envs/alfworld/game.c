@@ -127,7 +127,7 @@ static void list_commands(GameState *play) {
     const char **commands = play->commands.items;
     for (size_t i = 0; i < play->moves.n; i++)
         commands[i] = play->texts.items + play->moves.items[i].offset;
-    qsort(commands, play->moves.n, sizeof *commands, text_compare_items);
+    qsort(commands, play->moves.n, sizeof *commands, compare_strings);
     play->commands.n = 0;
     for (size_t i = 0; i < play->moves.n; i++)
         if (i == 0 || !text_equal(commands[i], VEC_LAST(&play->commands)))

@@ -5,7 +5,6 @@
 
 #include "engine/base/files.h"
 #include "engine/base/heartbeat.h"
-#include "engine/base/remedy.h"
 #include "envs/alfworld/game.h"
 
 #define GAME_FILE "game.tw-pddl"
@@ -84,10 +83,10 @@ static bool check_splits(const EnvOptions *options, const char *data, Error *err
 
 /* env.data, or else where the official downloader or tools/setup-env puts the games. */
 static char *data_folder(const EnvOptions *options) {
-    const char *official = getenv("ALFWORLD_DATA"), *home = getenv("HOME");
+    const char *official = getenv("ALFWORLD_DATA");
     if (*options->data) return alloc_string(options->data);
     if (official && *official) return path_absolute(official);
-    char *usual = text_format("%s/.cache/alfworld", home ? home : "");
+    char *usual = path_expand_home("~/.cache/alfworld");
     if (folder_has(usual, "json_2.1.1")) return usual;
     free(usual);
     return path_cache("data/alfworld");
@@ -99,7 +98,7 @@ static bool check_data(const char *data, Error *err) {
                 "env.data must be the folder that holds ALFWorld's json_2.1.1/, and %s %s. "
                 "For the official games",
                 data, path_exists(data) ? "has none" : "does not exist");
-    return remedy_suggest(err, "setup-env", "alfworld");
+    return error_suggest_tool(err, "setup-env", "alfworld");
 }
 
 bool tasks_find_data(char **out, const EnvOptions *options, Error *err) {
@@ -198,6 +197,6 @@ bool tasks_list(Strings *ids, const char *root, const EnvOptions *options, Split
                          "%s/%s holds no solvable game: expected <type>-.../trial_.../" GAME_FILE
                          ", with " TRAJECTORY_FILE " beside it",
                          root, name);
-    qsort(ids->items + first, ids->n - first, sizeof *ids->items, text_compare_items);
+    qsort(ids->items + first, ids->n - first, sizeof *ids->items, compare_strings);
     return true;
 }

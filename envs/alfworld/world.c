@@ -23,15 +23,10 @@ void names_free(NameTable *names) {
 
 /* Facts */
 
-static int compare_facts(const void *a, const void *b) {
-    Fact x = *(const Fact *)a, y = *(const Fact *)b;
-    return (x > y) - (x < y);
-}
-
 /* Makes a set of facts that were pushed in any order. */
 static void facts_sort(Facts *facts) {
     VEC_RESERVE(facts, 1); /* from here on, `items` is not NULL */
-    qsort(facts->items, facts->n, sizeof(Fact), compare_facts);
+    qsort(facts->items, facts->n, sizeof(Fact), compare_uint64);
     size_t n_kept = 0;
     for (size_t i = 0; i < facts->n; i++)
         if (n_kept == 0 || facts->items[i] != facts->items[n_kept - 1])

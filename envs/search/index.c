@@ -11,7 +11,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/heartbeat.h"
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "envs/search/characters.h"

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/files.h"
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "engine/base/string_map.h"
 
 /* Which files make up a split */

@@ -1,7 +1,6 @@
 #include "envs/search/search.h"
 
 #include "engine/base/files.h"
-#include "engine/base/remedy.h"
 #include "envs/search/exact_match.h"
 #include "envs/search/questions.h"
 #include "envs/search/retriever.h"
@@ -164,7 +163,7 @@ static bool open_retriever(Retriever **out, const EnvOptions *options, uv_loop_t
                     "env.data must be a folder of question files, and there is none at %s. "
                     "For the official ones",
                     options->data);
-        return remedy_suggest(err, "setup-env", "search");
+        return error_suggest_tool(err, "setup-env", "search");
     }
     return splits_check(options, err) &&
            (*options->search_url ? remote_retriever_create : local_retriever_create)(out, options,

@@ -1,7 +1,6 @@
 #include "envs/workers/shipped_worker.h"
 
 #include "engine/base/files.h"
-#include "engine/base/remedy.h"
 #include "envs/workers/worker_pool.h"
 
 bool shipped_worker_find(Strings *command, const char *name, const char *env_name, Error *err) {
@@ -15,7 +14,7 @@ bool shipped_worker_find(Strings *command, const char *name, const char *env_nam
     if (!script) return false;
     if (path_exists(python)) return true;
     error_write(err, "%s is not installed (no %s)", env_name, python);
-    return remedy_suggest(err, "setup-env", env_name);
+    return error_suggest_tool(err, "setup-env", env_name);
 }
 
 bool shipped_worker_create(Env **out, const EnvOptions *options, const RunInfo *run,

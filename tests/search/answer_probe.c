@@ -1,7 +1,7 @@
 /* answer_probe FILE: prints each JSON string in the file as exact match normalises it. */
 #include <stdio.h>
 
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "envs/search/exact_match.h"
 
 static bool print_normalised(void *user, const cJSON *json, size_t line, Error *err) {

@@ -2,7 +2,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "tests/search/scratch.h"
 
 static bool note_line(void *user, const cJSON *json, size_t line, Error *err) {

@@ -2,7 +2,7 @@
 #include <libgen.h>
 
 #include "engine/base/files.h"
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"

@@ -3,15 +3,13 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
-#include "engine/base/remedy.h"
 
 enum { ADAPTER_DEPTH = 2 }; /* as in adapters/default/ */
 
 /* A folder that a variable names, or NULL. Hugging Face's client expands a leading ~. */
 static char *folder_in(const char *variable) {
-    const char *value = getenv(variable), *home = getenv("HOME");
-    if (!value || !*value) return NULL;
-    return home && text_starts_with(value, "~/") ? path_join(home, value + 2) : alloc_string(value);
+    const char *value = getenv(variable);
+    return value && *value ? path_expand_home(value) : NULL;
 }
 
 /* Where that client downloads to. */
@@ -51,7 +49,7 @@ bool hub_check_file(const char *model, const char *folder, const char *file, boo
     if (!hub_is_name(model) || folder_has(folder, file) || !should_have(folder, file, is_usual))
         return true;
     error_write(err, "the cache's copy of %s lacks %s", model, file);
-    return remedy_suggest(err, "fetch-model", model);
+    return error_suggest_tool(err, "fetch-model", model);
 }
 
 /* Without one of these a model would load, and behave differently. */
@@ -75,7 +73,7 @@ static char *locate_cached(const char *name, Error *err) {
                              commit.items);
     else
         error_write(err, "the model %s is neither a folder nor in the cache %s", name, cache);
-    if (!folder) remedy_suggest(err, "fetch-model", name);
+    if (!folder) error_suggest_tool(err, "fetch-model", name);
     if (folder && !check_optional_files(name, folder, err)) {
         free(folder);
         folder = NULL;

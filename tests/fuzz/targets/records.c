@@ -1,5 +1,5 @@
 /* JSON itself, configs, and the records that runs write and read again. */
-#include "engine/base/json_source.h"
+#include "engine/base/json.h"
 #include "engine/run/run_folder.h"
 #include "engine/train/sft.h"
 #include "tests/fuzz/sandbox.h"

@@ -102,9 +102,7 @@ bool card_write(const char *folder, const cJSON *manifest, Error *err) {
         text_addf(&card, "\n%s\n", loss);
         free(loss);
     }
-    char *path = path_join(folder, "README.md");
-    bool ok = file_write(path, card.items, card.n, err);
-    free(path);
+    bool ok = file_write_in(folder, "README.md", &card, err);
     VEC_FREE(&card);
     return ok;
 }

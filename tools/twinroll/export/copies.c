@@ -7,9 +7,7 @@
 static bool copy_file(const char *folder, const char *name, const char *from_folder,
                       const char *from_name, Error *err) {
     char *from = path_join(from_folder, from_name), *to = path_join(folder, name);
-    Text bytes = {0};
-    bool ok = file_read(&bytes, from, INT32_MAX, err) && file_write(to, bytes.items, bytes.n, err);
-    VEC_FREE(&bytes);
+    bool ok = file_copy(from, to, err);
     free(to);
     free(from);
     return ok;

@@ -1,6 +1,6 @@
 #include "tools/twinroll/export/recorded.h"
 
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"

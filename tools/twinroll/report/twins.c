@@ -1,6 +1,6 @@
 #include "tools/twinroll/report/twins.h"
 
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 
 /* A paper-sized step has about 4,000 turns in 20 MB. */
 enum { MAX_PAIRS = 3, ENOUGH_TURNS = 1000 };

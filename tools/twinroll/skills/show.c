@@ -1,7 +1,7 @@
 /* show.c: `twinroll skills show`. */
 #include <inttypes.h>
 
-#include "engine/base/json_lines.h"
+#include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/run/run_folder.h"
 #include "tools/twinroll/skills/actions.h"

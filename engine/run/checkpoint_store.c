@@ -1,5 +1,7 @@
 #include "engine/run/checkpoint_store.h"
 
+#include <errno.h>
+#include <libgen.h>
 #include <limits.h>
 #include <unistd.h>
 
@@ -34,6 +36,35 @@ bool checkpoint_store_find(int *step, const char *run_dir, Error *err) {
     VEC_FREE(&steps);
     if (!ok && is_damaged) return error_wrap(err, "no checkpoint is whole");
     return ok;
+}
+
+/* The RUN of RUN/checkpoints/NAME or RUN/best, by the names in an absolute path, which it takes. */
+static char *run_above(char *path) {
+    if (!path) return NULL;
+    bool is_best = text_equal(basename(path), "best");
+    char *parent = dirname(path);
+    char *run = text_ends_with(parent, "/" FOLDER) ? dirname(parent) : is_best ? parent : NULL;
+    run = run && folder_has(run, RUN_CONFIG_FILE) ? alloc_string(run) : NULL;
+    free(path);
+    return run;
+}
+
+bool checkpoint_find(FoundCheckpoint *found, const char *folder, bool resolves, Error *err) {
+    *found = (FoundCheckpoint){0};
+    char *path = resolves ? realpath(folder, NULL) : alloc_string(folder);
+    if (!path) return error_set(err, "cannot read %s: %s", folder, strerror(errno));
+    if (!checkpoint_is_one(path)) {
+        found->run_dir = path;
+        if (!checkpoint_store_find(&found->step, path, err)) return false;
+        if (found->step) found->path = checkpoint_store_path(path, found->step);
+        return !found->path || checkpoint_read_step(&found->step, found->path, err);
+    }
+    found->path = path;
+    /* `best` is a link until a copy follows it, and `checkpoints` may lead to another disk. */
+    found->run_dir = run_above(realpath(path, NULL));
+    if (!found->run_dir) found->run_dir = run_above(path_absolute(folder));
+    return checkpoint_verify(path, &(bool){0}, err) &&
+           checkpoint_read_step(&found->step, path, err);
 }
 
 bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *err) {

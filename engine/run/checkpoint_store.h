@@ -13,6 +13,17 @@ bool checkpoint_store_list(Ids *steps, const char *run_dir, Error *err);
  * has no checkpoint. Fails if all are damaged. */
 bool checkpoint_store_find(int *step, const char *run_dir, Error *err);
 
+typedef struct {
+    char *path;    /* verified; NULL if there is none */
+    char *run_dir; /* NULL for a checkpoint that lies in no run */
+    int step;
+} FoundCheckpoint;
+
+/* Finds what a user means by `folder`: that checkpoint, or that run's newest whole one. With
+ * `resolves`, links are followed now, since a live run may move RUN/best. The caller frees both
+ * strings, also after a failure. */
+bool checkpoint_find(FoundCheckpoint *found, const char *folder, bool resolves, Error *err);
+
 bool checkpoint_store_add(const char *run_dir, const Snapshot *snapshot, Error *err);
 /* Removes what a kill left of a save, or of a checkpoint that was being removed. */
 bool checkpoint_store_clean(const char *run_dir, Error *err);

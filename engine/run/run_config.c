@@ -1,6 +1,7 @@
 #include "engine/run/run_config.h"
 
 #include "engine/base/files.h"
+#include "engine/run/run_folder.h"
 
 #define ROWS_OF RunOptions
 const ConfigRow RUN_ROWS[] = {
@@ -52,4 +53,12 @@ void run_config_rebase(Config config, const char *from, const char *to) {
     VEC_FREE(&fields);
     free(new);
     free(old);
+}
+
+bool run_config_read(Config config, const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    bool ok = config_read(config, path, err);
+    if (ok) run_config_rebase(config, config_text(config, "run.dir"), run_dir);
+    free(path);
+    return ok;
 }

@@ -19,4 +19,7 @@ static inline bool step_is_due(int step, int every, const RunOptions *options) {
  * it that was moved. run.dir is left to the caller. */
 void run_config_rebase(Config config, const char *from, const char *to);
 
+/* Applies a run's config.json, rebased to where the run is now. */
+bool run_config_read(Config config, const char *run_dir, Error *err);
+
 #endif

@@ -6,6 +6,7 @@
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"
+#include "engine/run/checkpoint_store.h"
 #include "engine/run/result_table.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"
@@ -17,46 +18,38 @@
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"
 #include "tools/twinroll/shared/output_file.h"
-#include "tools/twinroll/shared/run_of.h"
 #include "tools/twinroll/shared/wiring.h"
 
 typedef struct {
     Settings settings;
-    char *run_dir, *checkpoint; /* NULL for a config */
+    FoundCheckpoint checkpoint; /* all zeros for a config */
     cJSON *overrides;           /* of the run's settings, by dotted key */
     const char *episodes_path;  /* NULL unless given */
-    int step;
-    bool has_own_memory; /* the checkpoint's */
+    bool has_own_memory;        /* the checkpoint's */
 } Subject;
 
 /* The checkpoint's adapter and memory take the place of those that the run started from. How many
  * GPUs it was trained on, and where, says nothing of this machine. */
 static bool read_trained(Subject *subject, const char *folder, Error *err) {
-    if (!find_checkpoint(&subject->checkpoint, folder, checkpoint_is_one(folder), err))
-        return false;
-    if (!subject->checkpoint) return error_set(err, "%s is no checkpoint, and holds none", folder);
-    if (!checkpoint_read_step(&subject->step, subject->checkpoint, err)) return false;
-    const char *run_dir = subject->run_dir =
-        checkpoint_is_one(folder) ? run_of_checkpoint(folder) : alloc_string(folder);
+    if (!checkpoint_find(&subject->checkpoint, folder, false, err)) return false;
+    if (!subject->checkpoint.path)
+        return error_set(err, "%s is no checkpoint, and holds none", folder);
+    const char *run_dir = subject->checkpoint.run_dir;
     if (!run_dir || !folder_has(run_dir, RUN_CONFIG_FILE))
         return error_set(err,
                          "the run's " RUN_CONFIG_FILE
                          " is missing for %s; try eval CONFIG lora.init=%s "
                          "skills.init=%s/" CHECKPOINT_MEMORY_FILE,
-                         folder, subject->checkpoint, subject->checkpoint);
-    char *config = path_join(run_dir, RUN_CONFIG_FILE);
-    char *adapter = text_format("lora.init=%s", subject->checkpoint);
+                         folder, subject->checkpoint.path, subject->checkpoint.path);
+    char *adapter = text_format("lora.init=%s", subject->checkpoint.path);
     char *place = text_format("run.dir=%s", run_dir);
-    char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, subject->checkpoint);
+    char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, subject->checkpoint.path);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
-    bool ok = config_read(settings_config(&subject->settings), config, err);
-    run_config_rebase(settings_config(&subject->settings), subject->settings.engine.run.dir,
-                      run_dir);
-    ok = ok && args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
+    bool ok = run_config_read(settings_config(&subject->settings), run_dir, err) &&
+              args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
     free(memory);
     free(place);
     free(adapter);
-    free(config);
     return ok;
 }
 
@@ -102,7 +95,7 @@ static bool read_subject(Subject *subject, int argc, char **argv, Error *err) {
     settings_init(&subject->settings);
     if (!read_trained(subject, argv[0], err) || !override_trained(subject, argc - 1, argv + 1, err))
         return false;
-    return text_equal(subject->settings.engine.policy.lora_init, subject->checkpoint) ||
+    return text_equal(subject->settings.engine.policy.lora_init, subject->checkpoint.path) ||
            args_find_adapter(&subject->settings, err);
 }
 
@@ -133,13 +126,13 @@ static bool check_files(const Subject *subject, Error *err) {
 /* Another adapter, named on the command line, may have another base. */
 static bool check_models(const Subject *subject, Error *err) {
     const Settings *settings = &subject->settings;
-    return !subject->checkpoint ||
-           !text_equal(settings->engine.policy.lora_init, subject->checkpoint) ||
-           run_history_check_models(subject->run_dir, settings_config(settings), err);
+    return !subject->checkpoint.path ||
+           !text_equal(settings->engine.policy.lora_init, subject->checkpoint.path) ||
+           run_history_check_models(subject->checkpoint.run_dir, settings_config(settings), err);
 }
 
 static bool has_own_environment(const Subject *subject) {
-    return subject->checkpoint && !json_get(subject->overrides, "env.name") &&
+    return subject->checkpoint.path && !json_get(subject->overrides, "env.name") &&
            !json_get(subject->overrides, "env.class") &&
            !json_get(subject->overrides, "env.command") &&
            !json_get(subject->overrides, "env.options");
@@ -152,10 +145,10 @@ static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluste
            (!checks || check_models(subject, err)) &&
            (!has_own_environment(subject) ||
             checkpoint_load_success_signals(&wiring->context.engine->success_signals,
-                                            subject->checkpoint, err)) &&
+                                            subject->checkpoint.path, err)) &&
            (!subject->has_own_memory ||
-            checkpoint_load_memory(wiring->context.memory, subject->checkpoint, wiring->run.key_env,
-                                   err)) &&
+            checkpoint_load_memory(wiring->context.memory, subject->checkpoint.path,
+                                   wiring->run.key_env, err)) &&
            agreement_check_state(&wiring->context, err);
 }
 
@@ -177,7 +170,8 @@ static bool report(const cJSON *metrics, const RolloutContext *context, const Su
                    int trial, Error *err) {
     if (!validate_check_scored(metrics, err)) return false;
     Error cause;
-    if (subject->run_dir && !evals_add(subject->run_dir, metrics, subject->overrides, &cause))
+    if (subject->checkpoint.run_dir &&
+        !evals_add(subject->checkpoint.run_dir, metrics, subject->overrides, &cause))
         log_warning("the report will not have this result: %s", cause.message);
     int n_trials = context->options->eval.trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);
@@ -204,7 +198,7 @@ static bool run_trials(const RolloutContext *context, const Subject *subject, Er
     bool ok = true, writes = cluster_rank(context->cluster) == 0;
     Text log = {0};
     for (int trial = 1; ok && trial <= n_trials; trial++) {
-        cJSON *metrics = metrics_create(subject->step);
+        cJSON *metrics = metrics_create(subject->checkpoint.step);
         if (n_trials > 1) metrics_add(metrics, "trial", trial);
         Text episodes = {0};
         ok = validate_trial(context, &episodes, metrics, trial, n_trials, err);
@@ -244,8 +238,8 @@ static int command_eval(int argc, char **argv) {
     if (status == STATUS_DONE) status = evaluate(&launch, &subject);
     status = launch_close(&launch, status);
     settings_free(&subject.settings);
-    free(subject.checkpoint);
-    free(subject.run_dir);
+    free(subject.checkpoint.path);
+    free(subject.checkpoint.run_dir);
     cJSON_Delete(subject.overrides);
     return status;
 }

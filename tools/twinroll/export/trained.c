@@ -1,27 +1,20 @@
 #include "tools/twinroll/export/trained.h"
 
-#include <errno.h>
-
 #include "engine/model/formats/peft.h"
 #include "engine/run/checkpoint.h"
+#include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/shared/commands.h"
-#include "tools/twinroll/shared/run_of.h"
 
-/* Links are followed once, since a run that is still training may move RUN/best. */
 static bool locate(Trained *trained, const char *path, Error *err) {
-    char *folder = realpath(path, NULL);
-    if (!folder) return error_set(err, "cannot read %s: %s", path, strerror(errno));
-    bool is_checkpoint = checkpoint_is_one(folder);
-    trained->run_dir = is_checkpoint ? run_of_checkpoint(path) : alloc_string(folder);
-    bool ok = find_checkpoint(&trained->checkpoint, folder, is_checkpoint, err) &&
-              (trained->checkpoint ||
-               error_set(err, "%s is neither a checkpoint nor a run that has saved one", path)) &&
-              checkpoint_read_step(&trained->step, trained->checkpoint, err);
-    free(folder);
+    FoundCheckpoint found;
+    bool ok = checkpoint_find(&found, path, true, err);
+    trained->checkpoint = found.path, trained->run_dir = found.run_dir, trained->step = found.step;
     if (!ok) return false;
+    if (!found.path)
+        return error_set(err, "%s is neither a checkpoint nor a run that has saved one", path);
     if (!trained->run_dir)
         return error_set(err,
                          "the run's " RUN_CONFIG_FILE " is missing for %s: export needs a "
@@ -34,14 +27,11 @@ static bool locate(Trained *trained, const char *path, Error *err) {
 }
 
 static bool read_settings(Trained *trained, const char *model, Error *err) {
-    char *config = path_join(trained->run_dir, RUN_CONFIG_FILE);
+
     char *moved = model ? text_format("model=%s", model) : NULL;
-    bool ok = config_read(settings_config(&trained->settings), config, err);
-    run_config_rebase(settings_config(&trained->settings), trained->settings.engine.run.dir,
-                      trained->run_dir);
-    ok = ok && (!moved || settings_override(&trained->settings, moved, err));
+    bool ok = run_config_read(settings_config(&trained->settings), trained->run_dir, err) &&
+              (!moved || settings_override(&trained->settings, moved, err));
     free(moved);
-    free(config);
     return ok;
 }
 

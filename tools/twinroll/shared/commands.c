@@ -91,32 +91,21 @@ bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
     return ok;
 }
 
-bool find_checkpoint(char **found, const char *folder, bool is_checkpoint, Error *err) {
-    *found = NULL;
-    if (is_checkpoint) {
-        if (!checkpoint_verify(folder, &(bool){0}, err)) return false;
-        *found = alloc_string(folder);
-        return true;
-    }
-    int step = 0;
-    if (!checkpoint_store_find(&step, folder, err)) return false;
-    if (step) *found = checkpoint_store_path(folder, step);
-    return true;
-}
-
 bool args_find_adapter(Settings *settings, Error *err) {
-    char *folder = settings->engine.policy.lora_init, *found = NULL;
+    const char *folder = settings->engine.policy.lora_init;
     if (!*folder) return true;
+    /* A run's copy of its first adapter has checksums and no state. Another trainer's adapter may
+     * have a state.json of its own. */
     bool has_sums = folder_has(folder, CHECKSUMS_FILE);
-    if (has_sums && !folder_has(folder, CHECKPOINT_STATE_FILE)) /* as RUN/lora.init */
-        return checksums_verify(folder, &(bool){0}, err) ||
+    if (has_sums != folder_has(folder, CHECKPOINT_STATE_FILE))
+        return !has_sums || checksums_verify(folder, &(bool){0}, err) ||
                error_wrap(err, "lora.init: %s", folder);
-    if (!find_checkpoint(&found, folder, has_sums, err)) return error_wrap(err, "lora.init");
-    if (found) {
-        settings->engine.policy.lora_init = found;
-        free(folder);
-    }
-    return true;
+    FoundCheckpoint found;
+    bool ok = checkpoint_find(&found, folder, false, err) || error_wrap(err, "lora.init");
+    if (ok && found.path) config_set_text(settings_config(settings), "lora.init", found.path);
+    free(found.path);
+    free(found.run_dir);
+    return ok;
 }
 
 bool flush_stdout(Error *err) {

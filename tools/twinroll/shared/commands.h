@@ -41,9 +41,6 @@ bool args_read_settings(Settings *settings, int argc, char **argv, Error *err);
 /* The same for CONFIG alone, whose JSON the caller gets to free as well. */
 bool args_read_config(Settings *settings, cJSON **config, int argc, char **argv, Error *err);
 
-/* Sets *found to a verified checkpoint, for the caller to free: the folder if it `is_checkpoint`,
- * or else the newest of that run. It is NULL if the folder holds none. */
-bool find_checkpoint(char **found, const char *folder, bool is_checkpoint, Error *err);
 /* If lora.init names a run, makes it name its newest checkpoint. Refuses a damaged one. */
 bool args_find_adapter(Settings *settings, Error *err);
 

@@ -3,10 +3,10 @@
 #include "engine/base/files.h"
 #include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"
+#include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/methods.h"
-#include "tools/twinroll/shared/run_of.h"
 
 BankEntry entry_of(const Bank *bank, PoolKind kind, const Skill *skill) {
     return (BankEntry){kind, skill, pool_key_of(&bank->pools[kind], skill)};
@@ -51,15 +51,12 @@ static bool is_run(const char *folder) {
 static bool read_run(BankSource *source, const char *run_dir, Error *err) {
     source->run_dir = alloc_string(run_dir);
     for (size_t n = strlen(run_dir); n > 1 && run_dir[n - 1] == '/';) source->run_dir[--n] = '\0';
-    char *config = path_join(run_dir, RUN_CONFIG_FILE);
-    bool ok = config_read(settings_config(&source->settings), config, err) &&
+    bool ok = run_config_read(settings_config(&source->settings), run_dir, err) &&
               run_folder_list(&source->steps, run_dir, "skills", ".json", err);
-    run_config_rebase(settings_config(&source->settings), source->settings.engine.run.dir, run_dir);
     /* What it was trained on says nothing of this machine. */
     ok = ok && settings_override(&source->settings, "gpus=1", err) &&
          (source->settings.engine.device.choice != DEVICE_CUDA ||
           settings_override(&source->settings, "device=auto", err));
-    free(config);
     if (!ok || method_embeds(&source->settings.method)) return ok;
     return error_set(err, "%s has no bank, as method=%s keeps none", source->run_dir,
                      METHOD_NAMES[source->settings.method.kind]);
@@ -78,12 +75,12 @@ static bool find_in_run(BankSource *source, const char *run_dir, int step, Error
 }
 
 static bool find_in_checkpoint(BankSource *source, const char *folder, Error *err) {
-    if (!checkpoint_verify(folder, &(bool){0}, err) ||
-        !checkpoint_read_step(&source->step, folder, err))
-        return false;
-    char *run_dir = run_of_checkpoint(folder);
-    bool ok = !run_dir || !is_run(run_dir) || read_run(source, run_dir, err);
-    free(run_dir);
+    FoundCheckpoint found;
+    bool ok = checkpoint_find(&found, folder, false, err) &&
+              (!found.run_dir || !is_run(found.run_dir) || read_run(source, found.run_dir, err));
+    source->step = found.step;
+    free(found.path);
+    free(found.run_dir);
     source->file = path_join(folder, CHECKPOINT_MEMORY_FILE);
     return ok && (path_exists(source->file) ||
                   error_set(err, "%s has no bank, as its method keeps none", folder));

@@ -1,5 +1,7 @@
 #include "engine/model/policy.h"
 
+#include "engine/model/formats/peft.h"
+
 #define ROWS_OF PolicyOptions
 const ConfigRow POLICY_ROWS[] = {
     MODEL_ROW(model, "model", "", 0,
@@ -15,3 +17,20 @@ const ConfigRow POLICY_ROWS[] = {
     {0},
 };
 #undef ROWS_OF
+
+bool policy_open(Policy *policy, Device *device, const char *model, const char *adapter_folder,
+                 int n_positions, Error *err) {
+    Vocabulary *vocabulary = &policy->vocabulary;
+    return decoder_open(&policy->decoder, device, model, n_positions, true, err) &&
+           (vocabulary->tokenizer || vocabulary_open(vocabulary, model, err)) &&
+           vocabulary_check_rows(vocabulary->tokenizer, policy->decoder->shape.n_vocab, model,
+                                 err) &&
+           (!*adapter_folder || peft_open(&policy->adapter, policy->decoder, adapter_folder, err));
+}
+
+void policy_close(Policy *policy) {
+    adapter_destroy(policy->adapter);
+    decoder_destroy(policy->decoder);
+    vocabulary_close(&policy->vocabulary);
+    *policy = (Policy){0};
+}

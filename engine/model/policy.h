@@ -1,7 +1,8 @@
-/* policy.h: which model is trained, and its adapter. */
+/* policy.h: a language model as every command opens it: vocabulary, decoder and LoRA adapter. */
 #ifndef MODEL_POLICY_H
 #define MODEL_POLICY_H
-#include "engine/text/chat.h"
+#include "engine/model/adapter.h"
+#include "engine/model/vocabulary.h"
 
 typedef struct {
     char *model;
@@ -12,5 +13,20 @@ typedef struct {
 } PolicyOptions;
 
 extern const ConfigRow POLICY_ROWS[];
+
+/* All zeros is closed. */
+typedef struct {
+    Vocabulary vocabulary;
+    Decoder *decoder;
+    Adapter *adapter; /* NULL for the base model alone */
+} Policy;
+
+/* Checks `model`, a folder or a hub name, and the config of the PEFT adapter in `adapter_folder`,
+ * which may be empty. Allocates nothing on the device: decoder_load and peft_load do. Opens the
+ * vocabulary unless the caller has, and never its chat template. `n_positions` is as for
+ * decoder_open. Borrows `device`. The caller closes the policy, also after a failure. */
+bool policy_open(Policy *policy, Device *device, const char *model, const char *adapter_folder,
+                 int n_positions, Error *err);
+void policy_close(Policy *policy);
 
 #endif

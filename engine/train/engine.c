@@ -8,44 +8,49 @@
 #include "engine/run/run_folder.h"
 #include "engine/train/model_client.h"
 
+/* Opening */
+
 /* A run that resumes takes its adapter from its checkpoint. */
-static bool check_model_folder(const EngineOptions *options, EngineUse use, Error *err) {
+static bool check_model_folder(const Engine *engine, Error *err) {
+    const EngineOptions *options = engine->options;
     Ids saved = {0};
-    if (use.trains) run_folder_list(&saved, options->run.dir, "checkpoints", "", &(Error){""});
+    if (engine->use.trains)
+        run_folder_list(&saved, options->run.dir, "checkpoints", "", &(Error){""});
     bool resumes = saved.n > 0;
     VEC_FREE(&saved);
     return resumes || hub_check_adapter(options->policy.model, options->policy.lora_init, err);
 }
 
-static bool open_policy(Engine *engine, Device *device, Error *err) {
-    const EngineOptions *options = engine->options;
-    int context = options->rollout.max_prompt_tokens + options->rollout.max_response_tokens;
-    if (!decoder_open(&engine->decoder, device, options->policy.model, context, true, err) ||
-        !vocabulary_open(&engine->vocabulary, options->policy.model, err) ||
-        !vocabulary_check_rows(engine->vocabulary.tokenizer, engine->decoder->shape.n_vocab,
-                               options->policy.model, err) ||
-        !vocabulary_open_chat(&engine->vocabulary, &options->policy.chat, err))
-        return false;
-    return context == engine->decoder->n_positions ||
-           error_set(err,
-                     "rollout.max_prompt_tokens + rollout.max_response_tokens is %d, but %s has "
-                     "only %d positions",
-                     context, options->policy.model, engine->decoder->n_positions);
-}
-
-static bool open_adapters(Engine *engine, EngineUse use, Error *err) {
-    const EngineOptions *options = engine->options;
-    if (!*options->policy.lora_init) {
-        engine->adapter =
-            adapter_create(engine->decoder, options->policy.lora_rank,
-                           options->policy.lora_alpha > 0 ? options->policy.lora_alpha
-                                                          : options->policy.lora_rank);
-        return true;
+static bool open_policy(Engine *engine, Error *err) {
+    const PolicyOptions *options = &engine->options->policy;
+    const RolloutOptions *rollout = &engine->options->rollout;
+    Policy *policy = &engine->policy;
+    Vocabulary *given = engine->use.vocabulary;
+    int n_positions = rollout->max_prompt_tokens + rollout->max_response_tokens;
+    if (given) {
+        policy->vocabulary = *given;
+        *given = (Vocabulary){0};
+        n_positions = engine->use.n_positions;
     }
-    if (!peft_open(&engine->adapter, engine->decoder, options->policy.lora_init, err)) return false;
-    if (use.trains && options->update.kl > 0)
+    if (!check_model_folder(engine, err) ||
+        !policy_open(policy, engine->device, options->model, options->lora_init, n_positions, err))
+        return false;
+    if (given) return true;
+
+    if (!vocabulary_open_chat(&policy->vocabulary, &options->chat, err)) return false;
+    if (n_positions > policy->decoder->n_positions)
+        return error_set(
+            err,
+            "rollout.max_prompt_tokens + rollout.max_response_tokens is %d, but %s has "
+            "only %d positions",
+            n_positions, options->model, policy->decoder->n_positions);
+    if (!policy->adapter)
+        policy->adapter =
+            adapter_create(policy->decoder, options->lora_rank,
+                           options->lora_alpha > 0 ? options->lora_alpha : options->lora_rank);
+    else if (engine->use.trains && engine->options->update.kl > 0)
         engine->reference =
-            adapter_create(engine->decoder, engine->adapter->rank, engine->adapter->alpha);
+            adapter_create(policy->decoder, policy->adapter->rank, policy->adapter->alpha);
     return true;
 }
 
@@ -56,23 +61,185 @@ static void lay_out_state(Engine *engine) {
                                             rollout->tasks, rollout->group, rollout->max_turns);
 }
 
-bool engine_plan(Engine *engine, EngineUse use, Error *err) {
-    const Device *device = engine->decoder->device;
-    int n_sharers = use.only_plans && device->caps.host_memory
-                        ? engine->options->device.gpus
-                        : device_count_sharers(device, engine->cluster);
-    PlanParts parts = {
-        engine->options,   &engine->vocabulary, engine->decoder,      engine->adapter,
-        engine->reference, engine->embedder,    engine->state.n_used, n_sharers};
-    return plan_make(&engine->plan, &parts, err);
+bool engine_open(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
+                 Error *err) {
+    Engine *engine = *out = NEW(Engine);
+    *engine = (Engine){.options = options,
+                       .use = use,
+                       .device = device,
+                       .cluster = use.cluster,
+                       .state = {.device = device},
+                       .shared = {.device = device}};
+    bool has_policy = use.samples || use.scores || use.trains;
+    if (has_policy && !open_policy(engine, err)) return false;
+    if (use.embedder && !embedder_open(&engine->embedder, device, use.embedder, err))
+        return has_policy && error_wrap(err, "skills.embedder");
+    model_client_install(engine);
+    if (!use.trains) return true;
+    lay_out_state(engine);
+    /* NCCL takes its buffers before the plan looks at what is free. */
+    return reducer_open(&engine->reducer, engine->cluster, device, &options->cluster, err);
 }
 
-/* NCCL takes its buffers before the plan looks at what is free. */
-static bool prepare_training(Engine *engine, Error *err) {
-    lay_out_state(engine);
-    return reducer_open(&engine->reducer, engine->cluster, engine->decoder->device,
-                        &engine->options->cluster, err);
+/* Planning */
+
+static size_t measure_sampling(const Engine *engine) {
+    Arena counter = {.device = engine->device};
+    scheduler_destroy(
+        scheduler_create(&counter, engine->decoder, &engine->vocabulary, &engine->plan.scheduler));
+    return counter.n_used;
 }
+
+static size_t measure_training(const Engine *engine) {
+    Arena counter = {.device = engine->device};
+    train_pass_destroy(train_pass_create(&counter, engine->decoder, &engine->plan.train_pass));
+    return counter.n_used;
+}
+
+static size_t count_fixed_bytes(const Plan *plan) {
+    return plan->weight_bytes + plan->adapter_bytes + plan->embedder_bytes + plan->workspace_bytes;
+}
+
+static size_t count_total_bytes(const Plan *plan) {
+    return count_fixed_bytes(plan) + MAX(plan->sampling_bytes, plan->training_bytes);
+}
+
+static bool check_holds_sequence(const Engine *engine, const char *key, int n_tokens, Error *err) {
+    return n_tokens == 0 || n_tokens >= engine->decoder->n_positions ||
+           error_set(err, "%s must be at least %s, %d", key,
+                     engine->use.vocabulary
+                         ? "the longest sequence"
+                         : "rollout.max_prompt_tokens + rollout.max_response_tokens",
+                     engine->decoder->n_positions);
+}
+
+/* At its smallest: KV pages for one sequence, and the activations of one layer. */
+static bool plan_policy(Engine *engine, Error *err) {
+    const EngineOptions *options = engine->options;
+    const EngineUse *use = &engine->use;
+    const Capabilities *caps = &engine->device->caps;
+    const Policy *policy = &engine->policy;
+    Plan *plan = &engine->plan;
+    int context = policy->decoder->n_positions, rank = policy->adapter ? policy->adapter->rank : 0;
+    int batch = options->inference.batch_tokens, microbatch = options->update.microbatch_tokens;
+    if (!check_holds_sequence(engine, "train.microbatch_tokens", microbatch, err) ||
+        !check_holds_sequence(engine, "rollout.kv_tokens", options->inference.kv_tokens, err))
+        return false;
+    if (use->samples) {
+        plan->scheduler = (SchedulerSizes){
+            .batch_tokens = batch ? batch : caps->batch_tokens,
+            .max_sequences = use->n_sequences ? use->n_sequences : options->rollout.max_episodes,
+            .n_pages = MAX(context, options->inference.kv_tokens),
+            .rank = rank};
+        plan->sampling_bytes = measure_sampling(engine);
+    }
+    if (use->scores || use->trains) {
+        plan->train_pass = (TrainPassSizes){
+            .max_tokens = microbatch ? microbatch : MAX(context, caps->microbatch_tokens),
+            .n_vocab = use->scores ? policy->decoder->shape.n_vocab
+                                   : tokenizer_size(policy->vocabulary.tokenizer),
+            .rank = rank,
+            .n_kept = use->trains};
+        plan->training_bytes = measure_training(engine);
+    }
+    plan->workload = decoder_workload(
+        policy->decoder, MAX(plan->scheduler.batch_tokens, plan->train_pass.max_tokens),
+        plan->scheduler.max_sequences, rank);
+    plan->workspace_bytes = engine->device->workspace_bytes(engine->device, &plan->workload);
+    plan->weight_bytes = policy->decoder->n_bytes;
+    plan->adapter_bytes = (policy->adapter ? policy->adapter->n_bytes : 0) + engine->state.n_used +
+                          (engine->reference ? engine->reference->n_bytes : 0);
+    return true;
+}
+
+/* Up to what every running sequence would need if they shared nothing. */
+static void add_pages(Engine *engine, size_t room_bytes) {
+    const Decoder *decoder = engine->decoder;
+    Plan *plan = &engine->plan;
+    size_t n_useful = MIN((size_t)plan->scheduler.max_sequences * (size_t)decoder->n_positions,
+                          (size_t)INT32_MAX);
+    size_t n_more = (room_bytes - plan->sampling_bytes) / decoder_page_bytes(decoder);
+    /* One page is held back, for the arena's rounding. */
+    plan->scheduler.n_pages =
+        (int)MIN(n_useful, (size_t)plan->scheduler.n_pages + MAX(n_more, 1) - 1);
+    plan->sampling_bytes = measure_sampling(engine);
+}
+
+static void keep_layers(Engine *engine, size_t room_bytes) {
+    Plan *plan = &engine->plan;
+    plan->train_pass.n_kept = engine->decoder->shape.n_layers;
+    while ((plan->training_bytes = measure_training(engine)) > room_bytes)
+        plan->train_pass.n_kept--;
+}
+
+static bool refuse_plan(const Engine *engine, Error *err) {
+    char *table = plan_describe(&engine->plan);
+    error_set(err,
+              "this does not fit on the %s device, even at its smallest:\n%s\n"
+              "For sampling, lower rollout.batch_tokens, kv_tokens, max_episodes or "
+              "max_prompt_tokens; for training, train.microbatch_tokens; for the adapter and "
+              "optimiser, lora.rank, rollout.tasks or env.max_turns.%s",
+              engine->device->kind, table,
+              engine->plan.is_limit_unmet ? "" : " Or raise memory.limit_gb.");
+    free(table);
+    return false;
+}
+
+bool engine_plan(Engine *engine, Error *err) {
+    const EngineOptions *options = engine->options;
+    Device *device = engine->device;
+    Plan *plan = &engine->plan;
+    int n_sharers = engine->use.only_plans && device->caps.host_memory
+                        ? options->device.gpus
+                        : device_count_sharers(device, engine->cluster);
+    double free_bytes = (double)device->available_bytes(device) / n_sharers,
+           limit = options->device.memory_limit_gb * (1 << 30);
+    *plan = (Plan){.budget_bytes = (size_t)(limit > 0 ? MIN(limit, free_bytes)
+                                                      : free_bytes * device->caps.memory_share),
+                   .is_limit_unmet = limit > free_bytes};
+    if (engine->decoder && !plan_policy(engine, err)) return false;
+    if (engine->embedder) {
+        Workload embedding = embedder_workload(engine->embedder);
+        plan->embedder_bytes = embedder_bytes(engine->embedder);
+        plan->workspace_bytes =
+            MAX(plan->workspace_bytes, device->workspace_bytes(device, &embedding));
+    }
+    if (count_total_bytes(plan) > plan->budget_bytes) return refuse_plan(engine, err);
+
+    size_t room_bytes = plan->budget_bytes - count_fixed_bytes(plan);
+    if (engine->use.samples && !options->inference.kv_tokens) add_pages(engine, room_bytes);
+    if (engine->use.trains && options->update.recompute == RECOMPUTE_AUTO)
+        keep_layers(engine, room_bytes);
+    return true;
+}
+
+char *plan_describe(const Plan *plan) {
+    Text text = {0};
+    text_addf(&text, "  %7.2f GiB  weights\n", to_gib(plan->weight_bytes));
+    text_addf(&text, "  %7.2f GiB  adapter and optimiser\n", to_gib(plan->adapter_bytes));
+    text_addf(&text, "  %7.2f GiB  embedder\n", to_gib(plan->embedder_bytes));
+    text_addf(&text, "  %7.2f GiB  kernel workspace\n", to_gib(plan->workspace_bytes));
+    if (plan->sampling_bytes)
+        text_addf(&text, "  %7.2f GiB  sampling, with KV pages for %d tokens\n",
+                  to_gib(plan->sampling_bytes), plan->scheduler.n_pages);
+    if (plan->train_pass.n_kept)
+        text_addf(&text,
+                  "  %7.2f GiB  training, in the same memory: trees of %d tokens, %d layers kept\n",
+                  to_gib(plan->training_bytes), plan->train_pass.max_tokens,
+                  plan->train_pass.n_kept);
+    else if (plan->training_bytes)
+        text_addf(&text, "  %7.2f GiB  scoring: trees of %d tokens\n", to_gib(plan->training_bytes),
+                  plan->train_pass.max_tokens);
+    text_addf(&text, "  %7.2f GiB  in all, of %.2f GiB", to_gib(count_total_bytes(plan)),
+              to_gib(plan->budget_bytes));
+    if (plan->is_limit_unmet)
+        text_add(&text, "\n  That is all that is free here, and less than memory.limit_gb. To plan "
+                        "for a GPU of that\n  size, use --dry-run with device=cuda where no GPU is "
+                        "visible.");
+    return text_take(&text);
+}
+
+/* Loading */
 
 static bool load_adapter(Adapter *adapter, const EngineOptions *options, Error *err) {
     return !adapter ||
@@ -80,52 +247,48 @@ static bool load_adapter(Adapter *adapter, const EngineOptions *options, Error *
             (!*options->policy.lora_init || peft_load(adapter, options->policy.lora_init, err)));
 }
 
-static bool load(Engine *engine, EngineUse use, Error *err) {
+static bool load_policy(Engine *engine, Error *err) {
     const Plan *plan = &engine->plan;
-    if (!load_adapter(engine->adapter, engine->options, err) ||
+    Policy *policy = &engine->policy;
+    if (!load_adapter(policy->adapter, engine->options, err) ||
         !load_adapter(engine->reference, engine->options, err) ||
-        !decoder_load(engine->decoder, err) ||
-        !device_reserve(engine->decoder->device, &plan->workload, err) ||
-        (engine->embedder && !embedder_load(engine->embedder, err)) ||
+        !decoder_load(policy->decoder, err) ||
+        !device_reserve(engine->device, &plan->workload, err) ||
         !arena_open(&engine->shared, MAX(plan->sampling_bytes, plan->training_bytes),
                     "activations and KV pages", err))
         return false;
-    engine->scheduler =
-        scheduler_create(&engine->shared, engine->decoder, &engine->vocabulary, &plan->scheduler);
-    if (!use.trains) return true;
+    if (plan->sampling_bytes)
+        engine->scheduler = scheduler_create(&engine->shared, policy->decoder, &policy->vocabulary,
+                                             &plan->scheduler);
+    engine->shared.n_used = 0;
+    if (plan->training_bytes)
+        engine->train_pass = train_pass_create(&engine->shared, policy->decoder, &plan->train_pass);
+    return true;
+}
 
+bool engine_load(Engine *engine, Error *err) {
+    if ((engine->decoder && !load_policy(engine, err)) ||
+        (engine->embedder && !embedder_load(engine->embedder, err)))
+        return false;
+    if (!engine->use.trains) return true;
     if (!arena_open(&engine->state, engine->state.n_used, "the optimiser", err)) return false;
     lay_out_state(engine);
-    engine->shared.n_used = 0;
-    engine->learner = (Learner){
-        .options = &engine->options->update,
-        .adamw = &engine->options->optimiser,
-        .temperature = engine->options->rollout.temperature,
-        .bucket_mb = engine->options->cluster.bucket_mb,
-        .train_pass = train_pass_create(&engine->shared, engine->decoder, &plan->train_pass),
-        .optimiser = &engine->optimiser,
-        .reference = engine->reference,
-        .cluster = engine->cluster,
-        .reducer = engine->reducer};
+    engine->learner = (Learner){.options = &engine->options->update,
+                                .adamw = &engine->options->optimiser,
+                                .temperature = engine->options->rollout.temperature,
+                                .bucket_mb = engine->options->cluster.bucket_mb,
+                                .train_pass = engine->train_pass,
+                                .optimiser = &engine->optimiser,
+                                .reference = engine->reference,
+                                .cluster = engine->cluster,
+                                .reducer = engine->reducer};
     return true;
 }
 
 bool engine_create(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
                    Error *err) {
-    Engine *engine = NEW(Engine);
-    *engine = (Engine){.options = options,
-                       .cluster = use.cluster,
-                       .state = {.device = device},
-                       .shared = {.device = device}};
-    bool ok = check_model_folder(options, use, err) && open_policy(engine, device, err) &&
-              open_adapters(engine, use, err) &&
-              (!use.embeds || embedder_open(&engine->embedder, device, options->embedder, err) ||
-               error_wrap(err, "skills.embedder")) &&
-              (!use.trains || prepare_training(engine, err)) && engine_plan(engine, use, err) &&
-              (use.only_plans || load(engine, use, err));
-    if (ok) model_client_install(engine);
-    *out = engine;
-    return ok;
+    return engine_open(out, device, options, use, err) && engine_plan(*out, err) &&
+           (use.only_plans || engine_load(*out, err));
 }
 
 void engine_destroy(Engine *engine) {
@@ -133,14 +296,12 @@ void engine_destroy(Engine *engine) {
     cluster_begin_wait(engine->cluster);
     if (engine->reducer) engine->reducer->close(engine->reducer);
     cluster_end_wait(engine->cluster);
-    train_pass_destroy(engine->learner.train_pass);
+    train_pass_destroy(engine->train_pass);
     scheduler_destroy(engine->scheduler);
     arena_close(&engine->shared);
     arena_close(&engine->state);
     embedder_destroy(engine->embedder);
     adapter_destroy(engine->reference);
-    adapter_destroy(engine->adapter);
-    decoder_destroy(engine->decoder);
-    vocabulary_close(&engine->vocabulary);
+    policy_close(&engine->policy);
     free(engine);
 }

@@ -1,24 +1,65 @@
-/* engine.h: the models and device memory of a run, opened and planned together. */
+/* engine.h: the models and device memory of a command, in three stages: open, plan, load.
+ *
+ * The plan decides how device memory is used before any is, so a step allocates none. The KV cache
+ * and training's activations take turns in one arena, and each gets as much of the budget as it can
+ * use: more KV pages, and fewer layers under activation checkpointing. */
 #ifndef TRAIN_ENGINE_H
 #define TRAIN_ENGINE_H
 #include "engine/learn/advantages.h"
 #include "engine/learn/update.h"
+#include "engine/model/embedder.h"
 #include "engine/rollout/memory.h"
 #include "engine/rollout/stats.h"
-#include "engine/train/plan.h"
+#include "engine/train/options.h"
 
-/* The engine owns all of it but the settings and the cluster. */
+/* What a command needs. With none of the first three, no policy is opened. */
+typedef struct {
+    bool samples;
+    bool scores; /* over every row of the head, as transformers does; not with `trains` */
+    bool trains;
+    const char *embedder; /* a folder or a hub name, or NULL */
+
+    /* For rollouts these are all zeros: the rollout's limits hold, the chat template is opened, and
+     * there is always an adapter. A command that has tokenized its own input sets them. */
+    Vocabulary *vocabulary; /* the engine takes it, and leaves it closed */
+    int n_positions;        /* of the longest sequence; it is cut to the model's */
+    int n_sequences;
+
+    bool only_plans; /* for each of the ranks that `gpus` would start, and loads nothing */
+    Cluster *cluster;
+} EngineUse;
+
+typedef struct {
+    SchedulerSizes scheduler;  /* all zeros without sampling */
+    TrainPassSizes train_pass; /* all zeros without scoring or training */
+    Workload workload;
+    size_t weight_bytes, adapter_bytes, embedder_bytes, workspace_bytes;
+    size_t sampling_bytes, training_bytes; /* the arena is the larger */
+    size_t budget_bytes;
+    bool is_limit_unmet; /* memory.limit_gb is more than is free, so that is the budget */
+} Plan;
+
+/* The engine owns all of it but the options, the device and the cluster. Parts that the use does
+ * not ask for are NULL. */
 typedef struct {
     ModelClient client;
     const EngineOptions *options;
+    EngineUse use;
+    Device *device;
     Cluster *cluster;
     Plan plan;
 
-    Vocabulary vocabulary;
-    Decoder *decoder;
-    Adapter *adapter;
-    Embedder *embedder; /* or NULL */
+    union {
+        Policy policy;
+        struct {
+            Vocabulary vocabulary;
+            Decoder *decoder;
+            Adapter *adapter;
+        };
+    };
+    Embedder *embedder;
     Scheduler *scheduler;
+    TrainPass *train_pass;
 
     /* For training only: */
     Reducer *reducer; /* NULL in a job of one rank */
@@ -31,21 +72,22 @@ typedef struct {
     SuccessSignals success_signals; /* of the environment in training; a checkpoint keeps them */
 } Engine;
 
-typedef struct {
-    bool trains, embeds;
-    bool only_plans; /* and loads nothing, so only the plan and the vocabulary are of use */
-    Cluster *cluster;
-} EngineUse;
-
-/* Checks the models and the memory plan, and only then loads. Borrows `device` and `options`.
- * The caller destroys the engine, also after a failure. */
+/* All three stages, or the first two for `only_plans`. Borrows `device` and `options`. The caller
+ * destroys the engine, also after a failure. */
 bool engine_create(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
                    Error *err);
 /* Accepts NULL. In a job of several ranks, all must come here. */
 void engine_destroy(Engine *engine);
 
-/* The part of engine_create that makes engine->plan, from the models that are open. One that only
- * plans stands for each of the ranks that `gpus` would start. */
-bool engine_plan(Engine *engine, EngineUse use, Error *err);
+/* The stages, for a caller with checks of its own between them. Opening checks the models' files.
+ */
+bool engine_open(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
+                 Error *err);
+/* What cannot fit is refused, with the table and what to lower. */
+bool engine_plan(Engine *engine, Error *err);
+bool engine_load(Engine *engine, Error *err);
+
+/* The table, for the caller to free. */
+char *plan_describe(const Plan *plan);
 
 #endif

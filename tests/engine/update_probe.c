@@ -114,7 +114,8 @@ int main(int argc, char **argv) {
               launch_open(&launch, &settings, false) == STATUS_DONE &&
               device_open(&device, launch.cluster, &settings.engine.device, &err) &&
               engine_create(&engine, device, &settings.engine,
-                            (EngineUse){.trains = true, .cluster = launch.cluster}, &err) &&
+                            (EngineUse){.samples = true, .trains = true, .cluster = launch.cluster},
+                            &err) &&
               run_updates(engine, batches, argv[2], &err);
     int status = ok ? STATUS_DONE : launch_fail(&launch, STATUS_FAILED, &err);
     engine_destroy(engine);

@@ -1,19 +1,15 @@
 /* embed.c: `twinroll embed`. */
-#include "engine/cluster/devices.h"
-#include "engine/model/embedder.h"
 #include "tools/twinroll/shared/job.h"
 
 enum { CHUNK_TEXTS = 256 };
 
-static bool open_embedder(Embedder **out, Job *job, Error *err) {
+static bool open_embedder(Job *job, Error *err) {
     if (*job->settings.engine.policy.lora_init) return error_set(err, "embed takes no --adapter");
     for (size_t i = 0; i < job->lines.n; i++)
         if (!json_string(job->lines.items[i].json, "text", NULL))
             return error_set(err, "stdin, line %zu: expected an object with a \"text\" string",
                              job->lines.items[i].number);
-    return device_open(&job->device, NULL, &job->settings.engine.device, err) &&
-           embedder_open(out, job->device, job->settings.engine.policy.model, err) &&
-           embedder_load(*out, err);
+    return job_load(job, (EngineUse){.embedder = job->settings.engine.policy.model}, 0, err);
 }
 
 static bool embed_lines(const Job *job, Embedder *embedder, Error *err) {
@@ -37,14 +33,12 @@ static bool embed_lines(const Job *job, Embedder *embedder, Error *err) {
 static int command_embed(int argc, char **argv) {
     Job job;
     job_init(&job);
-    Embedder *embedder = NULL;
     Error err;
     int status = STATUS_DONE;
-    if (!job_open(&job, argc, argv, &err) || !open_embedder(&embedder, &job, &err))
+    if (!job_open(&job, argc, argv, &err) || !open_embedder(&job, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!embed_lines(&job, embedder, &err))
+    else if (!embed_lines(&job, job.engine->embedder, &err))
         status = command_fail(STATUS_FAILED, &err);
-    embedder_destroy(embedder);
     job_close(&job);
     return status;
 }

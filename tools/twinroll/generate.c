@@ -3,8 +3,6 @@
 #include "engine/inference/scheduler.h"
 #include "tools/twinroll/shared/job.h"
 
-enum { BATCH_TOKENS = 1024, MAX_SEQUENCES = 64 };
-
 static bool open_job(Job *job, int argc, char **argv, Error *err) {
     Settings *settings = &job->settings;
 
@@ -18,36 +16,19 @@ static bool open_job(Job *job, int argc, char **argv, Error *err) {
         if (job->lines.items[i].ids.n == 0)
             return error_set(err, "stdin, line %zu: there is no token to continue from",
                              job->lines.items[i].number);
-    return job_load(job, job->max_ids + (size_t)settings->engine.rollout.max_response_tokens, err);
-}
-
-static bool create_scheduler(Scheduler **out, Job *job, Error *err) {
-    const Decoder *decoder = job->decoder;
-    SchedulerSizes sizes = {.batch_tokens = BATCH_TOKENS,
-                            .max_sequences = (int)MIN(MAX(job->lines.n, 1), MAX_SEQUENCES),
-                            .rank = job->adapter ? job->adapter->rank : 0};
-    size_t n_affordable =
-        job->device->available_bytes(job->device) / 2 / decoder_page_bytes(decoder);
-    size_t n_useful = (size_t)sizes.max_sequences * (size_t)decoder->n_positions;
-    sizes.n_pages = MAX(decoder->n_positions, (int)MIN(n_useful, n_affordable));
-    Workload workload =
-        decoder_workload(decoder, sizes.batch_tokens, sizes.max_sequences, sizes.rank);
-    scheduler_destroy(scheduler_create(&job->arena, decoder, &job->vocabulary, &sizes));
-    if (!device_reserve(job->device, &workload, err) ||
-        !arena_open(&job->arena, job->arena.n_used, "activations and KV pages", err))
-        return false;
-    *out = scheduler_create(&job->arena, decoder, &job->vocabulary, &sizes);
-    return true;
+    return job_load(job, (EngineUse){.samples = true}, settings->engine.rollout.max_response_tokens,
+                    err);
 }
 
 static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
     const Settings *settings = &job->settings;
     Response *responses = NEW_ARRAY(Response, job->lines.n);
-    scheduler_begin(scheduler, job->adapter, (float)settings->engine.eval.temperature);
+    scheduler_begin(scheduler, job->engine->policy.adapter,
+                    (float)settings->engine.eval.temperature);
     bool ok = true;
     for (size_t i = 0; ok && i < job->lines.n; i++) {
         const Ids *prompt = &job->lines.items[i].ids;
-        int room = job->decoder->n_positions - (int)prompt->n;
+        int room = job->engine->policy.decoder->n_positions - (int)prompt->n;
         Request request = {
             .prompt = prompt,
             .rules = {.max_tokens = MIN(room, settings->engine.rollout.max_response_tokens)},
@@ -57,7 +38,7 @@ static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
     }
     ok = ok && scheduler_finish(scheduler, err);
     for (size_t i = 0; i < job->lines.n; i++) {
-        char *text = response_to_text(&responses[i], &job->vocabulary);
+        char *text = response_to_text(&responses[i], &job->engine->policy.vocabulary);
         ok = ok && job_print("text", cJSON_CreateString(text), NULL, NULL, err);
         free(text);
         response_free(&responses[i]);
@@ -69,14 +50,12 @@ static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
 static int command_generate(int argc, char **argv) {
     Job job;
     job_init(&job);
-    Scheduler *scheduler = NULL;
     Error err;
     int status = STATUS_DONE;
-    if (!open_job(&job, argc, argv, &err) || !create_scheduler(&scheduler, &job, &err))
+    if (!open_job(&job, argc, argv, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!generate_lines(&job, scheduler, &err))
+    else if (!generate_lines(&job, job.engine->scheduler, &err))
         status = command_fail(STATUS_FAILED, &err);
-    scheduler_destroy(scheduler);
     job_close(&job);
     return status;
 }

@@ -1,21 +1,5 @@
 /* score.c: `twinroll score`. As in transformers, the softmax is over every row of the head. */
-#include "engine/learn/train_pass.h"
 #include "tools/twinroll/shared/job.h"
-
-enum { MIN_TREE_TOKENS = 1024 };
-
-static bool create_train_pass(TrainPass **out, Job *job, Error *err) {
-    TrainPassSizes sizes = {.max_tokens = MAX(MIN_TREE_TOKENS, job->decoder->n_positions),
-                            .n_vocab = job->decoder->shape.n_vocab,
-                            .rank = job->adapter ? job->adapter->rank : 0};
-    Workload workload = decoder_workload(job->decoder, sizes.max_tokens, 0, sizes.rank);
-    train_pass_destroy(train_pass_create(&job->arena, job->decoder, &sizes));
-    if (!device_reserve(job->device, &workload, err) ||
-        !arena_open(&job->arena, job->arena.n_used, "activations", err))
-        return false;
-    *out = train_pass_create(&job->arena, job->decoder, &sizes);
-    return true;
-}
 
 /* Fills in the log-probabilities of responses[i], for the example of order i. */
 static bool score_examples(TrainPass *train_pass, Response *responses, Examples *examples,
@@ -39,7 +23,7 @@ static bool score_examples(TrainPass *train_pass, Response *responses, Examples 
 }
 
 /* Each line is scored as the response to its own first token. */
-static bool score_lines(const Job *job, TrainPass *train_pass, Error *err) {
+static bool score_lines(const Job *job, Error *err) {
     Ids *prompts = NEW_ARRAY(Ids, job->lines.n);
     Response *responses = NEW_ARRAY(Response, job->lines.n);
     Examples examples = {0};
@@ -50,7 +34,8 @@ static bool score_lines(const Job *job, TrainPass *train_pass, Error *err) {
             response_add(&responses[i], ids->items[t], 0, 0, NULL, 0);
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
-    bool ok = score_examples(train_pass, responses, &examples, job->adapter, err);
+    bool ok =
+        score_examples(job->engine->train_pass, responses, &examples, job->engine->adapter, err);
     for (size_t i = 0; i < job->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
         ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||
@@ -70,15 +55,13 @@ static bool score_lines(const Job *job, TrainPass *train_pass, Error *err) {
 static int command_score(int argc, char **argv) {
     Job job;
     job_init(&job);
-    TrainPass *train_pass = NULL;
     Error err;
     int status = STATUS_DONE;
     if (!job_open(&job, argc, argv, &err) || !job_tokenize(&job, &err) ||
-        !job_load(&job, job.max_ids, &err) || !create_train_pass(&train_pass, &job, &err))
+        !job_load(&job, (EngineUse){.scores = true}, 0, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!score_lines(&job, train_pass, &err))
+    else if (!score_lines(&job, &err))
         status = command_fail(STATUS_FAILED, &err);
-    train_pass_destroy(train_pass);
     job_close(&job);
     return status;
 }

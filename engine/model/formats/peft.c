@@ -234,7 +234,9 @@ bool peft_load(Adapter *adapter, const char *folder, Error *err) {
     if (rank != adapter->rank || alpha != adapter->alpha)
         return error_set(err, "%s has rank %d and alpha %g, but lora.rank is %d and lora.alpha %g",
                          folder, rank, alpha, adapter->rank, adapter->alpha);
-    if (!peft_read_values(adapter, adapter->params, folder, WEIGHTS_FILE, err)) return false;
+    if ((!adapter->params && !adapter_initialise(adapter, 0, err)) ||
+        !peft_read_values(adapter, adapter->params, folder, WEIGHTS_FILE, err))
+        return false;
     adapter_commit(adapter);
     return true;
 }

@@ -5,8 +5,9 @@
 
 /* Creates an adapter with the folder's rank and scale. Variants of LoRA are refused by name. */
 bool peft_open(Adapter **out, const Decoder *decoder, const char *folder, Error *err);
-/* Reads the folder's weights into an initialised adapter. Projections that the folder does not
- * target are left as they are. Refuses unknown or missing tensors, and another base model. */
+/* Reads the folder's weights into the adapter, which is first initialised if it has not been.
+ * Projections that the folder does not target are left as they are. Refuses unknown or missing
+ * tensors, and another base model. */
 bool peft_load(Adapter *adapter, const char *folder, Error *err);
 /* The same for any device array that is laid out as the adapter's parameters, from folder/name. */
 bool peft_read_values(const Adapter *adapter, float *values, const char *folder, const char *name,

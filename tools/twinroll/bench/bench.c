@@ -157,7 +157,8 @@ bool bench_open(Bench *bench, Part part, Device *device, Cluster *cluster,
     if (*bench->sizes.outputs && cluster)
         return error_set(err, "bench.outputs is for one rank only");
     choose_sizes(bench, device->caps.host_memory, cluster_size(cluster));
-    EngineUse use = {.trains = part == PART_TRAIN || part == PART_STEP, .cluster = cluster};
+    EngineUse use = {
+        .samples = true, .trains = part == PART_TRAIN || part == PART_STEP, .cluster = cluster};
     if (!size_engine(bench, err) || !load_engine(bench, use, err) ||
         (part == PART_DECODE && !check_decode_fits(bench, err)))
         return false;

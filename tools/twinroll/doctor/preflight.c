@@ -22,7 +22,7 @@ typedef struct {
 } Preflight;
 
 /* The embedder is opened apart, so that neither model's failure hides the other's. */
-static const EngineUse USE = {.trains = true, .only_plans = true};
+static const EngineUse USE = {.samples = true, .trains = true, .only_plans = true};
 
 static bool report(const Preflight *self, const char *subject, bool ok, const char *summary,
                    const Error *err) {
@@ -31,11 +31,11 @@ static bool report(const Preflight *self, const char *subject, bool ok, const ch
     return ok;
 }
 
-/* A failure that leaves an adapter is the plan's, which check_plan makes again in full. */
 static void check_models(Preflight *self, Device *device) {
     const Settings *settings = self->settings;
     Error err;
-    engine_create(&self->engine, device, &settings->engine, USE, &err);
+    if (!engine_open(&self->engine, device, &settings->engine, USE, &err))
+        policy_close(&self->engine->policy);
     report(self, "model", self->engine->adapter, settings->engine.policy.model, &err);
     if (!method_embeds(&settings->method)) return;
     bool ok = embedder_open(&self->engine->embedder, device, settings->engine.embedder, &err);
@@ -51,7 +51,7 @@ static void check_plan(const Preflight *self) {
         return;
     }
     Error err;
-    if (!engine_plan(engine, USE, &err)) {
+    if (!engine_plan(engine, &err)) {
         report(self, "memory plan", false, NULL, &err);
         return;
     }

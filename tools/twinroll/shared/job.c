@@ -4,9 +4,9 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
-#include "engine/model/formats/hub.h"
-#include "engine/model/formats/peft.h"
 #include "engine/text/messages.h"
+
+enum { MAX_SEQUENCES = 64 };
 
 static bool read_options(Settings *settings, int argc, char **argv, Error *err) {
     static const struct {
@@ -86,33 +86,29 @@ bool job_tokenize(Job *job, Error *err) {
     return true;
 }
 
-static bool load_adapter(Job *job, Error *err) {
-    const char *folder = job->settings.engine.policy.lora_init;
-    return !*folder ||
-           (peft_open(&job->adapter, job->decoder, folder, err) &&
-            adapter_initialise(job->adapter, 0, err) && peft_load(job->adapter, folder, err));
+static bool check_lengths(const Job *job, Error *err) {
+    const Decoder *decoder = job->engine->decoder;
+    for (size_t i = 0; decoder && i < job->lines.n; i++) {
+        const Line *line = &job->lines.items[i];
+        if (line->ids.n > (size_t)decoder->n_positions)
+            return error_set(err, "stdin, line %zu: %zu tokens, but %s has only %d positions",
+                             line->number, line->ids.n, decoder->name, decoder->n_positions);
+    }
+    return true;
 }
 
-bool job_load(Job *job, size_t n_positions, Error *err) {
-    const char *model = job->settings.engine.policy.model;
-    if (!hub_check_adapter(model, job->settings.engine.policy.lora_init, err) ||
-        !device_open(&job->device, NULL, &job->settings.engine.device, err) ||
-        !decoder_open(&job->decoder, job->device, model, (int)MAX(n_positions, 1), true, err) ||
-        !vocabulary_check_rows(job->vocabulary.tokenizer, job->decoder->shape.n_vocab, model, err))
-        return false;
-    job->arena.device = job->device;
-    for (const Line *line = job->lines.items; line && line < job->lines.items + job->lines.n;
-         line++)
-        if (line->ids.n > (size_t)job->decoder->n_positions)
-            return error_set(err, "stdin, line %zu: %zu tokens, but %s has only %d positions",
-                             line->number, line->ids.n, model, job->decoder->n_positions);
-    return load_adapter(job, err) && decoder_load(job->decoder, err);
+bool job_load(Job *job, EngineUse use, int n_new_tokens, Error *err) {
+    const EngineOptions *options = &job->settings.engine;
+    use.vocabulary = &job->vocabulary;
+    use.n_positions = (int)MIN(MAX(job->max_ids + (size_t)n_new_tokens, 1), (size_t)INT32_MAX);
+    use.n_sequences = (int)MIN(MAX(job->lines.n, 1), MAX_SEQUENCES);
+    return device_open(&job->device, NULL, &options->device, err) &&
+           engine_open(&job->engine, job->device, options, use, err) && check_lengths(job, err) &&
+           engine_plan(job->engine, err) && engine_load(job->engine, err);
 }
 
 void job_close(Job *job) {
-    arena_close(&job->arena);
-    adapter_destroy(job->adapter);
-    decoder_destroy(job->decoder);
+    engine_destroy(job->engine);
     if (job->device) job->device->close(job->device);
     vocabulary_close(&job->vocabulary);
     for (size_t i = 0; i < job->lines.n; i++) {

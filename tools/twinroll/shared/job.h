@@ -2,8 +2,7 @@
  * and a language model to put them through. All input is read and checked before any work. */
 #ifndef SHARED_JOB_H
 #define SHARED_JOB_H
-#include "engine/model/adapter.h"
-#include "engine/model/vocabulary.h"
+#include "engine/train/engine.h"
 #include "tools/twinroll/shared/commands.h"
 
 /* clang-format off */
@@ -25,13 +24,11 @@ typedef struct {
     Settings settings; /* model, device, cpu.*, chat.*, seed, and the adapter as lora.init */
     VEC(Line) lines;
 
-    Vocabulary vocabulary;
+    Vocabulary vocabulary; /* until the engine takes it */
     size_t max_ids;
 
     Device *device;
-    Decoder *decoder;
-    Adapter *adapter; /* or NULL */
-    Arena arena;
+    Engine *engine;
 } Job;
 
 void job_init(Job *job);
@@ -39,8 +36,8 @@ void job_init(Job *job);
 bool job_open(Job *job, int argc, char **argv, Error *err);
 /* Messages get the generation prompt, unless the last is the assistant's. */
 bool job_tokenize(Job *job, Error *err);
-/* Loads the model and the adapter, for sequences of up to `n_positions` tokens. */
-bool job_load(Job *job, size_t n_positions, Error *err);
+/* Creates the engine for `use`, sized for the lines and `n_new_tokens` after each. */
+bool job_load(Job *job, EngineUse use, int n_new_tokens, Error *err);
 void job_close(Job *job);
 
 /* Prints an object of one or two members, which it takes. `key2` may be NULL. */

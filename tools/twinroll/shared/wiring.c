@@ -88,8 +88,10 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
     begin(wiring, settings, cluster);
     bool trains = purpose != PURPOSE_EVALUATE,
          plays = purpose == PURPOSE_TRAIN || purpose == PURPOSE_PLAN;
-    EngineUse use = {.trains = trains,
-                     .embeds = method_embeds(&settings->method),
+    EngineUse use = {.samples = true,
+                     .trains = trains,
+                     .embedder =
+                         method_embeds(&settings->method) ? settings->engine.embedder : NULL,
                      .only_plans = purpose == PURPOSE_PLAN,
                      .cluster = cluster};
     bool ok = settings_check_secrets(settings, err) &&

@@ -1,6 +1,6 @@
 /* query.c: `twinroll skills query`. It runs training's retrieval with the embedder alone. */
 #include "engine/cluster/devices.h"
-#include "engine/model/embedder.h"
+#include "engine/train/engine.h"
 #include "skillbank/d2skill/bank.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/d2skill.h"
@@ -120,27 +120,6 @@ static void explanation_print_json(const SkillQueries *queries, const BankSource
 
 /* The action */
 
-typedef struct {
-    ModelClient client; /* only `embed` */
-    Device *device;
-    Embedder *embedder;
-} LoneEmbedder;
-
-static bool embed(ModelClient *client, float *vectors, const char *const *texts, size_t n_texts,
-                  Error *err) {
-    return embedder_run(((LoneEmbedder *)client)->embedder, vectors, texts, n_texts,
-                        OBSERVATION_MARK, err);
-}
-
-static bool open_embedder(LoneEmbedder *self, const Settings *settings, Error *err) {
-    if (!device_open(&self->device, NULL, &settings->engine.device, err)) return false;
-    if (!embedder_open(&self->embedder, self->device, settings->engine.embedder, err) ||
-        !embedder_load(self->embedder, err))
-        return error_wrap(err, "skills.embedder");
-    self->client = (ModelClient){.embedding_width = embedder_width(self->embedder), .embed = embed};
-    return true;
-}
-
 static char *repair(const char *text) { return text ? text_repair(text, strlen(text)) : NULL; }
 
 /* Those of an episode's first turn. */
@@ -170,13 +149,19 @@ static bool answer(BankSource *source, const SkillsArgs *args, ModelClient *clie
 }
 
 int skills_query(BankSource *source, const SkillsArgs *args, Error *err) {
-    LoneEmbedder lone = {0};
+    const EngineOptions *options = &source->settings.engine;
+    Device *device = NULL;
+    Engine *engine = NULL;
     bool has_task = args->task && *args->task;
     if (!has_task) error_write(err, "skills query needs --task and the task's sentence");
-    int status = !has_task || !open_embedder(&lone, &source->settings, err) ? STATUS_BAD_INPUT
-                 : answer(source, args, &lone.client, err)                  ? STATUS_DONE
-                                                                            : STATUS_FAILED;
-    embedder_destroy(lone.embedder);
-    if (lone.device) lone.device->close(lone.device);
+    bool ok =
+        has_task && device_open(&device, NULL, &options->device, err) &&
+        (engine_create(&engine, device, options, (EngineUse){.embedder = options->embedder}, err) ||
+         error_wrap(err, "skills.embedder"));
+    int status = !ok                                          ? STATUS_BAD_INPUT
+                 : answer(source, args, &engine->client, err) ? STATUS_DONE
+                                                              : STATUS_FAILED;
+    engine_destroy(engine);
+    if (device) device->close(device);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "engine/base/files.h"
@@ -239,4 +240,37 @@ bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Err
            add_lines(run_dir, VALIDATION, step, record->validation, err) &&
            (!record->memory || add_memory(run_dir, step, record->memory, err)) &&
            add_metrics(run_dir, record->metrics, err);
+}
+
+bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON *overrides,
+                         Error *err) {
+    char date[32], *path = path_join(run_dir, RUN_EVALS_FILE);
+    strftime(date, sizeof date, "%FT%TZ", gmtime(&(time_t){time(NULL)}));
+    cJSON *json = cJSON_Duplicate(metrics, true);
+    cJSON_AddStringToObject(json, "date", date);
+    cJSON_AddItemToObject(json, "overrides", cJSON_Duplicate(overrides, true));
+    Text earlier = {0}, line = {0};
+    bool ok = file_read_optional(&earlier, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
+    if (earlier.n && VEC_LAST(&earlier) != '\n') text_add(&line, "\n");
+    json_add_line(&line, json);
+    ok = ok && file_append(path, line.items, line.n, err);
+    VEC_FREE(&line);
+    VEC_FREE(&earlier);
+    cJSON_Delete(json);
+    free(path);
+    return ok;
+}
+
+static void add_eval(void *evals, const cJSON *json, const char *line, size_t n_bytes) {
+    (void)line, (void)n_bytes;
+    if (json_is_integer(json_get(json, "step"), 0, INT32_MAX))
+        cJSON_AddItemToArray(evals, cJSON_Duplicate(json, true));
+}
+
+bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err) {
+    Text all = {0};
+    bool ok = file_read_optional(&all, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
+    visit_lines(&all, add_eval, evals);
+    VEC_FREE(&all);
+    return ok;
 }

@@ -38,4 +38,11 @@ bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Err
 typedef void MetricsVisitor(void *user, const cJSON *metrics, const char *line, size_t n_bytes);
 bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err);
 
+/* evals.jsonl has a line for each result of `eval`: the metrics, their "step", the "date", and the
+ * "overrides" of the run's settings, by dotted key. */
+bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON *overrides,
+                         Error *err);
+/* Appends each whole line, if there is such a file, to the list `evals`. */
+bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err);
+
 #endif

@@ -13,11 +13,10 @@
 #include "engine/train/agreement.h"
 #include "engine/train/metrics.h"
 #include "engine/train/validate.h"
-#include "tools/twinroll/report/evals.h"
-#include "tools/twinroll/report/redaction.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"
 #include "tools/twinroll/shared/output_file.h"
+#include "tools/twinroll/shared/redaction.h"
 #include "tools/twinroll/shared/wiring.h"
 
 typedef struct {
@@ -171,7 +170,7 @@ static bool report(const cJSON *metrics, const RolloutContext *context, const Su
     if (!validate_check_scored(metrics, err)) return false;
     Error cause;
     if (subject->checkpoint.run_dir &&
-        !evals_add(subject->checkpoint.run_dir, metrics, subject->overrides, &cause))
+        !run_folder_add_eval(subject->checkpoint.run_dir, metrics, subject->overrides, &cause))
         log_warning("the report will not have this result: %s", cause.message);
     int n_trials = context->options->eval.trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);

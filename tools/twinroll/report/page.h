@@ -5,7 +5,7 @@
 
 /* Whether the file is an earlier report, or empty. */
 bool page_is_report(const char *path);
-/* Writes the page whole or not at all. `runs` is the list that gather_run fills. */
+/* Writes the page whole or not at all. `runs` is the list that add_run fills. */
 bool page_write(const char *path, const cJSON *runs, Error *err);
 
 #endif

@@ -1,6 +1,10 @@
-#include "tools/twinroll/report/redaction.h"
+#include "tools/twinroll/shared/redaction.h"
 
 #include "engine/base/http.h"
+
+/* The least bytes of a value that is looked for: a shorter one, such as 3, is found all over a
+ * text. An error is the likeliest to quote a setting. */
+enum { REDACTION_IN_TEXT = 6, REDACTION_IN_ERROR = 3 };
 
 static size_t find_or_add(Strings *strings, const char *string) {
     size_t i = 0;
@@ -65,7 +69,7 @@ void redaction_hide_settings(Redaction *redaction, cJSON *settings) {
 }
 
 /* Sought texts may overlap, so all are marked before any is replaced. */
-char *redaction_apply(const Redaction *redaction, const char *text, size_t min_bytes) {
+static char *redaction_apply(const Redaction *redaction, const char *text, size_t min_bytes) {
     size_t n_bytes = strlen(text);
     bool *is_hidden = NEW_ARRAY(bool, n_bytes + 1);
     for (size_t i = 0; i < redaction->sought.n; i++) {
@@ -86,4 +90,28 @@ char *redaction_apply(const Redaction *redaction, const char *text, size_t min_b
 void redaction_free(Redaction *redaction) {
     strings_free(&redaction->hidden);
     strings_free(&redaction->sought);
+}
+
+static size_t start_of_character(const char *text, size_t at) {
+    while (at && is_continuation_byte(text[at])) at--;
+    return at;
+}
+
+static char *clip(const char *text, size_t max_bytes) {
+    size_t n_bytes = strlen(text);
+    if (n_bytes <= max_bytes) return alloc_string(text);
+    size_t head = start_of_character(text, max_bytes / 2);
+    size_t tail = start_of_character(text, n_bytes - max_bytes / 2);
+    return text_format("%.*s […%zu bytes left out…] %s", (int)head, text, tail - head, text + tail);
+}
+
+/* Redaction comes first, since a cut could leave half of a secret. */
+void redaction_add_clipped(cJSON *object, const char *key, const char *text, size_t max_bytes,
+                           const Redaction *redaction) {
+    char *safe = redaction_apply(redaction, text,
+                                 text_equal(key, "error") ? REDACTION_IN_ERROR : REDACTION_IN_TEXT);
+    char *clipped = clip(safe, max_bytes);
+    cJSON_AddStringToObject(object, key, clipped);
+    free(clipped);
+    free(safe);
 }

@@ -32,4 +32,11 @@ bool device_state(Device **out, const DeviceOptions *options, Error *err);
 /* The ranks that draw on the same memory as this one's device, itself included. */
 int device_count_sharers(const Device *device, Cluster *cluster);
 
+/* What shows, without CUDA, that a GPU is present or allocated, as a clause for the caller to free.
+ * NULL if there is none, or if all are hidden on purpose. */
+char *gpu_presence(void);
+
+/* The newest CUDA that the driver serves, as 1000 * major + 10 * minor, or 0 with no driver. */
+int gpu_driver_version(void);
+
 #endif

@@ -1,5 +1,5 @@
-/* reducers.h: chooses what sums gradients over ranks: NCCL on GPUs; on CPUs MPI, or else, where
- * the launcher or the build has none, the cluster's own connections. */
+/* reducers.h: the all-reduce of gradients for data-parallel training: by NCCL on GPUs; on CPUs by
+ * MPI, or else, where the launcher or the build has none, over the cluster's own connections. */
 #ifndef CLUSTER_REDUCERS_H
 #define CLUSTER_REDUCERS_H
 #include "engine/cluster/cluster.h"
@@ -19,5 +19,22 @@ typedef struct {
 /* MPI is in a plug-in so that the program also runs where its libraries are not. This loads it for
  * good, and starts nothing. *out is NULL in a build without MPI. */
 bool reducer_load_mpi(const MpiPlugin **out, Error *err);
+
+/* One all-reduce of a gradient, overlapped with the backward pass that makes it. The pass finishes
+ * the array from its end to its start, and a bucket leaves as soon as it is whole. Buckets have a
+ * fixed size, so they are the same on a rank that ran no pass at all. All is borrowed. With no
+ * reducer there is nothing to do. */
+typedef struct {
+    Cluster *cluster;
+    Reducer *reducer;
+    size_t bucket_size;
+    float *values;   /* on the device */
+    size_t n_unsent; /* at first, all of them */
+} Buckets;
+
+/* The values from `first` on are final. */
+void buckets_send(Buckets *buckets, size_t first);
+/* Sends the rest, and waits for the sums. */
+bool buckets_finish(Buckets *buckets, Error *err);
 
 #endif

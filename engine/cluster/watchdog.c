@@ -7,15 +7,105 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "engine/cluster/liveness.h"
-#include "engine/cluster/signals.h"
 #include "engine/cluster/wire.h"
+
+/* Signals, by which terminals, schedulers, launchers and ulimit announce the end */
+
+static const int ENDINGS[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,   SIGUSR1,
+                              SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPWR};
+
+/* The kernel sends SIGXCPU at the soft limit and SIGKILL at the hard one, and `ulimit -t` makes
+ * them equal. The margin lets a step that is being recorded finish. */
+static void leave_cpu_time_to_save(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_CPU, &limit) != 0 || limit.rlim_max == RLIM_INFINITY ||
+        limit.rlim_cur < limit.rlim_max)
+        return;
+    limit.rlim_cur -= MAX(limit.rlim_max / 10, MIN(limit.rlim_max / 2, 2));
+    setrlimit(RLIMIT_CPU, &limit);
+}
+
+/* Gives them all to `handler`, but for a SIGHUP that is ignored, as under nohup. */
+static void signals_catch(void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, hangup;
+    sigaction(SIGHUP, NULL, &hangup);
+    for (size_t i = 0; i < COUNT_OF(ENDINGS); i++)
+        if (ENDINGS[i] != SIGHUP || hangup.sa_handler != SIG_IGN)
+            sigaction(ENDINGS[i], &action, NULL);
+    leave_cpu_time_to_save();
+    /* A log that nobody reads any more, or a limit on file sizes, must not prevent a save. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static volatile sig_atomic_t late_status;
+
+static void give_up(int number, siginfo_t *info, void *context) {
+    (void)number, (void)context;
+    if (info->si_code != SI_KERNEL) return; /* a scheduler's, and not the alarm */
+    static const char LINE[] = "twinroll: the save did not end in time (cluster.timeout_s)\n";
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) > 0) {
+        ssize_t n_written = write(STDERR_FILENO, LINE, sizeof LINE - 1);
+        (void)n_written;
+    }
+    _exit(late_status);
+}
+
+/* Ends the process with `status` after so many seconds, whatever it is stuck in. */
+static void signals_limit_save(unsigned limit_s, int status) {
+    late_status = status;
+    alarm(limit_s);
+    sigaction(SIGALRM,
+              &(struct sigaction){.sa_sigaction = give_up, .sa_flags = SA_SIGINFO | SA_RESTART},
+              NULL);
+}
+
+/* Detecting a hang */
+
+void liveness_update(Liveness *liveness, Vitals vitals, double now) {
+    if (vitals.n_beats != liveness->vitals.n_beats) liveness->advanced_at = now;
+    liveness->heard_at = now;
+    liveness->vitals = vitals;
+}
+
+bool liveness_check_each(const Liveness *ranks, const Link *links, int n_ranks, double now,
+                         double timeout_s, Error *err) {
+    for (int r = 0; r < n_ranks; r++) {
+        const Liveness *rank = &ranks[r];
+        if (now - (rank->vitals.is_waiting ? rank->heard_at : rank->advanced_at) <= timeout_s)
+            continue;
+        if (rank->is_cut_off)
+            return error_set(err,
+                             "rank %d on %s is cut off: the network or that node has been down "
+                             "for %g s (cluster.timeout_s)",
+                             r, links[r].host, timeout_s);
+        bool is_silent = now - rank->heard_at > timeout_s / 2;
+        return error_set(err, "rank %d on %s hangs: %s for %g s (cluster.timeout_s)", r,
+                         links[r].host, is_silent ? "no answer" : "no progress", timeout_s);
+    }
+    return true;
+}
+
+bool liveness_check_all(const Liveness *ranks, int n_ranks, double now, double timeout_s,
+                        Error *err) {
+    for (int r = 0; r < n_ranks; r++)
+        if (!ranks[r].vitals.is_waiting || now - ranks[r].advanced_at <= timeout_s ||
+            now - ranks[r].heard_at > timeout_s / 2)
+            return true;
+    return error_set(err,
+                     "all ranks have waited for each other for %g s (cluster.timeout_s): check the "
+                     "network between them, on GPUs with NCCL_DEBUG=INFO",
+                     timeout_s);
+}
+
+/* The thread */
 
 enum { FAREWELL_S = 2, MIN_SAVE_S = 60, DEATH_SHOWS_MS = 200 };
 static const double MAX_BEAT_S = 1, BEATS_PER_TIMEOUT = 10;

@@ -1,7 +1,7 @@
 /* update.h: GRPO's update of the adapter on a mini-batch. */
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
-#include "engine/cluster/buckets.h"
+#include "engine/cluster/reducers.h"
 #include "engine/config/config.h"
 #include "engine/learn/optimiser.h"
 #include "engine/learn/train_pass.h"

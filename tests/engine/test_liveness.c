@@ -4,7 +4,6 @@
 
 #include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
-#include "engine/cluster/liveness.h"
 #include "engine/cluster/watchdog.h"
 #include "tests/engine/rig.h"
 

@@ -4,7 +4,6 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
-#include "engine/cluster/gpu_presence.h"
 #include "engine/cluster/reducers.h"
 #include "engine/model/arena.h"
 #include "kernels/reducer.h"

@@ -20,7 +20,7 @@ bool cluster_join(Cluster **out, const Placement *placement, Watchdog *watchdog,
     if (placement->n_ranks == 1) return true;
     Link *links = rendezvous(placement, options, folder, err);
     if (!links) return false;
-    watchdog_links(watchdog, links);
+    watchdog_add_peers(watchdog, links);
     *out = NEW(Cluster);
     **out = (Cluster){.placement = placement, .watchdog = watchdog, .links = links};
     return true;
@@ -93,7 +93,7 @@ static void free_shares(const Cluster *cluster, Text *shares) {
 }
 
 /* `message` is empty on all ranks but 0. */
-static void spread(Cluster *cluster, Text *message) {
+static void broadcast_text(Cluster *cluster, Text *message) {
     if (cluster_rank(cluster) > 0) {
         *message = receive_from(cluster, 0);
         return;
@@ -134,7 +134,7 @@ static Text gather_items(Cluster *cluster, const void *bytes, size_t n_bytes, It
 void *cluster_collect(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
                       size_t *n_all) {
     Text all = gather_items(cluster, mine, n_mine * item_bytes, (ItemSize){.n_bytes = item_bytes});
-    spread(cluster, &all);
+    broadcast_text(cluster, &all);
     if (n_all) *n_all = all.n / item_bytes;
     return text_take(&all);
 }
@@ -152,7 +152,7 @@ cJSON *cluster_collect_json(Cluster *cluster, cJSON *mine) {
     for (const cJSON *item = mine->child; item; item = item->next) json_add_line(&lines, item);
     cJSON_Delete(mine);
     cluster_gather_lines(cluster, &lines, 1);
-    spread(cluster, &lines);
+    broadcast_text(cluster, &lines);
     cJSON *all = cJSON_CreateArray();
     for (const char *line = lines.items; line < lines.items + lines.n;) {
         size_t n_bytes = measure_item(line, (ItemSize){.n_lines = 1});
@@ -166,7 +166,7 @@ cJSON *cluster_collect_json(Cluster *cluster, cJSON *mine) {
 void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes) {
     bool receives = cluster_rank(cluster) > 0;
     Text message = receives ? (Text){0} : (Text){.items = bytes, .n = n_bytes};
-    spread(cluster, &message);
+    broadcast_text(cluster, &message);
     if (!receives) return;
     assert(message.n == n_bytes);
     memcpy(bytes, message.items, n_bytes);

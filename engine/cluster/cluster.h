@@ -1,8 +1,8 @@
-/* cluster.h: the ranks of a job, and their exchanges of host data, which go through rank 0.
+/* cluster.h: the ranks of a data-parallel job, and collectives on host data, through rank 0.
  *
- * Work is dealt like cards: item i of a list belongs to rank i % n_ranks. Every rank makes the same
- * exchanges in the same order. None can fail: if a rank is lost, the watch ends the process.
- * A NULL cluster is a job of one rank, and every function accepts it. */
+ * Work is sharded round-robin: item i of a list belongs to rank i % n_ranks. Every rank calls the
+ * same collectives in the same order. None can fail: if a rank is lost, the watchdog ends the
+ * process. A NULL cluster is a job of one rank, and every function accepts it. */
 #ifndef CLUSTER_CLUSTER_H
 #define CLUSTER_CLUSTER_H
 #include "engine/cluster/watchdog.h"
@@ -21,7 +21,8 @@ int cluster_size(const Cluster *cluster);
 const Placement *cluster_placement(const Cluster *cluster);
 bool cluster_owns(const Cluster *cluster, size_t item);
 
-/* Given this rank's items, returns the whole list, for the caller to free. `n_all` may be NULL. */
+/* All-gather: given this rank's items, returns the whole list, for the caller to free. `n_all` may
+ * be NULL. */
 void *cluster_collect(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
                       size_t *n_all);
 /* The same for a JSON array, which it takes over. */
@@ -29,14 +30,14 @@ cJSON *cluster_collect_json(Cluster *cluster, cJSON *mine);
 /* The same for items of so many lines each, but only rank 0's `lines` become the whole list. */
 void cluster_gather_lines(Cluster *cluster, Text *lines, size_t lines_per_item);
 
-/* Each replaces the values by their sums over ranks, added in rank order. */
+/* All-reduce: each replaces the values by their sums over ranks, added in rank order. */
 void cluster_add_counts(Cluster *cluster, size_t *counts, size_t n);
 void cluster_add_floats(Cluster *cluster, float *values, size_t n);
 /* Gives every rank the bytes of rank 0. */
 void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes);
 void cluster_barrier(Cluster *cluster);
 
-/* Time between these two is spent waiting for other ranks, as is that of every exchange above.
+/* Time between these two is spent waiting for other ranks, as is that of every collective above.
  * They nest. */
 void cluster_begin_wait(Cluster *cluster);
 void cluster_end_wait(Cluster *cluster);

@@ -137,13 +137,13 @@ static char *find_gpu_file(void) {
 char *gpu_presence(void) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible && !lists_gpu(visible)) return NULL;
-    char *sign = find_allocation();
-    if (sign) return sign;
+    char *evidence = find_allocation();
+    if (evidence) return evidence;
     if (driver_sees_gpu()) return alloc_string("the driver sees one");
     char *path = find_gpu_file();
-    if (path) sign = text_format("there is %s", path);
+    if (path) evidence = text_format("there is %s", path);
     free(path);
-    return sign;
+    return evidence;
 }
 
 /* Opening a device */
@@ -152,21 +152,21 @@ char *gpu_presence(void) {
 typedef struct {
     char host[HOST_NAME_BYTES], gpu[sizeof((Device *)0)->uuid];
     cpu_set_t cores;
-} Seat;
+} RankDevice;
 
-static Seat *collect_seats(Cluster *cluster, const Device *gpu) {
-    Seat seat;
-    memset(&seat, 0, sizeof seat);
-    memcpy(seat.host, cluster_placement(cluster)->host, sizeof seat.host);
-    if (gpu) memcpy(seat.gpu, gpu->uuid, sizeof seat.gpu);
-    sched_getaffinity(0, sizeof seat.cores, &seat.cores);
-    return cluster_collect(cluster, &seat, 1, sizeof seat, NULL);
+static RankDevice *gather_devices(Cluster *cluster, const Device *gpu) {
+    RankDevice device;
+    memset(&device, 0, sizeof device);
+    memcpy(device.host, cluster_placement(cluster)->host, sizeof device.host);
+    if (gpu) memcpy(device.gpu, gpu->uuid, sizeof device.gpu);
+    sched_getaffinity(0, sizeof device.cores, &device.cores);
+    return cluster_collect(cluster, &device, 1, sizeof device, NULL);
 }
 
 /* Fails, with `why` no GPU opened, if there is one all the same. */
 static bool check_no_gpu(const DeviceOptions *options, const char *why, Error *err) {
-    char *sign = cuda_device_count() ? alloc_string("CUDA sees one") : gpu_presence();
-    if (!sign) return true;
+    char *evidence = cuda_device_count() ? alloc_string("CUDA sees one") : gpu_presence();
+    if (!evidence) return true;
     int version = gpu_driver_version();
     char *driver = version ? text_format("The driver here is for CUDA up to %d.%d", version / 1000,
                                          version % 1000 / 10)
@@ -174,9 +174,9 @@ static bool check_no_gpu(const DeviceOptions *options, const char *why, Error *e
     error_set(err,
               "device=%s: a GPU is present or allocated (%s), but cannot be used: %s. %s. To "
               "compute on the CPU all the same, set device=cpu",
-              DEVICE_NAMES[options->choice], sign, why, driver);
+              DEVICE_NAMES[options->choice], evidence, why, driver);
     free(driver);
-    free(sign);
+    free(evidence);
     return false;
 }
 
@@ -203,42 +203,43 @@ static bool open_gpu(Device **out, const Cluster *cluster, const DeviceOptions *
     return true;
 }
 
-static bool check_seats(const Seat *seats, int n_ranks, Error *err) {
+static bool check_devices(const RankDevice *devices, int n_ranks, Error *err) {
     for (int r = 1; r < n_ranks; r++) {
-        if (!*seats[r].gpu != !*seats[0].gpu) {
-            int without = *seats[0].gpu ? r : 0;
+        if (!*devices[r].gpu != !*devices[0].gpu) {
+            int without = *devices[0].gpu ? r : 0;
             return error_set(
                 err, "rank %d on %s has no usable GPU, but others have; device=cuda says why",
-                without, seats[without].host);
+                without, devices[without].host);
         }
-        for (int other = 0; *seats[r].gpu && other < r; other++)
-            if (text_equal(seats[r].gpu, seats[other].gpu))
+        for (int other = 0; *devices[r].gpu && other < r; other++)
+            if (text_equal(devices[r].gpu, devices[other].gpu))
                 return error_set(err,
                                  "ranks %d and %d would share a GPU on %s: start one rank for each",
-                                 other, r, seats[r].host);
+                                 other, r, devices[r].host);
     }
     return true;
 }
 
 /* Ranks that the launcher did not bind to cores of their own divide them. */
-static int count_threads(const Seat *seats, const Cluster *cluster, const DeviceOptions *options) {
+static int count_threads(const RankDevice *devices, const Cluster *cluster,
+                         const DeviceOptions *options) {
     if (!cluster || options->cpu_threads || getenv("OMP_NUM_THREADS")) return options->cpu_threads;
-    const Seat *own = &seats[cluster_rank(cluster)];
+    const RankDevice *own = &devices[cluster_rank(cluster)];
     int n_sharers = 1;
-    for (const Seat *seat = seats; seat < seats + cluster_size(cluster); seat++)
-        n_sharers += seat != own && text_equal(seat->host, own->host) &&
-                     CPU_EQUAL(&seat->cores, &own->cores);
+    for (const RankDevice *device = devices; device < devices + cluster_size(cluster); device++)
+        n_sharers += device != own && text_equal(device->host, own->host) &&
+                     CPU_EQUAL(&device->cores, &own->cores);
     return MAX(1, CPU_COUNT(&own->cores) / n_sharers);
 }
 
 bool device_open(Device **out, Cluster *cluster, const DeviceOptions *options, Error *err) {
     *out = NULL;
     if (options->choice != DEVICE_CPU && !open_gpu(out, cluster, options, err)) return false;
-    Seat *seats = collect_seats(cluster, *out);
-    bool ok = check_seats(seats, cluster_size(cluster), err);
+    RankDevice *devices = gather_devices(cluster, *out);
+    bool ok = check_devices(devices, cluster_size(cluster), err);
     if (ok && !*out) {
         char why[DEVICE_MESSAGE_BYTES] = "";
-        CpuOptions cpu = {.n_threads = count_threads(seats, cluster, options),
+        CpuOptions cpu = {.n_threads = count_threads(devices, cluster, options),
                           .isa = ISA_NAMES[options->cpu_isa],
                           .bf16 = options->precision == PRECISION_BF16};
         heartbeat_follow_cpu_time();
@@ -246,7 +247,7 @@ bool device_open(Device **out, Cluster *cluster, const DeviceOptions *options, E
         ok = *out ||
              error_set(err, "%scpu.isa=%s: %s", cpu.bf16 ? "precision=bf16, " : "", cpu.isa, why);
     }
-    free(seats);
+    free(devices);
     return ok;
 }
 
@@ -265,10 +266,10 @@ bool device_state(Device **out, const DeviceOptions *options, Error *err) {
 
 int device_count_sharers(const Device *device, Cluster *cluster) {
     if (!device->caps.host_memory) return 1;
-    Seat *seats = collect_seats(cluster, NULL);
+    RankDevice *devices = gather_devices(cluster, NULL);
     int n_sharers = 0;
     for (int r = 0; r < cluster_size(cluster); r++)
-        n_sharers += text_equal(seats[r].host, cluster_placement(cluster)->host);
-    free(seats);
+        n_sharers += text_equal(devices[r].host, cluster_placement(cluster)->host);
+    free(devices);
     return n_sharers;
 }

@@ -30,31 +30,31 @@ const ConfigRow CLUSTER_ROWS[] = {
 };
 #undef ROWS_OF
 
-enum { PROTOCOL_VERSION = 2, SECRET_BYTES = 33, RETRY_MS = 20, MAX_UNGREETED = 128 };
-enum { WELCOME = 'W' };
+enum { PROTOCOL_VERSION = 2, SECRET_BYTES = 33, RETRY_MS = 20, MAX_PENDING = 128 };
+enum { ACCEPTED = 'W' };
 static const double REPLY_TIMEOUT_S = 5, CONNECTS_PER_TIMEOUT = 10;
 
 #define ADDRESS_HINT "cluster.address says where other nodes reach rank 0"
 #define SHELL_HINT                                                                                 \
     "if this was typed in an interactive shell (srun --pty), unset SLURM_STEP_NUM_TASKS"
 
-/* The first thing on a connection. Rank 0 answers WELCOME or hangs up. When all have come, or the
+/* The first thing on a connection. Rank 0 answers ACCEPTED or hangs up. When all have come, or the
  * time is up, it sends each an empty message or the error. */
 typedef struct {
     char secret[SECRET_BYTES], host[HOST_NAME_BYTES];
     int32_t rank, channel;
-} Greeting;
+} Handshake;
 
 typedef struct {
     const Placement *placement;
     const ClusterOptions *options;
     const char *folder;
-    char *path; /* of the invitation */
+    char *path; /* of the file with the address of rank 0 */
     double deadline;
     Link *links;
     Strings addresses; /* of rank 0, on which it listens at `port` */
     int port;
-} Meeting;
+} Rendezvous;
 
 static void disconnect(Link *link) {
     for (int c = 0; c < N_CHANNELS; c++) {
@@ -72,10 +72,10 @@ void links_free(Link *links, int n_ranks) {
 
 /* The host's name comes first, as a site points it at the network that it wants used. But it may
  * lead to loopback, or be unknown on other nodes. */
-static void list_addresses(Meeting *meeting) {
-    const Placement *placement = meeting->placement;
-    const char *chosen = placement->is_one_node ? "127.0.0.1" : meeting->options->address;
-    Strings *addresses = &meeting->addresses;
+static void list_addresses(Rendezvous *self) {
+    const Placement *placement = self->placement;
+    const char *chosen = placement->is_one_node ? "127.0.0.1" : self->options->address;
+    Strings *addresses = &self->addresses;
     VEC_PUSH(addresses, alloc_string(*chosen                 ? chosen
                                      : placement->first_host ? placement->first_host
                                                              : placement->host));
@@ -92,7 +92,7 @@ static void list_addresses(Meeting *meeting) {
     uv_free_interface_addresses(interfaces, n_interfaces);
 }
 
-static bool invite(const Meeting *meeting, char secret[SECRET_BYTES], Error *err) {
+static bool publish_address(const Rendezvous *self, char secret[SECRET_BYTES], Error *err) {
     uint64_t bits[2] = {0};
     int status = uv_random(NULL, NULL, bits, sizeof bits, 0, NULL);
     if (status != 0) return error_set(err, "cannot draw a secret: %s", uv_strerror(status));
@@ -100,13 +100,13 @@ static bool invite(const Meeting *meeting, char secret[SECRET_BYTES], Error *err
 
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "protocol", PROTOCOL_VERSION);
-    cJSON_AddStringToObject(json, "host", meeting->placement->host);
-    cJSON_AddItemToObject(json, "addresses", json_from_strings(&meeting->addresses));
-    cJSON_AddNumberToObject(json, "port", meeting->port);
+    cJSON_AddStringToObject(json, "host", self->placement->host);
+    cJSON_AddItemToObject(json, "addresses", json_from_strings(&self->addresses));
+    cJSON_AddNumberToObject(json, "port", self->port);
     cJSON_AddStringToObject(json, "secret", secret);
-    bool ok = folder_make(meeting->folder, err);
+    bool ok = folder_make(self->folder, err);
     mode_t mask = umask(077);
-    ok = ok && json_write(meeting->path, json, err);
+    ok = ok && json_write(self->path, json, err);
     umask(mask);
     cJSON_Delete(json);
     return ok;
@@ -116,141 +116,139 @@ static bool is_open(int fd) {
     return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 0;
 }
 
-/* A rank that gave up waiting for its welcome may come again. */
-static bool admit(const Meeting *meeting, int fd, const char *secret) {
-    Greeting greeting;
-    if (recv(fd, &greeting, sizeof greeting, MSG_DONTWAIT) != sizeof greeting ||
-        memcmp(greeting.secret, secret, SECRET_BYTES) != 0 || greeting.rank < 1 ||
-        greeting.rank >= meeting->placement->n_ranks || greeting.channel < 0 ||
-        greeting.channel >= N_CHANNELS)
+/* A rank that gave up waiting for its answer may come again. */
+static bool admit(const Rendezvous *self, int fd, const char *secret) {
+    Handshake handshake;
+    if (recv(fd, &handshake, sizeof handshake, MSG_DONTWAIT) != sizeof handshake ||
+        memcmp(handshake.secret, secret, SECRET_BYTES) != 0 || handshake.rank < 1 ||
+        handshake.rank >= self->placement->n_ranks || handshake.channel < 0 ||
+        handshake.channel >= N_CHANNELS)
         return false;
-    Link *link = &meeting->links[greeting.rank];
-    int *place = &link->sockets[greeting.channel];
-    if (is_open(*place) || !wire_write(fd, &(char){WELCOME}, 1)) return false;
+    Link *link = &self->links[handshake.rank];
+    int *place = &link->sockets[handshake.channel];
+    if (is_open(*place) || !wire_write(fd, &(char){ACCEPTED}, 1)) return false;
     if (*place >= 0) close(*place);
     *place = fd;
     setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));
-    snprintf(link->host, sizeof link->host, "%.*s", HOST_NAME_BYTES - 1, greeting.host);
+    snprintf(link->host, sizeof link->host, "%.*s", HOST_NAME_BYTES - 1, handshake.host);
     return true;
 }
 
 /* Lists the ranks that have not arrived, and counts them. */
-static int list_missing(Text *list, const Meeting *meeting) {
+static int list_missing(Text *list, const Rendezvous *self) {
     int n_missing = 0;
     list->n = 0;
-    for (int rank = 1; rank < meeting->placement->n_ranks; rank++) {
-        const int *sockets = meeting->links[rank].sockets;
+    for (int rank = 1; rank < self->placement->n_ranks; rank++) {
+        const int *sockets = self->links[rank].sockets;
         if (sockets[CHANNEL_DATA] < 0 || sockets[CHANNEL_WATCHDOG] < 0)
             text_addf(list, "%srank %d", n_missing++ ? ", " : "", rank);
     }
     return n_missing;
 }
 
-static bool report_missing(const Meeting *meeting, const char *missing, Error *err) {
+static bool report_missing(const Rendezvous *self, const char *missing, Error *err) {
     Text advice = {0};
     text_add(&advice, "");
-    if (!meeting->placement->is_one_node) {
-        text_addf(&advice, ". Every node must see %s, and reach this one at ", meeting->folder);
-        for (size_t i = 0; i < meeting->addresses.n; i++)
-            text_addf(&advice, "%s%s:%d", i ? " or " : "", meeting->addresses.items[i],
-                      meeting->port);
+    if (!self->placement->is_one_node) {
+        text_addf(&advice, ". Every node must see %s, and reach this one at ", self->folder);
+        for (size_t i = 0; i < self->addresses.n; i++)
+            text_addf(&advice, "%s%s:%d", i ? " or " : "", self->addresses.items[i], self->port);
         text_add(&advice, "; " ADDRESS_HINT);
     }
-    if (meeting->placement->may_be_typed) text_add(&advice, "; " SHELL_HINT);
+    if (self->placement->may_be_typed) text_add(&advice, "; " SHELL_HINT);
     error_write(err, "%s did not arrive within %g s (cluster.join_timeout_s)%s", missing,
-                meeting->options->join_timeout_s, advice.items);
+                self->options->join_timeout_s, advice.items);
     VEC_FREE(&advice);
     return false;
 }
 
-/* A connection is read only once a whole greeting is there, so a silent one holds nobody up. */
-static bool admit_all(const Meeting *meeting, int listener, const char *secret, Error *err) {
-    struct pollfd polled[1 + MAX_UNGREETED], *ungreeted = polled + 1;
+/* A connection is read only once a whole handshake is there, so a silent one holds nobody up. */
+static bool admit_all(const Rendezvous *self, int listener, const char *secret, Error *err) {
+    struct pollfd polled[1 + MAX_PENDING], *pending = polled + 1;
     for (size_t i = 0; i < COUNT_OF(polled); i++)
         polled[i] = (struct pollfd){.fd = i ? -1 : listener, .events = POLLIN};
     Text missing = {0};
-    double hint_at =
-        meeting->placement->may_be_typed ? clock_seconds() + REPLY_TIMEOUT_S : INFINITY;
-    for (size_t n_accepted = 0; list_missing(&missing, meeting);) {
-        if (clock_seconds() > meeting->deadline) break;
+    double hint_at = self->placement->may_be_typed ? clock_seconds() + REPLY_TIMEOUT_S : INFINITY;
+    for (size_t n_accepted = 0; list_missing(&missing, self);) {
+        if (clock_seconds() > self->deadline) break;
         if (n_accepted == 0 && clock_seconds() > hint_at) {
             log_warning("no other rank has come yet: " SHELL_HINT);
             hint_at = INFINITY;
         }
         if (poll(polled, COUNT_OF(polled), RETRY_MS) <= 0) continue;
-        for (struct pollfd *guest = ungreeted; guest < ungreeted + MAX_UNGREETED; guest++) {
-            if (!guest->revents) continue;
-            if (!admit(meeting, guest->fd, secret)) close(guest->fd);
-            guest->fd = -1;
+        for (struct pollfd *peer = pending; peer < pending + MAX_PENDING; peer++) {
+            if (!peer->revents) continue;
+            if (!admit(self, peer->fd, secret)) close(peer->fd);
+            peer->fd = -1;
         }
         int fd = wire_accept(listener);
         if (fd < 0) continue;
-        setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){sizeof(Greeting)}, sizeof(int));
-        struct pollfd *oldest = &ungreeted[n_accepted++ % MAX_UNGREETED];
+        setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){sizeof(Handshake)}, sizeof(int));
+        struct pollfd *oldest = &pending[n_accepted++ % MAX_PENDING];
         if (oldest->fd >= 0) close(oldest->fd);
         oldest->fd = fd;
     }
-    for (int i = 0; i < MAX_UNGREETED; i++)
-        if (ungreeted[i].fd >= 0) close(ungreeted[i].fd);
-    bool ok = missing.n == 0 || report_missing(meeting, missing.items, err);
+    for (int i = 0; i < MAX_PENDING; i++)
+        if (pending[i].fd >= 0) close(pending[i].fd);
+    bool ok = missing.n == 0 || report_missing(self, missing.items, err);
     VEC_FREE(&missing);
     return ok;
 }
 
-static bool host(Meeting *meeting, Error *err) {
-    log_info("waiting for the ranks of \"%s\"", meeting->placement->job);
+static bool accept_ranks(Rendezvous *self, Error *err) {
+    log_info("waiting for the ranks of \"%s\"", self->placement->job);
     char secret[SECRET_BYTES];
-    int listener = wire_listen(&meeting->port, meeting->placement->is_one_node, err);
+    int listener = wire_listen(&self->port, self->placement->is_one_node, err);
     if (listener < 0) return false;
-    list_addresses(meeting);
-    bool ok = invite(meeting, secret, err) && admit_all(meeting, listener, secret, err);
-    strings_free(&meeting->addresses);
+    list_addresses(self);
+    bool ok = publish_address(self, secret, err) && admit_all(self, listener, secret, err);
+    strings_free(&self->addresses);
     close(listener);
-    unlink(meeting->path);
-    for (int rank = 1; rank < meeting->placement->n_ranks; rank++)
-        wire_send(meeting->links[rank].sockets[CHANNEL_DATA], err->message,
+    unlink(self->path);
+    for (int rank = 1; rank < self->placement->n_ranks; rank++)
+        wire_send(self->links[rank].sockets[CHANNEL_DATA], err->message,
                   ok ? 0 : strlen(err->message));
     return ok;
 }
 
 /* The other ranks */
 
-static bool greet(const Meeting *meeting, Channel channel, const char *address,
-                  const cJSON *invitation, Error *err) {
-    int port = (int)json_number(invitation, "port", 0);
-    double limit_s = MIN(REPLY_TIMEOUT_S, meeting->options->join_timeout_s / CONNECTS_PER_TIMEOUT);
-    int fd = meeting->links[0].sockets[channel] = wire_connect(address, port, limit_s, err);
+static bool shake_hands(const Rendezvous *self, Channel channel, const char *address,
+                        const cJSON *published, Error *err) {
+    int port = (int)json_number(published, "port", 0);
+    double limit_s = MIN(REPLY_TIMEOUT_S, self->options->join_timeout_s / CONNECTS_PER_TIMEOUT);
+    int fd = self->links[0].sockets[channel] = wire_connect(address, port, limit_s, err);
     if (fd < 0) return false;
     wire_set_timeout(fd, REPLY_TIMEOUT_S);
-    Greeting greeting;
-    memset(&greeting, 0, sizeof greeting);
-    greeting.rank = meeting->placement->rank;
-    greeting.channel = channel;
-    snprintf(greeting.secret, SECRET_BYTES, "%s", json_string(invitation, "secret", ""));
-    memcpy(greeting.host, meeting->placement->host, HOST_NAME_BYTES);
+    Handshake handshake;
+    memset(&handshake, 0, sizeof handshake);
+    handshake.rank = self->placement->rank;
+    handshake.channel = channel;
+    snprintf(handshake.secret, SECRET_BYTES, "%s", json_string(published, "secret", ""));
+    memcpy(handshake.host, self->placement->host, HOST_NAME_BYTES);
     char answer = 0;
-    return (wire_write(fd, &greeting, sizeof greeting) && wire_read(fd, &answer, 1) &&
-            answer == WELCOME) ||
+    return (wire_write(fd, &handshake, sizeof handshake) && wire_read(fd, &answer, 1) &&
+            answer == ACCEPTED) ||
            error_set(err, "%s:%d did not let this rank in", address, port);
 }
 
 /* On failure, says what became of each address. */
-static bool enter(const Meeting *meeting, const cJSON *invitation, Error *err) {
-    if (json_number(invitation, "protocol", 0) != PROTOCOL_VERSION)
+static bool connect_to_rank_0(const Rendezvous *self, const cJSON *published, Error *err) {
+    if (json_number(published, "protocol", 0) != PROTOCOL_VERSION)
         return error_set(err, "it runs another version of twinroll");
-    snprintf(meeting->links[0].host, HOST_NAME_BYTES, "%s", json_string(invitation, "host", ""));
+    snprintf(self->links[0].host, HOST_NAME_BYTES, "%s", json_string(published, "host", ""));
     Text failures = {0};
     bool ok = false;
     const cJSON *address = NULL;
-    cJSON_ArrayForEach (address, json_get(invitation, "addresses")) {
+    cJSON_ArrayForEach (address, json_get(published, "addresses")) {
         if (!cJSON_IsString(address)) continue;
-        ok = greet(meeting, CHANNEL_DATA, address->valuestring, invitation, err) &&
-             greet(meeting, CHANNEL_WATCHDOG, address->valuestring, invitation, err);
+        ok = shake_hands(self, CHANNEL_DATA, address->valuestring, published, err) &&
+             shake_hands(self, CHANNEL_WATCHDOG, address->valuestring, published, err);
         if (ok) break;
-        disconnect(&meeting->links[0]);
+        disconnect(&self->links[0]);
         text_addf(&failures, "%s; ", err->message);
     }
-    if (ok && failures.n && meeting->placement->local_rank == 0)
+    if (ok && failures.n && self->placement->local_rank == 0)
         log_warning("%stook %s instead; " ADDRESS_HINT, failures.items, address->valuestring);
     text_add(&failures, ADDRESS_HINT);
     if (!ok) error_write(err, "%s", failures.items);
@@ -258,45 +256,45 @@ static bool enter(const Meeting *meeting, const cJSON *invitation, Error *err) {
     return ok;
 }
 
-/* The invitation may be missing as yet, or be left from a launch that was killed. Rank 0 takes it
- * back when it gives up, which must not hide why it could not be reached. */
-static bool try_to_enter(const Meeting *meeting, Error *err) {
+/* The address file may be missing as yet, or be left from a launch that was killed. Rank 0 removes
+ * it when it gives up, which must not hide why it could not be reached. */
+static bool try_to_connect(const Rendezvous *self, Error *err) {
     /* Listing the folder makes an NFS client forget that the file was not there. */
     Strings names = {0};
-    folder_list(&names, meeting->folder, &(Error){0});
+    folder_list(&names, self->folder, &(Error){0});
     strings_free(&names);
-    cJSON *invitation = NULL;
-    bool ok = path_exists(meeting->path) && json_read(&invitation, meeting->path, err) &&
-              enter(meeting, invitation, err);
-    cJSON_Delete(invitation);
+    cJSON *published = NULL;
+    bool ok = path_exists(self->path) && json_read(&published, self->path, err) &&
+              connect_to_rank_0(self, published, err);
+    cJSON_Delete(published);
     return ok;
 }
 
-static bool visit(const Meeting *meeting, Error *err) {
-    double timeout_s = meeting->options->join_timeout_s;
-    error_write(err, "it left no address in %s, which every node must see", meeting->folder);
-    for (unsigned pause_ms = RETRY_MS; !try_to_enter(meeting, err); pause_ms += pause_ms / 8) {
-        if (clock_seconds() > meeting->deadline)
+static bool join_rank_0(const Rendezvous *self, Error *err) {
+    double timeout_s = self->options->join_timeout_s;
+    error_write(err, "it left no address in %s, which every node must see", self->folder);
+    for (unsigned pause_ms = RETRY_MS; !try_to_connect(self, err); pause_ms += pause_ms / 8) {
+        if (clock_seconds() > self->deadline)
             return error_wrap(
                 err, "rank %d of \"%s\" did not find rank 0 within %g s (cluster.join_timeout_s)",
-                meeting->placement->rank, meeting->placement->job, timeout_s);
+                self->placement->rank, self->placement->job, timeout_s);
         uv_sleep(pause_ms = MIN(pause_ms, 1000));
     }
-    int fd = meeting->links[0].sockets[CHANNEL_DATA];
+    int fd = self->links[0].sockets[CHANNEL_DATA];
     wire_set_timeout(fd, timeout_s + REPLY_TIMEOUT_S);
-    Text verdict = {0};
-    bool ok = (wire_receive(fd, &verdict) ||
+    Text outcome = {0};
+    bool ok = (wire_receive(fd, &outcome) ||
                error_set(err, "rank 0 on %s died or hung while the ranks were arriving",
-                         meeting->links[0].host)) &&
-              (verdict.n == 0 || error_set(err, "%s", verdict.items));
+                         self->links[0].host)) &&
+              (outcome.n == 0 || error_set(err, "%s", outcome.items));
     wire_set_timeout(fd, 0);
-    VEC_FREE(&verdict);
+    VEC_FREE(&outcome);
     return ok;
 }
 
 Link *rendezvous(const Placement *placement, const ClusterOptions *options, const char *folder,
                  Error *err) {
-    Meeting meeting = {.placement = placement,
+    Rendezvous self = {.placement = placement,
                        .options = options,
                        .folder = folder,
                        .path = text_format("%s/.rendezvous-%016" PRIx64, folder,
@@ -304,10 +302,10 @@ Link *rendezvous(const Placement *placement, const ClusterOptions *options, cons
                        .deadline = clock_seconds() + options->join_timeout_s,
                        .links = NEW_ARRAY(Link, placement->n_ranks)};
     for (int rank = 0; rank < placement->n_ranks; rank++)
-        meeting.links[rank] = (Link){.sockets = {-1, -1}};
-    memcpy(meeting.links[placement->rank].host, placement->host, HOST_NAME_BYTES);
-    bool ok = placement->rank == 0 ? host(&meeting, err) : visit(&meeting, err);
-    free(meeting.path);
-    if (!ok) links_free(meeting.links, placement->n_ranks);
-    return ok ? meeting.links : NULL;
+        self.links[rank] = (Link){.sockets = {-1, -1}};
+    memcpy(self.links[placement->rank].host, placement->host, HOST_NAME_BYTES);
+    bool ok = placement->rank == 0 ? accept_ranks(&self, err) : join_rank_0(&self, err);
+    free(self.path);
+    if (!ok) links_free(self.links, placement->n_ranks);
+    return ok ? self.links : NULL;
 }

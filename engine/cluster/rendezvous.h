@@ -17,7 +17,7 @@ typedef struct {
 
 extern const ConfigRow CLUSTER_ROWS[];
 
-/* Data has its own connection, so that a long message cannot delay a sign of life. */
+/* Data has its own connection, so that a long message cannot delay a heartbeat. */
 typedef enum { CHANNEL_DATA, CHANNEL_WATCHDOG, N_CHANNELS } Channel;
 
 typedef struct {

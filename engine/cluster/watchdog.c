@@ -18,8 +18,8 @@
 
 /* Signals, by which terminals, schedulers, launchers and ulimit announce the end */
 
-static const int ENDINGS[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,   SIGUSR1,
-                              SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPWR};
+static const int STOP_SIGNALS[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,   SIGUSR1,
+                                   SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPWR};
 
 /* The kernel sends SIGXCPU at the soft limit and SIGKILL at the hard one, and `ulimit -t` makes
  * them equal. The margin lets a step that is being recorded finish. */
@@ -33,19 +33,17 @@ static void leave_cpu_time_to_save(void) {
 }
 
 /* Gives them all to `handler`, but for a SIGHUP that is ignored, as under nohup. */
-static void signals_catch(void (*handler)(int)) {
+static void catch_signals(void (*handler)(int)) {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGHUP, NULL, &hangup);
-    for (size_t i = 0; i < COUNT_OF(ENDINGS); i++)
-        if (ENDINGS[i] != SIGHUP || hangup.sa_handler != SIG_IGN)
-            sigaction(ENDINGS[i], &action, NULL);
+    for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS); i++)
+        if (STOP_SIGNALS[i] != SIGHUP || hangup.sa_handler != SIG_IGN)
+            sigaction(STOP_SIGNALS[i], &action, NULL);
     leave_cpu_time_to_save();
     /* A log that nobody reads any more, or a limit on file sizes, must not prevent a save. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }
-
-static volatile sig_atomic_t late_status;
 
 static void give_up(int number, siginfo_t *info, void *context) {
     (void)number, (void)context;
@@ -55,12 +53,11 @@ static void give_up(int number, siginfo_t *info, void *context) {
         ssize_t n_written = write(STDERR_FILENO, LINE, sizeof LINE - 1);
         (void)n_written;
     }
-    _exit(late_status);
+    _exit(WATCHDOG_STATUS_FAILED);
 }
 
-/* Ends the process with `status` after so many seconds, whatever it is stuck in. */
-static void signals_limit_save(unsigned limit_s, int status) {
-    late_status = status;
+/* Ends the process as failed after so many seconds, whatever it is stuck in. */
+static void set_exit_alarm(unsigned limit_s) {
     alarm(limit_s);
     sigaction(SIGALRM,
               &(struct sigaction){.sa_sigaction = give_up, .sa_flags = SA_SIGINFO | SA_RESTART},
@@ -69,17 +66,17 @@ static void signals_limit_save(unsigned limit_s, int status) {
 
 /* Detecting a hang */
 
-void liveness_update(Liveness *liveness, Vitals vitals, double now) {
-    if (vitals.n_beats != liveness->vitals.n_beats) liveness->advanced_at = now;
+void liveness_update(Liveness *liveness, Heartbeat heartbeat, double now) {
+    if (heartbeat.n_beats != liveness->heartbeat.n_beats) liveness->advanced_at = now;
     liveness->heard_at = now;
-    liveness->vitals = vitals;
+    liveness->heartbeat = heartbeat;
 }
 
 bool liveness_check_each(const Liveness *ranks, const Link *links, int n_ranks, double now,
                          double timeout_s, Error *err) {
     for (int r = 0; r < n_ranks; r++) {
         const Liveness *rank = &ranks[r];
-        if (now - (rank->vitals.is_waiting ? rank->heard_at : rank->advanced_at) <= timeout_s)
+        if (now - (rank->heartbeat.is_waiting ? rank->heard_at : rank->advanced_at) <= timeout_s)
             continue;
         if (rank->is_cut_off)
             return error_set(err,
@@ -96,7 +93,7 @@ bool liveness_check_each(const Liveness *ranks, const Link *links, int n_ranks, 
 bool liveness_check_all(const Liveness *ranks, int n_ranks, double now, double timeout_s,
                         Error *err) {
     for (int r = 0; r < n_ranks; r++)
-        if (!ranks[r].vitals.is_waiting || now - ranks[r].advanced_at <= timeout_s ||
+        if (!ranks[r].heartbeat.is_waiting || now - ranks[r].advanced_at <= timeout_s ||
             now - ranks[r].heard_at > timeout_s / 2)
             return true;
     return error_set(err,
@@ -107,17 +104,18 @@ bool liveness_check_all(const Liveness *ranks, int n_ranks, double now, double t
 
 /* The thread */
 
-enum { FAREWELL_S = 2, MIN_SAVE_S = 60, DEATH_SHOWS_MS = 200 };
+enum { SHUTDOWN_S = 2, MIN_SAVE_S = 60, DEATH_SHOWS_MS = 200 };
 static const double MAX_BEAT_S = 1, BEATS_PER_TIMEOUT = 10;
 
-/* What travels between watches. To rank 0, an end is a request; from it, an order. */
+/* What the watchdogs of the ranks send each other. To rank 0, an end is a request; from it, an
+ * order. */
 typedef struct {
-    Vitals vitals;
+    Heartbeat heartbeat;
     bool is_saving; /* rank 0 will now be silent until it orders the end */
     bool is_end;
     int32_t status; /* of the end */
     Error cause;    /* sent only with an end */
-} Notice;
+} WatchdogMessage;
 
 struct Watchdog {
     const Placement *placement;
@@ -131,30 +129,30 @@ struct Watchdog {
     /* From the main thread: */
     _Atomic(const Link *) links;
     atomic_bool is_waiting, has_request;
-    Notice request;
+    WatchdogMessage request;
 
     /* The thread's own: */
     Liveness *ranks;
-    double now, told_at;
+    double now, sent_at;
     uint64_t cpu_ticks; /* when the main thread was last seen not to wait, which may spin */
     bool has_asked;     /* rank 0 for an end */
     bool awaits_save;
 };
 
 /* A byte in this pipe wakes the thread. It stays open, as a handler may run at any time. */
-static int bell[2];
+static int wake_pipe[2];
 static atomic_int caught_signal;
 
-static void ring(void) {
+static void wake_thread(void) {
     int saved = errno;
-    ssize_t n_written = write(bell[1], "", 1); /* a full pipe has rung already */
+    ssize_t n_written = write(wake_pipe[1], "", 1); /* a full pipe wakes it anyway */
     (void)n_written;
     errno = saved;
 }
 
 static void on_signal(int number) {
     atomic_store(&caught_signal, number);
-    ring();
+    wake_thread();
 }
 
 /* The ranks that this one is connected to are [first_peer, end_of_peers). */
@@ -168,34 +166,33 @@ static int socket_of(const Watchdog *watchdog, int rank) {
     return watchdog->links[rank].sockets[CHANNEL_WATCHDOG];
 }
 
-static void tell_peers(const Watchdog *watchdog, const Notice *notice) {
-    size_t n_bytes = notice->is_end ? sizeof *notice : offsetof(Notice, cause);
+static void send_to_peers(const Watchdog *watchdog, const WatchdogMessage *message) {
+    size_t n_bytes = message->is_end ? sizeof *message : offsetof(WatchdogMessage, cause);
     for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++)
-        send(socket_of(watchdog, rank), notice, n_bytes, MSG_NOSIGNAL | MSG_DONTWAIT);
+        send(socket_of(watchdog, rank), message, n_bytes, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static bool read_notice(const Watchdog *watchdog, int rank, Notice *notice) {
+static bool read_message(const Watchdog *watchdog, int rank, WatchdogMessage *message) {
     int fd = socket_of(watchdog, rank);
-    return wire_read(fd, notice, offsetof(Notice, cause)) &&
-           (!notice->is_end ||
-            wire_read(fd, &notice->cause, sizeof *notice - offsetof(Notice, cause)));
+    return wire_read(fd, message, offsetof(WatchdogMessage, cause)) &&
+           (!message->is_end ||
+            wire_read(fd, &message->cause, sizeof *message - offsetof(WatchdogMessage, cause)));
 }
 
-/* Closing with signs of life still unread would reset a connection, and could lose the order. */
-static void dismiss_peers(const Watchdog *watchdog, int status) {
-    tell_peers(watchdog, &(Notice){.is_end = true, .status = status});
-    double deadline = clock_seconds() + FAREWELL_S;
-    Notice notice;
+/* Closing with heartbeats still unread would reset a connection, and could lose the order. */
+static void stop_peers(const Watchdog *watchdog, int status) {
+    send_to_peers(watchdog, &(WatchdogMessage){.is_end = true, .status = status});
+    double deadline = clock_seconds() + SHUTDOWN_S;
+    WatchdogMessage message;
     for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++) {
         wire_set_timeout(socket_of(watchdog, rank), 0.1);
-        while (clock_seconds() < deadline && read_notice(watchdog, rank, &notice)) continue;
+        while (clock_seconds() < deadline && read_message(watchdog, rank, &message)) continue;
     }
 }
 
 /* The file system may hang too. */
 static void limit_save(const Watchdog *watchdog, unsigned more_s) {
-    signals_limit_save((unsigned)MAX(watchdog->timeout_s, MIN_SAVE_S) + more_s,
-                       WATCHDOG_STATUS_FAILED);
+    set_exit_alarm((unsigned)MAX(watchdog->timeout_s, MIN_SAVE_S) + more_s);
 }
 
 /* A main thread that hangs with the hold will not give it up. */
@@ -233,35 +230,35 @@ static bool save_in_child(const Watchdog *watchdog) {
 __attribute__((noreturn)) static void end_job(Watchdog *watchdog, int status, const Error *cause) {
     const Placement *placement = watchdog->placement;
     limit_save(watchdog, 0);
-    if (placement->rank == 0) tell_peers(watchdog, &(Notice){.is_saving = true});
+    if (placement->rank == 0) send_to_peers(watchdog, &(WatchdogMessage){.is_saving = true});
     log_error("%s", cause->message);
     bool is_short_of_time = placement->kills_soon || caught_signal == SIGXCPU;
     bool is_saved = take_hold(watchdog) &&
                     (!watchdog->save || (is_short_of_time ? save_in_child : save_here)(watchdog));
     if (!is_saved && status == WATCHDOG_STATUS_STOPPED) status = WATCHDOG_STATUS_FAILED;
-    if (placement->rank == 0) dismiss_peers(watchdog, status);
+    if (placement->rank == 0) stop_peers(watchdog, status);
     _exit(status);
 }
 
 /* Returns whether rank 0 has said that the job is done. `end` gets the gravest request. */
-static bool listen_to(Watchdog *watchdog, int rank, Notice *end) {
-    Notice notice;
-    if (!read_notice(watchdog, rank, &notice)) {
-        error_write(&notice.cause, "rank %d on %s died, or its connection broke", rank,
+static bool receive_from(Watchdog *watchdog, int rank, WatchdogMessage *end) {
+    WatchdogMessage message;
+    if (!read_message(watchdog, rank, &message)) {
+        error_write(&message.cause, "rank %d on %s died, or its connection broke", rank,
                     watchdog->links[rank].host);
-        end_job(watchdog, WATCHDOG_STATUS_FAILED, &notice.cause);
+        end_job(watchdog, WATCHDOG_STATUS_FAILED, &message.cause);
     }
-    if (notice.is_saving) {
+    if (message.is_saving) {
         watchdog->awaits_save = true;
-        limit_save(watchdog, FAREWELL_S);
-    } else if (!notice.is_end) {
-        liveness_update(&watchdog->ranks[rank], notice.vitals, watchdog->now);
+        limit_save(watchdog, SHUTDOWN_S);
+    } else if (!message.is_end) {
+        liveness_update(&watchdog->ranks[rank], message.heartbeat, watchdog->now);
     } else if (rank > 0) {
-        if (!end->is_end || end->status == WATCHDOG_STATUS_STOPPED) *end = notice;
-    } else if (notice.status != 0) {
-        _exit(notice.status);
+        if (!end->is_end || end->status == WATCHDOG_STATUS_STOPPED) *end = message;
+    } else if (message.status != 0) {
+        _exit(message.status);
     }
-    return notice.is_end && rank == 0;
+    return message.is_end && rank == 0;
 }
 
 /* The rendezvous has its own time-out. */
@@ -269,16 +266,16 @@ static bool has_begun(const Watchdog *watchdog) {
     return watchdog->links || watchdog->placement->n_ranks == 1;
 }
 
-/* By Ctrl-S or a pager, for which a lone rank may wait as long as its user likes. */
+/* By Ctrl-S or a pager, for which a single rank may wait as long as its user likes. */
 static bool is_output_paused(const Watchdog *watchdog) {
     struct pollfd outputs[] = {{.fd = STDOUT_FILENO, .events = POLLOUT},
                                {.fd = STDERR_FILENO, .events = POLLOUT}};
     return watchdog->placement->n_ranks == 1 && poll(outputs, 2, 0) < 2;
 }
 
-/* Waits for news, for at most a beat. The watch's clock stands while the whole job is suspended. */
-static bool listen_to_all(Watchdog *watchdog, Notice *end) {
-    struct pollfd polled[1 + MAX_RANKS] = {{.fd = bell[0], .events = POLLIN}};
+/* Waits for messages, for at most a beat. The clock stands while the whole job is suspended. */
+static bool poll_peers(Watchdog *watchdog, WatchdogMessage *end) {
+    struct pollfd polled[1 + MAX_RANKS] = {{.fd = wake_pipe[0], .events = POLLIN}};
     int first = first_peer(watchdog), n_peers = MAX(0, end_of_peers(watchdog) - first);
     for (int i = 0; i < n_peers; i++)
         polled[1 + i] = (struct pollfd){.fd = socket_of(watchdog, first + i), .events = POLLIN};
@@ -288,10 +285,10 @@ static bool listen_to_all(Watchdog *watchdog, Notice *end) {
     if (is_timed && !is_output_paused(watchdog))
         watchdog->now += MIN(clock_seconds() - start, 2 * watchdog->beat_s);
 
-    char rings[64];
-    while (read(bell[0], rings, sizeof rings) > 0) continue;
+    char wakes[64];
+    while (read(wake_pipe[0], wakes, sizeof wakes) > 0) continue;
     for (int i = 0; i < n_peers; i++)
-        if (polled[1 + i].revents && listen_to(watchdog, first + i, end)) return true;
+        if (polled[1 + i].revents && receive_from(watchdog, first + i, end)) return true;
     return false;
 }
 
@@ -300,13 +297,13 @@ static void look_for_deaths(Watchdog *watchdog) {
     poll(NULL, 0, DEATH_SHOWS_MS);
     for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++)
         while (poll(&(struct pollfd){.fd = socket_of(watchdog, rank), .events = POLLIN}, 1, 0) > 0)
-            listen_to(watchdog, rank, &(Notice){0});
+            receive_from(watchdog, rank, &(WatchdogMessage){0});
 }
 
-static void take_own_request(const Watchdog *watchdog, Notice *end) {
+static void take_own_request(const Watchdog *watchdog, WatchdogMessage *end) {
     int number = atomic_load(&caught_signal), rank = watchdog->placement->rank;
     if (number) {
-        *end = (Notice){.is_end = true, .status = WATCHDOG_STATUS_STOPPED};
+        *end = (WatchdogMessage){.is_end = true, .status = WATCHDOG_STATUS_STOPPED};
         error_write(&end->cause, "stopped by signal %d (%s); the same command carries on", number,
                     strsignal(number));
     } else if (watchdog->has_request) {
@@ -317,16 +314,16 @@ static void take_own_request(const Watchdog *watchdog, Notice *end) {
 }
 
 static void check_liveness(Watchdog *watchdog) {
-    Notice beat = {.vitals = {.is_waiting = watchdog->is_waiting}};
-    if (!beat.vitals.is_waiting) watchdog->cpu_ticks = heartbeat_cpu_ticks();
+    WatchdogMessage beat = {.heartbeat = {.is_waiting = watchdog->is_waiting}};
+    if (!beat.heartbeat.is_waiting) watchdog->cpu_ticks = heartbeat_cpu_ticks();
     /* Second, as the beat comes before the end of a wait. */
-    beat.vitals.n_beats = heartbeat_count() + watchdog->cpu_ticks;
+    beat.heartbeat.n_beats = heartbeat_count() + watchdog->cpu_ticks;
     int rank = watchdog->placement->rank, n_ranks = MAX(1, end_of_peers(watchdog));
-    liveness_update(&watchdog->ranks[rank], beat.vitals, watchdog->now);
-    if (watchdog->now - watchdog->told_at >= watchdog->beat_s) {
-        beat.vitals.is_waiting |= rank == 0; /* it judges its own progress, and saves */
-        tell_peers(watchdog, &beat);
-        watchdog->told_at = watchdog->now;
+    liveness_update(&watchdog->ranks[rank], beat.heartbeat, watchdog->now);
+    if (watchdog->now - watchdog->sent_at >= watchdog->beat_s) {
+        beat.heartbeat.is_waiting |= rank == 0; /* it judges its own progress, and saves */
+        send_to_peers(watchdog, &beat);
+        watchdog->sent_at = watchdog->now;
     }
     for (int r = first_peer(watchdog); r < end_of_peers(watchdog); r++)
         watchdog->ranks[r].is_cut_off =
@@ -343,16 +340,16 @@ static void check_liveness(Watchdog *watchdog) {
 
 static void *run_watchdog(void *user) {
     Watchdog *watchdog = user;
-    for (Notice end = {0}; !listen_to_all(watchdog, &end); end.is_end = false) {
+    for (WatchdogMessage end = {0}; !poll_peers(watchdog, &end); end.is_end = false) {
         if (!end.is_end && !watchdog->has_asked) take_own_request(watchdog, &end);
         bool decides = watchdog->placement->rank == 0 || !watchdog->links;
         if (end.is_end && decides) {
             if (end.status == WATCHDOG_STATUS_FAILED && watchdog->links) look_for_deaths(watchdog);
             if (end.status != 0) end_job(watchdog, end.status, &end.cause);
-            dismiss_peers(watchdog, 0);
+            stop_peers(watchdog, 0);
             break;
         }
-        if (end.is_end && end.status != 0) tell_peers(watchdog, &end);
+        if (end.is_end && end.status != 0) send_to_peers(watchdog, &end);
         watchdog->has_asked |= end.is_end;
         if (has_begun(watchdog) && !watchdog->awaits_save) check_liveness(watchdog);
     }
@@ -364,7 +361,7 @@ static void stop_at_once(int number) {
     _exit(WATCHDOG_STATUS_STOPPED);
 }
 
-void watchdog_prepare(void) { signals_catch(stop_at_once); }
+void watchdog_prepare(void) { catch_signals(stop_at_once); }
 
 bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s,
                     bool stops_on_signals, Error *err) {
@@ -374,11 +371,11 @@ bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s
                            .beat_s = MIN(MAX_BEAT_S, timeout_s / BEATS_PER_TIMEOUT),
                            .hold = PTHREAD_MUTEX_INITIALIZER,
                            .ranks = NEW_ARRAY(Liveness, placement->n_ranks)};
-    int status = pipe2(bell, O_CLOEXEC | O_NONBLOCK) == 0
+    int status = pipe2(wake_pipe, O_CLOEXEC | O_NONBLOCK) == 0
                      ? pthread_create(&watchdog->thread, NULL, run_watchdog, watchdog)
                      : errno;
     if (status == 0) {
-        if (stops_on_signals) signals_catch(on_signal);
+        if (stops_on_signals) catch_signals(on_signal);
         return true;
     }
     free(watchdog->ranks);
@@ -387,19 +384,19 @@ bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s
     return error_set(err, "cannot start a thread: %s", strerror(status));
 }
 
-void watchdog_links(Watchdog *watchdog, const Link *links) {
+void watchdog_add_peers(Watchdog *watchdog, const Link *links) {
     for (int rank = 0; rank < watchdog->placement->n_ranks; rank++)
         if (links[rank].sockets[CHANNEL_WATCHDOG] >= 0)
             wire_set_timeout(links[rank].sockets[CHANNEL_WATCHDOG], watchdog->timeout_s);
     watchdog->links = links;
-    ring();
+    wake_thread();
 }
 
 static void request_end(Watchdog *watchdog, int status, const Error *cause) {
-    watchdog->request = (Notice){.is_end = true, .status = status, .cause = *cause};
+    watchdog->request = (WatchdogMessage){.is_end = true, .status = status, .cause = *cause};
     watchdog->has_request = true;
     watchdog->is_waiting = true;
-    ring();
+    wake_thread();
 }
 
 void watchdog_stop(Watchdog *watchdog) {

@@ -1,9 +1,9 @@
 /* watchdog.h: a thread that ends the job early: on a signal, or when a rank fails, dies or hangs.
  *
  * It needs nothing of the main thread, which may be minutes into a step or stuck in a collective.
- * All news goes to rank 0, which says why the job ends, saves, and only then lets the others go,
- * since a launcher kills the rest when the first one exits. All exit with the same status. This is
- * the one place, beside main, where the process exits. */
+ * Every failure goes to rank 0, which says why the job ends, saves, and only then lets the others
+ * go, since a launcher kills the rest when the first one exits. All exit with the same status. This
+ * is the one place, beside main, where the process exits. */
 #ifndef CLUSTER_WATCHDOG_H
 #define CLUSTER_WATCHDOG_H
 #include "engine/cluster/rendezvous.h"
@@ -12,8 +12,8 @@ enum { WATCHDOG_STATUS_FAILED = 1, WATCHDOG_STATUS_STOPPED = 75 };
 
 typedef struct Watchdog Watchdog;
 
-/* Until watchdog_start, when there is nothing to save, those of signals.h end the process at once.
- */
+/* From now until watchdog_start, while there is nothing to save, a stop signal (SIGTERM, SIGINT and
+ * the like) ends the process at once. */
 void watchdog_prepare(void);
 
 /* One for each process. With `stops_on_signals` it takes those signals. The only rank of a job is
@@ -21,11 +21,11 @@ void watchdog_prepare(void);
 bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s,
                     bool stops_on_signals, Error *err);
 /* Begins to watch the other ranks. Borrows `links` until watchdog_stop. */
-void watchdog_links(Watchdog *watchdog, const Link *links);
-/* After the ranks' last exchange. Accepts NULL. */
+void watchdog_add_peers(Watchdog *watchdog, const Link *links);
+/* After the ranks' last collective. Accepts NULL. */
 void watchdog_stop(Watchdog *watchdog);
 
-/* Runs on the watch's thread, and so must not use a device. */
+/* Runs on the watchdog's thread, and so must not use a device. */
 typedef bool WatchdogSave(void *user, Error *err);
 /* `save` may be NULL. */
 void watchdog_on_end(Watchdog *watchdog, WatchdogSave *save, void *user);
@@ -39,7 +39,7 @@ void watchdog_set_waiting(Watchdog *watchdog, bool is_waiting);
 
 /* Ends the job on all ranks. */
 __attribute__((noreturn)) void watchdog_fail(Watchdog *watchdog, int status, const Error *err);
-/* For a thread that has lost a connection, whose cause the watch will find. */
+/* For a thread that has lost a connection, whose cause the watchdog will find. */
 __attribute__((noreturn)) void watchdog_await_end(void);
 
 /* The rule for a hang, apart from any thread or clock. A rank may wait for the others as long as
@@ -47,18 +47,18 @@ __attribute__((noreturn)) void watchdog_await_end(void);
 
 /* What a rank says of its main thread. */
 typedef struct {
-    uint64_t n_beats; /* of its pulse */
+    uint64_t n_beats; /* grows while it makes progress */
     bool is_waiting;  /* for other ranks */
-} Vitals;
+} Heartbeat;
 
 /* Times are in seconds since the ranks met. All zeros to begin with. */
 typedef struct {
-    Vitals vitals;
+    Heartbeat heartbeat;
     double heard_at, advanced_at;
     bool is_cut_off; /* even its kernel, which answers for a frozen process, is silent */
 } Liveness;
 
-void liveness_update(Liveness *liveness, Vitals vitals, double now);
+void liveness_update(Liveness *liveness, Heartbeat heartbeat, double now);
 
 /* Fails, naming the rank, if one of the first `n_ranks` is silent, or works without progress, for
  * `timeout_s`. */

@@ -18,8 +18,8 @@ static const char *judge(const Conduct conduct[N_RANKS]) {
         for (int r = 0; r < N_RANKS; r++)
             if (now == 1 || conduct[r] != IS_SILENT)
                 liveness_update(&ranks[r],
-                                (Vitals){conduct[r] == WORKS ? (uint64_t)now : 1,
-                                         conduct[r] == WAITS || conduct[r] == IS_SILENT},
+                                (Heartbeat){conduct[r] == WORKS ? (uint64_t)now : 1,
+                                            conduct[r] == WAITS || conduct[r] == IS_SILENT},
                                 now);
         if (liveness_check_each(ranks, links, N_RANKS, now, TIMEOUT_S, &failure) &&
             liveness_check_all(ranks, N_RANKS, now, TIMEOUT_S, &failure))

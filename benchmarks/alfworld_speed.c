@@ -5,7 +5,7 @@
 #include <zlib.h>
 
 #include "engine/base/log.h"
-#include "envs/alfworld/alfworld.h"
+#include "envs/envs.h"
 
 enum { N_PASSES = 50 };
 

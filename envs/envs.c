@@ -1,11 +1,6 @@
 #include "envs/envs.h"
 
 #include "engine/base/files.h"
-#include "envs/alfworld/alfworld.h"
-#include "envs/chores/chores.h"
-#include "envs/search/search.h"
-#include "envs/workers/shipped_worker.h"
-#include "envs/workers/worker_pool.h"
 
 #define ROWS_OF EnvOptions
 const ConfigRow ENV_ROWS[] = {
@@ -38,16 +33,7 @@ const ConfigRow ENV_ROWS[] = {
              "key."),
     LIST_ROW(assignments, "env.options", KEY_FIXED | KEY_VALIDATION,
              "name=value pairs for a worker or a Python class."),
-    PATH_ROW(search_corpus, "search.corpus", "", KEY_FIXED,
-             "The passages. Empty takes corpus.jsonl or corpus.jsonl.gz in env.data."),
-    PATH_ROW(search_index, "search.index", "", 0,
-             "The folder for the corpus's index. Empty takes twinroll's cache."),
-    STRING_ROW(search_url, "search.url", "", 0,
-               "A Search-R1 retrieval server to ask in place of the corpus."),
-    INTEGER_ROW(search_passages, "search.passages", 3, 1, 100, KEY_FIXED | KEY_VALIDATION,
-                "Passages that a search returns."),
-    INTEGER_ROW(search_retries, "search.retries", 3, 0, 100, 0,
-                "Further tries after the server fails or times out."),
+    NESTED_ROWS(search, SEARCH_ROWS),
     PATH_ROW(webshop_code, "webshop.code", "", 0, "Your checkout of WebShop."),
     STRING_ROW(scienceworld_task, "scienceworld.task", "", KEY_FIXED | KEY_VALIDATION,
                "The task whose variations are played, such as find-animal."),
@@ -55,45 +41,55 @@ const ConfigRow ENV_ROWS[] = {
 };
 #undef ROWS_OF
 
-static const struct {
+typedef struct {
     const char *name;
-    bool (*create)(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
-                   Error *err);
+    EnvCreate *create;
+    const char *data; /* the default of env.data, in the cache */
     bool is_users_own;
-} ENVIRONMENTS[] = {
-    {"chores", chores_create, false},
-    {"alfworld", alfworld_create, false},
-    {"alfworld-official", alfworld_official_create, false},
-    {"search", search_create, false},
-    {"webshop", webshop_create, false},
-    {"scienceworld", scienceworld_create, false},
-    {"python", python_class_create, true},
-    {"worker", worker_pool_create_custom, true},
+} EnvKind;
+
+static const EnvKind ENVIRONMENTS[] = {
+    {.name = "chores", .create = chores_create},
+    {.name = "alfworld", .create = alfworld_create},
+    {.name = "alfworld-official", .create = alfworld_official_create},
+    {.name = "search", .create = search_create, .data = "data/search"},
+    {.name = "webshop", .create = shipped_worker_create, .data = "data/webshop"},
+    {.name = "scienceworld", .create = shipped_worker_create},
+    {.name = "python", .create = python_class_create, .is_users_own = true},
+    {.name = "worker", .create = custom_worker_create, .is_users_own = true},
+    {0},
 };
 
-static size_t find_environment(const EnvOptions *options) {
-    size_t i = 0;
-    while (i < COUNT_OF(ENVIRONMENTS) && !text_equal(options->name, ENVIRONMENTS[i].name)) i++;
-    return i;
+/* The last row if the name is unknown. */
+static const EnvKind *find_kind(const EnvOptions *options) {
+    const EnvKind *kind = ENVIRONMENTS;
+    while (kind->name && !text_equal(options->name, kind->name)) kind++;
+    return kind;
 }
 
-bool env_is_users_own(const EnvOptions *options) {
-    size_t i = find_environment(options);
-    return i < COUNT_OF(ENVIRONMENTS) && ENVIRONMENTS[i].is_users_own;
+bool env_is_users_own(const EnvOptions *options) { return find_kind(options)->is_users_own; }
+
+char *env_data_folder(const EnvOptions *options) {
+    const char *cached = find_kind(options)->data;
+    return !*options->data && cached ? path_cache(cached) : alloc_string(options->data);
+}
+
+void env_add_file(Strings *paths, const char *workdir, const char *name) {
+    char *path = *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
+    if (path_exists(path) && !path_is_folder(path)) strings_add(paths, path);
+    free(path);
 }
 
 Strings env_list_data(const EnvOptions *options) {
     Strings paths = {0};
     if (*options->data) strings_add(&paths, options->data);
-    if (*options->search_corpus) strings_add(&paths, options->search_corpus);
+    if (*options->search.corpus) strings_add(&paths, options->search.corpus);
     for (size_t i = 0; i < options->assignments.n; i++) {
         const char *sign = strchr(options->assignments.items[i], '=');
         if (!sign) continue;
         cJSON *parsed = cJSON_Parse(sign + 1); /* as a worker reads it */
-        const char *name = cJSON_IsString(parsed) ? parsed->valuestring : sign + 1;
-        char *path = *name == '/' ? alloc_string(name) : path_join(options->workdir, name);
-        if (path_exists(path) && !path_is_folder(path)) strings_add(&paths, path);
-        free(path);
+        env_add_file(&paths, options->workdir,
+                     cJSON_IsString(parsed) ? parsed->valuestring : sign + 1);
         cJSON_Delete(parsed);
     }
     return paths;
@@ -102,16 +98,16 @@ Strings env_list_data(const EnvOptions *options) {
 bool env_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
                 Error *err) {
     *out = NULL;
-    size_t found = find_environment(options);
-    if (found < COUNT_OF(ENVIRONMENTS)) {
-        if (!ENVIRONMENTS[found].create(out, options, run, loop, err)) return false;
-        (*out)->is_users_own = ENVIRONMENTS[found].is_users_own;
+    const EnvKind *kind = find_kind(options);
+    if (kind->name) {
+        if (!kind->create(out, options, run, loop, err)) return false;
+        (*out)->is_users_own = kind->is_users_own;
         return true;
     }
 
     Text known = {0};
-    for (size_t i = 0; i < COUNT_OF(ENVIRONMENTS); i++)
-        text_addf(&known, "%s%s", i ? ", " : "", ENVIRONMENTS[i].name);
+    for (kind = ENVIRONMENTS; kind->name; kind++)
+        text_addf(&known, "%s%s", known.n ? ", " : "", kind->name);
     error_write(err, "env.name: unknown environment \"%s\"; the known ones are %s", options->name,
                 known.items);
     VEC_FREE(&known);

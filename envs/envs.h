@@ -6,6 +6,7 @@
 #include "engine/config/config.h"
 #include "engine/rollout/env.h"
 #include "engine/rollout/options.h"
+#include "envs/search/options.h"
 
 typedef struct {
     char *name, *data;
@@ -17,9 +18,8 @@ typedef struct {
     double timeout_s;
     char *class_name;
     Strings pass_variables, assignments;
-    char *search_corpus, *search_index, *search_url;
-    int search_passages, search_retries;
-    char *webshop_code, *scienceworld_task;
+    SearchOptions search;
+    char *webshop_code, *scienceworld_task; /* which the protocol's handshake carries */
 } EnvOptions;
 
 extern const ConfigRow ENV_ROWS[];
@@ -28,8 +28,25 @@ bool env_is_users_own(const EnvOptions *options);
 /* env.data, search.corpus and the files that values of env.options name, for the caller to free. */
 Strings env_list_data(const EnvOptions *options);
 
-/* Borrows `options` and `loop`, which must outlive the environment. May run the loop. */
-bool env_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
-                Error *err);
+/* env.data, or else the environment's own folder in the cache, or else "". For the caller to free.
+ */
+char *env_data_folder(const EnvOptions *options);
+/* Appends the absolute path of a file, if there is one of that name. `workdir` may be NULL. */
+void env_add_file(Strings *paths, const char *workdir, const char *name);
+
+/* Borrows `options` and `loop`, which must outlive the environment. May run the loop. On failure
+ * *out is NULL. */
+typedef bool EnvCreate(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                       Error *err);
+
+EnvCreate env_create; /* whichever of those below env.name chooses */
+
+EnvCreate chores_create;            /* a small household game, and the template for one in C */
+EnvCreate alfworld_create;          /* interprets ALFWorld's game files, and replies at once */
+EnvCreate alfworld_official_create; /* the same games on the official package, with no expert */
+EnvCreate search_create;            /* question answering, in Search-R1's protocol */
+EnvCreate shipped_worker_create;    /* envs/NAME/NAME_worker.py, for env.name=NAME */
+EnvCreate python_class_create;      /* the user's env.class, in the interpreter of env.command */
+EnvCreate custom_worker_create;     /* the user's env.command */
 
 #endif

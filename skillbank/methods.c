@@ -1,12 +1,15 @@
 #include "skillbank/methods.h"
 
 #include "engine/base/rng.h"
-#include "skillbank/d2skill/d2skill.h"
-#include "skillbank/empo2/empo2.h"
-#include "skillbank/reflectors/reflector.h"
+#include "skillbank/memory_file.h"
+
+#define METHOD_NAME(constant, name, memory) name,
+#define METHOD_MEMORY(constant, name, memory) memory,
+const char *const METHOD_NAMES[] = {METHODS(METHOD_NAME) NULL};
+static const MemoryKind *const MEMORIES[] = {METHODS(METHOD_MEMORY)};
 
 #define ROWS_OF MemoryOptions
-const ConfigRow MEMORY_ROWS[] = {
+static const ConfigRow MEMORY_ROWS[] = {
     PATH_ROW(init, "skills.init", "", 0,
              "A bank file to start from: twinroll's, D2Skill's or SkillRL's. For empo2, a "
              "file of tips. Empty starts with none."),
@@ -18,19 +21,6 @@ const ConfigRow MEMORY_ROWS[] = {
     {0},
 };
 #undef ROWS_OF
-
-bool step_draws(const RunInfo *run, int step, const char *what, double chance) {
-    uint64_t key = rng_derive_text((uint64_t)run->seed, what);
-    return rng_uniform(&(Rng){.key = rng_derive(key, (uint64_t)step)}) < chance;
-}
-
-bool step_is_off_policy(const MemoryOptions *options, const RunInfo *run, int step) {
-    return step_draws(run, step, "off-policy", options->off_policy_share);
-}
-
-const char *const METHOD_NAMES[] = {
-    [METHOD_GRPO] = "grpo",     [METHOD_D2SKILL] = "d2skill", [METHOD_EMPO2] = "empo2",
-    [METHOD_HYBRID] = "hybrid", [METHOD_SFT] = "sft",         NULL};
 
 #define ROWS_OF MethodOptions
 const ConfigRow METHOD_ROWS[] = {
@@ -44,36 +34,48 @@ const ConfigRow METHOD_ROWS[] = {
 };
 #undef ROWS_OF
 
-static bool create_with_reflector(Memory **out, const MethodOptions *method, const RunInfo *run,
-                                  ModelClient *client, Error *err) {
-    return d2skill_create(out, method, run, client,
-                          reflector_create(&method->skills.reflector, client), err);
+const char *method_memory_noun(const MethodOptions *method) {
+    return MEMORIES[method->kind] ? MEMORIES[method->kind]->noun : NULL;
 }
 
-/* All zeros for a method with no memory. */
-static const struct {
-    bool (*check)(const MethodOptions *, const RunInfo *, Error *);
-    bool (*create)(Memory **, const MethodOptions *, const RunInfo *, ModelClient *, Error *);
-    bool reflects;
-} MEMORIES[COUNT_OF(METHOD_NAMES)] = {
-    [METHOD_D2SKILL] = {d2skill_check, create_with_reflector, true},
-    [METHOD_HYBRID] = {d2skill_check, create_with_reflector, true},
-    [METHOD_EMPO2] = {empo2_check, empo2_create, false},
-};
-
-bool method_embeds(const MethodOptions *method) { return MEMORIES[method->kind].create; }
+bool method_embeds(const MethodOptions *method) { return MEMORIES[method->kind]; }
 
 bool method_reflects(const MethodOptions *method) {
-    return MEMORIES[method->kind].reflects && !method->memory.frozen;
+    return MEMORIES[method->kind] && MEMORIES[method->kind]->reflects && !method->memory.frozen;
 }
 
 bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err) {
-    return (!method_embeds(method) || MEMORIES[method->kind].check(method, run, err)) &&
-           (!trains || !method_reflects(method) || reflector_check(&method->skills.reflector, err));
+    if (!MEMORIES[method->kind]) return true;
+    Memory *memory = NULL;
+    if (!MEMORIES[method->kind]->check(method, run, err) ||
+        !method_create(&memory, method, run, NULL, err))
+        return false;
+    memory->destroy(memory);
+    return !trains || !method_reflects(method) || reflector_check(&method->skills.reflector, err);
 }
 
 bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run,
                    ModelClient *client, Error *err) {
     *out = NULL;
-    return !method_embeds(method) || MEMORIES[method->kind].create(out, method, run, client, err);
+    if (!MEMORIES[method->kind]) return true;
+    cJSON *init = NULL;
+    if (*method->memory.init && !memory_file_read(&init, method->memory.init, run->key_env, err))
+        return error_wrap(err, "skills.init");
+    Memory *memory = NULL;
+    bool ok = MEMORIES[method->kind]->create(&memory, method, run, client, init, err);
+    cJSON_Delete(init);
+    if (ok)
+        *out = memory;
+    else
+        memory->destroy(memory);
+    return ok;
+}
+
+bool step_draws(const RunInfo *run, int step, const char *what, double chance) {
+    uint64_t key = rng_derive_text((uint64_t)run->seed, what);
+    return rng_uniform(&(Rng){.key = rng_derive(key, (uint64_t)step)}) < chance;
+}
+
+bool step_is_off_policy(const MemoryOptions *options, const RunInfo *run, int step) {
+    return step_draws(run, step, "off-policy", options->off_policy_share);
 }

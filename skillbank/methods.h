@@ -4,8 +4,8 @@
 #define SKILLBANK_METHODS_H
 #include "engine/rollout/memory.h"
 #include "engine/rollout/options.h"
-#include "skillbank/d2skill/options.h"
-#include "skillbank/empo2/options.h"
+#include "skillbank/d2skill/d2skill.h"
+#include "skillbank/empo2/empo2.h"
 
 typedef struct {
     char *init;
@@ -13,14 +13,16 @@ typedef struct {
     double off_policy_share;
 } MemoryOptions;
 
-extern const ConfigRow MEMORY_ROWS[];
+/* Each method's constant, name and MemoryKind, if it has a memory. */
+#define METHODS(ROW)                                                                               \
+    ROW(METHOD_GRPO, "grpo", NULL)                                                                 \
+    ROW(METHOD_D2SKILL, "d2skill", &D2SKILL_MEMORY)                                                \
+    ROW(METHOD_EMPO2, "empo2", &EMPO2_MEMORY)                                                      \
+    ROW(METHOD_HYBRID, "hybrid", &D2SKILL_MEMORY)                                                  \
+    ROW(METHOD_SFT, "sft", NULL)
 
-/* Depends on the seed and the step alone, so ranks and resumed runs agree. */
-bool step_draws(const RunInfo *run, int step, const char *what, double chance);
-/* Whether a step that sees the memory is trained as if it had not. */
-bool step_is_off_policy(const MemoryOptions *options, const RunInfo *run, int step);
-
-typedef enum { METHOD_GRPO, METHOD_D2SKILL, METHOD_EMPO2, METHOD_HYBRID, METHOD_SFT } Method;
+#define METHOD_CONSTANT(constant, name, memory) constant,
+typedef enum { METHODS(METHOD_CONSTANT) } Method;
 extern const char *const METHOD_NAMES[];
 
 typedef struct {
@@ -32,6 +34,20 @@ typedef struct {
 
 extern const ConfigRow METHOD_ROWS[];
 
+/* What a memory's folder defines. */
+typedef struct MemoryKind {
+    const char *noun; /* for what it stores, in an export: "skills" or "tips" */
+    bool reflects;    /* it uses skills.reflector */
+    /* Refuses options that do not suit the run. */
+    bool (*check)(const MethodOptions *method, const RunInfo *run, Error *err);
+    /* `init` is the file in skills.init, which it may rewrite, or NULL. It borrows the rest, and
+     * does not use `client` yet. Sets *out even on failure. */
+    bool (*create)(Memory **out, const MethodOptions *method, const RunInfo *run,
+                   ModelClient *client, cJSON *init, Error *err);
+} MemoryKind;
+
+/* NULL for a method with no memory. */
+const char *method_memory_noun(const MethodOptions *method);
 /* Whether the method needs ModelClient.embed, and so the model in skills.embedder. */
 bool method_embeds(const MethodOptions *method);
 /* Whether training calls the reflector. */
@@ -43,5 +59,11 @@ bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, 
 /* *out is NULL for a method with no memory. Borrows the rest. */
 bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run,
                    ModelClient *client, Error *err);
+
+/* True with this chance. It depends on the seed and the step alone, so ranks and resumed runs
+ * agree. */
+bool step_draws(const RunInfo *run, int step, const char *what, double chance);
+/* Whether a step that sees the memory is trained as if it had not. */
+bool step_is_off_policy(const MemoryOptions *options, const RunInfo *run, int step);
 
 #endif

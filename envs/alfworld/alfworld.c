@@ -1,5 +1,4 @@
-#include "envs/alfworld/alfworld.h"
-
+/* alfworld.c: ALFWorld's text games as an Env. */
 #include "envs/alfworld/expert.h"
 #include "envs/alfworld/grammar.h"
 #include "envs/alfworld/tasks.h"
@@ -168,7 +167,7 @@ bool alfworld_official_create(Env **out, const EnvOptions *options, const RunInf
     *out = NULL;
     char *data = NULL;
     bool ok = tasks_find_data(&data, options, err) &&
-              shipped_worker_create(out, options, run, "alfworld", data, loop, err);
+              shipped_worker_start(out, options, run, "alfworld", data, loop, err);
     if (ok) (*out)->is_held_out = tasks_id_is_held_out;
     free(data);
     return ok;

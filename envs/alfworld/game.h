@@ -1,5 +1,9 @@
 /* game.h: a game.tw-pddl file, compiled, which its episodes share, and the state of each: what the
- * agent sees and may do. Not thread-safe. */
+ * agent sees and may do. Not thread-safe.
+ *
+ * Whatever depends on the official planner's inner order or analysis is refused: a command with two
+ * outcomes, an action whose effects may all be idle, a query of facts that change conditionally,
+ * and an entity used as of another type. */
 #ifndef ENVS_ALFWORLD_GAME_H
 #define ENVS_ALFWORLD_GAME_H
 #include "engine/base/json.h"

@@ -1,4 +1,6 @@
-/* grammar.h: a game's text rules, compiled from TextWorld's .twl2 notation. */
+/* grammar.h: a game's text rules, compiled from TextWorld's .twl2 notation. Its text may hold
+ * #rule#, {expression | query} and [{...}], and an expression strings, +, or, .name, .id, .definite
+ * and .indefinite. Anything else is refused. */
 #ifndef ENVS_ALFWORLD_GRAMMAR_H
 #define ENVS_ALFWORLD_GRAMMAR_H
 #include <stddef.h>

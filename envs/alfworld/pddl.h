@@ -1,5 +1,9 @@
 /* pddl.h: reads PDDL's nested lists, in lower case and without comments, and compiles its
- * conditions and actions once a world has its entities and facts. */
+ * conditions and actions once a world has its entities and facts. Anything but this is refused:
+ *
+ *     domain       flat types, predicates of up to 3 arguments, action costs
+ *     conditions   and, or, exists, =, not of an atom
+ *     effects      atoms, not, when (not nested) */
 #ifndef ENVS_ALFWORLD_PDDL_H
 #define ENVS_ALFWORLD_PDDL_H
 #include "engine/base/text.h"

@@ -1,10 +1,11 @@
-/* A chore is to bring a thing, treated as the task says, to a place: take it, treat it, put it
+/* chores.c: a small household game, and the template for environments written in C.
+ *
+ * A chore is to bring a thing, treated as the task says, to a place: take it, treat it, put it
  * down. Each of those steps pays 1. A treatment that is not due ruins the thing, and putting it
- * down ends the episode, so each mistake has a lesson that would have prevented it. */
-#include "envs/chores/chores.h"
-
+ * down ends the episode, so each mistake has a skill that would have prevented it. */
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
+#include "envs/envs.h"
 
 static const char *const THINGS[] = {"apple", "bowl",  "carrot", "cup",   "egg", "glass",
                                      "jar",   "lemon", "mug",    "onion", "pan", "pear",

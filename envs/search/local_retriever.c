@@ -45,7 +45,7 @@ static void search_on_pool(uv_work_t *work) {
     const EnvOptions *options = searcher->local->options;
     searcher->deadline_s = clock_seconds() + options->timeout_s;
     searcher->ok = index_search(&searcher->passages, searcher->index, searcher->query,
-                                options->search_passages, &searcher->error);
+                                options->search.passages, &searcher->error);
     if (!searcher->ok && clock_seconds() > searcher->deadline_s)
         error_write(&searcher->error, "a search took longer than env.timeout_s, %g s",
                     options->timeout_s);
@@ -53,7 +53,7 @@ static void search_on_pool(uv_work_t *work) {
 
 static void on_searched(uv_work_t *work, int status);
 
-static void hand_out_lookups(LocalRetriever *local) {
+static void dispatch_lookups(LocalRetriever *local) {
     for (size_t i = 0; i < N_SEARCHERS && local->waiting.n; i++) {
         Searcher *searcher = &local->searchers[i];
         if (searcher->query) continue;
@@ -75,13 +75,13 @@ static void on_searched(uv_work_t *work, int status) {
     free(searcher->query);
     searcher->query = NULL;
     searcher->lookup = NULL;
-    hand_out_lookups(searcher->local);
+    dispatch_lookups(searcher->local);
 }
 
 static void start(Retriever *retriever, Lookup *lookup) {
     LocalRetriever *local = (LocalRetriever *)retriever;
     VEC_PUSH(&local->waiting, lookup);
-    hand_out_lookups(local);
+    dispatch_lookups(local);
 }
 
 static void cancel(Retriever *retriever, Lookup *lookup) {
@@ -104,12 +104,19 @@ static void destroy(Retriever *retriever) {
     free(local);
 }
 
+char *retriever_find_corpus(const EnvOptions *options, Error *err) {
+    if (*options->search.corpus) return alloc_string(options->search.corpus);
+    char *data = env_data_folder(options), *corpus = data_file_find(data, "corpus", err);
+    if (!corpus) error_prepend(err, "search.corpus and search.url are not set");
+    free(data);
+    return corpus;
+}
+
 static bool open_index(sqlite3 **out, const EnvOptions *options, Error *err) {
-    char *corpus = *options->search_corpus ? alloc_string(options->search_corpus)
-                                           : data_file_find(options->data, "corpus", err);
-    if (!corpus) return error_wrap(err, "search.corpus and search.url are not set");
+    char *corpus = retriever_find_corpus(options, err);
+    if (!corpus) return false;
     char *folder =
-        *options->search_index ? alloc_string(options->search_index) : path_cache("search-index");
+        *options->search.index ? alloc_string(options->search.index) : path_cache("search-index");
     bool ok = index_file_open(out, corpus, folder, err);
     free(folder);
     free(corpus);

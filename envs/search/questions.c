@@ -99,9 +99,10 @@ static bool list_defaults(Strings *names, const char *folder, Split split, Error
 }
 
 /* Appends the names of a split's files, which need not exist. There may be none. */
-static bool split_list_files(Strings *names, const EnvOptions *options, Split split, Error *err) {
+static bool split_list_files(Strings *names, const Questions *questions, Split split, Error *err) {
+    const EnvOptions *options = questions->options;
     const char *list = split == SPLIT_TRAIN ? options->train_split : options->val_split;
-    if (!*list) return list_defaults(names, options->data, split, err);
+    if (!*list) return list_defaults(names, questions->folder, split, err);
     for (const char *at = list;; at++) {
         at += strspn(at, " ");
         size_t n_listed = strcspn(at, ","), length = n_listed;
@@ -149,12 +150,20 @@ static bool check_distinct(const Strings *names, size_t n_train, const char *fol
     return true;
 }
 
-bool splits_check(const EnvOptions *options, Error *err) {
+bool questions_open(Questions *questions, const EnvOptions *options, Error *err) {
+    *questions = (Questions){.options = options, .folder = env_data_folder(options)};
+    if (!path_is_folder(questions->folder)) {
+        error_write(err,
+                    "env.data must be a folder of question files, and there is none at %s. "
+                    "For the official ones",
+                    questions->folder);
+        return error_suggest_tool(err, "setup-env", "search");
+    }
     Strings names = {0};
-    bool ok = split_list_files(&names, options, SPLIT_TRAIN, err);
+    bool ok = split_list_files(&names, questions, SPLIT_TRAIN, err);
     size_t n_train = names.n;
-    ok = ok && split_list_files(&names, options, SPLIT_VALIDATION, err) &&
-         check_distinct(&names, n_train, options->data, err);
+    ok = ok && split_list_files(&names, questions, SPLIT_VALIDATION, err) &&
+         check_distinct(&names, n_train, questions->folder, err);
     strings_free(&names);
     return ok;
 }
@@ -220,7 +229,7 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
 
     QuestionFile *file = NEW(QuestionFile);
     *file = (QuestionFile){.name = alloc_string(name), .dataset = data_file_dataset(name)};
-    char *path = data_file_find(questions->options->data, name, err);
+    char *path = data_file_find(questions->folder, name, err);
     bool ok = path && json_lines_read(path, add_question, file, err) &&
               (file->questions.n || error_set(err, "%s holds no questions", path));
     free(path);
@@ -234,11 +243,11 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
 
 bool questions_list(Questions *questions, Strings *task_ids, Split split, Error *err) {
     Strings names = {0};
-    bool ok = split_list_files(&names, questions->options, split, err);
+    bool ok = split_list_files(&names, questions, split, err);
     if (ok && names.n == 0)
-        ok = error_set(err, "%s holds no file such as nq/%s.jsonl; name the question files in %s",
-                       questions->options->data, split == SPLIT_TRAIN ? "train" : "test",
-                       split_key(split));
+        ok =
+            error_set(err, "%s holds no file such as nq/%s.jsonl; name the question files in %s",
+                      questions->folder, split == SPLIT_TRAIN ? "train" : "test", split_key(split));
     for (size_t i = 0; ok && i < names.n; i++) {
         const QuestionFile *file = get_file(questions, names.items[i], err);
         ok = file || error_wrap(err, "%s", split_key(split));
@@ -268,4 +277,5 @@ const Question *questions_find(Questions *questions, const char *task_id, Error 
 void questions_free(Questions *questions) {
     for (size_t i = 0; i < questions->files.n; i++) file_destroy(questions->files.items[i]);
     VEC_FREE(&questions->files);
+    free(questions->folder);
 }

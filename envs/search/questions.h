@@ -5,9 +5,6 @@
 #define ENVS_SEARCH_QUESTIONS_H
 #include "envs/envs.h"
 
-/* Refuses a file that the splits hold twice, in one or in both, under whatever names. */
-bool splits_check(const EnvOptions *options, Error *err);
-
 /* The path of NAME.jsonl or NAME.jsonl.gz in a folder, for the caller to free; or NULL. */
 char *data_file_find(const char *folder, const char *name, Error *err);
 
@@ -17,12 +14,15 @@ typedef struct {
     const char *dataset;
 } Question;
 
-/* Borrows `options`; the rest starts as zeros. */
 typedef struct {
-    const EnvOptions *options;
+    const EnvOptions *options; /* borrowed */
+    char *folder;
     VEC(struct QuestionFile *) files;
 } Questions;
 
+/* Checks the folder, and that the splits hold no file twice, in one or in both, under whatever
+ * names. The caller frees `questions`, also after a failure. */
+bool questions_open(Questions *questions, const EnvOptions *options, Error *err);
 bool questions_list(Questions *questions, Strings *task_ids, Split split, Error *err);
 /* Borrowed until questions_free. NULL, with an error, if there is no such task. */
 const Question *questions_find(Questions *questions, const char *task_id, Error *err);

@@ -63,7 +63,7 @@ static void on_reply(void *user, const HttpReply *reply) {
         if (!lookup) continue;
         Strings passages = {0};
         if (ok && remote_reply_passages(&passages, json, i,
-                                        (size_t)remote->options->search_passages, &cause))
+                                        (size_t)remote->options->search.passages, &cause))
             lookup->answer(lookup, &passages, NULL);
         else
             fail_lookup(lookup, reply->n_tries, &cause);
@@ -85,15 +85,15 @@ static void send_if_idle(RemoteRetriever *remote) {
         VEC_PUSH(&remote->sent, lookup);
         cJSON_AddItemToArray(queries, cJSON_CreateString(lookup->query));
     }
-    cJSON_AddNumberToObject(json, "topk", options->search_passages);
+    cJSON_AddNumberToObject(json, "topk", options->search.passages);
     cJSON_AddTrueToObject(json, "return_scores"); /* without which the server fails */
     char *body = json_print(json, false);
-    HttpRequest request = {.url = options->search_url,
+    HttpRequest request = {.url = options->search.url,
                            .headers = (const char *[]){"Content-Type: application/json", NULL},
                            .body = body,
                            .timeout_s = options->timeout_s,
                            .max_reply_bytes = MAX_REPLY_BYTES,
-                           .n_retries = options->search_retries};
+                           .n_retries = options->search.retries};
     remote->call = http_send(remote->http, &request, on_reply, remote);
     free(body);
     cJSON_Delete(json);
@@ -132,7 +132,7 @@ bool remote_retriever_create(Retriever **out, const EnvOptions *options, uv_loop
                              Error *err) {
     *out = NULL;
     Http *http = NULL;
-    if (!http_check_url(options->search_url, err) || !http_create(&http, loop, err))
+    if (!http_check_url(options->search.url, err) || !http_create(&http, loop, err))
         return error_wrap(err, "search.url");
     RemoteRetriever *remote = NEW(RemoteRetriever);
     *remote =

@@ -24,6 +24,10 @@ struct Retriever {
     void (*destroy)(Retriever *);
 };
 
+/* search.corpus, which need not exist, or else the corpus in env.data, for the caller to free; or
+ * NULL. */
+char *retriever_find_corpus(const EnvOptions *options, Error *err);
+
 /* Both borrow `options` and `loop`. The first indexes the corpus if it must. */
 bool local_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
                             Error *err);

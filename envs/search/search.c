@@ -1,9 +1,23 @@
-#include "envs/search/search.h"
-
-#include "engine/base/files.h"
+/* search.c: question answering with a search engine, in Search-R1's protocol. */
 #include "envs/search/exact_match.h"
 #include "envs/search/questions.h"
 #include "envs/search/retriever.h"
+
+#define ROWS_OF SearchOptions
+const ConfigRow SEARCH_ROWS[] = {
+    PATH_ROW(corpus, "search.corpus", "", KEY_FIXED,
+             "The passages. Empty takes corpus.jsonl or corpus.jsonl.gz in env.data."),
+    PATH_ROW(index, "search.index", "", 0,
+             "The folder for the corpus's index. Empty takes twinroll's cache."),
+    STRING_ROW(url, "search.url", "", 0,
+               "A Search-R1 retrieval server to ask in place of the corpus."),
+    INTEGER_ROW(passages, "search.passages", 3, 1, 100, KEY_FIXED | KEY_VALIDATION,
+                "Passages that a search returns."),
+    INTEGER_ROW(retries, "search.retries", 3, 0, 100, 0,
+                "Further tries after the server fails or times out."),
+    {0},
+};
+#undef ROWS_OF
 
 enum { MAX_QUERY_BYTES = 1024 };
 enum { KIND_SEARCH, KIND_ANSWER };
@@ -16,7 +30,6 @@ static const ActionKind KINDS[] = {
 
 typedef struct {
     Env env;
-    EnvOptions defaulted; /* if env.data is empty: a shallow copy that owns its default */
     char *instructions;
     char *content; /* the last that task_content gave */
     Questions questions;
@@ -85,7 +98,7 @@ static void look_up(SearchEnv *search, EnvEpisode *episode, const TaggedAction *
         on_passages(&episode->lookup, &(Strings){0}, NULL);
 }
 
-static void judge(const EnvEpisode *episode, const TaggedAction *action) {
+static void grade(const EnvEpisode *episode, const TaggedAction *action) {
     char *answer = text_repair(action->content, action->n_content_bytes);
     bool is_right = answer_matches(answer, &episode->question->golden_answers);
     free(answer);
@@ -101,7 +114,7 @@ static void step(Env *env, EnvEpisode *episode, const char *text) {
     if (action.kind == &KINDS[KIND_SEARCH])
         look_up((SearchEnv *)env, episode, &action);
     else if (action.kind == &KINDS[KIND_ANSWER])
-        judge(episode, &action);
+        grade(episode, &action);
     else
         observe(episode, "That was neither <search>query</search> nor <answer>answer</answer>.");
 }
@@ -148,40 +161,21 @@ static const char *task_content(Env *env, const char *task_id) {
 
 static void destroy(Env *env) {
     SearchEnv *search = (SearchEnv *)env;
-    search->retriever->destroy(search->retriever);
+    if (search->retriever) search->retriever->destroy(search->retriever);
     questions_free(&search->questions);
     free(search->instructions);
     free(search->content);
-    free(search->defaulted.data);
     free(search);
-}
-
-static bool open_retriever(Retriever **out, const EnvOptions *options, uv_loop_t *loop,
-                           Error *err) {
-    if (!path_is_folder(options->data)) {
-        error_write(err,
-                    "env.data must be a folder of question files, and there is none at %s. "
-                    "For the official ones",
-                    options->data);
-        return error_suggest_tool(err, "setup-env", "search");
-    }
-    return splits_check(options, err) &&
-           (*options->search_url ? remote_retriever_create : local_retriever_create)(out, options,
-                                                                                     loop, err);
 }
 
 bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
                    Error *err) {
     *out = NULL;
     SearchEnv *search = NEW(SearchEnv);
-    if (!*options->data) {
-        search->defaulted = *options;
-        search->defaulted.data = path_cache("data/search");
-        options = &search->defaulted;
-    }
-    if (!open_retriever(&search->retriever, options, loop, err)) {
-        free(search->defaulted.data);
-        free(search);
+    if (!questions_open(&search->questions, options, err) ||
+        !(*options->search.url ? remote_retriever_create
+                               : local_retriever_create)(&search->retriever, options, loop, err)) {
+        destroy(&search->env);
         return false;
     }
     search->instructions = text_format(
@@ -197,7 +191,6 @@ bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_
                         .step = step,
                         .release = release,
                         .destroy = destroy};
-    search->questions.options = options;
     *out = &search->env;
     return true;
 }

@@ -5,7 +5,7 @@
 
 bool shipped_worker_find(Strings *command, const char *name, const char *env_name, Error *err) {
     char *interpreter = text_format("%s/bin/python", name);
-    char *resource = text_format("envs/workers/%s_worker.py", name);
+    char *resource = text_format("envs/%s/%s_worker.py", name, name);
     char *python = path_cache(interpreter), *script = path_resource(resource, err);
     VEC_PUSH(command, python);
     VEC_PUSH(command, script);
@@ -17,29 +17,41 @@ bool shipped_worker_find(Strings *command, const char *name, const char *env_nam
     return error_suggest_tool(err, "setup-env", env_name);
 }
 
-bool shipped_worker_create(Env **out, const EnvOptions *options, const RunInfo *run,
-                           const char *name, const char *data, uv_loop_t *loop, Error *err) {
+bool shipped_worker_start(Env **out, const EnvOptions *options, const RunInfo *run,
+                          const char *name, const char *data, uv_loop_t *loop, Error *err) {
     *out = NULL;
-    if (options->command.n > 0)
-        return worker_pool_create(out, options, run, &options->command, data, loop, err);
-    Strings command = {0};
-    bool ok = shipped_worker_find(&command, name, options->name, err) &&
-              worker_pool_create(out, options, run, &command, data, loop, err);
-    strings_free(&command);
+    bool is_replaced = options->command.n > 0;
+    char *library = path_resource("envs/workers", err);
+    Strings shipped = {0};
+    WorkerLaunch launch = {.command = is_replaced ? &options->command : &shipped,
+                           .data = data,
+                           .class_name = options->class_name,
+                           .workdir = is_replaced ? options->workdir : NULL,
+                           .python_path = library};
+    bool ok = library && (is_replaced || shipped_worker_find(&shipped, name, options->name, err)) &&
+              worker_pool_create(out, options, run, &launch, loop, err);
+    strings_free(&shipped);
+    free(library);
     return ok;
 }
 
-bool webshop_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
-                    Error *err) {
-    char *data = *options->data ? alloc_string(options->data) : path_cache("data/webshop");
-    bool ok = shipped_worker_create(out, options, run, "webshop", data, loop, err);
+bool shipped_worker_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                           uv_loop_t *loop, Error *err) {
+    char *data = env_data_folder(options);
+    bool ok = shipped_worker_start(out, options, run, options->name, data, loop, err);
     free(data);
     return ok;
 }
 
-bool scienceworld_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
-                         Error *err) {
-    return shipped_worker_create(out, options, run, "scienceworld", options->data, loop, err);
+bool custom_worker_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                          Error *err) {
+    *out = NULL;
+    if (options->command.n == 0)
+        return error_set(err, "env.name=worker needs env.command, a program and its arguments, "
+                              "such as [\"python3\", \"my_worker.py\"]");
+    WorkerLaunch launch = {&options->command, options->data, options->class_name, options->workdir,
+                           NULL};
+    return worker_pool_create(out, options, run, &launch, loop, err);
 }
 
 /* A shipped example is found from any folder, unless env.workdir has a file of that name. */
@@ -67,10 +79,10 @@ bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *ru
         strings_add(&command, options->command.items[i]);
     if (command.n == 0) strings_add(&command, "python3");
     VEC_PUSH(&command, script);
-    EnvOptions located = *options;
-    located.class_name = locate_class(options);
-    bool ok = worker_pool_create(out, &located, run, &command, options->data, loop, err);
-    free(located.class_name);
+    char *class_name = locate_class(options);
+    WorkerLaunch launch = {&command, options->data, class_name, options->workdir, NULL};
+    bool ok = worker_pool_create(out, options, run, &launch, loop, err);
+    free(class_name);
     strings_free(&command);
     return ok;
 }

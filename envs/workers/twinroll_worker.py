@@ -1,4 +1,4 @@
-"""The worker's side of twinroll's protocol, which docs/environments.md defines.
+"""The worker's side of twinroll's protocol, which docs/own-environment.md defines.
 
 Subclass Environment and Episode, and call serve(). Needs only the standard library.
 """

@@ -1,5 +1,5 @@
-/* worker.h: the engine's end of the protocol in docs/environments.md, with one worker process: the
- * handshake, requests that are answered in order, and the checking of replies. */
+/* worker.h: the engine's end of the protocol in docs/own-environment.md, with one worker process:
+ * the handshake, requests that are answered in order, and the checking of replies. */
 #ifndef ENVS_WORKERS_WORKER_H
 #define ENVS_WORKERS_WORKER_H
 #include <uv.h>

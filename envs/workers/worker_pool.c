@@ -11,6 +11,7 @@
 /* A worker's environment variables */
 
 #define HASH_SEED "PYTHONHASHSEED"
+#define PYTHON_PATH "PYTHONPATH"
 
 static bool is_named(const char *variable, const char *name) {
     return text_starts_with(variable, name) && variable[strlen(name)] == '=';
@@ -24,14 +25,28 @@ static bool is_withheld(const char *variable, const EnvOptions *options, const c
            secret_is_in(variable, keys);
 }
 
+static void append_python_path(Strings *variables, const char *folder) {
+    for (size_t i = 0; i < variables->n; i++) {
+        char *own = variables->items[i];
+        if (!is_named(own, PYTHON_PATH)) continue;
+        /* An empty entry would stand for the working folder. */
+        variables->items[i] =
+            text_format("%s%s%s", own, text_equal(own, PYTHON_PATH "=") ? "" : ":", folder);
+        free(own);
+        return;
+    }
+    VEC_PUSH(variables, text_format(PYTHON_PATH "=%s", folder));
+}
+
 /* This process's own, each as NAME=value, for the caller to free. Those that are the reflector's,
  * or hold one of `keys`, are left out unless env.pass_variables names them. */
-static Strings variables_for_worker(const EnvOptions *options, const char *key_env,
-                                    const Strings *keys) {
+static Strings variables_for_worker(const EnvOptions *options, const char *python_path,
+                                    const char *key_env, const Strings *keys) {
     Strings variables = {0};
     for (char **each = environ; *each; each++)
         if (!is_withheld(*each, options, key_env, keys) && !is_named(*each, HASH_SEED))
             strings_add(&variables, *each);
+    if (python_path) append_python_path(&variables, python_path);
 
     /* A Python set must have one order in every worker and rank. */
     const char *seed = getenv(HASH_SEED);
@@ -274,13 +289,14 @@ static bool add_option(cJSON *options, const char *pair, Error *err) {
     return ok;
 }
 
-static bool add_settings(cJSON *json, const EnvOptions *options, const char *data, Error *err) {
+static bool add_settings(cJSON *json, const EnvOptions *options, const WorkerLaunch *launch,
+                         Error *err) {
     char *cache = path_cache("");
-    cJSON_AddStringToObject(json, "data", data);
+    cJSON_AddStringToObject(json, "data", launch->data);
     cJSON_AddStringToObject(json, "train_split", options->train_split);
     cJSON_AddStringToObject(json, "val_split", options->val_split);
     cJSON_AddStringToObject(json, "cache", cache);
-    cJSON_AddStringToObject(json, "env_class", options->class_name);
+    cJSON_AddStringToObject(json, "env_class", launch->class_name);
     cJSON_AddStringToObject(json, "webshop_code", options->webshop_code);
     cJSON_AddStringToObject(json, "scienceworld_task", options->scienceworld_task);
     free(cache);
@@ -290,23 +306,16 @@ static bool add_settings(cJSON *json, const EnvOptions *options, const char *dat
     return true;
 }
 
-static void add_source(WorkerPool *pool, const char *name) {
-    const char *workdir = pool->options.workdir;
-    char *path = *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
-    if (path_exists(path) && !path_is_folder(path))
-        VEC_PUSH(&pool->sources, path);
-    else
-        free(path);
-}
-
 /* Where the worker names none, the first of its arguments that is a file is its script; failing
  * that, its program is the source. */
 static void find_sources(WorkerPool *pool) {
     const cJSON *source = NULL, *named = json_get(pool->greeting, "sources");
     cJSON_ArrayForEach (source, named)
-        if (cJSON_IsString(source)) add_source(pool, source->valuestring);
+        if (cJSON_IsString(source))
+            env_add_file(&pool->sources, pool->options.workdir, source->valuestring);
     for (size_t i = 1; !named && !pool->sources.n && i <= pool->command.n; i++)
-        add_source(pool, pool->command.items[i % pool->command.n]);
+        env_add_file(&pool->sources, pool->options.workdir,
+                     pool->command.items[i % pool->command.n]);
     VEC_PUSH(&pool->sources, NULL);
     pool->env.sources = (const char *const *)pool->sources.items;
 }
@@ -322,7 +331,7 @@ static bool greet_first_worker(WorkerPool *pool, Error *err) {
 }
 
 bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,
-                        const Strings *command, const char *data, uv_loop_t *loop, Error *err) {
+                        const WorkerLaunch *launch, uv_loop_t *loop, Error *err) {
     *out = NULL;
     WorkerPool *pool = NEW(WorkerPool);
     pool->env = (Env){.list_tasks = list_tasks,
@@ -331,33 +340,24 @@ bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run
                       .step = step,
                       .release = release,
                       .destroy = destroy};
-    for (size_t i = 0; i < command->n; i++) strings_add(&pool->command, command->items[i]);
+    for (size_t i = 0; i < launch->command->n; i++)
+        strings_add(&pool->command, launch->command->items[i]);
     pool->keys = secret_list_keys(run->key_env);
-    pool->variables = variables_for_worker(options, run->key_env, &pool->keys);
+    pool->variables = variables_for_worker(options, launch->python_path, run->key_env, &pool->keys);
     pool->settings = cJSON_CreateObject();
     pool->max_workers = (size_t)options->workers;
-    bool is_users = options->command.n || text_equal(options->name, "python");
     pool->options =
         (WorkerOptions){.loop = loop,
                         .command = &pool->command,
                         .variables = &pool->variables,
                         .keys = &pool->keys,
-                        .workdir = is_users && *options->workdir ? options->workdir : NULL,
+                        .workdir = launch->workdir && *launch->workdir ? launch->workdir : NULL,
                         .settings = pool->settings,
                         .timeout_s = options->timeout_s};
-    if (!add_settings(pool->settings, options, data, err) || !greet_first_worker(pool, err)) {
+    if (!add_settings(pool->settings, options, launch, err) || !greet_first_worker(pool, err)) {
         destroy(&pool->env);
         return false;
     }
     *out = &pool->env;
     return true;
-}
-
-bool worker_pool_create_custom(Env **out, const EnvOptions *options, const RunInfo *run,
-                               uv_loop_t *loop, Error *err) {
-    *out = NULL;
-    if (options->command.n == 0)
-        return error_set(err, "env.name=worker needs env.command, a program and its arguments, "
-                              "such as [\"python3\", \"my_worker.py\"]");
-    return worker_pool_create(out, options, run, &options->command, options->data, loop, err);
 }

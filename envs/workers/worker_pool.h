@@ -4,13 +4,17 @@
 #define ENVS_WORKERS_WORKER_POOL_H
 #include "envs/envs.h"
 
-/* Runs `command`, which is copied, and tells it that its data is in `data`. The first worker has
- * answered the handshake when this returns; the others start when they are needed. */
-bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,
-                        const Strings *command, const char *data, uv_loop_t *loop, Error *err);
+/* What a pool runs. It is all copied, but for `workdir`. */
+typedef struct {
+    const Strings *command;
+    const char *data, *class_name; /* for the handshake */
+    const char *workdir;           /* NULL for this process's */
+    const char *python_path;       /* a folder to add to PYTHONPATH, or NULL */
+} WorkerLaunch;
 
-/* env.name=worker: a pool that runs env.command. */
-bool worker_pool_create_custom(Env **out, const EnvOptions *options, const RunInfo *run,
-                               uv_loop_t *loop, Error *err);
+/* The first worker has answered the handshake when this returns; the others start when they are
+ * needed. */
+bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,
+                        const WorkerLaunch *launch, uv_loop_t *loop, Error *err);
 
 #endif

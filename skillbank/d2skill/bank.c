@@ -4,23 +4,16 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "skillbank/member.h"
+#include "skillbank/memory_file.h"
 
 /* Skills */
 
-char *skill_text_line(const SkillText *advice) {
+char *skill_text_line(const SkillText *skill_text) {
     Text line = {0};
-    text_add_in_line(&line, advice->title, strlen(advice->title));
+    text_add_in_line(&line, skill_text->title, strlen(skill_text->title));
     text_add(&line, ": ");
-    text_add_in_line(&line, advice->principle, strlen(advice->principle));
+    text_add_in_line(&line, skill_text->principle, strlen(skill_text->principle));
     return text_take(&line);
-}
-
-void skill_text_free(SkillText *advice) {
-    free(advice->title);
-    free(advice->principle);
-    free(advice->when_to_apply);
-    *advice = (SkillText){0};
 }
 
 static void origin_free(SkillOrigin *origin) {
@@ -31,7 +24,7 @@ static void origin_free(SkillOrigin *origin) {
 
 static void skill_free(Skill *skill) {
     free(skill->id);
-    skill_text_free(&skill->advice);
+    skill_text_free(&skill->text);
     origin_free(&skill->origin);
     *skill = (Skill){0};
 }
@@ -51,8 +44,9 @@ void pool_free(SkillPool *pool) {
 }
 
 /* Equal for duplicates. Folded text has no newline, so the parts cannot run together. */
-static Text folded_content(const SkillText *advice, const char *key) {
-    const char *parts[] = {key, advice->title, advice->principle, advice->when_to_apply};
+static Text folded_content(const SkillText *skill_text, const char *key) {
+    const char *parts[] = {key, skill_text->title, skill_text->principle,
+                           skill_text->when_to_apply};
     Text content = {0};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         char *folded = text_fold(parts[i], strlen(parts[i]));
@@ -71,7 +65,7 @@ static size_t intern_key(SkillPool *pool, const char *text) {
 }
 
 void pool_insert(SkillPool *pool, Skill skill, const char *key) {
-    Text content = folded_content(&skill.advice, key);
+    Text content = folded_content(&skill.text, key);
     string_map_put(&pool->skill_by_content, content.items, content.n, (int64_t)pool->skills.n);
     string_map_put(&pool->skill_by_id, skill.id, strlen(skill.id), (int64_t)pool->skills.n);
     VEC_FREE(&content);
@@ -96,8 +90,9 @@ const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
 }
 
 /* Whether some skill has this key and advice, ignoring case and whitespace. */
-static bool pool_has_duplicate(const SkillPool *pool, const SkillText *advice, const char *key) {
-    Text content = folded_content(advice, key);
+static bool pool_has_duplicate(const SkillPool *pool, const SkillText *skill_text,
+                               const char *key) {
+    Text content = folded_content(skill_text, key);
     bool has = string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
     VEC_FREE(&content);
     return has;
@@ -187,7 +182,7 @@ const Skill *bank_find(PoolKind *kind, const Bank *bank, const char *id) {
 }
 
 bool bank_add(Bank *bank, PoolKind kind, Skill skill, const char *key) {
-    if (pool_has_duplicate(&bank->pools[kind], &skill.advice, key)) {
+    if (pool_has_duplicate(&bank->pools[kind], &skill.text, key)) {
         skill_free(&skill);
         return false;
     }
@@ -225,7 +220,7 @@ static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings 
     for (size_t i = 0; i < ids->n; i++) {
         const Skill *skill = pool_find(&bank->pools[kind], ids->items[i]);
         assert(skill);
-        char *line = skill_text_line(&skill->advice);
+        char *line = skill_text_line(&skill->text);
         if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n- %s", line);
         string_map_put(&shown, line, strlen(line), 0);
         free(line);

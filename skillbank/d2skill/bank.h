@@ -5,11 +5,8 @@
 #define SKILLBANK_D2SKILL_BANK_H
 #include "engine/base/string_map.h"
 #include "engine/base/text.h"
+#include "skillbank/reflectors/reflector.h"
 #include "skillbank/retrieval/int8_index.h"
-
-typedef struct {
-    char *title, *principle, *when_to_apply;
-} SkillText;
 
 /* The episodes that a skill was drawn from, in the log of the step that created it. */
 typedef struct {
@@ -22,7 +19,7 @@ typedef struct {
 
 typedef struct {
     char *id;
-    SkillText advice;
+    SkillText text;
     SkillOrigin origin;
     size_t key;     /* in its pool's keys */
     bool has_topic; /* the key says what it is about, and is no situation that it was learnt in */
@@ -31,10 +28,9 @@ typedef struct {
 } Skill;
 
 /* A new string, "title: principle" on one line, which is what a prompt shows. */
-char *skill_text_line(const SkillText *advice);
+char *skill_text_line(const SkillText *skill_text);
 
 /* Each leaves all zeros. */
-void skill_text_free(SkillText *advice);
 
 /* All zeros is empty. */
 typedef struct {
@@ -68,8 +64,6 @@ bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, in
 size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step);
 /* Leaves the pool empty. */
 void pool_free(SkillPool *pool);
-
-typedef enum { POOL_TASK, POOL_STEP, N_POOLS } PoolKind;
 
 /* All zeros is empty. */
 typedef struct {

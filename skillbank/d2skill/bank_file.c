@@ -1,7 +1,6 @@
 #include "skillbank/d2skill/bank_file.h"
 
-#include "engine/base/secret.h"
-#include "skillbank/member.h"
+#include "skillbank/memory_file.h"
 
 /* One skill */
 
@@ -22,9 +21,9 @@ static void add_origin(cJSON *json, const SkillOrigin *origin) {
 
 void skill_to_json(cJSON *object, const Skill *skill, const char *key) {
     if (skill->id) cJSON_AddStringToObject(object, "skill_id", skill->id);
-    cJSON_AddStringToObject(object, "title", skill->advice.title);
-    cJSON_AddStringToObject(object, "principle", skill->advice.principle);
-    cJSON_AddStringToObject(object, "when_to_apply", skill->advice.when_to_apply);
+    cJSON_AddStringToObject(object, "title", skill->text.title);
+    cJSON_AddStringToObject(object, "principle", skill->text.principle);
+    cJSON_AddStringToObject(object, "when_to_apply", skill->text.when_to_apply);
     cJSON_AddStringToObject(object, key_member(skill), key);
     cJSON_AddNumberToObject(object, "utility", skill->utility);
     cJSON_AddNumberToObject(object, "retrieval_count", (double)skill->retrieval_count);
@@ -66,7 +65,7 @@ bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error 
         !member_read_count(&skill->created_at_step, object, "created_at_step", err) ||
         !read_origin(&skill->origin, json_get(object, "origin"), err))
         return false;
-    skill->advice = (SkillText){alloc_string(title), alloc_string(principle), alloc_string(when)};
+    skill->text = (SkillText){alloc_string(title), alloc_string(principle), alloc_string(when)};
     return true;
 }
 
@@ -300,14 +299,4 @@ bool bank_from_json(Bank *bank, const cJSON *json, Error *err) {
     bank_free(bank);
     *bank = loaded;
     return true;
-}
-
-bool bank_read(Bank *bank, const char *path, const char *key_env, Error *err) {
-    cJSON *json = NULL;
-    bool ok = json_read(&json, path, err);
-    secret_hide_keys(json, key_env);
-    ok = ok && ((bank_import(json, err) && bank_from_json(bank, json, err)) ||
-                error_wrap(err, "%s", path));
-    cJSON_Delete(json);
-    return ok;
 }

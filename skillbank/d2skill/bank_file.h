@@ -23,9 +23,7 @@ extern const char *const POOL_MEMBERS[N_POOLS];
 
 /* For the caller to delete. */
 cJSON *bank_to_json(const Bank *bank);
-/* Both replace the bank, or on failure leave it as it was. A file may also be one that bank_import
- * knows, and the key in the variable `key_env` is hidden in it. */
+/* Replaces the bank, or on failure leaves it as it was. */
 bool bank_from_json(Bank *bank, const cJSON *json, Error *err);
-bool bank_read(Bank *bank, const char *path, const char *key_env, Error *err);
 
 #endif

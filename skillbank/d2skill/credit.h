@@ -4,7 +4,7 @@
 #define SKILLBANK_D2SKILL_CREDIT_H
 #include "engine/rollout/episode.h"
 #include "skillbank/d2skill/bank.h"
-#include "skillbank/d2skill/options.h"
+#include "skillbank/d2skill/d2skill.h"
 
 static inline bool keeps_utilities(const SkillOptions *options) {
     return options->utility != UTILITY_OFF;

@@ -4,6 +4,54 @@
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/credit.h"
 #include "skillbank/d2skill/metrics.h"
+#include "skillbank/methods.h"
+
+static const char *const POOL_CHOICE_NAMES[] = {
+    [POOLS_BOTH] = "both", [POOLS_TASK] = "task", [POOLS_STEP] = "step", NULL};
+static const char *const UTILITY_NAMES[] = {[UTILITY_ON] = "on",
+                                            [UTILITY_NOT_IN_RETRIEVAL] = "not_in_retrieval",
+                                            [UTILITY_OFF] = "off",
+                                            NULL};
+
+#define ROWS_OF SkillOptions
+const ConfigRow SKILL_ROWS[] = {
+    CHOICE_ROW(pools, "skills.pools", POOLS_BOTH, POOL_CHOICE_NAMES, KEY_FIXED | KEY_TRAINING,
+               "The kinds of skill that are written and retrieved."),
+    FLAG_ROW(baseline, "skills.baseline", true, KEY_FIXED | KEY_TRAINING,
+             "Keep half of each group without skills, to measure them against. If false, a "
+             "credit is success itself."),
+    CHOICE_ROW(utility, "skills.utility", UTILITY_ON, UTILITY_NAMES, KEY_FIXED | KEY_TRAINING,
+               "Whether utilities are kept, and whether retrieval ranks by them. off also "
+               "drops the baseline arm."),
+    NUMBER_ROW(min_similarity, "skills.min_similarity", 0.7, -1, 1, KEY_TRAINING | KEY_VALIDATION,
+               "The least cosine at which a skill is retrieved. Each embedder needs its own "
+               "value."),
+    INTEGER_ROW(candidates, "skills.candidates", 10, 1, 10000, KEY_TRAINING | KEY_VALIDATION,
+                "Nearest skills that are ranked."),
+    INTEGER_ROW(top_k, "skills.top_k", 3, 1, 10000, KEY_TRAINING | KEY_VALIDATION,
+                "Skills shown from each pool."),
+    NUMBER_ROW(similarity_weight, "skills.similarity_weight", 0.1, 0, 1,
+               KEY_TRAINING | KEY_VALIDATION,
+               "Weight of similarity, against utility, in the ranking (alpha)."),
+    NUMBER_ROW(ucb, "skills.ucb", 0.05, 0, 1000, KEY_TRAINING | KEY_VALIDATION,
+               "Weight of the bonus for seldom-used skills (eta)."),
+    NUMBER_ROW(beta, "skills.beta", 0.5, 0, 1, KEY_TRAINING, "How far one credit moves a utility."),
+    NUMBER_ROW(intrinsic, "skills.intrinsic", 1, 0, 1e6, KEY_TRAINING,
+               "Weight of a skill rollout's lead over the baseline in its reward (lambda)."),
+    INTEGER_ROW(reflect_groups, "skills.reflect_groups", 10, 0, 4096, KEY_TRAINING,
+                "The most groups reflected on in a step."),
+    NUMBER_ROW(reflect_below, "skills.reflect_below", 0.5, 0, 2, KEY_TRAINING,
+               "A group is reflected on if its skill arm's success is below this."),
+    INTEGER_ROW(prune_every, "skills.prune_every", 5, 0, 999999, KEY_TRAINING,
+                "Steps between prunings. 0 never prunes."),
+    INTEGER_ROW(capacity, "skills.capacity", 300, 1, 10000000, KEY_TRAINING,
+                "Skills that pruning leaves in each pool."),
+    INTEGER_ROW(protect_steps, "skills.protect_steps", 10, 0, 999999, KEY_TRAINING,
+                "Steps for which a new skill is exempt from pruning."),
+    NESTED_ROWS(reflector, REFLECTOR_ROWS),
+    {0},
+};
+#undef ROWS_OF
 
 typedef struct {
     Memory memory;
@@ -18,16 +66,6 @@ typedef struct {
     IdleWarnings watch;
     ApiHealth api_health;
 } D2Skill;
-
-/* A pool that is off stays empty, so nothing else needs to know of it. */
-static bool pool_is_on(const SkillOptions *options, PoolKind kind) {
-    return options->pools != (kind == POOL_TASK ? POOLS_STEP : POOLS_TASK);
-}
-
-void d2skill_empty_unused_pools(Bank *bank, const SkillOptions *options) {
-    for (PoolKind kind = 0; kind < N_POOLS; kind++)
-        if (!pool_is_on(options, kind)) pool_free(&bank->pools[kind]);
-}
 
 static Arm arm(const Memory *memory, int step, int rollout, int group_size) {
     (void)step;
@@ -144,44 +182,39 @@ static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill 
 static bool load(Memory *memory, const cJSON *state, Error *err) {
     D2Skill *self = (D2Skill *)memory;
     if (!bank_from_json(&self->bank, state, err)) return false;
-    d2skill_empty_unused_pools(&self->bank, self->options);
+    bank_empty_unused_pools(&self->bank, self->options);
     return true;
 }
 
 static void destroy(Memory *memory) {
     D2Skill *self = (D2Skill *)memory;
-    reflection_free(&self->reflection);
+    pending_reflections_free(&self->reflection);
     embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
     free(self);
 }
 
-static bool read_first_bank(Bank *bank, const MethodOptions *method, const RunInfo *run,
-                            Error *err) {
-    const char *path = method->memory.init;
-    if (!*path)
-        return !method->memory.frozen ||
+static bool check(const MethodOptions *method, const RunInfo *run, Error *err) {
+    return !has_baseline_arm(&method->skills) || run->group_size % 2 == 0 ||
+           error_set(err, "rollout.group is %d, but %s needs it even: half see skills",
+                     run->group_size, METHOD_NAMES[method->kind]);
+}
+
+static bool load_init(D2Skill *self, cJSON *init, Error *err) {
+    const MemoryOptions *shared = self->shared;
+    if (!init)
+        return !shared->frozen ||
                error_set(err, "skills.frozen needs a bank to freeze, in skills.init");
-    if (!bank_read(bank, path, run->key_env, err)) return error_wrap(err, "skills.init");
-    bank_adopt(bank);
-    d2skill_empty_unused_pools(bank, &method->skills);
-    return !method->memory.frozen || bank_count_skills(bank) > 0 ||
-           error_set(err, "skills.frozen is set, but %s has no skill for skills.pools=%s", path,
-                     POOL_CHOICE_NAMES[method->skills.pools]);
+    if (!bank_import(init, err) || !load(&self->memory, init, err))
+        return error_wrap(err, "skills.init: %s", shared->init);
+    bank_adopt(&self->bank);
+    return !shared->frozen || bank_count_skills(&self->bank) > 0 ||
+           error_set(err, "skills.frozen is set, but %s has no skill for skills.pools=%s",
+                     shared->init, POOL_CHOICE_NAMES[self->options->pools]);
 }
 
-bool d2skill_check(const MethodOptions *method, const RunInfo *run, Error *err) {
-    if (has_baseline_arm(&method->skills) && run->group_size % 2 != 0)
-        return error_set(err, "rollout.group is %d, but %s needs it even: half see skills",
-                         run->group_size, METHOD_NAMES[method->kind]);
-    Bank bank = {0};
-    bool ok = read_first_bank(&bank, method, run, err);
-    bank_free(&bank);
-    return ok;
-}
-
-bool d2skill_create(Memory **out, const MethodOptions *method, const RunInfo *run,
-                    ModelClient *client, Reflector *reflector, Error *err) {
+static bool create(Memory **out, const MethodOptions *method, const RunInfo *run,
+                   ModelClient *client, cJSON *init, Error *err) {
     D2Skill *self = NEW(D2Skill);
     *self = (D2Skill){
         .memory = {.credit_weight = method->skills.intrinsic,
@@ -197,15 +230,16 @@ bool d2skill_create(Memory **out, const MethodOptions *method, const RunInfo *ru
         .options = &method->skills,
         .shared = &method->memory,
         .run = run,
-        .reflection = {.reflector = reflector},
+        .reflection = {.reflector = reflector_create(&method->skills.reflector, client)},
         .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES},
     };
     if (method->kind == METHOD_HYBRID) {
         self->memory.masks_unlikely = true;
         self->memory.trains_without_memory = trains_without_memory;
     }
-    bool ok = read_first_bank(&self->bank, method, run, err);
-    if (!ok) destroy(&self->memory);
-    *out = ok ? &self->memory : NULL;
-    return ok;
+    *out = &self->memory;
+    return load_init(self, init, err);
 }
+
+const MemoryKind D2SKILL_MEMORY = {
+    .noun = "skills", .reflects = true, .check = check, .create = create};

@@ -1,19 +1,27 @@
-/* d2skill.h: D2Skill (arXiv 2603.28716) as a Memory. docs/skill-bank.md gives the method. */
+/* d2skill.h: D2Skill (arXiv 2603.28716) as a Memory, and its options. docs/skill-bank.md gives the
+ * method. */
 #ifndef SKILLBANK_D2SKILL_D2SKILL_H
 #define SKILLBANK_D2SKILL_D2SKILL_H
-#include "engine/rollout/memory.h"
-#include "skillbank/methods.h"
 #include "skillbank/reflectors/reflector.h"
 
-/* Checks that groups split into their arms, and that skills.init is a bank. */
-bool d2skill_check(const MethodOptions *method, const RunInfo *run, Error *err);
+typedef enum { POOLS_BOTH, POOLS_TASK, POOLS_STEP } PoolChoice;
+typedef enum { UTILITY_ON, UTILITY_NOT_IN_RETRIEVAL, UTILITY_OFF } UtilityUse;
 
-/* Starts from skills.init. Borrows `method`, `run` and `client`, and takes over `reflector` even on
- * failure, when *out is NULL. */
-bool d2skill_create(Memory **out, const MethodOptions *method, const RunInfo *run,
-                    ModelClient *client, Reflector *reflector, Error *err);
+typedef struct {
+    PoolChoice pools;
+    bool baseline;
+    UtilityUse utility;
+    double min_similarity;
+    int candidates, top_k;
+    double similarity_weight, ucb, beta, intrinsic;
+    int reflect_groups;
+    double reflect_below;
+    int prune_every, capacity, protect_steps;
+    ReflectorOptions reflector;
+} SkillOptions;
 
-/* Of the pools that skills.pools leaves out. */
-void d2skill_empty_unused_pools(Bank *bank, const SkillOptions *options);
+extern const ConfigRow SKILL_ROWS[];
+/* Also for method=hybrid, which adds EMPO²'s off-policy steps and its mask. */
+extern const struct MemoryKind D2SKILL_MEMORY;
 
 #endif

@@ -14,7 +14,7 @@ typedef struct FailedGroup {
 
 /* The first of the skill arm's worst failures if that arm's success is below `threshold`, otherwise
  * NULL. */
-static const Episode *failure_to_study(const Group *group, double threshold) {
+static const Episode *failure_to_reflect_on(const Group *group, double threshold) {
     if (skill_arm_success(group) >= threshold) return NULL;
     const Episode *worst = NULL;
     double lowest = 1;
@@ -33,25 +33,25 @@ static const Episode *first_success(const Group *group) {
 }
 
 /* A step skill's key has the whole observation, as the queries that should find it do. */
-static void add_reflection(const FailedGroup *subject, const Reflection *reflection) {
-    const Episode *failure = subject->failure;
+static void add_reflection(const FailedGroup *failed, const Reflection *reflection) {
+    const Episode *failure = failed->failure;
     bool names_turn =
         reflection->wrong_turn >= 0 && (size_t)reflection->wrong_turn < failure->turns.n;
     const char *observation =
         names_turn ? failure->turns.items[reflection->wrong_turn].observation : NULL;
-    Skill skill = {.origin = subject->origin};
+    Skill skill = {.origin = failed->origin};
     skill.origin.wrong_turn = names_turn ? reflection->wrong_turn + 1 : -1;
-    cJSON *json = cJSON_AddObjectToObject(subject->item, "lesson");
+    cJSON *json = cJSON_AddObjectToObject(failed->item, "lesson");
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        if (!reflection->advice[kind].title) continue;
+        if (!reflection->skills[kind].title) continue;
         char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
-        skill.advice = reflection->advice[kind];
+        skill.text = reflection->skills[kind];
         skill_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &skill, key);
         free(key);
     }
-    cJSON *api = cJSON_GetObjectItemCaseSensitive(subject->item, "api");
+    cJSON *api = cJSON_GetObjectItemCaseSensitive(failed->item, "api");
     if (api) api_usage_to_json(api, &reflection->usage);
-    if (reflection->failure) cJSON_AddStringToObject(subject->item, "failure", reflection->failure);
+    if (reflection->failure) cJSON_AddStringToObject(failed->item, "failure", reflection->failure);
 }
 
 static size_t count_failures(const Reflection *reflections, size_t n, const char *cause) {
@@ -75,7 +75,7 @@ static void warn_of_failures(const Reflection *reflections, size_t n) {
 static size_t find_cut_off(const Groups *groups, ModelClient *client, const SkillOptions *options) {
     cJSON *failed = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
-        const Episode *failure = failure_to_study(&groups->items[g], options->reflect_below);
+        const Episode *failure = failure_to_reflect_on(&groups->items[g], options->reflect_below);
         cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
     }
     failed = client->collect(client, failed);
@@ -90,15 +90,15 @@ static size_t find_cut_off(const Groups *groups, ModelClient *client, const Skil
 bool reflection_review(PendingReflections *self, cJSON *items, const Groups *groups,
                        ModelClient *client, const SkillOptions *options, Error *err) {
     size_t cut_off = find_cut_off(groups, client, options);
-    self->subjects = NEW_ARRAY(FailedGroup, groups->n);
-    self->pair = NEW_ARRAY(RolloutPair, groups->n);
+    self->groups = NEW_ARRAY(FailedGroup, groups->n);
+    self->pairs = NEW_ARRAY(RolloutPair, groups->n);
     self->reflections = NEW_ARRAY(Reflection, groups->n);
     for (cJSON *each = items->child; self->reflector->calls_api && each; each = each->next)
         cJSON_AddObjectToObject(each, "api");
     cJSON *item = items->child;
     for (size_t g = 0; g < groups->n && groups->items[g].index < cut_off; g++, item = item->next) {
         const Group *group = &groups->items[g];
-        const Episode *failure = failure_to_study(group, options->reflect_below);
+        const Episode *failure = failure_to_reflect_on(group, options->reflect_below);
         if (!failure) continue;
         const Episode *success = first_success(group);
         SkillOrigin origin = {.task_id = group->task_id,
@@ -106,43 +106,41 @@ bool reflection_review(PendingReflections *self, cJSON *items, const Groups *gro
                               .group = (int64_t)group->index,
                               .failed_rollout = failure - group->episodes,
                               .successful_rollout = success ? success - group->episodes : -1};
-        self->subjects[self->n] = (FailedGroup){failure, origin, item};
-        self->pair[self->n] = (RolloutPair){.task = failure->task,
-                                            .key = rng_derive_text(group->key, "reflection"),
-                                            .failure = transcript_of(failure),
-                                            .success = transcript_of(success)};
+        self->groups[self->n] = (FailedGroup){failure, origin, item};
+        self->pairs[self->n] = (RolloutPair){.task = failure->task,
+                                             .key = rng_derive_text(group->key, "reflection"),
+                                             .failure = transcript_of(failure),
+                                             .success = transcript_of(success)};
         self->reflections[self->n++].wrong_turn = -1;
     }
     return self->n == 0 ||
-           self->reflector->reflect(self->reflector, self->reflections, self->pair, self->n, err);
+           self->reflector->reflect(self->reflector, self->reflections, self->pairs, self->n, err);
 }
 
-static void forget(PendingReflections *self) {
+static void clear_pending(PendingReflections *self) {
     for (size_t i = 0; i < self->n; i++) {
-        for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            skill_text_free(&self->reflections[i].advice[kind]);
-        free(self->reflections[i].failure);
-        transcript_free(&self->pair[i].failure);
-        transcript_free(&self->pair[i].success);
+        reflection_free(&self->reflections[i]);
+        transcript_free(&self->pairs[i].failure);
+        transcript_free(&self->pairs[i].success);
     }
     free(self->reflections);
-    free(self->pair);
-    free(self->subjects);
+    free(self->pairs);
+    free(self->groups);
     *self = (PendingReflections){.reflector = self->reflector};
 }
 
 bool reflection_conclude(PendingReflections *self, Error *err) {
     bool ok = self->n == 0 || !self->reflector->wait || self->reflector->wait(self->reflector, err);
     for (size_t i = 0; ok && i < self->n; i++)
-        add_reflection(&self->subjects[i], &self->reflections[i]);
+        add_reflection(&self->groups[i], &self->reflections[i]);
     if (ok) warn_of_failures(self->reflections, self->n);
-    forget(self);
+    clear_pending(self);
     return ok;
 }
 
-void reflection_free(PendingReflections *self) {
+void pending_reflections_free(PendingReflections *self) {
     self->reflector->destroy(self->reflector);
-    forget(self);
+    clear_pending(self);
 }
 
 static bool apply_reflection(Bank *bank, ReflectionCounts *counts, const cJSON *reflection,

@@ -2,8 +2,8 @@
 #ifndef SKILLBANK_D2SKILL_REFLECTION_H
 #define SKILLBANK_D2SKILL_REFLECTION_H
 #include "engine/rollout/memory.h"
-#include "skillbank/d2skill/options.h"
-#include "skillbank/reflectors/reflector.h"
+#include "skillbank/d2skill/bank.h"
+#include "skillbank/d2skill/d2skill.h"
 
 typedef struct {
     size_t n_groups; /* reflected on */
@@ -18,8 +18,8 @@ typedef struct {
     Reflector *reflector;
     /* Between reflection_review and reflection_conclude, for each group reflected on: */
     size_t n;
-    struct FailedGroup *subjects;
-    RolloutPair *pair;
+    struct FailedGroup *groups;
+    RolloutPair *pairs;
     Reflection *reflections;
 } PendingReflections;
 
@@ -33,7 +33,7 @@ bool reflection_review(PendingReflections *self, cJSON *items, const Groups *gro
  * "task" skill, a "step" skill, both or neither. Warns of its failures. */
 bool reflection_conclude(PendingReflections *self, Error *err);
 /* At any time. */
-void reflection_free(PendingReflections *self);
+void pending_reflections_free(PendingReflections *self);
 
 /* Adds the skills of the lessons in `items`. */
 bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,

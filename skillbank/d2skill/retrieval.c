@@ -20,6 +20,15 @@ void queries_free(SkillQueries *queries) {
     VEC_FREE(queries);
 }
 
+bool pool_is_on(const SkillOptions *options, PoolKind kind) {
+    return options->pools != (kind == POOL_TASK ? POOLS_STEP : POOLS_TASK);
+}
+
+void bank_empty_unused_pools(Bank *bank, const SkillOptions *options) {
+    for (PoolKind kind = 0; kind < N_POOLS; kind++)
+        if (!pool_is_on(options, kind)) pool_free(&bank->pools[kind]);
+}
+
 static bool uses_ucb_score(const SkillOptions *options) { return options->utility == UTILITY_ON; }
 
 double retrieval_similarity_weight(const SkillOptions *options) {

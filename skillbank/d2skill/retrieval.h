@@ -1,8 +1,9 @@
-/* retrieval.h: finds the skills for a query, first by similarity and then by worth. */
+/* retrieval.h: finds the skills for a query, first by similarity and then by utility and a UCB
+ * bonus. */
 #ifndef SKILLBANK_D2SKILL_RETRIEVAL_H
 #define SKILLBANK_D2SKILL_RETRIEVAL_H
 #include "skillbank/d2skill/bank.h"
-#include "skillbank/d2skill/options.h"
+#include "skillbank/d2skill/d2skill.h"
 #include "skillbank/retrieval/embedding.h"
 
 /* That a skill was retrieved, or else the rule that cut it. They are in order of how near it came.
@@ -29,7 +30,7 @@ typedef struct {
     Strings ids; /* set by retrieval: what was found, the best first */
     double best_cosine; /* likewise: the nearest key's, kept or not; -1 in an empty pool */
     /* If set, retrieval also lists every skill of the pool: the candidates by their rank, and then
-     * the rest by verdict and nearness. That takes every cosine. */
+     * the rest by status and nearness. That takes every cosine. */
     bool explains;
     VEC(SkillMatch) explanation;
 } SkillQuery;
@@ -41,7 +42,11 @@ typedef VEC(SkillQuery) SkillQueries;
 void queries_add(SkillQueries *queries, PoolKind pool, const Episode *episode, size_t turn);
 void queries_free(SkillQueries *queries);
 
-/* In a score; the rest is that of worth. */
+/* By skills.pools. A pool that is off stays empty, so nothing else needs to know of it. */
+bool pool_is_on(const SkillOptions *options, PoolKind kind);
+void bank_empty_unused_pools(Bank *bank, const SkillOptions *options);
+
+/* Alpha, in a score; the UCB score has the rest. */
 double retrieval_similarity_weight(const SkillOptions *options);
 
 /* Answers the queries, with one batch of embeddings for them and for keys that have none yet.

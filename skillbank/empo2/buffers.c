@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "skillbank/member.h"
+#include "skillbank/memory_file.h"
 
 TipBuffer *buffers_find(const TipBuffers *buffers, const char *name) {
     int64_t index = string_map_get(&buffers->by_name, name, strlen(name));

@@ -1,10 +1,41 @@
 #include "skillbank/empo2/empo2.h"
 
 #include "engine/base/log.h"
-#include "engine/base/secret.h"
 #include "skillbank/empo2/buffers.h"
 #include "skillbank/empo2/novelty.h"
 #include "skillbank/empo2/tips.h"
+#include "skillbank/methods.h"
+
+static const char *const BUFFER_SCOPE_NAMES[] = {
+    [BUFFER_PER_KIND] = "kind", [BUFFER_PER_TASK] = "task", NULL};
+
+#define ROWS_OF TipOptions
+const ConfigRow TIP_ROWS[] = {
+    NUMBER_ROW(share, "tips.share", 0.25, 0, 1, KEY_TRAINING,
+               "For empo2: the chance that a step's rollouts see tips (p)."),
+    CHOICE_ROW(buffer, "tips.buffer", BUFFER_PER_KIND, BUFFER_SCOPE_NAMES, KEY_FIXED | KEY_TRAINING,
+               "Keep a buffer for each kind of task, where the environment names kinds, or for"
+               " each task."),
+    INTEGER_ROW(capacity, "tips.capacity", 1000, 1, 1000000, KEY_TRAINING,
+                "Tips in a buffer. The oldest go first."),
+    NUMBER_ROW(min_similarity, "tips.min_similarity", 0.5, -1, 1, KEY_TRAINING | KEY_VALIDATION,
+               "A tip is retrieved only at a cosine above this."),
+    INTEGER_ROW(top_k, "tips.top_k", 10, 1, 10000, KEY_TRAINING | KEY_VALIDATION,
+                "Tips shown: those with the highest scores."),
+    INTEGER_ROW(max_tokens, "tips.max_tokens", 100, 1, 10000, KEY_TRAINING,
+                "A tip is cut off here."),
+    NUMBER_ROW(temperature, "tips.temperature", 1, 0, 100, KEY_TRAINING,
+               "Sampling temperature of tips. 0 is greedy."),
+    NUMBER_ROW(novelty_weight, "novelty.weight", 1, 0, 1e6, KEY_TRAINING,
+               "For empo2: a turn earns this, over env.max_turns, over the visits to the state"
+               " it leads to. 0 turns it off."),
+    NUMBER_ROW(novelty_similarity, "novelty.similarity", 0.95, -1, 1, KEY_TRAINING,
+               "States with at least this cosine count as one."),
+    INTEGER_ROW(novelty_capacity, "novelty.capacity", 2000, 1, 1000000, KEY_TRAINING,
+                "Distinct states that a buffer remembers. The longest unvisited go first."),
+    {0},
+};
+#undef ROWS_OF
 
 /* Metrics and warnings */
 
@@ -223,35 +254,16 @@ static void destroy(Memory *memory) {
     free(self);
 }
 
-static bool read_first_tips(TipBuffers *buffers, const MethodOptions *method, const RunInfo *run,
-                            Error *err) {
-    const char *path = method->memory.init;
-    if (!*path) return true;
-    cJSON *json = NULL;
-    bool ok = json_read(&json, path, err);
-    secret_hide_keys(json, run->key_env);
-    ok = ok && (buffers_from_json(buffers, json, err) || error_wrap(err, "%s", path));
-    cJSON_Delete(json);
-    return ok || error_wrap(err, "skills.init");
+static bool check(const MethodOptions *method, const RunInfo *run, Error *err) {
+    return method->tips.max_tokens < run->max_tokens ||
+           error_set(err,
+                     "tips.max_tokens is %d, but rollout.max_prompt_tokens + "
+                     "rollout.max_response_tokens is only %d",
+                     method->tips.max_tokens, run->max_tokens);
 }
 
-bool empo2_check(const MethodOptions *method, const RunInfo *run, Error *err) {
-
-    if (method->tips.max_tokens >= run->max_tokens)
-        return error_set(err,
-                         "tips.max_tokens is %d, but rollout.max_prompt_tokens + "
-                         "rollout.max_response_tokens is only %d",
-                         method->tips.max_tokens, run->max_tokens);
-    TipBuffers buffers = {0};
-    bool ok = read_first_tips(&buffers, method, run, err) &&
-              (!method->memory.frozen || buffers_count_tips(&buffers) > 0 ||
-               error_set(err, "skills.frozen needs tips to freeze, in skills.init"));
-    buffers_free(&buffers);
-    return ok;
-}
-
-bool empo2_create(Memory **out, const MethodOptions *method, const RunInfo *run,
-                  ModelClient *client, Error *err) {
+static bool create(Memory **out, const MethodOptions *method, const RunInfo *run,
+                   ModelClient *client, cJSON *init, Error *err) {
     Empo2 *self = NEW(Empo2);
     *self = (Empo2){
         .memory = {.masks_unlikely = true,
@@ -271,8 +283,11 @@ bool empo2_create(Memory **out, const MethodOptions *method, const RunInfo *run,
         .store = {.options = &method->tips,
                   .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES}},
     };
-    bool ok = read_first_tips(&self->store.buffers, method, run, err);
-    if (!ok) destroy(&self->memory);
-    *out = ok ? &self->memory : NULL;
-    return ok;
+    *out = &self->memory;
+    if (init && !load(*out, init, err))
+        return error_wrap(err, "skills.init: %s", method->memory.init);
+    return !method->memory.frozen || buffers_count_tips(&self->store.buffers) > 0 ||
+           error_set(err, "skills.frozen needs tips to freeze, in skills.init");
 }
+
+const MemoryKind EMPO2_MEMORY = {.noun = "tips", .check = check, .create = create};

@@ -1,14 +1,21 @@
-/* empo2.h: EMPO² (arXiv 2602.23008) as a Memory. docs/tips.md gives the method. */
+/* empo2.h: EMPO² (arXiv 2602.23008) as a Memory, and its options. docs/tips.md gives the method. */
 #ifndef SKILLBANK_EMPO2_EMPO2_H
 #define SKILLBANK_EMPO2_EMPO2_H
-#include "engine/rollout/memory.h"
-#include "skillbank/methods.h"
+#include "engine/config/config.h"
 
-/* Checks that skills.init holds tips, and that there is room to write them. */
-bool empo2_check(const MethodOptions *method, const RunInfo *run, Error *err);
+typedef enum { BUFFER_PER_KIND, BUFFER_PER_TASK } BufferScope;
 
-/* Starts from skills.init. Borrows `method`, `run` and `client`. On failure *out is NULL. */
-bool empo2_create(Memory **out, const MethodOptions *method, const RunInfo *run,
-                  ModelClient *client, Error *err);
+typedef struct {
+    double share;
+    BufferScope buffer;
+    int capacity;
+    double min_similarity;
+    int top_k, max_tokens;
+    double temperature, novelty_weight, novelty_similarity;
+    int novelty_capacity;
+} TipOptions;
+
+extern const ConfigRow TIP_ROWS[];
+extern const struct MemoryKind EMPO2_MEMORY;
 
 #endif

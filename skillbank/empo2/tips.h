@@ -4,7 +4,7 @@
 #define SKILLBANK_EMPO2_TIPS_H
 #include "engine/rollout/memory.h"
 #include "skillbank/empo2/buffers.h"
-#include "skillbank/empo2/options.h"
+#include "skillbank/empo2/empo2.h"
 #include "skillbank/retrieval/embedding.h"
 
 typedef struct {

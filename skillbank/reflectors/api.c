@@ -110,6 +110,51 @@ double api_choose_wait(const HttpReply *reply, double backoff_s) {
     return fmax(asked_s, backoff_s);
 }
 
+/* Usage, and when to give up on a server */
+
+/* The groups keep a few long transcripts, in steps that reflect on little, from ending a run. */
+enum { MAX_FAILED_STEPS = 3, MAX_EMPTY_GROUPS = 10 };
+
+void api_usage_to_json(cJSON *object, const ApiUsage *usage) {
+    cJSON_AddNumberToObject(object, "api/requests", (double)usage->n_tries);
+    cJSON_AddNumberToObject(object, "api/failures", (double)usage->n_failures);
+    cJSON_AddNumberToObject(object, "api/unserved", (double)usage->n_unserved);
+    cJSON_AddNumberToObject(object, "api/prompt_tokens", (double)usage->n_prompt_tokens);
+    cJSON_AddNumberToObject(object, "api/completion_tokens", (double)usage->n_completion_tokens);
+}
+
+void api_usage_add(ApiUsage *total, const cJSON *object) {
+    total->n_tries += (size_t)json_number(object, "api/requests", 0);
+    total->n_failures += (size_t)json_number(object, "api/failures", 0);
+    total->n_unserved += (size_t)json_number(object, "api/unserved", 0);
+    total->n_prompt_tokens += (size_t)json_number(object, "api/prompt_tokens", 0);
+    total->n_completion_tokens += (size_t)json_number(object, "api/completion_tokens", 0);
+}
+
+bool api_health_check(ApiHealth *health, const ApiUsage *step, size_t n_groups, size_t n_skills,
+                      const char *failure, Error *err) {
+    if (n_skills) *health = (ApiHealth){0};
+    if (n_skills || !n_groups) return true;
+    static const char RESUMING[] = "The same command carries on after the last whole step";
+    if (!failure) failure = "the replies held no skill";
+    /* A busy server gets some steps in which to come back. No more than that, since 429 is also how
+     * one says that the credit has run out. */
+    health->n_unserved_steps = step->n_unserved == n_groups ? health->n_unserved_steps + 1 : 0;
+    if (health->n_unserved_steps >= MAX_FAILED_STEPS)
+        return error_set(err,
+                         "the api reflector cannot use api.url: %s\nIt served no request in %d "
+                         "steps: check your key and quota, lower api.concurrency, or raise "
+                         "api.retries or api.timeout_s. %s",
+                         failure, MAX_FAILED_STEPS, RESUMING);
+    health->n_empty_groups += n_groups;
+    return ++health->n_empty_steps < MAX_FAILED_STEPS ||
+           health->n_empty_groups < MAX_EMPTY_GROUPS ||
+           error_set(err,
+                     "the api reflector got no skill for the last %zu groups, in %d steps: %s\n"
+                     "Check api.url, api.model, api.max_tokens and api.schema. %s",
+                     health->n_empty_groups, health->n_empty_steps, failure, RESUMING);
+}
+
 /* The reflector */
 
 #define CHAT_PATH "/chat/completions"
@@ -144,11 +189,11 @@ static bool send_bodies(ApiReflector *self, Reflection *reflections, Error *err)
                             (size_t)self->options->concurrency, err);
 }
 
-static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pair,
+static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pairs,
                     size_t n, Error *err) {
     ApiReflector *self = (ApiReflector *)reflector;
     for (size_t i = 0; i < n; i++)
-        VEC_PUSH(&self->bodies, api_question_write(&pair[i], self->options));
+        VEC_PUSH(&self->bodies, api_question_write(&pairs[i], self->options));
     return send_bodies(self, reflections, err);
 }
 
@@ -227,11 +272,10 @@ bool api_reflector_try(const ApiOptions *options, Error *err) {
     VEC_PUSH(&self->bodies, api_question_write_trial(options));
     Reflection reflection = {0};
     bool ok = send_bodies(self, &reflection, err) && wait_for_replies(&self->reflector, err);
-    if (ok && !reflection.advice[POOL_TASK].title && !reflection.advice[POOL_STEP].title)
+    if (ok && !reflection.skills[POOL_TASK].title && !reflection.skills[POOL_STEP].title)
         ok = error_set(err, "the api reflector got no skill from %s: %s", self->url,
                        reflection.failure ? reflection.failure : "the reply held none");
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection.advice[kind]);
-    free(reflection.failure);
+    reflection_free(&reflection);
     destroy(&self->reflector);
     return ok;
 }

@@ -165,16 +165,16 @@ static cJSON *find_reflection(const char *text) {
     return found;
 }
 
-static bool read_skill_text(SkillText *advice, const cJSON *object, PoolKind kind, const char *key,
-                            Error *err) {
+static bool read_skill_text(SkillText *skill_text, const cJSON *object, PoolKind kind,
+                            const char *key, Error *err) {
     const cJSON *skill = json_get(object, api_skill_member(kind));
     if (!skill) return true;
-    *advice = (SkillText){
+    *skill_text = (SkillText){
         clean(json_string(skill, "title", ""), key, MAX_TITLE_CHARACTERS),
         clean(json_string(skill, "principle", ""), key, MAX_PRINCIPLE_CHARACTERS),
         clean(json_string(skill, "when_to_apply", ""), key, MAX_WHEN_CHARACTERS),
     };
-    return (*advice->title && *advice->principle) ||
+    return (*skill_text->title && *skill_text->principle) ||
            error_set(err, "the reply's %s is not an object with a title and a principle in words",
                      api_skill_member(kind));
 }
@@ -197,8 +197,8 @@ static bool read_choice(Reflection *reflection, const cJSON *choice, const char 
     bool ok = false;
     if (object) {
         reflection->wrong_turn = read_turn(object);
-        ok = read_skill_text(&reflection->advice[POOL_TASK], object, POOL_TASK, key, err) &&
-             read_skill_text(&reflection->advice[POOL_STEP], object, POOL_STEP, key, err);
+        ok = read_skill_text(&reflection->skills[POOL_TASK], object, POOL_TASK, key, err) &&
+             read_skill_text(&reflection->skills[POOL_STEP], object, POOL_STEP, key, err);
     } else if (*refusal) {
         fail_quoting(err, refusal, key);
         error_prepend(err, "the model refused");
@@ -250,7 +250,7 @@ void api_answer_read(Reflection *reflection, const HttpReply *reply, const char 
     if (reply->error ? fail_quoting(&err, reply->error, key)
                      : read_body(reflection, reply, key, &err))
         return;
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection->advice[kind]);
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection->skills[kind]);
     reflection->failure = alloc_string(err.message);
     reflection->usage.n_failures = 1;
 }

@@ -1,4 +1,5 @@
-/* The contrast reflector. Its lessons are terse, since a small model pays for every token. */
+/* The contrast reflector. Its skills are terse, since a small model pays for every token. */
+#include "engine/base/string_map.h"
 #include "skillbank/reflectors/reflector.h"
 #include "skillbank/transcript.h"
 
@@ -85,7 +86,7 @@ static void describe_departure(Reflection *reflection, const Transcript *failure
         reflection->wrong_turn = (int)t;
     }
     if (missed == route->n) return;
-    reflection->advice[POOL_STEP] = (SkillText){
+    reflection->skills[POOL_STEP] = (SkillText){
         .title = missed == 0 ? alloc_string("First move")
                              : phrase("After ", route->items[missed - 1].action, ""),
         .principle = phrase("\"", route->items[missed].action, "\" led to success"),
@@ -103,7 +104,7 @@ static void describe_plan(Reflection *reflection, const char *task, const Route 
         if (at > first) text_add(&plan, ", ");
         add_excerpt(&plan, route->items[at].action);
     }
-    reflection->advice[POOL_TASK] = (SkillText){
+    reflection->skills[POOL_TASK] = (SkillText){
         .title = phrase("", task, ""),
         .principle = text_take(&plan),
         .when_to_apply = alloc_string("In tasks like this one"),
@@ -133,7 +134,7 @@ static void describe_mistake(Reflection *reflection, const Transcript *failure) 
     if (turn < 0) return;
     const char *action = failure->actions.items[turn];
     reflection->wrong_turn = turn;
-    reflection->advice[POOL_STEP] = (SkillText){
+    reflection->skills[POOL_STEP] = (SkillText){
         .title = alloc_string("Avoid"),
         .principle = lost ? phrase("\"", action, "\" ended in failure")
                           : phrase("repeating \"", action, "\" changed nothing"),
@@ -141,17 +142,17 @@ static void describe_mistake(Reflection *reflection, const Transcript *failure) 
     };
 }
 
-static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pair,
+static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pairs,
                     size_t n, Error *err) {
     (void)reflector;
     (void)err;
     for (size_t i = 0; i < n; i++) {
-        Route route = direct_route(&pair[i].success);
+        Route route = direct_route(&pairs[i].success);
         if (route.n > 0) {
-            describe_departure(&reflections[i], &pair[i].failure, &route);
-            describe_plan(&reflections[i], pair[i].task, &route);
+            describe_departure(&reflections[i], &pairs[i].failure, &route);
+            describe_plan(&reflections[i], pairs[i].task, &route);
         } else {
-            describe_mistake(&reflections[i], &pair[i].failure);
+            describe_mistake(&reflections[i], &pairs[i].failure);
         }
         VEC_FREE(&route);
     }

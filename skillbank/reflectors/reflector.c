@@ -1,7 +1,7 @@
 #include "skillbank/reflectors/reflector.h"
 
 #define ROWS_OF ApiOptions
-const ConfigRow API_ROWS[] = {
+static const ConfigRow API_ROWS[] = {
     STRING_ROW(url, "api.url", "", 0,
                "The api reflector's OpenAI-compatible endpoint, such as "
                "https://api.openai.com/v1."),
@@ -14,7 +14,7 @@ const ConfigRow API_ROWS[] = {
              "Have the server hold replies to a JSON schema. Small models need it; not every"
              " server can."),
     INTEGER_ROW(concurrency, "api.concurrency", 10, 1, 1024, 0,
-                "Requests in flight at once, on each rank."),
+                "Concurrent requests, on each rank."),
     NUMBER_ROW(timeout_s, "api.timeout_s", 120, 0.01, 86400, 0,
                "Seconds that one try of a request may take."),
     INTEGER_ROW(retries, "api.retries", 3, 0, 100, 0,
@@ -38,46 +38,16 @@ const ConfigRow REFLECTOR_ROWS[] = {
 };
 #undef ROWS_OF
 
-/* The groups keep a few long transcripts, in steps that reflect on little, from ending a run. */
-enum { MAX_FAILED_STEPS = 3, MAX_EMPTY_GROUPS = 10 };
-
-void api_usage_to_json(cJSON *object, const ApiUsage *usage) {
-    cJSON_AddNumberToObject(object, "api/requests", (double)usage->n_tries);
-    cJSON_AddNumberToObject(object, "api/failures", (double)usage->n_failures);
-    cJSON_AddNumberToObject(object, "api/unserved", (double)usage->n_unserved);
-    cJSON_AddNumberToObject(object, "api/prompt_tokens", (double)usage->n_prompt_tokens);
-    cJSON_AddNumberToObject(object, "api/completion_tokens", (double)usage->n_completion_tokens);
+void skill_text_free(SkillText *text) {
+    free(text->title);
+    free(text->principle);
+    free(text->when_to_apply);
+    *text = (SkillText){0};
 }
 
-void api_usage_add(ApiUsage *total, const cJSON *object) {
-    total->n_tries += (size_t)json_number(object, "api/requests", 0);
-    total->n_failures += (size_t)json_number(object, "api/failures", 0);
-    total->n_unserved += (size_t)json_number(object, "api/unserved", 0);
-    total->n_prompt_tokens += (size_t)json_number(object, "api/prompt_tokens", 0);
-    total->n_completion_tokens += (size_t)json_number(object, "api/completion_tokens", 0);
-}
-
-bool api_health_check(ApiHealth *watch, const ApiUsage *step, size_t n_groups, size_t n_skills,
-                      const char *failure, Error *err) {
-    if (n_skills) *watch = (ApiHealth){0};
-    if (n_skills || !n_groups) return true;
-    static const char RESUMING[] = "The same command carries on after the last whole step";
-    if (!failure) failure = "the replies held no skill";
-    /* A busy server gets some steps in which to come back. No more than that, since 429 is also how
-     * one says that the credit has run out. */
-    watch->n_unserved_steps = step->n_unserved == n_groups ? watch->n_unserved_steps + 1 : 0;
-    if (watch->n_unserved_steps >= MAX_FAILED_STEPS)
-        return error_set(err,
-                         "the api reflector cannot use api.url: %s\nIt served no request in %d "
-                         "steps: check your key and quota, lower api.concurrency, or raise "
-                         "api.retries or api.timeout_s. %s",
-                         failure, MAX_FAILED_STEPS, RESUMING);
-    watch->n_empty_groups += n_groups;
-    return ++watch->n_empty_steps < MAX_FAILED_STEPS || watch->n_empty_groups < MAX_EMPTY_GROUPS ||
-           error_set(err,
-                     "the api reflector got no skill for the last %zu groups, in %d steps: %s\n"
-                     "Check api.url, api.model, api.max_tokens and api.schema. %s",
-                     watch->n_empty_groups, watch->n_empty_steps, failure, RESUMING);
+void reflection_free(Reflection *reflection) {
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection->skills[kind]);
+    free(reflection->failure);
 }
 
 bool reflector_check(const ReflectorOptions *options, Error *err) {

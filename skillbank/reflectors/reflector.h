@@ -5,7 +5,6 @@
 #include "engine/base/json.h"
 #include "engine/config/config.h"
 #include "engine/rollout/memory.h"
-#include "skillbank/d2skill/bank.h"
 #include "skillbank/transcript.h"
 
 typedef struct {
@@ -16,8 +15,6 @@ typedef struct {
     double timeout_s;
     int retries;
 } ApiOptions;
-
-extern const ConfigRow API_ROWS[];
 
 typedef enum { REFLECTOR_CONTRAST, REFLECTOR_SELF, REFLECTOR_API } ReflectorKind;
 extern const char *const REFLECTOR_NAMES[];
@@ -36,11 +33,11 @@ typedef struct {
 } ApiUsage;
 
 /* Adds the api/ metrics to `object`. */
-void api_usage_to_json(cJSON *object, const ApiUsage *api_health);
+void api_usage_to_json(cJSON *object, const ApiUsage *usage);
 /* Adds those of `object` to the total. */
 void api_usage_add(ApiUsage *total, const cJSON *object);
 
-/* Runs of steps that asked in vain. Starts as all zeros. */
+/* Consecutive steps whose requests gave no skill. Starts as all zeros. */
 typedef struct {
     int n_unserved_steps, n_empty_steps;
     size_t n_empty_groups;
@@ -49,7 +46,7 @@ typedef struct {
 /* Takes a step's totals over all ranks, so that all decide alike, and no rank's bad luck ends a
  * job. `failure` is one group's, or NULL. Fails when the server is gone, or its replies are of no
  * use. */
-bool api_health_check(ApiHealth *watch, const ApiUsage *step, size_t n_groups, size_t n_skills,
+bool api_health_check(ApiHealth *health, const ApiUsage *step, size_t n_groups, size_t n_skills,
                       const char *failure, Error *err);
 
 /* Rollouts of one task from one start state. */
@@ -60,24 +57,40 @@ typedef struct {
     Transcript success; /* has no actions if the group had no success */
 } RolloutPair;
 
+/* D2Skill's two granularities: a task skill is for a whole episode, and a step skill for a turn. */
+typedef enum { POOL_TASK, POOL_STEP, N_POOLS } PoolKind;
+
+/* Owns its strings. */
+typedef struct {
+    char *title, *principle, *when_to_apply;
+} SkillText;
+
+/* A skill's texts go into many prompts. */
+enum { MAX_TITLE_CHARACTERS = 80, MAX_PRINCIPLE_CHARACTERS = 500, MAX_WHEN_CHARACTERS = 200 };
+
+/* What a reflector makes of a RolloutPair. */
 typedef struct {
     int wrong_turn;            /* of the failure, from 0; negative if none can be named */
-    SkillText advice[N_POOLS]; /* all NULL where there is none for a pool */
+    SkillText skills[N_POOLS]; /* all NULL where there is none for a pool */
     char *failure;             /* what kept the reflector from writing a skill, or NULL */
     ApiUsage usage;
 } Reflection;
 
+/* Leaves all NULL. */
+void skill_text_free(SkillText *text);
+void reflection_free(Reflection *reflection);
+
 /* An implementation embeds this as its first member. */
 typedef struct Reflector Reflector;
 struct Reflector {
-    const char *needs; /* what it takes to get a lesson, for the warning when none comes */
+    const char *needs; /* what it takes to get a skill, for the warning when none comes */
     bool calls_api;    /* so the metrics say what it spent */
-    /* Fills lessons[i], which starts with no turn and no advice, from evidence[i]. The caller frees
-     * the advice and the failure, even after an error. */
-    bool (*reflect)(Reflector *, Reflection *reflections, const RolloutPair *pair, size_t n,
+    /* Fills reflections[i], which starts with no turn and no skills, from pairs[i]. The caller
+     * frees them, even after an error. */
+    bool (*reflect)(Reflector *, Reflection *reflections, const RolloutPair *pairs, size_t n,
                     Error *err);
-    /* If not NULL, `reflect` only starts the work, and the lessons are filled in when this returns.
-     * `destroy` may come in its place, when the tasks in the evidence are already gone. */
+    /* If not NULL, `reflect` only starts the work, and the reflections are filled in when this
+     * returns. `destroy` may come in its place, when the pairs' tasks are already gone. */
     bool (*wait)(Reflector *, Error *err);
     void (*destroy)(Reflector *);
 };
@@ -100,10 +113,8 @@ bool reflector_check(const ReflectorOptions *options, Error *err);
 /* Borrows `options` and `client`. It may reflect only if reflector_check has passed. */
 Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client);
 
-/* A skill's texts go into many prompts. */
-enum { MAX_TITLE_CHARACTERS = 80, MAX_PRINCIPLE_CHARACTERS = 500, MAX_WHEN_CHARACTERS = 200 };
-
-/* Adds a line: the label, and the start of `string`. */
+/* For the reflectors that prompt a language model. Adds a line: the label, and the start of
+ * `string`. */
 void reflector_add_line(Text *text, const char *label, const char *string, size_t n_characters);
 
 void reflector_add_task(Text *text, const RolloutPair *pair, TranscriptDetail detail);

@@ -92,7 +92,7 @@ static void write_principle(Text *message, const void *subject, TranscriptDetail
         reflector_add_line(message, "Situation: ",
                            draft.pair->failure.observations.items[draft.reflection->wrong_turn],
                            detail.n_characters);
-    reflector_add_line(message, "Advice: ", draft.reflection->advice[draft.kind].principle,
+    reflector_add_line(message, "Advice: ", draft.reflection->skills[draft.kind].principle,
                        detail.n_characters);
     text_add(message, "Give the advice a short title, and say when it applies.");
 }
@@ -198,7 +198,7 @@ static bool run_batch(RequestBatch *batch, Error *err) {
 
 static void ask_for_turn_and_plan(RequestBatch *batch, SkillDraft draft) {
     SkillField fields[] = {{"In one sentence: in such a task, you should",
-                            &draft.reflection->advice[POOL_TASK].principle,
+                            &draft.reflection->skills[POOL_TASK].principle,
                             MAX_PRINCIPLE_CHARACTERS},
                            {.begun = "The first wrong turn is turn "}};
     add_requests(batch, draft, write_transcripts, fields, draft.pair->failure.actions.n ? 2 : 1);
@@ -206,23 +206,24 @@ static void ask_for_turn_and_plan(RequestBatch *batch, SkillDraft draft) {
 
 static void ask_for_step(RequestBatch *batch, SkillDraft draft) {
     SkillField field = {"At such a point, you should",
-                        &draft.reflection->advice[POOL_STEP].principle, MAX_PRINCIPLE_CHARACTERS};
+                        &draft.reflection->skills[POOL_STEP].principle, MAX_PRINCIPLE_CHARACTERS};
     if (draft.reflection->wrong_turn >= 0) add_requests(batch, draft, write_wrong_turn, &field, 1);
 }
 
 static void ask_for_labels(RequestBatch *batch, SkillDraft draft) {
-    SkillText *advice = &draft.reflection->advice[draft.kind];
+    SkillText *skill_text = &draft.reflection->skills[draft.kind];
     SkillField fields[] = {
-        {"Title: \"", &advice->title, MAX_TITLE_CHARACTERS},
-        {"The advice applies when", &advice->when_to_apply, MAX_WHEN_CHARACTERS}};
-    if (advice->principle) add_requests(batch, draft, write_principle, fields, COUNT_OF(fields));
+        {"Title: \"", &skill_text->title, MAX_TITLE_CHARACTERS},
+        {"The advice applies when", &skill_text->when_to_apply, MAX_WHEN_CHARACTERS}};
+    if (skill_text->principle)
+        add_requests(batch, draft, write_principle, fields, COUNT_OF(fields));
 }
 
-static void drop_if_unfinished(SkillText *advice) {
-    if (!advice->title || !advice->when_to_apply) skill_text_free(advice);
+static void drop_if_unfinished(SkillText *skill_text) {
+    if (!skill_text->title || !skill_text->when_to_apply) skill_text_free(skill_text);
 }
 
-static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pair,
+static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pairs,
                     size_t n, Error *err) {
     const SelfReflector *self = (SelfReflector *)reflector;
     RequestBatch batch = {.client = self->client,
@@ -230,23 +231,23 @@ static bool reflect(Reflector *reflector, Reflection *reflections, const Rollout
                                       .max_tokens = self->options->max_tokens,
                                       .stops = STOPS}};
     for (size_t i = 0; i < n; i++)
-        ask_for_turn_and_plan(&batch, (SkillDraft){&pair[i], &reflections[i], POOL_TASK});
+        ask_for_turn_and_plan(&batch, (SkillDraft){&pairs[i], &reflections[i], POOL_TASK});
     if (!run_batch(&batch, err)) return false;
 
     for (size_t i = 0; i < n; i++)
-        ask_for_step(&batch, (SkillDraft){&pair[i], &reflections[i], POOL_STEP});
+        ask_for_step(&batch, (SkillDraft){&pairs[i], &reflections[i], POOL_STEP});
     if (!run_batch(&batch, err)) return false;
 
     batch.options.max_tokens = MIN(batch.options.max_tokens, MAX_LABEL_TOKENS);
     batch.options.stops = LABEL_STOPS;
     for (size_t i = 0; i < n; i++)
         for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            ask_for_labels(&batch, (SkillDraft){&pair[i], &reflections[i], kind});
+            ask_for_labels(&batch, (SkillDraft){&pairs[i], &reflections[i], kind});
     if (!run_batch(&batch, err)) return false;
 
     for (size_t i = 0; i < n; i++)
         for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            drop_if_unfinished(&reflections[i].advice[kind]);
+            drop_if_unfinished(&reflections[i].skills[kind]);
     return true;
 }
 

@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "engine/base/rng.h"
-#include "envs/alfworld/alfworld.h"
+#include "envs/envs.h"
 #include "tools/twinroll/shared/settings.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 /* The lessons of the contrast reflector, on written transcripts and on games of chores. */
 #include "engine/base/rng.h"
-#include "envs/chores/chores.h"
+#include "envs/envs.h"
 #include "tests/skillbank/fixture.h"
 
 #define ROUTE "A|take|B|heat|C|put|won"
@@ -95,19 +95,19 @@ static char *repeat(const char *piece, int n_times, const char *end) {
 /* Two observations that differ in their last character are the same once it is the 801st. */
 static void long_texts_are_cut_between_characters(void **state) {
     char *action = repeat("€", 81, ""), *quoted = repeat("€", 80, "...");
-    char *advice = text_format("Avoid: repeating \"%s\" changed nothing", quoted);
+    char *skill_text = text_format("Avoid: repeating \"%s\" changed nothing", quoted);
     Fixture *fixture = *state;
     fixture->run.max_turns = 2;
     for (int n_same = 799; n_same <= 800; n_same++) {
         char *before = repeat("é", n_same, "1"), *after = repeat("é", n_same, "2");
         char *script = text_format("A|%s|%s|%s|%s", action, before, action, after);
-        Case only = {"A|x|lost", script, n_same == 800 ? advice : NULL, before, NULL};
+        Case only = {"A|x|lost", script, n_same == 800 ? skill_text : NULL, before, NULL};
         assert_lessons(fixture, &only, 1);
         free(script);
         free(before);
         free(after);
     }
-    free(advice);
+    free(skill_text);
     free(quoted);
     free(action);
 }

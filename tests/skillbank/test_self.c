@@ -70,7 +70,7 @@ static Reflection reflect(Model *model, int n_turns) {
 }
 
 static void finish(Model *model, Reflection *lesson) {
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&lesson->advice[kind]);
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&lesson->skills[kind]);
     free(lesson->failure);
     strings_free(&model->messages);
     VEC_FREE(&model->keys);
@@ -87,9 +87,9 @@ static void three_rounds_read_the_transcripts_once(void **state) {
     assert_contains(model.messages.items[3], "Advice: go up\n");
     assert_int_equal(lesson.wrong_turn, 0);
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        assert_string_equal(lesson.advice[kind].title, "go up");
-        assert_string_equal(lesson.advice[kind].principle, "go up");
-        assert_string_equal(lesson.advice[kind].when_to_apply, "go up");
+        assert_string_equal(lesson.skills[kind].title, "go up");
+        assert_string_equal(lesson.skills[kind].principle, "go up");
+        assert_string_equal(lesson.skills[kind].when_to_apply, "go up");
     }
     assert_null(lesson.failure);
     finish(&model, &lesson);
@@ -109,8 +109,8 @@ static void in_any_room_it_names_a_turn_that_was_shown_or_says_why_not(void **st
             char *line = text_format("Failure:\n%d. room", lesson.wrong_turn + 1);
             assert_contains(model.messages.items[0], line);
             free(line);
-            assert_non_null(lesson.advice[POOL_TASK].title);
-            assert_non_null(lesson.advice[POOL_STEP].title);
+            assert_non_null(lesson.skills[POOL_TASK].title);
+            assert_non_null(lesson.skills[POOL_STEP].title);
             n_shortened += lesson.wrong_turn > 0;
         }
         finish(&model, &lesson);
@@ -128,7 +128,7 @@ static void a_field_that_says_nothing_is_drawn_again(void **state) {
                        .mute_reply = replies[i],
                        .n_mute = 2};
         Reflection lesson = reflect(&model, 3);
-        assert_string_equal(lesson.advice[POOL_STEP].principle, "go up");
+        assert_string_equal(lesson.skills[POOL_STEP].principle, "go up");
         assert_null(lesson.failure);
         finish(&model, &lesson);
     }
@@ -144,8 +144,8 @@ static void a_skill_with_a_field_that_stays_empty_is_dropped(void **state) {
                        .mute_reply = "",
                        .n_mute = 100};
         Reflection lesson = reflect(&model, 3);
-        assert_null(lesson.advice[POOL_STEP].title);
-        assert_int_equal(lesson.advice[POOL_TASK].title != NULL, i == 0);
+        assert_null(lesson.skills[POOL_STEP].title);
+        assert_int_equal(lesson.skills[POOL_TASK].title != NULL, i == 0);
         assert_contains(lesson.failure, "left a field empty");
         finish(&model, &lesson);
     }
@@ -155,8 +155,8 @@ static void a_failure_with_no_turns_gives_only_a_task_skill(void **state) {
     (void)state;
     Model model = {.room_bytes = 10000, .reply = "go up"};
     Reflection lesson = reflect(&model, 0);
-    assert_non_null(lesson.advice[POOL_TASK].title);
-    assert_null(lesson.advice[POOL_STEP].title);
+    assert_non_null(lesson.skills[POOL_TASK].title);
+    assert_null(lesson.skills[POOL_STEP].title);
     finish(&model, &lesson);
 }
 

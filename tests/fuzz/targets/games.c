@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "engine/base/rng.h"
-#include "envs/alfworld/alfworld.h"
+#include "envs/envs.h"
 #include "envs/workers/worker.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"

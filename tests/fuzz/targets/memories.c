@@ -79,15 +79,15 @@ static bool read_api_answer(const Input *input, Error *err) {
     Reflection lesson = {.wrong_turn = -1};
     api_answer_read(&lesson, &reply, KEY);
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        SkillText *advice = &lesson.advice[kind];
-        const char *texts[] = {advice->title, advice->principle, advice->when_to_apply,
+        SkillText *skill_text = &lesson.skills[kind];
+        const char *texts[] = {skill_text->title, skill_text->principle, skill_text->when_to_apply,
                                lesson.failure};
         for (size_t i = 0; i < COUNT_OF(texts); i++) {
             if (!texts[i]) continue;
             require_utf8(texts[i]);
             REQUIRE(!strstr(texts[i], KEY));
         }
-        skill_text_free(advice);
+        skill_text_free(skill_text);
     }
     bool ok = !lesson.failure || error_set(err, "%s", lesson.failure);
     free(lesson.failure);

@@ -12,7 +12,7 @@ enum { N_PASSAGES = 2 };
 static bool read_questions(const Input *input, Error *err) {
     sandbox_write("questions/quiz/train.jsonl", input_find(input, ""));
     EnvOptions options = {.data = (char *)sandbox_path("questions"), .train_split = ""};
-    Questions questions = {.options = &options};
+    Questions questions = {.options = &options, .folder = alloc_string(options.data)};
     Strings ids = {0};
     bool ok = questions_list(&questions, &ids, SPLIT_TRAIN, err);
     for (size_t i = 0; ok && i < ids.n; i++) {

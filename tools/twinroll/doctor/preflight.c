@@ -111,7 +111,7 @@ static void on_passages(Lookup *lookup, const Strings *passages, const char *err
 /* An address that is not valid is the environment's problem. */
 static void check_search_server(const Preflight *self) {
     Settings tried = *self->settings;
-    tried.env.search_retries = MIN(tried.env.search_retries, 1);
+    tried.env.search.retries = MIN(tried.env.search.retries, 1);
     Trial trial = {.lookup = {.query = "capital of France", .answer = on_passages}};
     Retriever *retriever = NULL;
     if (!text_equal(tried.env.name, "search") ||

@@ -85,6 +85,5 @@ void trained_close(Trained *trained) {
 }
 
 const char *trained_memory_kind(const Trained *trained) {
-    if (!method_embeds(&trained->settings.method)) return NULL;
-    return trained->settings.method.kind == METHOD_EMPO2 ? "tips" : "skills";
+    return method_memory_noun(&trained->settings.method);
 }

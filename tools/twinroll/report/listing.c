@@ -16,9 +16,9 @@ static void list_skills(Listing *listing, PoolKind kind) {
         const Skill *skill = &pool->skills.items[i];
         add_entry(listing, (ListingEntry){.id = skill->id,
                                           .pool = pool_name(kind),
-                                          .title = skill->advice.title,
-                                          .text = skill->advice.principle,
-                                          .when = skill->advice.when_to_apply,
+                                          .title = skill->text.title,
+                                          .text = skill->text.principle,
+                                          .when = skill->text.when_to_apply,
                                           .key = pool_key_of(pool, skill),
                                           .value = skill->utility,
                                           .n_uses = skill->retrieval_count,

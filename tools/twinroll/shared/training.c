@@ -13,7 +13,7 @@
 
 /* Whether or not the environment uses it. */
 static bool check_search_url(const Settings *settings, Error *err) {
-    return !http_url_may_hold_secret(settings->env.search_url) ||
+    return !http_url_may_hold_secret(settings->env.search.url) ||
            error_set(err, "search.url may not hold a password, a query or a fragment, as it is "
                           "saved with the run");
 }
@@ -87,7 +87,7 @@ int training_run(const Launch *launch, const Wiring *wiring, Algorithm *algorith
     const RolloutContext *context = &wiring->context;
     Strings data = env_list_data(&settings->env);
     EnvInputs inputs = {context->env, &context->train_tasks, &context->validation_tasks, &data,
-                        settings->env.search_index};
+                        settings->env.search.index};
     if (!trainer_create(&trainer, context, settings_config(settings), &inputs, launch->watchdog,
                         &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);

@@ -109,7 +109,7 @@ enum {
 };
 
 static char *stem_of(const Skill *skill) {
-    char *words = text_format("%s %s", skill->id, skill->advice.title);
+    char *words = text_format("%s %s", skill->id, skill->text.title);
     Text stem = {0};
     bool is_new_word = false;
     for (const char *at = words; *at && stem.n + is_new_word < MAX_STEM_BYTES; at++) {
@@ -160,10 +160,11 @@ static void add_member(Text *text, const char *key, const char *value) {
     text_add(text, "\"\n");
 }
 
-static void add_description(Text *text, const SkillText *advice) {
+static void add_description(Text *text, const SkillText *skill_text) {
     Text whole = {0};
-    text_addf(&whole, "%s: %s", advice->title, advice->principle);
-    if (*advice->when_to_apply) text_addf(&whole, " (when to apply: %s)", advice->when_to_apply);
+    text_addf(&whole, "%s: %s", skill_text->title, skill_text->principle);
+    if (*skill_text->when_to_apply)
+        text_addf(&whole, " (when to apply: %s)", skill_text->when_to_apply);
     char *description = excerpt_normalise(whole.items, MAX_DESCRIPTION_CHARACTERS);
     add_member(text, "description", description);
     free(description);
@@ -189,15 +190,15 @@ static char *skill_md_write(const BankEntry *entry, const char *name) {
     Text text = {0};
     text_add(&text, "---\n");
     add_member(&text, "name", name);
-    add_description(&text, &skill->advice);
+    add_description(&text, &skill->text);
     text_addf(&text, "metadata:\n  twinroll-version: \"%d\"\n", FORMAT_VERSION);
     add_member(&text, "  twinroll-id", skill->id);
     add_member(&text, "  twinroll-pool", pool_name(entry->kind));
     text_addf(&text, "  twinroll-utility: \"%g\"\n  twinroll-credits: \"%" PRId64 "\"\n---\n",
               skill->utility, skill->retrieval_count);
-    add_paragraph(&text, "#", skill->advice.title);
-    add_paragraph(&text, "**Principle:**", skill->advice.principle);
-    add_paragraph(&text, "**When to apply:**", skill->advice.when_to_apply);
+    add_paragraph(&text, "#", skill->text.title);
+    add_paragraph(&text, "**Principle:**", skill->text.principle);
+    add_paragraph(&text, "**When to apply:**", skill->text.when_to_apply);
     add_paragraph(&text, skill->has_topic ? "**Topic:**" : "**Learnt in:**", entry->key);
     return text_take(&text);
 }

@@ -16,7 +16,7 @@ static void print_pool(const BankEntries *entries, const Bank *bank, PoolKind ki
     for (size_t i = 0; i < entries->n; i++) {
         if (entries->items[i].kind != kind) continue;
         const Skill *skill = entries->items[i].skill;
-        char *line = skill_text_line(&skill->advice);
+        char *line = skill_text_line(&skill->text);
         table_add(&table, "%s", skill->id);
         table_add(&table, "%.3f", skill->utility);
         table_add(&table, "%" PRId64, skill->retrieval_count);

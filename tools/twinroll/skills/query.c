@@ -3,7 +3,6 @@
 #include "engine/train/engine.h"
 #include "skillbank/d2skill/bank.h"
 #include "skillbank/d2skill/bank_file.h"
-#include "skillbank/d2skill/d2skill.h"
 #include "skillbank/d2skill/retrieval.h"
 #include "tools/twinroll/skills/actions.h"
 #include "tools/twinroll/skills/print.h"
@@ -45,7 +44,7 @@ static void print_rules(const BankSource *source) {
 static void add_row(TextTable *table, const SkillMatch *match, const SkillPool *pool,
                     const Settings *settings) {
     const Skill *skill = &pool->skills.items[match->index];
-    char *line = skill_text_line(&skill->advice);
+    char *line = skill_text_line(&skill->text);
     table_add(table, "%s", skill->id);
     table_add(table, "%.4f", match->cosine);
     table_add(table, "%.3f", skill->utility);
@@ -135,7 +134,7 @@ static SkillQueries make_queries(const SkillsArgs *args) {
 }
 
 static bool answer(BankSource *source, const SkillsArgs *args, ModelClient *client, Error *err) {
-    d2skill_empty_unused_pools(&source->bank, &source->settings.method.skills);
+    bank_empty_unused_pools(&source->bank, &source->settings.method.skills);
     if (!args->observation) pool_free(&source->bank.pools[POOL_STEP]); /* to embed less */
     SkillQueries queries = make_queries(args);
     EmbeddingCache cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES};

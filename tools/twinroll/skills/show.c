@@ -196,9 +196,9 @@ static void print_skill(const BankEntry *entry) {
     const Skill *skill = entry->skill;
     print_field("Id", "%s", skill->id);
     print_field("Pool", "%s", pool_name(entry->kind));
-    print_field("Title", "%s", skill->advice.title);
-    print_field("Principle", "%s", skill->advice.principle);
-    print_field("When", "%s", skill->advice.when_to_apply);
+    print_field("Title", "%s", skill->text.title);
+    print_field("Principle", "%s", skill->text.principle);
+    print_field("When", "%s", skill->text.when_to_apply);
     print_field(skill->has_topic ? "Topic" : "Key", "%s", entry->key);
     print_field("Utility", "%.3f, after %" PRId64 " credit(s)", skill->utility,
                 skill->retrieval_count);

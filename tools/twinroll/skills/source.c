@@ -1,11 +1,11 @@
 #include "tools/twinroll/skills/source.h"
 
 #include "engine/base/files.h"
-#include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"
 #include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 #include "skillbank/d2skill/bank_file.h"
+#include "skillbank/memory_file.h"
 #include "skillbank/methods.h"
 
 BankEntry entry_of(const Bank *bank, PoolKind kind, const Skill *skill) {
@@ -101,21 +101,25 @@ static bool find_file(BankSource *source, const char *path, int step, Error *err
     return true;
 }
 
-static bool read_json(BankSource *source, cJSON *json, Error *err) {
-    secret_hide_keys(json, source->settings.method.skills.reflector.api.key_env);
-    source->has_tips = json_get(json, TIPS_MEMBER);
-    if (source->has_tips) return buffers_from_json(&source->tips, json, err);
-    return bank_import(json, err) && bank_from_json(&source->bank, json, err);
+/* With no `tips`, the file must be a bank. */
+static bool read_file(Bank *bank, TipBuffers *tips, bool *has_tips, const char *path,
+                      const Settings *settings, Error *err) {
+    cJSON *json = NULL;
+    if (!memory_file_read(&json, path, settings->method.skills.reflector.api.key_env, err))
+        return false;
+    *has_tips = tips && json_get(json, TIPS_MEMBER);
+    bool ok = *has_tips ? buffers_from_json(tips, json, err)
+                        : bank_import(json, err) && bank_from_json(bank, json, err);
+    cJSON_Delete(json);
+    return ok || error_wrap(err, "%s", path);
 }
 
 bool source_open(BankSource *source, const char *path, int step, Error *err) {
     *source = (BankSource){0};
     settings_init(&source->settings);
-    cJSON *json = NULL;
-    bool ok = find_file(source, path, step, err) && json_read(&json, source->file, err) &&
-              (read_json(source, json, err) || error_wrap(err, "%s", source->file));
-    cJSON_Delete(json);
-    return ok;
+    return find_file(source, path, step, err) &&
+           read_file(&source->bank, &source->tips, &source->has_tips, source->file,
+                     &source->settings, err);
 }
 
 void source_close(BankSource *source) {
@@ -129,7 +133,7 @@ void source_close(BankSource *source) {
 
 bool source_read_step(Bank *bank, const BankSource *source, int step, Error *err) {
     char *path = bank_path(source, step);
-    bool ok = bank_read(bank, path, source->settings.method.skills.reflector.api.key_env, err);
+    bool ok = read_file(bank, NULL, &(bool){0}, path, &source->settings, err);
     free(path);
     return ok;
 }

@@ -1,12 +1,15 @@
-/* member.h: reads the members of a stored skill or tip, with errors that name them. A member that
- * is null counts as missing. */
-#ifndef SKILLBANK_MEMBER_H
-#define SKILLBANK_MEMBER_H
+/* memory_file.h: reads a stored bank or tips, and their members, with errors that name them. A
+ * member that is null counts as missing. */
+#ifndef SKILLBANK_MEMORY_FILE_H
+#define SKILLBANK_MEMORY_FILE_H
 #include "engine/base/json.h"
 
 /* Far beyond any run, and small enough that a pool's sum cannot overflow. Counts of use stop here,
  * so that what is saved can be read again. */
 #define MAX_STORED_COUNT 1e12
+
+/* Hides the key in the variable `key_env`. The caller deletes *out, which is NULL on failure. */
+bool memory_file_read(cJSON **out, const char *path, const char *key_env, Error *err);
 
 bool member_require(const cJSON *object, const char *name, Error *err);
 

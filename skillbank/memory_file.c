@@ -1,6 +1,14 @@
-#include "skillbank/member.h"
+#include "skillbank/memory_file.h"
 
 #include <math.h>
+
+#include "engine/base/secret.h"
+
+bool memory_file_read(cJSON **out, const char *path, const char *key_env, Error *err) {
+    if (!json_read(out, path, err)) return false;
+    secret_hide_keys(*out, key_env);
+    return true;
+}
 
 bool member_require(const cJSON *object, const char *name, Error *err) {
     return json_get(object, name) || error_set(err, "%s is missing", name);

@@ -18,7 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TWINROLL_BUILD", ROOT / "build"))
-sys.path.insert(0, str(ROOT / "envs/workers"))
+sys.path[:0] = [str(ROOT / "envs/alfworld"), str(ROOT / "envs/workers")]
 
 from alfworld_worker import GAME_FILE, Engine  # noqa: E402
 from twinroll_worker import Turn  # noqa: E402

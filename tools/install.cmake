@@ -8,8 +8,14 @@ set(share share/twinroll)
 set(no_caches USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 set(in_bundle COMPONENT bundle EXCLUDE_FROM_ALL)
 
+# The folders of envs/ that hold Python.
+file(GLOB env_folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} envs/*/*.py)
+list(TRANSFORM env_folders REPLACE "/[^/]+$" "")
+list(REMOVE_DUPLICATES env_folders)
+
 # A build tree has links in place of the copies.
-foreach(folder configs envs/examples tools)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${share}/envs)
+foreach(folder configs ${env_folders} tools)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/${share}/${folder} SYMBOLIC)
 endforeach()
 
@@ -27,7 +33,7 @@ endfunction()
 
 twinroll_install_program(twinroll)
 install(DIRECTORY configs examples DESTINATION ${share} ${no_caches})
-install(DIRECTORY envs/workers envs/examples DESTINATION ${share}/envs ${no_caches})
+install(DIRECTORY ${env_folders} DESTINATION ${share}/envs ${no_caches} PATTERN *.[ch] EXCLUDE)
 install(DIRECTORY tools/lib tools/slurm DESTINATION ${share}/tools ${no_caches})
 install(PROGRAMS tools/fetch-model tools/setup-env DESTINATION ${share}/tools)
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/twinroll)

@@ -11,7 +11,7 @@ char *path_join(const char *folder, const char *name);
 char *path_absolute(const char *path);
 /* Puts $HOME for a leading "~", which bash leaves alone in a word such as run.dir=~/a. */
 char *path_expand_home(const char *path);
-/* A file shipped with the program, such as "envs/workers/alfworld_worker.py", found from the
+/* A file shipped with the program, such as "envs/alfworld/alfworld_worker.py", found from the
  * program's own place in a build tree or an installation, with links resolved. NULL, with an error,
  * if it is missing. */
 char *path_resource(const char *name, Error *err);

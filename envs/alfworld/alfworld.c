@@ -2,7 +2,7 @@
 #include "envs/alfworld/expert.h"
 #include "envs/alfworld/grammar.h"
 #include "envs/alfworld/tasks.h"
-#include "envs/workers/shipped_worker.h"
+#include "envs/workers/launch.h"
 
 /* These three are also in alfworld_worker.py. */
 #define INSTRUCTIONS                                                                               \

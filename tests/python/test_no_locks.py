@@ -22,7 +22,7 @@ def no_locks(request, monkeypatch):
 
 
 def test_workers_that_index_webshop_together_share_the_first_index(tmp_path, monkeypatch):
-    engine = runpy.run_path(str(ROOT / "envs/workers/webshop_index.py"))["SearchEngine"]
+    engine = runpy.run_path(str(ROOT / "envs/webshop/webshop_index.py"))["SearchEngine"]
     product = {"asin": "A", "Title": "T", "Description": "", "BulletPoints": [""], "options": {}}
     builds = []
 

@@ -11,10 +11,11 @@ import pytest
 from alfworld_native import probe
 from alfworld_traces import OFFICIAL_PYTHON, require_official
 from program import ROOT, SHARED, full_only, parse_lines, run
+from worker_client import worker_variables
 
 ALFWORLD_CONFIG = ROOT / "configs/alfworld-small.json"
 COUNTING_WORKER = [sys.executable, str(Path(__file__).with_name("counting_worker.py"))]
-ALFWORLD_WORKER = [OFFICIAL_PYTHON, ROOT / "envs/workers/alfworld_worker.py"]
+ALFWORLD_WORKER = [OFFICIAL_PYTHON, ROOT / "envs/alfworld/alfworld_worker.py"]
 
 
 def converse(command, requests, data="", train_split=""):
@@ -23,7 +24,12 @@ def converse(command, requests, data="", train_split=""):
     hello = {"op": "hello", "protocol": 1, "settings": settings}
     lines = [json.dumps({"id": i, **request}) for i, request in enumerate([hello, *requests])]
     result = subprocess.run(
-        command, input="\n".join(lines), stdout=subprocess.PIPE, encoding="utf-8", check=True
+        command,
+        input="\n".join(lines),
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        check=True,
+        env=worker_variables(),
     )
     replies = parse_lines(result.stdout)
     assert [reply["id"] for reply in replies] == list(range(len(lines)))

@@ -15,6 +15,11 @@ CACHE = Path(
 )
 
 
+def worker_variables():
+    """As twinroll sets them for a benchmark's worker."""
+    return {**os.environ, "PYTHONPATH": str(ROOT / "envs/workers")}
+
+
 def installed_python(name):
     python = CACHE / name / "bin/python"
     if not python.exists():
@@ -24,9 +29,11 @@ def installed_python(name):
 
 class Worker:
     def __init__(self, name, **settings):
-        command = [installed_python(name), ROOT / f"envs/workers/{name}_worker.py"]
+        command = [installed_python(name), ROOT / f"envs/{name}/{name}_worker.py"]
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8")
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, encoding="utf-8", env=worker_variables()
+        )
         self.numbers = itertools.count()
         self.greeting = self.ask("hello", protocol=1, settings=settings)
 

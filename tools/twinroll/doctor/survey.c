@@ -3,7 +3,7 @@
 #include "engine/base/files.h"
 #include "engine/model/decoder.h"
 #include "engine/model/embedder.h"
-#include "envs/workers/shipped_worker.h"
+#include "envs/workers/launch.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/doctor/disk.h"
 #include "tools/twinroll/doctor/environment.h"

@@ -1,4 +1,4 @@
-#include "envs/workers/shipped_worker.h"
+#include "envs/workers/launch.h"
 
 #include "engine/base/files.h"
 #include "envs/workers/worker_pool.h"

@@ -82,7 +82,7 @@ void transcript_write(Text *text, const Transcript *transcript, TranscriptDetail
 enum { SHORT_CHARACTERS = 100, LEAST_CHARACTERS = 25 };
 
 /* False if nothing more can go. */
-static bool lessen(TranscriptDetail *detail, size_t n_turns) {
+static bool reduce_detail(TranscriptDetail *detail, size_t n_turns) {
     n_turns = MIN(n_turns, detail->n_turns);
     if (detail->n_characters <= SHORT_CHARACTERS && n_turns > 1)
         detail->n_turns = n_turns * 3 / 4;
@@ -106,6 +106,6 @@ char *prompt_fit(TranscriptDetail *detail, const PromptSpec *spec, ModelClient *
         spec->write(&message, spec->subject, *detail);
         if (fits(message.items, spec, client)) return text_take(&message);
         VEC_FREE(&message);
-    } while (lessen(detail, spec->n_turns));
+    } while (reduce_detail(detail, spec->n_turns));
     return NULL;
 }

@@ -26,7 +26,7 @@ struct EnvEpisode {
     Game *game;
     GameState play;
     Expert *expert; /* never in a game for evaluation */
-    Text advice;
+    Text expert_action;
 };
 
 static void reply_error(EnvEpisode *episode, const Error *err, bool is_fault) {
@@ -96,7 +96,7 @@ static void alfworld_step(Env *env, EnvEpisode *episode, const char *action) {
         reply_error(episode, &err, true);
         return;
     }
-    if (episode->expert) expert_watch(episode->expert);
+    if (episode->expert) expert_observe(episode->expert);
     bool is_won = episode->play.is_won;
     reply_turn(episode, (EnvReply){.observation = episode->play.observation.items,
                                    .reward = is_won ? SUCCESS_REWARD : 0,
@@ -106,17 +106,17 @@ static void alfworld_step(Env *env, EnvEpisode *episode, const char *action) {
 
 static const char *alfworld_expert(Env *env, EnvEpisode *episode) {
     (void)env;
-    const char *command = episode->expert ? expert_advise(episode->expert) : NULL;
+    const char *command = episode->expert ? expert_act(episode->expert) : NULL;
     if (!command) return NULL;
-    episode->advice.n = 0; /* a copy outlives the step that takes it */
-    text_add(&episode->advice, command);
-    return episode->advice.items;
+    episode->expert_action.n = 0; /* a copy outlives the step that takes it */
+    text_add(&episode->expert_action, command);
+    return episode->expert_action.items;
 }
 
 static void alfworld_release(Env *env, EnvEpisode *episode) {
     (void)env;
     expert_destroy(episode->expert);
-    VEC_FREE(&episode->advice);
+    VEC_FREE(&episode->expert_action);
     game_state_free(&episode->play);
     game_release(episode->game);
     free(episode);

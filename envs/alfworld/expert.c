@@ -173,9 +173,9 @@ static int location_priors_rank(const char *thing, const char *place) {
 /* The most turns that each takes. */
 enum { TURNS_TO_SEARCH = 2, TURNS_TO_FETCH = 3, TURNS_TO_TREAT = 2, TURNS_TO_DELIVER = 3 };
 
-enum { UNLIKELY = 1 << 16 }; /* above every rank of a haunt */
+enum { UNLIKELY = 1 << 16 }; /* above every rank of a location prior */
 
-/* Of each entity. A place is seen once its contents are. */
+/* About each entity. A place is seen once its contents are. */
 typedef struct {
     bool is_seen, was_treated;
 } Beliefs;
@@ -183,7 +183,7 @@ typedef struct {
 struct Expert {
     const GameState *play;
     Goal goal;
-    Beliefs *memory;
+    Beliefs *beliefs;
     int turns_left;
 };
 
@@ -269,10 +269,10 @@ static void offer(Cheapest *choice, EntityId thing, EntityId place, int cost) {
     if (cost <= choice->cost) *choice = (Cheapest){thing, place, cost};
 }
 
-/* A player cannot tell that a thing started out cool, and cools it anyway. */
+/* An agent cannot tell that a thing started out cool, and cools it anyway. */
 static bool is_ready(const Expert *expert, EntityId thing) {
     return expert->goal.tool_kind == NO_ENTITY ||
-           (expert->memory[thing].was_treated && is(expert, expert->goal.is_treated, thing));
+           (expert->beliefs[thing].was_treated && is(expert, expert->goal.is_treated, thing));
 }
 
 static bool is_delivered(const Expert *expert, EntityId thing, EntityId target) {
@@ -293,12 +293,12 @@ static int count_delivered(const Expert *expert, EntityId target) {
     FOR_FACTS(fact, kinds) {
         EntityId thing = fact_argument(*fact, 0);
         n_things += fact_argument(*fact, 1) == expert->goal.thing_kind &&
-                    expert->memory[thing].is_seen && is_delivered(expert, thing, target);
+                    expert->beliefs[thing].is_seen && is_delivered(expert, thing, target);
     }
     return n_things;
 }
 
-/* The nearest place of a kind, or with `is_target` first one where part of the errand is done. */
+/* The nearest place of a kind, or with `is_target` first one where part of the goal is done. */
 static EntityId choose_place(const Expert *expert, EntityId kind, bool is_target) {
     FactRange places = all_of(expert, expert->goal.is.receptacle_type);
     Cheapest choice = NO_OFFER;
@@ -318,10 +318,10 @@ static Cheapest choose_thing(const Expert *expert, EntityId kind, EntityId targe
     FOR_FACTS(fact, contents) {
         EntityId thing = fact_argument(*fact, 0), place = fact_argument(*fact, 1);
         if (!is_wanted(expert, thing, kind, target) ||
-            (must_be_seen && !expert->memory[thing].is_seen))
+            (must_be_seen && !expert->beliefs[thing].is_seen))
             continue;
-        /* A thing can be in several places, of which the player may have seen one. */
-        int cost = turns_to_reach(expert, place) + (expert->memory[place].is_seen ? 0 : 3);
+        /* A thing can be in several places, of which the agent may have seen one. */
+        int cost = turns_to_reach(expert, place) + (expert->beliefs[place].is_seen ? 0 : 3);
         offer(&choice, thing, place, cost);
     }
     return choice;
@@ -333,7 +333,7 @@ static EntityId likeliest_unseen_place(const Expert *expert, EntityId kind) {
     Cheapest choice = NO_OFFER;
     FOR_FACTS(fact, places) {
         EntityId place = fact_argument(*fact, 0), place_kind = fact_argument(*fact, 1);
-        if (expert->memory[place].is_seen) continue;
+        if (expert->beliefs[place].is_seen) continue;
         bool fits = kind == expert->goal.lamp_kind ||
                     are(expert, expert->goal.is.can_contain, place_kind, kind);
         int rank = location_priors_rank(ids[kind], ids[place_kind]) + (fits ? 0 : UNLIKELY);
@@ -373,7 +373,7 @@ static const char *put_aside(const Expert *expert, EntityId thing) {
     return do_at(expert, goal->to.put, thing, choice.place);
 }
 
-const char *expert_advise(const Expert *expert) {
+const char *expert_act(const Expert *expert) {
     const Goal *goal = &expert->goal;
     EntityId thing = held(expert), target = choose_place(expert, goal->place_kind, true);
     if (thing == NO_ENTITY) return seek(expert, goal->to.take, goal->thing_kind, target);
@@ -386,23 +386,23 @@ const char *expert_advise(const Expert *expert) {
     return treat ? treat : do_at(expert, goal->to_treat, thing, tool);
 }
 
-void expert_watch(Expert *expert) {
+void expert_observe(Expert *expert) {
     const Goal *goal = &expert->goal;
     const Move *move = &expert->play->last_move;
     expert->turns_left--;
     if (move->action < 0) return;
     EntityId thing = argument(expert, move, "o"), place = argument(expert, move, "r");
     if (thing != NO_ENTITY) {
-        expert->memory[thing].is_seen = true;
-        expert->memory[thing].was_treated |= move->action == goal->to_treat;
+        expert->beliefs[thing].is_seen = true;
+        expert->beliefs[thing].was_treated |= move->action == goal->to_treat;
     }
     bool shows_place = move->action == goal->to.go || move->action == goal->to.open ||
                        move->action == goal->to.examine;
     if (!shows_place || place == NO_ENTITY || is_closed(expert, place)) return;
-    expert->memory[place].is_seen = true;
+    expert->beliefs[place].is_seen = true;
     FactRange contents = all_of(expert, goal->is.in_receptacle);
     FOR_FACTS(fact, contents) {
-        expert->memory[fact_argument(*fact, 0)].is_seen |= fact_argument(*fact, 1) == place;
+        expert->beliefs[fact_argument(*fact, 0)].is_seen |= fact_argument(*fact, 1) == place;
     }
 }
 
@@ -415,6 +415,6 @@ Expert *expert_create(const GameState *play, int max_turns) {
 }
 
 void expert_destroy(Expert *expert) {
-    if (expert) free(expert->memory);
+    if (expert) free(expert->beliefs);
     free(expert);
 }

@@ -12,8 +12,8 @@ Expert *expert_create(const GameState *play, int max_turns);
 void expert_destroy(Expert *expert);
 
 /* Call after every step, whoever chose it. */
-void expert_watch(Expert *expert);
-/* One of the playthrough's commands, or NULL if it sees no way to win. */
-const char *expert_advise(const Expert *expert);
+void expert_observe(Expert *expert);
+/* One of the game state's commands, or NULL if it sees no way to win. */
+const char *expert_act(const Expert *expert);
 
 #endif

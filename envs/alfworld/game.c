@@ -134,7 +134,7 @@ static void list_commands(GameState *play) {
             commands[play->commands.n++] = commands[i];
 }
 
-/* Finds what follows from the facts: the options, and whether the game is won. */
+/* Finds what follows from the facts: the admissible moves, and whether the game is won. */
 static bool update_admissible(GameState *play, long *work_left, Error *err) {
     const World *world = &play->game->world;
     MoveListing listing = {play, narrator_of(play->game, &play->facts, work_left, err), 0, false};

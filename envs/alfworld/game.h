@@ -48,7 +48,7 @@ typedef struct {
     VEC(const char *) commands; /* sorted and distinct */
 } GameState;
 
-/* Borrows `game`. After either fails, the playthrough can only be freed. */
+/* Borrows `game`. After either fails, the game state can only be freed. */
 bool game_state_start(GameState *play, const Game *game, Error *err);
 /* Takes any text. It fails only on a game that breaks a limit or needs what is not supported. */
 bool game_state_step(GameState *play, const char *command, Error *err);

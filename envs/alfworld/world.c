@@ -9,11 +9,9 @@ int names_find(const NameTable *names, const char *name) {
 }
 
 int names_add(NameTable *names, const char *name) {
-    int number = names_find(names, name);
-    if (number >= 0) return number;
-    string_map_put(&names->numbers, name, strlen(name), (int64_t)names->list.n);
-    strings_add(&names->list, name);
-    return (int)names->list.n - 1;
+    size_t number = string_map_number(&names->numbers, name, strlen(name));
+    if (number == names->list.n) strings_add(&names->list, name);
+    return (int)number;
 }
 
 void names_free(NameTable *names) {
@@ -26,7 +24,7 @@ void names_free(NameTable *names) {
 /* Makes a set of facts that were pushed in any order. */
 static void facts_sort(Facts *facts) {
     VEC_RESERVE(facts, 1); /* from here on, `items` is not NULL */
-    qsort(facts->items, facts->n, sizeof(Fact), compare_uint64);
+    VEC_SORT(facts, compare_uint64);
     size_t n_kept = 0;
     for (size_t i = 0; i < facts->n; i++)
         if (n_kept == 0 || facts->items[i] != facts->items[n_kept - 1])
@@ -210,7 +208,7 @@ static bool read_entities(World *world, const Sexpr *first, Error *err) {
     TypedWords entities = {0};
     bool ok = formula_read_typed(&entities, first, err) &&
               (entities.n <= MAX_ENTITIES || error_set(err, "more than %d objects", MAX_ENTITIES));
-    if (ok && entities.n) qsort(entities.items, entities.n, sizeof(TypedWord), compare_words);
+    if (ok) VEC_SORT(&entities, compare_words);
     for (size_t i = 0; ok && i < entities.n; i++) ok = add_entity(world, entities.items[i], err);
     VEC_FREE(&entities);
     return ok;

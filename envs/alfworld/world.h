@@ -103,7 +103,7 @@ typedef struct {
 
 typedef struct {
     int type;
-    char *name; /* as the player sees it; NULL if no fact mentions the entity at the start */
+    char *name; /* as the agent sees it; NULL if no fact mentions the entity at the start */
 } Entity;
 
 typedef struct {

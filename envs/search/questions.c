@@ -217,10 +217,8 @@ static bool add_question(void *user, const cJSON *json, size_t line, Error *err)
     if (!*question->text) return error_set(err, "\"question\" must be a string that is not empty");
     if (!read_answers(&question->golden_answers, json_get(json, "golden_answers")))
         return error_set(err, "\"golden_answers\" must be a list of one or more strings");
-    if (string_map_get(&file->places, question->id, strlen(question->id)) >= 0)
-        return error_set(err, "an earlier question has the id \"%s\" too", question->id);
-    string_map_put(&file->places, question->id, strlen(question->id), (int64_t)place);
-    return true;
+    return string_map_number(&file->places, question->id, strlen(question->id)) == place ||
+           error_set(err, "an earlier question has the id \"%s\" too", question->id);
 }
 
 static const QuestionFile *get_file(Questions *questions, const char *name, Error *err) {

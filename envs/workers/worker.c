@@ -235,9 +235,8 @@ bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err) {
     bool ok = true;
     for (size_t i = 0; ok && i < task_ids->n; i++) {
         const char *id = task_ids->items[i];
-        ok = string_map_get(&seen, id, strlen(id)) < 0 ||
+        ok = string_map_number(&seen, id, strlen(id)) == i ||
              error_set(err, "the worker lists \"%s\" twice", id);
-        string_map_put(&seen, id, strlen(id), 0);
     }
     string_map_free(&seen);
     return ok;

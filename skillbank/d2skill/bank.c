@@ -57,11 +57,9 @@ static Text folded_content(const SkillText *skill_text, const char *key) {
 }
 
 static size_t intern_key(SkillPool *pool, const char *text) {
-    int64_t known = string_map_get(&pool->key_by_text, text, strlen(text));
-    if (known >= 0) return (size_t)known;
-    string_map_put(&pool->key_by_text, text, strlen(text), (int64_t)pool->keys.n);
-    VEC_PUSH(&pool->keys, (RetrievalKey){.text = alloc_string(text)});
-    return pool->keys.n - 1;
+    size_t index = string_map_number(&pool->key_by_text, text, strlen(text));
+    if (index == pool->keys.n) VEC_PUSH(&pool->keys, (RetrievalKey){.text = alloc_string(text)});
+    return index;
 }
 
 void pool_insert(SkillPool *pool, Skill skill, const char *key) {
@@ -89,7 +87,7 @@ const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
     return pool->keys.items[skill->key].text;
 }
 
-/* Whether some skill has this key and advice, ignoring case and whitespace. */
+/* Whether some skill has this key and text, ignoring case and whitespace. */
 static bool pool_has_duplicate(const SkillPool *pool, const SkillText *skill_text,
                                const char *key) {
     Text content = folded_content(skill_text, key);
@@ -143,8 +141,8 @@ typedef struct {
 
 static int compare_prunable(const void *left, const void *right) {
     const Prunable *a = left, *b = right;
-    if (a->ucb_score != b->ucb_score) return a->ucb_score < b->ucb_score ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
+    if (a->ucb_score != b->ucb_score) return COMPARE(a->ucb_score, b->ucb_score);
+    return COMPARE(a->index, b->index);
 }
 
 size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step) {

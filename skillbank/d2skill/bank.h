@@ -46,7 +46,7 @@ typedef struct {
     size_t capacity;
     int protect_steps;
     double ucb;
-    bool by_age; /* drop the oldest, whatever their worth */
+    bool by_age; /* drop the oldest, whatever their UCB score */
 } PruneOptions;
 
 /* Borrowed likewise. */
@@ -60,7 +60,7 @@ double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb);
 double pool_ucb_score(const SkillPool *pool, const Skill *skill, double ucb);
 /* u = (1 - beta) u + beta credit, and n grows by one. False if the pool has no such skill. */
 bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, int step);
-/* Drops the unprotected skills of least worth, down to the capacity. Returns how many. */
+/* Drops the unprotected skills of lowest UCB score, down to the capacity. Returns how many. */
 size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step);
 /* Leaves the pool empty. */
 void pool_free(SkillPool *pool);

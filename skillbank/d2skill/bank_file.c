@@ -87,7 +87,7 @@ static bool has_text(const cJSON *object, const char *name) {
 }
 
 /* Both programs store what a language model answered, where a text may be a list or a number. */
-static void spell_out(cJSON *skill) {
+static void stringify_texts(cJSON *skill) {
     static const char *const NAMES[] = {"skill_id", "title", "principle", "when_to_apply"};
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
         const cJSON *value = json_get(skill, NAMES[i]);
@@ -96,7 +96,7 @@ static void spell_out(cJSON *skill) {
 }
 
 /* A missing or repeated id gets the skill's number in the file. */
-static void claim_id(cJSON *skill, StringMap *ids) {
+static void assign_unique_id(cJSON *skill, StringMap *ids) {
     Text id = {0};
     text_add(&id, json_string(skill, "skill_id", ""));
     while (id.n == 0 || string_map_get(ids, id.items, id.n) >= 0)
@@ -105,19 +105,19 @@ static void claim_id(cJSON *skill, StringMap *ids) {
     set_text(skill, "skill_id", text_take(&id));
 }
 
-static char *occasion_of(const cJSON *skill) {
+static char *default_key(const cJSON *skill) {
     const char *name = has_text(skill, "when_to_apply") ? "when_to_apply" : "principle";
     return alloc_string(json_string(skill, name, ""));
 }
 
-static void mend_pool(cJSON *skills, StringMap *ids) {
+static void repair_pool(cJSON *skills, StringMap *ids) {
     for (cJSON *skill = cJSON_IsArray(skills) ? skills->child : NULL; skill; skill = skill->next) {
         if (!cJSON_IsObject(skill)) continue;
-        spell_out(skill);
-        claim_id(skill, ids);
+        stringify_texts(skill);
+        assign_unique_id(skill, ids);
         cJSON_DeleteItemFromObjectCaseSensitive(skill, "origin"); /* theirs, and not ours */
         if (!has_text(skill, KEY_MEMBER) && !json_get(skill, TOPIC_MEMBER))
-            set_text(skill, KEY_MEMBER, occasion_of(skill));
+            set_text(skill, KEY_MEMBER, default_key(skill));
     }
 }
 
@@ -133,7 +133,7 @@ typedef bool Convert(cJSON *item, const char *list_name, Error *err);
 static bool convert_general(cJSON *skill, const char *list_name, Error *err) {
     (void)list_name;
     if (!require_texts(skill, "title", "principle", err)) return false;
-    set_text(skill, TOPIC_MEMBER, occasion_of(skill));
+    set_text(skill, TOPIC_MEMBER, default_key(skill));
     return true;
 }
 
@@ -164,7 +164,7 @@ static bool move_list(cJSON *pool, cJSON *list, Convert *convert, Error *err) {
     for (size_t i = 0; list->child; i++) {
         if (!cJSON_IsObject(list->child))
             return error_set(err, "%.100s[%zu] must be an object", list->string, i);
-        spell_out(list->child);
+        stringify_texts(list->child);
         if (!convert(list->child, list->string, err))
             return error_wrap(err, "%.100s[%zu]", list->string, i);
         cJSON_AddItemToArray(pool, cJSON_DetachItemFromArray(list, 0));
@@ -198,7 +198,7 @@ bool bank_import(cJSON *json, Error *err) {
     }
     StringMap ids = {0};
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
-        mend_pool(member_of(json, POOL_MEMBERS[kind]), &ids);
+        repair_pool(member_of(json, POOL_MEMBERS[kind]), &ids);
     string_map_free(&ids);
     return true;
 }

@@ -61,9 +61,9 @@ typedef struct {
     PendingReflections reflection;
     Bank bank;
     EmbeddingCache cache;
-    cJSON *items;             /* borrowed, from `review` to `conclude` */
-    BankMetrics step_metrics; /* of the last `apply` */
-    IdleWarnings watch;
+    cJSON *items;       /* borrowed, from `review` to `conclude` */
+    BankMetrics totals; /* of the last `apply` */
+    IdleWarnings idle;
     ApiHealth api_health;
 } D2Skill;
 
@@ -150,30 +150,29 @@ static size_t prune_if_due(Bank *bank, const SkillOptions *options, int step) {
 
 static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     D2Skill *self = (D2Skill *)memory;
-    BankMetrics *step_metrics = &self->step_metrics;
-    *step_metrics = (BankMetrics){0};
+    BankMetrics *totals = &self->totals;
+    *totals = (BankMetrics){0};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, updates) {
-        metrics_add_group(&step_metrics->usage, json_get(item, "usage"));
-        if (!credit_apply(&self->bank, &step_metrics->n_credited, json_get(item, "credits"),
+        metrics_add_group(&totals->usage, json_get(item, "usage"));
+        if (!credit_apply(&self->bank, &totals->n_credited, json_get(item, "credits"),
                           self->options->beta, step, err))
             return false;
     }
-    ReflectionCounts *counts = &step_metrics->reflection;
+    ReflectionCounts *counts = &totals->reflection;
     if (!reflection_apply(&self->bank, counts, updates, step, err) ||
         (counts->calls_api &&
          !api_health_check(&self->api_health, &counts->usage, counts->n_groups,
                            counts->n_added + counts->n_duplicates, counts->failure, err)))
         return false;
-    step_metrics->n_pruned =
-        self->shared->frozen ? 0 : prune_if_due(&self->bank, self->options, step);
+    totals->n_pruned = self->shared->frozen ? 0 : prune_if_due(&self->bank, self->options, step);
     return true;
 }
 
 static void report(Memory *memory, cJSON *metrics, int step) {
     D2Skill *self = (D2Skill *)memory;
-    metrics_report_bank(metrics, &self->step_metrics, &self->bank);
-    metrics_warn_if_idle(&self->watch, &self->step_metrics, &self->bank, self->reflection.reflector,
+    metrics_report_bank(metrics, &self->totals, &self->bank);
+    metrics_warn_if_idle(&self->idle, &self->totals, &self->bank, self->reflection.reflector,
                          self->options, step == self->run->n_steps);
 }
 

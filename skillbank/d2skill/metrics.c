@@ -80,8 +80,8 @@ static void add_metric(cJSON *metrics, const char *name, const char *suffix, dou
     free(key);
 }
 
-void metrics_report_bank(cJSON *metrics, const BankMetrics *step_metrics, const Bank *bank) {
-    const RetrievalCounts *usage = &step_metrics->usage;
+void metrics_report_bank(cJSON *metrics, const BankMetrics *totals, const Bank *bank) {
+    const RetrievalCounts *usage = &totals->usage;
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         const SkillPool *pool = &bank->pools[kind];
         double utility = 0.0;
@@ -92,16 +92,15 @@ void metrics_report_bank(cJSON *metrics, const BankMetrics *step_metrics, const 
                    mean((double)usage->pools[kind].n_hits, usage->n_turns));
     }
     add_metric(metrics, "retrieved", "", mean((double)usage->n_hits, usage->n_turns));
-    add_metric(metrics, "credited", "", (double)step_metrics->n_credited);
-    add_metric(metrics, "reflected", "", (double)step_metrics->reflection.n_groups);
-    add_metric(metrics, "added", "", (double)step_metrics->reflection.n_added);
-    add_metric(metrics, "duplicates", "", (double)step_metrics->reflection.n_duplicates);
-    add_metric(metrics, "pruned", "", (double)step_metrics->n_pruned);
-    if (step_metrics->reflection.calls_api)
-        api_usage_to_json(metrics, &step_metrics->reflection.usage);
+    add_metric(metrics, "credited", "", (double)totals->n_credited);
+    add_metric(metrics, "reflected", "", (double)totals->reflection.n_groups);
+    add_metric(metrics, "added", "", (double)totals->reflection.n_added);
+    add_metric(metrics, "duplicates", "", (double)totals->reflection.n_duplicates);
+    add_metric(metrics, "pruned", "", (double)totals->n_pruned);
+    if (totals->reflection.calls_api) api_usage_to_json(metrics, &totals->reflection.usage);
 }
 
-/* Notes a step, and returns whether to warn now: once a spell is long enough, or at the end of a
+/* Notes a step, and returns whether to warn now: once a streak is long enough, or at the end of a
  * run that was too short for that and idle throughout. */
 static bool note_step(IdleStreak *streak, bool had_chance, bool worked, bool is_last_step) {
     if (worked) {
@@ -113,10 +112,10 @@ static bool note_step(IdleStreak *streak, bool had_chance, bool worked, bool is_
            streak->n_steps < IDLE_STEPS_BEFORE_WARNING;
 }
 
-static void watch_retrieval(IdleWarnings *watch, PoolKind kind, const PoolCounts *usage,
-                            const SkillOptions *options, bool is_last_step) {
-    IdleStreak *streak = &watch->retrieval[kind];
-    double *best = &watch->best_cosine[kind];
+static void warn_of_retrieval(IdleWarnings *idle, PoolKind kind, const PoolCounts *usage,
+                              const SkillOptions *options, bool is_last_step) {
+    IdleStreak *streak = &idle->retrieval[kind];
+    double *best = &idle->best_cosine[kind];
     if (usage->missed) *best = fmax(streak->n_steps ? *best : -1.0, usage->best_cosine);
     if (note_step(streak, usage->missed, usage->n_hits > 0, is_last_step))
         log_warning("no %s skill was retrieved in %d step(s): the best cosine was %.3f, and "
@@ -124,24 +123,24 @@ static void watch_retrieval(IdleWarnings *watch, PoolKind kind, const PoolCounts
                     pool_name(kind), streak->n_steps, *best, options->min_similarity);
 }
 
-void metrics_warn_if_idle(IdleWarnings *watch, const BankMetrics *step_metrics, const Bank *bank,
+void metrics_warn_if_idle(IdleWarnings *idle, const BankMetrics *totals, const Bank *bank,
                           const Reflector *reflector, const SkillOptions *options,
                           bool is_last_step) {
 
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
-        watch_retrieval(watch, kind, &step_metrics->usage.pools[kind], options, is_last_step);
+        warn_of_retrieval(idle, kind, &totals->usage.pools[kind], options, is_last_step);
 
-    const ReflectionCounts *counts = &step_metrics->reflection;
+    const ReflectionCounts *counts = &totals->reflection;
     bool reflected = counts->n_groups > 0, yielded = counts->n_added + counts->n_duplicates > 0;
-    if (note_step(&watch->reflector, reflected, yielded, is_last_step))
+    if (note_step(&idle->reflector, reflected, yielded, is_last_step))
         log_warning("the %s reflector yielded no skill in %d step(s): it needs %s",
-                    REFLECTOR_NAMES[options->reflector.kind], watch->reflector.n_steps,
+                    REFLECTOR_NAMES[options->reflector.kind], idle->reflector.n_steps,
                     reflector->needs);
 
     bool is_empty = bank_count_skills(bank) == 0;
-    if (note_step(&watch->selection, is_empty, reflected, is_last_step))
+    if (note_step(&idle->selection, is_empty, reflected, is_last_step))
         log_warning("the skill bank is empty, and no group was reflected on in %d step(s): that "
                     "takes a skill arm whose success is below skills.reflect_below (%g), and "
                     "skills.reflect_groups (%d) above 0",
-                    watch->selection.n_steps, options->reflect_below, options->reflect_groups);
+                    idle->selection.n_steps, options->reflect_below, options->reflect_groups);
 }

@@ -40,13 +40,13 @@ typedef struct {
 /* Starts as all zeros. It decides nothing but warnings, so checkpoints leave it out. */
 typedef struct {
     IdleStreak selection, reflector, retrieval[N_POOLS];
-    double best_cosine[N_POOLS]; /* during each spell in `retrieval` */
+    double best_cosine[N_POOLS]; /* during each streak in `retrieval` */
 } IdleWarnings;
 
-void metrics_report_bank(cJSON *metrics, const BankMetrics *step_metrics, const Bank *bank);
+void metrics_report_bank(cJSON *metrics, const BankMetrics *totals, const Bank *bank);
 
-/* Called once a step. Logs one warning for each idle spell, with its cause. */
-void metrics_warn_if_idle(IdleWarnings *watch, const BankMetrics *step_metrics, const Bank *bank,
+/* Called once a step. Logs one warning for each idle streak, with its cause. */
+void metrics_warn_if_idle(IdleWarnings *idle, const BankMetrics *totals, const Bank *bank,
                           const Reflector *reflector, const SkillOptions *options,
                           bool is_last_step);
 

@@ -1,4 +1,4 @@
-/* reflection.h: chooses the groups to reflect on, and turns a reflector's lessons into skills. */
+/* reflection.h: chooses the groups to reflect on, and turns a reflector's output into skills. */
 #ifndef SKILLBANK_D2SKILL_REFLECTION_H
 #define SKILLBANK_D2SKILL_REFLECTION_H
 #include "engine/rollout/memory.h"
@@ -35,7 +35,7 @@ bool reflection_conclude(PendingReflections *self, Error *err);
 /* At any time. */
 void pending_reflections_free(PendingReflections *self);
 
-/* Adds the skills of the lessons in `items`. */
+/* Adds the skills of the reflections in `items`. */
 bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,
                       Error *err);
 

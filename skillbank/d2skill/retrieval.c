@@ -35,26 +35,22 @@ double retrieval_similarity_weight(const SkillOptions *options) {
     return uses_ucb_score(options) ? options->similarity_weight : 1.0;
 }
 
-static int compare_age(const SkillMatch *a, const SkillMatch *b) {
-    return (a->index > b->index) - (a->index < b->index);
-}
-
 static int compare_nearness(const void *left, const void *right) {
     const SkillMatch *a = left, *b = right;
-    if (a->cosine != b->cosine) return a->cosine > b->cosine ? -1 : 1;
-    if (a->ucb_score != b->ucb_score) return a->ucb_score > b->ucb_score ? -1 : 1;
-    return compare_age(a, b);
+    if (a->cosine != b->cosine) return COMPARE(b->cosine, a->cosine);
+    if (a->ucb_score != b->ucb_score) return COMPARE(b->ucb_score, a->ucb_score);
+    return COMPARE(a->index, b->index);
 }
 
 static int compare_score(const void *left, const void *right) {
     const SkillMatch *a = left, *b = right;
-    if (a->score != b->score) return a->score > b->score ? -1 : 1;
-    return a->cosine == b->cosine ? compare_nearness(a, b) : compare_age(a, b);
+    if (a->score != b->score) return COMPARE(b->score, a->score);
+    return a->cosine == b->cosine ? compare_nearness(a, b) : COMPARE(a->index, b->index);
 }
 
 static int compare_status(const void *left, const void *right) {
     const SkillMatch *a = left, *b = right;
-    if (a->status != b->status) return a->status < b->status ? -1 : 1;
+    if (a->status != b->status) return COMPARE(a->status, b->status);
     return compare_nearness(a, b);
 }
 

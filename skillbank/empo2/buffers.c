@@ -10,11 +10,10 @@ TipBuffer *buffers_find(const TipBuffers *buffers, const char *name) {
 }
 
 TipBuffer *buffers_find_or_add(TipBuffers *buffers, const char *name) {
-    TipBuffer *buffer = buffers_find(buffers, name);
-    if (buffer) return buffer;
-    string_map_put(&buffers->by_name, name, strlen(name), (int64_t)buffers->items.n);
-    VEC_PUSH(&buffers->items, (TipBuffer){.name = alloc_string(name)});
-    return &VEC_LAST(&buffers->items);
+    size_t index = string_map_number(&buffers->by_name, name, strlen(name));
+    if (index == buffers->items.n)
+        VEC_PUSH(&buffers->items, (TipBuffer){.name = alloc_string(name)});
+    return &buffers->items.items[index];
 }
 
 size_t buffers_count_tips(const TipBuffers *buffers) {
@@ -75,13 +74,13 @@ static size_t trim_tips(TipBuffer *buffer, size_t capacity) {
 
 static int compare_last_visits(const void *left, const void *right) {
     const VisitedState *a = left, *b = right;
-    return (a->last_visit > b->last_visit) - (a->last_visit < b->last_visit);
+    return COMPARE(a->last_visit, b->last_visit);
 }
 
 static void trim_states(VisitedStates *states, size_t capacity) {
     if (states->items.n == 0) return;
     VisitedState *items = states->items.items;
-    qsort(items, states->items.n, sizeof *items, compare_last_visits);
+    VEC_SORT(&states->items, compare_last_visits);
     size_t n_dropped = states->items.n - MIN(states->items.n, capacity);
     for (size_t i = 0; i < n_dropped; i++) key_free(&items[i].key);
     states->items.n -= n_dropped;
@@ -97,16 +96,13 @@ size_t buffer_trim(TipBuffer *buffer, size_t max_tips, size_t max_states) {
 }
 
 size_t states_visit(VisitedStates *states, const char *text, int64_t n_visits) {
-    int64_t index = string_map_get(&states->by_text, text, strlen(text));
-    if (index < 0) {
-        index = (int64_t)states->items.n;
-        string_map_put(&states->by_text, text, strlen(text), index);
+    size_t index = string_map_number(&states->by_text, text, strlen(text));
+    if (index == states->items.n)
         VEC_PUSH(&states->items, (VisitedState){.key = {.text = alloc_string(text)}});
-    }
     VisitedState *state = &states->items.items[index];
     state->n_visits = MIN(state->n_visits + n_visits, (int64_t)MAX_STORED_COUNT);
     state->last_visit = ++states->clock;
-    return (size_t)index;
+    return index;
 }
 
 /* As JSON */

@@ -17,9 +17,9 @@ typedef struct {
 
 static int compare_matches(const void *left, const void *right) {
     const TipMatch *a = left, *b = right;
-    if (a->tip->score != b->tip->score) return a->tip->score > b->tip->score ? -1 : 1;
-    if (a->cosine != b->cosine) return a->cosine > b->cosine ? -1 : 1;
-    return (a->tip < b->tip) - (a->tip > b->tip);
+    if (a->tip->score != b->tip->score) return COMPARE(b->tip->score, a->tip->score);
+    if (a->cosine != b->cosine) return COMPARE(b->cosine, a->cosine);
+    return COMPARE(b->tip, a->tip);
 }
 
 static void show_tips(Turn *turn, const TipMatch *matches, size_t n_matches) {
@@ -44,7 +44,7 @@ static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
         if (cosine > options->min_similarity) VEC_PUSH(&matches, (TipMatch){tip, cosine});
     }
     if (matches.n == 0) return;
-    qsort(matches.items, matches.n, sizeof *matches.items, compare_matches);
+    VEC_SORT(&matches, compare_matches);
     show_tips(turn, matches.items, MIN(matches.n, (size_t)options->top_k));
     VEC_FREE(&matches);
 }

@@ -16,7 +16,7 @@ char *api_question_write(const RolloutPair *pair, const ApiOptions *options);
 /* The same about a made-up episode of one turn. */
 char *api_question_write_trial(const ApiOptions *options);
 
-/* Sets the lesson's `usage`, and either its turn and advice or its `failure`. None of its texts
+/* Sets the reflection's `usage`, and either its turn and skills or its `failure`. None of its texts
  * holds `key`. */
 void api_answer_read(Reflection *reflection, const HttpReply *reply, const char *key);
 

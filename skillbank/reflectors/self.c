@@ -1,5 +1,6 @@
-/* The self reflector: the loaded model, adapter off, fills in a lesson a field at a time, in three
- * rounds. Each round starts with an empty prefix cache, so only the first reads the transcripts.
+/* The self reflector: the loaded model, adapter off, fills in its skills a field at a time, in
+ * three rounds. Each round starts with an empty prefix cache, so only the first reads the
+ * transcripts.
  *
  *     1. the wrong turn, and the task skill's principle      from the transcripts
  *     2. the step skill's principle                          from that turn and the actions
@@ -181,7 +182,7 @@ static bool draw_unfilled(RequestBatch *batch, int draw, Error *err) {
     return ok;
 }
 
-/* Leaves the round with no blanks. */
+/* Leaves the batch empty. */
 static bool run_batch(RequestBatch *batch, Error *err) {
     bool ok = true;
     for (int draw = 0; ok && draw < MAX_DRAWS; draw++) ok = draw_unfilled(batch, draw, err);

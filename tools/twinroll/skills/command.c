@@ -12,9 +12,9 @@ typedef struct {
     const char *usage; /* it takes the options that this names, and --step */
     int n_operands;
     int (*run)(BankSource *source, const SkillsArgs *args, Error *err);
-} Action;
+} SkillsAction;
 
-static const Action ACTIONS[] = {
+static const SkillsAction ACTIONS[] = {
     {"list", LIST_USAGE, 1, skills_list},
     {"show", SHOW_USAGE, 2, skills_show},
     {"query", QUERY_USAGE " [--observation TEXT] [--kind TEXT] [--all] [--json]", 1, skills_query},
@@ -33,7 +33,7 @@ static bool take_step(int *step, int *argc, char **argv, Error *err) {
     return true;
 }
 
-static bool take_options(SkillsArgs *args, const Action *action, int *argc, char **argv,
+static bool take_options(SkillsArgs *args, const SkillsAction *action, int *argc, char **argv,
                          Error *err) {
     const struct {
         const char *name, **value;
@@ -50,7 +50,7 @@ static bool take_options(SkillsArgs *args, const Action *action, int *argc, char
     return true;
 }
 
-static bool check_operands(const Action *action, int argc, char **argv, Error *err) {
+static bool check_operands(const SkillsAction *action, int argc, char **argv, Error *err) {
     bool fits = strstr(action->usage, "key=value") ? argc >= action->n_operands
                                                    : argc == action->n_operands;
     if (!fits) error_write(err, "usage: twinroll skills %s [--step N]", action->usage);
@@ -60,7 +60,7 @@ static bool check_operands(const Action *action, int argc, char **argv, Error *e
     return fits;
 }
 
-static int run_action(const Action *action, int argc, char **argv, Error *err) {
+static int run_action(const SkillsAction *action, int argc, char **argv, Error *err) {
     SkillsArgs args = {0};
     int step = 0;
     if (!take_options(&args, action, &argc, argv, err) || !take_step(&step, &argc, argv, err) ||
@@ -84,7 +84,7 @@ static int run_action(const Action *action, int argc, char **argv, Error *err) {
 static int command_skills(int argc, char **argv) {
     Error err = {"name one of list, show, query and export first; see twinroll skills --help"};
     int status = STATUS_BAD_INPUT;
-    for (const Action *action = ACTIONS; action < ACTIONS + COUNT_OF(ACTIONS); action++)
+    for (const SkillsAction *action = ACTIONS; action < ACTIONS + COUNT_OF(ACTIONS); action++)
         if (argc > 0 && text_equal(argv[0], action->name))
             status = run_action(action, argc - 1, argv + 1, &err);
     if (status == STATUS_DONE) return status;

@@ -82,7 +82,7 @@ static const char *separator_after(size_t column) {
     return column + 1 < COUNT_OF(COLUMNS) ? "," : "\r\n";
 }
 
-/* A new string: a header, and a row for each card. */
+/* A new string: a header, and a row for each entry. */
 static char *csv_write(const BankEntries *entries) {
     Text csv = {0};
     for (size_t c = 0; c < COUNT_OF(COLUMNS); c++)
@@ -122,7 +122,7 @@ static char *stem_of(const Skill *skill) {
     return stem.n ? text_take(&stem) : alloc_string("skill");
 }
 
-/* A name for each card, from its id and title, and no two alike: at most 64 of a-z, 0-9 and single
+/* A name for each entry, from its id and title, and no two alike: at most 64 of a-z, 0-9 and single
  * hyphens between them. It is its folder's too. For the caller to free. */
 static Strings skill_md_names(const BankEntries *entries) {
     Strings names = {0};

@@ -38,8 +38,8 @@ static void list_skills(const Bank *bank, bool as_json) {
 /* As retrieval ranks them, but for nearness: by falling score, and then the newer first. */
 static int compare_tips(const void *left, const void *right) {
     const Tip *a = left, *b = right;
-    if (a->score != b->score) return a->score > b->score ? -1 : 1;
-    return (a->id < b->id) - (a->id > b->id);
+    if (a->score != b->score) return COMPARE(b->score, a->score);
+    return COMPARE(b->id, a->id);
 }
 
 static void print_buffer(const TipBuffer *buffer) {
@@ -59,7 +59,7 @@ static void print_buffer(const TipBuffer *buffer) {
 }
 
 static void list_tips(TipBuffer *buffer, bool as_json) {
-    if (buffer->tips.n) qsort(buffer->tips.items, buffer->tips.n, sizeof(Tip), compare_tips);
+    VEC_SORT(&buffer->tips, compare_tips);
     if (!as_json) print_buffer(buffer);
     for (size_t i = 0; as_json && i < buffer->tips.n; i++) {
         cJSON *json = cJSON_CreateObject();

@@ -21,7 +21,7 @@ typedef struct {
     BankEntry entry;            /* as it last stood */
     VEC(UtilityRecord) records; /* the newest first; none for a bank file */
     int pruned_by_step;         /* that of the first bank without it, or 0 */
-    Bank last_bank;             /* holds the card if it was pruned */
+    Bank last_bank;             /* holds the entry if it was pruned */
 } SkillHistory;
 
 /* Returns whether this is the newest bank that has the skill. */
@@ -117,7 +117,7 @@ static bool note_episode(void *user, const cJSON *episode, size_t line, Error *e
     return true;
 }
 
-/* Borrows `source` and the card's bank. A log that is missing or damaged is only warned of. */
+/* Borrows `source` and the entry's bank. A log that is missing or damaged is only warned of. */
 static Provenance provenance_read(const BankSource *source, BankEntry entry) {
     Provenance self = {.source = source, .entry = entry};
     int64_t step = entry.skill->created_at_step;

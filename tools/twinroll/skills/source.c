@@ -29,15 +29,13 @@ BankEntries entries_of(const Bank *bank) {
 
 static int compare_entries(const void *left, const void *right) {
     const BankEntry *a = left, *b = right;
-    if (a->kind != b->kind) return a->kind < b->kind ? -1 : 1;
+    if (a->kind != b->kind) return COMPARE(a->kind, b->kind);
     if (a->skill->utility != b->skill->utility)
-        return a->skill->utility > b->skill->utility ? -1 : 1;
-    return (a->skill > b->skill) - (a->skill < b->skill);
+        return COMPARE(b->skill->utility, a->skill->utility);
+    return COMPARE(a->skill, b->skill);
 }
 
-void entries_rank(BankEntries *entries) {
-    if (entries->n) qsort(entries->items, entries->n, sizeof *entries->items, compare_entries);
-}
+void entries_rank(BankEntries *entries) { VEC_SORT(entries, compare_entries); }
 
 static char *bank_path(const BankSource *source, int step) {
     return run_folder_step_path(source->run_dir, "skills", step, ".json");

@@ -67,21 +67,20 @@ static bool count(const Bench *bench, bool as_json, Error *err) {
 int main(int argc, char **argv) {
     only_counts = true;
     setenv("TWINROLL_EMULATOR_GIB", "79", false);
-    argc--;
-    argv++;
-    bool as_json = args_take_flag(&argc, argv, "--json");
+    static const Option OPTIONS[] = {{"--json", "Prints JSON", NULL}, {0}};
+    Args args;
     Settings settings;
     settings_init(&settings);
     Device *device = NULL;
     Bench bench = {0};
     Error err;
     int status = STATUS_DONE;
-    if (!args_override(&settings, argc, argv, &err) ||
+    if (!args_parse(&args, OPTIONS, argc, argv, &err) || !args_apply(&settings, &args, 0, &err) ||
         !settings_override(&settings, "device=cuda", &err) ||
         !device_open(&device, NULL, &settings.engine.device, &err) ||
         !bench_open(&bench, PART_STEP, device, NULL, &settings.engine, &settings.bench, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!count(&bench, as_json, &err))
+    else if (!count(&bench, args_option(&args, "--json"), &err))
         status = command_fail(STATUS_FAILED, &err);
     bench_close(&bench);
     if (device) device->close(device);

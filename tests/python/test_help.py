@@ -41,6 +41,37 @@ def test_every_option_that_the_code_takes_is_in_some_help(commands):
     assert taken <= set(re.findall(r"^  (--[a-z-]+)", helps, re.M))
 
 
+@pytest.mark.parametrize("posixly_correct", [False, True])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--json --task train/hot-egg-shelf CONFIG seed=1",
+        "CONFIG --task=train/hot-egg-shelf seed=1 --json",
+        "--task nothing CONFIG --json seed=1 --task train/hot-egg-shelf",
+        "--json --task train/hot-egg-shelf -- CONFIG seed=1",
+    ],
+)
+def test_options_may_stand_anywhere(words, posixly_correct, monkeypatch):
+    config = str(ROOT / "configs/quickstart.json")
+    usual = run("play", config, "seed=1", "--task", "train/hot-egg-shelf", "--json").stdout
+    if posixly_correct:
+        monkeypatch.setenv("POSIXLY_CORRECT", "1")
+    given = [config if word == "CONFIG" else word for word in words.split()]
+    assert run("play", *given).stdout == usual and '"observation"' in usual
+
+
+@pytest.mark.parametrize(
+    "word", ["--js", "--ta", "--ta=1", "--json=1", "--hel", "-hx", "-j", "--=1"]
+)
+def test_no_option_is_abbreviated(word):
+    assert f"unknown option {word};" in run("play", "c", word, status=2).stderr
+
+
+def test_help_wins_over_a_mistake():
+    text = run("play", "--help").stdout
+    assert run("play", "--fly", "c", "-h").stdout == text == run("--help", "play").stdout
+
+
 def test_offers(commands):
     assert offers("") == commands
     keys = re.findall(r"^\| `(.*?)`", run("settings").stdout, re.M)

@@ -2,8 +2,8 @@
  * ask the program, by --words, and fall back on file names if it offers nothing. */
 #include <stdio.h>
 
+#include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/embedded.h"
-#include "tools/twinroll/shared/registry.h"
 
 EMBEDDED_TEXT(COMPLETION_BASH, "tools/completion/twinroll.bash");
 EMBEDDED_TEXT(COMPLETION_ZSH, "tools/completion/_twinroll");
@@ -62,7 +62,7 @@ static void offer_words(int n_words, char **words) {
         if (*typed == '-') offer_word(typed, "--help"), offer_word(typed, "--version");
         return;
     }
-    const Command *command = registry_find(words[0]);
+    const Command *command = command_find(words[0]);
     if (!command || takes_value(command, words[n_words - 2])) return;
     /* Settings follow the first operand, which may be one of the command's words. A usage that
      * starts as "[PART...]" takes any number of those, or none. */
@@ -75,16 +75,17 @@ static void offer_words(int n_words, char **words) {
     if (strstr(command->arguments, "key=value") && (!is_first || takes_any)) offer_settings(typed);
 }
 
-static int command_completion(int argc, char **argv) {
-    const char *script = argc != 1                     ? NULL
-                         : text_equal(argv[0], "bash") ? COMPLETION_BASH
-                         : text_equal(argv[0], "zsh")  ? COMPLETION_ZSH
-                         : text_equal(argv[0], "fish") ? COMPLETION_FISH
-                                                       : NULL;
+static int command_completion(const Args *args) {
+    const char *word = args->n_operands ? args->operands[0] : "";
+    const char *script = args->n_operands != 1      ? NULL
+                         : text_equal(word, "bash") ? COMPLETION_BASH
+                         : text_equal(word, "zsh")  ? COMPLETION_ZSH
+                         : text_equal(word, "fish") ? COMPLETION_FISH
+                                                    : NULL;
     if (script)
         fputs(script, stdout);
-    else if (argc > 1 && text_equal(argv[0], "--words"))
-        offer_words(argc - 1, argv + 1);
+    else if (args->n_operands > 1 && text_equal(word, "--words"))
+        offer_words(args->n_operands - 1, args->operands + 1);
     else
         return command_fail(STATUS_BAD_INPUT, &(Error){"name one shell: bash, zsh or fish"});
     Error err;
@@ -92,9 +93,9 @@ static int command_completion(int argc, char **argv) {
 }
 
 static const Option OPTIONS[] = {
-    {"bash", "Load it with: source <(twinroll completion bash)"},
-    {"zsh", "After compinit: source <(twinroll completion zsh)"},
-    {"fish", "Load it with: twinroll completion fish | source"},
+    {"bash", "Load it with: source <(twinroll completion bash)", NULL},
+    {"zsh", "After compinit: source <(twinroll completion zsh)", NULL},
+    {"fish", "Load it with: twinroll completion fish | source", NULL},
     {0},
 };
 

@@ -30,12 +30,12 @@ static bool embed_lines(const Job *job, Embedder *embedder, Error *err) {
     return ok;
 }
 
-static int command_embed(int argc, char **argv) {
+static int command_embed(const Args *args) {
     Job job;
     job_init(&job);
     Error err;
     int status = STATUS_DONE;
-    if (!job_open(&job, argc, argv, &err) || !open_embedder(&job, &err))
+    if (!job_open(&job, args, &err) || !open_embedder(&job, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!embed_lines(&job, job.engine->embedder, &err))
         status = command_fail(STATUS_FAILED, &err);

@@ -53,14 +53,15 @@ static bool read_trained(Subject *subject, const char *folder, Error *err) {
 }
 
 /* They are kept with the run, so a password that was given for this once is left out. */
-static cJSON *list_overrides(const Settings *settings, int argc, char **argv) {
+static cJSON *list_overrides(const Settings *settings, const Args *args) {
     cJSON *all = config_to_json(settings_config(settings)), *overrides = cJSON_CreateObject();
     Redaction redaction = {0};
     redaction_hide_settings(&redaction, all);
     secret_hide_keys(all, settings->method.skills.reflector.api.key_env);
-    for (int i = 0; i < argc; i++) {
-        char *key = text_format("%.*s", (int)strcspn(argv[i], "="), argv[i]),
-             *dot = strchr(key, '.');
+    for (int i = 1; i < args->n_operands; i++) {
+        char *key = alloc_string(args->operands[i]);
+        key[strcspn(key, "=")] = '\0';
+        char *dot = strchr(key, '.');
         if (dot) *dot = '\0';
         const cJSON *value = dot ? json_get(json_get(all, key), dot + 1) : json_get(all, key);
         if (dot) *dot = '.';
@@ -74,11 +75,11 @@ static cJSON *list_overrides(const Settings *settings, int argc, char **argv) {
 }
 
 /* The command line may name another memory, or none. Only a frozen one must stay in skills.init. */
-static bool override_trained(Subject *subject, int argc, char **argv, Error *err) {
+static bool override_trained(Subject *subject, const Args *args, Error *err) {
     Settings *settings = &subject->settings;
     char *own = alloc_string(settings->method.memory.init);
-    bool ok = args_override(settings, argc, argv, err);
-    if (ok) subject->overrides = list_overrides(settings, argc, argv);
+    bool ok = args_apply(settings, args, 1, err);
+    if (ok) subject->overrides = list_overrides(settings, args);
     subject->has_own_memory = text_equal(settings->method.memory.init, own);
     if (subject->has_own_memory && !settings->method.memory.frozen)
         *settings->method.memory.init = '\0';
@@ -86,13 +87,13 @@ static bool override_trained(Subject *subject, int argc, char **argv, Error *err
     return ok;
 }
 
-static bool read_subject(Subject *subject, int argc, char **argv, Error *err) {
-    if (!args_take_value(&subject->episodes_path, &argc, argv, "--episodes", err)) return false;
-    if (argc == 0 || !path_is_folder(argv[0]))
-        return args_read_settings(&subject->settings, argc, argv, err) &&
+static bool read_subject(Subject *subject, const Args *args, Error *err) {
+    subject->episodes_path = args_option(args, "--episodes");
+    if (args->n_operands == 0 || !path_is_folder(args->operands[0]))
+        return args_read_settings(&subject->settings, args, err) &&
                args_find_adapter(&subject->settings, err);
     settings_init(&subject->settings);
-    if (!read_trained(subject, argv[0], err) || !override_trained(subject, argc - 1, argv + 1, err))
+    if (!read_trained(subject, args->operands[0], err) || !override_trained(subject, args, err))
         return false;
     return text_equal(subject->settings.engine.policy.lora_init, subject->checkpoint.path) ||
            args_find_adapter(&subject->settings, err);
@@ -227,13 +228,12 @@ static int evaluate(const Launch *launch, const Subject *subject) {
     return status;
 }
 
-static int command_eval(int argc, char **argv) {
+static int command_eval(const Args *args) {
     Subject subject = {0};
     Launch launch = {0};
     Error err;
-    int status = read_subject(&subject, argc, argv, &err)
-                     ? launch_open(&launch, &subject.settings, false)
-                     : command_fail(STATUS_BAD_INPUT, &err);
+    int status = read_subject(&subject, args, &err) ? launch_open(&launch, &subject.settings, false)
+                                                    : command_fail(STATUS_BAD_INPUT, &err);
     if (status == STATUS_DONE) status = evaluate(&launch, &subject);
     status = launch_close(&launch, status);
     settings_free(&subject.settings);
@@ -248,7 +248,8 @@ const Command COMMAND_EVAL = {
     .arguments = "RUN|CHECKPOINT|CONFIG [key=value...] [--episodes FILE]",
     .summary = "Measures success on the validation tasks, with and without memory.",
     .options =
-        (const Option[]){{"--episodes FILE", "Write the episodes there, as a run logs them"}, {0}},
+        (const Option[]){{"--episodes FILE", "Write the episodes there, as a run logs them", NULL},
+                         {0}},
     .example = "runs/quickstart/best eval.tasks=128",
     .run = command_eval,
 };

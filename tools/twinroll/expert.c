@@ -80,11 +80,11 @@ static int run(const Settings *settings, Error *err) {
     return status;
 }
 
-static int command_expert(int argc, char **argv) {
+static int command_expert(const Args *args) {
     Settings settings;
     Error err;
     int status =
-        args_read_settings(&settings, argc, argv, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
+        args_read_settings(&settings, args, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
     settings_free(&settings);
     return status == STATUS_DONE ? status : command_fail(status, &err);
 }

@@ -3,15 +3,11 @@
 #include "engine/inference/scheduler.h"
 #include "tools/twinroll/shared/job.h"
 
-static bool open_job(Job *job, int argc, char **argv, Error *err) {
+static bool open_job(Job *job, const Args *args, Error *err) {
     Settings *settings = &job->settings;
 
     settings->engine.eval.temperature = 0;
-    if (!args_take_setting(settings, &argc, argv, "--max-tokens", "rollout.max_response_tokens",
-                           err) ||
-        !args_take_setting(settings, &argc, argv, "--temperature", "eval.temperature", err) ||
-        !job_open(job, argc, argv, err) || !job_tokenize(job, err))
-        return false;
+    if (!job_open(job, args, err) || !job_tokenize(job, err)) return false;
     for (size_t i = 0; i < job->lines.n; i++)
         if (job->lines.items[i].ids.n == 0)
             return error_set(err, "stdin, line %zu: there is no token to continue from",
@@ -47,12 +43,12 @@ static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
     return ok;
 }
 
-static int command_generate(int argc, char **argv) {
+static int command_generate(const Args *args) {
     Job job;
     job_init(&job);
     Error err;
     int status = STATUS_DONE;
-    if (!open_job(&job, argc, argv, &err))
+    if (!open_job(&job, args, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!generate_lines(&job, job.engine->scheduler, &err))
         status = command_fail(STATUS_FAILED, &err);
@@ -65,9 +61,9 @@ static const Option OPTIONS[] = {
     JOB_ADAPTER_OPTION,
     JOB_DEVICE_OPTION,
     JOB_CHAT_OPTIONS,
-    {"--max-tokens N", "The longest answer (512)"},
-    {"--temperature T", "Of sampling (0: greedy)"},
-    {"--seed N", "Of the random draws (0)"},
+    {"--max-tokens N", "The longest answer (512)", "rollout.max_response_tokens"},
+    {"--temperature T", "Of sampling (0: greedy)", "eval.temperature"},
+    {"--seed N", "Of the random draws (0)", "seed"},
     {0},
 };
 

@@ -1,8 +1,38 @@
-/* main.c: finds the command and runs it, or describes it. */
+/* main.c: the list of commands, and their help. */
 #include <stdio.h>
 
 #include "engine/base/log.h"
-#include "tools/twinroll/shared/registry.h"
+#include "tools/twinroll/shared/commands.h"
+
+extern const Command COMMAND_TRAIN, COMMAND_EVAL, COMMAND_REPORT, COMMAND_SKILLS, COMMAND_EXPORT,
+    COMMAND_SFT, COMMAND_EXPERT, COMMAND_PLAY, COMMAND_TOKENIZE, COMMAND_SCORE, COMMAND_GENERATE,
+    COMMAND_EMBED, COMMAND_BENCH, COMMAND_DOCTOR, COMMAND_SETTINGS, COMMAND_COMPLETION;
+
+const Command *const COMMANDS[] = {
+    &COMMAND_TRAIN,
+    &COMMAND_EVAL,
+    &COMMAND_REPORT,
+    &COMMAND_SKILLS,
+    &COMMAND_EXPORT,
+    &COMMAND_SFT,
+    &COMMAND_EXPERT,
+    &COMMAND_PLAY,
+    &COMMAND_TOKENIZE,
+    &COMMAND_SCORE,
+    &COMMAND_GENERATE,
+    &COMMAND_EMBED,
+    &COMMAND_BENCH,
+    &COMMAND_DOCTOR,
+    &COMMAND_SETTINGS,
+    &COMMAND_COMPLETION,
+    NULL,
+};
+
+const Command *command_find(const char *name) {
+    const Command *const *command = COMMANDS;
+    while (*command && !text_equal((*command)->name, name)) command++;
+    return *command;
+}
 
 static void print_usage(FILE *to) {
     fputs("twinroll trains LLM agents by reinforcement learning while they build a skill bank.\n\n"
@@ -28,14 +58,9 @@ static void print_help(const Command *command) {
     if (command->example) printf("\nexample: twinroll %s %s\n", command->name, command->example);
 }
 
-static bool take_help(int *argc, char **argv) {
-    bool is_long = args_take_flag(argc, argv, "--help");
-    return args_take_flag(argc, argv, "-h") || is_long;
-}
-
 int main(int argc, char **argv) {
-    /* The words that a shell asks about may be anything. */
-    bool wants_help = !(argc > 2 && text_equal(argv[2], "--words")) && take_help(&argc, argv);
+    bool wants_help = argc > 1 && (text_equal(argv[1], "--help") || text_equal(argv[1], "-h"));
+    if (wants_help) argc--, argv++;
     if (argc < 2) {
         print_usage(wants_help ? stdout : stderr);
         return wants_help ? STATUS_DONE : STATUS_BAD_INPUT;
@@ -44,12 +69,19 @@ int main(int argc, char **argv) {
         puts("twinroll " TWINROLL_VERSION);
         return STATUS_DONE;
     }
-    const Command *command = registry_find(argv[1]);
+    const Command *command = command_find(argv[1]);
     if (!command) {
         log_error("unknown command \"%s\"; see twinroll --help", argv[1]);
         return STATUS_BAD_INPUT;
     }
-    if (!wants_help) return command->run(argc - 2, argv + 2);
+    /* The words that a shell asks about may be anything. */
+    if (command == &COMMAND_COMPLETION && argc > 2 && text_equal(argv[2], "--words"))
+        return command->run(&(Args){.operands = argv + 2, .n_operands = argc - 2});
+    Args args;
+    Error err;
+    bool ok = args_parse(&args, command->options, argc - 1, argv + 1, &err);
+    if (!wants_help && !args.wants_help)
+        return ok ? command->run(&args) : command_fail(STATUS_BAD_INPUT, &err);
     print_help(command);
     return STATUS_DONE;
 }

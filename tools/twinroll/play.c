@@ -183,15 +183,12 @@ static void run(Play *play, const Settings *settings, const char *task_id) {
     lone_env_close(&lone);
 }
 
-static int command_play(int argc, char **argv) {
-    Play play = {.as_json = args_take_flag(&argc, argv, "--json")};
-    play.lists_tasks = args_take_flag(&argc, argv, "--list");
-    const char *task_id = NULL;
-    if (!args_take_value(&task_id, &argc, argv, "--task", &play.error))
-        return command_fail(STATUS_BAD_INPUT, &play.error);
+static int command_play(const Args *args) {
+    Play play = {.as_json = args_option(args, "--json"),
+                 .lists_tasks = args_option(args, "--list")};
     Settings settings;
-    if (args_read_settings(&settings, argc, argv, &play.error))
-        run(&play, &settings, task_id);
+    if (args_read_settings(&settings, args, &play.error))
+        run(&play, &settings, args_option(args, "--task"));
     else
         end_with(&play, STATUS_BAD_INPUT);
     settings_free(&settings);
@@ -199,9 +196,9 @@ static int command_play(int argc, char **argv) {
 }
 
 static const Option OPTIONS[] = {
-    {"--task ID", "The task to play"},
-    {"--list", "Lists the tasks instead"},
-    {"--json", "Prints {observation, actions, reward, done, success} at each turn"},
+    {"--task ID", "The task to play", NULL},
+    {"--list", "Lists the tasks instead", NULL},
+    {"--json", "Prints {observation, actions, reward, done, success} at each turn", NULL},
     {0},
 };
 

@@ -52,12 +52,12 @@ static bool score_lines(const Job *job, Error *err) {
     return ok;
 }
 
-static int command_score(int argc, char **argv) {
+static int command_score(const Args *args) {
     Job job;
     job_init(&job);
     Error err;
     int status = STATUS_DONE;
-    if (!job_open(&job, argc, argv, &err) || !job_tokenize(&job, &err) ||
+    if (!job_open(&job, args, &err) || !job_tokenize(&job, &err) ||
         !job_load(&job, (EngineUse){.scores = true}, 0, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!score_lines(&job, &err))

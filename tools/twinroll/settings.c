@@ -3,10 +3,10 @@
 
 #include "tools/twinroll/shared/commands.h"
 
-static int command_settings(int argc, char **argv) {
-    if (argc > 0) {
+static int command_settings(const Args *args) {
+    if (args->n_operands > 0) {
         Error err;
-        error_set(&err, "settings takes no arguments, but got %s", argv[0]);
+        error_set(&err, "settings takes no arguments, but got %s", args->operands[0]);
         return command_fail(STATUS_BAD_INPUT, &err);
     }
     char *table = config_describe(settings_config(&(Settings){0}));

@@ -16,12 +16,12 @@ static int teach(const Launch *launch, const Settings *settings, SftDataset *dat
     return status;
 }
 
-static int command_sft(int argc, char **argv) {
+static int command_sft(const Args *args) {
     Settings settings;
     SftDataset dataset = {0};
     Launch launch = {0};
     Error err;
-    bool ok = training_read_settings(&settings, argc, argv, &err) &&
+    bool ok = training_read_settings(&settings, args, &err) &&
               sft_dataset_read(&dataset, &settings.engine.sft, &err) &&
               sft_adapt_settings(settings_config(&settings), &settings.engine.sft, &dataset, &err);
     int status = ok ? launch_open(&launch, &settings, true) : command_fail(STATUS_BAD_INPUT, &err);

@@ -5,8 +5,8 @@
 #include "tools/twinroll/shared/dry_run.h"
 #include "tools/twinroll/shared/training.h"
 
-static bool read_settings(Settings *settings, int argc, char **argv, Error *err) {
-    return training_read_settings(settings, argc, argv, err) &&
+static bool read_settings(Settings *settings, const Args *args, Error *err) {
+    return training_read_settings(settings, args, err) &&
            (settings->method.kind != METHOD_SFT ||
             error_set(err, "method is sft: resume that run with `twinroll sft`, or train from it "
                            "with lora.init=RUN"));
@@ -35,19 +35,19 @@ static int launch_and_train(const Settings *settings) {
     return launch_close(&launch, status);
 }
 
-static int command_train(int argc, char **argv) {
-    int (*run)(const Settings *) =
-        args_take_flag(&argc, argv, "--dry-run") ? dry_run : launch_and_train;
+static int command_train(const Args *args) {
+    int (*run)(const Settings *) = args_option(args, "--dry-run") ? dry_run : launch_and_train;
     Settings settings;
     Error err;
-    int status = read_settings(&settings, argc, argv, &err) ? run(&settings)
-                                                            : command_fail(STATUS_BAD_INPUT, &err);
+    int status = read_settings(&settings, args, &err) ? run(&settings)
+                                                      : command_fail(STATUS_BAD_INPUT, &err);
     settings_free(&settings);
     return status;
 }
 
 static const Option OPTIONS[] = {
-    {"--dry-run", "Prints the settings, the memory plan and a first prompt, and trains nothing"},
+    {"--dry-run", "Prints the settings, the memory plan and a first prompt, and trains nothing",
+     NULL},
     {0},
 };
 

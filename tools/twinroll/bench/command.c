@@ -162,30 +162,28 @@ typedef struct {
     const char *model_folder; /* to save random weights in, or NULL */
 } Options;
 
-static bool take_parts(Options *options, int *argc, char **argv, Error *err) {
-    int n_before = *argc;
+/* An operand is a part or key=value. */
+static bool read_operand(Options *options, const char *word, Error *err) {
+    if (strchr(word, '=')) return settings_override(&options->settings, word, err);
     for (Part part = 0; part < N_PARTS; part++)
-        options->parts[part] = args_take_flag(argc, argv, bench_part_name(part));
-    if (options->model_folder && (*argc < n_before || options->wants_json))
-        return error_set(err, "--save-model times nothing, so it takes no part and no --json");
-    for (Part part = 0; *argc == n_before && part < N_PARTS; part++) options->parts[part] = true;
-    for (int i = 0; i < *argc; i++)
-        if (argv[i][0] != '-' && !strchr(argv[i], '='))
-            return error_set(
-                err, "unknown part \"%s\"; there are kernels, prefill, decode, train and step",
-                argv[i]);
-    return true;
+        if (text_equal(word, bench_part_name(part))) return options->parts[part] = true;
+    return error_set(err, "unknown part \"%s\"; there are kernels, prefill, decode, train and step",
+                     word);
 }
 
-static bool read_options(Options *options, int argc, char **argv, Error *err) {
-    Settings *settings = &options->settings;
-    settings_init(settings);
-    options->wants_json = args_take_flag(&argc, argv, "--json");
+static bool read_options(Options *options, const Args *args, Error *err) {
+    settings_init(&options->settings);
+    options->wants_json = args_option(args, "--json");
+    options->model_folder = args_option(args, "--save-model");
     /* Ranks meet through a file in run.dir, and nothing else is written there. */
-    return settings_override(settings, "run.dir=.", err) &&
-           args_take_value(&options->model_folder, &argc, argv, "--save-model", err) &&
-           take_parts(options, &argc, argv, err) && args_override(settings, argc, argv, err) &&
-           args_find_adapter(settings, err);
+    bool ok = settings_override(&options->settings, "run.dir=.", err);
+    for (int i = 0; ok && i < args->n_operands; i++)
+        ok = read_operand(options, args->operands[i], err);
+    bool has_part = memchr(options->parts, true, sizeof options->parts);
+    if (ok && options->model_folder && (has_part || options->wants_json))
+        return error_set(err, "--save-model times nothing, so it takes no part and no --json");
+    for (Part part = 0; !has_part && part < N_PARTS; part++) options->parts[part] = true;
+    return ok && args_find_adapter(&options->settings, err);
 }
 
 static int save_model(const Options *options) {
@@ -253,24 +251,24 @@ static int launch_and_run(const Options *options) {
     return launch_close(&launch, status);
 }
 
-static int command_bench(int argc, char **argv) {
+static int command_bench(const Args *args) {
     Options options = {0};
     Error err;
-    int status = !read_options(&options, argc, argv, &err) ? command_fail(STATUS_BAD_INPUT, &err)
-                 : options.model_folder                    ? save_model(&options)
-                                                           : launch_and_run(&options);
+    int status = !read_options(&options, args, &err) ? command_fail(STATUS_BAD_INPUT, &err)
+                 : options.model_folder              ? save_model(&options)
+                                                     : launch_and_run(&options);
     settings_free(&options.settings);
     return status;
 }
 
 static const Option OPTIONS[] = {
-    {"kernels", "The main kernels, one by one"},
-    {"prefill", "A pass over prompts"},
-    {"decode", "Passes that each add a token"},
-    {"train", "Forward, backward and AdamW"},
-    {"step", "A whole training step"},
-    {"--json", "Prints one object in place of the table"},
-    {"--save-model DIR", "Only writes random weights of bench.shape there"},
+    {"kernels", "The main kernels, one by one", NULL},
+    {"prefill", "A pass over prompts", NULL},
+    {"decode", "Passes that each add a token", NULL},
+    {"train", "Forward, backward and AdamW", NULL},
+    {"step", "A whole training step", NULL},
+    {"--json", "Prints one object in place of the table", NULL},
+    {"--save-model DIR", "Only writes random weights of bench.shape there", NULL},
     {0},
 };
 

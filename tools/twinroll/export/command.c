@@ -22,16 +22,15 @@ typedef struct {
     bool merges;
 } Options;
 
-static bool read_options(Options *options, int argc, char **argv, Error *err) {
-    *options = (Options){.dtype = DTYPE_F32, .merges = args_take_flag(&argc, argv, "--merge")};
-    if (!args_take_value(&options->dtype_name, &argc, argv, "--dtype", err) ||
-        !args_take_value(&options->model, &argc, argv, "--model", err))
-        return false;
-    for (int i = 0; i < argc; i++)
-        if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
-    if (argc != 2) return error_set(err, "export takes a run and a new folder; see --help");
-    options->run = argv[0];
-    options->folder = argv[1];
+static bool read_options(Options *options, const Args *args, Error *err) {
+    *options = (Options){.dtype = DTYPE_F32,
+                         .merges = args_option(args, "--merge"),
+                         .dtype_name = args_option(args, "--dtype"),
+                         .model = args_option(args, "--model")};
+    if (args->n_operands != 2)
+        return error_set(err, "export takes a run and a new folder; see --help");
+    options->run = args->operands[0];
+    options->folder = args->operands[1];
     if (!options->dtype_name) return true;
     if (!options->merges) return error_set(err, "--dtype needs --merge: an adapter stays float32");
     return merge_parse_dtype(&options->dtype, options->dtype_name, err) ||
@@ -123,10 +122,10 @@ static int export_trained(Staging *staging, Trained *trained, const Options *opt
     return status;
 }
 
-static int command_export(int argc, char **argv) {
+static int command_export(const Args *args) {
     Options options;
     Error err;
-    if (!read_options(&options, argc, argv, &err)) return command_fail(STATUS_BAD_INPUT, &err);
+    if (!read_options(&options, args, &err)) return command_fail(STATUS_BAD_INPUT, &err);
     Trained trained;
     Staging staging = {0};
     int status = trained_open(&trained, options.run, options.model, &err) &&
@@ -144,10 +143,11 @@ const Command COMMAND_EXPORT = {
     .summary = "Writes a trained agent, with its tokenizer and memory, for transformers to load.",
     .options =
         (const Option[]){
-            {"--merge", "Write a whole model in place of the adapter, and report its rounding."},
+            {"--merge", "Write a whole model in place of the adapter, and report its rounding.",
+             NULL},
             {"--dtype TYPE",
-             "Of the merged weights: float32, or bfloat16 or float16, which lose updates."},
-            {"--model M", "Where the run's base model is now, if it has moved."},
+             "Of the merged weights: float32, or bfloat16 or float16, which lose updates.", NULL},
+            {"--model M", "Where the run's base model is now, if it has moved.", NULL},
             {0}},
     .example = "runs/quickstart/best agent --merge",
     .run = command_export,

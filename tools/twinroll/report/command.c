@@ -190,13 +190,6 @@ static bool add_run(cJSON *runs, const char *run_dir, Redaction *redaction, Erro
     return ok;
 }
 
-static bool read_arguments(const char **out, int *argc, char **argv, Error *err) {
-    if (!args_take_value(out, argc, argv, "--out", err)) return false;
-    for (int i = 0; i < *argc; i++)
-        if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
-    return *argc > 0 || error_set(err, "name a run's folder, such as runs/quickstart");
-}
-
 static int write_report(const char *path, int n_runs, char **run_dirs, cJSON *runs) {
     Error err;
     Redaction redaction = {.numbers = true};
@@ -211,20 +204,21 @@ static int write_report(const char *path, int n_runs, char **run_dirs, cJSON *ru
     return flush_stdout(&err) ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
 }
 
-static int command_report(int argc, char **argv) {
-    const char *out = NULL;
-    Error err;
-    if (!read_arguments(&out, &argc, argv, &err)) return command_fail(STATUS_BAD_INPUT, &err);
-    char *path = out ? alloc_string(out) : path_join(argv[0], "report.html");
+static int command_report(const Args *args) {
+    const char *out = args_option(args, "--out");
+    if (args->n_operands == 0)
+        return command_fail(STATUS_BAD_INPUT,
+                            &(Error){"name a run's folder, such as runs/quickstart"});
+    char *path = out ? alloc_string(out) : path_join(args->operands[0], "report.html");
     cJSON *runs = cJSON_CreateArray();
-    int status = write_report(path, argc, argv, runs);
+    int status = write_report(path, args->n_operands, args->operands, runs);
     cJSON_Delete(runs);
     free(path);
     return status;
 }
 
 static const Option OPTIONS[] = {
-    {"--out FILE", "Where to write the page; by default report.html in the first RUN"},
+    {"--out FILE", "Where to write the page; by default report.html in the first RUN", NULL},
     {0},
 };
 

@@ -1,6 +1,8 @@
 #include "tools/twinroll/shared/commands.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <getopt.h>
 #include <stdio.h>
 
 #include "engine/base/checksums.h"
@@ -13,52 +15,75 @@ int command_fail(int status, const Error *err) {
     return status;
 }
 
-static void remove_arguments(int *argc, char **argv, int first, int n) {
-    *argc -= n;
-    for (int i = first; i < *argc; i++) argv[i] = argv[i + n];
+/* getopt_long's codes. The option in row i of the table has CODE_FIRST_ROW + i. */
+enum { CODE_OPERAND = 1, CODE_HELP = 'h', CODE_NO_VALUE = ':', CODE_FIRST_ROW = 256 };
+
+/* Whether `word` is the option's whole name, with or without "=VALUE". */
+static bool is_named(const Option *option, const char *word) {
+    size_t n_bytes = strcspn(option->usage, " ");
+    return strcspn(word, "=") == n_bytes && strncmp(option->usage, word, n_bytes) == 0;
 }
 
-bool args_take_value(const char **value, int *argc, char **argv, const char *name, Error *err) {
-    size_t length = strlen(name);
-    for (int i = 0; i < *argc;) {
-        if (text_equal(argv[i], name)) {
-            if (i + 1 == *argc) return error_set(err, "%s needs a value", name);
-            *value = argv[i + 1];
-            remove_arguments(argc, argv, i, 2);
-        } else if (text_starts_with(argv[i], name) && argv[i][length] == '=') {
-            *value = argv[i] + length + 1;
-            remove_arguments(argc, argv, i, 1);
-        } else {
-            i++;
-        }
+bool args_parse(Args *args, const Option *options, int argc, char **argv, Error *err) {
+    *args = (Args){.options = options, .operands = argv + 1};
+    struct option table[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, CODE_HELP}};
+    Strings names = {0};
+    for (int i = 0; options && options[i].usage; i++) {
+        assert(i < MAX_OPTIONS);
+        const char *usage = options[i].usage;
+        if (*usage != '-') continue;
+        VEC_PUSH(&names, text_format("%.*s", (int)strcspn(usage + 2, " "), usage + 2));
+        table[names.n] =
+            (struct option){VEC_LAST(&names), strchr(usage, ' ') ? required_argument : no_argument,
+                            NULL, CODE_FIRST_ROW + i};
     }
-    return true;
-}
-
-bool args_take_setting(Settings *settings, int *argc, char **argv, const char *name,
-                       const char *key, Error *err) {
-    const char *value = NULL;
-    if (!args_take_value(&value, argc, argv, name, err)) return false;
-    if (!value) return true;
-    char *assignment = text_format("%s=%s", key, value);
-    bool ok = settings_override(settings, assignment, err) || error_wrap(err, "%s", name);
-    free(assignment);
+    bool ok = true;
+    optind = 0; /* starts afresh */
+    /* "-" gives the operands in order, whatever POSIXLY_CORRECT says, and ":" silences errors. */
+    for (int at = 1, code = 0; (code = getopt_long(argc, argv, "-:h", table, NULL)) != -1;
+         at = optind) {
+        const char *word = argv[at];
+        int row = (code == CODE_NO_VALUE ? optopt : code) - CODE_FIRST_ROW;
+        if (code == CODE_OPERAND)
+            args->operands[args->n_operands++] = optarg;
+        else if (text_equal(word, "--help") || text_equal(word, "-h"))
+            args->wants_help = true;
+        else if (!options || row < 0 || !is_named(&options[row], word))
+            ok = ok && error_set(err, "unknown option %s; see --help", word);
+        else if (code == CODE_NO_VALUE)
+            ok = ok && error_set(err, "%s needs a value", word);
+        else
+            args->values[row] = optarg ? optarg : "true";
+    }
+    while (optind < argc) args->operands[args->n_operands++] = argv[optind++];
+    strings_free(&names);
     return ok;
 }
 
-bool args_take_flag(int *argc, char **argv, const char *name) {
-    int n_before = *argc;
-    for (int i = *argc - 1; i >= 0; i--)
-        if (text_equal(argv[i], name)) remove_arguments(argc, argv, i, 1);
-    return *argc < n_before;
+const char *args_option(const Args *args, const char *name) {
+    const Option *option = args->options;
+    while (option->usage && !is_named(option, name)) option++;
+    assert(option->usage);
+    return args->values[option - args->options];
 }
 
-bool args_override(Settings *settings, int argc, char **argv, Error *err) {
-    for (int i = 0; i < argc; i++) {
-        if (argv[i][0] == '-') return error_set(err, "unknown option %s; see --help", argv[i]);
-        if (!settings_override(settings, argv[i], err)) return false;
-    }
+bool args_override(Settings *settings, int n, char **assignments, Error *err) {
+    for (int i = 0; i < n; i++)
+        if (!settings_override(settings, assignments[i], err)) return false;
     return true;
+}
+
+bool args_apply(Settings *settings, const Args *args, int first, Error *err) {
+    bool ok = true;
+    for (int i = 0; ok && i < MAX_OPTIONS; i++) {
+        if (!args->values[i] || !args->options[i].key) continue;
+        const char *usage = args->options[i].usage;
+        char *assignment = text_format("%s=%s", args->options[i].key, args->values[i]);
+        ok = settings_override(settings, assignment, err) ||
+             error_wrap(err, "%.*s", (int)strcspn(usage, " "), usage);
+        free(assignment);
+    }
+    return ok && args_override(settings, args->n_operands - first, args->operands + first, err);
 }
 
 /* The manual and the help name configs as in a checkout. */
@@ -72,21 +97,21 @@ static bool check_not_elsewhere(const char *path, Error *err) {
     return ok;
 }
 
-bool args_read_config(Settings *settings, cJSON **config, int argc, char **argv, Error *err) {
+bool args_read_config(Settings *settings, cJSON **config, const Args *args, Error *err) {
     settings_init(settings);
-    if (argc == 0 || argv[0][0] == '-')
+    if (args->n_operands == 0)
         return error_set(err, "name a config file first, such as configs/quickstart.json");
-    if (path_is_folder(argv[0]))
+    const char *path = args->operands[0];
+    if (path_is_folder(path))
         return error_set(err, "%s is a folder; name a config file, such as a run's config.json",
-                         argv[0]);
-    return check_not_elsewhere(argv[0], err) &&
-           config_read_json(settings_config(settings), config, argv[0], err);
+                         path);
+    return check_not_elsewhere(path, err) &&
+           config_read_json(settings_config(settings), config, path, err);
 }
 
-bool args_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+bool args_read_settings(Settings *settings, const Args *args, Error *err) {
     cJSON *config = NULL;
-    bool ok = args_read_config(settings, &config, argc, argv, err) &&
-              args_override(settings, argc - 1, argv + 1, err);
+    bool ok = args_read_config(settings, &config, args, err) && args_apply(settings, args, 1, err);
     cJSON_Delete(config);
     return ok;
 }

@@ -8,37 +8,22 @@
 
 enum { MAX_SEQUENCES = 64 };
 
-static bool read_options(Settings *settings, int argc, char **argv, Error *err) {
-    static const struct {
-        const char *name, *key;
-    } OPTIONS[] = {{"--model", "model"},
-                   {"--adapter", "lora.init"},
-                   {"--device", "device"},
-                   {"--chat-format", "chat.format"},
-                   {"--seed", "seed"}};
-
-    for (size_t i = 0; i < COUNT_OF(OPTIONS); i++)
-        if (!args_take_setting(settings, &argc, argv, OPTIONS[i].name, OPTIONS[i].key, err))
-            return false;
-    settings->engine.policy.chat.thinking = args_take_flag(&argc, argv, "--thinking");
-    return args_override(settings, argc, argv, err) && args_find_adapter(settings, err) &&
+static bool read_options(Settings *settings, const Args *args, Error *err) {
+    return args_apply(settings, args, 0, err) && args_find_adapter(settings, err) &&
            (*settings->engine.policy.model || error_set(err, "--model is needed"));
+}
+
+static bool add_line(void *user, const cJSON *json, size_t number, Error *err) {
+    (void)err;
+    Job *job = user;
+    VEC_PUSH(&job->lines, (Line){.json = cJSON_Duplicate(json, true), .number = number});
+    return true;
 }
 
 static bool read_lines(Job *job, Error *err) {
     Text input = {0};
-    text_add(&input, "");
-    bool ok = file_read_stream(&input, stdin, "stdin", JSON_MAX_FILE_BYTES, err);
-    size_t at = text_byte_order_mark(input.items, input.n);
-    for (size_t number = 1; ok && at < input.n; number++) {
-        const char *start = input.items + at, *newline = memchr(start, '\n', input.n - at);
-        size_t length = newline ? (size_t)(newline - start) : input.n - at;
-        at += length + 1;
-        if (strspn(start, " \t\r") >= length) continue;
-        cJSON *json = NULL;
-        ok = json_parse(&json, start, length, err) || error_wrap(err, "stdin, line %zu", number);
-        if (ok) VEC_PUSH(&job->lines, (Line){.json = json, .number = number});
-    }
+    bool ok = file_read_stream(&input, stdin, "stdin", JSON_MAX_FILE_BYTES, err) &&
+              json_lines_parse(&input, "stdin", add_line, job, err);
     VEC_FREE(&input);
     return ok;
 }
@@ -48,8 +33,8 @@ void job_init(Job *job) {
     settings_init(&job->settings);
 }
 
-bool job_open(Job *job, int argc, char **argv, Error *err) {
-    return read_options(&job->settings, argc, argv, err) && read_lines(job, err);
+bool job_open(Job *job, const Args *args, Error *err) {
+    return read_options(&job->settings, args, err) && read_lines(job, err);
 }
 
 static bool tokenize_messages(Job *job, Ids *ids, const cJSON *list, Error *err) {

@@ -6,11 +6,11 @@
 #include "tools/twinroll/shared/commands.h"
 
 /* clang-format off */
-#define JOB_MODEL_OPTION {"--model M", "A Hugging Face folder, or a hub name in the cache"}
-#define JOB_ADAPTER_OPTION {"--adapter DIR", "A PEFT adapter, a checkpoint or a run"}
-#define JOB_DEVICE_OPTION {"--device D", "auto, cpu or cuda"}
-#define JOB_CHAT_OPTIONS {"--chat-format F", "As the setting chat.format"}, \
-                         {"--thinking", "Lets Qwen3 think"}
+#define JOB_MODEL_OPTION {"--model M", "A Hugging Face folder, or a hub name in the cache", "model"}
+#define JOB_ADAPTER_OPTION {"--adapter DIR", "A PEFT adapter, a checkpoint or a run", "lora.init"}
+#define JOB_DEVICE_OPTION {"--device D", "auto, cpu or cuda", "device"}
+#define JOB_CHAT_OPTIONS {"--chat-format F", "As the setting chat.format", "chat.format"}, \
+                         {"--thinking", "Lets Qwen3 think", "chat.thinking"}
 /* clang-format on */
 
 typedef struct {
@@ -32,8 +32,8 @@ typedef struct {
 } Job;
 
 void job_init(Job *job);
-/* Reads the arguments, less the command's own options, and stdin. */
-bool job_open(Job *job, int argc, char **argv, Error *err);
+/* Reads the arguments and stdin. */
+bool job_open(Job *job, const Args *args, Error *err);
 /* Messages get the generation prompt, unless the last is the assistant's. */
 bool job_tokenize(Job *job, Error *err);
 /* Creates the engine for `use`, sized for the lines and `n_new_tokens` after each. */

@@ -18,10 +18,9 @@ static bool check_search_url(const Settings *settings, Error *err) {
                           "saved with the run");
 }
 
-static bool apply_command(Settings *settings, const cJSON *config, int argc, char **argv,
-                          Error *err) {
+static bool apply_command(Settings *settings, const cJSON *config, const Args *args, Error *err) {
     if (!config_apply(settings_config(settings), config, err)) return false;
-    char *path = path_absolute(argv[0]);
+    char *path = path_absolute(args->operands[0]);
     bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);
     const char *folder = dirname(path);
     if (is_named_so && folder_has(folder, RUN_METRICS_FILE)) {
@@ -30,7 +29,7 @@ static bool apply_command(Settings *settings, const cJSON *config, int argc, cha
         settings->engine.run.dir = alloc_string(folder);
     }
     free(path);
-    return args_override(settings, argc - 1, argv + 1, err);
+    return args_apply(settings, args, 1, err);
 }
 
 /* Whether the run's working folder is gone, or the run lies in this one as it lay in that. */
@@ -43,14 +42,14 @@ static bool has_project_moved(const Settings *now, const Settings *stored) {
 }
 
 /* Reads the command again, over the run's settings in place of the defaults. */
-static bool inherit(Settings *settings, const Settings *stored, const cJSON *config, int argc,
-                    char **argv, Error *err) {
+static bool inherit(Settings *settings, const Settings *stored, const cJSON *config,
+                    const Args *args, Error *err) {
     cJSON *kept = config_to_json(settings_config(stored));
     cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "run"), "dir");
     if (has_project_moved(settings, stored))
         cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
     bool ok = config_apply(settings_config(settings), kept, err) &&
-              apply_command(settings, config, argc, argv, err);
+              apply_command(settings, config, args, err);
     run_config_rebase(settings_config(settings), stored->engine.run.dir, settings->engine.run.dir);
     ok = ok && origins_redirect(settings_config(settings), settings_config(stored),
                                 settings->engine.update.kl > 0 && stored->method.kind != METHOD_SFT,
@@ -59,17 +58,17 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
     return ok;
 }
 
-bool training_read_settings(Settings *settings, int argc, char **argv, Error *err) {
+bool training_read_settings(Settings *settings, const Args *args, Error *err) {
     watchdog_prepare();
     Settings stored;
     settings_init(&stored);
     cJSON *config = NULL;
     bool has_steps = false;
-    bool ok = args_read_config(settings, &config, argc, argv, err) &&
-              apply_command(settings, config, argc, argv, err) &&
+    bool ok = args_read_config(settings, &config, args, err) &&
+              apply_command(settings, config, args, err) &&
               run_guard_read_stored(settings_config(&stored), &has_steps, settings->engine.run.dir,
                                     err) &&
-              (!has_steps || inherit(settings, &stored, config, argc, argv, err));
+              (!has_steps || inherit(settings, &stored, config, args, err));
     if (ok && !has_steps)
         origins_recover(settings_config(settings), settings_config(&stored),
                         method_embeds(&stored.method));

@@ -21,9 +21,7 @@ static const SkillsAction ACTIONS[] = {
     {"export", EXPORT_USAGE, 2, skills_export},
 };
 
-static bool take_step(int *step, int *argc, char **argv, Error *err) {
-    const char *digits = NULL;
-    if (!args_take_value(&digits, argc, argv, "--step", err)) return false;
+static bool read_step(int *step, const char *digits, Error *err) {
     if (!digits) return true;
     char *end = NULL;
     long number = strtol(digits, &end, 10);
@@ -33,60 +31,50 @@ static bool take_step(int *step, int *argc, char **argv, Error *err) {
     return true;
 }
 
-static bool take_options(SkillsArgs *args, const SkillsAction *action, int *argc, char **argv,
-                         Error *err) {
-    const struct {
-        const char *name, **value;
-    } values[] = {{"--task", &args->task},
-                  {"--observation", &args->observation},
-                  {"--kind", &args->kind},
-                  {"--format", &args->format}};
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        if (strstr(action->usage, values[i].name) &&
-            !args_take_value(values[i].value, argc, argv, values[i].name, err))
-            return false;
-    args->json = strstr(action->usage, "--json") && args_take_flag(argc, argv, "--json");
-    args->all = strstr(action->usage, "--all") && args_take_flag(argc, argv, "--all");
-    return true;
+static bool check_usage(const SkillsAction *action, const Args *args, Error *err) {
+    for (const Option *option = args->options; option->usage; option++) {
+        size_t n_bytes = strcspn(option->usage, " ");
+        if (args->values[option - args->options] && !text_starts_with(option->usage, "--step") &&
+            !memmem(action->usage, strlen(action->usage), option->usage, n_bytes))
+            return error_set(err, "skills %s has no option %.*s; see --help", action->name,
+                             (int)n_bytes, option->usage);
+    }
+    int n_extra = args->n_operands - 1 - action->n_operands;
+    return n_extra == 0 || (n_extra > 0 && strstr(action->usage, "key=value")) ||
+           error_set(err, "usage: twinroll skills %s [--step N]", action->usage);
 }
 
-static bool check_operands(const SkillsAction *action, int argc, char **argv, Error *err) {
-    bool fits = strstr(action->usage, "key=value") ? argc >= action->n_operands
-                                                   : argc == action->n_operands;
-    if (!fits) error_write(err, "usage: twinroll skills %s [--step N]", action->usage);
-    for (int i = 0; i < argc; i++)
-        if (text_starts_with(argv[i], "--"))
-            return error_set(err, "skills %s has no option %s; see --help", action->name, argv[i]);
-    return fits;
-}
-
-static int run_action(const SkillsAction *action, int argc, char **argv, Error *err) {
-    SkillsArgs args = {0};
+/* The first operand is the action's name. */
+static int run_action(const SkillsAction *action, const Args *args, Error *err) {
     int step = 0;
-    if (!take_options(&args, action, &argc, argv, err) || !take_step(&step, &argc, argv, err) ||
-        !check_operands(action, argc, argv, err))
+    if (!read_step(&step, args_option(args, "--step"), err) || !check_usage(action, args, err))
         return STATUS_BAD_INPUT;
-    args.operand = argv[action->n_operands - 1];
+    SkillsArgs given = {.operand = args->operands[action->n_operands],
+                        .task = args_option(args, "--task"),
+                        .observation = args_option(args, "--observation"),
+                        .kind = args_option(args, "--kind"),
+                        .format = args_option(args, "--format"),
+                        .json = args_option(args, "--json"),
+                        .all = args_option(args, "--all")};
     BankSource source;
-    bool ok =
-        source_open(&source, argv[0], step, err) &&
-        args_override(&source.settings, argc - action->n_operands, argv + action->n_operands, err);
+    bool ok = source_open(&source, args->operands[1], step, err) &&
+              args_apply(&source.settings, args, 1 + action->n_operands, err);
     if (ok && source.has_tips && action->run != skills_list)
         ok = error_set(err,
                        "%s holds EMPO²'s tips, and skills %s needs a skill bank; skills list "
                        "prints tips",
                        source.file, action->name);
-    int status = ok ? action->run(&source, &args, err) : STATUS_BAD_INPUT;
+    int status = ok ? action->run(&source, &given, err) : STATUS_BAD_INPUT;
     source_close(&source);
     return status == STATUS_DONE && !flush_stdout(err) ? STATUS_FAILED : status;
 }
 
-static int command_skills(int argc, char **argv) {
+static int command_skills(const Args *args) {
     Error err = {"name one of list, show, query and export first; see twinroll skills --help"};
     int status = STATUS_BAD_INPUT;
     for (const SkillsAction *action = ACTIONS; action < ACTIONS + COUNT_OF(ACTIONS); action++)
-        if (argc > 0 && text_equal(argv[0], action->name))
-            status = run_action(action, argc - 1, argv + 1, &err);
+        if (args->n_operands > 0 && text_equal(args->operands[0], action->name))
+            status = run_action(action, args, &err);
     if (status == STATUS_DONE) return status;
     char *message = escape_line(err.message); /* it may quote the bank */
     error_write(&err, "%s", message);
@@ -95,17 +83,17 @@ static int command_skills(int argc, char **argv) {
 }
 
 static const Option OPTIONS[] = {
-    {LIST_USAGE, "The skills, by pool and utility. RUN may be a checkpoint or a bank file"},
-    {SHOW_USAGE, "A skill, where it came from, and how its utility moved"},
-    {QUERY_USAGE, "What that task would retrieve, and why"},
-    {EXPORT_USAGE, "Writes the bank to PATH, and replaces nothing"},
-    {"--step N", "The bank after that step of the run, in place of the newest"},
-    {"--json", "Prints JSON: for list, a skill a line"},
-    {"--task TEXT", "For query: the task's sentence"},
-    {"--observation TEXT", "For query: searches the step pool too"},
-    {"--kind TEXT", "For query: the kind of task, which helps to choose a SkillRL category"},
-    {"--all", "For query: every skill, and not only the nearest misses"},
-    {"--format F", "For export: json, csv or skill-md. A PATH in .json or .csv needs none"},
+    {LIST_USAGE, "The skills, by pool and utility. RUN may be a checkpoint or a bank file", NULL},
+    {SHOW_USAGE, "A skill, where it came from, and how its utility moved", NULL},
+    {QUERY_USAGE, "What that task would retrieve, and why", NULL},
+    {EXPORT_USAGE, "Writes the bank to PATH, and replaces nothing", NULL},
+    {"--step N", "The bank after that step of the run, in place of the newest", NULL},
+    {"--json", "Prints JSON: for list, a skill a line", NULL},
+    {"--task TEXT", "For query: the task's sentence", NULL},
+    {"--observation TEXT", "For query: searches the step pool too", NULL},
+    {"--kind TEXT", "For query: the kind of task, which helps to choose a SkillRL category", NULL},
+    {"--all", "For query: every skill, and not only the nearest misses", NULL},
+    {"--format F", "For export: json, csv or skill-md. A PATH in .json or .csv needs none", NULL},
     {0},
 };
 

@@ -1,5 +1,5 @@
-/* checkpoint.h: what a checkpoint holds: a PEFT adapter, all else that resuming needs, and their
- * checksums. */
+/* checkpoint.h: saving, finding and loading checkpoints. One holds a PEFT adapter, all else that
+ * resuming needs, and their checksums. */
 #ifndef RUN_CHECKPOINT_H
 #define RUN_CHECKPOINT_H
 #include "engine/learn/optimiser.h"
@@ -34,9 +34,6 @@ bool snapshot_take(Snapshot *snapshot, const TrainState *state, cJSON *memory, i
                    Error *err);
 void snapshot_free(Snapshot *snapshot);
 
-/* Into an empty folder. */
-bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err);
-
 bool checkpoint_is_one(const char *path);
 /* Fails on a format version that this program does not know, on a file that cannot be read, and on
  * damage, which alone sets *is_damaged. */
@@ -51,5 +48,39 @@ bool checkpoint_resume(const TrainState *state, const char *path, const char *ke
 bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path, Error *err);
 /* Restores just the memory, which may be NULL. */
 bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_env, Error *err);
+
+/* RUN/checkpoints. Each is made, and removed, under another name, so that one with a step's name
+ * is whole. */
+
+/* For the caller to free. */
+char *checkpoint_path(const char *run_dir, int step);
+/* Appends the steps that have a checkpoint, oldest first. */
+bool checkpoint_list(Ids *steps, const char *run_dir, Error *err);
+
+/* Sets *step to that of the newest undamaged checkpoint, warning of newer ones, or to 0 if the run
+ * has no checkpoint. Fails if all are damaged. */
+bool checkpoint_find_newest(int *step, const char *run_dir, Error *err);
+
+typedef struct {
+    char *path;    /* verified; NULL if there is none */
+    char *run_dir; /* NULL for a checkpoint that lies in no run */
+    int step;
+} FoundCheckpoint;
+
+/* Finds what a user means by `folder`: that checkpoint, or that run's newest whole one. With
+ * `resolves`, links are followed now, since a live run may move RUN/best. The caller frees both
+ * strings, also after a failure. */
+bool checkpoint_find(FoundCheckpoint *found, const char *folder, bool resolves, Error *err);
+
+bool checkpoint_save(const char *run_dir, const Snapshot *snapshot, Error *err);
+/* Removes what a kill left of a save, or of a checkpoint that was being removed. */
+bool checkpoint_clean(const char *run_dir, Error *err);
+/* Renames those after `step`, which checkpoint_find_newest passed over, to step-N.damaged or, if
+ * that is taken, to step-N.damaged-2 and so on. */
+bool checkpoint_rewind(const char *run_dir, int step, Error *err);
+
+/* Keeps the newest `n_kept`, or all for 0, and `bests`. It only warns of a failure, since NFS
+ * removes no folder while a file in it is being read. */
+void checkpoint_prune(const char *run_dir, int n_kept, const Ids *bests);
 
 #endif

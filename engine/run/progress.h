@@ -2,8 +2,27 @@
  * time left, the live bar, and warnings. */
 #ifndef RUN_PROGRESS_H
 #define RUN_PROGRESS_H
-#include "engine/run/health.h"
 #include "engine/run/run_config.h"
+
+/* Warnings that a run is going wrong, judged from its metrics alone. An idle memory warns for
+ * itself. */
+
+/* One bad step is noise. A symptom is reported when it has lasted this long, and not again until it
+ * has gone and come back. */
+enum { HEALTH_PATIENCE_STEPS = 3, HEALTH_N_CHECKS = 7 };
+
+/* Starts as all zeros. */
+typedef struct {
+    struct {
+        int n_steps;
+        bool is_reported;
+    } streaks[HEALTH_N_CHECKS];
+    double peak_entropy, least_gap;
+    bool has_gap;
+} Health;
+
+/* Takes in a step. If `warnings` is not NULL, appends those that are due. */
+void health_check(Health *health, const cJSON *metrics, Strings *warnings);
 
 /* Set the first three, and the rest to zero. */
 typedef struct {

@@ -4,11 +4,11 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
-#include "engine/run/checkpoint_store.h"
-#include "engine/run/origins.h"
-#include "engine/run/ranking.h"
+#include "engine/run/best_checkpoint.h"
+#include "engine/run/checkpoint.h"
+#include "engine/run/init_copies.h"
+#include "engine/run/run_config.h"
 #include "engine/run/run_folder.h"
-#include "engine/run/run_guard.h"
 #include "engine/run/tensorboard.h"
 
 struct Recorder {
@@ -16,17 +16,16 @@ struct Recorder {
     Config config; /* as config.json is to have it */
     Config stored; /* as it had it, if the run `has_steps` */
     bool has_steps;
-    Origins origins;
+    InitCopies copies;
     RunHistory history;
     char *history_text; /* as this job wrote it */
-    Ranking ranking;
+    BestTracker best;
     int lock;
     char *events; /* TensorBoard's file */
     Snapshot snapshot;
     int saved_step;
     int failed_step; /* whose save failed, with `failure`; it is not tried again */
     Error failure;
-    int linked_step;
 };
 
 Config recorder_resolve_config(Config config, const Adapter *adapter) {
@@ -42,16 +41,15 @@ bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err) 
     *recorder = (Recorder){.run = *run,
                            .config = config,
                            .stored = config_create_defaults(config),
-                           .history = {.config = config},
-                           .linked_step = -1};
+                           .history = {.config = config}};
     const char *run_dir = run->options->dir;
-    bool ok = run_guard_lock(&recorder->lock, run_dir, err) &&
-              checkpoint_store_find(&recorder->saved_step, run_dir, err) &&
-              run_guard_check(config, recorder->saved_step > 0, err) &&
-              run_guard_read_stored(recorder->stored, &recorder->has_steps, run_dir, err);
+    bool ok = run_folder_lock(&recorder->lock, run_dir, err) &&
+              checkpoint_find_newest(&recorder->saved_step, run_dir, err) &&
+              run_config_check(config, recorder->saved_step > 0, err) &&
+              run_config_read_stored(recorder->stored, &recorder->has_steps, run_dir, err);
     if (!ok) return false;
-    origins_name(config, recorder->stored, recorder->has_steps);
-    recorder->origins = origins_take(&run->state, run->config, config);
+    init_copies_name_originals(config, recorder->stored, recorder->has_steps);
+    recorder->copies = init_copies_take(&run->state, run->config, config);
     *saved_step = recorder->saved_step;
     return true;
 }
@@ -61,9 +59,9 @@ void recorder_destroy(Recorder *recorder) {
     if (recorder->lock >= 0) close(recorder->lock);
     config_destroy(recorder->stored);
     config_destroy(recorder->config);
-    origins_free(&recorder->origins);
+    init_copies_free(&recorder->copies);
     run_history_free(&recorder->history);
-    VEC_FREE(&recorder->ranking);
+    VEC_FREE(&recorder->best.scores);
     snapshot_free(&recorder->snapshot);
     free(recorder->history_text);
     free(recorder->events);
@@ -87,47 +85,7 @@ bool recorder_check(Recorder *recorder, Error *err) {
                                  recorder->has_steps ? recorder->stored : recorder->config,
                                  next_step(recorder), err) &&
            (!is_finished(recorder) ||
-            run_history_check_idle(history, &run->environment, recorder->saved_step, err));
-}
-
-/* Of the checkpoints and `unsaved_step`. Appends those of earlier series to `bests` as well. */
-static bool find_best(const Recorder *recorder, int *best, Ids *bests, int unsaved_step,
-                      Error *err) {
-    Ids steps = {0};
-    bool ok = checkpoint_store_list(&steps, recorder->run.options->dir, err);
-    if (unsaved_step) VEC_PUSH(&steps, unsaved_step);
-    *best = ranking_find_best(&recorder->ranking, &steps, bests);
-    VEC_FREE(&steps);
-    return ok;
-}
-
-/* `n_kept` is as run.keep. What was once the best stays, unless the ranking shows it beaten. */
-static void tidy(Recorder *recorder, int n_kept, bool is_idle) {
-    const char *run_dir = recorder->run.options->dir;
-    const Ranking *ranking = &recorder->ranking;
-    Ids bests = {0}, former = {0};
-    Error err;
-    int best = 0, linked = checkpoint_store_read_best(run_dir);
-    bool ok = find_best(recorder, &best, &bests, 0, &err);
-    bool is_unjudged =
-        linked && linked <= recorder->saved_step && !ranking_can_judge(ranking, linked);
-    if (is_unjudged && (is_idle || !best)) {
-        best = linked;
-        VEC_PUSH(&bests, linked);
-    }
-    if (ok && linked != best && (is_unjudged || ids_have(&bests, linked)))
-        ok = checkpoint_store_mark_former_best(run_dir, linked, &err);
-    if (ok && checkpoint_store_list_former_bests(&former, run_dir, &err)) {
-        for (size_t i = 0; i < former.n; i++)
-            if (!ranking_can_judge(ranking, former.items[i])) VEC_PUSH(&bests, former.items[i]);
-        if (recorder->linked_step != best) checkpoint_store_link_best(run_dir, best);
-        recorder->linked_step = best;
-        checkpoint_store_prune(run_dir, n_kept, &bests);
-    } else {
-        log_warning("best, and old checkpoints, stay as they are for now: %s", err.message);
-    }
-    VEC_FREE(&former);
-    VEC_FREE(&bests);
+            run_history_check_finished(history, &run->environment, recorder->saved_step, err));
 }
 
 /* The history comes first, as a run that has none yet takes its past from config.json. */
@@ -146,41 +104,43 @@ static bool write_settings(Recorder *recorder, Error *err) {
 bool recorder_begin(Recorder *recorder, Error *err) {
     const char *run_dir = recorder->run.options->dir;
     int step = recorder->saved_step;
-    if (!ranking_read(&recorder->ranking, &recorder->history, run_dir, step ? step : -1, err) ||
-        !checkpoint_store_clean(run_dir, err))
+    if (!best_tracker_read(&recorder->best, &recorder->history, run_dir, step ? step : -1, err) ||
+        !checkpoint_clean(run_dir, err))
         return false;
     if (is_finished(recorder)) {
-        tidy(recorder, 0, true); /* a kill may have come between the last save and its link */
+        /* A kill may have come between the last save and its link. */
+        best_tracker_link_and_prune(&recorder->best, step, 0, true);
         return true;
     }
     run_history_announce(&recorder->history, &recorder->run.environment);
-    if (!checkpoint_store_rewind(run_dir, step, err)) return false;
-    tidy(recorder, recorder->run.options->keep, false); /* first, as it may make room */
+    if (!checkpoint_rewind(run_dir, step, err)) return false;
+    /* First, as it may make room. */
+    best_tracker_link_and_prune(&recorder->best, step, recorder->run.options->keep, false);
     bool ok = run_folder_set_aside(run_dir, next_step(recorder), err) &&
-              origins_write(&recorder->origins, run_dir, err) && write_settings(recorder, err) &&
+              init_copies_write(&recorder->copies, run_dir, err) && write_settings(recorder, err) &&
               run_folder_begin_metrics(run_dir, err) &&
               tensorboard_begin(&recorder->events, run_dir, next_step(recorder), err);
-    origins_free(&recorder->origins);
+    init_copies_free(&recorder->copies);
     return ok;
 }
 
 static bool check_held(const Recorder *recorder, Error *err) {
-    return run_guard_check_held(recorder->lock, recorder->history_text, recorder->run.options->dir,
-                                err);
+    return run_folder_check_held(recorder->lock, recorder->history_text, recorder->run.options->dir,
+                                 err);
 }
 
 static bool save(Recorder *recorder, Error *err) {
     if (!check_held(recorder, err)) return false;
     if (recorder->failed_step == recorder->snapshot.step ||
-        !checkpoint_store_add(recorder->run.options->dir, &recorder->snapshot,
-                              &recorder->failure)) {
+        !checkpoint_save(recorder->run.options->dir, &recorder->snapshot, &recorder->failure)) {
         recorder->failed_step = recorder->snapshot.step;
         *err = recorder->failure;
         return false;
     }
     recorder->saved_step = recorder->snapshot.step;
     if (!check_held(recorder, err)) return false;
-    tidy(recorder, recorder->run.options->keep, false);
+    best_tracker_link_and_prune(&recorder->best, recorder->saved_step, recorder->run.options->keep,
+                                false);
     return true;
 }
 
@@ -192,17 +152,15 @@ bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text
     StepRecord record = {episodes, validation, state, metrics};
     bool ok = check_held(recorder, err) && tensorboard_add(recorder->events, step, metrics, err) &&
               run_folder_add(run->options->dir, step, &record, err);
-    if (ok) ranking_add(&recorder->ranking, &recorder->history, metrics);
+    if (ok) best_tracker_add(&recorder->best, metrics);
     if (!ok || step == 0) {
         cJSON_Delete(state);
         return ok;
     }
-    Ids bests = {0};
-    int best = 0;
+    bool is_best = false;
     ok = snapshot_take(&recorder->snapshot, &run->state, state, step, err) &&
-         (!validation->n || find_best(recorder, &best, &bests, step, err));
-    VEC_FREE(&bests);
-    return ok && (!(best == step || step_is_due(step, run->options->save_every, run->options)) ||
+         (!validation->n || best_tracker_is_best(&recorder->best, &is_best, step, err));
+    return ok && (!(is_best || step_is_due(step, run->options->save_every, run->options)) ||
                   save(recorder, err));
 }
 

@@ -6,8 +6,8 @@
 #ifndef RUN_RECORDER_H
 #define RUN_RECORDER_H
 #include "engine/run/checkpoint.h"
-#include "engine/run/inputs.h"
 #include "engine/run/run_config.h"
+#include "engine/run/run_history.h"
 
 /* What is recorded. It borrows all that it points to. */
 typedef struct {

@@ -1,6 +1,8 @@
 #include "engine/run/run_config.h"
 
 #include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/run/checkpoint.h"
 #include "engine/run/run_folder.h"
 
 #define ROWS_OF RunOptions
@@ -59,6 +61,115 @@ bool run_config_read(Config config, const char *run_dir, Error *err) {
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     bool ok = config_read(config, path, err);
     if (ok) run_config_rebase(config, config_text(config, "run.dir"), run_dir);
+    free(path);
+    return ok;
+}
+
+bool run_config_check_version(const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    cJSON *config = NULL;
+    bool ok = !json_read(&config, path, &(Error){0}) || config_check_version(config, err) ||
+              error_wrap(err, "%s", path);
+    cJSON_Delete(config);
+    free(path);
+    return ok;
+}
+
+/* Whether the folder holds this run */
+
+bool run_config_refuse(Config config, const char *key, Error *err) {
+    return error_set(err, "%s holds a run with another %s; give this one its own run.dir",
+                     config_text(config, "run.dir"), key);
+}
+
+static bool is_fixed(const char *key, Config config, bool has_checkpoint) {
+    /* The policy may move once a checkpoint has its fingerprint. */
+    if (text_equal(key, "model")) return !has_checkpoint;
+    /* For other environments, it says only where their worker is. */
+    if (text_equal(key, "env.command"))
+        return text_equal(config_text(config, "env.name"), "worker");
+    return config_traits(config, key) & KEY_FIXED;
+}
+
+static bool check_changes(Config now, Config before, bool has_checkpoint, Error *err) {
+    Strings changed = config_differences(now, before);
+    bool ok = true;
+    for (size_t i = 0; ok && i < changed.n; i++)
+        ok = !is_fixed(changed.items[i], now, has_checkpoint) ||
+             run_config_refuse(now, changed.items[i], err);
+    strings_free(&changed);
+    return ok;
+}
+
+/* A copy, so that the command which named the file still works if the job ends right now. */
+static bool keep_original(const char *config_path, Error *err) {
+    char *kept = text_format("%s.orig", config_path);
+    Text text = {0};
+    bool ok =
+        file_read(&text, config_path, SIZE_MAX, err) && file_write(kept, text.items, text.n, err);
+    if (ok) log_info("the run writes its own %s, so yours is now %s", config_path, kept);
+    VEC_FREE(&text);
+    free(kept);
+    return ok;
+}
+
+static bool has_records(const char *run_dir) {
+    return folder_has(run_dir, "episodes") || folder_has(run_dir, "skills");
+}
+
+static bool read_config(Config stored, bool *is_runs_own, const char *run_dir, Error *err) {
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    Text text = {0};
+    cJSON *json = NULL;
+    bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err) &&
+              ((json_parse(&json, text.items, text.n, err) && config_apply(stored, json, err)) ||
+               error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE, run_dir));
+    if (ok) run_config_rebase(stored, config_text(stored, "run.dir"), run_dir);
+    *is_runs_own = json_get(json, "version") != NULL;
+    VEC_FREE(&text);
+    free(path);
+    cJSON_Delete(json);
+    return ok;
+}
+
+bool run_config_read_stored(Config stored, bool *has_steps, const char *run_dir, Error *err) {
+    *has_steps = false;
+    if (!*run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) return true;
+    Ids steps = {0};
+    bool ok = checkpoint_list(&steps, run_dir, err), is_runs_own = false;
+    if (ok && (steps.n || has_records(run_dir))) {
+        ok = run_config_check_version(run_dir, err) && read_config(stored, has_steps, run_dir, err);
+    } else if (!read_config(stored, &is_runs_own, run_dir, &(Error){0}) || !is_runs_own) {
+        config_free(stored);
+        config_init(stored);
+    }
+    VEC_FREE(&steps);
+    return ok;
+}
+
+static bool check_config(Config config, const char *path, bool has_steps, bool has_checkpoint,
+                         Error *err) {
+    Config before = config_create_defaults(config);
+    bool is_runs_own = false,
+         ok = read_config(before, &is_runs_own, config_text(config, "run.dir"), err);
+    if (ok && !is_runs_own)
+        ok = keep_original(path, err);
+    else if (ok && has_steps)
+        ok = check_changes(config, before, has_checkpoint, err);
+    config_destroy(before);
+    return ok;
+}
+
+bool run_config_check(Config config, bool has_checkpoint, Error *err) {
+    const char *run_dir = config_text(config, "run.dir");
+    bool has_steps = has_checkpoint || has_records(run_dir);
+    if (!run_config_check_version(run_dir, err)) return false;
+    if (!folder_has(run_dir, RUN_CONFIG_FILE))
+        return has_checkpoint || !(has_steps || folder_has(run_dir, RUN_METRICS_FILE)) ||
+               error_set(err, "%s is not a run's folder: it has records but no " RUN_CONFIG_FILE,
+                         run_dir);
+    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    bool ok = check_config(config, path, has_steps, has_checkpoint, err);
     free(path);
     return ok;
 }

@@ -1,6 +1,8 @@
 #include "engine/run/run_folder.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,16 +18,6 @@ enum { STEP_DIGITS = 6 };
 
 char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix) {
     return text_format("%s/%s/" STEP_PREFIX "%0*d%s", run_dir, part, STEP_DIGITS, step, suffix);
-}
-
-bool run_folder_check_version(const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    cJSON *config = NULL;
-    bool ok = !json_read(&config, path, &(Error){0}) || config_check_version(config, err) ||
-              error_wrap(err, "%s", path);
-    cJSON_Delete(config);
-    free(path);
-    return ok;
 }
 
 /* -1 if the name is not a step's. */
@@ -127,14 +119,14 @@ typedef struct {
     int first_step;
     Text kept;
     bool has_dropped;
-} Sieve;
+} StepFilter;
 
-static void sift(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
-    Sieve *sieve = user;
-    if (json_number(metrics, "step", sieve->first_step) < sieve->first_step)
-        text_add_bytes(&sieve->kept, line, n_bytes);
+static void filter_line(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
+    StepFilter *filter = user;
+    if (json_number(metrics, "step", filter->first_step) < filter->first_step)
+        text_add_bytes(&filter->kept, line, n_bytes);
     else
-        sieve->has_dropped |= json_get(metrics, "step") != NULL;
+        filter->has_dropped |= json_get(metrics, "step") != NULL;
 }
 
 static char *name_aside(const char *run_dir) {
@@ -159,7 +151,7 @@ bool run_folder_vacate(const char *run_dir, const char *name, Error *err) {
 
 /* The metrics are cut last, so that a kill on the way loses nothing. */
 static bool move_aside(const char *run_dir, const Strings *names, const Text *kept,
-                       const Sieve *evals, int next_step, Error *err) {
+                       const StepFilter *evals, int next_step, Error *err) {
     char *aside = name_aside(run_dir);
     bool ok = make_part(run_dir, "replaced", err) &&
               (mkdir(aside, 0777) == 0 ||
@@ -184,21 +176,21 @@ static bool move_aside(const char *run_dir, const Strings *names, const Text *ke
 bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
     Strings names = {0};
     Text all = {0}, all_evals = {0};
-    Sieve sieve = {.first_step = next_step}, evals = sieve;
+    StepFilter filter = {.first_step = next_step}, evals = filter;
     bool ok = read_optional(&all, run_dir, RUN_METRICS_FILE, err) &&
               read_optional(&all_evals, run_dir, RUN_EVALS_FILE, err) &&
               list_records(&names, run_dir, next_step, err);
     size_t n_bytes = all.n;
-    visit_lines(&all, sift, &sieve);
-    visit_lines(&all_evals, sift, &evals);
-    if (ok && (names.n || evals.has_dropped || sieve.kept.n < n_bytes))
+    visit_lines(&all, filter_line, &filter);
+    visit_lines(&all_evals, filter_line, &evals);
+    if (ok && (names.n || evals.has_dropped || filter.kept.n < n_bytes))
         ok = tensorboard_list(&names, run_dir, next_step, err) &&
-             move_aside(run_dir, &names, &sieve.kept, &evals, next_step, err);
-    else if (ok && sieve.kept.n > n_bytes) /* an editor took the last line break */
-        ok = file_write_in(run_dir, RUN_METRICS_FILE, &sieve.kept, err);
+             move_aside(run_dir, &names, &filter.kept, &evals, next_step, err);
+    else if (ok && filter.kept.n > n_bytes) /* an editor took the last line break */
+        ok = file_write_in(run_dir, RUN_METRICS_FILE, &filter.kept, err);
     VEC_FREE(&evals.kept);
     VEC_FREE(&all_evals);
-    VEC_FREE(&sieve.kept);
+    VEC_FREE(&filter.kept);
     VEC_FREE(&all);
     strings_free(&names);
     return ok;
@@ -272,5 +264,59 @@ bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err) {
     bool ok = file_read_optional(&all, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
     visit_lines(&all, add_eval, evals);
     VEC_FREE(&all);
+    return ok;
+}
+
+/* The lock */
+
+/* NFS carries a lock between nodes only for a file that is open for writing. */
+static bool take_lock(int *lock, const char *run_dir, int flags, Error *err) {
+    char *path = path_join(run_dir, RUN_LOCK_FILE);
+    *lock = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
+    free(path);
+    if (*lock < 0)
+        return !(flags & O_CREAT) ||
+               error_set(err, "cannot write in %s: %s", run_dir, strerror(errno));
+    if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return true;
+    if (errno == EWOULDBLOCK) return error_set(err, "another twinroll is training in %s", run_dir);
+    if (flags & O_CREAT)
+        log_warning("nothing keeps a second job out of %s, which cannot be locked: %s", run_dir,
+                    strerror(errno));
+    return true;
+}
+
+bool run_folder_lock(int *lock, const char *run_dir, Error *err) {
+    *lock = -1;
+    return folder_make(run_dir, err) && take_lock(lock, run_dir, O_CREAT, err);
+}
+
+bool run_folder_check_free(const char *run_dir, Error *err) {
+    int lock = -1;
+    bool ok = take_lock(&lock, run_dir, 0, err);
+    if (lock >= 0) close(lock);
+    return ok;
+}
+
+/* The open lock keeps its inode from being reused. The history tells whether the folder was emptied
+ * or copied over, which may leave the lock in place. */
+bool run_folder_check_held(int lock, const char *history, const char *run_dir, Error *err) {
+    char *lock_path = path_join(run_dir, RUN_LOCK_FILE);
+    char *history_path = path_join(run_dir, RUN_HISTORY_FILE);
+    struct stat held, named;
+    Text text = {0};
+    bool is_read = (stat(lock_path, &named) == 0 ||
+                    error_set(err, "cannot read %s: %s", lock_path, strerror(errno))) &&
+                   file_read(&text, history_path, JSON_MAX_FILE_BYTES, err);
+    bool ok = is_read && fstat(lock, &held) == 0 && held.st_dev == named.st_dev &&
+              held.st_ino == named.st_ino && text_equal(text.items, history);
+    if (!ok &&
+        (is_read || !folder_has(run_dir, RUN_LOCK_FILE) || !folder_has(run_dir, RUN_HISTORY_FILE)))
+        error_set(err,
+                  "%s has been deleted, moved or replaced since this job began, so it stops and "
+                  "writes nothing there",
+                  run_dir);
+    VEC_FREE(&text);
+    free(history_path);
+    free(lock_path);
     return ok;
 }

@@ -1,16 +1,13 @@
-/* run_folder.h: what a run records in run.dir, checkpoints apart. */
+/* run_folder.h: what a run records in run.dir, checkpoints apart, and the lock on it. */
 #ifndef RUN_RUN_FOLDER_H
 #define RUN_RUN_FOLDER_H
-#include "engine/config/config.h"
+#include "engine/base/json.h"
 
 #define RUN_CONFIG_FILE "config.json"
 #define RUN_METRICS_FILE "metrics.jsonl"
 #define RUN_HISTORY_FILE "settings-history.jsonl"
 #define RUN_EVALS_FILE "evals.jsonl"
 #define RUN_LOCK_FILE ".lock"
-
-/* Fails only if the folder's config.json says that a later twinroll wrote it. */
-bool run_folder_check_version(const char *run_dir, Error *err);
 
 /* "RUN/part/step-000001suffix", for the caller to free. */
 char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix);
@@ -44,5 +41,15 @@ bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON 
                          Error *err);
 /* Appends each whole line, if there is such a file, to the list `evals`. */
 bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err);
+
+/* Makes run.dir and takes it for this process, until the caller closes *lock, which is otherwise
+ * -1. Fails if another process has it. */
+bool run_folder_lock(int *lock, const char *run_dir, Error *err);
+
+/* The same failure, early and cheaply, taking and making nothing. */
+bool run_folder_check_free(const char *run_dir, Error *err);
+
+/* Fails if run.dir is no longer the folder of `lock` and of this text of its history. */
+bool run_folder_check_held(int lock, const char *history, const char *run_dir, Error *err);
 
 #endif

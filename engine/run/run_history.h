@@ -1,10 +1,20 @@
 /* run_history.h: which settings and inputs each step of a run had.
  *
- * RUN/settings-history.jsonl has flat objects. The first holds every setting, and the digests of
- * inputs.h. Each later one holds what changed, and the first `step` to which that applied. */
+ * RUN/settings-history.jsonl has flat objects. The first holds every setting, and digests of what
+ * the run reads from outside its folder. Each later one holds what changed, and the first `step` to
+ * which that applied. */
 #ifndef RUN_RUN_HISTORY_H
 #define RUN_RUN_HISTORY_H
-#include "engine/run/inputs.h"
+#include "engine/config/config.h"
+#include "engine/rollout/env.h"
+
+/* What an environment reads. All borrowed. */
+typedef struct {
+    Env *env; /* or NULL */
+    const Strings *train_tasks, *validation_tasks;
+    const Strings *data; /* the files and folders that it may read */
+    const char *index;   /* a folder that it writes, perhaps among those */
+} EnvInputs;
 
 typedef struct {
     Config config; /* borrowed: the settings of this start, which give the keys' traits */
@@ -23,8 +33,8 @@ bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bo
                            Config stored, int next_step, Error *err);
 /* For a start with nothing left to train after `step`: refuses a setting of training that that step
  * did not have. */
-bool run_history_check_idle(const RunHistory *history, const EnvInputs *environment, int step,
-                            Error *err);
+bool run_history_check_finished(const RunHistory *history, const EnvInputs *environment, int step,
+                                Error *err);
 /* Says what has changed at this start. */
 void run_history_announce(const RunHistory *history, const EnvInputs *environment);
 /* The file's text, for the caller to free. */

@@ -70,7 +70,7 @@ static bool list_files(Strings *paths, const char *data, Error *err) {
         return true;
     }
     bool is_run = folder_has(data, RUN_METRICS_FILE) && folder_has(data, RUN_CONFIG_FILE);
-    if (is_run && !run_folder_check_version(data, err)) return false;
+    if (is_run && !run_config_check_version(data, err)) return false;
     char *folder = is_run ? path_join(data, "episodes") : alloc_string(data);
     Strings names = {0};
     bool ok = folder_list(&names, folder, err);

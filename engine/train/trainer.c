@@ -1,12 +1,12 @@
 #include "engine/train/trainer.h"
 
 #include "engine/base/log.h"
-#include "engine/run/checkpoint_store.h"
+#include "engine/run/best_checkpoint.h"
+#include "engine/run/checkpoint.h"
 #include "engine/run/progress.h"
-#include "engine/run/ranking.h"
 #include "engine/run/recorder.h"
-#include "engine/train/agreement.h"
 #include "engine/train/metrics.h"
+#include "engine/train/replicas.h"
 #include "engine/train/validate.h"
 
 struct Trainer {
@@ -24,7 +24,7 @@ static bool has_diverged(const Engine *engine) {
 
 static bool resume(const Trainer *trainer, const Run *run, Error *err) {
     const EngineOptions *options = trainer->context->options;
-    char *path = checkpoint_store_path(options->run.dir, trainer->saved_step);
+    char *path = checkpoint_path(options->run.dir, trainer->saved_step);
     bool goes_on = trainer->saved_step < options->run.steps;
     bool ok = checkpoint_resume(&run->state, path, config_text(run->config, "api.key_env"), err) &&
               (!goes_on || !has_diverged(trainer->context->engine) ||
@@ -55,8 +55,7 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
         !recorder_open(&trainer->recorder, &trainer->saved_step, &run, err))
         return false;
     cluster_broadcast(context->cluster, &trainer->saved_step, sizeof trainer->saved_step);
-    if ((trainer->saved_step && !resume(trainer, &run, err)) ||
-        !agreement_check_state(context, err))
+    if ((trainer->saved_step && !resume(trainer, &run, err)) || !replicas_check_state(context, err))
         return false;
     if (!trainer->recorder) return true;
     if (!recorder_check(trainer->recorder, err)) return false;
@@ -85,7 +84,7 @@ static bool train(const RolloutContext *context, Algorithm *algorithm, Text *epi
     Device *device = context->engine->decoder->device;
     PhaseTimes earlier = device->queue.read_phases(device);
     if (!algorithm->step(algorithm, episodes, metrics, step, err) ||
-        !check_not_diverged(context, err) || !agreement_check_state(context, err))
+        !check_not_diverged(context, err) || !replicas_check_state(context, err))
         return error_wrap(err, "in step %d", step);
     metrics_add_ranks(metrics, context->engine, before);
     metrics_add_phases(metrics, device, &earlier);
@@ -145,6 +144,6 @@ bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
         return false;
     }
     if (trainer->recorder)
-        ranking_warn_of_no_gain(trainer->config, trainer->context->options->run.dir, 0);
+        best_warn_of_no_gain(trainer->config, trainer->context->options->run.dir, 0);
     return true;
 }

@@ -1,7 +1,7 @@
 /* When a run is said to be going wrong, on series of metrics. */
 #include <math.h>
 
-#include "engine/run/health.h"
+#include "engine/run/progress.h"
 #include "tests/engine/rig.h"
 
 #define SERIES(...) (double[]){__VA_ARGS__}, COUNT_OF(((double[]){__VA_ARGS__}))
@@ -17,7 +17,7 @@ static void expect_warnings(const char *expected, const char *words, const char 
         cJSON_AddNumberToObject(metrics, "train/success", success);
         if (!isnan(values[i])) cJSON_AddNumberToObject(metrics, key, values[i]);
         Strings warnings = {0};
-        health_note(&health, metrics, expected[i] == 'r' ? NULL : &warnings);
+        health_check(&health, metrics, expected[i] == 'r' ? NULL : &warnings);
         assert_int_equal(warnings.n, expected[i] == '!');
         if (warnings.n) assert_non_null(strstr(warnings.items[0], words));
         strings_free(&warnings);

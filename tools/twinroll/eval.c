@@ -1,23 +1,91 @@
 /* eval.c: `twinroll eval`. A run is judged at its newest checkpoint, and a config untrained. */
 #include <libgen.h>
+#include <math.h>
 
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"
-#include "engine/run/checkpoint_store.h"
-#include "engine/run/result_table.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"
-#include "engine/train/agreement.h"
 #include "engine/train/metrics.h"
+#include "engine/train/replicas.h"
 #include "engine/train/validate.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"
-#include "tools/twinroll/shared/output_file.h"
 #include "tools/twinroll/shared/redaction.h"
 #include "tools/twinroll/shared/wiring.h"
+
+/* The table on stderr, with a row for each kind of task */
+
+#define TASKS_KEY "val/tasks"
+
+enum { CELL_WIDTH = 28 };
+
+typedef struct {
+    const char *figure, *title;
+    double scale;
+    bool needs_memory;
+    const char *unless; /* a figure that makes the column needless, or NULL */
+} Column;
+
+static const Column COLUMNS[] = {{"success", "success, %", 100, false, NULL},
+                                 {"success_no_memory", "without memory", 100, true, NULL},
+                                 {"reward", "reward", 1, false, "val/success"},
+                                 {"reward_no_memory", "without memory", 1, true, "val/success"},
+                                 {"score", "score", 1, false, NULL},
+                                 {"score_no_memory", "without memory", 1, true, NULL}};
+
+/* `suffix` is empty or "/KIND". */
+static double look_up(const cJSON *metrics, const Column *column, const char *bound,
+                      const char *suffix) {
+    char *key = text_format("val/%s%s%s", column->figure, bound, suffix);
+    double value = column->scale * json_number(metrics, key, NAN);
+    free(key);
+    return value;
+}
+
+static bool is_shown(const cJSON *metrics, const Column *column, bool has_memory) {
+    if (column->unless && json_get(metrics, column->unless)) return false;
+    return (has_memory || !column->needs_memory) && !isnan(look_up(metrics, column, "", ""));
+}
+
+static void add_cell(Text *table, const cJSON *metrics, const Column *column, const char *suffix) {
+    double value = look_up(metrics, column, "", suffix),
+           low = look_up(metrics, column, "_low", suffix);
+    int n_decimals = column->unless ? 3 : 1; /* a reward may be on any scale */
+    Text cell = {0};
+    isnan(value) ? text_add(&cell, "-") : text_addf(&cell, "%.*f", n_decimals, value);
+    if (!isnan(low))
+        text_addf(&cell, " (%.*f to %.*f)", n_decimals, low, n_decimals,
+                  look_up(metrics, column, "_high", suffix));
+    text_addf(table, " %*s", CELL_WIDTH - 1, cell.items);
+    VEC_FREE(&cell);
+}
+
+static void add_row(Text *table, const cJSON *metrics, const cJSON *tasks, bool has_memory) {
+    const char *suffix = tasks->string + strlen(TASKS_KEY);
+    text_addf(table, "\n%-16s %5d", *suffix ? suffix + 1 : "all", tasks->valueint);
+    for (const Column *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
+        if (is_shown(metrics, column, has_memory)) add_cell(table, metrics, column, suffix);
+}
+
+static void show_table(const cJSON *metrics, bool has_memory) {
+    Text table = {0};
+    text_addf(&table, "%-16s %5s", "kind", "tasks");
+    for (const Column *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
+        if (is_shown(metrics, column, has_memory))
+            text_addf(&table, "%*s", CELL_WIDTH, column->title);
+    for (const cJSON *figure = metrics->child; figure; figure = figure->next)
+        if (text_starts_with(figure->string, TASKS_KEY "/"))
+            add_row(&table, metrics, figure, has_memory);
+    add_row(&table, metrics, json_get(metrics, TASKS_KEY), has_memory);
+    log_info("%s\nIntervals are 95%%.", table.items);
+    VEC_FREE(&table);
+}
+
+/* What is evaluated */
 
 typedef struct {
     Settings settings;
@@ -25,27 +93,27 @@ typedef struct {
     cJSON *overrides;           /* of the run's settings, by dotted key */
     const char *episodes_path;  /* NULL unless given */
     bool has_own_memory;        /* the checkpoint's */
-} Subject;
+} EvalTarget;
 
 /* The checkpoint's adapter and memory take the place of those that the run started from. How many
  * GPUs it was trained on, and where, says nothing of this machine. */
-static bool read_trained(Subject *subject, const char *folder, Error *err) {
-    if (!checkpoint_find(&subject->checkpoint, folder, false, err)) return false;
-    if (!subject->checkpoint.path)
+static bool read_trained(EvalTarget *target, const char *folder, Error *err) {
+    if (!checkpoint_find(&target->checkpoint, folder, false, err)) return false;
+    if (!target->checkpoint.path)
         return error_set(err, "%s is no checkpoint, and holds none", folder);
-    const char *run_dir = subject->checkpoint.run_dir;
+    const char *run_dir = target->checkpoint.run_dir;
     if (!run_dir || !folder_has(run_dir, RUN_CONFIG_FILE))
         return error_set(err,
                          "the run's " RUN_CONFIG_FILE
                          " is missing for %s; try eval CONFIG lora.init=%s "
                          "skills.init=%s/" CHECKPOINT_MEMORY_FILE,
-                         folder, subject->checkpoint.path, subject->checkpoint.path);
-    char *adapter = text_format("lora.init=%s", subject->checkpoint.path);
+                         folder, target->checkpoint.path, target->checkpoint.path);
+    char *adapter = text_format("lora.init=%s", target->checkpoint.path);
     char *place = text_format("run.dir=%s", run_dir);
-    char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, subject->checkpoint.path);
+    char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, target->checkpoint.path);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
-    bool ok = run_config_read(settings_config(&subject->settings), run_dir, err) &&
-              args_override(&subject->settings, COUNT_OF(overrides), overrides, err);
+    bool ok = run_config_read(settings_config(&target->settings), run_dir, err) &&
+              args_override(&target->settings, COUNT_OF(overrides), overrides, err);
     free(memory);
     free(place);
     free(adapter);
@@ -75,28 +143,28 @@ static cJSON *list_overrides(const Settings *settings, const Args *args) {
 }
 
 /* The command line may name another memory, or none. Only a frozen one must stay in skills.init. */
-static bool override_trained(Subject *subject, const Args *args, Error *err) {
-    Settings *settings = &subject->settings;
+static bool override_trained(EvalTarget *target, const Args *args, Error *err) {
+    Settings *settings = &target->settings;
     char *own = alloc_string(settings->method.memory.init);
     bool ok = args_apply(settings, args, 1, err);
-    if (ok) subject->overrides = list_overrides(settings, args);
-    subject->has_own_memory = text_equal(settings->method.memory.init, own);
-    if (subject->has_own_memory && !settings->method.memory.frozen)
+    if (ok) target->overrides = list_overrides(settings, args);
+    target->has_own_memory = text_equal(settings->method.memory.init, own);
+    if (target->has_own_memory && !settings->method.memory.frozen)
         *settings->method.memory.init = '\0';
     free(own);
     return ok;
 }
 
-static bool read_subject(Subject *subject, const Args *args, Error *err) {
-    subject->episodes_path = args_option(args, "--episodes");
+static bool read_target(EvalTarget *target, const Args *args, Error *err) {
+    target->episodes_path = args_option(args, "--episodes");
     if (args->n_operands == 0 || !path_is_folder(args->operands[0]))
-        return args_read_settings(&subject->settings, args, err) &&
-               args_find_adapter(&subject->settings, err);
-    settings_init(&subject->settings);
-    if (!read_trained(subject, args->operands[0], err) || !override_trained(subject, args, err))
+        return args_read_settings(&target->settings, args, err) &&
+               args_find_adapter(&target->settings, err);
+    settings_init(&target->settings);
+    if (!read_trained(target, args->operands[0], err) || !override_trained(target, args, err))
         return false;
-    return text_equal(subject->settings.engine.policy.lora_init, subject->checkpoint.path) ||
-           args_find_adapter(&subject->settings, err);
+    return text_equal(target->settings.engine.policy.lora_init, target->checkpoint.path) ||
+           args_find_adapter(&target->settings, err);
 }
 
 static bool check_episode(void *user, const cJSON *json, size_t line, Error *err) {
@@ -117,39 +185,39 @@ static bool is_earlier_output(const char *path) {
 }
 
 /* Rank 0 alone writes. */
-static bool check_files(const Subject *subject, Error *err) {
+static bool check_files(const EvalTarget *target, Error *err) {
     static const OutputKind LOG = {"--episodes", "an episode log outside a run's records",
                                    is_earlier_output};
-    return !subject->episodes_path || output_file_check(subject->episodes_path, &LOG, err);
+    return !target->episodes_path || output_file_check(target->episodes_path, &LOG, err);
 }
 
 /* Another adapter, named on the command line, may have another base. */
-static bool check_models(const Subject *subject, Error *err) {
-    const Settings *settings = &subject->settings;
-    return !subject->checkpoint.path ||
-           !text_equal(settings->engine.policy.lora_init, subject->checkpoint.path) ||
-           run_history_check_models(subject->checkpoint.run_dir, settings_config(settings), err);
+static bool check_models(const EvalTarget *target, Error *err) {
+    const Settings *settings = &target->settings;
+    return !target->checkpoint.path ||
+           !text_equal(settings->engine.policy.lora_init, target->checkpoint.path) ||
+           run_history_check_models(target->checkpoint.run_dir, settings_config(settings), err);
 }
 
-static bool has_own_environment(const Subject *subject) {
-    return subject->checkpoint.path && !json_get(subject->overrides, "env.name") &&
-           !json_get(subject->overrides, "env.class") &&
-           !json_get(subject->overrides, "env.command") &&
-           !json_get(subject->overrides, "env.options");
+static bool has_own_environment(const EvalTarget *target) {
+    return target->checkpoint.path && !json_get(target->overrides, "env.name") &&
+           !json_get(target->overrides, "env.class") &&
+           !json_get(target->overrides, "env.command") &&
+           !json_get(target->overrides, "env.options");
 }
 
-static bool open_subject(Wiring *wiring, const Subject *subject, Cluster *cluster, Error *err) {
+static bool open_target(Wiring *wiring, const EvalTarget *target, Cluster *cluster, Error *err) {
     bool checks = cluster_rank(cluster) == 0;
-    return (!checks || check_files(subject, err)) &&
-           wiring_open(wiring, &subject->settings, cluster, PURPOSE_EVALUATE, err) &&
-           (!checks || check_models(subject, err)) &&
-           (!has_own_environment(subject) ||
+    return (!checks || check_files(target, err)) &&
+           wiring_open(wiring, &target->settings, cluster, PURPOSE_EVALUATE, err) &&
+           (!checks || check_models(target, err)) &&
+           (!has_own_environment(target) ||
             checkpoint_load_success_signals(&wiring->context.engine->success_signals,
-                                            subject->checkpoint.path, err)) &&
-           (!subject->has_own_memory ||
-            checkpoint_load_memory(wiring->context.memory, subject->checkpoint.path,
+                                            target->checkpoint.path, err)) &&
+           (!target->has_own_memory ||
+            checkpoint_load_memory(wiring->context.memory, target->checkpoint.path,
                                    wiring->run.key_env, err)) &&
-           agreement_check_state(&wiring->context, err);
+           replicas_check_state(&wiring->context, err);
 }
 
 static bool check_trials(const RolloutContext *context, const Settings *settings, Error *err) {
@@ -166,16 +234,16 @@ static bool check_trials(const RolloutContext *context, const Settings *settings
                      settings->engine.eval.trials);
 }
 
-static bool report(const cJSON *metrics, const RolloutContext *context, const Subject *subject,
+static bool report(const cJSON *metrics, const RolloutContext *context, const EvalTarget *target,
                    int trial, Error *err) {
     if (!validate_check_scored(metrics, err)) return false;
     Error cause;
-    if (subject->checkpoint.run_dir &&
-        !run_folder_add_eval(subject->checkpoint.run_dir, metrics, subject->overrides, &cause))
+    if (target->checkpoint.run_dir &&
+        !run_folder_add_eval(target->checkpoint.run_dir, metrics, target->overrides, &cause))
         log_warning("the report will not have this result: %s", cause.message);
     int n_trials = context->options->eval.trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);
-    result_table_show(metrics, context->memory);
+    show_table(metrics, context->memory);
     if (trial == n_trials && json_number(metrics, "val/retrieved", 1) == 0)
         log_warning("no turn saw the memory: it is empty, or %s.min_similarity is too high",
                     context->memory->adapts ? "tips" : "skills");
@@ -193,35 +261,35 @@ static void add_episodes(Text *log, const Text *lines, int trial, int n_trials) 
 }
 
 /* The episodes are written even if errors took most of them, since they show why. */
-static bool run_trials(const RolloutContext *context, const Subject *subject, Error *err) {
+static bool run_trials(const RolloutContext *context, const EvalTarget *target, Error *err) {
     int n_trials = context->options->eval.trials;
     bool ok = true, writes = cluster_rank(context->cluster) == 0;
     Text log = {0};
     for (int trial = 1; ok && trial <= n_trials; trial++) {
-        cJSON *metrics = metrics_create(subject->checkpoint.step);
+        cJSON *metrics = metrics_create(target->checkpoint.step);
         if (n_trials > 1) metrics_add(metrics, "trial", trial);
         Text episodes = {0};
         ok = validate_trial(context, &episodes, metrics, trial, n_trials, err);
-        if (ok && writes && subject->episodes_path) add_episodes(&log, &episodes, trial, n_trials);
-        ok = ok && (!writes || report(metrics, context, subject, trial, err));
+        if (ok && writes && target->episodes_path) add_episodes(&log, &episodes, trial, n_trials);
+        ok = ok && (!writes || report(metrics, context, target, trial, err));
         VEC_FREE(&episodes);
         cJSON_Delete(metrics);
     }
-    if (log.n && !file_write(subject->episodes_path, log.items, log.n, err)) ok = false;
+    if (log.n && !file_write(target->episodes_path, log.items, log.n, err)) ok = false;
     VEC_FREE(&log);
     return ok;
 }
 
-static int evaluate(const Launch *launch, const Subject *subject) {
+static int evaluate(const Launch *launch, const EvalTarget *target) {
     Wiring wiring = {0};
     Error err;
     int status = STATUS_DONE;
-    if (!open_subject(&wiring, subject, launch->cluster, &err) ||
-        !check_trials(&wiring.context, &subject->settings, &err)) {
+    if (!open_target(&wiring, target, launch->cluster, &err) ||
+        !check_trials(&wiring.context, &target->settings, &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
         wiring_announce(&wiring);
-        if (!run_trials(&wiring.context, subject, &err))
+        if (!run_trials(&wiring.context, target, &err))
             status = launch_fail(launch, STATUS_FAILED, &err);
     }
     wiring_close(&wiring);
@@ -229,17 +297,17 @@ static int evaluate(const Launch *launch, const Subject *subject) {
 }
 
 static int command_eval(const Args *args) {
-    Subject subject = {0};
+    EvalTarget target = {0};
     Launch launch = {0};
     Error err;
-    int status = read_subject(&subject, args, &err) ? launch_open(&launch, &subject.settings, false)
-                                                    : command_fail(STATUS_BAD_INPUT, &err);
-    if (status == STATUS_DONE) status = evaluate(&launch, &subject);
+    int status = read_target(&target, args, &err) ? launch_open(&launch, &target.settings, false)
+                                                  : command_fail(STATUS_BAD_INPUT, &err);
+    if (status == STATUS_DONE) status = evaluate(&launch, &target);
     status = launch_close(&launch, status);
-    settings_free(&subject.settings);
-    free(subject.checkpoint.path);
-    free(subject.checkpoint.run_dir);
-    cJSON_Delete(subject.overrides);
+    settings_free(&target.settings);
+    free(target.checkpoint.path);
+    free(target.checkpoint.run_dir);
+    cJSON_Delete(target.overrides);
     return status;
 }
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "engine/base/files.h"
-#include "engine/run/checkpoint_store.h"
+#include "engine/run/checkpoint.h"
 #include "engine/run/recorder.h"
 
 enum { ARRAYS_PER_CHECKPOINT = 3 /* the adapter and AdamW's moments */, BYTES_PER_TOKEN = 4 };
@@ -51,7 +51,7 @@ static int count_checkpoints(const Settings *settings, int saved_step) {
                    step_is_due(step, settings->engine.eval.every, &settings->engine.run);
     if (!settings->engine.run.keep) return n_saves;
     Ids steps = {0};
-    checkpoint_store_list(&steps, settings->engine.run.dir, &(Error){0});
+    checkpoint_list(&steps, settings->engine.run.dir, &(Error){0});
     int n_more = settings->engine.run.keep + (settings->engine.eval.every > 0) - (int)steps.n;
     VEC_FREE(&steps);
     return MIN(n_saves, MAX(n_more, 0) + 1);

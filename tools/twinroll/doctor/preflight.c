@@ -2,9 +2,9 @@
 
 #include "engine/base/files.h"
 #include "engine/model/formats/peft.h"
-#include "engine/run/checkpoint_store.h"
+#include "engine/run/checkpoint.h"
+#include "engine/run/run_config.h"
 #include "engine/run/run_folder.h"
-#include "engine/run/run_guard.h"
 #include "engine/run/run_history.h"
 #include "engine/train/engine.h"
 #include "envs/search/retriever.h"
@@ -124,7 +124,7 @@ static void check_search_server(const Preflight *self) {
     report(self, "search.url", trial.ok, "its server answered a query", &trial.err);
 }
 
-/* run_guard_check would copy such a file aside, and compare nothing with it. */
+/* run_config_check would copy such a file aside, and compare nothing with it. */
 static bool has_users_config(const char *run_dir) {
     cJSON *config = NULL;
     bool has = json_read_in(&config, run_dir, RUN_CONFIG_FILE, &(Error){0}) &&
@@ -142,8 +142,8 @@ static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
     if (adapter) policy->lora_rank = adapter->rank, policy->lora_alpha = adapter->alpha;
     if (policy->lora_alpha == 0) policy->lora_alpha = policy->lora_rank;
     Config config = settings_config(&resolved);
-    char *checkpoint = checkpoint_store_path(run_dir, saved_step);
-    bool ok = run_guard_check(config, saved_step > 0, err) &&
+    char *checkpoint = checkpoint_path(run_dir, saved_step);
+    bool ok = run_config_check(config, saved_step > 0, err) &&
               (!saved_step || try_adapter(adapter, checkpoint, err)) &&
               (!saved_step || !adapter || run_history_check_models(run_dir, config, err));
     free(checkpoint);
@@ -156,8 +156,8 @@ static void check_run_folder(const Preflight *self) {
     int step = 0;
     Error err;
     bool ok = (*run_dir || error_set(&err, "run.dir is empty: name a folder for the run")) &&
-              run_guard_check_free(run_dir, &err) && checkpoint_store_find(&step, run_dir, &err) &&
-              check_same_run(self, step, &err);
+              run_folder_check_free(run_dir, &err) &&
+              checkpoint_find_newest(&step, run_dir, &err) && check_same_run(self, step, &err);
     char *summary = step ? text_format("%s, with step %d of %d saved", run_dir, step,
                                        settings->engine.run.steps)
                          : text_format("%s, from the start", run_dir);

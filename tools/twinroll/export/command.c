@@ -2,8 +2,8 @@
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "engine/model/formats/peft.h"
+#include "engine/run/best_checkpoint.h"
 #include "engine/run/checkpoint.h"
-#include "engine/run/ranking.h"
 #include "tools/twinroll/export/card.h"
 #include "tools/twinroll/export/copies.h"
 #include "tools/twinroll/export/generation.h"
@@ -39,7 +39,7 @@ static bool read_options(Options *options, const Args *args, Error *err) {
 
 static void announce(const Trained *trained, const Options *options) {
     log_info("Exporting step %d of %s.", trained->step, options->run);
-    ranking_warn_of_no_gain(settings_config(&trained->settings), trained->run_dir, trained->step);
+    best_warn_of_no_gain(settings_config(&trained->settings), trained->run_dir, trained->step);
     if (!trained->best_step || trained->best_step == trained->step) return;
     char *best =
         path_join(checkpoint_is_one(options->run) ? trained->run_dir : options->run, "best");

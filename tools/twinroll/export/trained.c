@@ -2,7 +2,6 @@
 
 #include "engine/model/formats/peft.h"
 #include "engine/run/checkpoint.h"
-#include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"
 #include "skillbank/methods.h"

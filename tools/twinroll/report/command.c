@@ -6,13 +6,12 @@
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "engine/base/string_map.h"
-#include "engine/run/ranking.h"
+#include "engine/run/best_checkpoint.h"
 #include "engine/run/run_folder.h"
 #include "tools/twinroll/report/listing.h"
 #include "tools/twinroll/report/page.h"
 #include "tools/twinroll/report/pairs.h"
 #include "tools/twinroll/shared/commands.h"
-#include "tools/twinroll/shared/output_file.h"
 #include "tools/twinroll/shared/settings.h"
 
 typedef struct {
@@ -68,7 +67,7 @@ enum { N_SAMPLED_STEPS = 4 };
 
 static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redaction *redaction,
                          Error *err) {
-    if (!run_folder_check_version(run_dir, err)) return false;
+    if (!run_config_check_version(run_dir, err)) return false;
     char *path = path_join(run_dir, RUN_CONFIG_FILE);
     Settings settings;
     settings_init(&settings);
@@ -138,8 +137,8 @@ static void add_pairs(cJSON *run, const Listing *newest, const Ids *skill_steps,
 
 static void add_best_step(cJSON *run, const char *run_dir) {
     Config keys = settings_config(&(Settings){0});
-    cJSON_AddNumberToObject(run, "bestStep", ranking_best_step(keys, run_dir));
-    char *no_gain = ranking_explain_no_gain(keys, run_dir, 0);
+    cJSON_AddNumberToObject(run, "bestStep", best_find_step(keys, run_dir));
+    char *no_gain = best_explain_no_gain(keys, run_dir, 0);
     if (no_gain) cJSON_AddStringToObject(run, "noGain", no_gain);
     free(no_gain);
 }

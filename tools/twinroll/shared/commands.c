@@ -3,12 +3,14 @@
 #include <assert.h>
 #include <errno.h>
 #include <getopt.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "engine/base/checksums.h"
 #include "engine/base/files.h"
 #include "engine/base/log.h"
-#include "engine/run/checkpoint_store.h"
+#include "engine/run/checkpoint.h"
 
 int command_fail(int status, const Error *err) {
     log_error("%s", err->message);
@@ -143,5 +145,22 @@ bool print_json_line(const cJSON *json, Error *err) {
     puts(line);
     bool ok = flush_stdout(err);
     free(line);
+    return ok;
+}
+
+bool output_file_check(const char *path, const OutputKind *kind, Error *err) {
+    if (!*path) return error_set(err, "%s needs a value", kind->option);
+    struct stat status;
+    if (lstat(path, &status) == 0)
+        return (S_ISREG(status.st_mode) && kind->is_one(path)) ||
+               error_set(err, "%s exists and is not %s; name another file with %s", path,
+                         kind->noun, kind->option);
+    if (text_ends_with(path, "/"))
+        return error_set(err, "%s needs a file, not %s", kind->option, path);
+    char *copy = alloc_string(path);
+    const char *folder = dirname(copy);
+    bool ok = path_is_folder(folder) ||
+              error_set(err, "cannot write %s: there is no folder %s", path, folder);
+    free(copy);
     return ok;
 }

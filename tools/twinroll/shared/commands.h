@@ -65,4 +65,14 @@ bool flush_stdout(Error *err);
 /* Prints a line of JSON to stdout at once. */
 bool print_json_line(const cJSON *json, Error *err);
 
+/* A file that the user names for a command to write. */
+typedef struct {
+    const char *option; /* that names it */
+    const char *noun;   /* such as "a report" */
+    bool (*is_one)(const char *path);
+} OutputKind;
+
+/* Fails unless `path` is new in a folder that exists, or is a plain file of that kind. */
+bool output_file_check(const char *path, const OutputKind *kind, Error *err);
+
 #endif

@@ -1,8 +1,9 @@
 #include "tools/twinroll/shared/launch.h"
 
 #include "engine/base/log.h"
-#include "engine/run/run_guard.h"
-#include "engine/train/agreement.h"
+#include "engine/run/run_config.h"
+#include "engine/run/run_folder.h"
+#include "engine/train/replicas.h"
 #include "tools/twinroll/shared/commands.h"
 
 static bool place(Placement *placement, const Settings *settings, Error *err) {
@@ -28,8 +29,8 @@ int launch_open(Launch *launch, const Settings *settings, bool trains) {
         !cluster_join(&launch->cluster, placement, launch->watchdog, &settings->engine.cluster,
                       settings->engine.run.dir, &err))
         return command_fail(STATUS_FAILED, &err);
-    if (!agreement_check_settings(launch->cluster, settings_config(settings), &err) ||
-        (trains && placement->rank == 0 && !run_guard_check_free(settings->engine.run.dir, &err)))
+    if (!replicas_check_settings(launch->cluster, settings_config(settings), &err) ||
+        (trains && placement->rank == 0 && !run_folder_check_free(settings->engine.run.dir, &err)))
         return launch_fail(launch, STATUS_BAD_INPUT, &err);
     return STATUS_DONE;
 }

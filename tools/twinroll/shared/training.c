@@ -5,9 +5,9 @@
 #include "engine/base/files.h"
 #include "engine/base/http.h"
 #include "engine/base/log.h"
-#include "engine/run/origins.h"
+#include "engine/run/init_copies.h"
+#include "engine/run/run_config.h"
 #include "engine/run/run_folder.h"
-#include "engine/run/run_guard.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/shared/commands.h"
 
@@ -51,9 +51,10 @@ static bool inherit(Settings *settings, const Settings *stored, const cJSON *con
     bool ok = config_apply(settings_config(settings), kept, err) &&
               apply_command(settings, config, args, err);
     run_config_rebase(settings_config(settings), stored->engine.run.dir, settings->engine.run.dir);
-    ok = ok && origins_redirect(settings_config(settings), settings_config(stored),
-                                settings->engine.update.kl > 0 && stored->method.kind != METHOD_SFT,
-                                method_embeds(&stored->method), err);
+    ok = ok &&
+         init_copies_redirect(settings_config(settings), settings_config(stored),
+                              settings->engine.update.kl > 0 && stored->method.kind != METHOD_SFT,
+                              method_embeds(&stored->method), err);
     cJSON_Delete(kept);
     return ok;
 }
@@ -66,12 +67,12 @@ bool training_read_settings(Settings *settings, const Args *args, Error *err) {
     bool has_steps = false;
     bool ok = args_read_config(settings, &config, args, err) &&
               apply_command(settings, config, args, err) &&
-              run_guard_read_stored(settings_config(&stored), &has_steps, settings->engine.run.dir,
-                                    err) &&
+              run_config_read_stored(settings_config(&stored), &has_steps, settings->engine.run.dir,
+                                     err) &&
               (!has_steps || inherit(settings, &stored, config, args, err));
     if (ok && !has_steps)
-        origins_recover(settings_config(settings), settings_config(&stored),
-                        method_embeds(&stored.method));
+        init_copies_recover(settings_config(settings), settings_config(&stored),
+                            method_embeds(&stored.method));
     ok = ok && check_search_url(settings, err) && args_find_adapter(settings, err);
     cJSON_Delete(config);
     settings_free(&stored);

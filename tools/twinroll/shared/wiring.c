@@ -4,7 +4,7 @@
 #include "engine/base/log.h"
 #include "engine/cluster/devices.h"
 #include "engine/rollout/rollout_loop.h"
-#include "engine/train/agreement.h"
+#include "engine/train/replicas.h"
 #include "engine/train/validate.h"
 #include "envs/envs.h"
 #include "skillbank/methods.h"
@@ -42,7 +42,7 @@ static bool open_environment(Wiring *wiring, bool trains, Error *err) {
     bool ok =
         (!trains || env->list_tasks(env, &context->train_tasks, SPLIT_TRAIN, err)) &&
         (!validates || env->list_tasks(env, &context->validation_tasks, SPLIT_VALIDATION, err)) &&
-        agreement_check_tasks(context, err);
+        replicas_check_tasks(context, err);
     if (ok && cluster_rank(context->cluster) == 0) validate_warn_of_overlap(context);
     return ok;
 }

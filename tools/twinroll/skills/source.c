@@ -2,7 +2,6 @@
 
 #include "engine/base/files.h"
 #include "engine/run/checkpoint.h"
-#include "engine/run/checkpoint_store.h"
 #include "engine/run/run_folder.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/memory_file.h"

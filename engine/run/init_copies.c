@@ -1,11 +1,11 @@
-#include "engine/run/origins.h"
+#include "engine/run/init_copies.h"
 
 #include "engine/base/checksums.h"
 #include "engine/base/files.h"
 #include "engine/model/formats/peft.h"
-#include "engine/run/checkpoint_store.h"
+#include "engine/run/checkpoint.h"
+#include "engine/run/run_config.h"
 #include "engine/run/run_folder.h"
-#include "engine/run/run_guard.h"
 
 #define ADAPTER_COPY "lora.init"
 #define MEMORY_COPY "skills.init.json"
@@ -19,7 +19,7 @@ static bool is_copy(const char *path, const char *run_dir, const char *name) {
     return is;
 }
 
-void origins_name(Config recorded, Config stored, bool has_steps) {
+void init_copies_name_originals(Config recorded, Config stored, bool has_steps) {
     const char *run_dir = config_text(recorded, "run.dir");
     if (has_steps || (*config_text(stored, "lora.init") &&
                       is_copy(config_text(recorded, "lora.init"), run_dir, ADAPTER_COPY)))
@@ -35,27 +35,27 @@ static bool needs_copy(const char *path, const char *original, const char *run_d
     return *path && text_equal(path, original) && !is_copy(path, run_dir, name);
 }
 
-Origins origins_take(const TrainState *state, Config used, Config recorded) {
+InitCopies init_copies_take(const TrainState *state, Config used, Config recorded) {
 
     const Adapter *adapter = state->optimiser->adapter;
-    Origins origins = {.adapter = adapter};
+    InitCopies copies = {.adapter = adapter};
     if (needs_copy(config_text(used, "lora.init"), config_text(recorded, "lora.init"),
                    config_text(used, "run.dir"), ADAPTER_COPY)) {
-        origins.params = NEW_ARRAY(float, adapter->n_params);
-        adapter_download(adapter, origins.params, adapter->params);
+        copies.params = NEW_ARRAY(float, adapter->n_params);
+        adapter_download(adapter, copies.params, adapter->params);
     }
     if (state->memory &&
         needs_copy(config_text(used, "skills.init"), config_text(recorded, "skills.init"),
                    config_text(used, "run.dir"), MEMORY_COPY))
-        origins.memory = state->memory->save(state->memory);
-    return origins;
+        copies.memory = state->memory->save(state->memory);
+    return copies;
 }
 
-static bool write_adapter(const Origins *origins, const char *run_dir, Error *err) {
+static bool write_adapter(const InitCopies *copies, const char *run_dir, Error *err) {
     char *path = path_join(run_dir, ADAPTER_COPY),
          *scratch = path_join(run_dir, "." ADAPTER_COPY ".partial");
     bool ok = path_remove(scratch, err) && folder_make(scratch, err) &&
-              peft_save(origins->adapter, origins->params, scratch, err) &&
+              peft_save(copies->adapter, copies->params, scratch, err) &&
               checksums_write(scratch, err) && run_folder_vacate(run_dir, ADAPTER_COPY, err) &&
               path_rename(scratch, path, err);
     if (!ok) path_remove(scratch, &(Error){0});
@@ -64,16 +64,16 @@ static bool write_adapter(const Origins *origins, const char *run_dir, Error *er
     return ok;
 }
 
-bool origins_write(const Origins *origins, const char *run_dir, Error *err) {
-    return (!origins->params || write_adapter(origins, run_dir, err)) &&
-           (!origins->memory || (run_folder_vacate(run_dir, MEMORY_COPY, err) &&
-                                 json_write_in(run_dir, MEMORY_COPY, origins->memory, err)));
+bool init_copies_write(const InitCopies *copies, const char *run_dir, Error *err) {
+    return (!copies->params || write_adapter(copies, run_dir, err)) &&
+           (!copies->memory || (run_folder_vacate(run_dir, MEMORY_COPY, err) &&
+                                json_write_in(run_dir, MEMORY_COPY, copies->memory, err)));
 }
 
-void origins_free(Origins *origins) {
-    free(origins->params);
-    cJSON_Delete(origins->memory);
-    *origins = (Origins){0};
+void init_copies_free(InitCopies *copies) {
+    free(copies->params);
+    cJSON_Delete(copies->memory);
+    *copies = (InitCopies){0};
 }
 
 /* A run stands for the checkpoint that was its newest then. */
@@ -94,8 +94,8 @@ static void replace(Config config, const char *key, char *path) {
 static bool redirect_to_checkpoint(Config config, const char *key, const char *run_dir,
                                    const char *name, Error *err) {
     int step = 0;
-    if (!checkpoint_store_find(&step, run_dir, err)) return false;
-    char *checkpoint = checkpoint_store_path(run_dir, step);
+    if (!checkpoint_find_newest(&step, run_dir, err)) return false;
+    char *checkpoint = checkpoint_path(run_dir, step);
     if (step) replace(config, key, path_join(checkpoint, name));
     free(checkpoint);
     return true;
@@ -128,7 +128,7 @@ static void recover(Config config, const char *key, const char *run_dir, const c
         replace(config, key, path_join(run_dir, name));
 }
 
-void origins_recover(Config config, Config stored, bool has_memory) {
+void init_copies_recover(Config config, Config stored, bool has_memory) {
     if (names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init")))
         recover(config, "lora.init", config_text(config, "run.dir"), ADAPTER_COPY);
     if (has_memory &&
@@ -136,12 +136,12 @@ void origins_recover(Config config, Config stored, bool has_memory) {
         recover(config, "skills.init", config_text(config, "run.dir"), MEMORY_COPY);
 }
 
-bool origins_redirect(Config config, Config stored, bool has_reference, bool has_memory,
-                      Error *err) {
+bool init_copies_redirect(Config config, Config stored, bool has_reference, bool has_memory,
+                          Error *err) {
     if (!names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init")))
-        return run_guard_refuse(config, "lora.init", err);
+        return run_config_refuse(config, "lora.init", err);
     if (!text_equal(config_text(config, "skills.init"), config_text(stored, "skills.init")))
-        return run_guard_refuse(config, "skills.init", err);
+        return run_config_refuse(config, "skills.init", err);
     return (!*config_text(stored, "lora.init") ||
             redirect_adapter(config, config_text(stored, "lora.init"), has_reference, err)) &&
            (!*config_text(stored, "skills.init") || !has_memory || redirect_memory(config, err));

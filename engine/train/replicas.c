@@ -1,10 +1,10 @@
-#include "engine/train/agreement.h"
+#include "engine/train/replicas.h"
 
 #include <zlib.h>
 
 #include "engine/base/rng.h"
 
-bool agreement_check_settings(Cluster *cluster, Config config, Error *err) {
+bool replicas_check_settings(Cluster *cluster, Config config, Error *err) {
     if (!cluster) return true;
     cJSON *list = cJSON_CreateArray();
     if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, config_to_json(config));
@@ -34,7 +34,7 @@ static uint64_t digest_strings(uint64_t digest, const Strings *strings) {
     return digest;
 }
 
-bool agreement_check_tasks(const RolloutContext *context, Error *err) {
+bool replicas_check_tasks(const RolloutContext *context, Error *err) {
     if (!context->cluster) return true;
     uint64_t digest =
         digest_strings(digest_strings(0, &context->train_tasks), &context->validation_tasks);
@@ -59,7 +59,7 @@ static uint64_t digest_memory(const Memory *memory) {
     return digest;
 }
 
-bool agreement_check_state(const RolloutContext *context, Error *err) {
+bool replicas_check_state(const RolloutContext *context, Error *err) {
     Cluster *cluster = context->cluster;
     return !cluster || (check_digest(cluster, digest_adapter(context->engine->adapter),
                                      "models or adapters", err) &&

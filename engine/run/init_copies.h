@@ -1,7 +1,7 @@
-/* origins.h: a run's own copies of lora.init and skills.init, which may change or go. The run's
+/* init_copies.h: a run's own copies of lora.init and skills.init, which may change or go. The run's
  * config.json goes on naming the originals. */
-#ifndef RUN_ORIGINS_H
-#define RUN_ORIGINS_H
+#ifndef RUN_INIT_COPIES_H
+#define RUN_INIT_COPIES_H
 #include "engine/run/checkpoint.h"
 
 /* What the agent read from the originals, and the run has yet to copy. All zeros is nothing. */
@@ -9,21 +9,21 @@ typedef struct {
     const Adapter *adapter;
     float *params;
     cJSON *memory;
-} Origins;
+} InitCopies;
 
 /* Makes `recorded` name the originals in place of their copies. */
-void origins_name(Config recorded, Config stored, bool has_steps);
+void init_copies_name_originals(Config recorded, Config stored, bool has_steps);
 /* Before the agent learns or resumes. `recorded` names the originals. */
-Origins origins_take(const TrainState *state, Config used, Config recorded);
-bool origins_write(const Origins *origins, const char *run_dir, Error *err);
-void origins_free(Origins *origins);
+InitCopies init_copies_take(const TrainState *state, Config used, Config recorded);
+bool init_copies_write(const InitCopies *copies, const char *run_dir, Error *err);
+void init_copies_free(InitCopies *copies);
 
 /* For a run that stopped before its first step: takes the copy of an original that is gone. */
-void origins_recover(Config config, Config stored, bool has_memory);
+void init_copies_recover(Config config, Config stored, bool has_memory);
 /* For a run that has steps and the settings `stored`: refuses other originals, and makes both
  * settings name what the run holds in their place. With a KL reference, a checkpoint cannot stand
  * in for lora.init. */
-bool origins_redirect(Config config, Config stored, bool has_reference, bool has_memory,
-                      Error *err);
+bool init_copies_redirect(Config config, Config stored, bool has_reference, bool has_memory,
+                          Error *err);
 
 #endif

@@ -1,0 +1,13 @@
+/* replicas.h: checks that the data-parallel replicas are identical. Every rank must call them. */
+#ifndef TRAIN_REPLICAS_H
+#define TRAIN_REPLICAS_H
+#include "engine/train/rollout_context.h"
+
+/* All but those with KEY_PER_RANK. */
+bool replicas_check_settings(Cluster *cluster, Config config, Error *err);
+/* The lists of tasks. */
+bool replicas_check_tasks(const RolloutContext *context, Error *err);
+/* The adapter and the memory, bit for bit. */
+bool replicas_check_state(const RolloutContext *context, Error *err);
+
+#endif

@@ -25,38 +25,41 @@ static const double MAX_WEIGHT_CHANGE = 1e6;
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
-static void copy_values(float **host, const Adapter *adapter, const float *values) {
-    if (!*host) *host = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, *host, values);
+float *checkpoint_download(const Adapter *adapter, const float *values) {
+    float *host = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, host, values);
+    return host;
 }
 
-static bool is_within(const Adapter *adapter, const float *values, float limit) {
-    float *host = NULL;
-    copy_values(&host, adapter, values);
+static bool are_within(const float *values, size_t n, float limit) {
     int n_outside = 0;
-    for (size_t i = 0; i < adapter->n_params; i++) n_outside |= !(fabsf(host[i]) <= limit);
-    free(host);
+    for (size_t i = 0; i < n; i++) n_outside |= !(fabsf(values[i]) <= limit);
     return !n_outside;
 }
 
-/* A clipped gradient keeps the moments finite. */
-bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options) {
+bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options,
+                             const float *params) {
     const Adapter *adapter = optimiser->adapter;
-    return !is_within(adapter, adapter->params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)) ||
-           (options->max_grad_norm == 0 && !is_within(adapter, optimiser->moment2, FLT_MAX));
+    if (!are_within(params, adapter->n_params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)))
+        return true;
+    if (options->max_grad_norm != 0) return false; /* a clipped gradient keeps the moments finite */
+    float *moment2 = checkpoint_download(adapter, optimiser->moment2);
+    bool is_finite = are_within(moment2, adapter->n_params, FLT_MAX);
+    free(moment2);
+    return !is_finite;
 }
 
-bool snapshot_take(Snapshot *snapshot, const TrainState *state, cJSON *memory, int step,
-                   Error *err) {
+bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, cJSON *memory,
+                   int step, Error *err) {
+    snapshot_free(snapshot);
     const Optimiser *optimiser = state->optimiser;
     const Adapter *adapter = snapshot->adapter = optimiser->adapter;
-    cJSON_Delete(snapshot->memory);
     snapshot->memory = memory;
     snapshot->n_updates = optimiser->n_updates;
     snapshot->success_signals = *state->success_signals;
-    copy_values(&snapshot->params, adapter, adapter->params);
-    copy_values(&snapshot->moment1, adapter, optimiser->moment1);
-    copy_values(&snapshot->moment2, adapter, optimiser->moment2);
+    snapshot->params = params;
+    snapshot->moment1 = checkpoint_download(adapter, optimiser->moment1);
+    snapshot->moment2 = checkpoint_download(adapter, optimiser->moment2);
     bool ok = device_finish(adapter->decoder->device, err);
     snapshot->step = ok ? step : 0;
     return ok;
@@ -70,7 +73,8 @@ void snapshot_free(Snapshot *snapshot) {
     *snapshot = (Snapshot){0};
 }
 
-static bool checkpoint_write(const Snapshot *snapshot, const char *path, Error *err) {
+static bool write_files(const void *user, const char *path, Error *err) {
+    const Snapshot *snapshot = user;
     const Adapter *adapter = snapshot->adapter;
     cJSON *state = cJSON_CreateObject();
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
@@ -142,7 +146,6 @@ bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char
 }
 
 bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_env, Error *err) {
-
     if (!memory) return true;
     if (!folder_has(path, CHECKPOINT_MEMORY_FILE))
         return error_set(err,
@@ -232,9 +235,7 @@ bool checkpoint_find(FoundCheckpoint *found, const char *folder, bool resolves, 
 bool checkpoint_save(const char *run_dir, const Snapshot *snapshot, Error *err) {
     char *scratch = path_join(run_dir, SCRATCH);
     char *path = checkpoint_path(run_dir, snapshot->step);
-    bool ok = path_remove(scratch, err) && folder_make(scratch, err) &&
-              checkpoint_write(snapshot, scratch, err) && path_rename(scratch, path, err);
-    if (!ok) path_remove(scratch, &(Error){0}); /* a full disk needs the room */
+    bool ok = run_folder_write_whole(path, scratch, write_files, snapshot, err);
     free(path);
     free(scratch);
     return ok || error_wrap(err, "cannot save step %d", snapshot->step);

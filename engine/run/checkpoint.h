@@ -25,13 +25,18 @@ typedef struct {
     SuccessSignals success_signals;
 } Snapshot;
 
-/* Whether the adapter has grown so far that its logits may overflow. It is then of no use. */
-bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options);
+/* A host copy of the adapter's parameters, or of a moment, for the caller to free. */
+float *checkpoint_download(const Adapter *adapter, const float *values);
 
-/* Replaces the snapshot, and takes over `memory`, the Memory's saved state or NULL. After a failure
- * its step is 0. */
-bool snapshot_take(Snapshot *snapshot, const TrainState *state, cJSON *memory, int step,
-                   Error *err);
+/* Whether the adapter has grown so far that its logits may overflow. It is then of no use. `params`
+ * is a host copy of it. */
+bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options,
+                             const float *params);
+
+/* Replaces the snapshot, and takes over `params`, a host copy of the adapter, and `memory`, the
+ * Memory's saved state or NULL. After a failure its step is 0. */
+bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, cJSON *memory,
+                   int step, Error *err);
 void snapshot_free(Snapshot *snapshot);
 
 bool checkpoint_is_one(const char *path);

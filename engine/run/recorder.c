@@ -18,7 +18,7 @@ struct Recorder {
     bool has_steps;
     InitCopies copies;
     RunHistory history;
-    char *history_text; /* as this job wrote it */
+    Text history_text; /* as this job wrote it */
     BestTracker best;
     int lock;
     char *events; /* TensorBoard's file */
@@ -63,7 +63,7 @@ void recorder_destroy(Recorder *recorder) {
     run_history_free(&recorder->history);
     VEC_FREE(&recorder->best.scores);
     snapshot_free(&recorder->snapshot);
-    free(recorder->history_text);
+    VEC_FREE(&recorder->history_text);
     free(recorder->events);
     free(recorder);
 }
@@ -91,13 +91,11 @@ bool recorder_check(Recorder *recorder, Error *err) {
 /* The history comes first, as a run that has none yet takes its past from config.json. */
 static bool write_settings(Recorder *recorder, Error *err) {
     const char *run_dir = recorder->run.options->dir;
-    char *path = path_join(run_dir, RUN_HISTORY_FILE);
-    char *text = recorder->history_text = run_history_print(&recorder->history);
+    recorder->history_text = run_history_print(&recorder->history);
     cJSON *config = config_to_json(recorder->config);
-    bool ok = file_write(path, text, strlen(text), err) &&
+    bool ok = file_write_in(run_dir, RUN_HISTORY_FILE, &recorder->history_text, err) &&
               json_write_in(run_dir, RUN_CONFIG_FILE, config, err);
     cJSON_Delete(config);
-    free(path);
     return ok;
 }
 
@@ -125,8 +123,8 @@ bool recorder_begin(Recorder *recorder, Error *err) {
 }
 
 static bool check_held(const Recorder *recorder, Error *err) {
-    return run_folder_check_held(recorder->lock, recorder->history_text, recorder->run.options->dir,
-                                 err);
+    return run_folder_check_held(recorder->lock, recorder->history_text.items,
+                                 recorder->run.options->dir, err);
 }
 
 static bool save(Recorder *recorder, Error *err) {
@@ -144,12 +142,12 @@ static bool save(Recorder *recorder, Error *err) {
     return true;
 }
 
-bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text *validation,
-                  const cJSON *metrics, Error *err) {
+bool recorder_add(Recorder *recorder, int step, StepResult *result, Error *err) {
+    const cJSON *metrics = result->metrics;
     const Run *run = &recorder->run;
     const Memory *memory = run->state.memory;
     cJSON *state = memory && step > 0 ? memory->save(memory) : NULL;
-    StepRecord record = {episodes, validation, state, metrics};
+    StepRecord record = {&result->episodes, &result->validation, state, metrics};
     bool ok = check_held(recorder, err) && tensorboard_add(recorder->events, step, metrics, err) &&
               run_folder_add(run->options->dir, step, &record, err);
     if (ok) best_tracker_add(&recorder->best, metrics);
@@ -158,8 +156,9 @@ bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text
         return ok;
     }
     bool is_best = false;
-    ok = snapshot_take(&recorder->snapshot, &run->state, state, step, err) &&
-         (!validation->n || best_tracker_is_best(&recorder->best, &is_best, step, err));
+    ok = snapshot_take(&recorder->snapshot, &run->state, result->params, state, step, err) &&
+         (!result->validation.n || best_tracker_is_best(&recorder->best, &is_best, step, err));
+    result->params = NULL;
     return ok && (!(is_best || step_is_due(step, run->options->save_every, run->options)) ||
                   save(recorder, err));
 }

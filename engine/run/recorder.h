@@ -1,4 +1,4 @@
-/* recorder.h: rank 0's keeping of the run folder: each step's records, and when to save.
+/* recorder.h: writes the run folder on rank 0: each step's records, and checkpoints when due.
  *
  * A checkpoint comes after its step's records, and resuming sets aside those after it, so a kill
  * at any moment leaves a run that goes on as if undisturbed. The last finished step is always at
@@ -25,7 +25,7 @@ typedef struct Recorder Recorder;
 Config recorder_resolve_config(Config config, const Adapter *adapter);
 
 /* Takes run.dir, checks that it is this run's, and finds the step to resume from, or 0. It changes
- * no record.  The caller destroys the recorder, also after a failure. */
+ * no record. The caller destroys the recorder, also after a failure. */
 bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err);
 /* Accepts NULL. */
 void recorder_destroy(Recorder *recorder);
@@ -35,10 +35,16 @@ void recorder_destroy(Recorder *recorder);
 bool recorder_check(Recorder *recorder, Error *err);
 /* Then brings the folder back to that step, if any step is left. */
 bool recorder_begin(Recorder *recorder, Error *err);
-/* Records a finished step, and saves it if it is due or the best so far. Either text of episodes
- * may be empty. */
-bool recorder_add(Recorder *recorder, int step, const Text *episodes, const Text *validation,
-                  const cJSON *metrics, Error *err);
+/* What a step leaves. All zeros to begin with. */
+typedef struct {
+    Text episodes, validation; /* episode logs; either may be empty */
+    cJSON *metrics;
+    float *params; /* a host copy of the adapter; NULL at step 0 */
+} StepResult;
+
+/* Records a finished step, and saves it if it is due or the best so far. It may take over `params`,
+ * and then leaves NULL. */
+bool recorder_add(Recorder *recorder, int step, StepResult *result, Error *err);
 /* Saves the last recorded step, unless that has been done or tried. Uses no device. */
 bool recorder_save(Recorder *recorder, Error *err);
 

@@ -43,14 +43,6 @@ bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const ch
     return ok;
 }
 
-/* A missing file is empty. */
-static bool read_optional(Text *text, const char *run_dir, const char *name, Error *err) {
-    char *path = path_join(run_dir, name);
-    bool ok = !folder_has(run_dir, name) || file_read(text, path, SIZE_MAX, err);
-    free(path);
-    return ok;
-}
-
 /* A kill may have cut the last line short, and a power cut filled it with zeros. */
 static void visit_lines(Text *all, MetricsVisitor *visit, void *user) {
     text_add(all, "\n");
@@ -64,9 +56,17 @@ static void visit_lines(Text *all, MetricsVisitor *visit, void *user) {
 
 bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err) {
     Text all = {0};
-    bool ok = read_optional(&all, run_dir, RUN_METRICS_FILE, err);
+    bool ok = file_read_optional(&all, run_dir, RUN_METRICS_FILE, SIZE_MAX, err);
     visit_lines(&all, visit, user);
     VEC_FREE(&all);
+    return ok;
+}
+
+bool run_folder_write_whole(const char *path, const char *scratch, FolderWriter *write,
+                            const void *user, Error *err) {
+    bool ok = path_remove(scratch, err) && folder_make(scratch, err) && write(user, scratch, err) &&
+              path_rename(scratch, path, err);
+    if (!ok) path_remove(scratch, &(Error){0}); /* a full disk needs the room */
     return ok;
 }
 
@@ -79,7 +79,7 @@ static bool make_part(const char *run_dir, const char *part, Error *err) {
 
 static bool copy_file(const char *from_dir, const char *to_dir, const char *name, Error *err) {
     Text text = {0};
-    bool ok = read_optional(&text, from_dir, name, err) &&
+    bool ok = file_read_optional(&text, from_dir, name, SIZE_MAX, err) &&
               (!text.items || file_write_in(to_dir, name, &text, err));
     VEC_FREE(&text);
     return ok;
@@ -177,8 +177,8 @@ bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
     Strings names = {0};
     Text all = {0}, all_evals = {0};
     StepFilter filter = {.first_step = next_step}, evals = filter;
-    bool ok = read_optional(&all, run_dir, RUN_METRICS_FILE, err) &&
-              read_optional(&all_evals, run_dir, RUN_EVALS_FILE, err) &&
+    bool ok = file_read_optional(&all, run_dir, RUN_METRICS_FILE, SIZE_MAX, err) &&
+              file_read_optional(&all_evals, run_dir, RUN_EVALS_FILE, SIZE_MAX, err) &&
               list_records(&names, run_dir, next_step, err);
     size_t n_bytes = all.n;
     visit_lines(&all, filter_line, &filter);

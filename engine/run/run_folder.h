@@ -15,6 +15,12 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
 bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
                      Error *err);
 
+/* Makes the folder `path` whole or not at all, by filling the empty folder `scratch` and renaming
+ * it. */
+typedef bool FolderWriter(const void *user, const char *scratch, Error *err);
+bool run_folder_write_whole(const char *path, const char *scratch, FolderWriter *write,
+                            const void *user, Error *err);
+
 /* Moves what was recorded from `next_step` on to RUN/replaced/N, with copies of the run's metrics,
  * evaluations, config and history. */
 bool run_folder_set_aside(const char *run_dir, int next_step, Error *err);

@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include "engine/base/rng.h"
+#include "engine/run/checkpoint.h"
 
 bool replicas_check_settings(Cluster *cluster, Config config, Error *err) {
     if (!cluster) return true;
@@ -42,11 +43,11 @@ bool replicas_check_tasks(const RolloutContext *context, Error *err) {
                         err);
 }
 
-static uint64_t digest_adapter(const Adapter *adapter) {
-    float *params = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, params, adapter->params);
-    uint64_t digest = crc32_z(0, (const Bytef *)params, adapter->n_params * sizeof *params);
-    free(params);
+static uint64_t digest_adapter(const Adapter *adapter, const float *params) {
+    float *own = params ? NULL : checkpoint_download(adapter, adapter->params);
+    uint64_t digest =
+        crc32_z(0, (const Bytef *)(own ? own : params), adapter->n_params * sizeof *params);
+    free(own);
     return rng_derive(digest, adapter->decoder->fingerprint);
 }
 
@@ -59,9 +60,9 @@ static uint64_t digest_memory(const Memory *memory) {
     return digest;
 }
 
-bool replicas_check_state(const RolloutContext *context, Error *err) {
+bool replicas_check_state(const RolloutContext *context, const float *params, Error *err) {
     Cluster *cluster = context->cluster;
-    return !cluster || (check_digest(cluster, digest_adapter(context->engine->adapter),
+    return !cluster || (check_digest(cluster, digest_adapter(context->engine->adapter, params),
                                      "models or adapters", err) &&
                         (!context->memory ||
                          check_digest(cluster, digest_memory(context->memory), "memories", err)));

@@ -18,8 +18,16 @@ struct Trainer {
     Progress progress;
 };
 
-static bool has_diverged(const Engine *engine) {
-    return checkpoint_has_diverged(&engine->optimiser, &engine->options->optimiser);
+static bool has_diverged(const Engine *engine, const float *params) {
+    return checkpoint_has_diverged(&engine->optimiser, &engine->options->optimiser, params);
+}
+
+static bool check_resumable(const Engine *engine, const char *path, Error *err) {
+    float *params = checkpoint_download(engine->adapter, engine->adapter->params);
+    bool ok = !has_diverged(engine, params) ||
+              error_set(err, "%s has diverged: move it away to resume from the one before", path);
+    free(params);
+    return ok;
 }
 
 static bool resume(const Trainer *trainer, const Run *run, Error *err) {
@@ -27,8 +35,7 @@ static bool resume(const Trainer *trainer, const Run *run, Error *err) {
     char *path = checkpoint_path(options->run.dir, trainer->saved_step);
     bool goes_on = trainer->saved_step < options->run.steps;
     bool ok = checkpoint_resume(&run->state, path, config_text(run->config, "api.key_env"), err) &&
-              (!goes_on || !has_diverged(trainer->context->engine) ||
-               error_set(err, "%s has diverged: move it away to resume from the one before", path));
+              (!goes_on || check_resumable(trainer->context->engine, path, err));
     if (ok) log_info("%s %s", goes_on ? "resuming from" : "nothing left to do after", path);
     free(path);
     return ok;
@@ -55,7 +62,8 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
         !recorder_open(&trainer->recorder, &trainer->saved_step, &run, err))
         return false;
     cluster_broadcast(context->cluster, &trainer->saved_step, sizeof trainer->saved_step);
-    if ((trainer->saved_step && !resume(trainer, &run, err)) || !replicas_check_state(context, err))
+    if ((trainer->saved_step && !resume(trainer, &run, err)) ||
+        !replicas_check_state(context, NULL, err))
         return false;
     if (!trainer->recorder) return true;
     if (!recorder_check(trainer->recorder, err)) return false;
@@ -70,21 +78,26 @@ void trainer_destroy(Trainer *trainer) {
     free(trainer);
 }
 
-/* All ranks have the same adapter. */
-static bool check_not_diverged(const RolloutContext *context, Error *err) {
-    return cluster_rank(context->cluster) != 0 || !has_diverged(context->engine) ||
-           error_set(err, "training has diverged, so this step is not saved: resume with a lower "
-                          "train.lr, or in sft a lower sft.lr");
+/* One download of the adapter serves both checks and the snapshot, which a step that fails here
+ * never reaches. Rank 0 looks for divergence for all. */
+static bool check_adapter(const RolloutContext *context, StepResult *result, Error *err) {
+    const Engine *engine = context->engine;
+    result->params = checkpoint_download(engine->adapter, engine->adapter->params);
+    if (cluster_rank(context->cluster) == 0 && has_diverged(engine, result->params))
+        return error_set(err, "training has diverged, so this step is not saved: resume with a "
+                              "lower train.lr, or in sft a lower sft.lr");
+    return replicas_check_state(context, result->params, err);
 }
 
-static bool train(const RolloutContext *context, Algorithm *algorithm, Text *episodes,
-                  cJSON *metrics, int step, Error *err) {
+static bool train(const RolloutContext *context, Algorithm *algorithm, StepResult *result, int step,
+                  Error *err) {
+    cJSON *metrics = result->metrics;
     double start = clock_seconds(), cpu_start = clock_cpu_seconds();
     ClusterUse before = cluster_use(context->cluster);
     Device *device = context->engine->decoder->device;
     PhaseTimes earlier = device->queue.read_phases(device);
-    if (!algorithm->step(algorithm, episodes, metrics, step, err) ||
-        !check_not_diverged(context, err) || !replicas_check_state(context, err))
+    if (!algorithm->step(algorithm, &result->episodes, metrics, step, err) ||
+        !check_adapter(context, result, err))
         return error_wrap(err, "in step %d", step);
     metrics_add_ranks(metrics, context->engine, before);
     metrics_add_phases(metrics, device, &earlier);
@@ -93,12 +106,11 @@ static bool train(const RolloutContext *context, Algorithm *algorithm, Text *epi
     return true;
 }
 
-static bool record(Trainer *trainer, int step, const Text *episodes, const Text *validated,
-                   const cJSON *metrics, Error *err) {
+static bool record(Trainer *trainer, int step, StepResult *result, Error *err) {
     if (!trainer->recorder) return true;
     watchdog_hold(trainer->watchdog);
-    bool ok = recorder_add(trainer->recorder, step, episodes, validated, metrics, err);
-    if (ok) progress_show(&trainer->progress, metrics);
+    bool ok = recorder_add(trainer->recorder, step, result, err);
+    if (ok) progress_show(&trainer->progress, result->metrics);
     watchdog_release(trainer->watchdog);
     return ok;
 }
@@ -112,16 +124,16 @@ static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *er
     if (step == 0 && !validates) return true;
 
     progress_begin_step(&trainer->progress, step);
-    Text episodes = {0}, validated = {0};
-    cJSON *metrics = metrics_create(step);
+    StepResult result = {.metrics = metrics_create(step)};
     bool is_judged = trainer->recorder && validates && step == options->run.steps;
-    bool ok = (step == 0 || train(context, algorithm, &episodes, metrics, step, err)) &&
-              (!validates || validate(context, &validated, metrics, err)) &&
-              record(trainer, step, &episodes, &validated, metrics, err) &&
-              (!is_judged || validate_check_scored(metrics, err));
-    cJSON_Delete(metrics);
-    VEC_FREE(&validated);
-    VEC_FREE(&episodes);
+    bool ok = (step == 0 || train(context, algorithm, &result, step, err)) &&
+              (!validates || validate(context, &result.validation, result.metrics, err)) &&
+              record(trainer, step, &result, err) &&
+              (!is_judged || validate_check_scored(result.metrics, err));
+    cJSON_Delete(result.metrics);
+    VEC_FREE(&result.validation);
+    VEC_FREE(&result.episodes);
+    free(result.params);
     return ok;
 }
 

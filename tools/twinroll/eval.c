@@ -217,11 +217,10 @@ static bool open_target(Wiring *wiring, const EvalTarget *target, Cluster *clust
            (!target->has_own_memory ||
             checkpoint_load_memory(wiring->context.memory, target->checkpoint.path,
                                    wiring->run.key_env, err)) &&
-           replicas_check_state(&wiring->context, err);
+           replicas_check_state(&wiring->context, NULL, err);
 }
 
 static bool check_trials(const RolloutContext *context, const Settings *settings, Error *err) {
-
     if (settings->engine.eval.trials == 1) return true;
     if (!context->memory || !context->memory->adapts)
         return error_set(

@@ -6,7 +6,7 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 
-enum { MAX_KEY_BYTES = 64, MAX_FILE_BYTES = 1 << 20 };
+enum { MAX_FILE_BYTES = 1 << 20 };
 
 /* Fields */
 
@@ -160,9 +160,9 @@ void config_destroy(Config config) {
 /* Reading */
 
 static size_t edit_distance(const char *typed, const char *key) {
-    size_t length = strlen(key), costs[MAX_KEY_BYTES + 1];
-    for (size_t j = 0; j <= MAX_KEY_BYTES; j++) costs[j] = j;
-    for (size_t i = 0; typed[i] && i < MAX_KEY_BYTES; i++) {
+    size_t length = strlen(key), costs[CONFIG_MAX_KEY_BYTES + 1];
+    for (size_t j = 0; j <= CONFIG_MAX_KEY_BYTES; j++) costs[j] = j;
+    for (size_t i = 0; typed[i] && i < CONFIG_MAX_KEY_BYTES; i++) {
         size_t diagonal = costs[0]++;
         for (size_t j = 1; j <= length; j++) {
             size_t replace = diagonal + (typed[i] != key[j - 1]);

@@ -29,7 +29,9 @@ enum {
     KEY_PER_RANK = 8,   /* ranks may differ in it */
 };
 
-/* A table ends with {0}. */
+enum { CONFIG_MAX_KEY_BYTES = 64 };
+
+/* A table ends with {0}. A key has at most one dot. */
 typedef struct ConfigRow {
     const char *key, *help;
     ConfigKind kind;

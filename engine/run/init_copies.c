@@ -19,55 +19,50 @@ static bool is_copy(const char *path, const char *run_dir, const char *name) {
     return is;
 }
 
+static void name_original(Config recorded, Config stored, const char *key, const char *name,
+                          bool has_steps) {
+    const char *original = config_text(stored, key), *run_dir = config_text(recorded, "run.dir");
+    if (has_steps || (*original && is_copy(config_text(recorded, key), run_dir, name)))
+        config_set_text(recorded, key, original);
+}
+
 void init_copies_name_originals(Config recorded, Config stored, bool has_steps) {
-    const char *run_dir = config_text(recorded, "run.dir");
-    if (has_steps || (*config_text(stored, "lora.init") &&
-                      is_copy(config_text(recorded, "lora.init"), run_dir, ADAPTER_COPY)))
-        config_set_text(recorded, "lora.init", config_text(stored, "lora.init"));
-    if (has_steps || (*config_text(stored, "skills.init") &&
-                      is_copy(config_text(recorded, "skills.init"), run_dir, MEMORY_COPY)))
-        config_set_text(recorded, "skills.init", config_text(stored, "skills.init"));
+    name_original(recorded, stored, "lora.init", ADAPTER_COPY, has_steps);
+    name_original(recorded, stored, "skills.init", MEMORY_COPY, has_steps);
 }
 
 /* An original that lies where its copy would is left as it is. */
-static bool needs_copy(const char *path, const char *original, const char *run_dir,
-                       const char *name) {
-    return *path && text_equal(path, original) && !is_copy(path, run_dir, name);
+static bool needs_copy(Config used, Config recorded, const char *key, const char *name) {
+    const char *path = config_text(used, key);
+    return *path && text_equal(path, config_text(recorded, key)) &&
+           !is_copy(path, config_text(used, "run.dir"), name);
 }
 
 InitCopies init_copies_take(const TrainState *state, Config used, Config recorded) {
-
     const Adapter *adapter = state->optimiser->adapter;
-    InitCopies copies = {.adapter = adapter};
-    if (needs_copy(config_text(used, "lora.init"), config_text(recorded, "lora.init"),
-                   config_text(used, "run.dir"), ADAPTER_COPY)) {
-        copies.params = NEW_ARRAY(float, adapter->n_params);
-        adapter_download(adapter, copies.params, adapter->params);
-    }
-    if (state->memory &&
-        needs_copy(config_text(used, "skills.init"), config_text(recorded, "skills.init"),
-                   config_text(used, "run.dir"), MEMORY_COPY))
+    InitCopies copies = {.run_dir = config_text(used, "run.dir"), .adapter = adapter};
+    if (needs_copy(used, recorded, "lora.init", ADAPTER_COPY))
+        copies.params = checkpoint_download(adapter, adapter->params);
+    if (state->memory && needs_copy(used, recorded, "skills.init", MEMORY_COPY))
         copies.memory = state->memory->save(state->memory);
     return copies;
 }
 
-static bool write_adapter(const InitCopies *copies, const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, ADAPTER_COPY),
-         *scratch = path_join(run_dir, "." ADAPTER_COPY ".partial");
-    bool ok = path_remove(scratch, err) && folder_make(scratch, err) &&
-              peft_save(copies->adapter, copies->params, scratch, err) &&
-              checksums_write(scratch, err) && run_folder_vacate(run_dir, ADAPTER_COPY, err) &&
-              path_rename(scratch, path, err);
-    if (!ok) path_remove(scratch, &(Error){0});
-    free(scratch);
-    free(path);
-    return ok;
+static bool write_adapter(const void *user, const char *scratch, Error *err) {
+    const InitCopies *copies = user;
+    return peft_save(copies->adapter, copies->params, scratch, err) &&
+           checksums_write(scratch, err) && run_folder_vacate(copies->run_dir, ADAPTER_COPY, err);
 }
 
-bool init_copies_write(const InitCopies *copies, const char *run_dir, Error *err) {
-    return (!copies->params || write_adapter(copies, run_dir, err)) &&
-           (!copies->memory || (run_folder_vacate(run_dir, MEMORY_COPY, err) &&
-                                json_write_in(run_dir, MEMORY_COPY, copies->memory, err)));
+bool init_copies_write(const InitCopies *copies, Error *err) {
+    const char *run_dir = copies->run_dir;
+    char *path = path_join(run_dir, ADAPTER_COPY);
+    char *scratch = path_join(run_dir, "." ADAPTER_COPY ".partial");
+    bool ok = !copies->params || run_folder_write_whole(path, scratch, write_adapter, copies, err);
+    free(scratch);
+    free(path);
+    return ok && (!copies->memory || (run_folder_vacate(run_dir, MEMORY_COPY, err) &&
+                                      json_write_in(run_dir, MEMORY_COPY, copies->memory, err)));
 }
 
 void init_copies_free(InitCopies *copies) {
@@ -122,27 +117,30 @@ static bool redirect_memory(Config config, Error *err) {
     return true;
 }
 
-static void recover(Config config, const char *key, const char *run_dir, const char *name) {
-    const char *path = config_text(config, key);
+static void recover(Config config, const char *key, const char *name) {
+    const char *path = config_text(config, key), *run_dir = config_text(config, "run.dir");
     if (*path && !path_exists(path) && folder_has(run_dir, name))
         replace(config, key, path_join(run_dir, name));
 }
 
+static bool has_same_adapter(Config config, Config stored) {
+    return names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init"));
+}
+
+static bool has_same_memory(Config config, Config stored) {
+    return text_equal(config_text(config, "skills.init"), config_text(stored, "skills.init"));
+}
+
 void init_copies_recover(Config config, Config stored, bool has_memory) {
-    if (names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init")))
-        recover(config, "lora.init", config_text(config, "run.dir"), ADAPTER_COPY);
-    if (has_memory &&
-        text_equal(config_text(config, "skills.init"), config_text(stored, "skills.init")))
-        recover(config, "skills.init", config_text(config, "run.dir"), MEMORY_COPY);
+    if (has_same_adapter(config, stored)) recover(config, "lora.init", ADAPTER_COPY);
+    if (has_memory && has_same_memory(config, stored)) recover(config, "skills.init", MEMORY_COPY);
 }
 
 bool init_copies_redirect(Config config, Config stored, bool has_reference, bool has_memory,
                           Error *err) {
-    if (!names_same_adapter(config_text(config, "lora.init"), config_text(stored, "lora.init")))
-        return run_config_refuse(config, "lora.init", err);
-    if (!text_equal(config_text(config, "skills.init"), config_text(stored, "skills.init")))
-        return run_config_refuse(config, "skills.init", err);
-    return (!*config_text(stored, "lora.init") ||
-            redirect_adapter(config, config_text(stored, "lora.init"), has_reference, err)) &&
+    if (!has_same_adapter(config, stored)) return run_config_refuse(config, "lora.init", err);
+    if (!has_same_memory(config, stored)) return run_config_refuse(config, "skills.init", err);
+    const char *adapter = config_text(stored, "lora.init");
+    return (!*adapter || redirect_adapter(config, adapter, has_reference, err)) &&
            (!*config_text(stored, "skills.init") || !has_memory || redirect_memory(config, err));
 }

@@ -4,8 +4,9 @@
 #define RUN_INIT_COPIES_H
 #include "engine/run/checkpoint.h"
 
-/* What the agent read from the originals, and the run has yet to copy. All zeros is nothing. */
+/* What was read from the originals, and the run has yet to copy. All zeros is nothing. */
 typedef struct {
+    const char *run_dir;
     const Adapter *adapter;
     float *params;
     cJSON *memory;
@@ -13,9 +14,9 @@ typedef struct {
 
 /* Makes `recorded` name the originals in place of their copies. */
 void init_copies_name_originals(Config recorded, Config stored, bool has_steps);
-/* Before the agent learns or resumes. `recorded` names the originals. */
+/* Before training or resuming changes the state. `recorded` names the originals. */
 InitCopies init_copies_take(const TrainState *state, Config used, Config recorded);
-bool init_copies_write(const InitCopies *copies, const char *run_dir, Error *err);
+bool init_copies_write(const InitCopies *copies, Error *err);
 void init_copies_free(InitCopies *copies);
 
 /* For a run that stopped before its first step: takes the copy of an original that is gone. */

@@ -115,7 +115,7 @@ bool recorder_begin(Recorder *recorder, Error *err) {
     /* First, as it may make room. */
     best_tracker_link_and_prune(&recorder->best, step, recorder->run.options->keep, false);
     bool ok = run_folder_set_aside(run_dir, next_step(recorder), err) &&
-              init_copies_write(&recorder->copies, run_dir, err) && write_settings(recorder, err) &&
+              init_copies_write(&recorder->copies, err) && write_settings(recorder, err) &&
               run_folder_begin_metrics(run_dir, err) &&
               tensorboard_begin(&recorder->events, run_dir, next_step(recorder), err);
     init_copies_free(&recorder->copies);

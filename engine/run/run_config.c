@@ -104,11 +104,8 @@ static bool check_changes(Config now, Config before, bool has_checkpoint, Error 
 /* A copy, so that the command which named the file still works if the job ends right now. */
 static bool keep_original(const char *config_path, Error *err) {
     char *kept = text_format("%s.orig", config_path);
-    Text text = {0};
-    bool ok =
-        file_read(&text, config_path, SIZE_MAX, err) && file_write(kept, text.items, text.n, err);
+    bool ok = file_copy(config_path, kept, err);
     if (ok) log_info("the run writes its own %s, so yours is now %s", config_path, kept);
-    VEC_FREE(&text);
     free(kept);
     return ok;
 }

@@ -53,11 +53,10 @@ static bool add_model(cJSON *inputs, const char *prefix, const char *model, cons
 
 /* Adds members below INPUT_POLICY and, if there is an `embedder`, INPUT_EMBEDDER. Reads all the
  * weights. */
-static bool add_models(cJSON *inputs, Config config, const char *chat_format, bool embeds,
-                       Error *err) {
-    return add_model(inputs, INPUT_POLICY, config_text(config, "model"), chat_format, err) &&
-           (!embeds ||
-            add_model(inputs, INPUT_EMBEDDER, config_text(config, "skills.embedder"), NULL, err));
+static bool add_models(cJSON *inputs, const char *policy, const char *chat_format,
+                       const char *embedder, Error *err) {
+    return add_model(inputs, INPUT_POLICY, policy, chat_format, err) &&
+           (!embedder || add_model(inputs, INPUT_EMBEDDER, embedder, NULL, err));
 }
 
 typedef struct {
@@ -141,7 +140,6 @@ static Strings list_data(const EnvInputs *environment) {
 
 /* As far as there is an environment that has listed its tasks. */
 static bool add_environment(cJSON *inputs, const EnvInputs *environment, Error *err) {
-
     if (!environment->train_tasks->n) return true;
     add_tasks(inputs, INPUT_TRAIN_TASKS, environment->env, environment->train_tasks);
     add_tasks(inputs, INPUT_VALIDATION_TASKS, environment->env, environment->validation_tasks);
@@ -159,10 +157,9 @@ static bool add_environment(cJSON *inputs, const EnvInputs *environment, Error *
 
 /* The history */
 
-static bool add_line(RunHistory *history, const char *line, size_t n_bytes, Error *err) {
-    cJSON *json = NULL;
-    if (!json_parse(&json, line, n_bytes, err)) return false;
-    cJSON_AddItemToArray(history->lines, json);
+static bool add_line(void *lines, const cJSON *json, size_t line, Error *err) {
+    (void)line;
+    cJSON_AddItemToArray(lines, cJSON_Duplicate(json, true));
     return json_is_integer(json_get(json, "step"), 0, INT_MAX) || error_set(err, "it has no step");
 }
 
@@ -170,13 +167,8 @@ bool run_history_read(RunHistory *history, Config config, const char *run_dir, E
     *history = (RunHistory){.config = config, .lines = cJSON_CreateArray()};
     char *path = path_join(run_dir, RUN_HISTORY_FILE);
     Text text = {0};
-    bool ok =
-        !folder_has(run_dir, RUN_HISTORY_FILE) || file_read(&text, path, JSON_MAX_FILE_BYTES, err);
-    for (size_t at = 0, n = 0, number = 1; ok && at < text.n; at += n + 1, number++) {
-        n = strcspn(text.items + at, "\n");
-        ok = add_line(history, text.items + at, n, err) ||
-             error_wrap(err, "%s, line %zu", path, number);
-    }
+    bool ok = file_read_optional(&text, run_dir, RUN_HISTORY_FILE, JSON_MAX_FILE_BYTES, err) &&
+              json_lines_parse(&text, path, add_line, history->lines, err);
     VEC_FREE(&text);
     free(path);
     return ok;
@@ -233,18 +225,17 @@ static bool has_changed(const RunHistory *history, const cJSON *value) {
     return last && !cJSON_Compare(last, value, true);
 }
 
-static bool check_models(const RunHistory *history, const cJSON *inputs, Config config,
-                         Error *err) {
+static bool check_models(const RunHistory *history, const cJSON *inputs, Error *err) {
     for (const cJSON *input = inputs->child; input; input = input->next) {
-        bool is_policy = text_starts_with(input->string, INPUT_POLICY);
-        if ((is_policy || text_starts_with(input->string, INPUT_EMBEDDER)) &&
-            has_changed(history, input))
-            return error_set(
-                err,
-                "%s is not the model that this run was trained with, going by its "
-                "%s; check the key %s",
-                is_policy ? config_text(config, "model") : config_text(config, "skills.embedder"),
-                strchr(input->string, '.') + 1, is_policy ? "model" : "skills.embedder");
+        const char *key = text_starts_with(input->string, INPUT_POLICY)     ? "model"
+                          : text_starts_with(input->string, INPUT_EMBEDDER) ? "skills.embedder"
+                                                                            : NULL;
+        if (key && has_changed(history, input))
+            return error_set(err,
+                             "%s is not the model that this run was trained with, going by its "
+                             "%s; check the key %s",
+                             config_text(history->config, key), strchr(input->string, '.') + 1,
+                             key);
     }
     return true;
 }
@@ -266,9 +257,10 @@ bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bo
     Config config = history->config;
     if (!history->lines) history->lines = cJSON_CreateArray();
     cJSON *now = flatten(config), *before = flatten(stored);
-    bool ok = add_models(now, config, config_text(config, "chat.format"), embeds, err) &&
+    bool ok = add_models(now, config_text(config, "model"), config_text(config, "chat.format"),
+                         embeds ? config_text(config, "skills.embedder") : NULL, err) &&
               add_environment(now, environment, err) &&
-              (next_step == 0 || check_models(history, now, config, err));
+              (next_step == 0 || check_models(history, now, err));
     if (ok) {
         fill_in(history, before);
         fill_in(history, now);
@@ -285,7 +277,6 @@ static const cJSON *first_change(const RunHistory *history) {
 
 /* Returns whether the change is one of the environment's. */
 static bool warn_of_environment(const cJSON *change, const EnvInputs *environment) {
-
     Text what = {0};
     if (text_equal(change->string, INPUT_CODE)) {
         text_add(&what, "code");
@@ -311,7 +302,6 @@ static bool warn_of_environment(const cJSON *change, const EnvInputs *environmen
 
 bool run_history_check_finished(const RunHistory *history, const EnvInputs *environment, int step,
                                 Error *err) {
-
     for (const cJSON *item = history->lines->child->child; item; item = item->next) {
         const char *key = item->string;
         if (text_equal(key, "step") ||
@@ -343,11 +333,11 @@ void run_history_announce(const RunHistory *history, const EnvInputs *environmen
                     step);
 }
 
-char *run_history_print(const RunHistory *history) {
+Text run_history_print(const RunHistory *history) {
     Text text = {0};
     for (const cJSON *line = history->lines->child; line; line = line->next)
         json_add_line(&text, line);
-    return text_take(&text);
+    return text;
 }
 
 /* With the number of tasks, these decide what a validation measures. */
@@ -383,13 +373,14 @@ bool run_history_check_models(const char *run_dir, Config config, Error *err) {
         /* The chat format is the user's to change, but the model's own template is not. */
         const char *format =
             last_string(&history, "chat.format", config_text(config, "chat.format"));
-        char *embedder = hub_locate(config_text(config, "skills.embedder"), &(Error){0});
-        bool embeds = embedder && value_at(&history, INPUT_EMBEDDER ".weights", INT_MAX) &&
-                      text_equal(last_string(&history, "skills.embedder", ""),
-                                 config_text(config, "skills.embedder"));
-        free(embedder);
-        ok = add_models(inputs, config, format, embeds, err) &&
-             check_models(&history, inputs, config, err);
+        const char *embedder = config_text(config, "skills.embedder");
+        char *folder = hub_locate(embedder, &(Error){0});
+        bool embeds = folder && value_at(&history, INPUT_EMBEDDER ".weights", INT_MAX) &&
+                      text_equal(last_string(&history, "skills.embedder", ""), embedder);
+        free(folder);
+        ok = add_models(inputs, config_text(config, "model"), format, embeds ? embedder : NULL,
+                        err) &&
+             check_models(&history, inputs, err);
     }
     cJSON_Delete(inputs);
     run_history_free(&history);

@@ -38,7 +38,7 @@ bool run_history_check_finished(const RunHistory *history, const EnvInputs *envi
 /* Says what has changed at this start. */
 void run_history_announce(const RunHistory *history, const EnvInputs *environment);
 /* The file's text, for the caller to free. */
-char *run_history_print(const RunHistory *history);
+Text run_history_print(const RunHistory *history);
 
 /* Equal for two steps if their validations can be compared. */
 uint64_t run_history_validation_digest(const RunHistory *history, int step);

@@ -3,6 +3,7 @@
 #include "engine/base/files.h"
 #include "engine/base/http.h"
 #include "engine/base/secret.h"
+#include "engine/run/run_folder.h"
 
 #define ROWS_OF Settings
 const ConfigRow SETTINGS_ROWS[] = {
@@ -32,13 +33,13 @@ static bool is_usual_name(const char *name) {
 
 /* Whether the run has stored the key already, in which case a refusal would only lock it. */
 static bool is_saved(const Settings *settings, const Strings *keys) {
-    char *path = path_join(settings->engine.run.dir, "config.json");
+    const char *run_dir = settings->engine.run.dir;
     Text config = {0};
-    bool is = *settings->engine.run.dir &&
-              file_read(&config, path, JSON_MAX_FILE_BYTES, &(Error){0}) && config.n &&
-              secret_is_in(config.items, keys);
+    bool is =
+        *run_dir &&
+        file_read_optional(&config, run_dir, RUN_CONFIG_FILE, JSON_MAX_FILE_BYTES, &(Error){0}) &&
+        config.n && secret_is_in(config.items, keys);
     VEC_FREE(&config);
-    free(path);
     return is;
 }
 

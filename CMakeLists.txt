@@ -60,8 +60,8 @@ twinroll_layer(cluster engine/cluster config kernels_cpu Threads::Threads ${CMAK
 # Each program names its own CUDA back end, which the linker then meets before this layer.
 target_link_options(cluster INTERFACE LINKER:-u,cuda_device_open,-u,nccl_reducer_open)
 twinroll_layer(inference engine/inference model trajectory)
+twinroll_layer(learn engine/learn model trajectory cluster)
 twinroll_layer(rollout engine/rollout inference cluster)
-twinroll_layer(learn engine/learn rollout cluster)
 twinroll_layer(run engine/run learn rollout)
 twinroll_layer(train engine/train run)
 twinroll_layer(skillbank skillbank rollout)

@@ -173,8 +173,8 @@ struct Device {
     void (*sample)(Device *, Sample *samples, const float *logits,
                    const AllowedTokens *allowed_tokens, const Draw *draws, int n_draws);
     /* Writes scores[t] for each target t of the rows. With an objective, `dlogits` gets the
-     * gradient of objective->scale times the sum of their losses. Without one, `dlogits` is NULL
-     * and only log-probability and entropy are non-zero. */
+     * gradient of objective->scale times the sum of their weighted losses. Without one, `dlogits`
+     * is NULL and only log-probability and entropy are non-zero. */
     void (*score)(Device *, TokenScore *scores, Act *dlogits, const float *logits,
                   const AllowedTokens *allowed_tokens, const TokenTargets *targets,
                   const Objective *objective);

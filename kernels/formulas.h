@@ -37,16 +37,17 @@ KERNEL_INLINE float clamp_log_ratio(float x) {
     return fminf(fmaxf(x, -MAX_LOG_RATIO), MAX_LOG_RATIO);
 }
 
-/* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative
- * of the loss by logprob. That by entropy is -entropy_weight. `reference` may be NULL. */
-KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
-                               const TokenScore *reference, const Objective *objective) {
-    if (objective->supervised) {
-        score->loss = -score->logprob;
-        score->kl = score->clipped = 0.0f;
-        return -1.0f;
-    }
-    float advantage = score->logprob < objective->min_logprob ? 0.0f : target->advantage;
+/* Whether a kind of loss has the KL term, and so needs the reference pass, and the entropy bonus.
+ */
+KERNEL_INLINE bool loss_is_regularised(LossKind loss) { return loss == LOSS_POLICY_GRADIENT; }
+
+/* With the importance ratio rho = exp(logprob - behaviour_logprob) and d = reference - logprob,
+ *
+ *     loss = max(-A rho, -A clip(rho)), at most -A dual_clip where A < 0,
+ *            + kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight entropy. */
+KERNEL_INLINE float policy_gradient_loss(TokenScore *score, const TokenTarget *target,
+                                         const TokenScore *reference, const Objective *objective) {
+    float advantage = score->logprob < target->min_logprob ? 0.0f : target->advantage;
     float log_ratio = score->logprob - target->behaviour_logprob;
     float ratio = expf(clamp_log_ratio(log_ratio));
     float bounded = advantage >= 0.0f
@@ -56,7 +57,6 @@ KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
     float slope = clipped || fabsf(log_ratio) > MAX_LOG_RATIO ? 0.0f : -advantage * ratio;
 
     score->clipped = clipped ? 1.0f : 0.0f;
-    score->kl = 0.0f;
     if (reference) {
         float d = clamp_log_ratio(reference->logprob - score->logprob);
         float kl = expm1f(d) - d;
@@ -66,6 +66,31 @@ KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
     score->loss = -advantage * bounded + objective->kl_weight * score->kl -
                   objective->entropy_weight * score->entropy;
     return slope;
+}
+
+/* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative of
+ * weight * loss by logprob. `reference` may be NULL. */
+KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
+                               const TokenScore *reference, const Objective *objective) {
+    float slope = 0.0f;
+    score->loss = score->kl = score->clipped = 0.0f;
+    switch (target->loss) {
+    case LOSS_POLICY_GRADIENT:
+        slope = policy_gradient_loss(score, target, reference, objective);
+        break;
+    case LOSS_CROSS_ENTROPY:
+        score->loss = -score->logprob;
+        slope = -1.0f;
+        break;
+    case N_LOSS_KINDS:
+        break;
+    }
+    return target->weight * slope;
+}
+
+/* The derivative of weight * loss by the entropy is -entropy_weight times this. */
+KERNEL_INLINE float token_bonus_weight(const TokenTarget *target) {
+    return loss_is_regularised(target->loss) ? target->weight : 0.0f;
 }
 
 KERNEL_INLINE float clip_factor(float norm, const AdamW *options) {

@@ -157,14 +157,20 @@ typedef struct {
     float logprob;
 } Sample;
 
+/* token_loss, in formulas.h, defines each. */
+typedef enum { LOSS_POLICY_GRADIENT, LOSS_CROSS_ENTROPY, N_LOSS_KINDS } LossKind;
+
 typedef struct {
     int32_t choice; /* the token's place in its row; for a free row, its id */
-    float advantage, behaviour_logprob;
+    LossKind loss;
+    float weight;
+    /* For the policy gradient. A token less likely than min_logprob has no policy term. */
+    float advantage, behaviour_logprob, min_logprob;
 } TokenTarget;
 
 typedef struct {
     float logprob, entropy;
-    float loss, kl; /* token_loss's, before Objective.scale */
+    float loss, kl; /* token_loss's, before the target's weight and Objective.scale */
     float clipped;  /* 1 if a clip cut off the policy term's gradient, otherwise 0 */
 } TokenScore;
 
@@ -179,9 +185,7 @@ typedef struct {
 typedef struct {
     float clip_low, clip_high, dual_clip;
     float kl_weight, entropy_weight;
-    float min_logprob; /* tokens less likely than this have no policy term; -INFINITY for none */
     float scale;
-    bool supervised; /* the loss is -logprob; both weights must be 0 */
 } Objective;
 
 typedef struct {
@@ -192,9 +196,11 @@ typedef struct {
     bool forfeit; /* its own action broke it: it counts, with capped scores */
 } Outcome;
 
-/* Groups of `group_size` consecutive episodes. With Y an episode's success and B the mean Y of
- * the group's baseline arm, a skill episode has credit Y - B and the group has their mean. A group
- * with an empty arm is unpaired, and all its credits and its baseline are 0.
+/* Group g is episodes [starts[g], starts[g + 1]), and may be empty.
+ *
+ * With Y an episode's success and B the mean Y of the group's baseline arm, a skill episode has
+ * credit Y - B and the group has their mean. A group with an empty arm is unpaired, and all its
+ * credits and its baseline are 0.
  *
  * R = reward + credit_weight credit. The score is R - penalty (share of invalid turns) for each
  * episode or, if `per_turn`, R - penalty [invalid] for each turn. An advantage is (score - mean) /
@@ -203,7 +209,8 @@ typedef struct {
  * A forfeit's score is at most the lowest of the finished episodes' less the penalty. In a group of
  * forfeits alone all scores are 0, since the shortest would seem the cheapest. */
 typedef struct {
-    int n_groups, group_size;
+    int n_groups;
+    const int32_t *starts; /* [n_groups + 1] */
     const Outcome *episodes;
     const uint8_t *turn_invalid;
     double credit_weight, penalty;

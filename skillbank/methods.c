@@ -18,6 +18,8 @@ static const ConfigRow MEMORY_ROWS[] = {
     NUMBER_ROW(off_policy_share, "off_policy.share", 0.6666666666666666, 0, 1, KEY_TRAINING,
                "For empo2 and hybrid: the chance that a step with tips or skills is trained on"
                " prompts without them (q)."),
+    NUMBER_ROW(min_logprob, "off_policy.min_logprob", -5, -1e9, 0, KEY_TRAINING,
+               "For empo2 and hybrid: a token less likely than this has no policy term."),
     {0},
 };
 #undef ROWS_OF

@@ -10,7 +10,7 @@
 typedef struct {
     char *init;
     bool frozen;
-    double off_policy_share;
+    double off_policy_share, min_logprob;
 } MemoryOptions;
 
 /* Each method's constant, name and MemoryKind, if it has a memory. */

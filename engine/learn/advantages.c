@@ -1,13 +1,105 @@
 #include "engine/learn/advantages.h"
 
-#include "engine/learn/gigpo.h"
+#include <math.h>
 
-static const char *const ADVANTAGE_NAMES[] = {
-    [ADVANTAGE_EPISODE] = "episode", [ADVANTAGE_TURN] = "turn", [ADVANTAGE_GIGPO] = "gigpo", NULL};
+#include "engine/base/string_map.h"
+
+/* The returns that followed one state, as Welford's running moments: the mean of equal ones is
+ * exact. */
+typedef struct {
+    double count, mean, squares;
+    double lowest; /* of the finished trajectories' returns, if `has_finished` */
+    bool has_finished;
+} StateReturns;
+
+typedef struct {
+    ModelCall *call;
+    double discounted;
+    size_t state;
+    bool forfeit;
+} Visit;
+
+static void returns_add(StateReturns *returns, double value) {
+    double step = value - returns->mean;
+    returns->mean += step / ++returns->count;
+    returns->squares += step * (value - returns->mean);
+}
+
+static double returns_normalise(const StateReturns *returns, double value) {
+    double deviation = returns->count > 1 ? sqrt(returns->squares / (returns->count - 1)) : 0.0;
+    return (value - returns->mean) / (deviation + 1e-6);
+}
+
+/* Breaking the environment must not be a way to escape the costs that were still to come. So a
+ * forfeit's return is capped among the calls in its state, as its score is in its group. */
+static void cap_forfeits(Visit *visits, size_t n_visits, StateReturns *of_states, double penalty) {
+    for (const Visit *visit = visits; visit < visits + n_visits; visit++) {
+        StateReturns *returns = &of_states[visit->state];
+        if (visit->forfeit || (returns->has_finished && returns->lowest <= visit->discounted))
+            continue;
+        returns->lowest = visit->discounted;
+        returns->has_finished = true;
+    }
+    for (Visit *visit = visits; visit < visits + n_visits; visit++) {
+        const StateReturns *returns = &of_states[visit->state];
+        if (!visit->forfeit) continue;
+        visit->discounted =
+            returns->has_finished ? fmin(visit->discounted, returns->lowest - penalty) : 0;
+    }
+}
+
+/* GiGPO (Feng et al., arXiv 2505.10978): adds to each call's advantage its discounted return,
+ * normalised among the group's calls in the same state. An intrinsic reward is the last call's. */
+static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
+    StringMap states = {0};
+    VEC(Visit) visits = {0};
+    for (size_t i = 0; i < group->trajectories.n; i++) {
+        Trajectory *trajectory = &group->trajectories.items[i];
+        if (trajectory->failed) continue;
+        double discounted = trajectory->intrinsic;
+        for (size_t c = trajectory->calls.n; c-- > 0;) {
+            ModelCall *call = &trajectory->calls.items[c];
+            discounted += call->reward;
+            if (call->state) {
+                size_t state = string_map_number(&states, call->state, strlen(call->state));
+                VEC_PUSH(&visits, (Visit){call, discounted, state, trajectory->forfeit});
+            }
+            discounted *= options->gigpo_gamma;
+        }
+    }
+    StateReturns *of_states = NEW_ARRAY(StateReturns, states.n);
+    cap_forfeits(visits.items, visits.n, of_states, options->penalty);
+    for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
+        returns_add(&of_states[visit->state], visit->discounted);
+    for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
+        visit->call->advantage +=
+            (float)(options->gigpo_weight *
+                    returns_normalise(&of_states[visit->state], visit->discounted));
+    free(of_states);
+    VEC_FREE(&visits);
+    string_map_free(&states);
+}
+
+/* The values of train.advantage: the name, whether the device normalises a score for each call or
+ * for each trajectory, and a function that then changes the group's advantages, or NULL. */
+#define FOR_EACH_ESTIMATOR(X)                                                                      \
+    X("episode", false, NULL)                                                                      \
+    X("turn", true, NULL)                                                                          \
+    X("gigpo", false, add_gigpo)
+
+typedef struct {
+    bool per_call;
+    void (*refine)(TrajectoryGroup *, const AdvantageOptions *);
+} Estimator;
+
+#define AS_NAME(name, per_call, refine) name,
+#define AS_ESTIMATOR(name, per_call, refine) {per_call, refine},
+static const char *const ESTIMATOR_NAMES[] = {FOR_EACH_ESTIMATOR(AS_NAME) NULL};
+static const Estimator ESTIMATORS[] = {FOR_EACH_ESTIMATOR(AS_ESTIMATOR)};
 
 #define ROWS_OF AdvantageOptions
 const ConfigRow ADVANTAGE_ROWS[] = {
-    CHOICE_ROW(kind, "train.advantage", ADVANTAGE_EPISODE, ADVANTAGE_NAMES, KEY_TRAINING,
+    CHOICE_ROW(estimator, "train.advantage", 0, ESTIMATOR_NAMES, KEY_TRAINING,
                "Normalise one score per episode or one per turn. gigpo adds to the first a "
                "comparison of turns with the same observation."),
     NUMBER_ROW(gigpo_gamma, "train.gigpo_gamma", 0.95, 0, 1, KEY_TRAINING,
@@ -20,89 +112,119 @@ const ConfigRow ADVANTAGE_ROWS[] = {
 };
 #undef ROWS_OF
 
-Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, int n_groups,
-                              int group_size, int n_turns) {
-    size_t n_episodes = (size_t)n_groups * (size_t)group_size;
-    size_t max_turns = n_episodes * (size_t)n_turns;
-    Advantages advantages = {.device = arena->device, .options = options};
-    advantages.outcomes = ARENA_ARRAY(arena, Outcome, n_episodes);
-    advantages.turn_invalid = ARENA_ARRAY(arena, uint8_t, max_turns);
-    advantages.group_credits = ARENA_ARRAY(arena, GroupCredit, n_groups);
-    advantages.episode_credits = ARENA_ARRAY(arena, EpisodeCredit, n_episodes);
-    advantages.turn_advantages = ARENA_ARRAY(arena, float, max_turns);
+Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, size_t max_groups,
+                              size_t max_trajectories, size_t max_calls) {
+    Advantages advantages = {.device = arena->device,
+                             .options = options,
+                             .max_groups = max_groups,
+                             .max_trajectories = max_trajectories,
+                             .max_calls = max_calls};
+    advantages.starts = ARENA_ARRAY(arena, int32_t, max_groups + 1);
+    advantages.outcomes = ARENA_ARRAY(arena, Outcome, max_trajectories);
+    advantages.invalid = ARENA_ARRAY(arena, uint8_t, max_calls);
+    advantages.group_credits = ARENA_ARRAY(arena, GroupCredit, max_groups);
+    advantages.credits = ARENA_ARRAY(arena, EpisodeCredit, max_trajectories);
+    advantages.call_advantages = ARENA_ARRAY(arena, float, max_calls);
     return advantages;
 }
 
-/* Returns the number of turns. */
-static size_t upload_outcomes(const Advantages *advantages, const Groups *groups) {
-    VEC(Outcome) outcomes = {0};
-    VEC(uint8_t) invalid = {0};
-    for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
-        for (const Episode *episode = group->episodes;
-             episode < group->episodes + group->n_episodes; episode++) {
-            VEC_PUSH(&outcomes, (Outcome){.reward = episode->reward + episode->intrinsic,
-                                          .first_turn = (int32_t)invalid.n,
-                                          .n_turns = (int32_t)episode->turns.n,
-                                          .success = episode_outcome(episode, group),
-                                          .skill_arm = episode->arm == ARM_SKILL,
-                                          .failed = !episode_counts(episode),
-                                          .forfeit = episode->forfeit});
-            for (size_t t = 0; t < episode->turns.n; t++)
-                VEC_PUSH(&invalid, !episode->turns.items[t].valid);
-        }
+/* Consecutive groups, flattened for the kernel. */
+typedef struct {
+    TrajectoryGroup *groups;
+    size_t n_groups;
+    Ids starts;
+    VEC(Outcome) outcomes;
+    VEC(uint8_t) invalid;
+} Chunk;
+
+/* Adds the next group, unless the buffers have no room for it. */
+static bool chunk_grow(Chunk *chunk, const Advantages *advantages) {
+    const TrajectoryGroup *group = &chunk->groups[chunk->n_groups];
+    const Trajectory *first = group->trajectories.items;
+    size_t n_calls = chunk->invalid.n;
+    for (size_t i = 0; i < group->trajectories.n; i++) n_calls += first[i].calls.n;
+    if (chunk->n_groups == advantages->max_groups || n_calls > advantages->max_calls ||
+        chunk->outcomes.n + group->trajectories.n > advantages->max_trajectories)
+        return false;
+    for (size_t i = 0; i < group->trajectories.n; i++) {
+        const Trajectory *trajectory = &first[i];
+        VEC_PUSH(&chunk->outcomes, (Outcome){.reward = trajectory->reward + trajectory->intrinsic,
+                                             .success = trajectory->success,
+                                             .first_turn = (int32_t)chunk->invalid.n,
+                                             .n_turns = (int32_t)trajectory->calls.n,
+                                             .skill_arm = trajectory->skill_arm,
+                                             .failed = trajectory->failed,
+                                             .forfeit = trajectory->forfeit});
+        for (size_t c = 0; c < trajectory->calls.n; c++)
+            VEC_PUSH(&chunk->invalid, trajectory->calls.items[c].invalid);
     }
-    size_t n_turns = invalid.n;
-    UPLOAD_VEC(advantages->device, advantages->outcomes, &outcomes);
-    if (n_turns) UPLOAD_VEC(advantages->device, advantages->turn_invalid, &invalid);
-    VEC_FREE(&outcomes);
-    VEC_FREE(&invalid);
-    return n_turns;
+    VEC_PUSH(&chunk->starts, (int32_t)chunk->outcomes.n);
+    chunk->n_groups++;
+    return true;
 }
 
 static void *download(Device *device, const void *memory, size_t n_items, size_t item_bytes) {
     void *host = alloc_zeroed(n_items, item_bytes);
-    device->download(device, host, memory, n_items * item_bytes);
+    if (n_items) device->download(device, host, memory, n_items * item_bytes);
     return host;
 }
 
-bool advantages_assign(const Advantages *advantages, Groups *groups, double credit_weight,
-                       Error *err) {
-    if (groups->n == 0) return true;
+static void normalise(const Chunk *chunk, const Advantages *advantages, double credit_weight) {
     Device *device = advantages->device;
-    const AdvantageOptions *options = advantages->options;
-    size_t n_turns = upload_outcomes(advantages, groups);
-    Outcomes outcomes = {.n_groups = (int)groups->n,
-                         .group_size = groups->items->n_episodes,
-                         .episodes = advantages->outcomes,
-                         .turn_invalid = advantages->turn_invalid,
-                         .credit_weight = credit_weight,
-                         .penalty = options->penalty,
-                         .per_turn = options->kind == ADVANTAGE_TURN};
-    device->advantages(device, advantages->group_credits, advantages->episode_credits,
-                       advantages->turn_advantages, &outcomes);
-
-    size_t group_size = (size_t)outcomes.group_size;
+    UPLOAD_VEC(device, advantages->starts, &chunk->starts);
+    if (chunk->outcomes.n) UPLOAD_VEC(device, advantages->outcomes, &chunk->outcomes);
+    if (chunk->invalid.n) UPLOAD_VEC(device, advantages->invalid, &chunk->invalid);
+    device->advantages(
+        device, advantages->group_credits, advantages->credits, advantages->call_advantages,
+        &(Outcomes){.n_groups = (int)chunk->n_groups,
+                    .starts = advantages->starts,
+                    .episodes = advantages->outcomes,
+                    .turn_invalid = advantages->invalid,
+                    .credit_weight = credit_weight,
+                    .penalty = advantages->options->penalty,
+                    .per_turn = ESTIMATORS[advantages->options->estimator].per_call});
     GroupCredit *of_groups =
-        download(device, advantages->group_credits, groups->n, sizeof *of_groups);
-    EpisodeCredit *of_episodes =
-        download(device, advantages->episode_credits, groups->n * group_size, sizeof *of_episodes);
-    float *of_turns = download(device, advantages->turn_advantages, n_turns, sizeof *of_turns);
-    for (size_t g = 0, turn = 0; g < groups->n; g++) {
-        Group *group = &groups->items[g];
+        download(device, advantages->group_credits, chunk->n_groups, sizeof *of_groups);
+    EpisodeCredit *credits =
+        download(device, advantages->credits, chunk->outcomes.n, sizeof *credits);
+    float *of_calls =
+        download(device, advantages->call_advantages, chunk->invalid.n, sizeof *of_calls);
+    for (size_t g = 0, next = 0, next_call = 0; g < chunk->n_groups; g++) {
+        TrajectoryGroup *group = &chunk->groups[g];
         group->paired = of_groups[g].paired;
         group->credit = of_groups[g].credit;
-        for (size_t e = 0; e < group_size; e++) {
-            Episode *episode = &group->episodes[e];
-            episode->credit = of_episodes[g * group_size + e].credit;
-            episode->intrinsic += of_episodes[g * group_size + e].intrinsic;
-            for (size_t t = 0; t < episode->turns.n; t++)
-                episode->turns.items[t].advantage = of_turns[turn++];
+        for (size_t i = 0; i < group->trajectories.n; i++, next++) {
+            Trajectory *trajectory = &group->trajectories.items[i];
+            trajectory->credit = credits[next].credit;
+            trajectory->intrinsic += credits[next].intrinsic;
+            for (size_t c = 0; c < trajectory->calls.n; c++)
+                trajectory->calls.items[c].advantage = of_calls[next_call++];
         }
-        if (options->kind == ADVANTAGE_GIGPO)
-            gigpo_add(group, options->gigpo_gamma, options->gigpo_weight, options->penalty);
     }
-    free(of_turns);
-    free(of_episodes);
+    free(of_calls);
+    free(credits);
     free(of_groups);
-    return device_finish(device, err);
+}
+
+bool advantages_assign(const Advantages *advantages, TrajectoryGroups *groups, double credit_weight,
+                       Error *err) {
+    for (size_t first = 0; first < groups->n;) {
+        Chunk chunk = {.groups = groups->items + first};
+        VEC_PUSH(&chunk.starts, 0);
+        while (first < groups->n && chunk_grow(&chunk, advantages)) first++;
+        if (chunk.n_groups) normalise(&chunk, advantages, credit_weight);
+        VEC_FREE(&chunk.starts);
+        VEC_FREE(&chunk.outcomes);
+        VEC_FREE(&chunk.invalid);
+        if (chunk.n_groups == 0)
+            return error_set(err,
+                             "a group of %zu trajectories does not fit the memory plan, which has "
+                             "room for %zu trajectories and %zu calls",
+                             chunk.groups->trajectories.n, advantages->max_trajectories,
+                             advantages->max_calls);
+    }
+    const Estimator *estimator = &ESTIMATORS[advantages->options->estimator];
+    for (size_t g = 0; estimator->refine && g < groups->n; g++)
+        estimator->refine(&groups->items[g], advantages->options);
+    return device_finish(advantages->device, err);
 }

@@ -1,37 +1,40 @@
-/* advantages.h: turns a step's rewards into credits and advantages, on the device. */
+/* advantages.h: turns the rewards of groups of trajectories into advantages and paired credits.
+ * The device normalises within each group, as Outcomes defines; an estimator may go on from there.
+ */
 #ifndef LEARN_ADVANTAGES_H
 #define LEARN_ADVANTAGES_H
 #include "engine/config/config.h"
 #include "engine/model/arena.h"
-#include "engine/rollout/episode.h"
-
-typedef enum { ADVANTAGE_EPISODE, ADVANTAGE_TURN, ADVANTAGE_GIGPO } AdvantageKind;
+#include "engine/trajectory/trajectory.h"
 
 typedef struct {
-    AdvantageKind kind;
+    unsigned estimator; /* its place in the table of advantages.c */
     double gigpo_gamma, gigpo_weight, penalty;
 } AdvantageOptions;
 
 extern const ConfigRow ADVANTAGE_ROWS[];
 
-/* Device buffers for the largest step that the settings allow. */
+/* Device buffers, for so many groups, trajectories and calls at a time. */
 typedef struct {
     Device *device;
     const AdvantageOptions *options;
+    size_t max_groups, max_trajectories, max_calls;
+    int32_t *starts;
     Outcome *outcomes;
-    uint8_t *turn_invalid;
+    uint8_t *invalid;
     GroupCredit *group_credits;
-    EpisodeCredit *episode_credits;
-    float *turn_advantages;
+    EpisodeCredit *credits;
+    float *call_advantages;
 } Advantages;
 
 /* Borrows `options`. */
-Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, int n_groups,
-                              int group_size, int n_turns);
+Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, size_t max_groups,
+                              size_t max_trajectories, size_t max_calls);
 
-/* Sets each group's `paired` and `credit`, each episode's `credit`, and each turn's `advantage`,
- * and adds `credit_weight` times an episode's credit to its `intrinsic`. */
-bool advantages_assign(const Advantages *advantages, Groups *groups, double credit_weight,
+/* Sets each group's `paired` and `credit`, each trajectory's `credit` and each call's `advantage`,
+ * and adds `credit_weight` times a trajectory's credit to its `intrinsic`. Takes as many groups at
+ * a time as the buffers hold, and fails if one group alone is too large for them. */
+bool advantages_assign(const Advantages *advantages, TrajectoryGroups *groups, double credit_weight,
                        Error *err);
 
 #endif

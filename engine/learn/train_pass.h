@@ -1,6 +1,4 @@
-/* train_pass.h: puts a token tree through the model, for its targets' scores and the loss's
- * gradient.
- */
+/* train_pass.h: the forward and backward pass of one micro-batch, which is a token tree. */
 #ifndef LEARN_TRAIN_PASS_H
 #define LEARN_TRAIN_PASS_H
 #include "engine/learn/tree.h"
@@ -25,7 +23,7 @@ TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPa
 /* Accepts NULL. */
 void train_pass_destroy(TrainPass *train_pass);
 
-/* tree_build, with this scorer's capacity. */
+/* tree_build, with this pass's capacity. */
 size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Example *examples,
                              size_t n_examples);
 

@@ -1,6 +1,15 @@
 #include "engine/learn/tree.h"
 
 #include <assert.h>
+#include <math.h>
+
+Example example_make(const Ids *prompt, const Response *response, LossKind loss) {
+    return (Example){.prompt = prompt,
+                     .response = response,
+                     .loss = loss,
+                     .weight = 1,
+                     .min_logprob = -INFINITY};
+}
 
 static bool is_forced(const Response *response, size_t index) {
     size_t n_allowed = 0;
@@ -79,9 +88,15 @@ static void add_example(Tree *tree, Ids *path, const Example *example, size_t n_
 }
 
 static TokenTarget make_target(const LogitRequest *request, Origin origin) {
-    const Response *response = origin.example->response;
+    const Example *example = origin.example;
+    const Response *response = example->response;
     int32_t token = response->ids.items[origin.index];
-    TokenTarget target = {token, origin.example->advantage, response->logprobs.items[origin.index]};
+    TokenTarget target = {.choice = token,
+                          .loss = example->loss,
+                          .weight = example->weight,
+                          .advantage = example->advantage,
+                          .behaviour_logprob = response->logprobs.items[origin.index],
+                          .min_logprob = example->min_logprob};
     for (size_t i = 0; i < request->n_allowed; i++)
         if (request->allowed[i] == token) target.choice = (int32_t)i;
     return target;

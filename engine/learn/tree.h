@@ -3,18 +3,27 @@
 #ifndef LEARN_TREE_H
 #define LEARN_TREE_H
 #include "engine/model/head.h"
-#include "engine/rollout/episode.h"
+#include "engine/trajectory/trajectory.h"
 
-/* A prompt, not empty, and the tokens that were sampled after it; both borrowed. */
+/* A prompt, not empty, and the tokens to train on after it; both borrowed. */
 typedef struct {
     const Ids *prompt;
     const Response *response;
+    LossKind loss;
+    float weight; /* of each of its tokens' losses */
+
+    /* For the policy gradient: */
     float advantage;
-    bool off_policy; /* it was sampled under another prompt */
-    size_t order;    /* set by examples_sort */
+    float min_logprob; /* a token less likely than this has no policy term */
+    bool off_policy;   /* it was sampled under another prompt */
+
+    size_t order; /* set by examples_sort */
 } Example;
 
 typedef VEC(Example) Examples;
+
+/* Of weight 1, with no advantage and no token masked. */
+Example example_make(const Ids *prompt, const Response *response, LossKind loss);
 
 /* The tokens that count in the loss: all that were not forced. */
 size_t example_count_targets(const Example *example);
@@ -29,9 +38,9 @@ typedef struct {
 /* All zeros is empty. A node may carry several targets. */
 typedef struct {
     Forest forest;
-    LogitRows rows; /* a pick for each target; its owner indexes `origins` */
+    LogitRows rows; /* a request for each target; its owner indexes `sources` */
     VEC(Origin) origins;
-    VEC(TokenTarget) targets; /* in the order of the picks */
+    VEC(TokenTarget) targets; /* in the order of the requests */
 } Tree;
 
 /* Rebuilds `tree` from as many sorted examples as give at most `capacity` nodes and targets, and

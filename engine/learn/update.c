@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "engine/base/log.h"
+#include "kernels/formulas.h"
 
 static const char *const RECOMPUTE_NAMES[] = {
     [RECOMPUTE_AUTO] = "auto", [RECOMPUTE_ALWAYS] = "always", NULL};
@@ -15,62 +16,78 @@ const ConfigRow UPDATE_ROWS[] = {
                 "Nodes in one token tree, at least a prompt and a response. 0 takes 1024 on the"
                 " CPU and 8192 on CUDA, or that least."),
     CHOICE_ROW(recompute, "train.recompute", RECOMPUTE_AUTO, RECOMPUTE_NAMES, KEY_TRAINING,
-               "Recompute layers in the backward pass as far as memory demands, or all of "
-               "them."),
+               "Activation checkpointing: recompute as many layers as memory demands, or all."),
     NUMBER_ROW(clip_low, "train.clip_low", 0.2, 0, 1, KEY_TRAINING,
-               "The ratio is clipped at 1 minus this."),
+               "The importance ratio is clipped at 1 minus this."),
     NUMBER_ROW(clip_high, "train.clip_high", 0.2, 0, 100, KEY_TRAINING,
-               "The ratio is clipped at 1 plus this."),
+               "The importance ratio is clipped at 1 plus this."),
     NUMBER_ROW(dual_clip, "train.dual_clip", 3, 1, 1e6, KEY_TRAINING,
                "The most that the ratio counts where the advantage is negative."),
     NUMBER_ROW(kl, "train.kl", 0.01, 0, 1000, KEY_TRAINING,
                "Weight of the KL term. 0 saves the reference pass."),
     NUMBER_ROW(entropy, "train.entropy", 0.001, 0, 1000, KEY_TRAINING,
                "Weight of the entropy bonus."),
-    NUMBER_ROW(min_logprob, "off_policy.min_logprob", -5, -1e9, 0, KEY_TRAINING,
-               "With off-policy steps: a token less likely than this has no policy term."),
     {0},
 };
 #undef ROWS_OF
 
 enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
 
-static Objective make_objective(const Learner *learner, size_t n_targets) {
-    const UpdateOptions *options = learner->options;
-    float scale = 1.0f / (float)n_targets;
-    if (learner->is_supervised) return (Objective){.supervised = true, .scale = scale};
+/* The targets of a mini-batch, on all ranks. */
+typedef struct {
+    size_t of_kind[N_LOSS_KINDS], all;
+} TargetCounts;
+
+static TargetCounts count_targets(Cluster *cluster, const Examples *examples) {
+    TargetCounts counts = {0};
+    for (size_t i = 0; i < examples->n; i++)
+        counts.of_kind[examples->items[i].loss] += example_count_targets(&examples->items[i]);
+    cluster_add_counts(cluster, counts.of_kind, N_LOSS_KINDS);
+    for (int kind = 0; kind < N_LOSS_KINDS; kind++) counts.all += counts.of_kind[kind];
+    return counts;
+}
+
+/* The kernel divides by the number of all targets, so each kind's own denominator goes into the
+ * tree's weights. With one kind, that factor is exactly 1. */
+static Objective prepare_objective(Tree *tree, const UpdateOptions *options,
+                                   const TargetCounts *counts) {
+    bool needs_reference = false;
+    for (size_t i = 0; i < tree->targets.n; i++) {
+        TokenTarget *target = &tree->targets.items[i];
+        target->weight *= (float)counts->all / (float)counts->of_kind[target->loss];
+        needs_reference |= loss_is_regularised(target->loss);
+    }
     return (Objective){.clip_low = (float)options->clip_low,
                        .clip_high = (float)options->clip_high,
                        .dual_clip = (float)options->dual_clip,
-                       .kl_weight = (float)options->kl,
+                       .kl_weight = needs_reference ? (float)options->kl : 0,
                        .entropy_weight = (float)options->entropy,
-                       .min_logprob =
-                           learner->masks_unlikely ? (float)options->min_logprob : -INFINITY,
-                       .scale = scale};
+                       .scale = 1.0f / (float)counts->all};
 }
 
-static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *scores,
-                       const Objective *objective) {
+static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *scores) {
     stats->n_nodes += tree->forest.ids.n;
     stats->n_targets += tree->targets.n;
     for (size_t i = 0; i < tree->targets.n; i++) {
-        stats->loss += scores[i].loss;
+        const TokenTarget *target = &tree->targets.items[i];
+        stats->loss += target->weight * scores[i].loss;
         stats->entropy += scores[i].entropy;
         stats->kl += scores[i].kl;
         stats->clipped += scores[i].clipped;
-        stats->n_masked += !objective->supervised && scores[i].logprob < objective->min_logprob;
+        if (target->loss != LOSS_POLICY_GRADIENT) continue;
+        stats->n_masked += scores[i].logprob < target->min_logprob;
         if (stats->n_updates || tree_origin(tree, i).example->off_policy) continue;
-        stats->gap += fabsf(scores[i].logprob - tree->targets.items[i].behaviour_logprob);
+        stats->gap += fabsf(scores[i].logprob - target->behaviour_logprob);
         stats->n_gaps++;
     }
 }
 
 static void send_ready(void *buckets, size_t first) { buckets_send(buckets, first); }
 
-/* The gradient is final only in the last tree's backward pass, so that is what the sum overlaps.
+/* The gradient is final only in the last tree's backward pass, so the all-reduce overlaps that.
  * With `overlap`, each tree is built and started while the device works on the one before. */
-static bool run_trees(const Learner *learner, const Examples *examples, Loss *loss,
-                      UpdateStats *stats, Error *err) {
+static bool run_trees(const Learner *learner, const Examples *examples, const TargetCounts *counts,
+                      float temperature, Loss *loss, UpdateStats *stats, Error *err) {
     const Adapter *adapter = learner->optimiser->adapter;
     size_t max_started = adapter->decoder->device->uses.overlap ? 2 : 1;
     Tree trees[2] = {0};
@@ -82,27 +99,27 @@ static bool run_trees(const Learner *learner, const Examples *examples, Loss *lo
             size_t i = n_started++ % 2;
             first += train_pass_build_tree(learner->train_pass, &trees[i], examples->items + first,
                                            examples->n - first);
+            loss->objective = prepare_objective(&trees[i], learner->options, counts);
             if (first == examples->n) loss->gradient.on_ready = send_ready;
-            scorings[i] = train_pass_start(learner->train_pass, &trees[i], adapter,
-                                           (float)learner->temperature, loss);
+            scorings[i] =
+                train_pass_start(learner->train_pass, &trees[i], adapter, temperature, loss);
         } else {
             size_t i = n_collected++ % 2;
             const TokenScore *scores = train_pass_collect(learner->train_pass, scorings[i], err);
             ok = scores != NULL;
-            if (ok) add_scores(stats, &trees[i], scores, &loss->objective);
+            if (ok) add_scores(stats, &trees[i], scores);
         }
     }
     for (int i = 0; i < 2; i++) tree_free(&trees[i]);
     return ok;
 }
 
-bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *stats, Error *err) {
+bool update_accumulate(const Learner *learner, Examples *examples, double temperature,
+                       UpdateStats *stats, Error *err) {
+    for (size_t i = 0; i < examples->n; i++) stats->n_off_policy += examples->items[i].off_policy;
     examples_sort(examples);
-    size_t n_targets = 0;
-    for (size_t i = 0; i < examples->n; i++)
-        n_targets += example_count_targets(&examples->items[i]);
-    cluster_add_counts(learner->cluster, &n_targets, 1);
-    if (n_targets == 0) return true;
+    TargetCounts counts = count_targets(learner->cluster, examples);
+    if (counts.all == 0) return true;
 
     Optimiser *optimiser = learner->optimiser;
     optimiser->has_gradient = true;
@@ -112,15 +129,18 @@ bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *
                        .bucket_size = bucket_size / BUCKET_GRAIN * BUCKET_GRAIN,
                        .values = optimiser->grads,
                        .n_unsent = optimiser->adapter->n_params};
-    Loss loss = {make_objective(learner, n_targets), learner->reference,
-                 (Gradient){.values = optimiser->grads, .user = &buckets}};
-    return run_trees(learner, examples, &loss, stats, err) && buckets_finish(&buckets, err);
+    Loss loss = {.reference = learner->reference,
+                 .gradient = {.values = optimiser->grads, .user = &buckets}};
+    return run_trees(learner, examples, &counts, (float)temperature, &loss, stats, err) &&
+           buckets_finish(&buckets, err);
 }
 
-bool update_apply(const Learner *learner, UpdateStats *stats, Error *err) {
+bool update_apply(const Learner *learner, double lr, UpdateStats *stats, Error *err) {
     if (!learner->optimiser->has_gradient) return true;
+    OptimiserOptions adamw = *learner->adamw;
+    adamw.lr = lr;
     float norm = 0;
-    if (!optimiser_step(learner->optimiser, &norm, learner->adamw, err)) return false;
+    if (!optimiser_step(learner->optimiser, &norm, &adamw, err)) return false;
     if (isfinite(norm)) {
         stats->n_updates++;
         stats->grad_norm += norm;
@@ -138,6 +158,7 @@ void update_collect_stats(const Learner *learner, UpdateStats *stats) {
     for (const UpdateStats *other = all + 1; other < all + n_ranks; other++) {
         stats->n_nodes += other->n_nodes;
         stats->n_targets += other->n_targets;
+        stats->n_off_policy += other->n_off_policy;
         stats->n_masked += other->n_masked;
         stats->loss += other->loss;
         stats->entropy += other->entropy;

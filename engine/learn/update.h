@@ -1,4 +1,9 @@
-/* update.h: GRPO's update of the adapter on a mini-batch. */
+/* update.h: one update of the adapter on a mini-batch, data parallel over the ranks.
+ *
+ *     loss = sum over kinds k of (1 / N_k) sum over the tokens t of kind k of weight_t loss_t
+ *
+ * N_k counts the tokens of kind k on all ranks, whatever their weights. token_loss, in
+ * kernels/formulas.h, defines each kind. */
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
 #include "engine/cluster/reducers.h"
@@ -11,7 +16,7 @@ typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALWAYS } Recompute;
 typedef struct {
     int minibatch_turns, microbatch_tokens;
     Recompute recompute;
-    double clip_low, clip_high, dual_clip, kl, entropy, min_logprob;
+    double clip_low, clip_high, dual_clip, kl, entropy;
 } UpdateOptions;
 
 extern const ConfigRow UPDATE_ROWS[];
@@ -20,13 +25,10 @@ extern const ConfigRow UPDATE_ROWS[];
 typedef struct {
     const UpdateOptions *options;
     const OptimiserOptions *adamw;
-    double temperature; /* of sampling, which the loss uses too */
-    double bucket_mb;   /* of gradients in one all-reduce */
+    double bucket_mb; /* of gradients in one all-reduce */
     TrainPass *train_pass;
     Optimiser *optimiser;
     const Adapter *reference; /* the policy that the run began with; NULL for the base model */
-    bool is_supervised;       /* the loss is cross-entropy, in place of GRPO's */
-    bool masks_unlikely;      /* tokens below off_policy.min_logprob have no policy term */
     Cluster *cluster;
     Reducer *reducer; /* NULL in a job of one rank */
 } Learner;
@@ -36,17 +38,22 @@ typedef struct {
     int n_updates, n_skipped;
     double grad_norm; /* over updates that were not skipped */
     size_t n_nodes, n_targets;
-    size_t n_masked;                   /* targets too unlikely for a policy term */
-    double loss, entropy, kl, clipped; /* over targets */
+    size_t n_off_policy;         /* examples */
+    size_t n_masked;             /* targets too unlikely for a policy term */
+    double loss;                 /* each update's loss times its number of targets */
+    double entropy, kl, clipped; /* over targets */
     size_t n_gaps;
     double gap; /* |trained - sampled log-probability|, over on-policy targets before any update */
 } UpdateStats;
 
-/* Adds the gradient of the mean loss over the targets of all ranks' examples to the optimiser's,
- * which must be zero if there are several ranks. Sorts the examples; there may be none. */
-bool update_accumulate(const Learner *learner, Examples *examples, UpdateStats *stats, Error *err);
-/* Applies the gradient, if there is one, or says that it is not finite and drops it. */
-bool update_apply(const Learner *learner, UpdateStats *stats, Error *err);
+/* Adds the gradient of the loss of all ranks' examples to the optimiser's, which must be zero if
+ * there are several ranks. Logits are divided by `temperature`, as in sampling. Sorts the examples;
+ * there may be none. */
+bool update_accumulate(const Learner *learner, Examples *examples, double temperature,
+                       UpdateStats *stats, Error *err);
+/* Applies the gradient at the learning rate `lr`, if there is one, or says that it is not finite
+ * and drops it. */
+bool update_apply(const Learner *learner, double lr, UpdateStats *stats, Error *err);
 
 /* Turns this rank's sums into the job's. */
 void update_collect_stats(const Learner *learner, UpdateStats *stats);

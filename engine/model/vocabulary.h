@@ -7,8 +7,9 @@
 typedef struct {
     char *folder;
     Tokenizer *tokenizer;
-    Chat *chat;   /* NULL until vocabulary_open_chat */
-    Ids stop_ids; /* each ends a response */
+    Chat *chat;         /* NULL until vocabulary_open_chat */
+    Ids stop_ids;       /* each ends a response */
+    bool opens_thought; /* the chat format's generation prompt does */
 } Vocabulary;
 
 /* `model` is a folder or a hub name. The caller closes the vocabulary, also after a failure. */

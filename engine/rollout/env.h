@@ -44,12 +44,12 @@ struct Env {
     const char *instructions; /* the system message, less the sentence on how to answer */
     ActionSyntax syntax;
     bool is_users_own; /* and no benchmark; env_create sets it */
-    /* Absolute paths of the user's own code that plays it, so that a run can notice an edit.
+    /* Absolute paths of the user's own code behind it, so that a run can notice an edit.
      * NULL-terminated, or NULL. */
     const char *const *sources;
 
     /* Appends the ids of a split's tasks, in an order that never changes. An empty split is an
-     * error. Called only while no episode is in play. */
+     * error. Called only while no episode is running. */
     bool (*list_tasks)(Env *, Strings *task_ids, Split split, Error *err);
     /* Starts an episode. One task and seed give one start state. Works without list_tasks; an
      * unknown task is an error reply. */

@@ -111,6 +111,7 @@ void turn_free(Turn *turn) {
     free(turn->memory);
     strings_free(&turn->step_skills);
     VEC_FREE(&turn->prompt);
+    VEC_FREE(&turn->bare_prompt);
     response_free(&turn->sampled);
     free(turn->response);
     free(turn->action);

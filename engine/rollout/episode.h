@@ -1,5 +1,6 @@
-/* episode.h: the record of a step's rollouts, from which the memory and the policy learn.
- * Each struct owns all that it points to. */
+/* episode.h: the record of a step's rollouts in an environment, as text and tokens. The memory
+ * learns from it, and the policy from the trajectories that are made of it. Each struct owns all
+ * that it points to. */
 #ifndef ROLLOUT_EPISODE_H
 #define ROLLOUT_EPISODE_H
 #include "engine/base/json.h"
@@ -16,7 +17,8 @@ typedef struct {
     Strings step_skills; /* ids of what it retrieved for this turn */
 
     Ids prompt;
-    int n_dropped; /* turns of history left out to fit the prompt limit */
+    Ids bare_prompt; /* rendered again without `memory`, for an off-policy step; or empty */
+    int n_dropped;   /* turns of history left out to fit the prompt limit */
     Response sampled;
     char *response; /* the sampled tokens as text, without an end-of-sequence token */
     char *action;   /* empty if none was found */
@@ -30,11 +32,15 @@ typedef struct {
 
 typedef enum { ARM_BASELINE, ARM_SKILL } Arm;
 
+/* How the first observation repeats the task. */
+typedef enum { ECHO_UNKNOWN, ECHO_NONE, ECHO_EQUALS, ECHO_QUOTES } TaskEcho;
+
 typedef struct {
     const char *task_id; /* its group's, borrowed; NULL outside a group */
     char *task;
     char *kind;         /* of task, or NULL */
     char *instructions; /* the task's own, or NULL */
+    TaskEcho echo;      /* found by the first prompt_render */
     Arm arm;
     Strings task_skills; /* ids of what the Memory retrieved for the whole episode */
     VEC(Turn) turns;

@@ -31,10 +31,10 @@ struct ModelClient {
     bool (*embed)(ModelClient *, float *vectors, const char *const *texts, size_t n_texts,
                   Error *err);
     /* Not from `recall`, while rollouts hold the model. */
-    bool (*generate)(ModelClient *, ChatRequest *questions, size_t n_questions,
+    bool (*generate)(ModelClient *, ChatRequest *requests, size_t n_requests,
                      const ChatRequestOptions *options, Error *err);
-    /* Whether the model has room for the question and an answer of `max_tokens`. */
-    bool (*fits)(ModelClient *, const ChatRequest *question, int max_tokens);
+    /* Whether the model has room for the request and an answer of `max_tokens`. */
+    bool (*fits)(ModelClient *, const ChatRequest *request, int max_tokens);
     /* Turns a JSON array with an item for each of this rank's groups into one for all the step's
      * groups, by Group.index. Only from `add_rewards` and `review`, and on every rank. */
     cJSON *(*collect)(ModelClient *, cJSON *items);
@@ -49,8 +49,9 @@ typedef struct Memory Memory;
 struct Memory {
     /* Each skill rollout earns this times its credit. */
     double credit_weight;
-    /* Tokens that are unlikely on the prompt being trained have no policy term. */
-    bool masks_unlikely;
+    /* Tokens less likely than this, on the prompt being trained, have no policy term. May be NULL.
+     */
+    const double *min_logprob;
     /* It may learn from its tries at held-out tasks, in an evaluation of several trials. */
     bool adapts;
 

@@ -22,7 +22,7 @@ const ConfigRow ROLLOUT_ROWS[] = {
                KEY_FIXED | KEY_TRAINING | KEY_VALIDATION,
                "Reasoning followed by a tagged action, or the bare action."),
     FLAG_ROW(constrain, "rollout.constrain", false, KEY_FIXED | KEY_TRAINING | KEY_VALIDATION,
-             "Let the sampler spell out only admissible actions."),
+             "Constrained decoding: sample only admissible actions."),
     CHOICE_ROW(fold_actions, "rollout.fold_actions", FOLD_AUTO, FOLDING_NAMES,
                KEY_FIXED | KEY_TRAINING | KEY_VALIDATION,
                "Lower-case an action and collapse its white space, or else only trim it. auto "
@@ -39,7 +39,7 @@ const ConfigRow ROLLOUT_ROWS[] = {
     INTEGER_ROW(max_response_tokens, "rollout.max_response_tokens", 512, 1, 1000000,
                 KEY_TRAINING | KEY_VALIDATION, "A response is cut off here."),
     INTEGER_ROW(max_episodes, "rollout.max_episodes", 128, 1, 4096, KEY_TRAINING,
-                "Episodes in play at once."),
+                "Episodes that run at once."),
     INTEGER_ROW(max_turns, "env.max_turns", 50, 1, 10000, KEY_FIXED | KEY_VALIDATION,
                 "Turns after which an episode ends unfinished."),
     {0},

@@ -1,4 +1,4 @@
-/* options.h: how episodes are played, and what an Env or a Memory may know of the run. */
+/* options.h: how episodes are rolled out, and what an Env or a Memory may know of the run. */
 #ifndef ROLLOUT_OPTIONS_H
 #define ROLLOUT_OPTIONS_H
 #include "engine/config/config.h"

@@ -3,9 +3,6 @@
 enum { FIRST_HISTORY_TRIED = 16 };
 enum { LEAST_QUOTED_BYTES = 10 }; /* a shorter task may be in an observation by chance */
 
-/* How the first observation repeats the task. */
-typedef enum { ECHO_NONE, ECHO_EQUALS, ECHO_QUOTES } Echo;
-
 typedef struct {
     VEC(Message) messages;
     Strings contents;
@@ -17,10 +14,10 @@ typedef struct {
     const Episode *episode;
     size_t first, turn;
     const char *memory;
-    Echo echo;
 } View;
 
-bool prompt_asks_reasoning(const Prompter *prompter) {
+/* Whether a response must reason before its action, rather than be the bare action. */
+static bool prompt_asks_reasoning(const Prompter *prompter) {
     return prompter->options->response == RESPONSE_REASONING;
 }
 
@@ -61,20 +58,20 @@ static void add_line(Text *text, const char *label, const char *content) {
     text_addf(text, "%s%s%s", text->n ? "\n" : "", label, content);
 }
 
-static Echo find_echo(const Episode *episode) {
+static TaskEcho find_echo(const Episode *episode) {
     const char *observation = episode->turns.items->observation;
     char *task = text_trim(episode->task, strlen(episode->task));
     char *start = text_trim(observation, strlen(observation));
-    Echo echo = text_equal(start, task)                                     ? ECHO_EQUALS
-                : strlen(task) >= LEAST_QUOTED_BYTES && strstr(start, task) ? ECHO_QUOTES
-                                                                            : ECHO_NONE;
+    TaskEcho echo = text_equal(start, task)                                     ? ECHO_EQUALS
+                    : strlen(task) >= LEAST_QUOTED_BYTES && strstr(start, task) ? ECHO_QUOTES
+                                                                                : ECHO_NONE;
     free(start);
     free(task);
     return echo;
 }
 
 static void add_observation(Text *text, const char *label, const View *view, size_t turn) {
-    if (turn > 0 || view->echo != ECHO_EQUALS)
+    if (turn > 0 || view->episode->echo != ECHO_EQUALS)
         add_line(text, label, view->episode->turns.items[turn].observation);
 }
 
@@ -94,7 +91,8 @@ static void write_conversation(Conversation *conversation, const View *view) {
                                                     ? episode->instructions
                                                     : prompter->env->instructions));
     Text text = {0};
-    if (view->first > 0 || view->echo != ECHO_QUOTES) add_line(&text, "Task: ", episode->task);
+    if (view->first > 0 || view->episode->echo != ECHO_QUOTES)
+        add_line(&text, "Task: ", episode->task);
     for (size_t t = view->first; !has_window(prompter) && t < view->turn; t++) {
         add_situation(&text, view, t);
         add_message(conversation, ROLE_USER, text_take(&text));
@@ -141,16 +139,13 @@ static bool encode_most_history(Ids *ids, View *view, size_t earliest, size_t li
                 ids->n, limit));
 }
 
-bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, const Episode *episode,
+bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *episode,
                    size_t turn, bool with_memory, Error *err) {
     const RolloutOptions *options = prompter->options;
     size_t earliest = has_window(prompter) ? turn - MIN(turn, (size_t)options->window) : 0;
-    View view = {prompter,
-                 episode,
-                 earliest,
-                 turn,
-                 with_memory ? episode->turns.items[turn].memory : NULL,
-                 find_echo(episode)};
+    if (episode->echo == ECHO_UNKNOWN) episode->echo = find_echo(episode);
+    View view = {prompter, episode, earliest, turn,
+                 with_memory ? episode->turns.items[turn].memory : NULL};
     if (!encode_most_history(ids, &view, earliest, (size_t)options->max_prompt_tokens, err))
         return false;
     *n_dropped = (int)(view.first - earliest);
@@ -171,7 +166,7 @@ ResponseRules response_rules(const Prompter *prompter, const Turn *turn) {
                            .syntax = is_bare && !syntax->kinds ? NULL : syntax,
                            .options = constrain && !syntax->kinds ? &turn->actions : NULL,
                            .starts_with_tag = is_forced && syntax->kinds,
-                           .starts_in_thought = !is_forced && prompter->opens_thought};
+                           .starts_in_thought = !is_forced && prompter->vocabulary->opens_thought};
 }
 
 /* Whether there is more than white space and the tags of an empty <think> block. */

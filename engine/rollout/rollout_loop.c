@@ -4,7 +4,7 @@
 #include "engine/base/rng.h"
 #include "engine/rollout/prompt.h"
 
-/* An episode in play. It waits for the environment, then in `answered`, then for the sampler. */
+/* It waits for the environment, then in `answered`, then for its response. */
 typedef struct {
     struct Rollouts *rollouts;
     Episode *episode;
@@ -21,7 +21,7 @@ typedef struct Rollouts {
     size_t next_group;
     int next_rollout;
     VEC(ActiveEpisode *) answered;
-    const Episode *fatal; /* whose error ends the play, or NULL */
+    const Episode *fatal; /* whose error ends all rollouts, or NULL */
 } Rollouts;
 
 static void on_reply(void *user, const EnvReply *reply) {
@@ -181,6 +181,61 @@ bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *e
     VEC_FREE(&rollouts.answered);
     free(rollouts.active_episodes);
     return ok;
+}
+
+static bool add_calls(Trajectory *trajectory, Episode *episode, const Prompter *prompter,
+                      bool without_memory, Error *err) {
+    for (size_t t = 0; t < episode->turns.n; t++) {
+        Turn *turn = &episode->turns.items[t];
+        bool off_policy = without_memory && turn->memory && !trajectory->failed;
+        if (off_policy &&
+            !prompt_render(prompter, &turn->bare_prompt, &(int){0}, episode, t, false, err))
+            return false;
+        VEC_PUSH(&trajectory->calls,
+                 (ModelCall){.prompt = off_policy ? &turn->bare_prompt : &turn->prompt,
+                             .response = &turn->sampled,
+                             .state = turn->observation,
+                             .reward = turn->reward,
+                             .invalid = !turn->valid,
+                             .off_policy = off_policy});
+    }
+    return true;
+}
+
+bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
+                               bool without_memory, Error *err) {
+    for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
+        VEC_PUSH(out, (TrajectoryGroup){.key = group->key});
+        TrajectoryGroup *made = &VEC_LAST(out);
+        for (int e = 0; e < group->n_episodes; e++) {
+            Episode *episode = &group->episodes[e];
+            VEC_PUSH(&made->trajectories, (Trajectory){.reward = episode->reward,
+                                                       .intrinsic = episode->intrinsic,
+                                                       .success = episode_outcome(episode, group),
+                                                       .skill_arm = episode->arm == ARM_SKILL,
+                                                       .failed = !episode_counts(episode),
+                                                       .forfeit = episode->forfeit});
+            if (!add_calls(&VEC_LAST(&made->trajectories), episode, prompter, without_memory, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored) {
+    for (size_t g = 0; g < groups->n; g++) {
+        Group *group = &groups->items[g];
+        group->paired = scored->items[g].paired;
+        group->credit = scored->items[g].credit;
+        for (int e = 0; e < group->n_episodes; e++) {
+            const Trajectory *trajectory = &scored->items[g].trajectories.items[e];
+            Episode *episode = &group->episodes[e];
+            episode->credit = trajectory->credit;
+            episode->intrinsic = trajectory->intrinsic;
+            for (size_t t = 0; t < episode->turns.n; t++)
+                episode->turns.items[t].advantage = trajectory->calls.items[t].advantage;
+        }
+    }
 }
 
 static void on_sync_reply(void *user, const EnvReply *reply) {

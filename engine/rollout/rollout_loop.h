@@ -28,7 +28,16 @@ typedef struct {
  * or a prompt that is too long, ends just that episode, with its `error` set. */
 bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
 
-/* Set the first three, which are borrowed. It must not move while it plays. */
+/* Appends a trajectory for each episode, which borrows its tokens and observations. With
+ * `without_memory`, a turn that saw the memory is off-policy, on its prompt rendered again without
+ * it. The caller frees `out`, also after a failure. */
+bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
+                               bool without_memory, Error *err);
+/* Copies what advantages_assign set back to the episodes, for the memory and the log. */
+void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored);
+
+/* One episode with no model, which waits for each of the environment's answers. Set the first
+ * three, which are borrowed. It must not move until it is released.  */
 typedef struct {
     uv_loop_t *loop;
     Env *env;

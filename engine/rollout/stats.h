@@ -62,9 +62,10 @@ typedef struct {
     OutcomeSummary outcomes;
     char *first_error; /* with its task; NULL if there was none */
     cJSON *info; /* the mean of each of the environment's numbers, over the turns that gave it */
+    double recall_s; /* but this is this rank's time in Memory.recall */
 } RolloutStats;
 
-/* `groups` are this rank's. It settles their verdicts. */
+/* `groups` are this rank's. It calls success_resolve on them. */
 RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
                                    SuccessSignals *success_signals);
 void rollout_stats_free(RolloutStats *stats);

@@ -56,9 +56,11 @@ static bool open_policy(Engine *engine, Error *err) {
 
 static void lay_out_state(Engine *engine) {
     const RolloutOptions *rollout = &engine->options->rollout;
+    size_t n_episodes = (size_t)rollout->tasks * (size_t)rollout->group;
     engine->optimiser = optimiser_lay_out(&engine->state, engine->adapter);
-    engine->advantages = advantages_lay_out(&engine->state, &engine->options->advantage,
-                                            rollout->tasks, rollout->group, rollout->max_turns);
+    engine->advantages =
+        advantages_lay_out(&engine->state, &engine->options->advantage, (size_t)rollout->tasks,
+                           n_episodes, n_episodes * (size_t)rollout->max_turns);
 }
 
 bool engine_open(Engine **out, Device *device, const EngineOptions *options, EngineUse use,
@@ -275,7 +277,6 @@ bool engine_load(Engine *engine, Error *err) {
     lay_out_state(engine);
     engine->learner = (Learner){.options = &engine->options->update,
                                 .adamw = &engine->options->optimiser,
-                                .temperature = engine->options->rollout.temperature,
                                 .bucket_mb = engine->options->cluster.bucket_mb,
                                 .train_pass = engine->train_pass,
                                 .optimiser = &engine->optimiser,

@@ -3,9 +3,7 @@
 #include "engine/base/log.h"
 
 Prompter rollout_context_prompter(const RolloutContext *context) {
-    const Vocabulary *vocabulary = &context->engine->vocabulary;
-    return (Prompter){&context->options->rollout, context->env, vocabulary,
-                      chat_opens_thought(vocabulary->chat)};
+    return (Prompter){&context->options->rollout, context->env, &context->engine->vocabulary};
 }
 
 static void warn_of_errors(const RolloutStats *stats, const EngineOptions *options) {
@@ -19,28 +17,30 @@ static void warn_of_errors(const RolloutStats *stats, const EngineOptions *optio
                     totals.n_turns);
 }
 
-bool rollout_context_play(const RolloutContext *context, Groups *groups, RolloutStats *stats,
-                          Play *play, Error *err) {
+bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutStats *stats,
+                         Split split, int trial, Error *err) {
     const EngineOptions *options = context->options;
     Engine *engine = context->engine;
+    double recall_s = 0;
     Prompter prompter = rollout_context_prompter(context);
     RolloutLoop rollout_loop = {.loop = context->loop,
                                 .env = context->env,
                                 .memory = context->memory,
                                 .scheduler = engine->scheduler,
                                 .prompter = &prompter,
-                                .activity = play->split == SPLIT_TRAIN ? "playing" : "validating",
-                                .same_noise = play->split == SPLIT_VALIDATION,
-                                .trial = play->trial,
-                                .recall_s = &play->recall_s};
+                                .activity = split == SPLIT_TRAIN ? "playing" : "validating",
+                                .same_noise = split == SPLIT_VALIDATION,
+                                .trial = trial,
+                                .recall_s = &recall_s};
     double temperature =
-        play->split == SPLIT_TRAIN ? options->rollout.temperature : options->eval.temperature;
+        split == SPLIT_TRAIN ? options->rollout.temperature : options->eval.temperature;
     scheduler_begin(engine->scheduler, engine->adapter, (float)temperature);
     if (!rollout_loop_play(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     SuccessSignals success_signals = engine->success_signals;
     *stats = rollout_stats_collect(context->cluster, groups, &success_signals);
-    if (play->split == SPLIT_TRAIN) engine->success_signals = success_signals;
+    stats->recall_s = recall_s;
+    if (split == SPLIT_TRAIN) engine->success_signals = success_signals;
     if (cluster_rank(context->cluster) == 0) warn_of_errors(stats, options);
     return true;
 }

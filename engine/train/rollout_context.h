@@ -1,4 +1,5 @@
-/* rollout_context.h: a policy and its memory in an environment: all that it takes to play tasks. */
+/* rollout_context.h: a policy and its memory in an environment: what training and validation need
+ * to roll tasks out. */
 #ifndef TRAIN_ROLLOUT_CONTEXT_H
 #define TRAIN_ROLLOUT_CONTEXT_H
 #include "engine/rollout/rollout_loop.h"
@@ -18,16 +19,11 @@ typedef struct {
 
 Prompter rollout_context_prompter(const RolloutContext *context);
 
-typedef struct {
-    Split split;
-    int trial;       /* in validation, from 0; each has its own noise */
-    double recall_s; /* grows by the time that the memory takes */
-} Play;
-
-/* Plays this rank's groups with the current adapter, and tallies those of all ranks, for the caller
- * to free. Warns of episodes that end in an error. */
-bool rollout_context_play(const RolloutContext *context, Groups *groups, RolloutStats *stats,
-                          Play *play, Error *err);
+/* Rolls this rank's groups out with the current adapter, and gives the statistics of all ranks',
+ * for the caller to free. In validation each `trial`, from 0, has its own noise. Warns of episodes
+ * that end in an error. */
+bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutStats *stats,
+                         Split split, int trial, Error *err);
 
 /* Concludes the memory's review, replaces it with that of all ranks, and applies it. */
 bool rollout_context_remember(const RolloutContext *context, cJSON **review, int step, Error *err);

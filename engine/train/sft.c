@@ -147,7 +147,7 @@ static bool encode_chat(Pairs *pairs, const Engine *engine, const Messages *mess
     return true;
 }
 
-static bool encode_episode(Pairs *pairs, const RolloutContext *context, const Episode *episode,
+static bool encode_episode(Pairs *pairs, const RolloutContext *context, Episode *episode,
                            Error *err) {
     Prompter prompter = rollout_context_prompter(context);
     for (size_t t = 0; t < episode->turns.n; t++) {
@@ -161,7 +161,7 @@ static bool encode_episode(Pairs *pairs, const RolloutContext *context, const Ep
     return true;
 }
 
-static bool encode(Pairs *pairs, const RolloutContext *context, const SftRecord *item, Error *err) {
+static bool encode(Pairs *pairs, const RolloutContext *context, SftRecord *item, Error *err) {
     heartbeat();
     return (item->messages.n ? encode_chat(pairs, context->engine, &item->messages, err)
                              : encode_episode(pairs, context, &item->episode, err)) ||
@@ -192,24 +192,20 @@ static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) 
 static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metrics, int number,
                   Error *err) {
     const EngineOptions *options = context->options;
-    OptimiserOptions adamw = options->optimiser;
-    adamw.lr = options->sft.lr * (options->run.steps - number + 1) / options->run.steps;
-    Learner learner = context->engine->learner;
-    learner.adamw = &adamw;
-    learner.temperature = 1;
-    learner.is_supervised = true;
+    const Learner *learner = &context->engine->learner;
+    double lr = options->sft.lr * (options->run.steps - number + 1) / options->run.steps;
 
     Examples examples = {0};
     for (const Pair *pair = pairs->items; pair < pairs->items + pairs->n; pair++)
-        VEC_PUSH(&examples, (Example){.prompt = &pair->prompt, .response = &pair->response});
+        VEC_PUSH(&examples, example_make(&pair->prompt, &pair->response, LOSS_CROSS_ENTROPY));
     UpdateStats stats = {0};
-    bool ok =
-        update_accumulate(&learner, &examples, &stats, err) && update_apply(&learner, &stats, err);
+    bool ok = update_accumulate(learner, &examples, 1, &stats, err) &&
+              update_apply(learner, lr, &stats, err);
     VEC_FREE(&examples);
     if (!ok) return false;
-    update_collect_stats(&learner, &stats);
+    update_collect_stats(learner, &stats);
     metrics_add_mean(metrics, "sft/loss", stats.loss, stats.n_targets);
-    metrics_add(metrics, "sft/lr", adamw.lr);
+    metrics_add(metrics, "sft/lr", lr);
     metrics_add(metrics, "tokens/response", (double)stats.n_targets);
     metrics_add(metrics, "tokens/computed", (double)stats.n_nodes);
     metrics_add_mean(metrics, "policy/grad_norm", stats.grad_norm, (size_t)stats.n_updates);

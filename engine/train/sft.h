@@ -40,7 +40,7 @@ typedef struct {
 bool sft_adapt_settings(Config config, const SftOptions *options, const SftDataset *dataset,
                         Error *err);
 
-/* Rewords responses that are not of the kind that the settings ask for. Refuses demonstrations that
+/* Rewords responses that are not of the kind that the settings ask for. Refuses records that
  * are too long, or whose tasks are held out. Borrows both. */
 bool sft_prepare(Sft *sft, const RolloutContext *context, SftDataset *dataset, Error *err);
 

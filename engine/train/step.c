@@ -1,5 +1,7 @@
 #include "engine/train/step.h"
 
+#include <math.h>
+
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/learn/minibatch.h"
@@ -12,10 +14,11 @@ typedef struct {
     RolloutStats *stats;
     cJSON *metrics;
     int number;
-    cJSON *review_items; /* the memory's review */
+    TrajectoryGroups trajectories; /* of `groups` */
+    cJSON *review_items;           /* what the memory is to learn */
 } Step;
 
-/* Tasks are dealt from a deck that is shuffled afresh each time it runs out. */
+/* Without replacement: the tasks are shuffled afresh for each epoch. */
 static void sample_tasks(const Step *step) {
     const RolloutContext *context = step->context;
     const EngineOptions *options = context->options;
@@ -42,9 +45,9 @@ static void sample_tasks(const Step *step) {
 
 static bool roll_out(Step *step, Error *err) {
     sample_tasks(step);
-    Play play = {.split = SPLIT_TRAIN};
-    if (!rollout_context_play(step->context, step->groups, step->stats, &play, err)) return false;
-    if (step->context->memory) metrics_add(step->metrics, "time/recall", play.recall_s);
+    if (!rollout_context_run(step->context, step->groups, step->stats, SPLIT_TRAIN, 0, err))
+        return false;
+    if (step->context->memory) metrics_add(step->metrics, "time/recall", step->stats->recall_s);
     metrics_add_rollouts(step->metrics, step->stats);
     size_t n_computed = scheduler_count_computed(step->context->engine->scheduler);
     cluster_add_counts(step->context->cluster, &n_computed, 1);
@@ -52,13 +55,22 @@ static bool roll_out(Step *step, Error *err) {
     return true;
 }
 
+/* From here on, learning sees only the trajectories. */
 static bool score(Step *step, Error *err) {
     Memory *memory = step->context->memory;
     if (memory && memory->add_rewards &&
         !memory->add_rewards(memory, step->groups, step->number, err))
         return false;
-    return advantages_assign(&step->context->engine->advantages, step->groups,
-                             memory ? memory->credit_weight : 0, err);
+    bool without_memory = memory && memory->trains_without_memory &&
+                          memory->trains_without_memory(memory, step->number);
+    Prompter prompter = rollout_context_prompter(step->context);
+    if (!rollout_make_trajectories(&step->trajectories, step->groups, &prompter, without_memory,
+                                   err) ||
+        !advantages_assign(&step->context->engine->advantages, &step->trajectories,
+                           memory ? memory->credit_weight : 0, err))
+        return false;
+    rollout_record_advantages(step->groups, &step->trajectories);
+    return true;
 }
 
 static bool review(Step *step, Error *err) {
@@ -69,33 +81,29 @@ static bool review(Step *step, Error *err) {
 }
 
 static bool update(Step *step, Error *err) {
+    const EngineOptions *options = step->context->options;
+    const Learner *learner = &step->context->engine->learner;
     const Memory *memory = step->context->memory;
-    Learner learner = step->context->engine->learner;
-    learner.masks_unlikely = memory && memory->masks_unlikely;
-    bool without_memory = memory && memory->trains_without_memory &&
-                          memory->trains_without_memory(memory, step->number);
-    Prompter prompter = rollout_context_prompter(step->context);
-    Minibatches minibatches = {0};
+    bool masks = memory && memory->min_logprob;
+    Minibatches minibatches = minibatches_split(learner->cluster, &step->trajectories,
+                                                (size_t)options->update.minibatch_turns,
+                                                masks ? (float)*memory->min_logprob : -INFINITY);
     UpdateStats stats = {0};
-    bool ok =
-        minibatches_split(&minibatches, learner.cluster, step->groups,
-                          (size_t)learner.options->minibatch_turns, &prompter, without_memory, err);
-    size_t n_off_policy = minibatches.prompts.n;
-    for (size_t m = 0; ok && m < minibatches.batches.n; m++) {
-        status_show("updating", m, minibatches.batches.n);
-        ok = update_accumulate(&learner, &minibatches.batches.items[m], &stats, err) &&
-             update_apply(&learner, &stats, err);
+    bool ok = true;
+    for (size_t m = 0; ok && m < minibatches.n; m++) {
+        status_show("updating", m, minibatches.n);
+        ok = update_accumulate(learner, &minibatches.items[m], options->rollout.temperature, &stats,
+                               err) &&
+             update_apply(learner, options->optimiser.lr, &stats, err);
     }
     minibatches_free(&minibatches);
     if (!ok) return false;
-    update_collect_stats(&learner, &stats);
+    update_collect_stats(learner, &stats);
     metrics_add_updates(step->metrics, &stats);
-    if (learner.masks_unlikely)
+    if (masks)
         metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked, stats.n_targets);
-    if (memory && memory->trains_without_memory) {
-        cluster_add_counts(learner.cluster, &n_off_policy, 1);
-        metrics_add(step->metrics, "policy/off_policy_turns", (double)n_off_policy);
-    }
+    if (memory && memory->trains_without_memory)
+        metrics_add(step->metrics, "policy/off_policy_turns", (double)stats.n_off_policy);
     return true;
 }
 
@@ -120,11 +128,13 @@ static bool timed(const char *key, bool (*phase)(Step *, Error *), Step *step, E
 
 bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
               int number, Error *err) {
-    Step *step = &(Step){context, groups, stats, metrics, number, NULL};
+    Step *step = &(Step){
+        .context = context, .groups = groups, .stats = stats, .metrics = metrics, .number = number};
     bool ok = timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
               timed("time/review", review, step, err) && timed("time/update", update, step, err) &&
               timed("time/memory", remember, step, err);
     cJSON_Delete(step->review_items);
+    trajectory_groups_free(&step->trajectories);
     return ok;
 }
 

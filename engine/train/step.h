@@ -10,6 +10,8 @@
 bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
               int number, Error *err);
 
+/* The Algorithm of `train`: step_run, with its episodes logged. It gives up on an environment that
+ * keeps failing. */
 typedef struct {
     Algorithm algorithm;
     const RolloutContext *context;

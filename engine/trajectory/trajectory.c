@@ -22,3 +22,12 @@ void response_free(Response *response) {
     VEC_FREE(&response->allowed);
     VEC_FREE(&response->allowed_ends);
 }
+
+void trajectory_groups_free(TrajectoryGroups *groups) {
+    for (TrajectoryGroup *group = groups->items; group < groups->items + groups->n; group++) {
+        for (size_t i = 0; i < group->trajectories.n; i++)
+            VEC_FREE(&group->trajectories.items[i].calls);
+        VEC_FREE(&group->trajectories);
+    }
+    VEC_FREE(groups);
+}

@@ -1,4 +1,6 @@
-/* trajectory.h: what sampling makes, and learning reads. It knows no device. */
+/* trajectory.h: all that learning sees of a rollout: the model's calls as token ids, and rewards.
+ * It knows no device, environment or prompt format, so anything that calls the model can make them.
+ */
 #ifndef TRAJECTORY_TRAJECTORY_H
 #define TRAJECTORY_TRAJECTORY_H
 #include <stdbool.h>
@@ -20,5 +22,44 @@ void response_add(Response *response, int32_t token, float logprob, int32_t poli
 /* What token i was chosen among; *n_allowed is 0 for the whole vocabulary. */
 const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed);
 void response_free(Response *response);
+
+/* One call to the model. Its maker keeps what it points to alive until the update is over. */
+typedef struct {
+    const Ids *prompt; /* to train on; not empty */
+    const Response *response;
+    const char *state; /* calls of a group with the same key were made in the same state; or NULL */
+    double reward;     /* that followed this call */
+    bool invalid;      /* the response was unusable, which costs train.penalty */
+    bool off_policy;   /* the response was sampled under another prompt */
+
+    float advantage; /* set by advantages_assign */
+} ModelCall;
+
+typedef struct {
+    VEC(ModelCall) calls;
+    double reward;    /* in all */
+    double intrinsic; /* a further reward, at the end; advantages_assign adds the paired one */
+    double success;   /* from 0 to 1 */
+    bool skill_arm;   /* it is credited against the group's other trajectories, the baseline arm */
+    bool failed;      /* through no fault of the policy: nothing learns from it */
+    bool forfeit;     /* its own action broke it: it ranks below those that finished */
+
+    double credit; /* set by advantages_assign: success less the baseline arm's, if paired */
+} Trajectory;
+
+/* Trajectories that are compared with each other. There may be any number, or none. */
+typedef struct {
+    VEC(Trajectory) trajectories;
+    uint64_t key; /* seeds their order in the mini-batches */
+
+    /* Set by advantages_assign: */
+    bool paired;   /* both arms have a trajectory that did not fail */
+    double credit; /* if paired, the skill arm's mean success less the baseline arm's */
+} TrajectoryGroup;
+
+typedef VEC(TrajectoryGroup) TrajectoryGroups;
+
+/* Frees the arrays, and nothing that the calls borrow. */
+void trajectory_groups_free(TrajectoryGroups *groups);
 
 #endif

@@ -6,16 +6,16 @@
 
 typedef struct {
     const Outcomes *options;
-    const Outcome *episodes; /* [group_size] */
+    int size;
+    const Outcome *episodes; /* [size] */
     EpisodeCredit *credits;  /* likewise */
     double forfeit_cap;
 } Group;
 
 static GroupCredit assign_credits(const Group *group) {
-    int size = group->options->group_size;
     int n_episodes[2] = {0}; /* by skill_arm */
     double successes[2] = {0};
-    for (int e = 0; e < size; e++) {
+    for (int e = 0; e < group->size; e++) {
         const Outcome *episode = &group->episodes[e];
         group->credits[e] = (EpisodeCredit){0};
         if (episode->failed) continue;
@@ -25,7 +25,7 @@ static GroupCredit assign_credits(const Group *group) {
     if (!n_episodes[0] || !n_episodes[1]) return (GroupCredit){0};
 
     double baseline = successes[0] / n_episodes[0];
-    for (int e = 0; e < size; e++) {
+    for (int e = 0; e < group->size; e++) {
         const Outcome *episode = &group->episodes[e];
         if (episode->failed || !episode->skill_arm) continue;
         double credit = episode->success - baseline;
@@ -56,7 +56,7 @@ static double score_at(const Group *group, int e, int index) {
 
 static double lowest_finished_score(const Group *group) {
     double lowest = INFINITY;
-    for (int e = 0; e < group->options->group_size; e++)
+    for (int e = 0; e < group->size; e++)
         for (int i = 0; !group->episodes[e].forfeit && i < count_scores(group, e); i++)
             lowest = fmin(lowest, score_at(group, e, i));
     return lowest;
@@ -70,7 +70,7 @@ typedef struct {
 
 static Moments measure_scores(const Group *group) {
     Moments moments = {0};
-    for (int e = 0; e < group->options->group_size; e++) {
+    for (int e = 0; e < group->size; e++) {
         for (int i = 0; i < count_scores(group, e); i++) {
             double score = score_at(group, e, i), step = score - moments.mean;
             moments.mean += step / ++moments.count;
@@ -83,7 +83,7 @@ static Moments measure_scores(const Group *group) {
 static void assign_advantages(float *turn_advantages, const Group *group) {
     Moments moments = measure_scores(group);
     double deviation = moments.count > 1 ? sqrt(moments.squares / (moments.count - 1)) : 0.0;
-    for (int e = 0; e < group->options->group_size; e++) {
+    for (int e = 0; e < group->size; e++) {
         const Outcome *episode = &group->episodes[e];
         float advantage = 0.0f;
         for (int t = 0; t < episode->n_turns; t++) {
@@ -98,8 +98,9 @@ static void advantages(Device *device, GroupCredit *groups, EpisodeCredit *episo
                        float *turn_advantages, const Outcomes *outcomes) {
     (void)device;
     for (int g = 0; g < outcomes->n_groups; g++) {
-        size_t first = (size_t)g * outcomes->group_size;
-        Group group = {outcomes, outcomes->episodes + first, episodes + first, INFINITY};
+        int first = outcomes->starts[g];
+        Group group = {outcomes, outcomes->starts[g + 1] - first, outcomes->episodes + first,
+                       episodes + first, INFINITY};
         groups[g] = assign_credits(&group);
         group.forfeit_cap = lowest_finished_score(&group) - outcomes->penalty;
         assign_advantages(turn_advantages, &group);

@@ -4,6 +4,11 @@
 
 constexpr double STD_EPS = 1e-6;
 
+/* Of this block's group. */
+static __device__ int count_episodes(const Outcomes &outcomes) {
+    return outcomes.starts[blockIdx.x + 1] - outcomes.starts[blockIdx.x];
+}
+
 static __device__ GroupCredit credit_group(const Outcome *episodes, int n_episodes) {
     int n_baseline = 0, n_skill = 0;
     double baseline_wins = 0.0, skill_wins = 0.0;
@@ -33,7 +38,7 @@ template <typename Visit>
 static __device__ __forceinline__ void
 visit_scores(const Outcomes &outcomes, const Outcome *episodes, const GroupCredit &group,
              double cap, Visit visit) {
-    for (int i = threadIdx.x; i < outcomes.group_size; i += WARP_LANES) {
+    for (int i = threadIdx.x, n = count_episodes(outcomes); i < n; i += WARP_LANES) {
         Outcome episode = episodes[i];
         if (episode.failed) continue;
         auto offer = [&](double score, int first_turn, int n_turns) {
@@ -91,11 +96,11 @@ static __device__ void standardise(float *turn_advantages, const Outcomes &outco
 
 static __global__ void advantages_kernel(GroupCredit *groups, EpisodeCredit *credits,
                                          float *turn_advantages, Outcomes outcomes) {
-    size_t first = size_t{blockIdx.x} * outcomes.group_size;
+    int first = outcomes.starts[blockIdx.x];
     const Outcome *episodes = outcomes.episodes + first;
-    GroupCredit group = credit_group(episodes, outcomes.group_size);
+    GroupCredit group = credit_group(episodes, count_episodes(outcomes));
     if (threadIdx.x == 0) groups[blockIdx.x] = group;
-    for (int i = threadIdx.x; i < outcomes.group_size; i += WARP_LANES) {
+    for (int i = threadIdx.x, n = count_episodes(outcomes); i < n; i += WARP_LANES) {
         Outcome episode = episodes[i];
         double credit = credit_episode(episode, group);
         credits[first + i] = {credit, outcomes.credit_weight * credit};

@@ -17,9 +17,10 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
 
 namespace {
 
-/* The loss of one row's targets. With p = softmax(z), H its entropy and s_t the slope of target t,
+/* The loss of one row's targets. With p = softmax(z), H its entropy, s_t the weighted slope of
+ * target t and W the sum of their token_bonus_weight,
  *
- *     dloss / dz_j = p_j (n_targets entropy_weight (log p_j + H) - sum of all s_t)
+ *     dloss / dz_j = p_j (W entropy_weight (log p_j + H) - sum of all s_t)
  *                    + the sum of s_t over the targets that chose j. */
 struct RowLoss {
     const TokenTargets &targets;
@@ -27,7 +28,7 @@ struct RowLoss {
     const Softmax &softmax;
     const float *logits; /* of this row */
     int first, end;      /* its targets */
-    float total_slope;
+    float total_slope, bonus_weight;
 
     /* Fills the score of target t, and returns its slope. */
     __device__ __forceinline__ float score(TokenScore *out, int t) const {
@@ -40,7 +41,7 @@ struct RowLoss {
 
     __device__ __forceinline__ float gradient(float logit, float own_slope) const {
         float logprob = softmax.logprob(logit);
-        float spread = (end - first) * objective.entropy_weight * (logprob + softmax.entropy);
+        float spread = bonus_weight * objective.entropy_weight * (logprob + softmax.entropy);
         return objective.scale * softmax.coldness *
                (weighted(expf(logprob), spread - total_slope) + own_slope);
     }
@@ -66,15 +67,18 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     LogitRow row(allowed_tokens, blockIdx.x);
     Softmax softmax(row, logits, allowed_tokens.temperature);
     int first_target = targets.starts[blockIdx.x], end_target = targets.starts[blockIdx.x + 1];
-    RowLoss loss = {targets, objective, softmax, logits + row.offset, first_target, end_target, 0};
+    RowLoss loss = {targets,      objective,  softmax, logits + row.offset,
+                    first_target, end_target, 0,       0};
 
-    float slopes = 0.0f;
+    float slopes = 0.0f, bonus_weights = 0.0f;
     for (int t = first_target + threadIdx.x; t < end_target; t += blockDim.x) {
         TokenScore score;
         slopes += loss.score(&score, t);
+        bonus_weights += token_bonus_weight(&targets.items[t]);
         scores[t] = score;
     }
     loss.total_slope = over_block<Sum>(slopes);
+    loss.bonus_weight = over_block<Sum>(bonus_weights);
 
     /* Backwards, since the end of the row is the likeliest to be still in L2. */
     int last_start = (row.n_stored - 1) / block_span() * block_span();

@@ -233,7 +233,7 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
         .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES},
     };
     if (method->kind == METHOD_HYBRID) {
-        self->memory.masks_unlikely = true;
+        self->memory.min_logprob = &method->memory.min_logprob;
         self->memory.trains_without_memory = trains_without_memory;
     }
     *out = &self->memory;

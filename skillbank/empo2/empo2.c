@@ -266,7 +266,7 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
                    ModelClient *client, cJSON *init, Error *err) {
     Empo2 *self = NEW(Empo2);
     *self = (Empo2){
-        .memory = {.masks_unlikely = true,
+        .memory = {.min_logprob = &method->memory.min_logprob,
                    .adapts = true,
                    .arm = arm,
                    .recall = recall,

@@ -185,8 +185,8 @@ static void expect_traffic(const char *switches, const char *wanted) {
     Examples examples = {0};
     for (int i = 0; i < N_TREES; i++) {
         while (requests->prompts[i].n < PROMPT_TOKENS) VEC_PUSH(&requests->prompts[i], i);
-        VEC_PUSH(&examples,
-                 (Example){.prompt = &requests->prompts[i], .response = &requests->responses[i]});
+        VEC_PUSH(&examples, example_make(&requests->prompts[i], &requests->responses[i],
+                                         LOSS_POLICY_GRADIENT));
     }
     Queue *queue = &rig->engine->decoder->device->queue;
     real_queue = *queue;
@@ -194,8 +194,9 @@ static void expect_traffic(const char *switches, const char *wanted) {
     queue->collect = note_collection;
     UpdateStats stats = {0};
     counts = (Counts){0};
-    expect_ok(update_accumulate(&rig->engine->learner, &examples, &stats, &failure));
-    expect_ok(update_apply(&rig->engine->learner, &stats, &failure));
+    expect_ok(update_accumulate(&rig->engine->learner, &examples, 1, &stats, &failure));
+    expect_ok(
+        update_apply(&rig->engine->learner, rig->engine->options->optimiser.lr, &stats, &failure));
     assert_int_equal(counts.n_waits, N_TREES + 1);
     char *got = text_take(&traffic);
     assert_string_equal(got, wanted);

@@ -166,7 +166,7 @@ static void actions_are_extracted_and_judged(void **state) {
                                       config_find_name(RESPONSE_STYLE_NAMES, CASES[i].style),
                                   .fold_actions = FOLD_ALWAYS};
         Turn turn = {.response = alloc_string(CASES[i].response)};
-        response_extract_action(&(Prompter){.options = &options, .env = &(Env){.syntax = SYNTAX}},
+        response_extract_action(&(Prompter){&options, &(Env){.syntax = SYNTAX}, &(Vocabulary){0}},
                                 &turn);
         assert_string_equal(turn.action, CASES[i].action);
         assert_int_equal(turn.valid, CASES[i].valid);
@@ -185,7 +185,7 @@ static void an_own_environment_gets_the_answer_as_written(void **state) {
     };
     RolloutOptions options = {.response = RESPONSE_REASONING, .fold_actions = FOLD_AUTO};
     Env env = {.syntax = SYNTAX, .is_users_own = true};
-    Prompter prompter = {&options, &env, NULL, .opens_thought = true};
+    Prompter prompter = {&options, &env, &(Vocabulary){.opens_thought = true}};
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Turn turn = {.response = alloc_string(CASES[i][0])};
         response_extract_action(&prompter, &turn);

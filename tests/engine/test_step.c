@@ -1,4 +1,7 @@
-/* What the step loop does for a Memory, and how it cuts a step into mini-batches. */
+/* What the step loop does for a Memory, and how groups of trajectories become advantages and
+ * mini-batches. */
+#include <math.h>
+
 #include "engine/learn/minibatch.h"
 #include "tests/engine/rig.h"
 
@@ -73,39 +76,110 @@ static void a_memory_can_add_rewards_and_train_on_other_prompts(void **state) {
     rig_close(rig);
 }
 
-/* A turn's advantage stands for its group. */
-static void add_group(Groups *groups, const int *n_turns) {
-    Group *group = groups_add(groups, "task", groups->n, 3);
-    for (int e = 0; e < 3; e++) {
-        if (n_turns[e] < 0) group->episodes[e].error = alloc_string("lost");
-        for (int t = 0; t < abs(n_turns[e]); t++)
-            VEC_PUSH(&group->episodes[e].turns,
-                     (Turn){.advantage = n_turns[e] < 0 ? -1 : (float)(groups->n - 1)});
+/* A trajectory has so many calls, and that reward; a negative number is one that failed. A call's
+ * advantage stands for its group. */
+static void add_group(TrajectoryGroups *groups, const int *n_calls, size_t n_trajectories) {
+    TrajectoryGroup group = {.key = groups->n};
+    for (size_t i = 0; i < n_trajectories; i++) {
+        Trajectory trajectory = {.reward = n_calls[i], .failed = n_calls[i] < 0};
+        for (int c = 0; c < abs(n_calls[i]); c++)
+            VEC_PUSH(&trajectory.calls,
+                     (ModelCall){.advantage = trajectory.failed ? -1 : (float)groups->n});
+        VEC_PUSH(&group.trajectories, trajectory);
     }
+    VEC_PUSH(groups, group);
 }
 
 static void every_minibatch_has_its_share_of_every_group(void **state) {
     (void)state;
-    Groups groups = {0};
-    add_group(&groups, (int[]){5, 3, 4});
-    add_group(&groups, (int[]){2, -7, 4});
-    Minibatches minibatches = {0};
+    TrajectoryGroups groups = {0};
+    add_group(&groups, (int[]){5, 3, 4}, 3);
+    add_group(&groups, (int[]){2, -7, 4}, 3);
 
-    expect_ok(minibatches_split(&minibatches, NULL, &groups, 7, NULL, false, &failure));
-    assert_int_equal(minibatches.batches.n, 3);
-    for (size_t m = 0; m < minibatches.batches.n; m++) {
-        const Examples *batch = &minibatches.batches.items[m];
+    Minibatches minibatches = minibatches_split(NULL, &groups, 7, -INFINITY);
+    assert_int_equal(minibatches.n, 3);
+    for (size_t m = 0; m < minibatches.n; m++) {
+        const Examples *batch = &minibatches.items[m];
         assert_int_equal(batch->n, 6);
         for (size_t i = 0; i < batch->n; i++) assert_int_equal(batch->items[i].advantage, i >= 4);
     }
     minibatches_free(&minibatches);
-    groups_free(&groups);
+    trajectory_groups_free(&groups);
+}
+
+static TrajectoryGroups make_ragged_groups(void) {
+    TrajectoryGroups groups = {0};
+    add_group(&groups, NULL, 0);
+    add_group(&groups, (int[]){1, 2, 3}, 3);
+    add_group(&groups, (int[]){2}, 1);
+    add_group(&groups, (int[]){3, 1, -2, 1, 1}, 5);
+    add_group(&groups, NULL, 0);
+    return groups;
+}
+
+static void groups_of_any_size_are_split_evenly(void **state) {
+    (void)state;
+    static const int SOURCES[] = {1, 1, 1, 2, 3, 3, 3};
+    TrajectoryGroups groups = make_ragged_groups();
+    Minibatches minibatches = minibatches_split(NULL, &groups, 7, -INFINITY);
+    assert_int_equal(minibatches.n, 2);
+    for (const Examples *batch = minibatches.items; batch < minibatches.items + 2; batch++) {
+        assert_int_equal(batch->n, COUNT_OF(SOURCES));
+        for (size_t i = 0; i < batch->n; i++)
+            assert_int_equal(batch->items[i].advantage, SOURCES[i]);
+    }
+    minibatches_free(&minibatches);
+    trajectory_groups_free(&groups);
+}
+
+/* The plans have room for all at once, and then too little for groups, trajectories and calls.
+ * Calls with no state get nothing from GiGPO. */
+static void groups_of_any_size_get_their_advantages_whatever_was_planned(void **state) {
+    (void)state;
+    static const char *const PLANS[] = {
+        "rollout.tasks=5 rollout.group=5 env.max_turns=3 train.advantage=gigpo",
+        "rollout.tasks=1 rollout.group=9 env.max_turns=3",
+        "rollout.tasks=3 rollout.group=2 env.max_turns=9",
+        "rollout.tasks=3 rollout.group=3 env.max_turns=1"};
+    static const float WANTED[][5] = {{0}, {-1, 0, 1}, {0}, {1.5f, -0.5f, 0, -0.5f, -0.5f}, {0}};
+    for (size_t p = 0; p < COUNT_OF(PLANS); p++) {
+        Rig *rig = rig_open(PLANS[p]);
+        TrajectoryGroups groups = make_ragged_groups();
+        expect_ok(advantages_assign(&rig->engine->advantages, &groups, 0, &failure));
+        for (size_t g = 0; g < groups.n; g++) {
+            for (size_t i = 0; i < groups.items[g].trajectories.n; i++) {
+                const Trajectory *trajectory = &groups.items[g].trajectories.items[i];
+                for (size_t c = 0; c < trajectory->calls.n; c++)
+                    assert_true(fabsf(trajectory->calls.items[c].advantage - WANTED[g][i]) < 1e-5f);
+            }
+        }
+        trajectory_groups_free(&groups);
+        rig_close(rig);
+    }
+}
+
+static void a_group_beyond_the_plan_is_refused(void **state) {
+    (void)state;
+    Rig *rig = rig_open("rollout.tasks=2 rollout.group=2 env.max_turns=2");
+    for (int too_many_calls = 0; too_many_calls < 2; too_many_calls++) {
+        TrajectoryGroups groups = {0};
+        add_group(&groups, too_many_calls ? (int[]){4, 5} : (int[]){1, 1, 1, 1, 1},
+                  too_many_calls ? 2 : 5);
+        Error err;
+        assert_false(advantages_assign(&rig->engine->advantages, &groups, 0, &err));
+        assert_non_null(strstr(err.message, "room for 4 trajectories and 8 calls"));
+        trajectory_groups_free(&groups);
+    }
+    rig_close(rig);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_memory_can_add_rewards_and_train_on_other_prompts),
         cmocka_unit_test(every_minibatch_has_its_share_of_every_group),
+        cmocka_unit_test(groups_of_any_size_are_split_evenly),
+        cmocka_unit_test(groups_of_any_size_get_their_advantages_whatever_was_planned),
+        cmocka_unit_test(a_group_beyond_the_plan_is_refused),
     };
     return cmocka_run_group_tests(tests, rig_set_up, rig_tear_down);
 }

@@ -21,8 +21,10 @@ static Rig *open_on_cuda(const char *overrides) {
     return rig;
 }
 
-static void expect_same_advantages(const Rig *cpu, Groups *groups) {
-    double credit_weight = cpu->context->memory->credit_weight;
+/* Returns the trajectories, with the CPU's advantages. */
+static TrajectoryGroups expect_same_advantages(const Rig *cpu, Groups *groups, int step) {
+    const Memory *memory = cpu->context->memory;
+    double credit_weight = memory->credit_weight;
     Floats from_cuda = {0};
     for (Group *group = groups->items; group < groups->items + groups->n; group++) {
         for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
@@ -32,7 +34,12 @@ static void expect_same_advantages(const Rig *cpu, Groups *groups) {
                 VEC_PUSH(&from_cuda, episode->turns.items[t].advantage);
         }
     }
-    expect_ok(advantages_assign(&cpu->engine->advantages, groups, credit_weight, &failure));
+    bool off_policy = memory->trains_without_memory && memory->trains_without_memory(memory, step);
+    Prompter prompter = rollout_context_prompter(cpu->context);
+    TrajectoryGroups trajectories = {0};
+    expect_ok(rollout_make_trajectories(&trajectories, groups, &prompter, off_policy, &failure));
+    expect_ok(advantages_assign(&cpu->engine->advantages, &trajectories, credit_weight, &failure));
+    rollout_record_advantages(groups, &trajectories);
     size_t i = 0;
     for (Group *group = groups->items; group < groups->items + groups->n; group++)
         for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
@@ -40,23 +47,22 @@ static void expect_same_advantages(const Rig *cpu, Groups *groups) {
             for (size_t t = 0; t < episode->turns.n && i < from_cuda.n; t++, i++)
                 assert_float_equal(episode->turns.items[t].advantage, from_cuda.items[i], 1e-6);
     VEC_FREE(&from_cuda);
+    return trajectories;
 }
 
 /* The CPU's update on the episodes that CUDA sampled. */
-static UpdateStats replay_update(const Rig *cpu, const Groups *groups, int step) {
-    const Memory *memory = cpu->context->memory;
-    bool off_policy = memory->trains_without_memory && memory->trains_without_memory(memory, step);
-    Learner learner = cpu->engine->learner;
-    learner.masks_unlikely = memory->masks_unlikely;
-    Prompter prompter = rollout_context_prompter(cpu->context);
-    Minibatches minibatches = {0};
+static UpdateStats replay_update(const Rig *cpu, const TrajectoryGroups *trajectories) {
+    const double *min_logprob = cpu->context->memory->min_logprob;
+    const EngineOptions *options = cpu->engine->options;
+    const Learner *learner = &cpu->engine->learner;
+    Minibatches minibatches =
+        minibatches_split(NULL, trajectories, (size_t)options->update.minibatch_turns,
+                          min_logprob ? (float)*min_logprob : -INFINITY);
     UpdateStats stats = {0};
-    expect_ok(minibatches_split(&minibatches, NULL, groups,
-                                (size_t)learner.options->minibatch_turns, &prompter, off_policy,
-                                &failure));
-    assert_int_equal(minibatches.batches.n, 1);
-    expect_ok(update_accumulate(&learner, &minibatches.batches.items[0], &stats, &failure));
-    expect_ok(update_apply(&learner, &stats, &failure));
+    assert_int_equal(minibatches.n, 1);
+    expect_ok(update_accumulate(learner, &minibatches.items[0], options->rollout.temperature,
+                                &stats, &failure));
+    expect_ok(update_apply(learner, options->optimiser.lr, &stats, &failure));
     minibatches_free(&minibatches);
     return stats;
 }
@@ -121,8 +127,9 @@ static void compare_two_steps(const char *overrides, const char *const *positive
     for (int step = 1; step <= 2; step++) {
         float *before = rig_download(cpu, cpu->engine->adapter->params);
         cJSON *metrics = rig_step(cuda, &groups, step);
-        expect_same_advantages(cpu, &groups);
-        UpdateStats stats = replay_update(cpu, &groups, step);
+        TrajectoryGroups trajectories = expect_same_advantages(cpu, &groups, step);
+        UpdateStats stats = replay_update(cpu, &trajectories);
+        trajectory_groups_free(&trajectories);
         double gap = stats.gap / (double)MAX(stats.n_gaps, 1),
                own_gap = json_number(metrics, "policy/logprob_gap", stats.n_gaps ? NAN : 0);
         double loss = stats.loss / (double)stats.n_targets;

@@ -3,9 +3,10 @@
  * usage: update_probe BATCHES OUT [key=value...]
  *
  * BATCHES is a JSON list of mini-batches, each a list of {prompt, advantage, response: [{id,
- * logprob, allowed}]}. Update i, from 1, writes OUT/grads-i.safetensors and
+ * logprob, allowed}]}, and optionally loss ("cross_entropy"), weight and min_logprob.
+ * Update i, from 1, writes OUT/grads-i.safetensors and
  * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start.
- * With gpus=N the turns are dealt to ranks, and rank 0 writes. */
+ * With gpus=N the turns are spread over ranks, and rank 0 writes. */
 #include <stdio.h>
 
 #include "engine/cluster/devices.h"
@@ -21,32 +22,41 @@ static Ids read_ids(const cJSON *list) {
     return ids;
 }
 
-static Turn read_turn(const cJSON *json) {
-    Turn turn = {.prompt = read_ids(json_get(json, "prompt")),
-                 .advantage = (float)json_number(json, "advantage", 0)};
+static Example read_example(Ids *prompt, Response *response, const cJSON *json) {
+    *prompt = read_ids(json_get(json, "prompt"));
     for (const cJSON *token = json_get(json, "response")->child; token; token = token->next) {
         Ids allowed = read_ids(json_get(token, "allowed"));
-        response_add(&turn.sampled, (int32_t)json_number(token, "id", 0),
+        response_add(response, (int32_t)json_number(token, "id", 0),
                      (float)json_number(token, "logprob", 0), 0, allowed.items, allowed.n);
         VEC_FREE(&allowed);
     }
-    return turn;
+    bool is_supervised = text_equal(json_string(json, "loss", ""), "cross_entropy");
+    Example example =
+        example_make(prompt, response, is_supervised ? LOSS_CROSS_ENTROPY : LOSS_POLICY_GRADIENT);
+    example.weight = (float)json_number(json, "weight", example.weight);
+    example.advantage = (float)json_number(json, "advantage", 0);
+    example.min_logprob = (float)json_number(json, "min_logprob", example.min_logprob);
+    return example;
 }
 
 static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *stats, Error *err) {
-    VEC(Turn) turns = {0};
-    for (const cJSON *json = batch->child; json; json = json->next)
-        VEC_PUSH(&turns, read_turn(json));
+    int n = cJSON_GetArraySize(batch);
+    Ids *prompts = NEW_ARRAY(Ids, n);
+    Response *responses = NEW_ARRAY(Response, n);
     Examples examples = {0};
-    for (size_t i = 0; i < turns.n; i++)
-        if (cluster_owns(engine->cluster, i))
-            VEC_PUSH(&examples, (Example){.prompt = &turns.items[i].prompt,
-                                          .response = &turns.items[i].sampled,
-                                          .advantage = turns.items[i].advantage});
-    bool ok = update_accumulate(&engine->learner, &examples, stats, err);
-    for (size_t i = 0; i < turns.n; i++) turn_free(&turns.items[i]);
+    for (int i = 0; i < n; i++)
+        if (cluster_owns(engine->cluster, (size_t)i))
+            VEC_PUSH(&examples,
+                     read_example(&prompts[i], &responses[i], cJSON_GetArrayItem(batch, i)));
+    bool ok = update_accumulate(&engine->learner, &examples, engine->options->rollout.temperature,
+                                stats, err);
+    for (int i = 0; i < n; i++) {
+        VEC_FREE(&prompts[i]);
+        response_free(&responses[i]);
+    }
     VEC_FREE(&examples);
-    VEC_FREE(&turns);
+    free(responses);
+    free(prompts);
     return ok;
 }
 
@@ -89,7 +99,7 @@ static bool run_updates(const Engine *engine, const cJSON *batches, const char *
         UpdateStats stats = {0};
         if (!accumulate(engine, batch, &stats, err) ||
             !write_values(engine, engine->optimiser.grads, folder, "grads", index, err) ||
-            !update_apply(&engine->learner, &stats, err) ||
+            !update_apply(&engine->learner, engine->options->optimiser.lr, &stats, err) ||
             !write_values(engine, engine->adapter->params, folder, "weights", index, err) ||
             !print_stats(engine, &stats, err))
             return false;

@@ -9,6 +9,7 @@ typedef struct {
     double fails;    /* the share of episodes that end in an error */
     double forfeits; /* the share of the others that are forfeits, as are all of group 5 */
     bool graded;     /* success is a fraction */
+    bool ragged;     /* groups have from 0 to `size` episodes */
 } Shape;
 
 /* Group 1 has no skill arm, group 2 no baseline arm, group 3 only errors, and group 4 a baseline
@@ -50,23 +51,23 @@ static double own_score(const Outcomes *host, const Outcome *episode, GroupCredi
            host->penalty * (host->per_turn ? invalid[turn] : n_invalid / episode->n_turns);
 }
 
-static double turn_score(const Outcomes *host, const Outcome *episodes, const Outcome *episode,
-                         GroupCredit group, int turn) {
+static double turn_score(const Outcomes *host, const Outcome *episodes, const Outcome *end,
+                         const Outcome *episode, GroupCredit group, int turn) {
     double score = own_score(host, episode, group, turn);
     int n_finished = 0;
-    for (const Outcome *e = episodes; episode->forfeit && e < episodes + host->group_size; e++)
+    for (const Outcome *e = episodes; episode->forfeit && e < end; e++)
         for (int t = 0; !e->failed && !e->forfeit && t < e->n_turns; t++, n_finished++)
             score = fmin(score, own_score(host, e, group, t) - host->penalty);
     return episode->forfeit && !n_finished ? 0 : score;
 }
 
 static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
-                             const Outcome *episodes, GroupCredit group) {
+                             const Outcome *episodes, const Outcome *end, GroupCredit group) {
     double *scores = rig_host(rig, advantages.width, sizeof *scores), mean = 0, squares = 0;
     int n = 0;
-    for (const Outcome *e = episodes; e < episodes + host->group_size; e++)
+    for (const Outcome *e = episodes; e < end; e++)
         for (int t = 0; !e->failed && t < (host->per_turn ? e->n_turns : 1); t++)
-            scores[n++] = turn_score(host, episodes, e, group, t);
+            scores[n++] = turn_score(host, episodes, end, e, group, t);
     bool all_equal = true;
     for (int i = 0; i < n; i++) {
         mean += scores[i] / n;
@@ -75,10 +76,10 @@ static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
     if (all_equal) return; /* which leaves zeros, with no tolerance */
     for (int i = 0; i < n; i++) squares += pow(scores[i] - mean, 2);
     double divisor = sqrt(squares / (n - 1)) + 1e-6;
-    for (const Outcome *e = episodes; e < episodes + host->group_size; e++)
+    for (const Outcome *e = episodes; e < end; e++)
         for (int t = 0; !e->failed && t < e->n_turns; t++)
             advantages.want[e->first_turn + t] =
-                (Real){(turn_score(host, episodes, e, group, t) - mean) / divisor, 1};
+                (Real){(turn_score(host, episodes, end, e, group, t) - mean) / divisor, 1};
 }
 
 /* Credits are a few operations on doubles no larger than 1. */
@@ -87,24 +88,33 @@ static void expect_credit(const char *name, int index, double got, double want) 
 }
 
 static Outcomes outcomes_random(Rig *rig, const Shape *shape, int *n_turns) {
-    int n = shape->groups * shape->size;
-    Outcome *episodes = rig_host(rig, n, sizeof *episodes);
+    int32_t *starts = rig_host(rig, shape->groups + 1, sizeof *starts);
+    Outcome *episodes = rig_host(rig, (size_t)shape->groups * shape->size, sizeof *episodes);
     *n_turns = 0;
-    for (int i = 0; i < n; i++) {
-        episodes[i] = outcome_random(rig, shape, i / shape->size, i % shape->size);
-        episodes[i].first_turn = *n_turns;
-        *n_turns += episodes[i].n_turns;
+    for (int g = 0; g < shape->groups; g++) {
+        /* If ragged, groups 0, 6, 12... are empty, and the ones after them have one episode. */
+        int size = !shape->ragged ? shape->size
+                   : g % 6 < 2    ? g % 6
+                                  : 1 + rig_below(rig, shape->size);
+        starts[g + 1] = starts[g] + size;
+        for (int i = starts[g]; i < starts[g + 1]; i++) {
+            episodes[i] = outcome_random(rig, shape, g, i - starts[g]);
+            episodes[i].first_turn = *n_turns;
+            *n_turns += episodes[i].n_turns;
+        }
     }
     uint8_t *invalid = rig_host(rig, *n_turns, 1);
     for (int t = 0; t < *n_turns; t++) invalid[t] = !shape->flat && rig_below(rig, 3) == 0;
-    return (Outcomes){shape->groups, shape->size, episodes, invalid, 0.7, 1.3, shape->per_turn};
+    return (Outcomes){shape->groups, starts, episodes, invalid, 0.7, 1.3, shape->per_turn};
 }
 
 static void check_advantages(Rig *rig, const void *data) {
     const Shape *shape = data;
-    int n = shape->groups * shape->size, n_turns;
+    int n_turns;
     Outcomes host = outcomes_random(rig, shape, &n_turns), outcomes = host;
+    int n = host.starts[shape->groups];
     rig_reserve(rig, (Workload){0});
+    outcomes.starts = rig_indices(rig, host.starts, shape->groups + 1);
     outcomes.episodes = rig_upload(rig, host.episodes, n * sizeof(Outcome));
     outcomes.turn_invalid = rig_upload(rig, host.turn_invalid, n_turns);
     GroupCredit *groups = rig_poisoned(rig, shape->groups * sizeof *groups, 16);
@@ -113,19 +123,20 @@ static void check_advantages(Rig *rig, const void *data) {
     rig->device->advantages(rig->device, groups, episodes, advantages.data, &outcomes);
 
     episodes = rig_download(rig, episodes, n * sizeof *episodes);
-    for (int g = 0, first = 0; g < shape->groups; g++, first += shape->size) {
-        GroupCredit want = group_credit(host.episodes + first, shape->size);
+    for (int g = 0; g < shape->groups; g++) {
+        int first = host.starts[g], end = host.starts[g + 1];
+        GroupCredit want = group_credit(host.episodes + first, end - first);
         const GroupCredit *got = rig_download(rig, groups + g, offsetof(GroupCredit, paired) + 1);
         assert_memory_equal(&got->paired, &want.paired, sizeof want.paired);
         expect_credit("baseline of group", g, got->baseline, want.baseline);
         expect_credit("credit of group", g, got->credit, want.credit);
-        for (int i = first; i < first + shape->size; i++) {
+        for (int i = first; i < end; i++) {
             double credit = episode_credit(&host.episodes[i], want);
             expect_credit("credit of episode", i, episodes[i].credit, credit);
             expect_credit("intrinsic reward", i, episodes[i].intrinsic,
                           host.credit_weight * credit);
         }
-        group_advantages(rig, advantages, &host, host.episodes + first, want);
+        group_advantages(rig, advantages, &host, host.episodes + first, host.episodes + end, want);
     }
     /* They are computed in double precision and rounded once, to fp32. */
     tensor_expect(rig, "advantages", advantages, 0x1p-23);
@@ -146,5 +157,8 @@ const Case advantage_cases[] = {
     CASE(ON_ALL, advantages, .groups = 7, .size = 70, .turns = 3, .forfeits = 0.8,
          .per_turn = true),
     CASE(ON_ALL, advantages, .groups = 7, .size = 40, .turns = 3, .fails = 0.1, .graded = true),
+    CASE(ON_ALL, advantages, .groups = 25, .size = 70, .turns = 3, .fails = 0.1, .ragged = true),
+    CASE(ON_ALL, advantages, .groups = 20, .size = 5, .turns = 4, .forfeits = 0.2, .per_turn = true,
+         .ragged = true),
     {0},
 };

@@ -23,7 +23,7 @@ struct Function {
 
 static const Heads HEADS = {4, 2, 8};
 static const double EPS = 0.1, TEMPERATURE = 0.6;
-static const Objective OBJECTIVE = {0.2f, 0.3f, 3, 0.25f, 0.15f, -INFINITY, 1, false};
+static const Objective OBJECTIVE = {0.2f, 0.3f, 3, 0.25f, 0.15f, 1};
 
 static Tensor random_like(Rig *rig, Tensor tensor) {
     return tensor_random(rig, AS_FLOAT, tensor.n_rows, tensor.width, 1);
@@ -149,6 +149,8 @@ static void check_loss_gradient(Rig *rig, const void *data) {
         HostRow row = {f.x.want, f.x.width, TEMPERATURE};
         f.target.choice = rig_below(rig, row.n_choices);
         double logprob = f.x.want[f.target.choice].value / TEMPERATURE - reference_log_total(&row);
+        f.target.weight = 1;
+        f.target.min_logprob = -INFINITY;
         f.target.advantage = (float)rig_normal(rig);
         f.target.behaviour_logprob = (float)(logprob + rig_normal(rig));
         f.reference.logprob = (float)(logprob + 2 * rig_normal(rig));

@@ -179,11 +179,13 @@ static void check_sample_against_score(Rig *rig, const void *data) {
     samples = rig_download(rig, samples, n * sizeof *samples);
 
     TokenTarget *items = rig_host(rig, n, sizeof *items);
-    for (int r = 0; r < n; r++) items[r] = (TokenTarget){samples[r].token, 1, samples[r].logprob};
+    for (int r = 0; r < n; r++)
+        items[r] = (TokenTarget){samples[r].token, LOSS_POLICY_GRADIENT, 1, 1, samples[r].logprob,
+                                 -INFINITY};
     for (int r = 0; r <= n; r++) starts[r] = r;
     TokenTargets targets = {rig_indices(rig, starts, n + 1),
                             rig_upload(rig, items, n * sizeof *items), NULL};
-    Objective objective = {0.2f, 0.2f, 3, .min_logprob = -INFINITY, .scale = 1};
+    Objective objective = {0.2f, 0.2f, 3, .scale = 1};
     TokenScore *scores = rig_poisoned(rig, n * sizeof *scores, 16);
     device->score(device, scores, tensor_output(rig, AS_ACT, n, stride).data, logits,
                   &allowed_tokens, &targets, &objective);

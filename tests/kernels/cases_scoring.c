@@ -14,6 +14,7 @@ typedef struct {
     Dtype dtype;
     int draws;
     bool no_loss, no_kl, masked, supervised;
+    bool mixed; /* targets differ in their kind of loss, weight and mask */
 } Shape;
 
 /* Row r is entries [firsts[r], firsts[r] + counts[r]) of the logits. */
@@ -200,6 +201,15 @@ static void aim_target(TokenTarget *target, TokenScore *reference, const HostRow
     reference->logprob = (float)(logprob + REFERENCE_GAPS[t % COUNT(REFERENCE_GAPS)]);
 }
 
+static void choose_loss(Rig *rig, TokenTarget *target, const Shape *shape) {
+    static const float WEIGHTS[] = {1, 0.25f, 1.7f, 0};
+    target->loss = shape->mixed        ? (LossKind)rig_below(rig, N_LOSS_KINDS)
+                   : shape->supervised ? LOSS_CROSS_ENTROPY
+                                       : LOSS_POLICY_GRADIENT;
+    target->weight = shape->mixed ? WEIGHTS[rig_below(rig, COUNT(WEIGHTS))] : 1;
+    target->min_logprob = shape->masked || (shape->mixed && rig_below(rig, 2)) ? -5 : -INFINITY;
+}
+
 static void check_score(Rig *rig, const void *data) {
     enum { FIRST_TARGET = 5 };
     const Shape *shape = data;
@@ -213,8 +223,7 @@ static void check_score(Rig *rig, const void *data) {
     TokenScore *references = rig_host(rig, n_targets, sizeof *references);
     Tensor scores = tensor_output(rig, AS_FLOAT, n_targets, SCORE_WIDTH);
     Tensor dlogits = tensor_output(rig, AS_ACT, 1, rows.n_entries);
-    Objective loss = {0.2f, 0.3f, 3, 0.25f, 0.15f, shape->masked ? -5 : -INFINITY, 0.37f, false};
-    if (shape->supervised) loss = (Objective){.scale = 0.37f, .supervised = true};
+    Objective loss = {0.2f, 0.3f, 3, 0.25f, 0.15f, 0.37f};
     const Objective *objective = shape->no_loss ? NULL : &loss;
 
     for (int i = 0; i < FIRST_TARGET * SCORE_WIDTH; i++) scores.want[i] = REAL_UNTOUCHED;
@@ -222,6 +231,7 @@ static void check_score(Rig *rig, const void *data) {
         HostRow row = host_row(&rows, logits, r);
         for (int t = starts[r]; t < starts[r + 1]; t++) {
             items[t].choice = t % 4 ? rig_below(rig, row.n_choices) : row.n_choices - 1;
+            choose_loss(rig, &items[t], shape);
             aim_target(&items[t], &references[t], &row, t);
             reference_score(tensor_row(scores, t), dlogits.want + rows.firsts[r], &row, &items[t],
                             shape->no_kl ? NULL : &references[t], objective);
@@ -281,6 +291,9 @@ const Case choice_cases[] = {
          .shift = -100),
     CASE(ON_ALL, score, .n = 9, .vocab = 99, .allowed_tokens = 40, .temperature = 1,
          .no_loss = true),
+    CASE(ON_ALL, score, .n = 40, .vocab = 101, .temperature = 0.6f, .mixed = true),
+    CASE(ON_ALL, score, .n = 20, .vocab = 999, .allowed_tokens = 9, .temperature = 1,
+         .mixed = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 151665, .temperature = 1),
     {0},
 };

@@ -1,4 +1,4 @@
-/* The reference of the GRPO loss of one token, and of its gradient. */
+/* The reference of each kind of loss of one token, and of its gradient. */
 #include "tests/kernels/reference.h"
 
 /* A term of the loss, and its derivative by the token's log-probability. */
@@ -15,9 +15,7 @@ double reference_log_total(const HostRow *row) {
 /* max(-A rho, -A clip(rho)), and for A < 0 at most -A c. */
 static Term policy_term(double logprob, const TokenTarget *target, const Objective *objective,
                         bool *clipped) {
-    *clipped = false;
-    if (objective->supervised) return (Term){-logprob, -1};
-    double advantage = logprob < objective->min_logprob ? 0 : target->advantage;
+    double advantage = logprob < target->min_logprob ? 0 : target->advantage;
     double ratio = exp(logprob - target->behaviour_logprob);
     double near = fmin(fmax(ratio, 1.0 - objective->clip_low), 1.0 + objective->clip_high);
     double unclipped = -advantage * ratio, loss = fmax(unclipped, -advantage * near);
@@ -47,22 +45,35 @@ void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
     score[SCORE_ENTROPY] = (Real){entropy, 1};
     if (!objective) return;
 
-    bool clipped;
-    Term policy = policy_term(chosen, target, objective, &clipped), kl = kl_term(chosen, reference);
-    double loss =
-        policy.value + objective->kl_weight * kl.value - objective->entropy_weight * entropy;
+    bool clipped = false;
+    Term policy = {0, 0}, kl = {0, 0};
+    double entropy_weight = 0;
+    switch (target->loss) {
+    case LOSS_POLICY_GRADIENT:
+        policy = policy_term(chosen, target, objective, &clipped);
+        kl = kl_term(chosen, reference);
+        entropy_weight = objective->entropy_weight;
+        break;
+    case LOSS_CROSS_ENTROPY:
+        policy = (Term){-chosen, -1};
+        reference = NULL;
+        break;
+    case N_LOSS_KINDS:
+        break;
+    }
+    double loss = policy.value + objective->kl_weight * kl.value - entropy_weight * entropy;
     score[SCORE_LOSS] = (Real){loss, 1 + policy.value * policy.value};
     score[SCORE_KL] = (Real){kl.value, reference ? 1 : 0};
     score[SCORE_CLIPPED] = (Real){clipped, 0};
 
     Real slope = {policy.slope + objective->kl_weight * kl.slope, 1 + policy.slope * policy.slope};
-    double gain = objective->scale / row->temperature;
+    double gain = (double)target->weight * objective->scale / row->temperature;
     real_add_product(&dlogits[target->choice], slope, gain);
     for (int i = 0; i < row->n_choices; i++) {
         double logprob = row->logits[i].value / row->temperature - log_total;
         double weight = gain * exp(logprob);
         real_add_product(&dlogits[i], slope, -weight);
-        real_add(&dlogits[i], weight * objective->entropy_weight * logprob);
-        real_add(&dlogits[i], weight * objective->entropy_weight * entropy);
+        real_add(&dlogits[i], weight * entropy_weight * logprob);
+        real_add(&dlogits[i], weight * entropy_weight * entropy);
     }
 }

@@ -57,7 +57,9 @@ BF16 = Tolerance(value=0.02, grad=0.07, step=0.05)
 class Trial:
     """Seeded mini-batches and what PyTorch makes of them, to compare the engine with."""
 
-    def __init__(self, folder, out, changes=None, has_init=True, n_updates=3, n_long=150):
+    def __init__(
+        self, folder, out, changes=None, has_init=True, n_updates=3, n_long=150, edit=None
+    ):
         self.folder, self.out = folder, out
         self.settings = {**SETTINGS, **(changes or {})}
         if has_init:
@@ -72,6 +74,9 @@ class Trial:
         self.learner = Learner(model, reference, n_tokens, self.settings)
         self.start = self.learner.named(torch.Tensor.detach)
         self.batches = [make_batch(rng, n_tokens, n_long) for _ in range(n_updates)]
+        if edit:
+            for batch in self.batches:
+                edit(batch)
         self.expected = [self.learner.update(batch) for batch in self.batches]
 
     def read(self, kind, index):
@@ -161,6 +166,35 @@ def test_from_a_new_adapter_against_the_base(tiny_model, tmp_path, family):
 )
 def test_other_settings(tiny_model, tmp_path, changes):
     Trial(tiny_model("qwen3"), tmp_path, changes, n_long=10).check()
+
+
+def mix_losses(batch):
+    """Both kinds, with unequal weights. Equal sequences, which share their rows, get one of each."""
+    batch.sort(key=lambda turn: (turn["prompt"], [token["id"] for token in turn["response"]]))
+    for i, turn in enumerate(batch):
+        turn["weight"] = [1, 0.3, 2.5, 0, 0.7][i % 5]
+        if i % 2:
+            turn["loss"] = "cross_entropy"
+        elif i % 4 == 0:
+            turn["min_logprob"] = -4  # which parts free tokens from constrained ones
+
+
+@pytest.fixture(scope="module")
+def mixed_trial(tiny_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trial")
+    return Trial(tiny_model("qwen3"), out, SMOOTH, n_updates=2, n_long=10, edit=mix_losses)
+
+
+# On two ranks, which take the turns alternately, each has only one of the kinds.
+@pytest.mark.parametrize("overrides", [[], ["gpus=2"]], ids=["one rank", "two ranks"])
+def test_each_kind_of_loss_has_its_own_denominator(mixed_trial, overrides):
+    assert mixed_trial.expected[-1]["masked"] > 0
+    assert mixed_trial.expected[-1]["kl"] > 0
+    mixed_trial.check(*overrides)
+
+
+def test_mixed_losses_on_emulated_cuda(mixed_trial):
+    mixed_trial.check(device="cuda", tolerance=BF16)
 
 
 def test_the_kl_term_is_capped(tiny_model, tmp_path):

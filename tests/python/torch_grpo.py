@@ -27,9 +27,9 @@ def token_losses(logprob, behaviour, reference, entropy, advantage, settings):
         "loss": policy + settings["train.kl"] * kl - settings["train.entropy"] * entropy,
         "entropy": entropy,
         "kl": kl,
-        "clipped_high": (ratio > high) & (advantage > 0),
-        "clipped_low": (ratio < low) & (advantage < 0),
-        "clipped_dual": (ratio > settings["train.dual_clip"]) & (advantage < 0),
+        "clipped_high": (ratio > high) & (advantage > 0) & ~masked,
+        "clipped_low": (ratio < low) & (advantage < 0) & ~masked,
+        "clipped_dual": (ratio > settings["train.dual_clip"]) & (advantage < 0) & ~masked,
         "masked": masked,
         "kl_capped": kl == 10,
     }
@@ -75,17 +75,26 @@ class Learner:
                 token.update(logprob=logprob - math.log(next(ratios)), reference=frozen)
 
     def backward(self, batch):
-        """The gradient of the mean loss, its norm, and the sum of each term."""
+        """The gradient of the sum of each kind's mean loss, its norm, and the sum of each term."""
+        n_of_kind = Counter(turn.get("loss") for turn in batch for _ in unforced(turn))
         sums = Counter(targets=sum(len(unforced(turn)) for turn in batch))
         self.optimiser.zero_grad()
         for turn in filter(unforced, batch):
             logprob, entropy = self.score(self.model, turn)
             recorded = [[token["logprob"], token["reference"]] for token in unforced(turn)]
             behaviour, reference = logprob.new_tensor(recorded).T
-            terms = token_losses(
-                logprob, behaviour, reference, entropy, turn["advantage"], self.settings
-            )
-            (terms["loss"].sum() / sums["targets"]).backward()
+            if turn.get("loss") == "cross_entropy":
+                terms = {"loss": -logprob, "entropy": entropy}
+            else:
+                settings = {**self.settings}
+                if "min_logprob" in turn:
+                    settings["off_policy.min_logprob"] = turn["min_logprob"]
+                terms = token_losses(
+                    logprob, behaviour, reference, entropy, turn["advantage"], settings
+                )
+            mean = turn.get("weight", 1) * terms["loss"].sum() / n_of_kind[turn.get("loss")]
+            terms["loss"] = mean * sums["targets"]
+            mean.backward()
             sums.update({name: term.sum().item() for name, term in terms.items()})
         grads = self.named(lambda parameter: parameter.grad)
         norm = torch.nn.utils.get_total_norm(grads.values()).item()

@@ -198,7 +198,7 @@ static void compute_credits(Device *device, Group *group) {
     GroupCredit group_credit = {0};
     device->advantages(device, &group_credit, credits, advantages,
                        &(Outcomes){.n_groups = 1,
-                                   .group_size = group->n_episodes,
+                                   .starts = (int32_t[]){0, group->n_episodes},
                                    .episodes = episodes,
                                    .turn_invalid = turn_invalid});
     assert_null(device->sync(device));

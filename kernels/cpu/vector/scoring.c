@@ -3,7 +3,7 @@
 #include "kernels/cpu/vector/softmax.h"
 #include "kernels/formulas.h"
 
-/* Completes scores[t], and returns the derivative of its loss by its log-probability. */
+/* Completes scores[t], and returns the derivative of its weighted loss by its log-probability. */
 static float target_loss(TokenScore *scores, const TokenTargets *targets, int t,
                          const Objective *objective) {
     const TokenScore *reference = targets->reference ? &targets->reference[t] : NULL;
@@ -16,8 +16,12 @@ static void row_gradient(float *dlogits, TokenScore *scores, const Softmax *row,
                          const TokenTargets *targets, int r, const Objective *objective) {
     int first = targets->starts[r], end = targets->starts[r + 1];
     float scale = objective->scale * row->inverse_temperature;
-    float total_slope = 0.0f, entropy_weight = objective->entropy_weight * (float)(end - first);
-    for (int t = first; t < end; t++) total_slope += target_loss(scores, targets, t, objective);
+    float total_slope = 0.0f, bonus_weight = 0.0f;
+    for (int t = first; t < end; t++) {
+        total_slope += target_loss(scores, targets, t, objective);
+        bonus_weight += token_bonus_weight(&targets->items[t]);
+    }
+    float entropy_weight = objective->entropy_weight * bonus_weight;
     for (int i = 0; i < row->n_choices; i += LANES) {
         Vec logprob = shifted_logits(row, i) - row->log_sum;
         Vec slope = (logprob + row->entropy) * entropy_weight - total_slope;

@@ -81,7 +81,7 @@ static bool read_response(const Input *input, Error *err) {
         RolloutOptions options = {.response = i % 2 ? RESPONSE_REASONING : RESPONSE_ACTION,
                                   .fold_actions = i % 2 ? FOLD_ALWAYS : FOLD_NEVER};
         Turn turn = {.response = text_repair(bytes->items, bytes->n)};
-        response_extract_action(&(Prompter){.options = &options, .env = &envs[i / 2]}, &turn);
+        response_extract_action(&(Prompter){&options, &envs[i / 2], &(Vocabulary){0}}, &turn);
         char *answer = answer_normalise(turn.action);
         require_utf8(turn.action);
         require_utf8(answer);

@@ -22,7 +22,7 @@ static Sequences sequences_create(const Bench *bench, int n, int n_prompt_tokens
     for (int s = 0; s < n; s++) {
         bench_add_tokens(bench, &sequences.prompts[s], (size_t)s, n_prompt_tokens);
         VEC_PUSH(&sequences.examples,
-                 (Example){.prompt = &sequences.prompts[s], .response = &sequences.responses[s]});
+                 example_make(&sequences.prompts[s], &sequences.responses[s], LOSS_CROSS_ENTROPY));
     }
     return sequences;
 }
@@ -107,12 +107,14 @@ bool bench_decode(const Bench *bench, Timing *out, Error *err) {
 
 static bool train(void *user, Error *err) {
     Sequences *sequences = user;
-    Learner learner = sequences->engine->learner;
-    learner.is_supervised = true;
+    const Learner *learner = &sequences->engine->learner;
+    const EngineOptions *options = sequences->engine->options;
     UpdateStats stats = {0};
-    if (!update_accumulate(&learner, &sequences->examples, &stats, err)) return false;
+    if (!update_accumulate(learner, &sequences->examples, options->rollout.temperature, &stats,
+                           err))
+        return false;
     outputs_keep_gradient(&sequences->outputs, &stats);
-    return update_apply(&learner, &stats, err) &&
+    return update_apply(learner, options->optimiser.lr, &stats, err) &&
            (stats.n_updates == 1 || error_set(err, "the gradient is not finite"));
 }
 

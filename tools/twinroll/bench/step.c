@@ -1,17 +1,20 @@
 /* step.c: times a whole RL step. */
+#include <math.h>
+
 #include "engine/base/rng.h"
 #include "engine/learn/minibatch.h"
 #include "tools/twinroll/bench/bench.h"
 
 typedef struct {
-    Episode *episode;
+    Ids *prompts;        /* [bench.turns], which its trajectory borrows */
+    Response *responses; /* likewise */
     uint64_t key;
     size_t n_submitted; /* turns */
 } Rollout;
 
 typedef struct {
     const Bench *bench;
-    Groups groups;
+    TrajectoryGroups groups;
     VEC(Rollout) rollouts;
     Minibatches minibatches;
     Outputs outputs;
@@ -21,31 +24,42 @@ typedef struct {
 static void make_group(Step *step, size_t index) {
     const Bench *bench = step->bench;
     uint64_t key = rng_derive((uint64_t)bench->options.seed, index);
-    Group *group = groups_add(&step->groups, "bench", key, bench->options.rollout.group);
-    group->index = index;
+    TrajectoryGroup group = {.key = key};
     Rng rewards = {.key = rng_derive_text(key, "rewards")};
-    size_t n_turns = (size_t)bench->sizes.turns;
-    for (size_t e = 0; e < (size_t)group->n_episodes; e++) {
-        Episode *episode = &group->episodes[e];
-        episode->reward = rng_uniform(&rewards);
-        VEC_PUSH(&step->rollouts, (Rollout){episode, rng_derive(key, e), 0});
+    size_t n_turns = (size_t)bench->sizes.turns, size = (size_t)bench->options.rollout.group;
+    for (size_t e = 0; e < size; e++) {
+        Rollout rollout = {NEW_ARRAY(Ids, n_turns), NEW_ARRAY(Response, n_turns),
+                           rng_derive(key, e), 0};
+        Trajectory trajectory = {.reward = rng_uniform(&rewards)};
         for (size_t t = 0; t < n_turns; t++) {
-            Turn turn = {.observation = alloc_string(""), .valid = true};
-            bench_add_tokens(bench, &turn.prompt, index, bench->sizes.shared_tokens);
-            bench_add_tokens(bench, &turn.prompt,
-                             (index * (size_t)group->n_episodes + e) * n_turns + t,
+            Ids *prompt = &rollout.prompts[t];
+            bench_add_tokens(bench, prompt, index, bench->sizes.shared_tokens);
+            bench_add_tokens(bench, prompt, (index * size + e) * n_turns + t,
                              bench->sizes.prompt_tokens - bench->sizes.shared_tokens);
-            VEC_PUSH(&episode->turns, turn);
+            VEC_PUSH(&trajectory.calls,
+                     (ModelCall){.prompt = prompt, .response = &rollout.responses[t], .state = ""});
         }
+        VEC_PUSH(&step->rollouts, rollout);
+        VEC_PUSH(&group.trajectories, trajectory);
     }
+    VEC_PUSH(&step->groups, group);
+}
+
+static void rollout_free(Rollout *rollout, int n_turns) {
+    for (int t = 0; t < n_turns; t++) {
+        VEC_FREE(&rollout->prompts[t]);
+        response_free(&rollout->responses[t]);
+    }
+    free(rollout->prompts);
+    free(rollout->responses);
 }
 
 static bool submit_next_turn(const Step *step, Rollout *rollout, Error *err) {
-    Turn *turn = &rollout->episode->turns.items[rollout->n_submitted];
-    Request request = {.prompt = &turn->prompt,
+    size_t turn = rollout->n_submitted++;
+    Request request = {.prompt = &rollout->prompts[turn],
                        .rules = {.max_tokens = step->bench->sizes.response_tokens},
-                       .key = rng_derive(rollout->key, rollout->n_submitted++),
-                       .response = &turn->sampled,
+                       .key = rng_derive(rollout->key, turn),
+                       .response = &rollout->responses[turn],
                        .user = rollout};
     return scheduler_submit(step->bench->engine->scheduler, &request, err);
 }
@@ -65,7 +79,7 @@ static bool roll_out(Step *step, Error *err) {
         ok = scheduler_step(engine->scheduler, &done, err);
         for (size_t i = 0; ok && i < done.n; i++) {
             Rollout *rollout = done.items[i];
-            if (rollout->n_submitted < rollout->episode->turns.n)
+            if (rollout->n_submitted < (size_t)bench->sizes.turns)
                 ok = submit_next_turn(step, rollout, err);
             else if (n_started < n_rollouts)
                 ok = submit_next_turn(step, &step->rollouts.items[n_started++], err);
@@ -79,14 +93,15 @@ static bool roll_out(Step *step, Error *err) {
 static bool update(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
     UpdateStats *stats = &step->result->updates;
-    if (!minibatches_split(&step->minibatches, engine->cluster, &step->groups,
-                           (size_t)engine->options->update.minibatch_turns, NULL, false, err))
-        return false;
-    for (size_t m = 0; m < step->minibatches.batches.n; m++) {
-        if (!update_accumulate(&engine->learner, &step->minibatches.batches.items[m], stats, err))
+    step->minibatches = minibatches_split(
+        engine->cluster, &step->groups, (size_t)engine->options->update.minibatch_turns, -INFINITY);
+    for (size_t m = 0; m < step->minibatches.n; m++) {
+        if (!update_accumulate(&engine->learner, &step->minibatches.items[m],
+                               engine->options->rollout.temperature, stats, err))
             return false;
         outputs_keep_gradient(&step->outputs, stats);
-        if (!update_apply(&engine->learner, stats, err)) return false;
+        if (!update_apply(&engine->learner, engine->options->optimiser.lr, stats, err))
+            return false;
     }
     return stats->n_skipped == 0 || error_set(err, "a gradient is not finite");
 }
@@ -135,13 +150,15 @@ bool bench_step(const Bench *bench, StepResult *out, Error *err) {
     if (ok) {
         update_collect_stats(&engine->learner, &out->updates);
         cluster_add_counts(engine->cluster, &out->n_computed_tokens, 1);
-        for (size_t m = 0; m < step.minibatches.batches.n; m++)
-            outputs_add_batch(&step.outputs, &step.minibatches.batches.items[m]);
+        for (size_t m = 0; m < step.minibatches.n; m++)
+            outputs_add_batch(&step.outputs, &step.minibatches.items[m]);
     }
     ok = ok && outputs_write(&step.outputs, err);
     outputs_close(&step.outputs);
     minibatches_free(&step.minibatches);
+    for (size_t i = 0; i < step.rollouts.n; i++)
+        rollout_free(&step.rollouts.items[i], bench->sizes.turns);
     VEC_FREE(&step.rollouts);
-    groups_free(&step.groups);
+    trajectory_groups_free(&step.groups);
     return ok;
 }

@@ -57,8 +57,8 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const LogitRow
     }
 }
 
-Scoring train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
-                         float temperature, const Loss *loss) {
+PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
+                               float temperature, const Loss *loss) {
     Device *device = train_pass->pass->decoder->device;
     UPLOAD_VEC(device, train_pass->starts, &tree->rows.starts);
     UPLOAD_VEC(device, train_pass->targets, &tree->targets);
@@ -74,11 +74,12 @@ Scoring train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter 
     if (loss) pass_backward(train_pass->pass, adapter, &loss->gradient);
     device->queue.enter(device, PHASE_NONE);
     TokenScore *scores = train_pass->host_scores[train_pass->n_started++ % 2];
-    return (Scoring){scores, device->queue.fetch(device, scores, train_pass->scores,
-                                                 tree->targets.n * sizeof *scores)};
+    return (PendingScores){scores, device->queue.fetch(device, scores, train_pass->scores,
+                                                       tree->targets.n * sizeof *scores)};
 }
 
-const TokenScore *train_pass_collect(const TrainPass *train_pass, Scoring scoring, Error *err) {
-    return device_collect(train_pass->pass->decoder->device, scoring.ticket, err) ? scoring.scores
+const TokenScore *train_pass_collect(const TrainPass *train_pass, PendingScores pending,
+                                     Error *err) {
+    return device_collect(train_pass->pass->decoder->device, pending.ticket, err) ? pending.scores
                                                                                   : NULL;
 }

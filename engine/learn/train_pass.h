@@ -31,13 +31,14 @@ size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Exam
 typedef struct {
     const TokenScore *scores; /* one for each of its targets, once it is collected */
     Ticket ticket;
-} Scoring;
+} PendingScores;
 
 /* Does not wait for the device, and keeps nothing of `tree`. One more tree may be started before
  * this is collected, and its scores last until a third. Without a `loss`, `adapter` may be NULL. */
-Scoring train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
-                         float temperature, const Loss *loss);
+PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
+                               float temperature, const Loss *loss);
 /* Waits, and returns the scores, or NULL on failure. */
-const TokenScore *train_pass_collect(const TrainPass *train_pass, Scoring scoring, Error *err);
+const TokenScore *train_pass_collect(const TrainPass *train_pass, PendingScores pending,
+                                     Error *err);
 
 #endif

@@ -80,22 +80,22 @@ static void add_example(Tree *tree, Ids *path, const Example *example, size_t n_
         if (is_forced(example->response, i)) continue;
         assert(example->prompt->n + i <= path->n && path->n > 0);
         LogitRequest request = {.token = path->items[example->prompt->n + i - 1],
-                                .owner = tree->origins.n};
+                                .owner = tree->sources.n};
         request.allowed = response_allowed(example->response, i, &request.n_allowed);
         VEC_PUSH(&tree->rows.requests, request);
-        VEC_PUSH(&tree->origins, (Origin){example, i});
+        VEC_PUSH(&tree->sources, (TargetSource){example, i});
     }
 }
 
-static TokenTarget make_target(const LogitRequest *request, Origin origin) {
-    const Example *example = origin.example;
+static TokenTarget make_target(const LogitRequest *request, TargetSource source) {
+    const Example *example = source.example;
     const Response *response = example->response;
-    int32_t token = response->ids.items[origin.index];
+    int32_t token = response->ids.items[source.index];
     TokenTarget target = {.choice = token,
                           .loss = example->loss,
                           .weight = example->weight,
                           .advantage = example->advantage,
-                          .behaviour_logprob = response->logprobs.items[origin.index],
+                          .behaviour_logprob = response->logprobs.items[source.index],
                           .min_logprob = example->min_logprob};
     for (size_t i = 0; i < request->n_allowed; i++)
         if (request->allowed[i] == token) target.choice = (int32_t)i;
@@ -104,13 +104,13 @@ static TokenTarget make_target(const LogitRequest *request, Origin origin) {
 
 size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity) {
     forest_clear(&tree->forest);
-    tree->rows.requests.n = tree->origins.n = tree->targets.n = 0;
+    tree->rows.requests.n = tree->sources.n = tree->targets.n = 0;
     Ids path = {0};
     size_t n = 0;
     for (; n < n_examples; n++) {
         size_t n_common = n ? count_common(&examples[n - 1], &examples[n]) : 0;
         if (tree->forest.ids.n + count_inputs(&examples[n]) - n_common > capacity ||
-            tree->origins.n + example_count_targets(&examples[n]) > capacity)
+            tree->sources.n + example_count_targets(&examples[n]) > capacity)
             break;
         add_example(tree, &path, &examples[n], n_common);
     }
@@ -120,17 +120,18 @@ size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t
 
     logit_rows_group(&tree->rows);
     for (size_t i = 0; i < tree->rows.requests.n; i++)
-        VEC_PUSH(&tree->targets, make_target(&tree->rows.requests.items[i], tree_origin(tree, i)));
+        VEC_PUSH(&tree->targets,
+                 make_target(&tree->rows.requests.items[i], tree_target_source(tree, i)));
     return n;
 }
 
-Origin tree_origin(const Tree *tree, size_t i) {
-    return tree->origins.items[tree->rows.requests.items[i].owner];
+TargetSource tree_target_source(const Tree *tree, size_t i) {
+    return tree->sources.items[tree->rows.requests.items[i].owner];
 }
 
 void tree_free(Tree *tree) {
     forest_free(&tree->forest);
     logit_rows_free(&tree->rows);
-    VEC_FREE(&tree->origins);
+    VEC_FREE(&tree->sources);
     VEC_FREE(&tree->targets);
 }

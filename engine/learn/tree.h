@@ -33,13 +33,13 @@ void examples_sort(Examples *examples);
 typedef struct {
     const Example *example;
     size_t index; /* in its response */
-} Origin;
+} TargetSource;
 
 /* All zeros is empty. A node may carry several targets. */
 typedef struct {
     Forest forest;
     LogitRows rows; /* a request for each target; its owner indexes `sources` */
-    VEC(Origin) origins;
+    VEC(TargetSource) sources;
     VEC(TokenTarget) targets; /* in the order of the requests */
 } Tree;
 
@@ -49,6 +49,6 @@ size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t
 void tree_free(Tree *tree);
 
 /* Where target `i` came from. */
-Origin tree_origin(const Tree *tree, size_t i);
+TargetSource tree_target_source(const Tree *tree, size_t i);
 
 #endif

@@ -76,7 +76,7 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
         stats->clipped += scores[i].clipped;
         if (target->loss != LOSS_POLICY_GRADIENT) continue;
         stats->n_masked += scores[i].logprob < target->min_logprob;
-        if (stats->n_updates || tree_origin(tree, i).example->off_policy) continue;
+        if (stats->n_updates || tree_target_source(tree, i).example->off_policy) continue;
         stats->gap += fabsf(scores[i].logprob - target->behaviour_logprob);
         stats->n_gaps++;
     }
@@ -91,7 +91,7 @@ static bool run_trees(const Learner *learner, const Examples *examples, const Ta
     const Adapter *adapter = learner->optimiser->adapter;
     size_t max_started = adapter->decoder->device->uses.overlap ? 2 : 1;
     Tree trees[2] = {0};
-    Scoring scorings[2] = {0};
+    PendingScores pending[2] = {0};
     size_t first = 0, n_started = 0, n_collected = 0;
     bool ok = true;
     while (ok && (first < examples->n || n_collected < n_started)) {
@@ -101,11 +101,11 @@ static bool run_trees(const Learner *learner, const Examples *examples, const Ta
                                            examples->n - first);
             loss->objective = prepare_objective(&trees[i], learner->options, counts);
             if (first == examples->n) loss->gradient.on_ready = send_ready;
-            scorings[i] =
+            pending[i] =
                 train_pass_start(learner->train_pass, &trees[i], adapter, temperature, loss);
         } else {
             size_t i = n_collected++ % 2;
-            const TokenScore *scores = train_pass_collect(learner->train_pass, scorings[i], err);
+            const TokenScore *scores = train_pass_collect(learner->train_pass, pending[i], err);
             ok = scores != NULL;
             if (ok) add_scores(stats, &trees[i], scores);
         }

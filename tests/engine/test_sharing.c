@@ -62,18 +62,18 @@ static void expect_distinct_nodes(const Forest *forest) {
 }
 
 static void expect_target_sees_its_own_sequence(const Tree *tree, size_t t) {
-    Origin origin = tree_origin(tree, t);
+    TargetSource source = tree_target_source(tree, t);
     const LogitRequest *request = &tree->rows.requests.items[t];
-    const Ids *response = &origin.example->response->ids;
+    const Ids *response = &source.example->response->ids;
     Ids wanted = {0}, seen = visible_ids(&tree->forest, request->token);
-    ids_append(&wanted, origin.example->prompt->items, origin.example->prompt->n);
-    ids_append(&wanted, response->items, origin.index);
+    ids_append(&wanted, source.example->prompt->items, source.example->prompt->n);
+    ids_append(&wanted, response->items, source.index);
     assert_int_equal(seen.n, wanted.n);
     assert_memory_equal(seen.items, wanted.items, wanted.n * sizeof(int32_t));
     int32_t choice = tree->targets.items[t].choice;
     assert_int_not_equal(request->n_allowed, 1);
     assert_int_equal(request->n_allowed ? request->allowed[choice] : choice,
-                     response->items[origin.index]);
+                     response->items[source.index]);
     VEC_FREE(&wanted);
     VEC_FREE(&seen);
 }

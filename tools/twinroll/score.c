@@ -14,8 +14,8 @@ static bool score_examples(TrainPass *train_pass, Response *responses, Examples 
             train_pass, train_pass_start(train_pass, &tree, adapter, 1, NULL), err);
         ok = scores != NULL;
         for (size_t i = 0; ok && i < tree.targets.n; i++) {
-            Origin origin = tree_origin(&tree, i);
-            responses[origin.example->order].logprobs.items[origin.index] = scores[i].logprob;
+            TargetSource source = tree_target_source(&tree, i);
+            responses[source.example->order].logprobs.items[source.index] = scores[i].logprob;
         }
     }
     tree_free(&tree);

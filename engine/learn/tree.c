@@ -47,7 +47,7 @@ static int compare_examples(const void *left, const void *right) {
     size_t n = count_common(a, b);
     int32_t next_a = n < count_inputs(a) ? input_at(a, n) : -1;
     int32_t next_b = n < count_inputs(b) ? input_at(b, n) : -1;
-    return next_a != next_b ? next_a - next_b : (a->order > b->order) - (a->order < b->order);
+    return next_a != next_b ? next_a - next_b : COMPARE(a->order, b->order);
 }
 
 void examples_sort(Examples *examples) {
@@ -58,7 +58,7 @@ void examples_sort(Examples *examples) {
             examples->items[n_kept++] = examples->items[i];
     }
     examples->n = n_kept;
-    if (n_kept) qsort(examples->items, n_kept, sizeof(Example), compare_examples);
+    VEC_SORT(examples, compare_examples);
 }
 
 /* Ends the subtrees of the path's nodes from `depth` down. */

@@ -37,7 +37,7 @@ bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prom
 void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored);
 
 /* One episode with no model, which waits for each of the environment's answers. Set the first
- * three, which are borrowed. It must not move until it is released.  */
+ * three, which are borrowed. It must not move until it is released. */
 typedef struct {
     uv_loop_t *loop;
     Env *env;

@@ -161,21 +161,17 @@ static cJSON *collect_info(Cluster *cluster, const Groups *groups) {
     return means;
 }
 
-static cJSON *describe_error(const Group *group) {
-    for (int e = 0; e < group->n_episodes; e++) {
-        if (!group->episodes[e].error) continue;
-        char *text = text_format("on %s: %s", group->task_id, group->episodes[e].error);
-        cJSON *json = cJSON_CreateString(text);
-        free(text);
-        return json;
-    }
-    return cJSON_CreateNull();
-}
-
+/* Some rank must have one. */
 static char *collect_first_error(Cluster *cluster, const Groups *groups) {
     cJSON *errors = cJSON_CreateArray();
-    for (size_t g = 0; g < groups->n; g++)
-        cJSON_AddItemToArray(errors, describe_error(&groups->items[g]));
+    for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
+        char *text = NULL;
+        for (int e = 0; !text && e < group->n_episodes; e++)
+            if (group->episodes[e].error)
+                text = text_format("on %s: %s", group->task_id, group->episodes[e].error);
+        cJSON_AddItemToArray(errors, text ? cJSON_CreateString(text) : cJSON_CreateNull());
+        free(text);
+    }
     errors = cluster_collect_json(cluster, errors);
     const cJSON *error = errors->child;
     while (!cJSON_IsString(error)) error = error->next;

@@ -13,8 +13,7 @@ typedef struct {
 typedef struct {
     bool knows_success;
     bool has_score;
-    /* Of the episodes that finished; infinite if there are none. One that broke counts for no more.
-     */
+    /* Of the finished episodes, or infinite. One with an error counts for no more. */
     double lowest_reward, lowest_score;
 } OutcomeSummary;
 

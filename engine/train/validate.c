@@ -93,7 +93,7 @@ static Strings list_kinds(const RolloutStats *stats) {
         log_warning("results are not broken down, as there are over %d kinds of task", MAX_KINDS);
         strings_free(&kinds);
     }
-    if (kinds.n) qsort(kinds.items, kinds.n, sizeof *kinds.items, compare_strings);
+    VEC_SORT(&kinds, compare_strings);
     return kinds;
 }
 

@@ -1,4 +1,4 @@
-add_library(kernels_cpu STATIC advantages.c ceilings.c device.c memory.c queue.c)
+add_library(kernels_cpu STATIC advantages.c ceilings.c device.c memory.c)
 target_link_libraries(kernels_cpu PUBLIC OpenMP::OpenMP_C m)
 
 # Compiles a folder for one instruction set, with the given flags.

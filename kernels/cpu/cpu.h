@@ -68,7 +68,6 @@ static inline float *carve_floats(Carver *carver, size_t n_rows, size_t width) {
 
 /* Each sets its own operations of `device`. */
 void cpu_install_memory(Device *device);
-void cpu_install_queue(Device *device);
 void cpu_install_advantages(Device *device);
 void cpu_install_vector_portable(Device *device);
 void cpu_install_vector_avx2(Device *device);

@@ -1,5 +1,5 @@
 # kernels_cuda: the CUDA back end, or a cuda_device_open that says there is none.
-add_library(cuda_sizes STATIC sizes.c stated.c) # which every build has
+add_library(cuda_sizes STATIC sizes.c) # which every build has
 if(TWINROLL_CUDA)
   find_package(CUDAToolkit 12)
 endif()

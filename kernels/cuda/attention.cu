@@ -1,5 +1,5 @@
 /* The attention entries of a Device, and the store of keys and values into pages. */
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/attention_flash.cuh"
 
 namespace attention {
 
@@ -25,6 +25,51 @@ static void paged_attention(Device *device, Act *out, const Act *qkv, const Act 
                             const PagedBatch *batch, Heads heads) {
     if (batch->n_decode > 0) decode(device, out, qkv, kv, batch, heads);
     if (batch->n_sequences > batch->n_decode) prefill(device, out, qkv, kv, batch, heads);
+}
+
+/* On a grid of (spans, query heads, tiles of the longest span). `row_lanes` is a power of two, and
+ * lanes beyond a head's vectors hold zeros. */
+static __global__ void span_kernel(bf16 *out, const bf16 *qkv, Spans spans, Heads heads,
+                                   int row_lanes) {
+    int first = spans.firsts[blockIdx.x], end = spans.ends[blockIdx.x];
+    int head = blockIdx.y;
+    int token = first + static_cast<int>(blockIdx.z * blockDim.x + threadIdx.x) / row_lanes;
+    if (token - lane_id() / row_lanes >= end) return; /* the whole warp */
+
+    int offset = lane_id() % row_lanes * VECTOR;
+    bool in_head = offset < heads.dim;
+    auto load = [&](ptrdiff_t row, int qkv_head) {
+        const bf16 *start = qkv + (row * qkv_heads(heads) + qkv_head) * heads.dim;
+        return in_head ? load_floats(start + offset) : Vector{};
+    };
+    Vector query = load(min(token, end - 1), head), sum = {};
+    query = query * (LOG2_E * rsqrtf(static_cast<float>(heads.dim)));
+
+    int key_head = heads.n_query + head / group_size(heads);
+    float peak = -INFINITY, denominator = 0.0f;
+    for (int key = first; key < end; key++) {
+        Vector value = load(key, key_head + heads.n_kv);
+        float score = over_lanes<Sum>(total(query * load(key, key_head)), row_lanes);
+        float new_peak = fmaxf(peak, score);
+        float decay = fast_exp2(peak - new_peak), weight = fast_exp2(score - new_peak);
+        sum = sum * decay + value * weight;
+        denominator = denominator * decay + weight;
+        peak = new_peak;
+    }
+    if (token < end && in_head)
+        store_floats(out + (ptrdiff_t{token} * heads.n_query + head) * heads.dim + offset,
+                     sum * __fdividef(1.0f, denominator));
+}
+
+static void within_spans(Device *device, Act *out, const Act *qkv, const Spans *spans,
+                         Heads heads) {
+    CudaDevice *cuda = cuda_of(device);
+    int row_lanes = 1;
+    while (row_lanes * VECTOR < heads.dim) row_lanes *= 2;
+    dim3 grid(spans->n_spans, heads.n_query,
+              divide_up(spans->max_length * row_lanes, BLOCK_THREADS));
+    CUDA_RUN(cuda, span_kernel, grid, BLOCK_THREADS, 0, bf16_of(out), bf16_of(qkv), *spans, heads,
+             row_lanes);
 }
 
 } // namespace attention

@@ -5,7 +5,7 @@
  * from base + s DIM. So one int addresses any head of any token or page. */
 #ifndef KERNELS_CUDA_ATTENTION_TILES_CUH
 #define KERNELS_CUDA_ATTENTION_TILES_CUH
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/threads.cuh"
 
 namespace attention {
 

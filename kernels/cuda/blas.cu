@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <cublas_v2.h>
 
-#include "kernels/cuda/symbols.cuh"
-
 /* What NVIDIA recommends for Hopper; earlier chips need less. */
 constexpr size_t BLAS_WORKSPACE_BYTES = size_t{32} << 20;
 

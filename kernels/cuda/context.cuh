@@ -3,7 +3,9 @@
 #define KERNELS_CUDA_CONTEXT_CUH
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 
+#include "kernels/cuda/libraries.h"
 #include "kernels/cuda/sizes.h"
 
 using bf16 = __nv_bfloat16;
@@ -44,6 +46,12 @@ void *cuda_workspace(CudaDevice *cuda, size_t n_bytes, const char *what);
 void *cuda_stage(CudaDevice *cuda, size_t n_bytes);
 void cuda_send(CudaDevice *cuda, void *memory, const void *staged, size_t n_bytes);
 
+/* Finds a function in a library that `library_open` loaded. */
+template <typename Function> static bool find(Function *&out, void *library, const char *name) {
+    out = reinterpret_cast<Function *>(dlsym(library, name));
+    return out != nullptr;
+}
+
 /* Closing accepts what did not open. */
 bool cuda_open_graphs(CudaDevice *cuda);
 void cuda_close_graphs(CudaDevice *cuda);
@@ -56,9 +64,9 @@ void cuda_close_transfers(CudaDevice *cuda);
 
 void cuda_install_attention(Device *device);
 void cuda_install_linear(Device *device);
-void cuda_install_matrix(Device *device);
+void cuda_install_mlp(Device *device);
+void cuda_install_weights(Device *device);
 void cuda_install_norms(Device *device);
-void cuda_install_activations(Device *device);
 void cuda_install_rope(Device *device);
 void cuda_install_gather(Device *device);
 void cuda_install_head(Device *device);

@@ -160,10 +160,10 @@ static void install_operations(Device *device) {
     device->zero = zero;
     device->sync = sync_device;
     device->reserve = reserve;
-    cuda_install_matrix(device);
+    cuda_install_weights(device);
     cuda_install_linear(device);
     cuda_install_norms(device);
-    cuda_install_activations(device);
+    cuda_install_mlp(device);
     cuda_install_rope(device);
     cuda_install_gather(device);
     cuda_install_attention(device);

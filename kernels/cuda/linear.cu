@@ -2,9 +2,6 @@
  * `lora_hidden` is x A'. */
 #include "kernels/cuda/linear.cuh"
 
-#include "kernels/cuda/lora_expand.cuh"
-#include "kernels/cuda/lora_reduce.cuh"
-#include "kernels/cuda/lora_shrink.cuh"
 #include "kernels/fused.h"
 
 float *linear_forward_partials(CudaDevice *cuda, const Lora *lora, int n) {
@@ -99,6 +96,4 @@ void cuda_install_linear(Device *device) {
     device->linear_forward = linear_forward;
     device->normed_linear_forward = normed_linear_forward;
     device->linear_backward = linear_backward;
-    cuda_install_lora_packed(device);
-    cuda_install_mlp(device);
 }

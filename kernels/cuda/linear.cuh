@@ -3,7 +3,61 @@
 #ifndef KERNELS_CUDA_LINEAR_CUH
 #define KERNELS_CUDA_LINEAR_CUH
 #include "kernels/cuda/blas.cuh"
-#include "kernels/cuda/tile_product.cuh"
+#include "kernels/cuda/gemm_block.cuh"
+
+/* The working copy of a LoRA, in bf16, with zeros where each part's rank is
+ * padded. It is A and B; then, for strips, their transposes and the tickets. */
+struct PackedLora {
+    Window a, b;     /* [hidden_width, n_in] and [n_out, padded rank] */
+    Window a_t, b_t; /* up to FUSED_MAX_RANK */
+    unsigned *tickets;
+};
+
+/* Empty if `lora` is NULL. */
+PackedLora lora_packed(const Lora *lora);
+
+/* lora_shrink.cu, for ranks up to FUSED_MAX_RANK. Here and below, `partials` is scratch memory of
+ * linear_partials_bytes. */
+
+/* low = x A'. */
+void strips_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
+                           const Lora *lora);
+/* normed = rmsnorm(x) and, unless `lora` is NULL, low = normed A'. `normed` is not `x`. */
+void strips_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
+                          Window x, const Norm *norm, const Lora *lora);
+/* dlow = scale dy B. */
+void strips_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
+                            const Lora *lora);
+
+/* lora_reduce.cu, for any rank */
+
+/* low = x A', and dlow = scale dy B, at any rank. */
+void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
+                         const Lora *lora);
+void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
+                          const Lora *lora);
+/* `da` accumulates dlow' x, and `db` scale dy' low, part by part. */
+void lora_gradients(CudaDevice *cuda, const Projection *projection, float *partials, const bf16 *dy,
+                    const bf16 *x, Window dlora_hidden);
+
+/* lora_expand.cu */
+
+/* Any may be NULL. `product` and `residual` are shaped as the result, and the latter may be it. */
+struct Addends {
+    const float *product;
+    const bf16 *residual;
+    const float *bias;
+};
+
+/* y [n, n_out] = scale low B' + addends, part by part, for `b` [n_out, padded rank]. */
+void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window lora_hidden, Window b, const Lora *lora,
+                         Addends addends);
+/* dx [n, n_in] = dlow A. */
+void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlora_hidden, Window a);
+/* y [n, width] = addends, with the bits that a LoRA of zeros gives. */
+void sum_addends(CudaDevice *cuda, bf16 *y, Addends addends, int n, int width);
+
+/* linear.cu */
 
 static inline BlasWeights weights_of(const Projection *projection) {
     const Matrix *weight = &projection->linear->weight;
@@ -34,7 +88,5 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
 /* linear_backward with a LoRA, once `dlora_hidden` is known. */
 void linear_finish_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, const bf16 *x,
                             BackwardScratch scratch, const Projection *projection, int n);
-
-void cuda_install_mlp(Device *device);
 
 #endif

@@ -1,4 +1,6 @@
-#include "kernels/cuda/lora_expand.cuh"
+/* LoRA's products with a short sum and a full-width result. Writing the result is
+ * most of their cost, so whatever else a linear layer adds to it is added on the way. */
+#include "kernels/cuda/linear.cuh"
 
 namespace {
 

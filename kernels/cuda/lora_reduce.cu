@@ -1,4 +1,7 @@
-#include "kernels/cuda/lora_reduce.cuh"
+/* LoRA's products with a long sum and a result only a few ranks wide. They have
+ * too few tiles to fill a GPU, so the sum is split among blocks, whose partial sums are then added
+ * in a fixed order. `partials` is scratch memory for those. */
+#include "kernels/cuda/linear.cuh"
 
 namespace {
 

@@ -1,6 +1,6 @@
-#include "kernels/cuda/lora_shrink.cuh"
-
-#include "kernels/cuda/norms.cuh"
+/* All parts of `lora_hidden` or `dlora_hidden` in one kernel, for ranks up to
+ * FUSED_MAX_RANK. `partials` is scratch memory of linear_partials_bytes. */
+#include "kernels/cuda/gemm_warp.cuh"
 
 namespace {
 
@@ -102,7 +102,8 @@ void strips_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials,
 void strips_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
                           Window x, const Norm *norm, const Lora *lora) {
     if (x.n_rows > FEW_ROWS) {
-        norm_rms_forward(cuda, normed, x.data, norm, x.n_rows);
+        cuda->base.rmsnorm_forward(&cuda->base, reinterpret_cast<Act *>(normed),
+                                   reinterpret_cast<const Act *>(x.data), norm, x.n_rows);
         x.data = normed;
         if (lora) strips_shrink_forward(cuda, lora_hidden, partials, x, lora);
         return;

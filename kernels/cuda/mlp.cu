@@ -2,11 +2,81 @@
  *
  * `inner` is only the frozen product. LoRA's term joins it in fp32, each way, and the sum is never
  * rounded, so that even a term far below a bf16 step of the product reaches SwiGLU. */
-#include "kernels/cuda/linear.cuh"
-#include "kernels/cuda/lora_reduce.cuh"
-#include "kernels/cuda/lora_shrink.cuh"
-#include "kernels/cuda/norms.cuh"
-#include "kernels/cuda/swiglu.cuh"
+#include "kernels/cuda/gemm_warp.cuh"
+
+/* Activations */
+
+/* The exact forms would take about as long as the memory traffic. */
+static __device__ __forceinline__ float sigmoid(float x) {
+    return __fdividef(1.0f, 1.0f + __expf(-x));
+}
+
+template <int N> static __device__ __forceinline__ Floats<N> swiglu(Floats<N> gate, Floats<N> up) {
+#pragma unroll
+    for (int i = 0; i < N; i++) up[i] *= gate[i] * sigmoid(gate[i]);
+    return up;
+}
+
+template <int N> struct SwigluBackward {
+    Floats<N> y, dgate, dup;
+
+    __device__ __forceinline__ SwigluBackward(Floats<N> gate, Floats<N> up, Floats<N> dy) {
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            float open = sigmoid(gate[i]), silu = gate[i] * open;
+            y[i] = up[i] * silu;
+            dgate[i] = dy[i] * up[i] * open * (1.0f + gate[i] * (1.0f - open));
+            dup[i] = dy[i] * silu;
+        }
+    }
+};
+
+static __global__ void swiglu_forward_kernel(bf16 *y, const bf16 *gate_up, int width) {
+    if (tiled_column() >= width) return;
+    size_t row = size_t{blockIdx.x} * width, at_gate = 2 * row + tiled_column();
+    Vector gate = load_floats(gate_up + at_gate), up = load_floats(gate_up + at_gate + width);
+    store_floats(y + row + tiled_column(), swiglu(gate, up));
+}
+
+static __global__ void swiglu_backward_kernel(bf16 *dgate_up, const bf16 *dy, const bf16 *gate_up,
+                                              int width) {
+    if (tiled_column() >= width) return;
+    size_t row = size_t{blockIdx.x} * width, at_gate = 2 * row + tiled_column();
+    Vector gate = load_floats(gate_up + at_gate), up = load_floats(gate_up + at_gate + width);
+    SwigluBackward<VECTOR> back(gate, up, load_floats(dy + row + tiled_column()));
+    store_floats(dgate_up + at_gate, back.dgate);
+    store_floats(dgate_up + at_gate + width, back.dup);
+}
+
+static __global__ void gelu_forward_kernel(bf16 *x, int width) {
+    constexpr float INVERSE_ROOT_2 = 0.70710678f;
+    if (tiled_column() >= width) return;
+    x += size_t{blockIdx.x} * width + tiled_column();
+    Vector value = load_floats(x);
+#pragma unroll
+    for (int i = 0; i < VECTOR; i++) value[i] *= 0.5f * (1.0f + erff(value[i] * INVERSE_ROOT_2));
+    store_floats(x, value);
+}
+
+static void swiglu_forward(Device *device, Act *y, const Act *gate_up, int n, int width) {
+    RowTiling tiling(n, width);
+    CUDA_RUN(cuda_of(device), swiglu_forward_kernel, tiling.grid, tiling.block, 0, bf16_of(y),
+             bf16_of(gate_up), width);
+}
+
+static void swiglu_backward(Device *device, Act *dgate_up, const Act *dy, const Act *gate_up, int n,
+                            int width) {
+    RowTiling tiling(n, width);
+    CUDA_RUN(cuda_of(device), swiglu_backward_kernel, tiling.grid, tiling.block, 0,
+             bf16_of(dgate_up), bf16_of(dy), bf16_of(gate_up), width);
+}
+
+static void gelu_forward(Device *device, Act *x, int n, int width) {
+    RowTiling tiling(n, width);
+    CUDA_RUN(cuda_of(device), gelu_forward_kernel, tiling.grid, tiling.block, 0, bf16_of(x), width);
+}
+
+/* The fused MLP */
 
 namespace {
 
@@ -181,13 +251,16 @@ static void mlp_backward(Device *device, Act *dx, const Act *x, const Mlp *mlp, 
     gate_backward(cuda, scratch, down_dhidden, mlp, n);
     lora_gradients(cuda, down, scratch.partials, bf16_of(dx), bf16_of(mlp->gated), down_dhidden);
 
-    norm_rms_forward(cuda, bf16_of(mlp->normed), bf16_of(x), mlp->norm, n);
+    device->rmsnorm_forward(device, mlp->normed, x, mlp->norm, n);
     linear_finish_backward(cuda, bf16_of(mlp->dnormed), bf16_of(mlp->dinner), bf16_of(mlp->normed),
                            scratch, gate_up, n);
-    norm_rms_backward(cuda, bf16_of(dx), bf16_of(mlp->dnormed), bf16_of(x), mlp->norm, n);
+    device->rmsnorm_backward(device, dx, mlp->dnormed, x, mlp->norm, n);
 }
 
 void cuda_install_mlp(Device *device) {
+    device->swiglu_forward = swiglu_forward;
+    device->swiglu_backward = swiglu_backward;
+    device->gelu_forward = gelu_forward;
     device->mlp_forward = mlp_forward;
     device->mlp_backward = mlp_backward;
 }

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "kernels/cuda/context.cuh"
-#include "kernels/cuda/symbols.cuh"
 #include "kernels/reducer.h"
 
 static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES);

@@ -1,5 +1,4 @@
 /* norms.cu: RMSNorm and LayerNorm. A block takes a row, and its later passes read from cache. */
-#include "kernels/cuda/norms.cuh"
 #include "kernels/cuda/threads.cuh"
 
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
@@ -54,22 +53,15 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     }
 }
 
-void norm_rms_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const Norm *norm, int n) {
-    CUDA_RUN(cuda, rmsnorm_forward_kernel, n, row_threads(norm->width), 0, y, x, *norm);
-}
-
-void norm_rms_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, const bf16 *x, const Norm *norm,
-                       int n) {
-    CUDA_RUN(cuda, rmsnorm_backward_kernel, n, row_threads(norm->width), 0, dx, dy, x, *norm);
-}
-
 static void rmsnorm_forward(Device *device, Act *y, const Act *x, const Norm *norm, int n) {
-    norm_rms_forward(cuda_of(device), bf16_of(y), bf16_of(x), norm, n);
+    CUDA_RUN(cuda_of(device), rmsnorm_forward_kernel, n, row_threads(norm->width), 0, bf16_of(y),
+             bf16_of(x), *norm);
 }
 
 static void rmsnorm_backward(Device *device, Act *dx, const Act *dy, const Act *x, const Norm *norm,
                              int n) {
-    norm_rms_backward(cuda_of(device), bf16_of(dx), bf16_of(dy), bf16_of(x), norm, n);
+    CUDA_RUN(cuda_of(device), rmsnorm_backward_kernel, n, row_threads(norm->width), 0, bf16_of(dx),
+             bf16_of(dy), bf16_of(x), *norm);
 }
 
 static void layernorm_forward(Device *device, Act *y, const Act *x, const Norm *norm, int n) {

@@ -1,7 +1,7 @@
 /* attention.c: cuts trees, paged batches and spans into blocks, and shares them among threads. */
 #include <omp.h>
 
-#include "kernels/cpu/vector/decode.h"
+#include "kernels/cpu/vector/attention_block.h"
 #include "kernels/cpu/vector/operations.h"
 
 enum { MAX_HEAD_DIM = 256, MAX_SEGMENTS = 32 };

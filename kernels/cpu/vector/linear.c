@@ -1,6 +1,203 @@
 /* linear.c: a frozen matrix and its adapter, in one parallel region. */
-#include "kernels/cpu/vector/lora.h"
+#include "kernels/cpu/vector/arithmetic.h"
+#include "kernels/cpu/vector/matrix.h"
 #include "kernels/cpu/vector/operations.h"
+
+/* A thread takes BAND_ROWS rows of `lora_hidden` at a time, or STRIP_COLUMNS features of a
+ * gradient, whose sum over tokens goes GRADIENT_DEPTH at a time. */
+enum { BAND_ROWS = 2 * TILE_ROWS, STRIP_COLUMNS = 96, GRADIENT_DEPTH = 64 };
+
+/* The arrays in Lora.packed, each a Product's `b`. Padding is zeros. */
+typedef struct {
+    float *a_transposed; /* [n_in, lora_hidden_width] */
+    float *b_transposed; /* [rank, wide_stride(n_out)] */
+    float *b_padded;     /* [n_out, lora_part_stride] */
+    size_t n_bytes;
+} Packed;
+
+/* An odd number of cache lines, so that a column's elements fall in different sets. */
+static int wide_stride(int width) { return round_up(width, 32) + 16; }
+
+static Packed lay_out(const Lora *lora, void *memory) {
+    Carver carver = {.memory = memory, .capacity_bytes = SIZE_MAX};
+    Packed packed;
+    packed.a_transposed = carve_floats(&carver, lora->n_in, lora_hidden_width(lora));
+    packed.b_transposed = carve_floats(&carver, lora->rank, wide_stride(lora->n_out));
+    packed.b_padded = carve_floats(&carver, lora->n_out, lora_part_stride(lora));
+    packed.n_bytes = carver.used_bytes;
+    return packed;
+}
+
+static size_t lora_packed_bytes(Device *device, const Lora *lora) {
+    (void)device;
+    return lay_out(lora, NULL).n_bytes;
+}
+
+/* Transposes `from` [n_rows, n_columns], padding the rows of `to` to a multiple of LANES. */
+static void transpose(float *to, size_t to_stride, const float *from, int n_rows, int n_columns) {
+    for (int row = 0; row < n_rows; row += LANES) {
+        for (int column = 0; column < n_columns; column += LANES) {
+            int width = min_int(LANES, n_columns - column);
+            Vec square[LANES] = {0};
+            for (int i = 0; i < min_int(LANES, n_rows - row); i++)
+                square[i] = vec_load_n(from + (size_t)(row + i) * n_columns + column, width);
+            vec_transpose(square);
+            for (int i = 0; i < width; i++)
+                vec_store(to + (column + i) * to_stride + row, square[i]);
+        }
+    }
+}
+
+static void lora_pack(Device *device, const Lora *lora) {
+    (void)device;
+    Packed packed = lay_out(lora, lora->packed);
+    size_t stride = lora_part_stride(lora), rank = lora->rank;
+    memset(lora->packed, 0, packed.n_bytes);
+    for (int p = 0; p < lora->n_parts; p++)
+        transpose(packed.a_transposed + p * stride, lora_hidden_width(lora),
+                  lora->a + p * rank * lora->n_in, lora->rank, lora->n_in);
+    transpose(packed.b_transposed, wide_stride(lora->n_out), lora->b, lora->n_out, lora->rank);
+    for (int row = 0; row < lora->n_out; row++)
+        floats_copy(packed.b_padded + row * stride, lora->b + row * rank, lora->rank);
+}
+
+/* Writes `lora_hidden`, and waits for the team. */
+static void lora_down_forward(float *lora_hidden, const float *x, const Lora *lora, int n) {
+    Packed packed = lay_out(lora, lora->packed);
+    int width = lora_hidden_width(lora);
+#pragma omp for
+    for (int row = 0; row < n; row += BAND_ROWS)
+        product_run(&(Product){.n_rows = min_int(BAND_ROWS, n - row),
+                               .n_columns = width,
+                               .depth = lora->n_in,
+                               .c = lora_hidden + (size_t)row * width,
+                               .c_stride = width,
+                               .scale = lora->scale,
+                               .a = x + (size_t)row * lora->n_in,
+                               .a_stride = lora->n_in,
+                               .b = packed.a_transposed,
+                               .b_stride = width});
+}
+
+/* y += low B' */
+static void lora_up_forward(float *y, const float *lora_hidden, const Lora *lora, Patch patch) {
+    Packed packed = lay_out(lora, lora->packed);
+    size_t width = lora_hidden_width(lora);
+    for (int p = 0; p < lora->n_parts; p++) {
+        int first = max_int(patch.column, lora_part_start(lora, p));
+        int end = min_int(patch.column + patch.n_columns, lora_part_start(lora, p + 1));
+        if (first >= end) continue;
+        float *corner = y + (size_t)patch.row * lora->n_out + first;
+        product_run(
+            &(Product){.n_rows = patch.n_rows,
+                       .n_columns = end - first,
+                       .depth = lora->rank,
+                       .c = corner,
+                       .c_stride = lora->n_out,
+                       .addend = corner,
+                       .scale = 1.0f,
+                       .a = lora_hidden + patch.row * width + (size_t)p * lora_part_stride(lora),
+                       .a_stride = width,
+                       .b = packed.b_transposed + first,
+                       .b_stride = wide_stride(lora->n_out)});
+    }
+}
+
+/* Writes `dlora_hidden`, and waits for the team. */
+static void lora_up_backward(float *dlora_hidden, const float *dy, const Lora *lora, int n) {
+    Packed packed = lay_out(lora, lora->packed);
+    size_t width = lora_hidden_width(lora), stride = lora_part_stride(lora);
+#pragma omp for
+    for (int row = 0; row < n; row += BAND_ROWS) {
+        for (int p = 0; p < lora->n_parts; p++) {
+            int first = lora_part_start(lora, p);
+            product_run(&(Product){.n_rows = min_int(BAND_ROWS, n - row),
+                                   .n_columns = lora->rank,
+                                   .depth = lora->part_widths[p],
+                                   .c = dlora_hidden + row * width + p * stride,
+                                   .c_stride = width,
+                                   .scale = lora->scale,
+                                   .a = dy + (size_t)row * lora->n_out + first,
+                                   .a_stride = lora->n_out,
+                                   .b = packed.b_padded + first * stride,
+                                   .b_stride = stride});
+        }
+    }
+}
+
+/* dx += dlow A */
+static void lora_down_backward(float *dx, const float *dlora_hidden, const Lora *lora,
+                               Patch patch) {
+    size_t width = lora_hidden_width(lora);
+    float *corner = dx + (size_t)patch.row * lora->n_in + patch.column;
+    for (size_t p = 0; p < (size_t)lora->n_parts; p++)
+        product_run(&(Product){.n_rows = patch.n_rows,
+                               .n_columns = patch.n_columns,
+                               .depth = lora->rank,
+                               .c = corner,
+                               .c_stride = lora->n_in,
+                               .addend = corner,
+                               .scale = 1.0f,
+                               .a = dlora_hidden + patch.row * width + p * lora_part_stride(lora),
+                               .a_stride = width,
+                               .b = lora->a + p * lora->rank * lora->n_in + patch.column,
+                               .b_stride = lora->n_in});
+}
+
+/* Completes `product` as c += a' b over tokens [first, first + GRADIENT_DEPTH) of `n`. */
+static void add_tokens(Product product, int first, int n) {
+    product.depth = min_int(GRADIENT_DEPTH, n - first);
+    product.addend = product.c;
+    product.scale = 1.0f;
+    product.a_transposed = true;
+    product.a += first * product.a_stride;
+    product.b += first * product.b_stride;
+    product_run(&product);
+}
+
+static void add_a_gradient(float *da, const float *dlora_hidden, const float *x, const Lora *lora,
+                           int n) {
+#pragma omp for nowait
+    for (int column = 0; column < lora->n_in; column += STRIP_COLUMNS)
+        for (int first = 0; first < n; first += GRADIENT_DEPTH)
+            for (size_t p = 0; p < (size_t)lora->n_parts; p++)
+                add_tokens((Product){.n_rows = lora->rank,
+                                     .n_columns = min_int(STRIP_COLUMNS, lora->n_in - column),
+                                     .c = da + p * lora->rank * lora->n_in + column,
+                                     .c_stride = lora->n_in,
+                                     .a = dlora_hidden + p * lora_part_stride(lora),
+                                     .a_stride = lora_hidden_width(lora),
+                                     .b = x + column,
+                                     .b_stride = lora->n_in},
+                           first, n);
+}
+
+static void add_b_gradient(float *db, const float *dy, const float *lora_hidden, const Lora *lora,
+                           int n) {
+    for (int p = 0; p < lora->n_parts; p++) {
+        int end = lora_part_start(lora, p + 1);
+#pragma omp for nowait
+        for (int row = lora_part_start(lora, p); row < end; row += STRIP_COLUMNS)
+            for (int first = 0; first < n; first += GRADIENT_DEPTH)
+                add_tokens((Product){.n_rows = min_int(STRIP_COLUMNS, end - row),
+                                     .n_columns = lora->rank,
+                                     .c = db + (size_t)row * lora->rank,
+                                     .c_stride = lora->rank,
+                                     .a = dy + row,
+                                     .a_stride = lora->n_out,
+                                     .b = lora_hidden + (size_t)p * lora_part_stride(lora),
+                                     .b_stride = lora_hidden_width(lora)},
+                           first, n);
+    }
+}
+
+/* da += dlow' x and db += dy' low. It does not wait for the team. */
+static void lora_add_gradients(float *da, float *db, const float *dy, const float *x,
+                               const float *dlora_hidden, const float *lora_hidden,
+                               const Lora *lora, int n) {
+    add_a_gradient(da, dlora_hidden, x, lora, n);
+    add_b_gradient(db, dy, lora_hidden, lora, n);
+}
 
 static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *x,
                            const Act *residual, const Linear *linear, const Lora *lora, int n) {
@@ -62,6 +259,8 @@ static void linear_backward(Device *device, Act *dx, float *da, float *db, const
 }
 
 void ISA(install_linear)(Device *device) {
+    device->lora_packed_bytes = lora_packed_bytes;
+    device->lora_pack = lora_pack;
     device->linear_forward = linear_forward;
     device->linear_backward = linear_backward;
 }

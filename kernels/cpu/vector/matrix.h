@@ -9,7 +9,7 @@
 #include <math.h>
 
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/vector/product.h"
+#include "kernels/cpu/vector/gemm.h"
 
 /* `matrix` with the type that this device stores it in, as the functions here take it. */
 static inline Matrix matrix_as_stored(Device *device, const Matrix *matrix) {
@@ -66,6 +66,18 @@ static inline Patch patches_at(const Patches *patches, int index) {
 /* The threads for a product of `n` rows with `matrix`. Few rows are bound by reading it. */
 static inline int matrix_team(Device *device, const Matrix *matrix, int n) {
     return cpu_team(device, (size_t)(n + 2) * matrix->n_out * matrix->n_in / LANES);
+}
+
+/* The columns that each part has in `lora_hidden`. */
+static inline int lora_part_stride(const Lora *lora) {
+    return lora_hidden_width(lora) / lora->n_parts;
+}
+
+/* The first output of a part. */
+static inline int lora_part_start(const Lora *lora, int part) {
+    int start = 0;
+    for (int p = 0; p < part; p++) start += lora->part_widths[p];
+    return start;
 }
 
 #define matrix_read_row ISA(matrix_read_row)

@@ -6,7 +6,6 @@
 #include "kernels/cpu/vector/simd.h"
 
 void ISA(install_matrix)(Device *device);
-void ISA(install_lora)(Device *device);
 void ISA(install_linear)(Device *device);
 void ISA(install_rows)(Device *device);
 void ISA(install_attention)(Device *device);

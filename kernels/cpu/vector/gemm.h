@@ -1,7 +1,7 @@
-/* product.h: the one matrix product under linears, adapters and attention. It runs on the calling
+/* gemm.h: the one matrix product under linears, adapters and attention. It runs on the calling
  * thread, and the caller chooses blocks that suit the caches. */
-#ifndef KERNELS_CPU_VECTOR_PRODUCT_H
-#define KERNELS_CPU_VECTOR_PRODUCT_H
+#ifndef KERNELS_CPU_VECTOR_GEMM_H
+#define KERNELS_CPU_VECTOR_GEMM_H
 #include <stdbool.h>
 
 #include "kernels/cpu/vector/simd.h"

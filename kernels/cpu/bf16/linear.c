@@ -1,11 +1,10 @@
-/* layers.c: linears and the head on free rows, in bf16, over the AVX-512 kernels.
+/* linear.c: linears and the head on free rows, in bf16, over the AVX-512 kernels.
  *
  * A product takes a piece of its depth at a time. The team rounds that piece of the input, and then
  * shares out the patches. An adapter's term joins the last piece's sums, in the same registers. */
 #include <omp.h>
 
-#include "kernels/cpu/bf16/adapter.h"
-#include "kernels/cpu/bf16/gradients.h"
+#include "kernels/cpu/bf16/lora.h"
 #include "kernels/cpu/vector/operations.h"
 
 /* Pieces are whole lines of a tile and whole panels. A forward band of one fits the level-2 cache.

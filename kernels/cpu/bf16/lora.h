@@ -1,8 +1,8 @@
-/* adapter.h: a LoRA's weights in bf16. In both directions it goes down to `lora_hidden_width`
+/* lora.h: a LoRA's weights in bf16. In both directions it goes down to `lora_hidden_width`
  * columns and up again: by A and then B forward, and by B and then A backward. */
-#ifndef KERNELS_CPU_BF16_ADAPTER_H
-#define KERNELS_CPU_BF16_ADAPTER_H
-#include "kernels/cpu/bf16/tiles.h"
+#ifndef KERNELS_CPU_BF16_LORA_H
+#define KERNELS_CPU_BF16_LORA_H
+#include "kernels/cpu/bf16/gemm.h"
 
 typedef enum { FORWARD, BACKWARD } Direction;
 
@@ -22,5 +22,11 @@ void adapter_down(float *lora_hidden, const Pair *tile, int n_rows, Piece piece,
 /* What a patch gets from `hidden_tiles`, the whole of `lora_hidden` rounded: low B', or low A
  * backward. */
 Term adapter_up(const Pair *hidden_tiles, Patch patch, const Lora *lora, Direction direction);
+
+Pair *gradients_carve_scratch(Carver *carver, int n, int hidden_width);
+
+/* da += dlow' x and db += dy' low. Every thread of a team calls it, and it does not wait. */
+void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlora_hidden,
+                   const float *lora_hidden, const Lora *lora, int n, Pair *scratch);
 
 #endif

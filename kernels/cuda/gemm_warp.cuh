@@ -1,4 +1,4 @@
-/* strips.cuh: LoRA's products on activations that are in registers, so that they can be chained
+/* gemm_warp.cuh: LoRA's products on activations that are in registers, so that they can be chained
  * with elementwise work.
  *
  * A warp walks along a strip of 16 rows, a patch of 32 columns at a time. With g = lane / 4 and
@@ -8,9 +8,9 @@
  *
  * Loads beyond an edge repeat the last row or vector, so that they need no branch and can all be
  * issued early. A RANK of 0 stands for no LoRA. */
-#ifndef KERNELS_CUDA_STRIPS_CUH
-#define KERNELS_CUDA_STRIPS_CUH
-#include "kernels/cuda/lora_packed.cuh"
+#ifndef KERNELS_CUDA_GEMM_WARP_CUH
+#define KERNELS_CUDA_GEMM_WARP_CUH
+#include "kernels/cuda/linear.cuh"
 
 constexpr int PATCH_COLUMNS = 32;
 constexpr int STRIP_WARPS = 8, STRIP_THREADS = STRIP_WARPS * WARP_LANES;

@@ -1,9 +1,9 @@
-/* context.h: one thread's attention of a few tokens to a list of keys, for one KV head.
+/* attention_block.h: one thread's attention of a few tokens to a list of keys, for one KV head.
  *
  * Trees, pages and spans differ only in how they list the keys. A query's result depends on its
  * keys and their order and on nothing else, so all three give the same bits. */
-#ifndef KERNELS_CPU_VECTOR_CONTEXT_H
-#define KERNELS_CPU_VECTOR_CONTEXT_H
+#ifndef KERNELS_CPU_VECTOR_ATTENTION_BLOCK_H
+#define KERNELS_CPU_VECTOR_ATTENTION_BLOCK_H
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector/simd.h"
 
@@ -71,5 +71,18 @@ void context_backward(Context *context, const Attention *attention, Block block,
 /* Adds `inherited` to the gradients of `keys`. */
 void context_add_inherited(const Context *context, const Attention *attention, const int32_t *keys,
                            int n_keys);
+
+/* One token's attention to keys and values where they lie. With so few queries, reading
+ * is the cost, so it goes page by page, across several KV heads. The bits are context_forward's. */
+typedef struct {
+    int token, n_keys;
+    const int32_t *keys;     /* rows of `kv` */
+    int first_head, n_heads; /* KV heads; at most context_block_tokens of them */
+} Decoding;
+
+#define decode_forward ISA(decode_forward)
+
+/* Writes the token's `out` for those heads. The context lends its arrays, and must hold no keys. */
+void decode_forward(const Context *context, const Attention *attention, Decoding job);
 
 #endif

@@ -1,7 +1,7 @@
-/* tile_product.cuh: one block's tile of C(i, j) = sum over k of P(i, k) Q(j, k), on tensor cores.
+/* gemm_block.cuh: one block's tile of C(i, j) = sum over k of P(i, k) Q(j, k), on tensor cores.
  * All of LoRA's products are this loop, with different layouts and endings. */
-#ifndef KERNELS_CUDA_TILE_PRODUCT_CUH
-#define KERNELS_CUDA_TILE_PRODUCT_CUH
+#ifndef KERNELS_CUDA_GEMM_BLOCK_CUH
+#define KERNELS_CUDA_GEMM_BLOCK_CUH
 #include "kernels/cuda/threads.cuh"
 
 /* Part of a row-major array, with zeros all around it. Its rows are whole, aligned vectors. */

@@ -1,10 +1,10 @@
-/* tiles.h: activations rounded to bf16, and their product with weights in bf16.
+/* gemm.h: activations rounded to bf16, and their product with weights in bf16.
  *
  * A Pair holds the values of two consecutive depths, which one instruction multiplies and adds.
  * Rounded activations are tiles of TILE_ROWS rows. A tile is [depth / LINE_DEPTH, TILE_ROWS, LANES]
  * Pairs, so a product reads it from end to end. */
-#ifndef KERNELS_CPU_BF16_TILES_H
-#define KERNELS_CPU_BF16_TILES_H
+#ifndef KERNELS_CPU_BF16_GEMM_H
+#define KERNELS_CPU_BF16_GEMM_H
 #include "kernels/cpu/vector/matrix.h"
 
 typedef uint32_t Pair;

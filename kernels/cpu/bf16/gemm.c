@@ -1,4 +1,4 @@
-#include "kernels/cpu/bf16/tiles.h"
+#include "kernels/cpu/bf16/gemm.h"
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 

@@ -1,5 +1,5 @@
-/* product.c: cuts a product into tiles whose sums stay in registers. */
-#include "kernels/cpu/vector/product.h"
+/* gemm.c: cuts a product into tiles whose sums stay in registers. */
+#include "kernels/cpu/vector/gemm.h"
 
 #include "kernels/cpu/cpu.h"
 

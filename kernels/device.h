@@ -207,7 +207,7 @@ Device *cpu_device_open(CpuOptions options, char why[DEVICE_MESSAGE_BYTES]);
 Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]);
 /* A CUDA device with this much free, for a plan alone. It needs no GPU and no toolkit. NULL if the
  * host has no memory. */
-Device *cuda_device_state(size_t free_bytes);
+Device *cuda_device_for_planning(size_t free_bytes);
 /* The GPUs that this process sees; 0 if there is no driver or the build has no CUDA. */
 int cuda_device_count(void);
 /* Answers with the name and version of the cuBLAS that a job would load, or fails and answers why.

@@ -260,7 +260,7 @@ bool device_state(Device **out, const DeviceOptions *options, Error *err) {
                          "memory.limit_gb=78",
                          cause.message);
     }
-    *out = cuda_device_state((size_t)(options->memory_limit_gb * (1 << 30)));
+    *out = cuda_device_for_planning((size_t)(options->memory_limit_gb * (1 << 30)));
     return *out || error_set(err, "out of host memory");
 }
 

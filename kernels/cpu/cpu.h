@@ -46,24 +46,24 @@ static inline int cpu_team(Device *device, size_t n_cycles) {
 typedef struct {
     char *memory;
     size_t used_bytes, capacity_bytes;
-} Carver;
+} Bump;
 
-static inline Carver cpu_workspace(Device *device) {
+static inline Bump cpu_workspace(Device *device) {
     const CpuDevice *cpu = cpu_of(device);
     assert(cpu->workspace && "no workload is reserved");
-    return (Carver){.memory = cpu->workspace, .capacity_bytes = cpu->reserved_bytes};
+    return (Bump){.memory = cpu->workspace, .capacity_bytes = cpu->reserved_bytes};
 }
 
-static inline void *carve(Carver *carver, size_t n_bytes) {
-    size_t start = carver->used_bytes;
-    carver->used_bytes += (n_bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
-    if (!carver->memory) return NULL;
-    assert(carver->used_bytes <= carver->capacity_bytes && "the call exceeds every workload");
-    return carver->memory + start;
+static inline void *bump_alloc(Bump *bump, size_t n_bytes) {
+    size_t start = bump->used_bytes;
+    bump->used_bytes += (n_bytes + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
+    if (!bump->memory) return NULL;
+    assert(bump->used_bytes <= bump->capacity_bytes && "the call exceeds every workload");
+    return bump->memory + start;
 }
 
-static inline float *carve_floats(Carver *carver, size_t n_rows, size_t width) {
-    return carve(carver, n_rows * width * sizeof(float));
+static inline float *bump_floats(Bump *bump, size_t n_rows, size_t width) {
+    return bump_alloc(bump, n_rows * width * sizeof(float));
 }
 
 /* Each sets its own operations of `device`. */

@@ -46,22 +46,22 @@ static __global__ void span_kernel(bf16 *out, const bf16 *qkv, Spans spans, Head
     query = query * (LOG2_E * rsqrtf(static_cast<float>(heads.dim)));
 
     int key_head = heads.n_query + head / group_size(heads);
-    float peak = -INFINITY, denominator = 0.0f;
+    float running_max = -INFINITY, denominator = 0.0f;
     for (int key = first; key < end; key++) {
         Vector value = load(key, key_head + heads.n_kv);
         float score = over_lanes<Sum>(total(query * load(key, key_head)), row_lanes);
-        float new_peak = fmaxf(peak, score);
-        float decay = fast_exp2(peak - new_peak), weight = fast_exp2(score - new_peak);
-        sum = sum * decay + value * weight;
-        denominator = denominator * decay + weight;
-        peak = new_peak;
+        float new_max = fmaxf(running_max, score);
+        float rescale = fast_exp2(running_max - new_max), weight = fast_exp2(score - new_max);
+        sum = sum * rescale + value * weight;
+        denominator = denominator * rescale + weight;
+        running_max = new_max;
     }
     if (token < end && in_head)
         store_floats(out + (ptrdiff_t{token} * heads.n_query + head) * heads.dim + offset,
                      sum * __fdividef(1.0f, denominator));
 }
 
-static void within_spans(Device *device, Act *out, const Act *qkv, const Spans *spans,
+static void span_forward(Device *device, Act *out, const Act *qkv, const Spans *spans,
                          Heads heads) {
     CudaDevice *cuda = cuda_of(device);
     int row_lanes = 1;
@@ -79,5 +79,5 @@ void cuda_install_attention(Device *device) {
     device->tree_attention_backward = attention::tree_backward;
     device->kv_store = attention::kv_store;
     device->paged_attention = attention::paged_attention;
-    device->span_attention = attention::within_spans;
+    device->span_attention = attention::span_forward;
 }

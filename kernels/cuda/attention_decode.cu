@@ -60,7 +60,7 @@ template <int DIM, bool PIPELINING> struct KeySteps {
 
     /* Copies started before this call land before `queries` is read. */
     template <int ROWS>
-    __device__ __forceinline__ RunningSoftmax<ROWS, DIM> attend(Tile<DIM> queries) const {
+    __device__ __forceinline__ OnlineSoftmax<ROWS, DIM> attend(Tile<DIM> queries) const {
         int next_page = page(first_step);
         auto fetch = [&](int step) {
             if (step < end_step) {
@@ -72,7 +72,7 @@ template <int DIM, bool PIPELINING> struct KeySteps {
             commit_copies<PIPELINING>();
         };
 
-        RunningSoftmax<ROWS, DIM> softmax;
+        OnlineSoftmax<ROWS, DIM> softmax;
         for (int ahead = 0; ahead < DECODE_STAGES - 1; ahead++) fetch(first_step + ahead);
         for (int step = first_step; step < end_step; step++) {
             cp_async_wait<DECODE_STAGES - 2>();
@@ -84,7 +84,7 @@ template <int DIM, bool PIPELINING> struct KeySteps {
                 scores.for_each([&](float &score, int, int c) {
                     if (scores.column(c) >= n_left) score = -INFINITY;
                 });
-            add_weighted_rows(softmax.out, softmax.weigh(scores), stage(step).from_row(STEP_KEYS));
+            add_weighted_rows(softmax.out, softmax.update(scores), stage(step).from_row(STEP_KEYS));
         }
         cp_async_wait<0>(); /* with no steps, `queries` is still in flight */
         return softmax;
@@ -132,16 +132,16 @@ static __global__ void merge_parts_kernel(bf16 *out, Parts parts, const SharedPr
     int sequence = blockIdx.x, column = tiled_column(), width = heads_query_width(heads);
     if (column >= width) return;
     int n_parts = (prefixes ? prefixes[sequence].level + 1 : 1) * parts.n_splits;
-    float peak = LEAST_PEAK, denominator = 0.0f;
+    float running_max = INITIAL_MAX, denominator = 0.0f;
     Vector sum = {};
 #pragma unroll 4
     for (int part = 0; part < n_parts; part++) {
         size_t slot = parts.slot(sequence, part, column / DIM, heads);
-        float lse = parts.lse[slot], best = fmaxf(peak, lse);
-        float decay = __expf(peak - best), weight = __expf(lse - best);
-        sum = sum * decay + load_floats(parts.out + slot * DIM + column % DIM) * weight;
-        denominator = denominator * decay + weight;
-        peak = best;
+        float lse = parts.lse[slot], best = fmaxf(running_max, lse);
+        float rescale = __expf(running_max - best), weight = __expf(lse - best);
+        sum = sum * rescale + load_floats(parts.out + slot * DIM + column % DIM) * weight;
+        denominator = denominator * rescale + weight;
+        running_max = best;
     }
     store_floats(out + static_cast<size_t>(sequence) * width + column,
                  sum * __fdividef(1.0f, denominator));

@@ -61,7 +61,7 @@ constexpr int WARP_KEYS = TILE_KEYS / BLOCK_WARPS;
 constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
 
 /* A finite start keeps a row that has seen no key yet from subtracting infinities. */
-constexpr float LEAST_PEAK = -1e30f;
+constexpr float INITIAL_MAX = -1e30f;
 
 /* 1 / sqrt(DIM) */
 template <int DIM> constexpr float SCORE_SCALE = DIM == 64 ? 0.125f : 0.08838834765f;
@@ -91,38 +91,38 @@ struct QueryRows {
 };
 
 /* The weighted sums of values of ROWS queries, over the keys so far. */
-template <int ROWS, int DIM> struct RunningSoftmax {
+template <int ROWS, int DIM> struct OnlineSoftmax {
     static constexpr int OWN_ROWS = Fragment<ROWS, DIM>::OWN_ROWS;
     Fragment<ROWS, DIM> out = {};
-    float peak[OWN_ROWS];       /* the largest scaled score, in bits */
-    float total[OWN_ROWS] = {}; /* of 2^(scaled score - peak), over this lane's columns */
+    float running_max[OWN_ROWS]; /* the largest scaled score, in bits */
+    float total[OWN_ROWS] = {};  /* of 2^(scaled score - peak), over this lane's columns */
 
-    __device__ __forceinline__ RunningSoftmax() {
+    __device__ __forceinline__ OnlineSoftmax() {
 #pragma unroll
-        for (float &row_peak : peak) row_peak = LEAST_PEAK;
+        for (float &row_max : running_max) row_max = INITIAL_MAX;
     }
 
     /* `scores` are unscaled, and -infinity where hidden. Returns the weights, with which the
      * caller adds the values to `out`. */
     template <int KEYS>
-    __device__ __forceinline__ Operand<ROWS, KEYS> weigh(Fragment<ROWS, KEYS> &scores) {
-        constexpr float TO_BITS = SCORE_SCALE<DIM> * LOG2_E;
+    __device__ __forceinline__ Operand<ROWS, KEYS> update(Fragment<ROWS, KEYS> &scores) {
+        constexpr float SCALE_LOG2 = SCORE_SCALE<DIM> * LOG2_E;
 #pragma unroll
         for (int r = 0; r < OWN_ROWS; r++) {
             float best = scores.at(r, 0), sum = 0.0f;
 #pragma unroll
             for (int c = 1; c < scores.OWN_COLUMNS; c++) best = fmaxf(best, scores.at(r, c));
-            best = fmaxf(over_lanes<Greatest>(best, 4) * TO_BITS, peak[r]);
+            best = fmaxf(over_lanes<Greatest>(best, 4) * SCALE_LOG2, running_max[r]);
 #pragma unroll
             for (int c = 0; c < scores.OWN_COLUMNS; c++) {
-                scores.at(r, c) = fast_exp2(scores.at(r, c) * TO_BITS - best);
+                scores.at(r, c) = fast_exp2(scores.at(r, c) * SCALE_LOG2 - best);
                 sum += scores.at(r, c);
             }
-            float decay = fast_exp2(peak[r] - best);
-            peak[r] = best;
-            total[r] = total[r] * decay + sum;
+            float rescale = fast_exp2(running_max[r] - best);
+            running_max[r] = best;
+            total[r] = total[r] * rescale + sum;
 #pragma unroll
-            for (int c = 0; c < out.OWN_COLUMNS; c++) out.at(r, c) *= decay;
+            for (int c = 0; c < out.OWN_COLUMNS; c++) out.at(r, c) *= rescale;
         }
         return Operand<ROWS, KEYS>(scores);
     }
@@ -137,7 +137,7 @@ template <int ROWS, int DIM> struct RunningSoftmax {
             inverse[r] = sum == 0.0f ? 0.0f : __fdividef(1.0f, sum);
             int row_slot = __shfl_sync(ALL_LANES, slot, out.row(r));
             if (lse && row_slot >= 0 && lane_id() % 4 == 0)
-                lse[row_slot] = (peak[r] + __log2f(sum)) * LN_2;
+                lse[row_slot] = (running_max[r] + __log2f(sum)) * LN_2;
         }
         out.for_each([&](float &sum, int r, int) { sum *= inverse[r]; });
         store_rows(base, slot, out, scratch);
@@ -147,7 +147,7 @@ template <int ROWS, int DIM> struct RunningSoftmax {
 /* Sets a score to -infinity unless key <= position < end_of(c), for the key in the lane's column
  * c. Lane r gives the position of row r's query among the keys. */
 template <int ROWS, int KEYS, typename EndOf>
-static __device__ __forceinline__ void hide_scores(Fragment<ROWS, KEYS> &scores, int first_key,
+static __device__ __forceinline__ void mask_scores(Fragment<ROWS, KEYS> &scores, int first_key,
                                                    int lane_position, EndOf end_of) {
     int positions[ROWS / 8];
 #pragma unroll
@@ -163,7 +163,7 @@ static __device__ __forceinline__ void hide_scores(Fragment<ROWS, KEYS> &scores,
 }
 
 /* Keys or values, and the tile that they pass through. */
-template <int DIM> struct Stream {
+template <int DIM> struct TileLoader {
     Tile<DIM> tile;
     const bf16 *base;
     int offset; /* in slots; a second base would cost two more registers */
@@ -187,14 +187,15 @@ static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 
                                               const QueryRows &rows, int first_row, Source &source,
                                               Tile<DIM> shared) {
     Tile<DIM> queries = shared.from_row(warp_id() * WARP_ROWS);
-    Stream<DIM> keys = {shared.from_row(BLOCK_ROWS), source.keys, 0};
-    Stream<DIM> values = {shared.from_row(BLOCK_ROWS + TILE_KEYS), source.keys, rows.heads.n_kv};
+    TileLoader<DIM> keys = {shared.from_row(BLOCK_ROWS), source.keys, 0};
+    TileLoader<DIM> values = {shared.from_row(BLOCK_ROWS + TILE_KEYS), source.keys,
+                              rows.heads.n_kv};
 
     int lane_row = first_row + warp_id() * WARP_ROWS + lane_id(), lane_token = rows.token(lane_row);
     int out_slot = rows.if_present(lane_row, rows.out_slot(lane_row));
     copy_rows<WARP_ROWS>(queries, qkv, rows.qkv_slot(lane_row));
 
-    RunningSoftmax<WARP_ROWS, DIM> softmax;
+    OnlineSoftmax<WARP_ROWS, DIM> softmax;
     int own_key = warp_id() * WARP_KEYS + lane_id() % WARP_KEYS;
     KeyTile tile = source.next_tile();
     int slot = source.slot(tile.first + own_key);
@@ -206,9 +207,9 @@ static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 
         KeyTile next = source.next_tile();
         if (next.first >= 0) slot = source.slot(next.first + own_key);
         auto scores = row_products<WARP_ROWS, TILE_KEYS>(queries, keys.tile);
-        if (tile.masked) source.hide(scores, tile.first, lane_token);
+        if (tile.masked) source.mask(scores, tile.first, lane_token);
         /* After the barrier, ptxas would interleave this with the next product, and spill. */
-        auto weights = softmax.weigh(scores);
+        auto weights = softmax.update(scores);
 
         cp_async_wait<0>();
         __syncthreads(); /* `values` has landed, and `keys` is free */

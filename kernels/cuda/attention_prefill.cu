@@ -30,8 +30,8 @@ struct PagedKeys {
     __device__ int position(int token) const { return token + token_to_key; }
 
     template <typename Scores>
-    __device__ __forceinline__ void hide(Scores &scores, int first_key, int token) const {
-        hide_scores(scores, first_key, position(token), [](int) { return INT32_MAX; });
+    __device__ __forceinline__ void mask(Scores &scores, int first_key, int token) const {
+        mask_scores(scores, first_key, position(token), [](int) { return INT32_MAX; });
     }
 
     __device__ KeyTile next_tile() {

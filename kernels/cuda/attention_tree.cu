@@ -13,8 +13,8 @@ static __global__ void end_ranges_kernel(EndRange *end_ranges, const int32_t *en
     if (lane_id() == 0) end_ranges[blockIdx.x] = range;
 }
 
-Forest survey_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
-                     Heads heads, int n) {
+Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
+                      Heads heads, int n) {
     auto *ranges = static_cast<EndRange *>(end_ranges);
     CUDA_RUN(cuda, end_ranges_kernel, divide_up(n, TILE_KEYS), WARP_LANES, 0, ranges, ends, n);
     return {bf16_of(qkv), ends, ranges, heads, n};
@@ -41,7 +41,7 @@ void tree_forward(Device *device, Act *out, float *lse, const Act *qkv, const in
         if (!workspace ||
             !allow_shared(cuda, tree_forward_kernel<DIM, PIPELINING>, FORWARD_SHARED_BYTES<DIM>))
             return;
-        Forest forest = survey_forest(cuda, workspace, qkv, ends, heads, n);
+        Forest forest = prepare_forest(cuda, workspace, qkv, ends, heads, n);
         CUDA_RUN(cuda, (tree_forward_kernel<DIM, PIPELINING>), forest_grid(forest), BLOCK_THREADS,
                  FORWARD_SHARED_BYTES<DIM>, bf16_of(out), lse, forest);
     });

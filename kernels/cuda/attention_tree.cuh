@@ -20,8 +20,8 @@ struct Forest {
 };
 
 /* Launches the kernel that fills `end_ranges`, which has end_ranges_bytes(n). */
-Forest survey_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
-                     Heads heads, int n);
+Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
+                      Heads heads, int n);
 
 /* A source of keys for the BLOCK_ROWS rows from `first_row`. It skips the tiles whose
  * subtrees have all closed by then, testing 32 tiles at a time. */
@@ -41,12 +41,12 @@ struct TreeKeys {
 
     /* Each lane reads two of the tile's ends, and shuffles take them to their columns. */
     template <int ROWS, int KEYS>
-    __device__ __forceinline__ void hide(Fragment<ROWS, KEYS> &scores, int first_key,
+    __device__ __forceinline__ void mask(Fragment<ROWS, KEYS> &scores, int first_key,
                                          int token) const {
         int key = first_key + 2 * lane_id(), last = forest.n - 1;
         int ends[2] = {__ldg(&forest.ends[min(key, last)]),
                        __ldg(&forest.ends[min(key + 1, last)])};
-        hide_scores(scores, first_key, token, [&](int c) {
+        mask_scores(scores, first_key, token, [&](int c) {
             return __shfl_sync(ALL_LANES, ends[c % 2], c / 2 * 4 + lane_id() % 4);
         });
     }

@@ -13,8 +13,8 @@ constexpr int STEP_KEYS = 32;
 constexpr int TERMS_THREADS = 256;
 
 struct alignas(8) QueryTerms {
-    float lse_bits;      /* lse / ln 2 */
-    float mean_gradient; /* rowsum(dO O) */
+    float lse_log2; /* lse / ln 2 */
+    float delta;    /* rowsum(dO O) */
 };
 static_assert(sizeof(QueryTerms) == 2 * sizeof(float), "terms_bytes");
 
@@ -31,13 +31,13 @@ static __global__ void query_terms_kernel(QueryTerms *terms, const bf16 *dout, c
         size_t slot = token * gridDim.y + blockIdx.y, offset = slot * DIM + chunk * VECTOR;
         own = {lse[slot] * LOG2_E, total(load_floats(dout + offset) * load_floats(out + offset))};
     }
-    own.mean_gradient = over_lanes<Sum>(own.mean_gradient, ROW_LANES);
+    own.delta = over_lanes<Sum>(own.delta, ROW_LANES);
     if (chunk == 0) terms[size_t{blockIdx.y} * terms_stride(n) + token] = own;
 }
 
 template <int DIM>
 static __device__ __forceinline__ float weight_of(float score, QueryTerms terms) {
-    return fast_exp2(score * (SCORE_SCALE<DIM> * LOG2_E) - terms.lse_bits);
+    return fast_exp2(score * (SCORE_SCALE<DIM> * LOG2_E) - terms.lse_log2);
 }
 
 /* STEP_KEYS consecutive keys and their values in shared memory. */
@@ -91,18 +91,18 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     Fragment<WARP_ROWS, DIM> query_grads = {};
     KeyTile step = source.next_tile();
     shared->stages[0].template fetch<PIPELINING>(source, step.first);
-    for (int turn = 0; step.first >= 0; turn ^= 1) {
+    for (int buffer = 0; step.first >= 0; buffer ^= 1) {
         KeyTile next = step_after(step, source);
         cp_async_wait<0>();
         __syncthreads(); /* these keys have landed, and the other stage is free */
         if (next.first >= 0)
-            shared->stages[turn ^ 1].template fetch<PIPELINING>(source, next.first);
-        Tile<DIM> keys = {shared->stages[turn].keys}, values = {shared->stages[turn].values};
+            shared->stages[buffer ^ 1].template fetch<PIPELINING>(source, next.first);
+        Tile<DIM> keys = {shared->stages[buffer].keys}, values = {shared->stages[buffer].values};
         Scores scores = row_products<WARP_ROWS, STEP_KEYS>(queries, keys);
-        if (step.masked) source.hide(scores, step.first, lane_token);
+        if (step.masked) source.mask(scores, step.first, lane_token);
         Scores grads = row_products<WARP_ROWS, STEP_KEYS>(out_grads, values);
         grads.for_each([&](float &grad, int r, int c) {
-            grad = weight_of<DIM>(scores.at(r, c), terms(r)) * (grad - terms(r).mean_gradient);
+            grad = weight_of<DIM>(scores.at(r, c), terms(r)) * (grad - terms(r).delta);
         });
         add_weighted_rows(query_grads, Operand<WARP_ROWS, STEP_KEYS>(grads), keys);
         step = next;
@@ -138,7 +138,7 @@ template <int DIM> struct QueryStage {
 using KeyScores = Fragment<WARP_ROWS, STEP_QUERIES>;
 
 /* One warp's KeyScores, on their way to the same lanes of another. */
-struct Handover {
+struct ScoreExchange {
     static constexpr int COLUMN_BLOCKS = STEP_QUERIES / 8, BLOCKS = WARP_ROWS / 16 * COLUMN_BLOCKS;
     float4 blocks[BLOCKS][WARP_LANES];
 
@@ -169,14 +169,14 @@ static_assert(WARP_PAIRS * WARP_ROWS == TILE_KEYS, "a block takes one tile of ke
 template <int DIM> struct KeyGradShared {
     bf16 rows[BLOCK_ROWS * DIM]; /* each warp's keys or values, and at last its gradients */
     QueryStage<DIM> stages[2];
-    Handover weights[WARP_PAIRS];
+    ScoreExchange weights[WARP_PAIRS];
     int ends[TILE_KEYS];
 };
 
 static_assert(sizeof(QueryGradShared<128>) <= 99 << 10 && sizeof(KeyGradShared<128>) <= 99 << 10,
               "sm_86 and sm_89 allow a block 99 KB of shared memory");
 
-static __device__ __forceinline__ void hide_queries(KeyScores &scores, const int *ends,
+static __device__ __forceinline__ void mask_queries(KeyScores &scores, const int *ends,
                                                     int first_key, int first_token) {
 #pragma unroll
     for (int r = 0; r < scores.OWN_ROWS; r++) {
@@ -218,27 +218,26 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     Operand<WARP_ROWS, DIM> held(own_rows);
 
     Fragment<WARP_ROWS, DIM> grads = {};
-    for (int token = first_token, turn = 0; token < range.greatest;
-         token += STEP_QUERIES, turn ^= 1) {
+    for (int token = first_token, buffer = 0; token < range.greatest;
+         token += STEP_QUERIES, buffer ^= 1) {
         cp_async_wait<0>();
         __syncthreads(); /* this stage has landed; the other, and `weights`, are free */
         if (token + STEP_QUERIES < range.greatest)
-            shared->stages[turn ^ 1].template fetch<PIPELINING>(forest, dout, terms, head,
-                                                                token + STEP_QUERIES);
-        QueryStage<DIM> &stage = shared->stages[turn];
+            shared->stages[buffer ^ 1].template fetch<PIPELINING>(forest, dout, terms, head,
+                                                                  token + STEP_QUERIES);
+        QueryStage<DIM> &stage = shared->stages[buffer];
         KeyScores scores = {};
         add_row_products(scores, held, Tile<DIM>{makes_weights ? stage.queries : stage.out_grads});
         if (makes_weights) {
             if (token < first_token + TILE_KEYS || token + STEP_QUERIES > range.least)
-                hide_queries(scores, shared->ends + pair * WARP_ROWS, first_key, token);
+                mask_queries(scores, shared->ends + pair * WARP_ROWS, first_key, token);
             scores.for_each([&](float &score, int, int c) {
                 score = weight_of<DIM>(score, stage.terms[scores.column(c)]);
             });
             shared->weights[pair].put(scores);
         } else {
-            scores.for_each([&](float &grad, int, int c) {
-                grad -= stage.terms[scores.column(c)].mean_gradient;
-            });
+            scores.for_each(
+                [&](float &grad, int, int c) { grad -= stage.terms[scores.column(c)].delta; });
         }
         __syncthreads(); /* `weights` are written */
         if (!makes_weights) shared->weights[pair].multiply(scores);
@@ -281,7 +280,7 @@ void tree_backward(Device *device, Act *dqkv, const Act *dout, const Act *out, c
         char *after_grads = static_cast<char *>(workspace) + head_grads_bytes(heads, n);
         auto *terms = reinterpret_cast<QueryTerms *>(after_grads);
         Forest forest =
-            survey_forest(cuda, after_grads + terms_bytes(heads, n), qkv, ends, heads, n);
+            prepare_forest(cuda, after_grads + terms_bytes(heads, n), qkv, ends, heads, n);
 
         dim3 terms_grid(terms_stride(n) * (DIM / VECTOR) / TERMS_THREADS, heads.n_query);
         CUDA_RUN(cuda, query_terms_kernel<DIM>, terms_grid, TERMS_THREADS, 0, terms, bf16_of(dout),

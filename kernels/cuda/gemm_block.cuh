@@ -5,34 +5,34 @@
 #include "kernels/cuda/threads.cuh"
 
 /* Part of a row-major array, with zeros all around it. Its rows are whole, aligned vectors. */
-struct Window {
+struct MatrixView {
     const bf16 *data;
     int n_rows, n_columns, stride;
 };
 
-static inline Window whole_array(const bf16 *data, int n_rows, int n_columns) {
+static inline MatrixView view_of(const bf16 *data, int n_rows, int n_columns) {
     return {data, n_rows, n_columns, n_columns};
 }
 
-KERNEL_INLINE Window window_columns(Window window, int first, int count) {
-    return {window.data + first, window.n_rows, count, window.stride};
+KERNEL_INLINE MatrixView view_columns(MatrixView view, int first, int count) {
+    return {view.data + first, view.n_rows, count, view.stride};
 }
 
-KERNEL_INLINE Window window_rows(Window window, int first, int count) {
-    return {window.data + static_cast<size_t>(first) * window.stride, count, window.n_columns,
-            window.stride};
+KERNEL_INLINE MatrixView view_rows(MatrixView view, int first, int count) {
+    return {view.data + static_cast<size_t>(first) * view.stride, count, view.n_columns,
+            view.stride};
 }
 
 /* Which of an operand's two indices is k. */
-enum class Summed { COLUMNS, ROWS };
+enum class KAxis { COLUMNS, ROWS };
 
 constexpr int FRAGMENT = 16; /* the side of the square that one ldmatrix_x4 loads */
 constexpr int TILE_THREADS = 128;
 static_assert(TILE_ROWS == TILE_THREADS / WARP_LANES * FRAGMENT);
 
 /* EXTENT values of i by DEPTH values of k of an operand, in shared memory. */
-template <Summed SUMMED, int EXTENT, int DEPTH> struct OperandTile {
-    static constexpr bool TRANSPOSED = SUMMED == Summed::ROWS;
+template <KAxis K_AXIS, int EXTENT, int DEPTH> struct OperandTile {
+    static constexpr bool TRANSPOSED = K_AXIS == KAxis::ROWS;
     /* NOLINTNEXTLINE(bugprone-branch-clone): some tiles are square */
     static constexpr int ROWS = TRANSPOSED ? DEPTH : EXTENT, COLUMNS = TRANSPOSED ? EXTENT : DEPTH;
     static constexpr int ROW_VECTORS = COLUMNS / VECTOR, ROWS_AT_ONCE = TILE_THREADS / ROW_VECTORS;
@@ -41,7 +41,7 @@ template <Summed SUMMED, int EXTENT, int DEPTH> struct OperandTile {
     /* The padding puts the eight rows of an ldmatrix in different banks. */
     alignas(16) bf16 values[ROWS][COLUMNS + VECTOR];
 
-    __device__ __forceinline__ void start_copy(const Window &from, int first_i, int first_k) {
+    __device__ __forceinline__ void start_copy(const MatrixView &from, int first_i, int first_k) {
         int column = threadIdx.x % ROW_VECTORS * VECTOR;
         int from_column = (TRANSPOSED ? first_i : first_k) + column;
 #pragma unroll
@@ -68,10 +68,10 @@ template <Summed SUMMED, int EXTENT, int DEPTH> struct OperandTile {
 
 /* TILE_ROWS by WIDTH sums, of which each warp holds FRAGMENT rows. Operands pass through a ring of
  * N_STAGES buffers, DEPTH values of k at a time. */
-template <Summed P_SUMMED, Summed Q_SUMMED, int WIDTH, int DEPTH, int N_STAGES> struct TileProduct {
+template <KAxis P_K_AXIS, KAxis Q_K_AXIS, int WIDTH, int DEPTH, int N_STAGES> struct BlockGemm {
     struct Stage {
-        OperandTile<P_SUMMED, TILE_ROWS, DEPTH> p;
-        OperandTile<Q_SUMMED, WIDTH, DEPTH> q;
+        OperandTile<P_K_AXIS, TILE_ROWS, DEPTH> p;
+        OperandTile<Q_K_AXIS, WIDTH, DEPTH> q;
     };
     static constexpr size_t SHARED_BYTES = N_STAGES * sizeof(Stage);
 
@@ -79,9 +79,9 @@ template <Summed P_SUMMED, Summed Q_SUMMED, int WIDTH, int DEPTH, int N_STAGES> 
 
     /* Adds the terms with k in [first_step DEPTH, end_step DEPTH). Other warps may still be
      * reading `stages` when it returns. */
-    __device__ __forceinline__ void accumulate(Stage *stages, const Window &p, const Window &q,
-                                               int first_i, int first_j, int first_step,
-                                               int end_step) {
+    __device__ __forceinline__ void accumulate(Stage *stages, const MatrixView &p,
+                                               const MatrixView &q, int first_i, int first_j,
+                                               int first_step, int end_step) {
         for (int step = first_step - (N_STAGES - 1); step < end_step; step++) {
             if (step >= first_step) {
                 cp_async_wait<N_STAGES - 2>();

@@ -12,7 +12,7 @@
 #define KERNELS_CUDA_GEMM_WARP_CUH
 #include "kernels/cuda/linear.cuh"
 
-constexpr int PATCH_COLUMNS = 32;
+constexpr int WARP_TILE_COLUMNS = 32;
 constexpr int STRIP_WARPS = 8, STRIP_THREADS = STRIP_WARPS * WARP_LANES;
 /* Up to this many rows, latency matters most, and a block's warps share one strip. Beyond it they
  * take STACKED_STRIPS, so that the factors come mostly from L1. */
@@ -26,8 +26,8 @@ struct StripGrid {
 
     StripGrid(int rows, int width, int parts)
         : n_rows(rows), n_strips(rows <= FEW_ROWS ? 1 : STACKED_STRIPS), n_parts(parts) {
-        int min_warp_patches = rows <= FEW_ROWS ? 2 : 8;
-        int most = divide_up(width, STRIP_WARPS / n_strips * min_warp_patches * PATCH_COLUMNS);
+        int min_warp_tiles = rows <= FEW_ROWS ? 2 : 8;
+        int most = divide_up(width, STRIP_WARPS / n_strips * min_warp_tiles * WARP_TILE_COLUMNS);
         n_splits = std::clamp(TARGET_STRIP_BLOCKS / std::max(row_blocks() * n_parts, 1), 1,
                               std::min(most, MAX_STRIP_SPLITS));
     }
@@ -40,53 +40,54 @@ struct Strip {
     int g, t, row, part, split, first_column, step;
 
     __device__ explicit Strip(const StripGrid &grid) {
-        int warp = threadIdx.x / WARP_LANES, abreast = STRIP_WARPS / grid.n_strips;
+        int warp = threadIdx.x / WARP_LANES, strip_warps = STRIP_WARPS / grid.n_strips;
         g = threadIdx.x % WARP_LANES / 4;
         t = threadIdx.x % 4;
-        row = (blockIdx.y * grid.n_strips + warp / abreast) * STRIP_ROWS + g;
+        row = (blockIdx.y * grid.n_strips + warp / strip_warps) * STRIP_ROWS + g;
         part = blockIdx.x / grid.n_splits;
         split = blockIdx.x % grid.n_splits;
-        first_column = (split * abreast + warp % abreast) * PATCH_COLUMNS;
-        step = grid.n_splits * abreast * PATCH_COLUMNS;
+        first_column = (split * strip_warps + warp % strip_warps) * WARP_TILE_COLUMNS;
+        step = grid.n_splits * strip_warps * WARP_TILE_COLUMNS;
     }
 };
 
 /* A lane's columns in one patch of arrays that are `width` wide. */
-struct Place {
+struct LaneColumns {
     int own;        /* the first of its eight */
     int factor_row; /* the first that it loads for an expansion */
     bool inside;
 
-    __device__ Place(const Strip &strip, int column, int width)
+    __device__ LaneColumns(const Strip &strip, int column, int width)
         : own(Least::of(column + strip.t * VECTOR, width - VECTOR)),
           factor_row(Least::of(column + strip.g / 2 * VECTOR, width - VECTOR) + strip.g % 2),
           inside(column + strip.t * VECTOR < width) {}
 };
 
 /* N neighbouring bf16 values, in pairs. */
-template <int N> struct alignas(N * sizeof(bf16)) Run {
+template <int N> struct alignas(N * sizeof(bf16)) Bf16Vector {
     uint32_t pairs[N / 2];
 
-    static __device__ __forceinline__ Run load(const bf16 *from) {
-        return *reinterpret_cast<const Run *>(from);
+    static __device__ __forceinline__ Bf16Vector load(const bf16 *from) {
+        return *reinterpret_cast<const Bf16Vector *>(from);
     }
 };
 
 /* A lane's share of 16 rows by WIDTH columns: of a patch, or of one part of `lora_hidden`. */
-template <int WIDTH> struct Slice {
-    Run<WIDTH / 4> upper, lower;
+template <int WIDTH> struct LaneFragment {
+    Bf16Vector<WIDTH / 4> upper, lower;
 
     /* The lane's own values start at `column`. */
-    static __device__ __forceinline__ Slice load(const Window &from, const Strip &strip,
-                                                 int column) {
+    static __device__ __forceinline__ LaneFragment load(const MatrixView &from, const Strip &strip,
+                                                        int column) {
         size_t upper_row = Least::of(strip.row, from.n_rows - 1),
                lower_row = Least::of(strip.row + 8, from.n_rows - 1);
-        return {Run<WIDTH / 4>::load(from.data + upper_row * from.stride + column),
-                Run<WIDTH / 4>::load(from.data + lower_row * from.stride + column)};
+        return {Bf16Vector<WIDTH / 4>::load(from.data + upper_row * from.stride + column),
+                Bf16Vector<WIDTH / 4>::load(from.data + lower_row * from.stride + column)};
     }
 
     /* sums [16, 8] += this times the transpose of 8 rows, of which `factor` is a share of row g. */
-    __device__ __forceinline__ void multiply(float (&sums)[4], const Run<WIDTH / 4> &factor) const {
+    __device__ __forceinline__ void multiply(float (&sums)[4],
+                                             const Bf16Vector<WIDTH / 4> &factor) const {
 #pragma unroll
         for (int k = 0; k < WIDTH / 8; k += 2) {
             const uint32_t a[4] = {upper.pairs[k], lower.pairs[k], upper.pairs[k + 1],
@@ -96,43 +97,44 @@ template <int WIDTH> struct Slice {
     }
 };
 
-using Patch = Slice<PATCH_COLUMNS>;
+using WarpTile = LaneFragment<WARP_TILE_COLUMNS>;
 
 /* `to` has the rows and the stride of `shape`. */
-static __device__ __forceinline__ void
-store_patch(bf16 *to, const Window &shape, const Strip &strip, Place place, const Patch &patch) {
+static __device__ __forceinline__ void store_tile(bf16 *to, const MatrixView &shape,
+                                                  const Strip &strip, LaneColumns place,
+                                                  const WarpTile &tile) {
     to += static_cast<size_t>(strip.row) * shape.stride + place.own;
     if (place.inside && strip.row < shape.n_rows)
-        *reinterpret_cast<Run<VECTOR> *>(to) = patch.upper;
+        *reinterpret_cast<Bf16Vector<VECTOR> *>(to) = tile.upper;
     if (place.inside && strip.row + 8 < shape.n_rows)
-        *reinterpret_cast<Run<VECTOR> *>(to + size_t{8} * shape.stride) = patch.lower;
+        *reinterpret_cast<Bf16Vector<VECTOR> *>(to + size_t{8} * shape.stride) = tile.lower;
 }
 
 /* Quad k of a patch is pair k of a lane's upper row, then of its lower one, as in mma's sums.
  * Working on one quad at a time takes the fewest registers. */
 using Quad = Floats<4>;
-constexpr int PATCH_QUADS = VECTOR / 2;
+constexpr int WARP_TILE_QUADS = VECTOR / 2;
 
-static __device__ __forceinline__ Quad widen_quad(const Patch &patch, int k) {
+static __device__ __forceinline__ Quad widen_quad(const WarpTile &tile, int k) {
     Quad x;
-    widen_pair(x.values, patch.upper.pairs[k]);
-    widen_pair(x.values + 2, patch.lower.pairs[k]);
+    widen_pair(x.values, tile.upper.pairs[k]);
+    widen_pair(x.values + 2, tile.lower.pairs[k]);
     return x;
 }
 
-static __device__ __forceinline__ void narrow_quad(Patch &patch, int k, const Quad &x) {
-    patch.upper.pairs[k] = narrow_pair(x.values);
-    patch.lower.pairs[k] = narrow_pair(x.values + 2);
+static __device__ __forceinline__ void narrow_quad(WarpTile &tile, int k, const Quad &x) {
+    tile.upper.pairs[k] = narrow_pair(x.values);
+    tile.lower.pairs[k] = narrow_pair(x.values + 2);
 }
 
 /* Quad k of `lora_hidden` times the transpose of `factor` [width, RANK]. */
 template <int RANK>
-static __device__ __forceinline__ Quad expand_quad(const Slice<RANK> &lora_hidden,
+static __device__ __forceinline__ Quad expand_quad(const LaneFragment<RANK> &lora_hidden,
                                                    const bf16 *factor, const Strip &strip,
-                                                   Place place, int k) {
+                                                   LaneColumns place, int k) {
     factor += place.factor_row * RANK + strip.t * (RANK / 4);
     Quad x = {};
-    lora_hidden.multiply(x.values, Run<RANK / 4>::load(factor + ptrdiff_t{2} * k * RANK));
+    lora_hidden.multiply(x.values, Bf16Vector<RANK / 4>::load(factor + ptrdiff_t{2} * k * RANK));
     return x;
 }
 
@@ -173,14 +175,15 @@ template <int WIDTH> struct LoraHiddenSums {
 
     /* RANK columns from FIRST on gain the patch times the transpose of `factor` [RANK, width]. */
     template <int RANK = WIDTH, int FIRST = 0>
-    __device__ __forceinline__ void add(const Patch &loaded, const Window &factor,
-                                        const Strip &strip, Place place) {
-        Patch patch = loaded;
-        if (!place.inside) patch = {};
+    __device__ __forceinline__ void add(const WarpTile &loaded, const MatrixView &factor,
+                                        const Strip &strip, LaneColumns place) {
+        WarpTile tile = loaded;
+        if (!place.inside) tile = {};
 #pragma unroll
         for (int j = 0; j < RANK; j += 8) {
             int offset = (j + strip.g) * factor.stride + place.own;
-            patch.multiply(tiles[(FIRST + j) / 8].values, Run<VECTOR>::load(factor.data + offset));
+            tile.multiply(tiles[(FIRST + j) / 8].values,
+                          Bf16Vector<VECTOR>::load(factor.data + offset));
         }
     }
 
@@ -194,11 +197,11 @@ template <int WIDTH> struct LoraHiddenSums {
             store_floats(quad_at(shared, warp * STRIP_QUADS + j * WARP_LANES + lane), tiles[j]);
         __syncthreads();
 
-        int abreast = STRIP_WARPS / grid.n_strips, n_quads = grid.n_strips * STRIP_QUADS;
+        int strip_warps = STRIP_WARPS / grid.n_strips, n_quads = grid.n_strips * STRIP_QUADS;
         int group = blockIdx.y * grid.n_parts + strip.part, first = group * grid.n_splits * n_quads;
         for (int i = threadIdx.x; i < n_quads; i += STRIP_THREADS) {
-            int in_shared = i / STRIP_QUADS * abreast * STRIP_QUADS + i % STRIP_QUADS;
-            Quad sum = add_up(quad_at(shared, in_shared), abreast, STRIP_QUADS);
+            int in_shared = i / STRIP_QUADS * strip_warps * STRIP_QUADS + i % STRIP_QUADS;
+            Quad sum = add_up(quad_at(shared, in_shared), strip_warps, STRIP_QUADS);
             if (grid.n_splits == 1)
                 write(out, grid, strip, i, sum);
             else
@@ -239,7 +242,7 @@ template <int WIDTH> struct LoraHiddenSums {
 
 template <> struct LoraHiddenSums<0> {
     static constexpr size_t SHARED_BYTES = 0;
-    __device__ void add(Patch, const Window &, const Strip &, Place) const {}
+    __device__ void add(WarpTile, const MatrixView &, const Strip &, LaneColumns) const {}
     __device__ void finish(const LoraHiddenOutput &, float *, const StripGrid &,
                            const Strip &) const {}
 };

@@ -24,7 +24,7 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
                            const Projection *projection, int n) {
     const Lora *lora = projection->lora;
     BlasWeights w = weights_of(projection);
-    Window lora_hidden = hidden_of(projection, n), b = lora_packed(lora).b;
+    MatrixView lora_hidden = hidden_of(projection, n), b = lora_packed(lora).b;
     if (!residual && !projection->linear->bias) {
         if (lora) lora_expand_forward(cuda, y, lora_hidden, b, lora, {});
         blas_forward(cuda, y, x, w, n, lora != nullptr);
@@ -35,17 +35,17 @@ void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 
         cuda_workspace(cuda, linear_product_bytes(n, w.n_out), "linear_forward"));
     if (!product) return;
     blas_forward_fp32(cuda, product, x, w, n);
-    Addends addends = {product, residual, projection->linear->bias};
+    Epilogue epilogue = {product, residual, projection->linear->bias};
     if (lora)
-        lora_expand_forward(cuda, y, lora_hidden, b, lora, addends);
+        lora_expand_forward(cuda, y, lora_hidden, b, lora, epilogue);
     else
-        sum_addends(cuda, y, addends, n, w.n_out);
+        run_epilogue(cuda, y, epilogue, n, w.n_out);
 }
 
 void linear_finish_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, const bf16 *x,
                             BackwardScratch scratch, const Projection *projection, int n) {
     const Lora *lora = projection->lora;
-    Window dlora_hidden = whole_array(scratch.dlora_hidden, n, lora_hidden_width(lora));
+    MatrixView dlora_hidden = view_of(scratch.dlora_hidden, n, lora_hidden_width(lora));
     lora_gradients(cuda, projection, scratch.partials, dy, x, dlora_hidden);
     if (!dx) return;
     lora_expand_backward(cuda, dx, dlora_hidden, lora_packed(lora).a);
@@ -58,8 +58,8 @@ static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *
     if (lora) {
         float *partials = linear_forward_partials(cuda, lora, n);
         if (!partials) return;
-        auto *shrink = fuses_lora(device, lora) ? strips_shrink_forward : lora_shrink_forward;
-        shrink(cuda, bf16_of(lora_hidden), partials, whole_array(bf16_of(x), n, lora->n_in), lora);
+        auto *shrink = fuses_lora(device, lora) ? fused_shrink_forward : lora_shrink_forward;
+        shrink(cuda, bf16_of(lora_hidden), partials, view_of(bf16_of(x), n, lora->n_in), lora);
     }
     Projection projection = {linear, lora, lora_hidden, nullptr, nullptr};
     linear_finish_forward(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), &projection, n);
@@ -70,8 +70,8 @@ static void normed_linear_forward(Device *device, Act *y, Act *normed, const Act
     CudaDevice *cuda = cuda_of(device);
     float *partials = linear_forward_partials(cuda, projection->lora, n);
     if (!partials) return;
-    strips_shrink_normed(cuda, bf16_of(projection->lora_hidden), bf16_of(normed), partials,
-                         whole_array(bf16_of(x), n, norm->width), norm, projection->lora);
+    fused_shrink_normed(cuda, bf16_of(projection->lora_hidden), bf16_of(normed), partials,
+                        view_of(bf16_of(x), n, norm->width), norm, projection->lora);
     linear_finish_forward(cuda, bf16_of(y), bf16_of(normed), nullptr, projection, n);
 }
 
@@ -86,8 +86,8 @@ static void linear_backward(Device *device, Act *dx, float *da, float *db, const
     }
     BackwardScratch scratch = linear_backward_scratch(cuda, lora, n);
     if (!scratch.dlora_hidden) return;
-    auto *shrink = fuses_lora(device, lora) ? strips_shrink_backward : lora_shrink_backward;
-    shrink(cuda, scratch.dlora_hidden, scratch.partials, whole_array(bf16_of(dy), n, lora->n_out),
+    auto *shrink = fuses_lora(device, lora) ? fused_shrink_backward : lora_shrink_backward;
+    shrink(cuda, scratch.dlora_hidden, scratch.partials, view_of(bf16_of(dy), n, lora->n_out),
            lora);
     linear_finish_backward(cuda, bf16_of(dx), bf16_of(dy), bf16_of(x), scratch, &projection, n);
 }

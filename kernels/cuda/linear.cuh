@@ -8,8 +8,8 @@
 /* The working copy of a LoRA, in bf16, with zeros where each part's rank is
  * padded. It is A and B; then, for strips, their transposes and the tickets. */
 struct PackedLora {
-    Window a, b;     /* [hidden_width, n_in] and [n_out, padded rank] */
-    Window a_t, b_t; /* up to FUSED_MAX_RANK */
+    MatrixView a, b;     /* [hidden_width, n_in] and [n_out, padded rank] */
+    MatrixView a_t, b_t; /* up to FUSED_MAX_RANK */
     unsigned *tickets;
 };
 
@@ -20,42 +20,42 @@ PackedLora lora_packed(const Lora *lora);
  * linear_partials_bytes. */
 
 /* low = x A'. */
-void strips_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
-                           const Lora *lora);
+void fused_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
+                          const Lora *lora);
 /* normed = rmsnorm(x) and, unless `lora` is NULL, low = normed A'. `normed` is not `x`. */
-void strips_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
-                          Window x, const Norm *norm, const Lora *lora);
+void fused_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
+                         MatrixView x, const Norm *norm, const Lora *lora);
 /* dlow = scale dy B. */
-void strips_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
-                            const Lora *lora);
+void fused_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, MatrixView dy,
+                           const Lora *lora);
 
 /* lora_reduce.cu, for any rank */
 
 /* low = x A', and dlow = scale dy B, at any rank. */
-void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
+void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
                          const Lora *lora);
-void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
+void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, MatrixView dy,
                           const Lora *lora);
 /* `da` accumulates dlow' x, and `db` scale dy' low, part by part. */
 void lora_gradients(CudaDevice *cuda, const Projection *projection, float *partials, const bf16 *dy,
-                    const bf16 *x, Window dlora_hidden);
+                    const bf16 *x, MatrixView dlora_hidden);
 
 /* lora_expand.cu */
 
 /* Any may be NULL. `product` and `residual` are shaped as the result, and the latter may be it. */
-struct Addends {
+struct Epilogue {
     const float *product;
     const bf16 *residual;
     const float *bias;
 };
 
 /* y [n, n_out] = scale low B' + addends, part by part, for `b` [n_out, padded rank]. */
-void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window lora_hidden, Window b, const Lora *lora,
-                         Addends addends);
+void lora_expand_forward(CudaDevice *cuda, bf16 *y, MatrixView lora_hidden, MatrixView b,
+                         const Lora *lora, Epilogue epilogue);
 /* dx [n, n_in] = dlow A. */
-void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlora_hidden, Window a);
+void lora_expand_backward(CudaDevice *cuda, bf16 *dx, MatrixView dlora_hidden, MatrixView a);
 /* y [n, width] = addends, with the bits that a LoRA of zeros gives. */
-void sum_addends(CudaDevice *cuda, bf16 *y, Addends addends, int n, int width);
+void run_epilogue(CudaDevice *cuda, bf16 *y, Epilogue epilogue, int n, int width);
 
 /* linear.cu */
 
@@ -65,9 +65,9 @@ static inline BlasWeights weights_of(const Projection *projection) {
 }
 
 /* Empty if there is no LoRA. */
-static inline Window hidden_of(const Projection *projection, int n) {
+static inline MatrixView hidden_of(const Projection *projection, int n) {
     if (!projection->lora) return {};
-    return whole_array(bf16_of(projection->lora_hidden), n, lora_hidden_width(projection->lora));
+    return view_of(bf16_of(projection->lora_hidden), n, lora_hidden_width(projection->lora));
 }
 
 /* Each gives NULL, as the device's failure, if the workspace is too small. */

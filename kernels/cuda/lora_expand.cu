@@ -9,26 +9,26 @@ constexpr int WIDTH = 128, DEPTH = 32, N_STAGES = 2, ROW_VECTORS = WIDTH / VECTO
  * half-warp writes over all banks. */
 constexpr int SUMS_STRIDE = WIDTH + 8;
 
-template <Summed Q> using Product = TileProduct<Summed::COLUMNS, Q, WIDTH, DEPTH, N_STAGES>;
+template <KAxis Q> using Gemm = BlockGemm<KAxis::COLUMNS, Q, WIDTH, DEPTH, N_STAGES>;
 
-template <Summed Q>
-constexpr size_t SHARED_BYTES = std::max(Product<Q>::SHARED_BYTES,
+template <KAxis Q>
+constexpr size_t SHARED_BYTES = std::max(Gemm<Q>::SHARED_BYTES,
                                          sizeof(float) * TILE_ROWS * SUMS_STRIDE);
 
 struct Result {
     bf16 *data;
     int n_rows, width;
     float scale;
-    Addends addends;
+    Epilogue epilogue;
 
     __device__ size_t offset(int row, int column) const {
         return static_cast<size_t>(row) * width + column;
     }
 
-    __device__ __forceinline__ Vector add_rest(Vector value, int row, int column) const {
-        if (addends.product) value = value + load_floats(addends.product + offset(row, column));
-        if (addends.residual) value = value + load_floats(addends.residual + offset(row, column));
-        if (addends.bias) value = value + load_floats(addends.bias + column);
+    __device__ __forceinline__ Vector apply_epilogue(Vector value, int row, int column) const {
+        if (epilogue.product) value = value + load_floats(epilogue.product + offset(row, column));
+        if (epilogue.residual) value = value + load_floats(epilogue.residual + offset(row, column));
+        if (epilogue.bias) value = value + load_floats(epilogue.bias + column);
         return value;
     }
 };
@@ -51,7 +51,7 @@ static __device__ __forceinline__ void write_column(const Result &result, const 
     for (int pass = 0; pass < N_PASSES; pass++) {
         int i = pass * ROWS_AT_ONCE + threadIdx.x / ROW_VECTORS, row = blockIdx.x * TILE_ROWS + i;
         values[pass] = load_floats(sums + i * SUMS_STRIDE) * result.scale;
-        if (row < result.n_rows) values[pass] = result.add_rest(values[pass], row, column);
+        if (row < result.n_rows) values[pass] = result.apply_epilogue(values[pass], row, column);
     }
 #pragma unroll
     for (int pass = 0; pass < N_PASSES; pass++) {
@@ -63,13 +63,13 @@ static __device__ __forceinline__ void write_column(const Result &result, const 
 
 /* Computes the tile at row blockIdx.x TILE_ROWS and column `first_j` of the product of `p` and `q`,
  * which is columns [first_column, end_column) of the result. */
-template <Summed Q>
+template <KAxis Q>
 static __device__ __forceinline__ void expand_tile(void *shared, const Result &result,
-                                                   const Window &p, const Window &q, int first_j,
-                                                   int first_column, int end_column) {
-    Product<Q> product;
-    product.accumulate(static_cast<typename Product<Q>::Stage *>(shared), p, q,
-                       blockIdx.x * TILE_ROWS, first_j, 0, divide_up(p.n_columns, DEPTH));
+                                                   const MatrixView &p, const MatrixView &q,
+                                                   int first_j, int first_column, int end_column) {
+    Gemm<Q> product;
+    product.accumulate(static_cast<typename Gemm<Q>::Stage *>(shared), p, q, blockIdx.x * TILE_ROWS,
+                       first_j, 0, divide_up(p.n_columns, DEPTH));
     __syncthreads(); /* the sums replace the operands */
     auto *sums = static_cast<float *>(shared);
     product.store(sums, SUMS_STRIDE);
@@ -80,7 +80,7 @@ static __device__ __forceinline__ void expand_tile(void *shared, const Result &r
 
 /* blockIdx.y counts through the tiles of each part in turn. */
 static __global__ void __launch_bounds__(TILE_THREADS)
-    expand_forward_kernel(Result result, Window lora_hidden, Window b, Parts parts) {
+    expand_forward_kernel(Result result, MatrixView lora_hidden, MatrixView b, Parts parts) {
     DYNAMIC_SHARED(char, shared);
     int part = 0, first_column = 0, width = parts.widths[0], first_j = blockIdx.y * WIDTH;
 #pragma unroll
@@ -91,45 +91,45 @@ static __global__ void __launch_bounds__(TILE_THREADS)
         width = parts.widths[next];
         part = next;
     }
-    expand_tile<Summed::COLUMNS>(
-        shared, result, window_columns(lora_hidden, part * b.n_columns, b.n_columns),
-        window_rows(b, first_column, width), first_j, first_column, first_column + width);
+    expand_tile<KAxis::COLUMNS>(
+        shared, result, view_columns(lora_hidden, part * b.n_columns, b.n_columns),
+        view_rows(b, first_column, width), first_j, first_column, first_column + width);
 }
 
 static __global__ void __launch_bounds__(TILE_THREADS)
-    expand_backward_kernel(Result result, Window dlora_hidden, Window a) {
+    expand_backward_kernel(Result result, MatrixView dlora_hidden, MatrixView a) {
     DYNAMIC_SHARED(char, shared);
-    expand_tile<Summed::ROWS>(shared, result, dlora_hidden, a, blockIdx.y * WIDTH, 0, result.width);
+    expand_tile<KAxis::ROWS>(shared, result, dlora_hidden, a, blockIdx.y * WIDTH, 0, result.width);
 }
 
-static __global__ void sum_addends_kernel(Result result) {
+static __global__ void epilogue_kernel(Result result) {
     int row = blockIdx.x, column = tiled_column();
     if (column >= result.width) return;
-    store_floats(result.data + result.offset(row, column), result.add_rest({}, row, column));
+    store_floats(result.data + result.offset(row, column), result.apply_epilogue({}, row, column));
 }
 
-void lora_expand_forward(CudaDevice *cuda, bf16 *y, Window lora_hidden, Window b, const Lora *lora,
-                         Addends addends) {
+void lora_expand_forward(CudaDevice *cuda, bf16 *y, MatrixView lora_hidden, MatrixView b,
+                         const Lora *lora, Epilogue epilogue) {
     Parts parts = {};
     dim3 grid(divide_up(lora_hidden.n_rows, TILE_ROWS), 0);
     for (int part = 0; part < lora->n_parts; part++) {
         parts.widths[part] = lora->part_widths[part];
         grid.y += divide_up(lora->part_widths[part], WIDTH);
     }
-    Result result = {y, lora_hidden.n_rows, lora->n_out, lora->scale, addends};
-    CUDA_RUN(cuda, expand_forward_kernel, grid, TILE_THREADS, SHARED_BYTES<Summed::COLUMNS>, result,
+    Result result = {y, lora_hidden.n_rows, lora->n_out, lora->scale, epilogue};
+    CUDA_RUN(cuda, expand_forward_kernel, grid, TILE_THREADS, SHARED_BYTES<KAxis::COLUMNS>, result,
              lora_hidden, b, parts);
 }
 
-void lora_expand_backward(CudaDevice *cuda, bf16 *dx, Window dlora_hidden, Window a) {
+void lora_expand_backward(CudaDevice *cuda, bf16 *dx, MatrixView dlora_hidden, MatrixView a) {
     dim3 grid(divide_up(dlora_hidden.n_rows, TILE_ROWS), divide_up(a.n_columns, WIDTH));
     Result result = {dx, dlora_hidden.n_rows, a.n_columns, 1.0f, {}};
-    CUDA_RUN(cuda, expand_backward_kernel, grid, TILE_THREADS, SHARED_BYTES<Summed::ROWS>, result,
+    CUDA_RUN(cuda, expand_backward_kernel, grid, TILE_THREADS, SHARED_BYTES<KAxis::ROWS>, result,
              dlora_hidden, a);
 }
 
-void sum_addends(CudaDevice *cuda, bf16 *y, Addends addends, int n, int width) {
+void run_epilogue(CudaDevice *cuda, bf16 *y, Epilogue epilogue, int n, int width) {
     RowTiling tiling(n, width);
-    Result result = {y, n, width, 0.0f, addends};
-    CUDA_RUN(cuda, sum_addends_kernel, tiling.grid, tiling.block, 0, result);
+    Result result = {y, n, width, 0.0f, epilogue};
+    CUDA_RUN(cuda, epilogue_kernel, tiling.grid, tiling.block, 0, result);
 }

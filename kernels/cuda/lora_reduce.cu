@@ -10,7 +10,7 @@ constexpr int WIDTH = REDUCE_WIDTH, DEPTH = 64, N_STAGES = 3;
 constexpr int MIN_SPLIT_STEPS = 4;
 constexpr int FINISH_THREADS = 128, QUAD = 4, TILE_QUADS = TILE_ROWS * WIDTH / QUAD;
 
-template <Summed P, Summed Q> using Product = TileProduct<P, Q, WIDTH, DEPTH, N_STAGES>;
+template <KAxis P, KAxis Q> using Gemm = BlockGemm<P, Q, WIDTH, DEPTH, N_STAGES>;
 
 /* `sums` is [n_splits, padded_rows, padded_columns], in whole tiles. */
 struct Partials {
@@ -33,7 +33,7 @@ struct Partials {
 /* Element (i, j) of the product of p' and q, times `scale`, is added to
  * to[i i_stride + (j without the ranks' padding) j_stride]. */
 struct Gradient {
-    Window p, q;
+    MatrixView p, q;
     float *to;
     int i_stride, j_stride;
     float scale;
@@ -74,25 +74,25 @@ struct Splits {
 
 /* Split blockIdx.y of one tile. Neighbouring blocks take the same tile of `p`, the large operand,
  * so that it comes from L2. */
-template <Summed P, Summed Q>
-static __device__ __forceinline__ Product<P, Q> partial_product(void *shared, const Window &p,
-                                                                const Window &q, int first_i,
-                                                                int first_j, Splits splits) {
+template <KAxis P, KAxis Q>
+static __device__ __forceinline__ Gemm<P, Q> partial_product(void *shared, const MatrixView &p,
+                                                             const MatrixView &q, int first_i,
+                                                             int first_j, Splits splits) {
     int first_step = blockIdx.y * splits.split_steps;
-    Product<P, Q> product;
-    product.accumulate(static_cast<typename Product<P, Q>::Stage *>(shared), p, q, first_i, first_j,
+    Gemm<P, Q> product;
+    product.accumulate(static_cast<typename Gemm<P, Q>::Stage *>(shared), p, q, first_i, first_j,
                        first_step, Least::of(first_step + splits.split_steps, splits.n_steps));
     return product;
 }
 
-template <Summed Q>
+template <KAxis Q>
 static __global__ void __launch_bounds__(TILE_THREADS)
-    partial_hidden_kernel(Partials out, Window p, Window q, Splits splits) {
+    partial_hidden_kernel(Partials out, MatrixView p, MatrixView q, Splits splits) {
     DYNAMIC_SHARED(char, shared);
     int column_tiles = out.padded_columns / WIDTH;
     int first_i = blockIdx.x / column_tiles * TILE_ROWS,
         first_j = blockIdx.x % column_tiles * WIDTH;
-    partial_product<Summed::COLUMNS, Q>(shared, p, q, first_i, first_j, splits)
+    partial_product<KAxis::COLUMNS, Q>(shared, p, q, first_i, first_j, splits)
         .store(out.at(blockIdx.y, first_i, first_j), out.padded_columns);
 }
 
@@ -106,15 +106,15 @@ static __global__ void finish_hidden_kernel(bf16 *lora_hidden, Partials partials
 }
 
 /* Some columns of `lora_hidden`, whose rows are `stride` apart, are scale p q, or scale p q'. */
-template <Summed Q>
-static void shrink(CudaDevice *cuda, bf16 *lora_hidden, int stride, float *partials, Window p,
-                   Window q, float scale) {
-    int n_columns = Q == Summed::COLUMNS ? q.n_rows : q.n_columns;
+template <KAxis Q>
+static void shrink(CudaDevice *cuda, bf16 *lora_hidden, int stride, float *partials, MatrixView p,
+                   MatrixView q, float scale) {
+    int n_columns = Q == KAxis::COLUMNS ? q.n_rows : q.n_columns;
     int n_tiles = divide_up(p.n_rows, TILE_ROWS) * divide_up(n_columns, WIDTH);
     Splits splits(p.n_columns, n_tiles);
     Partials sums = {partials, splits.count(), round_up(p.n_rows, TILE_ROWS),
                      round_up(n_columns, WIDTH)};
-    constexpr size_t SHARED_BYTES = Product<Summed::COLUMNS, Q>::SHARED_BYTES;
+    constexpr size_t SHARED_BYTES = Gemm<KAxis::COLUMNS, Q>::SHARED_BYTES;
     CUDA_RUN(cuda, partial_hidden_kernel<Q>, dim3(n_tiles, sums.n_splits), TILE_THREADS,
              SHARED_BYTES, sums, p, q, splits);
     unsigned n_blocks =
@@ -123,19 +123,19 @@ static void shrink(CudaDevice *cuda, bf16 *lora_hidden, int stride, float *parti
              n_columns, stride, scale);
 }
 
-void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, Window x,
+void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
                          const Lora *lora) {
-    shrink<Summed::COLUMNS>(cuda, lora_hidden, lora_hidden_width(lora), partials, x,
-                            lora_packed(lora).a, 1.0f);
+    shrink<KAxis::COLUMNS>(cuda, lora_hidden, lora_hidden_width(lora), partials, x,
+                           lora_packed(lora).a, 1.0f);
 }
 
-void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, Window dy,
+void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, MatrixView dy,
                           const Lora *lora) {
     for (int part = 0, first = 0; part < lora->n_parts; first += lora->part_widths[part++]) {
         int width = lora->part_widths[part], first_hidden = part * padded_rank(lora);
-        shrink<Summed::ROWS>(cuda, dlora_hidden + first_hidden, lora_hidden_width(lora), partials,
-                             window_columns(dy, first, width),
-                             window_rows(lora_packed(lora).b, first, width), lora->scale);
+        shrink<KAxis::ROWS>(cuda, dlora_hidden + first_hidden, lora_hidden_width(lora), partials,
+                            view_columns(dy, first, width),
+                            view_rows(lora_packed(lora).b, first, width), lora->scale);
     }
 }
 
@@ -143,8 +143,8 @@ static __global__ void __launch_bounds__(TILE_THREADS)
     partial_gradients_kernel(Partials out, Gradients gradients, Splits splits) {
     DYNAMIC_SHARED(char, shared);
     GradientTile tile(gradients);
-    Window p = gradients.items[tile.item].p, q = gradients.items[tile.item].q;
-    partial_product<Summed::ROWS, Summed::ROWS>(shared, p, q, tile.first_i, tile.first_j, splits)
+    MatrixView p = gradients.items[tile.item].p, q = gradients.items[tile.item].q;
+    partial_product<KAxis::ROWS, KAxis::ROWS>(shared, p, q, tile.first_i, tile.first_j, splits)
         .store(out.at(blockIdx.y, blockIdx.x * TILE_ROWS, 0), WIDTH);
 }
 
@@ -166,30 +166,30 @@ static __global__ void __launch_bounds__(TILE_QUADS)
             to[(unpadded + k) * gradient.j_stride] += gradient.scale * sum[k];
 }
 
-static Gradient gradient_of(Window p, Window q, float *to, int i_stride, int j_stride,
+static Gradient gradient_of(MatrixView p, MatrixView q, float *to, int i_stride, int j_stride,
                             float scale) {
     int n_tiles = divide_up(p.n_columns, TILE_ROWS) * divide_up(q.n_columns, WIDTH);
     return {p, q, to, i_stride, j_stride, scale, n_tiles};
 }
 
 void lora_gradients(CudaDevice *cuda, const Projection *projection, float *partials, const bf16 *dy,
-                    const bf16 *x, Window dlora_hidden) {
+                    const bf16 *x, MatrixView dlora_hidden) {
     const Lora *lora = projection->lora;
     int n = dlora_hidden.n_rows, padded = padded_rank(lora), n_tiles = 0;
-    Window lora_hidden = whole_array(bf16_of(projection->lora_hidden), n, dlora_hidden.n_columns);
+    MatrixView lora_hidden = view_of(bf16_of(projection->lora_hidden), n, dlora_hidden.n_columns);
     Gradients gradients = {{}, lora->rank, padded};
     for (int part = 0, first = 0; part < lora->n_parts; first += lora->part_widths[part++])
         gradients.items[part] = gradient_of(
-            window_columns(whole_array(dy, n, lora->n_out), first, lora->part_widths[part]),
-            window_columns(lora_hidden, part * padded, padded),
+            view_columns(view_of(dy, n, lora->n_out), first, lora->part_widths[part]),
+            view_columns(lora_hidden, part * padded, padded),
             projection->db + static_cast<size_t>(first) * lora->rank, lora->rank, 1, lora->scale);
-    gradients.items[lora->n_parts] = gradient_of(whole_array(x, n, lora->n_in), dlora_hidden,
-                                                 projection->da, 1, lora->n_in, 1.0f);
+    gradients.items[lora->n_parts] =
+        gradient_of(view_of(x, n, lora->n_in), dlora_hidden, projection->da, 1, lora->n_in, 1.0f);
     for (const Gradient &gradient : gradients.items) n_tiles += gradient.n_tiles;
 
     Splits splits(n, n_tiles);
     Partials sums = {partials, splits.count(), n_tiles * TILE_ROWS, WIDTH};
-    constexpr size_t SHARED_BYTES = Product<Summed::ROWS, Summed::ROWS>::SHARED_BYTES;
+    constexpr size_t SHARED_BYTES = Gemm<KAxis::ROWS, KAxis::ROWS>::SHARED_BYTES;
     CUDA_RUN(cuda, partial_gradients_kernel, dim3(n_tiles, sums.n_splits), TILE_THREADS,
              SHARED_BYTES, sums, gradients, splits);
     CUDA_RUN(cuda, finish_gradients_kernel, n_tiles, TILE_QUADS, 0, sums, gradients);

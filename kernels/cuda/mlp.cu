@@ -23,9 +23,9 @@ template <int N> struct SwigluBackward {
     __device__ __forceinline__ SwigluBackward(Floats<N> gate, Floats<N> up, Floats<N> dy) {
 #pragma unroll
         for (int i = 0; i < N; i++) {
-            float open = sigmoid(gate[i]), silu = gate[i] * open;
+            float sig = sigmoid(gate[i]), silu = gate[i] * sig;
             y[i] = up[i] * silu;
-            dgate[i] = dy[i] * up[i] * open * (1.0f + gate[i] * (1.0f - open));
+            dgate[i] = dy[i] * up[i] * sig * (1.0f + gate[i] * (1.0f - sig));
             dup[i] = dy[i] * silu;
         }
     }
@@ -82,7 +82,7 @@ namespace {
 
 /* product + scale low factor', for `factor` [width, padded rank]. */
 struct Adapted {
-    Window product, lora_hidden;
+    MatrixView product, lora_hidden;
     const bf16 *factor;
     float scale;
 };
@@ -92,22 +92,23 @@ struct ProductStrip {
     const Adapted &whole;
     const Strip &strip;
 
-    __device__ __forceinline__ Patch load(Place place) const {
-        return Patch::load(whole.product, strip, place.own);
+    __device__ __forceinline__ WarpTile load(LaneColumns place) const {
+        return WarpTile::load(whole.product, strip, place.own);
     }
 };
 
 template <int RANK> struct AdaptedStrip : ProductStrip {
-    Slice<RANK> lora_hidden = Slice<RANK>::load(whole.lora_hidden, strip, strip.t *(RANK / 4));
+    LaneFragment<RANK> lora_hidden =
+        LaneFragment<RANK>::load(whole.lora_hidden, strip, strip.t *(RANK / 4));
 
-    __device__ __forceinline__ Quad adapt(const Patch &product, Place place, int k) const {
+    __device__ __forceinline__ Quad adapt(const WarpTile &product, LaneColumns place, int k) const {
         return widen_quad(product, k) +
                expand_quad(lora_hidden, whole.factor, strip, place, k) * whole.scale;
     }
 };
 
 template <> struct AdaptedStrip<0> : ProductStrip {
-    static __device__ __forceinline__ Quad adapt(const Patch &product, Place, int k) {
+    static __device__ __forceinline__ Quad adapt(const WarpTile &product, LaneColumns, int k) {
         return widen_quad(product, k);
     }
 };
@@ -118,24 +119,24 @@ template <> struct AdaptedStrip<0> : ProductStrip {
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 2)
     gate_forward_kernel(bf16 *gated, LoraHiddenOutput lora_hidden, Adapted gate, Adapted up,
-                        Window a, StripGrid grid) {
+                        MatrixView a, StripGrid grid) {
     DYNAMIC_SHARED(float, shared);
     Strip strip(grid);
     AdaptedStrip<RANK> gates = {{gate, strip}}, ups = {{up, strip}};
     int width = gate.product.n_columns;
     LoraHiddenSums<RANK> sums;
-    Place place(strip, strip.first_column, width);
-    Patch gate_product = gates.load(place), up_product = ups.load(place);
+    LaneColumns place(strip, strip.first_column, width);
+    WarpTile gate_product = gates.load(place), up_product = ups.load(place);
     for (int column = strip.first_column; column < width; column += strip.step) {
-        Place next(strip, column + strip.step, width);
-        Patch next_gate = gates.load(next), next_up = ups.load(next);
-        Patch y;
+        LaneColumns next(strip, column + strip.step, width);
+        WarpTile next_gate = gates.load(next), next_up = ups.load(next);
+        WarpTile y;
 #pragma unroll
-        for (int k = 0; k < PATCH_QUADS; k++)
+        for (int k = 0; k < WARP_TILE_QUADS; k++)
             narrow_quad(
                 y, k, swiglu(gates.adapt(gate_product, place, k), ups.adapt(up_product, place, k)));
         sums.add(y, a, strip, place);
-        store_patch(gated, {gated, grid.n_rows, width, width}, strip, place, y);
+        store_tile(gated, {gated, grid.n_rows, width, width}, strip, place, y);
         place = next;
         gate_product = next_gate;
         up_product = next_up;
@@ -148,32 +149,32 @@ static __global__ void __launch_bounds__(STRIP_THREADS, 2)
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 1)
     gate_backward_kernel(bf16 *gated, bf16 *dinner, LoraHiddenOutput dlora_hidden, Adapted gate,
-                         Adapted up, Adapted dgated, Window b_t, StripGrid grid) {
+                         Adapted up, Adapted dgated, MatrixView b_t, StripGrid grid) {
     DYNAMIC_SHARED(float, shared);
     Strip strip(grid);
     int width = gate.product.n_columns;
     AdaptedStrip<RANK> gates = {{gate, strip}}, ups = {{up, strip}}, dys = {{dgated, strip}};
     LoraHiddenSums<2 * RANK> sums;
-    Place place(strip, strip.first_column, width);
-    Patch gate_product = gates.load(place), up_product = ups.load(place),
-          dy_product = dys.load(place);
+    LaneColumns place(strip, strip.first_column, width);
+    WarpTile gate_product = gates.load(place), up_product = ups.load(place),
+             dy_product = dys.load(place);
     for (int column = strip.first_column; column < width; column += strip.step) {
-        Place next(strip, column + strip.step, width);
-        Patch next_gate = gates.load(next), next_up = ups.load(next), next_dy = dys.load(next);
-        Patch y, dgate, dup;
+        LaneColumns next(strip, column + strip.step, width);
+        WarpTile next_gate = gates.load(next), next_up = ups.load(next), next_dy = dys.load(next);
+        WarpTile y, dgate, dup;
 #pragma unroll
-        for (int k = 0; k < PATCH_QUADS; k++) {
+        for (int k = 0; k < WARP_TILE_QUADS; k++) {
             SwigluBackward back(gates.adapt(gate_product, place, k),
                                 ups.adapt(up_product, place, k), dys.adapt(dy_product, place, k));
             narrow_quad(y, k, back.y);
             narrow_quad(dgate, k, back.dgate);
             narrow_quad(dup, k, back.dup);
         }
-        sums.template add<RANK>(dgate, window_columns(b_t, 0, width), strip, place);
-        sums.template add<RANK, RANK>(dup, window_columns(b_t, width, width), strip, place);
-        store_patch(gated, dgated.product, strip, place, y);
-        store_patch(dinner, gate.product, strip, place, dgate);
-        store_patch(dinner + width, gate.product, strip, place, dup);
+        sums.template add<RANK>(dgate, view_columns(b_t, 0, width), strip, place);
+        sums.template add<RANK, RANK>(dup, view_columns(b_t, width, width), strip, place);
+        store_tile(gated, dgated.product, strip, place, y);
+        store_tile(dinner, gate.product, strip, place, dgate);
+        store_tile(dinner + width, gate.product, strip, place, dup);
         place = next;
         gate_product = next_gate;
         up_product = next_up;
@@ -188,12 +189,12 @@ static int width_of(const Mlp *mlp) { return mlp->down.linear->weight.n_in; }
 static Adapted inner_part(const Mlp *mlp, int part, int n) {
     const Lora *lora = mlp->gate_up.lora;
     int width = width_of(mlp);
-    Window product =
-        window_columns(whole_array(bf16_of(mlp->inner), n, 2 * width), part * width, width);
+    MatrixView product =
+        view_columns(view_of(bf16_of(mlp->inner), n, 2 * width), part * width, width);
     if (!lora) return {product, {}, nullptr, 0.0f};
     int padded = padded_rank(lora);
-    return {product, window_columns(hidden_of(&mlp->gate_up, n), part * padded, padded),
-            window_rows(lora_packed(lora).b, part * width, width).data, lora->scale};
+    return {product, view_columns(hidden_of(&mlp->gate_up, n), part * padded, padded),
+            view_rows(lora_packed(lora).b, part * width, width).data, lora->scale};
 }
 
 static void gate_forward(CudaDevice *cuda, float *partials, const Mlp *mlp, int n) {
@@ -208,10 +209,10 @@ static void gate_forward(CudaDevice *cuda, float *partials, const Mlp *mlp, int 
     });
 }
 
-static void gate_backward(CudaDevice *cuda, BackwardScratch scratch, Window down_dhidden,
+static void gate_backward(CudaDevice *cuda, BackwardScratch scratch, MatrixView down_dhidden,
                           const Mlp *mlp, int n) {
     const Lora *lora = mlp->gate_up.lora;
-    Adapted dgated = {whole_array(bf16_of(mlp->dgated), n, width_of(mlp)), down_dhidden,
+    Adapted dgated = {view_of(bf16_of(mlp->dgated), n, width_of(mlp)), down_dhidden,
                       lora_packed(mlp->down.lora).a_t.data, 1.0f};
     StripGrid grid(n, width_of(mlp), 1);
     with_rank(lora, [&](auto rank) {
@@ -228,8 +229,8 @@ static void mlp_forward(Device *device, Act *y, const Act *x, const Mlp *mlp, in
     const Projection *gate_up = &mlp->gate_up;
     float *partials = linear_forward_partials(cuda, gate_up->lora, n);
     if (!partials) return;
-    strips_shrink_normed(cuda, bf16_of(gate_up->lora_hidden), bf16_of(mlp->normed), partials,
-                         whole_array(bf16_of(x), n, mlp->norm->width), mlp->norm, gate_up->lora);
+    fused_shrink_normed(cuda, bf16_of(gate_up->lora_hidden), bf16_of(mlp->normed), partials,
+                        view_of(bf16_of(x), n, mlp->norm->width), mlp->norm, gate_up->lora);
     blas_forward(cuda, bf16_of(mlp->inner), bf16_of(mlp->normed), weights_of(gate_up), n, false);
     if (!y) return;
     gate_forward(cuda, partials, mlp, n);
@@ -243,10 +244,10 @@ static void mlp_backward(Device *device, Act *dx, const Act *x, const Mlp *mlp, 
     if (!scratch.dlora_hidden) return;
     /* Two parts are gate_up's, and the third is down's. */
     bf16 *third = scratch.dlora_hidden + static_cast<size_t>(n) * lora_hidden_width(gate_up->lora);
-    Window down_dhidden = whole_array(third, n, lora_hidden_width(down->lora));
+    MatrixView down_dhidden = view_of(third, n, lora_hidden_width(down->lora));
 
-    strips_shrink_backward(cuda, third, scratch.partials,
-                           whole_array(bf16_of(dx), n, mlp->norm->width), down->lora);
+    fused_shrink_backward(cuda, third, scratch.partials, view_of(bf16_of(dx), n, mlp->norm->width),
+                          down->lora);
     blas_backward(cuda, bf16_of(mlp->dgated), bf16_of(dx), weights_of(down), n, false);
     gate_backward(cuda, scratch, down_dhidden, mlp, n);
     lora_gradients(cuda, down, scratch.partials, bf16_of(dx), bf16_of(mlp->gated), down_dhidden);

@@ -9,27 +9,27 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
         Vector value = load_floats(x + row + i);
         squares += total(value * value);
     }
-    float inverse = rsqrtf(over_block<Sum>(squares) / norm.width + norm.eps);
+    float inverse_rms = rsqrtf(over_block<Sum>(squares) / norm.width + norm.eps);
     for (int i = first_vector(); i < norm.width; i += block_span())
         store_floats(y + row + i,
-                     load_floats(x + row + i) * inverse * load_floats(norm.weight + i));
+                     load_floats(x + row + i) * inverse_rms * load_floats(norm.weight + i));
 }
 
 /* With g = weight dy and r = 1 / rms(x), dx += r g - r^3 mean(g x) x. */
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     rmsnorm_backward_kernel(bf16 *dx, const bf16 *dy, const bf16 *x, Norm norm) {
     size_t row = size_t{blockIdx.x} * norm.width;
-    float squares = 0.0f, overlap = 0.0f;
+    float squares = 0.0f, dot = 0.0f;
     for (int i = first_vector(); i < norm.width; i += block_span()) {
         Vector value = load_floats(x + row + i);
         squares += total(value * value);
-        overlap += total(load_floats(dy + row + i) * load_floats(norm.weight + i) * value);
+        dot += total(load_floats(dy + row + i) * load_floats(norm.weight + i) * value);
     }
-    float inverse = rsqrtf(over_block<Sum>(squares) / norm.width + norm.eps);
-    float pull = -inverse * inverse * over_block<Sum>(overlap) / norm.width;
+    float inverse_rms = rsqrtf(over_block<Sum>(squares) / norm.width + norm.eps);
+    float x_factor = -inverse_rms * inverse_rms * over_block<Sum>(dot) / norm.width;
     for (int i = first_vector(); i < norm.width; i += block_span()) {
         Vector g = load_floats(dy + row + i) * load_floats(norm.weight + i);
-        Vector gradient = (g + load_floats(x + row + i) * pull) * inverse;
+        Vector gradient = (g + load_floats(x + row + i) * x_factor) * inverse_rms;
         store_floats(dx + row + i, load_floats(dx + row + i) + gradient);
     }
 }
@@ -45,9 +45,9 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
         Vector centred = load_floats(x + row + i) + shift;
         squares += total(centred * centred);
     }
-    float inverse = rsqrtf(over_block<Sum>(squares) / norm.width + norm.eps);
+    float inverse_rms = rsqrtf(over_block<Sum>(squares) / norm.width + norm.eps);
     for (int i = first_vector(); i < norm.width; i += block_span()) {
-        Vector normed = (load_floats(x + row + i) + shift) * inverse;
+        Vector normed = (load_floats(x + row + i) + shift) * inverse_rms;
         store_floats(y + row + i,
                      normed * load_floats(norm.weight + i) + load_floats(norm.bias + i));
     }

@@ -68,8 +68,8 @@ static __device__ __forceinline__ Pairs rope_head(const Lane &lane, const bf16 *
     Pairs angles = lane.angles(rope, positions);
     if (rope.query_weight) {
         Pairs weights = lane.norm_weights(rope);
-        float inverse = rsqrtf(mean_product(x, x, rope.heads.dim, head_lanes) + rope.eps);
-        x = {x.a * inverse * weights.a, x.b * inverse * weights.b};
+        float inverse_rms = rsqrtf(mean_product(x, x, rope.heads.dim, head_lanes) + rope.eps);
+        x = {x.a * inverse_rms * weights.a, x.b * inverse_rms * weights.b};
     }
     bool is_value = lane.head >= rope.heads.n_query + rope.heads.n_kv;
     return is_value ? original : rotate(x, angles.a, angles.b);
@@ -102,9 +102,10 @@ static __global__ void rope_backward_kernel(bf16 *dqkv, const bf16 *qkv, const i
     if (rope.query_weight) {
         Pairs x = lane.load(qkv, lane.offset), weights = lane.norm_weights(rope);
         g = {g.a * weights.a, g.b * weights.b};
-        float inverse = rsqrtf(mean_product(x, x, rope.heads.dim, head_lanes) + rope.eps);
-        float pull = -inverse * inverse * mean_product(g, x, rope.heads.dim, head_lanes);
-        g = {(g.a + x.a * pull) * inverse, (g.b + x.b * pull) * inverse};
+        float inverse_rms = rsqrtf(mean_product(x, x, rope.heads.dim, head_lanes) + rope.eps);
+        float x_factor =
+            -inverse_rms * inverse_rms * mean_product(g, x, rope.heads.dim, head_lanes);
+        g = {(g.a + x.a * x_factor) * inverse_rms, (g.b + x.b * x_factor) * inverse_rms};
     }
     lane.store(dqkv, lane.offset, g);
 }

@@ -129,11 +129,11 @@ void cuda_install_sizes(Device *device) {
 typedef struct {
     Device base;
     size_t free_bytes;
-} StatedGpu;
+} PlanningGpu;
 
 static void close_device(Device *device) { free(device); }
 
-static size_t available_bytes(Device *device) { return ((StatedGpu *)device)->free_bytes; }
+static size_t available_bytes(Device *device) { return ((PlanningGpu *)device)->free_bytes; }
 
 static void *alloc(Device *device, size_t n_bytes) {
     (void)device;
@@ -154,19 +154,19 @@ static void lora_pack(Device *device, const Lora *lora) { (void)device, (void)lo
 
 static void forget_graphs(Device *device) { (void)device; }
 
-Device *cuda_device_state(size_t free_bytes) {
-    StatedGpu *gpu = malloc(sizeof *gpu);
+Device *cuda_device_for_planning(size_t free_bytes) {
+    PlanningGpu *gpu = malloc(sizeof *gpu);
     if (!gpu) return NULL;
-    *gpu = (StatedGpu){.base = {.description = "a stated GPU, with memory.limit_gb free",
-                                .queue = {.forget_graphs = forget_graphs},
-                                .close = close_device,
-                                .available_bytes = available_bytes,
-                                .alloc = alloc,
-                                .release = release,
-                                .upload = copy,
-                                .download = copy,
-                                .lora_pack = lora_pack},
-                       .free_bytes = free_bytes};
+    *gpu = (PlanningGpu){.base = {.description = "a stated GPU, with memory.limit_gb free",
+                                  .queue = {.forget_graphs = forget_graphs},
+                                  .close = close_device,
+                                  .available_bytes = available_bytes,
+                                  .alloc = alloc,
+                                  .release = release,
+                                  .upload = copy,
+                                  .download = copy,
+                                  .lora_pack = lora_pack},
+                         .free_bytes = free_bytes};
     cuda_install_sizes(&gpu->base);
     return &gpu->base;
 }

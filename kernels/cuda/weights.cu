@@ -45,12 +45,12 @@ PackedLora lora_packed(const Lora *lora) {
     if (!lora) return {};
     bf16 *a = static_cast<bf16 *>(lora->packed);
     PackedLora packed = {};
-    packed.a = whole_array(a, lora_hidden_width(lora), lora->n_in);
-    packed.b = whole_array(a + a_elements(lora), lora->n_out, padded_rank(lora));
+    packed.a = view_of(a, lora_hidden_width(lora), lora->n_in);
+    packed.b = view_of(a + a_elements(lora), lora->n_out, padded_rank(lora));
     if (lora->rank > FUSED_MAX_RANK) return packed;
     bf16 *a_t = a + factor_elements(lora);
-    packed.a_t = whole_array(a_t, lora->n_in, lora_hidden_width(lora));
-    packed.b_t = whole_array(a_t + a_elements(lora), padded_rank(lora), lora->n_out);
+    packed.a_t = view_of(a_t, lora->n_in, lora_hidden_width(lora));
+    packed.b_t = view_of(a_t + a_elements(lora), padded_rank(lora), lora->n_out);
     packed.tickets = reinterpret_cast<unsigned *>(a_t + factor_elements(lora));
     return packed;
 }

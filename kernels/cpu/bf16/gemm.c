@@ -5,9 +5,9 @@ typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 /* The depths of one turn of the inner loop. */
 enum { STEP_DEPTH = 8 };
 
-/* A place in an Upcoming. Each turn prefetches `n_lines` from there on. */
+/* A place in an PrefetchRange. Each turn prefetches `n_lines` from there on. */
 typedef struct {
-    Upcoming rest; /* from the current run on */
+    PrefetchRange rest; /* from the current run on */
     size_t offset, n_lines;
 } Fetch;
 
@@ -21,7 +21,7 @@ ALWAYS_INLINE void fetch_lines(Fetch *fetch) {
     }
 }
 
-void tile_round(Pair *tile, const float *from, size_t stride, int n_rows, int depth) {
+void tile_round(Bf16Pair *tile, const float *from, size_t stride, int n_rows, int depth) {
     for (int k = 0; k < depth; k += LINE_DEPTH, tile += (size_t)TILE_ROWS * LANES) {
         for (size_t r = 0; r < (size_t)n_rows; r++) {
             const float *line = from + r * stride + k;
@@ -34,7 +34,7 @@ void tile_round(Pair *tile, const float *from, size_t stride, int n_rows, int de
 
 /* In the inlined functions, `n_rows` and `n_vectors` are constants, so loops over them vanish. */
 
-ALWAYS_INLINE void add_pair(Sums sums, const Pair *factors, const Pair *weights, int n_rows,
+ALWAYS_INLINE void add_pair(Sums sums, const Bf16Pair *factors, const Bf16Pair *weights, int n_rows,
                             int n_vectors) {
     __m512i row[TILE_VECTORS];
     UNROLLED for (int v = 0; v < n_vectors; v++) row[v] =
@@ -45,13 +45,13 @@ ALWAYS_INLINE void add_pair(Sums sums, const Pair *factors, const Pair *weights,
     }
 }
 
-ALWAYS_INLINE void add_term(Sums sums, const Term *term, int tile, Fetch *fetch, int n_rows,
+ALWAYS_INLINE void add_term(Sums sums, const GemmTerm *term, int tile, Fetch *fetch, int n_rows,
                             int n_vectors) {
     enum { AHEAD = 4 * TILE_ROWS * LANES }; /* Pairs of the tiles, which may be out of cache */
     size_t stride = term->stride, end = term->end / 2;
     for (size_t k = term->first / 2; k < end; k += STEP_DEPTH / 2) {
-        const Pair *start = term->tiles + tile * term->tile_size;
-        const Pair *factors = start + k / LANES * TILE_ROWS * LANES + k % LANES;
+        const Bf16Pair *start = term->tiles + tile * term->tile_size;
+        const Bf16Pair *factors = start + k / LANES * TILE_ROWS * LANES + k % LANES;
         __builtin_prefetch(start + k * TILE_ROWS + AHEAD);
         __builtin_prefetch(start + k * TILE_ROWS + AHEAD + LANES);
         fetch_lines(fetch);
@@ -60,7 +60,7 @@ ALWAYS_INLINE void add_term(Sums sums, const Term *term, int tile, Fetch *fetch,
     }
 }
 
-ALWAYS_INLINE void multiply_tile(const TileProduct *p, int tile, Fetch *fetch, int n_rows,
+ALWAYS_INLINE void multiply_tile(const Bf16Gemm *p, int tile, Fetch *fetch, int n_rows,
                                  int n_vectors) {
     size_t corner = (size_t)tile * TILE_ROWS * p->c_stride;
     Sums sums;
@@ -72,11 +72,11 @@ ALWAYS_INLINE void multiply_tile(const TileProduct *p, int tile, Fetch *fetch, i
             if (p->addend) __builtin_prefetch(p->addend + at);
         }
     }
-    for (const Term *term = &p->main; term; term = term == &p->main ? &p->extra : NULL) {
+    for (const GemmTerm *term = &p->main; term; term = term == &p->main ? &p->extra : NULL) {
         add_term(sums, term, tile, fetch, n_rows, n_vectors);
         fetch->n_lines = 0;
     }
-    const TileProduct out = *p; /* a copy, which the stores cannot alias */
+    const Bf16Gemm out = *p; /* a copy, which the stores cannot alias */
     __mmask16 last = first_lanes(out.n_columns - (n_vectors - 1) * LANES);
     UNROLLED for (int r = 0; r < n_rows; r++) {
         UNROLLED for (int v = 0; v < n_vectors; v++) {
@@ -93,26 +93,26 @@ ALWAYS_INLINE void multiply_tile(const TileProduct *p, int tile, Fetch *fetch, i
 #define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 #define DEFINE_SHAPE(r, v)                                                                         \
-    static void dot_##r##x##v(const TileProduct *p, int tile, Fetch *fetch) {                      \
+    static void dot_##r##x##v(const Bf16Gemm *p, int tile, Fetch *fetch) {                         \
         multiply_tile(p, tile, fetch, r, v);                                                       \
     }
 #define LIST_SHAPE(r, v) [(r)-1][(v)-1] = dot_##r##x##v,
 
 SHAPES(DEFINE_SHAPE)
-static void (*const DOT[TILE_ROWS][TILE_VECTORS])(const TileProduct *, int,
+static void (*const DOT[TILE_ROWS][TILE_VECTORS])(const Bf16Gemm *, int,
                                                   Fetch *) = {SHAPES(LIST_SHAPE)};
 
-void tiles_multiply(const TileProduct *product) {
+void bf16_gemm_run(const Bf16Gemm *gemm) {
     enum { STEP_LINES = STEP_DEPTH / 2 * TILE_VECTORS }; /* of weights */
-    int n_tiles = ceil_div(product->n_rows, TILE_ROWS);
-    int n_vectors = ceil_div(product->n_columns, LANES);
+    int n_tiles = ceil_div(gemm->n_rows, TILE_ROWS);
+    int n_vectors = ceil_div(gemm->n_columns, LANES);
     /* The tiles take turns to fetch, which spreads the traffic over their time. */
-    Fetch fetch = {.rest = product->upcoming};
+    Fetch fetch = {.rest = gemm->prefetch};
     for (int tile = 0; tile < n_tiles; tile++) {
-        if (product->upcoming.start)
+        if (gemm->prefetch.start)
             fetch.n_lines =
                 share_start(STEP_LINES, tile + 1, n_tiles) - share_start(STEP_LINES, tile, n_tiles);
-        int n_rows = min_int(TILE_ROWS, product->n_rows - tile * TILE_ROWS);
-        DOT[n_rows - 1][n_vectors - 1](product, tile, &fetch);
+        int n_rows = min_int(TILE_ROWS, gemm->n_rows - tile * TILE_ROWS);
+        DOT[n_rows - 1][n_vectors - 1](gemm, tile, &fetch);
     }
 }

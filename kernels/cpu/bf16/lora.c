@@ -2,41 +2,41 @@
 
 #include "kernels/cpu/vector/arithmetic.h"
 
-/* The weights of a Term. Padding is zeros. */
+/* The weights of a GemmTerm. Padding is zeros. */
 typedef struct {
-    Pair *pairs; /* [depth / 2, stride] */
+    Bf16Pair *pairs; /* [depth / 2, stride] */
     size_t stride;
 } Weights;
 
 /* The arrays in Lora.packed, by Direction. Going up forward, each part's columns have zeros at the
  * depths of the other parts, so a patch may span several. */
 typedef struct {
-    Weights down[2], up[2];
+    Weights shrink[2], expand[2];
     size_t n_bytes;
 } Packed;
 
-static Weights carve_weights(Carver *carver, int depth, int n_columns) {
+static Weights alloc_weights(Bump *bump, int depth, int n_columns) {
     size_t stride = (size_t)(ceil_div(n_columns, LANES) | 1) * LANES; /* spreads over cache sets */
-    return (Weights){carve(carver, depth / 2 * stride * sizeof(Pair)), stride};
+    return (Weights){bump_alloc(bump, depth / 2 * stride * sizeof(Bf16Pair)), stride};
 }
 
 static Packed lay_out(const Lora *lora, void *memory) {
-    Carver carver = {.memory = memory, .capacity_bytes = SIZE_MAX};
+    Bump bump = {.memory = memory, .capacity_bytes = SIZE_MAX};
     Packed packed;
-    packed.down[FORWARD] = carve_weights(&carver, lora->n_in, lora_hidden_width(lora));
-    packed.up[FORWARD] = carve_weights(&carver, lora_hidden_width(lora), lora->n_out);
-    packed.down[BACKWARD] = carve_weights(&carver, lora->n_out, lora_part_stride(lora));
-    packed.up[BACKWARD] = carve_weights(&carver, lora_hidden_width(lora), lora->n_in);
-    packed.n_bytes = carver.used_bytes;
+    packed.shrink[FORWARD] = alloc_weights(&bump, lora->n_in, lora_hidden_width(lora));
+    packed.expand[FORWARD] = alloc_weights(&bump, lora_hidden_width(lora), lora->n_out);
+    packed.shrink[BACKWARD] = alloc_weights(&bump, lora->n_out, lora_part_stride(lora));
+    packed.expand[BACKWARD] = alloc_weights(&bump, lora_hidden_width(lora), lora->n_in);
+    packed.n_bytes = bump.used_bytes;
     return packed;
 }
 
-size_t adapter_packed_bytes(Device *device, const Lora *lora) {
+size_t bf16_lora_packed_bytes(Device *device, const Lora *lora) {
     (void)device;
     return lay_out(lora, NULL).n_bytes;
 }
 
-static Pair *pair_at(Weights weights, int depth, int column) {
+static Bf16Pair *pair_at(Weights weights, int depth, int column) {
     return weights.pairs + depth / 2 * weights.stride + column;
 }
 
@@ -45,7 +45,7 @@ static Pair *pair_at(Weights weights, int depth, int column) {
 static void pack_both(Weights by_row, Weights by_column, const float *from, int n_rows, int width) {
     for (int row = 0; row < n_rows; row++) {
         for (int column = 0; column < width; column++) {
-            Pair value = bf16_from_float(from[(size_t)row * width + column]);
+            Bf16Pair value = bf16_from_float(from[(size_t)row * width + column]);
             *pair_at(by_row, row, column) |= value << row % 2 * 16;
             *pair_at(by_column, column, row) |= value << column % 2 * 16;
         }
@@ -56,77 +56,79 @@ static Weights corner(Weights weights, int depth, int column) {
     return (Weights){pair_at(weights, depth, column), weights.stride};
 }
 
-void adapter_pack(Device *device, const Lora *lora) {
+void bf16_lora_pack(Device *device, const Lora *lora) {
     (void)device;
     Packed packed = lay_out(lora, lora->packed);
     memset(lora->packed, 0, packed.n_bytes);
     for (int p = 0; p < lora->n_parts; p++) {
         int lora_hidden = p * lora_part_stride(lora), out = lora_part_start(lora, p);
-        pack_both(corner(packed.up[BACKWARD], lora_hidden, 0),
-                  corner(packed.down[FORWARD], 0, lora_hidden),
+        pack_both(corner(packed.expand[BACKWARD], lora_hidden, 0),
+                  corner(packed.shrink[FORWARD], 0, lora_hidden),
                   lora->a + (size_t)p * lora->rank * lora->n_in, lora->rank, lora->n_in);
-        pack_both(corner(packed.down[BACKWARD], out, 0),
-                  corner(packed.up[FORWARD], lora_hidden, out), lora->b + (size_t)out * lora->rank,
-                  lora->part_widths[p], lora->rank);
+        pack_both(corner(packed.shrink[BACKWARD], out, 0),
+                  corner(packed.expand[FORWARD], lora_hidden, out),
+                  lora->b + (size_t)out * lora->rank, lora->part_widths[p], lora->rank);
     }
 }
 
-/* Completes `product`, which may have any number of columns, and runs it. */
-static void add_piece(TileProduct product, Weights weights, Piece piece) {
-    int n_columns = product.n_columns;
-    product.main.stride = weights.stride;
-    for (int column = 0; column < n_columns; column += PANEL, product.c += PANEL) {
-        product.n_columns = min_int(PANEL, n_columns - column);
-        product.addend = piece.first ? product.c : NULL;
-        product.main.weights = pair_at(weights, piece.first, column);
-        tiles_multiply(&product);
+/* Completes `gemm`, which may have any number of columns, and runs it. */
+static void add_k_block(Bf16Gemm gemm, Weights weights, KBlock k_block) {
+    int n_columns = gemm.n_columns;
+    gemm.main.stride = weights.stride;
+    for (int column = 0; column < n_columns; column += PANEL, gemm.c += PANEL) {
+        gemm.n_columns = min_int(PANEL, n_columns - column);
+        gemm.addend = k_block.first ? gemm.c : NULL;
+        gemm.main.weights = pair_at(weights, k_block.first, column);
+        bf16_gemm_run(&gemm);
     }
 }
 
-void adapter_down(float *lora_hidden, const Pair *tile, int n_rows, Piece piece, const Lora *lora,
-                  Direction direction) {
-    Weights weights = lay_out(lora, lora->packed).down[direction];
+void bf16_lora_shrink(float *lora_hidden, const Bf16Pair *tile, int n_rows, KBlock k_block,
+                      const Lora *lora, Direction direction) {
+    Weights weights = lay_out(lora, lora->packed).shrink[direction];
     /* Forward, all parts read the whole input. Backward, each reads its own depths. */
     int n_groups = direction == FORWARD ? 1 : lora->n_parts;
     int width = lora_hidden_width(lora), n_columns = width / n_groups;
     for (int p = 0; p < n_groups; p++) {
-        Term term = {.tiles = tile, .end = piece.depth};
+        GemmTerm term = {.tiles = tile, .end = k_block.depth};
         if (direction == BACKWARD) {
-            term.first = max_int(0, lora_part_start(lora, p) - piece.first);
-            term.end = min_int(piece.depth, lora_part_start(lora, p + 1) - piece.first);
+            term.first = max_int(0, lora_part_start(lora, p) - k_block.first);
+            term.end = min_int(k_block.depth, lora_part_start(lora, p + 1) - k_block.first);
             term.end = max_int(term.first, term.end);
         }
-        add_piece((TileProduct){.n_rows = n_rows,
-                                .n_columns = n_columns,
-                                .c = lora_hidden + (size_t)p * n_columns,
-                                .c_stride = width,
-                                .scale = lora->scale,
-                                .main = term},
-                  weights, piece);
+        add_k_block((Bf16Gemm){.n_rows = n_rows,
+                               .n_columns = n_columns,
+                               .c = lora_hidden + (size_t)p * n_columns,
+                               .c_stride = width,
+                               .scale = lora->scale,
+                               .main = term},
+                    weights, k_block);
     }
 }
 
-Term adapter_up(const Pair *hidden_tiles, Patch patch, const Lora *lora, Direction direction) {
-    Weights weights = lay_out(lora, lora->packed).up[direction];
+GemmTerm bf16_lora_expand(const Bf16Pair *hidden_tiles, MacroTile macro, const Lora *lora,
+                          Direction direction) {
+    Weights weights = lay_out(lora, lora->packed).expand[direction];
     int first_part = 0, end_part = lora->n_parts;
     if (direction == FORWARD) {
-        while (lora_part_start(lora, first_part + 1) <= patch.column) first_part++;
-        while (lora_part_start(lora, end_part - 1) >= patch.column + patch.n_columns) end_part--;
+        while (lora_part_start(lora, first_part + 1) <= macro.column) first_part++;
+        while (lora_part_start(lora, end_part - 1) >= macro.column + macro.n_columns) end_part--;
     }
     size_t size = tile_size(lora_hidden_width(lora));
-    Term term = {.tiles = hidden_tiles + patch.row / TILE_ROWS * size,
-                 .tile_size = size,
-                 .weights = pair_at(weights, 0, patch.column),
-                 .stride = weights.stride,
-                 .first = first_part * lora_part_stride(lora),
-                 .end = end_part * lora_part_stride(lora)};
+    GemmTerm term = {.tiles = hidden_tiles + macro.row / TILE_ROWS * size,
+                     .tile_size = size,
+                     .weights = pair_at(weights, 0, macro.column),
+                     .stride = weights.stride,
+                     .first = first_part * lora_part_stride(lora),
+                     .end = end_part * lora_part_stride(lora)};
     for (int k = term.first; k < term.end; k += 2)
-        for (int column = 0; column < patch.n_columns; column += LANES)
-            __builtin_prefetch(pair_at(weights, k, patch.column + column), 0, 2);
+        for (int column = 0; column < macro.n_columns; column += LANES)
+            __builtin_prefetch(pair_at(weights, k, macro.column + column), 0, 2);
     return term;
 }
 
-/* The gradients are sums over tokens, so here a Pair holds one column of two consecutive tokens. */
+/* The gradients are sums over tokens, so here a Bf16Pair holds one column of two consecutive
+ * tokens. */
 
 /* A thread takes LANES ranks of STRIP_COLUMNS features, and goes down BLOCK_TOKENS at a time. */
 enum { STRIP_COLUMNS = 192, BLOCK_TOKENS = 32 };
@@ -140,8 +142,8 @@ typedef struct {
     int n_tokens;
 } Rows;
 
-Pair *gradients_carve_scratch(Carver *carver, int n, int hidden_width) {
-    return carve(carver, sizeof(Pair) * round_up(n, 2) * hidden_width);
+Bf16Pair *bf16_lora_alloc_scratch(Bump *bump, int n, int hidden_width) {
+    return bump_alloc(bump, sizeof(Bf16Pair) * round_up(n, 2) * hidden_width);
 }
 
 /* Up to LANES columns of `token` and of the next, which is zeros past the end. */
@@ -154,7 +156,7 @@ ALWAYS_INLINE __m512i pair_tokens(Rows rows, int token, int column, __mmask16 la
 }
 
 /* Adds a block of tokens to LANES columns of the strip. */
-static void add_block(Strip strip, const Pair *narrow, Rows wide, int first, int column,
+static void add_block(Strip strip, const Bf16Pair *narrow, Rows wide, int first, int column,
                       int n_columns) {
     Vec sums[LANES];
     __mmask16 lanes = first_lanes(n_columns - column);
@@ -164,7 +166,7 @@ static void add_block(Strip strip, const Pair *narrow, Rows wide, int first, int
         __builtin_prefetch(later, 0, 2);
         __builtin_prefetch(later + wide.stride, 0, 2);
         __m512i pairs = pair_tokens(wide, token, column, lanes);
-        const Pair *factors = narrow + (size_t)token / 2 * LANES;
+        const Bf16Pair *factors = narrow + (size_t)token / 2 * LANES;
         UNROLLED for (int r = 0; r < LANES; r++)
             pairs_accumulate(&sums[r], _mm512_set1_epi32((int)factors[r]), pairs);
     }
@@ -172,7 +174,7 @@ static void add_block(Strip strip, const Pair *narrow, Rows wide, int first, int
 }
 
 /* strip = narrow' wide, where `narrow` is [n_tokens / 2, LANES]. */
-static void sum_strip(Strip strip, const Pair *narrow, Rows wide, int n_columns) {
+static void sum_strip(Strip strip, const Bf16Pair *narrow, Rows wide, int n_columns) {
     memset(strip, 0, sizeof(Strip));
     for (int first = 0; first < wide.n_tokens; first += BLOCK_TOKENS)
         for (int column = 0; column < n_columns; column += LANES)
@@ -180,7 +182,7 @@ static void sum_strip(Strip strip, const Pair *narrow, Rows wide, int n_columns)
 }
 
 /* Gradient [rank, n_columns] += narrow' wide, or its transpose if `transposed`. */
-static void add_part(float *gradient, bool transposed, const Pair *narrow, Rows wide, int rank,
+static void add_part(float *gradient, bool transposed, const Bf16Pair *narrow, Rows wide, int rank,
                      int n_columns) {
     size_t n_pairs = ceil_div(wide.n_tokens, 2);
 #pragma omp for nowait
@@ -202,7 +204,7 @@ static void add_part(float *gradient, bool transposed, const Pair *narrow, Rows 
 }
 
 /* Rounds `lora_hidden` [n, width] into [width / LANES, n / 2, LANES], and waits for the team. */
-static void pair_hidden(Pair *pairs, const float *lora_hidden, int n, int width) {
+static void pair_hidden(Bf16Pair *pairs, const float *lora_hidden, int n, int width) {
     size_t n_pairs = ceil_div(n, 2);
 #pragma omp for
     for (int token = 0; token < n; token += 2)
@@ -212,10 +214,11 @@ static void pair_hidden(Pair *pairs, const float *lora_hidden, int n, int width)
                 pair_tokens((Rows){lora_hidden, width, n}, token, column, first_lanes(LANES)));
 }
 
-void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlora_hidden,
-                   const float *lora_hidden, const Lora *lora, int n, Pair *scratch) {
+void bf16_lora_add_gradients(float *da, float *db, const float *dy, const float *x,
+                             const float *dlora_hidden, const float *lora_hidden, const Lora *lora,
+                             int n, Bf16Pair *scratch) {
     size_t part_size = (size_t)ceil_div(n, 2) * lora_part_stride(lora), rank = lora->rank;
-    Pair *dhidden_pairs = scratch, *hidden_pairs = scratch + lora->n_parts * part_size;
+    Bf16Pair *dhidden_pairs = scratch, *hidden_pairs = scratch + lora->n_parts * part_size;
     pair_hidden(dhidden_pairs, dlora_hidden, n, lora_hidden_width(lora));
     pair_hidden(hidden_pairs, lora_hidden, n, lora_hidden_width(lora));
     for (int p = 0; p < lora->n_parts; p++) {

@@ -9,24 +9,26 @@ typedef enum { FORWARD, BACKWARD } Direction;
 /* Depths [first, first + depth) of a product's input. */
 typedef struct {
     int first, depth;
-} Piece;
+} KBlock;
 
-size_t adapter_packed_bytes(Device *device, const Lora *lora);
-void adapter_pack(Device *device, const Lora *lora);
+size_t bf16_lora_packed_bytes(Device *device, const Lora *lora);
+void bf16_lora_pack(Device *device, const Lora *lora);
 
 /* Adds the share of a piece, which is in `tile`, to `lora_hidden` [n_rows, lora_hidden_width]:
  * scale x A' forward, and scale dy B backward. The first piece overwrites. */
-void adapter_down(float *lora_hidden, const Pair *tile, int n_rows, Piece piece, const Lora *lora,
-                  Direction direction);
+void bf16_lora_shrink(float *lora_hidden, const Bf16Pair *tile, int n_rows, KBlock k_block,
+                      const Lora *lora, Direction direction);
 
 /* What a patch gets from `hidden_tiles`, the whole of `lora_hidden` rounded: low B', or low A
  * backward. */
-Term adapter_up(const Pair *hidden_tiles, Patch patch, const Lora *lora, Direction direction);
+GemmTerm bf16_lora_expand(const Bf16Pair *hidden_tiles, MacroTile macro, const Lora *lora,
+                          Direction direction);
 
-Pair *gradients_carve_scratch(Carver *carver, int n, int hidden_width);
+Bf16Pair *bf16_lora_alloc_scratch(Bump *bump, int n, int hidden_width);
 
 /* da += dlow' x and db += dy' low. Every thread of a team calls it, and it does not wait. */
-void gradients_add(float *da, float *db, const float *dy, const float *x, const float *dlora_hidden,
-                   const float *lora_hidden, const Lora *lora, int n, Pair *scratch);
+void bf16_lora_add_gradients(float *da, float *db, const float *dy, const float *x,
+                             const float *dlora_hidden, const float *lora_hidden, const Lora *lora,
+                             int n, Bf16Pair *scratch);
 
 #endif

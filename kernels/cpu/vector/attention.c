@@ -9,46 +9,46 @@ enum { MAX_HEAD_DIM = 256, MAX_SEGMENTS = 32 };
 /* The blocks of one call, and where their keys are listed: in `pages`, along `parents`, or, with
  * neither, in consecutive rows. */
 typedef struct {
-    Block *blocks;
+    QueryBlock *blocks;
     int n_blocks, max_keys;
     size_t n_pairs; /* of a token and a key */
     const int32_t *pages;
     int32_t *parents; /* -1 for a root */
     int32_t *depths;  /* how many ancestors each token has */
-} Plan;
+} BlockPlan;
 
-static Plan carve_plan(Carver *carver, int n_tokens, bool tree) {
-    Plan plan = {0};
-    plan.blocks = carve(carver, n_tokens * sizeof *plan.blocks);
+static BlockPlan alloc_plan(Bump *bump, int n_tokens, bool tree) {
+    BlockPlan plan = {0};
+    plan.blocks = bump_alloc(bump, n_tokens * sizeof *plan.blocks);
     if (tree) {
-        plan.parents = carve(carver, n_tokens * sizeof *plan.parents);
-        plan.depths = carve(carver, n_tokens * sizeof *plan.depths);
+        plan.parents = bump_alloc(bump, n_tokens * sizeof *plan.parents);
+        plan.depths = bump_alloc(bump, n_tokens * sizeof *plan.depths);
     }
     return plan;
 }
 
 /* The context of thread number `thread`: the workspace has one for each, after the plan. */
-static Context carve_context(Carver *carver, int thread, Heads heads, int max_keys, bool backward) {
-    Carver one = {0};
-    context_carve(&one, heads, max_keys, backward);
-    carve(carver, thread * one.used_bytes);
-    return context_carve(carver, heads, max_keys, backward);
+static BlockState alloc_state(Bump *bump, int thread, Heads heads, int max_keys, bool backward) {
+    Bump one = {0};
+    block_state_alloc(&one, heads, max_keys, backward);
+    bump_alloc(bump, thread * one.used_bytes);
+    return block_state_alloc(bump, heads, max_keys, backward);
 }
 
 size_t ISA(attention_workspace_bytes)(Device *device, const Workload *workload) {
     if (workload->heads.n_kv == 0) return 0;
-    Carver counter = {0};
-    carve_plan(&counter, workload->max_tokens, true);
-    carve_context(&counter, cpu_of(device)->n_threads - 1, workload->heads, workload->max_context,
-                  true);
+    Bump counter = {0};
+    alloc_plan(&counter, workload->max_tokens, true);
+    alloc_state(&counter, cpu_of(device)->n_threads - 1, workload->heads, workload->max_context,
+                true);
     return counter.used_bytes;
 }
 
 /* Adds `run`, which may have any number of tokens, as blocks. */
-static void plan_add(Plan *plan, const Attention *attention, Block run) {
-    int step = context_block_tokens(attention->heads);
+static void plan_add(BlockPlan *plan, const Attention *attention, QueryBlock run) {
+    int step = block_max_tokens(attention->heads);
     for (int done = 0; done < run.n_tokens; done += step) {
-        Block block = run;
+        QueryBlock block = run;
         block.first += done;
         block.n_tokens = min_int(step, run.n_tokens - done);
         if (attention->causal) block.n_keys -= run.n_tokens - done - block.n_tokens;
@@ -59,22 +59,24 @@ static void plan_add(Plan *plan, const Attention *attention, Block run) {
 }
 
 /* Each run of a tree is a chain, in which every token is the child of the one before. */
-static Plan plan_tree(Carver *workspace, const Attention *attention, const int32_t *ends, int n) {
-    Plan plan = carve_plan(workspace, n, true);
+static BlockPlan plan_tree(Bump *workspace, const Attention *attention, const int32_t *ends,
+                           int n) {
+    BlockPlan plan = alloc_plan(workspace, n, true);
     for (int i = 0, first = 0; i < n; i++) {
         int parent = i - 1;
         while (parent >= 0 && ends[parent] <= i) parent = plan.parents[parent];
         plan.parents[i] = parent;
         plan.depths[i] = parent < 0 ? 0 : plan.depths[parent] + 1;
         if (i + 1 < n && ends[i] > i + 1) continue;
-        plan_add(&plan, attention,
-                 (Block){.first = first, .n_tokens = i + 1 - first, .n_keys = plan.depths[i] + 1});
+        plan_add(
+            &plan, attention,
+            (QueryBlock){.first = first, .n_tokens = i + 1 - first, .n_keys = plan.depths[i] + 1});
         first = i + 1;
     }
     return plan;
 }
 
-static const int32_t *list_keys(int32_t *room, const Plan *plan, Block block) {
+static const int32_t *list_keys(int32_t *room, const BlockPlan *plan, QueryBlock block) {
     if (plan->pages) return plan->pages + block.first_key;
     if (plan->parents) {
         int token = block.first + block.n_tokens - 1;
@@ -85,36 +87,35 @@ static const int32_t *list_keys(int32_t *room, const Plan *plan, Block block) {
     return room;
 }
 
-static void load_block(Context *context, const Attention *attention, const Plan *plan, int kv_head,
-                       Block block) {
-    context_load(context, attention, kv_head, list_keys(context->listed, plan, block),
-                 block.n_keys);
+static void load_block(BlockState *state, const Attention *attention, const BlockPlan *plan,
+                       int kv_head, QueryBlock block) {
+    block_load(state, attention, kv_head, list_keys(state->listed, plan, block), block.n_keys);
 }
 
-static int attention_team(Device *device, const Plan *plan, Heads heads) {
+static int attention_team(Device *device, const BlockPlan *plan, Heads heads) {
     return cpu_team(device, plan->n_pairs * heads_query_width(heads) / 4);
 }
 
 /* A task is a bundle of blocks for one KV head. Its blocks often share keys, and the next task
  * reads the other part of the same pages. */
-static void run_forward(Device *device, Carver workspace, const Attention *attention,
-                        const Plan *plan) {
-    enum { MAX_BUNDLE_BLOCKS = 4, TASKS_PER_THREAD = 8 };
+static void run_forward(Device *device, Bump workspace, const Attention *attention,
+                        const BlockPlan *plan) {
+    enum { MAX_TASK_BLOCKS = 4, TASKS_PER_THREAD = 8 };
     Heads heads = attention->heads;
     int team = attention_team(device, plan, heads);
-    int bundle =
-        min_int(ceil_div(plan->n_blocks * heads.n_kv, TASKS_PER_THREAD * team), MAX_BUNDLE_BLOCKS);
-    int n_tasks = ceil_div(plan->n_blocks, bundle) * heads.n_kv;
+    int task_blocks =
+        min_int(ceil_div(plan->n_blocks * heads.n_kv, TASKS_PER_THREAD * team), MAX_TASK_BLOCKS);
+    int n_tasks = ceil_div(plan->n_blocks, task_blocks) * heads.n_kv;
 #pragma omp parallel num_threads(team) firstprivate(workspace)
     {
-        Context context =
-            carve_context(&workspace, omp_get_thread_num(), heads, plan->max_keys, false);
+        BlockState state =
+            alloc_state(&workspace, omp_get_thread_num(), heads, plan->max_keys, false);
 #pragma omp for schedule(dynamic) nowait
         for (int task = 0; task < n_tasks; task++) {
-            int first = task / heads.n_kv * bundle;
-            for (int b = first; b < min_int(first + bundle, plan->n_blocks); b++) {
-                load_block(&context, attention, plan, task % heads.n_kv, plan->blocks[b]);
-                context_forward(&context, attention, plan->blocks[b]);
+            int first = task / heads.n_kv * task_blocks;
+            for (int b = first; b < min_int(first + task_blocks, plan->n_blocks); b++) {
+                load_block(&state, attention, plan, task % heads.n_kv, plan->blocks[b]);
+                block_forward(&state, attention, plan->blocks[b]);
             }
         }
     }
@@ -134,14 +135,14 @@ static void tree_attention_forward(Device *device, Act *out, float *lse, const A
                                    const int32_t *ends, Heads heads, int n) {
     Attention attention = self_attention(out, qkv, heads, true);
     attention.lse = lse;
-    Carver workspace = cpu_workspace(device);
-    Plan plan = plan_tree(&workspace, &attention, ends, n);
+    Bump workspace = cpu_workspace(device);
+    BlockPlan plan = plan_tree(&workspace, &attention, ends, n);
     run_forward(device, workspace, &attention, &plan);
 }
 
 /* Cuts the blocks into segments of about equal work, and returns how many. The cuts depend only on
  * the tree, and so does the order in which gradients add up. */
-static int cut_segments(int starts[MAX_SEGMENTS + 1], const Plan *plan, int n_tokens) {
+static int cut_segments(int starts[MAX_SEGMENTS + 1], const BlockPlan *plan, int n_tokens) {
     enum { SEGMENT_TOKENS = 256 };
     int n_wanted = min_int(round_up(ceil_div(n_tokens, SEGMENT_TOKENS), 2), MAX_SEGMENTS);
     int n_segments = 0;
@@ -156,20 +157,20 @@ static int cut_segments(int starts[MAX_SEGMENTS + 1], const Plan *plan, int n_to
 
 /* The only keys of other segments that a segment sees are its first token's ancestors. It adds to
  * their gradients last, in an ordered section, by when their own segments have finished. */
-static void segment_backward(Context *context, const Attention *attention, const Plan *plan,
+static void segment_backward(BlockState *state, const Attention *attention, const BlockPlan *plan,
                              int kv_head, int first_block, int end_block) {
-    Block opening = plan->blocks[first_block];
+    QueryBlock opening = plan->blocks[first_block];
     int n_ancestors = plan->depths[opening.first], n_inherited = n_ancestors;
-    memset(context->inherited, 0, sizeof(float) * 2 * n_ancestors * attention->heads.dim);
+    memset(state->inherited, 0, sizeof(float) * 2 * n_ancestors * attention->heads.dim);
     for (int b = first_block; b < end_block; b++) {
-        Block block = plan->blocks[b];
+        QueryBlock block = plan->blocks[b];
         n_inherited = min_int(n_inherited, plan->depths[block.first]);
-        load_block(context, attention, plan, kv_head, block);
-        context_backward(context, attention, block, n_inherited);
+        load_block(state, attention, plan, kv_head, block);
+        block_backward(state, attention, block, n_inherited);
     }
-    const int32_t *ancestors = list_keys(context->listed, plan, opening);
+    const int32_t *ancestors = list_keys(state->listed, plan, opening);
 #pragma omp ordered
-    context_add_inherited(context, attention, ancestors, n_ancestors);
+    block_add_inherited(state, attention, ancestors, n_ancestors);
 }
 
 static void tree_attention_backward(Device *device, Act *dqkv, const Act *dout, const Act *out,
@@ -179,18 +180,18 @@ static void tree_attention_backward(Device *device, Act *dqkv, const Act *dout, 
     attention.lse = (float *)lse;
     attention.dout = (const float *)dout;
     attention.dqkv = (float *)dqkv;
-    Carver workspace = cpu_workspace(device);
-    Plan plan = plan_tree(&workspace, &attention, ends, n);
+    Bump workspace = cpu_workspace(device);
+    BlockPlan plan = plan_tree(&workspace, &attention, ends, n);
     int starts[MAX_SEGMENTS + 1];
     int n_tasks = cut_segments(starts, &plan, n) * heads.n_kv;
 #pragma omp parallel num_threads(attention_team(device, &plan, heads)) firstprivate(workspace)
     {
-        Context context =
-            carve_context(&workspace, omp_get_thread_num(), heads, plan.max_keys, true);
+        BlockState state =
+            alloc_state(&workspace, omp_get_thread_num(), heads, plan.max_keys, true);
 #pragma omp for ordered schedule(dynamic) nowait
         for (int task = 0; task < n_tasks; task++) {
             int segment = task / heads.n_kv;
-            segment_backward(&context, &attention, &plan, task % heads.n_kv, starts[segment],
+            segment_backward(&state, &attention, &plan, task % heads.n_kv, starts[segment],
                              starts[segment + 1]);
         }
     }
@@ -207,27 +208,27 @@ static void kv_store(Device *device, Act *kv, const Act *qkv, const int32_t *pag
 }
 
 /* A task is all of a sequence's heads, unless that would leave threads idle. */
-static void run_decoding(Device *device, const Attention *attention, const PagedBatch *batch) {
+static void run_decode(Device *device, const Attention *attention, const PagedBatch *batch) {
     Heads heads = attention->heads;
     int team =
         cpu_team(device, (size_t)batch->page_starts[batch->n_decode] * heads_kv_width(heads));
     int n_parts = ceil_div(2 * team, batch->n_decode);
-    int n_heads = min_int(ceil_div(heads.n_kv, n_parts), context_block_tokens(heads));
-    Carver workspace = cpu_workspace(device);
+    int n_heads = min_int(ceil_div(heads.n_kv, n_parts), block_max_tokens(heads));
+    Bump workspace = cpu_workspace(device);
 #pragma omp parallel num_threads(team) firstprivate(workspace)
     {
-        Context context =
-            carve_context(&workspace, omp_get_thread_num(), heads, batch->max_keys, false);
+        BlockState state =
+            alloc_state(&workspace, omp_get_thread_num(), heads, batch->max_keys, false);
 #pragma omp for collapse(2) schedule(dynamic) nowait
         for (int s = 0; s < batch->n_decode; s++)
             for (int h = 0; h < heads.n_kv; h += n_heads)
                 decode_forward(
-                    &context, attention,
-                    (Decoding){.token = s,
-                               .n_keys = batch->page_starts[s + 1] - batch->page_starts[s],
-                               .keys = batch->pages + batch->page_starts[s],
-                               .first_head = h,
-                               .n_heads = min_int(n_heads, heads.n_kv - h)});
+                    &state, attention,
+                    (DecodeJob){.token = s,
+                                .n_keys = batch->page_starts[s + 1] - batch->page_starts[s],
+                                .keys = batch->pages + batch->page_starts[s],
+                                .first_head = h,
+                                .n_heads = min_int(n_heads, heads.n_kv - h)});
     }
 }
 
@@ -236,17 +237,17 @@ static void paged_attention(Device *device, Act *out, const Act *qkv, const Act 
     Attention attention = self_attention(out, qkv, heads, true);
     attention.kv = (const float *)kv;
     attention.kv_stride = heads_kv_width(heads);
-    if (batch->n_decode) run_decoding(device, &attention, batch);
+    if (batch->n_decode) run_decode(device, &attention, batch);
     if (batch->n_decode == batch->n_sequences) return;
-    Carver workspace = cpu_workspace(device);
-    Plan plan = carve_plan(&workspace, batch->query_starts[batch->n_sequences], false);
+    Bump workspace = cpu_workspace(device);
+    BlockPlan plan = alloc_plan(&workspace, batch->query_starts[batch->n_sequences], false);
     plan.pages = batch->pages;
     for (int s = batch->n_decode; s < batch->n_sequences; s++)
         plan_add(&plan, &attention,
-                 (Block){.first = batch->query_starts[s],
-                         .n_tokens = batch->query_starts[s + 1] - batch->query_starts[s],
-                         .n_keys = batch->page_starts[s + 1] - batch->page_starts[s],
-                         .first_key = batch->page_starts[s]});
+                 (QueryBlock){.first = batch->query_starts[s],
+                              .n_tokens = batch->query_starts[s + 1] - batch->query_starts[s],
+                              .n_keys = batch->page_starts[s + 1] - batch->page_starts[s],
+                              .first_key = batch->page_starts[s]});
     run_forward(device, workspace, &attention, &plan);
 }
 
@@ -255,12 +256,13 @@ static void span_attention(Device *device, Act *out, const Act *qkv, const Spans
     Attention attention = self_attention(out, qkv, heads, false);
     int n_tokens = 0;
     for (int s = 0; s < spans->n_spans; s++) n_tokens += spans->ends[s] - spans->firsts[s];
-    Carver workspace = cpu_workspace(device);
-    Plan plan = carve_plan(&workspace, n_tokens, false);
+    Bump workspace = cpu_workspace(device);
+    BlockPlan plan = alloc_plan(&workspace, n_tokens, false);
     for (int s = 0; s < spans->n_spans; s++) {
         int first = spans->firsts[s], length = spans->ends[s] - first;
-        plan_add(&plan, &attention,
-                 (Block){.first = first, .n_tokens = length, .n_keys = length, .first_key = first});
+        plan_add(
+            &plan, &attention,
+            (QueryBlock){.first = first, .n_tokens = length, .n_keys = length, .first_key = first});
     }
     run_forward(device, workspace, &attention, &plan);
 }

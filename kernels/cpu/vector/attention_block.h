@@ -18,12 +18,12 @@ typedef struct {
     float *dqkv;
 } Attention;
 
-/* Consecutive tokens, at most context_block_tokens of them. If attention is causal they are the
+/* Consecutive tokens, at most block_max_tokens of them. If attention is causal they are the
  * last of their `n_keys` keys. */
 typedef struct {
     int first, n_tokens, n_keys;
     int first_key; /* where the list of keys starts, for pages and spans */
-} Block;
+} QueryBlock;
 
 /* Copies of keys or values, in the forms that products need; NULL for a form that none does. */
 typedef struct {
@@ -41,48 +41,49 @@ typedef struct {
     float *weights;           /* [rows, keys] */
     float *sums;              /* [rows], of the weights */
     float *douts, *dscores;   /* shaped as `queries` and `weights` */
-    float *inherited;         /* [keys, 2 dim]; see context_backward */
-} Context;
+    float *inherited;         /* [keys, 2 dim]; see block_backward */
+} BlockState;
 
-static inline int context_block_tokens(Heads heads) {
+static inline int block_max_tokens(Heads heads) {
     enum { BLOCK_ROWS = 48 };
     return max_int(1, BLOCK_ROWS / (heads.n_query / heads.n_kv));
 }
 
-#define context_carve ISA(context_carve)
-#define context_load ISA(context_load)
-#define context_forward ISA(context_forward)
-#define context_backward ISA(context_backward)
-#define context_add_inherited ISA(context_add_inherited)
+#define block_state_alloc ISA(block_state_alloc)
+#define block_load ISA(block_load)
+#define block_forward ISA(block_forward)
+#define block_backward ISA(block_backward)
+#define block_add_inherited ISA(block_add_inherited)
 
-Context context_carve(Carver *carver, Heads heads, int max_keys, bool backward);
+BlockState block_state_alloc(Bump *bump, Heads heads, int max_keys, bool backward);
 
 /* Gathers rows `keys` of `kv`. Leading keys that the last list had too cost nothing. */
-void context_load(Context *context, const Attention *attention, int kv_head, const int32_t *keys,
-                  int n_keys);
+void block_load(BlockState *state, const Attention *attention, int kv_head, const int32_t *keys,
+                int n_keys);
 
 /* Writes the block's `out` and `lse` from the keys that are loaded. */
-void context_forward(Context *context, const Attention *attention, Block block);
+void block_forward(BlockState *state, const Attention *attention, QueryBlock block);
 
 /* Writes the gradients of the block's queries, keys and values, and adds to those of earlier keys.
  * The first `n_inherited` keys belong to other threads, so theirs add up in `inherited`. */
-void context_backward(Context *context, const Attention *attention, Block block, int n_inherited);
+void block_backward(BlockState *state, const Attention *attention, QueryBlock block,
+                    int n_inherited);
 
 /* Adds `inherited` to the gradients of `keys`. */
-void context_add_inherited(const Context *context, const Attention *attention, const int32_t *keys,
-                           int n_keys);
+void block_add_inherited(const BlockState *state, const Attention *attention, const int32_t *keys,
+                         int n_keys);
 
 /* One token's attention to keys and values where they lie. With so few queries, reading
- * is the cost, so it goes page by page, across several KV heads. The bits are context_forward's. */
+ * is the cost, so it goes page by page, across several KV heads. The bits are block_forward's. */
 typedef struct {
     int token, n_keys;
     const int32_t *keys;     /* rows of `kv` */
-    int first_head, n_heads; /* KV heads; at most context_block_tokens of them */
-} Decoding;
+    int first_head, n_heads; /* KV heads; at most block_max_tokens of them */
+} DecodeJob;
 
 #define decode_forward ISA(decode_forward)
 
 /* Writes the token's `out` for those heads. The context lends its arrays, and must hold no keys. */
-void decode_forward(const Context *context, const Attention *attention, Decoding job);
+void decode_forward(const BlockState *state, const Attention *attention, DecodeJob job);
 
 #endif

@@ -31,7 +31,7 @@ ALWAYS_INLINE void accumulate(Vec *sum, Vec a, Vec b) {
 
 /* In the inlined functions, `n_rows` and `n_vectors` are constants, so loops over them vanish. */
 
-ALWAYS_INLINE Factors first_factors(const Product *p, Tile tile, size_t row_step, int n_rows) {
+ALWAYS_INLINE Factors first_factors(const Gemm *p, Tile tile, size_t row_step, int n_rows) {
     const float *upper = p->a + tile.row * row_step;
     return (Factors){upper, upper + n_rows / 2 * row_step, row_step};
 }
@@ -56,7 +56,7 @@ ALWAYS_INLINE void fetch_ahead(Tile *tile, int n_vectors) {
     tile->fetch += tile->fetch_step;
 }
 
-ALWAYS_INLINE void sum_floats(Sums sums, const Product *p, Tile tile, int n_rows, int n_vectors) {
+ALWAYS_INLINE void sum_floats(Sums sums, const Gemm *p, Tile tile, int n_rows, int n_vectors) {
     Factors a = first_factors(p, tile, p->a_transposed ? 1 : p->a_stride, n_rows);
     size_t depth_step = p->a_transposed ? p->a_stride : 1, b_stride = p->b_stride;
     const float *b = p->b + tile.column;
@@ -72,7 +72,7 @@ ALWAYS_INLINE void sum_floats(Sums sums, const Product *p, Tile tile, int n_rows
     }
 }
 
-ALWAYS_INLINE void sum_pairs(Sums sums, const Product *p, Tile tile, int n_rows, int n_vectors) {
+ALWAYS_INLINE void sum_pairs(Sums sums, const Gemm *p, Tile tile, int n_rows, int n_vectors) {
     Factors a = first_factors(p, tile, p->a_stride, n_rows);
     const float *b = p->b + tile.column;
     size_t b_stride = p->b_stride;
@@ -89,9 +89,9 @@ ALWAYS_INLINE void sum_pairs(Sums sums, const Product *p, Tile tile, int n_rows,
 }
 
 /* The last vector of each row has `last_width` columns. */
-ALWAYS_INLINE void store_sums(Sums sums, const Product *p, Tile tile, int last_width, int n_rows,
+ALWAYS_INLINE void store_sums(Sums sums, const Gemm *p, Tile tile, int last_width, int n_rows,
                               int n_vectors) {
-    const Product out = *p; /* a copy, which the stores cannot alias */
+    const Gemm out = *p; /* a copy, which the stores cannot alias */
     size_t corner = tile.row * out.c_stride + tile.column;
     UNROLLED for (int r = 0; r < n_rows; r++) {
         UNROLLED for (int v = 0; v < n_vectors; v++) {
@@ -105,7 +105,7 @@ ALWAYS_INLINE void store_sums(Sums sums, const Product *p, Tile tile, int last_w
     }
 }
 
-ALWAYS_INLINE void multiply_tile(const Product *p, Tile tile, int n_rows, int n_vectors) {
+ALWAYS_INLINE void multiply_tile(const Gemm *p, Tile tile, int n_rows, int n_vectors) {
     if (n_rows > TILE_ROWS || n_vectors > TILE_VECTORS) return;
     Sums sums;
     const float *c = p->c + tile.row * p->c_stride + tile.column;
@@ -128,13 +128,13 @@ ALWAYS_INLINE void multiply_tile(const Product *p, Tile tile, int n_rows, int n_
 #define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 #define DEFINE_SHAPE(r, v)                                                                         \
-    static void multiply_##r##x##v(const Product *p, const Tile *tile) {                           \
+    static void multiply_##r##x##v(const Gemm *p, const Tile *tile) {                              \
         multiply_tile(p, *tile, r, v);                                                             \
     }
 #define LIST_SHAPE(r, v) [(r)-1][(v)-1] = multiply_##r##x##v,
 
 SHAPES(DEFINE_SHAPE)
-static void (*const MULTIPLY[8][3])(const Product *, const Tile *) = {SHAPES(LIST_SHAPE)};
+static void (*const MULTIPLY[8][3])(const Gemm *, const Tile *) = {SHAPES(LIST_SHAPE)};
 
 /* The next tile's size, out of `n_left`. The last two share evenly, as thin tiles are slow. */
 static int next_size(int n_left, int largest) {
@@ -142,20 +142,20 @@ static int next_size(int n_left, int largest) {
     return n_left < 2 * largest ? (n_left + 1) / 2 : largest;
 }
 
-void product_run(const Product *product) {
+void gemm_run(const Gemm *gemm) {
     /* The tiles down a column take turns to fetch, which spreads the traffic over their time. */
-    size_t n_b_rows = product->b_paired ? product->depth / 2 : product->depth;
+    size_t n_b_rows = gemm->b_paired ? gemm->depth / 2 : gemm->depth;
     size_t fetch_step = 0;
-    if (product->upcoming)
-        fetch_step = ceil_div(PANEL * sizeof(float), ceil_div(product->n_rows, TILE_ROWS));
+    if (gemm->prefetch)
+        fetch_step = ceil_div(PANEL * sizeof(float), ceil_div(gemm->n_rows, TILE_ROWS));
 
-    for (int column = 0; column < product->n_columns;) {
-        int n_vectors = next_size(ceil_div(product->n_columns - column, LANES), TILE_VECTORS);
-        const void *fetch = product->upcoming ? product->upcoming : product->b;
+    for (int column = 0; column < gemm->n_columns;) {
+        int n_vectors = next_size(ceil_div(gemm->n_columns - column, LANES), TILE_VECTORS);
+        const void *fetch = gemm->prefetch ? gemm->prefetch : gemm->b;
         Tile tile = {.column = column, .fetch = fetch, .fetch_step = fetch_step};
-        while (tile.row < product->n_rows) {
-            int n_rows = next_size(product->n_rows - tile.row, TILE_ROWS);
-            MULTIPLY[n_rows - 1][n_vectors - 1](product, &tile);
+        while (tile.row < gemm->n_rows) {
+            int n_rows = next_size(gemm->n_rows - tile.row, TILE_ROWS);
+            MULTIPLY[n_rows - 1][n_vectors - 1](gemm, &tile);
             tile.row += n_rows;
             tile.fetch += n_b_rows * fetch_step;
         }

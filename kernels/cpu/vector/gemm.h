@@ -33,10 +33,10 @@ typedef struct {
     bool b_paired;
 
     /* Memory that the caller needs next, as large as `b`, to fetch meanwhile; or NULL. */
-    const void *upcoming;
-} Product;
+    const void *prefetch;
+} Gemm;
 
-#define product_run ISA(product_run)
-void product_run(const Product *product);
+#define gemm_run ISA(gemm_run)
+void gemm_run(const Gemm *gemm);
 
 #endif

@@ -6,8 +6,8 @@
 #include "kernels/cpu/vector/operations.h"
 
 /* Room for each thread to unpack one row. */
-static float *carve_rows(Carver *carver, Device *device, int width) {
-    return carve_floats(carver, cpu_of(device)->n_threads, width);
+static float *alloc_rows(Bump *bump, Device *device, int width) {
+    return bump_floats(bump, cpu_of(device)->n_threads, width);
 }
 
 static const float *unpack_row(float *scratch, const Matrix *matrix, int row) {
@@ -17,9 +17,9 @@ static const float *unpack_row(float *scratch, const Matrix *matrix, int row) {
 }
 
 size_t ISA(head_workspace_bytes)(Device *device, const Workload *workload) {
-    Carver dense = {0}, sparse = {0};
-    matrix_carve_scratch(&dense, device);
-    carve_rows(&sparse, device, workload->max_width);
+    Bump dense = {0}, sparse = {0};
+    matrix_alloc_scratch(&dense, device);
+    alloc_rows(&sparse, device, workload->max_width);
     return max_size(dense.used_bytes, sparse.used_bytes);
 }
 
@@ -27,8 +27,8 @@ static void embedding_forward(Device *device, Act *y, const Matrix *table, const
                               int n, bool accumulate) {
     Matrix stored = matrix_as_stored(device, table);
     size_t width = table->n_in;
-    Carver workspace = cpu_workspace(device);
-    float *scratch = carve_rows(&workspace, device, table->n_in);
+    Bump workspace = cpu_workspace(device);
+    float *scratch = alloc_rows(&workspace, device, table->n_in);
 #pragma omp parallel for num_threads(cpu_team(device, 4 * width * n))
     for (int i = 0; i < n; i++) {
         float *row = (float *)y + i * width;
@@ -42,23 +42,22 @@ static void embedding_forward(Device *device, Act *y, const Matrix *table, const
 static void dense_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
                           const AllowedTokens *allowed_tokens) {
     Linear linear = {.weight = *head};
-    Patches patches =
-        patches_plan(allowed_tokens->n_rows, allowed_tokens->n_vocab, FORWARD_BAND_ROWS);
+    Tiling tiling = tiling_plan(allowed_tokens->n_rows, allowed_tokens->n_vocab, FORWARD_BAND_ROWS);
 #pragma omp parallel for num_threads(matrix_team(device, head, allowed_tokens->n_rows))
-    for (int i = 0; i < patches.n_patches; i++)
+    for (int i = 0; i < tiling.n_macro_tiles; i++)
         matrix_forward(logits, logits_stride(allowed_tokens), hidden, NULL, &linear,
-                       patches_at(&patches, i));
+                       tiling_at(&tiling, i));
 }
 
 static void dense_backward(Device *device, float *dhidden, const float *dlogits, const Matrix *head,
                            const AllowedTokens *allowed_tokens) {
-    Carver workspace = cpu_workspace(device);
-    float *scratch = matrix_carve_scratch(&workspace, device);
-    Patches patches = patches_plan(allowed_tokens->n_rows, head->n_in, BACKWARD_BAND_ROWS);
+    Bump workspace = cpu_workspace(device);
+    float *scratch = matrix_alloc_scratch(&workspace, device);
+    Tiling tiling = tiling_plan(allowed_tokens->n_rows, head->n_in, BACKWARD_BAND_ROWS);
 #pragma omp parallel for num_threads(matrix_team(device, head, allowed_tokens->n_rows))
-    for (int i = 0; i < patches.n_patches; i++)
+    for (int i = 0; i < tiling.n_macro_tiles; i++)
         matrix_backward(dhidden, dlogits, logits_stride(allowed_tokens), head,
-                        allowed_tokens->n_vocab, patches_at(&patches, i), scratch);
+                        allowed_tokens->n_vocab, tiling_at(&tiling, i), scratch);
 }
 
 static int sparse_team(Device *device, const Matrix *head, const AllowedTokens *allowed_tokens) {
@@ -67,8 +66,8 @@ static int sparse_team(Device *device, const Matrix *head, const AllowedTokens *
 
 static void sparse_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
                            const AllowedTokens *allowed_tokens) {
-    Carver workspace = cpu_workspace(device);
-    float *scratch = carve_rows(&workspace, device, head->n_in);
+    Bump workspace = cpu_workspace(device);
+    float *scratch = alloc_rows(&workspace, device, head->n_in);
 #pragma omp parallel for num_threads(sparse_team(device, head, allowed_tokens))
     for (int r = 0; r < allowed_tokens->n_rows; r++)
         for (int i = allowed_tokens->starts[r]; i < allowed_tokens->starts[r + 1]; i++)
@@ -78,8 +77,8 @@ static void sparse_forward(Device *device, float *logits, const float *hidden, c
 
 static void sparse_backward(Device *device, float *dhidden, const float *dlogits,
                             const Matrix *head, const AllowedTokens *allowed_tokens) {
-    Carver workspace = cpu_workspace(device);
-    float *scratch = carve_rows(&workspace, device, head->n_in);
+    Bump workspace = cpu_workspace(device);
+    float *scratch = alloc_rows(&workspace, device, head->n_in);
 #pragma omp parallel for num_threads(sparse_team(device, head, allowed_tokens))
     for (int r = 0; r < allowed_tokens->n_rows; r++) {
         float *row = dhidden + (size_t)r * head->n_in;

@@ -65,33 +65,33 @@ void matrix_read_row(float *values, const Matrix *matrix, int row) {
 }
 
 void matrix_forward(float *y, size_t y_stride, const float *x, const float *residual,
-                    const Linear *linear, Patch patch) {
+                    const Linear *linear, MacroTile macro) {
     const Matrix *matrix = &linear->weight;
-    size_t corner = patch.row * y_stride + patch.column;
-    Product product = {.n_rows = patch.n_rows,
-                       .n_columns = patch.n_columns,
-                       .c = y + corner,
-                       .c_stride = y_stride,
-                       .addend = residual ? residual + corner : NULL,
-                       .bias = linear->bias ? linear->bias + patch.column : NULL,
-                       .scale = 1.0f,
-                       .a_stride = matrix->n_in,
-                       .b_stride = PANEL,
-                       .b_paired = matrix_is_paired(matrix)};
+    size_t corner = macro.row * y_stride + macro.column;
+    Gemm gemm = {.n_rows = macro.n_rows,
+                 .n_columns = macro.n_columns,
+                 .c = y + corner,
+                 .c_stride = y_stride,
+                 .addend = residual ? residual + corner : NULL,
+                 .bias = linear->bias ? linear->bias + macro.column : NULL,
+                 .scale = 1.0f,
+                 .a_stride = matrix->n_in,
+                 .b_stride = PANEL,
+                 .b_paired = matrix_is_paired(matrix)};
     int piece = round_up(ceil_div(matrix->n_in, ceil_div(matrix->n_in, MAX_DEPTH)), 8);
     for (int k = 0; k < matrix->n_in; k += piece) {
-        product.depth = min_int(piece, matrix->n_in - k);
-        product.a = x + (size_t)patch.row * matrix->n_in + k;
-        product.b = matrix_word_at(matrix, patch.column, k);
-        product.upcoming = matrix_word_at(matrix, patch.column, k + product.depth);
-        product_run(&product);
-        product.addend = product.c;
-        product.bias = NULL;
+        gemm.depth = min_int(piece, matrix->n_in - k);
+        gemm.a = x + (size_t)macro.row * matrix->n_in + k;
+        gemm.b = matrix_word_at(matrix, macro.column, k);
+        gemm.prefetch = matrix_word_at(matrix, macro.column, k + gemm.depth);
+        gemm_run(&gemm);
+        gemm.addend = gemm.c;
+        gemm.bias = NULL;
     }
 }
 
-float *matrix_carve_scratch(Carver *carver, Device *device) {
-    return carve_floats(carver, cpu_of(device)->n_threads, (size_t)MAX_DEPTH * PANEL);
+float *matrix_alloc_scratch(Bump *bump, Device *device) {
+    return bump_floats(bump, cpu_of(device)->n_threads, (size_t)MAX_DEPTH * PANEL);
 }
 
 /* Writes LANES rows of `matrix` by up to LANES columns into `to`, whose stride is PANEL. */
@@ -112,25 +112,25 @@ static void unpack_square(float *to, const Matrix *matrix, int row, int column) 
 }
 
 void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix *matrix, int n_out,
-                     Patch patch, float *scratch) {
+                     MacroTile macro, float *scratch) {
     float *unpacked = scratch + (size_t)omp_get_thread_num() * MAX_DEPTH * PANEL;
-    Product product = {.n_rows = patch.n_rows,
-                       .n_columns = patch.n_columns,
-                       .c = dx + (size_t)patch.row * matrix->n_in + patch.column,
-                       .c_stride = matrix->n_in,
-                       .scale = 1.0f,
-                       .a_stride = dy_stride,
-                       .b = unpacked,
-                       .b_stride = PANEL};
+    Gemm gemm = {.n_rows = macro.n_rows,
+                 .n_columns = macro.n_columns,
+                 .c = dx + (size_t)macro.row * matrix->n_in + macro.column,
+                 .c_stride = matrix->n_in,
+                 .scale = 1.0f,
+                 .a_stride = dy_stride,
+                 .b = unpacked,
+                 .b_stride = PANEL};
     int piece = round_up(ceil_div(n_out, ceil_div(n_out, MAX_DEPTH)), PANEL);
     for (int k = 0; k < n_out; k += piece) {
-        product.depth = min_int(piece, n_out - k);
-        product.a = dy + patch.row * dy_stride + k;
-        for (int i = 0; i < product.depth; i += LANES)
-            for (int j = 0; j < patch.n_columns; j += LANES)
-                unpack_square(unpacked + (size_t)i * PANEL + j, matrix, k + i, patch.column + j);
-        product_run(&product);
-        product.addend = product.c;
+        gemm.depth = min_int(piece, n_out - k);
+        gemm.a = dy + macro.row * dy_stride + k;
+        for (int i = 0; i < gemm.depth; i += LANES)
+            for (int j = 0; j < macro.n_columns; j += LANES)
+                unpack_square(unpacked + (size_t)i * PANEL + j, matrix, k + i, macro.column + j);
+        gemm_run(&gemm);
+        gemm.addend = gemm.c;
     }
 }
 

@@ -1,9 +1,9 @@
 /* matrix.h: frozen weights, and their products with activations.
  *
  * A matrix is stored in panels of PANEL rows, each transposed to [n_in, PANEL] so that it is a
- * Product's `b`. Panels of bf16 are paired, and others are fp32.
+ * Gemm's `b`. Panels of bf16 are paired, and others are fp32.
  *
- * A product with a matrix is cut into Patches of its result, which threads compute apart. */
+ * A product with a matrix is cut into Tiling of its result, which threads compute apart. */
 #ifndef KERNELS_CPU_VECTOR_MATRIX_H
 #define KERNELS_CPU_VECTOR_MATRIX_H
 #include <math.h>
@@ -37,30 +37,30 @@ static inline uint32_t bf16_from_float(float value) {
 /* At most one panel wide. */
 typedef struct {
     int row, n_rows, column, n_columns;
-} Patch;
+} MacroTile;
 
 /* A result [n_rows, n_columns] in bands of rows, each cut into panels. */
 typedef struct {
-    int n_rows, n_columns, n_bands, n_patches;
-} Patches;
+    int n_rows, n_columns, n_bands, n_macro_tiles;
+} Tiling;
 
 /* A band of a forward product's input stays in the level-2 cache while the weights pass. The
  * backward product unpacks the weights once for each band, so its bands are taller. */
 enum { FORWARD_BAND_ROWS = 128, BACKWARD_BAND_ROWS = 512 };
 
-static inline Patches patches_plan(int n_rows, int n_columns, int band_rows) {
+static inline Tiling tiling_plan(int n_rows, int n_columns, int band_rows) {
     int n_bands = ceil_div(n_rows, band_rows);
-    return (Patches){n_rows, n_columns, n_bands, n_bands * ceil_div(n_columns, PANEL)};
+    return (Tiling){n_rows, n_columns, n_bands, n_bands * ceil_div(n_columns, PANEL)};
 }
 
-static inline Patch patches_at(const Patches *patches, int index) {
-    int n_panels = patches->n_patches / patches->n_bands;
+static inline MacroTile tiling_at(const Tiling *tiling, int index) {
+    int n_panels = tiling->n_macro_tiles / tiling->n_bands;
     int band = index / n_panels, column = index % n_panels * PANEL;
-    int n_tiles = ceil_div(patches->n_rows, TILE_ROWS);
-    int row = share_start(n_tiles, band, patches->n_bands) * TILE_ROWS;
-    int end = share_start(n_tiles, band + 1, patches->n_bands) * TILE_ROWS;
-    return (Patch){row, min_int(end, patches->n_rows) - row, column,
-                   min_int(PANEL, patches->n_columns - column)};
+    int n_tiles = ceil_div(tiling->n_rows, TILE_ROWS);
+    int row = share_start(n_tiles, band, tiling->n_bands) * TILE_ROWS;
+    int end = share_start(n_tiles, band + 1, tiling->n_bands) * TILE_ROWS;
+    return (MacroTile){row, min_int(end, tiling->n_rows) - row, column,
+                       min_int(PANEL, tiling->n_columns - column)};
 }
 
 /* The threads for a product of `n` rows with `matrix`. Few rows are bound by reading it. */
@@ -82,20 +82,20 @@ static inline int lora_part_start(const Lora *lora, int part) {
 
 #define matrix_read_row ISA(matrix_read_row)
 #define matrix_forward ISA(matrix_forward)
-#define matrix_carve_scratch ISA(matrix_carve_scratch)
+#define matrix_alloc_scratch ISA(matrix_alloc_scratch)
 #define matrix_backward ISA(matrix_backward)
 
 void matrix_read_row(float *values, const Matrix *matrix, int row);
 
 /* One patch of y = x W' + bias + residual. `residual` is laid out as `y`, or NULL. */
 void matrix_forward(float *y, size_t y_stride, const float *x, const float *residual,
-                    const Linear *linear, Patch patch);
+                    const Linear *linear, MacroTile macro);
 
 /* What `matrix_backward` needs, for all of the device's threads. */
-float *matrix_carve_scratch(Carver *carver, Device *device);
+float *matrix_alloc_scratch(Bump *bump, Device *device);
 
 /* One patch of dx = dy W, over the first `n_out` rows of W. */
 void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix *matrix, int n_out,
-                     Patch patch, float *scratch);
+                     MacroTile macro, float *scratch);
 
 #endif

@@ -22,12 +22,12 @@ static void rmsnorm_row(float *y, const float *x, const Norm *norm) {
 static void rmsnorm_row_backward(float *dx, const float *dy, const float *x, const Norm *norm,
                                  bool accumulate) {
     float scale = inverse_rms(x, norm);
-    Vec overlap = {0};
+    Vec dot = {0};
     for (int i = 0, left = norm->width; left > 0; i += LANES, left -= LANES) {
         Vec g = vec_load_n(dy + i, left) * vec_load_n(norm->weight + i, left);
-        overlap = vec_fma(g, vec_load_n(x + i, left), overlap);
+        dot = vec_fma(g, vec_load_n(x + i, left), dot);
     }
-    float along_x = vec_sum(overlap) / (float)norm->width * scale * scale;
+    float along_x = vec_sum(dot) / (float)norm->width * scale * scale;
     for (int i = 0, left = norm->width; left > 0; i += LANES, left -= LANES) {
         Vec g = vec_load_n(dy + i, left) * vec_load_n(norm->weight + i, left);
         Vec gradient = (g - vec_load_n(x + i, left) * along_x) * scale;
@@ -88,9 +88,9 @@ static void swiglu_backward(Device *device, Act *dgate_up, const Act *dy, const 
         float *dgates = row_at(dgate_up, 2 * r, width), *dups = dgates + width;
         for (int i = 0, left = width; left > 0; i += LANES, left -= LANES) {
             Vec gate = vec_load_n(gates + i, left), up = vec_load_n(ups + i, left);
-            Vec dout = vec_load_n(douts + i, left), open = sigmoid(gate);
-            vec_store_n(dgates + i, dout * up * open * (1.0f + gate * (1.0f - open)), left);
-            vec_store_n(dups + i, dout * gate * open, left);
+            Vec dout = vec_load_n(douts + i, left), sig = sigmoid(gate);
+            vec_store_n(dgates + i, dout * up * sig * (1.0f + gate * (1.0f - sig)), left);
+            vec_store_n(dups + i, dout * gate * sig, left);
         }
     }
 }

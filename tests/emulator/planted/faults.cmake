@@ -8,11 +8,11 @@ fault(missing_barrier quick attention_flash.cuh attention_prefill.cu paged_atten
 fault(wrong_mask quick attention_flash.cuh attention_tree.cu tree_attention*BUSH
       "positions[r] >= end" "positions[r] > end")
 
-fault(strip_sums_not_awaited full strips.cuh mlp.cu fused_mlp
+fault(strip_sums_not_awaited full gemm_warp.cuh mlp.cu fused_mlp
       "tiles[j]);\n        __syncthreads();" "tiles[j]);")
-fault(ticket_not_reset full strips.cuh mlp.cu fused_mlp "*ticket = 0;" "")
-fault(strip_edge_summed full strips.cuh lora_shrink.cu fused_normed_linear
-      "if (!place.inside) patch = {};" "")
+fault(ticket_not_reset full gemm_warp.cuh mlp.cu fused_mlp "*ticket = 0;" "")
+fault(strip_edge_summed full gemm_warp.cuh lora_shrink.cu fused_normed_linear
+      "if (!place.inside) tile = {};" "")
 fault(noise_bound_too_low full sampling.cu sampling.cu sample
       "token)) + 1) * ABOVE_LN_2" "token))) * ABOVE_LN_2")
 fault(forfeit_ties full advantages.cu advantages.cu advantages

@@ -1,4 +1,4 @@
-
+/* ceilings.c: measures the CPU's peak FLOP/s and memory bandwidth. */
 #include <math.h>
 #include <omp.h>
 #include <string.h>
@@ -20,8 +20,8 @@ enum {
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
-/* Defines a function that runs chains of `sum = UPDATE` on a factor `x`, and returns its FLOPs.
- * The volatile keeps the compiler from knowing the input or dropping the result. */
+/* Defines a function that runs chains of `sum = UPDATE` on a factor `x`, and returns its FLOPs. The
+ * volatile keeps the compiler from knowing the input or dropping the result. */
 #define DEFINE_ARITHMETIC(name, Vector, flops_per_lane, UPDATE)                                    \
     static double name(void) {                                                                     \
         volatile Vector hidden = (Vector){0} + 0.5f;                                               \

@@ -34,14 +34,14 @@ static inline int share_start(int n, int index, int n_shares) {
     return (int)((int64_t)n * index / n_shares);
 }
 
-/* The threads for a job of about `n_cycles`: one, if starting the others would cost more than it
- * saves, or else all of them, since OpenMP ends the threads that a smaller team leaves out. */
+/* The OpenMP team for a job of about `n_cycles`: one, if starting the others would cost more than
+ * it saves, or else all of them, since OpenMP ends the threads that a smaller team leaves out. */
 static inline int cpu_team(Device *device, size_t n_cycles) {
     enum { MIN_PARALLEL_CYCLES = 20000 };
     return n_cycles < MIN_PARALLEL_CYCLES ? 1 : cpu_of(device)->n_threads;
 }
 
-/* Cuts arrays from the workspace. One with no memory only counts, so the code that lays out an
+/* A bump allocator on the workspace. One with no memory only counts, so the code that lays out an
  * operation's arrays also sizes the workspace. */
 typedef struct {
     char *memory;

@@ -1,9 +1,11 @@
-/* The attention entries of a Device, and the store of keys and values into pages. */
+/* attention.cu: the attention entries of a Device, the KV cache's store, and an encoder's
+ * attention. */
 #include "kernels/cuda/attention_flash.cuh"
 
 namespace attention {
 
-/* A block for each token. Widths count 16-byte vectors. */
+/* kv[pages[i]] = the keys and values of qkv[i], for kv [n_pages, kv_width]. A block takes a token.
+ * Widths count 16-byte vectors. */
 static __global__ void kv_store_kernel(uint4 *kv, const uint4 *qkv, const int32_t *pages,
                                        unsigned query_width, unsigned kv_width) {
     int page = pages[blockIdx.x];
@@ -27,7 +29,11 @@ static void paged_attention(Device *device, Act *out, const Act *qkv, const Act 
     if (batch->n_sequences > batch->n_decode) prefill(device, out, qkv, kv, batch, heads);
 }
 
-/* On a grid of (spans, query heads, tiles of the longest span). `row_lanes` is a power of two, and
+/* out [n, n_query, dim] = softmax(Q K' / sqrt(dim)) V within each span, with no mask. Overwrites.
+ *
+ * An encoder's spans are short and its heads small, so it does without tensor cores: `row_lanes`
+ * neighbouring lanes share a query, a vector each, and run an online softmax over the span's keys.
+ * On a grid of (spans, query heads, tiles of the longest span). `row_lanes` is a power of two, and
  * lanes beyond a head's vectors hold zeros. */
 static __global__ void span_kernel(bf16 *out, const bf16 *qkv, Spans spans, Heads heads,
                                    int row_lanes) {

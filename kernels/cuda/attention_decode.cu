@@ -1,6 +1,7 @@
-/* Attention of single queries over KV pages. It is bound by reading the pages, so it runs many
- * independent warps with copies always in flight. A warp takes one split of one bundle's keys, for
- * one KV head, and a second kernel merges the parts of each sequence. */
+/* attention_decode.cu: paged attention of one query a sequence. It is bound by reading the KV
+ * cache, so it runs many independent warps with copies always in flight. Keys are split among warps
+ * (flash-decoding), a prefix that sequences share is read once for all of them (cascade attention),
+ * and a second kernel merges each sequence's parts. */
 #include <type_traits>
 
 #include "kernels/cuda/attention_flash.cuh"
@@ -9,8 +10,8 @@ namespace attention {
 
 constexpr int STEP_KEYS = 16, DECODE_STAGES = 3;
 
-/* Attention over each part of a sequence's keys alone: a level's splits, then the next level's.
- * If no sequence can have two parts, `out` is the result itself and `lse` is null. */
+/* Attention over each part of a sequence's keys alone: a level's splits, then the next level's. If
+ * no sequence can have two parts, `out` is the result itself and `lse` is null. */
 struct Parts {
     bf16 *out;  /* [n_decode, n_levels, n_splits, n_query, dim] */
     float *lse; /* [n_decode, n_levels, n_splits, n_query] */
@@ -21,14 +22,14 @@ struct Parts {
     }
 };
 
-/* The block's bundle as one lane sees it. */
+/* The block's SharedPrefix as one lane sees it. */
 struct KeyRun {
     const int32_t *pages;
     int n_keys, level, n_members;
     int sequence; /* of the lane's member, or of the last if there are too few */
 };
 
-/* Without bundles, each sequence is one. */
+/* Without shared prefixes, each sequence is one run. */
 static __device__ __forceinline__ KeyRun find_run(const PagedBatch &batch, int index, int member) {
     if (!batch.prefixes) {
         int first_page = batch.page_starts[index];
@@ -91,7 +92,10 @@ template <int DIM, bool PIPELINING> struct KeySteps {
     }
 };
 
-/* A warp for each block, on a grid of (KV heads x tiles of rows, splits, bundles). Rows are the
+/* parts.out = softmax(q K' / sqrt(DIM)) V and parts.lse = its log-sum-exp, over one split of one
+ * prefix's keys in kv [n_pages, 2 n_kv, DIM]. Overwrites.
+ *
+ * A block is one warp, on a grid of (KV heads x tiles of rows, splits, prefixes). Rows are the
  * members' query heads, a whole group for each. Only a group larger than a tile needs a second. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(WARP_LANES)
@@ -125,7 +129,8 @@ static __global__ void __launch_bounds__(WARP_LANES)
         attend_rows(std::integral_constant<int, SHARED_PREFIX_ROWS>());
 }
 
-/* Weights each part by its share of the softmax's denominator. Launched on a RowTiling of `out`. */
+/* out [n_decode, n_query, DIM] = sum(e^lse out) / sum(e^lse) over a sequence's parts. Overwrites.
+ * On a RowTiling. */
 template <int DIM>
 static __global__ void merge_parts_kernel(bf16 *out, Parts parts, const SharedPrefix *prefixes,
                                           Heads heads) {

@@ -1,9 +1,9 @@
-/* attention_flash.cuh: softmax attention a tile of keys at a time (FlashAttention-2), for any
- * source of keys. A source, such as TreeKeys, has:
+/* attention_flash.cuh: FlashAttention-2: attention by an online softmax, a tile of keys at a time,
+ * for any source of keys. A source, such as TreeKeys, has:
  *
  *     keys                            a base pointer; each value is n_kv slots after its key
  *     slot(key)                       a key past the end gives the last one's
- *     hide(scores, first_key, token)  applies the mask; lane r gives row r's token
+ *     mask(scores, first_key, token)  applies the mask; lane r gives row r's token
  *     next_tile()                     the next that any of the block's queries sees; one at least
  */
 #ifndef KERNELS_CUDA_ATTENTION_FLASH_CUH
@@ -68,7 +68,7 @@ template <int DIM> constexpr float SCORE_SCALE = DIM == 64 ? 0.125f : 0.08838834
 
 struct KeyTile {
     int first;   /* negative after the last tile */
-    bool masked; /* some key is hidden from some query */
+    bool masked; /* some key is masked for some query */
 };
 
 /* The queries that read one KV head, as rows: a token's whole group of heads, then the next
@@ -90,20 +90,21 @@ struct QueryRows {
     __device__ int if_present(int row, int slot) const { return row < count() ? slot : -1; }
 };
 
-/* The weighted sums of values of ROWS queries, over the keys so far. */
+/* The unnormalised outputs of ROWS queries over the keys so far, rescaled whenever a maximum
+ * rises. */
 template <int ROWS, int DIM> struct OnlineSoftmax {
     static constexpr int OWN_ROWS = Fragment<ROWS, DIM>::OWN_ROWS;
     Fragment<ROWS, DIM> out = {};
-    float running_max[OWN_ROWS]; /* the largest scaled score, in bits */
-    float total[OWN_ROWS] = {};  /* of 2^(scaled score - peak), over this lane's columns */
+    float running_max[OWN_ROWS]; /* the largest scaled score, times log2(e) */
+    float total[OWN_ROWS] = {};  /* of 2^(scaled score - running_max), over this lane's columns */
 
     __device__ __forceinline__ OnlineSoftmax() {
 #pragma unroll
         for (float &row_max : running_max) row_max = INITIAL_MAX;
     }
 
-    /* `scores` are unscaled, and -infinity where hidden. Returns the weights, with which the
-     * caller adds the values to `out`. */
+    /* `scores` are unscaled, and -infinity where masked. Returns the weights, with which the caller
+     * adds the values to `out`. */
     template <int KEYS>
     __device__ __forceinline__ Operand<ROWS, KEYS> update(Fragment<ROWS, KEYS> &scores) {
         constexpr float SCALE_LOG2 = SCORE_SCALE<DIM> * LOG2_E;
@@ -144,8 +145,8 @@ template <int ROWS, int DIM> struct OnlineSoftmax {
     }
 };
 
-/* Sets a score to -infinity unless key <= position < end_of(c), for the key in the lane's column
- * c. Lane r gives the position of row r's query among the keys. */
+/* Sets a score to -infinity unless key <= position < end_of(c), for the key in the lane's column c.
+ * Lane r gives the position of row r's query among the keys. */
 template <int ROWS, int KEYS, typename EndOf>
 static __device__ __forceinline__ void mask_scores(Fragment<ROWS, KEYS> &scores, int first_key,
                                                    int lane_position, EndOf end_of) {

@@ -1,4 +1,5 @@
-/* Attention of several queries a sequence over KV pages, by the same flash loop as the tree's. */
+/* attention_prefill.cu: chunked prefill: causal attention of several queries a sequence over the
+ * paged KV cache, by the same FlashAttention loop as the tree's. */
 #include "kernels/cuda/attention_flash.cuh"
 
 namespace attention {
@@ -42,8 +43,8 @@ struct PagedKeys {
 };
 
 /* Numbers the tiles of rows through the sequences that prefill, leaving at most one tile of each
- * unused. This is the first tile of the one at `place` among them, which has `n_earlier` queries
- * of the others before it. */
+ * unused. This is the first tile of the one at `place` among them, which has `n_earlier` queries of
+ * the others before it. */
 KERNEL_INLINE int first_tile(int place, int n_earlier, Heads heads) {
     return n_earlier * group_size(heads) / BLOCK_ROWS + place;
 }
@@ -62,7 +63,11 @@ static __device__ __forceinline__ int find_place(const PagedBatch &batch, Heads 
     return place;
 }
 
-/* On a grid of (KV heads, tiles of rows). A sequence's later rows see more keys, and go first. */
+/* out [n_queries, n_query, DIM] = softmax(Q K' / sqrt(DIM)) V, where a query sees its sequence's
+ * keys in kv [n_pages, 2 n_kv, DIM] up to its own. Overwrites the rows of sequences that prefill.
+ *
+ * On a grid of (KV heads, tiles of BLOCK_ROWS QueryRows), WARP_ROWS to a warp. A sequence's later
+ * rows see more keys, and go first. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     prefill_kernel(bf16 *out, const bf16 *qkv, const bf16 *kv, PagedBatch batch, Heads heads) {

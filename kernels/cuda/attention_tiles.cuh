@@ -1,5 +1,5 @@
-/* attention_tiles.cuh: a warp's matrices in shared memory and in registers, and their products.
- * All 32 lanes call each function together.
+/* attention_tiles.cuh: a warp's matrices in shared memory and in registers, and their products. All
+ * 32 lanes call each function together.
  *
  * In global memory, a "slot" counts head vectors from a base pointer: slot s is the DIM elements
  * from base + s DIM. So one int addresses any head of any token or page. */
@@ -18,8 +18,8 @@ static __device__ __forceinline__ int warp_id() {
     return static_cast<int>(threadIdx.x / WARP_LANES);
 }
 
-/* Rows of DIM elements in shared memory, in chunks of 16 bytes. Chunk c of row r is kept at place
- * c ^ (r % 8), so that eight lanes on one row, or on one chunk of eight rows, use all banks. */
+/* Rows of DIM elements in shared memory, in chunks of 16 bytes. Chunk c of row r is kept at place c
+ * ^ (r % 8), so that eight lanes on one row, or on one chunk of eight rows, use all banks. */
 template <int DIM> struct Tile {
     bf16 *data;
 

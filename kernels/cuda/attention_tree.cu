@@ -1,9 +1,10 @@
-/* The forward pass of attention over a token forest. */
+/* attention_tree.cu: the forward pass of tree attention, on packed token trees. */
 #include "kernels/cuda/attention_tree.cuh"
 
 namespace attention {
 
-/* A warp for each tile of keys. */
+/* end_ranges[t] = the least and greatest of `ends` [n] in tile t of TILE_KEYS keys, by which whole
+ * tiles are skipped or left unmasked. A block of one warp takes a tile. */
 static __global__ void end_ranges_kernel(EndRange *end_ranges, const int32_t *ends, int n) {
     int first_key = blockIdx.x * TILE_KEYS;
     EndRange range = {n, 0};
@@ -20,6 +21,10 @@ Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const 
     return {bf16_of(qkv), ends, ranges, heads, n};
 }
 
+/* out [n, n_query, DIM] = softmax(Q K' / sqrt(DIM)) V, where token i sees j if j <= i < ends[j],
+ * and lse [n, n_query] = the scores' log-sum-exp. Overwrites both.
+ *
+ * On a grid of (KV heads, tiles of BLOCK_ROWS QueryRows), WARP_ROWS to a warp. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     tree_forward_kernel(bf16 *out, float *lse, Forest forest) {

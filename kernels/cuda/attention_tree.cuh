@@ -23,8 +23,8 @@ struct Forest {
 Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
                       Heads heads, int n);
 
-/* A source of keys for the BLOCK_ROWS rows from `first_row`. It skips the tiles whose
- * subtrees have all closed by then, testing 32 tiles at a time. */
+/* A source of keys for the BLOCK_ROWS rows from `first_row`. It skips the tiles whose subtrees have
+ * all closed by then, testing 32 tiles at a time. */
 struct TreeKeys {
     const Forest &forest;
     const bf16 *keys;

@@ -1,4 +1,4 @@
-/* The backward pass of attention over a token forest. With P the softmax's weights,
+/* attention_tree_backward.cu: the backward pass of tree attention. With P the softmax's weights,
  *
  *     dV = P' dO        dS = P (dO V' - rowsum(dO O)) / sqrt(dim)        dQ = dS K    dK = dS' Q
  *
@@ -18,7 +18,9 @@ struct alignas(8) QueryTerms {
 };
 static_assert(sizeof(QueryTerms) == 2 * sizeof(float), "terms_bytes");
 
-/* A thread for each chunk of `out`, on a grid of (padded tokens' chunks, query heads). */
+/* terms [n_query, terms_stride] = {lse / ln 2, rowsum(dO O)}, from dout and out [n, n_query, DIM].
+ * Overwrites. A thread takes a vector of `out`, on a grid of (padded tokens' vectors, query
+ * heads). */
 template <int DIM>
 static __global__ void query_terms_kernel(QueryTerms *terms, const bf16 *dout, const bf16 *out,
                                           const float *lse, int n) {
@@ -67,7 +69,9 @@ static __device__ __forceinline__ KeyTile step_after(KeyTile step, TreeKeys &sou
     return {first, step.masked};
 }
 
-/* On the forward pass's grid. */
+/* dQ = dS K, which overwrites the query heads of dqkv [n, n_query + 2 n_kv, DIM]. On the forward
+ * pass's grid: a warp keeps WARP_ROWS rows of dQ in registers while the keys pass,
+ * double-buffered. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     query_grad_kernel(bf16 *dqkv, const bf16 *dout, const QueryTerms *all_terms, Forest forest) {
@@ -189,9 +193,9 @@ static __device__ __forceinline__ void mask_queries(KeyScores &scores, const int
     }
 }
 
-/* `head_grads` [n, 2, n_query, DIM] gets each query head's share of dK, then of dV, on a grid of
- * (query heads, tiles of keys). Every token sees a shared prefix, so one block for a whole group of
- * heads would run long after the others had finished.
+/* Overwrites `head_grads` [n, 2, n_query, DIM] with each query head's share of dK = dS' Q, then of
+ * dV = P' dO, on a grid of (query heads, tiles of keys). Every token sees a shared prefix, so one
+ * block for a whole group of heads would run long after the others had finished.
  *
  * A pair of warps takes WARP_ROWS keys. One keeps K in registers, and makes P and dV. The other
  * keeps V, and makes dS and dK. A warp that made both could hold half the keys and neither K nor V,
@@ -249,7 +253,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     store_rows(head_grads, grad_slot, grads, own_rows);
 }
 
-/* A block for each token adds up each group's shares, into the key and value heads of `dqkv`. */
+/* dK and dV of a KV head = the sum of its group's shares in `head_grads`. Overwrites the key and
+ * value heads of `dqkv`. A block takes a token. */
 template <int DIM>
 static __global__ void sum_groups_kernel(bf16 *dqkv, const bf16 *head_grads, Heads heads) {
     size_t token = blockIdx.x;

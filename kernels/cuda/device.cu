@@ -127,6 +127,7 @@ static bool read_properties(CudaDevice *cuda, int index) {
     return false;
 }
 
+/* Never launched: check_code only asks the driver to load it. */
 static __global__ void probe_kernel() {}
 
 /* Otherwise the first launch would find out, after the weights were loaded. A driver compiles PTX

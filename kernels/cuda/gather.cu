@@ -1,6 +1,7 @@
 /* gather.cu: operations that pick rows or add them up: embedding, gathering and pooling. */
 #include "kernels/cuda/threads.cuh"
 
+/* y[i] = x[rows[i]], added to y [n, width] if `accumulate`. On a RowTiling. */
 static __global__ void gather_forward_kernel(bf16 *y, const bf16 *x, const int32_t *rows, int width,
                                              bool accumulate) {
     if (tiled_column() >= width) return;
@@ -9,7 +10,8 @@ static __global__ void gather_forward_kernel(bf16 *y, const bf16 *x, const int32
     store_floats(y, accumulate ? value + load_floats(y) : value);
 }
 
-/* The block of the first of several equal `rows` adds them all, so no two blocks share a row. */
+/* dx[rows[i]] += dy[i], on a RowTiling of dy [n, width]. The block of the first of several equal
+ * `rows` adds them all, so it needs no atomics. */
 static __global__ void gather_backward_kernel(bf16 *dx, const bf16 *dy, const int32_t *rows, int n,
                                               int width) {
     int first = blockIdx.x, row = rows[first];
@@ -21,6 +23,8 @@ static __global__ void gather_backward_kernel(bf16 *dx, const bf16 *dy, const in
     store_floats(dx, sum);
 }
 
+/* y [n_spans, width] = m / |m|, where m is the mean of a span's rows of x. Overwrites. A block
+ * takes a span. */
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     pool_forward_kernel(float *y, const bf16 *x, Spans spans, int width) {
     constexpr float MIN_LENGTH = 1e-12f; /* so that a mean of zeros stays zeros */

@@ -1,5 +1,5 @@
-/* gemm_block.cuh: one block's tile of C(i, j) = sum over k of P(i, k) Q(j, k), on tensor cores.
- * All of LoRA's products are this loop, with different layouts and endings. */
+/* gemm_block.cuh: one block's tile of the GEMM C(i, j) = sum over k of P(i, k) Q(j, k), on tensor
+ * cores, with a multistage cp.async pipeline. Its users differ in their layouts and epilogues. */
 #ifndef KERNELS_CUDA_GEMM_BLOCK_CUH
 #define KERNELS_CUDA_GEMM_BLOCK_CUH
 #include "kernels/cuda/threads.cuh"
@@ -77,8 +77,8 @@ template <KAxis P_K_AXIS, KAxis Q_K_AXIS, int WIDTH, int DEPTH, int N_STAGES> st
 
     float sums[WIDTH / 8][4] = {};
 
-    /* Adds the terms with k in [first_step DEPTH, end_step DEPTH). Other warps may still be
-     * reading `stages` when it returns. */
+    /* Adds the terms with k in [first_step DEPTH, end_step DEPTH). Other warps may still be reading
+     * `stages` when it returns. */
     __device__ __forceinline__ void accumulate(Stage *stages, const MatrixView &p,
                                                const MatrixView &q, int first_i, int first_j,
                                                int first_step, int end_step) {

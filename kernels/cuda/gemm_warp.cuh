@@ -1,10 +1,10 @@
-/* gemm_warp.cuh: LoRA's products on activations that are in registers, so that they can be chained
- * with elementwise work.
+/* gemm_warp.cuh: warp-level GEMMs of LoRA on activations that are in registers, so that they can be
+ * fused with elementwise work.
  *
- * A warp walks along a strip of 16 rows, a patch of 32 columns at a time. With g = lane / 4 and
- * t = lane % 4, a lane holds columns [8t, 8t + 8) of the patch's rows g and g + 8. That is no
- * layout of mma's, but permuting a product's terms, or its columns, only changes which parts of the
- * small factor a lane loads. So activations move as whole vectors, and never through shared memory.
+ * A warp walks along a strip of 16 rows, a WarpTile of 32 columns at a time. With g = lane / 4 and
+ * t = lane % 4, a lane holds columns [8t, 8t + 8) of the tile's rows g and g + 8. That is no layout
+ * of mma's, but permuting a product's terms, or its columns, only changes which parts of the small
+ * factor a lane loads. So activations move as whole vectors, and never through shared memory.
  *
  * Loads beyond an edge repeat the last row or vector, so that they need no branch and can all be
  * issued early. A RANK of 0 stands for no LoRA. */
@@ -19,8 +19,7 @@ constexpr int STRIP_WARPS = 8, STRIP_THREADS = STRIP_WARPS * WARP_LANES;
 constexpr int FEW_ROWS = 512;
 static_assert(TARGET_STRIP_BLOCKS == 2 * N_TICKETS);
 
-/* blockIdx.y picks the rows, and blockIdx.x one of the parts and one of the splits, among which a
- * part's patches are dealt. */
+/* Split-K over a part's tiles. blockIdx.y picks the rows, and blockIdx.x the part and the split. */
 struct StripGrid {
     int n_rows, n_strips, n_parts, n_splits; /* `n_strips` of one block */
 
@@ -35,7 +34,7 @@ struct StripGrid {
     dim3 blocks() const { return dim3(n_parts * n_splits, row_blocks()); }
 };
 
-/* A lane's place. Its patches start at `first_column`, and then at every `step`. */
+/* A lane's place. Its tiles start at `first_column`, and then at every `step`. */
 struct Strip {
     int g, t, row, part, split, first_column, step;
 
@@ -51,7 +50,7 @@ struct Strip {
     }
 };
 
-/* A lane's columns in one patch of arrays that are `width` wide. */
+/* A lane's columns in one tile of arrays that are `width` wide. */
 struct LaneColumns {
     int own;        /* the first of its eight */
     int factor_row; /* the first that it loads for an expansion */
@@ -72,7 +71,7 @@ template <int N> struct alignas(N * sizeof(bf16)) Bf16Vector {
     }
 };
 
-/* A lane's share of 16 rows by WIDTH columns: of a patch, or of one part of `lora_hidden`. */
+/* A lane's share of 16 rows by WIDTH columns: of a tile, or of one part of `lora_hidden`. */
 template <int WIDTH> struct LaneFragment {
     Bf16Vector<WIDTH / 4> upper, lower;
 
@@ -110,7 +109,7 @@ static __device__ __forceinline__ void store_tile(bf16 *to, const MatrixView &sh
         *reinterpret_cast<Bf16Vector<VECTOR> *>(to + size_t{8} * shape.stride) = tile.lower;
 }
 
-/* Quad k of a patch is pair k of a lane's upper row, then of its lower one, as in mma's sums.
+/* Quad k of a tile is pair k of a lane's upper row, then of its lower one, as in mma's sums.
  * Working on one quad at a time takes the fewest registers. */
 using Quad = Floats<4>;
 constexpr int WARP_TILE_QUADS = VECTOR / 2;
@@ -173,7 +172,7 @@ template <int WIDTH> struct LoraHiddenSums {
 
     Quad tiles[N_TILES] = {};
 
-    /* RANK columns from FIRST on gain the patch times the transpose of `factor` [RANK, width]. */
+    /* RANK columns from FIRST on gain the tile times the transpose of `factor` [RANK, width]. */
     template <int RANK = WIDTH, int FIRST = 0>
     __device__ __forceinline__ void add(const WarpTile &loaded, const MatrixView &factor,
                                         const Strip &strip, LaneColumns place) {

@@ -1,5 +1,5 @@
-/* linear.cu: a linear layer with its adapters, as cuBLAS's product and our LoRA kernels.
- * `lora_hidden` is x A'. */
+/* linear.cu: y [n, n_out] = x W' + bias + scale (x A') B' + residual, and its backward pass. cuBLAS
+ * does the frozen GEMMs, and our kernels LoRA's. `lora_hidden` is x A', with no scale. */
 #include "kernels/cuda/linear.cuh"
 
 #include "kernels/fused.h"

@@ -1,12 +1,12 @@
-/* linear.cuh: the stages of a linear layer, for the operations that supply their own `lora_hidden`
- * or `dlora_hidden`. */
+/* linear.cuh: the stages of a linear layer with LoRA. As in Punica and vLLM, `shrink` is the GEMM
+ * down to the rank, and `expand` the one back up to the full width. */
 #ifndef KERNELS_CUDA_LINEAR_CUH
 #define KERNELS_CUDA_LINEAR_CUH
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/gemm_block.cuh"
 
-/* The working copy of a LoRA, in bf16, with zeros where each part's rank is
- * padded. It is A and B; then, for strips, their transposes and the tickets. */
+/* The working copy of a LoRA, in bf16, with zeros where each part's rank is padded. It is A and B;
+ * then, for gemm_warp.cuh, their transposes and the tickets. */
 struct PackedLora {
     MatrixView a, b;     /* [hidden_width, n_in] and [n_out, padded rank] */
     MatrixView a_t, b_t; /* up to FUSED_MAX_RANK */
@@ -19,42 +19,43 @@ PackedLora lora_packed(const Lora *lora);
 /* lora_shrink.cu, for ranks up to FUSED_MAX_RANK. Here and below, `partials` is scratch memory of
  * linear_partials_bytes. */
 
-/* low = x A'. */
+/* lora_hidden = x A'. */
 void fused_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
                           const Lora *lora);
-/* normed = rmsnorm(x) and, unless `lora` is NULL, low = normed A'. `normed` is not `x`. */
+/* normed = rmsnorm(x) and, unless `lora` is NULL, lora_hidden = normed A'. `normed` is not `x`. */
 void fused_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
                          MatrixView x, const Norm *norm, const Lora *lora);
-/* dlow = scale dy B. */
+/* dlora_hidden = scale dy B. */
 void fused_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, MatrixView dy,
                            const Lora *lora);
 
 /* lora_reduce.cu, for any rank */
 
-/* low = x A', and dlow = scale dy B, at any rank. */
+/* lora_hidden = x A', and dlora_hidden = scale dy B. */
 void lora_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
                          const Lora *lora);
 void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials, MatrixView dy,
                           const Lora *lora);
-/* `da` accumulates dlow' x, and `db` scale dy' low, part by part. */
+/* `da` accumulates dlora_hidden' x, and `db` scale dy' lora_hidden, part by part. */
 void lora_gradients(CudaDevice *cuda, const Projection *projection, float *partials, const bf16 *dy,
                     const bf16 *x, MatrixView dlora_hidden);
 
 /* lora_expand.cu */
 
-/* Any may be NULL. `product` and `residual` are shaped as the result, and the latter may be it. */
+/* What is added to a GEMM's result as it is stored. Any may be NULL. `product` and `residual` are
+ * shaped as the result, and the latter may be it. */
 struct Epilogue {
     const float *product;
     const bf16 *residual;
     const float *bias;
 };
 
-/* y [n, n_out] = scale low B' + addends, part by part, for `b` [n_out, padded rank]. */
+/* y [n, n_out] = scale lora_hidden B' + epilogue, part by part, for `b` [n_out, padded rank]. */
 void lora_expand_forward(CudaDevice *cuda, bf16 *y, MatrixView lora_hidden, MatrixView b,
                          const Lora *lora, Epilogue epilogue);
-/* dx [n, n_in] = dlow A. */
+/* dx [n, n_in] = dlora_hidden A. */
 void lora_expand_backward(CudaDevice *cuda, bf16 *dx, MatrixView dlora_hidden, MatrixView a);
-/* y [n, width] = addends, with the bits that a LoRA of zeros gives. */
+/* y [n, width] = the epilogue's sum alone, with the bits that a LoRA of zeros gives. */
 void run_epilogue(CudaDevice *cuda, bf16 *y, Epilogue epilogue, int n, int width);
 
 /* linear.cu */

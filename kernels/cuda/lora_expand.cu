@@ -1,5 +1,5 @@
-/* LoRA's products with a short sum and a full-width result. Writing the result is
- * most of their cost, so whatever else a linear layer adds to it is added on the way. */
+/* lora_expand.cu: LoRA's GEMMs with a short sum and a full-width result. Writing the result is most
+ * of their cost, so whatever else a linear layer adds to it is fused into the epilogue. */
 #include "kernels/cuda/linear.cuh"
 
 namespace {
@@ -41,7 +41,7 @@ struct Parts {
 } // namespace
 
 /* Writes a thread's vectors of the tile: those in one `column` of the result, whose sums start at
- * `sums`. An addend may be the result, so no load could pass a store, and the stores come last.
+ * `sums`. The residual may be the result, so no load could pass a store, and the stores come last.
  * Each load still waits for the one before it, as it stands behind a branch. */
 static __device__ __forceinline__ void write_column(const Result &result, const float *sums,
                                                     int column) {
@@ -78,7 +78,9 @@ static __device__ __forceinline__ void expand_tile(void *shared, const Result &r
     if (column < end_column) write_column(result, sums + j, column);
 }
 
-/* blockIdx.y counts through the tiles of each part in turn. */
+/* result [n, n_out] = scale lora_hidden b' + epilogue, each part from its own columns of
+ * `lora_hidden` and rows of b [n_out, padded rank]. Overwrites. A block takes a [TILE_ROWS, WIDTH]
+ * tile, and a warp 16 of its rows; blockIdx.y counts through each part's tiles in turn. */
 static __global__ void __launch_bounds__(TILE_THREADS)
     expand_forward_kernel(Result result, MatrixView lora_hidden, MatrixView b, Parts parts) {
     DYNAMIC_SHARED(char, shared);
@@ -96,12 +98,15 @@ static __global__ void __launch_bounds__(TILE_THREADS)
         view_rows(b, first_column, width), first_j, first_column, first_column + width);
 }
 
+/* result [n, n_in] = dlora_hidden [n, hidden_width] a [hidden_width, n_in]. Overwrites. A block
+ * takes a [TILE_ROWS, WIDTH] tile. */
 static __global__ void __launch_bounds__(TILE_THREADS)
     expand_backward_kernel(Result result, MatrixView dlora_hidden, MatrixView a) {
     DYNAMIC_SHARED(char, shared);
     expand_tile<KAxis::ROWS>(shared, result, dlora_hidden, a, blockIdx.y * WIDTH, 0, result.width);
 }
 
+/* result [n, width] = product + residual + bias, on a RowTiling. */
 static __global__ void epilogue_kernel(Result result) {
     int row = blockIdx.x, column = tiled_column();
     if (column >= result.width) return;

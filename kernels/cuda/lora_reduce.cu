@@ -1,6 +1,6 @@
-/* LoRA's products with a long sum and a result only a few ranks wide. They have
- * too few tiles to fill a GPU, so the sum is split among blocks, whose partial sums are then added
- * in a fixed order. `partials` is scratch memory for those. */
+/* lora_reduce.cu: LoRA's GEMMs with a long sum and a result only a few ranks wide. They have too
+ * few tiles to fill a GPU, so they are split-K: blocks write partial sums, which a second kernel
+ * adds in a fixed order. */
 #include "kernels/cuda/linear.cuh"
 
 namespace {
@@ -30,8 +30,8 @@ struct Partials {
     }
 };
 
-/* Element (i, j) of the product of p' and q, times `scale`, is added to
- * to[i i_stride + (j without the ranks' padding) j_stride]. */
+/* Element (i, j) of the product of p' and q, times `scale`, is added to to[i i_stride + (j without
+ * the ranks' padding) j_stride]. */
 struct Gradient {
     MatrixView p, q;
     float *to;
@@ -85,6 +85,8 @@ static __device__ __forceinline__ Gemm<P, Q> partial_product(void *shared, const
     return product;
 }
 
+/* out[split] [n, n_columns] = p q' (or p q, if Q is ROWS) over that split's k, with p [n, depth].
+ * Overwrites. On a grid of ([TILE_ROWS, WIDTH] tiles, splits). */
 template <KAxis Q>
 static __global__ void __launch_bounds__(TILE_THREADS)
     partial_hidden_kernel(Partials out, MatrixView p, MatrixView q, Splits splits) {
@@ -96,7 +98,8 @@ static __global__ void __launch_bounds__(TILE_THREADS)
         .store(out.at(blockIdx.y, first_i, first_j), out.padded_columns);
 }
 
-/* A thread adds up QUAD neighbouring columns of one row. */
+/* lora_hidden [n_rows, n_columns] = scale times the sum over splits. Overwrites. A thread takes
+ * QUAD neighbouring columns of one row. */
 static __global__ void finish_hidden_kernel(bf16 *lora_hidden, Partials partials, int n_rows,
                                             int n_columns, int stride, float scale) {
     size_t row = grid_thread() / (n_columns / QUAD);
@@ -139,6 +142,8 @@ void lora_shrink_backward(CudaDevice *cuda, bf16 *dlora_hidden, float *partials,
     }
 }
 
+/* out[split] = p' q over that split's tokens: dy' lora_hidden for each part of dB, and x'
+ * dlora_hidden for the transpose of dA. Overwrites. On a grid of (all their tiles, splits). */
 static __global__ void __launch_bounds__(TILE_THREADS)
     partial_gradients_kernel(Partials out, Gradients gradients, Splits splits) {
     DYNAMIC_SHARED(char, shared);
@@ -148,7 +153,8 @@ static __global__ void __launch_bounds__(TILE_THREADS)
         .store(out.at(blockIdx.y, blockIdx.x * TILE_ROWS, 0), WIDTH);
 }
 
-/* A block takes a tile, and a thread QUAD neighbouring columns of one row. */
+/* dA [n_parts rank, n_in] and dB [n_out, rank] += scale times the sum over splits. A block takes a
+ * tile, and a thread QUAD neighbouring columns of one row. */
 static __global__ void __launch_bounds__(TILE_QUADS)
     finish_gradients_kernel(Partials partials, Gradients gradients) {
     GradientTile tile(gradients);

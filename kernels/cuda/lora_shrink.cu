@@ -1,5 +1,4 @@
-/* All parts of `lora_hidden` or `dlora_hidden` in one kernel, for ranks up to
- * FUSED_MAX_RANK. `partials` is scratch memory of linear_partials_bytes. */
+/* lora_shrink.cu: all parts of `lora_hidden` or `dlora_hidden` in one kernel, on a StripGrid. */
 #include "kernels/cuda/gemm_warp.cuh"
 
 namespace {
@@ -12,10 +11,13 @@ struct PartFactors {
 
 } // namespace
 
+/* For each part, its RANK columns of out [n, n_parts RANK] = scale x factor', with x [n, width] and
+ * factor [RANK, width]. Overwrites. Warps sum their tiles of a strip; the last block of a split-K
+ * group to finish adds up the splits. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS)
     shrink_kernel(LoraHiddenOutput out, PartFactors parts, StripGrid grid) {
-    constexpr int AT_ONCE = 4; /* patches whose loads are in flight together */
+    constexpr int AT_ONCE = 4; /* tiles whose loads are in flight together */
     DYNAMIC_SHARED(float, shared);
     Strip strip(grid);
     MatrixView x = parts.items[strip.part].x, factor = parts.items[strip.part].factor;
@@ -50,7 +52,9 @@ static __device__ __forceinline__ void find_inverse_rms(float *inverses, const M
     __syncthreads();
 }
 
-/* Every block reads its strip whole, for the norm, which is cheap only while rows are few. */
+/* normed [n, d_model] = rmsnorm(x), and out [n, n_parts RANK] = normed a'. Overwrites both; part
+ * 0's blocks write `normed`. Every block reads its one strip whole, for the norm, which is cheap
+ * only while rows are few. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS)
     shrink_normed_kernel(LoraHiddenOutput out, bf16 *normed, MatrixView x, Norm norm, MatrixView a,

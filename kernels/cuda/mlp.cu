@@ -1,7 +1,8 @@
-/* mlp.cu: a decoder's MLP, with SwiGLU and the LoRA products on either side of it in one kernel.
+/* mlp.cu: an MLP's activations, and a decoder's MLP with SwiGLU and the LoRA GEMMs on either side
+ * of it fused into one kernel.
  *
- * `inner` is only the frozen product. LoRA's term joins it in fp32, each way, and the sum is never
- * rounded, so that even a term far below a bf16 step of the product reaches SwiGLU. */
+ * There `inner` is only the frozen GEMM's result. LoRA's term joins it in fp32, each way, and the
+ * sum is never rounded, so that even a term far below a bf16 step of the result reaches SwiGLU. */
 #include "kernels/cuda/gemm_warp.cuh"
 
 /* Activations */
@@ -31,6 +32,7 @@ template <int N> struct SwigluBackward {
     }
 };
 
+/* y [n, width] = silu(gate) up, from gate_up [n, 2 width]. Overwrites. On a RowTiling. */
 static __global__ void swiglu_forward_kernel(bf16 *y, const bf16 *gate_up, int width) {
     if (tiled_column() >= width) return;
     size_t row = size_t{blockIdx.x} * width, at_gate = 2 * row + tiled_column();
@@ -38,6 +40,8 @@ static __global__ void swiglu_forward_kernel(bf16 *y, const bf16 *gate_up, int w
     store_floats(y + row + tiled_column(), swiglu(gate, up));
 }
 
+/* With s = sigmoid(gate), dgate = dy up s (1 + gate (1 - s)) and dup = dy gate s. Overwrites
+ * dgate_up [n, 2 width]. On a RowTiling of dy [n, width]. */
 static __global__ void swiglu_backward_kernel(bf16 *dgate_up, const bf16 *dy, const bf16 *gate_up,
                                               int width) {
     if (tiled_column() >= width) return;
@@ -48,6 +52,7 @@ static __global__ void swiglu_backward_kernel(bf16 *dgate_up, const bf16 *dy, co
     store_floats(dgate_up + at_gate + width, back.dup);
 }
 
+/* x [n, width] = x (1 + erf(x / sqrt 2)) / 2, in place. On a RowTiling. */
 static __global__ void gelu_forward_kernel(bf16 *x, int width) {
     constexpr float INVERSE_ROOT_2 = 0.70710678f;
     if (tiled_column() >= width) return;
@@ -80,14 +85,14 @@ static void gelu_forward(Device *device, Act *x, int n, int width) {
 
 namespace {
 
-/* product + scale low factor', for `factor` [width, padded rank]. */
+/* product + scale lora_hidden factor', for `factor` [width, padded rank]. */
 struct Adapted {
     MatrixView product, lora_hidden;
     const bf16 *factor;
     float scale;
 };
 
-/* The frozen product of a strip of one. */
+/* One strip of an Adapted's frozen product. */
 struct ProductStrip {
     const Adapted &whole;
     const Strip &strip;
@@ -115,7 +120,8 @@ template <> struct AdaptedStrip<0> : ProductStrip {
 
 } // namespace
 
-/* gated = swiglu(gate, up), and `lora_hidden` = gated a'. Each patch is loaded a step ahead. */
+/* gated [n, d_ffn] = silu(gate) up, and the down projection's lora_hidden [n, RANK] = gated a'.
+ * Overwrites both. On a StripGrid; each tile is loaded a step ahead. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 2)
     gate_forward_kernel(bf16 *gated, LoraHiddenOutput lora_hidden, Adapted gate, Adapted up,
@@ -144,8 +150,10 @@ static __global__ void __launch_bounds__(STRIP_THREADS, 2)
     sums.finish(lora_hidden, shared, grid, strip);
 }
 
-/* `gated` again, `dinner`, and `dlora_hidden` = scale dinner b_t'. It loads ahead likewise, and
- * takes too many registers for two blocks to share a multiprocessor. */
+/* Recomputes gated [n, d_ffn], and overwrites dinner [n, 2 d_ffn] = SwiGLU's backward pass of
+ * `dgated`, and gate_up's dlora_hidden [n, 2 RANK] = scale dinner b_t', part by part. On a
+ * StripGrid. It loads ahead likewise, and takes too many registers for two blocks to share a
+ * multiprocessor. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 1)
     gate_backward_kernel(bf16 *gated, bf16 *dinner, LoraHiddenOutput dlora_hidden, Adapted gate,

@@ -1,6 +1,7 @@
 /* norms.cu: RMSNorm and LayerNorm. A block takes a row, and its later passes read from cache. */
 #include "kernels/cuda/threads.cuh"
 
+/* y [n, width] = weight x / sqrt(mean(x^2) + eps). Overwrites. */
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     rmsnorm_forward_kernel(bf16 *y, const bf16 *x, Norm norm) {
     size_t row = size_t{blockIdx.x} * norm.width;
@@ -15,7 +16,7 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
                      load_floats(x + row + i) * inverse_rms * load_floats(norm.weight + i));
 }
 
-/* With g = weight dy and r = 1 / rms(x), dx += r g - r^3 mean(g x) x. */
+/* With g = weight dy and r = 1 / rms(x), dx [n, width] += r g - r^3 mean(g x) x. */
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     rmsnorm_backward_kernel(bf16 *dx, const bf16 *dy, const bf16 *x, Norm norm) {
     size_t row = size_t{blockIdx.x} * norm.width;
@@ -34,6 +35,7 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     }
 }
 
+/* y [n, width] = weight (x - mean) / sqrt(variance + eps) + bias. Overwrites. */
 static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     layernorm_forward_kernel(bf16 *y, const bf16 *x, Norm norm) {
     size_t row = size_t{blockIdx.x} * norm.width;

@@ -24,7 +24,8 @@ static __device__ __forceinline__ void store_quad(float *x, size_t first, size_t
         if (first + i < n) x[first + i] = quad[i];
 }
 
-/* In double, so that the square of a large finite gradient stays finite. */
+/* block_sums[block] = the sum of grads^2 over the block's share of [n], in a grid-stride loop. In
+ * double, so that the square of a large finite gradient stays finite. */
 static __global__ void sum_squares_kernel(double *block_sums, const float *grads, size_t n) {
     double sum = 0.0;
     for (size_t first = grid_thread() * QUAD; first < n; first += gridDim.x * THREADS * QUAD) {
@@ -36,6 +37,7 @@ static __global__ void sum_squares_kernel(double *block_sums, const float *grads
     if (threadIdx.x == 0) block_sums[blockIdx.x] = sum;
 }
 
+/* *norm = sqrt(sum of block_sums [n_blocks]), by one block. */
 static __global__ void finish_norm_kernel(float *norm, const double *block_sums, int n_blocks) {
     double sum = 0.0;
     for (int i = threadIdx.x; i < n_blocks; i += THREADS) sum += block_sums[i];
@@ -43,6 +45,8 @@ static __global__ void finish_norm_kernel(float *norm, const double *block_sums,
     if (threadIdx.x == 0) *norm = static_cast<float>(sqrt(sum));
 }
 
+/* With g = grads clip_factor(*norm): adamw_update of params and both moments [n], in place, unless
+ * *norm is not finite. Zeroes `grads`. A thread takes QUAD parameters. */
 static __global__ void adamw_kernel(float *params, float *moment1, float *moment2, float *grads,
                                     const float *norm, AdamW options, size_t n) {
     size_t first = grid_thread() * QUAD;

@@ -1,4 +1,4 @@
-/* queue.cu: records a series of operations by stream capture, and launches it again as one. */
+/* queue.cu: the Queue's CUDA graphs and phase timers. Its copies are in transfers.cu. */
 #include <cstdlib>
 #include <cstring>
 #include <nvtx3/nvToolsExt.h>

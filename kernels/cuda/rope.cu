@@ -1,7 +1,8 @@
-/* rope.cu: rotary positions, fused with the norm over each query and key head.
+/* rope.cu: RoPE on qkv [n, n_query + 2 n_kv, dim], fused with the RMSNorm over each query and key
+ * head (QK-norm), if there is one.
  *
- * Row blockIdx.x is shared out among groups of lanes, one to a head. A lane holds PAIRS elements of
- * the head's first half, and their partners in the second. */
+ * Token blockIdx.x is shared out among groups of lanes, one to a head. A lane holds PAIRS elements
+ * `a` of the head's first half, and their partners `b` in the second. */
 #include "kernels/cuda/threads.cuh"
 
 namespace {
@@ -75,12 +76,16 @@ static __device__ __forceinline__ Pairs rope_head(const Lane &lane, const bf16 *
     return is_value ? original : rotate(x, angles.a, angles.b);
 }
 
+/* out = (a cos - b sin, b cos + a sin) of each normed query and key head. Values are copied, if
+ * `n_heads` includes them. Overwrites. */
 static __global__ void rope_forward_kernel(bf16 *out, const bf16 *qkv, const int32_t *positions,
                                            Rope rope, int n_heads, int head_lanes) {
     Lane lane(rope.heads, n_heads, head_lanes);
     lane.store(out, lane.offset, rope_head(lane, qkv, positions, rope, head_lanes));
 }
 
+/* The same, but queries stay in `qkv`, and keys and values go to row pages[token] of kv [n_pages, 2
+ * n_kv, dim], unless that is negative. */
 static __global__ void rope_store_kernel(bf16 *kv, bf16 *qkv, const int32_t *positions,
                                          const int32_t *pages, Rope rope, int n_heads,
                                          int head_lanes) {
@@ -94,6 +99,7 @@ static __global__ void rope_store_kernel(bf16 *kv, bf16 *qkv, const int32_t *pos
         lane.store(kv, static_cast<size_t>(page) * heads_kv_width(rope.heads) + in_page, x);
 }
 
+/* In place: rotates dqkv's query and key heads back, then applies RMSNorm's backward pass. */
 static __global__ void rope_backward_kernel(bf16 *dqkv, const bf16 *qkv, const int32_t *positions,
                                             Rope rope, int n_heads, int head_lanes) {
     Lane lane(rope.heads, n_heads, head_lanes);

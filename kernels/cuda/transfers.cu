@@ -112,6 +112,7 @@ static const char *collect(Device *device, Ticket ticket) {
     return nullptr;
 }
 
+/* ids[i] = samples[-1 - ids[i]].token where ids[i] < 0, in place. A thread takes one of [n]. */
 static __global__ void feed_kernel(int32_t *ids, const Sample *samples, size_t n) {
     size_t i = grid_thread();
     if (i < n && ids[i] < 0) ids[i] = samples[-1 - ids[i]].token;

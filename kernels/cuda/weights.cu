@@ -1,4 +1,4 @@
-/* weights.cu: frozen weights, as row-major bf16. */
+/* weights.cu: frozen weights as row-major bf16, and the packed working copy of a LoRA. */
 #include <algorithm>
 #include <cstring>
 #include <cuda_fp16.h>
@@ -55,9 +55,9 @@ PackedLora lora_packed(const Lora *lora) {
     return packed;
 }
 
-static __device__ __forceinline__ float element_of_a(const Lora &lora, int lora_hidden, int input) {
-    int padded = padded_rank(&lora), place = lora_hidden % padded;
-    size_t row = lora_hidden / padded * lora.rank + place;
+static __device__ __forceinline__ float element_of_a(const Lora &lora, int hidden, int input) {
+    int padded = padded_rank(&lora), place = hidden % padded;
+    size_t row = hidden / padded * lora.rank + place;
     return place < lora.rank ? lora.a[row * lora.n_in + input] : 0.0f;
 }
 
@@ -84,7 +84,8 @@ static __device__ __forceinline__ Vector factor_vector(const Lora &lora, size_t 
     return values;
 }
 
-/* A thread writes one vector. */
+/* Overwrites lora.packed, laid out as PackedLora, from the fp32 A [n_parts rank, n_in] and B
+ * [n_out, rank], and zeroes its tickets. A thread writes one vector. */
 static __global__ void lora_pack_kernel(Lora lora) {
     size_t first = grid_thread() * VECTOR, n_factors = factor_elements(&lora);
     if (first >= packed_elements(&lora)) return;

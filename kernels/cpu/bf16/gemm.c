@@ -5,7 +5,7 @@ typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 /* The depths of one turn of the inner loop. */
 enum { STEP_DEPTH = 8 };
 
-/* A place in an PrefetchRange. Each turn prefetches `n_lines` from there on. */
+/* A place in a PrefetchRange. Each turn prefetches `n_lines` from there on. */
 typedef struct {
     PrefetchRange rest; /* from the current run on */
     size_t offset, n_lines;
@@ -47,7 +47,7 @@ ALWAYS_INLINE void add_pair(Sums sums, const Bf16Pair *factors, const Bf16Pair *
 
 ALWAYS_INLINE void add_term(Sums sums, const GemmTerm *term, int tile, Fetch *fetch, int n_rows,
                             int n_vectors) {
-    enum { AHEAD = 4 * TILE_ROWS * LANES }; /* Pairs of the tiles, which may be out of cache */
+    enum { AHEAD = 4 * TILE_ROWS * LANES }; /* pairs of the tiles, which may be out of cache */
     size_t stride = term->stride, end = term->end / 2;
     for (size_t k = term->first / 2; k < end; k += STEP_DEPTH / 2) {
         const Bf16Pair *start = term->tiles + tile * term->tile_size;
@@ -90,8 +90,6 @@ ALWAYS_INLINE void multiply_tile(const Bf16Gemm *p, int tile, Fetch *fetch, int 
     }
 }
 
-#define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
-#define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 #define DEFINE_SHAPE(r, v)                                                                         \
     static void dot_##r##x##v(const Bf16Gemm *p, int tile, Fetch *fetch) {                         \
         multiply_tile(p, tile, fetch, r, v);                                                       \

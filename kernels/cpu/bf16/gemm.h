@@ -2,7 +2,7 @@
  *
  * A Bf16Pair holds the values of two consecutive depths, which one instruction multiplies and adds.
  * Rounded activations are tiles of TILE_ROWS rows. A tile is [depth / LINE_DEPTH, TILE_ROWS, LANES]
- * Pairs, so a product reads it from end to end. */
+ * pairs, so a product reads it from end to end. */
 #ifndef KERNELS_CPU_BF16_GEMM_H
 #define KERNELS_CPU_BF16_GEMM_H
 #include "kernels/cpu/vector/matrix.h"
@@ -15,13 +15,13 @@ ALWAYS_INLINE VecBits lane_numbers(void) {
     return (VecBits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 }
 
-/* Adds the dot product of each lane's Pairs. It is volatile so that the steps of a loop stay in the
+/* Adds the dot product of each lane's pairs. It is volatile so that the steps of a loop stay in the
  * order written, which fits the registers. */
 ALWAYS_INLINE void pairs_accumulate(Vec *sum, __m512i a, __m512i b) {
     __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
 }
 
-/* The Pairs in one tile. */
+/* The pairs in one tile. */
 static inline size_t tile_size(int depth) {
     return (size_t)ceil_div(depth, LINE_DEPTH) * TILE_ROWS * LANES;
 }
@@ -39,15 +39,15 @@ typedef struct {
     int first, end;
 } GemmTerm;
 
-/* Memory as large as a GemmTerm's weights, in runs of `run_bytes` that start `stride_bytes` apart.
- */
+/* Memory as large as a GemmTerm's weights, in runs of `run_bytes` that start `stride_bytes`
+ * apart. */
 typedef struct {
     const void *start;
     size_t run_bytes, stride_bytes;
 } PrefetchRange;
 
-/* c [n_rows, n_columns] = scale (main + extra) + bias + addend, for at most PANEL columns.
- * Each element is one chain of sums in order of depth, as in a Gemm. */
+/* c [n_rows, n_columns] = scale (main + extra) + bias + addend, for at most PANEL columns. Each
+ * element is one chain of sums in order of depth, as in a Gemm. */
 typedef struct {
     int n_rows, n_columns;
     float *c;

@@ -1,16 +1,17 @@
 /* linear.c: linears and the head on free rows, in bf16, over the AVX-512 kernels.
  *
- * A product takes a piece of its depth at a time. The team rounds that piece of the input, and then
- * shares out the patches. An adapter's term joins the last piece's sums, in the same registers. */
+ * A GEMM takes a k-block of its depth at a time. The team rounds that k-block of the input, and
+ * then shares out the macro-tiles. A LoRA's term joins the last k-block's sums, in the same
+ * registers. */
 #include <omp.h>
 
 #include "kernels/cpu/bf16/lora.h"
 #include "kernels/cpu/vector/operations.h"
 
-/* Pieces are whole lines of a tile and whole panels. A forward band of one fits the level-2 cache.
- */
+/* K-blocks are whole lines of a tile and whole panels. A forward band of one fits the level-2
+ * cache. */
 enum { DEPTH_UNIT = 2 * PANEL, MAX_DEPTH = 16 * DEPTH_UNIT };
-_Static_assert(DEPTH_UNIT % LINE_DEPTH == 0, "a piece is whole lines");
+_Static_assert(DEPTH_UNIT % LINE_DEPTH == 0, "a k-block is whole lines");
 
 /* out [n, n_columns] = in [n, depth] times the matrix and the adapter, + bias + residual. */
 typedef struct {
@@ -166,6 +167,8 @@ static LinearJob plan_job(Device *device, Direction direction, void *out, const 
                        .matrix = matrix_as_stored(device, matrix)};
 }
 
+/* y [n, n_out] = x [n, n_in] W' + lora_hidden B' + bias + residual, with lora_hidden = scale x A'.
+ * Overwrites both. Factors are rounded to bf16, and sums are fp32. */
 static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *x,
                            const Act *residual, const Linear *linear, const Lora *lora, int n) {
     const Matrix *weight = &linear->weight;
@@ -179,6 +182,8 @@ static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *
     run_job(&job, &scratch);
 }
 
+/* dx [n, n_in] = dy [n, n_out] W + dlora_hidden A, overwritten, with dlora_hidden = scale dy B.
+ * `da` and `db` accumulate. */
 static void linear_backward(Device *device, Act *dx, float *da, float *db, const Act *dy,
                             const Act *x, const Act *lora_hidden, const Linear *linear,
                             const Lora *lora, int n) {
@@ -197,29 +202,31 @@ static void linear_backward(Device *device, Act *dx, float *da, float *db, const
     }
 }
 
+/* Forward, logits [n_rows, n_vocab] = hidden head'. Backward, dhidden = dlogits head.
+ * Overwrites. */
 static void run_head(Device *device, Direction direction, void *out, const void *in,
-                     const Matrix *head, const AllowedTokens *allowed_tokens) {
-    Scratch scratch = take_scratch(device, allowed_tokens->n_rows, NULL);
-    LinearJob job = plan_job(device, direction, out, in, head, allowed_tokens->n_rows,
-                             allowed_tokens->n_vocab, logits_stride(allowed_tokens));
-#pragma omp parallel num_threads(matrix_team(device, head, allowed_tokens->n_rows))
+                     const Matrix *head, const AllowedTokens *allowed) {
+    Scratch scratch = take_scratch(device, allowed->n_rows, NULL);
+    LinearJob job = plan_job(device, direction, out, in, head, allowed->n_rows, allowed->n_vocab,
+                             logits_stride(allowed));
+#pragma omp parallel num_threads(matrix_team(device, head, allowed->n_rows))
     run_job(&job, &scratch);
 }
 
 static void head_forward(Device *device, float *logits, const Act *hidden, const Matrix *head,
-                         const AllowedTokens *allowed_tokens) {
-    if (allowed_tokens->ids)
-        ISA(head_forward)(device, logits, hidden, head, allowed_tokens);
+                         const AllowedTokens *allowed) {
+    if (allowed->ids)
+        ISA(head_forward)(device, logits, hidden, head, allowed);
     else
-        run_head(device, FORWARD, logits, hidden, head, allowed_tokens);
+        run_head(device, FORWARD, logits, hidden, head, allowed);
 }
 
 static void head_backward(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
-                          const AllowedTokens *allowed_tokens) {
-    if (allowed_tokens->ids)
-        ISA(head_backward)(device, dhidden, dlogits, head, allowed_tokens);
+                          const AllowedTokens *allowed) {
+    if (allowed->ids)
+        ISA(head_backward)(device, dhidden, dlogits, head, allowed);
     else
-        run_head(device, BACKWARD, dhidden, dlogits, head, allowed_tokens);
+        run_head(device, BACKWARD, dhidden, dlogits, head, allowed);
 }
 
 void cpu_install_bf16(Device *device) {

@@ -8,8 +8,8 @@ typedef struct {
     size_t stride;
 } Weights;
 
-/* The arrays in Lora.packed, by Direction. Going up forward, each part's columns have zeros at the
- * depths of the other parts, so a patch may span several. */
+/* The arrays in Lora.packed, by Direction. Expanding forward, each part's columns have zeros at the
+ * depths of the other parts, so a macro-tile may span several. */
 typedef struct {
     Weights shrink[2], expand[2];
     size_t n_bytes;
@@ -61,13 +61,13 @@ void bf16_lora_pack(Device *device, const Lora *lora) {
     Packed packed = lay_out(lora, lora->packed);
     memset(lora->packed, 0, packed.n_bytes);
     for (int p = 0; p < lora->n_parts; p++) {
-        int lora_hidden = p * lora_part_stride(lora), out = lora_part_start(lora, p);
-        pack_both(corner(packed.expand[BACKWARD], lora_hidden, 0),
-                  corner(packed.shrink[FORWARD], 0, lora_hidden),
+        int hidden = p * lora_part_stride(lora), out = lora_part_start(lora, p);
+        pack_both(corner(packed.expand[BACKWARD], hidden, 0),
+                  corner(packed.shrink[FORWARD], 0, hidden),
                   lora->a + (size_t)p * lora->rank * lora->n_in, lora->rank, lora->n_in);
         pack_both(corner(packed.shrink[BACKWARD], out, 0),
-                  corner(packed.expand[FORWARD], lora_hidden, out),
-                  lora->b + (size_t)out * lora->rank, lora->part_widths[p], lora->rank);
+                  corner(packed.expand[FORWARD], hidden, out), lora->b + (size_t)out * lora->rank,
+                  lora->part_widths[p], lora->rank);
     }
 }
 

@@ -27,7 +27,7 @@ static BlockPlan alloc_plan(Bump *bump, int n_tokens, bool tree) {
     return plan;
 }
 
-/* The context of thread number `thread`: the workspace has one for each, after the plan. */
+/* The state of thread number `thread`: the workspace has one for each, after the plan. */
 static BlockState alloc_state(Bump *bump, int thread, Heads heads, int max_keys, bool backward) {
     Bump one = {0};
     block_state_alloc(&one, heads, max_keys, backward);
@@ -96,8 +96,8 @@ static int attention_team(Device *device, const BlockPlan *plan, Heads heads) {
     return cpu_team(device, plan->n_pairs * heads_query_width(heads) / 4);
 }
 
-/* A task is a bundle of blocks for one KV head. Its blocks often share keys, and the next task
- * reads the other part of the same pages. */
+/* A task is a few blocks for one KV head. They often share keys, and the next task reads the other
+ * part of the same pages. */
 static void run_forward(Device *device, Bump workspace, const Attention *attention,
                         const BlockPlan *plan) {
     enum { MAX_TASK_BLOCKS = 4, TASKS_PER_THREAD = 8 };
@@ -131,6 +131,8 @@ static Attention self_attention(const Act *out, const Act *qkv, Heads heads, boo
                        .out = (float *)out};
 }
 
+/* out [n, n_query, dim] = softmax(Q K' / sqrt(dim)) V, where token i sees j if j <= i < ends[j],
+ * and lse [n, n_query] = the scores' log-sum-exp. Overwrites both. */
 static void tree_attention_forward(Device *device, Act *out, float *lse, const Act *qkv,
                                    const int32_t *ends, Heads heads, int n) {
     Attention attention = self_attention(out, qkv, heads, true);
@@ -173,6 +175,11 @@ static void segment_backward(BlockState *state, const Attention *attention, cons
     block_add_inherited(state, attention, ancestors, n_ancestors);
 }
 
+/* Overwrites dqkv [n, n_query + 2 n_kv, dim]. With P recomputed from `lse`,
+ *
+ *     dV = P' dO      dS = P (dO V' - rowsum(dO O)) / sqrt(dim)      dQ = dS K      dK = dS' Q
+ *
+ * A task is one segment for one KV head. */
 static void tree_attention_backward(Device *device, Act *dqkv, const Act *dout, const Act *out,
                                     const float *lse, const Act *qkv, const int32_t *ends,
                                     Heads heads, int n) {
@@ -197,6 +204,7 @@ static void tree_attention_backward(Device *device, Act *dqkv, const Act *dout, 
     }
 }
 
+/* kv[pages[i]] = the keys and values of qkv[i], for kv [n_pages, 2 n_kv, dim]. */
 static void kv_store(Device *device, Act *kv, const Act *qkv, const int32_t *pages, Heads heads,
                      int n) {
     size_t width = heads_kv_width(heads), stride = heads_qkv_width(heads);
@@ -232,6 +240,9 @@ static void run_decode(Device *device, const Attention *attention, const PagedBa
     }
 }
 
+/* out [n_queries, n_query, dim] = softmax(Q K' / sqrt(dim)) V, where a query sees its sequence's
+ * keys in `kv` up to its own. Overwrites. Decode reads the pages in place, and prefill gathers
+ * them. */
 static void paged_attention(Device *device, Act *out, const Act *qkv, const Act *kv,
                             const PagedBatch *batch, Heads heads) {
     Attention attention = self_attention(out, qkv, heads, true);
@@ -251,6 +262,7 @@ static void paged_attention(Device *device, Act *out, const Act *qkv, const Act 
     run_forward(device, workspace, &attention, &plan);
 }
 
+/* out [n, n_query, dim] = softmax(Q K' / sqrt(dim)) V within each span, unmasked. Overwrites. */
 static void span_attention(Device *device, Act *out, const Act *qkv, const Spans *spans,
                            Heads heads) {
     Attention attention = self_attention(out, qkv, heads, false);

@@ -33,7 +33,7 @@ ALWAYS_INLINE void transpose_keys(float *columns, const float *const rows[LANES]
     }
 }
 
-/* Turns a row of scores into exp(score - shift), and 0 for hidden keys. Returns their sum. */
+/* Turns a row of scores into exp(score - shift), and 0 for masked keys. Returns their sum. */
 static inline float exponentiate(float *scores, float shift, int n_visible, int n_keys) {
     Vec sum = {0};
     int i = 0;
@@ -221,7 +221,8 @@ static float *inherited_at(const BlockState *state, Heads heads, int position, S
     return state->inherited + (2 * (size_t)position + side) * heads.dim;
 }
 
-/* The keys get dscores' queries, and the values get weights' douts. */
+/* dK [keys, dim] = dscores' queries, or dV = weights' douts. Overwrites the gradients of the
+ * block's own tokens, and adds to earlier ones. */
 static void add_kv_gradients(BlockState *state, const Attention *attention, QueryBlock block,
                              int n_inherited, Side side) {
     Heads heads = attention->heads;

@@ -18,8 +18,8 @@ typedef struct {
     float *dqkv;
 } Attention;
 
-/* Consecutive tokens, at most block_max_tokens of them. If attention is causal they are the
- * last of their `n_keys` keys. */
+/* Consecutive tokens, at most block_max_tokens of them. If attention is causal they are the last of
+ * their `n_keys` keys. */
 typedef struct {
     int first, n_tokens, n_keys;
     int first_key; /* where the list of keys starts, for pages and spans */
@@ -73,8 +73,8 @@ void block_backward(BlockState *state, const Attention *attention, QueryBlock bl
 void block_add_inherited(const BlockState *state, const Attention *attention, const int32_t *keys,
                          int n_keys);
 
-/* One token's attention to keys and values where they lie. With so few queries, reading
- * is the cost, so it goes page by page, across several KV heads. The bits are block_forward's. */
+/* One token's attention to keys and values where they lie. With so few queries, reading is the
+ * cost, so it goes page by page, across several KV heads. The bits are block_forward's. */
 typedef struct {
     int token, n_keys;
     const int32_t *keys;     /* rows of `kv` */
@@ -83,7 +83,7 @@ typedef struct {
 
 #define decode_forward ISA(decode_forward)
 
-/* Writes the token's `out` for those heads. The context lends its arrays, and must hold no keys. */
+/* Writes the token's `out` for those heads. `state` lends its arrays, and must hold no keys. */
 void decode_forward(const BlockState *state, const Attention *attention, DecodeJob job);
 
 #endif

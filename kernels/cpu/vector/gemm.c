@@ -1,4 +1,4 @@
-/* gemm.c: cuts a product into tiles whose sums stay in registers. */
+/* gemm.c: cuts a GEMM into micro-tiles, whose sums stay in registers. */
 #include "kernels/cpu/vector/gemm.h"
 
 #include "kernels/cpu/cpu.h"
@@ -124,9 +124,6 @@ ALWAYS_INLINE void multiply_tile(const Gemm *p, Tile tile, int n_rows, int n_vec
                n_vectors);
 }
 
-/* Every shape of tile that any instruction set has gets a function of its own. */
-#define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
-#define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 #define DEFINE_SHAPE(r, v)                                                                         \
     static void multiply_##r##x##v(const Gemm *p, const Tile *tile) {                              \
         multiply_tile(p, *tile, r, v);                                                             \

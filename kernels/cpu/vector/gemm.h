@@ -1,5 +1,5 @@
-/* gemm.h: the one matrix product under linears, adapters and attention. It runs on the calling
- * thread, and the caller chooses blocks that suit the caches. */
+/* gemm.h: the one GEMM under linears, LoRA and attention. It runs on the calling thread, and the
+ * caller chooses blocks that suit the caches. */
 #ifndef KERNELS_CPU_VECTOR_GEMM_H
 #define KERNELS_CPU_VECTOR_GEMM_H
 #include <stdbool.h>
@@ -8,6 +8,10 @@
 
 /* The columns of one tile. */
 enum { PANEL = TILE_VECTORS * LANES };
+
+/* Every shape of tile that any instruction set has gets a function of its own. */
+#define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
+#define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 
 /* c [n_rows, n_columns] = scale a b + bias + addend.
  *

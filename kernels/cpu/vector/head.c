@@ -23,6 +23,7 @@ size_t ISA(head_workspace_bytes)(Device *device, const Workload *workload) {
     return max_size(dense.used_bytes, sparse.used_bytes);
 }
 
+/* y[i] = table[ids[i]], added to y [n, n_in] if `accumulate`. */
 static void embedding_forward(Device *device, Act *y, const Matrix *table, const int32_t *ids,
                               int n, bool accumulate) {
     Matrix stored = matrix_as_stored(device, table);
@@ -39,72 +40,75 @@ static void embedding_forward(Device *device, Act *y, const Matrix *table, const
     }
 }
 
+/* logits [n_rows, n_vocab] = hidden [n_rows, n_in] head'. Overwrites. */
 static void dense_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
-                          const AllowedTokens *allowed_tokens) {
+                          const AllowedTokens *allowed) {
     Linear linear = {.weight = *head};
-    Tiling tiling = tiling_plan(allowed_tokens->n_rows, allowed_tokens->n_vocab, FORWARD_BAND_ROWS);
-#pragma omp parallel for num_threads(matrix_team(device, head, allowed_tokens->n_rows))
+    Tiling tiling = tiling_plan(allowed->n_rows, allowed->n_vocab, FORWARD_BAND_ROWS);
+#pragma omp parallel for num_threads(matrix_team(device, head, allowed->n_rows))
     for (int i = 0; i < tiling.n_macro_tiles; i++)
-        matrix_forward(logits, logits_stride(allowed_tokens), hidden, NULL, &linear,
+        matrix_forward(logits, logits_stride(allowed), hidden, NULL, &linear,
                        tiling_at(&tiling, i));
 }
 
+/* dhidden [n_rows, n_in] = dlogits [n_rows, n_vocab] head. Overwrites. */
 static void dense_backward(Device *device, float *dhidden, const float *dlogits, const Matrix *head,
-                           const AllowedTokens *allowed_tokens) {
+                           const AllowedTokens *allowed) {
     Bump workspace = cpu_workspace(device);
     float *scratch = matrix_alloc_scratch(&workspace, device);
-    Tiling tiling = tiling_plan(allowed_tokens->n_rows, head->n_in, BACKWARD_BAND_ROWS);
-#pragma omp parallel for num_threads(matrix_team(device, head, allowed_tokens->n_rows))
+    Tiling tiling = tiling_plan(allowed->n_rows, head->n_in, BACKWARD_BAND_ROWS);
+#pragma omp parallel for num_threads(matrix_team(device, head, allowed->n_rows))
     for (int i = 0; i < tiling.n_macro_tiles; i++)
-        matrix_backward(dhidden, dlogits, logits_stride(allowed_tokens), head,
-                        allowed_tokens->n_vocab, tiling_at(&tiling, i), scratch);
+        matrix_backward(dhidden, dlogits, logits_stride(allowed), head, allowed->n_vocab,
+                        tiling_at(&tiling, i), scratch);
 }
 
-static int sparse_team(Device *device, const Matrix *head, const AllowedTokens *allowed_tokens) {
-    return cpu_team(device, (size_t)allowed_tokens->starts[allowed_tokens->n_rows] * head->n_in);
+static int sparse_team(Device *device, const Matrix *head, const AllowedTokens *allowed) {
+    return cpu_team(device, (size_t)allowed->starts[allowed->n_rows] * head->n_in);
 }
 
+/* Constrained decoding: logits[i] = hidden[r] . head[ids[i]] for row r's allowed tokens i. */
 static void sparse_forward(Device *device, float *logits, const float *hidden, const Matrix *head,
-                           const AllowedTokens *allowed_tokens) {
+                           const AllowedTokens *allowed) {
     Bump workspace = cpu_workspace(device);
     float *scratch = alloc_rows(&workspace, device, head->n_in);
-#pragma omp parallel for num_threads(sparse_team(device, head, allowed_tokens))
-    for (int r = 0; r < allowed_tokens->n_rows; r++)
-        for (int i = allowed_tokens->starts[r]; i < allowed_tokens->starts[r + 1]; i++)
+#pragma omp parallel for num_threads(sparse_team(device, head, allowed))
+    for (int r = 0; r < allowed->n_rows; r++)
+        for (int i = allowed->starts[r]; i < allowed->starts[r + 1]; i++)
             logits[i] = floats_dot(hidden + (size_t)r * head->n_in,
-                                   unpack_row(scratch, head, allowed_tokens->ids[i]), head->n_in);
+                                   unpack_row(scratch, head, allowed->ids[i]), head->n_in);
 }
 
+/* dhidden[r] = the sum of dlogits[i] head[ids[i]] over row r's allowed tokens i. Overwrites. */
 static void sparse_backward(Device *device, float *dhidden, const float *dlogits,
-                            const Matrix *head, const AllowedTokens *allowed_tokens) {
+                            const Matrix *head, const AllowedTokens *allowed) {
     Bump workspace = cpu_workspace(device);
     float *scratch = alloc_rows(&workspace, device, head->n_in);
-#pragma omp parallel for num_threads(sparse_team(device, head, allowed_tokens))
-    for (int r = 0; r < allowed_tokens->n_rows; r++) {
+#pragma omp parallel for num_threads(sparse_team(device, head, allowed))
+    for (int r = 0; r < allowed->n_rows; r++) {
         float *row = dhidden + (size_t)r * head->n_in;
         memset(row, 0, head->n_in * sizeof *row);
-        for (int i = allowed_tokens->starts[r]; i < allowed_tokens->starts[r + 1]; i++)
-            floats_add(row, unpack_row(scratch, head, allowed_tokens->ids[i]), dlogits[i],
-                       head->n_in);
+        for (int i = allowed->starts[r]; i < allowed->starts[r + 1]; i++)
+            floats_add(row, unpack_row(scratch, head, allowed->ids[i]), dlogits[i], head->n_in);
     }
 }
 
 void ISA(head_forward)(Device *device, float *logits, const Act *hidden, const Matrix *head,
-                       const AllowedTokens *allowed_tokens) {
+                       const AllowedTokens *allowed) {
     Matrix stored = matrix_as_stored(device, head);
-    if (allowed_tokens->ids)
-        sparse_forward(device, logits, (const float *)hidden, &stored, allowed_tokens);
+    if (allowed->ids)
+        sparse_forward(device, logits, (const float *)hidden, &stored, allowed);
     else
-        dense_forward(device, logits, (const float *)hidden, &stored, allowed_tokens);
+        dense_forward(device, logits, (const float *)hidden, &stored, allowed);
 }
 
 void ISA(head_backward)(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
-                        const AllowedTokens *allowed_tokens) {
+                        const AllowedTokens *allowed) {
     Matrix stored = matrix_as_stored(device, head);
-    if (allowed_tokens->ids)
-        sparse_backward(device, (float *)dhidden, (const float *)dlogits, &stored, allowed_tokens);
+    if (allowed->ids)
+        sparse_backward(device, (float *)dhidden, (const float *)dlogits, &stored, allowed);
     else
-        dense_backward(device, (float *)dhidden, (const float *)dlogits, &stored, allowed_tokens);
+        dense_backward(device, (float *)dhidden, (const float *)dlogits, &stored, allowed);
 }
 
 void ISA(install_head)(Device *device) {

@@ -1,4 +1,8 @@
-/* linear.c: a frozen matrix and its adapter, in one parallel region. */
+/* linear.c: a frozen matrix and its LoRA, in one parallel region.
+ *
+ * `lora_hidden` is scale x A' and `dlora_hidden` is scale dy B, both [n, lora_hidden_width], with
+ * each part's columns together. LoRA's functions that take no MacroTile are called by every thread
+ * of a team, which shares out the work. */
 #include "kernels/cpu/vector/arithmetic.h"
 #include "kernels/cpu/vector/matrix.h"
 #include "kernels/cpu/vector/operations.h"
@@ -48,6 +52,7 @@ static void transpose(float *to, size_t to_stride, const float *from, int n_rows
     }
 }
 
+/* Overwrites lora->packed, laid out as Packed, from A and B. */
 static void lora_pack(Device *device, const Lora *lora) {
     (void)device;
     Packed packed = lay_out(lora, lora->packed);
@@ -61,7 +66,7 @@ static void lora_pack(Device *device, const Lora *lora) {
         floats_copy(packed.b_padded + row * stride, lora->b + row * rank, lora->rank);
 }
 
-/* Writes `lora_hidden`, and waits for the team. */
+/* lora_hidden = scale x A'. Waits for the team. */
 static void lora_shrink_forward(float *lora_hidden, const float *x, const Lora *lora, int n) {
     Packed packed = lay_out(lora, lora->packed);
     int width = lora_hidden_width(lora);
@@ -79,7 +84,7 @@ static void lora_shrink_forward(float *lora_hidden, const float *x, const Lora *
                          .b_stride = width});
 }
 
-/* y += low B' */
+/* y += lora_hidden B' */
 static void lora_expand_forward(float *y, const float *lora_hidden, const Lora *lora,
                                 MacroTile macro) {
     Packed packed = lay_out(lora, lora->packed);
@@ -103,7 +108,7 @@ static void lora_expand_forward(float *y, const float *lora_hidden, const Lora *
     }
 }
 
-/* Writes `dlora_hidden`, and waits for the team. */
+/* dlora_hidden = scale dy B, part by part. Waits for the team. */
 static void lora_shrink_backward(float *dlora_hidden, const float *dy, const Lora *lora, int n) {
     Packed packed = lay_out(lora, lora->packed);
     size_t width = lora_hidden_width(lora), stride = lora_part_stride(lora);
@@ -125,7 +130,7 @@ static void lora_shrink_backward(float *dlora_hidden, const float *dy, const Lor
     }
 }
 
-/* dx += dlow A */
+/* dx += dlora_hidden A */
 static void lora_expand_backward(float *dx, const float *dlora_hidden, const Lora *lora,
                                  MacroTile macro) {
     size_t width = lora_hidden_width(lora);
@@ -191,7 +196,7 @@ static void add_b_gradient(float *db, const float *dy, const float *lora_hidden,
     }
 }
 
-/* da += dlow' x and db += dy' low. It does not wait for the team. */
+/* da += dlora_hidden' x and db += dy' lora_hidden. It does not wait for the team. */
 static void lora_add_gradients(float *da, float *db, const float *dy, const float *x,
                                const float *dlora_hidden, const float *lora_hidden,
                                const Lora *lora, int n) {
@@ -199,6 +204,8 @@ static void lora_add_gradients(float *da, float *db, const float *dy, const floa
     add_b_gradient(db, dy, lora_hidden, lora, n);
 }
 
+/* y [n, n_out] = x [n, n_in] W' + bias + residual + lora_hidden B'. Overwrites y and `lora_hidden`.
+ * Threads share out macro-tiles of y, and add LoRA's term while one is in cache. */
 static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *x,
                            const Act *residual, const Linear *linear, const Lora *lora, int n) {
     int n_out = linear->weight.n_out;
@@ -234,6 +241,8 @@ size_t ISA(linear_workspace_bytes)(Device *device, const Workload *workload) {
     return counter.used_bytes;
 }
 
+/* dx [n, n_in] = dy [n, n_out] W + dlora_hidden A, overwritten. da [n_parts rank, n_in] +=
+ * dlora_hidden' x, and db [n_out, rank] += dy' lora_hidden. */
 static void linear_backward(Device *device, Act *dx, float *da, float *db, const Act *dy,
                             const Act *x, const Act *lora_hidden, const Linear *linear,
                             const Lora *lora, int n) {

@@ -6,9 +6,9 @@
 #include "kernels/cpu/vector/arithmetic.h"
 #include "kernels/cpu/vector/operations.h"
 
-/* Products go this deep at a time, so that a piece of a panel stays in cache for a whole band. */
+/* GEMMs go this deep at a time, so that a k-block of a panel stays in cache for a whole band. */
 enum { MAX_DEPTH = 768 };
-_Static_assert(MAX_DEPTH % PANEL == 0, "a piece of the backward product is whole panels");
+_Static_assert(MAX_DEPTH % PANEL == 0, "a k-block of the backward GEMM is whole panels");
 
 static size_t matrix_bytes(Device *device, const Matrix *matrix) {
     Matrix stored = matrix_as_stored(device, matrix);
@@ -41,6 +41,7 @@ static void fill_row(const Matrix *matrix, int row, const char *host, Dtype dtyp
     }
 }
 
+/* Overwrites rows [first_row, first_row + n_rows) of the panels with host [n_rows, n_in]. */
 static void matrix_fill(Device *device, const Matrix *matrix, const void *host, Dtype host_dtype,
                         int first_row, int n_rows) {
     Matrix stored = matrix_as_stored(device, matrix);
@@ -78,9 +79,9 @@ void matrix_forward(float *y, size_t y_stride, const float *x, const float *resi
                  .a_stride = matrix->n_in,
                  .b_stride = PANEL,
                  .b_paired = matrix_is_paired(matrix)};
-    int piece = round_up(ceil_div(matrix->n_in, ceil_div(matrix->n_in, MAX_DEPTH)), 8);
-    for (int k = 0; k < matrix->n_in; k += piece) {
-        gemm.depth = min_int(piece, matrix->n_in - k);
+    int k_block = round_up(ceil_div(matrix->n_in, ceil_div(matrix->n_in, MAX_DEPTH)), 8);
+    for (int k = 0; k < matrix->n_in; k += k_block) {
+        gemm.depth = min_int(k_block, matrix->n_in - k);
         gemm.a = x + (size_t)macro.row * matrix->n_in + k;
         gemm.b = matrix_word_at(matrix, macro.column, k);
         gemm.prefetch = matrix_word_at(matrix, macro.column, k + gemm.depth);
@@ -122,9 +123,9 @@ void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix 
                  .a_stride = dy_stride,
                  .b = unpacked,
                  .b_stride = PANEL};
-    int piece = round_up(ceil_div(n_out, ceil_div(n_out, MAX_DEPTH)), PANEL);
-    for (int k = 0; k < n_out; k += piece) {
-        gemm.depth = min_int(piece, n_out - k);
+    int k_block = round_up(ceil_div(n_out, ceil_div(n_out, MAX_DEPTH)), PANEL);
+    for (int k = 0; k < n_out; k += k_block) {
+        gemm.depth = min_int(k_block, n_out - k);
         gemm.a = dy + macro.row * dy_stride + k;
         for (int i = 0; i < gemm.depth; i += LANES)
             for (int j = 0; j < macro.n_columns; j += LANES)

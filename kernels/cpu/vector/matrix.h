@@ -3,7 +3,7 @@
  * A matrix is stored in panels of PANEL rows, each transposed to [n_in, PANEL] so that it is a
  * Gemm's `b`. Panels of bf16 are paired, and others are fp32.
  *
- * A product with a matrix is cut into Tiling of its result, which threads compute apart. */
+ * A GEMM with a matrix is cut into MacroTiles of its result, which threads compute apart. */
 #ifndef KERNELS_CPU_VECTOR_MATRIX_H
 #define KERNELS_CPU_VECTOR_MATRIX_H
 #include <math.h>
@@ -87,14 +87,14 @@ static inline int lora_part_start(const Lora *lora, int part) {
 
 void matrix_read_row(float *values, const Matrix *matrix, int row);
 
-/* One patch of y = x W' + bias + residual. `residual` is laid out as `y`, or NULL. */
+/* One macro-tile of y = x W' + bias + residual. `residual` is laid out as `y`, or NULL. */
 void matrix_forward(float *y, size_t y_stride, const float *x, const float *residual,
                     const Linear *linear, MacroTile macro);
 
 /* What `matrix_backward` needs, for all of the device's threads. */
 float *matrix_alloc_scratch(Bump *bump, Device *device);
 
-/* One patch of dx = dy W, over the first `n_out` rows of W. */
+/* One macro-tile of dx = dy W, over the first `n_out` rows of W. */
 void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix *matrix, int n_out,
                      MacroTile macro, float *scratch);
 

@@ -21,8 +21,8 @@ size_t ISA(head_workspace_bytes)(Device *device, const Workload *workload);
 /* The operations that bf16/ builds on. */
 size_t ISA(workspace_bytes)(Device *device, const Workload *workload);
 void ISA(head_forward)(Device *device, float *logits, const Act *hidden, const Matrix *head,
-                       const AllowedTokens *allowed_tokens);
+                       const AllowedTokens *allowed);
 void ISA(head_backward)(Device *device, Act *dhidden, const Act *dlogits, const Matrix *head,
-                        const AllowedTokens *allowed_tokens);
+                        const AllowedTokens *allowed);
 
 #endif

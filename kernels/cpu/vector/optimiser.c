@@ -10,6 +10,7 @@ static double sum_squares(const float *x, size_t n) {
     return sum;
 }
 
+/* *norm = sqrt(sum of grads [n] squared). */
 static void grad_norm(Device *device, float *norm, const float *grads, size_t n) {
     enum { N_SHARES = 128 }; /* fixed, so that the order of additions is too */
     double sums[N_SHARES], total = 0.0;
@@ -22,6 +23,8 @@ static void grad_norm(Device *device, float *norm, const float *grads, size_t n)
     *norm = (float)sqrt(total);
 }
 
+/* With g = grads clip_factor(*norm): adamw_update of params and both moments [n], in place, unless
+ * *norm is not finite. Zeroes `grads`. */
 static void adamw(Device *device, float *params, float *moment1, float *moment2, float *grads,
                   const float *norm, const AdamW *options, size_t n) {
     if (!isfinite(*norm)) {

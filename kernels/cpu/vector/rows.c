@@ -18,7 +18,6 @@ static void rmsnorm_row(float *y, const float *x, const Norm *norm) {
                     left);
 }
 
-/* With g = weight dy and s = inverse_rms, the gradient is s (g - x s^2 mean(g x)). */
 static void rmsnorm_row_backward(float *dx, const float *dy, const float *x, const Norm *norm,
                                  bool accumulate) {
     float scale = inverse_rms(x, norm);
@@ -35,12 +34,14 @@ static void rmsnorm_row_backward(float *dx, const float *dy, const float *x, con
     }
 }
 
+/* y [n, width] = weight x / sqrt(mean(x^2) + eps). Overwrites. */
 static void rmsnorm_forward(Device *device, Act *y, const Act *x, const Norm *norm, int n) {
 #pragma omp parallel for num_threads(row_team(device, n, norm->width))
     for (int r = 0; r < n; r++)
         rmsnorm_row(row_at(y, r, norm->width), row_at(x, r, norm->width), norm);
 }
 
+/* With g = weight dy and r = 1 / rms(x), dx [n, width] += r g - r^3 mean(g x) x. */
 static void rmsnorm_backward(Device *device, Act *dx, const Act *dy, const Act *x, const Norm *norm,
                              int n) {
 #pragma omp parallel for num_threads(row_team(device, n, norm->width))
@@ -59,6 +60,7 @@ static void layernorm_row(float *y, const float *x, const Norm *norm) {
     floats_add(y, norm->bias, 1.0f, norm->width);
 }
 
+/* y [n, width] = rmsnorm(x - mean(x)) + bias. Overwrites. */
 static void layernorm_forward(Device *device, Act *y, const Act *x, const Norm *norm, int n) {
 #pragma omp parallel for num_threads(row_team(device, n, norm->width))
     for (int r = 0; r < n; r++)
@@ -67,6 +69,7 @@ static void layernorm_forward(Device *device, Act *y, const Act *x, const Norm *
 
 ALWAYS_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + vec_exp(vec_min(vec_of(-EXP_MIN), -x))); }
 
+/* y [n, width] = gate sigmoid(gate) up, from gate_up [n, 2 width]. Overwrites. */
 static void swiglu_forward(Device *device, Act *y, const Act *gate_up, int n, int width) {
 #pragma omp parallel for num_threads(row_team(device, 2 * n, width))
     for (int r = 0; r < n; r++) {
@@ -79,6 +82,8 @@ static void swiglu_forward(Device *device, Act *y, const Act *gate_up, int n, in
     }
 }
 
+/* With s = sigmoid(gate), dgate = dy up s (1 + gate (1 - s)) and dup = dy gate s. Overwrites
+ * dgate_up [n, 2 width]. */
 static void swiglu_backward(Device *device, Act *dgate_up, const Act *dy, const Act *gate_up, int n,
                             int width) {
 #pragma omp parallel for num_threads(row_team(device, 2 * n, width))
@@ -105,6 +110,7 @@ ALWAYS_INLINE Vec gelu(Vec x) {
     return x * vec_select(x < 0.0f, tail, 1.0f - tail);
 }
 
+/* x [n, width] = x (1 + erf(x / sqrt 2)) / 2, in place. */
 static void gelu_forward(Device *device, Act *x, int n, int width) {
 #pragma omp parallel for num_threads(row_team(device, 2 * n, width))
     for (int r = 0; r < n; r++) {
@@ -133,6 +139,8 @@ static Norm head_norm(const Rope *rope, int head) {
     return (Norm){.weight = weight, .width = rope->heads.dim, .eps = rope->eps};
 }
 
+/* For halves (a, b) of each query and key head of qkv [n, n_query + 2 n_kv, dim], after QK-norm if
+ * there is one: out = (a cos - b sin, b cos + a sin). Values are copied. Overwrites. */
 static void rope_forward(Device *device, Act *out, const Act *qkv, const int32_t *positions,
                          const Rope *rope, int n) {
     Heads heads = rope->heads;
@@ -150,6 +158,7 @@ static void rope_forward(Device *device, Act *out, const Act *qkv, const int32_t
     }
 }
 
+/* In place: rotates dqkv's query and key heads back, then applies RMSNorm's backward pass. */
 static void rope_backward(Device *device, Act *dqkv, const Act *qkv, const int32_t *positions,
                           const Rope *rope, int n) {
     Heads heads = rope->heads;
@@ -167,12 +176,14 @@ static void rope_backward(Device *device, Act *dqkv, const Act *qkv, const int32
     }
 }
 
+/* y[i] = x[rows[i]], for y [n, width]. Overwrites. */
 static void gather_forward(Device *device, Act *y, const Act *x, const int32_t *rows, int n,
                            int width) {
 #pragma omp parallel for num_threads(row_team(device, n, width))
     for (int i = 0; i < n; i++) floats_copy(row_at(y, i, width), row_at(x, rows[i], width), width);
 }
 
+/* dx[rows[i]] += dy[i], for dy [n, width]. */
 static void gather_backward(Device *device, Act *dx, const Act *dy, const int32_t *rows, int n,
                             int width) {
 #pragma omp parallel for num_threads(row_team(device, n, width))
@@ -183,6 +194,7 @@ static void gather_backward(Device *device, Act *dx, const Act *dy, const int32_
     }
 }
 
+/* y [n_spans, width] = m / |m|, where m is the mean of a span's rows of x. Overwrites. */
 static void pool_forward(Device *device, float *y, const Act *x, const Spans *spans, int width) {
     const float min_length = 1e-12f; /* leaves a mean of zero as it is */
 #pragma omp parallel for num_threads(row_team(device, spans->n_spans * spans->max_length, width))

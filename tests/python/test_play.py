@@ -254,3 +254,22 @@ def test_says_how_to_get_what_is_missing(tmp_path):
     assert "count to 3" in run(*play, replaced, env=environment).stdout
     message = run(*play, replaced, "env.name=alfworld", status=2, env=environment).stderr
     assert "alfworld runs no worker" in message
+
+
+@pytest.mark.parametrize("own", [None, "", "/one:/two"])
+def test_a_benchmark_s_worker_finds_the_library_after_the_user_s_path(own):
+    script = (
+        "import os, twinroll_worker as w\n"
+        "class Paths(w.Environment):\n"
+        "    instructions = ''\n"
+        "    def __init__(self, settings): raise w.InputError(f\"[{os.environ['PYTHONPATH']}]\")\n"
+        "    tasks = reset = None\n"
+        "w.serve(Paths)"
+    )
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    if own is not None:
+        variables["PYTHONPATH"] = own
+    command = f"env.command={json.dumps([sys.executable, '-c', script])}"
+    config = ROOT / "configs/webshop-small.json"
+    result = run("play", config, command, status=2, env=variables)
+    assert f"[{own + ':' if own else ''}{ROOT / 'envs/workers'}]" in result.stderr

@@ -76,11 +76,6 @@ add_executable(twinroll tools/twinroll/main.c)
 target_link_libraries(twinroll PRIVATE commands kernels_cuda)
 add_subdirectory(engine/cluster/mpi)
 
-# The program finds its workers in share/twinroll, in a build tree as in an installation.
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/twinroll/envs)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/envs/workers ${PROJECT_BINARY_DIR}/share/twinroll/envs/workers
-     SYMBOLIC)
-
 add_subdirectory(benchmarks)
 
 if(TWINROLL_TESTS)

@@ -4,7 +4,7 @@
 
 static void every_key_and_field_is_unique(void **state) {
     (void)state;
-    Settings settings;
+    Settings settings = {0};
     ConfigFields fields = config_fields(settings_config(&settings));
     assert_true(fields.n > 100);
     for (const ConfigField *a = fields.items; a < fields.items + fields.n; a++) {
@@ -25,7 +25,7 @@ static void every_key_and_field_is_unique(void **state) {
 
 static void every_default_is_allowed(void **state) {
     (void)state;
-    Settings settings;
+    Settings settings = {0};
     ConfigFields fields = config_fields(settings_config(&settings));
     for (size_t i = 0; i < fields.n; i++) {
         const ConfigRow *row = fields.items[i].row;

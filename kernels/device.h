@@ -167,9 +167,11 @@ struct Device {
                          const AllowedTokens *allowed_tokens);
     void (*head_backward)(Device *, Act *dhidden, const Act *dlogits, const Matrix *head,
                           const AllowedTokens *allowed_tokens);
-    /* samples[i] maximises logit / temperature + gumbel_noise(key, token id) over draw i's row,
-     * the first on ties. At temperature 0 there is no noise, and the log-probability is that at
-     * temperature 1. On the CPU it has the bits that `score` gives. */
+    /* samples[i] maximises logit / temperature + gumbel_noise(key, token id) over the tokens that
+     * draw i keeps, the first on ties. Top-k keeps a token if fewer than k have greater logits.
+     * Top-p then keeps it if those hold at most p of the probability that top-k left. The
+     * log-probability comes before both, and on the CPU has the bits that `score` gives. At
+     * temperature 0 there is no noise, and the log-probability is that at temperature 1. */
     void (*sample)(Device *, Sample *samples, const float *logits,
                    const AllowedTokens *allowed_tokens, const Draw *draws, int n_draws);
     /* Writes scores[t] for each target t of the rows. With an objective, `dlogits` gets the

@@ -2,6 +2,7 @@
 #ifndef KERNELS_FORMULAS_H
 #define KERNELS_FORMULAS_H
 #include <math.h>
+#include <string.h>
 
 #include "kernels/operands.h"
 
@@ -27,6 +28,14 @@ KERNEL_INLINE float gumbel_noise(uint64_t key, int32_t token) {
     uint32_t bits = gumbel_bits(key, token);
     float u = fminf(((float)bits + 0.5f) * 0x1p-32f, 1.0f - 0x1p-24f);
     return -logf(-log1pf(-u));
+}
+
+/* The floats in ascending order, with NaNs at both ends, for bisection. */
+KERNEL_INLINE float float_of_rank(uint32_t rank) {
+    uint32_t bits = rank >> 31 ? rank ^ 0x80000000U : ~rank;
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
 }
 
 /* Log-ratios are clamped to this, so that their exponentials stay finite. */

@@ -139,7 +139,7 @@ typedef struct {
  * starts[0] is 0, and no row is empty. */
 typedef struct {
     int n_rows, n_vocab;
-    float temperature;
+    float temperature; /* for `score`; a Draw has its own */
     const int32_t *starts, *ids;
 } AllowedTokens;
 
@@ -150,7 +150,15 @@ KERNEL_INLINE int logits_stride(const AllowedTokens *allowed_tokens) {
 typedef struct {
     uint64_t key;
     int32_t row; /* several draws may share a row */
+    float temperature;
+    int32_t top_k; /* 0 for none */
+    float top_p;   /* 0 or 1 for none */
 } Draw;
+
+KERNEL_INLINE bool has_top_k(const Draw *draw, int n_choices) {
+    return draw->top_k > 0 && draw->top_k < n_choices;
+}
+KERNEL_INLINE bool has_top_p(const Draw *draw) { return draw->top_p > 0.0f && draw->top_p < 1.0f; }
 
 typedef struct {
     int32_t token;

@@ -1,44 +1,33 @@
-/* constraint.h: follows a response as it is sampled, and says what may come next and when it ends.
- */
+/* constraint.h: constrained decoding. It follows a response as that is sampled, and says which
+ * tokens may come next and when the response ends. */
 #ifndef INFERENCE_CONSTRAINT_H
 #define INFERENCE_CONSTRAINT_H
-#include "engine/model/vocabulary.h"
-#include "engine/text/thoughts.h"
-#include "engine/trajectory/trajectory.h"
+#include "engine/inference/detokenizer.h"
+#include "engine/inference/request.h"
 
-/* A response ends at a stop token, at `syntax`'s stop strings or the tag that closes its action, or
- * at the limit. Inside a thought, strings and tags are only text. */
-typedef struct {
-    int max_tokens;
-    const ActionSyntax *syntax; /* NULL if the response has no tags */
-    /* If there are any, a bare response, or what stands between the tags, is one of these. */
-    const Strings *options;
-    bool starts_with_tag;   /* the opening one of any of `syntax`'s kinds; the rest is free */
-    bool starts_in_thought; /* which the prompt has opened */
-} ResponseRules;
-
-/* Callers read `allowed` and `finished`; the rest is private. */
+/* Callers use the first three fields; the rest is private. */
 typedef struct {
     Ids allowed; /* for the next token, ascending: at least two, or none for any */
     bool finished;
+    Detokenizer detokenizer;
 
     const Vocabulary *vocabulary;
     ResponseRules rules;
+    size_t max_tokens;
     Response *response;
-    Text text;
     Thoughts thoughts;
-    VEC(Ids) spellings; /* of the options still possible, while one is being spelt */
-    size_t n_spelt;
+    /* While an option or a tag is being matched: the tokens of each that is still possible, and how
+     * many of them the response has. */
+    VEC(Ids) candidates;
+    size_t n_matched;
 } TokenConstraint;
 
-/* Both add forced tokens to the response themselves, so either may finish it. All that the
- * speller is given is borrowed until constraint_free. */
+/* Both add forced tokens to the response themselves, so either may finish it. What the request
+ * points to is borrowed until constraint_free, which is due after a failure too. */
 bool constraint_start(TokenConstraint *constraint, const Vocabulary *vocabulary,
-                      const ResponseRules *rules, Response *response, Error *err);
-bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob, Error *err);
+                      const Request *request, int32_t policy_version, Error *err);
+bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob,
+                       int32_t policy_version, Error *err);
 void constraint_free(TokenConstraint *constraint);
-
-/* A finished response as valid UTF-8, without its stop token, for the caller to free. */
-char *response_to_text(const Response *response, const Vocabulary *vocabulary);
 
 #endif

@@ -1,4 +1,4 @@
-/* page_table.h: tells attention which KV pages each sequence of a sampling pass reads. */
+/* page_table.h: the block table: which KV pages attention reads for each sequence of a batch. */
 #ifndef INFERENCE_PAGE_TABLE_H
 #define INFERENCE_PAGE_TABLE_H
 #include "engine/model/decoder.h"

@@ -1,4 +1,4 @@
-/* prefix_cache.h: which KV page holds which prefix.
+/* prefix_cache.h: the block manager: which KV page holds which prefix, with LRU eviction.
  *
  * A page holds one token, so the cache is a trie whose nodes are the pages, and sequences share
  * exactly their common prefix, with nothing copied and nothing rounded to a block. A sequence pins

@@ -5,362 +5,405 @@
 #include <sys/queue.h>
 
 #include "engine/base/rng.h"
-#include "engine/inference/batch.h"
 #include "engine/inference/prefix_cache.h"
-#include "engine/model/head.h"
 
 #define ROWS_OF InferenceOptions
 const ConfigRow INFERENCE_ROWS[] = {
     INTEGER_ROW(batch_tokens, "rollout.batch_tokens", 0, 0, 1000000, KEY_TRAINING,
-                "Tokens in one sampling pass. 0 takes 512 on the CPU and 8192 on CUDA."),
+                "Tokens in one batch of prefill and decode. 0 takes 512 on the CPU and 8192 on CUDA."),
     INTEGER_ROW(kv_tokens, "rollout.kv_tokens", 0, 0, 100000000, KEY_TRAINING,
                 "Tokens that the KV cache holds. 0 lets the memory plan choose."),
     {0},
 };
 #undef ROWS_OF
 
-enum { NO_SAMPLE = -1 };
+enum { NO_DRAW = -1 };
+/* The moving average of responses' lengths: where it starts, and about how many it covers. */
+enum { FIRST_MEAN_LENGTH = 128, MEAN_LENGTH_WINDOW = 16 };
 
-/* A pass that has been started, and whose samples the host has yet to take. */
-typedef struct {
-    bool is_pending;
-    Sample *samples;
-    Ticket ticket;
-} PendingBatch;
-
+/* A request in progress. */
 typedef struct Sequence {
     Request request;
     TokenConstraint constraint;
     Ids ids;   /* the prompt and the response so far */
-    Ids pages; /* of the ids that have been through the model */
-    /* Its sample in each of the sampler's flights, or NO_SAMPLE. */
+    Ids pages; /* of the ids that have been through the model; none unless it is running */
+    /* Its draws in the pending batch that is due and in the one behind that, or NO_DRAW. Between
+     * steps only the first batch can be pending. */
     int32_t due, ahead;
-    STAILQ_ENTRY(Sequence) in_queue;
+    size_t n_reported; /* tokens of the response */
+    FinishReason finish_reason;
+    const char *error; /* one of the scheduler's `errors` */
+    TAILQ_ENTRY(Sequence) link;
 } Sequence;
 
+typedef TAILQ_HEAD(Sequences, Sequence) Sequences;
+
+/* The body may take `sequence` out of the queue. */
+#define FOR_EACH_SEQUENCE(sequence, queue)                                                         \
+    for (Sequence *sequence = TAILQ_FIRST(queue), *next = NULL;                                    \
+         sequence && (next = TAILQ_NEXT(sequence, link), true); sequence = next)
+
 struct Scheduler {
+    const Decoder *decoder;
     const Vocabulary *vocabulary;
-    size_t max_sequences;
+    int max_sequences;
     const Adapter *adapter;
-    float temperature;
-    size_t n_computed;
-
-    STAILQ_HEAD(, Sequence) waiting;
-    VEC(Sequence *) active; /* oldest first */
-
+    int32_t policy_version;
     PrefixCache *cache;
-    Pass *pass;
-    Batch *batch;
-    Head head;
-    LogitRows rows;
-    Draw *draws; /* on the device, as are: */
-    Sample *samples;
-    PendingBatch due,
-        ahead; /* the second was started behind the first, and flies only within a step */
+    ModelRunner *runner;
+
+    Sequences running, waiting; /* in order of arrival, from the first of `running` on */
+    Sequences finished;         /* between steps, and not yet reported */
+    double mean_length;         /* of recent responses */
+    size_t n_computed, n_preemptions;
+    VEC(RequestOutput) outputs;
+    Strings errors; /* of the last step */
 };
 
 Scheduler *scheduler_create(Arena *arena, const Decoder *decoder, const Vocabulary *vocabulary,
                             const SchedulerSizes *sizes) {
     assert(sizes->n_pages >= decoder->n_positions);
     Scheduler *scheduler = NEW(Scheduler);
+    scheduler->decoder = decoder;
     scheduler->vocabulary = vocabulary;
-    scheduler->max_sequences = (size_t)sizes->max_sequences;
-    STAILQ_INIT(&scheduler->waiting);
+    scheduler->max_sequences = sizes->max_sequences;
     scheduler->cache = prefix_cache_create(sizes->n_pages);
-    scheduler->pass = pass_create(arena, decoder, sizes->batch_tokens, sizes->rank, 0);
-    scheduler->head = head_lay_out(arena, scheduler->pass, tokenizer_size(vocabulary->tokenizer),
-                                   MIN(sizes->max_sequences, sizes->batch_tokens));
-    scheduler->draws = ARENA_ARRAY(arena, Draw, sizes->max_sequences);
-    scheduler->samples = ARENA_ARRAY(arena, Sample, sizes->max_sequences);
-    scheduler->due.samples = NEW_ARRAY(Sample, sizes->max_sequences);
-    scheduler->ahead.samples = NEW_ARRAY(Sample, sizes->max_sequences);
-    scheduler->batch = batch_create(arena, scheduler->pass, sizes->n_pages, sizes->max_sequences);
+    scheduler->runner =
+        model_runner_create(arena, decoder, tokenizer_size(vocabulary->tokenizer), sizes);
+    TAILQ_INIT(&scheduler->running);
+    TAILQ_INIT(&scheduler->waiting);
+    TAILQ_INIT(&scheduler->finished);
+    scheduler->mean_length = FIRST_MEAN_LENGTH;
     return scheduler;
 }
 
-static void sequence_destroy(Sequence *sequence) {
+static void sequence_destroy(Scheduler *scheduler, Sequences *queue, Sequence *sequence) {
+    TAILQ_REMOVE(queue, sequence, link);
+    prefix_cache_release(scheduler->cache, &sequence->pages);
     constraint_free(&sequence->constraint);
     VEC_FREE(&sequence->ids);
     VEC_FREE(&sequence->pages);
     free(sequence);
 }
 
-static void drop_requests(Scheduler *scheduler) {
-    scheduler->due.is_pending = scheduler->ahead.is_pending = false;
-    while (scheduler->active.n) sequence_destroy(scheduler->active.items[--scheduler->active.n]);
-    while (!STAILQ_EMPTY(&scheduler->waiting)) {
-        Sequence *sequence = STAILQ_FIRST(&scheduler->waiting);
-        STAILQ_REMOVE_HEAD(&scheduler->waiting, in_queue);
-        sequence_destroy(sequence);
-    }
+void scheduler_drop_requests(Scheduler *scheduler) {
+    Sequences *queues[] = {&scheduler->running, &scheduler->waiting, &scheduler->finished};
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        FOR_EACH_SEQUENCE(sequence, queues[i]) sequence_destroy(scheduler, queues[i], sequence);
+    model_runner_drop_pending(scheduler->runner);
 }
 
 void scheduler_destroy(Scheduler *scheduler) {
     if (!scheduler) return;
-    drop_requests(scheduler);
-    VEC_FREE(&scheduler->active);
-    logit_rows_free(&scheduler->rows);
-    free(scheduler->due.samples);
-    free(scheduler->ahead.samples);
-    batch_destroy(scheduler->batch);
-    pass_destroy(scheduler->pass);
+    scheduler_drop_requests(scheduler);
+    VEC_FREE(&scheduler->outputs);
+    strings_free(&scheduler->errors);
+    model_runner_destroy(scheduler->runner);
     prefix_cache_destroy(scheduler->cache);
     free(scheduler);
 }
 
-void scheduler_begin(Scheduler *scheduler, const Adapter *adapter, float temperature) {
-    drop_requests(scheduler);
+/* Sends the newest running sequence back to wait. Its pages stay cached until they are needed, and
+ * its pending draw comes out the same when it is made again. */
+static void preempt_newest(Scheduler *scheduler) {
+    Sequence *sequence = TAILQ_LAST(&scheduler->running, Sequences);
+    TAILQ_REMOVE(&scheduler->running, sequence, link);
+    TAILQ_INSERT_HEAD(&scheduler->waiting, sequence, link);
+    prefix_cache_release(scheduler->cache, &sequence->pages);
+    sequence->due = NO_DRAW;
+    scheduler->n_preemptions++;
+}
+
+void scheduler_set_weights(Scheduler *scheduler, const Adapter *adapter, int32_t policy_version) {
+    while (!TAILQ_EMPTY(&scheduler->running)) preempt_newest(scheduler);
+    model_runner_drop_pending(scheduler->runner);
     prefix_cache_clear(scheduler->cache);
     scheduler->adapter = adapter;
-    scheduler->temperature = temperature;
-    scheduler->n_computed = 0;
+    scheduler->policy_version = policy_version;
+    scheduler->mean_length = FIRST_MEAN_LENGTH; /* so that a resumed run schedules alike */
+    scheduler->n_computed = scheduler->n_preemptions = 0;
 }
 
-static size_t longest_length(const Sequence *sequence) {
-    return sequence->request.prompt->n + (size_t)sequence->request.rules.max_tokens;
+/* Submitting and cancelling */
+
+static size_t count_generated(const Sequence *sequence) {
+    return sequence->ids.n - sequence->request.prompt->n;
 }
 
-/* Copies the response's new tokens to `ids`. */
-static void catch_up(Sequence *sequence) {
-    const Ids *response = &sequence->request.response->ids;
-    for (size_t i = sequence->ids.n - sequence->request.prompt->n; i < response->n; i++)
-        VEC_PUSH(&sequence->ids, response->items[i]);
+/* Takes over the tokens that the constraint has added to the response, and its end. */
+static void follow_response(Sequence *sequence) {
+    const Response *response = sequence->request.response;
+    for (size_t i = count_generated(sequence); i < response->ids.n; i++)
+        VEC_PUSH(&sequence->ids, response->ids.items[i]);
+    if (sequence->constraint.finished)
+        sequence->finish_reason = response->cut_off ? FINISH_LENGTH : FINISH_STOP;
 }
 
 bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err) {
-    Sequence *sequence = NEW(Sequence);
-    *sequence = (Sequence){.request = *request, .due = NO_SAMPLE, .ahead = NO_SAMPLE};
-    assert(request->prompt->n &&
-           longest_length(sequence) <= (size_t)scheduler->pass->decoder->n_positions);
-    STAILQ_INSERT_TAIL(&scheduler->waiting, sequence, in_queue);
-    ids_append(&sequence->ids, request->prompt->items, request->prompt->n);
-    if (!constraint_start(&sequence->constraint, scheduler->vocabulary, &request->rules,
-                          request->response, err))
+    const Decoder *decoder = scheduler->decoder;
+    if (!request_check(request, decoder->n_positions, decoder->shape.n_vocab, err))
         return false;
-    catch_up(sequence);
+    TokenConstraint constraint;
+    if (!constraint_start(&constraint, scheduler->vocabulary, request, scheduler->policy_version,
+                          err)) {
+        constraint_free(&constraint);
+        return false;
+    }
+    Sequence *sequence = NEW(Sequence);
+    *sequence = (Sequence){
+        .request = *request, .constraint = constraint, .due = NO_DRAW, .ahead = NO_DRAW};
+    ids_append(&sequence->ids, request->prompt->items, request->prompt->n);
+    follow_response(sequence);
+    Sequences *queue = sequence->finish_reason ? &scheduler->finished : &scheduler->waiting;
+    TAILQ_INSERT_TAIL(queue, sequence, link);
     return true;
 }
 
-bool scheduler_is_busy(const Scheduler *scheduler) {
-    return scheduler->active.n || !STAILQ_EMPTY(&scheduler->waiting);
-}
-
-size_t scheduler_count_computed(const Scheduler *scheduler) { return scheduler->n_computed; }
-
-static bool is_caught_up(const Sequence *sequence) { return sequence->pages.n == sequence->ids.n; }
-
-static void follow_cache(Scheduler *scheduler, Sequence *sequence) {
-    while (!is_caught_up(sequence) && prefix_cache_follow(scheduler->cache, &sequence->pages,
-                                                          sequence->ids.items[sequence->pages.n])) {
+void scheduler_cancel(Scheduler *scheduler, const void *user) {
+    Sequences *queues[] = {&scheduler->running, &scheduler->waiting};
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        FOR_EACH_SEQUENCE(sequence, queues[i]) {
+            if (sequence->request.user != user) continue;
+            TAILQ_REMOVE(queues[i], sequence, link);
+            TAILQ_INSERT_TAIL(&scheduler->finished, sequence, link);
+            prefix_cache_release(scheduler->cache, &sequence->pages);
+            sequence->finish_reason = FINISH_CANCELLED;
+        }
     }
 }
 
-static size_t pages_to_come(const Sequence *sequence) {
-    return longest_length(sequence) - sequence->pages.n;
+/* Forming a batch */
+
+static size_t count_uncomputed(const Sequence *sequence) {
+    return sequence->ids.n - sequence->pages.n;
 }
 
-/* A sequence starts only if every active one could then reach its longest, so none is ever stuck.
- */
+static void match_prefix(Scheduler *scheduler, Sequence *sequence) {
+    const int32_t *ids = sequence->ids.items;
+    while (count_uncomputed(sequence) &&
+           prefix_cache_follow(scheduler->cache, &sequence->pages, ids[sequence->pages.n])) {
+    }
+}
+
+/* A response is expected to reach twice the recent mean, or twice its own length if that is more.
+ * So few are pre-empted, and one that was comes back only when all have room to double. */
+static size_t count_expected_pages(const Scheduler *scheduler, const Sequence *sequence) {
+    size_t expected = 2 * MAX((size_t)scheduler->mean_length + 1, count_generated(sequence));
+    return sequence->request.prompt->n +
+           MIN(expected, (size_t)sequence->request.params.max_tokens) - sequence->pages.n;
+}
+
+/* Starts waiting sequences while all that run are expected to fit. One alone always does. */
 static void admit(Scheduler *scheduler) {
-    size_t n_promised = 0;
-    for (size_t i = 0; i < scheduler->active.n; i++)
-        n_promised += pages_to_come(scheduler->active.items[i]);
-    while (scheduler->active.n < scheduler->max_sequences && !STAILQ_EMPTY(&scheduler->waiting)) {
-        Sequence *sequence = STAILQ_FIRST(&scheduler->waiting);
-        follow_cache(scheduler, sequence);
-        n_promised += pages_to_come(sequence);
-        if (n_promised > (size_t)prefix_cache_room(scheduler->cache)) {
+    size_t n_expected = 0;
+    int n_running = 0;
+    FOR_EACH_SEQUENCE(sequence, &scheduler->running) {
+        n_expected += count_expected_pages(scheduler, sequence);
+        n_running++;
+    }
+    FOR_EACH_SEQUENCE(sequence, &scheduler->waiting) {
+        if (n_running++ == scheduler->max_sequences) return;
+        match_prefix(scheduler, sequence);
+        n_expected += count_expected_pages(scheduler, sequence);
+        if (n_expected > (size_t)prefix_cache_room(scheduler->cache)) {
             prefix_cache_release(scheduler->cache, &sequence->pages);
             return;
         }
-        STAILQ_REMOVE_HEAD(&scheduler->waiting, in_queue);
-        VEC_PUSH(&scheduler->active, sequence);
+        TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+        TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
     }
+}
+
+/* Pre-empts newer sequences until `n_pages` are free, and returns how many of those there are. The
+ * oldest sequence gets all that it asks for, so every step makes progress. */
+static int make_room(Scheduler *scheduler, const Sequence *sequence, int n_pages) {
+    while (prefix_cache_room(scheduler->cache) < n_pages && TAILQ_NEXT(sequence, link))
+        preempt_newest(scheduler);
+    return MIN(n_pages, prefix_cache_room(scheduler->cache));
+}
+
+/* Puts as much of the sequence in the batch as fits. Returns whether its next token can be drawn. */
+static bool schedule_tokens(Scheduler *scheduler, Sequence *sequence) {
+    ModelRunner *runner = scheduler->runner;
+    Ids *ids = &sequence->ids, *pages = &sequence->pages;
+    match_prefix(scheduler, sequence);
+    int n_new = make_room(scheduler, sequence,
+                          MIN((int)count_uncomputed(sequence), model_runner_room(runner)));
+    for (int i = 0; i < n_new; i++) prefix_cache_add(scheduler->cache, pages, ids->items[pages->n]);
+    if (n_new) model_runner_add_tokens(runner, ids, pages, n_new, true);
+    if (count_uncomputed(sequence)) return false;
+    if (model_runner_has_page(runner, VEC_LAST(pages))) return true;
+
+    /* The cache has keys and values but no outputs, so the last token goes through again. */
+    if (model_runner_room(runner) == 0) return false;
+    model_runner_add_tokens(runner, ids, pages, 1, false);
+    return true;
 }
 
 /* Whether the sample that is due will end the response, whatever it is. */
 static bool is_at_limit(const Sequence *sequence) {
-    return sequence->ids.n + 1 == longest_length(sequence);
+    return count_generated(sequence) + 1 == (size_t)sequence->request.params.max_tokens;
 }
 
 /* A free token is nearly always followed by another, so the next draw need not wait to see it. */
-static bool can_go_ahead(const Sequence *sequence) {
+static bool can_run_ahead(const Sequence *sequence) {
     return sequence->constraint.allowed.n == 0 && !is_at_limit(sequence);
 }
 
-/* Puts the sample that is due in the batch unseen, if it can. */
-static bool enter_ahead(Scheduler *scheduler, Sequence *sequence) {
-    if (!can_go_ahead(sequence) || batch_room(scheduler->batch) == 0) return false;
-    VEC_PUSH(&sequence->ids, batch_id_of_sample(sequence->due));
+/* Puts the sample that is due in the batch unseen, if it can. That is worth no pre-emption. */
+static bool schedule_ahead(Scheduler *scheduler, Sequence *sequence) {
+    ModelRunner *runner = scheduler->runner;
+    if (!can_run_ahead(sequence) || model_runner_room(runner) == 0 ||
+        prefix_cache_room(scheduler->cache) == 0)
+        return false;
+    VEC_PUSH(&sequence->ids, model_runner_placeholder(runner, sequence->due));
     prefix_cache_add(scheduler->cache, &sequence->pages, UNKNOWN_TOKEN);
-    batch_add(scheduler->batch, &sequence->ids, &sequence->pages, 1, true);
+    model_runner_add_tokens(runner, &sequence->ids, &sequence->pages, 1, true);
     return true;
 }
 
-/* Puts as much of the sequence in the batch as fits. Returns whether its next token can be drawn.
- */
-static bool enter_batch(Scheduler *scheduler, Sequence *sequence) {
-    if (sequence->due != NO_SAMPLE) return enter_ahead(scheduler, sequence);
-    Batch *batch = scheduler->batch;
-    follow_cache(scheduler, sequence);
-    int n_new = MIN((int)(sequence->ids.n - sequence->pages.n), batch_room(batch));
-    for (int i = 0; i < n_new; i++)
-        prefix_cache_add(scheduler->cache, &sequence->pages,
-                         sequence->ids.items[sequence->pages.n]);
-    if (n_new) batch_add(batch, &sequence->ids, &sequence->pages, n_new, true);
-    if (!is_caught_up(sequence)) return false;
-    if (batch_has_page(batch, VEC_LAST(&sequence->pages))) return true;
-
-    /* The cache has keys and values but no outputs, so the last token goes through again. */
-    if (batch_room(batch) == 0) return false;
-    batch_add(batch, &sequence->ids, &sequence->pages, 1, false);
-    return true;
+static Draw next_draw(const Sequence *sequence) {
+    const float min_temperature = 1e-20f; /* below it, logit / temperature could overflow */
+    const SamplingParams *params = &sequence->request.params;
+    return (Draw){.key = rng_derive(params->key, count_generated(sequence)),
+                  .temperature = params->temperature < min_temperature ? 0 : params->temperature,
+                  .top_k = params->top_k,
+                  .top_p = params->top_p};
 }
 
-static void run_pass(Scheduler *scheduler) {
-    LogitRows *rows = &scheduler->rows;
-    rows->requests.n = 0;
-    for (size_t i = 0; i < scheduler->active.n; i++) {
-        Sequence *sequence = scheduler->active.items[i];
-        const TokenConstraint *constraint = &sequence->constraint;
-        if (!constraint->finished && enter_batch(scheduler, sequence))
-            VEC_PUSH(&rows->requests, (LogitRequest){.allowed = constraint->allowed.items,
-                                                     .n_allowed = constraint->allowed.n,
-                                                     .owner = i});
+static void schedule(Scheduler *scheduler) {
+    admit(scheduler);
+    Sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) { /* which may lose its tail meanwhile */
+        if (sequence->due == NO_DRAW ? schedule_tokens(scheduler, sequence)
+                                     : schedule_ahead(scheduler, sequence))
+            sequence->ahead =
+                model_runner_add_draw(scheduler->runner, VEC_LAST(&sequence->pages),
+                                      &sequence->constraint.allowed, next_draw(sequence));
     }
-    int n_tokens = scheduler->pass->max_tokens - batch_room(scheduler->batch);
-    if (n_tokens) batch_run(scheduler->batch, scheduler->adapter, scheduler->samples);
-    scheduler->n_computed += (size_t)n_tokens;
-    for (size_t p = 0; p < rows->requests.n; p++) {
-        LogitRequest *request = &rows->requests.items[p];
-        request->token = batch_place_of(scheduler->batch,
-                                        VEC_LAST(&scheduler->active.items[request->owner]->pages));
-    }
-    logit_rows_group(rows);
-    batch_clear(scheduler->batch);
 }
 
-static Device *device_of(const Scheduler *scheduler) { return scheduler->pass->decoder->device; }
+/* Taking its samples */
 
-/* Gives each pick a sample, on the device. */
-static void draw_tokens(Scheduler *scheduler) {
-    Device *device = device_of(scheduler);
-    const LogitRows *rows = &scheduler->rows;
-    Head *head = &scheduler->head;
-    VEC(Draw) draws = {0};
-    for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
-        head_forward(head, rows, row, scheduler->temperature);
-        const int32_t *starts = rows->starts.items + row;
-        draws.n = 0;
-        for (int32_t r = 0; r < head->allowed_tokens.n_rows; r++) {
-            for (int32_t p = starts[r]; p < starts[r + 1]; p++) {
-                Sequence *sequence = scheduler->active.items[rows->requests.items[p].owner];
-                size_t position = sequence->ids.n - sequence->request.prompt->n;
-                VEC_PUSH(&draws, (Draw){rng_derive(sequence->request.key, position), r});
-                sequence->ahead = p;
-            }
-        }
-        UPLOAD_VEC(device, scheduler->draws, &draws);
-        device->sample(device, scheduler->samples + starts[0], head->logits, &head->allowed_tokens,
-                       scheduler->draws, (int)draws.n);
-    }
-    VEC_FREE(&draws);
-}
-
-static void launch_batch(Scheduler *scheduler) {
-    Device *device = device_of(scheduler);
-    run_pass(scheduler);
-    draw_tokens(scheduler);
-    device->queue.enter(device, PHASE_NONE);
-    PendingBatch *pending = &scheduler->ahead;
-    pending->ticket = device->queue.fetch(device, pending->samples, scheduler->samples,
-                                          scheduler->rows.requests.n * sizeof(Sample));
-    pending->is_pending = true;
-}
-
-/* A row that went ahead holds the right keys and values whatever the token was. Only its draw may
- * have to go, since that took the next token to be free. */
-static bool accept_sample(Scheduler *scheduler, Sequence *sequence, Sample sample, Error *err) {
+static bool accept_sample(const Scheduler *scheduler, Sequence *sequence, Sample sample,
+                          Error *err) {
     if (!isfinite(sample.logprob))
         return error_set(err, "the model's logits are not finite: its weights are damaged, or "
                               "train.lr is too high");
-    if (sequence->ahead != NO_SAMPLE) {
+    return constraint_accept(&sequence->constraint, sample.token, sample.logprob,
+                             scheduler->policy_version, err);
+}
+
+/* A row that ran ahead holds the right keys and values whatever the token was. Only its draw may
+ * have to go, since that took the next token to be free. */
+static void update_sequence(Scheduler *scheduler, Sequence *sequence, Sample sample) {
+    if (sequence->ahead != NO_DRAW) {
         VEC_LAST(&sequence->ids) = sample.token;
         prefix_cache_name(scheduler->cache, &sequence->pages, sample.token);
     }
-    TokenConstraint *constraint = &sequence->constraint;
-    if (!constraint_accept(constraint, sample.token, sample.logprob, err)) return false;
-    catch_up(sequence);
-    if (constraint->finished || constraint->allowed.n || !is_caught_up(sequence))
-        sequence->ahead = NO_SAMPLE;
-    return true;
-}
-
-/* Waits for the flight that is due, if there is one. The one ahead of it then becomes due. */
-static bool collect_batch(Scheduler *scheduler, Error *err) {
-    PendingBatch collected = scheduler->due;
-    if (collected.is_pending && !device_collect(device_of(scheduler), collected.ticket, err))
-        return false;
-    for (size_t i = 0; i < scheduler->active.n; i++) {
-        Sequence *sequence = scheduler->active.items[i];
-        if (sequence->due != NO_SAMPLE &&
-            !accept_sample(scheduler, sequence, collected.samples[sequence->due], err))
-            return false;
-        sequence->due = sequence->ahead;
-        sequence->ahead = NO_SAMPLE;
+    Error cause;
+    if (accept_sample(scheduler, sequence, sample, &cause)) {
+        follow_response(sequence);
+    } else {
+        strings_add(&scheduler->errors, cause.message);
+        sequence->error = VEC_LAST(&scheduler->errors);
+        sequence->finish_reason = FINISH_ERROR;
     }
-    scheduler->due = scheduler->ahead;
-    scheduler->ahead = (PendingBatch){.samples = collected.samples};
+    if (sequence->finish_reason || sequence->constraint.allowed.n || count_uncomputed(sequence))
+        sequence->ahead = NO_DRAW;
+}
+
+static bool collect_batch(Scheduler *scheduler, Error *err) {
+    ModelRunner *runner = scheduler->runner;
+    if (!model_runner_collect(runner, err)) return false;
+    FOR_EACH_SEQUENCE(sequence, &scheduler->running) {
+        if (sequence->due != NO_DRAW)
+            update_sequence(scheduler, sequence, model_runner_sample(runner, sequence->due));
+        sequence->due = sequence->ahead;
+        sequence->ahead = NO_DRAW;
+    }
     return true;
 }
 
-/* Whether to start the next pass before the one that is due has landed. Sequences that cannot go
- * ahead would sit that pass out, which costs less than a wait only while they are few. */
-static bool should_go_ahead(const Scheduler *scheduler) {
-    enum { MIN_TOKENS_PER_IDLER = 8 };
-    if (!device_of(scheduler)->uses.overlap) return false;
-    size_t n_tokens = 0, n_idlers = 0;
-    for (size_t i = 0; i < scheduler->active.n; i++) {
-        const Sequence *sequence = scheduler->active.items[i];
-        if (sequence->constraint.finished) continue;
-        if (sequence->due == NO_SAMPLE)
-            n_tokens += MAX(sequence->ids.n - sequence->pages.n, 1);
-        else if (can_go_ahead(sequence))
+/* Whether to leave the batch that is due pending until the next is launched. Sequences that cannot
+ * run ahead would sit that one out, which costs less than a wait only while they are few. */
+static bool should_overlap(const Scheduler *scheduler) {
+    enum { MIN_TOKENS_PER_STALL = 8 };
+    if (!scheduler->decoder->device->uses.overlap) return false;
+    size_t n_tokens = 0, n_stalled = 0;
+    FOR_EACH_SEQUENCE(sequence, &scheduler->running) {
+        if (sequence->finish_reason) continue;
+        if (sequence->due == NO_DRAW)
+            n_tokens += MAX(count_uncomputed(sequence), 1);
+        else if (can_run_ahead(sequence))
             n_tokens++;
         else
-            n_idlers += !is_at_limit(sequence);
+            n_stalled += !is_at_limit(sequence);
     }
-    return n_tokens > MIN_TOKENS_PER_IDLER * n_idlers;
+    return n_tokens > MIN_TOKENS_PER_STALL * n_stalled;
 }
 
-static void retire_finished(Scheduler *scheduler, Users *done) {
-    size_t n_left = 0;
-    for (size_t i = 0; i < scheduler->active.n; i++) {
-        Sequence *sequence = scheduler->active.items[i];
-        if (!sequence->constraint.finished) {
-            scheduler->active.items[n_left++] = sequence;
-            continue;
-        }
-        VEC_PUSH(done, sequence->request.user);
-        prefix_cache_release(scheduler->cache, &sequence->pages);
-        sequence_destroy(sequence);
+static void report(Scheduler *scheduler, Sequence *sequence) {
+    const Request *request = &sequence->request;
+    size_t length = request->response->ids.n;
+    RequestOutput output = {.user = request->user,
+                            .n_new_tokens = length - sequence->n_reported,
+                            .finish_reason = sequence->finish_reason,
+                            .error = sequence->error};
+    if (!output.n_new_tokens && !output.finish_reason) return;
+    if (request->text) {
+        size_t n_old = request->text->n;
+        detokenizer_stream(&sequence->constraint.detokenizer, request->text, output.finish_reason);
+        output.n_new_bytes = request->text->n - n_old;
     }
-    scheduler->active.n = n_left;
+    VEC_PUSH(&scheduler->outputs, output);
+    sequence->n_reported = length;
+    if (output.finish_reason == FINISH_STOP || output.finish_reason == FINISH_LENGTH)
+        scheduler->mean_length += ((double)length - scheduler->mean_length) / MEAN_LENGTH_WINDOW;
 }
 
-bool scheduler_step(Scheduler *scheduler, Users *done, Error *err) {
-    admit(scheduler);
-    launch_batch(scheduler);
-    if (!collect_batch(scheduler, err)) return false;
-    if (!should_go_ahead(scheduler) && !collect_batch(scheduler, err)) return false;
-    retire_finished(scheduler, done);
+static void report_queue(Scheduler *scheduler, Sequences *queue) {
+    FOR_EACH_SEQUENCE(sequence, queue) {
+        report(scheduler, sequence);
+        if (sequence->finish_reason) sequence_destroy(scheduler, queue, sequence);
+    }
+}
+
+bool scheduler_step(Scheduler *scheduler, RequestOutputs *outputs, Error *err) {
+    *outputs = (RequestOutputs){0};
+    scheduler->outputs.n = 0;
+    strings_free(&scheduler->errors);
+    schedule(scheduler);
+    scheduler->n_computed += (size_t)model_runner_launch(scheduler->runner, scheduler->adapter);
+    if (!collect_batch(scheduler, err) ||
+        (!should_overlap(scheduler) && !collect_batch(scheduler, err))) {
+        scheduler_drop_requests(scheduler);
+        return false;
+    }
+    report_queue(scheduler, &scheduler->finished);
+    report_queue(scheduler, &scheduler->running);
+    *outputs = (RequestOutputs){scheduler->outputs.items, scheduler->outputs.n};
     return true;
 }
 
 bool scheduler_finish(Scheduler *scheduler, Error *err) {
-    Users done = {0};
     bool ok = true;
-    while (ok && scheduler_is_busy(scheduler)) ok = scheduler_step(scheduler, &done, err);
-    VEC_FREE(&done);
+    for (RequestOutputs outputs; scheduler_is_busy(scheduler);) {
+        if (!scheduler_step(scheduler, &outputs, err)) return false;
+        ok = ok && request_outputs_check(&outputs, err);
+    }
     return ok;
+}
+
+bool scheduler_is_busy(const Scheduler *scheduler) {
+    return !TAILQ_EMPTY(&scheduler->running) || !TAILQ_EMPTY(&scheduler->waiting) ||
+           !TAILQ_EMPTY(&scheduler->finished);
+}
+
+size_t scheduler_count_computed(const Scheduler *scheduler) { return scheduler->n_computed; }
+
+size_t scheduler_count_preemptions(const Scheduler *scheduler) { return scheduler->n_preemptions; }
+
+int scheduler_count_free_pages(const Scheduler *scheduler) {
+    return prefix_cache_room(scheduler->cache);
 }

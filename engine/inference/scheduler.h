@@ -1,14 +1,15 @@
-/* scheduler.h: generates responses with continuous batching. Requests join and leave between
- * passes, and each pass mixes prompts and decoding. No token that the prefix cache has is computed
- * again, whether it came from a prompt or was sampled by another request in the same pass.
+/* scheduler.h: the inference engine: continuous batching with chunked prefill, prefix caching and
+ * pre-emption. Requests join and leave between steps, first come first served, and one batch mixes
+ * prefill with decode and any SamplingParams. No token that the prefix cache has is computed again.
+ * On the CPU a response does not depend on the other requests, or on any of the sizes.
  *
- * Where the device uses `overlap`, a pass starts before the host has seen the last one's samples.
- * A request then has a row of its own for each, and wastes one if it turns out to have stopped. */
+ * Where the device uses `overlap`, a batch is launched before the host has seen the last one's
+ * samples. A request wastes a row of it if it turns out to have stopped. Not thread-safe. */
 #ifndef INFERENCE_SCHEDULER_H
 #define INFERENCE_SCHEDULER_H
 #include "engine/config/config.h"
 #include "engine/inference/constraint.h"
-#include "engine/model/adapter.h"
+#include "engine/inference/model_runner.h"
 
 typedef struct {
     int batch_tokens, kv_tokens;
@@ -16,45 +17,40 @@ typedef struct {
 
 extern const ConfigRow INFERENCE_ROWS[];
 
-typedef struct {
-    int batch_tokens;
-    int max_sequences; /* in progress at once; more wait their turn */
-    int n_pages;       /* at least the decoder's n_positions */
-    int rank;          /* of the adapter, or 0 */
-} SchedulerSizes;
-
-/* What it points to is borrowed until it is done. The prompt is not empty, and together with
- * rules.max_tokens is within the decoder's n_positions. */
-typedef struct {
-    const Ids *prompt;
-    ResponseRules rules;
-    uint64_t key; /* with a token's position in the response, decides its noise */
-    Response *response;
-    void *user;
-} Request;
-
-typedef VEC(void *) Users;
-
 typedef struct Scheduler Scheduler;
 
-/* Its memory in `arena` may be put to other uses until the next scheduler_begin. */
+/* It starts with no adapter, as version 0. */
 Scheduler *scheduler_create(Arena *arena, const Decoder *decoder, const Vocabulary *vocabulary,
                             const SchedulerSizes *sizes);
 /* Accepts NULL. */
 void scheduler_destroy(Scheduler *scheduler);
 
-/* Drops all requests and all cached keys and values, which other weights may have made.
- * `adapter` may be NULL. */
-void scheduler_begin(Scheduler *scheduler, const Adapter *adapter, float temperature);
+/* Must come before the next step whenever the weights have changed, or the scheduler's memory in the
+ * arena has been put to other uses. It empties the prefix cache, which is keyed by tokens alone.
+ * Unfinished requests keep their tokens, and go on under the new weights after another prefill.
+ * Each token records the `policy_version` that produced it. `adapter` may be NULL. */
+void scheduler_set_weights(Scheduler *scheduler, const Adapter *adapter, int32_t policy_version);
+
+/* Queues nothing if the request fails request_check, or its rules cannot be met. */
 bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err);
+/* Ends the unfinished requests that have this `user`, if any, and frees their pages at once. The
+ * next step reports them. */
+void scheduler_cancel(Scheduler *scheduler, const void *user);
+/* Forgets every request without a report, for a caller that gives up. */
+void scheduler_drop_requests(Scheduler *scheduler);
+
+/* Whether any request has yet to be reported as finished. */
 bool scheduler_is_busy(const Scheduler *scheduler);
-/* Starts one pass, which with `overlap` may end only during the next step, and appends the `user`
- * of each request that is now done. */
-bool scheduler_step(Scheduler *scheduler, Users *done, Error *err);
-/* Steps until all requests are done. */
+/* Launches one batch, and reports each request that has gained tokens or finished. The outputs last
+ * until the next step. Only a failure of the device makes this fail, and drops all requests. */
+bool scheduler_step(Scheduler *scheduler, RequestOutputs *outputs, Error *err);
+/* Steps until every request has finished. Fails if any ended in an error, with the first. */
 bool scheduler_finish(Scheduler *scheduler, Error *err);
 
-/* Tokens put through the model since scheduler_begin. */
+/* Since scheduler_set_weights: tokens put through the model, and pre-emptions for lack of pages. */
 size_t scheduler_count_computed(const Scheduler *scheduler);
+size_t scheduler_count_preemptions(const Scheduler *scheduler);
+/* Pages that no request holds. They may still cache a prefix. */
+int scheduler_count_free_pages(const Scheduler *scheduler);
 
 #endif

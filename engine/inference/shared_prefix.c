@@ -1,5 +1,5 @@
 /* Sorted by their pages, sequences are the leaves of a trie, in order. That row is cut into
- * families small enough for one bundle, and the forks of each family's own trie end its bundles. */
+ * sets small enough for one SharedPrefix, and the forks of the trie of each set end its runs. */
 #include "engine/inference/shared_prefix.h"
 
 #include "engine/base/alloc.h"
@@ -7,10 +7,10 @@
 typedef struct {
     const int32_t *pages;
     int32_t sequence, first_page;
-    int n_sharable;   /* all its pages but the last, so that its own run is never empty */
-    int n_common;     /* of those, with the leaf before */
-    int family_start; /* if a family ends with this leaf, */
-    int64_t saving;   /* and the keys that it and the earlier families then need not read */
+    int n_sharable; /* all its pages but the last, so that its own run is never empty */
+    int n_common;   /* of those, with the leaf before */
+    int set_start;  /* if a set ends with this leaf, */
+    int64_t saving; /* and the keys that it and the earlier sets then need not read */
 } Leaf;
 
 static int count_common(const Leaf *a, const Leaf *b) {
@@ -35,9 +35,9 @@ static int compare_leaves(const void *left, const void *right) {
     return order ? order : a->sequence - b->sequence;
 }
 
-/* A family saves the pages that each member has in common with the one before. This finds the cuts
+/* A set saves the pages that each member has in common with the one before. This finds the cuts
  * that save most, by dynamic programming. */
-static void choose_families(Leaf *leaves, int n, int most_members) {
+static void choose_sets(Leaf *leaves, int n, int most_members) {
     for (int last = 0; last < n; last++) {
         int64_t within = 0;
         leaves[last].saving = -1;
@@ -45,7 +45,7 @@ static void choose_families(Leaf *leaves, int n, int most_members) {
             int64_t saving = within + (first ? leaves[first - 1].saving : 0);
             if (saving > leaves[last].saving) {
                 leaves[last].saving = saving;
-                leaves[last].family_start = first;
+                leaves[last].set_start = first;
             }
             within += leaves[first].n_common;
         }
@@ -60,10 +60,10 @@ static SharedPrefix make_prefix(const Leaf *members, int n, int level, int first
 
 typedef struct {
     SharedPrefix *own, *next_shared;
-} Output;
+} PrefixWriter;
 
-/* Covers the keys of n relatives, after the `n_covered` that are in bundles below `level`. */
-static void cover(Output *out, const Leaf *leaves, int n, int level, int n_covered) {
+/* Covers the keys of n sequences, after the `n_covered` that are in runs below `level`. */
+static void cover(PrefixWriter *out, const Leaf *leaves, int n, int level, int n_covered) {
     if (n == 1) {
         out->own[leaves->sequence] =
             make_prefix(leaves, 1, level, n_covered, leaves->n_sharable + 1);
@@ -93,12 +93,12 @@ void shared_prefixes_find(SharedPrefix *prefixes, const int32_t *page_starts, co
     qsort(leaves, (size_t)n, sizeof *leaves, compare_leaves);
     for (int i = 1; i < n; i++) leaves[i].n_common = count_common(&leaves[i - 1], &leaves[i]);
     int n_fitting = SHARED_PREFIX_ROWS / (heads.n_query / heads.n_kv);
-    choose_families(leaves, n, MAX(1, MIN(n_fitting, SHARED_PREFIX_MEMBERS)));
+    choose_sets(leaves, n, MAX(1, MIN(n_fitting, SHARED_PREFIX_MEMBERS)));
 
-    Output out = {prefixes, prefixes + n};
+    PrefixWriter out = {prefixes, prefixes + n};
     memset(out.next_shared, 0, (size_t)n * sizeof *prefixes);
     for (int end = n, first; end > 0; end = first) {
-        first = leaves[end - 1].family_start;
+        first = leaves[end - 1].set_start;
         cover(&out, leaves + first, end - first, 0, 0);
     }
     free(leaves);

@@ -41,6 +41,7 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const LogitRow
     const Pass *pass = train_pass->pass;
     Device *device = pass->decoder->device;
     Head *head = &train_pass->head;
+    head->allowed_tokens.temperature = temperature;
     TokenTargets targets = {.items = train_pass->targets};
     if (objective) {
         if (objective->kl_weight > 0) targets.reference = train_pass->reference_scores;
@@ -49,7 +50,7 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const LogitRow
                          device->act_bytes);
     }
     for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
-        head_forward(head, rows, row, temperature);
+        head_forward(head, rows, row);
         targets.starts = train_pass->starts + row;
         device->score(device, scores, objective ? head->dlogits : NULL, head->logits,
                       &head->allowed_tokens, &targets, objective);

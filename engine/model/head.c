@@ -1,12 +1,10 @@
 #include "engine/model/head.h"
 
-static int compare_sizes(size_t a, size_t b) { return (a > b) - (a < b); }
-
 /* Free rows come first, and tokens ascend within each kind. */
 static int compare_rows(const LogitRequest *a, const LogitRequest *b) {
-    int order = compare_sizes(a->n_allowed > 0, b->n_allowed > 0);
+    int order = COMPARE(a->n_allowed > 0, b->n_allowed > 0);
     if (!order) order = a->token - b->token;
-    if (!order) order = compare_sizes(a->n_allowed, b->n_allowed);
+    if (!order) order = COMPARE(a->n_allowed, b->n_allowed);
     if (!order && a->n_allowed)
         order = memcmp(a->allowed, b->allowed, a->n_allowed * sizeof *a->allowed);
     return order;
@@ -15,12 +13,12 @@ static int compare_rows(const LogitRequest *a, const LogitRequest *b) {
 static int compare_requests(const void *left, const void *right) {
     const LogitRequest *a = left, *b = right;
     int order = compare_rows(a, b);
-    return order ? order : compare_sizes(a->owner, b->owner);
+    return order ? order : COMPARE(a->owner, b->owner);
 }
 
 void logit_rows_group(LogitRows *rows) {
     LogitRequest *requests = rows->requests.items;
-    if (requests) qsort(requests, rows->requests.n, sizeof *requests, compare_requests);
+    VEC_SORT(&rows->requests, compare_requests);
     rows->starts.n = 0;
     for (size_t i = 0; requests && i < rows->requests.n; i++)
         if (i == 0 || compare_rows(&requests[i - 1], &requests[i]))
@@ -75,11 +73,10 @@ static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
     VEC_FREE(&allowed);
 }
 
-void head_forward(Head *head, const LogitRows *rows, size_t first_row, float temperature) {
+void head_forward(Head *head, const LogitRows *rows, size_t first_row) {
     const Decoder *decoder = head->pass->decoder;
     Device *device = decoder->device;
     upload_chunk(head, rows, first_row);
-    head->allowed_tokens.temperature = temperature;
     device->gather_forward(device, head->gathered, head->pass->hidden, head->tokens,
                            head->allowed_tokens.n_rows, decoder->shape.d_model);
     device->head_forward(device, head->logits, head->gathered, &decoder->head,

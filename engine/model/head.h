@@ -8,20 +8,20 @@ typedef struct {
     int32_t token;          /* its place in the pass */
     const int32_t *allowed; /* borrowed */
     size_t n_allowed;       /* 0 for the whole vocabulary */
-    size_t owner;           /* the caller's index; no two picks have the same */
+    size_t owner;           /* the caller's index; no two requests have the same */
 } LogitRequest;
 
-/* Picks with the same token and allowed set share a row: row r is picks starts[r] and on. */
+/* Requests with the same token and allowed set share a row: row r is requests starts[r] and on. */
 typedef struct {
     VEC(LogitRequest) requests;
     Ids starts; /* [n_rows + 1] */
 } LogitRows;
 
-/* Sorts the picks and fills `starts`. */
+/* Sorts the requests and fills `starts`. */
 void logit_rows_group(LogitRows *rows);
 void logit_rows_free(LogitRows *rows);
 
-/* Callers read `allowed_tokens` and `logits` and fill `dlogits`; the rest is private. */
+/* Callers use the first three fields; the rest is private. */
 typedef struct {
     AllowedTokens allowed_tokens; /* of the current chunk */
     float *logits;
@@ -38,7 +38,7 @@ typedef struct {
 Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows);
 
 /* Computes the logits of as many rows as fit, from `first_row` on. */
-void head_forward(Head *head, const LogitRows *rows, size_t first_row, float temperature);
+void head_forward(Head *head, const LogitRows *rows, size_t first_row);
 /* Adds the current chunk's share to the pass's `dhidden`. */
 void head_backward(const Head *head);
 

@@ -43,11 +43,9 @@ char *prompt_system_message(const Prompter *prompter, const char *instructions) 
     text_addf(text, "%s%s", instructions, *instructions ? " " : "");
     text_add(text, prompt_asks_reasoning(prompter) ? "Think briefly, then give one action"
                                                    : "Reply with one action only");
-    if (env->syntax.kinds) {
-        text_add(text, ", as ");
+    if (env->syntax.keeps_tags || prompt_asks_reasoning(prompter)) {
+        text_add(text, env->syntax.keeps_tags ? ", as " : " as ");
         add_kinds(text, env->syntax.kinds);
-    } else if (prompt_asks_reasoning(prompter)) {
-        text_addf(text, " as %saction%s.", env->syntax.open, env->syntax.close);
     } else {
         text_add(text, ".");
     }
@@ -155,18 +153,23 @@ bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *
 /* A response that is forced to begin with its action has no room for a thought. */
 static bool starts_with_action(const Prompter *prompter, const Turn *turn) {
     return prompter->options->constrain && !prompt_asks_reasoning(prompter) &&
-           (prompter->env->syntax.kinds || turn->actions.n);
+           (prompter->env->syntax.keeps_tags || turn->actions.n);
 }
 
-ResponseRules response_rules(const Prompter *prompter, const Turn *turn) {
+Request response_request(const Prompter *prompter, Turn *turn) {
     const ActionSyntax *syntax = &prompter->env->syntax;
-    bool is_bare = !prompt_asks_reasoning(prompter), constrain = prompter->options->constrain,
-         is_forced = starts_with_action(prompter, turn);
-    return (ResponseRules){.max_tokens = prompter->options->max_response_tokens,
-                           .syntax = is_bare && !syntax->kinds ? NULL : syntax,
-                           .options = constrain && !syntax->kinds ? &turn->actions : NULL,
-                           .starts_with_tag = is_forced && syntax->kinds,
-                           .starts_in_thought = !is_forced && prompter->vocabulary->opens_thought};
+    bool has_tags = syntax->keeps_tags || prompt_asks_reasoning(prompter);
+    bool has_options = prompter->options->constrain && !syntax->keeps_tags;
+    bool is_forced = starts_with_action(prompter, turn);
+    return (Request){
+        .prompt = &turn->prompt,
+        .params = {.max_tokens = prompter->options->max_response_tokens,
+                   .stops = has_tags ? syntax->stops : NULL},
+        .rules = {.kinds = has_tags ? syntax->kinds : NULL,
+                  .options = has_options ? &turn->actions : NULL,
+                  .starts_with_tag = is_forced && syntax->keeps_tags,
+                  .starts_in_thought = !is_forced && prompter->vocabulary->opens_thought},
+        .response = &turn->sampled};
 }
 
 /* Whether there is more than white space and the tags of an empty <think> block. */
@@ -205,16 +208,16 @@ static char *normalise_action(const Prompter *prompter, const char *bytes, size_
 /* `answer` is what follows the thoughts in the turn's response. */
 static void extract_tagged_action(const Prompter *prompter, Turn *turn, const char *answer) {
     const ActionSyntax *syntax = &prompter->env->syntax;
-    const ActionKind only[] = {{.open = syntax->open, .close = syntax->close}, {0}};
-    TaggedAction found = action_kinds_find(syntax->kinds ? syntax->kinds : only, answer);
+    TaggedAction found = action_kinds_find(syntax->kinds, answer);
     if (!found.kind) {
         turn->action = alloc_string("");
         turn->valid = false;
         return;
     }
     char *content = text_fold(found.content, found.n_content_bytes);
-    turn->action = syntax->kinds ? text_repair(found.start, (size_t)(found.end - found.start))
-                                 : normalise_action(prompter, found.content, found.n_content_bytes);
+    turn->action = syntax->keeps_tags
+                       ? text_repair(found.start, (size_t)(found.end - found.start))
+                       : normalise_action(prompter, found.content, found.n_content_bytes);
     turn->valid =
         *content && (!prompt_asks_reasoning(prompter) ||
                      has_reasoning(turn->response, (size_t)(found.start - turn->response)));
@@ -222,13 +225,12 @@ static void extract_tagged_action(const Prompter *prompter, Turn *turn, const ch
 }
 
 void response_extract_action(const Prompter *prompter, Turn *turn) {
-    ResponseRules rules = response_rules(prompter, turn);
+    ResponseRules rules = response_request(prompter, turn).rules;
     bool is_forced = starts_with_action(prompter, turn);
     Thoughts thoughts = {.is_open = rules.starts_in_thought};
-    if (!is_forced)
-        thoughts_follow(&thoughts, turn->response, strlen(turn->response), rules.syntax);
+    if (!is_forced) thoughts_follow(&thoughts, turn->response, strlen(turn->response), rules.kinds);
     const char *answer = thoughts.is_open ? "" : turn->response + thoughts.answer;
-    if (rules.syntax) {
+    if (rules.kinds) {
         extract_tagged_action(prompter, turn, answer);
         return;
     }
@@ -241,8 +243,9 @@ void response_extract_action(const Prompter *prompter, Turn *turn) {
 char *response_word_action(const Prompter *prompter, const char *action) {
     if (!prompt_asks_reasoning(prompter)) return alloc_string(action);
     const ActionSyntax *syntax = &prompter->env->syntax;
-    return text_format("This is the next step. %s%s%s", syntax->kinds ? "" : syntax->open, action,
-                       syntax->kinds ? "" : syntax->close);
+    return text_format("This is the next step. %s%s%s",
+                       syntax->keeps_tags ? "" : syntax->kinds->open, action,
+                       syntax->keeps_tags ? "" : syntax->kinds->close);
 }
 
 const char *response_find_admissible(const Prompter *prompter, const Turn *turn) {

@@ -25,8 +25,8 @@ char *prompt_system_message(const Prompter *prompter, const char *instructions);
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *episode,
                    size_t turn, bool with_memory, Error *err);
 
-/* Borrows the turn's actions. */
-ResponseRules response_rules(const Prompter *prompter, const Turn *turn);
+/* For the turn's response, less the temperature and the key. It borrows from the turn. */
+Request response_request(const Prompter *prompter, Turn *turn);
 
 /* Sets the turn's `action` and `valid` from its `response`. */
 void response_extract_action(const Prompter *prompter, Turn *turn);

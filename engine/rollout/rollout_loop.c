@@ -121,11 +121,10 @@ static bool request_response(ActiveEpisode *active, Error *err) {
         fail_unrendered(active, &cause);
         return true;
     }
-    Request request = {.prompt = &turn->prompt,
-                       .rules = response_rules(rollout_loop->prompter, turn),
-                       .key = rng_derive(turn->memory ? active->memory_key : active->key, index),
-                       .response = &turn->sampled,
-                       .user = active};
+    Request request = response_request(rollout_loop->prompter, turn);
+    request.params.temperature = rollout_loop->temperature;
+    request.params.key = rng_derive(turn->memory ? active->memory_key : active->key, index);
+    request.user = active;
     return scheduler_submit(rollout_loop->scheduler, &request, err);
 }
 
@@ -143,10 +142,13 @@ static bool serve_answered(Rollouts *rollouts, Error *err) {
 }
 
 static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
-    Users done = {0};
-    bool ok = scheduler_step(rollout_loop->scheduler, &done, err);
-    for (size_t i = 0; ok && i < done.n; i++) {
-        ActiveEpisode *active = done.items[i];
+    RequestOutputs outputs;
+    if (!scheduler_step(rollout_loop->scheduler, &outputs, err) ||
+        !request_outputs_check(&outputs, err))
+        return false;
+    for (size_t i = 0; i < outputs.n; i++) {
+        if (!outputs.items[i].finish_reason) continue;
+        ActiveEpisode *active = outputs.items[i].user;
         Turn *turn = &VEC_LAST(&active->episode->turns);
         turn->response = response_to_text(&turn->sampled, rollout_loop->prompter->vocabulary);
         response_extract_action(rollout_loop->prompter, turn);
@@ -155,8 +157,7 @@ static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
         rollout_loop->env->step(rollout_loop->env, active->env_episode,
                                 spelling ? spelling : turn->action);
     }
-    VEC_FREE(&done);
-    return ok;
+    return true;
 }
 
 bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err) {
@@ -175,6 +176,7 @@ bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *e
              (!scheduler_is_busy(rollout_loop->scheduler) || sample_and_act(rollout_loop, err));
     }
     status_clear();
+    scheduler_drop_requests(rollout_loop->scheduler);
     for (size_t i = 0; i < rollouts.n_started; i++)
         if (rollouts.active_episodes[i].env_episode)
             end_episode(&rollouts, &rollouts.active_episodes[i]);

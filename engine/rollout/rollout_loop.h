@@ -18,14 +18,15 @@ typedef struct {
     Memory *memory; /* may be NULL if there is no skill arm */
     Scheduler *scheduler;
     const Prompter *prompter;
+    float temperature;
     const char *activity; /* for the live bar */
     bool same_noise;  /* for all rollouts of a group, so that they differ by their prompts alone */
     int trial;        /* with `same_noise`, says which */
     double *recall_s; /* grows by the time spent in Memory.recall */
 } RolloutLoop;
 
-/* Fills in episodes that have only their arm, after scheduler_begin. A failure of the environment,
- * or a prompt that is too long, ends just that episode, with its `error` set. */
+/* Fills in episodes that have only their arm, after scheduler_set_weights. A failure of the
+ * environment, or a prompt that is too long, ends just that episode, with its `error` set. */
 bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
 
 /* Appends a trajectory for each episode, which borrows its tokens and observations. With

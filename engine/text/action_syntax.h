@@ -1,8 +1,12 @@
-/* action_syntax.h: the tags that mark an action in a response. The engine and the environment
- * find actions by the same rule. */
+/* action_syntax.h: the tags that mark thoughts and actions in a response. The engine and the
+ * environment find actions by the same rule. What is drafted inside a thought is never an action,
+ * and what stands inside an action is never a thought. */
 #ifndef TEXT_ACTION_SYNTAX_H
 #define TEXT_ACTION_SYNTAX_H
-#include <string.h>
+#include "engine/base/text.h"
+
+#define THOUGHT_OPEN "<think>"
+#define THOUGHT_CLOSE "</think>"
 
 /* A list of these ends with one that is all NULL. No opening tag begins another. */
 typedef struct {
@@ -10,16 +14,18 @@ typedef struct {
     const char *content; /* a word for what stands between them, for the instructions */
 } ActionKind;
 
-/* How an action is marked in a response that reasons first. */
+enum { MAX_ACTION_KINDS = 4 };
+
+/* How an environment's actions are marked. */
 typedef struct {
-    const char *open, *close;
-    const char *const *stops; /* other strings that end a response; NULL-terminated, or NULL */
-    /* If set, these replace `open` and `close`, and mark the action in a bare response too. Actions
-     * are then free text, and reach the environment as they were written, tags included. */
-    const ActionKind *kinds;
+    ActionKind kinds[MAX_ACTION_KINDS + 1];
+    /* If set, a response has tags even without reasoning, and actions are free text that reaches the
+     * environment as it was written, tags included. If not, there is just one kind. */
+    bool keeps_tags;
+    const char *const *stops; /* of responses with tags, as in SamplingParams */
 } ActionSyntax;
 
-#define DEFAULT_ACTION_SYNTAX ((ActionSyntax){.open = "<action>", .close = "</action>"})
+#define DEFAULT_ACTION_SYNTAX ((ActionSyntax){.kinds = {{"<action>", "</action>", "action"}}})
 
 typedef struct {
     const ActionKind *kind;  /* NULL if there is no action */
@@ -40,6 +46,31 @@ static inline TaggedAction action_kinds_find(const ActionKind *kinds, const char
                                    (size_t)(close - content)};
     }
     return first;
+}
+
+/* Where a response's thoughts end and its answer begins. Starts as all zeros, but for `is_open` if
+ * the prompt has opened a thought. */
+typedef struct {
+    bool is_open;
+    size_t answer; /* the offset after the last of a thought's tags */
+
+    /* Once an action's opening tag stands outside a thought: */
+    const char *close;   /* the tag that matches it; NULL until then */
+    size_t action_start; /* the offset after it */
+
+    size_t n_read;
+} Thoughts;
+
+/* Reads what a response has gained since the last call. `kinds` is NULL if it has no tags. */
+void thoughts_follow(Thoughts *thoughts, const char *response, size_t n_bytes,
+                     const ActionKind *kinds);
+
+/* Where `string` first begins, from `earliest` on, if it ends after the first `n_old` bytes;
+ * otherwise NULL. */
+static inline const char *find_new(const char *text, size_t n_bytes, size_t earliest, size_t n_old,
+                                   const char *string, size_t length) {
+    size_t from = MAX(earliest, n_old >= length ? n_old - length + 1 : 0);
+    return memmem(text + from, n_bytes - from, string, length);
 }
 
 #endif

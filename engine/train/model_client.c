@@ -12,17 +12,18 @@ static bool embed(ModelClient *client, float *vectors, const char *const *texts,
 typedef struct {
     Ids prompt;
     Response response;
+    Text reply;
 } Exchange;
 
 static bool encode(Ids *prompt, const Engine *engine, const ChatRequest *question, int max_tokens,
                    Error *err) {
-    const Vocabulary *vocabulary = &engine->vocabulary;
+    const Vocabulary *vocabulary = &engine->policy.vocabulary;
     if (!chat_encode(vocabulary->chat, prompt, &(Message){ROLE_USER, question->message}, 1, true,
                      err) ||
         (question->begun &&
          !tokenizer_encode_plain(vocabulary->tokenizer, prompt, question->begun, err)))
         return false;
-    return prompt->n + (size_t)max_tokens <= (size_t)engine->decoder->n_positions ||
+    return prompt->n + (size_t)max_tokens <= (size_t)engine->policy.decoder->n_positions ||
            error_set(err,
                      "a question of %zu tokens and an answer of %d need a higher "
                      "rollout.max_prompt_tokens",
@@ -37,44 +38,35 @@ static bool fits(ModelClient *client, const ChatRequest *question, int max_token
     return ok;
 }
 
-static bool ask(Engine *engine, Exchange *exchange, const ChatRequest *question,
-                ResponseRules rules, Error *err) {
-    if (!encode(&exchange->prompt, engine, question, rules.max_tokens, err)) return false;
-    if (question->options)
-        rules = (ResponseRules){.max_tokens = rules.max_tokens, .options = question->options};
+static bool submit(Engine *engine, Exchange *exchange, const ChatRequest *question,
+                   const ChatRequestOptions *options, Error *err) {
     Request request = {.prompt = &exchange->prompt,
-                       .rules = rules,
-                       .key = question->key,
-                       .response = &exchange->response};
-    return scheduler_submit(engine->scheduler, &request, err);
-}
-
-static char *read_reply(const Engine *engine, const Response *response, const char *const *stops) {
-    char *reply = response_to_text(response, &engine->vocabulary);
-    for (; stops && *stops; stops++) {
-        char *stop = strstr(reply, *stops);
-        if (stop) *stop = '\0';
-    }
-    return reply;
+                       .params = {.temperature = options->temperature,
+                                  .max_tokens = options->max_tokens,
+                                  .stops = options->stops,
+                                  .key = question->key},
+                       .rules = {.options = question->options},
+                       .response = &exchange->response,
+                       .text = &exchange->reply};
+    return encode(&exchange->prompt, engine, question, options->max_tokens, err) &&
+           scheduler_submit(engine->scheduler, &request, err);
 }
 
 static bool generate(ModelClient *client, ChatRequest *questions, size_t n_questions,
                      const ChatRequestOptions *options, Error *err) {
     Engine *engine = (Engine *)client;
     Exchange *exchanges = NEW_ARRAY(Exchange, n_questions);
-    scheduler_begin(engine->scheduler, options->with_adapter ? engine->adapter : NULL,
-                    options->temperature);
-    ResponseRules rules = {.max_tokens = options->max_tokens,
-                           .syntax = &(ActionSyntax){.stops = options->stops}};
+    /* The replies are not trained on, so their version is of no account. */
+    scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL, 0);
     bool ok = true;
     for (size_t i = 0; ok && i < n_questions; i++)
-        ok = ask(engine, &exchanges[i], &questions[i], rules, err);
+        ok = submit(engine, &exchanges[i], &questions[i], options, err);
     ok = ok && scheduler_finish(engine->scheduler, err);
+    scheduler_drop_requests(engine->scheduler);
     for (size_t i = 0; i < n_questions; i++) {
-        questions[i].reply = ok ? read_reply(engine, &exchanges[i].response,
-                                             questions[i].options ? NULL : options->stops)
-                                : NULL;
+        questions[i].reply = ok ? text_take(&exchanges[i].reply) : NULL;
         VEC_FREE(&exchanges[i].prompt);
+        VEC_FREE(&exchanges[i].reply);
         response_free(&exchanges[i].response);
     }
     free(exchanges);

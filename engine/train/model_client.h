@@ -3,7 +3,7 @@
 #define TRAIN_MODEL_CLIENT_H
 #include "engine/train/engine.h"
 
-/* Fills engine->services. */
+/* Fills engine->client. */
 void model_client_install(Engine *engine);
 
 #endif

@@ -18,23 +18,24 @@ static void warn_of_errors(const RolloutStats *stats, const EngineOptions *optio
 }
 
 bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutStats *stats,
-                         Split split, int trial, Error *err) {
+                         Split split, int trial, int policy_version, Error *err) {
     const EngineOptions *options = context->options;
     Engine *engine = context->engine;
     double recall_s = 0;
     Prompter prompter = rollout_context_prompter(context);
+    double temperature =
+        split == SPLIT_TRAIN ? options->rollout.temperature : options->eval.temperature;
     RolloutLoop rollout_loop = {.loop = context->loop,
                                 .env = context->env,
                                 .memory = context->memory,
                                 .scheduler = engine->scheduler,
                                 .prompter = &prompter,
+                                .temperature = (float)temperature,
                                 .activity = split == SPLIT_TRAIN ? "playing" : "validating",
                                 .same_noise = split == SPLIT_VALIDATION,
                                 .trial = trial,
                                 .recall_s = &recall_s};
-    double temperature =
-        split == SPLIT_TRAIN ? options->rollout.temperature : options->eval.temperature;
-    scheduler_begin(engine->scheduler, engine->adapter, (float)temperature);
+    scheduler_set_weights(engine->scheduler, engine->policy.adapter, policy_version);
     if (!rollout_loop_play(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     SuccessSignals success_signals = engine->success_signals;

@@ -45,7 +45,8 @@ static void sample_tasks(const Step *step) {
 
 static bool roll_out(Step *step, Error *err) {
     sample_tasks(step);
-    if (!rollout_context_run(step->context, step->groups, step->stats, SPLIT_TRAIN, 0, err))
+    if (!rollout_context_run(step->context, step->groups, step->stats, SPLIT_TRAIN, 0,
+                             step->number - 1, err))
         return false;
     if (step->context->memory) metrics_add(step->metrics, "time/recall", step->stats->recall_s);
     metrics_add_rollouts(step->metrics, step->stats);

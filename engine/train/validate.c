@@ -134,7 +134,7 @@ bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metric
     Groups groups = {0};
     RolloutStats stats = {0};
     choose_tasks(&groups, context);
-    bool ok = rollout_context_run(context, &groups, &stats, SPLIT_VALIDATION, trial - 1, err) ||
+    bool ok = rollout_context_run(context, &groups, &stats, SPLIT_VALIDATION, trial - 1, 0, err) ||
               error_wrap(err, "in validation");
     if (ok) {
         add_figures(metrics, &stats, context->memory != NULL);

@@ -22,11 +22,9 @@ const ConfigRow SEARCH_ROWS[] = {
 enum { MAX_QUERY_BYTES = 1024 };
 enum { KIND_SEARCH, KIND_ANSWER };
 
-static const ActionKind KINDS[] = {
-    [KIND_SEARCH] = {"<search>", "</search>", "query"},
-    [KIND_ANSWER] = {"<answer>", "</answer>", "answer"},
-    {0},
-};
+static const ActionSyntax SYNTAX = {.kinds = {[KIND_SEARCH] = {"<search>", "</search>", "query"},
+                                              [KIND_ANSWER] = {"<answer>", "</answer>", "answer"}},
+                                    .keeps_tags = true};
 
 typedef struct {
     Env env;
@@ -110,10 +108,10 @@ static void grade(const EnvEpisode *episode, const TaggedAction *action) {
 }
 
 static void step(Env *env, EnvEpisode *episode, const char *text) {
-    TaggedAction action = action_kinds_find(KINDS, text);
-    if (action.kind == &KINDS[KIND_SEARCH])
+    TaggedAction action = action_kinds_find(SYNTAX.kinds, text);
+    if (action.kind == &SYNTAX.kinds[KIND_SEARCH])
         look_up((SearchEnv *)env, episode, &action);
-    else if (action.kind == &KINDS[KIND_ANSWER])
+    else if (action.kind == &SYNTAX.kinds[KIND_ANSWER])
         grade(episode, &action);
     else
         observe(episode, "That was neither <search>query</search> nor <answer>answer</answer>.");
@@ -184,7 +182,7 @@ bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_
         "name, date or few words asked for.",
         run->max_turns);
     search->env = (Env){.instructions = search->instructions,
-                        .syntax = {.kinds = KINDS},
+                        .syntax = SYNTAX,
                         .list_tasks = list_tasks,
                         .task_content = task_content,
                         .reset = reset,

@@ -217,12 +217,14 @@ bool reply_read_strings(StringList *out, const cJSON *json, const char *key, Err
 bool reply_read_greeting(Env *env, StringList *stops, const cJSON *json, Error *err) {
     env->syntax = DEFAULT_ACTION_SYNTAX;
     if (!read_string(&env->instructions, json, "instructions", err) ||
-        !read_string(&env->syntax.open, json, "action_open", err) ||
-        !read_string(&env->syntax.close, json, "action_close", err) ||
+        !read_string(&env->syntax.kinds->open, json, "action_open", err) ||
+        !read_string(&env->syntax.kinds->close, json, "action_close", err) ||
         !reply_read_strings(stops, json, "stops", err))
         return false;
-    if (!*env->syntax.open) return wrong_member(err, "action_open", "a string that is not empty");
-    if (!*env->syntax.close) return wrong_member(err, "action_close", "a string that is not empty");
+    if (!*env->syntax.kinds->open)
+        return wrong_member(err, "action_open", "a string that is not empty");
+    if (!*env->syntax.kinds->close)
+        return wrong_member(err, "action_close", "a string that is not empty");
     VEC_PUSH(stops, NULL);
     env->syntax.stops = stops->items;
     return true;

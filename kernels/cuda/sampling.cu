@@ -1,4 +1,5 @@
-/* sampling.cu: drawing tokens from their logits. A block takes a draw. */
+/* sampling.cu: drawing tokens from their logits, by the method of kernels/cpu/vector/sampling.c. A
+ * block takes a draw. It reads the row once, unless the draw has top-k or top-p. */
 #include <climits>
 
 #include "kernels/cuda/softmax.cuh"
@@ -18,22 +19,23 @@ static __device__ __forceinline__ float noise_bound(uint64_t key, int32_t token)
 namespace {
 
 /* The best of one thread's choices so far. */
-struct Leader {
+struct Argmax {
     const AllowedTokens &allowed_tokens;
     const LogitRow &row;
-    uint64_t key;
-    float coldness = coldness_of(allowed_tokens.temperature);
+    const Draw &draw;
+    float cutoff; /* only logits above it count */
+    float coldness = coldness_of(draw.temperature);
     float logit = -INFINITY, noise = 0.0f;
     int choice = 0;        /* which stands if the logits are not numbers */
     float bar = -INFINITY; /* the warp's best, so that its lanes seldom need the noise itself */
 
     __device__ __forceinline__ void consider(float other, int other_choice) {
-        if (other == -INFINITY || fmaf(other, coldness, GUMBEL_MAX) < bar) return;
+        if (other <= cutoff || fmaf(other, coldness, GUMBEL_MAX) < bar) return;
         float other_noise = 0.0f;
-        if (allowed_tokens.temperature > 0.0f) {
+        if (draw.temperature > 0.0f) {
             int32_t token = token_of(allowed_tokens, row, other_choice);
-            if (fmaf(other, coldness, noise_bound(key, token)) < bar) return;
-            other_noise = gumbel_noise(key, token);
+            if (fmaf(other, coldness, noise_bound(draw.key, token)) < bar) return;
+            other_noise = gumbel_noise(draw.key, token);
         }
         if (!((other - logit) * coldness + other_noise > noise)) return;
         logit = other;
@@ -46,6 +48,66 @@ struct Leader {
         for (int i = 0; i < VECTOR; i++) consider(x[i], first + i);
         bar = over_lanes<Greatest>(fmaf(logit, coldness, noise));
     }
+
+    /* The whole block calls this, and gets the best of all its threads' choices. */
+    __device__ __forceinline__ int winner(const Softmax &softmax) const {
+        float best = fmaxf(softmax.relative(logit) + noise, -INFINITY); /* never NaN */
+        bool wins = best == over_block<Greatest>(best);
+        return over_block<Least>(wins ? choice : INT_MAX);
+    }
+};
+
+/* Further passes over a row. The whole block calls each, and all its threads get the same result. */
+struct Truncation {
+    const AllowedTokens &allowed_tokens;
+    const LogitRow &row;
+    const Draw &draw;
+    const Softmax &softmax;
+    const float *logits;
+
+    __device__ __forceinline__ int draw_above(float cutoff) const {
+        Argmax argmax = {allowed_tokens, row, draw, cutoff};
+        for (int start = 0; start < row.n_choices; start += block_span())
+            argmax(row.load(logits, start + first_vector()), start + first_vector());
+        return argmax.winner(softmax);
+    }
+
+    template <typename Weight>
+    __device__ __forceinline__ auto sum_above(float cutoff, Weight weight) const {
+        decltype(weight(cutoff)) sum = 0;
+        for (int first = first_vector(); first < row.n_choices; first += block_span()) {
+            Vector x = row.load(logits, first);
+#pragma unroll
+            for (int i = 0; i < VECTOR; i++)
+                if (x[i] > cutoff) sum += weight(x[i]);
+        }
+        return over_block<Sum>(sum);
+    }
+
+    __device__ __forceinline__ float mass_above(float cutoff) const {
+        return sum_above(cutoff, [&](float logit) { return expf(softmax.relative(logit)); });
+    }
+
+    /* The logits above it are the k greatest, and those that tie with them. */
+    __device__ __forceinline__ float top_k_cutoff() const {
+        uint32_t rank = 0;
+        for (int bit = 31, count = 0; bit >= 0 && count != draw.top_k; bit--) {
+            count = sum_above(float_of_rank(rank | 1U << bit), [](float) { return 1; });
+            if (count >= draw.top_k) rank |= 1U << bit;
+        }
+        return fmaxf(float_of_rank(rank), -INFINITY); /* never NaN */
+    }
+
+    /* The winner among the tokens that are kept, given that among all. */
+    __device__ __forceinline__ int redraw(int choice) const {
+        const float *own = logits + row.offset;
+        float cutoff = has_top_k(&draw, row.n_choices) ? top_k_cutoff() : -INFINITY;
+        if (own[choice] <= cutoff) choice = draw_above(cutoff);
+        if (!has_top_p(&draw)) return choice;
+        float limit = draw.top_p * mass_above(cutoff);
+        while (mass_above(own[choice]) > limit) choice = draw_above(own[choice]);
+        return choice;
+    }
 };
 
 } // namespace
@@ -55,12 +117,11 @@ static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
                   const Draw *draws) {
     Draw draw = draws[blockIdx.x];
     LogitRow row(allowed_tokens, draw.row);
-    Leader leader = {allowed_tokens, row, draw.key};
-    Softmax softmax(row, logits, allowed_tokens.temperature, leader);
-
-    float best = fmaxf(softmax.relative(leader.logit) + leader.noise, -INFINITY); /* never NaN */
-    bool wins = best == over_block<Greatest>(best);
-    int choice = over_block<Least>(wins ? leader.choice : INT_MAX);
+    Argmax argmax = {allowed_tokens, row, draw, -INFINITY};
+    Softmax softmax(row, logits, draw.temperature, argmax);
+    int choice = argmax.winner(softmax);
+    if (draw.temperature > 0.0f && isfinite(softmax.log_sum))
+        choice = Truncation{allowed_tokens, row, draw, softmax, logits}.redraw(choice);
     if (threadIdx.x == 0)
         samples[blockIdx.x] = {token_of(allowed_tokens, row, choice),
                                softmax.logprob(logits[row.offset + choice])};

@@ -35,11 +35,11 @@ typedef struct {
 /* Each has a prompt of its own, and a response `stagger` tokens longer than the one before. */
 static Requests *submit(const Rig *rig, int n_requests, int shortest, int stagger) {
     Requests *requests = NEW(Requests);
-    scheduler_begin(rig->engine->scheduler, rig->engine->adapter, 1);
+    scheduler_set_weights(rig->engine->scheduler, rig->engine->adapter, 0);
     for (int i = 0; i < n_requests; i++) {
         ids_append(&requests->prompts[i], (int32_t[]){'?', i}, 2);
         Request request = {.prompt = &requests->prompts[i],
-                           .rules = {.max_tokens = shortest + i * stagger},
+                           .params = {.temperature = 1, .max_tokens = shortest + i * stagger},
                            .response = &requests->responses[i]};
         expect_ok(scheduler_submit(rig->engine->scheduler, &request, &failure));
     }
@@ -58,13 +58,12 @@ static void finish(const Rig *rig, Requests *requests) {
 /* Pass 0 is the prompts', and pass 1 the first of its size. */
 static Counts count_rig_pass(const Rig *rig, int pass) {
     Requests *requests = submit(rig, 5, 4, 0);
-    Users done = {0};
+    RequestOutputs outputs;
     for (int i = 0; i <= pass; i++) {
         counts = (Counts){0};
-        expect_ok(scheduler_step(rig->engine->scheduler, &done, &failure));
+        expect_ok(scheduler_step(rig->engine->scheduler, &outputs, &failure));
     }
     Counts counted = counts;
-    VEC_FREE(&done);
     finish(rig, requests);
     return counted;
 }

@@ -10,16 +10,18 @@ static const char *const PROMPTS[] = {"The shelf needs a hot egg.", "The shelf n
 static char *ACTIONS[] = {"go", "go north", "look"};
 static const Strings OPTIONS = {ACTIONS, COUNT_OF(ACTIONS), 0};
 static const char *const STOPS[] = {"0", "1", "2", "3", "4", "5", NULL};
-static const ActionSyntax WITH_STOPS = {"<action>", "</action>", STOPS, NULL};
+static const ActionKind WITH_STOPS[] = {{"<action>", "</action>", NULL}, {0}};
 /* One byte opens each, so that a random model comes to it. A choice follows at once, or after a
  * forced token. */
-static const ActionSyntax TAGS[] = {{.open = "?", .close = ">"}, {.open = "?[", .close = "]]"}};
+static const ActionKind TAGS[][2] = {{{.open = "?", .close = ">"}},
+                                     {{.open = "?[", .close = "]]"}}};
 
 /* Each prompt holds the last one and its response. */
 typedef struct {
     Ids prompts[N_TURNS];
     Response responses[N_TURNS];
     size_t index, n_turns;
+    float temperature;
 } Talk;
 
 static Device *device_of(const Rig *rig) { return rig->engine->decoder->device; }
@@ -35,15 +37,16 @@ static Rig *open_rig(const char *overrides, Optimisations uses) {
     return rig;
 }
 
-static ResponseRules rules_of(size_t index) {
-    if (index % 20 == 0) return (ResponseRules){.max_tokens = MAX_TOKENS, .options = &OPTIONS};
-    if (index % 4 == 0) return (ResponseRules){.max_tokens = 1 + (int)index % 7};
-    if (index % 4 == 1) return (ResponseRules){.max_tokens = MAX_TOKENS, .syntax = &WITH_STOPS};
-    return (ResponseRules){
-        .max_tokens = MAX_TOKENS, .syntax = &TAGS[index % 2], .options = &OPTIONS};
+static Request request_of(size_t index) {
+    SamplingParams params = {.max_tokens = MAX_TOKENS};
+    if (index % 20 == 0) return (Request){.params = params, .rules.options = &OPTIONS};
+    if (index % 4 == 0) return (Request){.params.max_tokens = 1 + (int)index % 7};
+    params.stops = index % 4 == 1 ? STOPS : NULL;
+    if (params.stops) return (Request){.params = params, .rules.kinds = WITH_STOPS};
+    return (Request){.params = params, .rules = {.kinds = TAGS[index % 2], .options = &OPTIONS}};
 }
 
-static void start_turn(const Rig *rig, Talk *talk, ResponseRules rules, uint64_t key) {
+static void start_turn(const Rig *rig, Talk *talk, Request request, uint64_t key) {
     size_t t = talk->n_turns++;
     Ids *prompt = &talk->prompts[t];
     if (t == 0) {
@@ -53,19 +56,23 @@ static void start_turn(const Rig *rig, Talk *talk, ResponseRules rules, uint64_t
         ids_append(prompt, talk->responses[t - 1].ids.items, talk->responses[t - 1].ids.n);
         VEC_PUSH(prompt, '?');
     }
-    Request request = {prompt, rules, key, &talk->responses[t], talk};
+    request.prompt = prompt;
+    request.params.temperature = talk->temperature;
+    request.params.key = key;
+    request.response = &talk->responses[t];
+    request.user = talk;
     expect_ok(scheduler_submit(rig->engine->scheduler, &request, &failure));
 }
 
 /* Talks that are 9 apart begin with one prompt and one key, and so with the same tokens. */
 static void start_mixed_turn(const Rig *rig, Talk *talk) {
-    start_turn(rig, talk, rules_of(talk->index),
+    start_turn(rig, talk, request_of(talk->index),
                talk->n_turns ? talk->n_turns * N_TALKS + talk->index : talk->index % 9);
 }
 
-static Talk *create_talks(void) {
+static Talk *create_talks(float temperature) {
     Talk *talks = NEW_ARRAY(Talk, N_TALKS);
-    for (size_t i = 0; i < N_TALKS; i++) talks[i].index = i;
+    for (size_t i = 0; i < N_TALKS; i++) talks[i] = (Talk){.index = i, .temperature = temperature};
     return talks;
 }
 
@@ -82,17 +89,19 @@ static void destroy_talks(Talk *talks) {
 /* Some talks join midway, one at each step. */
 static Talk *hold_talks(const Rig *rig, float temperature) {
     Scheduler *scheduler = rig->engine->scheduler;
-    Talk *talks = create_talks();
-    scheduler_begin(scheduler, rig->engine->adapter, temperature);
+    Talk *talks = create_talks(temperature);
+    scheduler_set_weights(scheduler, rig->engine->adapter, 0);
     size_t n_begun = 0;
     while (n_begun < N_FIRST_TALKS) start_mixed_turn(rig, &talks[n_begun++]);
     while (scheduler_is_busy(scheduler)) {
-        Users done = {0};
-        expect_ok(scheduler_step(scheduler, &done, &failure));
-        for (size_t i = 0; i < done.n; i++)
-            if (((Talk *)done.items[i])->n_turns < N_TURNS) start_mixed_turn(rig, done.items[i]);
+        RequestOutputs outputs;
+        expect_ok(scheduler_step(scheduler, &outputs, &failure));
+        for (size_t i = 0; i < outputs.n; i++) {
+            Talk *talk = outputs.items[i].user;
+            if (outputs.items[i].finish_reason && talk->n_turns < N_TURNS)
+                start_mixed_turn(rig, talk);
+        }
         if (n_begun < N_TALKS) start_mixed_turn(rig, &talks[n_begun++]);
-        VEC_FREE(&done);
     }
     return talks;
 }
@@ -113,16 +122,16 @@ static void expect_identical(const Talk *got, const Talk *wanted) {
 static void expect_every_ending(const Talk *talks) {
     size_t n_cut_off = 0, n_stop_tokens = 0, n_stop_strings = 0, n_chosen = 0, n_forced = 0;
     for (size_t i = 0; i < N_TALKS; i++) {
-        const ActionSyntax *syntax = rules_of(i).syntax;
+        const ActionKind *syntax = request_of(i).rules.kinds;
         for (const Response *response = talks[i].responses; response < talks[i].responses + N_TURNS;
              response++) {
             int32_t last = VEC_LAST(&response->ids);
             n_cut_off += response->cut_off;
             if (response->cut_off) continue;
             n_stop_tokens += last <= N_STOP_IDS;
-            n_stop_strings += syntax == &WITH_STOPS && last >= '0' && last <= '5';
-            n_chosen += syntax == &TAGS[0] && last == '>';
-            n_forced += syntax == &TAGS[1] && last == ']';
+            n_stop_strings += syntax == WITH_STOPS && last >= '0' && last <= '5';
+            n_chosen += syntax == TAGS[0] && last == '>';
+            n_forced += syntax == TAGS[1] && last == ']';
         }
     }
     assert_true(n_cut_off && n_stop_tokens && n_stop_strings && n_chosen && n_forced);
@@ -156,7 +165,7 @@ static void samples_are_those_of_the_plain_path(void **state) {
 static size_t hold_free_turn(const Rig *rig, Talk *talks, size_t n_talks, int max_tokens) {
     size_t n_before = scheduler_count_computed(rig->engine->scheduler);
     for (size_t i = 0; i < n_talks; i++)
-        start_turn(rig, &talks[i], (ResponseRules){.max_tokens = max_tokens}, i);
+        start_turn(rig, &talks[i], (Request){.params.max_tokens = max_tokens}, i);
     expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
     return scheduler_count_computed(rig->engine->scheduler) - n_before;
 }
@@ -165,8 +174,8 @@ static size_t hold_free_turn(const Rig *rig, Talk *talks, size_t n_talks, int ma
 static void a_stop_wastes_one_row_and_the_next_turn_finds_every_page(void **state) {
     (void)state;
     Rig *rig = open_rig("rollout.max_episodes=40", (Optimisations){.overlap = true});
-    Talk *talks = create_talks();
-    scheduler_begin(rig->engine->scheduler, NULL, 1);
+    Talk *talks = create_talks(1);
+    scheduler_set_weights(rig->engine->scheduler, NULL, 0);
     size_t n_computed = hold_free_turn(rig, talks, N_TALKS, MAX_TOKENS), n_cut_off = 0;
     size_t n_wanted = strlen(PROMPTS[0]) + strlen("pan.");
     for (size_t i = 0; i < N_TALKS; i++) {
@@ -184,9 +193,9 @@ static void sequences_that_sampled_alike_end_on_the_same_pages(void **state) {
     (void)state;
     Rig *rig = open_rig("", (Optimisations){.overlap = true});
     rig->engine->vocabulary.stop_ids.n = 0;
-    Talk *talks = create_talks();
+    Talk *talks = create_talks(0);
     talks[1].index = talks[0].index;
-    scheduler_begin(rig->engine->scheduler, NULL, 0);
+    scheduler_set_weights(rig->engine->scheduler, NULL, 0);
     assert_int_equal(hold_free_turn(rig, talks, 2, 5), strlen(PROMPTS[0]) + 4 + 4);
     assert_int_equal(hold_free_turn(rig, talks, 2, 1), 2);
     destroy_talks(talks);
@@ -197,17 +206,17 @@ static void sequences_that_sampled_alike_end_on_the_same_pages(void **state) {
 static void only_free_tokens_are_left_in_flight(void **state) {
     (void)state;
     Rig *rig = open_rig("", (Optimisations){.overlap = true});
-    Talk *talks = create_talks();
-    Users done = {0};
+    Talk *talks = create_talks(1);
+    RequestOutputs outputs;
     for (size_t i = 0; i < 2; i++) {
-        scheduler_begin(rig->engine->scheduler, NULL, 1);
-        start_turn(rig, &talks[i], (ResponseRules){.max_tokens = 9, .options = i ? &OPTIONS : NULL},
-                   0);
-        expect_ok(scheduler_step(rig->engine->scheduler, &done, &failure));
+        scheduler_drop_requests(rig->engine->scheduler);
+        scheduler_set_weights(rig->engine->scheduler, NULL, 0);
+        start_turn(rig, &talks[i],
+                   (Request){.params.max_tokens = 9, .rules.options = i ? &OPTIONS : NULL}, 0);
+        expect_ok(scheduler_step(rig->engine->scheduler, &outputs, &failure));
     }
     assert_int_equal(talks[0].responses[0].ids.n, 0);
     assert_true(talks[1].responses[0].ids.n > 0);
-    VEC_FREE(&done);
     destroy_talks(talks);
     rig_close(rig);
 }
@@ -218,9 +227,9 @@ static void logits_that_are_not_finite_are_an_error(void **state) {
     Adapter *adapter = rig->engine->adapter;
     for (size_t i = 0; i < adapter->n_params; i++) adapter->params[i] = NAN;
     adapter_commit(adapter);
-    Talk *talks = create_talks();
-    scheduler_begin(rig->engine->scheduler, adapter, 1);
-    start_turn(rig, talks, (ResponseRules){.max_tokens = 9}, 0);
+    Talk *talks = create_talks(1);
+    scheduler_set_weights(rig->engine->scheduler, adapter, 0);
+    start_turn(rig, talks, (Request){.params.max_tokens = 9}, 0);
     assert_false(scheduler_finish(rig->engine->scheduler, &failure));
     assert_non_null(strstr(failure.message, "not finite"));
     destroy_talks(talks);

@@ -5,7 +5,7 @@
 static char *ACTIONS[] = {"go", "go north", "look"};
 static const Strings OPTIONS = {ACTIONS, COUNT_OF(ACTIONS), 0};
 static const char *const STOPS[] = {"\nNow:", NULL};
-static const ActionSyntax SYNTAX = {"<action>", "</action>", STOPS, NULL};
+static const ActionSyntax SYNTAX = {.kinds = {{"<action>", "</action>", "action"}}, .stops = STOPS};
 enum { END_OF_TURN = 257 };
 
 typedef struct {
@@ -14,15 +14,19 @@ typedef struct {
     Response response;
 } Trial;
 
-static void begin(Trial *trial, ResponseRules rules) {
+static void begin(Trial *trial, int max_tokens, ResponseRules rules) {
     *trial = (Trial){.rig = rig_open("")};
-    expect_ok(constraint_start(&trial->constraint, &trial->rig->engine->vocabulary, &rules,
-                               &trial->response, &failure));
+    Request request = {
+        .params = {.max_tokens = max_tokens, .stops = rules.kinds == SYNTAX.kinds ? STOPS : NULL},
+        .rules = rules,
+        .response = &trial->response};
+    expect_ok(constraint_start(&trial->constraint, &trial->rig->engine->vocabulary, &request, 0,
+                               &failure));
 }
 
 static void accept_token(Trial *trial, int32_t token) {
     assert_false(trial->constraint.finished);
-    expect_ok(constraint_accept(&trial->constraint, token, -1, &failure));
+    expect_ok(constraint_accept(&trial->constraint, token, -1, 0, &failure));
 }
 
 static void accept_text(Trial *trial, const char *text) {
@@ -50,7 +54,7 @@ static void expect_end(Trial *trial, const char *text, size_t n_targets, bool cu
 static void an_action_may_be_a_prefix_of_another(void **state) {
     (void)state;
     Trial trial;
-    begin(&trial, (ResponseRules){.max_tokens = 20, .options = &OPTIONS});
+    begin(&trial, 20, (ResponseRules){.options = &OPTIONS});
     expect_allowed(&trial, 'g', 'l');
     accept_text(&trial, "g");
     expect_allowed(&trial, ' ', END_OF_TURN);
@@ -61,14 +65,14 @@ static void an_action_may_be_a_prefix_of_another(void **state) {
 static void a_lone_action_needs_no_sampling(void **state) {
     (void)state;
     Trial trial;
-    begin(&trial, (ResponseRules){.max_tokens = 20, .options = &(Strings){ACTIONS + 2, 1, 0}});
+    begin(&trial, 20, (ResponseRules){.options = &(Strings){ACTIONS + 2, 1, 0}});
     expect_end(&trial, "look", 0, false);
 }
 
 static void reasoning_is_free_and_the_tagged_action_is_not(void **state) {
     (void)state;
     Trial trial;
-    begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &SYNTAX, .options = &OPTIONS});
+    begin(&trial, 40, (ResponseRules){.kinds = SYNTAX.kinds, .options = &OPTIONS});
     accept_text(&trial, "hm <actio");
     assert_int_equal(trial.constraint.allowed.n, 0);
     accept_text(&trial, "ng");
@@ -82,7 +86,7 @@ static void a_free_response_ends_at_a_tag_a_stop_string_or_the_limit(void **stat
     const char *texts[] = {"a<action>b</action>", "a\nNow:", "exactly twenty bytes"};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         Trial trial;
-        begin(&trial, (ResponseRules){.max_tokens = 20, .syntax = &SYNTAX});
+        begin(&trial, 20, (ResponseRules){.kinds = SYNTAX.kinds});
         accept_text(&trial, texts[i]);
         expect_end(&trial, texts[i], strlen(texts[i]), i == 2);
     }
@@ -90,13 +94,13 @@ static void a_free_response_ends_at_a_tag_a_stop_string_or_the_limit(void **stat
 
 static void a_closing_tag_counts_only_after_the_opening_one(void **state) {
     (void)state;
-    static const ActionSyntax BY_LINE = {"Action: ", "\n", NULL, NULL},
-                              BY_BARS = {"|", "|", NULL, NULL};
+    static const ActionSyntax BY_LINE = {.kinds = {{"Action: ", "\n", NULL}}},
+                              BY_BARS = {.kinds = {{"|", "|", NULL}}};
     Trial trial;
-    begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &BY_LINE});
+    begin(&trial, 40, (ResponseRules){.kinds = BY_LINE.kinds});
     accept_text(&trial, "a\nAction: b\n");
     expect_end(&trial, "a\nAction: b\n", strlen("a\nAction: b\n"), false);
-    begin(&trial, (ResponseRules){.max_tokens = 40, .syntax = &BY_BARS, .options = &OPTIONS});
+    begin(&trial, 40, (ResponseRules){.kinds = BY_BARS.kinds, .options = &OPTIONS});
     accept_text(&trial, "hm |l");
     expect_end(&trial, "hm |look|", strlen("hm |l"), false);
 }
@@ -106,10 +110,9 @@ static void a_draft_in_a_thought_ends_nothing_and_is_not_constrained(void **stat
     const char *draft = "<action>fly</action>\nNow:</think>";
     for (int is_opened = 0; is_opened < 2; is_opened++) {
         Trial trial;
-        begin(&trial, (ResponseRules){.max_tokens = 90,
-                                      .syntax = &SYNTAX,
-                                      .options = &OPTIONS,
-                                      .starts_in_thought = is_opened});
+        begin(&trial, 90,
+              (ResponseRules){
+                  .kinds = SYNTAX.kinds, .options = &OPTIONS, .starts_in_thought = is_opened});
         char *thought = text_format("%s%s", is_opened ? "" : "<think>", draft);
         for (const char *at = thought; *at; at++) {
             assert_int_equal(trial.constraint.allowed.n, 0);
@@ -129,7 +132,7 @@ static void any_stop_token_ends_the_turn_and_is_trained_on(void **state) {
     (void)state;
     for (int32_t stop = END_OF_TURN; stop < END_OF_TURN + 2; stop++) {
         Trial trial;
-        begin(&trial, (ResponseRules){.max_tokens = 20});
+        begin(&trial, 20, (ResponseRules){0});
         VEC_PUSH(&trial.rig->engine->vocabulary.stop_ids, END_OF_TURN + 1);
         accept_text(&trial, "hi");
         accept_token(&trial, stop);

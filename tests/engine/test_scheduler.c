@@ -11,14 +11,14 @@ static size_t sample_all(const Rig *rig, Response *responses, float temperature,
                          size_t n_together) {
     Scheduler *scheduler = rig->engine->scheduler;
     Ids prompts[N_REQUESTS];
-    scheduler_begin(scheduler, rig->engine->adapter, temperature);
+    scheduler_set_weights(scheduler, rig->engine->adapter, 0);
     for (size_t i = 0; i < N_REQUESTS; i++) {
         prompts[i] = rig_encode(rig, PROMPTS[i % COUNT_OF(PROMPTS)]);
         responses[i] = (Response){0};
-        Request request = {.prompt = &prompts[i],
-                           .rules = {.max_tokens = MAX_TOKENS},
-                           .key = i,
-                           .response = &responses[i]};
+        Request request = {
+            .prompt = &prompts[i],
+            .params = {.temperature = temperature, .max_tokens = MAX_TOKENS, .key = i},
+            .response = &responses[i]};
         expect_ok(scheduler_submit(scheduler, &request, &failure));
         if ((i + 1) % n_together == 0) expect_ok(scheduler_finish(scheduler, &failure));
     }

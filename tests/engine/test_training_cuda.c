@@ -210,11 +210,12 @@ static void sample_with(Response *responses, const char *switches) {
                      rig_encode(rig, "You are late.")};
     for (int s = 0; s < N_SAMPLINGS; s++) {
         randomise_adapter(rig->engine->adapter, (uint64_t)s);
-        scheduler_begin(scheduler, s < N_SAMPLINGS - 1 ? rig->engine->adapter : NULL, 1);
+        scheduler_set_weights(scheduler, s < N_SAMPLINGS - 1 ? rig->engine->adapter : NULL, 0);
         for (int r = 0; r < N_REQUESTS; r++) {
             Request request = {.prompt = &prompts[r % 3 == 2],
-                               .rules = {.max_tokens = SHORTEST_RESPONSE + r},
-                               .key = (uint64_t)r,
+                               .params = {.temperature = 1,
+                                          .max_tokens = SHORTEST_RESPONSE + r,
+                                          .key = (uint64_t)r},
                                .response = responses++};
             expect_ok(scheduler_submit(scheduler, &request, &failure));
         }

@@ -16,12 +16,12 @@ static void handshake_carries_settings_instructions_and_syntax(void **state) {
     set(pool, "env.data=/some/games");
     assert_true(mock_pool_create(pool, ""));
     assert_string_equal(pool->env->instructions, "Play in /some/games.");
-    assert_string_equal(pool->env->syntax.open, "<action>");
+    assert_string_equal(pool->env->syntax.kinds->open, "<action>");
     mock_pool_close(pool);
 
     assert_true(mock_pool_create(pool, "syntax"));
-    assert_string_equal(pool->env->syntax.open, "[");
-    assert_string_equal(pool->env->syntax.close, "]");
+    assert_string_equal(pool->env->syntax.kinds->open, "[");
+    assert_string_equal(pool->env->syntax.kinds->close, "]");
     assert_string_equal(pool->env->syntax.stops[0], "END");
     assert_null(pool->env->syntax.stops[1]);
 }

@@ -8,6 +8,8 @@
 typedef struct {
     int n, width, n_in;
     bool residual;
+    int top_k;
+    float top_p;
 } Shape;
 
 static double sum_of_acts(Rig *rig, Tensor acts) {
@@ -72,7 +74,8 @@ static void check_unusable_logits(Rig *rig, const void *data) {
         tensor_row(logits, 1)[i].value = NAN;
     }
     tensor_upload(rig, logits);
-    const Draw draws[] = {{.key = 1, .row = 0}, {.key = 2, .row = 1}};
+    const Draw draws[] = {{1, 0, 0.6f, shape->top_k, shape->top_p},
+                          {2, 1, 0.6f, shape->top_k, shape->top_p}};
     Sample *samples = rig_poisoned(rig, 2 * sizeof *samples, 16);
     rig->device->sample(rig->device, samples, logits.data, &allowed_tokens,
                         rig_upload(rig, draws, sizeof draws), 2);
@@ -91,5 +94,6 @@ const Case bf16_cases[] = {
     CASE(ON_GPU, faint_adapter, .n = 2048, .width = 6144, .n_in = 2560),
     CASE(ON_CUDA, unusable_logits, .width = 101),
     CASE(ON_CUDA, unusable_logits, .width = 20001),
+    CASE(ON_ALL, unusable_logits, .width = 101, .top_k = 5, .top_p = 0.5f),
     {0},
 };

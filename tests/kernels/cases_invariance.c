@@ -172,7 +172,8 @@ static void check_sample_against_score(Rig *rig, const void *data) {
     }
     const float *logits = tensor_random(rig, AS_FLOAT, n, stride, 1).data;
     Draw *draws = rig_host(rig, n, sizeof *draws);
-    for (int r = 0; r < n; r++) draws[r] = (Draw){.key = r, .row = r};
+    for (int r = 0; r < n; r++)
+        draws[r] = (Draw){.key = r, .row = r, .temperature = allowed_tokens.temperature};
     Sample *samples = rig_poisoned(rig, n * sizeof *samples, 16);
     device->sample(device, samples, logits, &allowed_tokens,
                    rig_upload(rig, draws, n * sizeof *draws), n);

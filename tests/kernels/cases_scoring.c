@@ -1,4 +1,6 @@
 /* Cases for the head, for sampling and for scoring, on free and on constrained rows. */
+#include <stdlib.h>
+
 #include "kernels/formulas.h"
 #include "tests/kernels/cases.h"
 #include "tests/kernels/reference.h"
@@ -13,6 +15,8 @@ typedef struct {
     int width, padding; /* the head's n_in, and its rows beyond the vocabulary */
     Dtype dtype;
     int draws;
+    bool truncated; /* each draw has its own temperature, top-k and top-p */
+    bool coarse;    /* many logits tie, and some are -infinity */
     bool no_loss, no_kl, masked, supervised;
     bool mixed; /* targets differ in their kind of loss, weight and mask */
 } Shape;
@@ -114,6 +118,15 @@ static Draw *draws_random(Rig *rig, const Shape *shape) {
     for (int i = 0; i < shape->draws; i++) {
         draws[i].row = i < shape->n ? shape->n - 1 - i : rig_below(rig, shape->n);
         draws[i].key = mix_bits(rig->random + i);
+        draws[i].temperature = shape->temperature;
+        if (!shape->truncated) continue;
+        /* The lengths are coprime, so that all combinations come up. */
+        static const float TEMPERATURES[] = {1, 2.5f, 0.6f, 9, 0},
+                           TOP_PS[] = {0.5f, 0, 0.9f, 1e-6f, 0.2f, 1, 0.7f};
+        const int32_t top_ks[] = {3, 0, 20, 1, 0, shape->vocab / 2, 2, shape->vocab};
+        draws[i].temperature = TEMPERATURES[i % COUNT(TEMPERATURES)];
+        draws[i].top_p = TOP_PS[i % COUNT(TOP_PS)];
+        draws[i].top_k = top_ks[i % COUNT(top_ks)];
     }
     return draws;
 }
@@ -133,13 +146,35 @@ static int place_of(const Rows *rows, int r, int32_t token) {
     return 0;
 }
 
-static void expect_sample(const Rows *rows, Tensor logits, Draw draw, Sample sample) {
+static int compare_descending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a < b) - (a > b);
+}
+
+/* The least logit that top-k and then top-p keep, by sorting. */
+static double least_kept(Rig *rig, const HostRow *row, Draw draw) {
+    int n = row->n_choices, n_kept = 0;
+    double *sorted = rig_host(rig, n, sizeof *sorted), total = 0;
+    for (int i = 0; i < n; i++) sorted[i] = row->logits[i].value;
+    qsort(sorted, n, sizeof *sorted, compare_descending);
+    while (draw.top_k && n > draw.top_k && sorted[n - 1] < sorted[draw.top_k - 1]) n--;
+    if (draw.top_p == 0 || draw.top_p == 1) return sorted[n - 1];
+    for (int i = 0; i < n; i++) total += exp(sorted[i] / row->temperature);
+    for (double sum = 0; n_kept < n && sum <= draw.top_p * total; n_kept++)
+        sum += exp(sorted[n_kept] / row->temperature);
+    return sorted[n_kept - 1];
+}
+
+static void expect_sample(Rig *rig, const Rows *rows, Tensor logits, Draw draw, Sample sample) {
     HostRow row = host_row(rows, logits, draw.row);
     const int32_t *tokens = rows->tokens + rows->firsts[draw.row];
-    bool greedy = rows->allowed_tokens.temperature == 0;
+    bool greedy = draw.temperature == 0;
+    row.temperature = greedy ? 1 : draw.temperature;
+    double least = least_kept(rig, &row, draw);
     int place = place_of(rows, draw.row, sample.token), best = 0;
-    double best_value = -INFINITY, chosen_value = 0;
+    double best_value = -INFINITY, chosen_value = -INFINITY;
     for (int i = 0; i < row.n_choices; i++) {
+        if (row.logits[i].value < least) continue;
         double value = row.logits[i].value / row.temperature;
         if (!greedy) value += gumbel_noise(draw.key, tokens[i]);
         if (i == place) chosen_value = value;
@@ -164,9 +199,15 @@ static void check_sample(Rig *rig, const void *data) {
             if (rows.tokens[i] >= 0) logits.want[i].value = fmin(logits.want[i].value, 2);
         tensor_upload(rig, logits);
     }
+    if (shape->coarse) {
+        for (int i = 0; i < rows.n_entries; i++)
+            if (rows.tokens[i] >= 0)
+                logits.want[i].value = i % 3 == 2 ? -INFINITY : round(logits.want[i].value);
+        tensor_upload(rig, logits);
+    }
     const Draw *draws = draws_random(rig, shape);
     const Sample *samples = run_sample(rig, &rows, logits, draws, shape->draws);
-    for (int i = 0; i < shape->draws; i++) expect_sample(&rows, logits, draws[i], samples[i]);
+    for (int i = 0; i < shape->draws; i++) expect_sample(rig, &rows, logits, draws[i], samples[i]);
 }
 
 /* Pearson's test of one row of six choices, which does not rely on gumbel_noise being right. */
@@ -275,6 +316,13 @@ const Case choice_cases[] = {
          .draws = 120),
     CASE(ON_ALL, sample, .n = 6, .vocab = 999, .allowed_tokens = 300, .temperature = 0, .draws = 6),
     CASE(ON_ALL, sample, .n = 2, .vocab = 151665, .temperature = 1, .draws = 3),
+    CASE(ON_ALL, sample, .truncated = true, .n = 7, .vocab = 41, .draws = 280),
+    CASE(ON_ALL, sample, .truncated = true, .n = 5, .vocab = 101, .coarse = true, .draws = 140),
+    CASE(ON_ALL, sample, .truncated = true, .n = 3, .vocab = 1003, .shift = -100, .draws = 40),
+    CASE(ON_ALL, sample, .truncated = true, .n = 9, .vocab = 999, .allowed_tokens = 30,
+         .draws = 140),
+    CASE(ON_ALL, sample, .truncated = true, .n = 2, .vocab = 9001, .shift = 30, .draws = 3),
+    CASE(ON_HARDWARE, sample, .truncated = true, .n = 2, .vocab = 151665, .draws = 8),
     CASE(ON_ALL, distribution, .n = 1, .vocab = 6, .temperature = 0.6f, .draws = 600),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 6, .temperature = 1, .draws = 100000),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 9999, .allowed_tokens = 6, .temperature = 0.6f,

@@ -1,6 +1,7 @@
 """`twinroll score` and `generate` against transformers."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -20,7 +21,7 @@ from program import cached_model, run, run_lines
 from text_samples import edit_json
 from tiny_models import DECODERS, write_model
 from tiny_tokenizers import CORPUS
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, TopKLogitsWarper, TopPLogitsWarper
 
 QUESTION = [{"role": "user", "content": "Where is the mug?"}]
 CHAT = [{"role": "system", "content": "Be brief."}, *QUESTION]
@@ -238,3 +239,56 @@ def test_a_line_past_the_last_position_is_refused(tiny_model, command):
     message = run(command, "--model", tiny_model("qwen2"), stdin=stdin, status=2).stderr
     assert "line 2" in message
     assert "4096 positions" in message
+
+
+@pytest.mark.parametrize(
+    ("top_k", "top_p"), [(1, 1), (6, 1), (0, 1e-6), (0, 0.2), (0, 0.45), (12, 0.6)]
+)
+def test_top_k_and_top_p_keep_what_transformers_keeps(tiny_model, top_k, top_p):
+    folder, n_draws = tiny_model("qwen2"), 1500
+    model, tokenizer = load_decoder(folder), AutoTokenizer.from_pretrained(folder)
+    logits = model(torch.tensor([encode(tokenizer, PROMPTS[0])])).logits[:, -1, : len(tokenizer)]
+    logits = TopKLogitsWarper(top_k or len(tokenizer))(None, logits / 0.8)
+    odds = Counter()
+    for token, p in enumerate(TopPLogitsWarper(top_p)(None, logits)[0].softmax(-1).tolist()):
+        is_stop = token in model.generation_config.eos_token_id
+        odds["" if is_stop else readable(tokenizer.decode([token]))] += p
+    odds = +odds
+    assert n_draws * min(odds.values()) > 10  # so that every kept token comes up
+
+    options = ["--temperature", 0.8, "--top-k", top_k, "--top-p", top_p]
+    counts = Counter(generate(folder, *options, rows=PROMPTS[:1] * n_draws, max_tokens=1))
+    assert set(counts) == set(odds)
+    for text, probability in odds.items():
+        assert abs(counts[text] - n_draws * probability) < 4 * (n_draws * probability) ** 0.5
+
+
+def test_a_response_ends_before_its_first_stop_string(tiny_model):
+    folder, rows = tiny_model("qwen3"), PROMPTS[:1]
+    [whole] = run_lines("generate", "--model", folder, "--max-tokens", 40, rows=rows)
+    early, late = re.findall("[a-z]{2}", whole["text"])[1:3]
+    for stops in [late], [early, late], [late, early]:
+        options = [word for stop in stops for word in ("--stop", stop)]
+        [cut] = run_lines("generate", "--model", folder, "--max-tokens", 40, *options, rows=rows)
+        assert cut["text"] == re.split("|".join(stops), whole["text"])[0]
+
+
+def test_each_line_may_have_its_own_sampling_params(tiny_model):
+    folder = tiny_model("qwen3")
+    params = [{"temperature": 1, "top_p": 0.9}, {}, {"temperature": 2, "top_k": 9, "max_tokens": 5}]
+    rows = [{**PROMPTS[0], "sampling_params": own} for own in params]
+    texts = generate(folder, rows=rows)
+    assert len(set(texts)) == len(rows)
+    for i, own in enumerate(params):
+        options = [word for key in own for word in ("--" + key.replace("_", "-"), own[key])]
+        assert generate(folder, *options, rows=PROMPTS[:1] * len(rows))[i] == texts[i]
+
+
+@pytest.mark.parametrize(
+    "params", [{"top_p": 0}, {"top_k": 1.5}, {"temperature": "1"}, {"stop": [""]}, {"topk": 1}]
+)
+def test_bad_sampling_params_are_refused(tiny_model, params):
+    stdin = json.dumps({"text": "a", "sampling_params": params})
+    message = run("generate", "--model", tiny_model("qwen2"), stdin=stdin, status=2).stderr
+    assert "line 1" in message
+    assert next(iter(params)) in message

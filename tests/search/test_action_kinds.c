@@ -2,19 +2,20 @@
 #include "engine/rollout/prompt.h"
 #include "tests/engine/rig.h"
 
-static const ActionKind KINDS[] = {{"<s>", "</s>", "query"}, {"<a>", "</a>", "answer"}, {0}};
-static const Env ENV = {.instructions = "Ask.", .syntax.kinds = KINDS};
+static const Env ENV = {
+    .instructions = "Ask.",
+    .syntax = {.kinds = {{"<s>", "</s>", "query"}, {"<a>", "</a>", "answer"}}, .keeps_tags = true}};
 static const char REASONING[] = "rollout.response=reasoning rollout.constrain=false",
                   BARE[] = "rollout.response=action rollout.constrain=false";
 
-/* Offers `text` to a speller a byte at a time, and fills the turn with as much as it takes. */
+/* Offers `text` to a constraint a byte at a time, and fills the turn with as much as it takes. */
 static void respond(Turn *turn, const Rig *rig, const char *text) {
     Prompter prompter = {&rig->settings.engine.rollout, &ENV, &rig->engine->vocabulary};
-    ResponseRules rules = response_rules(&prompter, turn);
+    Request request = response_request(&prompter, turn);
     TokenConstraint constraint;
-    expect_ok(constraint_start(&constraint, prompter.vocabulary, &rules, &turn->sampled, &failure));
+    expect_ok(constraint_start(&constraint, prompter.vocabulary, &request, 0, &failure));
     for (; *text && !constraint.finished; text++)
-        expect_ok(constraint_accept(&constraint, *text, -1, &failure));
+        expect_ok(constraint_accept(&constraint, *text, -1, 0, &failure));
     constraint_free(&constraint);
     turn->response = response_to_text(&turn->sampled, prompter.vocabulary);
     response_extract_action(&prompter, turn);

@@ -3,55 +3,121 @@
 #include "engine/inference/scheduler.h"
 #include "tools/twinroll/shared/job.h"
 
-static bool open_job(Job *job, const Args *args, Error *err) {
-    Settings *settings = &job->settings;
+typedef struct {
+    double temperature, top_p;
+    int top_k, max_tokens;
+    Strings stop;
+} SamplingOptions;
 
-    settings->engine.eval.temperature = 0;
-    if (!job_open(job, args, err) || !job_tokenize(job, err)) return false;
-    for (size_t i = 0; i < job->lines.n; i++)
-        if (job->lines.items[i].ids.n == 0)
-            return error_set(err, "stdin, line %zu: there is no token to continue from",
-                             job->lines.items[i].number);
-    return job_load(job, (EngineUse){.samples = true}, settings->engine.rollout.max_response_tokens,
-                    err);
+/* The keys of a line's "sampling_params", whose defaults are the command's options. */
+#define ROWS_OF SamplingOptions
+static const ConfigRow SAMPLING_ROWS[] = {
+    NUMBER_ROW(temperature, "temperature", 0, 0, 100, 0, ""),
+    NUMBER_ROW(top_p, "top_p", 1, 1e-9, 1, 0, ""),
+    INTEGER_ROW(top_k, "top_k", 0, 0, 1000000000, 0, ""),
+    INTEGER_ROW(max_tokens, "max_tokens", 0, 1, 1000000, 0, ""),
+    LIST_ROW(stop, "stop", 0, ""),
+    {0},
+};
+#undef ROWS_OF
+
+/* Of one line. */
+typedef struct {
+    SamplingOptions options;
+    SamplingParams params; /* it borrows from those */
+    Response response;
+    Text text;
+} Completion;
+
+static bool read_option(Config config, const Args *args, const char *name, const char *key,
+                        Error *err) {
+    const char *value = args_option(args, name);
+    if (!value) return true;
+    char *assignment = text_format("%s=%s", key, value);
+    bool ok = config_override(config, assignment, err);
+    free(assignment);
+    return ok;
 }
 
-static bool generate_lines(const Job *job, Scheduler *scheduler, Error *err) {
-    const Settings *settings = &job->settings;
-    Response *responses = NEW_ARRAY(Response, job->lines.n);
-    scheduler_begin(scheduler, job->engine->policy.adapter,
-                    (float)settings->engine.eval.temperature);
-    bool ok = true;
-    for (size_t i = 0; ok && i < job->lines.n; i++) {
-        const Ids *prompt = &job->lines.items[i].ids;
-        int room = job->engine->policy.decoder->n_positions - (int)prompt->n;
-        Request request = {
-            .prompt = prompt,
-            .rules = {.max_tokens = MIN(room, settings->engine.rollout.max_response_tokens)},
-            .key = rng_derive((uint64_t)settings->engine.seed, i),
-            .response = &responses[i]};
-        ok = scheduler_submit(scheduler, &request, err);
-    }
-    ok = ok && scheduler_finish(scheduler, err);
+/* The command's options, overridden by `json` if that is not NULL. */
+static bool read_params(Completion *completion, const Job *job, const Args *args, const cJSON *json,
+                        Error *err) {
+    SamplingOptions *options = &completion->options;
+    Config config = CONFIG_OF(SAMPLING_ROWS, options);
+    config_init(config);
+    options->temperature = job->settings.engine.eval.temperature;
+    options->max_tokens = job->settings.engine.rollout.max_response_tokens;
+    for (int i = 0; i < args->n_repeats; i++) strings_add(&options->stop, args->repeats[i]);
+    if (!read_option(config, args, "--top-p", "top_p", err) ||
+        !read_option(config, args, "--top-k", "top_k", err) ||
+        (json && !config_apply(config, json, err)))
+        return false;
+    VEC_PUSH(&options->stop, NULL);
+    completion->params = (SamplingParams){.temperature = (float)options->temperature,
+                                          .top_p = (float)options->top_p,
+                                          .top_k = options->top_k,
+                                          .max_tokens = options->max_tokens,
+                                          .stops = (const char *const *)options->stop.items};
+    return sampling_params_check(&completion->params, err);
+}
+
+static void completion_free(Completion *completion) {
+    config_free(CONFIG_OF(SAMPLING_ROWS, &completion->options));
+    response_free(&completion->response);
+    VEC_FREE(&completion->text);
+}
+
+static bool prepare(Job *job, Completion *completions, const Args *args, Error *err) {
+    Completion common = {0};
+    bool ok = read_params(&common, job, args, NULL, err);
+    completion_free(&common);
+    if (!ok || !job_tokenize(job, err)) return false;
+    int max_tokens = 0;
     for (size_t i = 0; i < job->lines.n; i++) {
-        char *text = response_to_text(&responses[i], &job->engine->policy.vocabulary);
-        ok = ok && job_print("text", cJSON_CreateString(text), NULL, NULL, err);
-        free(text);
-        response_free(&responses[i]);
+        const Line *line = &job->lines.items[i];
+        if (line->ids.n == 0)
+            return error_set(err, "stdin, line %zu: there is no token to continue from",
+                             line->number);
+        if (!read_params(&completions[i], job, args, json_get(line->json, "sampling_params"), err))
+            return error_wrap(err, "stdin, line %zu: sampling_params", line->number);
+        max_tokens = MAX(max_tokens, completions[i].params.max_tokens);
     }
-    free(responses);
+    return job_load(job, (EngineUse){.samples = true}, max_tokens, err);
+}
+
+static bool generate(const Job *job, Completion *completions, Error *err) {
+    const Engine *engine = job->engine;
+    scheduler_set_weights(engine->scheduler, engine->policy.adapter, 0);
+    for (size_t i = 0; i < job->lines.n; i++) {
+        Request request = {.prompt = &job->lines.items[i].ids,
+                           .params = completions[i].params,
+                           .response = &completions[i].response,
+                           .text = &completions[i].text};
+        int room = engine->policy.decoder->n_positions - (int)request.prompt->n;
+        request.params.max_tokens = MIN(request.params.max_tokens, room);
+        request.params.key = rng_derive((uint64_t)job->settings.engine.seed, i);
+        if (!scheduler_submit(engine->scheduler, &request, err)) return false;
+    }
+    bool ok = scheduler_finish(engine->scheduler, err);
+    for (size_t i = 0; ok && i < job->lines.n; i++)
+        ok = job_print("text", cJSON_CreateString(completions[i].text.items), NULL, NULL, err);
     return ok;
 }
 
 static int command_generate(const Args *args) {
     Job job;
     job_init(&job);
+    job.settings.engine.eval.temperature = 0;
     Error err;
+    bool is_open = job_open(&job, args, &err);
+    Completion *completions = NEW_ARRAY(Completion, job.lines.n);
     int status = STATUS_DONE;
-    if (!open_job(&job, args, &err))
+    if (!is_open || !prepare(&job, completions, args, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!generate_lines(&job, job.engine->scheduler, &err))
+    else if (!generate(&job, completions, &err))
         status = command_fail(STATUS_FAILED, &err);
+    for (size_t i = 0; i < job.lines.n; i++) completion_free(&completions[i]);
+    free(completions);
     job_close(&job);
     return status;
 }
@@ -63,6 +129,9 @@ static const Option OPTIONS[] = {
     JOB_CHAT_OPTIONS,
     {"--max-tokens N", "The longest answer (512)", "rollout.max_response_tokens"},
     {"--temperature T", "Of sampling (0: greedy)", "eval.temperature"},
+    {"--top-k K", "Samples among the K likeliest tokens (0: all)", NULL},
+    {"--top-p P", "Samples among the likeliest whose probability reaches P (1)", NULL},
+    {"--stop TEXT...", "An answer ends before this; may be repeated", NULL},
     {"--seed N", "Of the random draws (0)", "seed"},
     {0},
 };

@@ -15,6 +15,10 @@ fault(strip_edge_summed full gemm_warp.cuh lora_shrink.cu fused_normed_linear
       "if (!place.inside) tile = {};" "")
 fault(noise_bound_too_low full sampling.cu sampling.cu sample
       "token)) + 1) * ABOVE_LN_2" "token))) * ABOVE_LN_2")
+fault(top_k_keeps_one_more full sampling.cu sampling.cu sample*truncated
+      "count >= draw.top_k" "count > draw.top_k")
+fault(top_p_not_renormalised full sampling.cu sampling.cu sample*truncated
+      "top_p * mass_above(cutoff)" "top_p * mass_above(-INFINITY)")
 fault(forfeit_ties full advantages.cu advantages.cu advantages
       "(finished) - outcomes.penalty" "(finished)")
 

@@ -85,7 +85,7 @@ static bool read_reply(const cJSON *json, size_t index, Error *err) {
     bool ok = index == GREETING ? reply_read_greeting(&env, &list, json, err)
               : index == TASKS  ? reply_read_tasks(&list, json, err)
                                 : reply_read_turn(&reply, &list, json, index == RESET, err);
-    if (ok && index == GREETING) REQUIRE(*env.syntax.open && !VEC_LAST(&list));
+    if (ok && index == GREETING) REQUIRE(*env.syntax.kinds->open && !VEC_LAST(&list));
     if (ok && index >= RESET) {
         check_reply(&reply);
         float reward = (float)reply.reward; /* as the advantages take it */

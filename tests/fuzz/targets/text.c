@@ -72,9 +72,10 @@ const FuzzTarget TEMPLATE_TARGET = {
 
 /* The response's action, in each syntax. It is accepted if all of them find one. */
 static bool read_response(const Input *input, Error *err) {
-    static const ActionKind KINDS[] = {
-        {"<search>", "</search>", "query"}, {"<answer>", "</answer>", "answer"}, {0}};
-    const Env envs[] = {{.syntax = DEFAULT_ACTION_SYNTAX}, {.syntax = {.kinds = KINDS}}};
+    static const ActionSyntax SEARCH = {
+        .kinds = {{"<search>", "</search>", "query"}, {"<answer>", "</answer>", "answer"}},
+        .keeps_tags = true};
+    const Env envs[] = {{.syntax = DEFAULT_ACTION_SYNTAX}, {.syntax = SEARCH}};
     const Text *bytes = input_find(input, "");
     bool ok = true;
     for (size_t i = 0; i < 2 * COUNT_OF(envs); i++) {

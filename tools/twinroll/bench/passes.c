@@ -57,7 +57,7 @@ static bool respond(Sequences *sequences, Error *err) {
         response_free(&sequences->responses[s]);
         Request request = {
             .prompt = &sequences->prompts[s],
-            .rules = {.max_tokens = sequences->bench->options.rollout.max_response_tokens},
+            .params = {.max_tokens = sequences->bench->options.rollout.max_response_tokens},
             .response = &sequences->responses[s]};
         if (!scheduler_submit(scheduler, &request, err)) return false;
     }
@@ -66,7 +66,7 @@ static bool respond(Sequences *sequences, Error *err) {
 
 static bool prefill(void *user, Error *err) {
     Sequences *sequences = user;
-    scheduler_begin(sequences->engine->scheduler, sequences->engine->adapter, 0);
+    scheduler_set_weights(sequences->engine->scheduler, sequences->engine->adapter, 0);
     return respond(sequences, err);
 }
 
@@ -101,7 +101,7 @@ bool bench_decode(const Bench *bench, Timing *out, Error *err) {
                  n_passes * cost_weight_bytes(engine->adapter) +
                      load.n_pairs * (double)decoder_page_bytes(engine->decoder)};
     Sequences sequences = sequences_create(bench, n, context + 1);
-    scheduler_begin(engine->scheduler, engine->adapter, 0);
+    scheduler_set_weights(engine->scheduler, engine->adapter, 0);
     return measure(out, &sequences, decode, cost, err);
 }
 

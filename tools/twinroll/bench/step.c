@@ -57,8 +57,9 @@ static void rollout_free(Rollout *rollout, int n_turns) {
 static bool submit_next_turn(const Step *step, Rollout *rollout, Error *err) {
     size_t turn = rollout->n_submitted++;
     Request request = {.prompt = &rollout->prompts[turn],
-                       .rules = {.max_tokens = step->bench->sizes.response_tokens},
-                       .key = rng_derive(rollout->key, turn),
+                       .params = {.temperature = (float)step->bench->options.rollout.temperature,
+                                  .max_tokens = step->bench->sizes.response_tokens,
+                                  .key = rng_derive(rollout->key, turn)},
                        .response = &rollout->responses[turn],
                        .user = rollout};
     return scheduler_submit(step->bench->engine->scheduler, &request, err);
@@ -68,24 +69,24 @@ static bool submit_next_turn(const Step *step, Rollout *rollout, Error *err) {
 static bool roll_out(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
     const Bench *bench = step->bench;
-    scheduler_begin(engine->scheduler, engine->adapter, (float)bench->options.rollout.temperature);
+    scheduler_set_weights(engine->scheduler, engine->policy.adapter, 0);
     size_t n_started = 0, n_rollouts = step->rollouts.n;
     bool ok = true;
     while (ok && n_started < MIN(n_rollouts, (size_t)bench->options.rollout.max_episodes))
         ok = submit_next_turn(step, &step->rollouts.items[n_started++], err);
-    Users done = {0};
     while (ok && scheduler_is_busy(engine->scheduler)) {
-        done.n = 0;
-        ok = scheduler_step(engine->scheduler, &done, err);
-        for (size_t i = 0; ok && i < done.n; i++) {
-            Rollout *rollout = done.items[i];
+        RequestOutputs outputs;
+        ok = scheduler_step(engine->scheduler, &outputs, err) &&
+             request_outputs_check(&outputs, err);
+        for (size_t i = 0; ok && i < outputs.n; i++) {
+            if (!outputs.items[i].finish_reason) continue;
+            Rollout *rollout = outputs.items[i].user;
             if (rollout->n_submitted < (size_t)bench->sizes.turns)
                 ok = submit_next_turn(step, rollout, err);
             else if (n_started < n_rollouts)
                 ok = submit_next_turn(step, &step->rollouts.items[n_started++], err);
         }
     }
-    VEC_FREE(&done);
     step->result->n_computed_tokens = scheduler_count_computed(engine->scheduler);
     return ok;
 }

@@ -33,21 +33,17 @@ static char *write_system_message(const Settings *settings, const Env *env, cons
                                  text);
 }
 
-static void add_tags(cJSON *list, const char *open, const char *close) {
-    cJSON_AddItemToArray(list, cJSON_CreateStringArray((const char *[]){open, close}, 2));
-}
-
 static void add_syntax(cJSON *object, const Env *env, const Settings *settings) {
     const ActionSyntax *syntax = &env->syntax;
     char *sentence = write_system_message(settings, env, "");
     cJSON_AddStringToObject(object, "how_to_answer", sentence);
     free(sentence);
-    bool has_tags = syntax->kinds || settings->engine.rollout.response == RESPONSE_REASONING;
+    bool has_tags = syntax->keeps_tags || settings->engine.rollout.response == RESPONSE_REASONING;
     cJSON *tags = cJSON_AddArrayToObject(object, "action_tags");
-    for (const ActionKind *kind = syntax->kinds; kind && kind->open; kind++)
-        add_tags(tags, kind->open, kind->close);
-    if (has_tags && !syntax->kinds) add_tags(tags, syntax->open, syntax->close);
-    cJSON_AddBoolToObject(object, "keeps_tags", syntax->kinds != NULL);
+    for (const ActionKind *kind = syntax->kinds; has_tags && kind->open; kind++)
+        cJSON_AddItemToArray(tags,
+                             cJSON_CreateStringArray((const char *[]){kind->open, kind->close}, 2));
+    cJSON_AddBoolToObject(object, "keeps_tags", syntax->keeps_tags);
     cJSON *stops = cJSON_AddArrayToObject(object, "stops");
     for (const char *const *stop = syntax->stops; has_tags && stop && *stop; stop++)
         cJSON_AddItemToArray(stops, cJSON_CreateString(*stop));

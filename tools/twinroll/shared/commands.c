@@ -26,6 +26,13 @@ static bool is_named(const Option *option, const char *word) {
     return strcspn(word, "=") == n_bytes && strncmp(option->usage, word, n_bytes) == 0;
 }
 
+static bool add_repeat(Args *args, const char *word, const char *value, Error *err) {
+    if (args->n_repeats == MAX_REPEATS)
+        return error_set(err, "%s is given more than %d times", word, MAX_REPEATS);
+    args->repeats[args->n_repeats++] = value;
+    return true;
+}
+
 bool args_parse(Args *args, const Option *options, int argc, char **argv, Error *err) {
     *args = (Args){.options = options, .operands = argv + 1};
     struct option table[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, CODE_HELP}};
@@ -54,6 +61,8 @@ bool args_parse(Args *args, const Option *options, int argc, char **argv, Error 
             ok = ok && error_set(err, "unknown option %s; see --help", word);
         else if (code == CODE_NO_VALUE)
             ok = ok && error_set(err, "%s needs a value", word);
+        else if (text_ends_with(options[row].usage, "..."))
+            ok = ok && add_repeat(args, word, optarg, err);
         else
             args->values[row] = optarg ? optarg : "true";
     }

@@ -6,7 +6,7 @@
 
 enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_INPUT = 2 };
 
-enum { MAX_OPTIONS = 32 };
+enum { MAX_OPTIONS = 32, MAX_REPEATS = 64 };
 
 /* An option, such as "--task ID" or "--json", or a word that may follow the command, such as
  * "list". A command's table of these drives parsing, --help and shell completion. */
@@ -18,7 +18,9 @@ typedef struct {
 /* A parsed command line. It borrows from argv. */
 typedef struct {
     const Option *options;
-    const char *values[MAX_OPTIONS]; /* of each option; NULL unless given, and "true" for a flag */
+    const char *values[MAX_OPTIONS];  /* of each option; NULL unless given, and "true" for a flag */
+    const char *repeats[MAX_REPEATS]; /* all values of the one option whose usage ends in "..." */
+    int n_repeats;
     char **operands;
     int n_operands;
     bool wants_help;

@@ -1,4 +1,4 @@
-#include "engine/text/thoughts.h"
+#include "engine/text/action_syntax.h"
 
 static const char *find_tag(const Thoughts *thoughts, const char *response, size_t n_bytes,
                             const char *tag) {
@@ -7,9 +7,8 @@ static const char *find_tag(const Thoughts *thoughts, const char *response, size
 
 /* The first that comes before `limit`, if that is not NULL. */
 static void find_opening_tag(Thoughts *thoughts, const char *response, size_t n_bytes,
-                             const ActionSyntax *syntax, const char *limit) {
-    const ActionKind only[] = {{.open = syntax->open, .close = syntax->close}, {0}};
-    for (const ActionKind *kind = syntax->kinds ? syntax->kinds : only; kind->open; kind++) {
+                             const ActionKind *kinds, const char *limit) {
+    for (const ActionKind *kind = kinds; kind->open; kind++) {
         const char *tag = find_tag(thoughts, response, n_bytes, kind->open);
         if (!tag || (limit && limit < tag)) continue;
         limit = tag;
@@ -19,7 +18,7 @@ static void find_opening_tag(Thoughts *thoughts, const char *response, size_t n_
 }
 
 void thoughts_follow(Thoughts *thoughts, const char *response, size_t n_bytes,
-                     const ActionSyntax *syntax) {
+                     const ActionKind *kinds) {
     while (!thoughts->close) {
         /* A model may leave the opening tag out, where its usual template writes that. */
         const char *end = find_tag(thoughts, response, n_bytes, THOUGHT_CLOSE);
@@ -27,8 +26,8 @@ void thoughts_follow(Thoughts *thoughts, const char *response, size_t n_bytes,
             thoughts->is_open ? NULL : find_tag(thoughts, response, n_bytes, THOUGHT_OPEN);
         bool opens = start && (!end || start < end);
         const char *next = opens ? start : end;
-        if (syntax && !thoughts->is_open)
-            find_opening_tag(thoughts, response, n_bytes, syntax, next);
+        if (kinds && !thoughts->is_open)
+            find_opening_tag(thoughts, response, n_bytes, kinds, next);
         if (!next || thoughts->close) break;
         thoughts->is_open = opens;
         thoughts->answer = (size_t)(next - response) + strlen(opens ? THOUGHT_OPEN : THOUGHT_CLOSE);

@@ -1,0 +1,262 @@
+#include "engine/inference/model_runner.h"
+
+#include <assert.h>
+
+#include "engine/inference/page_table.h"
+#include "engine/model/head.h"
+
+/* The tokens of one sequence in the batch: from `first` to pages->n. */
+typedef struct {
+    const Ids *ids, *pages;
+    size_t first;
+    bool store;
+} Chunk;
+
+/* A batch that has been launched, and whose samples the host has yet to take. */
+typedef struct {
+    bool is_pending;
+    Ticket ticket;
+    Sample *samples; /* in the order of the head's rows */
+    int32_t *slots;  /* where each draw's sample is */
+} PendingBatch;
+
+struct ModelRunner {
+    Device *device;
+    Pass *pass;
+    Head head;
+    PageTable *table;
+    Paging paging;
+    int max_decode_rows;
+    const Adapter *adapter;
+
+    /* The batch being formed. */
+    VEC(Chunk) chunks;
+    Ids pages;       /* of all its tokens */
+    int32_t *places; /* [n_pages]: 0 for a page outside it, otherwise the token's place + 1 */
+    VEC(Draw) draws;
+    LogitRows rows; /* a request for each draw */
+    Ids ids, positions, token_pages;
+
+    struct {
+        int32_t *token_pages;
+        Draw *draws;
+        Sample *samples;
+    } on_device;
+    PendingBatch due, ahead; /* the second was launched behind the first */
+};
+
+static PendingBatch pending_batch_create(int max_draws) {
+    return (PendingBatch){.samples = NEW_ARRAY(Sample, max_draws),
+                          .slots = NEW_ARRAY(int32_t, max_draws)};
+}
+
+ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_vocab,
+                                 const SchedulerSizes *sizes) {
+    int page_width = decoder->shape.n_layers * heads_kv_width(decoder->shape.heads);
+    ModelRunner *runner = NEW(ModelRunner);
+    runner->device = decoder->device;
+    runner->max_decode_rows = MIN(sizes->max_sequences, sizes->batch_tokens);
+    runner->pass = pass_create(arena, decoder, sizes->batch_tokens, sizes->rank, 0);
+    runner->head = head_lay_out(arena, runner->pass, n_vocab, runner->max_decode_rows);
+    runner->on_device.draws = ARENA_ARRAY(arena, Draw, sizes->max_sequences);
+    runner->on_device.samples = ARENA_ARRAY(arena, Sample, sizes->max_sequences);
+    runner->on_device.token_pages = ARENA_ARRAY(arena, int32_t, sizes->batch_tokens);
+    runner->table = page_table_create(arena, decoder, sizes->max_sequences);
+    runner->paging = (Paging){.kv = arena_acts(arena, sizes->n_pages, page_width),
+                              .n_pages = sizes->n_pages,
+                              .token_pages = runner->on_device.token_pages};
+    runner->places = NEW_ARRAY(int32_t, sizes->n_pages);
+    runner->due = pending_batch_create(sizes->max_sequences);
+    runner->ahead = pending_batch_create(sizes->max_sequences);
+    return runner;
+}
+
+void model_runner_destroy(ModelRunner *runner) {
+    runner->device->queue.forget_graphs(runner->device);
+    void *arrays[] = {runner->chunks.items,      runner->pages.items, runner->places,
+                      runner->draws.items,       runner->ids.items,   runner->positions.items,
+                      runner->token_pages.items, runner->due.samples, runner->due.slots,
+                      runner->ahead.samples,     runner->ahead.slots};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++) free(arrays[i]);
+    logit_rows_free(&runner->rows);
+    page_table_destroy(runner->table);
+    pass_destroy(runner->pass);
+    free(runner);
+}
+
+int model_runner_room(const ModelRunner *runner) {
+    return runner->pass->max_tokens - (int)runner->pages.n;
+}
+
+void model_runner_add_tokens(ModelRunner *runner, const Ids *ids, const Ids *pages, int n_tokens,
+                             bool store) {
+    assert(n_tokens > 0 && n_tokens <= model_runner_room(runner));
+    size_t first = pages->n - (size_t)n_tokens;
+    VEC_PUSH(&runner->chunks, (Chunk){ids, pages, first, store});
+    ids_append(&runner->pages, pages->items + first, (size_t)n_tokens);
+    for (size_t i = first; i < pages->n; i++) runner->places[pages->items[i]] = INT32_MAX;
+}
+
+bool model_runner_has_page(const ModelRunner *runner, int32_t page) {
+    return runner->places[page] != 0;
+}
+
+int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw) {
+    size_t index = runner->draws.n;
+    VEC_PUSH(&runner->draws, draw);
+    /* The page stands for its token until that has a place. */
+    VEC_PUSH(&runner->rows.requests, (LogitRequest){page, allowed->items, allowed->n, index});
+    return (int32_t)index;
+}
+
+int32_t model_runner_placeholder(const ModelRunner *runner, int32_t draw) {
+    return -1 - runner->due.slots[draw]; /* as Queue.feed reads it */
+}
+
+static void place_token(ModelRunner *runner, int32_t id, size_t position, int32_t page) {
+    VEC_PUSH(&runner->ids, id);
+    VEC_PUSH(&runner->positions, (int32_t)position);
+    VEC_PUSH(&runner->token_pages, page);
+}
+
+/* Places the chunks of one token, or else all the others. */
+static void place_chunks(ModelRunner *runner, bool decoding) {
+    for (size_t c = 0; c < runner->chunks.n; c++) {
+        const Chunk *chunk = &runner->chunks.items[c];
+        int n_tokens = (int)(chunk->pages->n - chunk->first);
+        if ((n_tokens == 1) != decoding) continue;
+        for (size_t i = chunk->first; i < chunk->pages->n; i++) {
+            int32_t page = chunk->pages->items[i];
+            place_token(runner, chunk->ids->items[i], i, chunk->store ? page : -1);
+            runner->places[page] = (int32_t)runner->ids.n;
+        }
+        page_table_add(runner->table, chunk->pages, n_tokens);
+    }
+}
+
+/* A CUDA graph serves one batch size, so there are few: powers of two up to 16, multiples of 16 up
+ * to 128, and then four to each doubling. */
+static int graph_size(int n_sequences) {
+    int size = 1;
+    while (size < n_sequences) size *= 2;
+    return size <= 16 ? size : round_up(n_sequences, MAX(16, size / 8));
+}
+
+/* A dummy stores nothing, and reads the last page of a real sequence, of which there are more. */
+static void pad_with_dummies(ModelRunner *runner) {
+    int size = MIN(graph_size((int)runner->ids.n), runner->max_decode_rows);
+    for (size_t i = 0; (int)runner->ids.n < size; i++) {
+        place_token(runner, 0, 0, -1);
+        page_table_add(runner->table, &(Ids){.items = &runner->pages.items[i], .n = 1}, 1);
+    }
+}
+
+static bool has_placeholders(const ModelRunner *runner) {
+    for (size_t i = 0; i < runner->ids.n; i++)
+        if (runner->ids.items[i] < 0) return true;
+    return false;
+}
+
+static void upload_inputs(ModelRunner *runner) {
+    Pass *pass = runner->pass;
+    Device *device = runner->device;
+    pass->n_tokens = (int)runner->ids.n;
+    UPLOAD_VEC(device, pass->ids, &runner->ids);
+    UPLOAD_VEC(device, pass->positions, &runner->positions);
+    UPLOAD_VEC(device, runner->on_device.token_pages, &runner->token_pages);
+    runner->paging.batch = page_table_send(runner->table);
+    if (has_placeholders(runner))
+        device->queue.feed(device, pass->ids, runner->on_device.samples, pass->n_tokens);
+}
+
+static void forward(void *user) {
+    ModelRunner *runner = user;
+    pass_forward_paged(runner->pass, runner->adapter, &runner->paging);
+}
+
+static void run_model(ModelRunner *runner) {
+    Device *device = runner->device;
+    place_chunks(runner, true);
+    place_chunks(runner, false);
+    bool is_decode = runner->ids.n == runner->chunks.n;
+    bool is_graph = is_decode && device->uses.graphs;
+    if (is_graph) pad_with_dummies(runner);
+    device->queue.enter(device, is_decode ? PHASE_DECODE : PHASE_PREFILL);
+    upload_inputs(runner);
+
+    /* An update changes an adapter's values, and none of its addresses. */
+    GraphKey key = {{(uintptr_t)runner, (uintptr_t)runner->adapter, runner->ids.n,
+                     (uintptr_t)runner->paging.batch.prefixes}};
+    if (is_graph)
+        device->queue.replay(device, &key, forward, runner);
+    else
+        forward(runner);
+}
+
+/* Draws that follow one token share a row of logits, whatever their parameters. */
+static void sample_tokens(ModelRunner *runner) {
+    Device *device = runner->device;
+    LogitRows *rows = &runner->rows;
+    LogitRequest *requests = rows->requests.items;
+    Head *head = &runner->head;
+    for (size_t i = 0; i < rows->requests.n; i++)
+        requests[i].token = runner->places[requests[i].token] - 1;
+    logit_rows_group(rows);
+
+    VEC(Draw) draws = {0};
+    for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
+        head_forward(head, rows, row);
+        const int32_t *starts = rows->starts.items + row;
+        draws.n = 0;
+        for (int32_t r = 0; r < head->allowed_tokens.n_rows; r++) {
+            for (int32_t slot = starts[r]; slot < starts[r + 1]; slot++) {
+                VEC_PUSH(&draws, runner->draws.items[requests[slot].owner]);
+                VEC_LAST(&draws).row = r;
+                runner->ahead.slots[requests[slot].owner] = slot;
+            }
+        }
+        UPLOAD_VEC(device, runner->on_device.draws, &draws);
+        device->sample(device, runner->on_device.samples + starts[0], head->logits,
+                       &head->allowed_tokens, runner->on_device.draws, (int)draws.n);
+    }
+    VEC_FREE(&draws);
+}
+
+static void clear_batch(ModelRunner *runner) {
+    for (size_t i = 0; i < runner->pages.n; i++) runner->places[runner->pages.items[i]] = 0;
+    runner->chunks.n = runner->pages.n = runner->draws.n = runner->rows.requests.n = 0;
+    runner->ids.n = runner->positions.n = runner->token_pages.n = 0;
+}
+
+int model_runner_launch(ModelRunner *runner, const Adapter *adapter) {
+    Device *device = runner->device;
+    PendingBatch *batch = &runner->ahead;
+    int n_tokens = (int)runner->pages.n;
+    runner->adapter = adapter;
+    if (n_tokens) run_model(runner);
+    sample_tokens(runner);
+    device->queue.enter(device, PHASE_NONE);
+    batch->ticket = device->queue.fetch(device, batch->samples, runner->on_device.samples,
+                                        runner->draws.n * sizeof(Sample));
+    batch->is_pending = true;
+    clear_batch(runner);
+    return n_tokens;
+}
+
+bool model_runner_collect(ModelRunner *runner, Error *err) {
+    PendingBatch collected = runner->due;
+    if (collected.is_pending && !device_collect(runner->device, collected.ticket, err))
+        return false;
+    collected.is_pending = false;
+    runner->due = runner->ahead;
+    runner->ahead = collected; /* the next launch uses its arrays again */
+    return true;
+}
+
+Sample model_runner_sample(const ModelRunner *runner, int32_t draw) {
+    return runner->ahead.samples[runner->ahead.slots[draw]];
+}
+
+void model_runner_drop_pending(ModelRunner *runner) {
+    runner->due.is_pending = runner->ahead.is_pending = false;
+}

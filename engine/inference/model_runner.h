@@ -1,0 +1,52 @@
+/* model_runner.h: runs the batches that the Scheduler forms: the forward pass over paged keys and
+ * values, the head, and sampling. It knows tokens and pages, and nothing of requests.
+ *
+ * A launch does not wait. One batch may be launched behind another that is still pending, and take
+ * that one's samples as its inputs without the host having seen them. */
+#ifndef INFERENCE_MODEL_RUNNER_H
+#define INFERENCE_MODEL_RUNNER_H
+#include "engine/model/adapter.h"
+
+typedef struct {
+    int batch_tokens;
+    int max_sequences; /* running at once; more wait their turn */
+    int n_pages;       /* of the KV cache; at least the decoder's n_positions */
+    int rank;          /* of the adapter, or 0 */
+} SchedulerSizes;
+
+typedef struct ModelRunner ModelRunner;
+
+/* Takes its device memory, the KV pages included, from `arena`. It samples ids below `n_vocab`. */
+ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_vocab,
+                                 const SchedulerSizes *sizes);
+void model_runner_destroy(ModelRunner *runner);
+
+/* Forming a batch. What these are given is borrowed until the launch. */
+
+/* How many more tokens fit. */
+int model_runner_room(const ModelRunner *runner);
+/* Adds the tokens of the last `n_tokens` of a sequence's pages. Without `store` those pages are
+ * already filled, and only the outputs are wanted. A sequence may attend to pages that another
+ * fills in the same batch. */
+void model_runner_add_tokens(ModelRunner *runner, const Ids *ids, const Ids *pages, int n_tokens,
+                             bool store);
+bool model_runner_has_page(const ModelRunner *runner, int32_t page);
+/* Asks for the token after that of `page`, which is in the batch, from among `allowed`, or from the
+ * whole vocabulary if that is empty. `draw.row` is ignored. Returns the draw's index. */
+int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw);
+/* An id that stands, in the batch being formed, for the token of a draw of the batch that is due. */
+int32_t model_runner_placeholder(const ModelRunner *runner, int32_t draw);
+
+/* Running it. A collection follows each launch. */
+
+/* Starts the batch, which may be empty, and returns how many tokens it has. */
+int model_runner_launch(ModelRunner *runner, const Adapter *adapter);
+/* Waits for the batch that is due, if there is one. The one launched after it then becomes due. So
+ * after a launch, the first call yields the batch before, and a second that batch itself. */
+bool model_runner_collect(ModelRunner *runner, Error *err);
+/* Of a draw of the batch just collected. */
+Sample model_runner_sample(const ModelRunner *runner, int32_t draw);
+/* Abandons the pending batches. */
+void model_runner_drop_pending(ModelRunner *runner);
+
+#endif

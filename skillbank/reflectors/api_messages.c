@@ -8,6 +8,12 @@
 
 /* The request */
 
+/* The members of the JSON object that it asks for. */
+#define API_TURN_MEMBER "wrong_turn"
+static const char *api_skill_member(PoolKind kind) {
+    return kind == POOL_TASK ? "task_skill" : "step_skill";
+}
+
 static const char BEFORE[] =
     "You coach an agent that acts in a text environment. Below is an attempt at a task that "
     "failed and, if there was one, an attempt from the same start that succeeded. A numbered line "

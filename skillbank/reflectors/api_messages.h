@@ -5,13 +5,7 @@
 #include "engine/base/http.h"
 #include "skillbank/reflectors/reflector.h"
 
-/* The members of the JSON object that it asks for. */
-#define API_TURN_MEMBER "wrong_turn"
-static inline const char *api_skill_member(PoolKind kind) {
-    return kind == POOL_TASK ? "task_skill" : "step_skill";
-}
-
-/* The body, for the caller to free. */
+/* The request's body, for the caller to free. */
 char *api_question_write(const RolloutPair *pair, const ApiOptions *options);
 /* The same about a made-up episode of one turn. */
 char *api_question_write_trial(const ApiOptions *options);

@@ -33,14 +33,14 @@ Adapter *adapter_create(const Decoder *decoder, int rank, double alpha) {
         .decoder = decoder, .rank = rank, .alpha = alpha, .arena = {.device = decoder->device}};
     adapter->loras = NEW_ARRAY(Lora, count_loras(adapter));
     for (int i = 0; i < count_loras(adapter); i++) {
-        const LinearShape *linear_id = &decoder->shape.linears[i % N_LINEARS];
+        const LinearShape *linear = &decoder->shape.linears[i % N_LINEARS];
         Lora *lora = &adapter->loras[i];
-        *lora = (Lora){.n_in = linear_id->n_in,
-                       .n_out = linear_shape_n_out(linear_id),
+        *lora = (Lora){.n_in = linear->n_in,
+                       .n_out = linear_shape_n_out(linear),
                        .rank = rank,
-                       .n_parts = linear_id->n_parts,
+                       .n_parts = linear->n_parts,
                        .scale = (float)(alpha / rank)};
-        memcpy(lora->part_widths, linear_id->widths, sizeof linear_id->widths);
+        memcpy(lora->part_widths, linear->widths, sizeof linear->widths);
         adapter->n_params += count_a(lora) + count_b(lora);
     }
     lay_out(adapter);

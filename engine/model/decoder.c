@@ -1,6 +1,5 @@
 #include "engine/model/decoder.h"
 
-#include <assert.h>
 #include <math.h>
 
 #include "engine/model/formats/hub.h"
@@ -65,7 +64,7 @@ static bool read_weights(Decoder *decoder, Error *err) {
     }
     decoder->fingerprint = reader.fingerprint;
     decoder->n_bytes = arena->n_used;
-    decoder->n_streamed_bytes = n_outer_bytes + max_layer_bytes;
+    decoder->n_layerwise_bytes = n_outer_bytes + max_layer_bytes;
     return !reader.failed;
 }
 
@@ -120,22 +119,21 @@ bool decoder_load(Decoder *decoder, Error *err) {
     return ok;
 }
 
-bool decoder_stream(Decoder *decoder, Error *err) {
-    if (!arena_open(&decoder->arena, decoder->n_streamed_bytes, decoder->name, err)) return false;
+bool decoder_load_outer(Decoder *decoder, Error *err) {
+    if (!arena_open(&decoder->arena, decoder->n_layerwise_bytes, decoder->name, err)) return false;
     WeightReader reader = {.files = decoder->files, .arena = &decoder->arena, .err = err};
     read_all_but_layers(decoder, &reader);
-    decoder->is_streamed = true;
-    return !reader.failed && device_finish(decoder->device, err);
+    return !reader.failed;
 }
 
-void decoder_fetch_layer(const Decoder *decoder, int layer) {
-    if (!decoder->is_streamed) return;
+bool decoder_load_layer(Decoder *decoder, int layer, Error *err) {
     Arena rest = decoder->arena; /* a copy, so that every layer starts at the same place */
-    Error err;
-    WeightReader reader = {.files = decoder->files, .arena = &rest, .err = &err};
+    WeightReader reader = {.files = decoder->files, .arena = &rest, .err = err};
     read_layer(decoder, &reader, layer);
-    assert(!reader.failed); /* decoder_open has checked every tensor */
+    return !reader.failed;
 }
+
+void decoder_unload(Decoder *decoder) { arena_close(&decoder->arena); }
 
 void decoder_destroy(Decoder *decoder) {
     if (!decoder) return;
@@ -155,9 +153,8 @@ Workload decoder_workload(const Decoder *decoder, int max_tokens, int max_sequen
     const DecoderShape *shape = &decoder->shape;
     int widest = MAX(heads_qkv_width(shape->heads), 2 * shape->d_ffn);
     int widest_sum = shape->d_model;
-    for (const LinearShape *linear_id = shape->linears; linear_id < shape->linears + N_LINEARS;
-         linear_id++)
-        if (linear_id->has_bias) widest_sum = MAX(widest_sum, linear_shape_n_out(linear_id));
+    for (const LinearShape *linear = shape->linears; linear < shape->linears + N_LINEARS; linear++)
+        if (linear->has_bias) widest_sum = MAX(widest_sum, linear_shape_n_out(linear));
     return (Workload){.max_tokens = max_tokens,
                       .max_context = decoder->n_positions,
                       .max_sequences = max_sequences,

@@ -16,15 +16,15 @@ typedef struct {
     char *name; /* as the user gave it */
     DecoderShape shape;
     int n_positions;
-    uint64_t fingerprint;             /* see WeightReader */
-    size_t n_bytes, n_streamed_bytes; /* on the device, when loaded and when streamed */
+    uint64_t fingerprint;              /* see WeightReader */
+    size_t n_bytes, n_layerwise_bytes; /* on the device, with all layers and with one */
 
     Matrix embedding, head;
     DecoderLayer *layers;
     Norm final_norm;
     const float *rope_table; /* [n_positions, heads.dim]: cosines, then sines */
 
-    bool needs_head, is_streamed;
+    bool needs_head;
     Safetensors *files; /* until decoder_load */
     const char *root;   /* of tensors' names: "model.", or "" as embedders are saved */
     Arena arena;
@@ -37,11 +37,11 @@ bool decoder_open(Decoder **out, Device *device, const char *model, int n_positi
                   bool needs_head, Error *err);
 /* Moves the weights to the device. */
 bool decoder_load(Decoder *decoder, Error *err);
-/* In place of that, for a few forward passes in little memory: the device holds one layer at a
- * time, and every pass reads them all from the files again. */
-bool decoder_stream(Decoder *decoder, Error *err);
-/* Puts a streamed decoder's layer in the place of the last one. Does nothing to a loaded one. */
-void decoder_fetch_layer(const Decoder *decoder, int layer);
+/* In place of that, for a pass in little memory: moves all but the layers. Each layer that is then
+ * loaded takes the place of the last. */
+bool decoder_load_outer(Decoder *decoder, Error *err);
+bool decoder_load_layer(Decoder *decoder, int layer, Error *err);
+void decoder_unload(Decoder *decoder);
 /* Accepts NULL. */
 void decoder_destroy(Decoder *decoder);
 

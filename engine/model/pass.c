@@ -164,32 +164,45 @@ static void layer_forward(const Stage *stage, Act *output, const Paging *paging)
     heartbeat();
 }
 
-static void forward(Pass *pass, const Adapter *adapter, const Paging *paging) {
+static void embed(const Pass *pass) {
     const Decoder *decoder = pass->decoder;
-    Device *device = decoder->device;
-    int n = pass->n_tokens, n_layers = decoder->shape.n_layers;
-    device->embedding_forward(device, input_of(pass, 0), &decoder->embedding, pass->ids, n, false);
-    for (int l = 0; l < n_layers; l++) {
-        decoder_fetch_layer(decoder, l);
-        layer_forward(&(Stage){pass, adapter, NULL, l}, input_of(pass, l + 1), paging);
-    }
-    device->rmsnorm_forward(device, pass->hidden, input_of(pass, n_layers), &decoder->final_norm,
-                            n);
+    decoder->device->embedding_forward(decoder->device, input_of(pass, 0), &decoder->embedding,
+                                       pass->ids, pass->n_tokens, false);
 }
 
-void pass_forward_tree(Pass *pass, const Adapter *adapter, const Forest *forest) {
+void pass_begin_tree(Pass *pass, const Forest *forest) {
     assert(forest->ids.n <= (size_t)pass->max_tokens);
     Device *device = pass->decoder->device;
     pass->n_tokens = (int)forest->ids.n;
     UPLOAD_VEC(device, pass->ids, &forest->ids);
     UPLOAD_VEC(device, pass->positions, &forest->positions);
     UPLOAD_VEC(device, pass->ends, &forest->ends);
-    forward(pass, adapter, NULL);
+    embed(pass);
+}
+
+void pass_forward_layer(const Pass *pass, const Adapter *adapter, int layer) {
+    layer_forward(&(Stage){pass, adapter, NULL, layer}, input_of(pass, layer + 1), NULL);
+}
+
+void pass_final_norm(const Pass *pass) {
+    const Decoder *decoder = pass->decoder;
+    decoder->device->rmsnorm_forward(decoder->device, pass->hidden,
+                                     input_of(pass, decoder->shape.n_layers), &decoder->final_norm,
+                                     pass->n_tokens);
+}
+
+void pass_forward_tree(Pass *pass, const Adapter *adapter, const Forest *forest) {
+    pass_begin_tree(pass, forest);
+    for (int l = 0; l < pass->decoder->shape.n_layers; l++) pass_forward_layer(pass, adapter, l);
+    pass_final_norm(pass);
 }
 
 void pass_forward_paged(Pass *pass, const Adapter *adapter, const Paging *paging) {
     assert(pass->n_tokens <= pass->max_tokens);
-    forward(pass, adapter, paging);
+    embed(pass);
+    for (int l = 0; l < pass->decoder->shape.n_layers; l++)
+        layer_forward(&(Stage){pass, adapter, NULL, l}, input_of(pass, l + 1), paging);
+    pass_final_norm(pass);
 }
 
 /* Turns `dx` from the gradient of the layer's output into that of its input. */
@@ -217,7 +230,7 @@ static void layer_backward(const Stage *stage) {
 }
 
 void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient) {
-    assert(pass->n_kept > 0 && !pass->decoder->is_streamed);
+    assert(pass->n_kept > 0);
     const Decoder *decoder = pass->decoder;
     Device *device = decoder->device;
     int n_layers = decoder->shape.n_layers;

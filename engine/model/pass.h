@@ -14,7 +14,7 @@ void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids);
 void forest_clear(Forest *forest);
 void forest_free(Forest *forest);
 
-/* Where a sampling pass keeps and finds keys and values; all device memory. */
+/* The KV cache, as a prefill or decode pass uses it; all device memory. */
 typedef struct {
     Act *kv; /* [n_layers, n_pages, heads_kv_width] */
     int n_pages;
@@ -51,15 +51,20 @@ typedef struct {
 } Pass;
 
 /* `rank` is the largest of any adapter, or 0. `n_kept` is 0 for forward passes only. Otherwise the
- * last n_kept layers keep their activations, and the others are computed again on the way back. */
+ * last n_kept layers keep their activations. The others use activation checkpointing: they keep
+ * only their input, and are recomputed in the backward pass. */
 Pass *pass_create(Arena *arena, const Decoder *decoder, int max_tokens, int rank, int n_kept);
 /* Accepts NULL. */
 void pass_destroy(Pass *pass);
 
 /* `adapter` may be NULL. */
 void pass_forward_tree(Pass *pass, const Adapter *adapter, const Forest *forest);
+/* Its three parts, for a caller that loads each layer in turn. */
+void pass_begin_tree(Pass *pass, const Forest *forest);
+void pass_forward_layer(const Pass *pass, const Adapter *adapter, int layer);
+void pass_final_norm(const Pass *pass);
 /* The caller has set `n_tokens`, `ids` and `positions`. This only runs operations, and copies
- * nothing to or from the host, so that it can be recorded and replayed. */
+ * nothing to or from the host, so that it can be captured as a CUDA graph. */
 void pass_forward_paged(Pass *pass, const Adapter *adapter, const Paging *paging);
 
 /* Where a backward pass puts its result. */

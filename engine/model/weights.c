@@ -22,13 +22,6 @@ void weights_enter(WeightReader *reader, const char *prefix_format, ...) {
     va_end(args);
 }
 
-bool weights_have(const WeightReader *reader, const char *name) {
-    char *full_name = text_format("%s%s.weight", reader->prefix, name);
-    bool found = safetensors_has(reader->files, full_name);
-    free(full_name);
-    return found;
-}
-
 /* Finds the weight matrix of each part or, for a shape with no n_in, the vector `suffix`. */
 static bool find_parts(WeightReader *reader, Tensor *parts, const LinearShape *shape,
                        const char *suffix) {

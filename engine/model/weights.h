@@ -31,7 +31,6 @@ int linear_shape_n_out(const LinearShape *shape);
 PRINTF_LIKE(2) void weights_enter(WeightReader *reader, const char *prefix_format, ...);
 
 /* Names are of modules, without ".weight" or ".bias". */
-bool weights_have(const WeightReader *reader, const char *name);
 Matrix weights_table(WeightReader *reader, const char *name, int n_rows, int width);
 Linear weights_linear(WeightReader *reader, const LinearShape *shape);
 Norm weights_norm(WeightReader *reader, const char *name, int width, float eps, bool has_bias);

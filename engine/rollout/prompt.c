@@ -52,6 +52,27 @@ char *prompt_system_message(const Prompter *prompter, const char *instructions) 
     return text_take(text);
 }
 
+cJSON *prompt_describe_format(const Prompter *prompter) {
+    const ActionSyntax *syntax = &prompter->env->syntax;
+    cJSON *format = cJSON_CreateObject();
+    char *system = prompt_system_message(prompter, prompter->env->instructions);
+    char *sentence = prompt_system_message(prompter, "");
+    cJSON_AddStringToObject(format, "system", system);
+    cJSON_AddStringToObject(format, "how_to_answer", sentence);
+    free(sentence);
+    free(system);
+    bool has_tags = syntax->keeps_tags || prompt_asks_reasoning(prompter);
+    cJSON *tags = cJSON_AddArrayToObject(format, "action_tags");
+    for (const ActionKind *kind = syntax->kinds; has_tags && kind->open; kind++)
+        cJSON_AddItemToArray(tags,
+                             cJSON_CreateStringArray((const char *[]){kind->open, kind->close}, 2));
+    cJSON_AddBoolToObject(format, "keeps_tags", syntax->keeps_tags);
+    cJSON *stops = cJSON_AddArrayToObject(format, "stops");
+    for (const char *const *stop = syntax->stops; has_tags && stop && *stop; stop++)
+        cJSON_AddItemToArray(stops, cJSON_CreateString(*stop));
+    return format;
+}
+
 static void add_line(Text *text, const char *label, const char *content) {
     text_addf(text, "%s%s%s", text->n ? "\n" : "", label, content);
 }

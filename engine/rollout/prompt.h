@@ -20,6 +20,10 @@ typedef struct {
 /* The system message for these instructions, which says how to answer too. The caller frees it. */
 char *prompt_system_message(const Prompter *prompter, const char *instructions);
 
+/* The system message and the action syntax, as agent.json has them under "env". The caller deletes
+ * it. Uses no vocabulary. */
+cJSON *prompt_describe_format(const Prompter *prompter);
+
 /* Replaces `ids` with the prompt of an episode's turn, leaving out the oldest *n_dropped turns of
  * history to fit the limit. Fails if it is too long even with none. */
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *episode,

@@ -7,6 +7,7 @@
 #define RUN_METRICS_FILE "metrics.jsonl"
 #define RUN_HISTORY_FILE "settings-history.jsonl"
 #define RUN_EVALS_FILE "evals.jsonl"
+#define RUN_PROMPT_FORMAT_FILE "prompt-format.json"
 #define RUN_LOCK_FILE ".lock"
 
 /* "RUN/part/step-000001suffix", for the caller to free. */

@@ -1,10 +1,12 @@
 #include "engine/train/trainer.h"
 
 #include "engine/base/log.h"
+#include "engine/base/secret.h"
 #include "engine/run/best_checkpoint.h"
 #include "engine/run/checkpoint.h"
 #include "engine/run/progress.h"
 #include "engine/run/recorder.h"
+#include "engine/run/run_folder.h"
 #include "engine/train/metrics.h"
 #include "engine/train/replicas.h"
 #include "engine/train/validate.h"
@@ -145,9 +147,23 @@ static void save_after_failure(const Trainer *trainer, const Error *cause) {
     watchdog_release(trainer->watchdog);
 }
 
+/* So that `export` need not start the environment. A finished run stays as it is. */
+static bool write_prompt_format(const Trainer *trainer, Error *err) {
+    const RolloutContext *context = trainer->context;
+    const RunOptions *run = &context->options->run;
+    if (!context->env || trainer->saved_step >= run->steps) return true;
+    Prompter prompter = rollout_context_prompter(context);
+    cJSON *format = prompt_describe_format(&prompter);
+    secret_hide_keys(format, config_text(trainer->config, "api.key_env"));
+    bool ok = json_write_in(run->dir, RUN_PROMPT_FORMAT_FILE, format, err);
+    cJSON_Delete(format);
+    return ok;
+}
+
 bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
     if (trainer->recorder &&
-        !(recorder_begin(trainer->recorder, err) && progress_resume(&trainer->progress, err)))
+        !(recorder_begin(trainer->recorder, err) && write_prompt_format(trainer, err) &&
+          progress_resume(&trainer->progress, err)))
         return false;
     int step = trainer->saved_step ? trainer->saved_step + 1 : 0;
     for (; step <= trainer->context->options->run.steps; step++) {

@@ -297,6 +297,7 @@ def test_without_episodes_or_the_environment(brief_run, tmp_path):
     assert manifest(tmp_path / "recorded")["env"]["system"] == system
 
     shutil.rmtree(result.folder / "episodes")
+    (result.folder / "prompt-format.json").unlink()
     said = export(result.folder, tmp_path / "neither", "--merge")
     assert "will lack the environment's system message" in said and "a fixed text" in said
     neither = manifest(tmp_path / "neither")

@@ -6,7 +6,7 @@
 #include "engine/rollout/rollout_loop.h"
 #include "engine/run/episode_log.h"
 #include "tools/twinroll/shared/commands.h"
-#include "tools/twinroll/shared/lone_env.h"
+#include "tools/twinroll/shared/env_runner.h"
 
 typedef struct {
     const Settings *settings;
@@ -72,11 +72,12 @@ static int log_tasks(Demo *demo, Error *err) {
 }
 
 static int run(const Settings *settings, Error *err) {
-    LoneEnv lone;
-    int status = lone_env_open(&lone, settings, err);
-    if (status != STATUS_DONE) return status;
-    status = log_tasks(&(Demo){.settings = settings, .loop = &lone.loop, .env = lone.env}, err);
-    lone_env_close(&lone);
+    EnvRunner runner;
+    int status =
+        env_runner_open(&runner, &settings->env, settings_run_info(settings), err)
+            ? log_tasks(&(Demo){.settings = settings, .loop = &runner.loop, .env = runner.env}, err)
+            : STATUS_BAD_INPUT;
+    env_runner_close(&runner);
     return status;
 }
 

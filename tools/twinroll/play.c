@@ -4,7 +4,7 @@
 #include "engine/base/log.h"
 #include "engine/rollout/stats.h"
 #include "tools/twinroll/shared/commands.h"
-#include "tools/twinroll/shared/lone_env.h"
+#include "tools/twinroll/shared/env_runner.h"
 
 enum { N_EXAMPLE_TASKS = 3, MAX_ACTION_BYTES = 1 << 20 };
 enum { RECORD_SEPARATOR = 0x1E }; /* before a JSON text, as in RFC 7464 */
@@ -171,16 +171,16 @@ static void list_tasks(Play *play, Env *env) {
 }
 
 static void run(Play *play, const Settings *settings, const char *task_id) {
-    LoneEnv lone;
-    play->status = lone_env_open(&lone, settings, &play->error);
-    if (play->status != STATUS_DONE) return;
-    if (play->lists_tasks)
-        list_tasks(play, lone.env);
+    EnvRunner runner;
+    if (!env_runner_open(&runner, &settings->env, settings_run_info(settings), &play->error))
+        end_with(play, STATUS_BAD_INPUT);
+    else if (play->lists_tasks)
+        list_tasks(play, runner.env);
     else if (task_id)
-        play_task(play, lone.env, &lone.loop, task_id, settings);
+        play_task(play, runner.env, &runner.loop, task_id, settings);
     else
-        ask_for_a_task(play, lone.env);
-    lone_env_close(&lone);
+        ask_for_a_task(play, runner.env);
+    env_runner_close(&runner);
 }
 
 static int command_play(const Args *args) {

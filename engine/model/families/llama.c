@@ -4,6 +4,33 @@
 
 enum { MAX_LAYERS = 1024, MAX_HEADS = 1024 };
 
+/* How a family differs from Llama, as its model class in transformers has it. */
+typedef struct {
+    const char *model_type;
+    int head_dim;        /* if config.json has none; 0 for hidden_size / num_attention_heads */
+    bool has_head_norms; /* RMSNorm on each query and key head, before RoPE */
+    bool has_qkv_bias;   /* whatever config.json says */
+    bool reads_attention_bias, reads_mlp_bias; /* these keys of config.json */
+} Family;
+
+static const Family FAMILIES[] = {
+    {.model_type = "llama", .reads_attention_bias = true, .reads_mlp_bias = true},
+    {.model_type = "qwen2", .has_qkv_bias = true},
+    {.model_type = "qwen3", .head_dim = 128, .has_head_norms = true, .reads_attention_bias = true},
+};
+
+static const Family *find_family(const char *model_type, Error *err) {
+    const size_t n = COUNT_OF(FAMILIES);
+    for (size_t i = 0; i < n; i++)
+        if (text_equal(model_type, FAMILIES[i].model_type)) return &FAMILIES[i];
+    Text known = {0};
+    for (size_t i = 0; i < n; i++)
+        text_addf(&known, "%s%s", i == 0 ? "" : i + 1 < n ? ", " : " and ", FAMILIES[i].model_type);
+    error_write(err, "model_type \"%s\" is not supported; %s are", model_type, known.items);
+    VEC_FREE(&known);
+    return NULL;
+}
+
 /* Llama 3 slows long waves down by `factor`, keeps short ones, and blends between. */
 static bool scale_for_llama3(DecoderShape *shape, const cJSON *rope, Error *err) {
     double factor = json_number(rope, "factor", 0);
@@ -41,10 +68,7 @@ static bool parse_rope(DecoderShape *shape, const cJSON *config, Error *err) {
            error_set(err, "the RoPE type \"%s\" is not supported; default and llama3 are", type);
 }
 
-static bool check_features(const cJSON *config, const char *type, Error *err) {
-    if (!text_equal(type, "llama") && !text_equal(type, "qwen2") && !text_equal(type, "qwen3"))
-        return error_set(err, "model_type \"%s\" is not supported; llama, qwen2 and qwen3 are",
-                         type);
+static bool check_features(const cJSON *config, Error *err) {
     const char *activation = json_string(config, "hidden_act", "silu");
     if (!text_equal(activation, "silu"))
         return error_set(err, "hidden_act \"%s\" is not supported; silu is", activation);
@@ -55,7 +79,8 @@ static bool check_features(const cJSON *config, const char *type, Error *err) {
     return true;
 }
 
-static bool parse_sizes(DecoderShape *shape, const cJSON *config, bool is_qwen3, Error *err) {
+static bool parse_sizes(DecoderShape *shape, const cJSON *config, const Family *family,
+                        Error *err) {
     Heads *heads = &shape->heads;
     if (!config_size(&shape->n_layers, config, "num_hidden_layers", 0, 1, err) ||
         !config_size(&shape->d_model, config, "hidden_size", 0, 8, err) ||
@@ -65,7 +90,7 @@ static bool parse_sizes(DecoderShape *shape, const cJSON *config, bool is_qwen3,
         !config_size(&heads->n_query, config, "num_attention_heads", 0, 1, err) ||
         !config_size(&heads->n_kv, config, "num_key_value_heads", heads->n_query, 1, err) ||
         !config_size(&heads->dim, config, "head_dim",
-                     is_qwen3 ? 128 : shape->d_model / heads->n_query, 8, err))
+                     family->head_dim ? family->head_dim : shape->d_model / heads->n_query, 8, err))
         return false;
     if (shape->n_layers > MAX_LAYERS || heads->n_query > MAX_HEADS || heads->dim > MAX_HEAD_DIM)
         return error_set(err, "the limits are %d layers, %d heads and a head_dim of %d", MAX_LAYERS,
@@ -75,17 +100,18 @@ static bool parse_sizes(DecoderShape *shape, const cJSON *config, bool is_qwen3,
 }
 
 bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err) {
-    const char *type = json_string(config, "model_type", "");
-    bool is_qwen2 = text_equal(type, "qwen2"), is_qwen3 = text_equal(type, "qwen3");
-    *shape = (DecoderShape){.has_head_norms = is_qwen3,
+    const Family *family = find_family(json_string(config, "model_type", ""), err);
+    if (!family) return false;
+    *shape = (DecoderShape){.has_head_norms = family->has_head_norms,
                             .is_tied = json_bool(config, "tie_word_embeddings", false)};
-    if (!check_features(config, type, err) || !parse_sizes(shape, config, is_qwen3, err) ||
+    if (!check_features(config, err) || !parse_sizes(shape, config, family, err) ||
         !config_positive(&shape->eps, config, "rms_norm_eps", 1e-6f, err) ||
         !parse_rope(shape, config, err))
         return false;
 
-    bool attention_bias = !is_qwen2 && json_bool(config, "attention_bias", false);
-    bool mlp_bias = !is_qwen2 && !is_qwen3 && json_bool(config, "mlp_bias", false);
+    bool attention_bias =
+        family->reads_attention_bias && json_bool(config, "attention_bias", false);
+    bool mlp_bias = family->reads_mlp_bias && json_bool(config, "mlp_bias", false);
     int d_model = shape->d_model, d_ffn = shape->d_ffn;
     int d_query = heads_query_width(shape->heads), d_key = shape->heads.n_kv * shape->heads.dim;
     shape->linears[LINEAR_QKV] =
@@ -93,7 +119,7 @@ bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err) {
                       3,
                       {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
                       {d_query, d_key, d_key},
-                      is_qwen2 || attention_bias};
+                      family->has_qkv_bias || attention_bias};
     shape->linears[LINEAR_OUTPUT] =
         (LinearShape){d_query, 1, {"self_attn.o_proj"}, {d_model}, attention_bias};
     shape->linears[LINEAR_GATE_UP] =

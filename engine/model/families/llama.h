@@ -1,5 +1,8 @@
-/* llama.h: what config.json says of a Llama-like model: Llama 3, SmolLM2, Qwen2.5, Qwen3.
- */
+/* llama.h: what config.json says of a decoder with Llama's layers: Llama 3, SmolLM2, Qwen2.5,
+ * Qwen3.
+ *
+ * Another such family is one row of FAMILIES in llama.c. One with other layers also changes
+ * decoder.c, which reads a layer's weights, and pass.c, which computes with them. */
 #ifndef MODEL_FAMILIES_LLAMA_H
 #define MODEL_FAMILIES_LLAMA_H
 #include "engine/model/weights.h"

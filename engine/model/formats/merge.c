@@ -20,6 +20,13 @@ bool merge_parse_dtype(Dtype *dtype, const char *name, Error *err) {
     return error_set(err, "\"%s\" is none of bfloat16, float16 and float32", name);
 }
 
+/* The sums behind a Merge. */
+typedef struct {
+    size_t n_updated, n_unchanged;
+    double update_squares, error_squares;
+    bool overflowed;
+} RoundingLoss;
+
 static inline uint32_t bits_of(float value) {
     uint32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);
@@ -54,9 +61,11 @@ static inline void store(char *out, Dtype dtype, size_t index, uint32_t bits) {
         memcpy(out + index * sizeof narrow, &narrow, sizeof narrow);
 }
 
-void rounding_add(Rounding *rounding, void *out, Dtype out_dtype, const void *old, Dtype old_dtype,
-                  const float *update, size_t n) {
-    Rounding sums = *rounding; /* a copy that `out` cannot alias stays in registers */
+/* out[i] = old[i] + update[i], summed in fp32 and rounded once, to the nearest with ties to even.
+ * Neither `out` nor `old` need be aligned. */
+static void add_and_round(RoundingLoss *loss, void *out, Dtype out_dtype, const void *old,
+                          Dtype old_dtype, const float *update, size_t n) {
+    RoundingLoss sums = *loss; /* a copy that `out` cannot alias stays in registers */
     for (size_t i = 0; i < n; i++) {
         float before = dtype_read(old, old_dtype, i), change = update[i];
         uint32_t bits = encode(before + change, out_dtype);
@@ -69,16 +78,7 @@ void rounding_add(Rounding *rounding, void *out, Dtype out_dtype, const void *ol
         sums.update_squares += change * change;
         sums.error_squares += error * error;
     }
-    *rounding = sums;
-}
-
-double rounding_unchanged(const Rounding *rounding) {
-    return rounding->n_updated ? (double)rounding->n_unchanged / (double)rounding->n_updated : 0;
-}
-
-double rounding_error(const Rounding *rounding) {
-    return rounding->update_squares > 0 ? sqrt(rounding->error_squares / rounding->update_squares)
-                                        : 0;
+    *loss = sums;
 }
 
 /* A tensor of the base, and for a projection its adapter, on the host. */
@@ -87,60 +87,22 @@ typedef struct {
     const float *a, *b; /* [rank, n_columns] and [n_rows, rank], or NULL */
 } Item;
 
-typedef VEC(Item) Items;
-
-/* Takes the name. */
-static Item *add_item(Items *items, const Decoder *decoder, char *name, int n_rows, int n_columns) {
-    Item item = {0};
-    Error err;
-    bool found = safetensors_get(decoder->files, &item.base, name, n_rows, n_columns, &err);
-    assert(found); /* decoder_open has checked every tensor */
-    (void)found;
-    free(name);
-    VEC_PUSH(items, item);
-    return &VEC_LAST(items);
-}
-
-static void list_layer(Items *items, const Adapter *adapter, const float *params, int layer) {
-    const Decoder *decoder = adapter->decoder;
-    const DecoderShape *shape = &decoder->shape;
-    char *at = text_format("%slayers.%d.", decoder->root, layer);
-    static const char *const NORMS[] = {"input_layernorm", "post_attention_layernorm"};
-    static const char *const HEAD_NORMS[] = {"self_attn.q_norm", "self_attn.k_norm"};
-    for (size_t i = 0; i < COUNT_OF(NORMS); i++)
-        add_item(items, decoder, text_format("%s%s.weight", at, NORMS[i]), 0, shape->d_model);
-    for (size_t i = 0; shape->has_head_norms && i < COUNT_OF(HEAD_NORMS); i++)
-        add_item(items, decoder, text_format("%s%s.weight", at, HEAD_NORMS[i]), 0,
-                 shape->heads.dim);
-    for (LinearId linear_id = 0; linear_id < N_LINEARS; linear_id++) {
-        const LinearShape *linear = &shape->linears[linear_id];
-        const Lora *lora = adapter_lora(adapter, layer, linear_id);
+static Item find_lora(const Adapter *adapter, const float *params, const Tensor *base) {
+    Item item = {.base = *base};
+    const char *in_layer = strstr(base->name, "layers.");
+    if (!in_layer) return item;
+    int layer = (int)strtol(in_layer + strlen("layers."), NULL, 10);
+    for (LinearId id = 0; id < N_LINEARS; id++) {
+        const LinearShape *linear = &adapter->decoder->shape.linears[id];
         for (int p = 0; p < linear->n_parts; p++) {
-            const char *name = linear->names[p];
-            LoraPart part = adapter_part(adapter, lora, p);
-            Item *item = add_item(items, decoder, text_format("%s%s.weight", at, name),
-                                  linear->widths[p], linear->n_in);
-            item->a = params + part.a;
-            item->b = params + part.b;
-            if (linear->has_bias)
-                add_item(items, decoder, text_format("%s%s.bias", at, name), 0, linear->widths[p]);
+            char *ending = text_format(".%s.weight", linear->names[p]);
+            LoraPart part = adapter_part(adapter, adapter_lora(adapter, layer, id), p);
+            if (text_ends_with(base->name, ending))
+                item = (Item){*base, params + part.a, params + part.b};
+            free(ending);
         }
     }
-    free(at);
-}
-
-/* What the decoder computes with, and nothing else. */
-static Items list_items(const Adapter *adapter, const float *params) {
-    const Decoder *decoder = adapter->decoder;
-    const DecoderShape *shape = &decoder->shape;
-    Items items = {0};
-    add_item(&items, decoder, text_format("%sembed_tokens.weight", decoder->root), shape->n_vocab,
-             shape->d_model);
-    add_item(&items, decoder, text_format("%snorm.weight", decoder->root), 0, shape->d_model);
-    if (!shape->is_tied)
-        add_item(&items, decoder, alloc_string("lm_head.weight"), shape->n_vocab, shape->d_model);
-    for (int l = 0; l < shape->n_layers; l++) list_layer(&items, adapter, params, l);
-    return items;
+    return item;
 }
 
 /* The device gives rows of scale B A: it puts rows of B through a Linear whose weight is scale A'.
@@ -226,7 +188,7 @@ static void expander_run(Expander *expander, const Item *item, int first_row, in
 typedef struct {
     const char *path;
     VEC(char) pending; /* not yet in the file */
-    Rounding *rounding;
+    RoundingLoss loss;
 } Output;
 
 static bool flush(Output *output, Error *err) {
@@ -251,36 +213,41 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
         output->pending.n += n_bytes;
         VEC_RESERVE(&output->pending, output->pending.n);
         expander_run(expander, item, row, n_rows);
-        rounding_add(output->rounding, output->pending.items + at, merged->dtype,
-                     (const char *)base->data + (size_t)row * row_bytes(base), base->dtype,
-                     expander->update, (size_t)n_rows * (size_t)base->n_columns);
-        if (output->rounding->overflowed)
+        add_and_round(&output->loss, output->pending.items + at, merged->dtype,
+                      (const char *)base->data + (size_t)row * row_bytes(base), base->dtype,
+                      expander->update, (size_t)n_rows * (size_t)base->n_columns);
+        if (output->loss.overflowed)
             return error_set(err, "the tensor %s is not finite in %s", base->name,
                              merge_dtype_name(merged->dtype));
     }
     return true;
 }
 
-static bool write_weights(Merge *merge, const Adapter *adapter, const Items *items,
-                          const char *path, Error *err) {
-    Tensor *merged = NEW_ARRAY(Tensor, items->n);
-    for (size_t i = 0; i < items->n; i++) {
-        merged[i] = items->items[i].base;
-        merged[i].dtype = merge->dtype;
+/* Writes what the decoder computes with, and nothing else. */
+static bool write_weights(Output *output, const Adapter *adapter, Dtype dtype, Error *err) {
+    float *params = NEW_ARRAY(float, adapter->n_params);
+    adapter_download(adapter, params, adapter->params);
+    Tensors base = safetensors_list_used(adapter->decoder->files);
+    Tensor *merged = NEW_ARRAY(Tensor, base.n);
+    for (size_t i = 0; i < base.n; i++) {
+        merged[i] = base.items[i];
+        merged[i].dtype = dtype;
     }
     cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
-    Output output = {.path = path, .rounding = &merge->rounding};
     Expander expander;
     bool ok = expander_open(&expander, adapter, err) &&
-              safetensors_write_header(path, merged, items->n, metadata, err);
-    for (size_t i = 0; ok && i < items->n; i++)
-        ok = write_item(&output, &expander, &items->items[i], &merged[i], err);
-    ok = ok && flush(&output, err) && device_finish(adapter->decoder->device, err);
+              safetensors_write_header(output->path, merged, base.n, metadata, err);
+    for (size_t i = 0; ok && i < base.n; i++) {
+        Item item = find_lora(adapter, params, &base.items[i]);
+        ok = write_item(output, &expander, &item, &merged[i], err);
+    }
+    ok = ok && flush(output, err) && device_finish(adapter->decoder->device, err);
     expander_close(&expander);
-    VEC_FREE(&output.pending);
     cJSON_Delete(metadata);
     free(merged);
+    VEC_FREE(&base);
+    free(params);
     return ok;
 }
 
@@ -307,15 +274,17 @@ static bool write_config(const Decoder *decoder, Dtype dtype, const char *folder
 
 bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *folder,
                  Error *err) {
-    *merge = (Merge){.dtype = dtype};
-    float *params = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, params, adapter->params);
-    Items items = list_items(adapter, params);
     char *path = path_join(folder, "model.safetensors");
-    bool ok = write_weights(merge, adapter, &items, path, err) &&
-              write_config(adapter->decoder, merge->dtype, folder, err);
+    Output output = {.path = path};
+    bool ok = write_weights(&output, adapter, dtype, err) &&
+              write_config(adapter->decoder, dtype, folder, err);
+    const RoundingLoss *loss = &output.loss;
+    *merge = (Merge){
+        .dtype = dtype,
+        .unchanged = (double)loss->n_unchanged / (double)MAX(loss->n_updated, 1),
+        .error = loss->update_squares > 0 ? sqrt(loss->error_squares / loss->update_squares) : 0,
+        .overflowed = loss->overflowed};
+    VEC_FREE(&output.pending);
     free(path);
-    VEC_FREE(&items);
-    free(params);
     return ok;
 }

@@ -15,12 +15,12 @@ enum { MAX_ALPHA = 1000000 }; /* as lora.alpha, where a run records it */
 
 /* Every tensor of an adapter, layer by layer, each A before its B. They point into `values`. */
 typedef struct {
-    VEC(Tensor) tensors;
+    Tensors tensors;
     Strings names;
     const float *values; /* on the host; borrowed */
 } TensorList;
 
-static void add_tensor(TensorList *list, char *name, ptrdiff_t offset, int n_rows, int n_columns) {
+static void add_tensor(TensorList *list, char *name, size_t offset, int n_rows, int n_columns) {
     VEC_PUSH(&list->names, name);
     VEC_PUSH(&list->tensors, (Tensor){name, DTYPE_F32, n_rows, n_columns, list->values + offset});
 }
@@ -30,15 +30,14 @@ static TensorList list_tensors(const Adapter *adapter, const float *values) {
     TensorList list = {.values = values};
     for (int i = 0; i < shape->n_layers * N_LINEARS; i++) {
         const Lora *lora = &adapter->loras[i];
-        ptrdiff_t a = lora->a - adapter->params, b = lora->b - adapter->params;
         for (int p = 0; p < lora->n_parts; p++) {
             char *module = text_format("base_model.model.model.layers.%d.%s", i / N_LINEARS,
                                        shape->linears[i % N_LINEARS].names[p]);
-            add_tensor(&list, text_format("%s.lora_A.weight", module), a, lora->rank, lora->n_in);
-            add_tensor(&list, text_format("%s.lora_B.weight", module), b, lora->part_widths[p],
+            LoraPart part = adapter_part(adapter, lora, p);
+            add_tensor(&list, text_format("%s.lora_A.weight", module), part.a, lora->rank,
+                       lora->n_in);
+            add_tensor(&list, text_format("%s.lora_B.weight", module), part.b, lora->part_widths[p],
                        lora->rank);
-            a += (ptrdiff_t)lora->rank * lora->n_in;
-            b += (ptrdiff_t)lora->rank * lora->part_widths[p];
             free(module);
         }
     }
@@ -251,9 +250,9 @@ bool peft_save(const Adapter *adapter, const float *params, const char *folder, 
     cJSON_AddNumberToObject(config, "lora_dropout", 0);
     cJSON *modules = cJSON_AddArrayToObject(config, "target_modules");
     const LinearShape *linears = adapter->decoder->shape.linears;
-    for (const LinearShape *linear_id = linears; linear_id < linears + N_LINEARS; linear_id++)
-        for (int p = 0; p < linear_id->n_parts; p++)
-            cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(linear_id->names[p], '.') + 1));
+    for (const LinearShape *linear = linears; linear < linears + N_LINEARS; linear++)
+        for (int p = 0; p < linear->n_parts; p++)
+            cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(linear->names[p], '.') + 1));
     bool ok = json_write_in(folder, CONFIG_FILE, config, err) &&
               peft_write_values(adapter, params, folder, WEIGHTS_FILE, err);
     cJSON_Delete(config);

@@ -31,7 +31,7 @@ typedef struct {
     const cJSON *json;
     const char *data;
     size_t n_bytes;
-    bool used;
+    Tensor tensor; /* all zeros until it is asked for */
 } Entry;
 
 struct Safetensors {
@@ -174,9 +174,7 @@ bool safetensors_same(const Safetensors *files, const char *name, const char *ot
     return a && b && a->n_bytes == b->n_bytes && memcmp(a->data, b->data, a->n_bytes) == 0;
 }
 
-const char *safetensors_dtype_name(Dtype dtype) { return DTYPES[dtype].name; }
-
-cJSON *safetensors_shape(int n_rows, int n_columns) {
+static cJSON *shape_to_json(int n_rows, int n_columns) {
     const int sizes[] = {n_rows, n_columns};
     return n_rows ? cJSON_CreateIntArray(sizes, 2) : cJSON_CreateIntArray(&n_columns, 1);
 }
@@ -184,7 +182,7 @@ cJSON *safetensors_shape(int n_rows, int n_columns) {
 static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err) {
     const cJSON *shape = json_get(json, "shape");
     if (!shape) return error_set(err, "the tensor %s has no shape", json->string);
-    cJSON *wanted = safetensors_shape(n_rows, n_columns);
+    cJSON *wanted = shape_to_json(n_rows, n_columns);
     bool ok = cJSON_Compare(shape, wanted, true);
     if (!ok) {
         char *has = json_print(shape, false), *needs = json_print(wanted, false);
@@ -207,21 +205,28 @@ bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_ro
                      Error *err) {
     Entry *entry = find_entry(files, name);
     if (!entry) return error_set(err, "the tensor %s is missing", name);
-    entry->used = true;
 
     const char *type = json_string(entry->json, "dtype", "missing");
     size_t dtype = find_dtype(type);
     if (dtype == COUNT_OF(DTYPES))
         return error_set(err, "the type of the tensor %s is %s, not BF16, F16 or F32", name, type);
     if (!check_shape(entry->json, n_rows, n_columns, err)) return false;
-    *out = (Tensor){entry->json->string, (Dtype)dtype, n_rows, n_columns, entry->data};
+    *out = entry->tensor =
+        (Tensor){entry->json->string, (Dtype)dtype, n_rows, n_columns, entry->data};
     return entry->n_bytes == tensor_bytes(out) ||
            error_set(err, "the size of the tensor %s does not fit its shape", name);
 }
 
+Tensors safetensors_list_used(const Safetensors *files) {
+    Tensors used = {0};
+    for (size_t i = 0; i < files->entries.n; i++)
+        if (files->entries.items[i].tensor.name) VEC_PUSH(&used, files->entries.items[i].tensor);
+    return used;
+}
+
 const char *safetensors_unused(const Safetensors *files) {
     for (size_t i = 0; i < files->entries.n; i++)
-        if (!files->entries.items[i].used) return files->entries.items[i].json->string;
+        if (!files->entries.items[i].tensor.name) return files->entries.items[i].json->string;
     return NULL;
 }
 
@@ -287,8 +292,8 @@ static char *print_header(const Tensor *tensors, size_t n_tensors, const char *b
         offsets[0] = block ? (double)((const char *)tensor->data - block) : offsets[1];
         offsets[1] = offsets[0] + (double)tensor_bytes(tensor);
         cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
-        cJSON_AddStringToObject(entry, "dtype", safetensors_dtype_name(tensor->dtype));
-        cJSON_AddItemToObject(entry, "shape", safetensors_shape(tensor->n_rows, tensor->n_columns));
+        cJSON_AddStringToObject(entry, "dtype", DTYPES[tensor->dtype].name);
+        cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor->n_rows, tensor->n_columns));
         cJSON_AddItemToObject(entry, "data_offsets", cJSON_CreateDoubleArray(offsets, 2));
     }
     char *printed = json_print(header, false);

@@ -13,6 +13,8 @@ typedef struct {
     const void *data; /* may be unaligned */
 } Tensor;
 
+typedef VEC(Tensor) Tensors;
+
 typedef struct Safetensors Safetensors;
 
 bool safetensors_open(Safetensors **out, const char *path, Error *err);
@@ -28,7 +30,9 @@ bool safetensors_same(const Safetensors *files, const char *name, const char *ot
  * `n_rows` 0 asks for a vector. */
 bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
                      Error *err);
-/* The name of a tensor that safetensors_get has not been asked for, or NULL. */
+/* Those that safetensors_get has given. The caller frees the list. */
+Tensors safetensors_list_used(const Safetensors *files);
+/* The name of one that it has not, or NULL. */
 const char *safetensors_unused(const Safetensors *files);
 /* A string of the first file's __metadata__, or NULL. */
 const char *safetensors_metadata(const Safetensors *files, const char *key);
@@ -41,10 +45,6 @@ size_t tensor_bytes(const Tensor *tensor);
 /* Converts the tensor's first `n` values. */
 void tensor_to_floats(float *out, const Tensor *tensor, size_t n);
 bool floats_are_finite(const float *values, size_t n);
-
-/* As a header spells them. The caller frees the shape. */
-const char *safetensors_dtype_name(Dtype dtype);
-cJSON *safetensors_shape(int n_rows, int n_columns);
 
 /* Writing. `metadata` is an object of strings. */
 

@@ -28,7 +28,7 @@ void environment_check(Findings *findings, Verdict if_broken, const Settings *se
     Text summary = {0};
     Ids prompt = {0};
     Error err;
-    bool ok = wiring_open_environment(&wiring, &tried, &err) &&
+    bool ok = wiring_open_environment(&wiring, &tried, &tried.env, &err) &&
               wiring_first_prompt(&wiring, vocabulary, &prompt, &err);
     text_addf(&summary, "%zu tasks to train on", context->train_tasks.n);
     if (settings->engine.eval.every)

@@ -66,7 +66,7 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
     }
     const char *advice =
         merge->dtype == DTYPE_BF16 ? " --dtype float16 loses less at this size." : "";
-    if (rounding_error(&merge->rounding) > SERIOUS_ERROR)
+    if (merge->error > SERIOUS_ERROR)
         log_warning("the merged model differs from the one that was trained. " KEEPING "%s",
                     advice);
     else
@@ -74,51 +74,48 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
 }
 
 /* Returns an exit status, as do the next two. */
-static int write_merged(const char *folder, cJSON *manifest, Trained *trained,
-                        const Recorded *recorded, const Options *options, Error *err) {
+static int write_merged(const char *folder, cJSON *manifest, const Trained *trained,
+                        const Options *options, Error *err) {
     Merge merge;
     log_info("Merging the adapter into %s.", trained->settings.engine.policy.model);
-    if (!merge_write(&merge, trained->adapter, options->dtype, folder, err))
-        return merge.rounding.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
+    if (!merge_write(&merge, trained->policy.adapter, options->dtype, folder, err))
+        return merge.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
     Drift drift;
     log_info("Scoring with the adapter and with the merged weights.");
-    if (!copy_licences(folder, trained, err) ||
-        !drift_measure(&drift, trained, recorded, folder, err))
+    if (!copy_licences(folder, trained, err) || !drift_measure(&drift, trained, folder, err))
         return STATUS_FAILED;
     manifest_add_merge(manifest, &merge, &drift);
     report_loss(manifest, &merge);
     return STATUS_DONE;
 }
 
-static int write_folder(const char *folder, cJSON *manifest, Trained *trained,
-                        const Recorded *recorded, const Options *options, Error *err) {
-    int n_rows = trained->decoder->shape.n_vocab; /* merging drops the decoder */
+static int write_folder(const char *folder, cJSON *manifest, const Trained *trained,
+                        const Options *options, Error *err) {
     if (!copy_tokenizer(folder, trained, err) || !copy_memory(folder, trained, err))
         return STATUS_FAILED;
-    int status = options->merges ? write_merged(folder, manifest, trained, recorded, options, err)
-                 : write_adapter(folder, trained->adapter, err) ? STATUS_DONE
-                                                                : STATUS_FAILED;
+    int status = options->merges ? write_merged(folder, manifest, trained, options, err)
+                 : write_adapter(folder, trained->policy.adapter, err) ? STATUS_DONE
+                                                                       : STATUS_FAILED;
     if (status != STATUS_DONE) return status;
-    return generation_write(folder, trained, n_rows, err) &&
+    return generation_write(folder, trained, err) &&
                    json_write_in(folder, MANIFEST_FILE, manifest, err) &&
                    card_write(folder, manifest, err)
                ? STATUS_DONE
                : STATUS_FAILED;
 }
 
-static int export_trained(Staging *staging, Trained *trained, const Options *options, Error *err) {
+static int export_trained(Staging *staging, const Trained *trained, const Options *options,
+                          Error *err) {
     announce(trained, options);
-    Recorded recorded = recorded_read(trained);
-    cJSON *manifest = manifest_create(trained, &recorded);
+    cJSON *manifest = manifest_create(trained);
     secret_hide_keys(manifest, trained->settings.method.skills.reflector.api.key_env);
-    int status = write_folder(staging->scratch, manifest, trained, &recorded, options, err);
+    int status = write_folder(staging->scratch, manifest, trained, options, err);
     if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
     if (status == STATUS_DONE && !options->merges)
         log_info("For an adapter, transformers stops and samples as the base model says. Give it "
                  "the export's generation_config.json, as README.md shows.");
     if (status == STATUS_DONE) log_info("Wrote %s.", options->folder);
     cJSON_Delete(manifest);
-    recorded_free(&recorded);
     return status;
 }
 

@@ -15,7 +15,7 @@ static bool copy_file(const char *folder, const char *name, const char *from_fol
 
 static bool copy_those_present(const char *folder, const Trained *trained, const char *const *names,
                                size_t n_names, Error *err) {
-    const char *base = trained->vocabulary.folder;
+    const char *base = trained->policy.vocabulary.folder;
     for (size_t i = 0; i < n_names; i++)
         if (folder_has(base, names[i]) && !copy_file(folder, names[i], base, names[i], err))
             return false;

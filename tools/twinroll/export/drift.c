@@ -2,8 +2,11 @@
 
 #include <math.h>
 
+#include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/learn/train_pass.h"
+#include "engine/base/string_map.h"
+#include "engine/model/head.h"
+#include "engine/run/run_folder.h"
 
 enum { MIN_TOKENS = 1024 };
 
@@ -15,19 +18,42 @@ static const char FIXED_RESPONSE[] =
     "The mug is on the table, and it is dirty. First I take the mug. Then I go to the sink, wash "
     "it, and carry it to the shelf. If the shelf is full, I look for room in the cabinet.";
 
-/* Turns whose tokens fit one tree. */
+/* The distinct turns of an episode log. Prompts have the chat template's markup. */
 typedef struct {
-    VEC(Ids) prompts;
-    VEC(Response) responses;
-    size_t n_tokens, max_tokens;
-} Turns;
+    Strings prompts, responses;
+    StringMap seen; /* their hashes */
+} LoggedTurns;
+
+static bool add_episode(void *user, const cJSON *episode, size_t line, Error *err) {
+    (void)line, (void)err;
+    LoggedTurns *logged = user;
+    const cJSON *turn = NULL, *turns = json_get(episode, "turns");
+    cJSON_ArrayForEach (turn, turns) {
+        const char *prompt = json_string(turn, "prompt", "");
+        const char *response = json_string(turn, "response", "");
+        uint64_t hash = rng_derive_text(rng_derive_text(0, prompt), response);
+        if (!*prompt || string_map_get(&logged->seen, (const char *)&hash, sizeof hash) >= 0)
+            continue;
+        string_map_put(&logged->seen, (const char *)&hash, sizeof hash, 0);
+        strings_add(&logged->prompts, prompt);
+        strings_add(&logged->responses, response);
+    }
+    return true;
+}
+
+/* Turns packed into one pass. Each request is for the token that follows its own. */
+typedef struct {
+    Forest tokens;
+    LogitRows rows;
+    size_t n_turns, max_tokens;
+    bool is_full;
+} PackedTurns;
 
 static size_t count_affordable_tokens(const Decoder *decoder) {
     double n_weights = 0;
-    for (const LinearShape *linear_id = decoder->shape.linears;
-         linear_id < decoder->shape.linears + N_LINEARS; linear_id++)
-        n_weights +=
-            (double)decoder->shape.n_layers * linear_id->n_in * linear_shape_n_out(linear_id);
+    for (const LinearShape *linear = decoder->shape.linears;
+         linear < decoder->shape.linears + N_LINEARS; linear++)
+        n_weights += (double)decoder->shape.n_layers * linear->n_in * linear_shape_n_out(linear);
     return (size_t)fmin(fmax(WORK / n_weights, MIN_TOKENS), decoder->n_positions);
 }
 
@@ -36,7 +62,7 @@ static void drop_first(Ids *ids, size_t n) {
     if (n) memmove(ids->items, ids->items + n, ids->n * sizeof *ids->items);
 }
 
-/* A recorded prompt spells out what the tokenizer would put before any text. */
+/* A logged prompt spells out what the tokenizer would put before any text. */
 static bool encode_prompt(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
     if (!tokenizer_encode(tokenizer, ids, "", err)) return false;
     size_t n_opening = ids->n;
@@ -47,112 +73,135 @@ static bool encode_prompt(Tokenizer *tokenizer, Ids *ids, const char *text, Erro
 }
 
 /* Adds the turn if there is room. One that alone is too long loses the start of its prompt. */
-static bool add_turn(Turns *turns, Tokenizer *tokenizer, const char *prompt_text,
-                     const char *response_text, bool *is_full, Error *err) {
-    Ids prompt = {0}, ids = {0};
-    bool ok = encode_prompt(tokenizer, &prompt, prompt_text, err) &&
-              tokenizer_encode_plain(tokenizer, &ids, response_text, err);
-    ids.n = MIN(ids.n, turns->max_tokens / 2);
-    drop_first(&prompt, prompt.n - MIN(prompt.n, turns->max_tokens - ids.n));
-    *is_full = turns->n_tokens + prompt.n + ids.n > turns->max_tokens;
-    if (ok && !*is_full && prompt.n && ids.n) {
-        Response response = {0};
-        for (size_t i = 0; i < ids.n; i++) response_add(&response, ids.items[i], 0, 0, NULL, 0);
-        turns->n_tokens += prompt.n + ids.n;
-        VEC_PUSH(&turns->responses, response);
-        VEC_PUSH(&turns->prompts, prompt);
-    } else {
-        VEC_FREE(&prompt);
+static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prompt_text,
+                     const char *response_text, Error *err) {
+    Ids ids = {0}, response = {0};
+    bool ok = encode_prompt(tokenizer, &ids, prompt_text, err) &&
+              tokenizer_encode_plain(tokenizer, &response, response_text, err);
+    response.n = MIN(response.n, packed->max_tokens / 2);
+    drop_first(&ids, ids.n - MIN(ids.n, packed->max_tokens - response.n));
+    size_t start = packed->tokens.ids.n + ids.n;
+    packed->is_full = start + response.n > packed->max_tokens;
+    if (ok && !packed->is_full && ids.n && response.n) {
+        for (size_t at = start; at < start + response.n; at++)
+            VEC_PUSH(&packed->rows.requests, (LogitRequest){.token = (int32_t)at - 1, .owner = at});
+        ids_append(&ids, response.items, response.n);
+        forest_add_chain(&packed->tokens, ids.items, ids.n);
+        packed->n_turns++;
     }
+    VEC_FREE(&response);
     VEC_FREE(&ids);
     return ok;
 }
 
-/* In a shuffled order, since neighbours in the record share their task. */
-static bool choose_turns(Turns *turns, Drift *drift, Tokenizer *tokenizer, const Recorded *recorded,
-                         Error *err) {
-    int32_t *order = NEW_ARRAY(int32_t, recorded->prompts.n);
-    rng_permutation(&(Rng){0}, order, recorded->prompts.n);
-    bool ok = true, is_full = false;
-    for (size_t i = 0; ok && !is_full && i < recorded->prompts.n; i++)
-        ok = add_turn(turns, tokenizer, recorded->prompts.items[order[i]],
-                      recorded->responses.items[order[i]], &is_full, err);
+/* In a shuffled order, since neighbours in the log share their task. A log that cannot be read
+ * costs only a warning. */
+static bool add_logged_turns(PackedTurns *packed, const Trained *trained, Error *err) {
+    LoggedTurns logged = {0};
+    char *path = run_folder_step_path(trained->run_dir, "episodes", trained->step, ".jsonl");
+    if (path_exists(path) && !json_lines_read(path, add_episode, &logged, err))
+        log_warning("%s", err->message);
+    int32_t *order = NEW_ARRAY(int32_t, logged.prompts.n);
+    rng_permutation(&(Rng){0}, order, logged.prompts.n);
+    bool ok = true;
+    for (size_t i = 0; ok && !packed->is_full && i < logged.prompts.n; i++)
+        ok = add_turn(packed, trained->policy.vocabulary.tokenizer, logged.prompts.items[order[i]],
+                      logged.responses.items[order[i]], err);
     free(order);
-    drift->n_turns = turns->prompts.n;
-    return ok && (drift->n_turns ||
-                  add_turn(turns, tokenizer, FIXED_PROMPT, FIXED_RESPONSE, &is_full, err));
+    free(path);
+    string_map_free(&logged.seen);
+    strings_free(&logged.prompts);
+    strings_free(&logged.responses);
+    return ok;
 }
 
-static void turns_free(Turns *turns) {
-    for (size_t i = 0; i < turns->prompts.n; i++) {
-        VEC_FREE(&turns->prompts.items[i]);
-        response_free(&turns->responses.items[i]);
+static float log_softmax_at(const float *logits, int n_vocab, int32_t id) {
+    float max = -INFINITY;
+    for (int i = 0; i < n_vocab; i++) max = MAX(max, logits[i]);
+    double sum = 0;
+    for (int i = 0; i < n_vocab; i++) sum += expf(logits[i] - max);
+    return logits[id] - max - (float)log(sum);
+}
+
+static void read_logprobs(Floats *logprobs, Head *head, const Decoder *decoder,
+                          const PackedTurns *packed) {
+    const LogitRows *rows = &packed->rows;
+    int n_vocab = decoder->shape.n_vocab;
+    float *logits = NEW_ARRAY(float, n_vocab);
+    while (logprobs->n < rows->requests.n) {
+        head_forward(head, rows, logprobs->n);
+        size_t stride = (size_t)logits_stride(&head->allowed_tokens);
+        for (size_t row = 0; row < (size_t)head->allowed_tokens.n_rows; row++) {
+            decoder->device->download(decoder->device, logits, head->logits + row * stride,
+                                      (size_t)n_vocab * sizeof *logits);
+            int32_t id = packed->tokens.ids.items[rows->requests.items[logprobs->n].owner];
+            VEC_PUSH(logprobs, log_softmax_at(logits, n_vocab, id));
+        }
     }
-    VEC_FREE(&turns->prompts);
-    VEC_FREE(&turns->responses);
+    free(logits);
 }
 
-/* Appends the log-probability of each of the tree's targets. */
-static bool score_tree(Floats *logprobs, Decoder *decoder, const Adapter *adapter, const Tree *tree,
-                       Error *err) {
-    TrainPassSizes sizes = {.max_tokens = (int)MAX(tree->forest.ids.n, tree->targets.n),
-                            .n_vocab = decoder->shape.n_vocab,
-                            .rank = adapter ? adapter->rank : 0};
-    Workload workload = decoder_workload(decoder, sizes.max_tokens, 0, sizes.rank);
+static Pass *lay_out(Head *head, Arena *arena, const Decoder *decoder, int n_tokens, int rank) {
+    Pass *pass = pass_create(arena, decoder, n_tokens, rank, 0);
+    *head = head_lay_out(arena, pass, decoder->shape.n_vocab, n_tokens);
+    return pass;
+}
+
+/* Fills `logprobs`, which is empty, with one for each response token. */
+static bool score_layerwise(Floats *logprobs, Decoder *decoder, const Adapter *adapter,
+                            const PackedTurns *packed, Error *err) {
+    int n_tokens = (int)packed->tokens.ids.n, rank = adapter ? adapter->rank : 0;
+    Workload workload = decoder_workload(decoder, n_tokens, 0, rank);
     Arena arena = {.device = decoder->device};
-    train_pass_destroy(train_pass_create(&arena, decoder, &sizes));
-    if (!decoder_stream(decoder, err) || !device_reserve(decoder->device, &workload, err) ||
+    Head head;
+    pass_destroy(lay_out(&head, &arena, decoder, n_tokens, rank));
+    if (!decoder_load_outer(decoder, err) || !device_reserve(decoder->device, &workload, err) ||
         !arena_open(&arena, arena.n_used, "activations", err))
         return false;
-    TrainPass *train_pass = train_pass_create(&arena, decoder, &sizes);
-    const TokenScore *scores =
-        train_pass_collect(train_pass, train_pass_start(train_pass, tree, adapter, 1, NULL), err);
-    bool ok = scores != NULL;
-    for (size_t i = 0; ok && i < tree->targets.n; i++) VEC_PUSH(logprobs, scores[i].logprob);
-    train_pass_destroy(train_pass);
+    Pass *pass = lay_out(&head, &arena, decoder, n_tokens, rank);
+    pass_begin_tree(pass, &packed->tokens);
+    bool ok = true;
+    for (int l = 0; ok && l < decoder->shape.n_layers; l++) {
+        ok = decoder_load_layer(decoder, l, err);
+        if (ok) pass_forward_layer(pass, adapter, l);
+    }
+    if (ok) {
+        pass_final_norm(pass);
+        read_logprobs(logprobs, &head, decoder, packed);
+    }
+    pass_destroy(pass);
     arena_close(&arena);
-    return ok && (floats_are_finite(logprobs->items, logprobs->n) ||
-                  error_set(err, "the logits of %s are not finite", decoder->name));
+    decoder_unload(decoder);
+    return ok && device_finish(decoder->device, err) &&
+           (floats_are_finite(logprobs->items, logprobs->n) ||
+            error_set(err, "the logits of %s are not finite", decoder->name));
 }
 
-static bool compare(Drift *drift, Trained *trained, const Tree *tree, const char *merged_folder,
-                    Error *err) {
+bool drift_measure(Drift *drift, const Trained *trained, const char *merged_folder, Error *err) {
+    const Policy *policy = &trained->policy;
+    PackedTurns packed = {.max_tokens = count_affordable_tokens(policy->decoder)};
+    bool ok = add_logged_turns(&packed, trained, err);
+    *drift = (Drift){.n_turns = packed.n_turns};
+    ok = ok && (packed.n_turns ||
+                add_turn(&packed, policy->vocabulary.tokenizer, FIXED_PROMPT, FIXED_RESPONSE, err));
+    logit_rows_group(&packed.rows);
+
     Floats before = {0}, after = {0};
-    bool ok = score_tree(&before, trained->decoder, trained->adapter, tree, err);
-    trained_drop_model(trained);
     Decoder *merged = NULL;
-    ok = ok &&
-         decoder_open(&merged, trained->device, merged_folder, TRAINED_MAX_TOKENS, true, err) &&
-         score_tree(&after, merged, NULL, tree, err);
-    decoder_destroy(merged);
+    ok = ok && score_layerwise(&before, policy->decoder, policy->adapter, &packed, err) &&
+         decoder_open(&merged, trained->device, merged_folder, policy->decoder->n_positions, true,
+                      err) &&
+         score_layerwise(&after, merged, NULL, &packed, err);
     drift->n_tokens = MIN(before.n, after.n);
     for (size_t i = 0; i < drift->n_tokens; i++) {
         double gap = fabs((double)after.items[i] - before.items[i]);
         drift->mean += gap / (double)drift->n_tokens;
         drift->max = fmax(drift->max, gap);
     }
+    decoder_destroy(merged);
     VEC_FREE(&before);
     VEC_FREE(&after);
-    return ok;
-}
-
-bool drift_measure(Drift *drift, Trained *trained, const Recorded *recorded,
-                   const char *merged_folder, Error *err) {
-    *drift = (Drift){0};
-    Turns turns = {.max_tokens = count_affordable_tokens(trained->decoder)};
-    Examples examples = {0};
-    Tree tree = {0};
-    bool ok = choose_turns(&turns, drift, trained->vocabulary.tokenizer, recorded, err);
-    if (ok) {
-        for (size_t i = 0; i < turns.prompts.n; i++)
-            VEC_PUSH(&examples, (Example){.prompt = &turns.prompts.items[i],
-                                          .response = &turns.responses.items[i]});
-        examples_sort(&examples);
-        tree_build(&tree, examples.items, examples.n, turns.max_tokens);
-        ok = compare(drift, trained, &tree, merged_folder, err);
-    }
-    tree_free(&tree);
-    VEC_FREE(&examples);
-    turns_free(&turns);
+    logit_rows_free(&packed.rows);
+    forest_free(&packed.tokens);
     return ok;
 }

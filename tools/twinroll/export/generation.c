@@ -48,24 +48,25 @@ static void add_sampling(cJSON *config, const Trained *trained, int n_rows) {
         cJSON_AddNumberToObject(config, "temperature", settings->engine.eval.temperature);
         cJSON_AddNumberToObject(config, "top_k", 0);
     }
-    int n_tokens = tokenizer_size(trained->vocabulary.tokenizer);
+    int n_tokens = tokenizer_size(trained->policy.vocabulary.tokenizer);
     cJSON *padding = n_tokens < n_rows ? cJSON_AddArrayToObject(config, "suppress_tokens") : NULL;
     for (int id = n_tokens; id < n_rows; id++)
         cJSON_AddItemToArray(padding, cJSON_CreateNumber(id));
 }
 
-bool generation_write(const char *folder, const Trained *trained, int n_rows, Error *err) {
+bool generation_write(const char *folder, const Trained *trained, Error *err) {
+    int n_rows = trained->policy.decoder->shape.n_vocab;
     static const char NAME[] = "generation_config.json";
     static const char *const KEPT[] = {"bos_token_id", "pad_token_id"};
     cJSON *base = NULL, *config = cJSON_CreateObject();
-    bool ok = json_read_optional(&base, trained->vocabulary.folder, NAME, err);
+    bool ok = json_read_optional(&base, trained->policy.vocabulary.folder, NAME, err);
     for (size_t i = 0; i < COUNT_OF(KEPT); i++)
         if (json_is_integer(json_get(base, KEPT[i]), 0, n_rows - 1))
             cJSON_AddNumberToObject(config, KEPT[i], json_number(base, KEPT[i], 0));
-    add_stops(config, &trained->vocabulary);
+    add_stops(config, &trained->policy.vocabulary);
     add_sampling(config, trained, n_rows);
     ok = ok && json_write_in(folder, NAME, config, err) &&
-         name_end_of_turn(folder, &trained->vocabulary, err);
+         name_end_of_turn(folder, &trained->policy.vocabulary, err);
     cJSON_Delete(config);
     cJSON_Delete(base);
     return ok;

@@ -5,7 +5,7 @@
 #include "tools/twinroll/export/trained.h"
 
 /* Writes generation_config.json, and makes the end of a turn the end-of-sequence token in the
- * folder's other files. `n_rows` is the model's vocab_size. */
-bool generation_write(const char *folder, const Trained *trained, int n_rows, Error *err);
+ * folder's other files. */
+bool generation_write(const char *folder, const Trained *trained, Error *err);
 
 #endif

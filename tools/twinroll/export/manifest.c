@@ -1,12 +1,14 @@
 #include "tools/twinroll/export/manifest.h"
 
+#include "engine/base/log.h"
 #include "engine/rollout/prompt.h"
-#include "tools/twinroll/export/instructions.h"
+#include "engine/run/run_folder.h"
+#include "tools/twinroll/shared/env_runner.h"
 
 enum { FORMAT_VERSION = 1 };
 
 static void add_chat(cJSON *chat, const Trained *trained) {
-    const Vocabulary *vocabulary = &trained->vocabulary;
+    const Vocabulary *vocabulary = &trained->policy.vocabulary;
     cJSON *arguments = cJSON_AddObjectToObject(chat, "template_arguments");
     cJSON_AddBoolToObject(arguments, "enable_thinking",
                           trained->settings.engine.policy.chat.thinking);
@@ -19,6 +21,40 @@ static void add_chat(cJSON *chat, const Trained *trained) {
         while (stops->items[first] != stops->items[i]) first++;
         if (first == i) cJSON_AddItemToArray(ids, cJSON_CreateNumber(stops->items[i]));
     }
+}
+
+/* NULL, after a warning, if it does not start. */
+static cJSON *ask_environment(const Settings *settings) {
+    EnvOptions options = settings->env;
+    options.workers = 1;
+    EnvRunner runner = {0};
+    Error err;
+    cJSON *format = NULL;
+    if (env_runner_open(&runner, &options, settings_run_info(settings), &err))
+        format = prompt_describe_format(
+            &(Prompter){.options = &settings->engine.rollout, .env = runner.env});
+    else
+        log_warning("agent.json will lack the environment's system message and action syntax, as "
+                    "it does not start: %s",
+                    err.message);
+    env_runner_close(&runner);
+    return format;
+}
+
+/* Not every run has stored it: `sft` on chats, for one, never starts its environment. */
+static void add_prompt_format(cJSON *section, const Trained *trained) {
+    static const char *const KEYS[] = {"how_to_answer", "action_tags", "keeps_tags", "stops",
+                                       "system"};
+    cJSON *format = NULL;
+    Error err;
+    if (!json_read_optional(&format, trained->run_dir, RUN_PROMPT_FORMAT_FILE, &err))
+        log_warning("%s", err.message);
+    if (!format) format = ask_environment(&trained->settings);
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
+        cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(format, KEYS[i]);
+        cJSON_AddItemToObject(section, KEYS[i], value ? value : cJSON_CreateNull());
+    }
+    cJSON_Delete(format);
 }
 
 /* Copies the settings that `keys` names, up to a NULL, from a section of the run's config. */
@@ -41,7 +77,7 @@ static void add_memory(cJSON *manifest, const cJSON *config, const Trained *trai
     cJSON_AddStringToObject(section, "embedder", trained->settings.engine.embedder);
 }
 
-cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
+cJSON *manifest_create(const Trained *trained) {
     static const char *const ENV[] = {"name", "max_turns", NULL};
     static const char *const ROLLOUT[] = {
         "response",          "constrain",           "history", "window", "show_actions",
@@ -56,7 +92,7 @@ cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
     cJSON_AddNumberToObject(manifest, "step", trained->step);
     cJSON_AddStringToObject(manifest, "base_model", settings->engine.policy.model);
     add_chat(cJSON_AddObjectToObject(manifest, "chat"), trained);
-    instructions_add(add_section(manifest, config, "env", ENV), trained, recorded);
+    add_prompt_format(add_section(manifest, config, "env", ENV), trained);
     cJSON *rollout = add_section(manifest, config, "rollout", ROLLOUT);
     cJSON_AddBoolToObject(
         rollout, "fold_actions",
@@ -71,8 +107,8 @@ cJSON *manifest_create(const Trained *trained, const Recorded *recorded) {
 void manifest_add_merge(cJSON *manifest, const Merge *merge, const Drift *drift) {
     cJSON *json = cJSON_AddObjectToObject(manifest, "merge");
     cJSON_AddStringToObject(json, "dtype", merge_dtype_name(merge->dtype));
-    cJSON_AddNumberToObject(json, "unchanged", rounding_unchanged(&merge->rounding));
-    cJSON_AddNumberToObject(json, "error", rounding_error(&merge->rounding));
+    cJSON_AddNumberToObject(json, "unchanged", merge->unchanged);
+    cJSON_AddNumberToObject(json, "error", merge->error);
     cJSON_AddNumberToObject(json, "turns", (double)drift->n_turns);
     cJSON_AddNumberToObject(json, "tokens", (double)drift->n_tokens);
     cJSON_AddNumberToObject(json, "mean_logprob_gap", drift->mean);

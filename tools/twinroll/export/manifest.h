@@ -8,7 +8,7 @@
 #define MANIFEST_FILE "agent.json"
 
 /* For the caller to delete. */
-cJSON *manifest_create(const Trained *trained, const Recorded *recorded);
+cJSON *manifest_create(const Trained *trained);
 void manifest_add_merge(cJSON *manifest, const Merge *merge, const Drift *drift);
 
 #endif

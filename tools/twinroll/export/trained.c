@@ -5,7 +5,8 @@
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"
 #include "skillbank/methods.h"
-#include "tools/twinroll/shared/commands.h"
+
+enum { MAX_SCORED_TOKENS = 4096 };
 
 static bool locate(Trained *trained, const char *path, Error *err) {
     FoundCheckpoint found;
@@ -26,7 +27,6 @@ static bool locate(Trained *trained, const char *path, Error *err) {
 }
 
 static bool read_settings(Trained *trained, const char *model, Error *err) {
-
     char *moved = model ? text_format("model=%s", model) : NULL;
     bool ok = run_config_read(settings_config(&trained->settings), trained->run_dir, err) &&
               (!moved || settings_override(&trained->settings, moved, err));
@@ -41,43 +41,31 @@ static bool check_memory(const Trained *trained, Error *err) {
                      trained->checkpoint, METHOD_NAMES[trained->settings.method.kind]);
 }
 
-static bool open_base(Trained *trained, Error *err) {
-    const Settings *settings = &trained->settings;
-    Vocabulary *vocabulary = &trained->vocabulary;
+static bool open_policy(Trained *trained, Error *err) {
+    const PolicyOptions *options = &trained->settings.engine.policy;
+    Policy *policy = &trained->policy;
     char why[DEVICE_MESSAGE_BYTES] = "";
     trained->device = cpu_device_open((CpuOptions){.isa = "auto"}, why);
     if (!trained->device) return error_set(err, "%s", why);
-    return (vocabulary_open(vocabulary, settings->engine.policy.model, err) ||
+    return (vocabulary_open(&policy->vocabulary, options->model, err) ||
             error_wrap(err, "the run's base model (--model says where it has moved)")) &&
-           vocabulary_open_chat(vocabulary, &settings->engine.policy.chat, err) &&
-           decoder_open(&trained->decoder, trained->device, settings->engine.policy.model,
-                        TRAINED_MAX_TOKENS, true, err) &&
-           vocabulary_check_rows(vocabulary->tokenizer, trained->decoder->shape.n_vocab,
-                                 settings->engine.policy.model, err);
+           vocabulary_open_chat(&policy->vocabulary, &options->chat, err) &&
+           policy_open(policy, trained->device, options->model, trained->checkpoint,
+                       MAX_SCORED_TOKENS, err) &&
+           peft_load(policy->adapter, trained->checkpoint, err);
 }
 
 bool trained_open(Trained *trained, const char *path, const char *model, Error *err) {
     *trained = (Trained){0};
     settings_init(&trained->settings);
     return locate(trained, path, err) && read_settings(trained, model, err) &&
-           check_memory(trained, err) && open_base(trained, err) &&
-           peft_open(&trained->adapter, trained->decoder, trained->checkpoint, err) &&
-           adapter_initialise(trained->adapter, 0, err) &&
-           peft_load(trained->adapter, trained->checkpoint, err) &&
+           check_memory(trained, err) && open_policy(trained, err) &&
            run_history_check_models(trained->run_dir, settings_config(&trained->settings), err);
 }
 
-void trained_drop_model(Trained *trained) {
-    adapter_destroy(trained->adapter);
-    decoder_destroy(trained->decoder);
-    trained->adapter = NULL;
-    trained->decoder = NULL;
-}
-
 void trained_close(Trained *trained) {
-    trained_drop_model(trained);
+    policy_close(&trained->policy);
     if (trained->device) trained->device->close(trained->device);
-    vocabulary_close(&trained->vocabulary);
     settings_free(&trained->settings);
     free(trained->checkpoint);
     free(trained->run_dir);

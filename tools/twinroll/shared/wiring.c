@@ -1,43 +1,17 @@
 #include "tools/twinroll/shared/wiring.h"
 
-#include "engine/base/heartbeat.h"
 #include "engine/base/log.h"
 #include "engine/cluster/devices.h"
 #include "engine/rollout/rollout_loop.h"
 #include "engine/train/replicas.h"
 #include "engine/train/validate.h"
-#include "envs/envs.h"
 #include "skillbank/methods.h"
 
-enum { HEARTBEAT_MS = 200 };
-
-/* A rank that waits for its environment is not hung: env.timeout_s bounds that. */
-static void beat(uv_timer_t *timer) {
-    (void)timer;
-    heartbeat();
-}
-
-static bool open_loop(Wiring *wiring, Error *err) {
-    int status = uv_loop_init(&wiring->loop);
-    if (status != 0) return error_set(err, "cannot start the event loop: %s", uv_strerror(status));
-    wiring->context.loop = &wiring->loop;
-    uv_timer_init(&wiring->loop, &wiring->heartbeat_timer);
-    uv_timer_start(&wiring->heartbeat_timer, beat, HEARTBEAT_MS, HEARTBEAT_MS);
-    uv_unref((uv_handle_t *)&wiring->heartbeat_timer);
-    return true;
-}
-
-static void close_loop(Wiring *wiring) {
-    uv_close((uv_handle_t *)&wiring->heartbeat_timer, NULL);
-    uv_run(&wiring->loop, UV_RUN_NOWAIT);
-    uv_loop_close(&wiring->loop);
-}
-
-static bool open_environment(Wiring *wiring, bool trains, Error *err) {
+static bool open_environment(Wiring *wiring, const EnvOptions *options, bool trains, Error *err) {
     RolloutContext *context = &wiring->context;
-    if (!env_create(&context->env, &wiring->settings->env, &wiring->run, context->loop, err))
-        return false;
-    Env *env = context->env;
+    if (!env_runner_open(&wiring->env_runner, options, wiring->run, err)) return false;
+    Env *env = context->env = wiring->env_runner.env;
+    context->loop = &wiring->env_runner.loop;
     bool validates = !trains || context->options->eval.every > 0;
     bool ok =
         (!trains || env->list_tasks(env, &context->train_tasks, SPLIT_TRAIN, err)) &&
@@ -94,20 +68,22 @@ bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Pur
                          method_embeds(&settings->method) ? settings->engine.embedder : NULL,
                      .only_plans = purpose == PURPOSE_PLAN,
                      .cluster = cluster};
-    bool ok = settings_check_secrets(settings, err) &&
-              method_check(&settings->method, &wiring->run, trains, err) &&
-              open_device(wiring, purpose, err) && open_loop(wiring, err) &&
-              (purpose == PURPOSE_LEARN_CHATS || open_environment(wiring, plays, err)) &&
-              engine_create(&context->engine, wiring->device, &settings->engine, use, err) &&
-              method_create(&context->memory, &settings->method, &wiring->run,
-                            &context->engine->client, err);
+    bool ok =
+        settings_check_secrets(settings, err) &&
+        method_check(&settings->method, &wiring->run, trains, err) &&
+        open_device(wiring, purpose, err) &&
+        (purpose == PURPOSE_LEARN_CHATS || open_environment(wiring, &settings->env, plays, err)) &&
+        engine_create(&context->engine, wiring->device, &settings->engine, use, err) &&
+        method_create(&context->memory, &settings->method, &wiring->run, &context->engine->client,
+                      err);
     if (ok && (plays || !trains)) warn_of_unused(wiring, plays);
     return ok;
 }
 
-bool wiring_open_environment(Wiring *wiring, const Settings *settings, Error *err) {
+bool wiring_open_environment(Wiring *wiring, const Settings *settings, const EnvOptions *options,
+                             Error *err) {
     begin(wiring, settings, NULL);
-    return open_loop(wiring, err) && open_environment(wiring, true, err);
+    return open_environment(wiring, options, true, err);
 }
 
 bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids *ids, Error *err) {
@@ -146,8 +122,7 @@ void wiring_close(Wiring *wiring) {
     engine_destroy(context->engine);
     strings_free(&context->train_tasks);
     strings_free(&context->validation_tasks);
-    if (context->env) context->env->destroy(context->env);
-    if (context->loop) close_loop(wiring);
+    env_runner_close(&wiring->env_runner);
     if (wiring->device) wiring->device->close(wiring->device);
     *wiring = (Wiring){0};
 }

@@ -2,6 +2,7 @@
 #ifndef SHARED_WIRING_H
 #define SHARED_WIRING_H
 #include "engine/train/rollout_context.h"
+#include "tools/twinroll/shared/env_runner.h"
 #include "tools/twinroll/shared/settings.h"
 
 /* All zeros is closed. It must not move while it is open. */
@@ -10,8 +11,7 @@ typedef struct {
     RunInfo run;
     RolloutContext context;
     Device *device;
-    uv_loop_t loop;
-    uv_timer_t heartbeat_timer;
+    EnvRunner env_runner;
 } Wiring;
 
 typedef enum {
@@ -25,8 +25,9 @@ typedef enum {
 /* Cheap checks come before the models are loaded. The caller closes it, also after a failure. */
 bool wiring_open(Wiring *wiring, const Settings *settings, Cluster *cluster, Purpose purpose,
                  Error *err);
-/* Opens only the environment and its lists of tasks, as for training on one rank. */
-bool wiring_open_environment(Wiring *wiring, const Settings *settings, Error *err);
+/* Opens only the environment of `options` and its lists of tasks, as for training on one rank. */
+bool wiring_open_environment(Wiring *wiring, const Settings *settings, const EnvOptions *options,
+                             Error *err);
 /* Begins the first training task, and appends its prompt to `ids` unless `vocabulary` is NULL. */
 bool wiring_first_prompt(const Wiring *wiring, const Vocabulary *vocabulary, Ids *ids, Error *err);
 /* Says what will run where, and in how much memory. */

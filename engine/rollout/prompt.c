@@ -37,7 +37,8 @@ static void add_kinds(Text *text, const ActionKind *kinds) {
                   kind[1].open ? " or " : ".");
 }
 
-char *prompt_system_message(const Prompter *prompter, const char *instructions) {
+/* For these instructions. It says how to answer too. The caller frees it. */
+static char *prompt_system_message(const Prompter *prompter, const char *instructions) {
     const Env *env = prompter->env;
     Text *text = &(Text){0};
     text_addf(text, "%s%s", instructions, *instructions ? " " : "");

@@ -17,9 +17,6 @@ typedef struct {
     const Vocabulary *vocabulary;
 } Prompter;
 
-/* The system message for these instructions, which says how to answer too. The caller frees it. */
-char *prompt_system_message(const Prompter *prompter, const char *instructions);
-
 /* The system message and the action syntax, as agent.json has them under "env". The caller deletes
  * it. Uses no vocabulary. */
 cJSON *prompt_describe_format(const Prompter *prompter);

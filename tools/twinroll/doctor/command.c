@@ -1,10 +1,142 @@
-/* command.c: `twinroll doctor`. */
+/* command.c: `twinroll doctor`. With no config, it checks what this machine has of all that
+ * twinroll can use. */
+#include <libgen.h>
 #include <stdio.h>
 
+#include "engine/base/files.h"
+#include "engine/model/decoder.h"
+#include "engine/model/embedder.h"
+#include "envs/workers/launch.h"
+#include "skillbank/methods.h"
 #include "tools/twinroll/doctor/preflight.h"
-#include "tools/twinroll/doctor/survey.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/training.h"
+
+static void check_installation(Findings *findings) {
+    static const char *const PARTS[] = {"envs/workers", "envs/examples", "tools/fetch-model",
+                                        "tools/setup-env", "configs"};
+    Error err;
+    char *path = NULL;
+    for (size_t i = 0; i == 0 || (path && i < COUNT_OF(PARTS)); i++) {
+        free(path);
+        path = path_resource(PARTS[i], &err);
+    }
+    if (path)
+        findings_add(findings, SEVERITY_OK, "twinroll",
+                     TWINROLL_VERSION ", with its configs/ and tools/ in %s", dirname(path));
+    else
+        findings_add(findings, SEVERITY_PROBLEM, "twinroll",
+                     "%s.\nInstall it whole, with `cmake --install`, or link to the program in "
+                     "place of copying it.",
+                     err.message);
+    free(path);
+}
+
+static void check_model(Findings *findings, Strings *seen, Device *cpu, const char *name,
+                        bool embeds) {
+    for (size_t i = 0; i < seen->n; i++)
+        if (text_equal(seen->items[i], name)) return;
+    strings_add(seen, name);
+    Decoder *decoder = NULL;
+    Embedder *embedder = NULL;
+    Error err;
+    bool ok = embeds ? embedder_open(&embedder, cpu, name, &err)
+                     : decoder_open(&decoder, cpu, name, 1, true, &err);
+    findings_add(findings, ok ? SEVERITY_OK : SEVERITY_NOTE, embeds ? "embedder" : "model", "%s",
+                 ok ? name : err.message);
+    embedder_destroy(embedder);
+    decoder_destroy(decoder);
+}
+
+/* Those that the shipped configs name. */
+static void check_models(Findings *findings, Device *cpu) {
+    Error err;
+    char *folder = path_resource("configs", &err);
+    Strings configs = {0}, seen = {0};
+    if (folder) folder_list(&configs, folder, &err);
+    for (size_t i = 0; i < configs.n; i++) {
+        char *path = path_join(folder, configs.items[i]);
+        Settings settings;
+        settings_init(&settings);
+        if (config_read(settings_config(&settings), path, &err)) {
+            check_model(findings, &seen, cpu, settings.engine.policy.model, false);
+            if (method_embeds(&settings.method))
+                check_model(findings, &seen, cpu, settings.engine.embedder, true);
+        }
+        settings_free(&settings);
+        free(path);
+    }
+    strings_free(&seen);
+    strings_free(&configs);
+    free(folder);
+}
+
+static void check_default_environment(Findings *findings, char *name, char *class_name) {
+    Settings defaults;
+    settings_init(&defaults);
+    EnvOptions env = defaults.env;
+    env.name = name;
+    env.class_name = class_name;
+    check_environment(findings, SEVERITY_NOTE, &defaults, &env, NULL);
+    settings_free(&defaults);
+}
+
+/* These are slow to start, or need settings that have no default. */
+static void check_packages(Findings *findings, const char *worker, const char *name) {
+    Strings command = {0};
+    Error err;
+    if (shipped_worker_find(&command, worker, name, &err))
+        findings_add(findings, SEVERITY_OK, "environment", "%s: installed, and not started here",
+                     name);
+    else
+        findings_add(findings, SEVERITY_NOTE, "environment", "%s", err.message);
+    strings_free(&command);
+}
+
+/* `remedy` says how to choose another folder. */
+static void check_disk(Findings *findings, const char *folder, const char *purpose,
+                       const char *remedy) {
+    double free_gib = 0;
+    Error err;
+    if (!measure_free_space(&free_gib, folder, &err))
+        findings_add(findings, SEVERITY_NOTE, "disk", "%s\nFor %s, %s.", err.message, purpose,
+                     remedy);
+    else if (free_gib < 1)
+        findings_add(findings, SEVERITY_NOTE, "disk", "only %.2f GiB free in %s\nFor %s, %s.",
+                     free_gib, folder, purpose, remedy);
+    else
+        findings_add(findings, SEVERITY_OK, "disk", "%.1f GiB free in %s, for %s", free_gib, folder,
+                     purpose);
+}
+
+static void check_disks(Findings *findings) {
+    char *here = path_absolute("."), *cache = path_cache("");
+    check_disk(findings, here, "runs", "set run.dir to a folder with room");
+    check_disk(findings, cache, "environments", "export TWINROLL_CACHE as a folder with room");
+    free(cache);
+    free(here);
+}
+
+/* What is absent is a note. Only a broken installation is a problem. */
+static void check_machine(Findings *findings) {
+    check_installation(findings);
+    Device *cpu = check_cpu(findings);
+    check_gpus(findings);
+    check_nccl(findings, SEVERITY_NOTE);
+    check_mpi(findings);
+    if (cpu) {
+        check_models(findings, cpu);
+        cpu->close(cpu);
+    }
+    check_default_environment(findings, "chores", "");
+    check_default_environment(findings, "python", "envs/examples/guess.py:Guess");
+    check_default_environment(findings, "alfworld", "");
+    check_default_environment(findings, "search", "");
+    check_packages(findings, "alfworld", "alfworld-official");
+    check_packages(findings, "webshop", "webshop");
+    check_packages(findings, "scienceworld", "scienceworld");
+    check_disks(findings);
+}
 
 static bool check_config(Findings *findings, const Args *args, Error *err) {
     Settings settings;
@@ -21,7 +153,7 @@ static int command_doctor(const Args *args) {
     Findings findings = {0};
     Error err;
     if (args->n_operands == 0)
-        survey_machine(&findings);
+        check_machine(&findings);
     else if (!check_config(&findings, args, &err))
         return command_fail(STATUS_BAD_INPUT, &err);
 

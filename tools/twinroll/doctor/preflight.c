@@ -1,8 +1,10 @@
 #include "tools/twinroll/doctor/preflight.h"
 
 #include "engine/base/files.h"
+#include "engine/cluster/devices.h"
 #include "engine/model/formats/peft.h"
 #include "engine/run/checkpoint.h"
+#include "engine/run/recorder.h"
 #include "engine/run/run_config.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/run_history.h"
@@ -10,9 +12,10 @@
 #include "envs/search/retriever.h"
 #include "skillbank/methods.h"
 #include "skillbank/reflectors/reflector.h"
-#include "tools/twinroll/doctor/disk.h"
-#include "tools/twinroll/doctor/environment.h"
-#include "tools/twinroll/doctor/machine.h"
+
+enum { ARRAYS_PER_CHECKPOINT = 3 /* the adapter and AdamW's moments */, BYTES_PER_TOKEN = 4 };
+
+static const double GIB = 1 << 30;
 
 typedef struct {
     Findings *findings;
@@ -26,9 +29,53 @@ static const EngineUse USE = {.samples = true, .trains = true, .only_plans = tru
 
 static bool report(const Preflight *self, const char *subject, bool ok, const char *summary,
                    const Error *err) {
-    findings_add(self->findings, ok ? VERDICT_OK : VERDICT_PROBLEM, subject, "%s",
+    findings_add(self->findings, ok ? SEVERITY_OK : SEVERITY_PROBLEM, subject, "%s",
                  ok ? summary : err->message);
     return ok;
+}
+
+/* Ranks that `gpus` starts, unless a launcher has started several. `n_usable_gpus` is 0 if no GPU
+ * opened, which has been reported. */
+static void check_ranks(Findings *findings, const Settings *settings, bool is_on_gpu,
+                        int n_usable_gpus, Severity if_no_nccl) {
+    Placement placement;
+    Error err;
+    if (!placement_read(&placement, &err)) {
+        findings_add(findings, SEVERITY_PROBLEM, "ranks", "%s", err.message);
+        return;
+    }
+    if (placement.n_ranks == 1 && settings->engine.device.gpus == 1) return;
+    if (!is_on_gpu) {
+        if (placement.offers_mpi && settings->engine.cluster.mpi) check_mpi(findings);
+        return;
+    }
+    if (n_usable_gpus && placement.n_ranks == 1 && settings->engine.device.gpus > n_usable_gpus)
+        findings_add(findings, SEVERITY_PROBLEM, "ranks",
+                     "gpus=%d, but each rank needs a GPU of its own: set gpus=%d",
+                     settings->engine.device.gpus, n_usable_gpus);
+    check_nccl(findings, if_no_nccl);
+}
+
+/* Gives the device to plan for, which the caller closes, or NULL. */
+static Device *check_device(Findings *findings, const Settings *settings) {
+    bool may_use_gpu = settings->engine.device.choice != DEVICE_CPU, is_elsewhere = false;
+    int n_usable_gpus = may_use_gpu ? check_gpus(findings) : 0;
+    Device *device = NULL;
+    Error err;
+    if (device_open(&device, NULL, &settings->engine.device, &err)) {
+        findings_add(findings, SEVERITY_OK, "device", "%s: %s", device->kind, device->description);
+    } else {
+        char *sign = gpu_presence();
+        is_elsewhere =
+            device_state(&device, &settings->engine.device, &err) && !sign && !cuda_device_count();
+        findings_add(findings, is_elsewhere ? SEVERITY_NOTE : SEVERITY_PROBLEM, "device", "%s%s",
+                     err.message,
+                     device ? "\nThe plan is for a GPU with memory.limit_gb free." : "");
+        free(sign);
+    }
+    check_ranks(findings, settings, device ? device->caps.collectives : may_use_gpu, n_usable_gpus,
+                is_elsewhere ? SEVERITY_NOTE : SEVERITY_PROBLEM);
+    return device;
 }
 
 static void check_models(Preflight *self, Device *device) {
@@ -36,7 +83,7 @@ static void check_models(Preflight *self, Device *device) {
     Error err;
     if (!engine_open(&self->engine, device, &settings->engine, USE, &err))
         policy_close(&self->engine->policy);
-    report(self, "model", self->engine->adapter, settings->engine.policy.model, &err);
+    report(self, "model", self->engine->policy.adapter, settings->engine.policy.model, &err);
     if (!method_embeds(&settings->method)) return;
     bool ok = embedder_open(&self->engine->embedder, device, settings->engine.embedder, &err);
     report(self, "embedder", ok, settings->engine.embedder, &err);
@@ -45,8 +92,8 @@ static void check_models(Preflight *self, Device *device) {
 static void check_plan(const Preflight *self) {
     const Settings *settings = self->settings;
     Engine *engine = self->engine;
-    if (!self->device || !engine->adapter) {
-        findings_add(self->findings, VERDICT_NOTE, "memory plan", "not made without the %s",
+    if (!self->device || !engine->policy.adapter) {
+        findings_add(self->findings, SEVERITY_NOTE, "memory plan", "not made without the %s",
                      self->device ? "model" : "device");
         return;
     }
@@ -56,7 +103,7 @@ static void check_plan(const Preflight *self) {
         return;
     }
     char *table = plan_describe(&engine->plan);
-    findings_add(self->findings, VERDICT_OK, "memory plan", "it fits%s:\n%s",
+    findings_add(self->findings, SEVERITY_OK, "memory plan", "it fits%s:\n%s",
                  method_embeds(&settings->method) && !engine->embedder ? ", without the embedder"
                                                                        : "",
                  table);
@@ -64,16 +111,12 @@ static void check_plan(const Preflight *self) {
 }
 
 /* Reading an adapter is what shows that it was made for this model. */
-static bool try_adapter(Adapter *adapter, const char *folder, Error *err) {
-    return !adapter || ((adapter->params || adapter_initialise(adapter, 0, err)) &&
-                        peft_load(adapter, folder, err));
-}
-
 static void check_first_adapter(const Preflight *self) {
     const char *folder = self->settings->engine.policy.lora_init;
     Error err;
-    if (*folder && self->engine->adapter)
-        report(self, "lora.init", try_adapter(self->engine->adapter, folder, &err), folder, &err);
+    if (*folder && self->engine->policy.adapter)
+        report(self, "lora.init", peft_load(self->engine->policy.adapter, folder, &err), folder,
+               &err);
 }
 
 static void check_method(const Preflight *self) {
@@ -99,29 +142,29 @@ typedef struct {
     Lookup lookup;
     bool is_answered, ok;
     Error err;
-} Trial;
+} SearchProbe;
 
 static void on_passages(Lookup *lookup, const Strings *passages, const char *error) {
     (void)passages;
-    Trial *trial = (Trial *)lookup;
-    trial->is_answered = true;
-    trial->ok = !error || error_set(&trial->err, "%s", error);
+    SearchProbe *probe = (SearchProbe *)lookup;
+    probe->is_answered = true;
+    probe->ok = !error || error_set(&probe->err, "%s", error);
 }
 
 /* An address that is not valid is the environment's problem. */
 static void check_search_server(const Preflight *self) {
-    Settings tried = *self->settings;
-    tried.env.search.retries = MIN(tried.env.search.retries, 1);
-    Trial trial = {.lookup = {.query = "capital of France", .answer = on_passages}};
+    EnvOptions tried = self->settings->env;
+    tried.search.retries = MIN(tried.search.retries, 1);
+    SearchProbe probe = {.lookup = {.query = "capital of France", .answer = on_passages}};
     Retriever *retriever = NULL;
-    if (!text_equal(tried.env.name, "search") ||
-        !remote_retriever_create(&retriever, &tried.env, uv_default_loop(), &trial.err))
+    if (!text_equal(tried.name, "search") ||
+        !remote_retriever_create(&retriever, &tried, uv_default_loop(), &probe.err))
         return;
-    retriever->start(retriever, &trial.lookup);
-    while (!trial.is_answered) uv_run(uv_default_loop(), UV_RUN_ONCE);
+    retriever->start(retriever, &probe.lookup);
+    while (!probe.is_answered) uv_run(uv_default_loop(), UV_RUN_ONCE);
     retriever->destroy(retriever);
     uv_loop_close(uv_default_loop());
-    report(self, "search.url", trial.ok, "its server answered a query", &trial.err);
+    report(self, "search.url", probe.ok, "its server answered a query", &probe.err);
 }
 
 /* run_config_check would copy such a file aside, and compare nothing with it. */
@@ -134,20 +177,77 @@ static bool has_users_config(const char *run_dir) {
 }
 
 static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
-    Adapter *adapter = self->engine->adapter;
+    Adapter *adapter = self->engine->policy.adapter;
     const char *run_dir = self->settings->engine.run.dir;
-    Settings resolved = *self->settings;
-    PolicyOptions *policy = &resolved.engine.policy;
+    const PolicyOptions *policy = &self->settings->engine.policy;
     if (has_users_config(run_dir) || (!adapter && *policy->lora_init)) return true;
-    if (adapter) policy->lora_rank = adapter->rank, policy->lora_alpha = adapter->alpha;
-    if (policy->lora_alpha == 0) policy->lora_alpha = policy->lora_rank;
-    Config config = settings_config(&resolved);
+    Config given = settings_config(self->settings);
+    Config config = adapter ? recorder_resolve_config(given, adapter) : config_create_copy(given);
+    if (!adapter && policy->lora_alpha == 0)
+        config_set_number(config, "lora.alpha", policy->lora_rank);
     char *checkpoint = checkpoint_path(run_dir, saved_step);
-    bool ok = run_config_check(config, saved_step > 0, err) &&
-              (!saved_step || try_adapter(adapter, checkpoint, err)) &&
-              (!saved_step || !adapter || run_history_check_models(run_dir, config, err));
+    bool ok =
+        run_config_check(config, saved_step > 0, err) &&
+        (!saved_step || !adapter ||
+         (peft_load(adapter, checkpoint, err) && run_history_check_models(run_dir, config, err)));
     free(checkpoint);
+    config_destroy(config);
     return ok;
+}
+
+/* The most that will be there at once, beyond those that are there now. The best is kept too, and
+ * an old one goes only once a new one is whole. */
+static int count_checkpoints(const EngineOptions *options, int saved_step) {
+    int n_saves = 0;
+    for (int step = saved_step + 1; step <= options->run.steps; step++)
+        n_saves += step_is_due(step, options->run.save_every, &options->run) ||
+                   step_is_due(step, options->eval.every, &options->run);
+    if (!options->run.keep) return n_saves;
+    Ids steps = {0};
+    checkpoint_list(&steps, options->run.dir, &(Error){0});
+    int n_more = options->run.keep + (options->eval.every > 0) - (int)steps.n;
+    VEC_FREE(&steps);
+    return MIN(n_saves, MAX(n_more, 0) + 1);
+}
+
+/* If every episode takes all its turns, and each turn all its tokens. */
+static double estimate_episodes_gib(const EngineOptions *options, int saved_step) {
+    double n_turns = (double)MAX(options->run.steps - saved_step, 0) * options->rollout.tasks *
+                     options->rollout.group * options->rollout.max_turns;
+    return n_turns * (options->rollout.max_prompt_tokens + options->rollout.max_response_tokens) *
+           BYTES_PER_TOKEN / GIB;
+}
+
+/* For the steps after `saved_step`. `n_params` is the adapter's, or 0 if that is not known. */
+static void check_run_disk(Findings *findings, const Settings *settings, int saved_step,
+                           size_t n_params) {
+    double free_gib = 0;
+    Error err;
+    if (!measure_free_space(&free_gib, settings->engine.run.dir, &err)) {
+        findings_add(findings, SEVERITY_PROBLEM, "disk", "%s\nChoose another run.dir.",
+                     err.message);
+        return;
+    }
+    if (!n_params) {
+        findings_add(findings, SEVERITY_NOTE, "disk",
+                     "%.1f GiB free; the size of a checkpoint depends on the model", free_gib);
+        return;
+    }
+    int n_checkpoints = count_checkpoints(&settings->engine, saved_step);
+    double each_gib = (double)(ARRAYS_PER_CHECKPOINT * n_params * sizeof(float)) / GIB;
+    double saved_gib = n_checkpoints * each_gib;
+    double episodes_gib = estimate_episodes_gib(&settings->engine, saved_step);
+    Severity severity = free_gib < saved_gib                  ? SEVERITY_PROBLEM
+                        : free_gib < saved_gib + episodes_gib ? SEVERITY_NOTE
+                                                              : SEVERITY_OK;
+    findings_add(
+        findings, severity, "disk",
+        "%.1f GiB free, for up to %.2f GiB of checkpoints (%d of %.1f MiB) and up to about "
+        "%.2f GiB of episodes%s",
+        free_gib, saved_gib, n_checkpoints, each_gib * 1024, episodes_gib,
+        severity == SEVERITY_OK
+            ? ""
+            : "\nMake room, choose another run.dir, or keep fewer checkpoints (run.keep).");
 }
 
 static void check_run_folder(const Preflight *self) {
@@ -163,20 +263,20 @@ static void check_run_folder(const Preflight *self) {
                          : text_format("%s, from the start", run_dir);
     report(self, "run folder", ok, summary, &err);
     free(summary);
-    const Adapter *adapter = self->engine->adapter;
-    if (*run_dir) disk_check_run(self->findings, settings, step, adapter ? adapter->n_params : 0);
+    const Adapter *adapter = self->engine->policy.adapter;
+    if (*run_dir) check_run_disk(self->findings, settings, step, adapter ? adapter->n_params : 0);
 }
 
 void preflight_check(Findings *findings, const Settings *settings) {
     Preflight self = {.findings = findings, .settings = settings};
-    Device *cpu = machine_check_cpu(findings);
+    Device *cpu = check_cpu(findings);
     if (!cpu) return;
-    self.device = machine_check_device(findings, settings);
+    self.device = check_device(findings, settings);
     check_models(&self, self.device ? self.device : cpu);
     check_plan(&self);
     check_first_adapter(&self);
     check_method(&self);
-    environment_check(findings, VERDICT_PROBLEM, settings,
+    check_environment(findings, SEVERITY_PROBLEM, settings, &settings->env,
                       self.engine->adapter ? &self.engine->vocabulary : NULL);
     check_search_server(&self);
     check_run_folder(&self);

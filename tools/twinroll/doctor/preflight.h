@@ -2,8 +2,7 @@
  * others so that one failure hides no other, and stops short of loading weights or writing. */
 #ifndef DOCTOR_PREFLIGHT_H
 #define DOCTOR_PREFLIGHT_H
-#include "tools/twinroll/doctor/findings.h"
-#include "tools/twinroll/shared/settings.h"
+#include "tools/twinroll/doctor/checks.h"
 
 void preflight_check(Findings *findings, const Settings *settings);
 

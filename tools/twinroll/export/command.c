@@ -4,10 +4,8 @@
 #include "engine/model/formats/peft.h"
 #include "engine/run/best_checkpoint.h"
 #include "engine/run/checkpoint.h"
-#include "tools/twinroll/export/card.h"
 #include "tools/twinroll/export/copies.h"
-#include "tools/twinroll/export/generation.h"
-#include "tools/twinroll/export/manifest.h"
+#include "tools/twinroll/export/metadata.h"
 #include "tools/twinroll/export/staging.h"
 #include "tools/twinroll/shared/commands.h"
 
@@ -20,13 +18,13 @@ typedef struct {
     const char *model, *dtype_name; /* NULL unless given */
     Dtype dtype;
     bool merges;
-} Options;
+} ExportArgs;
 
-static bool read_options(Options *options, const Args *args, Error *err) {
-    *options = (Options){.dtype = DTYPE_F32,
-                         .merges = args_option(args, "--merge"),
-                         .dtype_name = args_option(args, "--dtype"),
-                         .model = args_option(args, "--model")};
+static bool read_options(ExportArgs *options, const Args *args, Error *err) {
+    *options = (ExportArgs){.dtype = DTYPE_F32,
+                            .merges = args_option(args, "--merge"),
+                            .dtype_name = args_option(args, "--dtype"),
+                            .model = args_option(args, "--model")};
     if (args->n_operands != 2)
         return error_set(err, "export takes a run and a new folder; see --help");
     options->run = args->operands[0];
@@ -37,7 +35,7 @@ static bool read_options(Options *options, const Args *args, Error *err) {
            error_wrap(err, "--dtype");
 }
 
-static void announce(const Trained *trained, const Options *options) {
+static void announce(const Trained *trained, const ExportArgs *options) {
     log_info("Exporting step %d of %s.", trained->step, options->run);
     best_warn_of_no_gain(settings_config(&trained->settings), trained->run_dir, trained->step);
     if (!trained->best_step || trained->best_step == trained->step) return;
@@ -57,7 +55,7 @@ static bool write_adapter(const char *folder, const Adapter *adapter, Error *err
 }
 
 static void report_loss(const cJSON *manifest, const Merge *merge) {
-    char *loss = card_describe_merge(json_get(manifest, "merge"));
+    char *loss = manifest_describe_merge(manifest);
     log_info("%s", loss);
     free(loss);
     if (merge->dtype == DTYPE_F32) {
@@ -75,7 +73,7 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
 
 /* Returns an exit status, as do the next two. */
 static int write_merged(const char *folder, cJSON *manifest, const Trained *trained,
-                        const Options *options, Error *err) {
+                        const ExportArgs *options, Error *err) {
     Merge merge;
     log_info("Merging the adapter into %s.", trained->settings.engine.policy.model);
     if (!merge_write(&merge, trained->policy.adapter, options->dtype, folder, err))
@@ -90,21 +88,17 @@ static int write_merged(const char *folder, cJSON *manifest, const Trained *trai
 }
 
 static int write_folder(const char *folder, cJSON *manifest, const Trained *trained,
-                        const Options *options, Error *err) {
+                        const ExportArgs *options, Error *err) {
     if (!copy_tokenizer(folder, trained, err) || !copy_memory(folder, trained, err))
         return STATUS_FAILED;
     int status = options->merges ? write_merged(folder, manifest, trained, options, err)
                  : write_adapter(folder, trained->policy.adapter, err) ? STATUS_DONE
                                                                        : STATUS_FAILED;
     if (status != STATUS_DONE) return status;
-    return generation_write(folder, trained, err) &&
-                   json_write_in(folder, MANIFEST_FILE, manifest, err) &&
-                   card_write(folder, manifest, err)
-               ? STATUS_DONE
-               : STATUS_FAILED;
+    return metadata_write(folder, manifest, trained, err) ? STATUS_DONE : STATUS_FAILED;
 }
 
-static int export_trained(Staging *staging, const Trained *trained, const Options *options,
+static int export_trained(Staging *staging, const Trained *trained, const ExportArgs *options,
                           Error *err) {
     announce(trained, options);
     cJSON *manifest = manifest_create(trained);
@@ -120,7 +114,7 @@ static int export_trained(Staging *staging, const Trained *trained, const Option
 }
 
 static int command_export(const Args *args) {
-    Options options;
+    ExportArgs options;
     Error err;
     if (!read_options(&options, args, &err)) return command_fail(STATUS_BAD_INPUT, &err);
     Trained trained;

@@ -20,7 +20,7 @@ from peers import (
     write_adapter,
 )
 from peft import AutoPeftModelForCausalLM, PeftModel
-from program import BUILD, full_only, run, run_lines, unsanitized
+from program import BUILD, ROOT, full_only, run, run_lines, unsanitized
 from runs import arguments, scripted_tasks, wait_until
 from safetensors.torch import load_file
 from test_chat import NAMED, conversations
@@ -307,6 +307,23 @@ def test_without_episodes_or_the_environment(brief_run, tmp_path):
         config["env"]["command"] = command
     export(result.folder, tmp_path / "asked")
     assert manifest(tmp_path / "asked") == manifest(tmp_path / "recorded")
+
+
+def test_a_run_keeps_its_prompt_format_when_its_environment_is_gone(brief_run, tmp_path):
+    source = shutil.copy(ROOT / "envs/examples/guess.py", tmp_path)
+    own = {"env.name": "python", "env.class": f"{source}:Guess", "rollout.response": "reasoning"}
+    result = brief_run({**ONE_STEP, **own}).train()
+    prompt = result.turns()[0]["prompt"]
+    os.remove(source)
+    shutil.rmtree(result.folder / "episodes")
+    assert "warning" not in export(result.folder, tmp_path / "agent")
+    env = manifest(tmp_path / "agent")["env"]
+    assert f"system\n{env['system']}<|im_end|>" in prompt
+    assert env["action_tags"] == [["<action>", "</action>"]]
+
+    (result.folder / "prompt-format.json").write_text("{")
+    assert "prompt-format.json" in export(result.folder, tmp_path / "damaged")
+    assert manifest(tmp_path / "damaged")["env"]["system"] is None
 
 
 def test_a_warm_start_is_exported(brief_run, trained, tmp_path):

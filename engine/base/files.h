@@ -15,8 +15,8 @@ char *path_expand_home(const char *path);
  * program's own place in a build tree or an installation, with links resolved. NULL, with an error,
  * if it is missing. */
 char *path_resource(const char *name, Error *err);
-/* `name` in the folder for Python environments: $TWINROLL_CACHE, or twinroll in the user's cache.
- */
+/* `name` in the folder for Python environments: $TWINROLL_CACHE, or else twinroll in the
+ * user's cache. */
 char *path_cache(const char *name);
 /* `name` in $XDG_CACHE_HOME, or else in ~/.cache. */
 char *path_user_cache(const char *name);

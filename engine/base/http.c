@@ -24,7 +24,7 @@ typedef struct {
     uv_poll_t poll;
     Http *http;
     curl_socket_t socket;
-} Watch;
+} SocketPoll;
 
 struct HttpCall {
     uv_timer_t timer; /* for a try's ticks, or the wait for the next; closing it ends the call */
@@ -197,46 +197,45 @@ static int set_timer(CURLM *multi, long wait_ms, void *user) {
     return 0;
 }
 
-/* After an error libuv stops watching, so libcurl must find its cause now, by reading or writing.
- */
+/* After an error libuv stops polling, so libcurl must find the cause now, by a read or write. */
 static void on_socket(uv_poll_t *poll, int status, int events) {
-    Watch *watch = poll->data;
+    SocketPoll *polled = poll->data;
     if (status < 0) events = UV_READABLE | UV_WRITABLE;
-    advance(watch->http, watch->socket,
+    advance(polled->http, polled->socket,
             (events & UV_READABLE ? CURL_CSELECT_IN : 0) |
                 (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0));
 }
 
-static void on_watch_closed(uv_handle_t *handle) {
-    Watch *watch = handle->data;
-    watch->http->n_handles--;
-    free(watch);
+static void on_poll_closed(uv_handle_t *handle) {
+    SocketPoll *polled = handle->data;
+    polled->http->n_handles--;
+    free(polled);
 }
 
-/* A socket that cannot be watched leaves its call to time out. */
-static Watch *add_watch(Http *http, curl_socket_t socket) {
-    Watch *watch = NEW(Watch);
-    *watch = (Watch){.poll.data = watch, .http = http, .socket = socket};
-    if (uv_poll_init_socket(http->loop, &watch->poll, socket) != 0) {
-        free(watch);
+/* A socket that cannot be polled leaves its call to time out. */
+static SocketPoll *add_poll(Http *http, curl_socket_t socket) {
+    SocketPoll *polled = NEW(SocketPoll);
+    *polled = (SocketPoll){.poll.data = polled, .http = http, .socket = socket};
+    if (uv_poll_init_socket(http->loop, &polled->poll, socket) != 0) {
+        free(polled);
         return NULL;
     }
     http->n_handles++;
-    curl_multi_assign(http->multi, socket, watch);
-    return watch;
+    curl_multi_assign(http->multi, socket, polled);
+    return polled;
 }
 
-static int set_watch(CURL *easy, curl_socket_t socket, int wanted, void *user, void *assigned) {
+static int set_poll(CURL *easy, curl_socket_t socket, int wanted, void *user, void *assigned) {
     (void)easy;
-    Watch *watch = assigned;
+    SocketPoll *polled = assigned;
     if (wanted == CURL_POLL_REMOVE) {
-        if (watch) uv_close((uv_handle_t *)&watch->poll, on_watch_closed);
+        if (polled) uv_close((uv_handle_t *)&polled->poll, on_poll_closed);
         return 0;
     }
-    if (!watch) watch = add_watch(user, socket);
+    if (!polled) polled = add_poll(user, socket);
     int events =
         (wanted & CURL_POLL_IN ? UV_READABLE : 0) | (wanted & CURL_POLL_OUT ? UV_WRITABLE : 0);
-    if (watch) uv_poll_start(&watch->poll, events, on_socket);
+    if (polled) uv_poll_start(&polled->poll, events, on_socket);
     return 0;
 }
 
@@ -247,7 +246,7 @@ bool http_create(Http **out, uv_loop_t *loop, Error *err) {
     Http *http = NEW(Http);
     *http = (Http){.loop = loop, .multi = multi, .timer.data = http, .n_handles = 1};
     uv_timer_init(loop, &http->timer);
-    curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, set_watch);
+    curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, set_poll);
     curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, http);
     curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);
     curl_multi_setopt(multi, CURLMOPT_TIMERDATA, http);

@@ -19,8 +19,7 @@ typedef struct {
     int n_tries;
 } HttpReply;
 
-/* Seconds to wait after a failed try, or negative to try no more. `backoff_s` is the doubling wait.
- */
+/* Seconds to wait after a failed try, or negative to give up. `backoff_s` is the doubling wait. */
 typedef double HttpWaitRule(const HttpReply *reply, double backoff_s);
 
 typedef struct {

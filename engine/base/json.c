@@ -12,8 +12,8 @@
 
 /* Diagnostics: cJSON tells only the offset at which it gave up */
 
-#define DIGITS_OF(macro) SPELT(macro)
-#define SPELT(token) #token
+#define DIGITS_OF(macro) STRINGIFY(macro)
+#define STRINGIFY(token) #token
 
 static size_t line_at(const char *bytes, size_t offset) {
     size_t line = 1;

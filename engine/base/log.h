@@ -10,8 +10,7 @@ PRINTF_LIKE(1) void log_info(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
 PRINTF_LIKE(1) void log_error(const char *format, ...);
 
-/* Ranks other than 0 log only warnings and errors, under their number. Call it before any thread.
- */
+/* Ranks other than 0 log only warnings and errors, under their number. Call before any thread. */
 void log_set_rank(int rank);
 
 /* A live progress bar at the foot of a terminal, for the main thread only. Where stderr is a file

@@ -38,8 +38,7 @@ char *secret_hide(const char *string, const char *key) {
     size_t key_bytes = strlen(key), piece = MIN(key_bytes, LEAST_PIECE_BYTES);
     size_t taken = 0; /* the bytes before this are copied or hidden */
     Text text = {0};
-    /* Only a run of the key's own characters can hold a piece of it, and prose has few long ones.
-     */
+    /* Only a run of the key's characters can hold a piece of it, and prose has few long ones. */
     for (size_t at = 0; string[at += strcspn(string + at, key)];) {
         size_t run_end = at + strspn(string + at, key);
         for (; at + piece <= run_end; at++) {

@@ -20,7 +20,7 @@ void watchdog_prepare(void);
  * watched for hangs from here on. Borrows `placement`. */
 bool watchdog_start(Watchdog **out, const Placement *placement, double timeout_s,
                     bool stops_on_signals, Error *err);
-/* Begins to watch the other ranks. Borrows `links` until watchdog_stop. */
+/* Begins to monitor the other ranks. Borrows `links` until watchdog_stop. */
 void watchdog_add_peers(Watchdog *watchdog, const Link *links);
 /* After the ranks' last collective. Accepts NULL. */
 void watchdog_stop(Watchdog *watchdog);

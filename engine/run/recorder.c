@@ -142,7 +142,7 @@ static bool save(Recorder *recorder, Error *err) {
     return true;
 }
 
-bool recorder_add(Recorder *recorder, int step, StepResult *result, Error *err) {
+bool recorder_add(Recorder *recorder, int step, StepOutput *result, Error *err) {
     const cJSON *metrics = result->metrics;
     const Run *run = &recorder->run;
     const Memory *memory = run->state.memory;

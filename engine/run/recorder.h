@@ -40,11 +40,11 @@ typedef struct {
     Text episodes, validation; /* episode logs; either may be empty */
     cJSON *metrics;
     float *params; /* a host copy of the adapter; NULL at step 0 */
-} StepResult;
+} StepOutput;
 
 /* Records a finished step, and saves it if it is due or the best so far. It may take over `params`,
  * and then leaves NULL. */
-bool recorder_add(Recorder *recorder, int step, StepResult *result, Error *err);
+bool recorder_add(Recorder *recorder, int step, StepOutput *result, Error *err);
 /* Saves the last recorded step, unless that has been done or tried. Uses no device. */
 bool recorder_save(Recorder *recorder, Error *err);
 

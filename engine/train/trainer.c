@@ -82,7 +82,7 @@ void trainer_destroy(Trainer *trainer) {
 
 /* One download of the adapter serves both checks and the snapshot, which a step that fails here
  * never reaches. Rank 0 looks for divergence for all. */
-static bool check_adapter(const RolloutContext *context, StepResult *result, Error *err) {
+static bool check_adapter(const RolloutContext *context, StepOutput *result, Error *err) {
     const Engine *engine = context->engine;
     result->params = checkpoint_download(engine->adapter, engine->adapter->params);
     if (cluster_rank(context->cluster) == 0 && has_diverged(engine, result->params))
@@ -91,7 +91,7 @@ static bool check_adapter(const RolloutContext *context, StepResult *result, Err
     return replicas_check_state(context, result->params, err);
 }
 
-static bool train(const RolloutContext *context, Algorithm *algorithm, StepResult *result, int step,
+static bool train(const RolloutContext *context, Algorithm *algorithm, StepOutput *result, int step,
                   Error *err) {
     cJSON *metrics = result->metrics;
     double start = clock_seconds(), cpu_start = clock_cpu_seconds();
@@ -108,7 +108,7 @@ static bool train(const RolloutContext *context, Algorithm *algorithm, StepResul
     return true;
 }
 
-static bool record(Trainer *trainer, int step, StepResult *result, Error *err) {
+static bool record(Trainer *trainer, int step, StepOutput *result, Error *err) {
     if (!trainer->recorder) return true;
     watchdog_hold(trainer->watchdog);
     bool ok = recorder_add(trainer->recorder, step, result, err);
@@ -126,7 +126,7 @@ static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *er
     if (step == 0 && !validates) return true;
 
     progress_begin_step(&trainer->progress, step);
-    StepResult result = {.metrics = metrics_create(step)};
+    StepOutput result = {.metrics = metrics_create(step)};
     bool is_judged = trainer->recorder && validates && step == options->run.steps;
     bool ok = (step == 0 || train(context, algorithm, &result, step, err)) &&
               (!validates || validate(context, &result.validation, result.metrics, err)) &&

@@ -4,11 +4,11 @@
 #include "engine/run/recorder.h"
 #include "engine/train/rollout_context.h"
 
-/* What the steps teach. An implementation embeds this as its first member. */
+/* RL or SFT: what a step does. An implementation embeds this as its first member. */
 typedef struct Algorithm Algorithm;
 struct Algorithm {
     /* Runs step `number`, from 1, on every rank. Adds to `metrics`, and on rank 0 to `episodes`, if
-     * it played any. */
+     * it rolled out any. */
     bool (*step)(Algorithm *, Text *episodes, cJSON *metrics, int number, Error *err);
 };
 

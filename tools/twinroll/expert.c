@@ -13,17 +13,17 @@ typedef struct {
     uv_loop_t *loop;
     Env *env;
     size_t n_won, n_turns;
-} Demo;
+} Expert;
 
-static void play(Demo *demo, const Group *group) {
+static void roll_out(Expert *expert, const Group *group) {
     Episode *episode = group->episodes;
-    SyncEpisode sync = {.loop = demo->loop,
-                        .env = demo->env,
-                        .max_turns = (size_t)demo->settings->engine.rollout.max_turns};
+    SyncEpisode sync = {.loop = expert->loop,
+                        .env = expert->env,
+                        .max_turns = (size_t)expert->settings->engine.rollout.max_turns};
     for (bool goes_on = sync_episode_reset(&sync, group); goes_on;
          goes_on = sync_episode_step(&sync)) {
         Turn *turn = &VEC_LAST(&episode->turns);
-        const char *action = demo->env->expert(demo->env, sync.env_episode);
+        const char *action = expert->env->expert(expert->env, sync.env_episode);
         if (!action) {
             episode_abandon_turn(episode, "the expert found no action");
             break;
@@ -34,16 +34,16 @@ static void play(Demo *demo, const Group *group) {
     }
     sync_episode_release(&sync);
     if (episode->error) log_warning("%s: %s", group->task_id, episode->error);
-    demo->n_won += episode->success;
-    demo->n_turns += episode->turns.n;
+    expert->n_won += episode->success;
+    expert->n_turns += episode->turns.n;
 }
 
-static bool log_task(Demo *demo, const char *task_id, size_t index, Error *err) {
+static bool log_task(Expert *expert, const char *task_id, size_t index, Error *err) {
     Groups groups = {0};
     Group *group =
-        groups_add(&groups, task_id, rng_derive((uint64_t)demo->settings->engine.seed, index), 1);
+        groups_add(&groups, task_id, rng_derive((uint64_t)expert->settings->engine.seed, index), 1);
     group->index = index;
-    play(demo, group);
+    roll_out(expert, group);
     Text line = {0};
     episode_log_add(&line, &groups, NULL);
     fputs(line.items, stdout);
@@ -53,20 +53,20 @@ static bool log_task(Demo *demo, const char *task_id, size_t index, Error *err) 
     return ok;
 }
 
-static int log_tasks(Demo *demo, Error *err) {
-    Env *env = demo->env;
+static int log_tasks(Expert *expert, Error *err) {
+    Env *env = expert->env;
     Strings tasks = {0};
     bool ok =
-        (env->expert || error_set(err, "env.name=%s has no expert", demo->settings->env.name)) &&
+        (env->expert || error_set(err, "env.name=%s has no expert", expert->settings->env.name)) &&
         env->list_tasks(env, &tasks, SPLIT_TRAIN, err);
     int status = ok ? STATUS_DONE : STATUS_BAD_INPUT;
     for (size_t i = 0; status == STATUS_DONE && i < tasks.n; i++)
-        if (!log_task(demo, tasks.items[i], i, err)) status = STATUS_FAILED;
+        if (!log_task(expert, tasks.items[i], i, err)) status = STATUS_FAILED;
     if (status == STATUS_DONE)
         log_info(
             "the expert won %zu of %zu tasks within %d turns (env.max_turns), in %.1f on average",
-            demo->n_won, tasks.n, demo->settings->engine.rollout.max_turns,
-            (double)demo->n_turns / (double)tasks.n);
+            expert->n_won, tasks.n, expert->settings->engine.rollout.max_turns,
+            (double)expert->n_turns / (double)tasks.n);
     strings_free(&tasks);
     return status;
 }
@@ -75,7 +75,8 @@ static int run(const Settings *settings, Error *err) {
     EnvRunner runner;
     int status =
         env_runner_open(&runner, &settings->env, settings_run_info(settings), err)
-            ? log_tasks(&(Demo){.settings = settings, .loop = &runner.loop, .env = runner.env}, err)
+            ? log_tasks(&(Expert){.settings = settings, .loop = &runner.loop, .env = runner.env},
+                        err)
             : STATUS_BAD_INPUT;
     env_runner_close(&runner);
     return status;

@@ -3,7 +3,7 @@
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/training.h"
 
-static int teach(const Launch *launch, const Settings *settings, SftDataset *dataset) {
+static int train(const Launch *launch, const Settings *settings, SftDataset *dataset) {
     Purpose purpose = dataset->n_episodes ? PURPOSE_LEARN_EPISODES : PURPOSE_LEARN_CHATS;
     Wiring wiring = {0};
     Sft sft;
@@ -25,7 +25,7 @@ static int command_sft(const Args *args) {
               sft_dataset_read(&dataset, &settings.engine.sft, &err) &&
               sft_adapt_settings(settings_config(&settings), &settings.engine.sft, &dataset, &err);
     int status = ok ? launch_open(&launch, &settings, true) : command_fail(STATUS_BAD_INPUT, &err);
-    if (status == STATUS_DONE) status = teach(&launch, &settings, &dataset);
+    if (status == STATUS_DONE) status = train(&launch, &settings, &dataset);
     status = launch_close(&launch, status);
     sft_dataset_free(&dataset);
     settings_free(&settings);

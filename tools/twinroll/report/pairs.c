@@ -147,7 +147,7 @@ typedef struct {
     cJSON *shown; /* the entries that the current pair saw, by id */
 } PairWriter;
 
-/* A step plays with the bank of the one before. The bank before step 1 is not recorded, but new
+/* A step rolls out with the bank of the one before. The bank before step 1 is not recorded, but new
  * skills are spared from pruning. If the file is gone, the page has the id alone. */
 static const ListingEntry *find_dropped(PairWriter *writer, const char *id) {
     Error ignored;

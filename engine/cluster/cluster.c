@@ -131,8 +131,8 @@ static Text gather_items(Cluster *cluster, const void *bytes, size_t n_bytes, It
     return all;
 }
 
-void *cluster_collect(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
-                      size_t *n_all) {
+void *cluster_all_gather(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
+                         size_t *n_all) {
     Text all = gather_items(cluster, mine, n_mine * item_bytes, (ItemSize){.n_bytes = item_bytes});
     broadcast_text(cluster, &all);
     if (n_all) *n_all = all.n / item_bytes;
@@ -146,7 +146,7 @@ void cluster_gather_lines(Cluster *cluster, Text *lines, size_t lines_per_item) 
     *lines = all;
 }
 
-cJSON *cluster_collect_json(Cluster *cluster, cJSON *mine) {
+cJSON *cluster_all_gather_json(Cluster *cluster, cJSON *mine) {
     if (!cluster) return mine;
     Text lines = {0};
     for (const cJSON *item = mine->child; item; item = item->next) json_add_line(&lines, item);
@@ -173,9 +173,9 @@ void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes) {
     VEC_FREE(&message);
 }
 
-void cluster_add_counts(Cluster *cluster, size_t *counts, size_t n) {
+void cluster_all_reduce_counts(Cluster *cluster, size_t *counts, size_t n) {
     if (n == 0) return;
-    size_t *all = cluster_collect(cluster, counts, 1, n * sizeof *counts, NULL);
+    size_t *all = cluster_all_gather(cluster, counts, 1, n * sizeof *counts, NULL);
     for (size_t i = 0; i < n; i++) {
         counts[i] = 0;
         for (size_t rank = 0; rank < (size_t)cluster_size(cluster); rank++)
@@ -184,7 +184,7 @@ void cluster_add_counts(Cluster *cluster, size_t *counts, size_t n) {
     free(all);
 }
 
-void cluster_add_floats(Cluster *cluster, float *values, size_t n) {
+void cluster_all_reduce_floats(Cluster *cluster, float *values, size_t n) {
     if (cluster_rank(cluster) > 0) send_to(cluster, 0, values, n * sizeof *values);
     for (int rank = 1; cluster_rank(cluster) == 0 && rank < cluster_size(cluster); rank++) {
         Text share = receive_from(cluster, rank);
@@ -195,4 +195,4 @@ void cluster_add_floats(Cluster *cluster, float *values, size_t n) {
     cluster_broadcast(cluster, values, n * sizeof *values);
 }
 
-void cluster_barrier(Cluster *cluster) { cluster_add_counts(cluster, &(size_t){0}, 1); }
+void cluster_barrier(Cluster *cluster) { cluster_all_reduce_counts(cluster, &(size_t){0}, 1); }

@@ -21,18 +21,17 @@ int cluster_size(const Cluster *cluster);
 const Placement *cluster_placement(const Cluster *cluster);
 bool cluster_owns(const Cluster *cluster, size_t item);
 
-/* All-gather: given this rank's items, returns the whole list, for the caller to free. `n_all` may
- * be NULL. */
-void *cluster_collect(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
-                      size_t *n_all);
+/* Given this rank's items, returns the whole list, for the caller to free. `n_all` may be NULL. */
+void *cluster_all_gather(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
+                         size_t *n_all);
 /* The same for a JSON array, which it takes over. */
-cJSON *cluster_collect_json(Cluster *cluster, cJSON *mine);
+cJSON *cluster_all_gather_json(Cluster *cluster, cJSON *mine);
 /* The same for items of so many lines each, but only rank 0's `lines` become the whole list. */
 void cluster_gather_lines(Cluster *cluster, Text *lines, size_t lines_per_item);
 
-/* All-reduce: each replaces the values by their sums over ranks, added in rank order. */
-void cluster_add_counts(Cluster *cluster, size_t *counts, size_t n);
-void cluster_add_floats(Cluster *cluster, float *values, size_t n);
+/* Each replaces the values by their sums over ranks, added in rank order. */
+void cluster_all_reduce_counts(Cluster *cluster, size_t *counts, size_t n);
+void cluster_all_reduce_floats(Cluster *cluster, float *values, size_t n);
 /* Gives every rank the bytes of rank 0. */
 void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes);
 void cluster_barrier(Cluster *cluster);

@@ -160,7 +160,7 @@ static RankDevice *gather_devices(Cluster *cluster, const Device *gpu) {
     memcpy(device.host, cluster_placement(cluster)->host, sizeof device.host);
     if (gpu) memcpy(device.gpu, gpu->uuid, sizeof device.gpu);
     sched_getaffinity(0, sizeof device.cores, &device.cores);
-    return cluster_collect(cluster, &device, 1, sizeof device, NULL);
+    return cluster_all_gather(cluster, &device, 1, sizeof device, NULL);
 }
 
 /* Fails, with `why` no GPU opened, if there is one all the same. */

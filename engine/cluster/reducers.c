@@ -24,7 +24,8 @@ static void tcp_start(Reducer *reducer, float *values, size_t n) {
 static const char *tcp_finish(Reducer *reducer) {
     TcpReducer *self = (TcpReducer *)reducer;
     for (size_t i = 0; i < self->buckets.n; i++)
-        cluster_add_floats(self->cluster, self->buckets.items[i].values, self->buckets.items[i].n);
+        cluster_all_reduce_floats(self->cluster, self->buckets.items[i].values,
+                                  self->buckets.items[i].n);
     self->buckets.n = 0;
     return NULL;
 }
@@ -63,7 +64,7 @@ static bool open_on_cpu(Reducer **out, Cluster *cluster, const ClusterOptions *o
                         Error *err) {
     const MpiPlugin *mpi = options->mpi ? find_mpi(cluster_placement(cluster)) : NULL;
     size_t n_without = !mpi;
-    cluster_add_counts(cluster, &n_without, 1);
+    cluster_all_reduce_counts(cluster, &n_without, 1);
     char why[DEVICE_MESSAGE_BYTES] = "";
     *out = mpi && !n_without ? mpi->open(cluster_rank(cluster), cluster_size(cluster), why)
                              : open_tcp(cluster);

@@ -38,7 +38,7 @@ Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups, 
                               float min_logprob) {
     size_t n_calls = 0;
     for (size_t g = 0; g < groups->n; g++) n_calls += count_calls(&groups->items[g]);
-    cluster_add_counts(cluster, &n_calls, 1);
+    cluster_all_reduce_counts(cluster, &n_calls, 1);
     Minibatches minibatches = {0};
     while (minibatches.n * size < n_calls) VEC_PUSH(&minibatches, (Examples){0});
     for (size_t g = 0; g < groups->n; g++)

@@ -42,7 +42,7 @@ static TargetCounts count_targets(Cluster *cluster, const Examples *examples) {
     TargetCounts counts = {0};
     for (size_t i = 0; i < examples->n; i++)
         counts.of_kind[examples->items[i].loss] += example_count_targets(&examples->items[i]);
-    cluster_add_counts(cluster, counts.of_kind, N_LOSS_KINDS);
+    cluster_all_reduce_counts(cluster, counts.of_kind, N_LOSS_KINDS);
     for (int kind = 0; kind < N_LOSS_KINDS; kind++) counts.all += counts.of_kind[kind];
     return counts;
 }
@@ -153,7 +153,7 @@ bool update_apply(const Learner *learner, double lr, UpdateStats *stats, Error *
 
 void update_collect_stats(const Learner *learner, UpdateStats *stats) {
     size_t n_ranks = 0;
-    UpdateStats *all = cluster_collect(learner->cluster, stats, 1, sizeof *stats, &n_ranks);
+    UpdateStats *all = cluster_all_gather(learner->cluster, stats, 1, sizeof *stats, &n_ranks);
     *stats = all[0];
     for (const UpdateStats *other = all + 1; other < all + n_ranks; other++) {
         stats->n_nodes += other->n_nodes;

@@ -34,7 +34,7 @@ static OutcomeCounts count_outcomes(Cluster *cluster, const Groups *groups) {
         for (int e = 0; e < group->n_episodes; e++)
             add_counts(&own, count_outcome(&group->episodes[e]));
     size_t n_ranks = 0;
-    OutcomeCounts *of_ranks = cluster_collect(cluster, &own, 1, sizeof own, &n_ranks);
+    OutcomeCounts *of_ranks = cluster_all_gather(cluster, &own, 1, sizeof own, &n_ranks);
     for (size_t rank = 0; rank < n_ranks; rank++) add_counts(&all, of_ranks[rank]);
     free(of_ranks);
     return all;
@@ -146,7 +146,7 @@ static cJSON *collect_info(Cluster *cluster, const Groups *groups) {
     cJSON *of_groups = cJSON_CreateArray(), *totals = cJSON_CreateObject();
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(of_groups, total_info(&groups->items[g]));
-    of_groups = cluster_collect_json(cluster, of_groups);
+    of_groups = cluster_all_gather_json(cluster, of_groups);
     const cJSON *of_group = NULL, *total = NULL;
     cJSON_ArrayForEach (of_group, of_groups)
         cJSON_ArrayForEach (total, of_group)
@@ -172,7 +172,7 @@ static char *collect_first_error(Cluster *cluster, const Groups *groups) {
         cJSON_AddItemToArray(errors, text ? cJSON_CreateString(text) : cJSON_CreateNull());
         free(text);
     }
-    errors = cluster_collect_json(cluster, errors);
+    errors = cluster_all_gather_json(cluster, errors);
     const cJSON *error = errors->child;
     while (!cJSON_IsString(error)) error = error->next;
     char *first = alloc_string(error->valuestring);
@@ -193,7 +193,7 @@ RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
             if (episode->kind) snprintf(own[g].kind, KIND_BYTES, "%s", episode->kind);
         }
     }
-    stats.groups = cluster_collect(cluster, own, groups->n, sizeof *own, &stats.n_groups);
+    stats.groups = cluster_all_gather(cluster, own, groups->n, sizeof *own, &stats.n_groups);
     EpisodeStats all = rollout_stats_sum(&stats, BOTH_ARMS, NULL);
     if (all.n_errors) stats.first_error = collect_first_error(cluster, groups);
     if (all.n_with_info) stats.info = collect_info(cluster, groups);

@@ -98,7 +98,7 @@ void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before) 
     own.idle_s -= before.idle_s;
     own.n_bytes_sent -= before.n_bytes_sent;
     size_t n_ranks = 0, n_bytes = 0;
-    ClusterUse *all = cluster_collect(engine->cluster, &own, 1, sizeof own, &n_ranks);
+    ClusterUse *all = cluster_all_gather(engine->cluster, &own, 1, sizeof own, &n_ranks);
     double idle_s = 0;
     for (size_t rank = 0; rank < n_ranks; rank++) {
         char *key = text_format("time/idle/%zu", rank);

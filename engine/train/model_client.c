@@ -57,7 +57,8 @@ static bool generate(ModelClient *client, ChatRequest *questions, size_t n_quest
     Engine *engine = (Engine *)client;
     Exchange *exchanges = NEW_ARRAY(Exchange, n_questions);
     /* The replies are not trained on, so their version is of no account. */
-    scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL, 0);
+    scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL,
+                          0);
     bool ok = true;
     for (size_t i = 0; ok && i < n_questions; i++)
         ok = submit(engine, &exchanges[i], &questions[i], options, err);
@@ -74,7 +75,7 @@ static bool generate(ModelClient *client, ChatRequest *questions, size_t n_quest
 }
 
 static cJSON *collect(ModelClient *client, cJSON *items) {
-    return cluster_collect_json(((Engine *)client)->cluster, items);
+    return cluster_all_gather_json(((Engine *)client)->cluster, items);
 }
 
 void model_client_install(Engine *engine) {

@@ -9,7 +9,7 @@ bool replicas_check_settings(Cluster *cluster, Config config, Error *err) {
     if (!cluster) return true;
     cJSON *list = cJSON_CreateArray();
     if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, config_to_json(config));
-    list = cluster_collect_json(cluster, list);
+    list = cluster_all_gather_json(cluster, list);
     Config first = config_create_defaults(config);
     bool ok = config_apply(first, list->child, err);
     Strings keys = config_differences(config, first);
@@ -24,7 +24,7 @@ bool replicas_check_settings(Cluster *cluster, Config config, Error *err) {
 
 static bool check_digest(Cluster *cluster, uint64_t digest, const char *what, Error *err) {
     size_t n_ranks = 0, rank = 1;
-    uint64_t *all = cluster_collect(cluster, &digest, 1, sizeof digest, &n_ranks);
+    uint64_t *all = cluster_all_gather(cluster, &digest, 1, sizeof digest, &n_ranks);
     while (rank < n_ranks && all[rank] == all[0]) rank++;
     free(all);
     return rank == n_ranks || error_set(err, "ranks 0 and %zu have different %s", rank, what);

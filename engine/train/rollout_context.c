@@ -49,6 +49,6 @@ bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutS
 bool rollout_context_remember(const RolloutContext *context, cJSON **review, int step, Error *err) {
     Memory *memory = context->memory;
     if (memory->conclude && !memory->conclude(memory, err)) return false;
-    *review = cluster_collect_json(context->cluster, *review);
+    *review = cluster_all_gather_json(context->cluster, *review);
     return memory->apply(memory, *review, step, err);
 }

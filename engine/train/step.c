@@ -51,7 +51,7 @@ static bool roll_out(Step *step, Error *err) {
     if (step->context->memory) metrics_add(step->metrics, "time/recall", step->stats->recall_s);
     metrics_add_rollouts(step->metrics, step->stats);
     size_t n_computed = scheduler_count_computed(step->context->engine->scheduler);
-    cluster_add_counts(step->context->cluster, &n_computed, 1);
+    cluster_all_reduce_counts(step->context->cluster, &n_computed, 1);
     metrics_add(step->metrics, "tokens/sampler", (double)n_computed);
     return true;
 }

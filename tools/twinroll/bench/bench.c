@@ -180,7 +180,7 @@ size_t bench_peak_bytes(const Bench *bench) {
         size_t free_bytes = device->available_bytes(device);
         most = bench->free_bytes - MIN(bench->free_bytes, free_bytes);
     }
-    size_t *all = cluster_collect(bench->engine->cluster, &most, 1, sizeof most, &n_ranks);
+    size_t *all = cluster_all_gather(bench->engine->cluster, &most, 1, sizeof most, &n_ranks);
     for (size_t rank = 0; rank < n_ranks; rank++) most = MAX(most, all[rank]);
     free(all);
     return most;

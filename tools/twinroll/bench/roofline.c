@@ -81,7 +81,7 @@ static int compare_runs(const void *left, const void *right) {
 
 static Cost add_costs(const Work *work) {
     size_t n_ranks = 0;
-    Cost *all = cluster_collect(work->cluster, &work->cost, 1, sizeof *all, &n_ranks), sum = {0};
+    Cost *all = cluster_all_gather(work->cluster, &work->cost, 1, sizeof *all, &n_ranks), sum = {0};
     for (const Cost *cost = all; cost < all + n_ranks; cost++)
         sum =
             (Cost){sum.n_tokens + cost->n_tokens, sum.flops + cost->flops, sum.bytes + cost->bytes};
@@ -223,7 +223,7 @@ bool ceilings_measure(Ceilings *out, Device *device, Cluster *cluster, Error *er
         return error_set(err, "no memory for the array that measures bandwidth");
     }
     float sums[] = {(float)own.flops_per_s, (float)own.bytes_per_s};
-    cluster_add_floats(cluster, sums, COUNT_OF(sums));
+    cluster_all_reduce_floats(cluster, sums, COUNT_OF(sums));
     *out = (Ceilings){sums[0], sums[1]};
     return true;
 }

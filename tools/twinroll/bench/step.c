@@ -150,7 +150,7 @@ bool bench_step(const Bench *bench, StepResult *out, Error *err) {
     bool ok = outputs_open(&step.outputs, bench, err) && timing_repeat(&out->timing, &work, 1, err);
     if (ok) {
         update_collect_stats(&engine->learner, &out->updates);
-        cluster_add_counts(engine->cluster, &out->n_computed_tokens, 1);
+        cluster_all_reduce_counts(engine->cluster, &out->n_computed_tokens, 1);
         for (size_t m = 0; m < step.minibatches.n; m++)
             outputs_add_batch(&step.outputs, &step.minibatches.items[m]);
     }

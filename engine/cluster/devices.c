@@ -107,12 +107,10 @@ static char *find_path(const char *pattern, bool (*test)(const char *path)) {
 static bool is_ours(const char *node) { return access(node, R_OK | W_OK) == 0 || errno != EPERM; }
 
 static long read_hex(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
     Text text = {0};
-    long value =
-        file_read(&text, path, 1 << 16, &(Error){""}) && text.n ? strtol(text.items, NULL, 16) : 0;
+    bool ok = file_read_optional(&text, folder, name, 1 << 16, &(Error){""});
+    long value = ok && text.n ? strtol(text.items, NULL, 16) : 0;
     VEC_FREE(&text);
-    free(path);
     return value;
 }
 

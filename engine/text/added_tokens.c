@@ -70,7 +70,7 @@ static bool read_config(AddedTokens *added, const cJSON *config, const TokenTabl
 static int compare_patterns(const void *left, const void *right) {
     const AddedToken *a = *(const AddedToken *const *)left, *b = *(const AddedToken *const *)right;
     int order = strcmp(a->pattern, b->pattern);
-    return order ? order : (a > b) - (a < b);
+    return order ? order : COMPARE(a, b);
 }
 
 bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *config,

@@ -76,7 +76,7 @@ static bool time_run(TimedRun *run, const Work *work, int n_calls, Error *err) {
 
 static int compare_runs(const void *left, const void *right) {
     const TimedRun *a = left, *b = right;
-    return (a->seconds > b->seconds) - (a->seconds < b->seconds);
+    return COMPARE(a->seconds, b->seconds);
 }
 
 static Cost add_costs(const Work *work) {

@@ -42,3 +42,11 @@ def test_fusion_saves_kernels_in_every_phase_with_an_adapter(counts):
     plain = count("cuda.fusion=false")
     for phase in ("prefill", "decode", "train"):
         assert counts[phase]["kernels"] < plain[phase]["kernels"]
+
+
+def test_a_ranks_share_of_the_groups_divides_the_arithmetic_but_not_the_decode_passes(counts):
+    share = count(f"bench.groups={GROUPS // 2}")
+    for phase in ("reference", "train"):
+        assert share[phase]["flops"] == pytest.approx(counts[phase]["flops"] / 2, rel=0.05)
+    assert share["decode"]["passes"] == pytest.approx(counts["decode"]["passes"], abs=2)
+    assert share["decode"]["bytes"] > 0.55 * counts["decode"]["bytes"]

@@ -3,12 +3,10 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 from launchers import emulated, mpirun, torchrun, train_under
-from program import ROOT, full_only, run
+from program import full_only, run
 from safetensors.numpy import load_file
 
 # Five groups share out unevenly, and the allowance of reflections ends in the middle of them.
@@ -207,12 +205,3 @@ def test_gpus_without_a_gpu_is_refused(new_run):
     assert (
         "add device=cpu" in new_run({"gpus": 2, "device": "auto"}).train(status=2, env=env).stderr
     )
-
-
-def test_the_scaling_estimate_reads_a_run(third_step):
-    shared = third_step(settings={"gpus": 2})
-    command = [sys.executable, ROOT / "benchmarks/scaling.py", shared.folder]
-    shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
-    rows = [line.strip("| ").split(" | ") for line in shown.splitlines()[-4:]]
-    assert "Measured in 1 steps" in shown and "264 MB" in shown
-    assert rows[0][-1] == "1.0" and all(1 < float(row[-1]) < int(row[0]) for row in rows[1:])

@@ -1,5 +1,13 @@
 /* linear.cu: y [n, n_out] = x W' + bias + scale (x A') B' + residual, and its backward pass. cuBLAS
- * does the frozen GEMMs, and our kernels LoRA's. `lora_hidden` is x A', with no scale. */
+ * does the frozen GEMMs, and our kernels LoRA's. `lora_hidden` is x A', with no scale.
+ *
+ * With fusion, a decode layer takes 12 kernels besides attention:
+ *
+ *     QKV      RMSNorm and shrink; expand; GEMM, which adds to that; RoPE and the KV store
+ *     output   shrink; GEMM in fp32; expand, with that and the residual as its epilogue
+ *     gate_up  RMSNorm and shrink; GEMM; expand, SwiGLU and down's shrink (mlp.cu)
+ *     down     GEMM in fp32; expand, as for the output
+ */
 #include "kernels/cuda/linear.cuh"
 
 #include "kernels/fused.h"

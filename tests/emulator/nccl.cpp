@@ -133,6 +133,8 @@ bool complete(ncclComm_t comm, const Call &call, std::vector<float> &values, uin
     return true;
 }
 
+/* With TWINROLL_EMULATOR_NCCL_LOG=PREFIX, PREFIX.RANK gets a line for each all-reduce: its count,
+ * and the kernels run so far. */
 FILE *open_log(int rank) {
     const char *prefix = getenv("TWINROLL_EMULATOR_NCCL_LOG");
     if (!prefix) return nullptr;

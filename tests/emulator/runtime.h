@@ -1,7 +1,9 @@
 /* runtime.h: stand-ins for the CUDA runtime's device and memory calls, under their own
  * names. They return the real error where the runtime has one, and fault on what it leaves
  * undefined. There are TWINROLL_EMULATOR_GPUS GPUs (1 by default), of which CUDA_VISIBLE_DEVICES
- * may list some by number. Each process has device memory of its own. */
+ * may list some by number. Each process has device memory of its own.
+ *
+ * TWINROLL_EMULATOR_FLAW gives the Machine one: driver, cublas, capability, busy or code. */
 #ifndef TESTS_EMULATOR_RUNTIME_H
 #define TESTS_EMULATOR_RUNTIME_H
 #include <cuda_runtime.h>

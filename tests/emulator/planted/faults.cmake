@@ -1,5 +1,6 @@
 # fault(NAME SUITE FILE UNIT CASES RIGHT WRONG): in kernels/cuda/FILE, the text RIGHT becomes WRONG.
-# UNIT is then compiled again, and the cases whose names contain CASES must fail.
+# UNIT is then compiled again, and the cases whose names contain CASES must fail. RIGHT must
+# occur exactly once, so an edit of a kernel's line that it quotes must update it.
 
 fault(wrong_index quick attention_decode.cu attention_decode.cu paged_attention*NESTED
       "blockIdx.z, row / group" "blockIdx.z, row % group")

@@ -1,5 +1,5 @@
-/* bench.h: the benchmark's parts, each on an engine that is sized for it. docs/bench.md describes
- * their work, and the bench.* settings give its sizes. */
+/* bench.h: the benchmark's parts, each on an engine that is sized for it. docs/throughput.md
+ * describes their work, and the bench.* settings give its sizes. */
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 #include "engine/train/engine.h"

@@ -2,7 +2,7 @@
 
 #include "engine/text/chat_recognition.h"
 #include "engine/text/slice.h"
-#include "engine/text/tokenizer_files.h"
+#include "engine/text/tokenizer/tokens.h"
 
 const char *const CHAT_FORMAT_NAMES[] = {[CHAT_AUTO] = "auto",         [CHAT_CHATML] = "chatml",
                                          [CHAT_SMOLLM2] = "smollm2",   [CHAT_QWEN2] = "qwen2",

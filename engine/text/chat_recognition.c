@@ -3,7 +3,7 @@
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/text/jinja.h"
-#include "engine/text/tokenizer_files.h"
+#include "engine/text/tokenizer/tokens.h"
 
 enum { MAX_TEMPLATE_BYTES = 1 << 20, MAX_TRIAL_MESSAGES = 7 };
 

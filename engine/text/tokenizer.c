@@ -1,10 +1,9 @@
 #include "engine/text/tokenizer.h"
 
-#include "engine/text/added_tokens.h"
-#include "engine/text/bpe.h"
-#include "engine/text/splitter.h"
-#include "engine/text/tokenizer_files.h"
-#include "engine/text/wordpiece.h"
+#include "engine/text/tokenizer/bpe.h"
+#include "engine/text/tokenizer/pre_tokenizer.h"
+#include "engine/text/tokenizer/tokens.h"
+#include "engine/text/tokenizer/wordpiece.h"
 
 /* Keeps a word's positions within 32 bits, even after normalizing. */
 enum { MAX_TEXT_BYTES = 256 << 20 };
@@ -14,7 +13,7 @@ struct Tokenizer {
     TokenTable table;
     AddedTokens added;
     Normalizer normalizer;
-    Splitter *splitter;
+    PreTokenizer *pre_tokenizer;
     Bpe *bpe; /* exactly one of these two */
     WordPiece *wordpiece;
     Ids opening, closing; /* what the post-processor puts around a text */
@@ -23,12 +22,90 @@ struct Tokenizer {
     Slices words;
 };
 
+static const char QWEN_PRE_TOKENIZER[] =
+    "{\"type\": \"Sequence\", \"pretokenizers\": [{\"type\": \"Split\", \"behavior\": \"Isolated\","
+    "\"pattern\": {}}, {\"type\": \"ByteLevel\", \"use_regex\": false}]}";
+static const char QWEN_PATTERN[] =
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}"
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
+
+/* Sets a member to a JSON literal, and returns the new value. */
+static cJSON *replace(cJSON *object, const char *key, const char *literal) {
+    cJSON *value = cJSON_Parse(literal);
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddItemToObject(object, key, value);
+    return value;
+}
+
+static void copy_flag(cJSON *to, const char *to_key, const cJSON *from, const char *from_key) {
+    const cJSON *flag = json_get(from, from_key);
+    if (cJSON_IsBool(flag)) cJSON_AddBoolToObject(to, to_key, cJSON_IsTrue(flag));
+}
+
+static void reset_bpe(cJSON *model) {
+    static const char *const options[] = {"dropout", "unk_token", "byte_fallback", "ignore_merges"};
+    for (size_t i = 0; i < COUNT_OF(options); i++) replace(model, options[i], "null");
+}
+
+static void rebuild_qwen(cJSON *json, const cJSON *config) {
+    replace(json, "normalizer", "{\"type\": \"NFC\"}");
+    cJSON *sequence = replace(json, "pre_tokenizer", QWEN_PRE_TOKENIZER);
+    cJSON *split = cJSON_GetObjectItem(sequence, "pretokenizers")->child;
+    cJSON_AddStringToObject(cJSON_GetObjectItem(split, "pattern"), "Regex", QWEN_PATTERN);
+    copy_flag(split->next, "add_prefix_space", config, "add_prefix_space");
+    reset_bpe(cJSON_GetObjectItemCaseSensitive(json, "model"));
+}
+
+static void rebuild_gpt2(cJSON *json, const cJSON *config) {
+    replace(json, "normalizer", "null");
+    cJSON *byte_level = replace(json, "pre_tokenizer", "{\"type\": \"ByteLevel\"}");
+    copy_flag(byte_level, "add_prefix_space", config, "add_prefix_space");
+    reset_bpe(cJSON_GetObjectItemCaseSensitive(json, "model"));
+}
+
+static void rebuild_bert(cJSON *json, const cJSON *config) {
+    cJSON *normalizer = replace(json, "normalizer", "{\"type\": \"BertNormalizer\"}");
+    copy_flag(normalizer, "lowercase", config, "do_lower_case");
+    copy_flag(normalizer, "strip_accents", config, "strip_accents");
+    copy_flag(normalizer, "handle_chinese_chars", config, "tokenize_chinese_chars");
+    replace(json, "pre_tokenizer", "{\"type\": \"BertPreTokenizer\"}");
+}
+
+/* The class that AutoTokenizer picks. It overrules the one that a qwen2 folder names. */
+static const char *class_name(const cJSON *config, const cJSON *model_config) {
+    const char *model_type = json_string(model_config, "model_type", "");
+    if (text_equal(model_type, "qwen2")) return "Qwen2Tokenizer";
+    const char *by_model = text_equal(model_type, "qwen3")  ? "Qwen2Tokenizer"
+                           : text_equal(model_type, "bert") ? "BertTokenizer"
+                                                            : "";
+    return json_string(config, "tokenizer_class", by_model);
+}
+
+/* Reads tokenizer.json. transformers' classes for Qwen, GPT-2 and BERT keep only the file's tokens
+ * and build the rest anew, and so the same parts are replaced here. That matters for SmolLM2,
+ * whose class drops the file's Digits step. `config` is tokenizer_config.json, or NULL. */
+static bool read_tokenizer_json(cJSON **out, const char *model_dir, const cJSON *config,
+                                Error *err) {
+    *out = NULL;
+    cJSON *model_config = NULL;
+    bool ok = json_read_optional(&model_config, model_dir, "config.json", err) &&
+              json_read_in(out, model_dir, "tokenizer.json", err);
+    if (ok && cJSON_IsObject(json_get(*out, "model"))) {
+        const char *name = class_name(config, model_config);
+        if (text_starts_with(name, "Qwen2Tokenizer")) rebuild_qwen(*out, config);
+        if (text_starts_with(name, "GPT2Tokenizer")) rebuild_gpt2(*out, config);
+        if (text_starts_with(name, "BertTokenizer")) rebuild_bert(*out, config);
+    }
+    cJSON_Delete(model_config);
+    return ok;
+}
+
 static bool load_model(Tokenizer *tokenizer, const cJSON *model, Error *err) {
     const char *type = json_string(model, "type", "");
     bool is_bpe = text_equal(type, "BPE");
     if (!is_bpe && !text_equal(type, "WordPiece"))
         return error_set(err, "the model type \"%s\" is not supported", type);
-    if (is_bpe != splitter_is_byte_level(tokenizer->splitter))
+    if (is_bpe != pre_tokenizer_is_byte_level(tokenizer->pre_tokenizer))
         return error_set(err, "%s %s ByteLevel is not supported", type,
                          is_bpe ? "without" : "with");
     if (!token_table_load(&tokenizer->table, json_get(model, "vocab"), err)) return false;
@@ -84,7 +161,7 @@ static bool load_post_processor(Tokenizer *tokenizer, const cJSON *json, Error *
 static bool load_pipeline(Tokenizer *tokenizer, const cJSON *json, const cJSON *config,
                           Error *err) {
     if (!normalizer_load(&tokenizer->normalizer, json_get(json, "normalizer"), err) ||
-        !splitter_create(&tokenizer->splitter, json_get(json, "pre_tokenizer"), err) ||
+        !pre_tokenizer_create(&tokenizer->pre_tokenizer, json_get(json, "pre_tokenizer"), err) ||
         !load_model(tokenizer, json_get(json, "model"), err) ||
         !added_tokens_load(&tokenizer->added, json_get(json, "added_tokens"), config,
                            &tokenizer->table, &tokenizer->normalizer, err))
@@ -99,7 +176,7 @@ bool tokenizer_load(Tokenizer **out, const char *model_dir, Error *err) {
     Tokenizer *tokenizer = NEW(Tokenizer);
     cJSON *config = NULL, *json = NULL;
     bool ok = json_read_optional(&config, model_dir, "tokenizer_config.json", err) &&
-              tokenizer_files_read(&json, model_dir, config, err) &&
+              read_tokenizer_json(&json, model_dir, config, err) &&
               (load_pipeline(tokenizer, json, config, err) ||
                error_wrap(err, "%s/tokenizer.json", model_dir));
     cJSON_Delete(json);
@@ -113,7 +190,7 @@ void tokenizer_destroy(Tokenizer *tokenizer) {
     if (!tokenizer) return;
     bpe_destroy(tokenizer->bpe);
     wordpiece_destroy(tokenizer->wordpiece);
-    splitter_destroy(tokenizer->splitter);
+    pre_tokenizer_destroy(tokenizer->pre_tokenizer);
     added_tokens_free(&tokenizer->added);
     token_table_free(&tokenizer->table);
     VEC_FREE(&tokenizer->opening);
@@ -133,7 +210,7 @@ int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content) {
 static bool encode_words(Tokenizer *tokenizer, Ids *ids, Slice text, Error *err) {
     Slices *words = &tokenizer->words;
     words->n = 0;
-    if (!splitter_split(tokenizer->splitter, words, text, err)) return false;
+    if (!pre_tokenizer_split(tokenizer->pre_tokenizer, words, text, err)) return false;
     for (size_t i = 0; i < words->n; i++) {
         if (tokenizer->bpe)
             bpe_encode(tokenizer->bpe, ids, words->items[i]);

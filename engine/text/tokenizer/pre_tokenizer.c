@@ -1,4 +1,4 @@
-#include "engine/text/splitter.h"
+#include "engine/text/tokenizer/pre_tokenizer.h"
 
 #include <ctype.h>
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -21,7 +21,7 @@ typedef struct {
     bool keeps_gaps;
 } Stage;
 
-struct Splitter {
+struct PreTokenizer {
     Stage stages[MAX_STAGES];
     size_t n_stages;
     bool byte_level;
@@ -67,8 +67,9 @@ static bool pcre2_failed(Error *err, int code) {
     return error_set(err, "the pre-tokenizer's pattern failed: %s", (const char *)message);
 }
 
-static bool add_stage(Splitter *splitter, const char *pattern, bool keeps_gaps, Error *err) {
-    if (splitter->n_stages == MAX_STAGES)
+static bool add_stage(PreTokenizer *pre_tokenizer, const char *pattern, bool keeps_gaps,
+                      Error *err) {
+    if (pre_tokenizer->n_stages == MAX_STAGES)
         return error_set(err, "more than %d pre-tokenizers are not supported", MAX_STAGES);
     Text translated = {0};
     bool ok = translate_pattern(&translated, pattern, err);
@@ -80,74 +81,78 @@ static bool add_stage(Splitter *splitter, const char *pattern, bool keeps_gaps, 
     VEC_FREE(&translated);
     if (!compiled) return ok && pcre2_failed(err, code);
     pcre2_jit_compile(compiled, PCRE2_JIT_COMPLETE); /* pcre2_match interprets if this fails */
-    splitter->stages[splitter->n_stages++] =
+    pre_tokenizer->stages[pre_tokenizer->n_stages++] =
         (Stage){compiled, pcre2_match_data_create(1, NULL), keeps_gaps};
     return true;
 }
 
-static bool add_split(Splitter *splitter, const cJSON *json, Error *err) {
+static bool add_split(PreTokenizer *pre_tokenizer, const cJSON *json, Error *err) {
     const char *pattern = json_string(json_get(json, "pattern"), "Regex", NULL);
     if (!pattern || !text_equal(json_string(json, "behavior", ""), "Isolated") ||
         json_bool(json, "invert", false))
         return error_set(err, "Split is supported only with a Regex, Isolated and not inverted");
-    return add_stage(splitter, pattern, true, err);
+    return add_stage(pre_tokenizer, pattern, true, err);
 }
 
-static bool add_byte_level(Splitter *splitter, const cJSON *json, Error *err) {
+static bool add_byte_level(PreTokenizer *pre_tokenizer, const cJSON *json, Error *err) {
     if (json_bool(json, "add_prefix_space", false))
         return error_set(err, "ByteLevel with add_prefix_space is not supported");
-    splitter->byte_level = true;
+    pre_tokenizer->byte_level = true;
     return !json_bool(json, "use_regex", true) ||
-           add_stage(splitter, BYTE_LEVEL_PATTERN, true, err);
+           add_stage(pre_tokenizer, BYTE_LEVEL_PATTERN, true, err);
 }
 
-static bool add_pre_tokenizer(Splitter *splitter, const cJSON *json, Error *err) {
+static bool add_pre_tokenizer(PreTokenizer *pre_tokenizer, const cJSON *json, Error *err) {
     const char *type = json_string(json, "type", "");
-    if (splitter->byte_level)
+    if (pre_tokenizer->byte_level)
         return error_set(err, "\"%s\" after ByteLevel is not supported", type);
-    if (text_equal(type, "Split")) return add_split(splitter, json, err);
-    if (text_equal(type, "ByteLevel")) return add_byte_level(splitter, json, err);
-    if (text_equal(type, "BertPreTokenizer")) return add_stage(splitter, BERT_PATTERN, false, err);
+    if (text_equal(type, "Split")) return add_split(pre_tokenizer, json, err);
+    if (text_equal(type, "ByteLevel")) return add_byte_level(pre_tokenizer, json, err);
+    if (text_equal(type, "BertPreTokenizer"))
+        return add_stage(pre_tokenizer, BERT_PATTERN, false, err);
     if (text_equal(type, "Digits")) {
         bool individual = json_bool(json, "individual_digits", false);
-        return add_stage(splitter, individual ? "\\p{N}" : "\\p{N}+", true, err);
+        return add_stage(pre_tokenizer, individual ? "\\p{N}" : "\\p{N}+", true, err);
     }
     return error_set(err, "the pre-tokenizer \"%s\" is not supported", type);
 }
 
-bool splitter_create(Splitter **out, const cJSON *json, Error *err) {
-    Splitter *splitter = NEW(Splitter);
+bool pre_tokenizer_create(PreTokenizer **out, const cJSON *json, Error *err) {
+    PreTokenizer *pre_tokenizer = NEW(PreTokenizer);
     bool ok = true;
     if (text_equal(json_string(json, "type", ""), "Sequence")) {
         const cJSON *part, *parts = json_get(json, "pretokenizers");
-        cJSON_ArrayForEach (part, parts) ok = ok && add_pre_tokenizer(splitter, part, err);
+        cJSON_ArrayForEach (part, parts) ok = ok && add_pre_tokenizer(pre_tokenizer, part, err);
     } else if (json) {
-        ok = add_pre_tokenizer(splitter, json, err);
+        ok = add_pre_tokenizer(pre_tokenizer, json, err);
     }
-    if (!ok) splitter_destroy(splitter);
-    *out = ok ? splitter : NULL;
+    if (!ok) pre_tokenizer_destroy(pre_tokenizer);
+    *out = ok ? pre_tokenizer : NULL;
     return ok;
 }
 
-void splitter_destroy(Splitter *splitter) {
-    if (!splitter) return;
-    for (size_t i = 0; i < splitter->n_stages; i++) {
-        pcre2_match_data_free(splitter->stages[i].match);
-        pcre2_code_free(splitter->stages[i].pattern);
+void pre_tokenizer_destroy(PreTokenizer *pre_tokenizer) {
+    if (!pre_tokenizer) return;
+    for (size_t i = 0; i < pre_tokenizer->n_stages; i++) {
+        pcre2_match_data_free(pre_tokenizer->stages[i].match);
+        pcre2_code_free(pre_tokenizer->stages[i].pattern);
     }
-    free(splitter);
+    free(pre_tokenizer);
 }
 
-bool splitter_is_byte_level(const Splitter *splitter) { return splitter->byte_level; }
+bool pre_tokenizer_is_byte_level(const PreTokenizer *pre_tokenizer) {
+    return pre_tokenizer->byte_level;
+}
 
 /* Cuts with one stage, and hands each piece to the next. */
-static bool split_from(Splitter *splitter, size_t index, Slices *words, Slice text, Error *err) {
+static bool split_from(PreTokenizer *pre_tokenizer, size_t index, Slices *words, Slice text,
+                       Error *err) {
     if (text.n == 0) return true;
-    if (index == splitter->n_stages) {
+    if (index == pre_tokenizer->n_stages) {
         VEC_PUSH(words, text);
         return true;
     }
-    const Stage *stage = &splitter->stages[index];
+    const Stage *stage = &pre_tokenizer->stages[index];
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(stage->match);
     for (size_t at = 0; at < text.n;) {
         int code = pcre2_match(stage->pattern, (PCRE2_SPTR)text.bytes, text.n, at,
@@ -156,14 +161,14 @@ static bool split_from(Splitter *splitter, size_t index, Slices *words, Slice te
         size_t start = code < 0 ? text.n : bounds[0], end = code < 0 ? text.n : bounds[1];
         Slice gap = {text.bytes + at, stage->keeps_gaps ? start - at : 0};
         Slice match = {text.bytes + start, end - start};
-        if (!split_from(splitter, index + 1, words, gap, err) ||
-            !split_from(splitter, index + 1, words, match, err))
+        if (!split_from(pre_tokenizer, index + 1, words, gap, err) ||
+            !split_from(pre_tokenizer, index + 1, words, match, err))
             return false;
         at = end;
     }
     return true;
 }
 
-bool splitter_split(Splitter *splitter, Slices *words, Slice text, Error *err) {
-    return split_from(splitter, 0, words, text, err);
+bool pre_tokenizer_split(PreTokenizer *pre_tokenizer, Slices *words, Slice text, Error *err) {
+    return split_from(pre_tokenizer, 0, words, text, err);
 }

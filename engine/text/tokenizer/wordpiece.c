@@ -1,4 +1,4 @@
-#include "engine/text/wordpiece.h"
+#include "engine/text/tokenizer/wordpiece.h"
 
 /* A word costs the square of its length, so the file's own limit is limited in turn. */
 enum { MAX_WORD_CHARACTERS = 1000 };

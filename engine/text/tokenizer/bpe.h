@@ -1,7 +1,7 @@
 /* bpe.h: byte-level byte-pair encoding of one word, in O(n log n). */
-#ifndef TEXT_BPE_H
-#define TEXT_BPE_H
-#include "engine/text/token_table.h"
+#ifndef TEXT_TOKENIZER_BPE_H
+#define TEXT_TOKENIZER_BPE_H
+#include "engine/text/tokenizer/tokens.h"
 
 typedef struct Bpe Bpe;
 

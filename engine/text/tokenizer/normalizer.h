@@ -1,7 +1,7 @@
 /* normalizer.h: tokenizer.json's normalizers: none, NFC, or BERT's. The tokenizers library has
  * older Unicode tables than utf8proc, so marks added since Unicode 8 may be treated differently. */
-#ifndef TEXT_NORMALIZER_H
-#define TEXT_NORMALIZER_H
+#ifndef TEXT_TOKENIZER_NORMALIZER_H
+#define TEXT_TOKENIZER_NORMALIZER_H
 #include "engine/base/json.h"
 #include "engine/text/slice.h"
 

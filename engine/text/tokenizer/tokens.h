@@ -1,8 +1,27 @@
-/* added_tokens.h: the tokens that are matched whole, before text is cut into words. */
-#ifndef TEXT_ADDED_TOKENS_H
-#define TEXT_ADDED_TOKENS_H
-#include "engine/text/normalizer.h"
-#include "engine/text/token_table.h"
+/* tokens.h: a tokenizer's tokens: the table of model.vocab, and the added tokens, which are matched
+ * whole before text is cut into words. */
+#ifndef TEXT_TOKENIZER_TOKENS_H
+#define TEXT_TOKENIZER_TOKENS_H
+#include "engine/base/string_map.h"
+#include "engine/text/tokenizer/normalizer.h"
+
+enum { MAX_TOKEN_ID = (1 << 22) - 1 };
+
+/* All zeros is empty. */
+typedef struct {
+    StringMap ids;
+    Text spellings;  /* each ends in a NUL; the first is the empty one that unused ids share */
+    size_t *offsets; /* [n_ids], into `spellings` */
+    size_t n_ids;    /* one more than the highest */
+} TokenTable;
+
+bool token_table_load(TokenTable *table, const cJSON *vocab, Error *err);
+void token_table_free(TokenTable *table);
+
+/* -1 if there is no such token. */
+int32_t token_table_id(const TokenTable *table, Slice spelling);
+/* Empty if there is no such token. */
+Slice token_table_spelling(const TokenTable *table, int32_t id);
 
 typedef struct {
     char *content;
@@ -35,5 +54,8 @@ const AddedToken *added_tokens_by_id(const AddedTokens *added, int32_t id);
  * the front. Returns NULL, having taken everything, if there is none. */
 const AddedToken *added_tokens_take(const AddedTokens *added, Slice *before, Slice *rest,
                                     bool normalized, bool with_controls);
+
+/* The token that tokenizer_config.json names under `key`, such as "eos_token", or `fallback`. */
+const char *tokenizer_config_token(const cJSON *config, const char *key, const char *fallback);
 
 #endif

@@ -1,4 +1,4 @@
-#include "engine/text/normalizer.h"
+#include "engine/text/tokenizer/normalizer.h"
 
 #include <assert.h>
 #include <utf8proc.h>

@@ -1,4 +1,4 @@
-#include "engine/text/bpe.h"
+#include "engine/text/tokenizer/bpe.h"
 
 enum {
     N_BYTES = 256,

@@ -1,7 +1,7 @@
 /* wordpiece.h: BERT's encoding of one word, by the longest token that fits at each place. */
-#ifndef TEXT_WORDPIECE_H
-#define TEXT_WORDPIECE_H
-#include "engine/text/token_table.h"
+#ifndef TEXT_TOKENIZER_WORDPIECE_H
+#define TEXT_TOKENIZER_WORDPIECE_H
+#include "engine/text/tokenizer/tokens.h"
 
 typedef struct WordPiece WordPiece;
 

@@ -10,8 +10,7 @@ bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err) {
 }
 
 bool vocabulary_open_chat(Vocabulary *vocabulary, const ChatOptions *options, Error *err) {
-    if (!chat_load(&vocabulary->chat, vocabulary->folder, vocabulary->tokenizer,
-                   CHAT_FORMAT_NAMES[options->format], options->thinking, err))
+    if (!chat_load(&vocabulary->chat, vocabulary->folder, vocabulary->tokenizer, options, err))
         return false;
     vocabulary->opens_thought = chat_opens_thought(vocabulary->chat);
     VEC_PUSH(&vocabulary->stop_ids, chat_end_of_turn(vocabulary->chat));

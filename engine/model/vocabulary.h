@@ -1,4 +1,4 @@
-/* vocabulary.h: the text side of a language model: its tokenizer, chat format and stop tokens. */
+/* vocabulary.h: the text side of a language model: its tokenizer, chat template and stop tokens. */
 #ifndef MODEL_VOCABULARY_H
 #define MODEL_VOCABULARY_H
 #include "engine/text/chat.h"
@@ -9,12 +9,12 @@ typedef struct {
     Tokenizer *tokenizer;
     Chat *chat;         /* NULL until vocabulary_open_chat */
     Ids stop_ids;       /* each ends a response */
-    bool opens_thought; /* the chat format's generation prompt does */
+    bool opens_thought; /* the chat template's generation prompt does */
 } Vocabulary;
 
 /* `model` is a folder or a hub name. The caller closes the vocabulary, also after a failure. */
 bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err);
-/* Loads the chat format, whose end of turn then also ends a response. */
+/* Loads the chat template, whose end of turn then also ends a response. */
 bool vocabulary_open_chat(Vocabulary *vocabulary, const ChatOptions *options, Error *err);
 void vocabulary_close(Vocabulary *vocabulary);
 

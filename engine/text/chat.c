@@ -1,36 +1,48 @@
 #include "engine/text/chat.h"
 
-#include "engine/text/chat_recognition.h"
-#include "engine/text/slice.h"
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+#include "engine/text/action_syntax.h"
+#include "engine/text/jinja/jinja.h"
 #include "engine/text/tokenizer/tokens.h"
-
-const char *const CHAT_FORMAT_NAMES[] = {[CHAT_AUTO] = "auto",         [CHAT_CHATML] = "chatml",
-                                         [CHAT_SMOLLM2] = "smollm2",   [CHAT_QWEN2] = "qwen2",
-                                         [CHAT_QWEN3] = "qwen3",       [CHAT_LLAMA3] = "llama3",
-                                         [CHAT_LLAMA3_1] = "llama3.1", NULL};
 
 #define ROWS_OF ChatOptions
 const ConfigRow CHAT_ROWS[] = {
     CHOICE_ROW(format, "chat.format", CHAT_AUTO, CHAT_FORMAT_NAMES, KEY_FIXED | KEY_VALIDATION,
-               "The chat format. auto recognises the model's template."),
+               "The chat template: auto is the model's own, and the others are built in."),
     FLAG_ROW(thinking, "chat.thinking", false, KEY_FIXED | KEY_VALIDATION,
-             "Qwen3's enable_thinking."),
+             "The template's enable_thinking."),
     {0},
 };
 #undef ROWS_OF
 
+static const char TOOL_TEMPLATE_FILE[] = "additional_chat_templates/tool_use.jinja";
+
+enum { MAX_TEMPLATE_BYTES = 1 << 20 };
 enum { MAX_STOP_IDS = 64 }; /* in one file */
 
+typedef struct {
+    Text source;         /* empty if there is no such template */
+    JinjaTemplate *tree; /* NULL until it is first needed */
+} Template;
+
 struct Chat {
-    const ChatFormat *format;
+    char *model_dir;
     Tokenizer *tokenizer;
-    bool thinking;
+    Template usual, for_tools;
+    cJSON *constants; /* the variables that are the same for every conversation */
+    int32_t end_of_turn;
+    bool opens_thought;
+    bool warned_of_tools, warned_of_calls;
 };
 
-static bool advise_naming(Error *err) {
+/* Says whose fault the error in `err` is, and what the user can do about it. */
+static bool blame_template(const Chat *chat, bool advises, Error *err) {
+    error_prepend(err, "the chat template of %s", chat->model_dir);
+    if (!advises) return false;
     Text names = {0};
-    for (size_t i = 0; i < N_CHAT_FORMATS; i++)
-        if (CHAT_FORMATS[i].name) text_addf(&names, "%s%s", i ? ", " : "", CHAT_FORMATS[i].name);
+    for (const char *const *name = &CHAT_FORMAT_NAMES[CHAT_AUTO + 1]; *name; name++)
+        text_addf(&names, "%s%s", names.n ? ", " : "", *name);
     Error cause = *err;
     error_write(err,
                 "%s. Name a format with the setting chat.format=NAME, or with --chat-format NAME "
@@ -40,76 +52,199 @@ static bool advise_naming(Error *err) {
     return false;
 }
 
-static bool find_format(const ChatFormat **out, const char *name, Error *err) {
-    for (size_t i = 0; i < N_CHAT_FORMATS; i++) {
-        *out = &CHAT_FORMATS[i];
-        if ((*out)->name && text_equal((*out)->name, name)) return true;
+/* Files overrule tokenizer_config.json, which holds a string or a list of named templates. */
+static bool read_templates(Chat *chat, const cJSON *config, Error *err) {
+    const char *folder = chat->model_dir;
+    if (!file_read_optional(&chat->usual.source, folder, CHAT_TEMPLATE_FILE, MAX_TEMPLATE_BYTES,
+                            err) ||
+        !file_read_optional(&chat->for_tools.source, folder, TOOL_TEMPLATE_FILE, MAX_TEMPLATE_BYTES,
+                            err))
+        return false;
+    if (folder_has(folder, CHAT_TEMPLATE_FILE)) return true;
+    const char *usual = json_string(config, "chat_template", NULL), *for_tools = NULL;
+    const cJSON *entry, *named = json_get(config, "chat_template");
+    cJSON_ArrayForEach (entry, named) {
+        const char *name = json_string(entry, "name", "");
+        if (text_equal(name, "default")) usual = json_string(entry, "template", NULL);
+        if (text_equal(name, "tool_use")) for_tools = json_string(entry, "template", NULL);
     }
-    return error_set(err, "there is no chat format \"%s\"", name);
+    if (usual) text_add(&chat->usual.source, usual);
+    if (for_tools && !chat->for_tools.source.n) text_add(&chat->for_tools.source, for_tools);
+    return usual || error_set(err, "the model has none");
 }
 
-static bool check_tokens(const ChatMarkup *markup, const Tokenizer *tokenizer, Error *err) {
-    const char *needed[] = {markup->start_of_text, markup->header_start, markup->header_end,
-                            markup->end};
-    for (size_t i = 0; i < COUNT_OF(needed); i++)
-        if (needed[i] && tokenizer_control_id(tokenizer, needed[i]) < 0)
+static bool read_special_tokens(Chat *chat, const cJSON *config, Error *err) {
+    cJSON *map = NULL;
+    if (!json_read_optional(&map, chat->model_dir, "special_tokens_map.json", err)) return false;
+    for (const char *const *key = SPECIAL_TOKEN_KEYS; *key; key++) {
+        const char *token =
+            tokenizer_config_token(config, *key, tokenizer_config_token(map, *key, NULL));
+        if (token) cJSON_AddRawToObject(chat->constants, *key, token);
+    }
+    cJSON_Delete(map);
+    return true;
+}
+
+static bool use_own_template(Chat *chat, Error *err) {
+    cJSON *config = NULL;
+    bool ok = json_read_optional(&config, chat->model_dir, "tokenizer_config.json", err) &&
+              read_special_tokens(chat, config, err) &&
+              (read_templates(chat, config, err) || blame_template(chat, true, err));
+    cJSON_Delete(config);
+    return ok;
+}
+
+static bool use_format(Chat *chat, const ChatFormat *format, Error *err) {
+    for (const char *const *token = format->tokens; *token; token++)
+        if (tokenizer_control_id(chat->tokenizer, *token) < 0)
             return error_set(err,
-                             "the chat format needs %s as an added token, without lstrip or "
+                             "%s: the chat format needs %s as an added token, without lstrip or "
                              "rstrip, and the tokenizer has none",
-                             needed[i]);
+                             chat->model_dir, *token);
+    text_add(&chat->usual.source, format->source);
     return true;
 }
 
-bool chat_load(Chat **out, const char *model_dir, Tokenizer *tokenizer, const char *format,
-               bool thinking, Error *err) {
-    *out = NULL;
-    const ChatFormat *found = NULL;
-    bool ok = text_equal(format, "auto") ? chat_recognise(&found, model_dir, thinking, err)
-                                         : find_format(&found, format, err);
-    if (!ok) return advise_naming(err);
-    if (!check_tokens(found->markup, tokenizer, err)) return error_wrap(err, "%s", model_dir);
-    *out = NEW(Chat);
-    **out = (Chat){.format = found, .tokenizer = tokenizer, .thinking = thinking};
-    return true;
+static bool parse_template(const Chat *chat, Template *template, Error *err) {
+    if (template->tree) return true;
+    text_add(&template->source, "");
+    if (template->source.n > MAX_TEMPLATE_BYTES)
+        error_write(err, "it has more than %d bytes", MAX_TEMPLATE_BYTES);
+    else if (jinja_parse(&template->tree, template->source.items, err) &&
+             strstr(template->source.items, "strftime_now"))
+        log_info("The chat template asks for today's date. It gets " JINJA_TODAY
+                 ", so that runs can be repeated.");
+    return template->tree || blame_template(chat, true, err);
 }
 
-void chat_destroy(Chat *chat) { free(chat); }
+/* `messages` is from messages.h. */
+static bool render(const Chat *chat, const Template *template, JinjaOutput *out, cJSON *messages,
+                   const cJSON *tools, bool open_reply, Error *err) {
+    cJSON *variables = cJSON_CreateObject();
+    cJSON_AddItemReferenceToObject(variables, "messages", messages);
+    cJSON_AddItemToObject(variables, "tools",
+                          tools ? cJSON_CreateArrayReference(tools->child) : cJSON_CreateNull());
+    cJSON_AddBoolToObject(variables, "add_generation_prompt", open_reply);
+    for (cJSON *constant = chat->constants->child; constant; constant = constant->next)
+        cJSON_AddItemReferenceToObject(variables, constant->string, constant);
+    bool ok = jinja_render(template->tree, out, variables, err);
+    cJSON_Delete(variables);
+    return ok;
+}
 
-/* All that lies between two control tokens is encoded in one piece, because a token may span the
- * format's text and a content. Overwrites the control strings. */
-static bool encode_script(Tokenizer *tokenizer, Ids *ids, Script *script, Error *err) {
-    char *text = script->text.items;
-    size_t start = 0;
-    for (size_t i = 0; i < script->controls.n; i++) {
-        ChatControl control = script->controls.items[i];
-        int32_t id = tokenizer_control_id(tokenizer, control.string);
-        if (id < 0) continue; /* <think> is text to a tokenizer that has no such token */
-        text[control.offset] = '\0';
-        if (!tokenizer_encode_plain(tokenizer, ids, text + start, err)) return false;
-        VEC_PUSH(ids, id);
-        start = control.offset + strlen(control.string);
-    }
-    return tokenizer_encode_plain(tokenizer, ids, text + start, err);
+static bool encode(const Chat *chat, const Template *template, Ids *ids, cJSON *messages,
+                   const cJSON *tools, bool open_reply, Error *err) {
+    JinjaOutput out;
+    bool ok =
+        render(chat, template, &out, messages, tools, open_reply, err)
+            ? tokenizer_encode_marked(chat->tokenizer, ids, out.text.items, out.from_template, err)
+            : blame_template(chat, !out.raised, err);
+    jinja_output_free(&out);
+    return ok;
+}
+
+/* The first token after `reply`, white space aside, must be a control token. */
+static bool find_end_of_turn(Chat *chat, const JinjaOutput *out, const char *reply, Error *err) {
+    const char *found = strstr(out->text.items, reply);
+    if (!found) return error_set(err, "it does not write the assistant's message");
+    const char *after = slice_trim_start(slice_of(found + strlen(reply)), is_python_space).bytes;
+    Ids ids = {0};
+    bool ok =
+        tokenizer_encode_marked(chat->tokenizer, &ids, after,
+                                out->from_template + (after - out->text.items), err) &&
+        ((ids.n > 0 && tokenizer_is_control(chat->tokenizer, ids.items[0])) ||
+         error_set(err, "it ends the assistant's message with no special token of the tokenizer"));
+    if (ok) chat->end_of_turn = ids.items[0];
+    VEC_FREE(&ids);
+    return ok;
+}
+
+/* Reads off a rendered conversation how a reply starts and ends. The reply is not the last message,
+ * as some templates leave that one open. */
+static bool probe_template(Chat *chat, Error *err) {
+    static const Message PROBE[] = {{ROLE_USER, "First question"},
+                                    {ROLE_ASSISTANT, "Reply 7f3a"},
+                                    {ROLE_USER, "Second question"}};
+    cJSON *messages = cJSON_CreateArray();
+    JinjaOutput out = {0};
+    bool ok = messages_for_template(messages, PROBE, COUNT_OF(PROBE), err) &&
+              render(chat, &chat->usual, &out, messages, NULL, true, err) &&
+              find_end_of_turn(chat, &out, PROBE[1].content, err);
+    char *prompt = text_trim(out.text.items, out.text.n);
+    chat->opens_thought = text_ends_with(prompt, THOUGHT_OPEN);
+    free(prompt);
+    jinja_output_free(&out);
+    cJSON_Delete(messages);
+    return ok || blame_template(chat, true, err);
+}
+
+bool chat_load(Chat **out, const char *model_dir, Tokenizer *tokenizer, const ChatOptions *options,
+               Error *err) {
+    Chat *chat = NEW(Chat);
+    *chat = (Chat){.model_dir = alloc_string(model_dir),
+                   .tokenizer = tokenizer,
+                   .constants = cJSON_CreateObject()};
+    cJSON_AddBoolToObject(chat->constants, "enable_thinking", options->thinking);
+    cJSON_AddNullToObject(chat->constants, "documents");
+    bool ok =
+        (options->format == CHAT_AUTO ? use_own_template(chat, err)
+                                      : use_format(chat, &CHAT_FORMATS[options->format], err)) &&
+        parse_template(chat, &chat->usual, err) && probe_template(chat, err);
+    if (!ok) chat_destroy(chat);
+    *out = ok ? chat : NULL;
+    return ok;
+}
+
+static void template_free(Template *template) {
+    VEC_FREE(&template->source);
+    jinja_destroy(template->tree);
+}
+
+void chat_destroy(Chat *chat) {
+    if (!chat) return;
+    template_free(&chat->usual);
+    template_free(&chat->for_tools);
+    cJSON_Delete(chat->constants);
+    free(chat->model_dir);
+    free(chat);
 }
 
 bool chat_encode(const Chat *chat, Ids *ids, const Message *messages, size_t n_messages,
                  bool open_reply, Error *err) {
-    if (n_messages == 0) return error_set(err, "a conversation needs at least one message");
-    for (size_t i = 0; i < n_messages; i++)
-        if (!utf8_check(messages[i].content, err)) return error_wrap(err, "message %zu", i + 1);
-    Script script = {0};
-    chat_format_write(chat->format, &script,
-                      &(Conversation){messages, n_messages, open_reply, chat->thinking});
-    bool ok = encode_script(chat->tokenizer, ids, &script, err);
-    script_free(&script);
+    cJSON *list = cJSON_CreateArray();
+    bool ok = messages_for_template(list, messages, n_messages, err) &&
+              encode(chat, &chat->usual, ids, list, NULL, open_reply, err);
+    cJSON_Delete(list);
     return ok;
 }
 
-bool chat_opens_thought(const Chat *chat) { return chat->format->reply == REPLY_OPENS_THOUGHT; }
-
-int32_t chat_end_of_turn(const Chat *chat) {
-    return tokenizer_control_id(chat->tokenizer, chat->format->markup->end);
+/* transformers drops without a word what a template does not read. */
+static void warn_if_unread(bool *warned, const Template *template, const cJSON *list,
+                           const char *name) {
+    if (*warned || !list || !list->child || strstr(template->source.items, name)) return;
+    log_warning("the chat template does not read \"%s\", so the model will not see them", name);
+    *warned = true;
 }
+
+bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *tools,
+                      bool open_reply, Error *err) {
+    Template *template = tools && chat->for_tools.source.n ? &chat->for_tools : &chat->usual;
+    cJSON *list = cJSON_CreateArray();
+    bool ok = messages_check_objects(tools, "tools", err) &&
+              messages_json_for_template(list, messages, err) &&
+              parse_template(chat, template, err) &&
+              encode(chat, template, ids, list, tools, open_reply, err);
+    if (ok) warn_if_unread(&chat->warned_of_tools, template, tools, "tools");
+    for (const cJSON *message = list->child; ok && message; message = message->next)
+        warn_if_unread(&chat->warned_of_calls, template, json_get(message, "tool_calls"),
+                       "tool_calls");
+    cJSON_Delete(list);
+    return ok;
+}
+
+bool chat_opens_thought(const Chat *chat) { return chat->opens_thought; }
+
+int32_t chat_end_of_turn(const Chat *chat) { return chat->end_of_turn; }
 
 static void add_once(Ids *ids, int32_t id) {
     for (size_t i = 0; i < ids->n; i++)

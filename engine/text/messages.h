@@ -1,12 +1,29 @@
-/* messages.h: a conversation from its usual JSON form, a list of {"role", "content"}. */
+/* messages.h: a conversation, as plain role-and-content messages or in the JSON form that chat
+ * templates read, which can also hold tool calls, tools' replies and reasoning. */
 #ifndef TEXT_MESSAGES_H
 #define TEXT_MESSAGES_H
 #include "engine/base/json.h"
-#include "engine/text/chat.h"
+
+typedef enum { ROLE_SYSTEM, ROLE_USER, ROLE_ASSISTANT, ROLE_TOOL, N_ROLES } Role;
+
+typedef struct {
+    Role role;
+    const char *content;
+} Message;
 
 typedef VEC(Message) Messages;
 
-/* Appends at least one message, whose content is borrowed from `list`. */
+/* Appends at least one message, whose content is borrowed from `list`. Refuses tool calls, which a
+ * Message cannot hold, and tools' replies. */
 bool messages_from_json(Messages *messages, const cJSON *list, Error *err);
+
+/* Both check the messages and append them to the array `out`, as apply_chat_template would hand
+ * them to a template. `out` borrows from them. Roles count as the template's own text, since some
+ * templates build a control token from one. */
+bool messages_for_template(cJSON *out, const Message *messages, size_t n_messages, Error *err);
+bool messages_json_for_template(cJSON *out, const cJSON *list, Error *err);
+
+/* Accepts a list of objects, or NULL. `name` is for the error. */
+bool messages_check_objects(const cJSON *list, const char *name, Error *err);
 
 #endif

@@ -5,17 +5,8 @@
 
 void slice_append(Text *text, Slice slice) { text_add_bytes(text, slice.bytes, slice.n); }
 
-bool slice_equal(Slice slice, const char *string) {
-    return slice.n == strlen(string) && slice_starts_with(slice, string);
-}
-
-bool slice_starts_with(Slice slice, const char *prefix) {
-    size_t n_bytes = strlen(prefix);
-    return slice.n >= n_bytes && memcmp(slice.bytes, prefix, n_bytes) == 0;
-}
-
-size_t slice_find(Slice slice, const char *needle) {
-    const char *found = memmem(slice.bytes, slice.n, needle, strlen(needle));
+size_t slice_find(Slice slice, Slice needle) {
+    const char *found = memmem(slice.bytes, slice.n, needle.bytes, needle.n);
     return found ? (size_t)(found - slice.bytes) : slice.n;
 }
 
@@ -44,15 +35,9 @@ Slice slice_trim_end(Slice slice, CharacterTest *drop) {
     return slice;
 }
 
-Slice slice_trim(Slice slice, CharacterTest *drop) {
-    return slice_trim_end(slice_trim_start(slice, drop), drop);
-}
-
 bool is_white_space(int32_t character) {
     return is_python_space(character) && (character < 0x1C || character > 0x1F);
 }
-
-bool is_newline(int32_t character) { return character == '\n'; }
 
 bool utf8_check(const char *string, Error *err) {
     for (size_t at = 0; string[at];) {

@@ -207,6 +207,11 @@ int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content) {
     return token && !token->strips_left && !token->strips_right ? token->id : -1;
 }
 
+bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t id) {
+    const AddedToken *token = added_tokens_by_id(&tokenizer->added, id);
+    return token && token->control;
+}
+
 static bool encode_words(Tokenizer *tokenizer, Ids *ids, Slice text, Error *err) {
     Slices *words = &tokenizer->words;
     words->n = 0;
@@ -224,15 +229,15 @@ static bool encode_normalized(Tokenizer *tokenizer, Ids *ids, Slice text, bool w
                               Error *err) {
     Slice before, rest = normalizer_apply(&tokenizer->normalizer, &tokenizer->normalized, text);
     while (rest.n > 0) {
-        const AddedToken *token =
-            added_tokens_take(&tokenizer->added, &before, &rest, true, with_controls);
+        const AddedToken *token = added_tokens_take(&tokenizer->added, &before, &rest, true,
+                                                    (ControlPlaces){.anywhere = with_controls});
         if (!encode_words(tokenizer, ids, before, err)) return false;
         if (token) VEC_PUSH(ids, token->id);
     }
     return true;
 }
 
-static bool encode_text(Tokenizer *tokenizer, Ids *ids, const char *text, bool with_controls,
+static bool encode_text(Tokenizer *tokenizer, Ids *ids, const char *text, ControlPlaces controls,
                         Error *err) {
     Slice before, rest = slice_of(text);
     if (rest.n > MAX_TEXT_BYTES)
@@ -240,8 +245,8 @@ static bool encode_text(Tokenizer *tokenizer, Ids *ids, const char *text, bool w
     if (!utf8_check(text, err)) return false;
     while (rest.n > 0) {
         const AddedToken *token =
-            added_tokens_take(&tokenizer->added, &before, &rest, false, with_controls);
-        if (!encode_normalized(tokenizer, ids, before, with_controls, err)) return false;
+            added_tokens_take(&tokenizer->added, &before, &rest, false, controls);
+        if (!encode_normalized(tokenizer, ids, before, controls.anywhere, err)) return false;
         if (token) VEC_PUSH(ids, token->id);
     }
     return true;
@@ -249,13 +254,18 @@ static bool encode_text(Tokenizer *tokenizer, Ids *ids, const char *text, bool w
 
 bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
     ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
-    if (!encode_text(tokenizer, ids, text, true, err)) return false;
+    if (!encode_text(tokenizer, ids, text, (ControlPlaces){.anywhere = true}, err)) return false;
     ids_append(ids, tokenizer->closing.items, tokenizer->closing.n);
     return true;
 }
 
 bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
-    return encode_text(tokenizer, ids, text, false, err);
+    return encode_text(tokenizer, ids, text, (ControlPlaces){0}, err);
+}
+
+bool tokenizer_encode_marked(Tokenizer *tokenizer, Ids *ids, const char *text, const bool *marks,
+                             Error *err) {
+    return encode_text(tokenizer, ids, text, (ControlPlaces){.text = text, .marks = marks}, err);
 }
 
 bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, const char *kept,
@@ -267,9 +277,9 @@ bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, 
     ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
     size_t limit = ids->n + (max_tokens - n_frame), start = ids->n;
     Ids tail = {0};
-    bool ok = encode_text(tokenizer, ids, text, false, err);
+    bool ok = tokenizer_encode_plain(tokenizer, ids, text, err);
     if (ok && ids->n > limit) {
-        ok = encode_text(tokenizer, &tail, kept, false, err);
+        ok = tokenizer_encode_plain(tokenizer, &tail, kept, err);
         tail.n = MIN(tail.n, limit - start);
         ids->n = limit - tail.n;
         ids_append(ids, tail.items, tail.n);

@@ -17,6 +17,8 @@ int tokenizer_size(const Tokenizer *tokenizer);
 /* The id of the added token with this content, or -1. Also -1 if the token takes white space with
  * it, since its id could then not simply be put between two plain texts. */
 int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content);
+/* Whether it is a special token, or an added tag such as <think>. */
+bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t id);
 
 /* The encoders append to `ids`. They fail on text that is not UTF-8. */
 
@@ -26,6 +28,9 @@ bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *e
 /* Text stays text: nothing in it becomes a control token (a special one, or a tag such as <think>),
  * and nothing is put around it. */
 bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
+/* The same, but a control token is recognised where `marks` is true for every byte of it. */
+bool tokenizer_encode_marked(Tokenizer *tokenizer, Ids *ids, const char *text, const bool *marks,
+                             Error *err);
 /* For an embedder: plain text inside the post-processor's tokens, with the text's end cut off so
  * that there are at most `max_tokens` in all. */
 bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,

@@ -143,17 +143,32 @@ def test_control_strings_in_contents_stay_text(tmp_path, name):
     assert [i for i in hostile if i in control_ids] == [i for i in harmless if i in control_ids]
 
 
+EDITED = {
+    "other default": ("qwen2", templates.chatml_with_default("You are a pirate.")),
+    "trims": ("qwen2", templates.CHATML.replace("turn.content", "turn.content | trim")),
+    "no newline": ("qwen2", templates.CHATML.replace(r"<|im_end|>\n", "<|im_end|>")),
+    "start token": ("qwen2", "{{ eos_token }}" + templates.CHATML),
+    "skips system": (
+        "qwen2",
+        templates.CHATML.replace("in messages", "in messages if turn.role != 'system'"),
+    ),
+    "keeps thoughts": ("qwen3", templates.QWEN3.replace("loop.index0 > query.at", "true")),
+    "other date": ("llama3", templates.LLAMA3_1.replace("26 Jul", "27 Jul")),
+}
+
+
+@pytest.mark.parametrize("name", EDITED)
+def test_an_edited_template_is_followed(tmp_path, name):
+    write_chat(tmp_path, *EDITED[name])
+    chats = list(conversations(with_thoughts=True))[:40]
+    assert encode(tmp_path, chats) == expected_ids(tmp_path, chats, enable_thinking=False)
+
+
 UNKNOWN = {
     "none": None,
     "empty": "",
     "other markup": "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}",
-    "other default": templates.chatml_with_default("You are a pirate."),
-    "trims": templates.CHATML.replace("turn.content", "turn.content | trim"),
-    "no newline": templates.CHATML.replace(r"<|im_end|>\n", "<|im_end|>"),
-    "start token": "{{ eos_token }}" + templates.CHATML,
-    "skips system": templates.CHATML.replace("in messages", "in messages if turn.role != 'system'"),
-    "keeps thoughts": templates.QWEN3.replace("loop.index0 > query.at", "true"),
-    "other date": templates.LLAMA3_1.replace("26 Jul", "27 Jul"),
+    "other tokens": templates.CHATML,
     "raises": "{{ raise_exception('no') }}" + templates.CHATML,
     "open tag": templates.CHATML + "{{ 'a",
     "open block": "{% if true %}" + templates.CHATML,

@@ -171,6 +171,7 @@ def one_turn(**members):
         (chat("Anyone?"), "no message of the assistant"),
         (chat("la " * 5000, "no"), "rollout.max_prompt_tokens"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "role"),
+        ({"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}]}, "tool_calls"),
         ({"task": "x", "success": True, "turns": [{"action": "x"}]}, "turn 1"),
         (one_turn(valid="false"), 'turn 1: "valid" must be true or false'),
         (one_turn(response=["a"]), 'turn 1: "response" must be a string'),

@@ -103,7 +103,8 @@ static void broken_utf8_is_refused(void **state) {
 static void chat_checks_its_messages(void **state) {
     Fixture *f = *state;
     Chat *chat = NULL;
-    assert_true(chat_load(&chat, f->folder, f->tokenizer, "qwen3", false, &f->err));
+    assert_true(
+        chat_load(&chat, f->folder, f->tokenizer, &(ChatOptions){.format = CHAT_QWEN3}, &f->err));
     assert_int_equal(chat_end_of_turn(chat), END);
     const Message messages[] = {{ROLE_USER, "a"}, {ROLE_ASSISTANT, "\xC3"}};
     assert_false(chat_encode(chat, &f->ids, messages, 0, true, &f->err));

@@ -24,6 +24,7 @@ FILES = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
     "modules.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",

@@ -57,7 +57,7 @@ static bool build_alphabet(Bpe *bpe) {
 static bool read_pair(Slice pair[2], const cJSON *merge) {
     if (cJSON_IsString(merge)) {
         Slice both = slice_of(merge->valuestring);
-        size_t space = slice_find(both, " ");
+        size_t space = slice_find(both, slice_of(" "));
         if (space == both.n) return false;
         pair[0] = slice_before(both, space);
         pair[1] = slice_from(both, space + 1);

@@ -40,6 +40,9 @@ Slice token_table_spelling(const TokenTable *table, int32_t id) {
     return slice_of(table->spellings.items + table->offsets[id]);
 }
 
+const char *const SPECIAL_TOKEN_KEYS[] = {"bos_token", "eos_token", "unk_token",  "sep_token",
+                                          "pad_token", "cls_token", "mask_token", NULL};
+
 const char *tokenizer_config_token(const cJSON *config, const char *key, const char *fallback) {
     return json_string(config, key, json_string(json_get(config, key), "content", fallback));
 }
@@ -94,10 +97,8 @@ static bool read_config(AddedTokens *added, const cJSON *config, const TokenTabl
         cJSON_Delete(id);
         if (!ok) return error_wrap(err, "added_tokens_decoder");
     }
-    static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                        "pad_token", "cls_token", "mask_token"};
-    for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        Slice content = slice_of(tokenizer_config_token(config, roles[i], ""));
+    for (const char *const *key = SPECIAL_TOKEN_KEYS; *key; key++) {
+        Slice content = slice_of(tokenizer_config_token(config, *key, ""));
         int32_t id = token_table_id(table, content);
         if (content.n > 0 && id >= 0 && !added_tokens_by_content(added, content))
             put_token(added, content.bytes, id, NULL);
@@ -170,15 +171,18 @@ static size_t bisect(const AddedTokens *added, size_t low, size_t high, size_t o
 }
 
 static const AddedToken *longest_at_start(const AddedTokens *added, Slice text, bool normalized,
-                                          bool with_controls) {
+                                          ControlPlaces controls) {
     const AddedToken *longest = NULL;
     size_t low = 0, high = added->tokens.n; /* those that start with the text's first n bytes */
+    bool marked = controls.marks;
     for (size_t n = 0; n < text.n && low < high; n++) {
+        marked = marked && controls.marks[text.bytes + n - controls.text];
         low = bisect(added, low, high, n, (uint8_t)text.bytes[n]);
         high = bisect(added, low, high, n, (uint8_t)text.bytes[n] + 1);
         for (size_t i = low; i < high && !added->sorted[i]->pattern[n + 1]; i++) {
             const AddedToken *token = added->sorted[i];
-            if (token->normalized != normalized || (token->control && !with_controls)) continue;
+            if (token->control && !controls.anywhere ? !marked : token->normalized != normalized)
+                continue;
             longest = token;
             break;
         }
@@ -187,12 +191,13 @@ static const AddedToken *longest_at_start(const AddedTokens *added, Slice text, 
 }
 
 const AddedToken *added_tokens_take(const AddedTokens *added, Slice *before, Slice *rest,
-                                    bool normalized, bool with_controls) {
+                                    bool normalized, ControlPlaces controls) {
     Slice text = *rest;
-    for (size_t at = 0; (with_controls || added->any_plain) && at < text.n; at++) {
+    bool searches = controls.anywhere || controls.marks || added->any_plain;
+    for (size_t at = 0; searches && at < text.n; at++) {
         if (!added->first_bytes[(uint8_t)text.bytes[at]]) continue;
         const AddedToken *token =
-            longest_at_start(added, slice_from(text, at), normalized, with_controls);
+            longest_at_start(added, slice_from(text, at), normalized, controls);
         if (!token) continue;
         *before = slice_before(text, at);
         *rest = slice_from(text, at + strlen(token->pattern));

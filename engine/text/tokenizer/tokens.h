@@ -50,11 +50,20 @@ void added_tokens_free(AddedTokens *added);
 const AddedToken *added_tokens_by_content(const AddedTokens *added, Slice content);
 const AddedToken *added_tokens_by_id(const AddedTokens *added, int32_t id);
 
+/* Where in a text control tokens are recognised. All zeros is nowhere. */
+typedef struct {
+    bool anywhere;
+    const char *text;  /* otherwise, in this text before it is normalized, */
+    const bool *marks; /* where all of a token's bytes are marked here */
+} ControlPlaces;
+
 /* Finds the first token in `rest`, the longest on a tie, and takes it and the text `before` it off
  * the front. Returns NULL, having taken everything, if there is none. */
 const AddedToken *added_tokens_take(const AddedTokens *added, Slice *before, Slice *rest,
-                                    bool normalized, bool with_controls);
+                                    bool normalized, ControlPlaces controls);
 
+/* "bos_token", "eos_token" and so on, up to a NULL. */
+extern const char *const SPECIAL_TOKEN_KEYS[];
 /* The token that tokenizer_config.json names under `key`, such as "eos_token", or `fallback`. */
 const char *tokenizer_config_token(const cJSON *config, const char *key, const char *fallback);
 

@@ -1,7 +1,7 @@
 /* Tokenizers, chat templates, and the actions in a model's responses. */
 #include "engine/model/vocabulary.h"
 #include "engine/rollout/prompt.h"
-#include "engine/text/jinja.h"
+#include "engine/text/jinja/jinja.h"
 #include "envs/search/exact_match.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
@@ -50,25 +50,38 @@ const FuzzTarget TOKENIZER_TARGET = {
     "ignore_merges add_prefix_space <think> </think> \\s \\S \\p{L} (?<=.) (?=a) (*ACCEPT) {1,3} * "
     "+"};
 
+/* Only the variables hold a U+0001, so it must never count as the template's. */
 static bool read_template(const Input *input, Error *err) {
     cJSON *variables =
         cJSON_Parse("{\"messages\": [{\"role\": \"system\", \"content\": \" Rules\\n\"},"
-                    " {\"role\": \"user\", \"content\": \"\u00e9\u00a0\"},"
-                    " {\"role\": \"assistant\", \"content\": \"<think>\\na</think>b\"}],"
-                    " \"add_generation_prompt\": true, \"tools\": null, \"bos_token\": \"<s>\"}");
-    Text text = {0};
-    text_add(&text, "");
-    bool ok = jinja_render(&text, input_string(input, ""), variables, err);
-    require_utf8(text.items);
-    VEC_FREE(&text);
+                    " {\"role\": \"user\", \"content\": \"\u00e9\\u0001\u00a0\"},"
+                    " {\"role\": \"assistant\", \"content\": \"<think>\\na</think>b\","
+                    " \"tool_calls\": [{\"name\": \"f\", \"arguments\": {\"x\": [1.5, null]}}]},"
+                    " {\"role\": \"tool\", \"content\": \"\\u0001\"}],"
+                    " \"tools\": [{\"name\": \"f\", \"parameters\": {\"x\": {\"type\": \"a\"}}}],"
+                    " \"add_generation_prompt\": true, \"bos_token\": \"<s>\"}");
+    const char *source = input_string(input, "");
+    JinjaTemplate *template = NULL;
+    JinjaOutput out = {0};
+    bool ok = jinja_parse(&template, source, err) && jinja_render(template, &out, variables, err);
+    if (ok) require_utf8(out.text.items);
+    bool may_write_it =
+        strchr(source, 1) || strstr(source, "\\0") || strstr(source, "\\1") || strstr(source, "01");
+    for (size_t i = 0; i < out.text.n && !may_write_it; i++)
+        REQUIRE(out.text.items[i] != 1 || !out.from_template[i]);
+    jinja_output_free(&out);
+    jinja_destroy(template);
     cJSON_Delete(variables);
     return ok;
 }
 
 const FuzzTarget TEMPLATE_TARGET = {
     "template", read_template, 2000,
-    "{{ }} {% %} {%- -%} {# #} if elif else endif for in endfor set not and or is | ~ + - == != <= "
-    "[::-1] [1:] [-1] namespace( none true undefined string length trim loop messages generation"};
+    "{{ }} {% %} {%- -%} {%+ {# #} if elif else endif for in endfor set endset macro endmacro "
+    "break "
+    "continue not and or is | ~ + - * // % == != <= [::-1] [1:] [-1] namespace( range( none true "
+    "undefined string mapping length trim tojson items sort unique map( select safe int join "
+    "replace .split( .strip( strftime_now( 9223372036854775807 loop messages tools generation"};
 
 /* The response's action, in each syntax. It is accepted if all of them find one. */
 static bool read_response(const Input *input, Error *err) {

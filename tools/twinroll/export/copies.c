@@ -2,7 +2,6 @@
 
 #include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"
-#include "tools/twinroll/export/template.h"
 
 static bool copy_file(const char *folder, const char *name, const char *from_folder,
                       const char *from_name, Error *err) {
@@ -23,10 +22,9 @@ static bool copy_those_present(const char *folder, const Trained *trained, const
 }
 
 /* This file overrules a template in tokenizer_config.json. */
-static bool write_template(const char *folder, const char *format_name, Error *err) {
-    char *path = path_join(folder, "chat_template.jinja"), *text = template_of_format(format_name);
-    bool ok = file_write(path, text, strlen(text), err);
-    free(text);
+static bool write_template(const char *folder, const char *source, Error *err) {
+    char *path = path_join(folder, CHAT_TEMPLATE_FILE);
+    bool ok = file_write(path, source, strlen(source), err);
     free(path);
     return ok;
 }
@@ -38,10 +36,10 @@ bool copy_tokenizer(const char *folder, const Trained *trained, Error *err) {
                                         "added_tokens.json",
                                         "vocab.json",
                                         "merges.txt",
-                                        "chat_template.jinja"};
+                                        CHAT_TEMPLATE_FILE};
     ChatFormatId format = trained->settings.engine.policy.chat.format;
     return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err) &&
-           (format == CHAT_AUTO || write_template(folder, CHAT_FORMAT_NAMES[format], err));
+           (format == CHAT_AUTO || write_template(folder, CHAT_FORMATS[format].source, err));
 }
 
 bool copy_memory(const char *folder, const Trained *trained, Error *err) {

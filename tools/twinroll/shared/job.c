@@ -4,7 +4,7 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
-#include "engine/text/messages.h"
+#include "engine/text/jinja/jinja.h"
 
 enum { MAX_SEQUENCES = 64 };
 
@@ -24,6 +24,9 @@ static bool read_lines(Job *job, Error *err) {
     Text input = {0};
     bool ok = file_read_stream(&input, stdin, "stdin", JSON_MAX_FILE_BYTES, err) &&
               json_lines_parse(&input, "stdin", add_line, job, err);
+    const char *source = input.items;
+    for (size_t i = 0; i < job->lines.n; i++)
+        source = jinja_keep_number_literals(job->lines.items[i].json, source);
     VEC_FREE(&input);
     return ok;
 }
@@ -37,26 +40,26 @@ bool job_open(Job *job, const Args *args, Error *err) {
     return read_options(&job->settings, args, err) && read_lines(job, err);
 }
 
-static bool tokenize_messages(Job *job, Ids *ids, const cJSON *list, Error *err) {
+static bool tokenize_messages(Job *job, Ids *ids, const cJSON *messages, const cJSON *tools,
+                              Error *err) {
     Vocabulary *vocabulary = &job->vocabulary;
     if (!vocabulary->chat &&
         !vocabulary_open_chat(vocabulary, &job->settings.engine.policy.chat, err))
         return false;
-    Messages messages = {0};
-    bool ok = messages_from_json(&messages, list, err) &&
-              chat_encode(vocabulary->chat, ids, messages.items, messages.n,
-                          VEC_LAST(&messages).role != ROLE_ASSISTANT, err);
-    VEC_FREE(&messages);
-    return ok;
+    const cJSON *last = cJSON_GetArrayItem(messages, cJSON_GetArraySize(messages) - 1);
+    bool open_reply = !text_equal(json_string(last, "role", ""), "assistant");
+    return chat_encode_json(vocabulary->chat, ids, messages, tools, open_reply, err);
 }
 
 static bool tokenize_line(Job *job, Line *line, Error *err) {
     const char *text = json_string(line->json, "text", NULL);
-    const cJSON *messages = json_get(line->json, "messages");
+    const cJSON *messages = json_get(line->json, "messages"),
+                *tools = json_get(line->json, "tools");
+    if (tools && !messages) return error_set(err, "\"tools\" needs a \"messages\" list beside it");
     if (text && !messages)
         return tokenizer_encode(job->vocabulary.tokenizer, &line->ids, text, err);
     if (!text && messages && cJSON_IsArray(messages))
-        return tokenize_messages(job, &line->ids, messages, err);
+        return tokenize_messages(job, &line->ids, messages, tools, err);
     return error_set(err,
                      "expected an object with either a \"text\" string or a \"messages\" list");
 }

@@ -57,7 +57,7 @@ static bool open_policy(Engine *engine, Error *err) {
 static void lay_out_state(Engine *engine) {
     const RolloutOptions *rollout = &engine->options->rollout;
     size_t n_episodes = (size_t)rollout->tasks * (size_t)rollout->group;
-    engine->optimiser = optimiser_lay_out(&engine->state, engine->adapter);
+    engine->optimiser = optimiser_lay_out(&engine->state, engine->policy.adapter);
     engine->advantages =
         advantages_lay_out(&engine->state, &engine->options->advantage, (size_t)rollout->tasks,
                            n_episodes, n_episodes * (size_t)rollout->max_turns);
@@ -87,14 +87,15 @@ bool engine_open(Engine **out, Device *device, const EngineOptions *options, Eng
 
 static size_t measure_sampling(const Engine *engine) {
     Arena counter = {.device = engine->device};
-    scheduler_destroy(
-        scheduler_create(&counter, engine->decoder, &engine->vocabulary, &engine->plan.scheduler));
+    scheduler_destroy(scheduler_create(&counter, engine->policy.decoder, &engine->policy.vocabulary,
+                                       &engine->plan.scheduler));
     return counter.n_used;
 }
 
 static size_t measure_training(const Engine *engine) {
     Arena counter = {.device = engine->device};
-    train_pass_destroy(train_pass_create(&counter, engine->decoder, &engine->plan.train_pass));
+    train_pass_destroy(
+        train_pass_create(&counter, engine->policy.decoder, &engine->plan.train_pass));
     return counter.n_used;
 }
 
@@ -107,12 +108,12 @@ static size_t count_total_bytes(const Plan *plan) {
 }
 
 static bool check_holds_sequence(const Engine *engine, const char *key, int n_tokens, Error *err) {
-    return n_tokens == 0 || n_tokens >= engine->decoder->n_positions ||
+    return n_tokens == 0 || n_tokens >= engine->policy.decoder->n_positions ||
            error_set(err, "%s must be at least %s, %d", key,
                      engine->use.vocabulary
                          ? "the longest sequence"
                          : "rollout.max_prompt_tokens + rollout.max_response_tokens",
-                     engine->decoder->n_positions);
+                     engine->policy.decoder->n_positions);
 }
 
 /* At its smallest: KV pages for one sequence, and the activations of one layer. */
@@ -156,7 +157,7 @@ static bool plan_policy(Engine *engine, Error *err) {
 
 /* Up to what every running sequence would need if they shared nothing. */
 static void add_pages(Engine *engine, size_t room_bytes) {
-    const Decoder *decoder = engine->decoder;
+    const Decoder *decoder = engine->policy.decoder;
     Plan *plan = &engine->plan;
     size_t n_useful = MIN((size_t)plan->scheduler.max_sequences * (size_t)decoder->n_positions,
                           (size_t)INT32_MAX);
@@ -169,7 +170,7 @@ static void add_pages(Engine *engine, size_t room_bytes) {
 
 static void keep_layers(Engine *engine, size_t room_bytes) {
     Plan *plan = &engine->plan;
-    plan->train_pass.n_kept = engine->decoder->shape.n_layers;
+    plan->train_pass.n_kept = engine->policy.decoder->shape.n_layers;
     while ((plan->training_bytes = measure_training(engine)) > room_bytes)
         plan->train_pass.n_kept--;
 }
@@ -199,7 +200,7 @@ bool engine_plan(Engine *engine, Error *err) {
     *plan = (Plan){.budget_bytes = (size_t)(limit > 0 ? MIN(limit, free_bytes)
                                                       : free_bytes * device->caps.memory_share),
                    .is_limit_unmet = limit > free_bytes};
-    if (engine->decoder && !plan_policy(engine, err)) return false;
+    if (engine->policy.decoder && !plan_policy(engine, err)) return false;
     if (engine->embedder) {
         Workload embedding = embedder_workload(engine->embedder);
         plan->embedder_bytes = embedder_bytes(engine->embedder);
@@ -269,7 +270,7 @@ static bool load_policy(Engine *engine, Error *err) {
 }
 
 bool engine_load(Engine *engine, Error *err) {
-    if ((engine->decoder && !load_policy(engine, err)) ||
+    if ((engine->policy.decoder && !load_policy(engine, err)) ||
         (engine->embedder && !embedder_load(engine->embedder, err)))
         return false;
     if (!engine->use.trains) return true;

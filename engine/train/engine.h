@@ -49,14 +49,7 @@ typedef struct {
     Cluster *cluster;
     Plan plan;
 
-    union {
-        Policy policy;
-        struct {
-            Vocabulary vocabulary;
-            Decoder *decoder;
-            Adapter *adapter;
-        };
-    };
+    Policy policy;
     Embedder *embedder;
     Scheduler *scheduler;
     TrainPass *train_pass;

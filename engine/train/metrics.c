@@ -110,7 +110,7 @@ void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before) 
     metrics_add_mean(metrics, "time/idle", idle_s, n_ranks);
     metrics_add(metrics, "cluster/ranks", (double)n_ranks);
     metrics_add(metrics, "cluster/gradient_bytes",
-                (double)(engine->adapter->n_params * sizeof(float)));
+                (double)(engine->policy.adapter->n_params * sizeof(float)));
     metrics_add(metrics, "cluster/tcp_bytes", (double)n_bytes);
     free(all);
 }

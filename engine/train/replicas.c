@@ -62,8 +62,9 @@ static uint64_t digest_memory(const Memory *memory) {
 
 bool replicas_check_state(const RolloutContext *context, const float *params, Error *err) {
     Cluster *cluster = context->cluster;
-    return !cluster || (check_digest(cluster, digest_adapter(context->engine->adapter, params),
-                                     "models or adapters", err) &&
-                        (!context->memory ||
-                         check_digest(cluster, digest_memory(context->memory), "memories", err)));
+    return !cluster ||
+           (check_digest(cluster, digest_adapter(context->engine->policy.adapter, params),
+                         "models or adapters", err) &&
+            (!context->memory ||
+             check_digest(cluster, digest_memory(context->memory), "memories", err)));
 }

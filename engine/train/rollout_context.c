@@ -3,7 +3,8 @@
 #include "engine/base/log.h"
 
 Prompter rollout_context_prompter(const RolloutContext *context) {
-    return (Prompter){&context->options->rollout, context->env, &context->engine->vocabulary};
+    return (Prompter){&context->options->rollout, context->env,
+                      &context->engine->policy.vocabulary};
 }
 
 static void warn_of_errors(const RolloutStats *stats, const EngineOptions *options) {

@@ -123,16 +123,16 @@ static void pairs_free(Pairs *pairs) {
 
 static bool encode_response(Pair *pair, const Engine *engine, const char *text, Error *err) {
     Ids ids = {0};
-    bool ok = tokenizer_encode_plain(engine->vocabulary.tokenizer, &ids, text, err);
-    VEC_PUSH(&ids, chat_end_of_turn(engine->vocabulary.chat));
+    bool ok = tokenizer_encode_plain(engine->policy.vocabulary.tokenizer, &ids, text, err);
+    VEC_PUSH(&ids, chat_end_of_turn(engine->policy.vocabulary.chat));
     for (size_t i = 0; i < ids.n; i++) response_add(&pair->response, ids.items[i], 0, 0, NULL, 0);
     size_t n_inputs = pair->prompt.n + ids.n - 1;
     VEC_FREE(&ids);
-    return ok && (n_inputs <= (size_t)engine->decoder->n_positions ||
+    return ok && (n_inputs <= (size_t)engine->policy.decoder->n_positions ||
                   error_set(err,
                             "it takes %zu tokens, but rollout.max_prompt_tokens + "
                             "rollout.max_response_tokens is %d",
-                            n_inputs, engine->decoder->n_positions));
+                            n_inputs, engine->policy.decoder->n_positions));
 }
 
 static bool encode_chat(Pairs *pairs, const Engine *engine, const Messages *messages, Error *err) {
@@ -140,7 +140,8 @@ static bool encode_chat(Pairs *pairs, const Engine *engine, const Messages *mess
         if (messages->items[i].role != ROLE_ASSISTANT) continue;
         VEC_PUSH(pairs, (Pair){0});
         Pair *pair = &VEC_LAST(pairs);
-        if (!chat_encode(engine->vocabulary.chat, &pair->prompt, messages->items, i, true, err) ||
+        if (!chat_encode(engine->policy.vocabulary.chat, &pair->prompt, messages->items, i, true,
+                         err) ||
             !encode_response(pair, engine, messages->items[i].content, err))
             return error_wrap(err, "message %zu", i + 1);
     }

@@ -159,7 +159,7 @@ static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int nu
     bool ok = step_run(context, &groups, &stats, metrics, number, err) &&
               check_not_lost(self, &stats, number, err);
     if (ok) {
-        episode_log_add(episodes, &groups, context->engine->vocabulary.tokenizer);
+        episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
         cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
     }
     rollout_stats_free(&stats);

@@ -25,7 +25,7 @@ static bool has_diverged(const Engine *engine, const float *params) {
 }
 
 static bool check_resumable(const Engine *engine, const char *path, Error *err) {
-    float *params = checkpoint_download(engine->adapter, engine->adapter->params);
+    float *params = checkpoint_download(engine->policy.adapter, engine->policy.adapter->params);
     bool ok = !has_diverged(engine, params) ||
               error_set(err, "%s has diverged: move it away to resume from the one before", path);
     free(params);
@@ -84,7 +84,7 @@ void trainer_destroy(Trainer *trainer) {
  * never reaches. Rank 0 looks for divergence for all. */
 static bool check_adapter(const RolloutContext *context, StepOutput *result, Error *err) {
     const Engine *engine = context->engine;
-    result->params = checkpoint_download(engine->adapter, engine->adapter->params);
+    result->params = checkpoint_download(engine->policy.adapter, engine->policy.adapter->params);
     if (cluster_rank(context->cluster) == 0 && has_diverged(engine, result->params))
         return error_set(err, "training has diverged, so this step is not saved: resume with a "
                               "lower train.lr, or in sft a lower sft.lr");
@@ -96,7 +96,7 @@ static bool train(const RolloutContext *context, Algorithm *algorithm, StepOutpu
     cJSON *metrics = result->metrics;
     double start = clock_seconds(), cpu_start = clock_cpu_seconds();
     ClusterUse before = cluster_use(context->cluster);
-    Device *device = context->engine->decoder->device;
+    Device *device = context->engine->policy.decoder->device;
     PhaseTimes earlier = device->queue.read_phases(device);
     if (!algorithm->step(algorithm, &result->episodes, metrics, step, err) ||
         !check_adapter(context, result, err))

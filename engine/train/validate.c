@@ -139,7 +139,7 @@ bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metric
     if (ok) {
         add_figures(metrics, &stats, context->memory != NULL);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
-        episode_log_add(episodes, &groups, context->engine->vocabulary.tokenizer);
+        episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
         cluster_gather_lines(context->cluster, episodes, context->memory ? 2 : 1);
     }
     ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));

@@ -55,14 +55,14 @@ Rig *rig_open(const char *overrides) {
                     "rollout.max_episodes=32 rollout.batch_tokens=256 "
                     "train.microbatch_tokens=512 train.lr=0.003 %s",
                     overrides));
-    expect_ok(wiring_open(&rig->wiring, &rig->settings, NULL, PURPOSE_TRAIN, &failure));
-    rig->context = &rig->wiring.context;
+    expect_ok(runtime_open(&rig->runtime, &rig->settings, NULL, MODE_TRAIN, &failure));
+    rig->context = &rig->runtime.context;
     rig->engine = rig->context->engine;
     return rig;
 }
 
 void rig_close(Rig *rig) {
-    wiring_close(&rig->wiring);
+    runtime_close(&rig->runtime);
     settings_free(&rig->settings);
     free(rig);
 }
@@ -77,13 +77,14 @@ cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
 }
 
 float *rig_download(const Rig *rig, const float *values) {
-    float *host = NEW_ARRAY(float, rig->engine->adapter->n_params);
-    adapter_download(rig->engine->adapter, host, values);
+    float *host = NEW_ARRAY(float, rig->engine->policy.adapter->n_params);
+    adapter_download(rig->engine->policy.adapter, host, values);
     return host;
 }
 
 Ids rig_encode(const Rig *rig, const char *text) {
     Ids ids = {0};
-    expect_ok(tokenizer_encode_plain(rig->engine->vocabulary.tokenizer, &ids, text, &failure));
+    expect_ok(
+        tokenizer_encode_plain(rig->engine->policy.vocabulary.tokenizer, &ids, text, &failure));
     return ids;
 }

@@ -8,11 +8,11 @@
 
 #include <cmocka.h>
 
-#include "tools/twinroll/shared/wiring.h"
+#include "tools/twinroll/shared/runtime.h"
 
 typedef struct {
     Settings settings;
-    Wiring wiring;
+    Runtime runtime;
     RolloutContext *context;
     Engine *engine;
 } Rig;

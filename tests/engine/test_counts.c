@@ -22,7 +22,7 @@ static Rig *open_rig(int n_layers, const char *switches) {
                                   "rollout.max_response_tokens=8 %s",
                                   N_EPISODES, switches);
     Rig *rig = rig_open(overrides);
-    rig->engine->vocabulary.stop_ids.n = 0;
+    rig->engine->policy.vocabulary.stop_ids.n = 0;
     free(overrides);
     return rig;
 }
@@ -35,7 +35,7 @@ typedef struct {
 /* Each has a prompt of its own, and a response `stagger` tokens longer than the one before. */
 static Requests *submit(const Rig *rig, int n_requests, int shortest, int stagger) {
     Requests *requests = NEW(Requests);
-    scheduler_set_weights(rig->engine->scheduler, rig->engine->adapter, 0);
+    scheduler_set_weights(rig->engine->scheduler, rig->engine->policy.adapter, 0);
     for (int i = 0; i < n_requests; i++) {
         ids_append(&requests->prompts[i], (int32_t[]){'?', i}, 2);
         Request request = {.prompt = &requests->prompts[i],
@@ -98,7 +98,7 @@ static size_t count_layer_kernels(const char *switches) {
     size_t n_kernels[TINY_LAYERS];
     for (int i = 0; i < TINY_LAYERS; i++) {
         Rig *rig = open_rig(i + 1, switches);
-        rig->engine->decoder->device->paged_attention = skip_attention;
+        rig->engine->policy.decoder->device->paged_attention = skip_attention;
         n_kernels[i] = count_rig_pass(rig, 2).n_kernels;
         rig_close(rig);
     }
@@ -187,7 +187,7 @@ static void expect_traffic(const char *switches, const char *wanted) {
         VEC_PUSH(&examples, example_make(&requests->prompts[i], &requests->responses[i],
                                          LOSS_POLICY_GRADIENT));
     }
-    Queue *queue = &rig->engine->decoder->device->queue;
+    Queue *queue = &rig->engine->policy.decoder->device->queue;
     real_queue = *queue;
     queue->fetch = note_fetch;
     queue->collect = note_collection;
@@ -215,7 +215,7 @@ static void an_update_waits_once_a_tree_with_the_next_one_started(void **state) 
 static void phases_lie_within_their_parts_of_the_step(void **state) {
     (void)state;
     Rig *rig = open_rig(TINY_LAYERS, "train.kl=0.01");
-    Device *device = rig->engine->decoder->device;
+    Device *device = rig->engine->policy.decoder->device;
     Groups groups = {0};
     cJSON *metrics = rig_step(rig, &groups, 1);
     PhaseTimes times = device->queue.read_phases(device);

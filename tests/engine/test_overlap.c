@@ -24,7 +24,7 @@ typedef struct {
     float temperature;
 } Talk;
 
-static Device *device_of(const Rig *rig) { return rig->engine->decoder->device; }
+static Device *device_of(const Rig *rig) { return rig->engine->policy.decoder->device; }
 
 /* It has more stop tokens than one. */
 static Rig *open_rig(const char *overrides, Optimisations uses) {
@@ -32,7 +32,8 @@ static Rig *open_rig(const char *overrides, Optimisations uses) {
                             MAX_TOKENS, overrides);
     Rig *rig = rig_open(all);
     device_of(rig)->uses = uses;
-    for (int32_t id = 1; id <= N_STOP_IDS; id++) VEC_PUSH(&rig->engine->vocabulary.stop_ids, id);
+    for (int32_t id = 1; id <= N_STOP_IDS; id++)
+        VEC_PUSH(&rig->engine->policy.vocabulary.stop_ids, id);
     free(all);
     return rig;
 }
@@ -90,7 +91,7 @@ static void destroy_talks(Talk *talks) {
 static Talk *hold_talks(const Rig *rig, float temperature) {
     Scheduler *scheduler = rig->engine->scheduler;
     Talk *talks = create_talks(temperature);
-    scheduler_set_weights(scheduler, rig->engine->adapter, 0);
+    scheduler_set_weights(scheduler, rig->engine->policy.adapter, 0);
     size_t n_begun = 0;
     while (n_begun < N_FIRST_TALKS) start_mixed_turn(rig, &talks[n_begun++]);
     while (scheduler_is_busy(scheduler)) {
@@ -192,7 +193,7 @@ static void a_stop_wastes_one_row_and_the_next_turn_finds_every_page(void **stat
 static void sequences_that_sampled_alike_end_on_the_same_pages(void **state) {
     (void)state;
     Rig *rig = open_rig("", (Optimisations){.overlap = true});
-    rig->engine->vocabulary.stop_ids.n = 0;
+    rig->engine->policy.vocabulary.stop_ids.n = 0;
     Talk *talks = create_talks(0);
     talks[1].index = talks[0].index;
     scheduler_set_weights(rig->engine->scheduler, NULL, 0);
@@ -224,7 +225,7 @@ static void only_free_tokens_are_left_in_flight(void **state) {
 static void logits_that_are_not_finite_are_an_error(void **state) {
     (void)state;
     Rig *rig = open_rig("", (Optimisations){.overlap = true});
-    Adapter *adapter = rig->engine->adapter;
+    Adapter *adapter = rig->engine->policy.adapter;
     for (size_t i = 0; i < adapter->n_params; i++) adapter->params[i] = NAN;
     adapter_commit(adapter);
     Talk *talks = create_talks(1);
@@ -249,8 +250,9 @@ static void training_steps_are_those_of_the_plain_path(void **state) {
                 2 * plain->engine->plan.train_pass.max_tokens);
     for (size_t i = 0; i < COUNT_OF(KEYS); i++)
         assert_true(json_number(got, KEYS[i], NAN) == json_number(wanted, KEYS[i], NAN));
-    assert_memory_equal(ahead->engine->adapter->params, plain->engine->adapter->params,
-                        plain->engine->adapter->n_params * sizeof(float));
+    assert_memory_equal(ahead->engine->policy.adapter->params,
+                        plain->engine->policy.adapter->params,
+                        plain->engine->policy.adapter->n_params * sizeof(float));
     cJSON_Delete(got);
     cJSON_Delete(wanted);
     groups_free(&groups);

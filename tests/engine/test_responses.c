@@ -20,8 +20,8 @@ static void begin(Trial *trial, int max_tokens, ResponseRules rules) {
         .params = {.max_tokens = max_tokens, .stops = rules.kinds == SYNTAX.kinds ? STOPS : NULL},
         .rules = rules,
         .response = &trial->response};
-    expect_ok(constraint_start(&trial->constraint, &trial->rig->engine->vocabulary, &request, 0,
-                               &failure));
+    expect_ok(constraint_start(&trial->constraint, &trial->rig->engine->policy.vocabulary, &request,
+                               0, &failure));
 }
 
 static void accept_token(Trial *trial, int32_t token) {
@@ -41,7 +41,7 @@ static void expect_allowed(const Trial *trial, int32_t first, int32_t second) {
 
 static void expect_end(Trial *trial, const char *text, size_t n_targets, bool cut_off) {
     assert_true(trial->constraint.finished);
-    char *spelt = response_to_text(&trial->response, &trial->rig->engine->vocabulary);
+    char *spelt = response_to_text(&trial->response, &trial->rig->engine->policy.vocabulary);
     assert_string_equal(spelt, text);
     assert_int_equal(example_count_targets(&(Example){.response = &trial->response}), n_targets);
     assert_int_equal(trial->response.cut_off, cut_off);
@@ -133,7 +133,7 @@ static void any_stop_token_ends_the_turn_and_is_trained_on(void **state) {
     for (int32_t stop = END_OF_TURN; stop < END_OF_TURN + 2; stop++) {
         Trial trial;
         begin(&trial, 20, (ResponseRules){0});
-        VEC_PUSH(&trial.rig->engine->vocabulary.stop_ids, END_OF_TURN + 1);
+        VEC_PUSH(&trial.rig->engine->policy.vocabulary.stop_ids, END_OF_TURN + 1);
         accept_text(&trial, "hi");
         accept_token(&trial, stop);
         expect_end(&trial, "hi", 3, false);

@@ -78,7 +78,7 @@ static double relative_error(const float *got, const float *wanted, size_t first
 
 /* With beta1 = 0 the first moment is the gradient. Returns the worst error of any A or B. */
 static double compare_gradients(const Rig *cuda, const Rig *cpu) {
-    const Adapter *adapter = cpu->engine->adapter;
+    const Adapter *adapter = cpu->engine->policy.adapter;
     float *got = rig_download(cuda, cuda->engine->optimiser.moment1);
     double worst = 0;
     for (int i = 0; i < adapter->decoder->shape.n_layers * N_LINEARS; i++) {
@@ -99,8 +99,8 @@ static double compare_gradients(const Rig *cuda, const Rig *cpu) {
 /* Compares how far each moved the weights, then puts the CPU on CUDA's. AdamW's first steps go by
  * a gradient's sign alone, so the few elements near zero that rounding flips count in full. */
 static double compare_moves(const Rig *cuda, const Rig *cpu, const float *before) {
-    const Adapter *adapter = cpu->engine->adapter;
-    float *after = rig_download(cuda, cuda->engine->adapter->params),
+    const Adapter *adapter = cpu->engine->policy.adapter;
+    float *after = rig_download(cuda, cuda->engine->policy.adapter->params),
           *moved = NEW_ARRAY(float, adapter->n_params);
     for (size_t i = 0; i < adapter->n_params; i++) {
         moved[i] = after[i] - before[i];
@@ -125,7 +125,7 @@ static void compare_two_steps(const char *overrides, const char *const *positive
     Rig *cpu = rig_open(common), *cuda = open_on_cuda(common);
     Groups groups = {0};
     for (int step = 1; step <= 2; step++) {
-        float *before = rig_download(cpu, cpu->engine->adapter->params);
+        float *before = rig_download(cpu, cpu->engine->policy.adapter->params);
         cJSON *metrics = rig_step(cuda, &groups, step);
         TrajectoryGroups trajectories = expect_same_advantages(cpu, &groups, step);
         UpdateStats stats = replay_update(cpu, &trajectories);
@@ -209,8 +209,9 @@ static void sample_with(Response *responses, const char *switches) {
                                      "Your task is to put a hot egg on the shelf."),
                      rig_encode(rig, "You are late.")};
     for (int s = 0; s < N_SAMPLINGS; s++) {
-        randomise_adapter(rig->engine->adapter, (uint64_t)s);
-        scheduler_set_weights(scheduler, s < N_SAMPLINGS - 1 ? rig->engine->adapter : NULL, 0);
+        randomise_adapter(rig->engine->policy.adapter, (uint64_t)s);
+        scheduler_set_weights(scheduler, s < N_SAMPLINGS - 1 ? rig->engine->policy.adapter : NULL,
+                              0);
         for (int r = 0; r < N_REQUESTS; r++) {
             Request request = {.prompt = &prompts[r % 3 == 2],
                                .params = {.temperature = 1,

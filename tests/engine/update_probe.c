@@ -64,9 +64,9 @@ static bool write_values(const Engine *engine, const float *values, const char *
                          const char *kind, int index, Error *err) {
     if (cluster_rank(engine->cluster) > 0) return true;
     char *name = text_format("%s-%d.safetensors", kind, index);
-    float *host = NEW_ARRAY(float, engine->adapter->n_params);
-    adapter_download(engine->adapter, host, values);
-    bool ok = peft_write_values(engine->adapter, host, folder, name, err);
+    float *host = NEW_ARRAY(float, engine->policy.adapter->n_params);
+    adapter_download(engine->policy.adapter, host, values);
+    bool ok = peft_write_values(engine->policy.adapter, host, folder, name, err);
     free(host);
     free(name);
     return ok;
@@ -93,14 +93,15 @@ static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
 
 static bool run_updates(const Engine *engine, const cJSON *batches, const char *folder,
                         Error *err) {
-    if (!write_values(engine, engine->adapter->params, folder, "weights", 0, err)) return false;
+    if (!write_values(engine, engine->policy.adapter->params, folder, "weights", 0, err))
+        return false;
     int index = 1;
     for (const cJSON *batch = batches->child; batch; batch = batch->next, index++) {
         UpdateStats stats = {0};
         if (!accumulate(engine, batch, &stats, err) ||
             !write_values(engine, engine->optimiser.grads, folder, "grads", index, err) ||
             !update_apply(&engine->learner, engine->options->optimiser.lr, &stats, err) ||
-            !write_values(engine, engine->adapter->params, folder, "weights", index, err) ||
+            !write_values(engine, engine->policy.adapter->params, folder, "weights", index, err) ||
             !print_stats(engine, &stats, err))
             return false;
     }

@@ -10,7 +10,7 @@ static const char REASONING[] = "rollout.response=reasoning rollout.constrain=fa
 
 /* Offers `text` to a constraint a byte at a time, and fills the turn with as much as it takes. */
 static void respond(Turn *turn, const Rig *rig, const char *text) {
-    Prompter prompter = {&rig->settings.engine.rollout, &ENV, &rig->engine->vocabulary};
+    Prompter prompter = {&rig->settings.engine.rollout, &ENV, &rig->engine->policy.vocabulary};
     Request request = response_request(&prompter, turn);
     TokenConstraint constraint;
     expect_ok(constraint_start(&constraint, prompter.vocabulary, &request, 0, &failure));
@@ -79,11 +79,11 @@ static void the_prompt_names_both_kinds_and_shows_earlier_searches(void **state)
     Episode episode = {.task = "Why?", .turns = {turns, COUNT_OF(turns), 0}};
     Ids ids = {0};
     int n_dropped = 0;
-    expect_ok(
-        prompt_render(&(Prompter){&rig->settings.engine.rollout, &ENV, &rig->engine->vocabulary},
-                      &ids, &n_dropped, &episode, 2, false, &failure));
+    expect_ok(prompt_render(
+        &(Prompter){&rig->settings.engine.rollout, &ENV, &rig->engine->policy.vocabulary}, &ids,
+        &n_dropped, &episode, 2, false, &failure));
     Text text = {0};
-    tokenizer_decode(rig->engine->vocabulary.tokenizer, &text, ids.items, ids.n);
+    tokenizer_decode(rig->engine->policy.vocabulary.tokenizer, &text, ids.items, ids.n);
     assert_non_null(strstr(text.items, "one action, as <s>query</s> or <a>answer</a>."));
     assert_non_null(strstr(text.items, "You did: <s>One</s>\nEarlier: first <a>x</a>\n"
                                        "You did: <s>Two</s>\nNow: second"));

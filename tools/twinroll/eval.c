@@ -15,7 +15,7 @@
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"
 #include "tools/twinroll/shared/redaction.h"
-#include "tools/twinroll/shared/wiring.h"
+#include "tools/twinroll/shared/runtime.h"
 
 /* The table on stderr, with a row for each kind of task */
 
@@ -206,18 +206,18 @@ static bool has_own_environment(const EvalTarget *target) {
            !json_get(target->overrides, "env.options");
 }
 
-static bool open_target(Wiring *wiring, const EvalTarget *target, Cluster *cluster, Error *err) {
+static bool open_target(Runtime *runtime, const EvalTarget *target, Cluster *cluster, Error *err) {
     bool checks = cluster_rank(cluster) == 0;
     return (!checks || check_files(target, err)) &&
-           wiring_open(wiring, &target->settings, cluster, PURPOSE_EVALUATE, err) &&
+           runtime_open(runtime, &target->settings, cluster, MODE_EVAL, err) &&
            (!checks || check_models(target, err)) &&
            (!has_own_environment(target) ||
-            checkpoint_load_success_signals(&wiring->context.engine->success_signals,
+            checkpoint_load_success_signals(&runtime->context.engine->success_signals,
                                             target->checkpoint.path, err)) &&
            (!target->has_own_memory ||
-            checkpoint_load_memory(wiring->context.memory, target->checkpoint.path,
-                                   wiring->run.key_env, err)) &&
-           replicas_check_state(&wiring->context, NULL, err);
+            checkpoint_load_memory(runtime->context.memory, target->checkpoint.path,
+                                   runtime->run.key_env, err)) &&
+           replicas_check_state(&runtime->context, NULL, err);
 }
 
 static bool check_trials(const RolloutContext *context, const Settings *settings, Error *err) {
@@ -280,18 +280,18 @@ static bool run_trials(const RolloutContext *context, const EvalTarget *target, 
 }
 
 static int evaluate(const Launch *launch, const EvalTarget *target) {
-    Wiring wiring = {0};
+    Runtime runtime = {0};
     Error err;
     int status = STATUS_DONE;
-    if (!open_target(&wiring, target, launch->cluster, &err) ||
-        !check_trials(&wiring.context, &target->settings, &err)) {
+    if (!open_target(&runtime, target, launch->cluster, &err) ||
+        !check_trials(&runtime.context, &target->settings, &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
-        wiring_announce(&wiring);
-        if (!run_trials(&wiring.context, target, &err))
+        runtime_announce(&runtime);
+        if (!run_trials(&runtime.context, target, &err))
             status = launch_fail(launch, STATUS_FAILED, &err);
     }
-    wiring_close(&wiring);
+    runtime_close(&runtime);
     return status;
 }
 

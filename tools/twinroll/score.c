@@ -34,8 +34,8 @@ static bool score_lines(const Job *job, Error *err) {
             response_add(&responses[i], ids->items[t], 0, 0, NULL, 0);
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
-    bool ok =
-        score_examples(job->engine->train_pass, responses, &examples, job->engine->adapter, err);
+    bool ok = score_examples(job->engine->train_pass, responses, &examples,
+                             job->engine->policy.adapter, err);
     for (size_t i = 0; i < job->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
         ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||

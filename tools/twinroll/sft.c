@@ -4,15 +4,15 @@
 #include "tools/twinroll/shared/training.h"
 
 static int train(const Launch *launch, const Settings *settings, SftDataset *dataset) {
-    Purpose purpose = dataset->n_episodes ? PURPOSE_LEARN_EPISODES : PURPOSE_LEARN_CHATS;
-    Wiring wiring = {0};
+    RunMode mode = dataset->n_episodes ? MODE_SFT_EPISODES : MODE_SFT_CHATS;
+    Runtime runtime = {0};
     Sft sft;
     Error err;
-    bool ok = wiring_open(&wiring, settings, launch->cluster, purpose, &err) &&
-              sft_prepare(&sft, &wiring.context, dataset, &err);
-    int status = ok ? training_run(launch, &wiring, &sft.algorithm)
+    bool ok = runtime_open(&runtime, settings, launch->cluster, mode, &err) &&
+              sft_prepare(&sft, &runtime.context, dataset, &err);
+    int status = ok ? training_run(launch, &runtime, &sft.algorithm)
                     : launch_fail(launch, STATUS_BAD_INPUT, &err);
-    wiring_close(&wiring);
+    runtime_close(&runtime);
     return status;
 }
 

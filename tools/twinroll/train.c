@@ -1,8 +1,10 @@
 /* train.c: `twinroll train`. */
+#include <stdio.h>
+
 #include "engine/base/log.h"
+#include "engine/run/recorder.h"
 #include "engine/train/step.h"
 #include "tools/twinroll/shared/commands.h"
-#include "tools/twinroll/shared/dry_run.h"
 #include "tools/twinroll/shared/training.h"
 
 static bool read_settings(Settings *settings, const Args *args, Error *err) {
@@ -18,13 +20,13 @@ static int train(const Launch *launch, const Settings *settings) {
         log_warning("there are more ranks (%d) than groups (rollout.tasks is %d), so some will "
                     "only validate",
                     placement->n_ranks, settings->engine.rollout.tasks);
-    Wiring wiring = {0};
-    Rl rl = rl_make(&wiring.context);
+    Runtime runtime = {0};
+    Rl rl = rl_make(&runtime.context);
     Error err;
-    int status = wiring_open(&wiring, settings, launch->cluster, PURPOSE_TRAIN, &err)
-                     ? training_run(launch, &wiring, &rl.algorithm)
+    int status = runtime_open(&runtime, settings, launch->cluster, MODE_TRAIN, &err)
+                     ? training_run(launch, &runtime, &rl.algorithm)
                      : launch_fail(launch, STATUS_BAD_INPUT, &err);
-    wiring_close(&wiring);
+    runtime_close(&runtime);
     return status;
 }
 
@@ -33,6 +35,47 @@ static int launch_and_train(const Settings *settings) {
     int status = launch_open(&launch, settings, true);
     if (status == STATUS_DONE) status = train(&launch, settings);
     return launch_close(&launch, status);
+}
+
+static void print_plan(const Runtime *runtime) {
+    Config resolved = recorder_resolve_config(settings_config(runtime->settings),
+                                              runtime->context.engine->policy.adapter);
+    cJSON *json = config_to_json(resolved);
+    config_destroy(resolved);
+    char *settings = json_print(json, true), *plan = plan_describe(&runtime->context.engine->plan);
+    printf("%s\n\nMemory on %s: %s\n%s\n", settings, runtime->device->kind,
+           runtime->device->description, plan);
+    free(plan);
+    free(settings);
+    cJSON_Delete(json);
+}
+
+static bool print_prompt(const Runtime *runtime, Error *err) {
+    const RolloutContext *context = &runtime->context;
+    const Vocabulary *vocabulary = &context->engine->policy.vocabulary;
+    Ids ids = {0};
+    Text prompt = {0};
+    bool ok = runtime_first_prompt(runtime, vocabulary, &ids, err);
+    if (ok) {
+        tokenizer_decode(vocabulary->tokenizer, &prompt, ids.items, ids.n);
+        printf("\nThe first prompt of %s, one of %zu training tasks, has %zu tokens:\n%s\n",
+               context->train_tasks.items[0], context->train_tasks.n, ids.n, prompt.items);
+    }
+    VEC_FREE(&prompt);
+    VEC_FREE(&ids);
+    return ok;
+}
+
+/* Prints the settings, one rank's memory plan and a first prompt. Loads and writes nothing. */
+static int dry_run(const Settings *settings) {
+    Runtime runtime = {0};
+    Error err;
+    bool ok = runtime_open(&runtime, settings, NULL, MODE_DRY_RUN, &err);
+    if (ok) print_plan(&runtime);
+    ok = ok && print_prompt(&runtime, &err);
+    runtime_close(&runtime);
+    if (!ok) return command_fail(STATUS_BAD_INPUT, &err);
+    return flush_stdout(&err) ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
 }
 
 static int command_train(const Args *args) {

@@ -105,7 +105,8 @@ static void disturb_adapter(const Adapter *adapter) {
 static bool check_decode_fits(const Bench *bench, Error *err) {
     const SchedulerSizes *sizes = &bench->engine->plan.scheduler;
     int batch = bench->sizes.batch;
-    int n_fit = MIN(sizes->batch_tokens, sizes->n_pages / bench->engine->decoder->n_positions);
+    int n_fit =
+        MIN(sizes->batch_tokens, sizes->n_pages / bench->engine->policy.decoder->n_positions);
     return batch <= n_fit ||
            error_set(err,
                      "bench.batch is %d, but a pass of %d tokens and KV pages for %d hold only %d "
@@ -162,8 +163,8 @@ bool bench_open(Bench *bench, Part part, Device *device, Cluster *cluster,
     if (!size_engine(bench, err) || !load_engine(bench, use, err) ||
         (part == PART_DECODE && !check_decode_fits(bench, err)))
         return false;
-    if (!*bench->options.policy.lora_init) disturb_adapter(bench->engine->adapter);
-    bench->engine->vocabulary.stop_ids.n = 0;
+    if (!*bench->options.policy.lora_init) disturb_adapter(bench->engine->policy.adapter);
+    bench->engine->policy.vocabulary.stop_ids.n = 0;
     reset_resident_peak();
     return true;
 }
@@ -187,7 +188,7 @@ size_t bench_peak_bytes(const Bench *bench) {
 }
 
 void bench_add_tokens(const Bench *bench, Ids *ids, size_t number, int n) {
-    size_t n_vocab = (size_t)tokenizer_size(bench->engine->vocabulary.tokenizer);
+    size_t n_vocab = (size_t)tokenizer_size(bench->engine->policy.vocabulary.tokenizer);
     Rng rng = {.key = rng_derive(rng_derive((uint64_t)bench->options.seed, number), ids->n)};
     for (int i = 0; i < n; i++)
         VEC_PUSH(ids, (int32_t)(i ? rng_below(&rng, n_vocab) : number % n_vocab));
@@ -213,12 +214,12 @@ bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
     outputs->work = cJSON_CreateObject();
     cJSON_AddItemToObject(outputs->work, "settings", config_to_json(CONFIG_OF(OUTPUT_ROWS, bench)));
     cJSON_AddNumberToObject(outputs->work, "vocabulary",
-                            tokenizer_size(bench->engine->vocabulary.tokenizer));
-    Heads heads = bench->engine->decoder->shape.heads;
+                            tokenizer_size(bench->engine->policy.vocabulary.tokenizer));
+    Heads heads = bench->engine->policy.decoder->shape.heads;
     cJSON_AddItemToObject(outputs->work, "heads",
                           cJSON_CreateIntArray((int[]){heads.n_query, heads.n_kv, heads.dim}, 3));
     cJSON_AddArrayToObject(outputs->work, "batches");
-    const Adapter *adapter = bench->engine->adapter;
+    const Adapter *adapter = bench->engine->policy.adapter;
     float *params = download(adapter, adapter->params);
     bool ok = folder_make(outputs->folder, err) && peft_save(adapter, params, outputs->folder, err);
     free(params);
@@ -251,10 +252,11 @@ void outputs_add_batch(Outputs *outputs, const Examples *examples) {
 }
 
 bool outputs_write(const Outputs *outputs, Error *err) {
-    return !outputs->work || (json_write_in(outputs->folder, "work.json", outputs->work, err) &&
-                              (!outputs->gradient ||
-                               peft_write_values(outputs->bench->engine->adapter, outputs->gradient,
-                                                 outputs->folder, "gradient.safetensors", err)));
+    return !outputs->work ||
+           (json_write_in(outputs->folder, "work.json", outputs->work, err) &&
+            (!outputs->gradient ||
+             peft_write_values(outputs->bench->engine->policy.adapter, outputs->gradient,
+                               outputs->folder, "gradient.safetensors", err)));
 }
 
 void outputs_close(Outputs *outputs) {

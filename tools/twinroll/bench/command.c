@@ -82,7 +82,7 @@ static bool report_add_part(cJSON *report, const Bench *bench, Error *err) {
                                 *bench->options.policy.model
                                     ? bench->options.policy.model
                                     : BENCH_SHAPE_NAMES[bench->sizes.shape]);
-        cJSON_AddNumberToObject(report, "lora_rank", bench->engine->adapter->rank);
+        cJSON_AddNumberToObject(report, "lora_rank", bench->engine->policy.adapter->rank);
     }
     if (bench->part == PART_KERNELS) return add_kernels(report, bench, err);
     if (bench->part == PART_STEP) return add_step(report, bench, err);

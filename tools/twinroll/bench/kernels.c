@@ -35,7 +35,7 @@ static int count_rows(const Rig *rig) {
 
 static void lay_out(Rig *rig) {
     const DecoderShape *shape = &rig->decoder->shape;
-    const Adapter *adapter = rig->bench->engine->adapter;
+    const Adapter *adapter = rig->bench->engine->policy.adapter;
     Arena *arena = &rig->arena;
     int n = count_rows(rig), width = rig->bench->engine->plan.workload.max_width;
     rig->x = noise_acts(arena, n, width);
@@ -81,13 +81,13 @@ static const Linear *find_linear(const Rig *rig) {
 }
 
 static void linear_forward(const Rig *rig) {
-    const Lora *lora = adapter_lora(rig->bench->engine->adapter, rig->layer, rig->linear_id);
+    const Lora *lora = adapter_lora(rig->bench->engine->policy.adapter, rig->layer, rig->linear_id);
     rig->device->linear_forward(rig->device, rig->y, rig->lora_hidden, rig->x, NULL,
                                 find_linear(rig), lora, rig->n);
 }
 
 static void linear_backward(const Rig *rig) {
-    const Adapter *adapter = rig->bench->engine->adapter;
+    const Adapter *adapter = rig->bench->engine->policy.adapter;
     const Lora *lora = adapter_lora(adapter, rig->layer, rig->linear_id);
     rig->device->linear_backward(rig->device, rig->dx, rig->grads + (lora->a - adapter->params),
                                  rig->grads + (lora->b - adapter->params), rig->dy, rig->x,
@@ -102,7 +102,7 @@ static Cost count_product(const Rig *rig, const Matrix *matrix) {
 }
 
 static Cost count_linear(const Rig *rig, int n_lora_products) {
-    const Lora *lora = adapter_lora(rig->bench->engine->adapter, 0, rig->linear_id);
+    const Lora *lora = adapter_lora(rig->bench->engine->policy.adapter, 0, rig->linear_id);
     Cost cost = count_product(rig, &find_linear(rig)->weight);
     cost.flops +=
         2.0 * n_lora_products * rig->n * lora->rank * (lora->n_parts * lora->n_in + lora->n_out);
@@ -245,7 +245,7 @@ static bool time_attention(Rig *rig, Error *err) {
 }
 
 bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
-    const Decoder *decoder = bench->engine->decoder;
+    const Decoder *decoder = bench->engine->policy.decoder;
     Rig rig = {.bench = bench,
                .device = bench->device,
                .decoder = decoder,
@@ -258,7 +258,7 @@ bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
     size_t layer_bytes = (size_t)rig.n_pages * decoder_page_bytes(decoder) / n_layers;
     rig.n_kv_layers = (int)MIN(n_layers, MAX(1, MAX_KV_BYTES / layer_bytes));
     Workload workload = decoder_workload(decoder, count_rows(&rig), bench->sizes.batch,
-                                         bench->engine->adapter->rank);
+                                         bench->engine->policy.adapter->rank);
     lay_out(&rig);
     Outputs outputs;
     bool ok = outputs_open(&outputs, bench, err) && outputs_write(&outputs, err) &&

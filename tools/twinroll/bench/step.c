@@ -126,17 +126,17 @@ static Cost count_cost(const Step *step) {
     Load load = {n_groups * shared + n_turns * (end - shared),
                  n_groups * cost_count_pairs(0, shared) + n_turns * cost_count_pairs(shared, end),
                  n_turns * response};
-    double flops = cost_forward_flops(engine->decoder, engine->adapter, load) +
-                   cost_training_flops(engine->adapter, load);
+    double flops = cost_forward_flops(engine->policy.decoder, engine->policy.adapter, load) +
+                   cost_training_flops(engine->policy.adapter, load);
     if (bench->options.update.kl > 0)
-        flops += cost_forward_flops(engine->decoder, engine->reference, load);
+        flops += cost_forward_flops(engine->policy.decoder, engine->reference, load);
 
     double batch =
         (double)MIN(MAX(step->rollouts.n, 1), (size_t)bench->options.rollout.max_episodes);
     double n_keys = n_turns * cost_count_pairs(prompt - shared, end - shared) +
                     n_groups * bench->sizes.turns * (response - 1) * shared;
-    double bytes = n_turns / batch * (response - 1) * cost_weight_bytes(engine->adapter) +
-                   n_keys * (double)decoder_page_bytes(engine->decoder);
+    double bytes = n_turns / batch * (response - 1) * cost_weight_bytes(engine->policy.adapter) +
+                   n_keys * (double)decoder_page_bytes(engine->policy.decoder);
     return (Cost){n_turns * (prompt + response), flops, bytes};
 }
 

@@ -14,7 +14,7 @@
 #include "engine/model/arena.h"
 #include "envs/search/retriever.h"
 #include "kernels/reducer.h"
-#include "tools/twinroll/shared/wiring.h"
+#include "tools/twinroll/shared/runtime.h"
 
 enum { SEVERITY_WIDTH = 9, SUBJECT_WIDTH = 13 };
 
@@ -156,18 +156,18 @@ void check_environment(Findings *findings, Severity if_broken, const Settings *s
     char no_server[] = "http://unused.invalid";
     if (indexes) tried.search.url = no_server;
 
-    Wiring wiring = {0};
-    const RolloutContext *context = &wiring.context;
+    Runtime runtime = {0};
+    const RolloutContext *context = &runtime.context;
     Text summary = {0};
     Ids prompt = {0};
     Error err;
-    bool ok = wiring_open_environment(&wiring, settings, &tried, &err) &&
-              wiring_first_prompt(&wiring, vocabulary, &prompt, &err);
+    bool ok = runtime_open_environment(&runtime, settings, &tried, &err) &&
+              runtime_first_prompt(&runtime, vocabulary, &prompt, &err);
     text_addf(&summary, "%zu tasks to train on", context->train_tasks.n);
     if (settings->engine.eval.every)
         text_addf(&summary, " and %zu to validate", context->validation_tasks.n);
     ok = ok && (!indexes || find_corpus(&summary, env, &err));
-    wiring_close(&wiring);
+    runtime_close(&runtime);
     findings_add(findings, ok ? SEVERITY_OK : if_broken, "environment", "%s: %s", env->name,
                  ok ? summary.items : err.message);
     VEC_FREE(&prompt);

@@ -277,7 +277,7 @@ void preflight_check(Findings *findings, const Settings *settings) {
     check_first_adapter(&self);
     check_method(&self);
     check_environment(findings, SEVERITY_PROBLEM, settings, &settings->env,
-                      self.engine->adapter ? &self.engine->vocabulary : NULL);
+                      self.engine->policy.adapter ? &self.engine->policy.vocabulary : NULL);
     check_search_server(&self);
     check_run_folder(&self);
 

@@ -75,7 +75,7 @@ bool job_tokenize(Job *job, Error *err) {
 }
 
 static bool check_lengths(const Job *job, Error *err) {
-    const Decoder *decoder = job->engine->decoder;
+    const Decoder *decoder = job->engine->policy.decoder;
     for (size_t i = 0; decoder && i < job->lines.n; i++) {
         const Line *line = &job->lines.items[i];
         if (line->ids.n > (size_t)decoder->n_positions)

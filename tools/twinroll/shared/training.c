@@ -79,12 +79,12 @@ bool training_read_settings(Settings *settings, const Args *args, Error *err) {
     return ok;
 }
 
-int training_run(const Launch *launch, const Wiring *wiring, Algorithm *algorithm) {
+int training_run(const Launch *launch, const Runtime *runtime, Algorithm *algorithm) {
     Trainer *trainer = NULL;
     Error err;
     int status = STATUS_DONE;
-    const Settings *settings = wiring->settings;
-    const RolloutContext *context = &wiring->context;
+    const Settings *settings = runtime->settings;
+    const RolloutContext *context = &runtime->context;
     Strings data = env_list_data(&settings->env);
     EnvInputs inputs = {context->env, &context->train_tasks, &context->validation_tasks, &data,
                         settings->env.search.index};
@@ -92,7 +92,7 @@ int training_run(const Launch *launch, const Wiring *wiring, Algorithm *algorith
                         &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);
     } else {
-        wiring_announce(wiring);
+        runtime_announce(runtime);
         if (trainer_run(trainer, algorithm, &err))
             log_info("finished: %s", settings->engine.run.dir);
         else

@@ -143,3 +143,18 @@ def test_a_weight_that_is_not_a_number_gives_no_answer(model_copy, command):
     result = run(command, "--model", folder, stdin='{"text": "a clean mug"}\n', status=1)
     assert result.stdout == ""
     assert "not finite" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "family", "row"),
+    [
+        ("score", "qwen3", "scoring"),
+        ("generate", "qwen3", "sampling"),
+        ("embed", "bert", "embedder"),
+    ],
+)
+def test_every_command_keeps_to_the_memory_limit(tiny_model, command, family, row):
+    words, stdin = (command, "--model", tiny_model(family), "device=cpu"), '{"text": "a mug"}'
+    refused = run(*words, "memory.limit_gb=0.0001", stdin=stdin, status=2)
+    assert "does not fit" in refused.stderr and row in refused.stderr and not refused.stdout
+    assert run(*words, "memory.limit_gb=1", stdin=stdin).stdout

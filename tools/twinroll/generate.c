@@ -1,7 +1,7 @@
 /* generate.c: `twinroll generate`. */
 #include "engine/base/rng.h"
 #include "engine/inference/scheduler.h"
-#include "tools/twinroll/shared/job.h"
+#include "tools/twinroll/shared/offline_batch.h"
 
 typedef struct {
     double temperature, top_p;
@@ -40,13 +40,13 @@ static bool read_option(Config config, const Args *args, const char *name, const
 }
 
 /* The command's options, overridden by `json` if that is not NULL. */
-static bool read_params(Completion *completion, const Job *job, const Args *args, const cJSON *json,
-                        Error *err) {
+static bool read_params(Completion *completion, const OfflineBatch *batch, const Args *args,
+                        const cJSON *json, Error *err) {
     SamplingOptions *options = &completion->options;
     Config config = CONFIG_OF(SAMPLING_ROWS, options);
     config_init(config);
-    options->temperature = job->settings.engine.eval.temperature;
-    options->max_tokens = job->settings.engine.rollout.max_response_tokens;
+    options->temperature = batch->settings.engine.eval.temperature;
+    options->max_tokens = batch->settings.engine.rollout.max_response_tokens;
     for (int i = 0; i < args->n_repeats; i++) strings_add(&options->stop, args->repeats[i]);
     if (!read_option(config, args, "--top-p", "top_p", err) ||
         !read_option(config, args, "--top-k", "top_k", err) ||
@@ -67,66 +67,67 @@ static void completion_free(Completion *completion) {
     VEC_FREE(&completion->text);
 }
 
-static bool prepare(Job *job, Completion *completions, const Args *args, Error *err) {
+static bool prepare(OfflineBatch *batch, Completion *completions, const Args *args, Error *err) {
     Completion common = {0};
-    bool ok = read_params(&common, job, args, NULL, err);
+    bool ok = read_params(&common, batch, args, NULL, err);
     completion_free(&common);
-    if (!ok || !job_tokenize(job, err)) return false;
+    if (!ok || !offline_tokenize(batch, err)) return false;
     int max_tokens = 0;
-    for (size_t i = 0; i < job->lines.n; i++) {
-        const Line *line = &job->lines.items[i];
+    for (size_t i = 0; i < batch->lines.n; i++) {
+        const InputLine *line = &batch->lines.items[i];
         if (line->ids.n == 0)
             return error_set(err, "stdin, line %zu: there is no token to continue from",
                              line->number);
-        if (!read_params(&completions[i], job, args, json_get(line->json, "sampling_params"), err))
+        if (!read_params(&completions[i], batch, args, json_get(line->json, "sampling_params"),
+                         err))
             return error_wrap(err, "stdin, line %zu: sampling_params", line->number);
         max_tokens = MAX(max_tokens, completions[i].params.max_tokens);
     }
-    return job_load(job, (EngineUse){.samples = true}, max_tokens, err);
+    return offline_load(batch, (EngineUse){.samples = true}, max_tokens, err);
 }
 
-static bool generate(const Job *job, Completion *completions, Error *err) {
-    const Engine *engine = job->engine;
+static bool generate(const OfflineBatch *batch, Completion *completions, Error *err) {
+    const Engine *engine = batch->engine;
     scheduler_set_weights(engine->scheduler, engine->policy.adapter, 0);
-    for (size_t i = 0; i < job->lines.n; i++) {
-        Request request = {.prompt = &job->lines.items[i].ids,
+    for (size_t i = 0; i < batch->lines.n; i++) {
+        Request request = {.prompt = &batch->lines.items[i].ids,
                            .params = completions[i].params,
                            .response = &completions[i].response,
                            .text = &completions[i].text};
         int room = engine->policy.decoder->n_positions - (int)request.prompt->n;
         request.params.max_tokens = MIN(request.params.max_tokens, room);
-        request.params.key = rng_derive((uint64_t)job->settings.engine.seed, i);
+        request.params.key = rng_derive((uint64_t)batch->settings.engine.seed, i);
         if (!scheduler_submit(engine->scheduler, &request, err)) return false;
     }
     bool ok = scheduler_finish(engine->scheduler, err);
-    for (size_t i = 0; ok && i < job->lines.n; i++)
-        ok = job_print("text", cJSON_CreateString(completions[i].text.items), NULL, NULL, err);
+    for (size_t i = 0; ok && i < batch->lines.n; i++)
+        ok = offline_print("text", cJSON_CreateString(completions[i].text.items), NULL, NULL, err);
     return ok;
 }
 
 static int command_generate(const Args *args) {
-    Job job;
-    job_init(&job);
-    job.settings.engine.eval.temperature = 0;
+    OfflineBatch batch;
+    offline_init(&batch);
+    batch.settings.engine.eval.temperature = 0;
     Error err;
-    bool is_open = job_open(&job, args, &err);
-    Completion *completions = NEW_ARRAY(Completion, job.lines.n);
+    bool is_open = offline_open(&batch, args, &err);
+    Completion *completions = NEW_ARRAY(Completion, batch.lines.n);
     int status = STATUS_DONE;
-    if (!is_open || !prepare(&job, completions, args, &err))
+    if (!is_open || !prepare(&batch, completions, args, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!generate(&job, completions, &err))
+    else if (!generate(&batch, completions, &err))
         status = command_fail(STATUS_FAILED, &err);
-    for (size_t i = 0; i < job.lines.n; i++) completion_free(&completions[i]);
+    for (size_t i = 0; i < batch.lines.n; i++) completion_free(&completions[i]);
     free(completions);
-    job_close(&job);
+    offline_close(&batch);
     return status;
 }
 
 static const Option OPTIONS[] = {
-    JOB_MODEL_OPTION,
-    JOB_ADAPTER_OPTION,
-    JOB_DEVICE_OPTION,
-    JOB_CHAT_OPTIONS,
+    OFFLINE_MODEL_OPTION,
+    OFFLINE_ADAPTER_OPTION,
+    OFFLINE_DEVICE_OPTION,
+    OFFLINE_CHAT_OPTIONS,
     {"--max-tokens N", "The longest answer (512)", "rollout.max_response_tokens"},
     {"--temperature T", "Of sampling (0: greedy)", "eval.temperature"},
     {"--top-k K", "Samples among the K likeliest tokens (0: all)", NULL},

@@ -1,5 +1,5 @@
 /* score.c: `twinroll score`. As in transformers, the softmax is over every row of the head. */
-#include "tools/twinroll/shared/job.h"
+#include "tools/twinroll/shared/offline_batch.h"
 
 /* Fills in the log-probabilities of responses[i], for the example of order i. */
 static bool score_examples(TrainPass *train_pass, Response *responses, Examples *examples,
@@ -23,27 +23,28 @@ static bool score_examples(TrainPass *train_pass, Response *responses, Examples 
 }
 
 /* Each line is scored as the response to its own first token. */
-static bool score_lines(const Job *job, Error *err) {
-    Ids *prompts = NEW_ARRAY(Ids, job->lines.n);
-    Response *responses = NEW_ARRAY(Response, job->lines.n);
+static bool score_lines(const OfflineBatch *batch, Error *err) {
+    Ids *prompts = NEW_ARRAY(Ids, batch->lines.n);
+    Response *responses = NEW_ARRAY(Response, batch->lines.n);
     Examples examples = {0};
-    for (size_t i = 0; i < job->lines.n; i++) {
-        const Ids *ids = &job->lines.items[i].ids;
+    for (size_t i = 0; i < batch->lines.n; i++) {
+        const Ids *ids = &batch->lines.items[i].ids;
         prompts[i] = (Ids){.items = ids->items, .n = 1};
         for (size_t t = 1; t < ids->n; t++)
             response_add(&responses[i], ids->items[t], 0, 0, NULL, 0);
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
-    bool ok = score_examples(job->engine->train_pass, responses, &examples,
-                             job->engine->policy.adapter, err);
-    for (size_t i = 0; i < job->lines.n; i++) {
+    bool ok = score_examples(batch->engine->train_pass, responses, &examples,
+                             batch->engine->policy.adapter, err);
+    for (size_t i = 0; i < batch->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
         ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||
                     error_set(err, "the model's logits are not finite: its weights are damaged"));
-        ok = ok && job_print("ids", json_from_ids(&job->lines.items[i].ids), "logprobs",
-                             logprobs->n ? cJSON_CreateFloatArray(logprobs->items, (int)logprobs->n)
-                                         : cJSON_CreateArray(),
-                             err);
+        ok = ok &&
+             offline_print("ids", json_from_ids(&batch->lines.items[i].ids), "logprobs",
+                           logprobs->n ? cJSON_CreateFloatArray(logprobs->items, (int)logprobs->n)
+                                       : cJSON_CreateArray(),
+                           err);
         response_free(&responses[i]);
     }
     VEC_FREE(&examples);
@@ -53,21 +54,21 @@ static bool score_lines(const Job *job, Error *err) {
 }
 
 static int command_score(const Args *args) {
-    Job job;
-    job_init(&job);
+    OfflineBatch batch;
+    offline_init(&batch);
     Error err;
     int status = STATUS_DONE;
-    if (!job_open(&job, args, &err) || !job_tokenize(&job, &err) ||
-        !job_load(&job, (EngineUse){.scores = true}, 0, &err))
+    if (!offline_open(&batch, args, &err) || !offline_tokenize(&batch, &err) ||
+        !offline_load(&batch, (EngineUse){.scores = true}, 0, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!score_lines(&job, &err))
+    else if (!score_lines(&batch, &err))
         status = command_fail(STATUS_FAILED, &err);
-    job_close(&job);
+    offline_close(&batch);
     return status;
 }
 
 static const Option OPTIONS[] = {
-    JOB_MODEL_OPTION, JOB_ADAPTER_OPTION, JOB_DEVICE_OPTION, JOB_CHAT_OPTIONS, {0},
+    OFFLINE_MODEL_OPTION, OFFLINE_ADAPTER_OPTION, OFFLINE_DEVICE_OPTION, OFFLINE_CHAT_OPTIONS, {0},
 };
 
 const Command COMMAND_SCORE = {

@@ -1,23 +1,23 @@
 /* tokenize.c: `twinroll tokenize`. */
-#include "tools/twinroll/shared/job.h"
+#include "tools/twinroll/shared/offline_batch.h"
 
 static int command_tokenize(const Args *args) {
-    Job job;
-    job_init(&job);
+    OfflineBatch batch;
+    offline_init(&batch);
     Error err;
     int status = STATUS_DONE;
-    if (!job_open(&job, args, &err) || !job_tokenize(&job, &err))
+    if (!offline_open(&batch, args, &err) || !offline_tokenize(&batch, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
-    for (size_t i = 0; status == STATUS_DONE && i < job.lines.n; i++)
-        if (!job_print("ids", json_from_ids(&job.lines.items[i].ids), NULL, NULL, &err))
+    for (size_t i = 0; status == STATUS_DONE && i < batch.lines.n; i++)
+        if (!offline_print("ids", json_from_ids(&batch.lines.items[i].ids), NULL, NULL, &err))
             status = command_fail(STATUS_FAILED, &err);
-    job_close(&job);
+    offline_close(&batch);
     return status;
 }
 
 static const Option OPTIONS[] = {
-    JOB_MODEL_OPTION,
-    JOB_CHAT_OPTIONS,
+    OFFLINE_MODEL_OPTION,
+    OFFLINE_CHAT_OPTIONS,
     {0},
 };
 

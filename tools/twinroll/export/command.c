@@ -35,14 +35,13 @@ static bool read_options(ExportArgs *options, const Args *args, Error *err) {
            error_wrap(err, "--dtype");
 }
 
-static void announce(const Trained *trained, const ExportArgs *options) {
-    log_info("Exporting step %d of %s.", trained->step, options->run);
-    best_warn_of_no_gain(settings_config(&trained->settings), trained->run_dir, trained->step);
-    if (!trained->best_step || trained->best_step == trained->step) return;
-    char *best =
-        path_join(checkpoint_is_one(options->run) ? trained->run_dir : options->run, "best");
+static void announce(const SavedRun *saved, const ExportArgs *options) {
+    log_info("Exporting step %d of %s.", saved->step, options->run);
+    best_warn_of_no_gain(settings_config(&saved->settings), saved->run_dir, saved->step);
+    if (!saved->best_step || saved->best_step == saved->step) return;
+    char *best = path_join(checkpoint_is_one(options->run) ? saved->run_dir : options->run, "best");
     log_info("Step %d was the first with the best validation. For that one, export %s.",
-             trained->best_step, best);
+             saved->best_step, best);
     free(best);
 }
 
@@ -72,38 +71,38 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
 }
 
 /* Returns an exit status, as do the next two. */
-static int write_merged(const char *folder, cJSON *manifest, const Trained *trained,
+static int write_merged(const char *folder, cJSON *manifest, const SavedRun *saved,
                         const ExportArgs *options, Error *err) {
     Merge merge;
-    log_info("Merging the adapter into %s.", trained->settings.engine.policy.model);
-    if (!merge_write(&merge, trained->policy.adapter, options->dtype, folder, err))
+    log_info("Merging the adapter into %s.", saved->settings.engine.policy.model);
+    if (!merge_write(&merge, saved->policy.adapter, options->dtype, folder, err))
         return merge.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
     Drift drift;
     log_info("Scoring with the adapter and with the merged weights.");
-    if (!copy_licences(folder, trained, err) || !drift_measure(&drift, trained, folder, err))
+    if (!copy_licences(folder, saved, err) || !drift_measure(&drift, saved, folder, err))
         return STATUS_FAILED;
     manifest_add_merge(manifest, &merge, &drift);
     report_loss(manifest, &merge);
     return STATUS_DONE;
 }
 
-static int write_folder(const char *folder, cJSON *manifest, const Trained *trained,
+static int write_folder(const char *folder, cJSON *manifest, const SavedRun *saved,
                         const ExportArgs *options, Error *err) {
-    if (!copy_tokenizer(folder, trained, err) || !copy_memory(folder, trained, err))
+    if (!copy_tokenizer(folder, saved, err) || !copy_memory(folder, saved, err))
         return STATUS_FAILED;
-    int status = options->merges ? write_merged(folder, manifest, trained, options, err)
-                 : write_adapter(folder, trained->policy.adapter, err) ? STATUS_DONE
-                                                                       : STATUS_FAILED;
+    int status = options->merges ? write_merged(folder, manifest, saved, options, err)
+                 : write_adapter(folder, saved->policy.adapter, err) ? STATUS_DONE
+                                                                     : STATUS_FAILED;
     if (status != STATUS_DONE) return status;
-    return metadata_write(folder, manifest, trained, err) ? STATUS_DONE : STATUS_FAILED;
+    return metadata_write(folder, manifest, saved, err) ? STATUS_DONE : STATUS_FAILED;
 }
 
-static int export_trained(Staging *staging, const Trained *trained, const ExportArgs *options,
-                          Error *err) {
-    announce(trained, options);
-    cJSON *manifest = manifest_create(trained);
-    secret_hide_keys(manifest, trained->settings.method.skills.reflector.api.key_env);
-    int status = write_folder(staging->scratch, manifest, trained, options, err);
+static int export_run(Staging *staging, const SavedRun *saved, const ExportArgs *options,
+                      Error *err) {
+    announce(saved, options);
+    cJSON *manifest = manifest_create(saved);
+    secret_hide_keys(manifest, saved->settings.method.skills.reflector.api.key_env);
+    int status = write_folder(staging->scratch, manifest, saved, options, err);
     if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
     if (status == STATUS_DONE && !options->merges)
         log_info("For an adapter, transformers stops and samples as the base model says. Give it "
@@ -117,14 +116,14 @@ static int command_export(const Args *args) {
     ExportArgs options;
     Error err;
     if (!read_options(&options, args, &err)) return command_fail(STATUS_BAD_INPUT, &err);
-    Trained trained;
+    SavedRun saved;
     Staging staging = {0};
-    int status = trained_open(&trained, options.run, options.model, &err) &&
+    int status = saved_run_open(&saved, options.run, options.model, &err) &&
                          staging_open(&staging, options.folder, &err)
-                     ? export_trained(&staging, &trained, &options, &err)
+                     ? export_run(&staging, &saved, &options, &err)
                      : STATUS_BAD_INPUT;
     staging_close(&staging);
-    trained_close(&trained);
+    saved_run_close(&saved);
     return status == STATUS_DONE ? status : command_fail(status, &err);
 }
 

@@ -12,9 +12,9 @@ static bool copy_file(const char *folder, const char *name, const char *from_fol
     return ok;
 }
 
-static bool copy_those_present(const char *folder, const Trained *trained, const char *const *names,
+static bool copy_those_present(const char *folder, const SavedRun *saved, const char *const *names,
                                size_t n_names, Error *err) {
-    const char *base = trained->policy.vocabulary.folder;
+    const char *base = saved->policy.vocabulary.folder;
     for (size_t i = 0; i < n_names; i++)
         if (folder_has(base, names[i]) && !copy_file(folder, names[i], base, names[i], err))
             return false;
@@ -29,7 +29,7 @@ static bool write_template(const char *folder, const char *source, Error *err) {
     return ok;
 }
 
-bool copy_tokenizer(const char *folder, const Trained *trained, Error *err) {
+bool copy_tokenizer(const char *folder, const SavedRun *saved, Error *err) {
     static const char *const NAMES[] = {"tokenizer.json",
                                         "tokenizer_config.json",
                                         "special_tokens_map.json",
@@ -37,19 +37,19 @@ bool copy_tokenizer(const char *folder, const Trained *trained, Error *err) {
                                         "vocab.json",
                                         "merges.txt",
                                         CHAT_TEMPLATE_FILE};
-    ChatFormatId format = trained->settings.engine.policy.chat.format;
-    return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err) &&
+    ChatFormatId format = saved->settings.engine.policy.chat.format;
+    return copy_those_present(folder, saved, NAMES, COUNT_OF(NAMES), err) &&
            (format == CHAT_AUTO || write_template(folder, CHAT_FORMATS[format].source, err));
 }
 
-bool copy_memory(const char *folder, const Trained *trained, Error *err) {
-    const char *kind = trained_memory_kind(trained);
+bool copy_memory(const char *folder, const SavedRun *saved, Error *err) {
+    const char *kind = saved_run_memory_kind(saved);
     if (!kind) return true;
     char *name = text_format("%s.json", kind);
-    char *path = path_join(trained->checkpoint, CHECKPOINT_MEMORY_FILE);
+    char *path = path_join(saved->checkpoint, CHECKPOINT_MEMORY_FILE);
     cJSON *memory = NULL;
     bool ok = json_read_within(&memory, path, INT32_MAX, err);
-    secret_hide_keys(memory, trained->settings.method.skills.reflector.api.key_env);
+    secret_hide_keys(memory, saved->settings.method.skills.reflector.api.key_env);
     ok = ok && json_write_in(folder, name, memory, err);
     cJSON_Delete(memory);
     free(path);
@@ -57,7 +57,7 @@ bool copy_memory(const char *folder, const Trained *trained, Error *err) {
     return ok;
 }
 
-bool copy_licences(const char *folder, const Trained *trained, Error *err) {
+bool copy_licences(const char *folder, const SavedRun *saved, Error *err) {
     static const char *const NAMES[] = {"LICENSE", "LICENSE.txt", "NOTICE", "USE_POLICY.md"};
-    return copy_those_present(folder, trained, NAMES, COUNT_OF(NAMES), err);
+    return copy_those_present(folder, saved, NAMES, COUNT_OF(NAMES), err);
 }

@@ -96,16 +96,16 @@ static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prom
 
 /* In a shuffled order, since neighbours in the log share their task. A log that cannot be read
  * costs only a warning. */
-static bool add_logged_turns(PackedTurns *packed, const Trained *trained, Error *err) {
+static bool add_logged_turns(PackedTurns *packed, const SavedRun *saved, Error *err) {
     LoggedTurns logged = {0};
-    char *path = run_folder_step_path(trained->run_dir, "episodes", trained->step, ".jsonl");
+    char *path = run_folder_step_path(saved->run_dir, "episodes", saved->step, ".jsonl");
     if (path_exists(path) && !json_lines_read(path, add_episode, &logged, err))
         log_warning("%s", err->message);
     int32_t *order = NEW_ARRAY(int32_t, logged.prompts.n);
     rng_permutation(&(Rng){0}, order, logged.prompts.n);
     bool ok = true;
     for (size_t i = 0; ok && !packed->is_full && i < logged.prompts.n; i++)
-        ok = add_turn(packed, trained->policy.vocabulary.tokenizer, logged.prompts.items[order[i]],
+        ok = add_turn(packed, saved->policy.vocabulary.tokenizer, logged.prompts.items[order[i]],
                       logged.responses.items[order[i]], err);
     free(order);
     free(path);
@@ -177,10 +177,10 @@ static bool score_layerwise(Floats *logprobs, Decoder *decoder, const Adapter *a
             error_set(err, "the logits of %s are not finite", decoder->name));
 }
 
-bool drift_measure(Drift *drift, const Trained *trained, const char *merged_folder, Error *err) {
-    const Policy *policy = &trained->policy;
+bool drift_measure(Drift *drift, const SavedRun *saved, const char *merged_folder, Error *err) {
+    const Policy *policy = &saved->policy;
     PackedTurns packed = {.max_tokens = count_affordable_tokens(policy->decoder)};
-    bool ok = add_logged_turns(&packed, trained, err);
+    bool ok = add_logged_turns(&packed, saved, err);
     *drift = (Drift){.n_turns = packed.n_turns};
     ok = ok && (packed.n_turns ||
                 add_turn(&packed, policy->vocabulary.tokenizer, FIXED_PROMPT, FIXED_RESPONSE, err));
@@ -189,7 +189,7 @@ bool drift_measure(Drift *drift, const Trained *trained, const char *merged_fold
     Floats before = {0}, after = {0};
     Decoder *merged = NULL;
     ok = ok && score_layerwise(&before, policy->decoder, policy->adapter, &packed, err) &&
-         decoder_open(&merged, trained->device, merged_folder, policy->decoder->n_positions, true,
+         decoder_open(&merged, saved->device, merged_folder, policy->decoder->n_positions, true,
                       err) &&
          score_layerwise(&after, merged, NULL, &packed, err);
     drift->n_tokens = MIN(before.n, after.n);

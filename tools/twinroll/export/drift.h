@@ -3,7 +3,7 @@
  * needs much less memory than the model. */
 #ifndef EXPORT_DRIFT_H
 #define EXPORT_DRIFT_H
-#include "tools/twinroll/export/trained.h"
+#include "tools/twinroll/export/saved_run.h"
 
 typedef struct {
     size_t n_turns;   /* of the exported step, or 0 if a fixed text stood in, as after `sft` */
@@ -11,6 +11,6 @@ typedef struct {
     double mean, max; /* of the absolute differences */
 } Drift;
 
-bool drift_measure(Drift *drift, const Trained *trained, const char *merged_folder, Error *err);
+bool drift_measure(Drift *drift, const SavedRun *saved, const char *merged_folder, Error *err);
 
 #endif

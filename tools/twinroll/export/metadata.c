@@ -13,11 +13,11 @@
 
 enum { FORMAT_VERSION = 1 };
 
-static void add_chat(cJSON *chat, const Trained *trained) {
-    const Vocabulary *vocabulary = &trained->policy.vocabulary;
+static void add_chat(cJSON *chat, const SavedRun *saved) {
+    const Vocabulary *vocabulary = &saved->policy.vocabulary;
     cJSON *arguments = cJSON_AddObjectToObject(chat, "template_arguments");
     cJSON_AddBoolToObject(arguments, "enable_thinking",
-                          trained->settings.engine.policy.chat.thinking);
+                          saved->settings.engine.policy.chat.thinking);
     cJSON_AddStringToObject(arguments, "date_string", "26 Jul 2024");
     cJSON_AddNumberToObject(chat, "end_of_turn_id", chat_end_of_turn(vocabulary->chat));
     const Ids *stops = &vocabulary->stop_ids;
@@ -48,14 +48,14 @@ static cJSON *ask_environment(const Settings *settings) {
 }
 
 /* Not every run has stored it: `sft` on chats, for one, never starts its environment. */
-static void add_prompt_format(cJSON *section, const Trained *trained) {
+static void add_prompt_format(cJSON *section, const SavedRun *saved) {
     static const char *const KEYS[] = {"how_to_answer", "action_tags", "keeps_tags", "stops",
                                        "system"};
     cJSON *format = NULL;
     Error err;
-    if (!json_read_optional(&format, trained->run_dir, RUN_PROMPT_FORMAT_FILE, &err))
+    if (!json_read_optional(&format, saved->run_dir, RUN_PROMPT_FORMAT_FILE, &err))
         log_warning("%s", err.message);
-    if (!format) format = ask_environment(&trained->settings);
+    if (!format) format = ask_environment(&saved->settings);
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(format, KEYS[i]);
         cJSON_AddItemToObject(section, KEYS[i], value ? value : cJSON_CreateNull());
@@ -73,39 +73,39 @@ static cJSON *add_section(cJSON *manifest, const cJSON *config, const char *name
     return section;
 }
 
-static void add_memory(cJSON *manifest, const cJSON *config, const Trained *trained) {
+static void add_memory(cJSON *manifest, const cJSON *config, const SavedRun *saved) {
     static const char *const SKILLS[] = {
         "min_similarity", "candidates", "top_k", "similarity_weight", "ucb", "utility", NULL};
     static const char *const TIPS[] = {"buffer", "min_similarity", "top_k", NULL};
-    const char *kind = trained_memory_kind(trained);
+    const char *kind = saved_run_memory_kind(saved);
     if (!kind) return;
     cJSON *section = add_section(manifest, config, kind, text_equal(kind, "tips") ? TIPS : SKILLS);
-    cJSON_AddStringToObject(section, "embedder", trained->settings.engine.embedder);
+    cJSON_AddStringToObject(section, "embedder", saved->settings.engine.embedder);
 }
 
-cJSON *manifest_create(const Trained *trained) {
+cJSON *manifest_create(const SavedRun *saved) {
     static const char *const ENV[] = {"name", "max_turns", NULL};
     static const char *const ROLLOUT[] = {
         "response",          "constrain",           "history", "window", "show_actions",
         "max_prompt_tokens", "max_response_tokens", NULL};
     static const char *const EVAL[] = {"temperature", NULL};
 
-    const Settings *settings = &trained->settings;
+    const Settings *settings = &saved->settings;
     cJSON *manifest = cJSON_CreateObject(), *config = config_to_json(settings_config(settings));
     cJSON_AddNumberToObject(manifest, "format_version", FORMAT_VERSION);
     cJSON_AddStringToObject(manifest, "twinroll", TWINROLL_VERSION);
     cJSON_AddStringToObject(manifest, "method", METHOD_NAMES[settings->method.kind]);
-    cJSON_AddNumberToObject(manifest, "step", trained->step);
+    cJSON_AddNumberToObject(manifest, "step", saved->step);
     cJSON_AddStringToObject(manifest, "base_model", settings->engine.policy.model);
-    add_chat(cJSON_AddObjectToObject(manifest, "chat"), trained);
-    add_prompt_format(add_section(manifest, config, "env", ENV), trained);
+    add_chat(cJSON_AddObjectToObject(manifest, "chat"), saved);
+    add_prompt_format(add_section(manifest, config, "env", ENV), saved);
     cJSON *rollout = add_section(manifest, config, "rollout", ROLLOUT);
     cJSON_AddBoolToObject(
         rollout, "fold_actions",
         response_folds_actions(&settings->engine.rollout, env_is_users_own(&settings->env)));
     cJSON_AddTrueToObject(rollout, "task_once");
     add_section(manifest, config, "eval", EVAL);
-    add_memory(manifest, config, trained);
+    add_memory(manifest, config, saved);
     cJSON_Delete(config);
     return manifest;
 }
@@ -163,34 +163,34 @@ static void add_stops(cJSON *config, const Vocabulary *vocabulary) {
 
 /* Left unset, top_k is 50. Stop strings are not here, since `generate` would then fail unless it is
  * given the tokenizer. */
-static void add_sampling(cJSON *config, const Trained *trained, int n_rows) {
-    const Settings *settings = &trained->settings;
+static void add_sampling(cJSON *config, const SavedRun *saved, int n_rows) {
+    const Settings *settings = &saved->settings;
     cJSON_AddNumberToObject(config, "max_new_tokens", settings->engine.rollout.max_response_tokens);
     cJSON_AddBoolToObject(config, "do_sample", settings->engine.eval.temperature > 0);
     if (settings->engine.eval.temperature > 0) {
         cJSON_AddNumberToObject(config, "temperature", settings->engine.eval.temperature);
         cJSON_AddNumberToObject(config, "top_k", 0);
     }
-    int n_tokens = tokenizer_size(trained->policy.vocabulary.tokenizer);
+    int n_tokens = tokenizer_size(saved->policy.vocabulary.tokenizer);
     cJSON *padding = n_tokens < n_rows ? cJSON_AddArrayToObject(config, "suppress_tokens") : NULL;
     for (int id = n_tokens; id < n_rows; id++)
         cJSON_AddItemToArray(padding, cJSON_CreateNumber(id));
 }
 
 /* Also makes the end of a turn the end-of-sequence token in the folder's other files. */
-static bool write_generation_config(const char *folder, const Trained *trained, Error *err) {
-    int n_rows = trained->policy.decoder->shape.n_vocab;
+static bool write_generation_config(const char *folder, const SavedRun *saved, Error *err) {
+    int n_rows = saved->policy.decoder->shape.n_vocab;
     static const char NAME[] = "generation_config.json";
     static const char *const KEPT[] = {"bos_token_id", "pad_token_id"};
     cJSON *base = NULL, *config = cJSON_CreateObject();
-    bool ok = json_read_optional(&base, trained->policy.vocabulary.folder, NAME, err);
+    bool ok = json_read_optional(&base, saved->policy.vocabulary.folder, NAME, err);
     for (size_t i = 0; i < COUNT_OF(KEPT); i++)
         if (json_is_integer(json_get(base, KEPT[i]), 0, n_rows - 1))
             cJSON_AddNumberToObject(config, KEPT[i], json_number(base, KEPT[i], 0));
-    add_stops(config, &trained->policy.vocabulary);
-    add_sampling(config, trained, n_rows);
+    add_stops(config, &saved->policy.vocabulary);
+    add_sampling(config, saved, n_rows);
     ok = ok && json_write_in(folder, NAME, config, err) &&
-         name_end_of_turn(folder, &trained->policy.vocabulary, err);
+         name_end_of_turn(folder, &saved->policy.vocabulary, err);
     cJSON_Delete(config);
     cJSON_Delete(base);
     return ok;
@@ -301,7 +301,7 @@ static bool write_card(const char *folder, const cJSON *manifest, Error *err) {
     return ok;
 }
 
-bool metadata_write(const char *folder, const cJSON *manifest, const Trained *trained, Error *err) {
-    return write_generation_config(folder, trained, err) &&
+bool metadata_write(const char *folder, const cJSON *manifest, const SavedRun *saved, Error *err) {
+    return write_generation_config(folder, saved, err) &&
            json_write_in(folder, "agent.json", manifest, err) && write_card(folder, manifest, err);
 }

@@ -6,13 +6,13 @@
 #include "tools/twinroll/export/drift.h"
 
 /* For the caller to delete. Starts the environment if the run has not stored its prompt format. */
-cJSON *manifest_create(const Trained *trained);
+cJSON *manifest_create(const SavedRun *saved);
 void manifest_add_merge(cJSON *manifest, const Merge *merge, const Drift *drift);
 /* Two lines on what merging lost, for the caller to free. */
 char *manifest_describe_merge(const cJSON *manifest);
 
 /* Writes all three, after the tokenizer and the weights. transformers, and the servers that read
  * its files, then stop and sample as validation did, whatever the base model's files say. */
-bool metadata_write(const char *folder, const cJSON *manifest, const Trained *trained, Error *err);
+bool metadata_write(const char *folder, const cJSON *manifest, const SavedRun *saved, Error *err);
 
 #endif

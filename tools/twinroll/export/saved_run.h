@@ -1,6 +1,6 @@
-/* trained.h: what is exported: a run's checkpoint, its settings, and its base model. */
-#ifndef EXPORT_TRAINED_H
-#define EXPORT_TRAINED_H
+/* saved_run.h: what `export` reads: a run's checkpoint, its settings, and its base model. */
+#ifndef EXPORT_SAVED_RUN_H
+#define EXPORT_SAVED_RUN_H
 #include "tools/twinroll/shared/settings.h"
 
 typedef struct {
@@ -10,15 +10,15 @@ typedef struct {
 
     Device *device; /* the CPU, in fp32, so that nothing is rounded but the merged weights */
     Policy policy;  /* the adapter is loaded, and the decoder only open */
-} Trained;
+} SavedRun;
 
 /* `path` is a checkpoint, or a run, which gives its newest. `model`, unless NULL, says where the
  * base is now. Refuses a damaged checkpoint and another base. The caller closes it, also
  * after a failure. */
-bool trained_open(Trained *trained, const char *path, const char *model, Error *err);
-void trained_close(Trained *trained);
+bool saved_run_open(SavedRun *saved, const char *path, const char *model, Error *err);
+void saved_run_close(SavedRun *saved);
 
 /* "skills", "tips", or NULL for a method with no memory. */
-const char *trained_memory_kind(const Trained *trained);
+const char *saved_run_memory_kind(const SavedRun *saved);
 
 #endif

@@ -201,13 +201,9 @@ bool folder_make(const char *path, Error *err) {
     return ok;
 }
 
-static int by_name(const struct dirent **a, const struct dirent **b) {
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 bool folder_list(Strings *names, const char *path, Error *err) {
     struct dirent **entries = NULL;
-    int n_entries = scandir(path, &entries, NULL, by_name);
+    int n_entries = scandir(path, &entries, NULL, alphasort); /* in the C locale */
     if (n_entries < 0) return system_error(err, "list", path);
     for (int i = 0; i < n_entries; i++) {
         if (entries[i]->d_name[0] != '.') strings_add(names, entries[i]->d_name);

@@ -321,22 +321,17 @@ bool config_apply(Config config, const cJSON *json, Error *err) {
     return apply_all(&(Reader){.config = config}, json, err);
 }
 
-static bool apply_text(Config config, cJSON **json, const Text *text, const char *path,
-                       Error *err) {
-    Reader reader = {.config = config};
-    bool ok = json_parse(json, text->items, text->n, err) && apply_all(&reader, *json, err);
-    if (!ok && reader.member)
-        error_prepend(err, "%s, line %zu", path,
-                      json_source_line(text->items, text->n, *json, reader.member));
-    else if (!ok)
-        error_prepend(err, "%s", path);
-    return ok;
-}
-
 bool config_read_json(Config config, cJSON **json, const char *path, Error *err) {
     Text text = {0};
+    Reader reader = {.config = config};
+    bool is_read = file_read(&text, path, MAX_FILE_BYTES, err);
     bool ok =
-        file_read(&text, path, MAX_FILE_BYTES, err) && apply_text(config, json, &text, path, err);
+        is_read && json_parse(json, text.items, text.n, err) && apply_all(&reader, *json, err);
+    if (!ok && reader.member)
+        error_prepend(err, "%s, line %zu", path,
+                      json_source_line(text.items, text.n, *json, reader.member));
+    else if (!ok && is_read)
+        error_prepend(err, "%s", path);
     VEC_FREE(&text);
     return ok;
 }

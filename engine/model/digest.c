@@ -52,7 +52,7 @@ static bool add_pooling(uint64_t *digest, const char *folder, Error *err) {
     return ok;
 }
 
-/* Every token's spelling, and the ids of all of them in one text, which tries the merges. */
+/* Every token's text, and the ids of all of them in one text, which tries the merges. */
 static bool digest_tokens(uint64_t *digest, Tokenizer *tokenizer, Error *err) {
     Text all = {0};
     text_add(&all, "Café DÉJÀ vu, 12345 cafe\xcc\x81s!\n\n  It's 漢字.");

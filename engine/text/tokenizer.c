@@ -297,13 +297,13 @@ bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, s
 void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *ids, size_t n_ids) {
     for (size_t i = 0; i < n_ids; i++) {
         const AddedToken *token = added_tokens_by_id(&tokenizer->added, ids[i]);
-        Slice spelling =
-            token ? slice_of(token->content) : token_table_spelling(&tokenizer->table, ids[i]);
+        Slice piece =
+            token ? slice_of(token->content) : token_table_piece(&tokenizer->table, ids[i]);
         if (tokenizer->wordpiece)
-            wordpiece_decode(tokenizer->wordpiece, bytes, spelling);
+            wordpiece_decode(tokenizer->wordpiece, bytes, piece);
         else if (token)
-            slice_append(bytes, spelling);
+            slice_append(bytes, piece);
         else
-            bpe_decode(tokenizer->bpe, bytes, spelling);
+            bpe_decode(tokenizer->bpe, bytes, piece);
     }
 }

@@ -40,7 +40,7 @@ bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, s
 bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, const char *kept,
                               size_t max_tokens, Error *err);
 
-/* Appends the tokens' raw bytes, which need not be valid UTF-8; control tokens are spelt out, and
+/* Appends the tokens' raw bytes, which need not be valid UTF-8; control tokens are written out, and
  * an id that has no token adds nothing. */
 void tokenizer_decode(const Tokenizer *tokenizer, Text *bytes, const int32_t *ids, size_t n_ids);
 

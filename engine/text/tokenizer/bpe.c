@@ -2,7 +2,7 @@
 
 enum {
     N_BYTES = 256,
-    N_LETTERS = N_BYTES + 68, /* the 68 bytes that do not print are spelt from U+0100 up */
+    N_LETTERS = N_BYTES + 68, /* the 68 bytes that do not print map to U+0100 and up */
     CACHE_MAX_WORDS = 1 << 16,
     CACHE_MAX_WORD_BYTES = 64,
     NO_SYMBOL = -1,
@@ -21,22 +21,22 @@ typedef struct {
 struct Bpe {
     const TokenTable *table;
     bool ignore_merges;        /* a word that is itself a token is taken whole */
-    int32_t letters[N_BYTES];  /* the character that spells each byte */
+    int32_t letters[N_BYTES];  /* the character that stands for each byte */
     int16_t bytes[N_LETTERS];  /* its inverse, or -1 */
     int32_t byte_ids[N_BYTES]; /* or -1 */
     StringMap merges;          /* two ids -> rank << 32 | merged id */
     StringMap cache;           /* a word -> where `cached_ids` holds its count, then its ids */
     Ids cached_ids;
-    Text spelling;
+    Text piece;
     VEC(Symbol) symbols;
     VEC(Candidate) queue; /* a binary heap */
 };
 
 static int32_t whole_word_id(Bpe *bpe, Slice word) {
-    bpe->spelling.n = 0;
+    bpe->piece.n = 0;
     for (size_t i = 0; i < word.n; i++)
-        text_add_character(&bpe->spelling, bpe->letters[(uint8_t)word.bytes[i]]);
-    return token_table_id(bpe->table, slice_of_text(&bpe->spelling));
+        text_add_character(&bpe->piece, bpe->letters[(uint8_t)word.bytes[i]]);
+    return token_table_id(bpe->table, slice_of_text(&bpe->piece));
 }
 
 /* Returns whether every byte has a token. */
@@ -78,15 +78,15 @@ static bool load_merges(Bpe *bpe, const cJSON *merges, Error *err) {
         Slice pair[2];
         if (!read_pair(pair, merge)) return error_set(err, "merge %d is not two tokens", rank);
         int32_t key[2];
-        bpe->spelling.n = 0;
+        bpe->piece.n = 0;
         for (int side = 0; side < 2; side++) {
             key[side] = token_table_id(bpe->table, pair[side]);
-            slice_append(&bpe->spelling, pair[side]);
+            slice_append(&bpe->piece, pair[side]);
         }
-        int32_t merged_id = token_table_id(bpe->table, slice_of_text(&bpe->spelling));
+        int32_t merged_id = token_table_id(bpe->table, slice_of_text(&bpe->piece));
         if (key[0] < 0 || key[1] < 0 || merged_id < 0)
             return error_set(err, "merge %d, into \"%s\", needs a token that is not in model.vocab",
-                             rank, bpe->spelling.items);
+                             rank, bpe->piece.items);
         string_map_put(&bpe->merges, (const char *)key, sizeof key,
                        (int64_t)rank << 32 | merged_id);
     }
@@ -119,7 +119,7 @@ void bpe_destroy(Bpe *bpe) {
     string_map_free(&bpe->merges);
     string_map_free(&bpe->cache);
     VEC_FREE(&bpe->cached_ids);
-    VEC_FREE(&bpe->spelling);
+    VEC_FREE(&bpe->piece);
     VEC_FREE(&bpe->symbols);
     VEC_FREE(&bpe->queue);
     free(bpe);
@@ -219,9 +219,9 @@ void bpe_encode(Bpe *bpe, Ids *ids, Slice word) {
         remember(bpe, word, ids->items + start, ids->n - start);
 }
 
-void bpe_decode(const Bpe *bpe, Text *bytes, Slice spelling) {
-    while (spelling.n > 0) {
-        int32_t letter = slice_next(&spelling);
+void bpe_decode(const Bpe *bpe, Text *bytes, Slice piece) {
+    while (piece.n > 0) {
+        int32_t letter = slice_next(&piece);
         if (letter < N_LETTERS && bpe->bytes[letter] >= 0)
             text_add_bytes(bytes, &(char){(char)bpe->bytes[letter]}, 1);
         else

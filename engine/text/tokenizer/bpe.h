@@ -12,7 +12,7 @@ void bpe_destroy(Bpe *bpe);
 
 /* Appends the word's ids. A byte that has no token is dropped, as the tokenizers library does. */
 void bpe_encode(Bpe *bpe, Ids *ids, Slice word);
-/* Appends the bytes that a token's spelling stands for. */
-void bpe_decode(const Bpe *bpe, Text *bytes, Slice spelling);
+/* Appends the bytes that a token's text stands for. */
+void bpe_decode(const Bpe *bpe, Text *bytes, Slice piece);
 
 #endif

@@ -13,7 +13,7 @@ bool pre_tokenizer_create(PreTokenizer **out, const cJSON *json, Error *err);
 /* Accepts NULL. */
 void pre_tokenizer_destroy(PreTokenizer *pre_tokenizer);
 
-/* Whether the words are to be spelt byte by byte. */
+/* Whether the words are mapped to byte-level BPE's alphabet. */
 bool pre_tokenizer_is_byte_level(const PreTokenizer *pre_tokenizer);
 
 /* Appends the words, which borrow `text`. Fails only if a pattern exceeds PCRE2's limits. */

@@ -15,29 +15,29 @@ bool token_table_load(TokenTable *table, const cJSON *vocab, Error *err) {
         table->n_ids = MAX(table->n_ids, (size_t)entry->valueint + 1);
     }
     table->offsets = NEW_ARRAY(size_t, table->n_ids);
-    text_add_bytes(&table->spellings, "", 1);
+    text_add_bytes(&table->pieces, "", 1);
     cJSON_ArrayForEach (entry, vocab) {
         size_t n_bytes = strlen(entry->string);
         string_map_put(&table->ids, entry->string, n_bytes, entry->valueint);
-        table->offsets[entry->valueint] = table->spellings.n;
-        text_add_bytes(&table->spellings, entry->string, n_bytes + 1);
+        table->offsets[entry->valueint] = table->pieces.n;
+        text_add_bytes(&table->pieces, entry->string, n_bytes + 1);
     }
     return true;
 }
 
 void token_table_free(TokenTable *table) {
     string_map_free(&table->ids);
-    VEC_FREE(&table->spellings);
+    VEC_FREE(&table->pieces);
     free(table->offsets);
 }
 
-int32_t token_table_id(const TokenTable *table, Slice spelling) {
-    return (int32_t)string_map_get(&table->ids, spelling.bytes, spelling.n);
+int32_t token_table_id(const TokenTable *table, Slice piece) {
+    return (int32_t)string_map_get(&table->ids, piece.bytes, piece.n);
 }
 
-Slice token_table_spelling(const TokenTable *table, int32_t id) {
+Slice token_table_piece(const TokenTable *table, int32_t id) {
     if (id < 0 || (size_t)id >= table->n_ids) return slice_of("");
-    return slice_of(table->spellings.items + table->offsets[id]);
+    return slice_of(table->pieces.items + table->offsets[id]);
 }
 
 const char *const SPECIAL_TOKEN_KEYS[] = {"bos_token", "eos_token", "unk_token",  "sep_token",

@@ -10,8 +10,8 @@ enum { MAX_TOKEN_ID = (1 << 22) - 1 };
 /* All zeros is empty. */
 typedef struct {
     StringMap ids;
-    Text spellings;  /* each ends in a NUL; the first is the empty one that unused ids share */
-    size_t *offsets; /* [n_ids], into `spellings` */
+    Text pieces;     /* each ends in a NUL; the first is the empty one that unused ids share */
+    size_t *offsets; /* [n_ids], into `pieces` */
     size_t n_ids;    /* one more than the highest */
 } TokenTable;
 
@@ -19,9 +19,9 @@ bool token_table_load(TokenTable *table, const cJSON *vocab, Error *err);
 void token_table_free(TokenTable *table);
 
 /* -1 if there is no such token. */
-int32_t token_table_id(const TokenTable *table, Slice spelling);
+int32_t token_table_id(const TokenTable *table, Slice piece);
 /* Empty if there is no such token. */
-Slice token_table_spelling(const TokenTable *table, int32_t id);
+Slice token_table_piece(const TokenTable *table, int32_t id);
 
 typedef struct {
     char *content;

@@ -8,7 +8,7 @@ struct WordPiece {
     char *prefix; /* marks a token that continues a word */
     int32_t unknown_id;
     size_t max_word_characters;
-    Text spelling;
+    Text piece;
 };
 
 bool wordpiece_create(WordPiece **out, const cJSON *model, const TokenTable *table, Error *err) {
@@ -33,21 +33,20 @@ bool wordpiece_create(WordPiece **out, const cJSON *model, const TokenTable *tab
 void wordpiece_destroy(WordPiece *wordpiece) {
     if (!wordpiece) return;
     free(wordpiece->prefix);
-    VEC_FREE(&wordpiece->spelling);
+    VEC_FREE(&wordpiece->piece);
     free(wordpiece);
 }
 
 /* Takes the longest token off the front of `rest`; -1 if there is none. */
 static int32_t take_token(WordPiece *wordpiece, Slice *rest, const char *prefix) {
-    Text *spelling = &wordpiece->spelling;
-    spelling->n = 0;
-    text_add(spelling, prefix);
-    size_t n_prefix_bytes = spelling->n;
-    slice_append(spelling, *rest);
+    Text *piece = &wordpiece->piece;
+    piece->n = 0;
+    text_add(piece, prefix);
+    size_t n_prefix_bytes = piece->n;
+    slice_append(piece, *rest);
     for (size_t end = rest->n; end > 0; end--) {
         if (end < rest->n && is_continuation_byte(rest->bytes[end])) continue;
-        int32_t id =
-            token_table_id(wordpiece->table, (Slice){spelling->items, n_prefix_bytes + end});
+        int32_t id = token_table_id(wordpiece->table, (Slice){piece->items, n_prefix_bytes + end});
         if (id < 0) continue;
         *rest = slice_from(*rest, end);
         return id;
@@ -69,10 +68,10 @@ void wordpiece_encode(WordPiece *wordpiece, Ids *ids, Slice word) {
     VEC_PUSH(ids, wordpiece->unknown_id);
 }
 
-void wordpiece_decode(const WordPiece *wordpiece, Text *bytes, Slice spelling) {
-    if (slice_starts_with(spelling, wordpiece->prefix))
-        spelling = slice_from(spelling, strlen(wordpiece->prefix));
-    else if (bytes->n > 0 && spelling.n > 0)
+void wordpiece_decode(const WordPiece *wordpiece, Text *bytes, Slice piece) {
+    if (slice_starts_with(piece, wordpiece->prefix))
+        piece = slice_from(piece, strlen(wordpiece->prefix));
+    else if (bytes->n > 0 && piece.n > 0)
         text_add(bytes, " ");
-    slice_append(bytes, spelling);
+    slice_append(bytes, piece);
 }

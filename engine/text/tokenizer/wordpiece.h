@@ -10,9 +10,9 @@ bool wordpiece_create(WordPiece **out, const cJSON *model, const TokenTable *tab
 /* Accepts NULL. */
 void wordpiece_destroy(WordPiece *wordpiece);
 
-/* Appends the word's ids, or the unknown token if it is too long or cannot be spelt. */
+/* Appends the word's ids, or the unknown token if it is too long or has no tokens. */
 void wordpiece_encode(WordPiece *wordpiece, Ids *ids, Slice word);
 /* Appends a token's text, after a space if it starts a word. */
-void wordpiece_decode(const WordPiece *wordpiece, Text *bytes, Slice spelling);
+void wordpiece_decode(const WordPiece *wordpiece, Text *bytes, Slice piece);
 
 #endif

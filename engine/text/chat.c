@@ -159,22 +159,35 @@ static bool find_end_of_turn(Chat *chat, const JinjaOutput *out, const char *rep
     return ok;
 }
 
-/* Reads off a rendered conversation how a reply starts and ends. The reply is not the last message,
- * as some templates leave that one open. */
-static bool probe_template(Chat *chat, Error *err) {
-    static const Message PROBE[] = {{ROLE_USER, "First question"},
-                                    {ROLE_ASSISTANT, "Reply 7f3a"},
-                                    {ROLE_USER, "Second question"}};
+/* The reply is not the last message, as some templates leave that one open. */
+static const Message PROBE[] = {{ROLE_SYSTEM, "Rules 7f3a"},
+                                {ROLE_USER, "First question"},
+                                {ROLE_ASSISTANT, "Reply 7f3a"},
+                                {ROLE_USER, "Second question"}};
+
+static bool render_probe(const Chat *chat, JinjaOutput *out, bool with_system, Error *err) {
     cJSON *messages = cJSON_CreateArray();
-    JinjaOutput out = {0};
-    bool ok = messages_for_template(messages, PROBE, COUNT_OF(PROBE), err) &&
-              render(chat, &chat->usual, &out, messages, NULL, true, err) &&
-              find_end_of_turn(chat, &out, PROBE[1].content, err);
+    bool ok = messages_for_template(messages, PROBE + !with_system, COUNT_OF(PROBE) - !with_system,
+                                    err) &&
+              render(chat, &chat->usual, out, messages, NULL, true, err);
+    cJSON_Delete(messages);
+    return ok;
+}
+
+/* Reads off rendered conversations how a reply starts and ends, and whether instructions arrive. */
+static bool probe_template(Chat *chat, Error *err) {
+    JinjaOutput out = {0}, instructed = {0};
+    bool ok =
+        render_probe(chat, &out, false, err) && find_end_of_turn(chat, &out, PROBE[2].content, err);
     char *prompt = text_trim(out.text.items, out.text.n);
     chat->opens_thought = text_ends_with(prompt, THOUGHT_OPEN);
+    if (ok && render_probe(chat, &instructed, true, &(Error){""}) &&
+        !strstr(instructed.text.items, PROBE[0].content))
+        log_warning("the chat template drops system messages, so the model will not see an "
+                    "environment's instructions; see chat.format");
     free(prompt);
+    jinja_output_free(&instructed);
     jinja_output_free(&out);
-    cJSON_Delete(messages);
     return ok || blame_template(chat, true, err);
 }
 

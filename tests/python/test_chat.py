@@ -162,6 +162,8 @@ def test_an_edited_template_is_followed(tmp_path, name):
     write_chat(tmp_path, *EDITED[name])
     chats = list(conversations(with_thoughts=True))[:40]
     assert encode(tmp_path, chats) == expected_ids(tmp_path, chats, enable_thinking=False)
+    stderr = run("tokenize", "--model", tmp_path, stdin=json.dumps({"messages": QUESTION})).stderr
+    assert ("drops system messages" in stderr) == (name == "skips system")
 
 
 UNKNOWN = {

@@ -226,8 +226,9 @@ EXPRESSIONS = r"""
 1 in [1.0], 'a' not in 'abc', 'a' in {'a': 1}, 1 in missing, {'a': [1], 2: 3} == {2: 3, 'a': [1]}
 'héllo'[1], 'héllo'[-4:3], 'héllo'[::-2], [1, 2, 3][5:], [1, 2, 3][-9:9:2], [1, 2, 3][2:0:-1]
 ' a  b '.split(), ' a b c'.split(None, 1), 'a,b,,'.split(','), 'a,b,c'.split(',', maxsplit=1)
-'éaxé'.strip('éx'), '\u3000a\x1c'.strip(), ' a '.lstrip(), ' a '.rstrip(), 'aaa'.replace('a', 'é', 2)
-'ab'.startswith(('x', 'a')), 'ab'.endswith('abc'), 'éab'.find('b'), 'a'.find('b'), '-'.join('abc')
+'éaxé'.strip('éx'), '\u3000a\x1c'.strip(), ' a '.lstrip(), ' a '.rstrip()
+'aaa'.replace('a', 'é', 2), 'ab'.startswith(('x', 'a')), 'ab'.endswith('abc'), 'éab'.find('b')
+'a'.find('b'), '-'.join('abc')
 'éa bB'.title(), 'éA' | capitalize, 'É' | lower, 'é'.upper(), 'abc' | reverse, 'éa' | length
 ["it's", '"\'', '\t\x7f\xa0\u200b\U000e0001é\\\b'], ('a<' + '<' | safe + '"') ~ '<' | safe ~ '<'
 missing | default('d'), '' | d('e', true), none | default(1), missing | length, missing | list
@@ -235,15 +236,19 @@ missing | default('d'), '' | d('e', true), none | default(1), missing | length, 
 {'a': 1}.get('b'), {'a': 1}.get('b', 2), {'a': 1}.values() | list, {'b': 1, 'A': 2} | dictsort
 {'items': 1}['items'], {}['items'] is defined, {}.items is defined, dict({'a': 1}, **{'b': 2})
 ['b', 'A', 'a'] | sort, [1, 3, 2] | sort(reverse=true), ['a', 'A', 'b'] | unique | list
-messages | map(attribute='role') | map('upper') | join('|'), [{}] | map(attribute='a', default=1) | list
+messages | map(attribute='role') | map('upper') | join('|')
+[{}] | map(attribute='a', default=1) | list
 messages | selectattr('role', 'in', ['user']) | list, [0, 1, 2] | select | reject('odd') | list
 range(3) | list, range(5, 0, -2) | list, 1 if [] | select else 2, strftime_now('%A %-d %B %Y, %j')
 missing is iterable, none is iterable, 1 is number, true is integer, 0 is false, none is sameas none
-{'b': [], 'a': [{}, 'é🙂\x7f\x01\b/']} | tojson(indent=2, sort_keys=true), {1: 2.0, none: true} | tojson
-['é🙂\x7f', {'a': (1, 2)}] | tojson(ensure_ascii=true, separators=(',', ':')), [1] | tojson(indent=0)
+{'b': [], 'a': [{}, 'é🙂\x7f\x01\b/']} | tojson(indent=2, sort_keys=true)
+{1: 2.0, none: true} | tojson
+['é🙂\x7f', {'a': (1, 2)}] | tojson(ensure_ascii=true, separators=(',', ':'))
+[1] | tojson(indent=0)
 """.strip().split("\n")
 STATEMENTS = [
-    "a \n \t{% if 1 %} \n b {%+ if 1 +%}\n{# c #}\n  {#- d -#} e {{- 1 -}} \n{% endif %}{% endif %}",
+    "a \n \t{% if 1 %} \n b {%+ if 1 +%}\n{# c #}\n  {#- d -#} e {{- 1 -}} \n{% endif %}"
+    "{% endif %}",
     "{% for a, (b, c) in [(1, 'xy'), (2, 'zw'), (3, 'uv')] if a != 2 %}{{ a, b, c, loop.index,"
     " loop.revindex0, loop.length, loop.last or loop.nextitem.0, loop.first or loop.previtem.0 }}"
     "{% endfor %}",
@@ -355,3 +360,17 @@ def test_a_long_chat_is_within_the_limits(model, name):
     limit = ["prlimit", f"--cpu={60 if SANITIZED else 5}"]
     [answer] = run_lines("tokenize", "--model", model.folder, rows=[row], under=limit)
     assert answer["ids"].count(model.tokenizer.convert_tokens_to_ids("?")) == 5000
+
+
+def test_score_and_generate_take_tools(model_copy):
+    folder = model_copy("qwen2")
+    (folder / "chat_template.jinja").write_text("{{ tools | tojson }}" + chat_templates.CHATML)
+    rows = [{"messages": QUESTION, "tools": [{"name": "look"}]}]
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    options = {"tools": rows[0]["tools"], "add_generation_prompt": True}
+    [scored] = run_lines("score", "--model", folder, rows=rows)
+    assert scored["ids"] == tokenizer.apply_chat_template(QUESTION, **options)["input_ids"]
+    rows.append({"text": tokenizer.apply_chat_template(QUESTION, tokenize=False, **options)})
+    greedy = ["--temperature", 0, "--max-tokens", 8]
+    from_chat, from_text = run_lines("generate", "--model", folder, *greedy, rows=rows)
+    assert from_chat == from_text

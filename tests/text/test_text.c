@@ -113,6 +113,28 @@ static void chat_checks_its_messages(void **state) {
     chat_destroy(chat);
 }
 
+static void a_reply_s_start_and_end_are_read_off_the_template(void **state) {
+    Fixture *f = *state;
+    const struct {
+        const char *ending, *opening;
+        int32_t end_of_turn;
+        bool opens_thought;
+    } cases[] = {{"<|im_end|><b>", "<think></think>", END, false},
+                 {"{% if not loop.last %} <b>{% endif %}", "<think> ", TAG, true}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *config = text_format("{'chat_template': '{%% for m in messages %%}<|im_start|>{{ "
+                                   "m.content }}%s{%% endfor %%}%s'}",
+                                   cases[i].ending, cases[i].opening);
+        write_json(f, "tokenizer_config.json", config);
+        Chat *chat = NULL;
+        assert_true(chat_load(&chat, f->folder, f->tokenizer, &(ChatOptions){0}, &f->err));
+        assert_int_equal(chat_end_of_turn(chat), cases[i].end_of_turn);
+        assert_int_equal(chat_opens_thought(chat), cases[i].opens_thought);
+        chat_destroy(chat);
+        free(config);
+    }
+}
+
 static void stop_ids_come_from_every_config(void **state) {
     Fixture *f = *state;
     assert_true(chat_read_stop_ids(&f->ids, f->folder, f->tokenizer, &f->err));
@@ -137,6 +159,7 @@ int main(void) {
         TEST(decoding_gives_raw_bytes),
         TEST(broken_utf8_is_refused),
         TEST(chat_checks_its_messages),
+        TEST(a_reply_s_start_and_end_are_read_off_the_template),
         TEST(stop_ids_come_from_every_config),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

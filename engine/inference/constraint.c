@@ -73,10 +73,9 @@ static bool follow_free_token(TokenConstraint *constraint, int32_t token, Error 
 
     read_token(constraint, token);
     if (thoughts->is_open) return true;
-    constraint->finished =
-        detokenizer_cut_at_stop(&constraint->detokenizer, thoughts->answer) ||
-        (thoughts->close &&
-         find_tag(constraint, thoughts->action_start, thoughts->close, strlen(thoughts->close)));
+    constraint->finished = detokenizer_cut_at_stop(&constraint->detokenizer, thoughts->answer) ||
+                           (thoughts->close && find_tag(constraint, thoughts->action_start,
+                                                        thoughts->close, strlen(thoughts->close)));
     return constraint->finished || !has_options(constraint) ||
            add_options_if_tag_opens(constraint, err);
 }

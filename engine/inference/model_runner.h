@@ -34,7 +34,8 @@ bool model_runner_has_page(const ModelRunner *runner, int32_t page);
 /* Asks for the token after that of `page`, which is in the batch, from among `allowed`, or from the
  * whole vocabulary if that is empty. `draw.row` is ignored. Returns the draw's index. */
 int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw);
-/* An id that stands, in the batch being formed, for the token of a draw of the batch that is due. */
+/* An id that stands, in the batch being formed, for the token of a draw of the batch that is due.
+ */
 int32_t model_runner_placeholder(const ModelRunner *runner, int32_t draw);
 
 /* Running it. A collection follows each launch. */

@@ -17,8 +17,7 @@ struct PrefixCache {
     int n_pages, n_used, n_pinned;
     Page *pages;
     Bucket *buckets; /* [n_pages], by parent and token */
-    /* A path is unpinned from its end, so a page stands before its parent and the first is a leaf.
-     */
+    /* A path is unpinned from its end, so a page comes before its parent: the first is a leaf. */
     TAILQ_HEAD(, Page) unpinned;
 };
 

@@ -9,8 +9,9 @@
 
 #define ROWS_OF InferenceOptions
 const ConfigRow INFERENCE_ROWS[] = {
-    INTEGER_ROW(batch_tokens, "rollout.batch_tokens", 0, 0, 1000000, KEY_TRAINING,
-                "Tokens in one batch of prefill and decode. 0 takes 512 on the CPU and 8192 on CUDA."),
+    INTEGER_ROW(
+        batch_tokens, "rollout.batch_tokens", 0, 0, 1000000, KEY_TRAINING,
+        "Tokens in one batch of prefill and decode. 0 takes 512 on the CPU and 8192 on CUDA."),
     INTEGER_ROW(kv_tokens, "rollout.kv_tokens", 0, 0, 100000000, KEY_TRAINING,
                 "Tokens that the KV cache holds. 0 lets the memory plan choose."),
     {0},
@@ -40,8 +41,8 @@ typedef TAILQ_HEAD(Sequences, Sequence) Sequences;
 
 /* The body may take `sequence` out of the queue. */
 #define FOR_EACH_SEQUENCE(sequence, queue)                                                         \
-    for (Sequence *sequence = TAILQ_FIRST(queue), *next = NULL;                                    \
-         sequence && (next = TAILQ_NEXT(sequence, link), true); sequence = next)
+    for (Sequence * (sequence) = TAILQ_FIRST(queue), *next = NULL;                                 \
+         (sequence) && (next = TAILQ_NEXT(sequence, link), true); (sequence) = next)
 
 struct Scheduler {
     const Decoder *decoder;
@@ -89,7 +90,7 @@ static void sequence_destroy(Scheduler *scheduler, Sequences *queue, Sequence *s
 void scheduler_drop_requests(Scheduler *scheduler) {
     Sequences *queues[] = {&scheduler->running, &scheduler->waiting, &scheduler->finished};
     for (size_t i = 0; i < COUNT_OF(queues); i++)
-        FOR_EACH_SEQUENCE(sequence, queues[i]) sequence_destroy(scheduler, queues[i], sequence);
+        FOR_EACH_SEQUENCE (sequence, queues[i]) sequence_destroy(scheduler, queues[i], sequence);
     model_runner_drop_pending(scheduler->runner);
 }
 
@@ -141,8 +142,7 @@ static void follow_response(Sequence *sequence) {
 
 bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err) {
     const Decoder *decoder = scheduler->decoder;
-    if (!request_check(request, decoder->n_positions, decoder->shape.n_vocab, err))
-        return false;
+    if (!request_check(request, decoder->n_positions, decoder->shape.n_vocab, err)) return false;
     TokenConstraint constraint;
     if (!constraint_start(&constraint, scheduler->vocabulary, request, scheduler->policy_version,
                           err)) {
@@ -150,8 +150,8 @@ bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err) 
         return false;
     }
     Sequence *sequence = NEW(Sequence);
-    *sequence = (Sequence){
-        .request = *request, .constraint = constraint, .due = NO_DRAW, .ahead = NO_DRAW};
+    *sequence =
+        (Sequence){.request = *request, .constraint = constraint, .due = NO_DRAW, .ahead = NO_DRAW};
     ids_append(&sequence->ids, request->prompt->items, request->prompt->n);
     follow_response(sequence);
     Sequences *queue = sequence->finish_reason ? &scheduler->finished : &scheduler->waiting;
@@ -162,7 +162,7 @@ bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err) 
 void scheduler_cancel(Scheduler *scheduler, const void *user) {
     Sequences *queues[] = {&scheduler->running, &scheduler->waiting};
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
-        FOR_EACH_SEQUENCE(sequence, queues[i]) {
+        FOR_EACH_SEQUENCE (sequence, queues[i]) {
             if (sequence->request.user != user) continue;
             TAILQ_REMOVE(queues[i], sequence, link);
             TAILQ_INSERT_TAIL(&scheduler->finished, sequence, link);
@@ -197,11 +197,11 @@ static size_t count_expected_pages(const Scheduler *scheduler, const Sequence *s
 static void admit(Scheduler *scheduler) {
     size_t n_expected = 0;
     int n_running = 0;
-    FOR_EACH_SEQUENCE(sequence, &scheduler->running) {
+    FOR_EACH_SEQUENCE (sequence, &scheduler->running) {
         n_expected += count_expected_pages(scheduler, sequence);
         n_running++;
     }
-    FOR_EACH_SEQUENCE(sequence, &scheduler->waiting) {
+    FOR_EACH_SEQUENCE (sequence, &scheduler->waiting) {
         if (n_running++ == scheduler->max_sequences) return;
         match_prefix(scheduler, sequence);
         n_expected += count_expected_pages(scheduler, sequence);
@@ -222,7 +222,7 @@ static int make_room(Scheduler *scheduler, const Sequence *sequence, int n_pages
     return MIN(n_pages, prefix_cache_room(scheduler->cache));
 }
 
-/* Puts as much of the sequence in the batch as fits. Returns whether its next token can be drawn. */
+/* Adds as much of the sequence as fits. Returns whether its next token can be drawn. */
 static bool schedule_tokens(Scheduler *scheduler, Sequence *sequence) {
     ModelRunner *runner = scheduler->runner;
     Ids *ids = &sequence->ids, *pages = &sequence->pages;
@@ -274,7 +274,7 @@ static Draw next_draw(const Sequence *sequence) {
 static void schedule(Scheduler *scheduler) {
     admit(scheduler);
     Sequence *sequence;
-    TAILQ_FOREACH(sequence, &scheduler->running, link) { /* which may lose its tail meanwhile */
+    TAILQ_FOREACH (sequence, &scheduler->running, link) { /* which may lose its tail meanwhile */
         if (sequence->due == NO_DRAW ? schedule_tokens(scheduler, sequence)
                                      : schedule_ahead(scheduler, sequence))
             sequence->ahead =
@@ -316,7 +316,7 @@ static void update_sequence(Scheduler *scheduler, Sequence *sequence, Sample sam
 static bool collect_batch(Scheduler *scheduler, Error *err) {
     ModelRunner *runner = scheduler->runner;
     if (!model_runner_collect(runner, err)) return false;
-    FOR_EACH_SEQUENCE(sequence, &scheduler->running) {
+    FOR_EACH_SEQUENCE (sequence, &scheduler->running) {
         if (sequence->due != NO_DRAW)
             update_sequence(scheduler, sequence, model_runner_sample(runner, sequence->due));
         sequence->due = sequence->ahead;
@@ -331,7 +331,7 @@ static bool should_overlap(const Scheduler *scheduler) {
     enum { MIN_TOKENS_PER_STALL = 8 };
     if (!scheduler->decoder->device->uses.overlap) return false;
     size_t n_tokens = 0, n_stalled = 0;
-    FOR_EACH_SEQUENCE(sequence, &scheduler->running) {
+    FOR_EACH_SEQUENCE (sequence, &scheduler->running) {
         if (sequence->finish_reason) continue;
         if (sequence->due == NO_DRAW)
             n_tokens += MAX(count_uncomputed(sequence), 1);
@@ -363,7 +363,7 @@ static void report(Scheduler *scheduler, Sequence *sequence) {
 }
 
 static void report_queue(Scheduler *scheduler, Sequences *queue) {
-    FOR_EACH_SEQUENCE(sequence, queue) {
+    FOR_EACH_SEQUENCE (sequence, queue) {
         report(scheduler, sequence);
         if (sequence->finish_reason) sequence_destroy(scheduler, queue, sequence);
     }

@@ -25,10 +25,10 @@ Scheduler *scheduler_create(Arena *arena, const Decoder *decoder, const Vocabula
 /* Accepts NULL. */
 void scheduler_destroy(Scheduler *scheduler);
 
-/* Must come before the next step whenever the weights have changed, or the scheduler's memory in the
- * arena has been put to other uses. It empties the prefix cache, which is keyed by tokens alone.
- * Unfinished requests keep their tokens, and go on under the new weights after another prefill.
- * Each token records the `policy_version` that produced it. `adapter` may be NULL. */
+/* Must come before the next step whenever the weights have changed, or the scheduler's memory in
+ * the arena has been put to other uses. It empties the prefix cache, which is keyed by tokens
+ * alone. Unfinished requests keep their tokens, and go on under the new weights after another
+ * prefill. Each token records the `policy_version` that produced it. `adapter` may be NULL. */
 void scheduler_set_weights(Scheduler *scheduler, const Adapter *adapter, int32_t policy_version);
 
 /* Queues nothing if the request fails request_check, or its rules cannot be met. */

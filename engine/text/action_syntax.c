@@ -26,8 +26,7 @@ void thoughts_follow(Thoughts *thoughts, const char *response, size_t n_bytes,
             thoughts->is_open ? NULL : find_tag(thoughts, response, n_bytes, THOUGHT_OPEN);
         bool opens = start && (!end || start < end);
         const char *next = opens ? start : end;
-        if (kinds && !thoughts->is_open)
-            find_opening_tag(thoughts, response, n_bytes, kinds, next);
+        if (kinds && !thoughts->is_open) find_opening_tag(thoughts, response, n_bytes, kinds, next);
         if (!next || thoughts->close) break;
         thoughts->is_open = opens;
         thoughts->answer = (size_t)(next - response) + strlen(opens ? THOUGHT_OPEN : THOUGHT_CLOSE);

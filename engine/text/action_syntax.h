@@ -19,8 +19,8 @@ enum { MAX_ACTION_KINDS = 4 };
 /* How an environment's actions are marked. */
 typedef struct {
     ActionKind kinds[MAX_ACTION_KINDS + 1];
-    /* If set, a response has tags even without reasoning, and actions are free text that reaches the
-     * environment as it was written, tags included. If not, there is just one kind. */
+    /* If set, a response has tags even without reasoning, and actions are free text that reaches
+     * the environment as it was written, tags included. If not, there is just one kind. */
     bool keeps_tags;
     const char *const *stops; /* of responses with tags, as in SamplingParams */
 } ActionSyntax;

@@ -57,7 +57,8 @@ struct Argmax {
     }
 };
 
-/* Further passes over a row. The whole block calls each, and all its threads get the same result. */
+/* Further passes over a row. The whole block calls each, and all its threads get the same result.
+ */
 struct Truncation {
     const AllowedTokens &allowed_tokens;
     const LogitRow &row;

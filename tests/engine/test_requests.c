@@ -35,7 +35,7 @@ static Rig *open_rig(int n_pages, int batch_tokens, bool overlap) {
 
 static void prepare(Client *client, const char *prompt, SamplingParams params) {
     *client = (Client){.cancel_after = NEVER};
-    for (; *prompt; prompt++) VEC_PUSH(&client->prompt, *prompt);
+    for (; *prompt; prompt++) VEC_PUSH(&client->prompt, (uint8_t)*prompt);
     client->request = (Request){.prompt = &client->prompt,
                                 .params = params,
                                 .response = &client->response,

@@ -1,8 +1,9 @@
 /* sampling.c: drawing tokens from their logits, by Gumbel-max, with top-k and top-p.
  *
  * Nothing is sorted. Top-k finds its cutoff by bisection. Top-p rejects: while the winner lies
- * outside the nucleus, so does all that is no likelier, and the draw is repeated among the rest with
- * the same noise. The last winner is thus the nucleus's own, after about 1 + ln(1 / p) rounds. */
+ * outside the nucleus, so does all that is no likelier, and the draw is repeated among the rest
+ * with the same noise. The last winner is thus the nucleus's own, after about 1 + ln(1 / p) rounds.
+ */
 #include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/softmax.h"
 #include "kernels/formulas.h"
@@ -87,7 +88,8 @@ static double mass_above(const Softmax *row, float cutoff) {
     for (int i = 0; i < row->n_choices; i += LANES) {
         Vec logits = load_logits(row, i);
         if (vec_any_less(vec_of(cutoff), logits))
-            mass += vec_sum(vec_select(logits > cutoff, vec_exp(shifted_logits(row, i)), vec_of(0)));
+            mass +=
+                vec_sum(vec_select(logits > cutoff, vec_exp(shifted_logits(row, i)), vec_of(0)));
     }
     return mass;
 }

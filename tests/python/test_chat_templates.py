@@ -222,7 +222,8 @@ def test_a_string_keeps_its_origin(model, code):
 EXPRESSIONS = r"""
 1 + 2 * 3 - -4, 7 // -2, -7 % 3, 7 / 2, 1.5e3 * 2 - 1, 1 < 2 <= 2 > 3, true + true, 'a' < 'é'
 'a' ~ 1 ~ none ~ 2.0 ~ missing, 'ab' * 2, 2 * [1], [1] + [2], not 1 == 2, '' or 0, 'a' and 'b'
-(1 if false) ~ '', 'x' 'y', "\x41\u00e9\U0001F642\101\q\n", (), (1,), {'a': {'b': 1}}.a.b, [[1, 2]].0.1
+(1 if false) ~ '', 'x' 'y', "\x41\u00e9\U0001F642\101\q\n", (), (1,)
+{'a': {'b': 1}}.a.b, [[1, 2]].0.1
 1 in [1.0], 'a' not in 'abc', 'a' in {'a': 1}, 1 in missing, {'a': [1], 2: 3} == {2: 3, 'a': [1]}
 'héllo'[1], 'héllo'[-4:3], 'héllo'[::-2], [1, 2, 3][5:], [1, 2, 3][-9:9:2], [1, 2, 3][2:0:-1]
 ' a  b '.split(), ' a b c'.split(None, 1), 'a,b,,'.split(','), 'a,b,c'.split(',', maxsplit=1)

@@ -37,11 +37,24 @@ static bool read_message(Message *message, const cJSON *json, Error *err) {
         err, "a message's \"role\" must be system, user, assistant or tool, not \"%.100s\"", role);
 }
 
+/* Templates know reasoning by the first two of these names, and messages by all three. */
+static const char *const REASONING_NAMES[] = {"reasoning_content", "thinking", "reasoning"};
+
+static bool check_no_reasoning(const cJSON *json, Error *err) {
+    for (size_t i = 0; i < COUNT_OF(REASONING_NAMES); i++)
+        if (json_get(json, REASONING_NAMES[i]) && *json_string(json, REASONING_NAMES[i], "?"))
+            return error_set(err,
+                             "\"%s\" is not supported in these chats: write the reasoning into "
+                             "\"content\", as the model is to generate it, or remove it",
+                             REASONING_NAMES[i]);
+    return true;
+}
+
 bool messages_from_json(Messages *messages, const cJSON *list, Error *err) {
     if (!check_list(list, err)) return false;
     for (const cJSON *json = list->child; json; json = json->next) {
         Message message;
-        if (!read_message(&message, json, err)) return false;
+        if (!read_message(&message, json, err) || !check_no_reasoning(json, err)) return false;
         if (message.role == ROLE_TOOL || has_tool_calls(json))
             return error_set(
                 err, "\"tool_calls\" and the role \"tool\" are not supported in these chats");
@@ -67,15 +80,13 @@ bool messages_for_template(cJSON *out, const Message *messages, size_t n_message
     return true;
 }
 
-/* Templates know reasoning by two names, and messages by three. */
 static void alias_reasoning(cJSON *message) {
-    static const char *const NAMES[] = {"reasoning_content", "thinking", "reasoning"};
     cJSON *reasoning = NULL;
-    for (size_t i = 0; i < COUNT_OF(NAMES) && !reasoning; i++)
-        reasoning = cJSON_GetObjectItemCaseSensitive(message, NAMES[i]);
+    for (size_t i = 0; i < COUNT_OF(REASONING_NAMES) && !reasoning; i++)
+        reasoning = cJSON_GetObjectItemCaseSensitive(message, REASONING_NAMES[i]);
     for (size_t i = 0; i < 2 && reasoning; i++)
-        if (!json_get(message, NAMES[i]))
-            cJSON_AddItemReferenceToObject(message, NAMES[i], reasoning);
+        if (!json_get(message, REASONING_NAMES[i]))
+            cJSON_AddItemReferenceToObject(message, REASONING_NAMES[i], reasoning);
 }
 
 bool messages_json_for_template(cJSON *out, const cJSON *list, Error *err) {

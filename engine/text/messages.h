@@ -13,8 +13,8 @@ typedef struct {
 
 typedef VEC(Message) Messages;
 
-/* Appends at least one message, whose content is borrowed from `list`. Refuses tool calls, which a
- * Message cannot hold, and tools' replies. */
+/* Appends at least one message, whose content is borrowed from `list`. Refuses tool calls and
+ * reasoning, which a Message cannot hold, and tools' replies. */
 bool messages_from_json(Messages *messages, const cJSON *list, Error *err);
 
 /* Both check the messages and append them to the array `out`, as apply_chat_template would hand

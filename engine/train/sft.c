@@ -24,8 +24,12 @@ static void record_free(SftRecord *record) {
     free(record->task_id);
 }
 
-static bool read_chat(SftRecord *chat, const cJSON *list, Error *err) {
-    chat->json = cJSON_Duplicate(list, true);
+static bool read_chat(SftRecord *chat, const cJSON *line, Error *err) {
+    const cJSON *tools = json_get(line, "tools");
+    if (tools && (tools->child || !cJSON_IsArray(tools)))
+        return error_set(err, "\"tools\" is not supported in these chats: describe them in the "
+                              "system message, or remove them");
+    chat->json = cJSON_Duplicate(json_get(line, "messages"), true);
     if (!messages_from_json(&chat->messages, chat->json, err)) return false;
     if (chat->messages.items[0].role == ROLE_ASSISTANT)
         return error_set(err, "a chat cannot begin with the assistant");
@@ -49,8 +53,7 @@ static bool read_line(void *user, const cJSON *json, size_t line, Error *err) {
     SftRecord item = {.task_id = alloc_string(json_string(json, "task_id", "")),
                       .path = reader->path,
                       .line = line};
-    bool ok =
-        messages ? read_chat(&item, messages, err) : episode_log_read(&item.episode, json, err);
+    bool ok = messages ? read_chat(&item, json, err) : episode_log_read(&item.episode, json, err);
     if (!ok || (!messages && !is_wanted(&item.episode, reader->options))) {
         reader->all->n_left_out++;
         record_free(&item);

@@ -160,6 +160,20 @@ def test_a_file_as_people_save_it_gives_the_same_run(sft, tmp_path):
     assert sft(tmp_path / "mes données").results() == clean.results()
 
 
+def with_reply(**members):
+    question, reply = CHATS[0]["messages"]
+    return {"messages": [question, {**reply, **members}]}
+
+
+def test_empty_tools_and_reasoning_change_nothing(sft, tmp_path):
+    empty = {**with_reply(reasoning_content="", thinking=None), "tools": []}
+    plain, padded = (
+        sft(write_lines(tmp_path / f"{i}.jsonl", [row]), ONE_UPDATE).metrics()[-1]["sft/loss"]
+        for i, row in enumerate([CHATS[0], empty])
+    )
+    assert plain == padded
+
+
 def one_turn(**members):
     return {"task": "x", "success": True, "turns": [{"observation": "o", "action": "a", **members}]}
 
@@ -172,6 +186,9 @@ def one_turn(**members):
         (chat("la " * 5000, "no"), "rollout.max_prompt_tokens"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "role"),
         ({"messages": [{"role": "assistant", "content": "", "tool_calls": [{}]}]}, "tool_calls"),
+        ({**CHATS[0], "tools": [{"name": "look"}]}, '"tools" is not supported'),
+        (with_reply(reasoning_content="Hm."), '"reasoning_content" is not supported'),
+        (with_reply(thinking="Hm."), '"thinking" is not supported'),
         ({"task": "x", "success": True, "turns": [{"action": "x"}]}, "turn 1"),
         (one_turn(valid="false"), 'turn 1: "valid" must be true or false'),
         (one_turn(response=["a"]), 'turn 1: "response" must be a string'),

@@ -175,15 +175,14 @@ static void keep_layers(Engine *engine, size_t room_bytes) {
         plan->train_pass.n_kept--;
 }
 
-static bool refuse_plan(const Engine *engine, Error *err) {
+static bool refuse_plan(const Engine *engine, bool is_more_free, Error *err) {
     char *table = plan_describe(&engine->plan);
     error_set(err,
               "this does not fit on the %s device, even at its smallest:\n%s\n"
               "For sampling, lower rollout.batch_tokens, kv_tokens, max_episodes or "
               "max_prompt_tokens; for training, train.microbatch_tokens; for the adapter and "
               "optimiser, lora.rank, rollout.tasks or env.max_turns.%s",
-              engine->device->kind, table,
-              engine->plan.is_limit_unmet ? "" : " Or raise memory.limit_gb.");
+              engine->device->kind, table, is_more_free ? " Or raise memory.limit_gb." : "");
     free(table);
     return false;
 }
@@ -207,7 +206,13 @@ bool engine_plan(Engine *engine, Error *err) {
         plan->workspace_bytes =
             MAX(plan->workspace_bytes, device->workspace_bytes(device, &embedding));
     }
-    if (count_total_bytes(plan) > plan->budget_bytes) return refuse_plan(engine, err);
+    /* The share leaves room for environments and episodes. A command with no rollouts has neither,
+     * so it may take what it needs of the rest. */
+    size_t n_needed = count_total_bytes(plan);
+    if (limit == 0 && (engine->use.vocabulary || !engine->policy.decoder))
+        plan->budget_bytes = MAX(plan->budget_bytes, MIN(n_needed, (size_t)free_bytes));
+    if (n_needed > plan->budget_bytes)
+        return refuse_plan(engine, plan->budget_bytes < (size_t)free_bytes, err);
 
     size_t room_bytes = plan->budget_bytes - count_fixed_bytes(plan);
     if (engine->use.samples && !options->inference.kv_tokens) add_pages(engine, room_bytes);

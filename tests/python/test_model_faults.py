@@ -1,9 +1,14 @@
 """A damaged or unsupported model is refused with a message that names the cause."""
 
+import bisect
+import os
+import subprocess
+
 import pytest
 import torch
 from peers import edit_tensors, load_decoder, refusal
-from program import run
+from program import BUILD, run, unsanitized
+from test_gpu_access import build_library
 from text_samples import edit_json
 
 WEIGHTS = "model.safetensors"
@@ -158,3 +163,37 @@ def test_every_command_keeps_to_the_memory_limit(tiny_model, command, family, ro
     refused = run(*words, "memory.limit_gb=0.0001", stdin=stdin, status=2)
     assert "does not fit" in refused.stderr and row in refused.stderr and not refused.stdout
     assert run(*words, "memory.limit_gb=1", stdin=stdin).stdout
+
+
+MEMINFO = """#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+FILE *fopen(const char *path, const char *mode) {
+    FILE *(*next)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
+    return next(strcmp(path, "/proc/meminfo") ? path : getenv("MEMINFO"), mode);
+}
+"""
+
+
+@unsanitized
+@pytest.mark.parametrize(
+    ("command", "family"), [("score", "qwen3"), ("generate", "qwen3"), ("embed", "bert")]
+)
+def test_without_a_limit_a_command_may_take_all_that_is_free(tiny_model, tmp_path, command, family):
+    build_library(tmp_path / "meminfo.so", MEMINFO, "-ldl")
+    given = {"LD_PRELOAD": str(tmp_path / "meminfo.so"), "MEMINFO": str(tmp_path / "meminfo")}
+    words = command, "--model", tiny_model(family), "device=cpu", "rollout.max_response_tokens=2"
+
+    def attempt(free_kib, *more):
+        (tmp_path / "meminfo").write_text(f"MemAvailable: {free_kib} kB\n")
+        command = [BUILD / "twinroll", *words, *more]
+        options = {"env": {**os.environ, **given}, "capture_output": True, "text": True}
+        return subprocess.run(command, input='{"text": "a mug"}', check=False, **options)
+
+    sizes = [int(1.2**n) for n in range(20, 85)]
+    first = bisect.bisect(sizes, 0, key=lambda n: attempt(n, "memory.limit_gb=9").returncode == 0)
+    assert attempt(sizes[first]).stdout
+    refusal = attempt(sizes[first - 1]).stderr
+    assert "does not fit" in refusal and "memory.limit_gb" not in refusal

@@ -16,7 +16,7 @@ const ConfigRow CHAT_ROWS[] = {
 };
 #undef ROWS_OF
 
-static const char TOOL_TEMPLATE_FILE[] = "additional_chat_templates/tool_use.jinja";
+static const char TOOL_TEMPLATE_FILE[] = CHAT_NAMED_TEMPLATES_FOLDER "/tool_use.jinja";
 
 enum { MAX_TEMPLATE_BYTES = 1 << 20 };
 enum { MAX_STOP_IDS = 64 }; /* in one file */
@@ -254,6 +254,8 @@ bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *
     cJSON_Delete(list);
     return ok;
 }
+
+const char *chat_template_source(const Chat *chat) { return chat->usual.source.items; }
 
 bool chat_opens_thought(const Chat *chat) { return chat->opens_thought; }
 

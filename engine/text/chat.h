@@ -9,6 +9,7 @@
 #include "engine/text/tokenizer.h"
 
 #define CHAT_TEMPLATE_FILE "chat_template.jinja"
+#define CHAT_NAMED_TEMPLATES_FOLDER "additional_chat_templates"
 
 typedef struct {
     ChatFormatId format;
@@ -34,6 +35,8 @@ bool chat_encode(const Chat *chat, Ids *ids, const Message *messages, size_t n_m
 bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *tools,
                       bool open_reply, Error *err);
 
+/* The source of the template for chats without tools. */
+const char *chat_template_source(const Chat *chat);
 /* Whether the generation prompt leaves a <think> block open. */
 bool chat_opens_thought(const Chat *chat);
 /* The control token that the template writes after the assistant's message. */

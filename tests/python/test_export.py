@@ -251,6 +251,33 @@ def test_a_named_chat_format_becomes_the_template(brief_run, tmp_path, name):
     assert run_lines("tokenize", "--model", folder, rows=rows) == named
 
 
+@pytest.mark.parametrize("default_in_file", [True, False])
+def test_named_templates_go_along_unless_a_format_is_named(brief_run, tmp_path, default_in_file):
+    base = write_model(tmp_path / "base", "qwen3", **TINY)
+    usual = AutoTokenizer.from_pretrained(base).chat_template
+    named = {"tool_use": "{{ tools | tojson }}" + usual, "rag": "Sources." + usual}
+    (base / "additional_chat_templates").mkdir()
+    for name, template in named.items():
+        (base / f"additional_chat_templates/{name}.jinja").write_text(template)
+    (base / "chat_template.jinja").unlink(missing_ok=True)
+    with edit_json(base / "tokenizer_config.json") as config:
+        config["chat_template"] = "not the one that is used" if default_in_file else usual
+    if default_in_file:
+        (base / "chat_template.jinja").write_text(usual)
+
+    for format in "auto", "chatml":
+        result = brief_run({**ONE_STEP, "model": base, "chat.format": format}).train()
+        export(result.folder, tmp_path / format)
+        tokenizer = AutoTokenizer.from_pretrained(tmp_path / format)
+        assert format != "auto" or tokenizer.chat_template == {"default": usual, **named}
+        rows = [{"messages": CHAT, "tools": tools} for tools in (None, [{"name": "look"}])]
+        ours = run_lines("tokenize", "--model", base, "--chat-format", format, rows=rows)
+        options = {"add_generation_prompt": True, "enable_thinking": False}
+        for row, answer in zip(rows, ours, strict=True):
+            theirs = tokenizer.apply_chat_template(CHAT, tools=row["tools"], **options)
+            assert theirs.input_ids == answer["ids"]
+
+
 def test_which_checkpoint_is_taken_and_what_goes_along(trained, tmp_path):
     before = trained.files()
     said = export(trained.folder, tmp_path / "new/é st")
@@ -324,6 +351,21 @@ def test_a_run_keeps_its_prompt_format_when_its_environment_is_gone(brief_run, t
     (result.folder / "prompt-format.json").write_text("{")
     assert "prompt-format.json" in export(result.folder, tmp_path / "damaged")
     assert manifest(tmp_path / "damaged")["env"]["system"] is None
+
+
+def test_without_the_prompt_format_the_log_gives_the_system_message(brief_run, tmp_path):
+    source = shutil.copy(ROOT / "envs/examples/guess.py", tmp_path)
+    own = {"env.name": "python", "env.class": f"{source}:Guess", "rollout.response": "reasoning"}
+    result = brief_run({**ONE_STEP, **own}).train()
+    export(result.folder, tmp_path / "stored")
+    (result.folder / "prompt-format.json").unlink()
+    export(result.folder, tmp_path / "asked")
+    assert manifest(tmp_path / "asked") == manifest(tmp_path / "stored")
+
+    os.remove(source)
+    assert "lack the environment's action syntax" in export(result.folder, tmp_path / "logged")
+    env = manifest(tmp_path / "logged")["env"]
+    assert env["system"] == manifest(tmp_path / "stored")["env"]["system"] and env["stops"] is None
 
 
 def test_a_warm_start_is_exported(brief_run, trained, tmp_path):

@@ -46,6 +46,27 @@ def test_a_released_run_is_evaluated_reported_and_exported(twinroll, tmp_path, m
     assert read(tmp_path / "agent/agent.json")["format_version"] == 1
 
 
+def test_a_released_run_is_exported_without_its_environment(twinroll, tmp_path):
+    (tmp_path / "game.py").unlink()
+    assert "will lack" not in twinroll("export", "grpo", "agent").stderr
+    env = read(tmp_path / "agent/agent.json")["env"]
+    assert f"system\n{env['system']}<|im_end|>" in Run(tmp_path / "grpo", {}).turns()[0]["prompt"]
+    assert (env["action_tags"], env["keeps_tags"], env["stops"]) == ([], False, [])
+
+
+def test_the_released_options_for_running_a_model_work(twinroll):
+    chat = ["--model", "tiny/policy", "--chat-format", "qwen3", "--thinking"]
+    scoring = [*chat, "--adapter", "grpo", "--device", "cpu"]
+    sampling = [*scoring, "--max-tokens", 2, "--temperature", 1, "--seed", 3]
+    for key, *words in (
+        ("ids", "tokenize", *chat),
+        ("logprobs", "score", *scoring),
+        ("text", "generate", *sampling),
+        ("embedding", "embed", "--model", "tiny/embedder", "--device", "cpu"),
+    ):
+        assert key in json.loads(twinroll(*words, stdin='{"text": "a mug"}').stdout)
+
+
 @pytest.mark.parametrize("method", ["grpo", "d2skill", "empo2", "hybrid"])
 def test_a_released_run_resumes_under_its_own_command(twinroll, tmp_path, method):
     old, command = Run(tmp_path / method, {}), released_runs.command(method)

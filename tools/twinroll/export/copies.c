@@ -3,9 +3,8 @@
 #include "engine/base/secret.h"
 #include "engine/run/checkpoint.h"
 
-static bool copy_file(const char *folder, const char *name, const char *from_folder,
-                      const char *from_name, Error *err) {
-    char *from = path_join(from_folder, from_name), *to = path_join(folder, name);
+static bool copy_file(const char *folder, const char *from_folder, const char *name, Error *err) {
+    char *from = path_join(from_folder, name), *to = path_join(folder, name);
     bool ok = file_copy(from, to, err);
     free(to);
     free(from);
@@ -16,15 +15,32 @@ static bool copy_those_present(const char *folder, const SavedRun *saved, const 
                                size_t n_names, Error *err) {
     const char *base = saved->policy.vocabulary.folder;
     for (size_t i = 0; i < n_names; i++)
-        if (folder_has(base, names[i]) && !copy_file(folder, names[i], base, names[i], err))
-            return false;
+        if (folder_has(base, names[i]) && !copy_file(folder, base, names[i], err)) return false;
     return true;
 }
 
-/* This file overrules a template in tokenizer_config.json. */
-static bool write_template(const char *folder, const char *source, Error *err) {
+static bool copy_named_templates(const char *folder, const char *base, Error *err) {
+    char *from = path_join(base, CHAT_NAMED_TEMPLATES_FOLDER);
+    char *to = path_join(folder, CHAT_NAMED_TEMPLATES_FOLDER);
+    Strings names = {0};
+    bool ok = folder_list(&names, from, err) && folder_make(to, err);
+    for (size_t i = 0; ok && i < names.n; i++)
+        ok = !text_ends_with(names.items[i], ".jinja") || copy_file(to, from, names.items[i], err);
+    strings_free(&names);
+    free(to);
+    free(from);
+    return ok;
+}
+
+/* Once a folder has any template in a file, transformers reads none from tokenizer_config.json. */
+static bool write_templates(const char *folder, const SavedRun *saved, Error *err) {
+    const Vocabulary *vocabulary = &saved->policy.vocabulary;
+    bool is_own = saved->settings.engine.policy.chat.format == CHAT_AUTO;
+    if (is_own && !folder_has(vocabulary->folder, CHAT_NAMED_TEMPLATES_FOLDER)) return true;
+    const char *source = chat_template_source(vocabulary->chat);
     char *path = path_join(folder, CHAT_TEMPLATE_FILE);
-    bool ok = file_write(path, source, strlen(source), err);
+    bool ok = file_write(path, source, strlen(source), err) &&
+              (!is_own || copy_named_templates(folder, vocabulary->folder, err));
     free(path);
     return ok;
 }
@@ -37,9 +53,8 @@ bool copy_tokenizer(const char *folder, const SavedRun *saved, Error *err) {
                                         "vocab.json",
                                         "merges.txt",
                                         CHAT_TEMPLATE_FILE};
-    ChatFormatId format = saved->settings.engine.policy.chat.format;
     return copy_those_present(folder, saved, NAMES, COUNT_OF(NAMES), err) &&
-           (format == CHAT_AUTO || write_template(folder, CHAT_FORMATS[format].source, err));
+           write_templates(folder, saved, err);
 }
 
 bool copy_memory(const char *folder, const SavedRun *saved, Error *err) {

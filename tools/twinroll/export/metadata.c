@@ -3,11 +3,10 @@
 #include <ctype.h>
 
 #include "engine/base/files.h"
-#include "engine/base/log.h"
 #include "engine/model/formats/hub.h"
 #include "engine/rollout/prompt.h"
-#include "engine/run/run_folder.h"
-#include "tools/twinroll/shared/env_runner.h"
+#include "engine/text/jinja/jinja.h"
+#include "tools/twinroll/export/prompt_format.h"
 
 /* agent.json */
 
@@ -18,7 +17,7 @@ static void add_chat(cJSON *chat, const SavedRun *saved) {
     cJSON *arguments = cJSON_AddObjectToObject(chat, "template_arguments");
     cJSON_AddBoolToObject(arguments, "enable_thinking",
                           saved->settings.engine.policy.chat.thinking);
-    cJSON_AddStringToObject(arguments, "date_string", "26 Jul 2024");
+    cJSON_AddStringToObject(arguments, "date_string", JINJA_TODAY);
     cJSON_AddNumberToObject(chat, "end_of_turn_id", chat_end_of_turn(vocabulary->chat));
     const Ids *stops = &vocabulary->stop_ids;
     cJSON *ids = cJSON_AddArrayToObject(chat, "stop_ids");
@@ -29,33 +28,10 @@ static void add_chat(cJSON *chat, const SavedRun *saved) {
     }
 }
 
-/* NULL, after a warning, if it does not start. */
-static cJSON *ask_environment(const Settings *settings) {
-    EnvOptions options = settings->env;
-    options.workers = 1;
-    EnvRunner runner = {0};
-    Error err;
-    cJSON *format = NULL;
-    if (env_runner_open(&runner, &options, settings_run_info(settings), &err))
-        format = prompt_describe_format(
-            &(Prompter){.options = &settings->engine.rollout, .env = runner.env});
-    else
-        log_warning("agent.json will lack the environment's system message and action syntax, as "
-                    "it does not start: %s",
-                    err.message);
-    env_runner_close(&runner);
-    return format;
-}
-
-/* Not every run has stored it: `sft` on chats, for one, never starts its environment. */
 static void add_prompt_format(cJSON *section, const SavedRun *saved) {
     static const char *const KEYS[] = {"how_to_answer", "action_tags", "keeps_tags", "stops",
                                        "system"};
-    cJSON *format = NULL;
-    Error err;
-    if (!json_read_optional(&format, saved->run_dir, RUN_PROMPT_FORMAT_FILE, &err))
-        log_warning("%s", err.message);
-    if (!format) format = ask_environment(&saved->settings);
+    cJSON *format = prompt_format_of_run(saved);
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(format, KEYS[i]);
         cJSON_AddItemToObject(section, KEYS[i], value ? value : cJSON_CreateNull());

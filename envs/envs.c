@@ -75,9 +75,9 @@ char *env_data_folder(const EnvOptions *options) {
 }
 
 void env_add_file(Strings *paths, const char *workdir, const char *name) {
-    char *path = *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
+    AUTO_FREE char *path =
+        *name == '/' || !workdir ? path_absolute(name) : path_join(workdir, name);
     if (path_exists(path) && !path_is_folder(path)) strings_add(paths, path);
-    free(path);
 }
 
 Strings env_list_data(const EnvOptions *options) {
@@ -87,10 +87,9 @@ Strings env_list_data(const EnvOptions *options) {
     for (size_t i = 0; i < options->assignments.n; i++) {
         const char *sign = strchr(options->assignments.items[i], '=');
         if (!sign) continue;
-        cJSON *parsed = cJSON_Parse(sign + 1); /* as a worker reads it */
+        AUTO_JSON cJSON *parsed = cJSON_Parse(sign + 1); /* as a worker reads it */
         env_add_file(&paths, options->workdir,
                      cJSON_IsString(parsed) ? parsed->valuestring : sign + 1);
-        cJSON_Delete(parsed);
     }
     return paths;
 }
@@ -105,11 +104,10 @@ bool env_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loo
         return true;
     }
 
-    Text known = {0};
+    AUTO_FREE Text known = {0};
     for (kind = ENVIRONMENTS; kind->name; kind++)
         text_addf(&known, "%s%s", known.n ? ", " : "", kind->name);
     error_write(err, "env.name: unknown environment \"%s\"; the known ones are %s", options->name,
                 known.items);
-    VEC_FREE(&known);
     return false;
 }

@@ -20,6 +20,13 @@ __attribute__((returns_nonnull)) void *alloc_grow(void *items, size_t *capacity,
 #define NEW(Type) ((Type *)alloc_zeroed(1, sizeof(Type)))
 #define NEW_ARRAY(Type, n) ((Type *)alloc_zeroed((size_t)(n), sizeof(Type)))
 
+/* Before the declaration of a local that owns something: release(&local) is called however its
+ * scope ends, after the value of a `return` is computed. The local must be valid by then. */
+#define AUTO(release) __attribute__((cleanup(release)))
+/* For what free() takes, and for a VEC, whose first member is such a pointer. */
+#define AUTO_FREE AUTO(free_local)
+static inline void free_local(void *local) { free(*(void **)local); }
+
 /* A growable array; all zeros is empty. The macros take its address and evaluate it repeatedly. */
 #define VEC(Type)                                                                                  \
     struct {                                                                                       \

@@ -29,8 +29,8 @@ static bool measure(Checksum *sum, const char *folder, const char *name, Error *
 }
 
 bool checksums_write(const char *folder, Error *err) {
-    Strings names = {0};
-    cJSON *sums = cJSON_CreateObject();
+    AUTO(strings_free) Strings names = {0};
+    AUTO_JSON cJSON *sums = cJSON_CreateObject();
     bool ok = folder_list(&names, folder, err);
     for (size_t i = 0; ok && i < names.n; i++) {
         Checksum sum;
@@ -39,10 +39,7 @@ bool checksums_write(const char *folder, Error *err) {
         cJSON_AddNumberToObject(entry, "bytes", sum.n_bytes);
         cJSON_AddNumberToObject(entry, "crc32", sum.crc32);
     }
-    ok = ok && json_write_in(folder, CHECKSUMS_FILE, sums, err);
-    cJSON_Delete(sums);
-    strings_free(&names);
-    return ok;
+    return ok && json_write_in(folder, CHECKSUMS_FILE, sums, err);
 }
 
 static bool verify_file(const char *folder, const cJSON *entry, StringMap *seen, bool *is_damaged,
@@ -65,26 +62,21 @@ static bool verify_file(const char *folder, const cJSON *entry, StringMap *seen,
 }
 
 static bool read_sums(cJSON **sums, const char *folder, bool *is_damaged, Error *err) {
-    char *path = path_join(folder, CHECKSUMS_FILE);
-    Text text = {0};
+    AUTO_FREE char *path = path_join(folder, CHECKSUMS_FILE);
+    AUTO_FREE Text text = {0};
     bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err);
     *is_damaged = ok || !folder_has(folder, CHECKSUMS_FILE);
-    ok = ok && (json_parse(sums, text.items, text.n, err) || error_wrap(err, "%s", path));
-    VEC_FREE(&text);
-    free(path);
-    return ok;
+    return ok && (json_parse(sums, text.items, text.n, err) || error_wrap(err, "%s", path));
 }
 
 bool checksums_verify(const char *folder, bool *is_damaged, Error *err) {
-    cJSON *sums = NULL;
+    AUTO_JSON cJSON *sums = NULL;
     bool ok =
         read_sums(&sums, folder, is_damaged, err) &&
         ((cJSON_IsObject(sums) && sums->child) || error_set(err, CHECKSUMS_FILE " lists no files"));
-    StringMap seen = {0};
+    AUTO(string_map_free) StringMap seen = {0};
     for (const cJSON *entry = ok ? sums->child : NULL; ok && entry; entry = entry->next)
         ok = verify_file(folder, entry, &seen, is_damaged, err);
     if (ok) *is_damaged = false;
-    string_map_free(&seen);
-    cJSON_Delete(sums);
     return ok;
 }

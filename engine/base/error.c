@@ -38,17 +38,15 @@ static void add_shell_word(Text *text, const char *word) {
 }
 
 bool error_suggest_tool(Error *err, const char *script, const char *argument) {
-    char *tools = path_resource("tools", &(Error){0});
-    Text command = {0};
+    AUTO_FREE char *tools = path_resource("tools", &(Error){0});
+    AUTO_FREE Text command = {0};
     if (tools) {
         add_shell_word(&command, dirname(tools));
         text_add(&command, "/");
     }
     text_addf(&command, "tools/%s ", script);
     add_shell_word(&command, argument);
-    free(tools);
     Error cause = *err;
     error_write(err, "%s: run `%s`", cause.message, command.items);
-    VEC_FREE(&command);
     return false;
 }

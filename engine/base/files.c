@@ -39,9 +39,8 @@ char *path_resource(const char *name, Error *err) {
     const char *folder = dirname(program);
     const char *places[] = {"share/twinroll", "../share/twinroll", "../lib/twinroll"};
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        char *path = text_format("%s/%s/%s", folder, places[i], name);
+        AUTO_FREE char *path = text_format("%s/%s/%s", folder, places[i], name);
         char *real_path = realpath(path, NULL);
-        free(path);
         if (real_path) return real_path;
     }
     error_set(err, "%s is missing from share/twinroll, in or beside %s", name, folder);
@@ -56,10 +55,8 @@ char *path_user_cache(const char *name) {
 
 char *path_cache(const char *name) {
     const char *chosen = getenv("TWINROLL_CACHE");
-    char *folder = chosen && *chosen ? alloc_string(chosen) : path_user_cache("twinroll");
-    char *path = path_join(folder, name);
-    free(folder);
-    return path;
+    AUTO_FREE char *folder = chosen && *chosen ? alloc_string(chosen) : path_user_cache("twinroll");
+    return path_join(folder, name);
 }
 
 bool path_exists(const char *path) { return access(path, F_OK) == 0; }
@@ -70,12 +67,9 @@ bool path_is_folder(const char *path) {
 }
 
 bool folder_has(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
+    AUTO_FREE char *path = path_join(folder, name);
     /* After any other error it may be there, and to read it will tell. */
-    bool exists =
-        path_exists(path) || (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG);
-    free(path);
-    return exists;
+    return path_exists(path) || (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG);
 }
 
 bool file_read_stream(Text *out, FILE *file, const char *name, size_t max_bytes, Error *err) {
@@ -103,10 +97,8 @@ bool file_read(Text *out, const char *path, size_t max_bytes, Error *err) {
 
 bool file_read_optional(Text *out, const char *folder, const char *name, size_t max_bytes,
                         Error *err) {
-    char *path = path_join(folder, name);
-    bool ok = !folder_has(folder, name) || file_read(out, path, max_bytes, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return !folder_has(folder, name) || file_read(out, path, max_bytes, err);
 }
 
 static bool write_synced(const char *path, const char *mode, const Piece *pieces, size_t n_pieces,
@@ -123,9 +115,8 @@ static bool write_synced(const char *path, const char *mode, const Piece *pieces
 
 /* A new name is durable once its folder is. Some file systems cannot sync a folder. */
 static void sync_name(const char *path) {
-    char *copy = alloc_string(path);
+    AUTO_FREE char *copy = alloc_string(path);
     int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(copy);
     if (folder >= 0) {
         fsync(folder);
         close(folder);
@@ -139,21 +130,19 @@ bool path_rename(const char *from, const char *to, Error *err) {
 }
 
 bool link_write(const char *path, const char *target, Error *err) {
-    char *partial = text_format("%s.partial", path);
+    AUTO_FREE char *partial = text_format("%s.partial", path);
     unlink(partial);
     bool ok = (symlink(target, partial) == 0 || system_error(err, "create", path)) &&
               path_rename(partial, path, err);
     if (!ok) unlink(partial);
-    free(partial);
     return ok;
 }
 
 bool file_write_pieces(const char *path, const Piece *pieces, size_t n_pieces, Error *err) {
-    char *partial = text_format("%s.partial", path);
+    AUTO_FREE char *partial = text_format("%s.partial", path);
     bool ok =
         write_synced(partial, "wbe", pieces, n_pieces, err) && path_rename(partial, path, err);
     if (!ok) unlink(partial);
-    free(partial);
     return ok;
 }
 
@@ -162,17 +151,13 @@ bool file_write(const char *path, const void *bytes, size_t n_bytes, Error *err)
 }
 
 bool file_write_in(const char *folder, const char *name, const Text *text, Error *err) {
-    char *path = path_join(folder, name);
-    bool ok = file_write(path, text->items, text->n, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return file_write(path, text->items, text->n, err);
 }
 
 bool file_copy(const char *from, const char *to, Error *err) {
-    Text text = {0};
-    bool ok = file_read(&text, from, INT32_MAX, err) && file_write(to, text.items, text.n, err);
-    VEC_FREE(&text);
-    return ok;
+    AUTO_FREE Text text = {0};
+    return file_read(&text, from, INT32_MAX, err) && file_write(to, text.items, text.n, err);
 }
 
 bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err) {
@@ -186,7 +171,7 @@ bool file_append(const char *path, const void *bytes, size_t n_bytes, Error *err
 
 bool folder_make(const char *path, Error *err) {
     size_t length = strlen(path);
-    char *prefix = alloc_string(path);
+    AUTO_FREE char *prefix = alloc_string(path);
     bool ok = true;
     for (size_t end = 1; ok && end <= length; end++) {
         if (end < length && path[end] != '/') continue;
@@ -197,7 +182,6 @@ bool folder_make(const char *path, Error *err) {
              error_set(err, "cannot make the folder %s: %s", prefix, strerror(cause));
         prefix[end] = path[end];
     }
-    free(prefix);
     return ok;
 }
 

@@ -61,14 +61,13 @@ static void lend_body(HttpCall *call) {
 /* Replies go out from here, at the end of a turn of the loop. After one from a timer, UV_RUN_ONCE
  * would go on to block. */
 static void on_call_closed(uv_handle_t *handle) {
-    HttpCall *call = handle->data;
+    AUTO_FREE HttpCall *call = handle->data;
     lend_body(call);
     if (call->callback) call->callback(call->user, &call->reply);
     call->http->n_handles--;
     curl_easy_cleanup(call->easy);
     curl_slist_free_all(call->headers);
     VEC_FREE(&call->body);
-    free(call);
 }
 
 static void end_call(HttpCall *call) { uv_close((uv_handle_t *)&call->timer, on_call_closed); }
@@ -155,10 +154,9 @@ static void read_number(double *out, const char *line, const char *name) {
 static size_t on_header(char *bytes, size_t one, size_t n_bytes, void *user) {
     (void)one;
     HttpCall *call = user;
-    char *line = text_trim(bytes, n_bytes);
+    AUTO_FREE char *line = text_trim(bytes, n_bytes);
     read_number(&call->retry_after_s, line, "retry-after:");
     read_number(&call->retry_after_ms, line, "retry-after-ms:");
-    free(line);
     return n_bytes;
 }
 
@@ -207,9 +205,8 @@ static void on_socket(uv_poll_t *poll, int status, int events) {
 }
 
 static void on_poll_closed(uv_handle_t *handle) {
-    SocketPoll *polled = handle->data;
+    AUTO_FREE SocketPoll *polled = handle->data;
     polled->http->n_handles--;
-    free(polled);
 }
 
 /* A socket that cannot be polled leaves its call to time out. */

@@ -171,11 +171,9 @@ bool json_parse(cJSON **out, const char *bytes, size_t n_bytes, Error *err) {
 
 bool json_read_within(cJSON **out, const char *path, size_t max_bytes, Error *err) {
     *out = NULL;
-    Text text = {0};
-    bool ok = file_read(&text, path, max_bytes, err) &&
-              (json_parse(out, text.items, text.n, err) || error_wrap(err, "%s", path));
-    VEC_FREE(&text);
-    return ok;
+    AUTO_FREE Text text = {0};
+    return file_read(&text, path, max_bytes, err) &&
+           (json_parse(out, text.items, text.n, err) || error_wrap(err, "%s", path));
 }
 
 bool json_read(cJSON **out, const char *path, Error *err) {
@@ -183,10 +181,8 @@ bool json_read(cJSON **out, const char *path, Error *err) {
 }
 
 bool json_read_in(cJSON **out, const char *folder, const char *name, Error *err) {
-    char *path = path_join(folder, name);
-    bool ok = json_read(out, path, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return json_read(out, path, err);
 }
 
 bool json_read_optional(cJSON **out, const char *folder, const char *name, Error *err) {
@@ -209,35 +205,28 @@ static void spell_out_numbers(cJSON *json) {
 }
 
 char *json_print(const cJSON *json, bool indented) {
-    cJSON *copy = cJSON_Duplicate(json, true);
+    AUTO_JSON cJSON *copy = cJSON_Duplicate(json, true);
     spell_out_numbers(copy);
     char *printed = indented ? cJSON_Print(copy) : cJSON_PrintUnformatted(copy);
     char *repaired = text_repair(printed, strlen(printed));
     cJSON_free(printed);
-    cJSON_Delete(copy);
     return repaired;
 }
 
 void json_add_line(Text *lines, const cJSON *json) {
-    char *line = json_print(json, false);
+    AUTO_FREE char *line = json_print(json, false);
     text_addf(lines, "%s\n", line);
-    free(line);
 }
 
 bool json_write(const char *path, const cJSON *json, Error *err) {
-    char *printed = json_print(json, true);
-    char *text = text_format("%s\n", printed);
-    bool ok = file_write(path, text, strlen(text), err);
-    free(text);
-    free(printed);
-    return ok;
+    AUTO_FREE char *printed = json_print(json, true);
+    AUTO_FREE char *text = text_format("%s\n", printed);
+    return file_write(path, text, strlen(text), err);
 }
 
 bool json_write_in(const char *folder, const char *name, const cJSON *json, Error *err) {
-    char *path = path_join(folder, name);
-    bool ok = json_write(path, json, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return json_write(path, json, err);
 }
 
 const cJSON *json_get(const cJSON *object, const char *key) {
@@ -300,10 +289,9 @@ static bool visit_line(const LineReader *reader, Error *err) {
     start += text_byte_order_mark(start, reader->text.n);
     if (start + strspn(start, " \t\r") == end) return true;
 
-    cJSON *json = NULL;
+    AUTO_JSON cJSON *json = NULL;
     bool ok = json_parse(&json, start, (size_t)(end - start), err) &&
               reader->visit(reader->user, json, reader->line, err);
-    cJSON_Delete(json);
     if (!ok) add_advice(start, err);
     return ok || error_wrap(err, "%s, line %zu", reader->path, reader->line);
 }

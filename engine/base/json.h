@@ -8,6 +8,10 @@
 
 enum { JSON_MAX_FILE_BYTES = 256 << 20 };
 
+/* For a local that owns a tree; see AUTO. */
+#define AUTO_JSON AUTO(json_delete_local)
+static inline void json_delete_local(cJSON **local) { cJSON_Delete(*local); }
+
 /* Accepts a byte-order mark. Refuses text that is not UTF-8, and \u0000, at which cJSON would cut
  * a string short. On failure *out is NULL. */
 bool json_parse(cJSON **out, const char *bytes, size_t n_bytes, Error *err);

@@ -40,12 +40,11 @@ static void log_line(const char *prefix, const char *format, va_list args) {
     char *message = NULL;
     if (vasprintf(&message, format, args) < 0) return;
     text_mask_controls(message);
-    Text line = {0};
+    AUTO_FREE Text line = {0};
     if (is_terminal()) text_add(&line, ERASE_LINE);
     if (own_rank) text_addf(&line, "[rank %d] ", own_rank);
     text_addf(&line, "%s%s\n", prefix, message);
     fputs(line.items, stderr);
-    VEC_FREE(&line);
     free(message);
 }
 
@@ -118,7 +117,7 @@ void status_show(const char *activity, size_t n_done, size_t n_total) {
         return;
     status.drawn = now;
 
-    Text line = {0};
+    AUTO_FREE Text line = {0};
     if (status.n_steps) {
         add_bar(&line, (size_t)MAX(status.step - 1, 0), (size_t)status.n_steps);
         text_addf(&line, " %d/%d", status.step, status.n_steps);
@@ -130,7 +129,6 @@ void status_show(const char *activity, size_t n_done, size_t n_total) {
     text_addf(&line, "  %.0f s", now - status.activity_start);
     if (status.due > now) text_addf(&line, "  %s left", clock_format(status.due - now).text);
     log_transient(line.items);
-    VEC_FREE(&line);
 }
 
 void status_clear(void) {

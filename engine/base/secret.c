@@ -15,10 +15,9 @@ Strings secret_list_keys(const char *key_env) {
     const char *variables[] = {key_env, SECRET_USUAL_VARIABLE};
     Strings keys = {0};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        char *key = secret_read(variables[i]);
+        AUTO_FREE char *key = secret_read(variables[i]);
         size_t least = strpbrk(key, "0123456789") ? LEAST_REAL_KEY_BYTES : LEAST_PIECE_BYTES;
         if (strlen(key) >= least) strings_add(&keys, key);
-        free(key);
     }
     return keys;
 }
@@ -60,9 +59,8 @@ char *secret_hide(const char *string, const char *key) {
 char *secret_hide_all(const char *string, const Strings *keys) {
     char *hidden = alloc_string(string);
     for (size_t i = 0; i < keys->n; i++) {
-        char *before = hidden;
+        AUTO_FREE char *before = hidden;
         hidden = secret_hide(before, keys->items[i]);
-        free(before);
     }
     return hidden;
 }
@@ -90,8 +88,6 @@ bool secret_hide_in_json(cJSON *json, const Strings *keys) {
 }
 
 bool secret_hide_keys(cJSON *json, const char *key_env) {
-    Strings keys = secret_list_keys(key_env);
-    bool found = json && secret_hide_in_json(json, &keys);
-    strings_free(&keys);
-    return found;
+    AUTO(strings_free) Strings keys = secret_list_keys(key_env);
+    return json && secret_hide_in_json(json, &keys);
 }

@@ -23,14 +23,13 @@ static Slot *find_slot(const StringMap *map, uint64_t hash, const char *key, siz
 }
 
 static void grow(StringMap *map) {
-    Slot *old = map->slots;
+    AUTO_FREE Slot *old = map->slots;
     size_t n_old = map->n_slots;
     map->n_slots = MAX(16, 2 * n_old);
     map->slots = NEW_ARRAY(Slot, map->n_slots);
     for (size_t i = 0; i < n_old; i++)
         if (old[i].hash)
             *find_slot(map, old[i].hash, map->keys.items + old[i].offset, old[i].n_bytes) = old[i];
-    free(old);
 }
 
 int64_t string_map_get(const StringMap *map, const char *key, size_t n_bytes) {

@@ -118,7 +118,7 @@ static Text gather_items(Cluster *cluster, const void *bytes, size_t n_bytes, It
     Text all = {0}, *shares = gather(cluster, bytes, n_bytes);
     if (!shares) return all;
     text_add(&all, "");
-    size_t *n_taken = NEW_ARRAY(size_t, cluster_size(cluster));
+    AUTO_FREE size_t *n_taken = NEW_ARRAY(size_t, cluster_size(cluster));
     for (int r = 0; n_taken[r] < shares[r].n; r = (r + 1) % cluster_size(cluster)) {
         const char *item = shares[r].items + n_taken[r];
         size_t item_bytes = measure_item(item, size);
@@ -126,7 +126,6 @@ static Text gather_items(Cluster *cluster, const void *bytes, size_t n_bytes, It
         n_taken[r] += item_bytes;
     }
     for (int r = 0; r < cluster_size(cluster); r++) assert(n_taken[r] == shares[r].n);
-    free(n_taken);
     free_shares(cluster, shares);
     return all;
 }
@@ -148,7 +147,7 @@ void cluster_gather_lines(Cluster *cluster, Text *lines, size_t lines_per_item) 
 
 cJSON *cluster_all_gather_json(Cluster *cluster, cJSON *mine) {
     if (!cluster) return mine;
-    Text lines = {0};
+    AUTO_FREE Text lines = {0};
     for (const cJSON *item = mine->child; item; item = item->next) json_add_line(&lines, item);
     cJSON_Delete(mine);
     cluster_gather_lines(cluster, &lines, 1);
@@ -159,7 +158,6 @@ cJSON *cluster_all_gather_json(Cluster *cluster, cJSON *mine) {
         cJSON_AddItemToArray(all, cJSON_ParseWithLength(line, n_bytes));
         line += n_bytes;
     }
-    VEC_FREE(&lines);
     return all;
 }
 
@@ -175,22 +173,20 @@ void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes) {
 
 void cluster_all_reduce_counts(Cluster *cluster, size_t *counts, size_t n) {
     if (n == 0) return;
-    size_t *all = cluster_all_gather(cluster, counts, 1, n * sizeof *counts, NULL);
+    AUTO_FREE size_t *all = cluster_all_gather(cluster, counts, 1, n * sizeof *counts, NULL);
     for (size_t i = 0; i < n; i++) {
         counts[i] = 0;
         for (size_t rank = 0; rank < (size_t)cluster_size(cluster); rank++)
             counts[i] += all[rank * n + i];
     }
-    free(all);
 }
 
 void cluster_all_reduce_floats(Cluster *cluster, float *values, size_t n) {
     if (cluster_rank(cluster) > 0) send_to(cluster, 0, values, n * sizeof *values);
     for (int rank = 1; cluster_rank(cluster) == 0 && rank < cluster_size(cluster); rank++) {
-        Text share = receive_from(cluster, rank);
+        AUTO_FREE Text share = receive_from(cluster, rank);
         assert(share.n == n * sizeof *values);
         for (size_t i = 0; i < n; i++) values[i] += ((const float *)share.items)[i];
-        VEC_FREE(&share);
     }
     cluster_broadcast(cluster, values, n * sizeof *values);
 }

@@ -107,11 +107,9 @@ static char *find_path(const char *pattern, bool (*test)(const char *path)) {
 static bool is_ours(const char *node) { return access(node, R_OK | W_OK) == 0 || errno != EPERM; }
 
 static long read_hex(const char *folder, const char *name) {
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     bool ok = file_read_optional(&text, folder, name, 1 << 16, &(Error){""});
-    long value = ok && text.n ? strtol(text.items, NULL, 16) : 0;
-    VEC_FREE(&text);
-    return value;
+    return ok && text.n ? strtol(text.items, NULL, 16) : 0;
 }
 
 static bool is_nvidia_gpu(const char *pci_device) {
@@ -138,9 +136,8 @@ char *gpu_presence(void) {
     char *evidence = find_allocation();
     if (evidence) return evidence;
     if (driver_sees_gpu()) return alloc_string("the driver sees one");
-    char *path = find_gpu_file();
+    AUTO_FREE char *path = find_gpu_file();
     if (path) evidence = text_format("there is %s", path);
-    free(path);
     return evidence;
 }
 
@@ -163,18 +160,16 @@ static RankDevice *gather_devices(Cluster *cluster, const Device *gpu) {
 
 /* Fails, with `why` no GPU opened, if there is one all the same. */
 static bool check_no_gpu(const DeviceOptions *options, const char *why, Error *err) {
-    char *evidence = cuda_device_count() ? alloc_string("CUDA sees one") : gpu_presence();
+    AUTO_FREE char *evidence = cuda_device_count() ? alloc_string("CUDA sees one") : gpu_presence();
     if (!evidence) return true;
     int version = gpu_driver_version();
-    char *driver = version ? text_format("The driver here is for CUDA up to %d.%d", version / 1000,
-                                         version % 1000 / 10)
-                           : alloc_string("No NVIDIA driver (libcuda.so.1) answers");
+    AUTO_FREE char *driver = version ? text_format("The driver here is for CUDA up to %d.%d",
+                                                   version / 1000, version % 1000 / 10)
+                                     : alloc_string("No NVIDIA driver (libcuda.so.1) answers");
     error_set(err,
               "device=%s: a GPU is present or allocated (%s), but cannot be used: %s. %s. To "
               "compute on the CPU all the same, set device=cpu",
               DEVICE_NAMES[options->choice], evidence, why, driver);
-    free(driver);
-    free(evidence);
     return false;
 }
 
@@ -233,7 +228,7 @@ static int count_threads(const RankDevice *devices, const Cluster *cluster,
 bool device_open(Device **out, Cluster *cluster, const DeviceOptions *options, Error *err) {
     *out = NULL;
     if (options->choice != DEVICE_CPU && !open_gpu(out, cluster, options, err)) return false;
-    RankDevice *devices = gather_devices(cluster, *out);
+    AUTO_FREE RankDevice *devices = gather_devices(cluster, *out);
     bool ok = check_devices(devices, cluster_size(cluster), err);
     if (ok && !*out) {
         char why[DEVICE_MESSAGE_BYTES] = "";
@@ -245,7 +240,6 @@ bool device_open(Device **out, Cluster *cluster, const DeviceOptions *options, E
         ok = *out ||
              error_set(err, "%scpu.isa=%s: %s", cpu.bf16 ? "precision=bf16, " : "", cpu.isa, why);
     }
-    free(devices);
     return ok;
 }
 
@@ -264,10 +258,9 @@ bool device_state(Device **out, const DeviceOptions *options, Error *err) {
 
 int device_count_sharers(const Device *device, Cluster *cluster) {
     if (!device->caps.host_memory) return 1;
-    RankDevice *devices = gather_devices(cluster, NULL);
+    AUTO_FREE RankDevice *devices = gather_devices(cluster, NULL);
     int n_sharers = 0;
     for (int r = 0; r < cluster_size(cluster); r++)
         n_sharers += text_equal(devices[r].host, cluster_placement(cluster)->host);
-    free(devices);
     return n_sharers;
 }

@@ -50,7 +50,7 @@ static bool read_number(int *out, const char *variable, int min, int max, Error 
 }
 
 static void read_job(Placement *placement, const Launcher *launcher) {
-    Text job = {0};
+    AUTO_FREE Text job = {0};
     text_addf(&job, "%s -n %d", launcher->name, placement->n_ranks);
     for (const char *const *variable = launcher->job; *variable; variable++) {
         const char *value = getenv(*variable);
@@ -58,35 +58,29 @@ static void read_job(Placement *placement, const Launcher *launcher) {
     }
     if (placement->is_one_node) text_addf(&job, " on %s", placement->host);
     snprintf(placement->job, sizeof placement->job, "%s", job.items);
-    VEC_FREE(&job);
 }
 
 /* Empty if it cannot be read. */
 static Text read_process_file(long pid, const char *name) {
     Text text = {0};
-    char *path = text_format("/proc/%ld/%s", pid, name);
+    AUTO_FREE char *path = text_format("/proc/%ld/%s", pid, name);
     file_read(&text, path, MAX_PROC_FILE_BYTES, &(Error){0});
     text_add(&text, "");
-    free(path);
     return text;
 }
 
 /* 0 if it cannot be read. */
 static unsigned long long read_process_status(long pid, const char *label, int base) {
-    Text status = read_process_file(pid, "status");
+    AUTO_FREE Text status = read_process_file(pid, "status");
     const char *line = strstr(status.items, label);
-    unsigned long long value = line ? strtoull(line + strlen(label), NULL, base) : 0;
-    VEC_FREE(&status);
-    return value;
+    return line ? strtoull(line + strlen(label), NULL, base) : 0;
 }
 
 static bool process_began_with(long pid, const char *assignment) {
-    Text variables = read_process_file(pid, "environ");
+    AUTO_FREE Text variables = read_process_file(pid, "environ");
     const char *at = variables.items, *end = at + variables.n;
     while (at < end && !text_starts_with(at, assignment)) at += strlen(at) + 1;
-    bool is_found = at < end;
-    VEC_FREE(&variables);
-    return is_found;
+    return at < end;
 }
 
 /* The other shells of `srun -n 4 --pty bash` have ended, so what is typed in the first has no
@@ -149,9 +143,8 @@ void placement_share_cores(const Placement *placement) {
     int n_local = 1;
     read_number(&n_local, "LOCAL_WORLD_SIZE", 1, MAX_RANKS, &(Error){0});
     int share = MAX(1, omp_get_num_procs() / n_local);
-    char *text = text_format("%d", share);
+    AUTO_FREE char *text = text_format("%d", share);
     setenv("OMP_NUM_THREADS", text, 1);
-    free(text);
     omp_set_num_threads(share);
 }
 

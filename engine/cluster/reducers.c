@@ -43,11 +43,10 @@ static Reducer *open_tcp(Cluster *cluster) {
 
 bool reducer_load_mpi(const MpiPlugin **out, Error *err) {
     *out = NULL;
-    char *path = path_resource("mpi.so", &(Error){0});
+    AUTO_FREE char *path = path_resource("mpi.so", &(Error){0});
     if (!path) return true;
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     if (library) *out = dlsym(library, "mpi_plugin");
-    free(path);
     return *out || error_set(err, "%s", dlerror());
 }
 

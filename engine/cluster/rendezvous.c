@@ -98,7 +98,7 @@ static bool publish_address(const Rendezvous *self, char secret[SECRET_BYTES], E
     if (status != 0) return error_set(err, "cannot draw a secret: %s", uv_strerror(status));
     snprintf(secret, SECRET_BYTES, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
 
-    cJSON *json = cJSON_CreateObject();
+    AUTO_JSON cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "protocol", PROTOCOL_VERSION);
     cJSON_AddStringToObject(json, "host", self->placement->host);
     cJSON_AddItemToObject(json, "addresses", json_from_strings(&self->addresses));
@@ -108,7 +108,6 @@ static bool publish_address(const Rendezvous *self, char secret[SECRET_BYTES], E
     mode_t mask = umask(077);
     ok = ok && json_write(self->path, json, err);
     umask(mask);
-    cJSON_Delete(json);
     return ok;
 }
 
@@ -147,7 +146,7 @@ static int list_missing(Text *list, const Rendezvous *self) {
 }
 
 static bool report_missing(const Rendezvous *self, const char *missing, Error *err) {
-    Text advice = {0};
+    AUTO_FREE Text advice = {0};
     text_add(&advice, "");
     if (!self->placement->is_one_node) {
         text_addf(&advice, ". Every node must see %s, and reach this one at ", self->folder);
@@ -158,7 +157,6 @@ static bool report_missing(const Rendezvous *self, const char *missing, Error *e
     if (self->placement->may_be_typed) text_add(&advice, "; " SHELL_HINT);
     error_write(err, "%s did not arrive within %g s (cluster.join_timeout_s)%s", missing,
                 self->options->join_timeout_s, advice.items);
-    VEC_FREE(&advice);
     return false;
 }
 
@@ -167,7 +165,7 @@ static bool admit_all(const Rendezvous *self, int listener, const char *secret, 
     struct pollfd polled[1 + MAX_PENDING], *pending = polled + 1;
     for (size_t i = 0; i < COUNT_OF(polled); i++)
         polled[i] = (struct pollfd){.fd = i ? -1 : listener, .events = POLLIN};
-    Text missing = {0};
+    AUTO_FREE Text missing = {0};
     double hint_at = self->placement->may_be_typed ? clock_seconds() + REPLY_TIMEOUT_S : INFINITY;
     for (size_t n_accepted = 0; list_missing(&missing, self);) {
         if (clock_seconds() > self->deadline) break;
@@ -190,9 +188,7 @@ static bool admit_all(const Rendezvous *self, int listener, const char *secret, 
     }
     for (int i = 0; i < MAX_PENDING; i++)
         if (pending[i].fd >= 0) close(pending[i].fd);
-    bool ok = missing.n == 0 || report_missing(self, missing.items, err);
-    VEC_FREE(&missing);
-    return ok;
+    return missing.n == 0 || report_missing(self, missing.items, err);
 }
 
 static bool accept_ranks(Rendezvous *self, Error *err) {
@@ -260,14 +256,11 @@ static bool connect_to_rank_0(const Rendezvous *self, const cJSON *published, Er
  * it when it gives up, which must not hide why it could not be reached. */
 static bool try_to_connect(const Rendezvous *self, Error *err) {
     /* Listing the folder makes an NFS client forget that the file was not there. */
-    Strings names = {0};
+    AUTO(strings_free) Strings names = {0};
     folder_list(&names, self->folder, &(Error){0});
-    strings_free(&names);
-    cJSON *published = NULL;
-    bool ok = path_exists(self->path) && json_read(&published, self->path, err) &&
-              connect_to_rank_0(self, published, err);
-    cJSON_Delete(published);
-    return ok;
+    AUTO_JSON cJSON *published = NULL;
+    return path_exists(self->path) && json_read(&published, self->path, err) &&
+           connect_to_rank_0(self, published, err);
 }
 
 static bool join_rank_0(const Rendezvous *self, Error *err) {
@@ -282,13 +275,12 @@ static bool join_rank_0(const Rendezvous *self, Error *err) {
     }
     int fd = self->links[0].sockets[CHANNEL_DATA];
     wire_set_timeout(fd, timeout_s + REPLY_TIMEOUT_S);
-    Text outcome = {0};
+    AUTO_FREE Text outcome = {0};
     bool ok = (wire_receive(fd, &outcome) ||
                error_set(err, "rank 0 on %s died or hung while the ranks were arriving",
                          self->links[0].host)) &&
               (outcome.n == 0 || error_set(err, "%s", outcome.items));
     wire_set_timeout(fd, 0);
-    VEC_FREE(&outcome);
     return ok;
 }
 

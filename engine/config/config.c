@@ -101,34 +101,30 @@ void config_set_number(Config config, const char *key, double number) {
 }
 
 static char *resolve_path(const ConfigRow *row, const char *text) {
-    char *path = path_expand_home(text);
+    AUTO_FREE char *path = path_expand_home(text);
     bool is_path =
         (row->kind == CONFIG_PATH && *path) || (row->kind == CONFIG_MODEL && path_exists(path));
-    char *resolved = is_path ? path_absolute(path) : alloc_string(text);
-    free(path);
-    return resolved;
+    return is_path ? path_absolute(path) : alloc_string(text);
 }
 
 /* Whole configs */
 
 void config_init(Config config) {
     memset(config.options, 0, config.n_bytes);
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     for (size_t i = 0; i < fields.n; i++) {
         ConfigField field = fields.items[i];
         field.row->text ? set_text(field, resolve_path(field.row, field.row->text))
                         : set_number(field, field.row->number);
     }
-    VEC_FREE(&fields);
 }
 
 void config_free(Config config) {
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     for (size_t i = 0; i < fields.n; i++) {
         if (fields.items[i].row->text) set_text(fields.items[i], NULL);
         if (fields.items[i].row->kind == CONFIG_LIST) strings_free(fields.items[i].value);
     }
-    VEC_FREE(&fields);
 }
 
 Config config_create_defaults(Config config) {
@@ -139,7 +135,7 @@ Config config_create_defaults(Config config) {
 
 Config config_create_copy(Config config) {
     config.options = memcpy(alloc_zeroed(1, config.n_bytes), config.options, config.n_bytes);
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     for (size_t i = 0; i < fields.n; i++) {
         ConfigField field = fields.items[i];
         if (field.row->text) *(char **)field.value = alloc_string(*(char **)field.value);
@@ -148,7 +144,6 @@ Config config_create_copy(Config config) {
         *list = (Strings){0};
         for (size_t s = 0; s < shared.n; s++) strings_add(list, shared.items[s]);
     }
-    VEC_FREE(&fields);
     return config;
 }
 
@@ -174,7 +169,7 @@ static size_t edit_distance(const char *typed, const char *key) {
 }
 
 static bool unknown_key(Config config, const char *key, Error *err) {
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     const char *nearest = "";
     size_t least = SIZE_MAX;
     for (size_t i = 0; i < fields.n; i++) {
@@ -184,7 +179,6 @@ static bool unknown_key(Config config, const char *key, Error *err) {
             MIN(edit_distance(key, known), edit_distance(key, known + section_bytes(known)) + 1);
         if (distance < least) least = distance, nearest = known;
     }
-    VEC_FREE(&fields);
     return error_set(err, "unknown key \"%.100s\"; the nearest is \"%s\"", key, nearest);
 }
 
@@ -240,10 +234,8 @@ static char *describe_allowed(const ConfigRow *row) {
 static bool set_value(ConfigField field, const cJSON *value, Error *err) {
     const ConfigRow *row = field.row;
     if (!is_allowed(row, value)) {
-        char *allowed = describe_allowed(row), *given = json_print(value, false);
+        AUTO_FREE char *allowed = describe_allowed(row), *given = json_print(value, false);
         error_set(err, "%s must be %s, not %.100s", row->key, allowed, given);
-        free(allowed);
-        free(given);
         return false;
     }
     if (row->kind == CONFIG_LIST) {
@@ -283,9 +275,8 @@ static bool apply_key(Reader *reader, const char *key, const cJSON *value, Error
         (value->child || is_section(config.rows, key))) {
         bool ok = true;
         for (const cJSON *member = value->child; ok && member; member = member->next) {
-            char *dotted = text_format("%s.%s", key, member->string);
+            AUTO_FREE char *dotted = text_format("%s.%s", key, member->string);
             ok = apply_key(reader, dotted, member, err);
-            free(dotted);
         }
         return ok;
     }
@@ -322,7 +313,7 @@ bool config_apply(Config config, const cJSON *json, Error *err) {
 }
 
 bool config_read_json(Config config, cJSON **json, const char *path, Error *err) {
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     Reader reader = {.config = config};
     bool is_read = file_read(&text, path, MAX_FILE_BYTES, err);
     bool ok =
@@ -332,15 +323,12 @@ bool config_read_json(Config config, cJSON **json, const char *path, Error *err)
                       json_source_line(text.items, text.n, *json, reader.member));
     else if (!ok && is_read)
         error_prepend(err, "%s", path);
-    VEC_FREE(&text);
     return ok;
 }
 
 bool config_read(Config config, const char *path, Error *err) {
-    cJSON *json = NULL;
-    bool ok = config_read_json(config, &json, path, err);
-    cJSON_Delete(json);
-    return ok;
+    AUTO_JSON cJSON *json = NULL;
+    return config_read_json(config, &json, path, err);
 }
 
 bool config_override(Config config, const char *assignment, Error *err) {
@@ -353,12 +341,10 @@ bool config_override(Config config, const char *assignment, Error *err) {
     if (!field.row) return false;
 
     const char *given = equals + 1;
-    cJSON *value = NULL;
+    AUTO_JSON cJSON *value = NULL;
     if (field.row->text || field.row->names || !json_parse(&value, given, strlen(given), err))
         value = cJSON_CreateString(given);
-    bool ok = set_value(field, value, err);
-    cJSON_Delete(value);
-    return ok;
+    return set_value(field, value, err);
 }
 
 /* Listing */
@@ -385,56 +371,48 @@ static cJSON *value_to_json(ConfigField field) {
 
 cJSON *config_to_flat_json(Config config) {
     cJSON *json = cJSON_CreateObject();
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     for (size_t i = 0; i < fields.n; i++)
         cJSON_AddItemToObject(json, fields.items[i].row->key, value_to_json(fields.items[i]));
-    VEC_FREE(&fields);
     return json;
 }
 
 Strings config_differences(Config a, Config b) {
     Strings keys = {0};
-    cJSON *all_a = config_to_flat_json(a), *all_b = config_to_flat_json(b);
+    AUTO_JSON cJSON *all_a = config_to_flat_json(a), *all_b = config_to_flat_json(b);
     for (const cJSON *value = all_a->child; value; value = value->next)
         if (!cJSON_Compare(value, json_get(all_b, value->string), true))
             strings_add(&keys, value->string);
-    cJSON_Delete(all_b);
-    cJSON_Delete(all_a);
     return keys;
 }
 
 cJSON *config_to_json(Config config) {
     cJSON *json = cJSON_CreateObject(), *section = json;
     cJSON_AddStringToObject(json, "version", TWINROLL_VERSION);
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     for (size_t i = 0; i < fields.n; i++) {
         const char *key = fields.items[i].row->key;
         if (!share_section(key, i ? fields.items[i - 1].row->key : "")) {
-            char *name = text_format("%.*s", (int)section_bytes(key) - 1, key);
+            AUTO_FREE char *name = text_format("%.*s", (int)section_bytes(key) - 1, key);
             section = cJSON_AddObjectToObject(json, name);
-            free(name);
         }
         cJSON_AddItemToObject(section, key + section_bytes(key), value_to_json(fields.items[i]));
     }
-    VEC_FREE(&fields);
     return json;
 }
 
 char *config_describe(Config config) {
     Config defaults = config_create_defaults(config);
-    ConfigFields fields = config_fields(defaults);
+    AUTO_FREE ConfigFields fields = config_fields(defaults);
     Text text = {0};
     text_add(&text, "| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n");
     for (size_t i = 0; i < fields.n; i++) {
         const ConfigRow *row = fields.items[i].row;
-        cJSON *value = row->text ? cJSON_CreateString(row->text) : value_to_json(fields.items[i]);
-        char *printed = json_print(value, false), *allowed = describe_allowed(row);
+        AUTO_JSON cJSON *value =
+            row->text ? cJSON_CreateString(row->text) : value_to_json(fields.items[i]);
+        AUTO_FREE char *printed = json_print(value, false), *allowed = describe_allowed(row);
         text_addf(&text, "| `%s` | `%s` | %s | %s |\n", row->key, printed, allowed, row->help);
-        free(allowed);
-        free(printed);
-        cJSON_Delete(value);
     }
-    VEC_FREE(&fields);
     config_destroy(defaults);
     return text_take(&text);
 }

@@ -50,7 +50,7 @@ Adapter *adapter_create(const Decoder *decoder, int rank, double alpha) {
 bool adapter_initialise(Adapter *adapter, uint64_t key, Error *err) {
     if (!arena_open(&adapter->arena, adapter->n_bytes, "the adapter", err)) return false;
     lay_out(adapter);
-    float *host = NEW_ARRAY(float, adapter->n_params);
+    AUTO_FREE float *host = NEW_ARRAY(float, adapter->n_params);
     Rng rng = {.key = key};
     for (Lora *lora = adapter->loras; lora < adapter->loras + count_loras(adapter); lora++) {
         float *a = host + (lora->a - adapter->params);
@@ -60,7 +60,6 @@ bool adapter_initialise(Adapter *adapter, uint64_t key, Error *err) {
     }
     Device *device = adapter->decoder->device;
     device->upload(device, adapter->params, host, adapter->n_params * sizeof *host);
-    free(host);
     adapter_commit(adapter);
     return true;
 }

@@ -8,7 +8,7 @@ static const float *make_rope_table(Decoder *decoder) {
     size_t dim = (size_t)decoder->shape.heads.dim, n_values = (size_t)decoder->n_positions * dim;
     float *table = ARENA_ARRAY(&decoder->arena, float, n_values);
     if (!table) return NULL;
-    float *host = NEW_ARRAY(float, n_values);
+    AUTO_FREE float *host = NEW_ARRAY(float, n_values);
     for (size_t position = 0; position < (size_t)decoder->n_positions; position++) {
         for (size_t i = 0; i < dim / 2; i++) {
             float angle = (float)position * decoder->shape.frequencies[i];
@@ -17,7 +17,6 @@ static const float *make_rope_table(Decoder *decoder) {
         }
     }
     decoder->device->upload(decoder->device, table, host, n_values * sizeof *host);
-    free(host);
     return table;
 }
 
@@ -103,9 +102,8 @@ bool decoder_open(Decoder **out, Device *device, const char *model, int n_positi
                          .n_positions = n_positions,
                          .needs_head = needs_head,
                          .arena = {.device = device}};
-    char *folder = hub_locate(model, err);
+    AUTO_FREE char *folder = hub_locate(model, err);
     bool ok = folder && read_shape(decoder, folder, err) && open_weights(decoder, folder, err);
-    free(folder);
     if (!ok) decoder_destroy(decoder);
     *out = ok ? decoder : NULL;
     return ok;

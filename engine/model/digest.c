@@ -7,9 +7,8 @@
 
 static uint64_t add_json(uint64_t digest, const cJSON *json) {
     if (!json) return rng_derive(digest, 0);
-    char *text = json_print(json, false);
+    AUTO_FREE char *text = json_print(json, false);
     digest = rng_derive_text(digest, text);
-    free(text);
     return digest;
 }
 
@@ -18,43 +17,39 @@ static uint64_t add_json(uint64_t digest, const cJSON *json) {
 static bool digest_decoder(uint64_t *digest, const cJSON *config, Error *err) {
     DecoderShape shape = {0};
     if (!decoder_shape_parse(&shape, config, err)) return false;
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     text_addf(&text, "%d %d %d %d %g", shape.n_layers, shape.heads.n_query, shape.heads.n_kv,
               shape.has_head_norms, (double)shape.eps);
     for (int i = 0; i < shape.heads.dim / 2; i++)
         text_addf(&text, " %.3g", (double)shape.frequencies[i]);
     *digest = rng_derive_text(0, text.items);
-    VEC_FREE(&text);
     return true;
 }
 
 static bool digest_config(uint64_t *digest, const char *folder, Error *err) {
     static const char *const BERT_KEYS[] = {"num_hidden_layers", "num_attention_heads",
                                             "layer_norm_eps"};
-    cJSON *config = NULL;
+    AUTO_JSON cJSON *config = NULL;
     bool ok = json_read_in(&config, folder, "config.json", err);
     if (text_equal(json_string(config, "model_type", ""), "bert"))
         for (size_t i = 0; i < COUNT_OF(BERT_KEYS); i++)
             *digest = add_json(*digest, json_get(config, BERT_KEYS[i]));
     else
         ok = ok && digest_decoder(digest, config, err);
-    cJSON_Delete(config);
     return ok;
 }
 
 static bool add_pooling(uint64_t *digest, const char *folder, Error *err) {
-    cJSON *pooling = NULL, *sentence = NULL;
+    AUTO_JSON cJSON *pooling = NULL, *sentence = NULL;
     bool ok = json_read_optional(&pooling, folder, "1_Pooling/config.json", err) &&
               json_read_optional(&sentence, folder, "sentence_bert_config.json", err);
     *digest = add_json(add_json(*digest, pooling), json_get(sentence, "max_seq_length"));
-    cJSON_Delete(sentence);
-    cJSON_Delete(pooling);
     return ok;
 }
 
 /* Every token's text, and the ids of all of them in one text, which tries the merges. */
 static bool digest_tokens(uint64_t *digest, Tokenizer *tokenizer, Error *err) {
-    Text all = {0};
+    AUTO_FREE Text all = {0};
     text_add(&all, "Café DÉJÀ vu, 12345 cafe\xcc\x81s!\n\n  It's 漢字.");
     for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
         size_t start = all.n;
@@ -62,25 +57,21 @@ static bool digest_tokens(uint64_t *digest, Tokenizer *tokenizer, Error *err) {
         *digest = rng_derive_bytes(*digest, all.items + start, all.n - start);
         text_add(&all, "\n");
     }
-    char *text = text_repair(all.items, all.n);
-    Ids ids = {0};
+    AUTO_FREE char *text = text_repair(all.items, all.n);
+    AUTO_FREE Ids ids = {0};
     bool ok = tokenizer_encode(tokenizer, &ids, text, err);
     *digest = rng_derive_bytes(*digest, ids.items, ids.n * sizeof *ids.items);
-    VEC_FREE(&ids);
-    VEC_FREE(&all);
-    free(text);
     return ok;
 }
 
 static bool add_chat(uint64_t *digest, const Vocabulary *vocabulary, Error *err) {
     static const Message CHAT[] = {
         {ROLE_SYSTEM, "a"}, {ROLE_USER, "b"}, {ROLE_ASSISTANT, "c"}, {ROLE_USER, "d"}};
-    Ids ids = {0};
+    AUTO_FREE Ids ids = {0};
     bool ok = chat_encode(vocabulary->chat, &ids, CHAT, COUNT_OF(CHAT), true, err);
     for (int32_t id = 0; id < tokenizer_size(vocabulary->tokenizer); id++)
         if (vocabulary_is_stop(vocabulary, id)) VEC_PUSH(&ids, id);
     *digest = rng_derive_bytes(*digest, ids.items, ids.n * sizeof *ids.items);
-    VEC_FREE(&ids);
     return ok;
 }
 
@@ -108,7 +99,7 @@ static bool digest_embedder(ModelDigest *digest, const char *folder, Error *err)
 
 bool model_digest(ModelDigest *digest, const char *model, const char *chat_format, Error *err) {
     *digest = (ModelDigest){0};
-    char *folder = hub_locate(model, err);
+    AUTO_FREE char *folder = hub_locate(model, err);
     Safetensors *files = NULL;
     bool ok = folder && digest_config(&digest->config, folder, err) &&
               (chat_format ? digest_policy(digest, folder, chat_format, err)
@@ -120,6 +111,5 @@ bool model_digest(ModelDigest *digest, const char *model, const char *chat_forma
         digest->weights = safetensors_digest(
             files, safetensors_same(files, head, "model.embed_tokens.weight") ? head : "");
     safetensors_close(files);
-    free(folder);
     return ok;
 }

@@ -47,16 +47,14 @@ static bool parse_pooling(Pooling *pooling, const cJSON *config, Error *err) {
 static bool read_pooling(Pooling *pooling, const char *folder, Error *err) {
     if (folder_has(folder, "2_Dense"))
         return error_set(err, "a Dense module after pooling is not supported");
-    cJSON *config = NULL;
-    bool ok = json_read_optional(&config, folder, "1_Pooling/config.json", err) &&
-              (!config || parse_pooling(pooling, config, err));
-    cJSON_Delete(config);
-    return ok;
+    AUTO_JSON cJSON *config = NULL;
+    return json_read_optional(&config, folder, "1_Pooling/config.json", err) &&
+           (!config || parse_pooling(pooling, config, err));
 }
 
 /* Lowers `limit` to sentence-transformers' own or, without one, to the tokenizer's. */
 static bool read_text_limit(int *limit, const char *folder, Error *err) {
-    cJSON *sentence = NULL, *tokenizer = NULL;
+    AUTO_JSON cJSON *sentence = NULL, *tokenizer = NULL;
     bool ok = json_read_optional(&sentence, folder, "sentence_bert_config.json", err) &&
               json_read_optional(&tokenizer, folder, "tokenizer_config.json", err);
     const cJSON *length = json_get(tokenizer, "model_max_length"); /* 1e30 if there is none */
@@ -65,8 +63,6 @@ static bool read_text_limit(int *limit, const char *folder, Error *err) {
     if (json_bool(sentence, "do_lower_case", false))
         ok = error_set(err, "do_lower_case in sentence_bert_config.json is not supported");
     *limit = MIN(MIN(stated, *limit), EMBEDDER_MAX_TEXT_TOKENS);
-    cJSON_Delete(sentence);
-    cJSON_Delete(tokenizer);
     return ok;
 }
 
@@ -105,35 +101,31 @@ static bool open_folder(Embedder *embedder, const char *folder, const cJSON *con
 /* A partial download would otherwise pass for a plain transformers model, and pool another way. */
 static bool check_layout(const char *model, const char *folder, const cJSON *config, Error *err) {
     bool is_usual = text_equal(json_string(config, "model_type", ""), "bert");
-    cJSON *modules = NULL;
+    AUTO_JSON cJSON *modules = NULL;
     bool ok = hub_check_file(model, folder, "modules.json", is_usual, err) &&
               hub_check_file(model, folder, "sentence_bert_config.json", is_usual, err) &&
               json_read_optional(&modules, folder, "modules.json", err);
     const cJSON *module = NULL;
     cJSON_ArrayForEach (module, modules) {
         const char *type = json_string(module, "type", "");
-        char *file = path_join(json_string(module, "path", ""), "config.json");
+        AUTO_FREE char *file = path_join(json_string(module, "path", ""), "config.json");
         if (ok && (text_ends_with(type, "Pooling") || text_ends_with(type, "Dense")))
             ok = hub_check_file(model, folder, file, true, err) &&
                  (folder_has(folder, file) ||
                   error_set(err, "%s lacks %s, which its modules.json names", folder, file));
-        free(file);
     }
-    cJSON_Delete(modules);
     return ok;
 }
 
 bool embedder_open(Embedder **out, Device *device, const char *model, Error *err) {
     Embedder *embedder = NEW(Embedder);
     embedder->arena.device = device;
-    cJSON *config = NULL;
-    char *folder = hub_locate(model, err);
+    AUTO_JSON cJSON *config = NULL;
+    AUTO_FREE char *folder = hub_locate(model, err);
     bool ok = folder && hub_check_no_adapter(folder, err) &&
               json_read_in(&config, folder, "config.json", err) &&
               check_layout(model, folder, config, err) &&
               open_folder(embedder, folder, config, err);
-    cJSON_Delete(config);
-    free(folder);
     ok ? lay_out(embedder) : embedder_destroy(embedder);
     *out = ok ? embedder : NULL;
     return ok;
@@ -217,7 +209,7 @@ static bool encode(const Embedder *embedder, Ids *ids, const char *text, const c
 bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, size_t n_texts,
                   const char *mark, Error *err) {
     Forest batch = {0};
-    Ids ids = {0};
+    AUTO_FREE Ids ids = {0};
     size_t first = 0, width = (size_t)embedder->width;
     bool ok = true;
     for (size_t i = 0; i < n_texts; i++) {
@@ -234,7 +226,6 @@ bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, 
         forest_add_chain(&batch, ids.items, ids.n);
     }
     if (ok && batch.ids.n) run_batch(embedder, vectors + first * width, &batch);
-    VEC_FREE(&ids);
     forest_free(&batch);
     return ok && device_finish(embedder->arena.device, err) &&
            (floats_are_finite(vectors, n_texts * width) ||

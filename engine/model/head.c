@@ -49,7 +49,7 @@ static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
     Device *device = head->pass->decoder->device;
     bool is_free = rows->requests.items[rows->starts.items[first_row]].n_allowed == 0;
     size_t max_rows = (size_t)(is_free ? head->max_free_rows : head->max_rows);
-    Ids tokens = {0}, starts = {0}, allowed = {0};
+    AUTO_FREE Ids tokens = {0}, starts = {0}, allowed = {0};
     VEC_PUSH(&starts, 0);
     for (size_t r = first_row; r + 1 < rows->starts.n && tokens.n < max_rows; r++) {
         const LogitRequest *request = &rows->requests.items[rows->starts.items[r]];
@@ -68,9 +68,6 @@ static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
     head->allowed_tokens.n_rows = (int)tokens.n;
     head->allowed_tokens.starts = is_free ? NULL : head->starts;
     head->allowed_tokens.ids = is_free ? NULL : head->allowed;
-    VEC_FREE(&tokens);
-    VEC_FREE(&starts);
-    VEC_FREE(&allowed);
 }
 
 void head_forward(Head *head, const LogitRows *rows, size_t first_row) {

@@ -26,11 +26,10 @@ void weights_enter(WeightReader *reader, const char *prefix_format, ...) {
 static bool find_parts(WeightReader *reader, Tensor *parts, const LinearShape *shape,
                        const char *suffix) {
     for (int p = 0; p < shape->n_parts && !reader->failed; p++) {
-        char *name = text_format("%s%s.%s", reader->prefix, shape->names[p], suffix);
+        AUTO_FREE char *name = text_format("%s%s.%s", reader->prefix, shape->names[p], suffix);
         reader->failed =
             !safetensors_get(reader->files, &parts[p], name, shape->n_in ? shape->widths[p] : 0,
                              shape->n_in ? shape->n_in : shape->widths[p], reader->err);
-        free(name);
     }
     return !reader->failed;
 }
@@ -41,14 +40,13 @@ static const float *read_vector(WeightReader *reader, LinearShape shape, const c
     if (!find_parts(reader, parts, &shape, suffix)) return NULL;
     float *vector = ARENA_ARRAY(reader->arena, float, linear_shape_n_out(&shape));
     if (!vector) return NULL;
-    Floats values = {0};
+    AUTO_FREE Floats values = {0};
     for (int p = 0; p < shape.n_parts; p++) {
         VEC_RESERVE(&values, values.n + (size_t)shape.widths[p]);
         tensor_to_floats(values.items + values.n, &parts[p], (size_t)shape.widths[p]);
         values.n += (size_t)shape.widths[p];
     }
     UPLOAD_VEC(reader->arena->device, vector, &values);
-    VEC_FREE(&values);
     return vector;
 }
 

@@ -60,7 +60,7 @@ static bool beats(const ValidationScore *a, const ValidationScore *b) {
 /* Of `steps`, or of all for NULL, appends the best of each series to `bests`. Returns that of the
  * newest series among them, or 0. */
 static int find_best(const ValidationScores *scores, const Ids *steps, Ids *bests) {
-    ValidationScores leaders = {0};
+    AUTO_FREE ValidationScores leaders = {0};
     int newest = 0;
     for (size_t i = 0; i < scores->n; i++) {
         const ValidationScore *score = &scores->items[i];
@@ -72,7 +72,6 @@ static int find_best(const ValidationScores *scores, const Ids *steps, Ids *best
         newest = leaders.items[s].step;
     }
     for (size_t s = 0; s < leaders.n; s++) VEC_PUSH(bests, leaders.items[s].step);
-    VEC_FREE(&leaders);
     return newest;
 }
 
@@ -103,20 +102,17 @@ static char *compare_with_first(const ValidationScores *scores, int step) {
     const ValidationScore *judged = own ? own : best;
     if (!judged || (own ? own : &VEC_LAST(scores))->series != first->series || beats(judged, first))
         return NULL;
-    char *before = describe(first, judged), *after = describe(judged, first);
-    char *text = own ? text_format("step %d did not beat step 0, before training, in validation: "
-                                   "it had %s, against %s",
-                                   step, after, before)
-                     : text_format("no validation beat step 0, before training, which had %s; the "
-                                   "best since, at step %d, had %s",
-                                   before, judged->step, after);
-    free(after);
-    free(before);
-    return text;
+    AUTO_FREE char *before = describe(first, judged), *after = describe(judged, first);
+    return own ? text_format("step %d did not beat step 0, before training, in validation: "
+                             "it had %s, against %s",
+                             step, after, before)
+               : text_format("no validation beat step 0, before training, which had %s; the "
+                             "best since, at step %d, had %s",
+                             before, judged->step, after);
 }
 
 static ValidationScores read_all(Config config, const char *run_dir) {
-    RunHistory history;
+    AUTO(run_history_free) RunHistory history;
     BestTracker tracker = {0};
     Error err;
     if (!run_history_read(&history, config, run_dir, &err) ||
@@ -124,30 +120,23 @@ static ValidationScores read_all(Config config, const char *run_dir) {
         log_warning("validations cannot be compared: %s", err.message);
         VEC_FREE(&tracker.scores);
     }
-    run_history_free(&history);
     return tracker.scores;
 }
 
 int best_find_step(Config config, const char *run_dir) {
-    ValidationScores scores = read_all(config, run_dir);
-    Ids bests = {0};
-    int step = scores.n ? find_best(&scores, NULL, &bests) : -1;
-    VEC_FREE(&bests);
-    VEC_FREE(&scores);
-    return step;
+    AUTO_FREE ValidationScores scores = read_all(config, run_dir);
+    AUTO_FREE Ids bests = {0};
+    return scores.n ? find_best(&scores, NULL, &bests) : -1;
 }
 
 char *best_explain_no_gain(Config config, const char *run_dir, int step) {
-    ValidationScores scores = read_all(config, run_dir);
-    char *text = scores.n && scores.items[0].step == 0 ? compare_with_first(&scores, step) : NULL;
-    VEC_FREE(&scores);
-    return text;
+    AUTO_FREE ValidationScores scores = read_all(config, run_dir);
+    return scores.n && scores.items[0].step == 0 ? compare_with_first(&scores, step) : NULL;
 }
 
 void best_warn_of_no_gain(Config config, const char *run_dir, int step) {
-    char *text = best_explain_no_gain(config, run_dir, step);
+    AUTO_FREE char *text = best_explain_no_gain(config, run_dir, step);
     if (text) log_warning("%s", text);
-    free(text);
 }
 
 /* The link RUN/best */
@@ -165,19 +154,17 @@ static int read_link(const char *run_dir) {
 
 /* Notes that the link is leaving a checkpoint that nothing has beaten. */
 static bool mark_former_best(const char *run_dir, int step, Error *err) {
-    char *folder = path_join(run_dir, FORMER_BEST);
-    char *path = run_folder_step_path(run_dir, FORMER_BEST, step, "");
+    AUTO_FREE char *folder = path_join(run_dir, FORMER_BEST);
+    AUTO_FREE char *path = run_folder_step_path(run_dir, FORMER_BEST, step, "");
     bool ok = folder_make(folder, err) && file_write(path, "", 0, err);
     if (ok) log_info("step %d was the best, and is kept while %s is there", step, path);
-    free(path);
-    free(folder);
     return ok;
 }
 
 /* Removes the link for step 0, and never replaces a user's file. It only warns of a failure, since
  * some file systems have no links. */
 static void write_link(const char *run_dir, int step) {
-    char *link = path_join(run_dir, "best"), *target = checkpoint_path(".", step);
+    AUTO_FREE char *link = path_join(run_dir, "best"), *target = checkpoint_path(".", step);
     char now[64] = "";
     bool is_link = readlink(link, now, sizeof now - 1) > 0;
     Error err;
@@ -187,34 +174,30 @@ static void write_link(const char *run_dir, int step) {
         step = 0;
     }
     if (!step && is_link) unlink(link);
-    free(target);
-    free(link);
 }
 
 /* Of the checkpoints and `unsaved_step`. Appends those of earlier series to `bests` as well. */
 static bool find_best_saved(const BestTracker *tracker, int *best, Ids *bests, int unsaved_step,
                             Error *err) {
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     bool ok = checkpoint_list(&steps, tracker->run_dir, err);
     if (unsaved_step) VEC_PUSH(&steps, unsaved_step);
     *best = find_best(&tracker->scores, &steps, bests);
-    VEC_FREE(&steps);
     return ok;
 }
 
 bool best_tracker_is_best(const BestTracker *tracker, bool *is_best, int step, Error *err) {
-    Ids bests = {0};
+    AUTO_FREE Ids bests = {0};
     int best = 0;
     bool ok = find_best_saved(tracker, &best, &bests, step, err);
     *is_best = best == step;
-    VEC_FREE(&bests);
     return ok;
 }
 
 void best_tracker_link_and_prune(BestTracker *tracker, int saved_step, int n_kept,
                                  bool is_finished) {
     const char *run_dir = tracker->run_dir;
-    Ids bests = {0}, former = {0};
+    AUTO_FREE Ids bests = {0}, former = {0};
     Error err;
     int best = 0, linked = read_link(run_dir);
     bool ok = find_best_saved(tracker, &best, &bests, 0, &err);
@@ -234,6 +217,4 @@ void best_tracker_link_and_prune(BestTracker *tracker, int saved_step, int n_kep
     } else {
         log_warning("best, and old checkpoints, stay as they are for now: %s", err.message);
     }
-    VEC_FREE(&former);
-    VEC_FREE(&bests);
 }

@@ -43,9 +43,8 @@ bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions 
     if (!are_within(params, adapter->n_params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)))
         return true;
     if (options->max_grad_norm != 0) return false; /* a clipped gradient keeps the moments finite */
-    float *moment2 = checkpoint_download(adapter, optimiser->moment2);
+    AUTO_FREE float *moment2 = checkpoint_download(adapter, optimiser->moment2);
     bool is_finite = are_within(moment2, adapter->n_params, FLT_MAX);
-    free(moment2);
     return !is_finite;
 }
 
@@ -76,21 +75,19 @@ void snapshot_free(Snapshot *snapshot) {
 static bool write_files(const void *user, const char *path, Error *err) {
     const Snapshot *snapshot = user;
     const Adapter *adapter = snapshot->adapter;
-    cJSON *state = cJSON_CreateObject();
+    AUTO_JSON cJSON *state = cJSON_CreateObject();
     cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
     cJSON_AddNumberToObject(state, "step", snapshot->step);
     cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
     cJSON_AddBoolToObject(state, "saw_graded_rewards",
                           snapshot->success_signals.saw_graded_rewards);
     cJSON_AddBoolToObject(state, "saw_stated_wins", snapshot->success_signals.saw_stated_wins);
-    bool ok =
-        peft_save(adapter, snapshot->params, path, err) &&
-        peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
-        peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
-        (!snapshot->memory || json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
-        json_write_in(path, CHECKPOINT_STATE_FILE, state, err) && checksums_write(path, err);
-    cJSON_Delete(state);
-    return ok;
+    return peft_save(adapter, snapshot->params, path, err) &&
+           peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
+           peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
+           (!snapshot->memory ||
+            json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
+           json_write_in(path, CHECKPOINT_STATE_FILE, state, err) && checksums_write(path, err);
 }
 
 bool checkpoint_is_one(const char *path) {
@@ -99,12 +96,11 @@ bool checkpoint_is_one(const char *path) {
 
 /* The checksums come first, or one flipped bit could pass for a later version. */
 bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
-    cJSON *state = NULL;
+    AUTO_JSON cJSON *state = NULL;
     bool ok = checksums_verify(path, is_damaged, err) &&
               json_read_in(&state, path, CHECKPOINT_STATE_FILE, err);
     const cJSON *stated = json_get(state, "format_version");
     int version = json_is_integer(stated, 1, INT32_MAX) ? stated->valueint : 0;
-    cJSON_Delete(state);
     if (!ok) return error_wrap(err, *is_damaged ? "%s is damaged" : "cannot verify %s", path);
     if (!version)
         return error_set(err, "%s/" CHECKPOINT_STATE_FILE " needs a format_version, from 1", path);
@@ -114,7 +110,7 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
 }
 
 static bool read_state(int *step, int *n_updates, const char *path, Error *err) {
-    cJSON *state = NULL;
+    AUTO_JSON cJSON *state = NULL;
     if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
     bool ok = (json_is_integer(json_get(state, "step"), 1, MAX_COUNT) &&
                json_is_integer(json_get(state, "updates"), 0, MAX_COUNT)) ||
@@ -126,7 +122,6 @@ static bool read_state(int *step, int *n_updates, const char *path, Error *err) 
         *step = (int)json_number(state, "step", 0);
         *n_updates = (int)json_number(state, "updates", 0);
     }
-    cJSON_Delete(state);
     return ok;
 }
 
@@ -137,11 +132,10 @@ bool checkpoint_read_step(int *step, const char *path, Error *err) {
 
 bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path,
                                      Error *err) {
-    cJSON *state = NULL;
+    AUTO_JSON cJSON *state = NULL;
     if (!json_read_in(&state, path, CHECKPOINT_STATE_FILE, err)) return false;
     *success_signals = (SuccessSignals){json_bool(state, "saw_graded_rewards", false),
                                         json_bool(state, "saw_stated_wins", false)};
-    cJSON_Delete(state);
     return true;
 }
 
@@ -152,14 +146,11 @@ bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_en
                          "%s has no " CHECKPOINT_MEMORY_FILE
                          ", which this method needs: was it trained with another?",
                          path);
-    char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
-    cJSON *state = NULL;
+    AUTO_FREE char *file = path_join(path, CHECKPOINT_MEMORY_FILE);
+    AUTO_JSON cJSON *state = NULL;
     bool ok = json_read_within(&state, file, MAX_MEMORY_BYTES, err);
     secret_hide_keys(state, key_env);
-    ok = ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
-    free(file);
-    cJSON_Delete(state);
-    return ok;
+    return ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
 }
 
 bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err) {
@@ -188,17 +179,15 @@ bool checkpoint_list(Ids *steps, const char *run_dir, Error *err) {
 }
 
 bool checkpoint_find_newest(int *step, const char *run_dir, Error *err) {
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     bool ok = checkpoint_list(&steps, run_dir, err), is_damaged = ok;
     *step = 0;
     while (is_damaged && steps.n) {
         *step = steps.items[--steps.n];
-        char *path = checkpoint_path(run_dir, *step);
+        AUTO_FREE char *path = checkpoint_path(run_dir, *step);
         ok = checkpoint_verify(path, &is_damaged, err);
         if (is_damaged && steps.n) log_warning("%s. Taking the one before it", err->message);
-        free(path);
     }
-    VEC_FREE(&steps);
     if (!ok && is_damaged) return error_wrap(err, "no checkpoint is whole");
     return ok;
 }
@@ -233,59 +222,51 @@ bool checkpoint_find(FoundCheckpoint *found, const char *folder, bool resolves, 
 }
 
 bool checkpoint_save(const char *run_dir, const Snapshot *snapshot, Error *err) {
-    char *scratch = path_join(run_dir, SCRATCH);
-    char *path = checkpoint_path(run_dir, snapshot->step);
+    AUTO_FREE char *scratch = path_join(run_dir, SCRATCH);
+    AUTO_FREE char *path = checkpoint_path(run_dir, snapshot->step);
     bool ok = run_folder_write_whole(path, scratch, write_files, snapshot, err);
-    free(path);
-    free(scratch);
     return ok || error_wrap(err, "cannot save step %d", snapshot->step);
 }
 
 static bool add_suffix(const char *run_dir, int step, const char *suffix, Error *err) {
-    char *path = checkpoint_path(run_dir, step);
+    AUTO_FREE char *path = checkpoint_path(run_dir, step);
     char *to = run_folder_step_path(run_dir, FOLDER, step, suffix);
     for (int n = 2; path_exists(to); n++) {
         free(to);
         to = text_format("%s%s-%d", path, suffix, n);
     }
     bool ok = path_rename(path, to, err);
-    free(path);
     free(to);
     return ok;
 }
 
 /* As many as it can. */
 static bool finish_removing(const char *run_dir, Error *err) {
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     bool ok = run_folder_list(&steps, run_dir, FOLDER, REMOVED, err);
     for (size_t i = 0; i < steps.n; i++) {
-        char *path = run_folder_step_path(run_dir, FOLDER, steps.items[i], REMOVED);
+        AUTO_FREE char *path = run_folder_step_path(run_dir, FOLDER, steps.items[i], REMOVED);
         ok &= path_remove(path, err);
-        free(path);
     }
-    VEC_FREE(&steps);
     return ok;
 }
 
 bool checkpoint_clean(const char *run_dir, Error *err) {
     finish_removing(run_dir, &(Error){0}); /* pruning tries again, and warns */
-    char *scratch = path_join(run_dir, SCRATCH);
-    bool ok = path_remove(scratch, err);
-    free(scratch);
-    return ok;
+    AUTO_FREE char *scratch = path_join(run_dir, SCRATCH);
+    return path_remove(scratch, err);
 }
 
 bool checkpoint_rewind(const char *run_dir, int step, Error *err) {
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     bool ok = checkpoint_list(&steps, run_dir, err);
     for (size_t i = 0; ok && i < steps.n; i++)
         ok = steps.items[i] <= step || add_suffix(run_dir, steps.items[i], ".damaged", err);
-    VEC_FREE(&steps);
     return ok;
 }
 
 void checkpoint_prune(const char *run_dir, int n_kept, const Ids *bests) {
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     Error err;
     bool ok = checkpoint_list(&steps, run_dir, &err);
     for (size_t i = 0; n_kept && i < steps.n && steps.n - i > (size_t)n_kept; i++)
@@ -293,5 +274,4 @@ void checkpoint_prune(const char *run_dir, int n_kept, const Ids *bests) {
             ok &= add_suffix(run_dir, steps.items[i], REMOVED, &err);
     ok &= finish_removing(run_dir, &err);
     if (!ok) log_warning("an old checkpoint stays for now: %s", err.message);
-    VEC_FREE(&steps);
 }

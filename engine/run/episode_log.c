@@ -1,7 +1,7 @@
 #include "engine/run/episode_log.h"
 
 static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
-    Text prompt = {0};
+    AUTO_FREE Text prompt = {0};
     text_add(&prompt, "");
     if (turn->prompt.n) tokenizer_decode(tokenizer, &prompt, turn->prompt.items, turn->prompt.n);
     cJSON *json = cJSON_CreateObject();
@@ -15,7 +15,6 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     if (turn->info) cJSON_AddItemToObject(json, "info", cJSON_Duplicate(turn->info, true));
     cJSON_AddItemToObject(json, "step_skills", json_from_strings(&turn->step_skills));
     cJSON_AddNumberToObject(json, "advantage", turn->advantage);
-    VEC_FREE(&prompt);
     return json;
 }
 
@@ -44,13 +43,12 @@ void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokeniz
     for (size_t g = 0; g < groups->n; g++) {
         const Group *group = &groups->items[g];
         for (int e = 0; e < group->n_episodes; e++) {
-            cJSON *json = cJSON_CreateObject();
+            AUTO_JSON cJSON *json = cJSON_CreateObject();
             cJSON_AddNumberToObject(json, "group", (double)group->index);
             cJSON_AddNumberToObject(json, "rollout", e);
             cJSON_AddStringToObject(json, "task_id", group->task_id);
             add_episode(json, &group->episodes[e], tokenizer);
             json_add_line(lines, json);
-            cJSON_Delete(json);
         }
     }
 }

@@ -11,12 +11,9 @@
 #define MEMORY_COPY "skills.init.json"
 
 static bool is_copy(const char *path, const char *run_dir, const char *name) {
-    char *copy = path_join(run_dir, name), *a = realpath(path, NULL), *b = realpath(copy, NULL);
-    bool is = a && b && text_equal(a, b);
-    free(b);
-    free(a);
-    free(copy);
-    return is;
+    AUTO_FREE char *copy = path_join(run_dir, name), *a = realpath(path, NULL),
+                   *b = realpath(copy, NULL);
+    return a && b && text_equal(a, b);
 }
 
 static void name_original(Config recorded, Config stored, const char *key, const char *name,
@@ -56,11 +53,9 @@ static bool write_adapter(const void *user, const char *scratch, Error *err) {
 
 bool init_copies_write(const InitCopies *copies, Error *err) {
     const char *run_dir = copies->run_dir;
-    char *path = path_join(run_dir, ADAPTER_COPY);
-    char *scratch = path_join(run_dir, "." ADAPTER_COPY ".partial");
+    AUTO_FREE char *path = path_join(run_dir, ADAPTER_COPY);
+    AUTO_FREE char *scratch = path_join(run_dir, "." ADAPTER_COPY ".partial");
     bool ok = !copies->params || run_folder_write_whole(path, scratch, write_adapter, copies, err);
-    free(scratch);
-    free(path);
     return ok && (!copies->memory || (run_folder_vacate(run_dir, MEMORY_COPY, err) &&
                                       json_write_in(run_dir, MEMORY_COPY, copies->memory, err)));
 }
@@ -90,9 +85,8 @@ static bool redirect_to_checkpoint(Config config, const char *key, const char *r
                                    const char *name, Error *err) {
     int step = 0;
     if (!checkpoint_find_newest(&step, run_dir, err)) return false;
-    char *checkpoint = checkpoint_path(run_dir, step);
+    AUTO_FREE char *checkpoint = checkpoint_path(run_dir, step);
     if (step) replace(config, key, path_join(checkpoint, name));
-    free(checkpoint);
     return true;
 }
 

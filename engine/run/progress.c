@@ -95,14 +95,13 @@ void health_check(Health *health, const cJSON *metrics, Strings *warnings) {
     for (size_t i = 0; i < HEALTH_N_CHECKS; i++) {
         double value = json_number(metrics, CHECKS[i].metric, NAN);
         if (isnan(value)) continue;
-        char *warning = CHECKS[i].check(health, value, metrics);
+        AUTO_FREE char *warning = CHECKS[i].check(health, value, metrics);
         int n_steps = health->streaks[i].n_steps = warning ? health->streaks[i].n_steps + 1 : 0;
         if (!warning) health->streaks[i].is_reported = false;
         if (warnings && n_steps >= HEALTH_PATIENCE_STEPS && !health->streaks[i].is_reported) {
             VEC_PUSH(warnings, text_format("%d steps in a row: %s", n_steps, warning));
             health->streaks[i].is_reported = true;
         }
-        free(warning);
     }
 }
 
@@ -142,10 +141,9 @@ void progress_begin_step(const Progress *progress, int step) {
 }
 
 static void warn(Health *health, const cJSON *metrics) {
-    Strings warnings = {0};
+    AUTO(strings_free) Strings warnings = {0};
     health_check(health, metrics, &warnings);
     for (size_t i = 0; i < warnings.n; i++) log_warning("%s", warnings.items[i]);
-    strings_free(&warnings);
 }
 
 /* Success, or the reward where that is unknown. */
@@ -159,7 +157,7 @@ static void add_result(Text *line, const cJSON *metrics, const char *success, co
 }
 
 static void show_validation(const Progress *progress, const cJSON *metrics, int step) {
-    Text line = {0};
+    AUTO_FREE Text line = {0};
     text_addf(&line, "validation at step %d: %s ", step,
               json_get(metrics, "val/success") ? "success" : "reward");
     add_result(&line, metrics, "val/success", "val/reward");
@@ -170,7 +168,6 @@ static void show_validation(const Progress *progress, const cJSON *metrics, int 
         text_add(&line, " without memory");
     }
     log_info("%s", line.items);
-    VEC_FREE(&line);
 }
 
 void progress_show(Progress *progress, const cJSON *metrics) {
@@ -178,7 +175,7 @@ void progress_show(Progress *progress, const cJSON *metrics) {
     update_mean(&progress->step_s, metrics, "time/step");
     update_mean(&progress->validation_s, metrics, "time/validation");
     if (step > 0) {
-        Text line = {0};
+        AUTO_FREE Text line = {0};
         text_addf(&line, "step %d/%d", step, n_steps);
         add_figure(&line, metrics, "train/success", "  success ", 100, "%");
         if (!json_get(metrics, "train/success") && json_get(metrics, "train/reward"))
@@ -201,7 +198,6 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         if (step < n_steps)
             text_addf(&line, "  %s left", clock_format(seconds_after(progress, step)).text);
         log_info("%s", line.items);
-        VEC_FREE(&line);
     }
     if (json_get(metrics, "val/tasks")) show_validation(progress, metrics, step);
     warn(&progress->health, metrics);

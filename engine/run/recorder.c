@@ -92,11 +92,9 @@ bool recorder_check(Recorder *recorder, Error *err) {
 static bool write_settings(Recorder *recorder, Error *err) {
     const char *run_dir = recorder->run.options->dir;
     recorder->history_text = run_history_print(&recorder->history);
-    cJSON *config = config_to_json(recorder->config);
-    bool ok = file_write_in(run_dir, RUN_HISTORY_FILE, &recorder->history_text, err) &&
-              json_write_in(run_dir, RUN_CONFIG_FILE, config, err);
-    cJSON_Delete(config);
-    return ok;
+    AUTO_JSON cJSON *config = config_to_json(recorder->config);
+    return file_write_in(run_dir, RUN_HISTORY_FILE, &recorder->history_text, err) &&
+           json_write_in(run_dir, RUN_CONFIG_FILE, config, err);
 }
 
 bool recorder_begin(Recorder *recorder, Error *err) {

@@ -35,11 +35,11 @@ static void cut_shared_names(char *a, char *b) {
 }
 
 void run_config_rebase(Config config, const char *from, const char *to) {
-    char *old = path_absolute(from), *new = path_absolute(to);
+    AUTO_FREE char *old = path_absolute(from), *new = path_absolute(to);
     cut_shared_names(old, new);
     size_t n_old = strlen(old);
     bool has_left = !path_exists(old) || !path_exists(config_text(config, "env.workdir"));
-    ConfigFields fields = config_fields(config);
+    AUTO_FREE ConfigFields fields = config_fields(config);
     for (size_t i = 0; i < fields.n; i++) {
         const ConfigRow *row = fields.items[i].row;
         if (row->kind != CONFIG_PATH && row->kind != CONFIG_MODEL) continue;
@@ -47,32 +47,24 @@ void run_config_rebase(Config config, const char *from, const char *to) {
         if (text_equal(row->key, "run.dir") || !*path || !text_starts_with(path, old) ||
             (path[n_old] && path[n_old] != '/') || path_exists(path))
             continue;
-        char *moved = text_format("%s%s", new, path + n_old), *absolute = path_absolute(moved);
+        AUTO_FREE char *moved = text_format("%s%s", new, path + n_old),
+                       *absolute = path_absolute(moved);
         if (has_left || path_exists(moved)) config_set_text(config, row->key, absolute);
-        free(absolute);
-        free(moved);
     }
-    VEC_FREE(&fields);
-    free(new);
-    free(old);
 }
 
 bool run_config_read(Config config, const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    AUTO_FREE char *path = path_join(run_dir, RUN_CONFIG_FILE);
     bool ok = config_read(config, path, err);
     if (ok) run_config_rebase(config, config_text(config, "run.dir"), run_dir);
-    free(path);
     return ok;
 }
 
 bool run_config_check_version(const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    cJSON *config = NULL;
-    bool ok = !json_read(&config, path, &(Error){0}) || config_check_version(config, err) ||
-              error_wrap(err, "%s", path);
-    cJSON_Delete(config);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    AUTO_JSON cJSON *config = NULL;
+    return !json_read(&config, path, &(Error){0}) || config_check_version(config, err) ||
+           error_wrap(err, "%s", path);
 }
 
 /* Whether the folder holds this run */
@@ -92,21 +84,19 @@ static bool is_fixed(const char *key, Config config, bool has_checkpoint) {
 }
 
 static bool check_changes(Config now, Config before, bool has_checkpoint, Error *err) {
-    Strings changed = config_differences(now, before);
+    AUTO(strings_free) Strings changed = config_differences(now, before);
     bool ok = true;
     for (size_t i = 0; ok && i < changed.n; i++)
         ok = !is_fixed(changed.items[i], now, has_checkpoint) ||
              run_config_refuse(now, changed.items[i], err);
-    strings_free(&changed);
     return ok;
 }
 
 /* A copy, so that the command which named the file still works if the job ends right now. */
 static bool keep_original(const char *config_path, Error *err) {
-    char *kept = text_format("%s.orig", config_path);
+    AUTO_FREE char *kept = text_format("%s.orig", config_path);
     bool ok = file_copy(config_path, kept, err);
     if (ok) log_info("the run writes its own %s, so yours is now %s", config_path, kept);
-    free(kept);
     return ok;
 }
 
@@ -115,24 +105,21 @@ static bool has_records(const char *run_dir) {
 }
 
 static bool read_config(Config stored, bool *is_runs_own, const char *run_dir, Error *err) {
-    char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    Text text = {0};
-    cJSON *json = NULL;
+    AUTO_FREE char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    AUTO_FREE Text text = {0};
+    AUTO_JSON cJSON *json = NULL;
     bool ok = file_read(&text, path, JSON_MAX_FILE_BYTES, err) &&
               ((json_parse(&json, text.items, text.n, err) && config_apply(stored, json, err)) ||
                error_wrap(err, "%s is not a run's folder, going by its " RUN_CONFIG_FILE, run_dir));
     if (ok) run_config_rebase(stored, config_text(stored, "run.dir"), run_dir);
     *is_runs_own = json_get(json, "version") != NULL;
-    VEC_FREE(&text);
-    free(path);
-    cJSON_Delete(json);
     return ok;
 }
 
 bool run_config_read_stored(Config stored, bool *has_steps, const char *run_dir, Error *err) {
     *has_steps = false;
     if (!*run_dir || !folder_has(run_dir, RUN_CONFIG_FILE)) return true;
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     bool ok = checkpoint_list(&steps, run_dir, err), is_runs_own = false;
     if (ok && (steps.n || has_records(run_dir))) {
         ok = run_config_check_version(run_dir, err) && read_config(stored, has_steps, run_dir, err);
@@ -140,7 +127,6 @@ bool run_config_read_stored(Config stored, bool *has_steps, const char *run_dir,
         config_free(stored);
         config_init(stored);
     }
-    VEC_FREE(&steps);
     return ok;
 }
 
@@ -165,8 +151,6 @@ bool run_config_check(Config config, bool has_checkpoint, Error *err) {
         return has_checkpoint || !(has_steps || folder_has(run_dir, RUN_METRICS_FILE)) ||
                error_set(err, "%s is not a run's folder: it has records but no " RUN_CONFIG_FILE,
                          run_dir);
-    char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    bool ok = check_config(config, path, has_steps, has_checkpoint, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    return check_config(config, path, has_steps, has_checkpoint, err);
 }

@@ -31,15 +31,13 @@ static int step_of(const char *name, const char *suffix) {
 
 bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
                      Error *err) {
-    char *folder = path_join(run_dir, part);
-    Strings names = {0};
+    AUTO_FREE char *folder = path_join(run_dir, part);
+    AUTO(strings_free) Strings names = {0};
     bool ok = !folder_has(run_dir, part) || folder_list(&names, folder, err);
     for (size_t i = 0; i < names.n; i++) {
         int step = step_of(names.items[i], suffix);
         if (step > 0 || (step == 0 && text_equal(part, VALIDATION))) VEC_PUSH(steps, step);
     }
-    strings_free(&names);
-    free(folder);
     return ok;
 }
 
@@ -48,17 +46,15 @@ static void visit_lines(Text *all, MetricsVisitor *visit, void *user) {
     text_add(all, "\n");
     for (const char *line = all->items, *end = NULL; line < all->items + all->n; line = end + 1) {
         end = rawmemchr(line, '\n');
-        cJSON *metrics = cJSON_ParseWithLength(line, (size_t)(end - line));
+        AUTO_JSON cJSON *metrics = cJSON_ParseWithLength(line, (size_t)(end - line));
         if (metrics) visit(user, metrics, line, (size_t)(end + 1 - line));
-        cJSON_Delete(metrics);
     }
 }
 
 bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err) {
-    Text all = {0};
+    AUTO_FREE Text all = {0};
     bool ok = file_read_optional(&all, run_dir, RUN_METRICS_FILE, SIZE_MAX, err);
     visit_lines(&all, visit, user);
-    VEC_FREE(&all);
     return ok;
 }
 
@@ -71,31 +67,24 @@ bool run_folder_write_whole(const char *path, const char *scratch, FolderWriter 
 }
 
 static bool make_part(const char *run_dir, const char *part, Error *err) {
-    char *folder = path_join(run_dir, part);
-    bool ok = folder_make(folder, err);
-    free(folder);
-    return ok;
+    AUTO_FREE char *folder = path_join(run_dir, part);
+    return folder_make(folder, err);
 }
 
 static bool copy_file(const char *from_dir, const char *to_dir, const char *name, Error *err) {
-    Text text = {0};
-    bool ok = file_read_optional(&text, from_dir, name, SIZE_MAX, err) &&
-              (!text.items || file_write_in(to_dir, name, &text, err));
-    VEC_FREE(&text);
-    return ok;
+    AUTO_FREE Text text = {0};
+    return file_read_optional(&text, from_dir, name, SIZE_MAX, err) &&
+           (!text.items || file_write_in(to_dir, name, &text, err));
 }
 
 /* `name` is "part/file". A part may be a link to another disk. */
 static bool move_record(const char *run_dir, const char *aside, const char *name, Error *err) {
-    char *part = text_format("%.*s", (int)strcspn(name, "/"), name);
-    char *from = path_join(run_dir, name), *to = path_join(aside, name);
+    AUTO_FREE char *part = text_format("%.*s", (int)strcspn(name, "/"), name);
+    AUTO_FREE char *from = path_join(run_dir, name), *to = path_join(aside, name);
     bool ok = make_part(aside, part, err);
     if (ok && rename(from, to) != 0)
         ok = errno == EXDEV ? copy_file(run_dir, aside, name, err) && path_remove(from, err)
                             : error_set(err, "cannot create %s: %s", to, strerror(errno));
-    free(to);
-    free(from);
-    free(part);
     return ok;
 }
 
@@ -104,13 +93,12 @@ static bool list_records(Strings *names, const char *run_dir, int first_step, Er
         {"episodes", ".jsonl"}, {VALIDATION, ".jsonl"}, {"skills", ".json"}};
     bool ok = true;
     for (size_t p = 0; ok && p < COUNT_OF(PARTS); p++) {
-        Ids steps = {0};
+        AUTO_FREE Ids steps = {0};
         ok = run_folder_list(&steps, run_dir, PARTS[p][0], PARTS[p][1], err);
         for (size_t i = 0; i < steps.n; i++)
             if (steps.items[i] >= first_step)
                 VEC_PUSH(names, text_format("%s/" STEP_PREFIX "%0*d%s", PARTS[p][0], STEP_DIGITS,
                                             steps.items[i], PARTS[p][1]));
-        VEC_FREE(&steps);
     }
     return ok;
 }
@@ -139,20 +127,17 @@ static char *name_aside(const char *run_dir) {
 
 bool run_folder_vacate(const char *run_dir, const char *name, Error *err) {
     if (!folder_has(run_dir, name)) return true;
-    char *aside = name_aside(run_dir), *from = path_join(run_dir, name),
-         *to = path_join(aside, name);
+    AUTO_FREE char *aside = name_aside(run_dir), *from = path_join(run_dir, name),
+                   *to = path_join(aside, name);
     bool ok = folder_make(aside, err) && path_rename(from, to, err);
     if (ok) log_info("the run writes its own %s, so what was there is now %s", from, to);
-    free(to);
-    free(from);
-    free(aside);
     return ok;
 }
 
 /* The metrics are cut last, so that a kill on the way loses nothing. */
 static bool move_aside(const char *run_dir, const Strings *names, const Text *kept,
                        const StepFilter *evals, int next_step, Error *err) {
-    char *aside = name_aside(run_dir);
+    AUTO_FREE char *aside = name_aside(run_dir);
     bool ok = make_part(run_dir, "replaced", err) &&
               (mkdir(aside, 0777) == 0 ||
                error_set(err, "cannot make the folder %s: %s", aside, strerror(errno))) &&
@@ -169,13 +154,12 @@ static bool move_aside(const char *run_dir, const Strings *names, const Text *ke
                  next_step, aside);
     else
         rmdir(aside); /* if it is still empty */
-    free(aside);
     return ok;
 }
 
 bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
-    Strings names = {0};
-    Text all = {0}, all_evals = {0};
+    AUTO(strings_free) Strings names = {0};
+    AUTO_FREE Text all = {0}, all_evals = {0};
     StepFilter filter = {.first_step = next_step}, evals = filter;
     bool ok = file_read_optional(&all, run_dir, RUN_METRICS_FILE, SIZE_MAX, err) &&
               file_read_optional(&all_evals, run_dir, RUN_EVALS_FILE, SIZE_MAX, err) &&
@@ -189,10 +173,7 @@ bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
     else if (ok && filter.kept.n > n_bytes) /* an editor took the last line break */
         ok = file_write_in(run_dir, RUN_METRICS_FILE, &filter.kept, err);
     VEC_FREE(&evals.kept);
-    VEC_FREE(&all_evals);
     VEC_FREE(&filter.kept);
-    VEC_FREE(&all);
-    strings_free(&names);
     return ok;
 }
 
@@ -204,27 +185,20 @@ bool run_folder_begin_metrics(const char *run_dir, Error *err) {
 static bool add_lines(const char *run_dir, const char *part, int step, const Text *lines,
                       Error *err) {
     if (!lines || !lines->n) return true;
-    char *path = run_folder_step_path(run_dir, part, step, ".jsonl");
-    bool ok = make_part(run_dir, part, err) && file_write(path, lines->items, lines->n, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = run_folder_step_path(run_dir, part, step, ".jsonl");
+    return make_part(run_dir, part, err) && file_write(path, lines->items, lines->n, err);
 }
 
 static bool add_memory(const char *run_dir, int step, const cJSON *state, Error *err) {
-    char *path = run_folder_step_path(run_dir, "skills", step, ".json");
-    bool ok = make_part(run_dir, "skills", err) && json_write(path, state, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = run_folder_step_path(run_dir, "skills", step, ".json");
+    return make_part(run_dir, "skills", err) && json_write(path, state, err);
 }
 
 static bool add_metrics(const char *run_dir, const cJSON *metrics, Error *err) {
-    char *path = path_join(run_dir, RUN_METRICS_FILE);
-    Text line = {0};
+    AUTO_FREE char *path = path_join(run_dir, RUN_METRICS_FILE);
+    AUTO_FREE Text line = {0};
     json_add_line(&line, metrics);
-    bool ok = file_append(path, line.items, line.n, err);
-    VEC_FREE(&line);
-    free(path);
-    return ok;
+    return file_append(path, line.items, line.n, err);
 }
 
 bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Error *err) {
@@ -238,17 +212,14 @@ bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON 
                          Error *err) {
     char date[32], *path = path_join(run_dir, RUN_EVALS_FILE);
     strftime(date, sizeof date, "%FT%TZ", gmtime(&(time_t){time(NULL)}));
-    cJSON *json = cJSON_Duplicate(metrics, true);
+    AUTO_JSON cJSON *json = cJSON_Duplicate(metrics, true);
     cJSON_AddStringToObject(json, "date", date);
     cJSON_AddItemToObject(json, "overrides", cJSON_Duplicate(overrides, true));
-    Text earlier = {0}, line = {0};
+    AUTO_FREE Text earlier = {0}, line = {0};
     bool ok = file_read_optional(&earlier, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
     if (earlier.n && VEC_LAST(&earlier) != '\n') text_add(&line, "\n");
     json_add_line(&line, json);
     ok = ok && file_append(path, line.items, line.n, err);
-    VEC_FREE(&line);
-    VEC_FREE(&earlier);
-    cJSON_Delete(json);
     free(path);
     return ok;
 }
@@ -260,10 +231,9 @@ static void add_eval(void *evals, const cJSON *json, const char *line, size_t n_
 }
 
 bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err) {
-    Text all = {0};
+    AUTO_FREE Text all = {0};
     bool ok = file_read_optional(&all, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
     visit_lines(&all, add_eval, evals);
-    VEC_FREE(&all);
     return ok;
 }
 
@@ -271,9 +241,8 @@ bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err) {
 
 /* NFS carries a lock between nodes only for a file that is open for writing. */
 static bool take_lock(int *lock, const char *run_dir, int flags, Error *err) {
-    char *path = path_join(run_dir, RUN_LOCK_FILE);
+    AUTO_FREE char *path = path_join(run_dir, RUN_LOCK_FILE);
     *lock = open(path, O_RDWR | O_CLOEXEC | flags, 0666);
-    free(path);
     if (*lock < 0)
         return !(flags & O_CREAT) ||
                error_set(err, "cannot write in %s: %s", run_dir, strerror(errno));
@@ -300,10 +269,10 @@ bool run_folder_check_free(const char *run_dir, Error *err) {
 /* The open lock keeps its inode from being reused. The history tells whether the folder was emptied
  * or copied over, which may leave the lock in place. */
 bool run_folder_check_held(int lock, const char *history, const char *run_dir, Error *err) {
-    char *lock_path = path_join(run_dir, RUN_LOCK_FILE);
-    char *history_path = path_join(run_dir, RUN_HISTORY_FILE);
+    AUTO_FREE char *lock_path = path_join(run_dir, RUN_LOCK_FILE);
+    AUTO_FREE char *history_path = path_join(run_dir, RUN_HISTORY_FILE);
     struct stat held, named;
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     bool is_read = (stat(lock_path, &named) == 0 ||
                     error_set(err, "cannot read %s: %s", lock_path, strerror(errno))) &&
                    file_read(&text, history_path, JSON_MAX_FILE_BYTES, err);
@@ -315,8 +284,5 @@ bool run_folder_check_held(int lock, const char *history, const char *run_dir, E
                   "%s has been deleted, moved or replaced since this job began, so it stops and "
                   "writes nothing there",
                   run_dir);
-    VEC_FREE(&text);
-    free(history_path);
-    free(lock_path);
     return ok;
 }

@@ -32,9 +32,8 @@
 enum { MAX_READ_FILES = 256, MAX_READ_BYTES = 256 << 20, MAX_DEPTH = 8 };
 
 static void add_digest(cJSON *inputs, const char *key, uint64_t digest) {
-    char *text = text_format("%016" PRIx64, digest);
+    AUTO_FREE char *text = text_format("%016" PRIx64, digest);
     cJSON_AddStringToObject(inputs, key, text);
-    free(text);
 }
 
 static bool add_model(cJSON *inputs, const char *prefix, const char *model, const char *chat_format,
@@ -44,9 +43,8 @@ static bool add_model(cJSON *inputs, const char *prefix, const char *model, cons
     const char *names[] = {"weights", "config", "tokenizer"};
     uint64_t values[] = {digest.weights, digest.config, digest.tokenizer};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        char *key = text_format("%s.%s", prefix, names[i]);
+        AUTO_FREE char *key = text_format("%s.%s", prefix, names[i]);
         add_digest(inputs, key, values[i]);
-        free(key);
     }
     return true;
 }
@@ -97,16 +95,14 @@ static bool add_path(Walk *walk, const char *path, const char *name, int depth, 
         walk->digest = rng_derive(rng_derive_text(walk->digest, name), (uint64_t)status.st_size);
         return ++walk->n_files > MAX_READ_FILES || add_contents(walk, path, err);
     }
-    Strings names = {0};
+    AUTO(strings_free) Strings names = {0};
     bool ok = !S_ISDIR(status.st_mode) || depth == MAX_DEPTH || access(path, R_OK) != 0 ||
               folder_list(&names, path, err);
     for (size_t i = 0; ok && i < names.n; i++) {
-        char *inner = path_join(path, names.items[i]), *label = path_join(name, names.items[i]);
+        AUTO_FREE char *inner = path_join(path, names.items[i]),
+                       *label = path_join(name, names.items[i]);
         ok = is_output(inner, walk->index) || add_path(walk, inner, label, depth + 1, err);
-        free(label);
-        free(inner);
     }
-    strings_free(&names);
     return ok;
 }
 
@@ -146,13 +142,10 @@ static bool add_environment(cJSON *inputs, const EnvInputs *environment, Error *
     if (environment->validation_tasks->n)
         cJSON_AddNumberToObject(inputs, INPUT_N_VALIDATION_TASKS,
                                 (double)environment->validation_tasks->n);
-    Strings data = list_data(environment);
+    AUTO(strings_free) Strings data = list_data(environment);
     VEC_PUSH(&data, NULL);
-    bool ok =
-        add_paths(inputs, INPUT_CODE, environment->env->sources, environment->index, err) &&
-        add_paths(inputs, INPUT_DATA, (const char *const *)data.items, environment->index, err);
-    strings_free(&data);
-    return ok;
+    return add_paths(inputs, INPUT_CODE, environment->env->sources, environment->index, err) &&
+           add_paths(inputs, INPUT_DATA, (const char *const *)data.items, environment->index, err);
 }
 
 /* The history */
@@ -165,13 +158,10 @@ static bool add_line(void *lines, const cJSON *json, size_t line, Error *err) {
 
 bool run_history_read(RunHistory *history, Config config, const char *run_dir, Error *err) {
     *history = (RunHistory){.config = config, .lines = cJSON_CreateArray()};
-    char *path = path_join(run_dir, RUN_HISTORY_FILE);
-    Text text = {0};
-    bool ok = file_read_optional(&text, run_dir, RUN_HISTORY_FILE, JSON_MAX_FILE_BYTES, err) &&
-              json_lines_parse(&text, path, add_line, history->lines, err);
-    VEC_FREE(&text);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(run_dir, RUN_HISTORY_FILE);
+    AUTO_FREE Text text = {0};
+    return file_read_optional(&text, run_dir, RUN_HISTORY_FILE, JSON_MAX_FILE_BYTES, err) &&
+           json_lines_parse(&text, path, add_line, history->lines, err);
 }
 
 void run_history_free(RunHistory *history) {
@@ -189,18 +179,16 @@ static const cJSON *value_at(const RunHistory *history, const char *key, int ste
 }
 
 static uint64_t digest_value(const char *key, const cJSON *value) {
-    char *text = json_print(value, false);
-    uint64_t digest = rng_derive_text(rng_derive_text(0, key), text);
-    free(text);
-    return digest;
+    AUTO_FREE char *text = json_print(value, false);
+    return rng_derive_text(rng_derive_text(0, key), text);
 }
 
 static cJSON *flatten(Config config) {
     cJSON *flat = config_to_flat_json(config);
     cJSON_DeleteItemFromObject(flat, "run.dir");
-    cJSON *options = cJSON_DetachItemFromObject(flat, "env.options"); /* may hold a password */
+    AUTO_JSON cJSON *options =
+        cJSON_DetachItemFromObject(flat, "env.options"); /* may hold a password */
     add_digest(flat, "env.options", digest_value("env.options", options));
-    cJSON_Delete(options);
     secret_hide_keys(flat, config_text(config, "api.key_env"));
     return flat;
 }
@@ -256,7 +244,7 @@ bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bo
                            Config stored, int next_step, Error *err) {
     Config config = history->config;
     if (!history->lines) history->lines = cJSON_CreateArray();
-    cJSON *now = flatten(config), *before = flatten(stored);
+    AUTO_JSON cJSON *now = flatten(config), *before = flatten(stored);
     bool ok = add_models(now, config_text(config, "model"), config_text(config, "chat.format"),
                          embeds ? config_text(config, "skills.embedder") : NULL, err) &&
               add_environment(now, environment, err) &&
@@ -266,8 +254,6 @@ bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bo
         fill_in(history, now);
         add_changes(history, now, next_step);
     }
-    cJSON_Delete(before);
-    cJSON_Delete(now);
     return ok;
 }
 
@@ -277,17 +263,16 @@ static const cJSON *first_change(const RunHistory *history) {
 
 /* Returns whether the change is one of the environment's. */
 static bool warn_of_environment(const cJSON *change, const EnvInputs *environment) {
-    Text what = {0};
+    AUTO_FREE Text what = {0};
     if (text_equal(change->string, INPUT_CODE)) {
         text_add(&what, "code");
         for (const char *const *path = environment->env->sources; path && *path; path++)
             text_addf(&what, "%s%s", path == environment->env->sources ? " in " : " or ", *path);
     } else if (text_equal(change->string, INPUT_DATA)) {
-        Strings paths = list_data(environment);
+        AUTO(strings_free) Strings paths = list_data(environment);
         text_add(&what, "data");
         for (size_t i = 0; i < paths.n; i++)
             text_addf(&what, "%s%s", i ? " or " : " in ", paths.items[i]);
-        strings_free(&paths);
     } else if (text_equal(change->string, INPUT_TRAIN_TASKS)) {
         text_add(&what, "list of training tasks");
     } else if (text_equal(change->string, INPUT_VALIDATION_TASKS)) {
@@ -296,7 +281,6 @@ static bool warn_of_environment(const cJSON *change, const EnvInputs *environmen
     bool warns = what.n > 0;
     if (warns)
         log_warning("the environment's %s has changed since this run last started", what.items);
-    VEC_FREE(&what);
     return warns;
 }
 
@@ -366,23 +350,20 @@ static const char *last_string(const RunHistory *history, const char *key, const
 }
 
 bool run_history_check_models(const char *run_dir, Config config, Error *err) {
-    RunHistory history;
-    cJSON *inputs = cJSON_CreateObject();
+    AUTO(run_history_free) RunHistory history;
+    AUTO_JSON cJSON *inputs = cJSON_CreateObject();
     bool ok = run_history_read(&history, config, run_dir, err);
     if (ok && history.lines->child) {
         /* The chat format is the user's to change, but the model's own template is not. */
         const char *format =
             last_string(&history, "chat.format", config_text(config, "chat.format"));
         const char *embedder = config_text(config, "skills.embedder");
-        char *folder = hub_locate(embedder, &(Error){0});
+        AUTO_FREE char *folder = hub_locate(embedder, &(Error){0});
         bool embeds = folder && value_at(&history, INPUT_EMBEDDER ".weights", INT_MAX) &&
                       text_equal(last_string(&history, "skills.embedder", ""), embedder);
-        free(folder);
         ok = add_models(inputs, config_text(config, "model"), format, embeds ? embedder : NULL,
                         err) &&
              check_models(&history, inputs, err);
     }
-    cJSON_Delete(inputs);
-    run_history_free(&history);
     return ok;
 }

@@ -52,34 +52,29 @@ static void add_event(Text *records, int step, int field, const char *bytes, siz
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     double seconds = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-    Text event = {0};
+    AUTO_FREE Text event = {0};
     add_field(&event, EVENT_TIME, WIRE_64_BITS, &seconds, sizeof seconds);
     add_integer(&event, EVENT_STEP, step);
     add_field(&event, field, WIRE_BYTES, bytes, n_bytes);
     add_checked(records, &(uint64_t){event.n}, sizeof(uint64_t));
     add_checked(records, event.items, event.n);
-    VEC_FREE(&event);
 }
 
 bool tensorboard_begin(char **path, const char *run_dir, int first_step, Error *err) {
-    char *folder = path_join(run_dir, FOLDER);
+    AUTO_FREE char *folder = path_join(run_dir, FOLDER);
     /* Readers take the files in the order of their names. */
     *path =
         text_format("%s/" FILE_PREFIX "%010lld.%06d", folder, (long long)time(NULL), first_step);
-    Text records = {0}, session = {0};
+    AUTO_FREE Text records = {0}, session = {0};
     add_event(&records, first_step, EVENT_VERSION, FILE_VERSION, strlen(FILE_VERSION));
     add_integer(&session, SESSION_STATUS, STATUS_START);
     add_event(&records, first_step, EVENT_SESSION, session.items, session.n);
-    bool ok = folder_make(folder, err) && file_write(*path, records.items, records.n, err);
-    VEC_FREE(&session);
-    VEC_FREE(&records);
-    free(folder);
-    return ok;
+    return folder_make(folder, err) && file_write(*path, records.items, records.n, err);
 }
 
 bool tensorboard_list(Strings *paths, const char *run_dir, int first_step, Error *err) {
-    char *folder = path_join(run_dir, FOLDER);
-    Strings names = {0};
+    AUTO_FREE char *folder = path_join(run_dir, FOLDER);
+    AUTO(strings_free) Strings names = {0};
     bool ok = !folder_has(run_dir, FOLDER) || folder_list(&names, folder, err);
     for (size_t i = 0; i < names.n; i++) {
         if (!text_starts_with(names.items[i], FILE_PREFIX)) continue;
@@ -88,29 +83,22 @@ bool tensorboard_list(Strings *paths, const char *run_dir, int first_step, Error
         if (strtol(digits, &end, 10) >= first_step && end - digits == 6 && !*end)
             VEC_PUSH(paths, path_join(FOLDER, names.items[i]));
     }
-    strings_free(&names);
-    free(folder);
     return ok;
 }
 
 static void add_scalar(Text *summary, const cJSON *metric) {
-    char *tag = text_repair(metric->string, strlen(metric->string));
-    Text value = {0};
+    AUTO_FREE char *tag = text_repair(metric->string, strlen(metric->string));
+    AUTO_FREE Text value = {0};
     add_field(&value, VALUE_TAG, WIRE_BYTES, tag, strlen(tag));
     add_field(&value, VALUE_NUMBER, WIRE_32_BITS, &(float){(float)metric->valuedouble},
               sizeof(float));
     add_field(summary, SUMMARY_VALUE, WIRE_BYTES, value.items, value.n);
-    VEC_FREE(&value);
-    free(tag);
 }
 
 bool tensorboard_add(const char *path, int step, const cJSON *metrics, Error *err) {
-    Text summary = {0}, record = {0};
+    AUTO_FREE Text summary = {0}, record = {0};
     for (const cJSON *metric = metrics->child; metric; metric = metric->next)
         if (!text_equal(metric->string, "step")) add_scalar(&summary, metric);
     add_event(&record, step, EVENT_SUMMARY, summary.items, summary.n);
-    bool ok = file_append(path, record.items, record.n, err);
-    VEC_FREE(&record);
-    VEC_FREE(&summary);
-    return ok;
+    return file_append(path, record.items, record.n, err);
 }

@@ -19,9 +19,8 @@ static void add_success(cJSON *metrics, const char *key, EpisodeStats totals) {
 }
 
 static void add_in(cJSON *metrics, const char *section, const char *name, double sum, size_t n) {
-    char *key = text_format("%s/%s", section, name);
+    AUTO_FREE char *key = text_format("%s/%s", section, name);
     metrics_add_mean(metrics, key, sum, n);
-    free(key);
 }
 
 void metrics_add_failures(cJSON *metrics, const char *section, const RolloutStats *stats) {
@@ -32,9 +31,8 @@ void metrics_add_failures(cJSON *metrics, const char *section, const RolloutStat
     add_in(metrics, section, "forfeits", (double)all.n_forfeits, 1);
     const cJSON *mean = NULL;
     cJSON_ArrayForEach (mean, stats->info) {
-        char *key = text_format("%s/info/%s", section, mean->string);
+        AUTO_FREE char *key = text_format("%s/info/%s", section, mean->string);
         metrics_add(metrics, key, mean->valuedouble);
-        free(key);
     }
 }
 
@@ -86,9 +84,8 @@ void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {
 void metrics_add_phases(cJSON *metrics, Device *device, const PhaseTimes *before) {
     PhaseTimes now = device->queue.read_phases(device);
     for (Phase phase = PHASE_NONE + 1; phase < N_PHASES; phase++) {
-        char *key = text_format("time/%s", phase_name(phase));
+        AUTO_FREE char *key = text_format("time/%s", phase_name(phase));
         metrics_add(metrics, key, now.seconds[phase] - before->seconds[phase]);
-        free(key);
     }
 }
 
@@ -98,12 +95,11 @@ void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before) 
     own.idle_s -= before.idle_s;
     own.n_bytes_sent -= before.n_bytes_sent;
     size_t n_ranks = 0, n_bytes = 0;
-    ClusterUse *all = cluster_all_gather(engine->cluster, &own, 1, sizeof own, &n_ranks);
+    AUTO_FREE ClusterUse *all = cluster_all_gather(engine->cluster, &own, 1, sizeof own, &n_ranks);
     double idle_s = 0;
     for (size_t rank = 0; rank < n_ranks; rank++) {
-        char *key = text_format("time/idle/%zu", rank);
+        AUTO_FREE char *key = text_format("time/idle/%zu", rank);
         metrics_add(metrics, key, all[rank].idle_s);
-        free(key);
         idle_s += all[rank].idle_s;
         n_bytes += all[rank].n_bytes_sent;
     }
@@ -112,5 +108,4 @@ void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before) 
     metrics_add(metrics, "cluster/gradient_bytes",
                 (double)(engine->policy.adapter->n_params * sizeof(float)));
     metrics_add(metrics, "cluster/tcp_bytes", (double)n_bytes);
-    free(all);
 }

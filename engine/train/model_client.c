@@ -31,11 +31,9 @@ static bool encode(Ids *prompt, const Engine *engine, const ChatRequest *questio
 }
 
 static bool fits(ModelClient *client, const ChatRequest *question, int max_tokens) {
-    Ids prompt = {0};
+    AUTO_FREE Ids prompt = {0};
     Error err;
-    bool ok = encode(&prompt, (Engine *)client, question, max_tokens, &err);
-    VEC_FREE(&prompt);
-    return ok;
+    return encode(&prompt, (Engine *)client, question, max_tokens, &err);
 }
 
 static bool submit(Engine *engine, Exchange *exchange, const ChatRequest *question,
@@ -55,7 +53,7 @@ static bool submit(Engine *engine, Exchange *exchange, const ChatRequest *questi
 static bool generate(ModelClient *client, ChatRequest *questions, size_t n_questions,
                      const ChatRequestOptions *options, Error *err) {
     Engine *engine = (Engine *)client;
-    Exchange *exchanges = NEW_ARRAY(Exchange, n_questions);
+    AUTO_FREE Exchange *exchanges = NEW_ARRAY(Exchange, n_questions);
     /* The replies are not trained on, so their version is of no account. */
     scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL,
                           0);
@@ -70,7 +68,6 @@ static bool generate(ModelClient *client, ChatRequest *questions, size_t n_quest
         VEC_FREE(&exchanges[i].reply);
         response_free(&exchanges[i].response);
     }
-    free(exchanges);
     return ok;
 }
 

@@ -7,26 +7,23 @@
 
 bool replicas_check_settings(Cluster *cluster, Config config, Error *err) {
     if (!cluster) return true;
-    cJSON *list = cJSON_CreateArray();
+    AUTO_JSON cJSON *list = cJSON_CreateArray();
     if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, config_to_json(config));
     list = cluster_all_gather_json(cluster, list);
     Config first = config_create_defaults(config);
     bool ok = config_apply(first, list->child, err);
-    Strings keys = config_differences(config, first);
+    AUTO(strings_free) Strings keys = config_differences(config, first);
     for (size_t i = 0; ok && i < keys.n; i++)
         ok = (config_traits(config, keys.items[i]) & KEY_PER_RANK) ||
              error_set(err, "%s differs from rank 0's", keys.items[i]);
-    strings_free(&keys);
     config_destroy(first);
-    cJSON_Delete(list);
     return ok;
 }
 
 static bool check_digest(Cluster *cluster, uint64_t digest, const char *what, Error *err) {
     size_t n_ranks = 0, rank = 1;
-    uint64_t *all = cluster_all_gather(cluster, &digest, 1, sizeof digest, &n_ranks);
+    AUTO_FREE uint64_t *all = cluster_all_gather(cluster, &digest, 1, sizeof digest, &n_ranks);
     while (rank < n_ranks && all[rank] == all[0]) rank++;
-    free(all);
     return rank == n_ranks || error_set(err, "ranks 0 and %zu have different %s", rank, what);
 }
 
@@ -44,20 +41,16 @@ bool replicas_check_tasks(const RolloutContext *context, Error *err) {
 }
 
 static uint64_t digest_adapter(const Adapter *adapter, const float *params) {
-    float *own = params ? NULL : checkpoint_download(adapter, adapter->params);
+    AUTO_FREE float *own = params ? NULL : checkpoint_download(adapter, adapter->params);
     uint64_t digest =
         crc32_z(0, (const Bytef *)(own ? own : params), adapter->n_params * sizeof *params);
-    free(own);
     return rng_derive(digest, adapter->decoder->fingerprint);
 }
 
 static uint64_t digest_memory(const Memory *memory) {
-    cJSON *state = memory->save(memory);
-    char *text = json_print(state, false);
-    uint64_t digest = rng_derive_text(0, text);
-    free(text);
-    cJSON_Delete(state);
-    return digest;
+    AUTO_JSON cJSON *state = memory->save(memory);
+    AUTO_FREE char *text = json_print(state, false);
+    return rng_derive_text(0, text);
 }
 
 bool replicas_check_state(const RolloutContext *context, const float *params, Error *err) {

@@ -26,7 +26,7 @@ static void sample_tasks(const Step *step) {
     uint64_t order_key = rng_derive_text((uint64_t)options->seed, "tasks");
     uint64_t step_key =
         rng_derive(rng_derive_text((uint64_t)options->seed, "rollouts"), (uint64_t)step->number);
-    int32_t *order = NEW_ARRAY(int32_t, tasks->n);
+    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     for (size_t g = 0; g < (size_t)options->rollout.tasks; g++) {
         size_t n_drawn = (size_t)(step->number - 1) * (size_t)options->rollout.tasks + g;
         if (g == 0 || n_drawn % tasks->n == 0)
@@ -40,7 +40,6 @@ static void sample_tasks(const Step *step) {
             group->episodes[e].arm =
                 context->memory->arm(context->memory, step->number, e, group->n_episodes);
     }
-    free(order);
 }
 
 static bool roll_out(Step *step, Error *err) {
@@ -154,7 +153,7 @@ static bool check_not_lost(Rl *self, const RolloutStats *stats, int number, Erro
 static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number, Error *err) {
     Rl *self = (Rl *)algorithm;
     const RolloutContext *context = self->context;
-    Groups groups = {0};
+    AUTO(groups_free) Groups groups = {0};
     RolloutStats stats = {0};
     bool ok = step_run(context, &groups, &stats, metrics, number, err) &&
               check_not_lost(self, &stats, number, err);
@@ -163,7 +162,6 @@ static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int nu
         cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
     }
     rollout_stats_free(&stats);
-    groups_free(&groups);
     return ok;
 }
 

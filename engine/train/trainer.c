@@ -25,21 +25,19 @@ static bool has_diverged(const Engine *engine, const float *params) {
 }
 
 static bool check_resumable(const Engine *engine, const char *path, Error *err) {
-    float *params = checkpoint_download(engine->policy.adapter, engine->policy.adapter->params);
-    bool ok = !has_diverged(engine, params) ||
-              error_set(err, "%s has diverged: move it away to resume from the one before", path);
-    free(params);
-    return ok;
+    AUTO_FREE float *params =
+        checkpoint_download(engine->policy.adapter, engine->policy.adapter->params);
+    return !has_diverged(engine, params) ||
+           error_set(err, "%s has diverged: move it away to resume from the one before", path);
 }
 
 static bool resume(const Trainer *trainer, const Run *run, Error *err) {
     const EngineOptions *options = trainer->context->options;
-    char *path = checkpoint_path(options->run.dir, trainer->saved_step);
+    AUTO_FREE char *path = checkpoint_path(options->run.dir, trainer->saved_step);
     bool goes_on = trainer->saved_step < options->run.steps;
     bool ok = checkpoint_resume(&run->state, path, config_text(run->config, "api.key_env"), err) &&
               (!goes_on || check_resumable(trainer->context->engine, path, err));
     if (ok) log_info("%s %s", goes_on ? "resuming from" : "nothing left to do after", path);
-    free(path);
     return ok;
 }
 
@@ -153,11 +151,9 @@ static bool write_prompt_format(const Trainer *trainer, Error *err) {
     const RunOptions *run = &context->options->run;
     if (!context->env || trainer->saved_step >= run->steps) return true;
     Prompter prompter = rollout_context_prompter(context);
-    cJSON *format = prompt_describe_format(&prompter);
+    AUTO_JSON cJSON *format = prompt_describe_format(&prompter);
     secret_hide_keys(format, config_text(trainer->config, "api.key_env"));
-    bool ok = json_write_in(run->dir, RUN_PROMPT_FORMAT_FILE, format, err);
-    cJSON_Delete(format);
-    return ok;
+    return json_write_in(run->dir, RUN_PROMPT_FORMAT_FILE, format, err);
 }
 
 bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {

@@ -13,7 +13,7 @@ static const double Z_95 = 1.959964;
 
 static void choose_tasks(Groups *groups, const RolloutContext *context) {
     const Strings *tasks = &context->validation_tasks;
-    int32_t *order = NEW_ARRAY(int32_t, tasks->n);
+    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     rng_permutation(&(Rng){0}, order, tasks->n);
     uint64_t key = rng_derive_text((uint64_t)context->options->seed, "validation");
     for (size_t i = 0; i < MIN(tasks->n, (size_t)context->options->eval.tasks); i++) {
@@ -24,15 +24,14 @@ static void choose_tasks(Groups *groups, const RolloutContext *context) {
         group->index = i;
         if (context->memory) group->episodes[1].arm = ARM_SKILL;
     }
-    free(order);
 }
 
 /* As in val/success_low, or val/success_low/KIND. */
 static void add_figure(cJSON *metrics, const char *name, const char *ending, const char *kind,
                        double value) {
-    char *key = text_format("val/%s%s%s%s", name, ending, kind ? "/" : "", kind ? kind : "");
+    AUTO_FREE char *key =
+        text_format("val/%s%s%s%s", name, ending, kind ? "/" : "", kind ? kind : "");
     metrics_add(metrics, key, value);
-    free(key);
 }
 
 /* With Wilson's 95% interval. */
@@ -106,32 +105,29 @@ static void add_figures(cJSON *metrics, const RolloutStats *stats, bool has_memo
     EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
     metrics_add(metrics, "val/episodes", (double)count_finished(&all));
     metrics_add_failures(metrics, "val", stats);
-    Strings kinds = list_kinds(stats);
+    AUTO(strings_free) Strings kinds = list_kinds(stats);
     for (size_t k = 0; k < kinds.n; k++) add_results(metrics, stats, main_arm, kinds.items[k]);
-    strings_free(&kinds);
 }
 
 /* The memory reads the tries that saw it. Those that did not are the control, and stay apart. */
 static bool adapt(const RolloutContext *context, cJSON *metrics, const Groups *groups, int trial,
                   Error *err) {
-    Groups tries = {0}; /* borrows */
+    AUTO_FREE Groups tries = {0}; /* borrows */
     for (const Group *group = groups->items; group < groups->items + groups->n; group++)
         VEC_PUSH(&tries,
                  (Group){.key = group->key, .episodes = group->episodes + 1, .n_episodes = 1});
-    cJSON *review = NULL;
+    AUTO_JSON cJSON *review = NULL;
     bool ok = context->memory->review(context->memory, &review, &tries, trial, err) &&
               rollout_context_remember(context, &review, trial, err);
     if (ok && cluster_rank(context->cluster) == 0)
         context->memory->report(context->memory, metrics, trial);
-    cJSON_Delete(review);
-    VEC_FREE(&tries);
     return ok;
 }
 
 bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
                     int n_trials, Error *err) {
     double start = clock_seconds();
-    Groups groups = {0};
+    AUTO(groups_free) Groups groups = {0};
     RolloutStats stats = {0};
     choose_tasks(&groups, context);
     bool ok = rollout_context_run(context, &groups, &stats, SPLIT_VALIDATION, trial - 1, 0, err) ||
@@ -144,7 +140,6 @@ bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metric
     }
     ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));
     rollout_stats_free(&stats);
-    groups_free(&groups);
     return ok;
 }
 
@@ -159,12 +154,12 @@ static const char *identify(Env *env, const char *task_id) {
 
 void validate_warn_of_overlap(const RolloutContext *context) {
     const Strings *training = &context->train_tasks, *validation = &context->validation_tasks;
-    StringMap trained = {0};
+    AUTO(string_map_free) StringMap trained = {0};
     for (size_t i = 0; validation->n && i < training->n; i++) {
         const char *identity = identify(context->env, training->items[i]);
         string_map_put(&trained, identity, strlen(identity), (int64_t)i);
     }
-    Text names = {0};
+    AUTO_FREE Text names = {0};
     size_t n_shared = 0;
     for (size_t i = 0; training->n && i < validation->n; i++) {
         const char *id = validation->items[i], *identity = identify(context->env, id);
@@ -179,8 +174,6 @@ void validate_warn_of_overlap(const RolloutContext *context) {
                     "held out: %s%s",
                     n_shared, validation->n, names.items,
                     n_shared > MAX_NAMED_TASKS ? ", ..." : "");
-    VEC_FREE(&names);
-    string_map_free(&trained);
 }
 
 bool validate_check_scored(const cJSON *metrics, Error *err) {

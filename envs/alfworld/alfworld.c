@@ -30,9 +30,8 @@ struct EnvEpisode {
 };
 
 static void reply_error(EnvEpisode *episode, const Error *err, bool is_fault) {
-    char *message = text_repair(err->message, strlen(err->message));
+    AUTO_FREE char *message = text_repair(err->message, strlen(err->message));
     episode->callback(episode->user, &(EnvReply){.error = message, .is_fault = is_fault});
-    free(message);
 }
 
 static void reply_turn(EnvEpisode *episode, EnvReply reply) {
@@ -79,13 +78,12 @@ static EnvEpisode *alfworld_reset(Env *env, const char *task_id, uint32_t seed,
     EnvEpisode *episode = NEW(EnvEpisode);
     *episode = (EnvEpisode){.callback = callback, .user = user};
     Error err;
-    char *path = NULL;
+    AUTO_FREE char *path = NULL;
     if (!tasks_find_game(&path, alfworld->root, task_id, &err))
         reply_error(episode, &err, false);
     else if (!start(alfworld, episode, path, &err) ||
              !reply_start(episode, tasks_kind(task_id), &err))
         reply_error(episode, &err, true);
-    free(path);
     return episode;
 }
 
@@ -128,10 +126,9 @@ static bool alfworld_list_tasks(Env *env, Strings *task_ids, Split split, Error 
 }
 
 static void alfworld_destroy(Env *env) {
-    Alfworld *alfworld = (Alfworld *)env;
+    AUTO_FREE Alfworld *alfworld = (Alfworld *)env;
     game_release(alfworld->newest);
     free(alfworld->root);
-    free(alfworld);
 }
 
 bool alfworld_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
@@ -165,10 +162,9 @@ bool alfworld_create(Env **out, const EnvOptions *options, const RunInfo *run, u
 bool alfworld_official_create(Env **out, const EnvOptions *options, const RunInfo *run,
                               uv_loop_t *loop, Error *err) {
     *out = NULL;
-    char *data = NULL;
+    AUTO_FREE char *data = NULL;
     bool ok = tasks_find_data(&data, options, err) &&
               shipped_worker_start(out, options, run, "alfworld", data, loop, err);
     if (ok) (*out)->is_held_out = tasks_id_is_held_out;
-    free(data);
     return ok;
 }

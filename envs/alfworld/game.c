@@ -30,10 +30,9 @@ bool game_load(Game **out, const char *path, Error *err) {
     Game *game = NEW(Game);
     game->path = alloc_string(path);
     game->n_owners = 1;
-    cJSON *json = NULL;
+    AUTO_JSON cJSON *json = NULL;
     bool ok = game_read_json(&json, path, err) &&
               (compile(game, json, err) || error_wrap(err, "%s", path));
-    cJSON_Delete(json);
     if (!ok) game_release(game);
     *out = ok ? game : NULL;
     return ok;

@@ -188,9 +188,8 @@ static void add_text(Phrase *phrase, const char **at, size_t n_bytes) {
 static bool read_rule_name(PhraseReader *reader, const char **at, Phrase *phrase) {
     size_t n_bytes = strspn(*at, WORD_BYTES "()/!<>- ,.");
     if (n_bytes == 0 || (*at)[n_bytes] != '#') return unsupported(reader, *at - 1, "#rule#");
-    char *name = take_bytes(at, n_bytes);
+    AUTO_FREE char *name = take_bytes(at, n_bytes);
     VEC_PUSH(phrase, (PhraseSymbol){.kind = SYMBOL_RULE, .index = phrase_find_rule(reader, name)});
-    free(name);
     return expect(reader, at, "#");
 }
 
@@ -342,25 +341,22 @@ static bool read_rule(PhraseReader *phrases, const cJSON *json) {
 
 static bool read_rules(DocumentReader *reader) {
     Error *err = reader->phrases.err;
-    Text block = {0};
-    cJSON *json = NULL;
+    AUTO_FREE Text block = {0};
+    AUTO_JSON cJSON *json = NULL;
     bool ok = read_value(reader, &block, "\"\"\"") &&
               (json_parse(&json, block.items, block.n, err) || error_wrap(err, "in the block")) &&
               (cJSON_IsObject(json) || error_set(err, "the block is not a JSON object"));
     for (const cJSON *rule = ok ? json->child : NULL; ok && rule; rule = rule->next)
         ok = read_rule(&reader->phrases, rule);
-    cJSON_Delete(json);
-    VEC_FREE(&block);
     return ok;
 }
 
 static bool read_phrase(DocumentReader *reader, Phrase *phrase, bool *is_given) {
-    Text source = {0};
+    AUTO_FREE Text source = {0};
     bool ok = (!*is_given || error_set(reader->phrases.err, "a member is given twice")) &&
               read_value(reader, &source, "\"") &&
               phrase_read(&reader->phrases, phrase, source.items);
     *is_given = true;
-    VEC_FREE(&source);
     return ok;
 }
 
@@ -391,14 +387,13 @@ static bool read_action(DocumentReader *reader) {
     const char *start = reader->at;
     while (isalnum((unsigned char)*reader->at) || (*reader->at && strchr("_/-", *reader->at)))
         reader->at++;
-    char *name = text_fold(start, (size_t)(reader->at - start));
+    AUTO_FREE char *name = text_fold(start, (size_t)(reader->at - start));
     Wording wording = {.is_defined = true};
     bool ok = read_wording(reader, &wording) || error_wrap(reader->phrases.err, "action %s", name);
     int action = names_find(&reader->phrases.world->action_names, name);
     Wording *kept = action < 0 ? &wording : &reader->phrases.grammar->wordings.items[action];
     free_wording(kept);
     *kept = wording;
-    free(name);
     return ok;
 }
 

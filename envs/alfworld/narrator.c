@@ -107,7 +107,7 @@ static bool say_rule(const Narrator *narrator, Text *out, int index, const SlotS
 static bool say_each(const Narrator *narrator, Text *out, const PhraseSymbol *symbol,
                      const SlotScope *scope, int depth) {
     if (symbol->query.n == 0) return say(narrator, out, &symbol->body, scope, depth);
-    SlotScopes matches = {0};
+    AUTO_FREE SlotScopes matches = {0};
     QuerySearch search = {.narrator = narrator, .query = &symbol->query, .matches = &matches};
     search_from(&search, 0, scope);
     bool ok = !search.has_failed, is_list = symbol->kind == SYMBOL_LIST;
@@ -118,7 +118,6 @@ static bool say_each(const Narrator *narrator, Text *out, const PhraseSymbol *sy
         ok = (!is_list || i == 0 || say_rule(narrator, out, separator, scope, depth)) &&
              say(narrator, out, &symbol->body, &matches.items[i], depth);
     }
-    VEC_FREE(&matches);
     return ok;
 }
 

@@ -149,10 +149,9 @@ static bool declare(FormulaReader *reader, TypedWord variable) {
 
 static bool declare_all(FormulaReader *reader, const Sexpr *list) {
     if (list->word) return sexpr_error(reader->err, list, "expected a list of variables");
-    TypedWords variables = {0};
+    AUTO_FREE TypedWords variables = {0};
     bool ok = formula_read_typed(&variables, list->first, reader->err);
     for (size_t i = 0; ok && i < variables.n; i++) ok = declare(reader, variables.items[i]);
-    VEC_FREE(&variables);
     return ok;
 }
 

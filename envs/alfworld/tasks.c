@@ -39,21 +39,19 @@ bool tasks_id_is_held_out(const char *id) {
 static bool is_held_out_folder(const char *root, const char *folder) {
     bool is_found = is_held_out_name(strrchr(folder, '/') + 1);
     for (size_t i = 0; !is_found && i < COUNT_OF(HELD_OUT); i++) {
-        char *split = path_join(root, HELD_OUT[i]);
+        AUTO_FREE char *split = path_join(root, HELD_OUT[i]);
         struct stat a, b;
         is_found = stat(split, &a) == 0 && stat(folder, &b) == 0 && a.st_dev == b.st_dev &&
                    a.st_ino == b.st_ino;
-        free(split);
     }
     return is_found;
 }
 
 bool tasks_is_held_out(const char *root, const char *path) {
-    char *real = realpath(path, NULL);
+    AUTO_FREE char *real = realpath(path, NULL);
     bool is_found = false;
     for (; real && *real && !is_found; *strrchr(real, '/') = '\0')
         is_found = is_held_out_folder(root, real);
-    free(real);
     return is_found;
 }
 
@@ -73,10 +71,8 @@ static bool check_splits(const EnvOptions *options, const char *data, Error *err
     if (!check_split_name("env.train_split", train, err) ||
         !check_split_name("env.val_split", options->val_split, err))
         return false;
-    char *root = tasks_root(data), *folder = path_join(root, train);
+    AUTO_FREE char *root = tasks_root(data), *folder = path_join(root, train);
     bool is_held_out = is_held_out_name(train) || tasks_is_held_out(root, folder);
-    free(folder);
-    free(root);
     return !is_held_out ||
            error_set(err, "env.train_split: %s is for evaluation; use train or valid_train", train);
 }
@@ -140,10 +136,9 @@ static bool is_solvable(const cJSON *game) {
 
 /* Clears *passes unless the file passes the test. It is not read if *passes is clear already. */
 static bool test_file(bool *passes, const char *path, bool (*test)(const cJSON *), Error *err) {
-    cJSON *json = NULL;
+    AUTO_JSON cJSON *json = NULL;
     bool ok = !*passes || game_read_json(&json, path, err);
     *passes = json && test(json);
-    cJSON_Delete(json);
     return ok;
 }
 
@@ -155,7 +150,8 @@ typedef struct {
 } FolderWalk;
 
 static bool add_if_playable(FolderWalk *walk, const char *id, const char *folder) {
-    char *game = path_join(folder, GAME_FILE), *trajectory = path_join(folder, TRAJECTORY_FILE);
+    AUTO_FREE char *game = path_join(folder, GAME_FILE),
+                   *trajectory = path_join(folder, TRAJECTORY_FILE);
     bool is_playable =
         !strstr(id, "movable") && !strstr(id, "Sliced") && is_file(game) && is_file(trajectory);
     bool ok = test_file(&is_playable, trajectory, has_known_type, walk->err) &&
@@ -163,26 +159,21 @@ static bool add_if_playable(FolderWalk *walk, const char *id, const char *folder
     if (is_playable && walk->split == SPLIT_TRAIN && tasks_is_held_out(walk->root, game))
         ok = error_set(walk->err, "%s is for evaluation, and cannot be trained on", game);
     if (ok && is_playable) strings_add(walk->ids, id);
-    free(trajectory);
-    free(game);
     return ok;
 }
 
 /* Like the official loader, it does not follow links to folders below a split. */
 static bool walk_folder(FolderWalk *walk, const char *id) {
     heartbeat();
-    char *folder = path_join(walk->root, id);
-    Strings names = {0};
+    AUTO_FREE char *folder = path_join(walk->root, id);
+    AUTO(strings_free) Strings names = {0};
     bool ok = folder_list(&names, folder, walk->err) && add_if_playable(walk, id, folder);
     for (size_t i = 0; ok && i < names.n; i++) {
-        char *path = path_join(folder, names.items[i]), *child = path_join(id, names.items[i]);
+        AUTO_FREE char *path = path_join(folder, names.items[i]),
+                       *child = path_join(id, names.items[i]);
         struct stat status;
         if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode)) ok = walk_folder(walk, child);
-        free(child);
-        free(path);
     }
-    strings_free(&names);
-    free(folder);
     return ok;
 }
 

@@ -98,7 +98,7 @@ static char *next_name(StringMap *counts, const char *id) {
 
 /* NameTable the entities that a fact mentions. The others do not count in the numbering. */
 static bool display_names_assign(World *world, const bool *is_mentioned, Error *err) {
-    StringMap counts = {0};
+    AUTO(string_map_free) StringMap counts = {0};
     bool ok = true;
     for (size_t i = world->entities.n; ok && i-- > 0;) { /* a noun's last id is its number 1 */
         if (!is_mentioned[i]) continue;
@@ -107,7 +107,6 @@ static bool display_names_assign(World *world, const bool *is_mentioned, Error *
         if (has_escape(world->entities.items[i].name))
             ok = error_set(err, "%s: an escape before the first _bar_ is not supported", id);
     }
-    string_map_free(&counts);
     return ok;
 }
 
@@ -177,11 +176,10 @@ static bool find_predicate(int *out, World *world, const Sexpr *atom, size_t ari
 static bool read_predicates(World *world, const Sexpr *first, Error *err) {
     bool ok = true;
     for (const Sexpr *node = first; ok && node; node = node->next) {
-        TypedWords arguments = {0};
+        AUTO_FREE TypedWords arguments = {0};
         int predicate = 0;
         ok = formula_read_typed(&arguments, node->first ? node->first->next : NULL, err) &&
              find_predicate(&predicate, world, node, arguments.n, err);
-        VEC_FREE(&arguments);
     }
     return ok;
 }
@@ -205,12 +203,11 @@ static int compare_words(const void *a, const void *b) {
 }
 
 static bool read_entities(World *world, const Sexpr *first, Error *err) {
-    TypedWords entities = {0};
+    AUTO_FREE TypedWords entities = {0};
     bool ok = formula_read_typed(&entities, first, err) &&
               (entities.n <= MAX_ENTITIES || error_set(err, "more than %d objects", MAX_ENTITIES));
     if (ok) VEC_SORT(&entities, compare_words);
     for (size_t i = 0; ok && i < entities.n; i++) ok = add_entity(world, entities.items[i], err);
-    VEC_FREE(&entities);
     return ok;
 }
 
@@ -275,17 +272,13 @@ static bool read_vocabulary(World *world, Sexpr **domain, const char *source, Er
 }
 
 bool world_read(World *world, const char *domain, const char *problem, Error *err) {
-    Sexpr *domain_tree = NULL, *problem_tree = NULL;
+    AUTO_FREE Sexpr *domain_tree = NULL, *problem_tree = NULL;
     /* The actions come last, as they name entities of the problem. */
-    bool ok =
-        (read_vocabulary(world, &domain_tree, domain, err) || error_wrap(err, "pddl_domain")) &&
-        ((read_definition(&problem_tree, problem, PROBLEM_SECTIONS, err) &&
-          read_problem(world, problem_tree, err)) ||
-         error_wrap(err, "pddl_problem")) &&
-        (read_actions(world, domain_tree, err) || error_wrap(err, "pddl_domain"));
-    free(problem_tree);
-    free(domain_tree);
-    return ok;
+    return (read_vocabulary(world, &domain_tree, domain, err) || error_wrap(err, "pddl_domain")) &&
+           ((read_definition(&problem_tree, problem, PROBLEM_SECTIONS, err) &&
+             read_problem(world, problem_tree, err)) ||
+            error_wrap(err, "pddl_problem")) &&
+           (read_actions(world, domain_tree, err) || error_wrap(err, "pddl_domain"));
 }
 
 static void free_action(PddlAction *action) {

@@ -102,12 +102,11 @@ static char *task_id_of(Chore chore) {
 
 /* Adds "a hot egg": the thing with the first n_treated of the chore's treatments. */
 static void add_thing(Text *text, Chore chore, int thing, int n_treated) {
-    Text name = {0};
+    AUTO_FREE Text name = {0};
     for (int i = 0; thing == chore.thing && i < n_treated; i++)
         text_addf(&name, "%s ", TREATMENTS[KINDS[chore.kind].treatments[i]].result);
     text_add(&name, THINGS[thing]);
     text_addf(text, "%s %s", strchr("aeiou", name.items[0]) ? "an" : "a", name.items);
-    VEC_FREE(&name);
 }
 
 static void offer(EnvEpisode *game, Verb verb, int target, char *action) {
@@ -153,7 +152,7 @@ static void describe_things(EnvEpisode *game, Text *view) {
 static void answer(EnvEpisode *game, EnvReply reply) {
     strings_free(&game->actions);
     game->moves.n = 0;
-    Text view = {0};
+    AUTO_FREE Text view = {0};
     text_add(&view, reply.observation ? reply.observation : "");
     if (!reply.done) {
         if (game->held != NOTHING)
@@ -167,7 +166,6 @@ static void answer(EnvEpisode *game, EnvReply reply) {
     reply.actions = (const char *const *)game->actions.items;
     reply.n_actions = game->actions.n;
     game->callback(game->user, &reply);
-    VEC_FREE(&view);
 }
 
 static EnvReply make_move(EnvEpisode *game, ChoreMove move) {
@@ -235,12 +233,11 @@ static EnvEpisode *chores_reset(Env *env, const char *task_id, uint32_t seed, En
     if (chores->difficulty >= 2) game->hidden_in = (int)rng_below(&rng, N_CONTAINERS);
     for (int c = 0; c < N_CONTAINERS; c++) game->closed[c] = true;
 
-    Text task = {0};
+    AUTO_FREE Text task = {0};
     text_addf(&task, "The %s needs ", PLACES[chore.place]);
     add_thing(&task, chore, chore.thing, KINDS[chore.kind].n_treatments);
     text_add(&task, ".");
     answer(game, (EnvReply){.task = task.items, .kind = KINDS[chore.kind].name});
-    VEC_FREE(&task);
     return game;
 }
 
@@ -285,9 +282,8 @@ bool chores_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_
                         .destroy = chores_destroy};
     for (int number = 0; number < N_CHORES; number++) {
         if (KINDS[chore_at(number).kind].min_difficulty > chores->difficulty) continue;
-        char *id = task_id_of(chore_at(number));
+        AUTO_FREE char *id = task_id_of(chore_at(number));
         string_map_put(&chores->chores, id, strlen(id), number);
-        free(id);
     }
     *out = &chores->env;
     return true;

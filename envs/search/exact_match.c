@@ -55,21 +55,19 @@ static bool is_article(const char *word) {
 }
 
 static char *normalise(const char *answer, bool keeps_articles) {
-    Ids characters = characters_decode(answer), lower = lower_without_punctuation(&characters);
+    AUTO_FREE Ids characters = characters_decode(answer),
+                  lower = lower_without_punctuation(&characters);
     Text normal = {0};
     bool after_gap = false;
     /* A piece is a whole word, or one character that is in none. */
     for (size_t start = 0, end = 0; start < lower.n; start = end) {
         while (end < lower.n && character_is_alphanumeric(lower.items[end])) end++;
         end = MAX(end, start + 1);
-        char *piece = characters_encode(lower.items + start, end - start);
+        AUTO_FREE char *piece = characters_encode(lower.items + start, end - start);
         bool is_gap = is_python_space(lower.items[start]) || (!keeps_articles && is_article(piece));
         if (!is_gap) text_addf(&normal, "%s%s", after_gap && normal.n ? " " : "", piece);
         after_gap = is_gap;
-        free(piece);
     }
-    VEC_FREE(&characters);
-    VEC_FREE(&lower);
     return text_take(&normal);
 }
 
@@ -87,13 +85,11 @@ static char *comparable_form(const char *answer) {
 }
 
 bool answer_matches(const char *answer, const Strings *golden_answers) {
-    char *given = comparable_form(answer);
+    AUTO_FREE char *given = comparable_form(answer);
     bool matches = false;
     for (size_t i = 0; *given && !matches && i < golden_answers->n; i++) {
-        char *golden = comparable_form(golden_answers->items[i]);
+        AUTO_FREE char *golden = comparable_form(golden_answers->items[i]);
         matches = text_equal(given, golden);
-        free(golden);
     }
-    free(given);
     return matches;
 }

@@ -69,7 +69,7 @@ static char *space_out(const char *contents) {
     const char *at = contents;
     while (*at && (uint8_t)*at < 0xe0) at++; /* all such characters take three bytes or more */
     if (!*at) return NULL;
-    Ids characters = characters_decode(contents);
+    AUTO_FREE Ids characters = characters_decode(contents);
     characters_fold_width(&characters);
     Text spaced = {0};
     bool after_unspaced = false;
@@ -84,7 +84,6 @@ static char *space_out(const char *contents) {
         }
         text_add_character(&spaced, character);
     }
-    VEC_FREE(&characters);
     if (text_equal(spaced.items, contents)) VEC_FREE(&spaced);
     return spaced.items;
 }
@@ -94,7 +93,7 @@ static bool add_passage(void *user, const cJSON *json, size_t line, Error *err) 
     IndexBuilder *builder = user;
     const char *contents = json_string(json, "contents", NULL);
     if (!contents) return error_set(err, "\"contents\" must be a string");
-    char *spaced = space_out(contents);
+    AUTO_FREE char *spaced = space_out(contents);
     sqlite3_bind_text(builder->insert, 3, spaced ? contents : NULL, -1, SQLITE_STATIC);
     if (spaced) contents = spaced;
     const char *newline = strchr(contents, '\n');
@@ -103,7 +102,6 @@ static bool add_passage(void *user, const cJSON *json, size_t line, Error *err) 
     sqlite3_bind_text(builder->insert, 2, newline ? newline + 1 : contents, -1, SQLITE_STATIC);
     bool ok = sqlite3_step(builder->insert) == SQLITE_DONE || write_error(builder, err);
     sqlite3_reset(builder->insert);
-    free(spaced);
     if (++builder->n_passages % PASSAGES_PER_REPORT == 0)
         log_info("Indexed %zu passages.", builder->n_passages);
     return ok;
@@ -117,7 +115,7 @@ static int beat(void *unused) {
 
 static bool fill(IndexBuilder *builder, const IndexTarget *target, Error *err) {
     sqlite3_progress_handler(builder->db, OPS_PER_BEAT, beat, NULL);
-    char *finish = text_format("INSERT INTO source VALUES ('%s'); COMMIT", target->stamp);
+    AUTO_FREE char *finish = text_format("INSERT INTO source VALUES ('%s'); COMMIT", target->stamp);
     bool ok = execute(builder, SCHEMA, err) &&
               (sqlite3_prepare_v2(builder->db, "INSERT INTO passages VALUES (?, ?, ?)", -1,
                                   &builder->insert, NULL) == SQLITE_OK ||
@@ -126,7 +124,6 @@ static bool fill(IndexBuilder *builder, const IndexTarget *target, Error *err) {
               (builder->n_passages || error_set(err, "%s holds no passages", target->corpus)) &&
               execute(builder, finish, err);
     sqlite3_finalize(builder->insert);
-    free(finish);
     return ok;
 }
 
@@ -141,7 +138,7 @@ static char *name_partial(const IndexTarget *target, bool is_locked) {
 
 static bool build(const IndexTarget *target, bool is_locked, Error *err) {
     log_info("Indexing %s, once, into %s.", target->corpus, target->path);
-    char *partial = name_partial(target, is_locked);
+    AUTO_FREE char *partial = name_partial(target, is_locked);
     IndexBuilder builder = {0};
     bool ok =
         path_remove(partial, err) &&
@@ -150,7 +147,6 @@ static bool build(const IndexTarget *target, bool is_locked, Error *err) {
     sqlite3_close(builder.db);
     ok = ok && path_rename(partial, target->path, err);
     if (!ok) unlink(partial);
-    free(partial);
     return ok;
 }
 
@@ -180,7 +176,7 @@ static bool take_lock(int file, const IndexTarget *target) {
 }
 
 static bool build_in_turn(sqlite3 **out, const IndexTarget *target, Error *err) {
-    char *lock_path = text_format("%s.lock", target->path);
+    AUTO_FREE char *lock_path = text_format("%s.lock", target->path);
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     bool ok = lock >= 0 ||
               error_set(err, "search.index: cannot write %s: %s", lock_path, strerror(errno));
@@ -188,7 +184,6 @@ static bool build_in_turn(sqlite3 **out, const IndexTarget *target, Error *err) 
     if (ok && !open_if_current(out, target, err))
         ok = build(target, is_locked, err) && open_if_current(out, target, err);
     if (lock >= 0) close(lock);
-    free(lock_path);
     return ok;
 }
 
@@ -241,10 +236,8 @@ static bool is_in_word(int32_t character) {
 }
 
 static bool is_listed(const char *list, char delimiter, const char *word) {
-    char *delimited = text_format("%c%s%c", delimiter, word, delimiter);
-    bool found = strstr(list, delimited);
-    free(delimited);
-    return found;
+    AUTO_FREE char *delimited = text_format("%c%s%c", delimiter, word, delimiter);
+    return strstr(list, delimited);
 }
 
 /* What a query is read as. */
@@ -282,17 +275,14 @@ static size_t add_unspaced(FtsQuery *match, const Ids *characters, size_t start,
     for (size_t middle = 0; !is_full(match) && (middle = skip_unspaced(characters, at)) > at;
          at = middle) {
         size_t end = skip_unspaced(characters, middle);
-        char *first = characters_encode(characters->items + at, middle - at);
-        char *second = characters_encode(characters->items + middle, end - middle);
-        char *pair = text_format("%s %s", first, second);
+        AUTO_FREE char *first = characters_encode(characters->items + at, middle - at);
+        AUTO_FREE char *second = characters_encode(characters->items + middle, end - middle);
+        AUTO_FREE char *pair = text_format("%s %s", first, second);
         if (mode == IDEOGRAPHS ? character_is_ideograph(characters->items[at])
                                : at == start && !*second)
             add_term(match, first, 1);
         else if (mode != IDEOGRAPHS && *second)
             add_term(match, pair, 1);
-        free(pair);
-        free(second);
-        free(first);
     }
     return at;
 }
@@ -303,11 +293,10 @@ static char *write_match(const Ids *characters, QueryMode mode) {
         end = add_unspaced(&match, characters, start, mode);
         if (end > start) continue;
         while (end < characters->n && is_in_word(characters->items[end])) end++;
-        char *word = characters_encode(characters->items + start, end - start);
+        AUTO_FREE char *word = characters_encode(characters->items + start, end - start);
         if (*word && mode != IDEOGRAPHS &&
             (mode == STOP_WORDS_TOO || !is_listed(STOP_WORDS, ' ', word)))
             add_term(&match, word, PAIRS_PER_WORD);
-        free(word);
         end = MAX(end, start + 1);
     }
     return text_take(&match.text);
@@ -334,22 +323,19 @@ static bool select_passages(Strings *passages, sqlite3 *index, const char *match
 
 bool index_search(Strings *passages, sqlite3 *index, const char *query, int n_passages,
                   Error *err) {
-    char *folded = text_fold(query, strlen(query));
-    Ids characters = characters_decode(folded);
+    AUTO_FREE char *folded = text_fold(query, strlen(query));
+    AUTO_FREE Ids characters = characters_decode(folded);
     characters_fold_width(&characters);
     char *words = write_match(&characters, WORDS_AND_PAIRS);
     if (!*words) {
         free(words);
         words = write_match(&characters, STOP_WORDS_TOO);
     }
-    char *ideographs = write_match(&characters, IDEOGRAPHS);
+    AUTO_FREE char *ideographs = write_match(&characters, IDEOGRAPHS);
     size_t n_before = passages->n;
     bool ok = !*words || select_passages(passages, index, words, n_passages, err);
     if (ok && passages->n == n_before && *ideographs)
         ok = select_passages(passages, index, ideographs, n_passages, err);
-    free(ideographs);
     free(words);
-    VEC_FREE(&characters);
-    free(folded);
     return ok;
 }

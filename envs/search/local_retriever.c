@@ -95,13 +95,12 @@ static void cancel(Retriever *retriever, Lookup *lookup) {
 }
 
 static void destroy(Retriever *retriever) {
-    LocalRetriever *local = (LocalRetriever *)retriever;
+    AUTO_FREE LocalRetriever *local = (LocalRetriever *)retriever;
     for (size_t i = 0; i < N_SEARCHERS; i++) {
         while (local->searchers[i].query) uv_run(local->loop, UV_RUN_ONCE);
         sqlite3_close(local->searchers[i].index);
     }
     VEC_FREE(&local->waiting);
-    free(local);
 }
 
 char *retriever_find_corpus(const EnvOptions *options, Error *err) {
@@ -113,14 +112,11 @@ char *retriever_find_corpus(const EnvOptions *options, Error *err) {
 }
 
 static bool open_index(sqlite3 **out, const EnvOptions *options, Error *err) {
-    char *corpus = retriever_find_corpus(options, err);
+    AUTO_FREE char *corpus = retriever_find_corpus(options, err);
     if (!corpus) return false;
-    char *folder =
+    AUTO_FREE char *folder =
         *options->search.index ? alloc_string(options->search.index) : path_cache("search-index");
-    bool ok = index_file_open(out, corpus, folder, err);
-    free(folder);
-    free(corpus);
-    return ok;
+    return index_file_open(out, corpus, folder, err);
 }
 
 bool local_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,

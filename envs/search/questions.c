@@ -55,46 +55,41 @@ static void cut_extension(char *name) {
 
 static void add_if_present(Strings *names, const char *folder, const char *name) {
     Error absent;
-    char *path = data_file_find(folder, name, &absent);
+    AUTO_FREE char *path = data_file_find(folder, name, &absent);
     if (path && !holds(names, name)) strings_add(names, name);
-    free(path);
 }
 
 /* The train, test and dev files in the folder and in the folders that it holds. */
 static bool list_parts(Strings *names, const char *folder, Error *err) {
-    Strings entries = {0};
+    AUTO(strings_free) Strings entries = {0};
     bool ok = folder_list(&entries, folder, err);
     for (size_t i = 0; i < entries.n; i++) {
         char *entry = entries.items[i];
         cut_extension(entry);
         for (size_t p = 0; p < COUNT_OF(PARTS); p++) {
-            char *inner = path_join(entry, PARTS[p]);
+            AUTO_FREE char *inner = path_join(entry, PARTS[p]);
             add_if_present(names, folder, inner);
             if (is_part(entry, PARTS[p])) add_if_present(names, folder, entry);
-            free(inner);
         }
     }
-    strings_free(&entries);
     return ok;
 }
 
 static bool is_for_validation(const char *name, const Strings *all) {
     if (!is_part(name, "dev")) return is_part(name, "test");
-    char *test = text_format("%.*stest", (int)(strlen(name) - strlen("dev")), name);
+    AUTO_FREE char *test = text_format("%.*stest", (int)(strlen(name) - strlen("dev")), name);
     bool has_test = holds(all, test);
-    free(test);
     return !has_test;
 }
 
 static bool list_defaults(Strings *names, const char *folder, Split split, Error *err) {
-    Strings all = {0};
+    AUTO(strings_free) Strings all = {0};
     bool ok = list_parts(&all, folder, err);
     for (size_t i = 0; i < all.n; i++) {
         const char *name = all.items[i];
         if (split == SPLIT_TRAIN ? is_part(name, "train") : is_for_validation(name, &all))
             strings_add(names, name);
     }
-    strings_free(&all);
     return ok;
 }
 
@@ -118,10 +113,8 @@ static bool split_list_files(Strings *names, const Questions *questions, Split s
 
 static bool read_status(struct stat *status, const char *folder, const char *name) {
     Error absent;
-    char *path = data_file_find(folder, name, &absent);
-    bool ok = path && stat(path, status) == 0;
-    free(path);
-    return ok;
+    AUTO_FREE char *path = data_file_find(folder, name, &absent);
+    return path && stat(path, status) == 0;
 }
 
 static bool is_same_file(const char *folder, const char *name, const char *other_name) {
@@ -159,13 +152,11 @@ bool questions_open(Questions *questions, const EnvOptions *options, Error *err)
                     questions->folder);
         return error_suggest_tool(err, "setup-env", "search");
     }
-    Strings names = {0};
+    AUTO(strings_free) Strings names = {0};
     bool ok = split_list_files(&names, questions, SPLIT_TRAIN, err);
     size_t n_train = names.n;
-    ok = ok && split_list_files(&names, questions, SPLIT_VALIDATION, err) &&
-         check_distinct(&names, n_train, questions->folder, err);
-    strings_free(&names);
-    return ok;
+    return ok && split_list_files(&names, questions, SPLIT_VALIDATION, err) &&
+           check_distinct(&names, n_train, questions->folder, err);
 }
 
 /* Reading them */
@@ -227,10 +218,9 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
 
     QuestionFile *file = NEW(QuestionFile);
     *file = (QuestionFile){.name = alloc_string(name), .dataset = data_file_dataset(name)};
-    char *path = data_file_find(questions->folder, name, err);
+    AUTO_FREE char *path = data_file_find(questions->folder, name, err);
     bool ok = path && json_lines_read(path, add_question, file, err) &&
               (file->questions.n || error_set(err, "%s holds no questions", path));
-    free(path);
     if (!ok) {
         file_destroy(file);
         return NULL;
@@ -240,7 +230,7 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
 }
 
 bool questions_list(Questions *questions, Strings *task_ids, Split split, Error *err) {
-    Strings names = {0};
+    AUTO(strings_free) Strings names = {0};
     bool ok = split_list_files(&names, questions, split, err);
     if (ok && names.n == 0)
         ok =
@@ -252,7 +242,6 @@ bool questions_list(Questions *questions, Strings *task_ids, Split split, Error 
         for (size_t q = 0; ok && q < file->questions.n; q++)
             VEC_PUSH(task_ids, text_format("%s:%s", file->name, file->questions.items[q].id));
     }
-    strings_free(&names);
     return ok;
 }
 
@@ -262,9 +251,8 @@ const Question *questions_find(Questions *questions, const char *task_id, Error 
         error_write(err, "unknown task \"%s\": an id is FILE:ID, such as nq/test:test_0", task_id);
         return NULL;
     }
-    char *name = text_format("%.*s", (int)(colon - task_id), task_id);
+    AUTO_FREE char *name = text_format("%.*s", (int)(colon - task_id), task_id);
     const QuestionFile *file = get_file(questions, name, err);
-    free(name);
     if (!file) return NULL;
     int64_t place = string_map_get(&file->places, colon + 1, strlen(colon + 1));
     if (place >= 0) return &file->questions.items[place];

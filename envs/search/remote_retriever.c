@@ -8,9 +8,8 @@ enum { MAX_QUOTED_BYTES = 200 };
 bool remote_reply_read(cJSON **out, const HttpReply *reply, size_t n_queries, Error *err) {
     if (reply->error) return error_set(err, "%s", reply->error);
     if (reply->status != 200) {
-        char *start = text_fold(reply->body, MIN(reply->n_bytes, MAX_QUOTED_BYTES));
+        AUTO_FREE char *start = text_fold(reply->body, MIN(reply->n_bytes, MAX_QUOTED_BYTES));
         error_write(err, "status %d%s%s", reply->status, *start ? ": " : "", start);
-        free(start);
         return false;
     }
     if (!json_parse(out, reply->body, reply->n_bytes, err)) return error_wrap(err, "its reply");
@@ -45,10 +44,10 @@ typedef struct {
 } RemoteRetriever;
 
 static void fail_lookup(Lookup *lookup, int n_tries, const Error *cause) {
-    char *message = text_format("the retrieval server at search.url failed after %d %s: %s",
-                                n_tries, n_tries == 1 ? "try" : "tries", cause->message);
+    AUTO_FREE char *message =
+        text_format("the retrieval server at search.url failed after %d %s: %s", n_tries,
+                    n_tries == 1 ? "try" : "tries", cause->message);
     lookup->answer(lookup, NULL, message);
-    free(message);
 }
 
 static void send_if_idle(RemoteRetriever *remote);
@@ -61,13 +60,12 @@ static void on_reply(void *user, const HttpReply *reply) {
     for (size_t i = 0; i < remote->sent.n; i++) {
         Lookup *lookup = remote->sent.items[i];
         if (!lookup) continue;
-        Strings passages = {0};
+        AUTO(strings_free) Strings passages = {0};
         if (ok && remote_reply_passages(&passages, json, i,
                                         (size_t)remote->options->search.passages, &cause))
             lookup->answer(lookup, &passages, NULL);
         else
             fail_lookup(lookup, reply->n_tries, &cause);
-        strings_free(&passages);
     }
     cJSON_Delete(json);
     remote->call = NULL;
@@ -87,7 +85,7 @@ static void send_if_idle(RemoteRetriever *remote) {
     }
     cJSON_AddNumberToObject(json, "topk", options->search.passages);
     cJSON_AddTrueToObject(json, "return_scores"); /* without which the server fails */
-    char *body = json_print(json, false);
+    AUTO_FREE char *body = json_print(json, false);
     HttpRequest request = {.url = options->search.url,
                            .headers = (const char *[]){"Content-Type: application/json", NULL},
                            .body = body,
@@ -95,7 +93,6 @@ static void send_if_idle(RemoteRetriever *remote) {
                            .max_reply_bytes = MAX_REPLY_BYTES,
                            .n_retries = options->search.retries};
     remote->call = http_send(remote->http, &request, on_reply, remote);
-    free(body);
     cJSON_Delete(json);
 }
 
@@ -121,11 +118,10 @@ static void cancel(Retriever *retriever, Lookup *lookup) {
 }
 
 static void destroy(Retriever *retriever) {
-    RemoteRetriever *remote = (RemoteRetriever *)retriever;
+    AUTO_FREE RemoteRetriever *remote = (RemoteRetriever *)retriever;
     http_destroy(remote->http);
     VEC_FREE(&remote->sent);
     VEC_FREE(&remote->waiting);
-    free(remote);
 }
 
 bool remote_retriever_create(Retriever **out, const EnvOptions *options, uv_loop_t *loop,

@@ -59,9 +59,8 @@ static char *describe_passages(const Strings *passages) {
 }
 
 static void fail(const EnvEpisode *episode, const char *cause, bool is_fault) {
-    char *text = text_repair(cause, strlen(cause));
+    AUTO_FREE char *text = text_repair(cause, strlen(cause));
     episode->callback(episode->user, &(EnvReply){.error = text, .is_fault = is_fault});
-    free(text);
 }
 
 static void on_passages(Lookup *lookup, const Strings *passages, const char *error) {
@@ -70,9 +69,8 @@ static void on_passages(Lookup *lookup, const Strings *passages, const char *err
         fail(episode, error, true);
         return;
     }
-    char *text = describe_passages(passages);
+    AUTO_FREE char *text = describe_passages(passages);
     observe(episode, text);
-    free(text);
 }
 
 /* Trimmed, and cut to the limit between two characters. */
@@ -97,9 +95,8 @@ static void look_up(SearchEnv *search, EnvEpisode *episode, const TaggedAction *
 }
 
 static void grade(const EnvEpisode *episode, const TaggedAction *action) {
-    char *answer = text_repair(action->content, action->n_content_bytes);
+    AUTO_FREE char *answer = text_repair(action->content, action->n_content_bytes);
     bool is_right = answer_matches(answer, &episode->question->golden_answers);
-    free(answer);
     EnvReply reply = {.observation = is_right ? "The answer is right." : "The answer is wrong.",
                       .reward = is_right,
                       .done = true,
@@ -158,12 +155,11 @@ static const char *task_content(Env *env, const char *task_id) {
 }
 
 static void destroy(Env *env) {
-    SearchEnv *search = (SearchEnv *)env;
+    AUTO_FREE SearchEnv *search = (SearchEnv *)env;
     if (search->retriever) search->retriever->destroy(search->retriever);
     questions_free(&search->questions);
     free(search->instructions);
     free(search->content);
-    free(search);
 }
 
 bool search_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,

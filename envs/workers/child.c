@@ -113,11 +113,10 @@ static void drain(Child *child, int which) {
 
 static void on_written(uv_write_t *request, int status) {
     (void)status;
-    Write *write = (Write *)request;
+    AUTO_FREE Write *write = (Write *)request;
     Child *child = request->handle->data;
     child->had_traffic = true;
     free(write->bytes);
-    free(write);
 }
 
 void child_send(Child *child, const char *line) {
@@ -197,7 +196,7 @@ static void close_stream(Child *child, int which) {
 void child_hang_up(Child *child) { close_stream(child, INPUT); }
 
 static char *describe_end(Child *child, int64_t status, int signal_number) {
-    Text cause = {0};
+    AUTO_FREE Text cause = {0};
     if (child_is_killed(child))
         text_add(&cause, child->kill_cause);
     else if (signal_number)
@@ -209,9 +208,7 @@ static char *describe_end(Child *child, int64_t status, int signal_number) {
     while (tail->n && tail->items[tail->n - 1] == '\n') tail->n--;
     if (tail->n) text_add(&cause, "; its stderr ends:\n");
     text_add_bytes(&cause, tail->items, tail->n);
-    char *repaired = text_repair(cause.items, cause.n);
-    VEC_FREE(&cause);
-    return repaired;
+    return text_repair(cause.items, cause.n);
 }
 
 static void on_process_exit(uv_process_t *process, int64_t status, int signal_number) {
@@ -219,9 +216,8 @@ static void on_process_exit(uv_process_t *process, int64_t status, int signal_nu
     uv_kill(-process->pid, SIGKILL);
     drain(child, OUTPUT);
     drain(child, ERRORS);
-    char *cause = describe_end(child, status, signal_number);
+    AUTO_FREE char *cause = describe_end(child, status, signal_number);
     child->events.on_end(child->events.user, cause);
-    free(cause);
 
     for (int i = INPUT; i <= ERRORS; i++) close_stream(child, i);
     close_pipes(child);

@@ -4,13 +4,11 @@
 #include "envs/workers/worker_pool.h"
 
 bool shipped_worker_find(Strings *command, const char *name, const char *env_name, Error *err) {
-    char *interpreter = text_format("%s/bin/python", name);
-    char *resource = text_format("envs/%s/%s_worker.py", name, name);
+    AUTO_FREE char *interpreter = text_format("%s/bin/python", name);
+    AUTO_FREE char *resource = text_format("envs/%s/%s_worker.py", name, name);
     char *python = path_cache(interpreter), *script = path_resource(resource, err);
     VEC_PUSH(command, python);
     VEC_PUSH(command, script);
-    free(resource);
-    free(interpreter);
     if (!script) return false;
     if (path_exists(python)) return true;
     error_write(err, "%s is not installed (no %s)", env_name, python);
@@ -21,26 +19,21 @@ bool shipped_worker_start(Env **out, const EnvOptions *options, const RunInfo *r
                           const char *name, const char *data, uv_loop_t *loop, Error *err) {
     *out = NULL;
     bool is_replaced = options->command.n > 0;
-    char *library = path_resource("envs/workers", err);
-    Strings shipped = {0};
+    AUTO_FREE char *library = path_resource("envs/workers", err);
+    AUTO(strings_free) Strings shipped = {0};
     WorkerLaunch launch = {.command = is_replaced ? &options->command : &shipped,
                            .data = data,
                            .class_name = options->class_name,
                            .workdir = is_replaced ? options->workdir : NULL,
                            .python_path = library};
-    bool ok = library && (is_replaced || shipped_worker_find(&shipped, name, options->name, err)) &&
-              worker_pool_create(out, options, run, &launch, loop, err);
-    strings_free(&shipped);
-    free(library);
-    return ok;
+    return library && (is_replaced || shipped_worker_find(&shipped, name, options->name, err)) &&
+           worker_pool_create(out, options, run, &launch, loop, err);
 }
 
 bool shipped_worker_create(Env **out, const EnvOptions *options, const RunInfo *run,
                            uv_loop_t *loop, Error *err) {
-    char *data = env_data_folder(options);
-    bool ok = shipped_worker_start(out, options, run, options->name, data, loop, err);
-    free(data);
-    return ok;
+    AUTO_FREE char *data = env_data_folder(options);
+    return shipped_worker_start(out, options, run, options->name, data, loop, err);
 }
 
 bool custom_worker_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
@@ -58,12 +51,10 @@ bool custom_worker_create(Env **out, const EnvOptions *options, const RunInfo *r
 static char *locate_class(const EnvOptions *options) {
     const char *given = options->class_name, *name = strrchr(given, ':');
     if (!name || !text_starts_with(given, "envs/examples/")) return alloc_string(given);
-    char *file = text_format("%.*s", (int)(name - given), given);
-    char *shipped = folder_has(options->workdir, file) ? NULL : path_resource(file, &(Error){0});
-    char *located = text_format("%s%s", shipped ? shipped : file, name);
-    free(shipped);
-    free(file);
-    return located;
+    AUTO_FREE char *file = text_format("%.*s", (int)(name - given), given);
+    AUTO_FREE char *shipped =
+        folder_has(options->workdir, file) ? NULL : path_resource(file, &(Error){0});
+    return text_format("%s%s", shipped ? shipped : file, name);
 }
 
 bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
@@ -74,15 +65,12 @@ bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *ru
                               "class, or a Gymnasium id");
     char *script = path_resource("envs/workers/python_worker.py", err);
     if (!script) return false;
-    Strings command = {0};
+    AUTO(strings_free) Strings command = {0};
     for (size_t i = 0; i < options->command.n; i++)
         strings_add(&command, options->command.items[i]);
     if (command.n == 0) strings_add(&command, "python3");
     VEC_PUSH(&command, script);
-    char *class_name = locate_class(options);
+    AUTO_FREE char *class_name = locate_class(options);
     WorkerLaunch launch = {&command, options->data, class_name, options->workdir, NULL};
-    bool ok = worker_pool_create(out, options, run, &launch, loop, err);
-    free(class_name);
-    strings_free(&command);
-    return ok;
+    return worker_pool_create(out, options, run, &launch, loop, err);
 }

@@ -48,7 +48,7 @@ static void warn_of_key(void) {
 
 static void on_line(void *user, const char *line, size_t n_bytes) {
     Worker *worker = user;
-    cJSON *reply = NULL;
+    AUTO_JSON cJSON *reply = NULL;
     Error err;
     int n_quoted = (int)MIN(n_bytes, QUOTED_BYTES);
     if (!json_parse(&reply, line, n_bytes, &err)) {
@@ -66,17 +66,15 @@ static void on_line(void *user, const char *line, size_t n_bytes) {
             json_get(reply, "error") ? json_string(reply, "error", "an unnamed error") : NULL;
         answer_oldest(worker, reply, error);
     }
-    cJSON_Delete(reply);
 }
 
 static void on_end(void *user, const char *cause) {
     Worker *worker = user;
     worker->child = NULL;
-    char *shown = secret_hide_all(cause, worker->options.keys);
+    AUTO_FREE char *shown = secret_hide_all(cause, worker->options.keys);
     if (!worker->failure)
         worker->failure =
             text_format("the worker %s%s", worker->greeting ? "" : "cannot start: it ", shown);
-    free(shown);
     for (worker->is_blaming = worker->oldest; worker->oldest; worker->is_blaming = false)
         answer_oldest(worker, NULL, worker->failure);
 }
@@ -131,9 +129,8 @@ void worker_ask(Worker *worker, const char *op, cJSON *arguments, WorkerCallback
         double id = worker->n_requests++;
         cJSON_AddStringToObject(arguments, "op", op);
         cJSON_AddNumberToObject(arguments, "id", id);
-        char *line = json_print(arguments, false);
+        AUTO_FREE char *line = json_print(arguments, false);
         child_send(worker->child, line);
-        free(line);
         enqueue(worker, (WorkerRequest){.id = id, .callback = callback, .user = user});
     } else if (callback) {
         callback(user, NULL, worker->failure);
@@ -233,14 +230,13 @@ bool reply_read_greeting(Env *env, StringList *stops, const cJSON *json, Error *
 bool reply_read_tasks(StringList *task_ids, const cJSON *json, Error *err) {
     if (!reply_read_strings(task_ids, json, "tasks", err)) return false;
     if (task_ids->n == 0) return error_set(err, "the worker lists none");
-    StringMap seen = {0};
+    AUTO(string_map_free) StringMap seen = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < task_ids->n; i++) {
         const char *id = task_ids->items[i];
         ok = string_map_number(&seen, id, strlen(id)) == i ||
              error_set(err, "the worker lists \"%s\" twice", id);
     }
-    string_map_free(&seen);
     return ok;
 }
 

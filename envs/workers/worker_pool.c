@@ -149,7 +149,7 @@ typedef struct {
 
 static void on_list(void *user, const cJSON *json, const char *error) {
     ListRequest *listing = user;
-    StringList items = {0};
+    AUTO_FREE StringList items = {0};
     if (error)
         error_write(listing->err, "%s", error);
     else if (text_equal(listing->op, "tasks"))
@@ -157,7 +157,6 @@ static void on_list(void *user, const cJSON *json, const char *error) {
     else
         listing->ok = reply_read_strings(&items, json, listing->op, listing->err);
     for (size_t i = 0; listing->ok && i < items.n; i++) strings_add(listing->items, items.items[i]);
-    VEC_FREE(&items);
 }
 
 static bool ask_for_list(Strings *items, Worker *worker, const char *op, Split split, Error *err) {
@@ -198,7 +197,7 @@ static bool is_forfeit(const EnvEpisode *episode, const cJSON *json) {
 static void on_turn(void *user, const cJSON *json, const char *error) {
     EnvEpisode *episode = user;
     EnvReply reply;
-    StringList actions = {0};
+    AUTO_FREE StringList actions = {0};
     Error err;
     if (error || !reply_read_turn(&reply, &actions, json, !episode->has_started, &err))
         reply = (EnvReply){.error = error ? error : err.message,
@@ -208,7 +207,6 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
                                              : !reply_has_sound_ending(json)};
     episode->has_started = true;
     episode->callback(episode->user, &reply);
-    VEC_FREE(&actions);
 }
 
 static cJSON *episode_arguments(const EnvEpisode *episode) {
@@ -261,7 +259,7 @@ static void release(Env *env, EnvEpisode *episode) {
 }
 
 static void destroy(Env *env) {
-    WorkerPool *pool = (WorkerPool *)env;
+    AUTO_FREE WorkerPool *pool = (WorkerPool *)env;
     for (size_t i = 0; i < pool->members.n; i++) worker_stop(pool->members.items[i]->worker);
     for (size_t i = 0; i < pool->members.n; i++) member_destroy(pool->members.items[i]);
     uv_run(pool->options.loop, UV_RUN_NOWAIT); /* closes the handles of a failed start */
@@ -275,23 +273,21 @@ static void destroy(Env *env) {
     strings_free(&pool->keys);
     cJSON_Delete(pool->settings);
     cJSON_Delete(pool->greeting);
-    free(pool);
 }
 
 static bool add_option(cJSON *options, const char *pair, Error *err) {
     const char *equals = strchr(pair, '=');
     if (!equals || equals == pair)
         return error_set(err, "env.options: \"%s\" is not of the form name=value", pair);
-    char *name = text_format("%.*s", (int)(equals - pair), pair);
+    AUTO_FREE char *name = text_format("%.*s", (int)(equals - pair), pair);
     bool ok = !json_get(options, name) || error_set(err, "env.options: %s is given twice", name);
     cJSON_AddStringToObject(options, name, equals + 1);
-    free(name);
     return ok;
 }
 
 static bool add_settings(cJSON *json, const EnvOptions *options, const WorkerLaunch *launch,
                          Error *err) {
-    char *cache = path_cache("");
+    AUTO_FREE char *cache = path_cache("");
     cJSON_AddStringToObject(json, "data", launch->data);
     cJSON_AddStringToObject(json, "train_split", options->train_split);
     cJSON_AddStringToObject(json, "val_split", options->val_split);
@@ -299,7 +295,6 @@ static bool add_settings(cJSON *json, const EnvOptions *options, const WorkerLau
     cJSON_AddStringToObject(json, "env_class", launch->class_name);
     cJSON_AddStringToObject(json, "webshop_code", options->webshop_code);
     cJSON_AddStringToObject(json, "scienceworld_task", options->scienceworld_task);
-    free(cache);
     cJSON *assigned = cJSON_AddObjectToObject(json, "options");
     for (size_t i = 0; i < options->assignments.n; i++)
         if (!add_option(assigned, options->assignments.items[i], err)) return false;

@@ -49,9 +49,8 @@ static Text folded_content(const SkillText *skill_text, const char *key) {
                            skill_text->when_to_apply};
     Text content = {0};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        char *folded = text_fold(parts[i], strlen(parts[i]));
+        AUTO_FREE char *folded = text_fold(parts[i], strlen(parts[i]));
         text_addf(&content, "%s\n", folded);
-        free(folded);
     }
     return content;
 }
@@ -90,10 +89,8 @@ const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
 /* Whether some skill has this key and text, ignoring case and whitespace. */
 static bool pool_has_duplicate(const SkillPool *pool, const SkillText *skill_text,
                                const char *key) {
-    Text content = folded_content(skill_text, key);
-    bool has = string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
-    VEC_FREE(&content);
-    return has;
+    AUTO_FREE Text content = folded_content(skill_text, key);
+    return string_map_get(&pool->skill_by_content, content.items, content.n) >= 0;
 }
 
 double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb) {
@@ -147,7 +144,7 @@ static int compare_prunable(const void *left, const void *right) {
 
 size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step) {
     if (pool->skills.n <= options->capacity) return 0;
-    Prunable *prunable = NEW_ARRAY(Prunable, pool->skills.n);
+    AUTO_FREE Prunable *prunable = NEW_ARRAY(Prunable, pool->skills.n);
     size_t n_prunable = 0;
     for (size_t i = 0; i < pool->skills.n; i++) {
         const Skill *skill = &pool->skills.items[i];
@@ -158,11 +155,9 @@ size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step) {
     qsort(prunable, n_prunable, sizeof *prunable, compare_prunable);
 
     size_t n_dropped = MIN(n_prunable, pool->skills.n - options->capacity);
-    bool *dropped = NEW_ARRAY(bool, pool->skills.n);
+    AUTO_FREE bool *dropped = NEW_ARRAY(bool, pool->skills.n);
     for (size_t i = 0; i < n_dropped; i++) dropped[prunable[i].index] = true;
     remove_skills(pool, dropped);
-    free(dropped);
-    free(prunable);
     return n_dropped;
 }
 
@@ -214,16 +209,14 @@ static const char *const LABELS[N_POOLS] = {"Task hints:", "Step hints:"};
 static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings *ids) {
     if (ids->n == 0) return;
     text_addf(text, "\n%s", LABELS[kind]);
-    StringMap shown = {0};
+    AUTO(string_map_free) StringMap shown = {0};
     for (size_t i = 0; i < ids->n; i++) {
         const Skill *skill = pool_find(&bank->pools[kind], ids->items[i]);
         assert(skill);
-        char *line = skill_text_line(&skill->text);
+        AUTO_FREE char *line = skill_text_line(&skill->text);
         if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n- %s", line);
         string_map_put(&shown, line, strlen(line), 0);
-        free(line);
     }
-    string_map_free(&shown);
 }
 
 char *bank_render_skills(const Bank *bank, const Strings *task_skills, const Strings *step_skills) {

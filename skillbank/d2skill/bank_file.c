@@ -196,10 +196,9 @@ bool bank_import(cJSON *json, Error *err) {
                                  POOL_MEMBERS[kind]);
         if (!convert_skillrl(json, err)) return false;
     }
-    StringMap ids = {0};
+    AUTO(string_map_free) StringMap ids = {0};
     for (PoolKind kind = 0; kind < N_POOLS; kind++)
         repair_pool(member_of(json, POOL_MEMBERS[kind]), &ids);
-    string_map_free(&ids);
     return true;
 }
 
@@ -250,12 +249,11 @@ static bool read_skill(Bank *bank, PoolKind kind, const cJSON *json, Error *err)
 }
 
 static bool error_other_schema(const cJSON *json, const char *missing, Error *err) {
-    Text members = {0};
+    AUTO_FREE Text members = {0};
     for (const cJSON *member = json->child; member && members.n < 200; member = member->next)
         text_addf(&members, "%s%.100s", members.n ? ", " : "", member->string);
     error_write(err, "not a skill bank: it has no \"%s\" list (its keys: %s)", missing,
                 members.n ? members.items : "none");
-    VEC_FREE(&members);
     return false;
 }
 

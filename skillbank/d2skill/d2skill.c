@@ -79,7 +79,7 @@ static void take_ids(Strings *ids, SkillQuery *query) {
 
 static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, Error *err) {
     D2Skill *self = (D2Skill *)memory;
-    SkillQueries queries = {0};
+    AUTO(queries_free) SkillQueries queries = {0};
     for (size_t e = 0; e < n_episodes; e++) {
         const Episode *episode = episodes[e];
         if (episode->turns.n == 1) queries_add(&queries, POOL_TASK, episode, 0);
@@ -95,7 +95,6 @@ static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, 
         take_ids(&turn->step_skills, query++);
         turn->memory = bank_render_skills(&self->bank, &episode->task_skills, &turn->step_skills);
     }
-    queries_free(&queries);
     return ok;
 }
 
@@ -186,11 +185,10 @@ static bool load(Memory *memory, const cJSON *state, Error *err) {
 }
 
 static void destroy(Memory *memory) {
-    D2Skill *self = (D2Skill *)memory;
+    AUTO_FREE D2Skill *self = (D2Skill *)memory;
     pending_reflections_free(&self->reflection);
     embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
-    free(self);
 }
 
 static bool check(const MethodOptions *method, const RunInfo *run, Error *err) {

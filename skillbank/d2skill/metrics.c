@@ -25,7 +25,7 @@ static RetrievalCounts count_hits(const Group *group) {
 /* Repeats the group's searches of one pool, whose embeddings are normally still cached. */
 static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank *bank,
                             EmbeddingCache *cache, const SkillOptions *options, Error *err) {
-    SkillQueries queries = {0};
+    AUTO(queries_free) SkillQueries queries = {0};
     for (int e = 0; e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[e];
         if (!counts_in_skill_arm(episode)) continue;
@@ -36,7 +36,6 @@ static bool add_best_cosine(cJSON *json, PoolKind kind, const Group *group, Bank
     double best = -1.0;
     for (size_t q = 0; q < queries.n; q++) best = fmax(best, queries.items[q].best_cosine);
     cJSON_AddNumberToObject(json, "best_cosine", best);
-    queries_free(&queries);
     return ok;
 }
 
@@ -75,9 +74,8 @@ enum { IDLE_STEPS_BEFORE_WARNING = 3 };
 static double mean(double sum, size_t n) { return n ? sum / (double)n : 0.0; }
 
 static void add_metric(cJSON *metrics, const char *name, const char *suffix, double value) {
-    char *key = text_format("skills/%s%s", name, suffix);
+    AUTO_FREE char *key = text_format("skills/%s%s", name, suffix);
     cJSON_AddNumberToObject(metrics, key, value);
-    free(key);
 }
 
 void metrics_report_bank(cJSON *metrics, const BankMetrics *totals, const Bank *bank) {

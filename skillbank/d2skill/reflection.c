@@ -44,10 +44,9 @@ static void add_reflection(const FailedGroup *failed, const Reflection *reflecti
     cJSON *json = cJSON_AddObjectToObject(failed->item, "lesson");
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         if (!reflection->skills[kind].title) continue;
-        char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
+        AUTO_FREE char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
         skill.text = reflection->skills[kind];
         skill_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &skill, key);
-        free(key);
     }
     cJSON *api = cJSON_GetObjectItemCaseSensitive(failed->item, "api");
     if (api) api_usage_to_json(api, &reflection->usage);
@@ -73,7 +72,7 @@ static void warn_of_failures(const Reflection *reflections, size_t n) {
 
 /* The index of the first group that is past the step's allowance of reflections. */
 static size_t find_cut_off(const Groups *groups, ModelClient *client, const SkillOptions *options) {
-    cJSON *failed = cJSON_CreateArray();
+    AUTO_JSON cJSON *failed = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
         const Episode *failure = failure_to_reflect_on(&groups->items[g], options->reflect_below);
         cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
@@ -83,7 +82,6 @@ static size_t find_cut_off(const Groups *groups, ModelClient *client, const Skil
     int n_left = options->reflect_groups;
     for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
         n_left -= cJSON_IsTrue(item);
-    cJSON_Delete(failed);
     return index;
 }
 

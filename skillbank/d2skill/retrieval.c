@@ -141,7 +141,7 @@ static size_t find_candidates(SkillMatch *matches, const PoolSearch *search) {
 static void explain(SkillQuery *query, const PoolSearch *search, const SkillMatch *ranked,
                     size_t n_ranked) {
     const SkillPool *pool = search->pool;
-    bool *is_ranked = NEW_ARRAY(bool, pool->skills.n);
+    AUTO_FREE bool *is_ranked = NEW_ARRAY(bool, pool->skills.n);
     for (size_t i = 0; i < n_ranked; i++) {
         SkillMatch match = ranked[i];
         match.status = i < query->ids.n ? MATCH_RETRIEVED : MATCH_TOP_K;
@@ -159,7 +159,6 @@ static void explain(SkillQuery *query, const PoolSearch *search, const SkillMatc
     }
     qsort(query->explanation.items + n_ranked, pool->skills.n - n_ranked, sizeof(SkillMatch),
           compare_status);
-    free(is_ranked);
 }
 
 static void search_pool(SkillQuery *query, size_t width, const SkillPool *pool,
@@ -175,13 +174,12 @@ static void search_pool(SkillQuery *query, size_t width, const SkillPool *pool,
     int8_index_bound(search.ceilings, &pool->int8_index, &query->key, width);
     query->best_cosine = find_best_cosine(&search);
     if (query->pool == POOL_TASK && pool->has_topics) search.topic = nearest_topic(&search);
-    SkillMatch *matches = NEW_ARRAY(SkillMatch, 2 * (size_t)options->candidates);
+    AUTO_FREE SkillMatch *matches = NEW_ARRAY(SkillMatch, 2 * (size_t)options->candidates);
     size_t n_matches = find_candidates(matches, &search);
     qsort(matches, n_matches, sizeof *matches, compare_score);
     for (size_t i = 0; i < MIN(n_matches, (size_t)options->top_k); i++)
         strings_add(&query->ids, pool->skills.items[matches[i].index].id);
     if (query->explains) explain(query, &search, matches, n_matches);
-    free(matches);
     free(search.ceilings);
     free(search.cosines);
 }

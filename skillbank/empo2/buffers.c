@@ -44,10 +44,9 @@ void buffers_free(TipBuffers *buffers) {
 
 /* Returns whether the text is new to the buffer. */
 static bool note_text(TipBuffer *buffer, const char *text) {
-    char *folded = text_fold(text, strlen(text));
+    AUTO_FREE char *folded = text_fold(text, strlen(text));
     bool is_new = string_map_get(&buffer->folded_tips, folded, strlen(folded)) < 0;
     if (is_new) string_map_put(&buffer->folded_tips, folded, strlen(folded), 0);
-    free(folded);
     return is_new;
 }
 

@@ -247,11 +247,10 @@ static bool load(Memory *memory, const cJSON *state, Error *err) {
 }
 
 static void destroy(Memory *memory) {
-    Empo2 *self = (Empo2 *)memory;
+    AUTO_FREE Empo2 *self = (Empo2 *)memory;
     cJSON_Delete(self->visits);
     embedding_cache_clear(&self->store.cache);
     buffers_free(&self->store.buffers);
-    free(self);
 }
 
 static bool check(const MethodOptions *method, const RunInfo *run, Error *err) {

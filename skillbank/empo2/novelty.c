@@ -18,11 +18,10 @@ static cJSON *list_visits(const Group *group, const TipOptions *options) {
         if (episode->error) continue;
         if (!states->child) cJSON_AddStringToObject(json, "buffer", buffer_name(episode, options));
         for (size_t t = 1; t <= episode->turns.n; t++) {
-            char *key = retrieval_key(episode->task, t < episode->turns.n
-                                                         ? episode->turns.items[t].observation
-                                                         : episode->last_observation);
+            AUTO_FREE char *key = retrieval_key(
+                episode->task, t < episode->turns.n ? episode->turns.items[t].observation
+                                                    : episode->last_observation);
             cJSON_AddItemToArray(states, cJSON_CreateString(key));
-            free(key);
         }
     }
     return json;
@@ -49,14 +48,12 @@ typedef struct {
 } VisitCounter;
 
 static bool embed_states(const VisitCounter *counter, Error *err) {
-    VEC(RetrievalKey *) keys = {0};
+    AUTO_FREE VEC(RetrievalKey *) keys = {0};
     for (size_t i = 0; i < counter->stored->items.n; i++)
         VEC_PUSH(&keys, &counter->stored->items.items[i].key);
     for (size_t i = 0; i < counter->fresh->items.n; i++)
         VEC_PUSH(&keys, &counter->fresh->items.items[i].key);
-    bool ok = embedding_cache_fill(&counter->store->cache, keys.items, keys.n, err);
-    VEC_FREE(&keys);
-    return ok;
+    return embedding_cache_fill(&counter->store->cache, keys.items, keys.n, err);
 }
 
 static bool are_near(const VisitCounter *counter, const VisitedState *a, const VisitedState *b) {

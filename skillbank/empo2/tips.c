@@ -50,8 +50,8 @@ static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
 }
 
 bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episodes, Error *err) {
-    TipQuery *searches = NEW_ARRAY(TipQuery, n_episodes);
-    VEC(RetrievalKey *) keys = {0};
+    AUTO_FREE TipQuery *searches = NEW_ARRAY(TipQuery, n_episodes);
+    AUTO_FREE VEC(RetrievalKey *) keys = {0};
     for (size_t e = 0; e < n_episodes; e++) {
         const Episode *episode = episodes[e];
         TipBuffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
@@ -67,8 +67,6 @@ bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episod
         if (ok && searches[e].buffer) answer(&VEC_LAST(&episodes[e]->turns), &searches[e], store);
         key_free(&searches[e].key);
     }
-    VEC_FREE(&keys);
-    free(searches);
     return ok;
 }
 
@@ -94,7 +92,7 @@ static double score_of(const Episode *episode) {
 
 static void write_question(Text *message, const void *subject, TranscriptDetail detail) {
     const Episode *episode = subject;
-    Transcript transcript = transcript_of(episode);
+    AUTO(transcript_free) Transcript transcript = transcript_of(episode);
     text_addf(message, "%s\nTask: %s\n", REQUEST, episode->task);
     transcript_write(message, &transcript, detail);
     text_addf(message, "%s, score %.4g.",
@@ -103,7 +101,6 @@ static void write_question(Text *message, const void *subject, TranscriptDetail 
               : episode->success_unknown ? "Ended"
                                          : "Lost",
               score_of(episode));
-    transcript_free(&transcript);
 }
 
 static void add_question(TipRequests *requests, cJSON *tip, const Episode *episode, uint64_t key) {
@@ -127,11 +124,10 @@ static cJSON *prepare_tips(TipRequests *requests, const Group *group, int step) 
         if (episode->error) continue;
         cJSON *tip = cJSON_CreateObject();
         cJSON_AddItemToArray(tips, tip);
-        char *situation = retrieval_key(episode->task, episode->last_observation);
+        AUTO_FREE char *situation = retrieval_key(episode->task, episode->last_observation);
         cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, requests->options));
         cJSON_AddStringToObject(tip, "key", situation);
         cJSON_AddNumberToObject(tip, "score", score_of(episode));
-        free(situation);
         add_question(requests, tip, episode, rng_derive(key, (uint64_t)e));
     }
     return tips;
@@ -150,10 +146,9 @@ bool tips_write(cJSON **out, const Groups *groups, int step, ModelClient *client
     bool ok =
         client->generate(client, requests.questions.items, requests.questions.n, &sampling, err);
     for (size_t i = 0; ok && i < requests.questions.n; i++) {
-        char *reply = requests.questions.items[i].reply, *text = text_trim(reply, strlen(reply));
+        AUTO_FREE char *reply = requests.questions.items[i].reply,
+                       *text = text_trim(reply, strlen(reply));
         cJSON_AddStringToObject(requests.tips.items[i], "text", text);
-        free(text);
-        free(reply);
     }
     strings_free(&requests.messages);
     VEC_FREE(&requests.questions);

@@ -12,11 +12,10 @@
 
 static bool check_key(const ApiOptions *options, Error *err) {
     if (!*options->key_env) return true;
-    char *key = secret_read(options->key_env);
+    AUTO_FREE char *key = secret_read(options->key_env);
     size_t n_plain = 0;
     while (isgraph((unsigned char)key[n_plain])) n_plain++;
     bool is_empty = !*key, is_plain = !key[n_plain];
-    free(key);
     if (is_empty)
         return error_set(err,
                          "the api reflector needs its key in the environment variable %s; for a "
@@ -233,12 +232,11 @@ static bool wait_for_replies(Reflector *reflector, Error *err) {
 }
 
 static void destroy(Reflector *reflector) {
-    ApiReflector *self = (ApiReflector *)reflector;
+    AUTO_FREE ApiReflector *self = (ApiReflector *)reflector;
     drop_batch(self);
     free(self->url);
     free(self->key);
     free(self->authorization);
-    free(self);
 }
 
 Reflector *api_reflector_create(const ApiOptions *options) {

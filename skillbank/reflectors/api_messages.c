@@ -71,7 +71,7 @@ static void add_response_format(cJSON *request) {
 /* Reasoning models refuse `temperature` and `max_tokens`, and some chat templates a system message.
  */
 static char *write_request(const char *record, const ApiOptions *options) {
-    char *content = text_format("%s%s%s", BEFORE, record, AFTER);
+    AUTO_FREE char *content = text_format("%s%s%s", BEFORE, record, AFTER);
     cJSON *request = cJSON_CreateObject(), *message = cJSON_CreateObject();
     cJSON_AddStringToObject(request, "model", options->model);
     cJSON_AddStringToObject(message, "role", "user");
@@ -82,16 +82,13 @@ static char *write_request(const char *record, const ApiOptions *options) {
     if (options->schema) add_response_format(request);
     char *body = json_print(request, false);
     cJSON_Delete(request);
-    free(content);
     return body;
 }
 
 char *api_question_write(const RolloutPair *pair, const ApiOptions *options) {
-    Text record = {0};
+    AUTO_FREE Text record = {0};
     reflector_add_rollouts(&record, pair, FULL_DETAIL);
-    char *body = write_request(record.items, options);
-    VEC_FREE(&record);
-    return body;
+    return write_request(record.items, options);
 }
 
 char *api_question_write_trial(const ApiOptions *options) {
@@ -115,9 +112,8 @@ static char *clean(const char *words, const char *key, size_t max_characters) {
 }
 
 static bool fail_quoting(Error *err, const char *words, const char *key) {
-    char *quoted = clean(words, key, MAX_QUOTED_CHARACTERS);
+    AUTO_FREE char *quoted = clean(words, key, MAX_QUOTED_CHARACTERS);
     error_write(err, "%s", *quoted ? quoted : "(no text)");
-    free(quoted);
     return false;
 }
 
@@ -197,9 +193,9 @@ static int read_turn(const cJSON *object) {
 static bool read_choice(Reflection *reflection, const cJSON *choice, const char *key, Error *err) {
     const cJSON *message = json_get(choice, "message");
     const char *finish = json_string(choice, "finish_reason", "");
-    char *content = join_parts(message, "content", "text");
-    char *refusal = join_parts(message, "refusal", "refusal");
-    cJSON *object = find_reflection(skip_thinking(content));
+    AUTO_FREE char *content = join_parts(message, "content", "text");
+    AUTO_FREE char *refusal = join_parts(message, "refusal", "refusal");
+    AUTO_JSON cJSON *object = find_reflection(skip_thinking(content));
     bool ok = false;
     if (object) {
         reflection->wrong_turn = read_turn(object);
@@ -220,9 +216,6 @@ static bool read_choice(Reflection *reflection, const cJSON *choice, const char 
         log_warning("the reflector replied: %s", err->message);
         error_write(err, "the reply holds no JSON object with a skill; api.schema=true may help");
     }
-    cJSON_Delete(object);
-    free(refusal);
-    free(content);
     return ok;
 }
 
@@ -232,8 +225,8 @@ static size_t read_token_count(const cJSON *body, const char *name) {
 }
 
 static bool read_body(Reflection *reflection, const HttpReply *reply, const char *key, Error *err) {
-    char *text = text_repair(reply->body, reply->n_bytes);
-    cJSON *body = cJSON_Parse(text);
+    AUTO_FREE char *text = text_repair(reply->body, reply->n_bytes);
+    AUTO_JSON cJSON *body = cJSON_Parse(text);
     reflection->usage.n_prompt_tokens = read_token_count(body, "prompt_tokens");
     reflection->usage.n_completion_tokens = read_token_count(body, "completion_tokens");
     const cJSON *choices = json_get(body, "choices");
@@ -245,8 +238,6 @@ static bool read_body(Reflection *reflection, const HttpReply *reply, const char
         error_prepend(err, "status %d%s", reply->status,
                       is_success ? ", but not a chat completion" : "");
     }
-    cJSON_Delete(body);
-    free(text);
     return ok;
 }
 

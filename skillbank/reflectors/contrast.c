@@ -113,7 +113,7 @@ static void describe_plan(Reflection *reflection, const char *task, const Route 
 
 /* The first turn that repeats an earlier action and leaves the observation as it was, or -1. */
 static int find_idle_repeat(const Transcript *failure) {
-    StringMap tried = {0};
+    AUTO(string_map_free) StringMap tried = {0};
     int found = -1;
     for (size_t t = 0; t < failure->actions.n && found < 0; t++) {
         const char *action = failure->actions.items[t];
@@ -122,7 +122,6 @@ static int find_idle_repeat(const Transcript *failure) {
             found = (int)t;
         string_map_put(&tried, action, strlen(action), 0);
     }
-    string_map_free(&tried);
     return found;
 }
 
@@ -147,14 +146,13 @@ static bool reflect(Reflector *reflector, Reflection *reflections, const Rollout
     (void)reflector;
     (void)err;
     for (size_t i = 0; i < n; i++) {
-        Route route = direct_route(&pairs[i].success);
+        AUTO_FREE Route route = direct_route(&pairs[i].success);
         if (route.n > 0) {
             describe_departure(&reflections[i], &pairs[i].failure, &route);
             describe_plan(&reflections[i], pairs[i].task, &route);
         } else {
             describe_mistake(&reflections[i], &pairs[i].failure);
         }
-        VEC_FREE(&route);
     }
     return true;
 }

@@ -64,12 +64,11 @@ static void write_transcripts(Text *message, const void *subject, TranscriptDeta
 static void add_actions(Text *message, const char *label, const Strings *actions, size_t end,
                         TranscriptDetail detail) {
     if (end == 0) return;
-    Text list = {0};
+    AUTO_FREE Text list = {0};
     for (size_t t = end - MIN(end, detail.n_turns); t < end; t++)
         text_addf(&list, "%s%.*s", list.n ? ", " : "",
                   (int)excerpt_bytes(actions->items[t], detail.n_characters), actions->items[t]);
     reflector_add_line(message, label, list.items, SIZE_MAX);
-    VEC_FREE(&list);
 }
 
 static void write_wrong_turn(Text *message, const void *subject, TranscriptDetail detail) {
@@ -122,7 +121,7 @@ static void add_requests(RequestBatch *batch, SkillDraft draft, MessageWriter *w
                        .begun = begun,
                        .max_tokens = batch->options.max_tokens};
     TranscriptDetail detail;
-    char *message = prompt_fit(&detail, &spec, batch->client);
+    AUTO_FREE char *message = prompt_fit(&detail, &spec, batch->client);
     if (!message)
         note_failure(draft.reflection, "the model has no room for the question: raise "
                                        "rollout.max_prompt_tokens, or lower skills.reflect_tokens");
@@ -132,7 +131,6 @@ static void add_requests(RequestBatch *batch, SkillDraft draft, MessageWriter *w
         if (!fields[i].text) request.turns = list_turns(&pair->failure, detail);
         VEC_PUSH(&batch->requests, request);
     }
-    free(message);
 }
 
 /* Not so a line without a word, or one that only announces a list. */
@@ -167,7 +165,7 @@ static ChatRequest question_of(const FieldRequest *request, int draw) {
 }
 
 static bool draw_unfilled(RequestBatch *batch, int draw, Error *err) {
-    ChatRequest *questions = NEW_ARRAY(ChatRequest, batch->requests.n);
+    AUTO_FREE ChatRequest *questions = NEW_ARRAY(ChatRequest, batch->requests.n);
     size_t n = 0;
     for (size_t i = 0; i < batch->requests.n; i++)
         if (!batch->requests.items[i].is_filled)
@@ -178,7 +176,6 @@ static bool draw_unfilled(RequestBatch *batch, int draw, Error *err) {
         fill(&batch->requests.items[i], questions[q].reply);
         free(questions[q++].reply);
     }
-    free(questions);
     return ok;
 }
 

@@ -44,7 +44,7 @@ static int64_t find_row(const EmbeddingCache *cache, const char *text) {
 
 static bool embed_missing(EmbeddingCache *cache, RetrievalKey *const *keys, size_t n_keys,
                           Error *err) {
-    VEC(const char *) missing = {0};
+    AUTO_FREE VEC(const char *) missing = {0};
     for (size_t i = 0; i < n_keys; i++) {
         const char *text = keys[i]->text;
         if (keys[i]->vector || find_row(cache, text) >= 0) continue;
@@ -55,10 +55,8 @@ static bool embed_missing(EmbeddingCache *cache, RetrievalKey *const *keys, size
     size_t n_old = cache->vectors.n;
     cache->vectors.n += missing.n * (size_t)client->embedding_width;
     VEC_RESERVE(&cache->vectors, cache->vectors.n);
-    bool ok = missing.n == 0 ||
-              client->embed(client, cache->vectors.items + n_old, missing.items, missing.n, err);
-    VEC_FREE(&missing);
-    return ok;
+    return missing.n == 0 ||
+           client->embed(client, cache->vectors.items + n_old, missing.items, missing.n, err);
 }
 
 bool embedding_cache_fill(EmbeddingCache *cache, RetrievalKey *const *keys, size_t n_keys,

@@ -28,10 +28,9 @@ static int16_t *round_key(Int8Scale *rounding, const RetrievalKey *key, size_t w
 
 void int8_index_add(Int8Index *int8_index, const RetrievalKey *key, size_t width) {
     Int8Scale rounding;
-    int16_t *levels = round_key(&rounding, key, width, MAX_KEY_LEVEL);
+    AUTO_FREE int16_t *levels = round_key(&rounding, key, width, MAX_KEY_LEVEL);
     VEC_PUSH(&int8_index->keys, rounding);
     for (size_t i = 0; i < pad_width(width); i++) VEC_PUSH(&int8_index->levels, (int8_t)levels[i]);
-    free(levels);
 }
 
 static int64_t dot(const int16_t *query, const int8_t *key, size_t padded_width) {
@@ -48,7 +47,7 @@ static int64_t dot(const int16_t *query, const int8_t *key, size_t padded_width)
 void int8_index_bound(float *ceilings, const Int8Index *int8_index, const RetrievalKey *query,
                       size_t width) {
     Int8Scale own;
-    int16_t *levels = round_key(&own, query, width, MAX_QUERY_LEVEL);
+    AUTO_FREE int16_t *levels = round_key(&own, query, width, MAX_QUERY_LEVEL);
     size_t padded_width = pad_width(width);
     for (size_t k = 0; k < int8_index->keys.n; k++) {
         Int8Scale key = int8_index->keys.items[k];
@@ -57,7 +56,6 @@ void int8_index_bound(float *ceilings, const Int8Index *int8_index, const Retrie
         ceilings[k] =
             product * own.step * key.step + own.slack * (1 + key.slack) + key.slack + MARGIN;
     }
-    free(levels);
 }
 
 void int8_index_free(Int8Index *int8_index) {

@@ -21,21 +21,18 @@ static void offer_word(const char *typed, const char *usage) {
 /* "key=" until the key is typed, and then each of its choices. */
 static void offer_setting(const char *typed, const ConfigRow *row) {
     static const char *const FLAGS[] = {"true", "false", NULL};
-    char *start = text_format("%s=", row->key);
+    AUTO_FREE char *start = text_format("%s=", row->key);
     const char *const *name = row->kind == CONFIG_FLAG ? FLAGS : row->names;
     if (!text_starts_with(typed, start)) offer_word(typed, start);
     for (; text_starts_with(typed, start) && name && *name; name++) {
-        char *assignment = text_format("%s%s", start, *name);
+        AUTO_FREE char *assignment = text_format("%s%s", start, *name);
         offer_word(typed, assignment);
-        free(assignment);
     }
-    free(start);
 }
 
 static void offer_settings(const char *typed) {
-    ConfigFields fields = config_fields(settings_config(&(Settings){0}));
+    AUTO_FREE ConfigFields fields = config_fields(settings_config(&(Settings){0}));
     for (size_t i = 0; i < fields.n; i++) offer_setting(typed, fields.items[i].row);
-    VEC_FREE(&fields);
 }
 
 static bool takes_value(const Command *command, const char *word) {

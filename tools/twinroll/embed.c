@@ -15,7 +15,7 @@ static bool open_embedder(OfflineBatch *batch, Error *err) {
 
 static bool embed_lines(const OfflineBatch *batch, Embedder *embedder, Error *err) {
     size_t width = (size_t)embedder_width(embedder);
-    float *vectors = NEW_ARRAY(float, CHUNK_TEXTS *width);
+    AUTO_FREE float *vectors = NEW_ARRAY(float, CHUNK_TEXTS *width);
     bool ok = true;
     for (size_t first = 0; ok && first < batch->lines.n; first += CHUNK_TEXTS) {
         const char *texts[CHUNK_TEXTS];
@@ -27,7 +27,6 @@ static bool embed_lines(const OfflineBatch *batch, Embedder *embedder, Error *er
             ok = offline_print("embedding", cJSON_CreateFloatArray(vectors + i * width, (int)width),
                                NULL, NULL, err);
     }
-    free(vectors);
     return ok;
 }
 

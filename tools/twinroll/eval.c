@@ -40,10 +40,8 @@ static const Column COLUMNS[] = {{"success", "success, %", 100, false, NULL},
 /* `suffix` is empty or "/KIND". */
 static double look_up(const cJSON *metrics, const Column *column, const char *bound,
                       const char *suffix) {
-    char *key = text_format("val/%s%s%s", column->figure, bound, suffix);
-    double value = column->scale * json_number(metrics, key, NAN);
-    free(key);
-    return value;
+    AUTO_FREE char *key = text_format("val/%s%s%s", column->figure, bound, suffix);
+    return column->scale * json_number(metrics, key, NAN);
 }
 
 static bool is_shown(const cJSON *metrics, const Column *column, bool has_memory) {
@@ -55,13 +53,12 @@ static void add_cell(Text *table, const cJSON *metrics, const Column *column, co
     double value = look_up(metrics, column, "", suffix),
            low = look_up(metrics, column, "_low", suffix);
     int n_decimals = column->unless ? 3 : 1; /* a reward may be on any scale */
-    Text cell = {0};
+    AUTO_FREE Text cell = {0};
     isnan(value) ? text_add(&cell, "-") : text_addf(&cell, "%.*f", n_decimals, value);
     if (!isnan(low))
         text_addf(&cell, " (%.*f to %.*f)", n_decimals, low, n_decimals,
                   look_up(metrics, column, "_high", suffix));
     text_addf(table, " %*s", CELL_WIDTH - 1, cell.items);
-    VEC_FREE(&cell);
 }
 
 static void add_row(Text *table, const cJSON *metrics, const cJSON *tasks, bool has_memory) {
@@ -72,7 +69,7 @@ static void add_row(Text *table, const cJSON *metrics, const cJSON *tasks, bool 
 }
 
 static void show_table(const cJSON *metrics, bool has_memory) {
-    Text table = {0};
+    AUTO_FREE Text table = {0};
     text_addf(&table, "%-16s %5s", "kind", "tasks");
     for (const Column *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
         if (is_shown(metrics, column, has_memory))
@@ -82,7 +79,6 @@ static void show_table(const cJSON *metrics, bool has_memory) {
             add_row(&table, metrics, figure, has_memory);
     add_row(&table, metrics, json_get(metrics, TASKS_KEY), has_memory);
     log_info("%s\nIntervals are 95%%.", table.items);
-    VEC_FREE(&table);
 }
 
 /* What is evaluated */
@@ -108,26 +104,23 @@ static bool read_trained(EvalTarget *target, const char *folder, Error *err) {
                          " is missing for %s; try eval CONFIG lora.init=%s "
                          "skills.init=%s/" CHECKPOINT_MEMORY_FILE,
                          folder, target->checkpoint.path, target->checkpoint.path);
-    char *adapter = text_format("lora.init=%s", target->checkpoint.path);
-    char *place = text_format("run.dir=%s", run_dir);
-    char *memory = text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, target->checkpoint.path);
+    AUTO_FREE char *adapter = text_format("lora.init=%s", target->checkpoint.path);
+    AUTO_FREE char *place = text_format("run.dir=%s", run_dir);
+    AUTO_FREE char *memory =
+        text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, target->checkpoint.path);
     char *overrides[] = {adapter, place, memory, "gpus=1"};
-    bool ok = run_config_read(settings_config(&target->settings), run_dir, err) &&
-              args_override(&target->settings, COUNT_OF(overrides), overrides, err);
-    free(memory);
-    free(place);
-    free(adapter);
-    return ok;
+    return run_config_read(settings_config(&target->settings), run_dir, err) &&
+           args_override(&target->settings, COUNT_OF(overrides), overrides, err);
 }
 
 /* They are kept with the run, so a password that was given for this once is left out. */
 static cJSON *list_overrides(const Settings *settings, const Args *args) {
     cJSON *all = config_to_json(settings_config(settings)), *overrides = cJSON_CreateObject();
-    Redaction redaction = {0};
+    AUTO(redaction_free) Redaction redaction = {0};
     redaction_hide_settings(&redaction, all);
     secret_hide_keys(all, settings->method.skills.reflector.api.key_env);
     for (int i = 1; i < args->n_operands; i++) {
-        char *key = alloc_string(args->operands[i]);
+        AUTO_FREE char *key = alloc_string(args->operands[i]);
         key[strcspn(key, "=")] = '\0';
         char *dot = strchr(key, '.');
         if (dot) *dot = '\0';
@@ -135,9 +128,7 @@ static cJSON *list_overrides(const Settings *settings, const Args *args) {
         if (dot) *dot = '.';
         if (!json_get(overrides, key))
             cJSON_AddItemToObject(overrides, key, cJSON_Duplicate(value, true));
-        free(key);
     }
-    redaction_free(&redaction);
     cJSON_Delete(all);
     return overrides;
 }
@@ -145,13 +136,12 @@ static cJSON *list_overrides(const Settings *settings, const Args *args) {
 /* The command line may name another memory, or none. Only a frozen one must stay in skills.init. */
 static bool override_trained(EvalTarget *target, const Args *args, Error *err) {
     Settings *settings = &target->settings;
-    char *own = alloc_string(settings->method.memory.init);
+    AUTO_FREE char *own = alloc_string(settings->method.memory.init);
     bool ok = args_apply(settings, args, 1, err);
     if (ok) target->overrides = list_overrides(settings, args);
     target->has_own_memory = text_equal(settings->method.memory.init, own);
     if (target->has_own_memory && !settings->method.memory.frozen)
         *settings->method.memory.init = '\0';
-    free(own);
     return ok;
 }
 
@@ -175,12 +165,10 @@ static bool check_episode(void *user, const cJSON *json, size_t line, Error *err
 
 /* The logs in a run's episodes/ and validation/ are its records. */
 static bool is_earlier_output(const char *path) {
-    char *absolute = path_absolute(path), *folder = realpath(dirname(absolute), NULL);
+    AUTO_FREE char *absolute = path_absolute(path), *folder = realpath(dirname(absolute), NULL);
     bool is_record =
         folder && (text_ends_with(folder, "/episodes") || text_ends_with(folder, "/validation")) &&
         folder_has(folder, "../" RUN_METRICS_FILE);
-    free(folder);
-    free(absolute);
     return !is_record && json_lines_read(path, check_episode, NULL, &(Error){""});
 }
 
@@ -263,19 +251,16 @@ static void add_episodes(Text *log, const Text *lines, int trial, int n_trials) 
 static bool run_trials(const RolloutContext *context, const EvalTarget *target, Error *err) {
     int n_trials = context->options->eval.trials;
     bool ok = true, writes = cluster_rank(context->cluster) == 0;
-    Text log = {0};
+    AUTO_FREE Text log = {0};
     for (int trial = 1; ok && trial <= n_trials; trial++) {
-        cJSON *metrics = metrics_create(target->checkpoint.step);
+        AUTO_JSON cJSON *metrics = metrics_create(target->checkpoint.step);
         if (n_trials > 1) metrics_add(metrics, "trial", trial);
-        Text episodes = {0};
+        AUTO_FREE Text episodes = {0};
         ok = validate_trial(context, &episodes, metrics, trial, n_trials, err);
         if (ok && writes && target->episodes_path) add_episodes(&log, &episodes, trial, n_trials);
         ok = ok && (!writes || report(metrics, context, target, trial, err));
-        VEC_FREE(&episodes);
-        cJSON_Delete(metrics);
     }
     if (log.n && !file_write(target->episodes_path, log.items, log.n, err)) ok = false;
-    VEC_FREE(&log);
     return ok;
 }
 

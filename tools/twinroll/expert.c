@@ -39,23 +39,20 @@ static void roll_out(Expert *expert, const Group *group) {
 }
 
 static bool log_task(Expert *expert, const char *task_id, size_t index, Error *err) {
-    Groups groups = {0};
+    AUTO(groups_free) Groups groups = {0};
     Group *group =
         groups_add(&groups, task_id, rng_derive((uint64_t)expert->settings->engine.seed, index), 1);
     group->index = index;
     roll_out(expert, group);
-    Text line = {0};
+    AUTO_FREE Text line = {0};
     episode_log_add(&line, &groups, NULL);
     fputs(line.items, stdout);
-    bool ok = flush_stdout(err);
-    VEC_FREE(&line);
-    groups_free(&groups);
-    return ok;
+    return flush_stdout(err);
 }
 
 static int log_tasks(Expert *expert, Error *err) {
     Env *env = expert->env;
-    Strings tasks = {0};
+    AUTO(strings_free) Strings tasks = {0};
     bool ok =
         (env->expert || error_set(err, "env.name=%s has no expert", expert->settings->env.name)) &&
         env->list_tasks(env, &tasks, SPLIT_TRAIN, err);
@@ -67,7 +64,6 @@ static int log_tasks(Expert *expert, Error *err) {
             "the expert won %zu of %zu tasks within %d turns (env.max_turns), in %.1f on average",
             expert->n_won, tasks.n, expert->settings->engine.rollout.max_turns,
             (double)expert->n_turns / (double)tasks.n);
-    strings_free(&tasks);
     return status;
 }
 
@@ -83,11 +79,10 @@ static int run(const Settings *settings, Error *err) {
 }
 
 static int command_expert(const Args *args) {
-    Settings settings;
+    AUTO(settings_free) Settings settings;
     Error err;
     int status =
         args_read_settings(&settings, args, &err) ? run(&settings, &err) : STATUS_BAD_INPUT;
-    settings_free(&settings);
     return status == STATUS_DONE ? status : command_fail(status, &err);
 }
 

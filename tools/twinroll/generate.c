@@ -33,10 +33,8 @@ static bool read_option(Config config, const Args *args, const char *name, const
                         Error *err) {
     const char *value = args_option(args, name);
     if (!value) return true;
-    char *assignment = text_format("%s=%s", key, value);
-    bool ok = config_override(config, assignment, err);
-    free(assignment);
-    return ok;
+    AUTO_FREE char *assignment = text_format("%s=%s", key, value);
+    return config_override(config, assignment, err);
 }
 
 /* The command's options, overridden by `json` if that is not NULL. */
@@ -111,14 +109,13 @@ static int command_generate(const Args *args) {
     batch.settings.engine.eval.temperature = 0;
     Error err;
     bool is_open = offline_open(&batch, args, &err);
-    Completion *completions = NEW_ARRAY(Completion, batch.lines.n);
+    AUTO_FREE Completion *completions = NEW_ARRAY(Completion, batch.lines.n);
     int status = STATUS_DONE;
     if (!is_open || !prepare(&batch, completions, args, &err))
         status = command_fail(STATUS_BAD_INPUT, &err);
     else if (!generate(&batch, completions, &err))
         status = command_fail(STATUS_FAILED, &err);
     for (size_t i = 0; i < batch.lines.n; i++) completion_free(&completions[i]);
-    free(completions);
     offline_close(&batch);
     return status;
 }

@@ -18,7 +18,7 @@ typedef struct {
 } Play;
 
 static bool print_json(const EnvReply *reply, const Episode *episode, Error *err) {
-    cJSON *json = cJSON_CreateObject();
+    AUTO_JSON cJSON *json = cJSON_CreateObject();
     if (reply->task) cJSON_AddStringToObject(json, "task", reply->task);
     if (reply->kind) cJSON_AddStringToObject(json, "kind", reply->kind);
     if (reply->instructions) cJSON_AddStringToObject(json, "instructions", reply->instructions);
@@ -34,9 +34,7 @@ static bool print_json(const EnvReply *reply, const Episode *episode, Error *err
                               : cJSON_CreateBool(episode->success));
     if (reply->invalid) cJSON_AddFalseToObject(json, "valid");
     if (reply->has_score) cJSON_AddNumberToObject(json, "score", reply->score);
-    bool ok = print_json_line(json, err);
-    cJSON_Delete(json);
-    return ok;
+    return print_json_line(json, err);
 }
 
 static bool print_readable(const EnvReply *reply, const Episode *episode, Error *err) {
@@ -79,20 +77,19 @@ static void on_reply(void *user, const EnvReply *reply) {
 
 /* NULL, and the end of the play, unless the bytes are a JSON string. */
 static char *decode_action(Play *play, const char *bytes, size_t n_bytes) {
-    cJSON *json = NULL;
+    AUTO_JSON cJSON *json = NULL;
     bool ok = json_parse(&json, bytes, n_bytes, &play->error) && cJSON_IsString(json);
     char *action = ok ? alloc_string(json->valuestring) : NULL;
     if (!ok) {
         error_write(&play->error, "a line that starts with U+001E must go on with a JSON string");
         end_with(play, STATUS_BAD_INPUT);
     }
-    cJSON_Delete(json);
     return action;
 }
 
 /* The next line of stdin, for the caller to free. If there is none, it ends the play. */
 static char *read_action(Play *play) {
-    Text line = {0};
+    AUTO_FREE Text line = {0};
     text_add(&line, "");
     int byte = 0;
     while (line.n <= MAX_ACTION_BYTES && (byte = getchar()) != EOF && byte != '\n')
@@ -111,7 +108,6 @@ static char *read_action(Play *play) {
                      ? decode_action(play, line.items + start + 1, end - start - 1)
                      : text_repair(line.items + start, end - start);
     }
-    VEC_FREE(&line);
     return action;
 }
 
@@ -139,26 +135,23 @@ static void play_task(Play *play, Env *env, uv_loop_t *loop, const char *task_id
 
 static void ask_for_a_task(Play *play, Env *env) {
     end_with(play, STATUS_BAD_INPUT);
-    Strings ids = {0};
+    AUTO(strings_free) Strings ids = {0};
     if (env->list_tasks(env, &ids, SPLIT_VALIDATION, &play->error)) {
-        Text examples = {0};
+        AUTO_FREE Text examples = {0};
         size_t n_examples = MIN(ids.n, N_EXAMPLE_TASKS);
         for (size_t i = 0; i < n_examples; i++)
             text_addf(&examples, "\n  %s", ids.items[i * ids.n / n_examples]);
         error_write(&play->error, "play needs --task ID, such as:%s", examples.items);
-        VEC_FREE(&examples);
     } else {
         error_prepend(&play->error, "play needs --task ID, and cannot list any");
     }
-    strings_free(&ids);
 }
 
 static bool print_tasks(Env *env, Split split, Error *err) {
-    Strings ids = {0};
+    AUTO(strings_free) Strings ids = {0};
     bool ok = env->list_tasks(env, &ids, split, err);
     for (size_t i = 0; ok && i < ids.n; i++)
         printf("%s\t%s\n", split == SPLIT_TRAIN ? "train" : "validation", ids.items[i]);
-    strings_free(&ids);
     return ok;
 }
 
@@ -186,12 +179,11 @@ static void run(Play *play, const Settings *settings, const char *task_id) {
 static int command_play(const Args *args) {
     Play play = {.as_json = args_option(args, "--json"),
                  .lists_tasks = args_option(args, "--list")};
-    Settings settings;
+    AUTO(settings_free) Settings settings;
     if (args_read_settings(&settings, args, &play.error))
         run(&play, &settings, args_option(args, "--task"));
     else
         end_with(&play, STATUS_BAD_INPUT);
-    settings_free(&settings);
     return play.status == STATUS_DONE ? STATUS_DONE : command_fail(play.status, &play.error);
 }
 

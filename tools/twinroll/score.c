@@ -4,7 +4,7 @@
 /* Fills in the log-probabilities of responses[i], for the example of order i. */
 static bool score_examples(TrainPass *train_pass, Response *responses, Examples *examples,
                            const Adapter *adapter, Error *err) {
-    Tree tree = {0};
+    AUTO(tree_free) Tree tree = {0};
     bool ok = true;
     examples_sort(examples);
     for (size_t first = 0; ok && first < examples->n;) {
@@ -18,15 +18,14 @@ static bool score_examples(TrainPass *train_pass, Response *responses, Examples 
             responses[source.example->order].logprobs.items[source.index] = scores[i].logprob;
         }
     }
-    tree_free(&tree);
     return ok;
 }
 
 /* Each line is scored as the response to its own first token. */
 static bool score_lines(const OfflineBatch *batch, Error *err) {
-    Ids *prompts = NEW_ARRAY(Ids, batch->lines.n);
-    Response *responses = NEW_ARRAY(Response, batch->lines.n);
-    Examples examples = {0};
+    AUTO_FREE Ids *prompts = NEW_ARRAY(Ids, batch->lines.n);
+    AUTO_FREE Response *responses = NEW_ARRAY(Response, batch->lines.n);
+    AUTO_FREE Examples examples = {0};
     for (size_t i = 0; i < batch->lines.n; i++) {
         const Ids *ids = &batch->lines.items[i].ids;
         prompts[i] = (Ids){.items = ids->items, .n = 1};
@@ -47,9 +46,6 @@ static bool score_lines(const OfflineBatch *batch, Error *err) {
                            err);
         response_free(&responses[i]);
     }
-    VEC_FREE(&examples);
-    free(responses);
-    free(prompts);
     return ok;
 }
 

@@ -9,9 +9,8 @@ static int command_settings(const Args *args) {
         error_set(&err, "settings takes no arguments, but got %s", args->operands[0]);
         return command_fail(STATUS_BAD_INPUT, &err);
     }
-    char *table = config_describe(settings_config(&(Settings){0}));
+    AUTO_FREE char *table = config_describe(settings_config(&(Settings){0}));
     fputs(table, stdout);
-    free(table);
     return STATUS_DONE;
 }
 

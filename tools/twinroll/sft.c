@@ -17,7 +17,7 @@ static int train(const Launch *launch, const Settings *settings, SftDataset *dat
 }
 
 static int command_sft(const Args *args) {
-    Settings settings;
+    AUTO(settings_free) Settings settings;
     SftDataset dataset = {0};
     Launch launch = {0};
     Error err;
@@ -28,7 +28,6 @@ static int command_sft(const Args *args) {
     if (status == STATUS_DONE) status = train(&launch, &settings, &dataset);
     status = launch_close(&launch, status);
     sft_dataset_free(&dataset);
-    settings_free(&settings);
     return status;
 }
 

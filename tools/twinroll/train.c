@@ -40,29 +40,25 @@ static int launch_and_train(const Settings *settings) {
 static void print_plan(const Runtime *runtime) {
     Config resolved = recorder_resolve_config(settings_config(runtime->settings),
                                               runtime->context.engine->policy.adapter);
-    cJSON *json = config_to_json(resolved);
+    AUTO_JSON cJSON *json = config_to_json(resolved);
     config_destroy(resolved);
-    char *settings = json_print(json, true), *plan = plan_describe(&runtime->context.engine->plan);
+    AUTO_FREE char *settings = json_print(json, true),
+                   *plan = plan_describe(&runtime->context.engine->plan);
     printf("%s\n\nMemory on %s: %s\n%s\n", settings, runtime->device->kind,
            runtime->device->description, plan);
-    free(plan);
-    free(settings);
-    cJSON_Delete(json);
 }
 
 static bool print_prompt(const Runtime *runtime, Error *err) {
     const RolloutContext *context = &runtime->context;
     const Vocabulary *vocabulary = &context->engine->policy.vocabulary;
-    Ids ids = {0};
-    Text prompt = {0};
+    AUTO_FREE Ids ids = {0};
+    AUTO_FREE Text prompt = {0};
     bool ok = runtime_first_prompt(runtime, vocabulary, &ids, err);
     if (ok) {
         tokenizer_decode(vocabulary->tokenizer, &prompt, ids.items, ids.n);
         printf("\nThe first prompt of %s, one of %zu training tasks, has %zu tokens:\n%s\n",
                context->train_tasks.items[0], context->train_tasks.n, ids.n, prompt.items);
     }
-    VEC_FREE(&prompt);
-    VEC_FREE(&ids);
     return ok;
 }
 
@@ -80,12 +76,10 @@ static int dry_run(const Settings *settings) {
 
 static int command_train(const Args *args) {
     int (*run)(const Settings *) = args_option(args, "--dry-run") ? dry_run : launch_and_train;
-    Settings settings;
+    AUTO(settings_free) Settings settings;
     Error err;
-    int status = read_settings(&settings, args, &err) ? run(&settings)
-                                                      : command_fail(STATUS_BAD_INPUT, &err);
-    settings_free(&settings);
-    return status;
+    return read_settings(&settings, args, &err) ? run(&settings)
+                                                : command_fail(STATUS_BAD_INPUT, &err);
 }
 
 static const Option OPTIONS[] = {

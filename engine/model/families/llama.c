@@ -23,11 +23,10 @@ static const Family *find_family(const char *model_type, Error *err) {
     const size_t n = COUNT_OF(FAMILIES);
     for (size_t i = 0; i < n; i++)
         if (text_equal(model_type, FAMILIES[i].model_type)) return &FAMILIES[i];
-    Text known = {0};
+    AUTO_FREE Text known = {0};
     for (size_t i = 0; i < n; i++)
         text_addf(&known, "%s%s", i == 0 ? "" : i + 1 < n ? ", " : " and ", FAMILIES[i].model_type);
     error_write(err, "model_type \"%s\" is not supported; %s are", model_type, known.items);
-    VEC_FREE(&known);
     return NULL;
 }
 

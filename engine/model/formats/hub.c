@@ -17,9 +17,8 @@ static char *cache_folder(void) {
     char *cache = folder_in("HF_HUB_CACHE");
     if (!cache) cache = folder_in("HUGGINGFACE_HUB_CACHE");
     if (cache) return cache;
-    char *home = folder_in("HF_HOME");
+    AUTO_FREE char *home = folder_in("HF_HOME");
     cache = home ? path_join(home, "hub") : path_user_cache("huggingface/hub");
-    free(home);
     return cache;
 }
 
@@ -32,16 +31,12 @@ bool hub_is_name(const char *model) {
 /* A client leaves either a list of the commit's files, or a mark for each that it did not find. */
 static bool should_have(const char *snapshot, const char *file, bool is_usual) {
     const char *commit = strrchr(snapshot, '/') + 1;
-    char *list_path = text_format("%s/../../trees/%s.json", snapshot, commit);
-    char *mark = text_format("%s/../../.no_exist/%s/%s", snapshot, commit, file);
-    cJSON *list = NULL;
-    bool should = json_read(&list, list_path, &(Error){0})
-                      ? json_get(json_get(list, "files"), file) != NULL
-                      : is_usual && !path_exists(mark);
-    cJSON_Delete(list);
-    free(mark);
-    free(list_path);
-    return should;
+    AUTO_FREE char *list_path = text_format("%s/../../trees/%s.json", snapshot, commit);
+    AUTO_FREE char *mark = text_format("%s/../../.no_exist/%s/%s", snapshot, commit, file);
+    AUTO_JSON cJSON *list = NULL;
+    return json_read(&list, list_path, &(Error){0})
+               ? json_get(json_get(list, "files"), file) != NULL
+               : is_usual && !path_exists(mark);
 }
 
 bool hub_check_file(const char *model, const char *folder, const char *file, bool is_usual,
@@ -63,11 +58,11 @@ static bool check_optional_files(const char *name, const char *folder, Error *er
 
 static char *locate_cached(const char *name, Error *err) {
     const char *slash = strchr(name, '/');
-    char *cache = cache_folder();
-    char *repository =
+    AUTO_FREE char *cache = cache_folder();
+    AUTO_FREE char *repository =
         text_format("%s/models--%.*s--%s", cache, (int)(slash - name), name, slash + 1);
     char *reference = path_join(repository, "refs/main"), *folder = NULL;
-    Text commit = {0};
+    AUTO_FREE Text commit = {0};
     if (file_read(&commit, reference, 256, err))
         folder = text_format("%s/snapshots/%.*s", repository, (int)strcspn(commit.items, "\r\n"),
                              commit.items);
@@ -78,10 +73,7 @@ static char *locate_cached(const char *name, Error *err) {
         free(folder);
         folder = NULL;
     }
-    VEC_FREE(&commit);
     free(reference);
-    free(repository);
-    free(cache);
     return folder;
 }
 
@@ -101,23 +93,21 @@ static char *find_adapter(const char *folder, int depth) {
                                         "adapter_model.bin"};
     for (size_t i = 0; i < COUNT_OF(FILES); i++)
         if (folder_has(folder, FILES[i])) return alloc_string(folder);
-    Strings names = {0};
+    AUTO(strings_free) Strings names = {0};
     if (depth < ADAPTER_DEPTH && !(depth && folder_has(folder, "checkpoints")))
         folder_list(&names, folder, &(Error){""});
     char *found = NULL;
     for (size_t i = 0; !found && i < names.n; i++) {
-        char *inner = path_join(folder, names.items[i]);
+        AUTO_FREE char *inner = path_join(folder, names.items[i]);
         if (path_is_folder(inner)) found = find_adapter(inner, depth + 1);
-        free(inner);
     }
-    strings_free(&names);
     return found;
 }
 
 bool hub_check_adapter(const char *model, const char *applied, Error *err) {
-    char *folder = hub_locate(model, err);
+    AUTO_FREE char *folder = hub_locate(model, err);
     if (!folder) return false;
-    char *found = find_adapter(folder, 0);
+    AUTO_FREE char *found = find_adapter(folder, 0);
     bool ok = true;
     if (found && text_equal(found, folder) && !folder_has(folder, "config.json"))
         ok = error_set(err,
@@ -131,17 +121,13 @@ bool hub_check_adapter(const char *model, const char *applied, Error *err) {
                        found);
     else if (found && !text_equal(found, applied))
         log_info("The adapter is %s, in place of the model's own in %s.", applied, found);
-    free(found);
-    free(folder);
     return ok;
 }
 
 bool hub_check_no_adapter(const char *folder, Error *err) {
-    char *found = find_adapter(folder, 0);
-    bool ok = !found || error_set(err,
-                                  "%s holds an adapter, which an embedder cannot use: merge it "
-                                  "into the weights, and move it out of the folder",
-                                  found);
-    free(found);
-    return ok;
+    AUTO_FREE char *found = find_adapter(folder, 0);
+    return !found || error_set(err,
+                               "%s holds an adapter, which an embedder cannot use: merge it "
+                               "into the weights, and move it out of the folder",
+                               found);
 }

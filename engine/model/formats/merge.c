@@ -95,11 +95,10 @@ static Item find_lora(const Adapter *adapter, const float *params, const Tensor 
     for (LinearId id = 0; id < N_LINEARS; id++) {
         const LinearShape *linear = &adapter->decoder->shape.linears[id];
         for (int p = 0; p < linear->n_parts; p++) {
-            char *ending = text_format(".%s.weight", linear->names[p]);
+            AUTO_FREE char *ending = text_format(".%s.weight", linear->names[p]);
             LoraPart part = adapter_part(adapter, adapter_lora(adapter, layer, id), p);
             if (text_ends_with(base->name, ending))
                 item = (Item){*base, params + part.a, params + part.b};
-            free(ending);
         }
     }
     return item;
@@ -225,15 +224,15 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
 
 /* Writes what the decoder computes with, and nothing else. */
 static bool write_weights(Output *output, const Adapter *adapter, Dtype dtype, Error *err) {
-    float *params = NEW_ARRAY(float, adapter->n_params);
+    AUTO_FREE float *params = NEW_ARRAY(float, adapter->n_params);
     adapter_download(adapter, params, adapter->params);
-    Tensors base = safetensors_list_used(adapter->decoder->files);
-    Tensor *merged = NEW_ARRAY(Tensor, base.n);
+    AUTO_FREE Tensors base = safetensors_list_used(adapter->decoder->files);
+    AUTO_FREE Tensor *merged = NEW_ARRAY(Tensor, base.n);
     for (size_t i = 0; i < base.n; i++) {
         merged[i] = base.items[i];
         merged[i].dtype = dtype;
     }
-    cJSON *metadata = cJSON_CreateObject();
+    AUTO_JSON cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
     Expander expander;
     bool ok = expander_open(&expander, adapter, err) &&
@@ -244,10 +243,6 @@ static bool write_weights(Output *output, const Adapter *adapter, Dtype dtype, E
     }
     ok = ok && flush(output, err) && device_finish(adapter->decoder->device, err);
     expander_close(&expander);
-    cJSON_Delete(metadata);
-    free(merged);
-    VEC_FREE(&base);
-    free(params);
     return ok;
 }
 
@@ -258,8 +253,8 @@ static void set_member(cJSON *object, const char *key, cJSON *value) {
 
 /* transformers casts the weights to the config's type. Older versions read torch_dtype. */
 static bool write_config(const Decoder *decoder, Dtype dtype, const char *folder, Error *err) {
-    cJSON *config = NULL;
-    char *base = hub_locate(decoder->name, err);
+    AUTO_JSON cJSON *config = NULL;
+    AUTO_FREE char *base = hub_locate(decoder->name, err);
     bool ok = base && json_read_in(&config, base, "config.json", err);
     if (ok) {
         set_member(config, "dtype", cJSON_CreateString(merge_dtype_name(dtype)));
@@ -267,14 +262,12 @@ static bool write_config(const Decoder *decoder, Dtype dtype, const char *folder
         set_member(config, "tie_word_embeddings", cJSON_CreateBool(decoder->shape.is_tied));
         ok = json_write_in(folder, "config.json", config, err);
     }
-    cJSON_Delete(config);
-    free(base);
     return ok;
 }
 
 bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *folder,
                  Error *err) {
-    char *path = path_join(folder, "model.safetensors");
+    AUTO_FREE char *path = path_join(folder, "model.safetensors");
     Output output = {.path = path};
     bool ok = write_weights(&output, adapter, dtype, err) &&
               write_config(adapter->decoder, dtype, folder, err);
@@ -285,6 +278,5 @@ bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *
         .error = loss->update_squares > 0 ? sqrt(loss->error_squares / loss->update_squares) : 0,
         .overflowed = loss->overflowed};
     VEC_FREE(&output.pending);
-    free(path);
     return ok;
 }

@@ -31,14 +31,14 @@ static TensorList list_tensors(const Adapter *adapter, const float *values) {
     for (int i = 0; i < shape->n_layers * N_LINEARS; i++) {
         const Lora *lora = &adapter->loras[i];
         for (int p = 0; p < lora->n_parts; p++) {
-            char *module = text_format("base_model.model.model.layers.%d.%s", i / N_LINEARS,
-                                       shape->linears[i % N_LINEARS].names[p]);
+            AUTO_FREE char *module =
+                text_format("base_model.model.model.layers.%d.%s", i / N_LINEARS,
+                            shape->linears[i % N_LINEARS].names[p]);
             LoraPart part = adapter_part(adapter, lora, p);
             add_tensor(&list, text_format("%s.lora_A.weight", module), part.a, lora->rank,
                        lora->n_in);
             add_tensor(&list, text_format("%s.lora_B.weight", module), part.b, lora->part_widths[p],
                        lora->rank);
-            free(module);
         }
     }
     return list;
@@ -55,17 +55,13 @@ static char *print_fingerprint(const Decoder *decoder) {
 
 bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
                        const char *name, Error *err) {
-    TensorList list = list_tensors(adapter, values);
-    char *path = path_join(folder, name), *fingerprint = print_fingerprint(adapter->decoder);
-    cJSON *metadata = cJSON_CreateObject();
+    AUTO(tensor_list_free) TensorList list = list_tensors(adapter, values);
+    AUTO_FREE char *path = path_join(folder, name),
+                   *fingerprint = print_fingerprint(adapter->decoder);
+    AUTO_JSON cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
     cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, fingerprint);
-    bool ok = safetensors_write(path, list.tensors.items, list.tensors.n, metadata, err);
-    cJSON_Delete(metadata);
-    free(fingerprint);
-    free(path);
-    tensor_list_free(&list);
-    return ok;
+    return safetensors_write(path, list.tensors.items, list.tensors.n, metadata, err);
 }
 
 static bool read_tensor(Safetensors *files, const Tensor *into, Error *err) {
@@ -88,18 +84,17 @@ static bool is_targeted(const cJSON *config, const char *name, bool guess) {
     bool found = false;
     for (const cJSON *target = targets->child; target && !found; target = target->next) {
         if (!cJSON_IsString(target)) continue;
-        char *ending = text_format(".%s.lora_A.weight", target->valuestring);
+        AUTO_FREE char *ending = text_format(".%s.lora_A.weight", target->valuestring);
         found = text_ends_with(name, ending);
-        free(ending);
     }
     return found;
 }
 
 static bool read_values(const Adapter *adapter, float *values, Safetensors *files,
                         const cJSON *config, Error *err) {
-    float *host = NEW_ARRAY(float, adapter->n_params);
+    AUTO_FREE float *host = NEW_ARRAY(float, adapter->n_params);
     adapter_download(adapter, host, values);
-    TensorList list = list_tensors(adapter, host);
+    AUTO(tensor_list_free) TensorList list = list_tensors(adapter, host);
     size_t per_layer = list.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
     bool ok = true;
     for (size_t i = 0; ok && i < list.tensors.n; i += 2) {
@@ -114,8 +109,6 @@ static bool read_values(const Adapter *adapter, float *values, Safetensors *file
     if (ok && n_read == 0) ok = error_set(err, "it holds no tensors");
     Device *device = adapter->decoder->device;
     if (ok) device->upload(device, values, host, adapter->n_params * sizeof *values);
-    tensor_list_free(&list);
-    free(host);
     return ok;
 }
 
@@ -124,7 +117,7 @@ static bool check_base(const Decoder *decoder, const Safetensors *files, const c
                        const char *folder, Error *err) {
     const char *base = json_string(config, "base_model_name_or_path", "");
     const char *stored = safetensors_metadata(files, FINGERPRINT_KEY);
-    char *fingerprint = print_fingerprint(decoder);
+    AUTO_FREE char *fingerprint = print_fingerprint(decoder);
     Decoder *named = NULL;
     bool same = true;
     if (stored)
@@ -139,23 +132,20 @@ static bool check_base(const Decoder *decoder, const Safetensors *files, const c
     if (!same)
         error_set(err, "it was made for another base model, \"%s\"; check the key model", base);
     decoder_destroy(named);
-    free(fingerprint);
     return same;
 }
 
 bool peft_read_values(const Adapter *adapter, float *values, const char *folder, const char *name,
                       Error *err) {
-    char *path = path_join(folder, name);
+    AUTO_FREE char *path = path_join(folder, name);
     Safetensors *files = NULL;
-    cJSON *config = NULL;
+    AUTO_JSON cJSON *config = NULL;
     bool ok = json_read_in(&config, folder, CONFIG_FILE, err) &&
               safetensors_open(&files, path, err) &&
               ((check_base(adapter->decoder, files, config, folder, err) &&
                 read_values(adapter, values, files, config, err)) ||
                error_wrap(err, "%s does not fit %s", path, adapter->decoder->name));
     safetensors_close(files);
-    cJSON_Delete(config);
-    free(path);
     return ok;
 }
 
@@ -208,14 +198,13 @@ static bool check_config(const cJSON *config, Error *err) {
 }
 
 static bool read_config(int *rank, double *alpha, const char *folder, Error *err) {
-    cJSON *config = NULL;
+    AUTO_JSON cJSON *config = NULL;
     bool ok = json_read_in(&config, folder, CONFIG_FILE, err) &&
               (check_config(config, err) || error_wrap(err, "%s/" CONFIG_FILE, folder));
     if (ok) {
         *rank = (int)json_number(config, "r", 0);
         *alpha = alpha_of(config);
     }
-    cJSON_Delete(config);
     return ok;
 }
 
@@ -241,7 +230,7 @@ bool peft_load(Adapter *adapter, const char *folder, Error *err) {
 }
 
 bool peft_save(const Adapter *adapter, const float *params, const char *folder, Error *err) {
-    cJSON *config = cJSON_CreateObject();
+    AUTO_JSON cJSON *config = cJSON_CreateObject();
     cJSON_AddStringToObject(config, "peft_type", "LORA");
     cJSON_AddStringToObject(config, "task_type", "CAUSAL_LM");
     cJSON_AddStringToObject(config, "base_model_name_or_path", adapter->decoder->name);
@@ -253,8 +242,6 @@ bool peft_save(const Adapter *adapter, const float *params, const char *folder, 
     for (const LinearShape *linear = linears; linear < linears + N_LINEARS; linear++)
         for (int p = 0; p < linear->n_parts; p++)
             cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(linear->names[p], '.') + 1));
-    bool ok = json_write_in(folder, CONFIG_FILE, config, err) &&
-              peft_write_values(adapter, params, folder, WEIGHTS_FILE, err);
-    cJSON_Delete(config);
-    return ok;
+    return json_write_in(folder, CONFIG_FILE, config, err) &&
+           peft_write_values(adapter, params, folder, WEIGHTS_FILE, err);
 }

@@ -100,18 +100,16 @@ static bool add_file(Safetensors *files, const char *path, Error *err) {
 }
 
 static bool add_file_in(Safetensors *files, const char *folder, const char *name, Error *err) {
-    char *path = path_join(folder, name);
-    bool ok = add_file(files, path, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, name);
+    return add_file(files, path, err);
 }
 
 static bool add_shards(Safetensors *files, const char *folder, const char *index_name, Error *err) {
-    cJSON *index = NULL;
+    AUTO_JSON cJSON *index = NULL;
     if (!json_read_in(&index, folder, index_name, err)) return false;
     const cJSON *map = json_get(index, "weight_map");
     bool ok = (map && map->child) || error_set(err, "%s/%s has no weight_map", folder, index_name);
-    StringMap opened = {0};
+    AUTO(string_map_free) StringMap opened = {0};
     for (const cJSON *item = ok ? map->child : NULL; ok && item; item = item->next) {
         const char *shard = cJSON_GetStringValue(item);
         if (!shard || strchr(shard, '/')) {
@@ -121,8 +119,6 @@ static bool add_shards(Safetensors *files, const char *folder, const char *index
             ok = add_file_in(files, folder, shard, err);
         }
     }
-    string_map_free(&opened);
-    cJSON_Delete(index);
     return ok;
 }
 
@@ -182,15 +178,12 @@ static cJSON *shape_to_json(int n_rows, int n_columns) {
 static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err) {
     const cJSON *shape = json_get(json, "shape");
     if (!shape) return error_set(err, "the tensor %s has no shape", json->string);
-    cJSON *wanted = shape_to_json(n_rows, n_columns);
+    AUTO_JSON cJSON *wanted = shape_to_json(n_rows, n_columns);
     bool ok = cJSON_Compare(shape, wanted, true);
     if (!ok) {
-        char *has = json_print(shape, false), *needs = json_print(wanted, false);
+        AUTO_FREE char *has = json_print(shape, false), *needs = json_print(wanted, false);
         error_set(err, "the tensor %s has the shape %.100s, not %s", json->string, has, needs);
-        free(has);
-        free(needs);
     }
-    cJSON_Delete(wanted);
     return ok;
 }
 
@@ -285,7 +278,7 @@ bool floats_are_finite(const float *values, size_t n) {
  * so that the data is aligned. */
 static char *print_header(const Tensor *tensors, size_t n_tensors, const char *block,
                           const cJSON *metadata) {
-    cJSON *header = cJSON_CreateObject();
+    AUTO_JSON cJSON *header = cJSON_CreateObject();
     cJSON_AddItemToObject(header, "__metadata__", cJSON_Duplicate(metadata, true));
     double offsets[2] = {0, 0};
     for (const Tensor *tensor = tensors; tensor < tensors + n_tensors; tensor++) {
@@ -296,11 +289,8 @@ static char *print_header(const Tensor *tensors, size_t n_tensors, const char *b
         cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor->n_rows, tensor->n_columns));
         cJSON_AddItemToObject(entry, "data_offsets", cJSON_CreateDoubleArray(offsets, 2));
     }
-    char *printed = json_print(header, false);
-    char *padded = text_format("%-*s", round_up((int)strlen(printed), sizeof(uint64_t)), printed);
-    free(printed);
-    cJSON_Delete(header);
-    return padded;
+    AUTO_FREE char *printed = json_print(header, false);
+    return text_format("%-*s", round_up((int)strlen(printed), sizeof(uint64_t)), printed);
 }
 
 /* Takes `header`. Its length and its text go in the first two pieces. */
@@ -316,13 +306,11 @@ static bool write_file(const char *path, char *header, Piece *pieces, size_t n_p
 
 bool safetensors_write(const char *path, const Tensor *tensors, size_t n_tensors,
                        const cJSON *metadata, Error *err) {
-    Piece *pieces = NEW_ARRAY(Piece, 2 + n_tensors);
+    AUTO_FREE Piece *pieces = NEW_ARRAY(Piece, 2 + n_tensors);
     for (size_t i = 0; i < n_tensors; i++)
         pieces[2 + i] = (Piece){tensors[i].data, tensor_bytes(&tensors[i])};
     char *header = print_header(tensors, n_tensors, NULL, metadata);
-    bool ok = write_file(path, header, pieces, 2 + n_tensors, err);
-    free(pieces);
-    return ok;
+    return write_file(path, header, pieces, 2 + n_tensors, err);
 }
 
 bool safetensors_write_views(const char *path, const Tensor *tensors, size_t n_tensors, Piece block,

@@ -94,10 +94,9 @@ static void disturb_adapter(const Adapter *adapter) {
     for (const Lora *lora = adapter->loras;
          lora < adapter->loras + (size_t)shape->n_layers * N_LINEARS; lora++) {
         size_t n = (size_t)lora->n_out * (size_t)lora->rank;
-        float *host = NEW_ARRAY(float, n);
+        AUTO_FREE float *host = NEW_ARRAY(float, n);
         noise_fill(host, DTYPE_F32, n, B_BOUND, &rng);
         device->upload(device, lora->b, host, n * sizeof *host);
-        free(host);
     }
     adapter_commit(adapter);
 }
@@ -181,9 +180,9 @@ size_t bench_peak_bytes(const Bench *bench) {
         size_t free_bytes = device->available_bytes(device);
         most = bench->free_bytes - MIN(bench->free_bytes, free_bytes);
     }
-    size_t *all = cluster_all_gather(bench->engine->cluster, &most, 1, sizeof most, &n_ranks);
+    AUTO_FREE size_t *all =
+        cluster_all_gather(bench->engine->cluster, &most, 1, sizeof most, &n_ranks);
     for (size_t rank = 0; rank < n_ranks; rank++) most = MAX(most, all[rank]);
-    free(all);
     return most;
 }
 
@@ -220,10 +219,8 @@ bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
                           cJSON_CreateIntArray((int[]){heads.n_query, heads.n_kv, heads.dim}, 3));
     cJSON_AddArrayToObject(outputs->work, "batches");
     const Adapter *adapter = bench->engine->policy.adapter;
-    float *params = download(adapter, adapter->params);
-    bool ok = folder_make(outputs->folder, err) && peft_save(adapter, params, outputs->folder, err);
-    free(params);
-    return ok;
+    AUTO_FREE float *params = download(adapter, adapter->params);
+    return folder_make(outputs->folder, err) && peft_save(adapter, params, outputs->folder, err);
 }
 
 void outputs_keep_gradient(Outputs *outputs, const UpdateStats *stats) {

@@ -49,7 +49,7 @@ static cJSON *add_part(cJSON *report, const Bench *bench, const Timing *timing) 
 }
 
 static bool add_kernels(cJSON *report, const Bench *bench, Error *err) {
-    KernelResults results = {0};
+    AUTO_FREE KernelResults results = {0};
     bool ok = bench_kernels(bench, &results, err);
     cJSON *rows = cJSON_AddObjectToObject(report, bench_part_name(PART_KERNELS));
     for (size_t i = 0; i < results.n; i++) {
@@ -57,7 +57,6 @@ static bool add_kernels(cJSON *report, const Bench *bench, Error *err) {
         cJSON_AddNumberToObject(add_timing(rows, result->name, &result->timing, report), "shared",
                                 result->shared);
     }
-    VEC_FREE(&results);
     return ok;
 }
 
@@ -142,14 +141,13 @@ static char *report_to_table(const cJSON *report) {
     const cJSON *kernels = json_get(report, bench_part_name(PART_KERNELS));
     for (const cJSON *row = kernels ? kernels->child : NULL; row; row = row->next)
         tabulate_row(&table, row);
-    Text notes = {0};
+    AUTO_FREE Text notes = {0};
     for (const cJSON *row = report->child; row; row = row->next) {
         if (!json_get(row, "phases")) continue;
         tabulate_row(&table, row);
         tabulate_phases(&notes, row);
     }
     if (notes.n) text_addf(&table, "\n%s", notes.items);
-    VEC_FREE(&notes);
     return text_take(&table);
 }
 
@@ -198,9 +196,8 @@ static int save_model(const Options *options) {
 static bool print_report(const cJSON *report, const Launch *launch, bool as_json, Error *err) {
     if (cluster_rank(launch->cluster) != 0 || !report_has_part(report)) return true;
     if (as_json) return print_json_line(report, err);
-    char *table = report_to_table(report);
+    AUTO_FREE char *table = report_to_table(report);
     fputs(table, stdout);
-    free(table);
     return flush_stdout(err);
 }
 
@@ -228,13 +225,12 @@ static int run_parts(const Launch *launch, Device *device, const Options *option
     Error err;
     if (!ceilings_measure(&ceilings, device, launch->cluster, &err))
         return launch_fail(launch, STATUS_FAILED, &err);
-    cJSON *report = report_create(device, launch->cluster, ceilings);
+    AUTO_JSON cJSON *report = report_create(device, launch->cluster, ceilings);
     int status = STATUS_DONE;
     for (Part part = 0; status == STATUS_DONE && part < N_PARTS; part++)
         if (options->parts[part]) status = run_part(report, part, launch, device, options);
     if (status == STATUS_DONE && !print_report(report, launch, options->wants_json, &err))
         status = launch_fail(launch, STATUS_FAILED, &err);
-    cJSON_Delete(report);
     return status;
 }
 

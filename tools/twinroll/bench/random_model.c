@@ -24,13 +24,12 @@ Act *noise_acts(Arena *arena, int n_rows, int width) {
     if (!acts) return NULL;
     Device *device = arena->device;
     size_t n = (size_t)n_rows * (size_t)width, n_host = MIN(n, UPLOAD_VALUES);
-    void *host = alloc_zeroed(n_host, device->act_bytes);
+    AUTO_FREE void *host = alloc_zeroed(n_host, device->act_bytes);
     noise_fill(host, device->act_bytes == sizeof(float) ? DTYPE_F32 : DTYPE_BF16, n_host, 1,
                &(Rng){.key = arena->n_used});
     for (size_t i = 0; i < n; i += n_host)
         device->upload(device, act_at(device, acts, i), host,
                        MIN(n - i, n_host) * device->act_bytes);
-    free(host);
     return acts;
 }
 
@@ -80,7 +79,7 @@ static void add_byte_tokens(Text *json) {
 }
 
 static bool write_tokenizer(const char *folder, int n_vocab, Error *err) {
-    Text json = {0};
+    AUTO_FREE Text json = {0};
     /* transformers needs each of these members. */
     const char *byte_level = "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, "
                              "\"trim_offsets\": false, \"use_regex\": true}";
@@ -96,11 +95,8 @@ static bool write_tokenizer(const char *folder, int n_vocab, Error *err) {
     text_add(&json, "\"<|im_start|>\": 256, \"<|im_end|>\": 257");
     for (int id = END_OF_TURN + 1; id < n_vocab; id++) text_addf(&json, ", \"t%d\": %d", id, id);
     text_add(&json, "}}}\n");
-    char *path = path_join(folder, "tokenizer.json");
-    bool ok = file_write(path, json.items, json.n, err);
-    free(path);
-    VEC_FREE(&json);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, "tokenizer.json");
+    return file_write(path, json.items, json.n, err);
 }
 
 /* Each matrix and bias is a window, at its own offset, on one run of noise. Norm weights are the
@@ -168,15 +164,13 @@ static bool write_weights(const char *folder, const DecoderShape *shape, bool is
     if (!shape->is_tied)
         add_noise(&weights, alloc_string("lm_head.weight"), shape->n_vocab, shape->d_model);
 
-    char *path = path_join(folder, "model.safetensors");
-    cJSON *metadata = cJSON_Parse("{\"format\": \"pt\"}");
+    AUTO_FREE char *path = path_join(folder, "model.safetensors");
+    AUTO_JSON cJSON *metadata = cJSON_Parse("{\"format\": \"pt\"}");
     const Tensor *tensors = weights.tensors.items;
     Piece block = {weights.values, (weights.n_noise + weights.n_ones) * sizeof *weights.values};
     bool ok = is_compact
                   ? safetensors_write_views(path, tensors, weights.tensors.n, block, metadata, err)
                   : safetensors_write(path, tensors, weights.tensors.n, metadata, err);
-    cJSON_Delete(metadata);
-    free(path);
     free(weights.values);
     strings_free(&weights.names);
     VEC_FREE(&weights.tensors);
@@ -191,14 +185,12 @@ static bool write_model(const char *folder, const char *shape, bool is_compact, 
     if (!*folder || folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
         folder_has(folder, "model.safetensors"))
         return error_set(err, "random weights need a new folder, and \"%s\" is none", folder);
-    cJSON *config = make_config(named);
+    AUTO_JSON cJSON *config = make_config(named);
     DecoderShape parsed;
-    bool ok = decoder_shape_parse(&parsed, config, err) && folder_make(folder, err) &&
-              write_tokenizer(folder, named->n_vocab, err) &&
-              write_weights(folder, &parsed, is_compact, err) &&
-              json_write_in(folder, "config.json", config, err);
-    cJSON_Delete(config);
-    return ok;
+    return decoder_shape_parse(&parsed, config, err) && folder_make(folder, err) &&
+           write_tokenizer(folder, named->n_vocab, err) &&
+           write_weights(folder, &parsed, is_compact, err) &&
+           json_write_in(folder, "config.json", config, err);
 }
 
 bool random_model_write(const char *folder, const char *shape, Error *err) {

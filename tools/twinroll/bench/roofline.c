@@ -90,7 +90,7 @@ static Cost add_costs(const Work *work) {
 }
 
 static bool time_runs(Timing *out, const Work *work, int n_runs, int n_calls, Error *err) {
-    TimedRun *runs = NEW_ARRAY(TimedRun, n_runs);
+    AUTO_FREE TimedRun *runs = NEW_ARRAY(TimedRun, n_runs);
     bool ok = true;
     for (int r = 0; ok && r < n_runs; r++) ok = time_run(&runs[r], work, n_calls, err);
     if (ok) {
@@ -101,7 +101,6 @@ static bool time_runs(Timing *out, const Work *work, int n_runs, int n_calls, Er
                         .slowest_s = runs[n_runs - 1].seconds,
                         .phases = runs[n_runs / 2].phases};
     }
-    free(runs);
     return ok;
 }
 

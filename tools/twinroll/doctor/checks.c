@@ -68,7 +68,7 @@ static int check_driver(Findings *findings) {
 
 static void explain_no_gpu(Findings *findings, const char *why, int driver_version) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     text_add(&text, why);
     if (visible) text_addf(&text, "\nCUDA_VISIBLE_DEVICES is \"%s\".", visible);
     if (driver_version)
@@ -78,7 +78,6 @@ static void explain_no_gpu(Findings *findings, const char *why, int driver_versi
             "with CUDA %d or older.",
             driver_version / 1000);
     findings_add(findings, SEVERITY_NOTE, "gpu", "%s", text.items);
-    VEC_FREE(&text);
 }
 
 static bool check_gpu(Findings *findings, int index, int n_gpus, int driver_version) {
@@ -138,12 +137,11 @@ void check_mpi(Findings *findings) {
 }
 
 static bool find_corpus(Text *summary, const EnvOptions *env, Error *err) {
-    char *corpus = retriever_find_corpus(env, err);
+    AUTO_FREE char *corpus = retriever_find_corpus(env, err);
     bool ok =
         corpus && (path_exists(corpus) || error_set(err, "search.corpus: there is no %s", corpus));
     if (ok)
         text_addf(summary, "\nThe corpus %s is not read here; its first use indexes it.", corpus);
-    free(corpus);
     return ok;
 }
 
@@ -158,8 +156,8 @@ void check_environment(Findings *findings, Severity if_broken, const Settings *s
 
     Runtime runtime = {0};
     const RolloutContext *context = &runtime.context;
-    Text summary = {0};
-    Ids prompt = {0};
+    AUTO_FREE Text summary = {0};
+    AUTO_FREE Ids prompt = {0};
     Error err;
     bool ok = runtime_open_environment(&runtime, settings, &tried, &err) &&
               runtime_first_prompt(&runtime, vocabulary, &prompt, &err);
@@ -170,8 +168,6 @@ void check_environment(Findings *findings, Severity if_broken, const Settings *s
     runtime_close(&runtime);
     findings_add(findings, ok ? SEVERITY_OK : if_broken, "environment", "%s: %s", env->name,
                  ok ? summary.items : err.message);
-    VEC_FREE(&prompt);
-    VEC_FREE(&summary);
 }
 
 bool measure_free_space(double *free_gib, const char *folder, Error *err) {

@@ -51,46 +51,39 @@ static void check_model(Findings *findings, Strings *seen, Device *cpu, const ch
 /* Those that the shipped configs name. */
 static void check_models(Findings *findings, Device *cpu) {
     Error err;
-    char *folder = path_resource("configs", &err);
-    Strings configs = {0}, seen = {0};
+    AUTO_FREE char *folder = path_resource("configs", &err);
+    AUTO(strings_free) Strings configs = {0}, seen = {0};
     if (folder) folder_list(&configs, folder, &err);
     for (size_t i = 0; i < configs.n; i++) {
-        char *path = path_join(folder, configs.items[i]);
-        Settings settings;
+        AUTO_FREE char *path = path_join(folder, configs.items[i]);
+        AUTO(settings_free) Settings settings;
         settings_init(&settings);
         if (config_read(settings_config(&settings), path, &err)) {
             check_model(findings, &seen, cpu, settings.engine.policy.model, false);
             if (method_embeds(&settings.method))
                 check_model(findings, &seen, cpu, settings.engine.embedder, true);
         }
-        settings_free(&settings);
-        free(path);
     }
-    strings_free(&seen);
-    strings_free(&configs);
-    free(folder);
 }
 
 static void check_default_environment(Findings *findings, char *name, char *class_name) {
-    Settings defaults;
+    AUTO(settings_free) Settings defaults;
     settings_init(&defaults);
     EnvOptions env = defaults.env;
     env.name = name;
     env.class_name = class_name;
     check_environment(findings, SEVERITY_NOTE, &defaults, &env, NULL);
-    settings_free(&defaults);
 }
 
 /* These are slow to start, or need settings that have no default. */
 static void check_packages(Findings *findings, const char *worker, const char *name) {
-    Strings command = {0};
+    AUTO(strings_free) Strings command = {0};
     Error err;
     if (shipped_worker_find(&command, worker, name, &err))
         findings_add(findings, SEVERITY_OK, "environment", "%s: installed, and not started here",
                      name);
     else
         findings_add(findings, SEVERITY_NOTE, "environment", "%s", err.message);
-    strings_free(&command);
 }
 
 /* `remedy` says how to choose another folder. */
@@ -110,11 +103,9 @@ static void check_disk(Findings *findings, const char *folder, const char *purpo
 }
 
 static void check_disks(Findings *findings) {
-    char *here = path_absolute("."), *cache = path_cache("");
+    AUTO_FREE char *here = path_absolute("."), *cache = path_cache("");
     check_disk(findings, here, "runs", "set run.dir to a folder with room");
     check_disk(findings, cache, "environments", "export TWINROLL_CACHE as a folder with room");
-    free(cache);
-    free(here);
 }
 
 /* What is absent is a note. Only a broken installation is a problem. */
@@ -139,12 +130,11 @@ static void check_machine(Findings *findings) {
 }
 
 static bool check_config(Findings *findings, const Args *args, Error *err) {
-    Settings settings;
+    AUTO(settings_free) Settings settings;
     bool ok = training_read_settings(&settings, args, err) &&
               (settings.method.kind != METHOD_SFT ||
                error_set(err, "method is sft, but doctor checks what `train` needs"));
     if (ok) preflight_check(findings, &settings);
-    settings_free(&settings);
     return ok;
 }
 

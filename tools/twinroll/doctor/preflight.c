@@ -65,13 +65,12 @@ static Device *check_device(Findings *findings, const Settings *settings) {
     if (device_open(&device, NULL, &settings->engine.device, &err)) {
         findings_add(findings, SEVERITY_OK, "device", "%s: %s", device->kind, device->description);
     } else {
-        char *sign = gpu_presence();
+        AUTO_FREE char *sign = gpu_presence();
         is_elsewhere =
             device_state(&device, &settings->engine.device, &err) && !sign && !cuda_device_count();
         findings_add(findings, is_elsewhere ? SEVERITY_NOTE : SEVERITY_PROBLEM, "device", "%s%s",
                      err.message,
                      device ? "\nThe plan is for a GPU with memory.limit_gb free." : "");
-        free(sign);
     }
     check_ranks(findings, settings, device ? device->caps.collectives : may_use_gpu, n_usable_gpus,
                 is_elsewhere ? SEVERITY_NOTE : SEVERITY_PROBLEM);
@@ -102,12 +101,11 @@ static void check_plan(const Preflight *self) {
         report(self, "memory plan", false, NULL, &err);
         return;
     }
-    char *table = plan_describe(&engine->plan);
+    AUTO_FREE char *table = plan_describe(&engine->plan);
     findings_add(self->findings, SEVERITY_OK, "memory plan", "it fits%s:\n%s",
                  method_embeds(&settings->method) && !engine->embedder ? ", without the embedder"
                                                                        : "",
                  table);
-    free(table);
 }
 
 /* Reading an adapter is what shows that it was made for this model. */
@@ -169,11 +167,9 @@ static void check_search_server(const Preflight *self) {
 
 /* run_config_check would copy such a file aside, and compare nothing with it. */
 static bool has_users_config(const char *run_dir) {
-    cJSON *config = NULL;
-    bool has = json_read_in(&config, run_dir, RUN_CONFIG_FILE, &(Error){0}) &&
-               !json_get(config, "version");
-    cJSON_Delete(config);
-    return has;
+    AUTO_JSON cJSON *config = NULL;
+    return json_read_in(&config, run_dir, RUN_CONFIG_FILE, &(Error){0}) &&
+           !json_get(config, "version");
 }
 
 static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
@@ -185,12 +181,11 @@ static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
     Config config = adapter ? recorder_resolve_config(given, adapter) : config_create_copy(given);
     if (!adapter && policy->lora_alpha == 0)
         config_set_number(config, "lora.alpha", policy->lora_rank);
-    char *checkpoint = checkpoint_path(run_dir, saved_step);
+    AUTO_FREE char *checkpoint = checkpoint_path(run_dir, saved_step);
     bool ok =
         run_config_check(config, saved_step > 0, err) &&
         (!saved_step || !adapter ||
          (peft_load(adapter, checkpoint, err) && run_history_check_models(run_dir, config, err)));
-    free(checkpoint);
     config_destroy(config);
     return ok;
 }
@@ -203,10 +198,9 @@ static int count_checkpoints(const EngineOptions *options, int saved_step) {
         n_saves += step_is_due(step, options->run.save_every, &options->run) ||
                    step_is_due(step, options->eval.every, &options->run);
     if (!options->run.keep) return n_saves;
-    Ids steps = {0};
+    AUTO_FREE Ids steps = {0};
     checkpoint_list(&steps, options->run.dir, &(Error){0});
     int n_more = options->run.keep + (options->eval.every > 0) - (int)steps.n;
-    VEC_FREE(&steps);
     return MIN(n_saves, MAX(n_more, 0) + 1);
 }
 
@@ -258,11 +252,10 @@ static void check_run_folder(const Preflight *self) {
     bool ok = (*run_dir || error_set(&err, "run.dir is empty: name a folder for the run")) &&
               run_folder_check_free(run_dir, &err) &&
               checkpoint_find_newest(&step, run_dir, &err) && check_same_run(self, step, &err);
-    char *summary = step ? text_format("%s, with step %d of %d saved", run_dir, step,
-                                       settings->engine.run.steps)
-                         : text_format("%s, from the start", run_dir);
+    AUTO_FREE char *summary = step ? text_format("%s, with step %d of %d saved", run_dir, step,
+                                                 settings->engine.run.steps)
+                                   : text_format("%s, from the start", run_dir);
     report(self, "run folder", ok, summary, &err);
-    free(summary);
     const Adapter *adapter = self->engine->policy.adapter;
     if (*run_dir) check_run_disk(self->findings, settings, step, adapter ? adapter->n_params : 0);
 }

@@ -68,8 +68,8 @@ enum { N_SAMPLED_STEPS = 4 };
 static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redaction *redaction,
                          Error *err) {
     if (!run_config_check_version(run_dir, err)) return false;
-    char *path = path_join(run_dir, RUN_CONFIG_FILE);
-    Settings settings;
+    AUTO_FREE char *path = path_join(run_dir, RUN_CONFIG_FILE);
+    AUTO(settings_free) Settings settings;
     settings_init(&settings);
     bool ok = (path_exists(path) || error_set(err, "it has no " RUN_CONFIG_FILE)) &&
               config_read(settings_config(&settings), path, err);
@@ -80,8 +80,6 @@ static bool add_settings(cJSON *run, Strings *keys, const char *run_dir, Redacti
         for (size_t i = 0; i < keys->n; i++) strings_add(&redaction->sought, keys->items[i]);
         cJSON_AddItemToObject(run, "settings", json);
     }
-    settings_free(&settings);
-    free(path);
     return ok || error_wrap(err, "%s is not a run's folder", run_dir);
 }
 
@@ -111,19 +109,18 @@ static void prefer(Ids *steps, const Ids *wanted) {
 
 static void add_bank(cJSON *run, Listing *newest, const char *run_dir, const Redaction *redaction,
                      cJSON *faults) {
-    Ids steps = list_steps(run_dir, "skills", ".json", faults);
+    AUTO_FREE Ids steps = list_steps(run_dir, "skills", ".json", faults);
     Error err;
     if (steps.n && listing_read(newest, run_dir, VEC_LAST(&steps), &err))
         cJSON_AddItemToObject(run, "bank", listing_summarise(newest, redaction));
     else if (steps.n)
         note_fault(faults, &err);
-    VEC_FREE(&steps);
 }
 
 static void add_pairs(cJSON *run, const Listing *newest, const Ids *skill_steps,
                       const char *run_dir, const Redaction *redaction, cJSON *faults) {
     cJSON *pairs = cJSON_AddArrayToObject(run, "pairs");
-    Ids steps = list_steps(run_dir, "episodes", ".jsonl", faults);
+    AUTO_FREE Ids steps = list_steps(run_dir, "episodes", ".jsonl", faults);
     prefer(&steps, skill_steps);
     size_t n_sampled = MIN(steps.n, N_SAMPLED_STEPS);
     for (size_t i = 1; i <= n_sampled; i++) {
@@ -132,32 +129,28 @@ static void add_pairs(cJSON *run, const Listing *newest, const Ids *skill_steps,
                        &err))
             note_fault(faults, &err);
     }
-    VEC_FREE(&steps);
 }
 
 static void add_best_step(cJSON *run, const char *run_dir) {
     Config keys = settings_config(&(Settings){0});
     cJSON_AddNumberToObject(run, "bestStep", best_find_step(keys, run_dir));
-    char *no_gain = best_explain_no_gain(keys, run_dir, 0);
+    AUTO_FREE char *no_gain = best_explain_no_gain(keys, run_dir, 0);
     if (no_gain) cJSON_AddStringToObject(run, "noGain", no_gain);
-    free(no_gain);
 }
 
 static bool add_records(cJSON *run, const char *run_dir, const Redaction *redaction, Error *err) {
-    Ids skill_steps = {0};
+    AUTO_FREE Ids skill_steps = {0};
     bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &skill_steps, run_dir, err);
     if (ok) {
         cJSON *faults = cJSON_AddArrayToObject(run, "faults");
         add_best_step(run, run_dir);
-        Listing newest = {0};
+        AUTO(listing_free) Listing newest = {0};
         Error cause;
         if (!run_folder_read_evals(cJSON_AddArrayToObject(run, "evals"), run_dir, &cause))
             note_fault(faults, &cause);
         add_bank(run, &newest, run_dir, redaction, faults);
         add_pairs(run, &newest, &skill_steps, run_dir, redaction, faults);
-        listing_free(&newest);
     }
-    VEC_FREE(&skill_steps);
     return ok;
 }
 
@@ -172,29 +165,26 @@ static bool has_run(const cJSON *runs, const char *path) {
  * unless it has that folder already. Fails without readable settings and metrics. A bank or
  * episodes that cannot be read are a warning, and one of `faults`. */
 static bool add_run(cJSON *runs, const char *run_dir, Redaction *redaction, Error *err) {
-    char *path = realpath(run_dir, NULL);
+    AUTO_FREE char *path = realpath(run_dir, NULL);
     if (!path) return error_set(err, "cannot read %s: %s", run_dir, strerror(errno));
     bool ok = has_run(runs, path);
     if (!ok) {
         cJSON *run = cJSON_CreateObject();
         cJSON_AddItemToArray(runs, run);
         cJSON_AddStringToObject(run, "path", path);
-        Strings keys = {0};
+        AUTO(strings_free) Strings keys = {0};
         ok = add_settings(run, &keys, run_dir, redaction, err) &&
              add_records(run, run_dir, redaction, err);
         secret_hide_in_json(run, &keys);
-        strings_free(&keys);
     }
-    free(path);
     return ok;
 }
 
 static int write_report(const char *path, int n_runs, char **run_dirs, cJSON *runs) {
     Error err;
-    Redaction redaction = {.numbers = true};
+    AUTO(redaction_free) Redaction redaction = {.numbers = true};
     bool ok = true;
     for (int i = 0; ok && i < n_runs; i++) ok = add_run(runs, run_dirs[i], &redaction, &err);
-    redaction_free(&redaction);
     if (!ok) return command_fail(STATUS_BAD_INPUT, &err);
     if (!output_file_check(path, &(OutputKind){"--out", "a report", page_is_report}, &err))
         return command_fail(STATUS_BAD_INPUT, &err);
@@ -208,12 +198,9 @@ static int command_report(const Args *args) {
     if (args->n_operands == 0)
         return command_fail(STATUS_BAD_INPUT,
                             &(Error){"name a run's folder, such as runs/quickstart"});
-    char *path = out ? alloc_string(out) : path_join(args->operands[0], "report.html");
-    cJSON *runs = cJSON_CreateArray();
-    int status = write_report(path, args->n_operands, args->operands, runs);
-    cJSON_Delete(runs);
-    free(path);
-    return status;
+    AUTO_FREE char *path = out ? alloc_string(out) : path_join(args->operands[0], "report.html");
+    AUTO_JSON cJSON *runs = cJSON_CreateArray();
+    return write_report(path, args->n_operands, args->operands, runs);
 }
 
 static const Option OPTIONS[] = {

@@ -54,13 +54,11 @@ static bool load(Listing *listing, const cJSON *json, Error *err) {
 }
 
 bool listing_read(Listing *listing, const char *run_dir, int step, Error *err) {
-    char *path = run_folder_step_path(run_dir, "skills", step, ".json");
-    cJSON *json = NULL;
+    AUTO_FREE char *path = run_folder_step_path(run_dir, "skills", step, ".json");
+    AUTO_JSON cJSON *json = NULL;
     bool ok =
         json_read(&json, path, err) && (load(listing, json, err) || error_wrap(err, "%s", path));
     if (ok) listing->step = step;
-    cJSON_Delete(json);
-    free(path);
     return ok;
 }
 
@@ -110,7 +108,7 @@ static int compare_ranked(const void *left, const void *right) {
 
 /* Marks the next share of entries, of those not yet chosen. */
 static void choose(bool *chosen, const Listing *listing, Extreme extreme) {
-    VEC(Ranked) ranks = {0};
+    AUTO_FREE VEC(Ranked) ranks = {0};
     for (size_t i = 0; i < listing->entries.n; i++) {
         const ListingEntry *entry = &listing->entries.items[i];
         const double measures[N_EXTREMES] = {entry->value, -entry->value, (double)entry->n_uses,
@@ -120,17 +118,15 @@ static void choose(bool *chosen, const Listing *listing, Extreme extreme) {
     VEC_SORT(&ranks, compare_ranked);
     for (size_t r = 0; r < MIN(ranks.n, MAX_ENTRIES / N_EXTREMES); r++)
         chosen[ranks.items[r].index] = true;
-    VEC_FREE(&ranks);
 }
 
 static void add_entries(cJSON *list, const Listing *listing, const Redaction *redaction) {
-    bool *chosen = NEW_ARRAY(bool, listing->entries.n);
+    AUTO_FREE bool *chosen = NEW_ARRAY(bool, listing->entries.n);
     for (Extreme extreme = 0; extreme < N_EXTREMES; extreme++) choose(chosen, listing, extreme);
     for (size_t i = 0; i < listing->entries.n; i++)
         if (chosen[i])
             cJSON_AddItemToArray(list,
                                  listing_entry_to_json(&listing->entries.items[i], redaction));
-    free(chosen);
 }
 
 /* An imported utility may lie beyond the ends. */

@@ -46,14 +46,13 @@ bool page_is_report(const char *path) {
 
 /* JSON with no '<', so that no text can end the element that holds it or open a comment. */
 static char *print_inert(const cJSON *json) {
-    char *printed = json_print(json, false);
+    AUTO_FREE char *printed = json_print(json, false);
     Text text = {0};
     for (const char *at = printed; *at;) {
         size_t n_plain = strcspn(at, "<");
         text_add_bytes(&text, at, n_plain);
         for (at += n_plain; *at == '<'; at++) text_add(&text, "\\u003c");
     }
-    free(printed);
     return text_take(&text);
 }
 
@@ -75,21 +74,17 @@ bool page_write(const char *path, const cJSON *runs, Error *err) {
     unsigned long long noise[2];
     int status = uv_random(NULL, NULL, noise, sizeof noise, 0, NULL);
     if (status != 0) return error_set(err, "no random numbers: %s", uv_strerror(status));
-    char *nonce = text_format("%016llx%016llx", noise[0], noise[1]), *data = print_inert(runs);
+    AUTO_FREE char *nonce = text_format("%016llx%016llx", noise[0], noise[1]),
+                   *data = print_inert(runs);
     char written[32];
     strftime(written, sizeof written, "%F %R UTC", gmtime(&(time_t){time(NULL)}));
-    Text script = {0};
+    AUTO_FREE Text script = {0};
     for (size_t i = 0; i < COUNT_OF(SCRIPTS); i++) text_addf(&script, "%s\n", SCRIPTS[i]);
 
     const Slot slots[] = {{"{{nonce}}", nonce},     {"{{version}}", TWINROLL_VERSION},
                           {"{{written}}", written}, {"{{runs}}", data},
                           {"{{style}}", PAGE_CSS},  {"{{script}}", script.items}};
-    Text page = {0};
+    AUTO_FREE Text page = {0};
     fill(&page, slots, COUNT_OF(slots));
-    bool ok = file_write(path, page.items, page.n, err);
-    VEC_FREE(&page);
-    VEC_FREE(&script);
-    free(data);
-    free(nonce);
-    return ok;
+    return file_write(path, page.items, page.n, err);
 }

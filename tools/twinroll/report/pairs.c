@@ -246,15 +246,13 @@ static cJSON *pair_to_json(PairWriter *writer, const Twins *twins) {
 
 bool pairs_add(cJSON *pairs, const char *run_dir, int step, const Listing *newest,
                const Redaction *redaction, Error *err) {
-    char *path = run_folder_step_path(run_dir, "episodes", step, ".jsonl");
-    TwinsList found = {0};
+    AUTO_FREE char *path = run_folder_step_path(run_dir, "episodes", step, ".jsonl");
+    AUTO(twins_free) TwinsList found = {0};
     bool ok = twins_find(&found, path, err);
     PairWriter writer = {
         .run_dir = run_dir, .step = step, .newest = newest, .redaction = redaction};
     for (size_t i = 0; i < found.n; i++)
         cJSON_AddItemToArray(pairs, pair_to_json(&writer, &found.items[i]));
     listing_free(&writer.earlier);
-    twins_free(&found);
-    free(path);
     return ok;
 }

@@ -36,7 +36,7 @@ static bool add_repeat(Args *args, const char *word, const char *value, Error *e
 bool args_parse(Args *args, const Option *options, int argc, char **argv, Error *err) {
     *args = (Args){.options = options, .operands = argv + 1};
     struct option table[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, CODE_HELP}};
-    Strings names = {0};
+    AUTO(strings_free) Strings names = {0};
     for (int i = 0; options && options[i].usage; i++) {
         assert(i < MAX_OPTIONS);
         const char *usage = options[i].usage;
@@ -67,7 +67,6 @@ bool args_parse(Args *args, const Option *options, int argc, char **argv, Error 
             args->values[row] = optarg ? optarg : "true";
     }
     while (optind < argc) args->operands[args->n_operands++] = argv[optind++];
-    strings_free(&names);
     return ok;
 }
 
@@ -89,10 +88,9 @@ bool args_apply(Settings *settings, const Args *args, int first, Error *err) {
     for (int i = 0; ok && i < MAX_OPTIONS; i++) {
         if (!args->values[i] || !args->options[i].key) continue;
         const char *usage = args->options[i].usage;
-        char *assignment = text_format("%s=%s", args->options[i].key, args->values[i]);
+        AUTO_FREE char *assignment = text_format("%s=%s", args->options[i].key, args->values[i]);
         ok = settings_override(settings, assignment, err) ||
              error_wrap(err, "%.*s", (int)strcspn(usage, " "), usage);
-        free(assignment);
     }
     return ok && args_override(settings, args->n_operands - first, args->operands + first, err);
 }
@@ -101,11 +99,9 @@ bool args_apply(Settings *settings, const Args *args, int first, Error *err) {
 static bool check_not_elsewhere(const char *path, Error *err) {
     bool is_absent = !path_exists(path) && (text_starts_with(path, "configs/") ||
                                             text_starts_with(path, "envs/examples/"));
-    char *shipped = is_absent ? path_resource(path, &(Error){0}) : NULL;
-    bool ok = !shipped ||
-              error_set(err, "there is no %s in this folder; twinroll's own is %s", path, shipped);
-    free(shipped);
-    return ok;
+    AUTO_FREE char *shipped = is_absent ? path_resource(path, &(Error){0}) : NULL;
+    return !shipped ||
+           error_set(err, "there is no %s in this folder; twinroll's own is %s", path, shipped);
 }
 
 bool args_read_config(Settings *settings, cJSON **config, const Args *args, Error *err) {
@@ -121,10 +117,8 @@ bool args_read_config(Settings *settings, cJSON **config, const Args *args, Erro
 }
 
 bool args_read_settings(Settings *settings, const Args *args, Error *err) {
-    cJSON *config = NULL;
-    bool ok = args_read_config(settings, &config, args, err) && args_apply(settings, args, 1, err);
-    cJSON_Delete(config);
-    return ok;
+    AUTO_JSON cJSON *config = NULL;
+    return args_read_config(settings, &config, args, err) && args_apply(settings, args, 1, err);
 }
 
 bool args_find_adapter(Settings *settings, Error *err) {
@@ -150,11 +144,9 @@ bool flush_stdout(Error *err) {
 }
 
 bool print_json_line(const cJSON *json, Error *err) {
-    char *line = json_print(json, false);
+    AUTO_FREE char *line = json_print(json, false);
     puts(line);
-    bool ok = flush_stdout(err);
-    free(line);
-    return ok;
+    return flush_stdout(err);
 }
 
 bool output_file_check(const char *path, const OutputKind *kind, Error *err) {
@@ -166,10 +158,8 @@ bool output_file_check(const char *path, const OutputKind *kind, Error *err) {
                          kind->noun, kind->option);
     if (text_ends_with(path, "/"))
         return error_set(err, "%s needs a file, not %s", kind->option, path);
-    char *copy = alloc_string(path);
+    AUTO_FREE char *copy = alloc_string(path);
     const char *folder = dirname(copy);
-    bool ok = path_is_folder(folder) ||
-              error_set(err, "cannot write %s: there is no folder %s", path, folder);
-    free(copy);
-    return ok;
+    return path_is_folder(folder) ||
+           error_set(err, "cannot write %s: there is no folder %s", path, folder);
 }

@@ -21,13 +21,12 @@ static bool add_line(void *user, const cJSON *json, size_t number, Error *err) {
 }
 
 static bool read_lines(OfflineBatch *batch, Error *err) {
-    Text input = {0};
+    AUTO_FREE Text input = {0};
     bool ok = file_read_stream(&input, stdin, "stdin", JSON_MAX_FILE_BYTES, err) &&
               json_lines_parse(&input, "stdin", add_line, batch, err);
     const char *source = input.items;
     for (size_t i = 0; i < batch->lines.n; i++)
         source = jinja_keep_number_literals(batch->lines.items[i].json, source);
-    VEC_FREE(&input);
     return ok;
 }
 
@@ -111,12 +110,10 @@ void offline_close(OfflineBatch *batch) {
 }
 
 bool offline_print(const char *key1, cJSON *value1, const char *key2, cJSON *value2, Error *err) {
-    cJSON *json = cJSON_CreateObject();
+    AUTO_JSON cJSON *json = cJSON_CreateObject();
     cJSON_AddItemToObject(json, key1, value1);
     if (key2) cJSON_AddItemToObject(json, key2, value2);
-    bool ok = print_json_line(json, err);
-    cJSON_Delete(json);
-    return ok;
+    return print_json_line(json, err);
 }
 
 cJSON *json_from_ids(const Ids *ids) {

@@ -14,9 +14,8 @@ static size_t find_or_add(Strings *strings, const char *string) {
 }
 
 static void seek(Redaction *redaction, const char *start, size_t n_bytes) {
-    char *part = text_format("%.*s", (int)n_bytes, start);
+    AUTO_FREE char *part = text_format("%.*s", (int)n_bytes, start);
     if (n_bytes) find_or_add(&redaction->sought, part);
-    free(part);
 }
 
 /* The text, and what a program may take from it: a password in an address, or a value after "=". */
@@ -41,12 +40,11 @@ static void hide(Redaction *redaction, cJSON *string, size_t n_shown) {
     cJSON *parsed = cJSON_Parse(value);
     if (parsed) seek_strings(redaction, parsed);
     cJSON_Delete(parsed);
-    Text shown = {0};
+    AUTO_FREE Text shown = {0};
     text_addf(&shown, "%.*s(hidden", (int)n_shown, string->valuestring);
     if (redaction->numbers) text_addf(&shown, " %zu", find_or_add(&redaction->hidden, value) + 1);
     text_add(&shown, ")");
     cJSON_SetValuestring(string, shown.items);
-    VEC_FREE(&shown);
 }
 
 static void hide_addresses(Redaction *redaction, cJSON *json) {
@@ -71,7 +69,7 @@ void redaction_hide_settings(Redaction *redaction, cJSON *settings) {
 /* Sought texts may overlap, so all are marked before any is replaced. */
 static char *redaction_apply(const Redaction *redaction, const char *text, size_t min_bytes) {
     size_t n_bytes = strlen(text);
-    bool *is_hidden = NEW_ARRAY(bool, n_bytes + 1);
+    AUTO_FREE bool *is_hidden = NEW_ARRAY(bool, n_bytes + 1);
     for (size_t i = 0; i < redaction->sought.n; i++) {
         const char *sought = redaction->sought.items[i];
         if (strlen(sought) < min_bytes) continue;
@@ -83,7 +81,6 @@ static char *redaction_apply(const Redaction *redaction, const char *text, size_
         if (!is_hidden[i]) text_add_bytes(&shown, text + i, 1);
         if (is_hidden[i] && !is_hidden[i + 1]) text_add(&shown, "(hidden)");
     }
-    free(is_hidden);
     return text_take(&shown);
 }
 
@@ -108,10 +105,8 @@ static char *clip(const char *text, size_t max_bytes) {
 /* Redaction comes first, since a cut could leave half of a secret. */
 void redaction_add_clipped(cJSON *object, const char *key, const char *text, size_t max_bytes,
                            const Redaction *redaction) {
-    char *safe = redaction_apply(redaction, text,
-                                 text_equal(key, "error") ? REDACTION_IN_ERROR : REDACTION_IN_TEXT);
-    char *clipped = clip(safe, max_bytes);
+    AUTO_FREE char *safe = redaction_apply(
+        redaction, text, text_equal(key, "error") ? REDACTION_IN_ERROR : REDACTION_IN_TEXT);
+    AUTO_FREE char *clipped = clip(safe, max_bytes);
     cJSON_AddStringToObject(object, key, clipped);
-    free(clipped);
-    free(safe);
 }

@@ -89,7 +89,7 @@ bool runtime_open_environment(Runtime *runtime, const Settings *settings, const 
 bool runtime_first_prompt(const Runtime *runtime, const Vocabulary *vocabulary, Ids *ids,
                           Error *err) {
     const RolloutContext *context = &runtime->context;
-    Groups groups = {0};
+    AUTO(groups_free) Groups groups = {0};
     const Group *group = groups_add(&groups, context->train_tasks.items[0], 0, 1);
     Prompter prompter = {
         .options = &context->options->rollout, .env = context->env, .vocabulary = vocabulary};
@@ -99,7 +99,6 @@ bool runtime_first_prompt(const Runtime *runtime, const Vocabulary *vocabulary, 
                 prompt_render(&prompter, ids, &(int){0}, group->episodes, 0, false, err))) ||
               error_wrap(err, "%s", group->task_id);
     sync_episode_release(&sync);
-    groups_free(&groups);
     return ok;
 }
 

@@ -34,13 +34,11 @@ static bool is_usual_name(const char *name) {
 /* Whether the run has stored the key already, in which case a refusal would only lock it. */
 static bool is_saved(const Settings *settings, const Strings *keys) {
     const char *run_dir = settings->engine.run.dir;
-    Text config = {0};
-    bool is =
-        *run_dir &&
-        file_read_optional(&config, run_dir, RUN_CONFIG_FILE, JSON_MAX_FILE_BYTES, &(Error){0}) &&
-        config.n && secret_is_in(config.items, keys);
-    VEC_FREE(&config);
-    return is;
+    AUTO_FREE Text config = {0};
+    return *run_dir &&
+           file_read_optional(&config, run_dir, RUN_CONFIG_FILE, JSON_MAX_FILE_BYTES,
+                              &(Error){0}) &&
+           config.n && secret_is_in(config.items, keys);
 }
 
 /* `json` is a setting, or a section of them. */
@@ -54,9 +52,8 @@ static bool check_no_key(cJSON *json, const char *name, const Strings *keys, Err
                        : "give it only in the variable of api.key_env");
     bool ok = true;
     for (cJSON *item = json->child; ok && item; item = item->next) {
-        char *inner = text_format("%s%s%s", name, *name ? "." : "", item->string);
+        AUTO_FREE char *inner = text_format("%s%s%s", name, *name ? "." : "", item->string);
         ok = check_no_key(item, inner, keys, err);
-        free(inner);
     }
     return ok;
 }
@@ -66,12 +63,10 @@ static bool check_values(const Settings *settings, Error *err) {
     for (size_t i = 0; i < passed->n; i++)
         if (strchr(passed->items[i], '='))
             return error_set(err, "env.pass_variables takes variables' names, with no values");
+    AUTO(strings_free)
     Strings keys = secret_list_keys(settings->method.skills.reflector.api.key_env);
-    cJSON *json = config_to_json(settings_config(settings));
-    bool ok = check_no_key(json, "", &keys, err) || is_saved(settings, &keys);
-    cJSON_Delete(json);
-    strings_free(&keys);
-    return ok;
+    AUTO_JSON cJSON *json = config_to_json(settings_config(settings));
+    return check_no_key(json, "", &keys, err) || is_saved(settings, &keys);
 }
 
 bool settings_check_secrets(const Settings *settings, Error *err) {

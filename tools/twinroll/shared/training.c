@@ -20,7 +20,7 @@ static bool check_search_url(const Settings *settings, Error *err) {
 
 static bool apply_command(Settings *settings, const cJSON *config, const Args *args, Error *err) {
     if (!config_apply(settings_config(settings), config, err)) return false;
-    char *path = path_absolute(args->operands[0]);
+    AUTO_FREE char *path = path_absolute(args->operands[0]);
     bool is_named_so = text_ends_with(path, "/" RUN_CONFIG_FILE);
     const char *folder = dirname(path);
     if (is_named_so && folder_has(folder, RUN_METRICS_FILE)) {
@@ -28,7 +28,6 @@ static bool apply_command(Settings *settings, const cJSON *config, const Args *a
         free(settings->engine.run.dir);
         settings->engine.run.dir = alloc_string(folder);
     }
-    free(path);
     return args_apply(settings, args, 1, err);
 }
 
@@ -44,26 +43,24 @@ static bool has_project_moved(const Settings *now, const Settings *stored) {
 /* Reads the command again, over the run's settings in place of the defaults. */
 static bool inherit(Settings *settings, const Settings *stored, const cJSON *config,
                     const Args *args, Error *err) {
-    cJSON *kept = config_to_json(settings_config(stored));
+    AUTO_JSON cJSON *kept = config_to_json(settings_config(stored));
     cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "run"), "dir");
     if (has_project_moved(settings, stored))
         cJSON_DeleteItemFromObject(cJSON_GetObjectItem(kept, "env"), "workdir");
     bool ok = config_apply(settings_config(settings), kept, err) &&
               apply_command(settings, config, args, err);
     run_config_rebase(settings_config(settings), stored->engine.run.dir, settings->engine.run.dir);
-    ok = ok &&
-         init_copies_redirect(settings_config(settings), settings_config(stored),
-                              settings->engine.update.kl > 0 && stored->method.kind != METHOD_SFT,
-                              method_embeds(&stored->method), err);
-    cJSON_Delete(kept);
-    return ok;
+    return ok &&
+           init_copies_redirect(settings_config(settings), settings_config(stored),
+                                settings->engine.update.kl > 0 && stored->method.kind != METHOD_SFT,
+                                method_embeds(&stored->method), err);
 }
 
 bool training_read_settings(Settings *settings, const Args *args, Error *err) {
     watchdog_prepare();
-    Settings stored;
+    AUTO(settings_free) Settings stored;
     settings_init(&stored);
-    cJSON *config = NULL;
+    AUTO_JSON cJSON *config = NULL;
     bool has_steps = false;
     bool ok = args_read_config(settings, &config, args, err) &&
               apply_command(settings, config, args, err) &&
@@ -73,10 +70,7 @@ bool training_read_settings(Settings *settings, const Args *args, Error *err) {
     if (ok && !has_steps)
         init_copies_recover(settings_config(settings), settings_config(&stored),
                             method_embeds(&stored.method));
-    ok = ok && check_search_url(settings, err) && args_find_adapter(settings, err);
-    cJSON_Delete(config);
-    settings_free(&stored);
-    return ok;
+    return ok && check_search_url(settings, err) && args_find_adapter(settings, err);
 }
 
 int training_run(const Launch *launch, const Runtime *runtime, Algorithm *algorithm) {
@@ -85,7 +79,7 @@ int training_run(const Launch *launch, const Runtime *runtime, Algorithm *algori
     int status = STATUS_DONE;
     const Settings *settings = runtime->settings;
     const RolloutContext *context = &runtime->context;
-    Strings data = env_list_data(&settings->env);
+    AUTO(strings_free) Strings data = env_list_data(&settings->env);
     EnvInputs inputs = {context->env, &context->train_tasks, &context->validation_tasks, &data,
                         settings->env.search.index};
     if (!trainer_create(&trainer, context, settings_config(settings), &inputs, launch->watchdog,
@@ -100,6 +94,5 @@ int training_run(const Launch *launch, const Runtime *runtime, Algorithm *algori
     }
     cluster_barrier(launch->cluster); /* rank 0 may still fail to save the last step */
     trainer_destroy(trainer);
-    strings_free(&data);
     return status;
 }

@@ -76,9 +76,8 @@ static int command_skills(const Args *args) {
         if (args->n_operands > 0 && text_equal(args->operands[0], action->name))
             status = run_action(action, args, &err);
     if (status == STATUS_DONE) return status;
-    char *message = escape_line(err.message); /* it may quote the bank */
+    AUTO_FREE char *message = escape_line(err.message); /* it may quote the bank */
     error_write(&err, "%s", message);
-    free(message);
     return command_fail(status, &err);
 }
 

@@ -46,23 +46,21 @@ static bool starts_formula(const char *text) {
 /* Where the locale's separator is the semicolon, a spreadsheet sees no quotes around a field, and
  * starts a cell after each semicolon and line break in it. */
 static void add_line(Text *csv, const char *line) {
-    char *escaped = escape_line(line);
+    AUTO_FREE char *escaped = escape_line(line);
     for (const char *at = escaped; *at; at++) {
         if ((at == escaped || at[-1] == ';') && starts_formula(at)) text_add(csv, "'");
         if (*at == '"') text_add(csv, "\"");
         text_add_bytes(csv, at, 1);
     }
-    free(escaped);
 }
 
 static void add_text(Text *csv, const char *text) {
-    char *copy = alloc_string(text);
+    AUTO_FREE char *copy = alloc_string(text);
     text_add(csv, "\"");
     for (char *rest = copy; rest;) {
         add_line(csv, strsep(&rest, "\n"));
         text_add(csv, rest ? "\n" : "\"");
     }
-    free(copy);
 }
 
 static void add_field(Text *csv, const cJSON *skill, const char *name) {
@@ -73,9 +71,8 @@ static void add_field(Text *csv, const cJSON *skill, const char *name) {
         add_text(csv, value->valuestring);
         return;
     }
-    char *number = json_print(value, false);
+    AUTO_FREE char *number = json_print(value, false);
     text_add(csv, number);
-    free(number);
 }
 
 static const char *separator_after(size_t column) {
@@ -88,12 +85,11 @@ static char *csv_write(const BankEntries *entries) {
     for (size_t c = 0; c < COUNT_OF(COLUMNS); c++)
         text_addf(&csv, "%s%s", COLUMNS[c], separator_after(c));
     for (size_t i = 0; i < entries->n; i++) {
-        cJSON *skill = entry_to_json(&entries->items[i]);
+        AUTO_JSON cJSON *skill = entry_to_json(&entries->items[i]);
         for (size_t c = 0; c < COUNT_OF(COLUMNS); c++) {
             add_field(&csv, skill, COLUMNS[c]);
             text_add(&csv, separator_after(c));
         }
-        cJSON_Delete(skill);
     }
     return text_take(&csv);
 }
@@ -109,7 +105,7 @@ enum {
 };
 
 static char *stem_of(const Skill *skill) {
-    char *words = text_format("%s %s", skill->id, skill->text.title);
+    AUTO_FREE char *words = text_format("%s %s", skill->id, skill->text.title);
     Text stem = {0};
     bool is_new_word = false;
     for (const char *at = words; *at && stem.n + is_new_word < MAX_STEM_BYTES; at++) {
@@ -118,7 +114,6 @@ static char *stem_of(const Skill *skill) {
             text_addf(&stem, "%s%c", is_new_word ? "-" : "", tolower((unsigned char)*at));
         is_new_word = !is_letter && stem.n > 0;
     }
-    free(words);
     return stem.n ? text_take(&stem) : alloc_string("skill");
 }
 
@@ -126,7 +121,7 @@ static char *stem_of(const Skill *skill) {
  * hyphens between them. It is its folder's too. For the caller to free. */
 static Strings skill_md_names(const BankEntries *entries) {
     Strings names = {0};
-    StringMap last_numbers = {0}; /* for each name that is taken */
+    AUTO(string_map_free) StringMap last_numbers = {0}; /* for each name that is taken */
     for (size_t i = 0; i < entries->n; i++) {
         char *stem = stem_of(entries->items[i].skill), *name = alloc_string(stem);
         int64_t number = MAX(string_map_get(&last_numbers, stem, strlen(stem)), 1);
@@ -139,7 +134,6 @@ static Strings skill_md_names(const BankEntries *entries) {
         VEC_PUSH(&names, name);
         free(stem);
     }
-    string_map_free(&last_numbers);
     return names;
 }
 
@@ -161,27 +155,23 @@ static void add_member(Text *text, const char *key, const char *value) {
 }
 
 static void add_description(Text *text, const SkillText *skill_text) {
-    Text whole = {0};
+    AUTO_FREE Text whole = {0};
     text_addf(&whole, "%s: %s", skill_text->title, skill_text->principle);
     if (*skill_text->when_to_apply)
         text_addf(&whole, " (when to apply: %s)", skill_text->when_to_apply);
-    char *description = excerpt_normalise(whole.items, MAX_DESCRIPTION_CHARACTERS);
+    AUTO_FREE char *description = excerpt_normalise(whole.items, MAX_DESCRIPTION_CHARACTERS);
     add_member(text, "description", description);
-    free(description);
-    VEC_FREE(&whole);
 }
 
 /* On one line after `lead`, so that it starts no block. Agents also give meaning to ` and $. */
 static void add_paragraph(Text *text, const char *lead, const char *string) {
-    char *clean = excerpt_normalise(string, SIZE_MAX), *line = escape_line(clean);
+    AUTO_FREE char *clean = excerpt_normalise(string, SIZE_MAX), *line = escape_line(clean);
     if (*line) text_addf(text, "\n%s ", lead);
     for (const char *at = line; *at; at++) {
         if (strchr("\\`*_[]<>&~#$@", *at)) text_add(text, "\\");
         text_add_bytes(text, at, 1);
     }
     if (*line) text_add(text, "\n");
-    free(line);
-    free(clean);
 }
 
 /* A new string: the file. */
@@ -228,20 +218,15 @@ static int write_new_file(const char *path, char *text, Error *err) {
 }
 
 static int write_json(const char *path, const Bank *bank, Error *err) {
-    cJSON *json = bank_to_json(bank);
-    char *printed = json_print(json, true);
-    int status = write_new_file(path, text_format("%s\n", printed), err);
-    free(printed);
-    cJSON_Delete(json);
-    return status;
+    AUTO_JSON cJSON *json = bank_to_json(bank);
+    AUTO_FREE char *printed = json_print(json, true);
+    return write_new_file(path, text_format("%s\n", printed), err);
 }
 
 static int write_csv(const char *path, const Bank *bank, Error *err) {
-    BankEntries entries = entries_of(bank);
+    AUTO_FREE BankEntries entries = entries_of(bank);
     entries_rank(&entries);
-    int status = write_new_file(path, csv_write(&entries), err);
-    VEC_FREE(&entries);
-    return status;
+    return write_new_file(path, csv_write(&entries), err);
 }
 
 /* Adds the folder to those `made`, and takes it over. */
@@ -253,26 +238,21 @@ static int write_folder(Strings *made, char *folder, const BankEntry *entry, con
         return status;
     }
     VEC_PUSH(made, folder);
-    char *path = path_join(folder, SKILL_MD_FILE);
-    int status = write_new_file(path, skill_md_write(entry, name), err);
-    free(path);
-    return status;
+    AUTO_FREE char *path = path_join(folder, SKILL_MD_FILE);
+    return write_new_file(path, skill_md_write(entry, name), err);
 }
 
 /* `path` may hold other skills. */
 static int write_folders(const char *path, const Bank *bank, Error *err) {
     if (!folder_make(path, err)) return STATUS_BAD_INPUT;
-    BankEntries entries = entries_of(bank);
-    Strings names = skill_md_names(&entries), made = {0};
+    AUTO_FREE BankEntries entries = entries_of(bank);
+    AUTO(strings_free) Strings names = skill_md_names(&entries), made = {0};
     int status = STATUS_DONE;
     for (size_t i = 0; status == STATUS_DONE && i < entries.n; i++)
         status = write_folder(&made, path_join(path, names.items[i]), &entries.items[i],
                               names.items[i], err);
     for (size_t i = 0; status != STATUS_DONE && i < made.n; i++)
         path_remove(made.items[i], &(Error){0});
-    strings_free(&made);
-    strings_free(&names);
-    VEC_FREE(&entries);
     return status;
 }
 

@@ -16,23 +16,21 @@ static void print_pool(const BankEntries *entries, const Bank *bank, PoolKind ki
     for (size_t i = 0; i < entries->n; i++) {
         if (entries->items[i].kind != kind) continue;
         const Skill *skill = entries->items[i].skill;
-        char *line = skill_text_line(&skill->text);
+        AUTO_FREE char *line = skill_text_line(&skill->text);
         table_add(&table, "%s", skill->id);
         table_add(&table, "%.3f", skill->utility);
         table_add(&table, "%" PRId64, skill->retrieval_count);
         table_add(&table, "%" PRId64, skill->created_at_step);
         table_add(&table, "%s", line);
-        free(line);
     }
     table_print(&table);
 }
 
 static void list_skills(const Bank *bank, bool as_json) {
-    BankEntries entries = entries_of(bank);
+    AUTO_FREE BankEntries entries = entries_of(bank);
     entries_rank(&entries);
     for (size_t i = 0; as_json && i < entries.n; i++) print_json(entry_to_json(&entries.items[i]));
     for (PoolKind kind = 0; !as_json && kind < N_POOLS; kind++) print_pool(&entries, bank, kind);
-    VEC_FREE(&entries);
 }
 
 /* As retrieval ranks them, but for nearness: by falling score, and then the newer first. */

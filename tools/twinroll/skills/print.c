@@ -25,7 +25,7 @@ static void add_escape(Text *text, uint32_t character) {
 }
 
 char *escape_line(const char *string) {
-    char *valid = text_repair(string, strlen(string));
+    AUTO_FREE char *valid = text_repair(string, strlen(string));
     Text text = {0};
     for (const char *at = valid; *at;) {
         int32_t character = 0;
@@ -36,7 +36,6 @@ char *escape_line(const char *string) {
             text_add_bytes(&text, at, n_bytes);
         at += n_bytes;
     }
-    free(valid);
     return text_take(&text);
 }
 
@@ -80,10 +79,9 @@ static char *escape_and_free(char *text) {
 void print_line(const char *format, ...) {
     va_list args;
     va_start(args, format);
-    char *line = escape_and_free(format_text(format, args));
+    AUTO_FREE char *line = escape_and_free(format_text(format, args));
     va_end(args);
     puts(line);
-    free(line);
 }
 
 void print_gap(void) { putchar('\n'); }
@@ -103,20 +101,17 @@ static void print_wrapped(const char *label, const char *text) {
 void print_field(const char *label, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    char *text = format_text(format, args);
+    AUTO_FREE char *text = format_text(format, args);
     va_end(args);
     for (char *rest = text; rest; label = "") {
-        char *line = escape_line(strsep(&rest, "\n"));
+        AUTO_FREE char *line = escape_line(strsep(&rest, "\n"));
         print_wrapped(label, line);
-        free(line);
     }
-    free(text);
 }
 
 void print_json(cJSON *json) {
-    char *line = json_print(json, false);
+    AUTO_FREE char *line = json_print(json, false);
     print_line("%s", line);
-    free(line);
     cJSON_Delete(json);
 }
 
@@ -132,7 +127,7 @@ void table_add(TextTable *table, const char *format, ...) {
 }
 
 static void print_row(char *const *cells, const size_t *widths, const char *alignments) {
-    Text row = {0};
+    AUTO_FREE Text row = {0};
     text_add(&row, "");
     for (size_t c = 0; alignments[c]; c++) {
         int padding = (int)(widths[c] - measure(cells[c], widths[c]).width);
@@ -145,7 +140,6 @@ static void print_row(char *const *cells, const size_t *widths, const char *alig
         puts(row.items);
     else
         printf("%.*s...\n", (int)measure(row.items, room - 3).n_bytes, row.items);
-    VEC_FREE(&row);
 }
 
 void table_print(TextTable *table) {

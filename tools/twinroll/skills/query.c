@@ -44,7 +44,7 @@ static void print_rules(const BankSource *source) {
 static void add_row(TextTable *table, const SkillMatch *match, const SkillPool *pool,
                     const Settings *settings) {
     const Skill *skill = &pool->skills.items[match->index];
-    char *line = skill_text_line(&skill->text);
+    AUTO_FREE char *line = skill_text_line(&skill->text);
     table_add(table, "%s", skill->id);
     table_add(table, "%.4f", match->cosine);
     table_add(table, "%.3f", skill->utility);
@@ -53,7 +53,6 @@ static void add_row(TextTable *table, const SkillMatch *match, const SkillPool *
     table_add(table, "%s%s",
               match->status == MATCH_RETRIEVED ? "" : "cut: ", STATUS_NAMES[match->status]);
     table_add(table, "%s", line);
-    free(line);
 }
 
 static void print_query(const SkillQuery *query, const BankSource *source, size_t max_misses) {
@@ -85,10 +84,9 @@ static void explanation_print(const SkillQueries *queries, const BankSource *sou
         else
             print_line("step pool: not searched without --observation");
     }
-    char *hints = render_hints(queries, &source->bank);
+    AUTO_FREE char *hints = render_hints(queries, &source->bank);
     print_gap();
     print_field("Prompt", "%s", hints ? hints : "(no hints)");
-    free(hints);
 }
 
 static cJSON *match_to_json(const SkillMatch *match, PoolKind kind, const BankSource *source) {
@@ -105,9 +103,8 @@ static cJSON *match_to_json(const SkillMatch *match, PoolKind kind, const BankSo
 
 static void explanation_print_json(const SkillQueries *queries, const BankSource *source) {
     cJSON *json = cJSON_CreateObject();
-    char *hints = render_hints(queries, &source->bank);
+    AUTO_FREE char *hints = render_hints(queries, &source->bank);
     cJSON_AddStringToObject(json, "hints", hints ? hints : "");
-    free(hints);
     for (const SkillQuery *query = queries->items; query < queries->items + queries->n; query++) {
         cJSON *matches = cJSON_AddArrayToObject(json, POOL_MEMBERS[query->pool]);
         for (size_t i = 0; i < query->explanation.n; i++)
@@ -123,27 +120,25 @@ static char *repair(const char *text) { return text ? text_repair(text, strlen(t
 
 /* Those of an episode's first turn. */
 static SkillQueries make_queries(const SkillsArgs *args) {
-    Episode episode = {.task = repair(args->task), .kind = repair(args->kind)};
+    AUTO(episode_free) Episode episode = {.task = repair(args->task), .kind = repair(args->kind)};
     VEC_PUSH(&episode.turns, (Turn){.observation = repair(args->observation)});
     SkillQueries queries = {0};
     queries_add(&queries, POOL_TASK, &episode, 0);
     if (args->observation) queries_add(&queries, POOL_STEP, &episode, 0);
     for (size_t q = 0; q < queries.n; q++) queries.items[q].explains = true;
-    episode_free(&episode);
     return queries;
 }
 
 static bool answer(BankSource *source, const SkillsArgs *args, ModelClient *client, Error *err) {
     bank_empty_unused_pools(&source->bank, &source->settings.method.skills);
     if (!args->observation) pool_free(&source->bank.pools[POOL_STEP]); /* to embed less */
-    SkillQueries queries = make_queries(args);
+    AUTO(queries_free) SkillQueries queries = make_queries(args);
     EmbeddingCache cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES};
     bool ok =
         retrieval_answer(&queries, &source->bank, &cache, &source->settings.method.skills, err);
     if (ok && args->json) explanation_print_json(&queries, source);
     if (ok && !args->json) explanation_print(&queries, source, args->all);
     embedding_cache_clear(&cache);
-    queries_free(&queries);
     return ok;
 }
 

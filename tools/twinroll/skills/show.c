@@ -89,19 +89,16 @@ static void note_logged(LoggedEpisode *logged, int64_t rollout, const cJSON *epi
 }
 
 static bool is_key_of_task(const char *key, const char *task) {
-    char *start = retrieval_key(task, "");
-    bool is = text_equal(key, task) || text_starts_with(key, start);
-    free(start);
-    return is;
+    AUTO_FREE char *start = retrieval_key(task, "");
+    return text_equal(key, task) || text_starts_with(key, start);
 }
 
 static void note_group(Provenance *self, const cJSON *episode) {
     if (!is_key_of_task(self->entry.key, json_string(episode, "task", ""))) return;
-    char *group = text_format("%.0f (%s)", json_number(episode, "group", 0),
-                              json_string(episode, "task_id", ""));
+    AUTO_FREE char *group = text_format("%.0f (%s)", json_number(episode, "group", 0),
+                                        json_string(episode, "task_id", ""));
     if (!self->groups.n || !text_equal(VEC_LAST(&self->groups), group))
         strings_add(&self->groups, group);
-    free(group);
 }
 
 static bool note_episode(void *user, const cJSON *episode, size_t line, Error *err) {
@@ -131,7 +128,7 @@ static Provenance provenance_read(const BankSource *source, BankEntry entry) {
 
 static void print_logged(const char *label, const LoggedEpisode *logged, int64_t rollout,
                          int64_t wrong_turn) {
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     text_addf(&text, "rollout %" PRId64, rollout);
     if (logged->line) text_addf(&text, ", on line %zu", logged->line);
     if (wrong_turn > 0) text_addf(&text, ", went wrong at turn %" PRId64, wrong_turn);
@@ -141,7 +138,6 @@ static void print_logged(const char *label, const LoggedEpisode *logged, int64_t
         text_add_in_line(&text, action, strlen(action));
     }
     print_field(label, "%s", text.items);
-    VEC_FREE(&text);
 }
 
 static void print_origin(const Provenance *self) {
@@ -259,16 +255,14 @@ static cJSON *all_to_json(const SkillHistory *history, const Provenance *provena
 }
 
 int skills_show(BankSource *source, const SkillsArgs *args, Error *err) {
-    SkillHistory history;
+    AUTO(history_free) SkillHistory history;
     bool ok = history_read(&history, source, args->operand, err);
     if (ok) {
-        Provenance provenance = provenance_read(source, history.entry);
+        AUTO(provenance_free) Provenance provenance = provenance_read(source, history.entry);
         if (args->json)
             print_json(all_to_json(&history, &provenance));
         else
             print_all(&history, &provenance);
-        provenance_free(&provenance);
     }
-    history_free(&history);
     return ok ? STATUS_DONE : STATUS_BAD_INPUT;
 }

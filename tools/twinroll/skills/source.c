@@ -129,8 +129,6 @@ void source_close(BankSource *source) {
 }
 
 bool source_read_step(Bank *bank, const BankSource *source, int step, Error *err) {
-    char *path = bank_path(source, step);
-    bool ok = read_file(bank, NULL, &(bool){0}, path, &source->settings, err);
-    free(path);
-    return ok;
+    AUTO_FREE char *path = bank_path(source, step);
+    return read_file(bank, NULL, &(bool){0}, path, &source->settings, err);
 }

@@ -46,46 +46,36 @@ KERNEL_INLINE float clamp_log_ratio(float x) {
     return fminf(fmaxf(x, -MAX_LOG_RATIO), MAX_LOG_RATIO);
 }
 
-/* Whether a kind of loss has the KL term, and so needs the reference pass, and the entropy bonus.
- */
-KERNEL_INLINE bool loss_is_regularised(LossKind loss) { return loss == LOSS_POLICY_GRADIENT; }
+/* Whether a kind of loss is RL's. It then has the KL term, which needs the reference pass, and the
+ * entropy bonus, and counts in the policy's metrics. */
+KERNEL_INLINE bool loss_is_rl(LossKind loss) { return loss != LOSS_CROSS_ENTROPY; }
 
-/* With the importance ratio rho = exp(logprob - behaviour_logprob) and d = reference - logprob,
- *
- *     loss = max(-A rho, -A clip(rho)), at most -A dual_clip where A < 0,
- *            + kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight entropy. */
-KERNEL_INLINE float policy_gradient_loss(TokenScore *score, const TokenTarget *target,
-                                         const TokenScore *reference, const Objective *objective) {
-    float advantage = score->logprob < target->min_logprob ? 0.0f : target->advantage;
-    float log_ratio = score->logprob - target->behaviour_logprob;
+/* PPO's dual-clip loss. With the importance ratio rho = exp(logprob - behaviour_logprob), it is
+ * max(-A rho, -A clip(rho)), and at most -A dual_clip where A < 0. Returns its slope by logprob. */
+KERNEL_INLINE float policy_gradient_loss(TokenScore *score, float advantage, float log_ratio,
+                                         const Objective *objective) {
     float ratio = expf(clamp_log_ratio(log_ratio));
     float bounded = advantage >= 0.0f
                         ? fminf(ratio, 1.0f + objective->clip_high)
                         : fminf(fmaxf(ratio, 1.0f - objective->clip_low), objective->dual_clip);
     bool clipped = bounded != ratio && advantage != 0.0f;
-    float slope = clipped || fabsf(log_ratio) > MAX_LOG_RATIO ? 0.0f : -advantage * ratio;
-
     score->clipped = clipped ? 1.0f : 0.0f;
-    if (reference) {
-        float d = clamp_log_ratio(reference->logprob - score->logprob);
-        float kl = expm1f(d) - d;
-        score->kl = fminf(kl, MAX_KL);
-        if (kl < MAX_KL) slope -= objective->kl_weight * expm1f(d);
-    }
-    score->loss = -advantage * bounded + objective->kl_weight * score->kl -
-                  objective->entropy_weight * score->entropy;
-    return slope;
+    score->loss = -advantage * bounded;
+    return clipped || fabsf(log_ratio) > MAX_LOG_RATIO ? 0.0f : -advantage * ratio;
 }
 
 /* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative of
- * weight * loss by logprob. `reference` may be NULL. */
+ * weight * loss by logprob. `reference` may be NULL. With d = reference - logprob, RL's losses gain
+ *
+ *     kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight entropy. */
 KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
                                const TokenScore *reference, const Objective *objective) {
-    float slope = 0.0f;
+    float advantage = score->logprob < target->min_logprob ? 0.0f : target->advantage;
+    float log_ratio = score->logprob - target->behaviour_logprob, slope = 0.0f;
     score->loss = score->kl = score->clipped = 0.0f;
     switch (target->loss) {
     case LOSS_POLICY_GRADIENT:
-        slope = policy_gradient_loss(score, target, reference, objective);
+        slope = policy_gradient_loss(score, advantage, log_ratio, objective);
         break;
     case LOSS_CROSS_ENTROPY:
         score->loss = -score->logprob;
@@ -94,12 +84,22 @@ KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
     case N_LOSS_KINDS:
         break;
     }
+    if (!loss_is_rl(target->loss)) return target->weight * slope;
+
+    if (reference) {
+        float d = clamp_log_ratio(reference->logprob - score->logprob);
+        float kl = expm1f(d) - d;
+        score->kl = fminf(kl, MAX_KL);
+        if (kl < MAX_KL) slope -= objective->kl_weight * expm1f(d);
+    }
+    score->loss =
+        score->loss + objective->kl_weight * score->kl - objective->entropy_weight * score->entropy;
     return target->weight * slope;
 }
 
 /* The derivative of weight * loss by the entropy is -entropy_weight times this. */
 KERNEL_INLINE float token_bonus_weight(const TokenTarget *target) {
-    return loss_is_regularised(target->loss) ? target->weight : 0.0f;
+    return loss_is_rl(target->loss) ? target->weight : 0.0f;
 }
 
 KERNEL_INLINE float clip_factor(float norm, const AdamW *options) {

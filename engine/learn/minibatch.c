@@ -34,13 +34,14 @@ static void split_group(Minibatches *minibatches, const TrajectoryGroup *group, 
     free(order);
 }
 
-Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups, size_t size,
-                              float min_logprob) {
+Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
+                              const UpdateOptions *options, float min_logprob) {
     size_t n_calls = 0;
     for (size_t g = 0; g < groups->n; g++) n_calls += count_calls(&groups->items[g]);
     cluster_all_reduce_counts(cluster, &n_calls, 1);
     Minibatches minibatches = {0};
-    while (minibatches.n * size < n_calls) VEC_PUSH(&minibatches, (Examples){0});
+    while (minibatches.n * (size_t)options->minibatch_turns < n_calls)
+        VEC_PUSH(&minibatches, (Examples){0});
     for (size_t g = 0; g < groups->n; g++)
         split_group(&minibatches, &groups->items[g], min_logprob);
     return minibatches;

@@ -5,16 +5,15 @@
  * spread over ranks. */
 #ifndef LEARN_MINIBATCH_H
 #define LEARN_MINIBATCH_H
-#include "engine/cluster/cluster.h"
-#include "engine/learn/tree.h"
+#include "engine/learn/update.h"
 
 typedef VEC(Examples) Minibatches;
 
-/* M is the number of all ranks' calls over `size`, rounded up. Each call of a trajectory that did
- * not fail becomes a policy-gradient example with this `min_logprob`, which borrows its tokens.
- * `groups` are this rank's. */
-Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups, size_t size,
-                              float min_logprob);
+/* M is the number of all ranks' calls over train.minibatch_turns, rounded up. Each call of a
+ * trajectory that did not fail becomes a policy-gradient example with this `min_logprob`, which
+ * borrows its tokens. `groups` are this rank's. */
+Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
+                              const UpdateOptions *options, float min_logprob);
 void minibatches_free(Minibatches *minibatches);
 
 #endif

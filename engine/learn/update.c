@@ -55,7 +55,7 @@ static Objective prepare_objective(Tree *tree, const UpdateOptions *options,
     for (size_t i = 0; i < tree->targets.n; i++) {
         TokenTarget *target = &tree->targets.items[i];
         target->weight *= (float)counts->all / (float)counts->of_kind[target->loss];
-        needs_reference |= loss_is_regularised(target->loss);
+        needs_reference |= loss_is_rl(target->loss);
     }
     return (Objective){.clip_low = (float)options->clip_low,
                        .clip_high = (float)options->clip_high,
@@ -74,7 +74,7 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
         stats->entropy += scores[i].entropy;
         stats->kl += scores[i].kl;
         stats->clipped += scores[i].clipped;
-        if (target->loss != LOSS_POLICY_GRADIENT) continue;
+        if (!loss_is_rl(target->loss)) continue;
         stats->n_masked += scores[i].logprob < target->min_logprob;
         if (stats->n_updates || tree_target_source(tree, i).example->off_policy) continue;
         stats->gap += fabsf(scores[i].logprob - target->behaviour_logprob);

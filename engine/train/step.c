@@ -85,9 +85,9 @@ static bool update(Step *step, Error *err) {
     const Learner *learner = &step->context->engine->learner;
     const Memory *memory = step->context->memory;
     bool masks = memory && memory->min_logprob;
-    Minibatches minibatches = minibatches_split(learner->cluster, &step->trajectories,
-                                                (size_t)options->update.minibatch_turns,
-                                                masks ? (float)*memory->min_logprob : -INFINITY);
+    Minibatches minibatches =
+        minibatches_split(learner->cluster, &step->trajectories, &options->update,
+                          masks ? (float)*memory->min_logprob : -INFINITY);
     UpdateStats stats = {0};
     bool ok = true;
     for (size_t m = 0; ok && m < minibatches.n; m++) {

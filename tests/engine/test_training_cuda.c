@@ -55,9 +55,8 @@ static UpdateStats replay_update(const Rig *cpu, const TrajectoryGroups *traject
     const double *min_logprob = cpu->context->memory->min_logprob;
     const EngineOptions *options = cpu->engine->options;
     const Learner *learner = &cpu->engine->learner;
-    Minibatches minibatches =
-        minibatches_split(NULL, trajectories, (size_t)options->update.minibatch_turns,
-                          min_logprob ? (float)*min_logprob : -INFINITY);
+    Minibatches minibatches = minibatches_split(NULL, trajectories, &options->update,
+                                                min_logprob ? (float)*min_logprob : -INFINITY);
     UpdateStats stats = {0};
     assert_int_equal(minibatches.n, 1);
     expect_ok(update_accumulate(learner, &minibatches.items[0], options->rollout.temperature,

@@ -23,7 +23,12 @@ struct Function {
 
 static const Heads HEADS = {4, 2, 8};
 static const double EPS = 0.1, TEMPERATURE = 0.6;
-static const Objective OBJECTIVE = {0.2f, 0.3f, 3, 0.25f, 0.15f, 1};
+static const Objective OBJECTIVE = {.clip_low = 0.2f,
+                                    .clip_high = 0.3f,
+                                    .dual_clip = 3,
+                                    .kl_weight = 0.25f,
+                                    .entropy_weight = 0.15f,
+                                    .scale = 1};
 
 static Tensor random_like(Rig *rig, Tensor tensor) {
     return tensor_random(rig, AS_FLOAT, tensor.n_rows, tensor.width, 1);

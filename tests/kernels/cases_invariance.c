@@ -186,7 +186,7 @@ static void check_sample_against_score(Rig *rig, const void *data) {
     for (int r = 0; r <= n; r++) starts[r] = r;
     TokenTargets targets = {rig_indices(rig, starts, n + 1),
                             rig_upload(rig, items, n * sizeof *items), NULL};
-    Objective objective = {0.2f, 0.2f, 3, .scale = 1};
+    Objective objective = {.clip_low = 0.2f, .clip_high = 0.2f, .dual_clip = 3, .scale = 1};
     TokenScore *scores = rig_poisoned(rig, n * sizeof *scores, 16);
     device->score(device, scores, tensor_output(rig, AS_ACT, n, stride).data, logits,
                   &allowed_tokens, &targets, &objective);

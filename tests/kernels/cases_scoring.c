@@ -264,7 +264,12 @@ static void check_score(Rig *rig, const void *data) {
     TokenScore *references = rig_host(rig, n_targets, sizeof *references);
     Tensor scores = tensor_output(rig, AS_FLOAT, n_targets, SCORE_WIDTH);
     Tensor dlogits = tensor_output(rig, AS_ACT, 1, rows.n_entries);
-    Objective loss = {0.2f, 0.3f, 3, 0.25f, 0.15f, 0.37f};
+    Objective loss = {.clip_low = 0.2f,
+                      .clip_high = 0.3f,
+                      .dual_clip = 3,
+                      .kl_weight = 0.25f,
+                      .entropy_weight = 0.15f,
+                      .scale = 0.37f};
     const Objective *objective = shape->no_loss ? NULL : &loss;
 
     for (int i = 0; i < FIRST_TARGET * SCORE_WIDTH; i++) scores.want[i] = REAL_UNTOUCHED;

@@ -94,8 +94,8 @@ static bool roll_out(Step *step, Error *err) {
 static bool update(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
     UpdateStats *stats = &step->result->updates;
-    step->minibatches = minibatches_split(
-        engine->cluster, &step->groups, (size_t)engine->options->update.minibatch_turns, -INFINITY);
+    step->minibatches =
+        minibatches_split(engine->cluster, &step->groups, &engine->options->update, -INFINITY);
     for (size_t m = 0; m < step->minibatches.n; m++) {
         if (!update_accumulate(&engine->learner, &step->minibatches.items[m],
                                engine->options->rollout.temperature, stats, err))

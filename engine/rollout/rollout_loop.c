@@ -152,15 +152,15 @@ static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
         Turn *turn = &VEC_LAST(&active->episode->turns);
         turn->response = response_to_text(&turn->sampled, rollout_loop->prompter->vocabulary);
         response_extract_action(rollout_loop->prompter, turn);
-        const char *spelling = response_find_admissible(rollout_loop->prompter, turn);
-        turn->inadmissible = turn->actions.n && !spelling;
+        const char *admissible = response_find_admissible(rollout_loop->prompter, turn);
+        turn->inadmissible = turn->actions.n && !admissible;
         rollout_loop->env->step(rollout_loop->env, active->env_episode,
-                                spelling ? spelling : turn->action);
+                                admissible ? admissible : turn->action);
     }
     return true;
 }
 
-bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err) {
+bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *err) {
     size_t n_episodes = 0;
     for (size_t g = 0; g < groups->n; g++) n_episodes += (size_t)groups->items[g].n_episodes;
     Rollouts rollouts = {.rollout_loop = rollout_loop,

@@ -27,7 +27,7 @@ typedef struct {
 
 /* Fills in episodes that have only their arm, after scheduler_set_weights. A failure of the
  * environment, or a prompt that is too long, ends just that episode, with its `error` set. */
-bool rollout_loop_play(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
+bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
 
 /* Appends a trajectory for each episode, which borrows its tokens and observations. With
  * `without_memory`, a turn that saw the memory is off-policy, on its prompt rendered again without

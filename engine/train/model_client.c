@@ -13,15 +13,14 @@ typedef struct {
     Ids prompt;
     Response response;
     Text reply;
-} Exchange;
+} Completion;
 
-static bool encode(Ids *prompt, const Engine *engine, const ChatRequest *question, int max_tokens,
+static bool encode(Ids *prompt, const Engine *engine, const ChatRequest *chat, int max_tokens,
                    Error *err) {
     const Vocabulary *vocabulary = &engine->policy.vocabulary;
-    if (!chat_encode(vocabulary->chat, prompt, &(Message){ROLE_USER, question->message}, 1, true,
+    if (!chat_encode(vocabulary->chat, prompt, &(Message){ROLE_USER, chat->message}, 1, true,
                      err) ||
-        (question->begun &&
-         !tokenizer_encode_plain(vocabulary->tokenizer, prompt, question->begun, err)))
+        (chat->begun && !tokenizer_encode_plain(vocabulary->tokenizer, prompt, chat->begun, err)))
         return false;
     return prompt->n + (size_t)max_tokens <= (size_t)engine->policy.decoder->n_positions ||
            error_set(err,
@@ -30,43 +29,43 @@ static bool encode(Ids *prompt, const Engine *engine, const ChatRequest *questio
                      prompt->n, max_tokens);
 }
 
-static bool fits(ModelClient *client, const ChatRequest *question, int max_tokens) {
+static bool fits(ModelClient *client, const ChatRequest *chat, int max_tokens) {
     AUTO_FREE Ids prompt = {0};
     Error err;
-    return encode(&prompt, (Engine *)client, question, max_tokens, &err);
+    return encode(&prompt, (Engine *)client, chat, max_tokens, &err);
 }
 
-static bool submit(Engine *engine, Exchange *exchange, const ChatRequest *question,
+static bool submit(Engine *engine, Completion *completion, const ChatRequest *chat,
                    const ChatRequestOptions *options, Error *err) {
-    Request request = {.prompt = &exchange->prompt,
+    Request request = {.prompt = &completion->prompt,
                        .params = {.temperature = options->temperature,
                                   .max_tokens = options->max_tokens,
                                   .stops = options->stops,
-                                  .key = question->key},
-                       .rules = {.options = question->options},
-                       .response = &exchange->response,
-                       .text = &exchange->reply};
-    return encode(&exchange->prompt, engine, question, options->max_tokens, err) &&
+                                  .key = chat->key},
+                       .rules = {.options = chat->options},
+                       .response = &completion->response,
+                       .text = &completion->reply};
+    return encode(&completion->prompt, engine, chat, options->max_tokens, err) &&
            scheduler_submit(engine->scheduler, &request, err);
 }
 
-static bool generate(ModelClient *client, ChatRequest *questions, size_t n_questions,
+static bool generate(ModelClient *client, ChatRequest *chats, size_t n_chats,
                      const ChatRequestOptions *options, Error *err) {
     Engine *engine = (Engine *)client;
-    AUTO_FREE Exchange *exchanges = NEW_ARRAY(Exchange, n_questions);
+    AUTO_FREE Completion *completions = NEW_ARRAY(Completion, n_chats);
     /* The replies are not trained on, so their version is of no account. */
     scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL,
                           0);
     bool ok = true;
-    for (size_t i = 0; ok && i < n_questions; i++)
-        ok = submit(engine, &exchanges[i], &questions[i], options, err);
+    for (size_t i = 0; ok && i < n_chats; i++)
+        ok = submit(engine, &completions[i], &chats[i], options, err);
     ok = ok && scheduler_finish(engine->scheduler, err);
     scheduler_drop_requests(engine->scheduler);
-    for (size_t i = 0; i < n_questions; i++) {
-        questions[i].reply = ok ? text_take(&exchanges[i].reply) : NULL;
-        VEC_FREE(&exchanges[i].prompt);
-        VEC_FREE(&exchanges[i].reply);
-        response_free(&exchanges[i].response);
+    for (size_t i = 0; i < n_chats; i++) {
+        chats[i].reply = ok ? text_take(&completions[i].reply) : NULL;
+        VEC_FREE(&completions[i].prompt);
+        VEC_FREE(&completions[i].reply);
+        response_free(&completions[i].response);
     }
     return ok;
 }

@@ -37,7 +37,7 @@ bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutS
                                 .trial = trial,
                                 .recall_s = &recall_s};
     scheduler_set_weights(engine->scheduler, engine->policy.adapter, policy_version);
-    if (!rollout_loop_play(&rollout_loop, groups, err)) return false;
+    if (!rollout_loop_run(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     SuccessSignals success_signals = engine->success_signals;
     *stats = rollout_stats_collect(context->cluster, groups, &success_signals);

@@ -24,20 +24,20 @@ struct Argmax {
     const LogitRow &row;
     const Draw &draw;
     float cutoff; /* only logits above it count */
-    float coldness = coldness_of(draw.temperature);
+    float inverse_temperature = inverse_temperature_of(draw.temperature);
     float logit = -INFINITY, noise = 0.0f;
     int choice = 0;        /* which stands if the logits are not numbers */
     float bar = -INFINITY; /* the warp's best, so that its lanes seldom need the noise itself */
 
     __device__ __forceinline__ void consider(float other, int other_choice) {
-        if (other <= cutoff || fmaf(other, coldness, GUMBEL_MAX) < bar) return;
+        if (other <= cutoff || fmaf(other, inverse_temperature, GUMBEL_MAX) < bar) return;
         float other_noise = 0.0f;
         if (draw.temperature > 0.0f) {
             int32_t token = token_of(allowed_tokens, row, other_choice);
-            if (fmaf(other, coldness, noise_bound(draw.key, token)) < bar) return;
+            if (fmaf(other, inverse_temperature, noise_bound(draw.key, token)) < bar) return;
             other_noise = gumbel_noise(draw.key, token);
         }
-        if (!((other - logit) * coldness + other_noise > noise)) return;
+        if (!((other - logit) * inverse_temperature + other_noise > noise)) return;
         logit = other;
         noise = other_noise;
         choice = other_choice;
@@ -46,7 +46,7 @@ struct Argmax {
     __device__ __forceinline__ void operator()(const Vector &x, int first) {
 #pragma unroll
         for (int i = 0; i < VECTOR; i++) consider(x[i], first + i);
-        bar = over_lanes<Greatest>(fmaf(logit, coldness, noise));
+        bar = over_lanes<Greatest>(fmaf(logit, inverse_temperature, noise));
     }
 
     /* The whole block calls this, and gets the best of all its threads' choices. */

@@ -42,7 +42,7 @@ struct RowLoss {
     __device__ __forceinline__ float gradient(float logit, float own_slope) const {
         float logprob = softmax.logprob(logit);
         float spread = bonus_weight * objective.entropy_weight * (logprob + softmax.entropy);
-        return objective.scale * softmax.coldness *
+        return objective.scale * softmax.inverse_temperature *
                (weighted(expf(logprob), spread - total_slope) + own_slope);
     }
 

@@ -50,12 +50,12 @@ static __device__ __forceinline__ float weighted(float weight, float x) {
     return weight == 0.0f ? 0.0f : weight * x;
 }
 
-static __device__ __forceinline__ float coldness_of(float temperature) {
+static __device__ __forceinline__ float inverse_temperature_of(float temperature) {
     return temperature > 0.0f ? 1.0f / temperature : 1.0f;
 }
 
 struct Softmax {
-    float top, coldness; /* the greatest logit, and 1 / temperature */
+    float top, inverse_temperature; /* `top` is the greatest logit */
     float log_sum, entropy;
 
     struct Ignore {
@@ -68,7 +68,7 @@ struct Softmax {
     template <typename Visit = Ignore>
     __device__ Softmax(const LogitRow &row, const float *logits, float temperature,
                        Visit &&visit = {})
-        : top(-FLT_MAX), coldness(coldness_of(temperature)) {
+        : top(-FLT_MAX), inverse_temperature(inverse_temperature_of(temperature)) {
         float sum = 0.0f, moment = 0.0f;
         for (int start = 0; start < row.n_choices; start += block_span()) {
             Vector x = row.load(logits, start + first_vector());
@@ -91,12 +91,12 @@ struct Softmax {
     }
 
     /* z: exactly 0 for the greatest logit. */
-    __device__ float relative(float logit) const { return (logit - top) * coldness; }
+    __device__ float relative(float logit) const { return (logit - top) * inverse_temperature; }
     __device__ float logprob(float logit) const { return relative(logit) - log_sum; }
 
   private:
     __device__ void raise_top(float highest, float &sum, float &moment) {
-        float shift = (top - highest) * coldness, factor = expf(shift);
+        float shift = (top - highest) * inverse_temperature, factor = expf(shift);
         moment = weighted(factor, moment + shift * sum);
         sum *= factor;
         top = highest;

@@ -292,3 +292,9 @@ def test_bad_sampling_params_are_refused(tiny_model, params):
     message = run("generate", "--model", tiny_model("qwen2"), stdin=stdin, status=2).stderr
     assert "line 1" in message
     assert next(iter(params)) in message
+
+
+@pytest.mark.parametrize(("option", "value"), [("--top-p", 0), ("--top-k", -1)])
+def test_a_bad_sampling_option_is_refused_by_name(tiny_model, option, value):
+    result = run("generate", "--model", tiny_model("qwen2"), option, value, stdin="", status=2)
+    assert option in result.stderr

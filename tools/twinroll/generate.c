@@ -34,7 +34,7 @@ static bool read_option(Config config, const Args *args, const char *name, const
     const char *value = args_option(args, name);
     if (!value) return true;
     AUTO_FREE char *assignment = text_format("%s=%s", key, value);
-    return config_override(config, assignment, err);
+    return config_override(config, assignment, err) || error_wrap(err, "%s", name);
 }
 
 /* The command's options, overridden by `json` if that is not NULL. */
@@ -126,7 +126,8 @@ static const Option OPTIONS[] = {
     OFFLINE_DEVICE_OPTION,
     OFFLINE_CHAT_OPTIONS,
     {"--max-tokens N", "The longest answer (512)", "rollout.max_response_tokens"},
-    {"--temperature T", "Of sampling (0: greedy)", "eval.temperature"},
+    {"--temperature T", "Of sampling (0: greedy, which ignores --top-k and --top-p)",
+     "eval.temperature"},
     {"--top-k K", "Samples among the K likeliest tokens (0: all)", NULL},
     {"--top-p P", "Samples among the likeliest whose probability reaches P (1)", NULL},
     {"--stop TEXT...", "An answer ends before this; may be repeated", NULL},

@@ -53,6 +53,8 @@ static bool generate(ModelClient *client, ChatRequest *chats, size_t n_chats,
                      const ChatRequestOptions *options, Error *err) {
     Engine *engine = (Engine *)client;
     AUTO_FREE Completion *completions = NEW_ARRAY(Completion, n_chats);
+    /* Any other request would go on under these weights, and never be reported to its owner. */
+    assert(!scheduler_is_busy(engine->scheduler));
     /* The replies are not trained on, so their version is of no account. */
     scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL,
                           0);

@@ -104,8 +104,9 @@ static void prepare_mixed(Client *clients, uint64_t seed) {
     }
 }
 
-/* A client arrives at each step. Returns how many are cancelled after their first token. */
-static size_t serve(Scheduler *scheduler, Client *clients) {
+/* A client arrives at each step. If `arena` is given, training takes it over now and then, and
+ * leaves NaNs. Returns how many clients are cancelled after their first token. */
+static size_t serve(Scheduler *scheduler, Client *clients, const Arena *arena) {
     size_t n_interrupted = 0;
     for (int now = 0; now < N_CLIENTS || scheduler_is_busy(scheduler); now++) {
         assert_true(now < N_CLIENTS * CONTEXT);
@@ -115,6 +116,10 @@ static size_t serve(Scheduler *scheduler, Client *clients) {
             if (clients[i].cancel_after == NEVER || now != i + clients[i].cancel_after) continue;
             n_interrupted += clients[i].n_tokens && !clients[i].finish_reason;
             scheduler_cancel(scheduler, &clients[i]);
+        }
+        if (arena && now % 23 == 22) {
+            memset(arena->memory, 0xff, arena->n_bytes);
+            scheduler_set_weights(scheduler, NULL, 0);
         }
         step(scheduler);
     }
@@ -160,7 +165,7 @@ static void a_response_is_the_same_alone_and_in_a_crowded_cache(void **state) {
             rig = open_rig(SIZES[s / 2][0], SIZES[s / 2][1], s % 2);
             Scheduler *scheduler = rig->engine->scheduler;
             prepare_mixed(got, seed);
-            n_interrupted += serve(scheduler, got);
+            n_interrupted += serve(scheduler, got, NULL);
             size_t n_most = 0;
             for (size_t i = 0; i < N_CLIENTS; i++) {
                 expect_as_alone(&got[i], &alone[i]);
@@ -177,6 +182,26 @@ static void a_response_is_the_same_alone_and_in_a_crowded_cache(void **state) {
     }
     assert_true(n_preemptions[0] >= 10 && n_preemptions[1] >= 10 && n_interrupted >= 10);
     free(alone);
+    free(got);
+}
+
+static void requests_survive_the_loss_of_the_arena(void **state) {
+    (void)state;
+    Client *wanted = NEW_ARRAY(Client, N_CLIENTS), *got = NEW_ARRAY(Client, N_CLIENTS);
+    for (int overlap = 0; overlap < 2; overlap++) {
+        Rig *rig = open_rig(CONTEXT + 60, 16, overlap);
+        Scheduler *scheduler = rig->engine->scheduler;
+        prepare_mixed(wanted, 3);
+        run(scheduler, wanted, N_CLIENTS);
+        prepare_mixed(got, 3);
+        serve(scheduler, got, &rig->engine->shared);
+        for (size_t i = 0; i < N_CLIENTS; i++) expect_as_alone(&got[i], &wanted[i]);
+        assert_int_equal(scheduler_count_free_pages(scheduler), CONTEXT + 60);
+        free_clients(wanted, N_CLIENTS);
+        free_clients(got, N_CLIENTS);
+        rig_close(rig);
+    }
+    free(wanted);
     free(got);
 }
 
@@ -333,6 +358,7 @@ static void streamed_text_holds_back_only_what_may_change(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_response_is_the_same_alone_and_in_a_crowded_cache),
+        cmocka_unit_test(requests_survive_the_loss_of_the_arena),
         cmocka_unit_test(cancelling_frees_the_pages_at_any_moment),
         cmocka_unit_test(a_request_goes_on_under_new_weights),
         cmocka_unit_test(a_failure_ends_only_its_own_request),

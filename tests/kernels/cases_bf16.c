@@ -62,28 +62,33 @@ static void check_faint_adapter(Rig *rig, const void *data) {
     if (!(fabs(share - 1) < 0.12)) fail_msg("the outputs moved by %.2f of the amount", share);
 }
 
-/* The first row has one finite logit, and the second has only NaNs, whose token must still be a
- * valid index. */
+/* The first row has one finite logit. The second has only NaNs, the third one NaN and the fourth
+ * one infinity: their tokens must still be valid indices. */
 static void check_unusable_logits(Rig *rig, const void *data) {
+    enum { N_ROWS = 4 };
     const Shape *shape = data;
-    AllowedTokens allowed_tokens = {2, shape->width, 0.6f, NULL, NULL};
-    rig_reserve(rig, (Workload){.max_tokens = 2, .max_vocab = shape->width});
-    Tensor logits = tensor_output(rig, AS_FLOAT, 2, logits_stride(&allowed_tokens));
+    AllowedTokens allowed_tokens = {N_ROWS, shape->width, 0.6f, NULL, NULL};
+    rig_reserve(rig, (Workload){.max_tokens = N_ROWS, .max_vocab = shape->width});
+    Tensor logits = tensor_output(rig, AS_FLOAT, N_ROWS, logits_stride(&allowed_tokens));
     for (int i = 0; i < logits.width; i++) {
         tensor_row(logits, 0)[i].value = i == shape->width - 2 ? -3 : -INFINITY;
         tensor_row(logits, 1)[i].value = NAN;
+        tensor_row(logits, 2)[i].value = i == 9 ? NAN : i % 7;
+        tensor_row(logits, 3)[i].value = i == 9 ? INFINITY : i % 7;
     }
     tensor_upload(rig, logits);
-    const Draw draws[] = {{1, 0, 0.6f, shape->top_k, shape->top_p},
-                          {2, 1, 0.6f, shape->top_k, shape->top_p}};
-    Sample *samples = rig_poisoned(rig, 2 * sizeof *samples, 16);
+    Draw draws[N_ROWS];
+    for (int r = 0; r < N_ROWS; r++) draws[r] = (Draw){r + 1, r, 0.6f, shape->top_k, shape->top_p};
+    Sample *samples = rig_poisoned(rig, N_ROWS * sizeof *samples, 16);
     rig->device->sample(rig->device, samples, logits.data, &allowed_tokens,
-                        rig_upload(rig, draws, sizeof draws), 2);
-    samples = rig_download(rig, samples, 2 * sizeof *samples);
+                        rig_upload(rig, draws, sizeof draws), N_ROWS);
+    samples = rig_download(rig, samples, N_ROWS * sizeof *samples);
     assert_int_equal(samples[0].token, shape->width - 2);
     assert_true(samples[0].logprob == 0);
-    assert_in_range(samples[1].token, 0, shape->width - 1);
-    assert_true(isnan(samples[1].logprob));
+    for (int r = 1; r < N_ROWS; r++) {
+        assert_in_range(samples[r].token, 0, shape->width - 1);
+        assert_true(isnan(samples[r].logprob));
+    }
 }
 
 const Case bf16_cases[] = {

@@ -39,7 +39,6 @@ const ConfigRow ENV_ROWS[] = {
                "The task whose variations are played, such as find-animal."),
     {0},
 };
-#undef ROWS_OF
 
 typedef struct {
     const char *name;

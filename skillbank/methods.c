@@ -34,7 +34,6 @@ const ConfigRow METHOD_ROWS[] = {
     NESTED_ROWS(tips, TIP_ROWS),
     {0},
 };
-#undef ROWS_OF
 
 const char *method_memory_noun(const MethodOptions *method) {
     return MEMORIES[method->kind] ? MEMORIES[method->kind]->noun : NULL;
@@ -60,12 +59,11 @@ bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run
                    ModelClient *client, Error *err) {
     *out = NULL;
     if (!MEMORIES[method->kind]) return true;
-    cJSON *init = NULL;
+    AUTO_JSON cJSON *init = NULL;
     if (*method->memory.init && !memory_file_read(&init, method->memory.init, run->key_env, err))
         return error_wrap(err, "skills.init");
     Memory *memory = NULL;
     bool ok = MEMORIES[method->kind]->create(&memory, method, run, client, init, err);
-    cJSON_Delete(init);
     if (ok)
         *out = memory;
     else

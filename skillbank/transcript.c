@@ -77,7 +77,7 @@ void transcript_write(Text *text, const Transcript *transcript, TranscriptDetail
     text_add(text, "\n");
 }
 
-/* PromptSpec a prompt to the model */
+/* Fitting a prompt to the model */
 
 enum { SHORT_CHARACTERS = 100, LEAST_CHARACTERS = 25 };
 

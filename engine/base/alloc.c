@@ -35,6 +35,13 @@ bool ids_have(const Ids *ids, int32_t id) {
 
 void strings_add(Strings *strings, const char *string) { VEC_PUSH(strings, alloc_string(string)); }
 
+size_t strings_intern(Strings *strings, const char *string) {
+    size_t i = 0;
+    while (i < strings->n && strcmp(strings->items[i], string) != 0) i++;
+    if (i == strings->n) strings_add(strings, string);
+    return i;
+}
+
 void strings_free(Strings *strings) {
     for (size_t i = 0; i < strings->n; i++) free(strings->items[i]);
     VEC_FREE(strings);

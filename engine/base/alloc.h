@@ -50,6 +50,8 @@ typedef VEC(char *) Strings; /* owns its strings */
 void ids_append(Ids *ids, const int32_t *items, size_t n);
 bool ids_have(const Ids *ids, int32_t id);
 void strings_add(Strings *strings, const char *string); /* copies it */
+/* The first place of `string`, which is added at the end if it has none. */
+size_t strings_intern(Strings *strings, const char *string);
 void strings_free(Strings *strings);
 
 /* -1, 0 or 1, for a comparator. It evaluates both twice. */

@@ -13,9 +13,8 @@ typedef struct {
 } Checksum;
 
 static bool measure(Checksum *sum, const char *folder, const char *name, Error *err) {
-    char *path = path_join(folder, name);
+    AUTO_FREE char *path = path_join(folder, name);
     FILE *file = fopen(path, "rbe");
-    free(path);
     unsigned char block[1 << 16];
     *sum = (Checksum){0};
     for (size_t n = 0; file && (n = fread(block, 1, sizeof block, file)) > 0; heartbeat()) {

@@ -255,6 +255,12 @@ bool json_is_integer(const cJSON *json, double min, double max) {
            json->valuedouble == floor(json->valuedouble);
 }
 
+cJSON *json_add_object(cJSON *array) {
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddItemToArray(array, object);
+    return object;
+}
+
 cJSON *json_from_strings(const Strings *strings) {
     cJSON *array = cJSON_CreateArray();
     for (size_t i = 0; i < strings->n; i++)

@@ -37,6 +37,8 @@ bool json_bool(const cJSON *object, const char *key, bool fallback);
 bool json_is_integer(const cJSON *json, double min, double max);
 
 cJSON *json_from_strings(const Strings *strings);
+/* Appends an empty object to the array, and returns it. */
+cJSON *json_add_object(cJSON *array);
 
 /* The line, from 1, of an object's `member` somewhere in `root`, which was parsed from `bytes`. */
 size_t json_source_line(const char *bytes, size_t n_bytes, const cJSON *root, const cJSON *member);

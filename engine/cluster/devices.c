@@ -51,7 +51,6 @@ const ConfigRow DEVICE_ROWS[] = {
                "Device memory to plan within, in GiB. 0 takes what is free."),
     {0},
 };
-#undef ROWS_OF
 
 /* Detecting a GPU that CUDA cannot open */
 

@@ -28,7 +28,6 @@ const ConfigRow CLUSTER_ROWS[] = {
              "Let CPU ranks sum gradients by MPI where the build and the launcher have it."),
     {0},
 };
-#undef ROWS_OF
 
 enum { PROTOCOL_VERSION = 2, SECRET_BYTES = 33, RETRY_MS = 20, MAX_PENDING = 128 };
 enum { ACCEPTED = 'W' };
@@ -233,7 +232,7 @@ static bool connect_to_rank_0(const Rendezvous *self, const cJSON *published, Er
     if (json_number(published, "protocol", 0) != PROTOCOL_VERSION)
         return error_set(err, "it runs another version of twinroll");
     snprintf(self->links[0].host, HOST_NAME_BYTES, "%s", json_string(published, "host", ""));
-    Text failures = {0};
+    AUTO_FREE Text failures = {0};
     bool ok = false;
     const cJSON *address = NULL;
     cJSON_ArrayForEach (address, json_get(published, "addresses")) {
@@ -248,7 +247,6 @@ static bool connect_to_rank_0(const Rendezvous *self, const cJSON *published, Er
         log_warning("%stook %s instead; " ADDRESS_HINT, failures.items, address->valuestring);
     text_add(&failures, ADDRESS_HINT);
     if (!ok) error_write(err, "%s", failures.items);
-    VEC_FREE(&failures);
     return ok;
 }
 

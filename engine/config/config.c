@@ -334,11 +334,9 @@ bool config_read(Config config, const char *path, Error *err) {
 bool config_override(Config config, const char *assignment, Error *err) {
     const char *equals = strchr(assignment, '=');
     if (!equals) return error_set(err, "expected key=value, not \"%s\"", assignment);
-    char *key = text_format("%.*s", (int)(equals - assignment), assignment);
+    AUTO_FREE char *key = text_format("%.*s", (int)(equals - assignment), assignment);
     ConfigField field = find_field(config.rows, config.options, key);
-    if (!field.row) unknown_key(config, key, err);
-    free(key);
-    if (!field.row) return false;
+    if (!field.row) return unknown_key(config, key, err);
 
     const char *given = equals + 1;
     AUTO_JSON cJSON *value = NULL;

@@ -16,7 +16,6 @@ const ConfigRow INFERENCE_ROWS[] = {
                 "Tokens that the KV cache holds. 0 lets the memory plan choose."),
     {0},
 };
-#undef ROWS_OF
 
 enum { NO_DRAW = -1 };
 /* The moving average of responses' lengths: where it starts, and about how many it covers. */

@@ -110,7 +110,6 @@ const ConfigRow ADVANTAGE_ROWS[] = {
                "Taken off the score for invalid turns."),
     {0},
 };
-#undef ROWS_OF
 
 Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, size_t max_groups,
                               size_t max_trajectories, size_t max_calls) {

@@ -14,7 +14,6 @@ const ConfigRow OPTIMISER_ROWS[] = {
                "The gradient is scaled down to this length. 0 never clips."),
     {0},
 };
-#undef ROWS_OF
 
 static float *take_zeros(Arena *arena, size_t n) {
     float *values = ARENA_ARRAY(arena, float, n);

@@ -76,9 +76,11 @@ void adapter_commit(const Adapter *adapter) {
     for (int i = 0; i < count_loras(adapter); i++) device->lora_pack(device, &adapter->loras[i]);
 }
 
-void adapter_download(const Adapter *adapter, float *host, const float *values) {
+float *adapter_download(const Adapter *adapter, const float *values) {
     Device *device = adapter->decoder->device;
+    float *host = NEW_ARRAY(float, adapter->n_params);
     device->download(device, host, values, adapter->n_params * sizeof *values);
+    return host;
 }
 
 const Lora *adapter_lora(const Adapter *adapter, int layer, LinearId linear_id) {

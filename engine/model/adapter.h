@@ -26,8 +26,8 @@ void adapter_destroy(Adapter *adapter);
 /* Makes a change to `params` take effect. */
 void adapter_commit(const Adapter *adapter);
 
-/* Copies a device array that is laid out as the parameters. */
-void adapter_download(const Adapter *adapter, float *host, const float *values);
+/* A host copy of a device array that is laid out as the parameters, for the caller to free. */
+float *adapter_download(const Adapter *adapter, const float *values);
 
 /* NULL if `adapter` is. */
 const Lora *adapter_lora(const Adapter *adapter, int layer, LinearId linear_id);

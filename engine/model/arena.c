@@ -6,12 +6,18 @@
 
 enum { ALIGNMENT_BYTES = 256 };
 
+static bool no_room(Device *device, size_t n_bytes, const char *purpose, Error *err) {
+    return error_set(err, "no room on the %s device for %s: %.2f GiB needed, %.2f free",
+                     device->kind, purpose, to_gib(n_bytes),
+                     to_gib(device->available_bytes(device)));
+}
+
 bool arena_open(Arena *arena, size_t n_bytes, const char *purpose, Error *err) {
     Device *device = arena->device;
     void *memory =
         n_bytes <= device->available_bytes(device) ? device->alloc(device, n_bytes) : NULL;
     *arena = (Arena){.device = device, .memory = memory, .n_bytes = n_bytes};
-    return memory || device_no_room(device, n_bytes, purpose, err);
+    return memory || no_room(device, n_bytes, purpose, err);
 }
 
 void arena_close(Arena *arena) {
@@ -32,12 +38,6 @@ Act *arena_acts(Arena *arena, int n_rows, int width) {
     return arena_take(arena, (size_t)n_rows * (size_t)width, arena->device->act_bytes);
 }
 
-bool device_no_room(Device *device, size_t n_bytes, const char *purpose, Error *err) {
-    return error_set(err, "no room on the %s device for %s: %.2f GiB needed, %.2f free",
-                     device->kind, purpose, to_gib(n_bytes),
-                     to_gib(device->available_bytes(device)));
-}
-
 static bool check_wait(const Device *device, const char *failure, Error *err) {
     heartbeat();
     return !failure || error_set(err, "the %s device failed: %s", device->kind, failure);
@@ -53,6 +53,6 @@ bool device_collect(Device *device, Ticket ticket, Error *err) {
 
 bool device_reserve(Device *device, const Workload *workload, Error *err) {
     return device->reserve(device, workload) ||
-           device_no_room(device, device->workspace_bytes(device, workload),
-                          "the kernels' workspace", err);
+           no_room(device, device->workspace_bytes(device, workload), "the kernels' workspace",
+                   err);
 }

@@ -34,8 +34,6 @@ bool device_finish(Device *device, Error *err);
 bool device_collect(Device *device, Ticket ticket, Error *err);
 /* Grows the kernels' workspace, and fails if there is no room. */
 bool device_reserve(Device *device, const Workload *workload, Error *err);
-/* Says what was needed and what is free, and returns false. */
-bool device_no_room(Device *device, size_t n_bytes, const char *purpose, Error *err);
 
 static inline double to_gib(size_t n_bytes) { return (double)n_bytes / (1 << 30); }
 

@@ -68,12 +68,10 @@ static bool read_weights(Decoder *decoder, Error *err) {
 }
 
 static bool read_shape(Decoder *decoder, const char *folder, Error *err) {
-    cJSON *config = NULL;
-    bool ok = json_read_in(&config, folder, "config.json", err) &&
-              (decoder_shape_parse(&decoder->shape, config, err) ||
-               error_wrap(err, "%s/config.json", folder));
-    cJSON_Delete(config);
-    if (!ok) return false;
+    AUTO_JSON cJSON *config = NULL;
+    if (!json_read_in(&config, folder, "config.json", err)) return false;
+    if (!decoder_shape_parse(&decoder->shape, config, err))
+        return error_wrap(err, "%s/config.json", folder);
     const char *reason = decoder->device->check_heads(decoder->device, decoder->shape.heads);
     if (reason)
         return error_set(err, "%s cannot run on the %s device: %s", decoder->name,

@@ -16,7 +16,6 @@ const ConfigRow POLICY_ROWS[] = {
              "also the KL reference. Its rank and alpha replace those above."),
     {0},
 };
-#undef ROWS_OF
 
 bool policy_open(Policy *policy, Device *device, const char *model, const char *adapter_folder,
                  int n_positions, Error *err) {

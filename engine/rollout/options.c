@@ -44,4 +44,3 @@ const ConfigRow ROLLOUT_ROWS[] = {
                 "Turns after which an episode ends unfinished."),
     {0},
 };
-#undef ROWS_OF

@@ -25,12 +25,6 @@ static const double MAX_WEIGHT_CHANGE = 1e6;
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
 
-float *checkpoint_download(const Adapter *adapter, const float *values) {
-    float *host = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, host, values);
-    return host;
-}
-
 static bool are_within(const float *values, size_t n, float limit) {
     int n_outside = 0;
     for (size_t i = 0; i < n; i++) n_outside |= !(fabsf(values[i]) <= limit);
@@ -43,7 +37,7 @@ bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions 
     if (!are_within(params, adapter->n_params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)))
         return true;
     if (options->max_grad_norm != 0) return false; /* a clipped gradient keeps the moments finite */
-    AUTO_FREE float *moment2 = checkpoint_download(adapter, optimiser->moment2);
+    AUTO_FREE float *moment2 = adapter_download(adapter, optimiser->moment2);
     bool is_finite = are_within(moment2, adapter->n_params, FLT_MAX);
     return !is_finite;
 }
@@ -57,8 +51,8 @@ bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, c
     snapshot->n_updates = optimiser->n_updates;
     snapshot->success_signals = *state->success_signals;
     snapshot->params = params;
-    snapshot->moment1 = checkpoint_download(adapter, optimiser->moment1);
-    snapshot->moment2 = checkpoint_download(adapter, optimiser->moment2);
+    snapshot->moment1 = adapter_download(adapter, optimiser->moment1);
+    snapshot->moment2 = adapter_download(adapter, optimiser->moment2);
     bool ok = device_finish(adapter->decoder->device, err);
     snapshot->step = ok ? step : 0;
     return ok;
@@ -230,14 +224,12 @@ bool checkpoint_save(const char *run_dir, const Snapshot *snapshot, Error *err) 
 
 static bool add_suffix(const char *run_dir, int step, const char *suffix, Error *err) {
     AUTO_FREE char *path = checkpoint_path(run_dir, step);
-    char *to = run_folder_step_path(run_dir, FOLDER, step, suffix);
+    AUTO_FREE char *to = run_folder_step_path(run_dir, FOLDER, step, suffix);
     for (int n = 2; path_exists(to); n++) {
         free(to);
         to = text_format("%s%s-%d", path, suffix, n);
     }
-    bool ok = path_rename(path, to, err);
-    free(to);
-    return ok;
+    return path_rename(path, to, err);
 }
 
 /* As many as it can. */

@@ -25,9 +25,6 @@ typedef struct {
     SuccessSignals success_signals;
 } Snapshot;
 
-/* A host copy of the adapter's parameters, or of a moment, for the caller to free. */
-float *checkpoint_download(const Adapter *adapter, const float *values);
-
 /* Whether the adapter has grown so far that its logits may overflow. It is then of no use. `params`
  * is a host copy of it. */
 bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options,

@@ -39,7 +39,7 @@ InitCopies init_copies_take(const TrainState *state, Config used, Config recorde
     const Adapter *adapter = state->optimiser->adapter;
     InitCopies copies = {.run_dir = config_text(used, "run.dir"), .adapter = adapter};
     if (needs_copy(used, recorded, "lora.init", ADAPTER_COPY))
-        copies.params = checkpoint_download(adapter, adapter->params);
+        copies.params = adapter_download(adapter, adapter->params);
     if (state->memory && needs_copy(used, recorded, "skills.init", MEMORY_COPY))
         copies.memory = state->memory->save(state->memory);
     return copies;

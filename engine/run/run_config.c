@@ -17,7 +17,6 @@ const ConfigRow RUN_ROWS[] = {
                 "Newest checkpoints to keep, beside the best. 0 keeps all."),
     {0},
 };
-#undef ROWS_OF
 
 static size_t trim_slashes(const char *path, size_t n_bytes) {
     while (n_bytes && path[n_bytes - 1] == '/') n_bytes--;

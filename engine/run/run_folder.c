@@ -210,7 +210,8 @@ bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Err
 
 bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON *overrides,
                          Error *err) {
-    char date[32], *path = path_join(run_dir, RUN_EVALS_FILE);
+    AUTO_FREE char *path = path_join(run_dir, RUN_EVALS_FILE);
+    char date[32];
     strftime(date, sizeof date, "%FT%TZ", gmtime(&(time_t){time(NULL)}));
     AUTO_JSON cJSON *json = cJSON_Duplicate(metrics, true);
     cJSON_AddStringToObject(json, "date", date);
@@ -219,9 +220,7 @@ bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON 
     bool ok = file_read_optional(&earlier, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
     if (earlier.n && VEC_LAST(&earlier) != '\n') text_add(&line, "\n");
     json_add_line(&line, json);
-    ok = ok && file_append(path, line.items, line.n, err);
-    free(path);
-    return ok;
+    return ok && file_append(path, line.items, line.n, err);
 }
 
 static void add_eval(void *evals, const cJSON *json, const char *line, size_t n_bytes) {

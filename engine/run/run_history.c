@@ -194,9 +194,8 @@ static cJSON *flatten(Config config) {
 }
 
 static cJSON *begin_line(RunHistory *history, int step) {
-    cJSON *line = cJSON_CreateObject();
+    cJSON *line = json_add_object(history->lines);
     cJSON_AddNumberToObject(line, "step", step);
-    cJSON_AddItemToArray(history->lines, line);
     return line;
 }
 

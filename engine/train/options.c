@@ -52,4 +52,3 @@ const ConfigRow ENGINE_ROWS[] = {
               "The embedding model, for skills and tips: BERT-like or Qwen3-Embedding."),
     {0},
 };
-#undef ROWS_OF

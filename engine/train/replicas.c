@@ -41,7 +41,7 @@ bool replicas_check_tasks(const RolloutContext *context, Error *err) {
 }
 
 static uint64_t digest_adapter(const Adapter *adapter, const float *params) {
-    AUTO_FREE float *own = params ? NULL : checkpoint_download(adapter, adapter->params);
+    AUTO_FREE float *own = params ? NULL : adapter_download(adapter, adapter->params);
     uint64_t digest =
         crc32_z(0, (const Bytef *)(own ? own : params), adapter->n_params * sizeof *params);
     return rng_derive(digest, adapter->decoder->fingerprint);

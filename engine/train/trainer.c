@@ -26,7 +26,7 @@ static bool has_diverged(const Engine *engine, const float *params) {
 
 static bool check_resumable(const Engine *engine, const char *path, Error *err) {
     AUTO_FREE float *params =
-        checkpoint_download(engine->policy.adapter, engine->policy.adapter->params);
+        adapter_download(engine->policy.adapter, engine->policy.adapter->params);
     return !has_diverged(engine, params) ||
            error_set(err, "%s has diverged: move it away to resume from the one before", path);
 }
@@ -82,7 +82,7 @@ void trainer_destroy(Trainer *trainer) {
  * never reaches. Rank 0 looks for divergence for all. */
 static bool check_adapter(const RolloutContext *context, StepOutput *result, Error *err) {
     const Engine *engine = context->engine;
-    result->params = checkpoint_download(engine->policy.adapter, engine->policy.adapter->params);
+    result->params = adapter_download(engine->policy.adapter, engine->policy.adapter->params);
     if (cluster_rank(context->cluster) == 0 && has_diverged(engine, result->params))
         return error_set(err, "training has diverged, so this step is not saved: resume with a "
                               "lower train.lr, or in sft a lower sft.lr");

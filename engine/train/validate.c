@@ -82,12 +82,8 @@ static void add_results(cJSON *metrics, const RolloutStats *stats, Arm main_arm,
 /* In byte order. An environment with more kinds than a table could show gets none. */
 static Strings list_kinds(const RolloutStats *stats) {
     Strings kinds = {0};
-    for (size_t g = 0; g < stats->n_groups && kinds.n <= MAX_KINDS; g++) {
-        const char *kind = stats->groups[g].kind;
-        size_t k = 0;
-        while (k < kinds.n && !text_equal(kinds.items[k], kind)) k++;
-        if (*kind && k == kinds.n) strings_add(&kinds, kind);
-    }
+    for (size_t g = 0; g < stats->n_groups && kinds.n <= MAX_KINDS; g++)
+        if (*stats->groups[g].kind) strings_intern(&kinds, stats->groups[g].kind);
     if (kinds.n > MAX_KINDS) {
         log_warning("results are not broken down, as there are over %d kinds of task", MAX_KINDS);
         strings_free(&kinds);

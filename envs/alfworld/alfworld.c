@@ -135,12 +135,10 @@ bool alfworld_create(Env **out, const EnvOptions *options, const RunInfo *run, u
                      Error *err) {
     (void)loop;
     *out = NULL;
-    char *data = NULL;
+    AUTO_FREE char *data = NULL;
     if (!tasks_find_data(&data, options, err)) return false;
-    if (options->command.n > 0) {
-        free(data);
+    if (options->command.n > 0)
         return error_set(err, "env.command: alfworld runs no worker; alfworld-official does");
-    }
     Alfworld *alfworld = NEW(Alfworld);
     alfworld->options = options;
     alfworld->max_turns = run->max_turns;
@@ -154,7 +152,6 @@ bool alfworld_create(Env **out, const EnvOptions *options, const RunInfo *run, u
                           .expert = alfworld_expert,
                           .release = alfworld_release,
                           .destroy = alfworld_destroy};
-    free(data);
     *out = &alfworld->env;
     return true;
 }

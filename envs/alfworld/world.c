@@ -2,7 +2,7 @@
 
 #include "envs/alfworld/pddl.h"
 
-/* NameTable */
+/* Names */
 
 int names_find(const NameTable *names, const char *name) {
     return (int)string_map_get(&names->numbers, name, strlen(name));
@@ -96,7 +96,7 @@ static char *next_name(StringMap *counts, const char *id) {
     return text_take(&name);
 }
 
-/* NameTable the entities that a fact mentions. The others do not count in the numbering. */
+/* Names the entities that a fact mentions. The others do not count in the numbering. */
 static bool display_names_assign(World *world, const bool *is_mentioned, Error *err) {
     AUTO(string_map_free) StringMap counts = {0};
     bool ok = true;

@@ -1,4 +1,4 @@
-/* exact_match.h: SearchEnv-R1's test of an answer, which is SQuAD's. */
+/* exact_match.h: Search-R1's test of an answer, which is SQuAD's. */
 #ifndef ENVS_SEARCH_EXACT_MATCH_H
 #define ENVS_SEARCH_EXACT_MATCH_H
 #include "engine/base/text.h"

@@ -326,7 +326,7 @@ bool index_search(Strings *passages, sqlite3 *index, const char *query, int n_pa
     AUTO_FREE char *folded = text_fold(query, strlen(query));
     AUTO_FREE Ids characters = characters_decode(folded);
     characters_fold_width(&characters);
-    char *words = write_match(&characters, WORDS_AND_PAIRS);
+    AUTO_FREE char *words = write_match(&characters, WORDS_AND_PAIRS);
     if (!*words) {
         free(words);
         words = write_match(&characters, STOP_WORDS_TOO);
@@ -336,6 +336,5 @@ bool index_search(Strings *passages, sqlite3 *index, const char *query, int n_pa
     bool ok = !*words || select_passages(passages, index, words, n_passages, err);
     if (ok && passages->n == n_before && *ideographs)
         ok = select_passages(passages, index, ideographs, n_passages, err);
-    free(words);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* Asks a SearchEnv-R1 retrieval server. That server is built for batches, so one request is under
+/* Asks a Search-R1 retrieval server. That server is built for batches, so one request is under
  * way at a time, and the queries that gather meanwhile go together in the next. It answers
  *     {"result": [[{"document": {"contents": "..."}, "score": 1.5}, ...], ...]} */
 #include "envs/search/retriever.h"

@@ -17,7 +17,6 @@ const ConfigRow SEARCH_ROWS[] = {
                 "Further tries after the server fails or times out."),
     {0},
 };
-#undef ROWS_OF
 
 enum { MAX_QUERY_BYTES = 1024 };
 enum { KIND_SEARCH, KIND_ANSWER };
@@ -45,7 +44,7 @@ static void observe(const EnvEpisode *episode, const char *observation) {
     episode->callback(episode->user, &(EnvReply){.observation = observation});
 }
 
-/* In SearchEnv-R1's layout, so that models trained there feel at home. */
+/* In Search-R1's layout, so that models trained there feel at home. */
 static char *describe_passages(const Strings *passages) {
     Text text = {0};
     text_add(&text, passages->n ? "<information>" : "<information>Nothing was found.");

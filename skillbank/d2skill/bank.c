@@ -62,24 +62,19 @@ static size_t intern_key(SkillPool *pool, const char *text) {
 }
 
 void pool_insert(SkillPool *pool, Skill skill, const char *key) {
-    Text content = folded_content(&skill.text, key);
+    AUTO_FREE Text content = folded_content(&skill.text, key);
     string_map_put(&pool->skill_by_content, content.items, content.n, (int64_t)pool->skills.n);
     string_map_put(&pool->skill_by_id, skill.id, strlen(skill.id), (int64_t)pool->skills.n);
-    VEC_FREE(&content);
     skill.key = intern_key(pool, key);
     pool->retrieval_count += skill.retrieval_count;
     pool->has_topics |= skill.has_topic;
     VEC_PUSH(&pool->skills, skill);
 }
 
-static Skill *find_skill(const SkillPool *pool, const char *id) {
+/* NULL if there is none. The pointer holds until the pool gains or loses a skill. */
+static Skill *pool_find(const SkillPool *pool, const char *id) {
     int64_t index = string_map_get(&pool->skill_by_id, id, strlen(id));
     return index < 0 ? NULL : &pool->skills.items[index];
-}
-
-/* NULL if there is none. The pointer holds until the pool gains or loses a skill. */
-static const Skill *pool_find(const SkillPool *pool, const char *id) {
-    return find_skill(pool, id);
 }
 
 const char *pool_key_of(const SkillPool *pool, const Skill *skill) {
@@ -103,7 +98,7 @@ double pool_ucb_score(const SkillPool *pool, const Skill *skill, double ucb) {
 }
 
 bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, int step) {
-    Skill *skill = find_skill(pool, id);
+    Skill *skill = pool_find(pool, id);
     if (!skill) return false;
     skill->utility = (1.0 - beta) * skill->utility + beta * credit;
     skill->last_retrieval_step = step;

@@ -75,7 +75,7 @@ typedef struct {
 const char *pool_name(PoolKind kind);
 
 size_t bank_count_skills(const Bank *bank);
-/* As pool_find, and sets *kind to its pool. */
+/* Sets *kind to its pool. NULL if there is none; else valid until that gains or loses a skill. */
 const Skill *bank_find(PoolKind *kind, const Bank *bank, const char *id);
 /* Adds the skill under the next id, and takes over its strings. Returns false, having added
  * nothing, if it is a duplicate in that pool. */

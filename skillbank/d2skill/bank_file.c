@@ -213,11 +213,9 @@ cJSON *bank_to_json(const Bank *bank) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         const SkillPool *pool = &bank->pools[kind];
         cJSON *skills = cJSON_AddArrayToObject(json, POOL_MEMBERS[kind]);
-        for (size_t i = 0; i < pool->skills.n; i++) {
-            cJSON *item = cJSON_CreateObject();
-            skill_to_json(item, &pool->skills.items[i], pool_key_of(pool, &pool->skills.items[i]));
-            cJSON_AddItemToArray(skills, item);
-        }
+        for (size_t i = 0; i < pool->skills.n; i++)
+            skill_to_json(json_add_object(skills), &pool->skills.items[i],
+                          pool_key_of(pool, &pool->skills.items[i]));
     }
     return json;
 }

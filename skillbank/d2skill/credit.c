@@ -8,10 +8,9 @@ static void add_credits(cJSON *credits, StringMap *credited, const Strings *ids,
         const char *id = ids->items[i];
         if (string_map_get(credited, id, strlen(id)) >= 0) continue;
         string_map_put(credited, id, strlen(id), 0);
-        cJSON *update = cJSON_CreateObject();
+        cJSON *update = json_add_object(credits);
         cJSON_AddStringToObject(update, "skill_id", id);
         cJSON_AddNumberToObject(update, "credit", credit);
-        cJSON_AddItemToArray(credits, update);
     }
 }
 

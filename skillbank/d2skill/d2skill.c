@@ -51,7 +51,6 @@ const ConfigRow SKILL_ROWS[] = {
     NESTED_ROWS(reflector, REFLECTOR_ROWS),
     {0},
 };
-#undef ROWS_OF
 
 typedef struct {
     Memory memory;
@@ -111,8 +110,7 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
     cJSON *items = cJSON_CreateArray();
     bool ok = true;
     for (size_t g = 0; ok && g < groups->n; g++) {
-        cJSON *item = cJSON_CreateObject();
-        cJSON_AddItemToArray(items, item);
+        cJSON *item = json_add_object(items);
         if (learns)
             cJSON_AddItemToObject(item, "credits", credit_review(&groups->items[g], self->options));
         ok = metrics_review_group(cJSON_AddObjectToObject(item, "usage"), &groups->items[g],

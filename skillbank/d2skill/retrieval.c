@@ -186,7 +186,7 @@ static void search_pool(SkillQuery *query, size_t width, const SkillPool *pool,
 
 bool retrieval_answer(SkillQueries *queries, Bank *bank, EmbeddingCache *cache,
                       const SkillOptions *options, Error *err) {
-    VEC(RetrievalKey *) keys = {0};
+    AUTO_FREE VEC(RetrievalKey *) keys = {0};
     for (SkillPool *pool = bank->pools; pool < bank->pools + N_POOLS; pool++)
         for (size_t k = pool->int8_index.keys.n; k < pool->keys.n; k++)
             if (!pool->keys.items[k].vector) VEC_PUSH(&keys, &pool->keys.items[k]);
@@ -197,7 +197,6 @@ bool retrieval_answer(SkillQueries *queries, Bank *bank, EmbeddingCache *cache,
         if (pool->has_topics && query->kind.text) VEC_PUSH(&keys, &query->kind);
     }
     bool ok = embedding_cache_fill(cache, keys.items, keys.n, err);
-    VEC_FREE(&keys);
 
     size_t width = (size_t)cache->client->embedding_width;
     for (SkillPool *pool = bank->pools; ok && pool < bank->pools + N_POOLS; pool++)

@@ -106,12 +106,6 @@ size_t states_visit(VisitedStates *states, const char *text, int64_t n_visits) {
 
 /* As JSON */
 
-static cJSON *add_object(cJSON *array) {
-    cJSON *object = cJSON_CreateObject();
-    cJSON_AddItemToArray(array, object);
-    return object;
-}
-
 void tip_to_json(cJSON *object, const Tip *tip) {
     cJSON_AddNumberToObject(object, "id", (double)tip->id);
     cJSON_AddStringToObject(object, "text", tip->text);
@@ -124,11 +118,11 @@ static void write_buffer(cJSON *json, const TipBuffer *buffer) {
     cJSON_AddStringToObject(json, "name", buffer->name);
     cJSON *tips = cJSON_AddArrayToObject(json, "tips");
     for (size_t i = 0; i < buffer->tips.n; i++)
-        tip_to_json(add_object(tips), &buffer->tips.items[i]);
+        tip_to_json(json_add_object(tips), &buffer->tips.items[i]);
     cJSON *states = cJSON_AddArrayToObject(json, "states");
     for (size_t i = 0; i < buffer->states.items.n; i++) {
         const VisitedState *state = &buffer->states.items.items[i];
-        cJSON *item = add_object(states);
+        cJSON *item = json_add_object(states);
         cJSON_AddStringToObject(item, "key", state->key.text);
         cJSON_AddNumberToObject(item, "visits", (double)state->n_visits);
     }
@@ -139,7 +133,7 @@ cJSON *buffers_to_json(const TipBuffers *buffers) {
     cJSON_AddNumberToObject(json, "version", TIPS_FILE_VERSION);
     cJSON *list = cJSON_AddArrayToObject(json, TIPS_MEMBER);
     for (size_t b = 0; b < buffers->items.n; b++)
-        write_buffer(add_object(list), &buffers->items.items[b]);
+        write_buffer(json_add_object(list), &buffers->items.items[b]);
     return json;
 }
 

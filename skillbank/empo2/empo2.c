@@ -35,7 +35,6 @@ const ConfigRow TIP_ROWS[] = {
                 "Distinct states that a buffer remembers. The longest unvisited go first."),
     {0},
 };
-#undef ROWS_OF
 
 /* Metrics and warnings */
 
@@ -184,8 +183,7 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
         return false;
     *updates = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
-        cJSON *item = cJSON_CreateObject();
-        cJSON_AddItemToArray(*updates, item);
+        cJSON *item = json_add_object(*updates);
         if (tips) cJSON_AddItemToObject(item, "tips", cJSON_DetachItemFromArray(tips, 0));
         tip_report_review(item, &groups->items[g], store);
     }

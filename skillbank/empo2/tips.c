@@ -37,7 +37,7 @@ static void show_tips(Turn *turn, const TipMatch *matches, size_t n_matches) {
 static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
     const TipOptions *options = store->options;
     size_t width = (size_t)store->cache.client->embedding_width;
-    VEC(TipMatch) matches = {0};
+    AUTO_FREE VEC(TipMatch) matches = {0};
     for (size_t i = 0; i < search->buffer->tips.n; i++) {
         const Tip *tip = &search->buffer->tips.items[i];
         double cosine = key_cosine(&search->key, &tip->key, width);
@@ -46,7 +46,6 @@ static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
     if (matches.n == 0) return;
     VEC_SORT(&matches, compare_matches);
     show_tips(turn, matches.items, MIN(matches.n, (size_t)options->top_k));
-    VEC_FREE(&matches);
 }
 
 bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episodes, Error *err) {
@@ -122,8 +121,7 @@ static cJSON *prepare_tips(TipRequests *requests, const Group *group, int step) 
     for (int e = 0; e < group->n_episodes; e++) {
         const Episode *episode = &group->episodes[e];
         if (episode->error) continue;
-        cJSON *tip = cJSON_CreateObject();
-        cJSON_AddItemToArray(tips, tip);
+        cJSON *tip = json_add_object(tips);
         AUTO_FREE char *situation = retrieval_key(episode->task, episode->last_observation);
         cJSON_AddStringToObject(tip, "buffer", buffer_name(episode, requests->options));
         cJSON_AddStringToObject(tip, "key", situation);

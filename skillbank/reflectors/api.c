@@ -42,9 +42,6 @@ typedef enum {
     API_MISCONFIGURED /* the address, the model or the key is wrong */
 } ApiOutcome;
 
-/* Waits as long as the server asks, unless that is too long, or another try cannot help. */
-HttpWaitRule api_choose_wait;
-
 enum {
     MAX_WAIT_S = 300, /* a longer one is a daily quota's */
     LOGGED_WAIT_S = 10,
@@ -98,7 +95,8 @@ static double read_retry_delay(const char *body) {
     return strtod(at + strspn(at, "\\\": "), NULL); /* a gateway may quote it in a message */
 }
 
-double api_choose_wait(const HttpReply *reply, double backoff_s) {
+/* Waits as long as the server asks, unless that is too long, or another try cannot help. */
+static double choose_wait(const HttpReply *reply, double backoff_s) {
     double asked_s = fmax(reply->retry_after_s, read_retry_delay(reply->body));
     if (asked_s > MAX_WAIT_S || is_rejection(reply) || strstr(reply->body, "insufficient_quota"))
         return -1;
@@ -260,7 +258,7 @@ Reflector *api_reflector_create(const ApiOptions *options) {
                                   .timeout_s = options->timeout_s,
                                   .max_reply_bytes = MAX_REPLY_BYTES,
                                   .n_retries = options->retries,
-                                  .choose_wait = api_choose_wait};
+                                  .choose_wait = choose_wait};
     return &self->reflector;
 }
 

@@ -72,17 +72,15 @@ static void add_response_format(cJSON *request) {
  */
 static char *write_request(const char *record, const ApiOptions *options) {
     AUTO_FREE char *content = text_format("%s%s%s", BEFORE, record, AFTER);
-    cJSON *request = cJSON_CreateObject(), *message = cJSON_CreateObject();
+    AUTO_JSON cJSON *request = cJSON_CreateObject();
     cJSON_AddStringToObject(request, "model", options->model);
+    cJSON *message = json_add_object(cJSON_AddArrayToObject(request, "messages"));
     cJSON_AddStringToObject(message, "role", "user");
     cJSON_AddStringToObject(message, "content", content);
-    cJSON_AddItemToArray(cJSON_AddArrayToObject(request, "messages"), message);
     if (options->max_tokens)
         cJSON_AddNumberToObject(request, "max_completion_tokens", options->max_tokens);
     if (options->schema) add_response_format(request);
-    char *body = json_print(request, false);
-    cJSON_Delete(request);
-    return body;
+    return json_print(request, false);
 }
 
 char *api_question_write(const RolloutPair *pair, const ApiOptions *options) {
@@ -106,9 +104,8 @@ enum {
 };
 
 static char *clean(const char *words, const char *key, size_t max_characters) {
-    char *hidden = secret_hide(words, key), *line = excerpt_normalise(hidden, max_characters);
-    free(hidden);
-    return line;
+    AUTO_FREE char *hidden = secret_hide(words, key);
+    return excerpt_normalise(hidden, max_characters);
 }
 
 static bool fail_quoting(Error *err, const char *words, const char *key) {

@@ -36,7 +36,6 @@ const ConfigRow REFLECTOR_ROWS[] = {
     NESTED_ROWS(api, API_ROWS),
     {0},
 };
-#undef ROWS_OF
 
 void skill_text_free(SkillText *text) {
     free(text->title);

@@ -17,7 +17,8 @@ int rig_set_up(void **state) {
     (void)state;
     const char *temporary = getenv("TMPDIR");
     model_folder = path_join(temporary ? temporary : "/tmp", "twinroll-model-XXXXXX");
-    return mkdtemp(model_folder) && random_model_write(model_folder, "tiny", &failure) ? 0 : -1;
+    return mkdtemp(model_folder) && random_model_write(model_folder, "tiny", false, &failure) ? 0
+                                                                                              : -1;
 }
 
 int rig_tear_down(void **state) {
@@ -77,9 +78,7 @@ cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
 }
 
 float *rig_download(const Rig *rig, const float *values) {
-    float *host = NEW_ARRAY(float, rig->engine->policy.adapter->n_params);
-    adapter_download(rig->engine->policy.adapter, host, values);
-    return host;
+    return adapter_download(rig->engine->policy.adapter, values);
 }
 
 Ids rig_encode(const Rig *rig, const char *text) {

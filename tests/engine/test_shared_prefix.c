@@ -1,4 +1,5 @@
-/* The bundles of decoding sequences, on random tries and on the batches that training makes. */
+/* The shared prefixes of decoding sequences, on random tries and on the batches that training
+ * makes. */
 #include "engine/base/rng.h"
 #include "engine/inference/shared_prefix.h"
 #include "tests/engine/rig.h"
@@ -47,7 +48,7 @@ static void expect_runs_spell_sequence(const Trie *trie, int s) {
     assert_int_equal(n_keys, length_of(trie, s));
 }
 
-/* Finds the bundles, checks all that SharedPrefix promises of them, and returns how many keys they
+/* Finds the prefixes, checks all that SharedPrefix promises of them, and returns how many keys they
  * read.
  */
 static int count_keys_read(Trie *trie, int group) {
@@ -68,7 +69,7 @@ static int count_keys_read(Trie *trie, int group) {
     return n_keys;
 }
 
-static void bundles_spell_every_sequence_of_a_random_trie(void **state) {
+static void shared_prefixes_cover_every_sequence_of_a_random_trie(void **state) {
     (void)state;
     static const int GROUPS[] = {1, 3, 4, 7, 16, 40};
     int n_at_level[SHARED_PREFIX_LEVELS] = {0};
@@ -90,7 +91,7 @@ static void bundles_spell_every_sequence_of_a_random_trie(void **state) {
 }
 
 /* The groups are interleaved in the batch, and all have one system prompt. */
-static void a_group_reads_its_prefix_once_for_each_bundle_that_it_fills(void **state) {
+static void a_group_reads_its_prefix_once_for_each_tile_that_it_fills(void **state) {
     (void)state;
     enum { N_GROUPS = 16, SYSTEM = 50, PREFIX = 200, LENGTH = 825 };
     Trie trie = {0};
@@ -107,8 +108,8 @@ static void a_group_reads_its_prefix_once_for_each_bundle_that_it_fills(void **s
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(bundles_spell_every_sequence_of_a_random_trie),
-        cmocka_unit_test(a_group_reads_its_prefix_once_for_each_bundle_that_it_fills),
+        cmocka_unit_test(shared_prefixes_cover_every_sequence_of_a_random_trie),
+        cmocka_unit_test(a_group_reads_its_prefix_once_for_each_tile_that_it_fills),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -64,8 +64,7 @@ static bool write_values(const Engine *engine, const float *values, const char *
                          const char *kind, int index, Error *err) {
     if (cluster_rank(engine->cluster) > 0) return true;
     char *name = text_format("%s-%d.safetensors", kind, index);
-    float *host = NEW_ARRAY(float, engine->policy.adapter->n_params);
-    adapter_download(engine->policy.adapter, host, values);
+    float *host = adapter_download(engine->policy.adapter, values);
     bool ok = peft_write_values(engine->policy.adapter, host, folder, name, err);
     free(host);
     free(name);

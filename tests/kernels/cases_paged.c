@@ -122,7 +122,7 @@ static void check_paged_attention(Rig *rig, const void *data) {
     tensor_expect(rig, "out", out, rounding_error(rig, 1));
 }
 
-/* Runs shared at more levels than bundles have, a twin, a prefix of another, and a stranger. */
+/* Runs shared at more levels than SharedPrefix has, a twin, a prefix of another, and a stranger. */
 #define NESTED                                                                                     \
     .keys = {90, 75, 160, 200, 190, 190, 150, 47}, .follows = {0, 33, 70, 115, 149, 190, 150}
 

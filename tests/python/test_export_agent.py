@@ -45,7 +45,7 @@ def replay(trained, agent, responds=True):
 
 
 def write_bank(path):
-    """Skills that tie in their keys, in their worth and in both, and some with topics."""
+    """Skills that tie in their keys, in their UCB score and in both, and some with topics."""
     tasks = ["The table needs a cold cup.", "Put a hot egg on the shelf.", "Wash the plate."]
 
     def skill(pool, i):
@@ -69,7 +69,7 @@ def write_bank(path):
     [
         {"skills.candidates": 8, "skills.similarity_weight": 0.5, "rollout.window": 1},
         {"skills.min_similarity": 1},
-        {"skills.similarity_weight": 1},  # worth still decides between equal keys
+        {"skills.similarity_weight": 1},  # the UCB score still decides between equal keys
         pytest.param({"skills.utility": "not_in_retrieval"}, marks=full_only),
         pytest.param({"skills.embedder": "qwen3-embedding"}, marks=full_only),
     ],

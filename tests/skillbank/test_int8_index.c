@@ -1,4 +1,4 @@
-/* A sketch's ceiling is never below the exact cosine, and seldom far above it. */
+/* An Int8Index's ceiling is never below the exact cosine, and seldom far above it. */
 #include "engine/base/rng.h"
 #include "skillbank/retrieval/int8_index.h"
 #include "tests/skillbank/fixture.h"

@@ -31,16 +31,13 @@ static bool embed_lines(const OfflineBatch *batch, Embedder *embedder, Error *er
 }
 
 static int command_embed(const Args *args) {
-    OfflineBatch batch;
+    AUTO(offline_close) OfflineBatch batch;
     offline_init(&batch);
     Error err;
-    int status = STATUS_DONE;
     if (!offline_open(&batch, args, &err) || !open_embedder(&batch, &err))
-        status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!embed_lines(&batch, batch.engine->embedder, &err))
-        status = command_fail(STATUS_FAILED, &err);
-    offline_close(&batch);
-    return status;
+        return command_fail(STATUS_BAD_INPUT, &err);
+    return embed_lines(&batch, batch.engine->embedder, &err) ? STATUS_DONE
+                                                             : command_fail(STATUS_FAILED, &err);
 }
 
 static const Option OPTIONS[] = {

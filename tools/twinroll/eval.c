@@ -265,19 +265,14 @@ static bool run_trials(const RolloutContext *context, const EvalTarget *target, 
 }
 
 static int evaluate(const Launch *launch, const EvalTarget *target) {
-    Runtime runtime = {0};
+    AUTO(runtime_close) Runtime runtime = {0};
     Error err;
-    int status = STATUS_DONE;
     if (!open_target(&runtime, target, launch->cluster, &err) ||
-        !check_trials(&runtime.context, &target->settings, &err)) {
-        status = launch_fail(launch, STATUS_BAD_INPUT, &err);
-    } else {
-        runtime_announce(&runtime);
-        if (!run_trials(&runtime.context, target, &err))
-            status = launch_fail(launch, STATUS_FAILED, &err);
-    }
-    runtime_close(&runtime);
-    return status;
+        !check_trials(&runtime.context, &target->settings, &err))
+        return launch_fail(launch, STATUS_BAD_INPUT, &err);
+    runtime_announce(&runtime);
+    return run_trials(&runtime.context, target, &err) ? STATUS_DONE
+                                                      : launch_fail(launch, STATUS_FAILED, &err);
 }
 
 static int command_eval(const Args *args) {

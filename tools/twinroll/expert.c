@@ -13,9 +13,9 @@ typedef struct {
     uv_loop_t *loop;
     Env *env;
     size_t n_won, n_turns;
-} Expert;
+} ExpertRun;
 
-static void roll_out(Expert *expert, const Group *group) {
+static void roll_out(ExpertRun *expert, const Group *group) {
     Episode *episode = group->episodes;
     SyncEpisode sync = {.loop = expert->loop,
                         .env = expert->env,
@@ -38,7 +38,7 @@ static void roll_out(Expert *expert, const Group *group) {
     expert->n_turns += episode->turns.n;
 }
 
-static bool log_task(Expert *expert, const char *task_id, size_t index, Error *err) {
+static bool log_task(ExpertRun *expert, const char *task_id, size_t index, Error *err) {
     AUTO(groups_free) Groups groups = {0};
     Group *group =
         groups_add(&groups, task_id, rng_derive((uint64_t)expert->settings->engine.seed, index), 1);
@@ -50,7 +50,7 @@ static bool log_task(Expert *expert, const char *task_id, size_t index, Error *e
     return flush_stdout(err);
 }
 
-static int log_tasks(Expert *expert, Error *err) {
+static int log_tasks(ExpertRun *expert, Error *err) {
     Env *env = expert->env;
     AUTO(strings_free) Strings tasks = {0};
     bool ok =
@@ -68,14 +68,12 @@ static int log_tasks(Expert *expert, Error *err) {
 }
 
 static int run(const Settings *settings, Error *err) {
-    EnvRunner runner;
-    int status =
-        env_runner_open(&runner, &settings->env, settings_run_info(settings), err)
-            ? log_tasks(&(Expert){.settings = settings, .loop = &runner.loop, .env = runner.env},
-                        err)
-            : STATUS_BAD_INPUT;
-    env_runner_close(&runner);
-    return status;
+    AUTO(env_runner_close) EnvRunner runner;
+    return env_runner_open(&runner, &settings->env, settings_run_info(settings), err)
+               ? log_tasks(
+                     &(ExpertRun){.settings = settings, .loop = &runner.loop, .env = runner.env},
+                     err)
+               : STATUS_BAD_INPUT;
 }
 
 static int command_expert(const Args *args) {

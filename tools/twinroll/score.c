@@ -50,17 +50,13 @@ static bool score_lines(const OfflineBatch *batch, Error *err) {
 }
 
 static int command_score(const Args *args) {
-    OfflineBatch batch;
+    AUTO(offline_close) OfflineBatch batch;
     offline_init(&batch);
     Error err;
-    int status = STATUS_DONE;
     if (!offline_open(&batch, args, &err) || !offline_tokenize(&batch, &err) ||
         !offline_load(&batch, (EngineUse){.scores = true}, 0, &err))
-        status = command_fail(STATUS_BAD_INPUT, &err);
-    else if (!score_lines(&batch, &err))
-        status = command_fail(STATUS_FAILED, &err);
-    offline_close(&batch);
-    return status;
+        return command_fail(STATUS_BAD_INPUT, &err);
+    return score_lines(&batch, &err) ? STATUS_DONE : command_fail(STATUS_FAILED, &err);
 }
 
 static const Option OPTIONS[] = {

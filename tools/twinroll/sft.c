@@ -5,15 +5,13 @@
 
 static int train(const Launch *launch, const Settings *settings, SftDataset *dataset) {
     RunMode mode = dataset->n_episodes ? MODE_SFT_EPISODES : MODE_SFT_CHATS;
-    Runtime runtime = {0};
+    AUTO(runtime_close) Runtime runtime = {0};
     Sft sft;
     Error err;
     bool ok = runtime_open(&runtime, settings, launch->cluster, mode, &err) &&
               sft_prepare(&sft, &runtime.context, dataset, &err);
-    int status = ok ? training_run(launch, &runtime, &sft.algorithm)
-                    : launch_fail(launch, STATUS_BAD_INPUT, &err);
-    runtime_close(&runtime);
-    return status;
+    return ok ? training_run(launch, &runtime, &sft.algorithm)
+              : launch_fail(launch, STATUS_BAD_INPUT, &err);
 }
 
 static int command_sft(const Args *args) {

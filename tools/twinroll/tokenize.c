@@ -2,17 +2,15 @@
 #include "tools/twinroll/shared/offline_batch.h"
 
 static int command_tokenize(const Args *args) {
-    OfflineBatch batch;
+    AUTO(offline_close) OfflineBatch batch;
     offline_init(&batch);
     Error err;
-    int status = STATUS_DONE;
     if (!offline_open(&batch, args, &err) || !offline_tokenize(&batch, &err))
-        status = command_fail(STATUS_BAD_INPUT, &err);
-    for (size_t i = 0; status == STATUS_DONE && i < batch.lines.n; i++)
+        return command_fail(STATUS_BAD_INPUT, &err);
+    for (size_t i = 0; i < batch.lines.n; i++)
         if (!offline_print("ids", json_from_ids(&batch.lines.items[i].ids), NULL, NULL, &err))
-            status = command_fail(STATUS_FAILED, &err);
-    offline_close(&batch);
-    return status;
+            return command_fail(STATUS_FAILED, &err);
+    return STATUS_DONE;
 }
 
 static const Option OPTIONS[] = {

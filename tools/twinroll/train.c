@@ -20,14 +20,12 @@ static int train(const Launch *launch, const Settings *settings) {
         log_warning("there are more ranks (%d) than groups (rollout.tasks is %d), so some will "
                     "only validate",
                     placement->n_ranks, settings->engine.rollout.tasks);
-    Runtime runtime = {0};
+    AUTO(runtime_close) Runtime runtime = {0};
     Rl rl = rl_make(&runtime.context);
     Error err;
-    int status = runtime_open(&runtime, settings, launch->cluster, MODE_TRAIN, &err)
-                     ? training_run(launch, &runtime, &rl.algorithm)
-                     : launch_fail(launch, STATUS_BAD_INPUT, &err);
-    runtime_close(&runtime);
-    return status;
+    return runtime_open(&runtime, settings, launch->cluster, MODE_TRAIN, &err)
+               ? training_run(launch, &runtime, &rl.algorithm)
+               : launch_fail(launch, STATUS_BAD_INPUT, &err);
 }
 
 static int launch_and_train(const Settings *settings) {

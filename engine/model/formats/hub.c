@@ -61,20 +61,16 @@ static char *locate_cached(const char *name, Error *err) {
     AUTO_FREE char *cache = cache_folder();
     AUTO_FREE char *repository =
         text_format("%s/models--%.*s--%s", cache, (int)(slash - name), name, slash + 1);
-    char *reference = path_join(repository, "refs/main"), *folder = NULL;
+    AUTO_FREE char *reference = path_join(repository, "refs/main");
     AUTO_FREE Text commit = {0};
-    if (file_read(&commit, reference, 256, err))
-        folder = text_format("%s/snapshots/%.*s", repository, (int)strcspn(commit.items, "\r\n"),
-                             commit.items);
-    else
+    if (!file_read(&commit, reference, 256, err)) {
         error_write(err, "the model %s is neither a folder nor in the cache %s", name, cache);
-    if (!folder) error_suggest_tool(err, "fetch-model", name);
-    if (folder && !check_optional_files(name, folder, err)) {
-        free(folder);
-        folder = NULL;
+        error_suggest_tool(err, "fetch-model", name);
+        return NULL;
     }
-    free(reference);
-    return folder;
+    AUTO_FREE char *folder = text_format("%s/snapshots/%.*s", repository,
+                                         (int)strcspn(commit.items, "\r\n"), commit.items);
+    return check_optional_files(name, folder, err) ? alloc_string(folder) : NULL;
 }
 
 char *hub_locate(const char *model, Error *err) {

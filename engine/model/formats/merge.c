@@ -224,8 +224,7 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
 
 /* Writes what the decoder computes with, and nothing else. */
 static bool write_weights(Output *output, const Adapter *adapter, Dtype dtype, Error *err) {
-    AUTO_FREE float *params = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, params, adapter->params);
+    AUTO_FREE float *params = adapter_download(adapter, adapter->params);
     AUTO_FREE Tensors base = safetensors_list_used(adapter->decoder->files);
     AUTO_FREE Tensor *merged = NEW_ARRAY(Tensor, base.n);
     for (size_t i = 0; i < base.n; i++) {

@@ -92,8 +92,7 @@ static bool is_targeted(const cJSON *config, const char *name, bool guess) {
 
 static bool read_values(const Adapter *adapter, float *values, Safetensors *files,
                         const cJSON *config, Error *err) {
-    AUTO_FREE float *host = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, host, values);
+    AUTO_FREE float *host = adapter_download(adapter, values);
     AUTO(tensor_list_free) TensorList list = list_tensors(adapter, host);
     size_t per_layer = list.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
     bool ok = true;

@@ -3,7 +3,7 @@
  * A matrix is stored in panels of PANEL rows, each transposed to [n_in, PANEL] so that it is a
  * Gemm's `b`. Panels of bf16 are paired, and others are fp32.
  *
- * A GEMM with a matrix is cut into MacroTiles of its result, which threads compute apart. */
+ * A GEMM with a matrix is cut into macro-tiles of its result, which threads compute apart. */
 #ifndef KERNELS_CPU_VECTOR_MATRIX_H
 #define KERNELS_CPU_VECTOR_MATRIX_H
 #include <math.h>

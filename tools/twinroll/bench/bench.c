@@ -77,7 +77,7 @@ static bool load_random_model(Bench *bench, EngineUse use, Error *err) {
     if (ok) {
         bench->options.policy.model = folder;
         bench->options.policy.chat.format = CHAT_CHATML;
-        ok = random_model_write_compact(folder, BENCH_SHAPE_NAMES[bench->sizes.shape], err) &&
+        ok = random_model_write(folder, BENCH_SHAPE_NAMES[bench->sizes.shape], true, err) &&
              engine_create(&bench->engine, bench->device, &bench->options, use, err);
         bench->options.policy.model = no_model;
         path_remove(folder, &(Error){""});
@@ -198,13 +198,6 @@ void bench_add_tokens(const Bench *bench, Ids *ids, size_t number, int n) {
 #define ROWS_OF Bench
 static const ConfigRow OUTPUT_ROWS[] = {
     NESTED_ROWS(options, ENGINE_ROWS), NESTED_ROWS(sizes, BENCH_ROWS), {0}};
-#undef ROWS_OF
-
-static float *download(const Adapter *adapter, const float *values) {
-    float *host = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, host, values);
-    return host;
-}
 
 bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
     *outputs = (Outputs){.bench = bench};
@@ -219,14 +212,14 @@ bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
                           cJSON_CreateIntArray((int[]){heads.n_query, heads.n_kv, heads.dim}, 3));
     cJSON_AddArrayToObject(outputs->work, "batches");
     const Adapter *adapter = bench->engine->policy.adapter;
-    AUTO_FREE float *params = download(adapter, adapter->params);
+    AUTO_FREE float *params = adapter_download(adapter, adapter->params);
     return folder_make(outputs->folder, err) && peft_save(adapter, params, outputs->folder, err);
 }
 
 void outputs_keep_gradient(Outputs *outputs, const UpdateStats *stats) {
     if (!outputs->work || outputs->gradient) return;
     const Optimiser *optimiser = &outputs->bench->engine->optimiser;
-    outputs->gradient = download(optimiser->adapter, optimiser->grads);
+    outputs->gradient = adapter_download(optimiser->adapter, optimiser->grads);
     cJSON_AddNumberToObject(outputs->work, "loss", stats->loss / (double)stats->n_targets);
 }
 
@@ -237,8 +230,7 @@ void outputs_add_batch(Outputs *outputs, const Examples *examples) {
     for (size_t i = 0; i < examples->n; i++) {
         const Example *example = &examples->items[i];
         const Ids *prompt = example->prompt, *ids = &example->response->ids;
-        cJSON *json = cJSON_CreateObject();
-        cJSON_AddItemToArray(batch, json);
+        cJSON *json = json_add_object(batch);
         cJSON_AddItemToObject(json, "prompt", cJSON_CreateIntArray(prompt->items, (int)prompt->n));
         cJSON_AddItemToObject(json, "response", cJSON_CreateIntArray(ids->items, (int)ids->n));
         cJSON_AddItemToObject(

@@ -188,7 +188,7 @@ static int save_model(const Options *options) {
     BenchShape shape = options->settings.bench.shape;
     Error err;
     bool ok = (shape != SHAPE_AUTO || error_set(&err, "--save-model needs a bench.shape")) &&
-              random_model_write(options->model_folder, BENCH_SHAPE_NAMES[shape], &err);
+              random_model_write(options->model_folder, BENCH_SHAPE_NAMES[shape], false, &err);
     return ok ? STATUS_DONE : command_fail(STATUS_BAD_INPUT, &err);
 }
 

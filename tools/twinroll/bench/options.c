@@ -45,4 +45,3 @@ const ConfigRow BENCH_ROWS[] = {
              "gradient, for a peer to check."),
     {0},
 };
-#undef ROWS_OF

@@ -177,7 +177,7 @@ static bool write_weights(const char *folder, const DecoderShape *shape, bool is
     return ok;
 }
 
-static bool write_model(const char *folder, const char *shape, bool is_compact, Error *err) {
+bool random_model_write(const char *folder, const char *shape, bool is_compact, Error *err) {
     const Shape *named = SHAPES;
     while (!text_equal(named->name, shape))
         if (++named == SHAPES + COUNT_OF(SHAPES))
@@ -191,12 +191,4 @@ static bool write_model(const char *folder, const char *shape, bool is_compact, 
            write_tokenizer(folder, named->n_vocab, err) &&
            write_weights(folder, &parsed, is_compact, err) &&
            json_write_in(folder, "config.json", config, err);
-}
-
-bool random_model_write(const char *folder, const char *shape, Error *err) {
-    return write_model(folder, shape, false, err);
-}
-
-bool random_model_write_compact(const char *folder, const char *shape, Error *err) {
-    return write_model(folder, shape, true, err);
 }

@@ -12,9 +12,8 @@ void noise_fill(void *host, Dtype dtype, size_t n, double bound, Rng *rng);
 Act *noise_acts(Arena *arena, int n_rows, int width);
 
 /* Writes a model folder, with the chatml format and a token for each byte. `shape` is one that
- * bench.shape names. The folder must hold no model yet. */
-bool random_model_write(const char *folder, const char *shape, Error *err);
-/* The same weights in a file the size of the largest matrix, which only twinroll reads. */
-bool random_model_write_compact(const char *folder, const char *shape, Error *err);
+ * bench.shape names. The folder must hold no model yet. A compact one has the same weights in a
+ * file the size of the largest matrix, which only twinroll reads. */
+bool random_model_write(const char *folder, const char *shape, bool is_compact, Error *err);
 
 #endif

@@ -35,4 +35,7 @@ void check_environment(Findings *findings, Severity if_broken, const Settings *s
  * made in that. */
 bool measure_free_space(double *free_gib, const char *folder, Error *err);
 
+/* All that a run with these settings needs. */
+void preflight_check(Findings *findings, const Settings *settings);
+
 #endif

@@ -8,7 +8,7 @@
 #include "engine/model/embedder.h"
 #include "envs/workers/launch.h"
 #include "skillbank/methods.h"
-#include "tools/twinroll/doctor/preflight.h"
+#include "tools/twinroll/doctor/checks.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/training.h"
 
@@ -34,9 +34,8 @@ static void check_installation(Findings *findings) {
 
 static void check_model(Findings *findings, Strings *seen, Device *cpu, const char *name,
                         bool embeds) {
-    for (size_t i = 0; i < seen->n; i++)
-        if (text_equal(seen->items[i], name)) return;
-    strings_add(seen, name);
+    size_t n_seen = seen->n;
+    if (strings_intern(seen, name) < n_seen) return;
     Decoder *decoder = NULL;
     Embedder *embedder = NULL;
     Error err;

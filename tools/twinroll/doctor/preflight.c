@@ -1,4 +1,6 @@
-#include "tools/twinroll/doctor/preflight.h"
+/* preflight.c: `doctor CONFIG`: takes the steps with which `train` starts, each apart from the
+ * others so that one failure hides no other, and stops short of loading weights or writing. */
+#include "tools/twinroll/doctor/checks.h"
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"

@@ -46,8 +46,7 @@ static void announce(const SavedRun *saved, const ExportArgs *options) {
 }
 
 static bool write_adapter(const char *folder, const Adapter *adapter, Error *err) {
-    float *params = NEW_ARRAY(float, adapter->n_params);
-    adapter_download(adapter, params, adapter->params);
+    float *params = adapter_download(adapter, adapter->params);
     bool ok = peft_save(adapter, params, folder, err);
     free(params);
     return ok;

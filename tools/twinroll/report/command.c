@@ -28,8 +28,7 @@ typedef struct {
 static Column find_or_add_column(CurveReader *reader, const char *key) {
     size_t index = string_map_number(&reader->by_key, key, strlen(key));
     if (index < reader->columns.n) return reader->columns.items[index];
-    cJSON *curve = cJSON_CreateObject();
-    cJSON_AddItemToArray(reader->curves, curve);
+    cJSON *curve = json_add_object(reader->curves);
     cJSON_AddStringToObject(curve, "key", key);
     Column column = {.steps = cJSON_AddArrayToObject(curve, "steps")};
     column.values = cJSON_AddArrayToObject(curve, "values");
@@ -169,8 +168,7 @@ static bool add_run(cJSON *runs, const char *run_dir, Redaction *redaction, Erro
     if (!path) return error_set(err, "cannot read %s: %s", run_dir, strerror(errno));
     bool ok = has_run(runs, path);
     if (!ok) {
-        cJSON *run = cJSON_CreateObject();
-        cJSON_AddItemToArray(runs, run);
+        cJSON *run = json_add_object(runs);
         cJSON_AddStringToObject(run, "path", path);
         AUTO(strings_free) Strings keys = {0};
         ok = add_settings(run, &keys, run_dir, redaction, err) &&

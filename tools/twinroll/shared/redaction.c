@@ -6,16 +6,9 @@
  * text. An error is the likeliest to quote a setting. */
 enum { REDACTION_IN_TEXT = 6, REDACTION_IN_ERROR = 3 };
 
-static size_t find_or_add(Strings *strings, const char *string) {
-    size_t i = 0;
-    while (i < strings->n && !text_equal(strings->items[i], string)) i++;
-    if (i == strings->n) strings_add(strings, string);
-    return i;
-}
-
 static void seek(Redaction *redaction, const char *start, size_t n_bytes) {
     AUTO_FREE char *part = text_format("%.*s", (int)n_bytes, start);
-    if (n_bytes) find_or_add(&redaction->sought, part);
+    if (n_bytes) strings_intern(&redaction->sought, part);
 }
 
 /* The text, and what a program may take from it: a password in an address, or a value after "=". */
@@ -42,7 +35,8 @@ static void hide(Redaction *redaction, cJSON *string, size_t n_shown) {
     cJSON_Delete(parsed);
     AUTO_FREE Text shown = {0};
     text_addf(&shown, "%.*s(hidden", (int)n_shown, string->valuestring);
-    if (redaction->numbers) text_addf(&shown, " %zu", find_or_add(&redaction->hidden, value) + 1);
+    if (redaction->numbers)
+        text_addf(&shown, " %zu", strings_intern(&redaction->hidden, value) + 1);
     text_add(&shown, ")");
     cJSON_SetValuestring(string, shown.items);
 }

@@ -13,7 +13,6 @@ const ConfigRow SETTINGS_ROWS[] = {
     NESTED_ROWS(bench, BENCH_ROWS),
     {0},
 };
-#undef ROWS_OF
 
 RunInfo settings_run_info(const Settings *settings) {
     const RolloutOptions *rollout = &settings->engine.rollout;

@@ -245,11 +245,10 @@ static cJSON *all_to_json(const SkillHistory *history, const Provenance *provena
     cJSON *records = cJSON_AddArrayToObject(json, "history");
     for (size_t i = history->records.n; i-- > 0;) {
         const UtilityRecord *record = &history->records.items[i];
-        cJSON *item = cJSON_CreateObject();
+        cJSON *item = json_add_object(records);
         cJSON_AddNumberToObject(item, "step", record->step);
         cJSON_AddNumberToObject(item, "utility", record->utility);
         cJSON_AddNumberToObject(item, "retrieval_count", (double)record->retrieval_count);
-        cJSON_AddItemToArray(records, item);
     }
     return json;
 }

@@ -13,40 +13,40 @@ typedef struct {
     uLong checksum;
     Text action;
     bool is_over, has_failed;
-} Player;
+} Client;
 
 typedef struct {
     double cold_s, warm_s, steps_s;
     long n_steps;
 } Totals;
 
-static void absorb(Player *player, const char *text) {
-    player->checksum = crc32(player->checksum, (const Bytef *)text, (uInt)strlen(text));
+static void absorb(Client *client, const char *text) {
+    client->checksum = crc32(client->checksum, (const Bytef *)text, (uInt)strlen(text));
 }
 
 static void on_reply(void *user, const EnvReply *reply) {
-    Player *player = user;
-    player->is_over = reply->error || reply->done || reply->n_actions == 0;
+    Client *client = user;
+    client->is_over = reply->error || reply->done || reply->n_actions == 0;
     if (reply->error) {
         fprintf(stderr, "%s\n", reply->error);
-        player->has_failed = true;
+        client->has_failed = true;
         return;
     }
-    absorb(player, reply->observation);
-    for (size_t i = 0; i < reply->n_actions; i++) absorb(player, reply->actions[i]);
-    player->action.n = 0;
-    if (!player->is_over)
-        text_add(&player->action, reply->actions[player->checksum % reply->n_actions]);
+    absorb(client, reply->observation);
+    for (size_t i = 0; i < reply->n_actions; i++) absorb(client, reply->actions[i]);
+    client->action.n = 0;
+    if (!client->is_over)
+        text_add(&client->action, reply->actions[client->checksum % reply->n_actions]);
 }
 
-static void time_task(Totals *totals, Player *player, Env *env, const char *task, long n_steps) {
+static void time_task(Totals *totals, Client *client, Env *env, const char *task, long n_steps) {
     double start = clock_cpu_seconds();
-    EnvEpisode *first = env->reset(env, task, 0, on_reply, player);
+    EnvEpisode *first = env->reset(env, task, 0, on_reply, client);
     double loaded = clock_cpu_seconds();
-    EnvEpisode *second = env->reset(env, task, 0, on_reply, player);
+    EnvEpisode *second = env->reset(env, task, 0, on_reply, client);
     double restarted = clock_cpu_seconds();
-    for (long i = 0; i < n_steps && !player->is_over; i++, totals->n_steps++)
-        env->step(env, second, player->action.items);
+    for (long i = 0; i < n_steps && !client->is_over; i++, totals->n_steps++)
+        env->step(env, second, client->action.items);
     totals->steps_s += clock_cpu_seconds() - restarted;
     totals->warm_s += restarted - loaded;
     totals->cold_s += loaded - start;
@@ -60,14 +60,14 @@ static size_t heap_bytes(void) {
 }
 
 /* The most that a live episode adds to the heap, with a game of its own. */
-static size_t measure_memory(Env *env, Player *player, char **tasks, int n_tasks, long n_steps) {
+static size_t measure_memory(Env *env, Client *client, char **tasks, int n_tasks, long n_steps) {
     EnvEpisode **episodes = NEW_ARRAY(EnvEpisode *, n_tasks);
     size_t most = 0;
     for (int t = 0; t < n_tasks; t++) {
         size_t before = heap_bytes();
-        episodes[t] = env->reset(env, tasks[t], 0, on_reply, player);
-        for (long i = 0; i < n_steps && !player->is_over; i++)
-            env->step(env, episodes[t], player->action.items);
+        episodes[t] = env->reset(env, tasks[t], 0, on_reply, client);
+        for (long i = 0; i < n_steps && !client->is_over; i++)
+            env->step(env, episodes[t], client->action.items);
         size_t added = heap_bytes() - before;
         most = MAX(most, added);
     }
@@ -77,20 +77,20 @@ static size_t measure_memory(Env *env, Player *player, char **tasks, int n_tasks
 }
 
 static bool measure(Env *env, char **tasks, int n_tasks, long n_steps) {
-    Player player = {0};
-    size_t episode_bytes = measure_memory(env, &player, tasks, n_tasks, n_steps);
+    Client client = {0};
+    size_t episode_bytes = measure_memory(env, &client, tasks, n_tasks, n_steps);
     Totals totals = {0};
-    for (int pass = 0; pass < N_PASSES && !player.has_failed; pass++) {
-        player.checksum = 0;
-        for (int t = 0; t < n_tasks; t++) time_task(&totals, &player, env, tasks[t], n_steps);
+    for (int pass = 0; pass < N_PASSES && !client.has_failed; pass++) {
+        client.checksum = 0;
+        for (int t = 0; t < n_tasks; t++) time_task(&totals, &client, env, tasks[t], n_steps);
     }
     double n_resets = N_PASSES * n_tasks;
-    if (!player.has_failed)
+    if (!client.has_failed)
         printf("{\"checksum\": %lu, \"cold\": %g, \"warm\": %g, \"steps\": %g, \"bytes\": %zu}\n",
-               player.checksum, n_resets / totals.cold_s, n_resets / totals.warm_s,
+               client.checksum, n_resets / totals.cold_s, n_resets / totals.warm_s,
                (double)totals.n_steps / totals.steps_s, episode_bytes);
-    VEC_FREE(&player.action);
-    return !player.has_failed;
+    VEC_FREE(&client.action);
+    return !client.has_failed;
 }
 
 int main(int argc, char **argv) {

@@ -53,64 +53,64 @@ bool mock_pool_create(MockPool *pool, const char *mode) {
 }
 
 void mock_pool_close(MockPool *pool) {
-    for (size_t i = 0; i < pool->n_players; i++) {
-        player_release(pool, &pool->players[i]);
-        free(pool->players[i].text);
+    for (size_t i = 0; i < pool->n_clients; i++) {
+        client_release(pool, &pool->clients[i]);
+        free(pool->clients[i].text);
     }
-    pool->n_players = 0;
+    pool->n_clients = 0;
     if (pool->env) pool->env->destroy(pool->env);
     pool->env = NULL;
 }
 
 static void on_reply(void *user, const EnvReply *reply) {
-    Player *player = user;
-    assert_true(player->is_waiting);
-    player->is_waiting = false;
-    free(player->text);
-    player->text = alloc_string(reply->error ? reply->error : reply->observation);
-    player->failed = reply->error != NULL;
-    player->is_fault = reply->is_fault;
-    player->done = reply->done;
-    player->success = reply->success;
-    player->reward = reply->reward;
-    player->n_actions = reply->n_actions;
+    Client *client = user;
+    assert_true(client->is_waiting);
+    client->is_waiting = false;
+    free(client->text);
+    client->text = alloc_string(reply->error ? reply->error : reply->observation);
+    client->failed = reply->error != NULL;
+    client->is_fault = reply->is_fault;
+    client->done = reply->done;
+    client->success = reply->success;
+    client->reward = reply->reward;
+    client->n_actions = reply->n_actions;
     if (!reply->task) return;
-    snprintf(player->task, sizeof player->task, "%s", reply->task);
-    player->pid = (int)strtol(player->text, NULL, 10);
+    snprintf(client->task, sizeof client->task, "%s", reply->task);
+    client->pid = (int)strtol(client->text, NULL, 10);
 }
 
-Player *player_reset(MockPool *pool, const char *task_id) {
-    assert_true(pool->n_players < MAX_PLAYERS);
-    Player *player = &pool->players[pool->n_players++];
-    *player = (Player){.is_waiting = true};
-    player->episode = pool->env->reset(pool->env, task_id, PLAYER_SEED, on_reply, player);
-    return player;
+Client *client_reset(MockPool *pool, const char *task_id) {
+    assert_true(pool->n_clients < MAX_CLIENTS);
+    Client *client = &pool->clients[pool->n_clients++];
+    *client = (Client){.is_waiting = true};
+    client->episode = pool->env->reset(pool->env, task_id, CLIENT_SEED, on_reply, client);
+    return client;
 }
 
-void player_step(MockPool *pool, Player *player, const char *action) {
-    player->is_waiting = true;
-    pool->env->step(pool->env, player->episode, action);
+void client_step(MockPool *pool, Client *client, const char *action) {
+    client->is_waiting = true;
+    pool->env->step(pool->env, client->episode, action);
 }
 
-void player_release(MockPool *pool, Player *player) {
-    if (player->episode) pool->env->release(pool->env, player->episode);
-    player->episode = NULL;
-    player->is_waiting = false;
+void client_release(MockPool *pool, Client *client) {
+    if (client->episode) pool->env->release(pool->env, client->episode);
+    client->episode = NULL;
+    client->is_waiting = false;
 }
 
 int mock_pool_wait(MockPool *pool) {
     int n_passes = 0;
-    for (size_t i = 0; i < pool->n_players; i++)
-        for (; pool->players[i].is_waiting; n_passes++) uv_run(&pool->loop, UV_RUN_ONCE);
+    for (size_t i = 0; i < pool->n_clients; i++)
+        for (; pool->clients[i].is_waiting; n_passes++) uv_run(&pool->loop, UV_RUN_ONCE);
     return n_passes;
 }
 
-void assert_plays_on(MockPool *pool, Player *player) {
-    player_step(pool, player, "wait");
+void assert_plays_on(MockPool *pool, Client *client) {
+    client_step(pool, client, "wait");
     mock_pool_wait(pool);
     char expected[32];
-    snprintf(expected, sizeof expected, "%d wait", player->pid);
-    assert_string_equal(player->text, expected);
+    snprintf(expected, sizeof expected, "%d wait", client->pid);
+    assert_string_equal(client->text, expected);
 }
 
 void assert_contains(const char *text, const char *part) {

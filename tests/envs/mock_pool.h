@@ -12,7 +12,7 @@
 
 static const RunInfo RUN = {.key_env = "OPENAI_API_KEY"};
 
-enum { MAX_PLAYERS = 16, PLAYER_SEED = 7 };
+enum { MAX_CLIENTS = 16, CLIENT_SEED = 7 };
 
 /* An episode and a copy of its last reply. */
 typedef struct {
@@ -24,15 +24,15 @@ typedef struct {
     bool failed, is_fault, done, success;
     double reward;
     size_t n_actions;
-} Player;
+} Client;
 
 typedef struct {
     uv_loop_t loop;
     EnvOptions options;
     Env *env;
     Error err;
-    Player players[MAX_PLAYERS];
-    size_t n_players, n_descriptors;
+    Client clients[MAX_CLIENTS];
+    size_t n_clients, n_descriptors;
 } MockPool;
 
 /* The teardown fails the test if a handle, a descriptor or a process is left. */
@@ -46,14 +46,14 @@ bool mock_pool_create(MockPool *pool, const char *mode);
 void mock_pool_close(MockPool *pool);
 
 /* These two only send the request. */
-Player *player_reset(MockPool *pool, const char *task_id);
-void player_step(MockPool *pool, Player *player, const char *action);
-void player_release(MockPool *pool, Player *player);
-/* Runs the loop until no player waits, and returns how many passes that took. */
+Client *client_reset(MockPool *pool, const char *task_id);
+void client_step(MockPool *pool, Client *client, const char *action);
+void client_release(MockPool *pool, Client *client);
+/* Runs the loop until no client waits, and returns how many passes that took. */
 int mock_pool_wait(MockPool *pool);
 
-/* Takes a step and checks that the player's own worker echoes it. */
-void assert_plays_on(MockPool *pool, Player *player);
+/* Takes a step and checks that the client's own worker echoes it. */
+void assert_plays_on(MockPool *pool, Client *client);
 void assert_contains(const char *text, const char *part);
 
 #endif

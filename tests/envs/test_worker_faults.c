@@ -7,10 +7,10 @@
 
 enum { TIMEOUT_S = 1, BLOCKED_US = 1200000, BULK_BYTES = 1 << 20 };
 
-static void start_players(MockPool *pool, int n_workers, int n_players) {
+static void start_clients(MockPool *pool, int n_workers, int n_clients) {
     pool->options.workers = n_workers;
     assert_true(mock_pool_create(pool, ""));
-    for (int i = 0; i < n_players; i++) player_reset(pool, "a");
+    for (int i = 0; i < n_clients; i++) client_reset(pool, "a");
     mock_pool_wait(pool);
 }
 
@@ -19,22 +19,22 @@ static char *bulky_action(void) { return text_format("%*s", BULK_BYTES, "end"); 
 
 /* The first worker has the culprit, an episode queued behind it and one that is between turns. */
 static void check_fault(MockPool *pool, const char *action, const char *cause) {
-    start_players(pool, 2, 5);
-    Player *culprit = &pool->players[0], *elsewhere = &pool->players[1];
-    Player *queued = &pool->players[2], *resting = &pool->players[4];
+    start_clients(pool, 2, 5);
+    Client *culprit = &pool->clients[0], *elsewhere = &pool->clients[1];
+    Client *queued = &pool->clients[2], *resting = &pool->clients[4];
     char *bulk = bulky_action();
-    player_step(pool, culprit, action);
-    player_step(pool, queued, bulk);
+    client_step(pool, culprit, action);
+    client_step(pool, queued, bulk);
     free(bulk);
     assert_plays_on(pool, elsewhere);
-    player_step(pool, resting, "wait");
+    client_step(pool, resting, "wait");
     mock_pool_wait(pool);
-    for (Player *player = culprit; player <= resting; player += 2) {
-        assert_true(player->failed && player->is_fault);
-        assert_contains(player->text, cause);
+    for (Client *client = culprit; client <= resting; client += 2) {
+        assert_true(client->failed && client->is_fault);
+        assert_contains(client->text, cause);
     }
 
-    Player *next = player_reset(pool, "a");
+    Client *next = client_reset(pool, "a");
     mock_pool_wait(pool);
     assert_true(next->pid != culprit->pid && next->pid != elsewhere->pid);
     assert_plays_on(pool, next);
@@ -65,25 +65,25 @@ static void closed_pipes_and_chatter_do_not_hide_a_hang(void **state) {
     static const char *const FAULTS[] = {"close stdin", "close stdout", "chatter"};
     MockPool *pool = *state;
     pool->options.timeout_s = TIMEOUT_S;
-    start_players(pool, COUNT_OF(FAULTS), COUNT_OF(FAULTS) + 1);
-    for (size_t i = 0; i < COUNT_OF(FAULTS); i++) player_step(pool, &pool->players[i], FAULTS[i]);
+    start_clients(pool, COUNT_OF(FAULTS), COUNT_OF(FAULTS) + 1);
+    for (size_t i = 0; i < COUNT_OF(FAULTS); i++) client_step(pool, &pool->clients[i], FAULTS[i]);
     char *bulk = bulky_action(); /* for the worker that stopped reading */
-    player_step(pool, &pool->players[COUNT_OF(FAULTS)], bulk);
+    client_step(pool, &pool->clients[COUNT_OF(FAULTS)], bulk);
     free(bulk);
     mock_pool_wait(pool);
-    for (size_t i = 0; i < pool->n_players; i++)
-        assert_contains(pool->players[i].text, "no reply within");
-    assert_contains(pool->players[2].text, "still here");
+    for (size_t i = 0; i < pool->n_clients; i++)
+        assert_contains(pool->clients[i].text, "no reply within");
+    assert_contains(pool->clients[2].text, "still here");
 }
 
 static void a_reply_before_death_counts_and_writing_to_the_dead_is_safe(void **state) {
     MockPool *pool = *state;
-    start_players(pool, 1, 2);
-    Player *first = &pool->players[0], *second = &pool->players[1];
-    player_step(pool, first, "reply and exit");
+    start_clients(pool, 1, 2);
+    Client *first = &pool->clients[0], *second = &pool->clients[1];
+    client_step(pool, first, "reply and exit");
     siginfo_t ended;
     assert_int_equal(waitid(P_PID, (id_t)first->pid, &ended, WEXITED | WNOWAIT), 0);
-    player_step(pool, second, "wait");
+    client_step(pool, second, "wait");
     mock_pool_wait(pool);
     assert_false(first->failed);
     assert_contains(second->text, "exited with status 4");
@@ -92,29 +92,29 @@ static void a_reply_before_death_counts_and_writing_to_the_dead_is_safe(void **s
 static void waiting_in_the_queue_is_not_a_time_out(void **state) {
     MockPool *pool = *state;
     pool->options.timeout_s = TIMEOUT_S;
-    start_players(pool, 1, 9);
-    for (size_t i = 0; i < pool->n_players; i++) player_step(pool, &pool->players[i], "slow");
+    start_clients(pool, 1, 9);
+    for (size_t i = 0; i < pool->n_clients; i++) client_step(pool, &pool->clients[i], "slow");
     int n_passes = mock_pool_wait(pool);
-    for (size_t i = 0; i < pool->n_players; i++) assert_false(pool->players[i].failed);
+    for (size_t i = 0; i < pool->n_clients; i++) assert_false(pool->clients[i].failed);
     assert_in_range(n_passes, 1, 200); /* a loop that did not block would make thousands */
 }
 
 static void a_blocked_loop_is_not_a_time_out(void **state) {
     MockPool *pool = *state;
     pool->options.timeout_s = TIMEOUT_S;
-    start_players(pool, 5, 5);
-    Player *players = pool->players, *hung = &players[4];
+    start_clients(pool, 5, 5);
+    Client *clients = pool->clients, *hung = &clients[4];
     char *bulk = bulky_action();
-    player_step(pool, &players[0], "wait");
-    player_step(pool, &players[1], "noise"); /* fills stderr before it can reply */
-    player_step(pool, &players[2], bulk);
-    player_step(pool, hung, "hang");
+    client_step(pool, &clients[0], "wait");
+    client_step(pool, &clients[1], "noise"); /* fills stderr before it can reply */
+    client_step(pool, &clients[2], bulk);
+    client_step(pool, hung, "hang");
     free(bulk);
     usleep(BLOCKED_US);
-    player_step(pool, &players[3], "slow"); /* sent while the loop's clock is stale */
+    client_step(pool, &clients[3], "slow"); /* sent while the loop's clock is stale */
     mock_pool_wait(pool);
-    for (Player *player = players; player < hung; player++) assert_false(player->failed);
-    assert_true(text_ends_with(players[2].text, " end"));
+    for (Client *client = clients; client < hung; client++) assert_false(client->failed);
+    assert_true(text_ends_with(clients[2].text, " end"));
     assert_true(hung->failed);
 }
 
@@ -127,9 +127,9 @@ static void assert_next_process_was_killed(void) {
 static void destroy_ends_a_lingering_worker_and_its_children(void **state) {
     MockPool *pool = *state;
     assert_true(mock_pool_create(pool, "linger"));
-    Player *player = player_reset(pool, "a");
+    Client *client = client_reset(pool, "a");
     mock_pool_wait(pool);
-    player_step(pool, player, "fork");
+    client_step(pool, client, "fork");
     mock_pool_wait(pool);
     mock_pool_close(pool);
     assert_next_process_was_killed();

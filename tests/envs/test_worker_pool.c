@@ -48,50 +48,50 @@ static void lists_tasks_by_split(void **state) {
 static void plays_an_episode(void **state) {
     MockPool *pool = *state;
     assert_true(mock_pool_create(pool, ""));
-    Player *player = player_reset(pool, "a"), *unknown = player_reset(pool, "unknown");
+    Client *client = client_reset(pool, "a"), *unknown = client_reset(pool, "unknown");
     mock_pool_wait(pool);
     assert_true(unknown->failed && !unknown->is_fault);
-    assert_string_equal(player->task, "a 7");
-    assert_int_equal(player->n_actions, 2);
-    assert_false(player->done);
-    player_step(pool, player, "win");
+    assert_string_equal(client->task, "a 7");
+    assert_int_equal(client->n_actions, 2);
+    assert_false(client->done);
+    client_step(pool, client, "win");
     mock_pool_wait(pool);
-    assert_true(player->done && player->success && player->reward == 2.5);
+    assert_true(client->done && client->success && client->reward == 2.5);
 }
 
 static void workers_start_when_needed_and_share_the_episodes(void **state) {
     MockPool *pool = *state;
     pool->options.workers = 3;
     assert_true(mock_pool_create(pool, ""));
-    Player *first = player_reset(pool, "a");
+    Client *first = client_reset(pool, "a");
     mock_pool_wait(pool);
-    player_release(pool, first);
-    Player *players = player_reset(pool, "a");
-    for (int i = 1; i < 6; i++) player_reset(pool, "a");
+    client_release(pool, first);
+    Client *clients = client_reset(pool, "a");
+    for (int i = 1; i < 6; i++) client_reset(pool, "a");
     mock_pool_wait(pool);
-    assert_int_equal(players[0].pid, first->pid);
+    assert_int_equal(clients[0].pid, first->pid);
     for (int i = 0; i < 3; i++) {
-        assert_int_not_equal(players[i].pid, players[(i + 1) % 3].pid);
-        assert_int_equal(players[i].pid, players[i + 3].pid);
+        assert_int_not_equal(clients[i].pid, clients[(i + 1) % 3].pid);
+        assert_int_equal(clients[i].pid, clients[i + 3].pid);
     }
 }
 
 static void a_group_stays_on_a_worker_that_shares_tasks(void **state) {
     MockPool *pool = *state;
     assert_true(mock_pool_create(pool, "share"));
-    for (int i = 0; i < 6; i++) player_reset(pool, i < 3 ? "a" : "b");
+    for (int i = 0; i < 6; i++) client_reset(pool, i < 3 ? "a" : "b");
     mock_pool_wait(pool);
-    const Player *players = pool->players;
-    for (int i = 0; i < 6; i++) assert_int_equal(players[i].pid, players[i < 3 ? 0 : 3].pid);
-    assert_int_not_equal(players[0].pid, players[3].pid);
+    const Client *clients = pool->clients;
+    for (int i = 0; i < 6; i++) assert_int_equal(clients[i].pid, clients[i < 3 ? 0 : 3].pid);
+    assert_int_not_equal(clients[0].pid, clients[3].pid);
 }
 
 static void a_released_episode_gets_no_reply(void **state) {
     MockPool *pool = *state;
     pool->options.workers = 1;
     assert_true(mock_pool_create(pool, ""));
-    Player *gone = player_reset(pool, "a"), *stays = player_reset(pool, "b");
-    player_release(pool, gone);
+    Client *gone = client_reset(pool, "a"), *stays = client_reset(pool, "b");
+    client_release(pool, gone);
     mock_pool_wait(pool);
     assert_null(gone->text);
     assert_string_equal(stays->task, "b 7");
@@ -112,14 +112,14 @@ static void a_reported_error_or_a_bad_member_costs_only_its_episode(void **state
     MockPool *pool = *state;
     pool->options.workers = 1;
     assert_true(mock_pool_create(pool, ""));
-    Player *neighbour = player_reset(pool, "a");
+    Client *neighbour = client_reset(pool, "a");
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
-        Player *player = player_reset(pool, "a");
+        Client *client = client_reset(pool, "a");
         mock_pool_wait(pool);
-        player_step(pool, player, CASES[i][0]);
+        client_step(pool, client, CASES[i][0]);
         assert_plays_on(pool, neighbour);
-        assert_true(player->failed && player->is_fault);
-        assert_contains(player->text, CASES[i][1]);
+        assert_true(client->failed && client->is_fault);
+        assert_contains(client->text, CASES[i][1]);
     }
 }
 

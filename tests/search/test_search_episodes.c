@@ -9,19 +9,19 @@
 
 #include "envs/envs.h"
 
-enum { N_PLAYERS = 12 };
+enum { N_CLIENTS = 12 };
 
 typedef struct {
     EnvEpisode *episode;
     char *heard; /* the last reply, or NULL while one is due */
     bool is_fault;
-} Player;
+} Client;
 
 typedef struct {
     MockServer server;
     EnvOptions options;
     Env *env;
-    Player players[N_PLAYERS];
+    Client clients[N_CLIENTS];
 } Trial;
 
 static bool has_no_locks;
@@ -67,44 +67,44 @@ static void begin(Trial *trial, const char *folder, const char *const *script) {
 }
 
 static void hear(void *user, const EnvReply *reply) {
-    Player *player = user;
-    assert_null(player->heard);
-    player->heard = alloc_string(reply->error  ? reply->error
+    Client *client = user;
+    assert_null(client->heard);
+    client->heard = alloc_string(reply->error  ? reply->error
                                  : reply->task ? reply->kind
                                                : reply->observation);
-    player->is_fault = reply->is_fault;
+    client->is_fault = reply->is_fault;
 }
 
 static void search_for(Trial *trial, int index, const char *query) {
-    Player *player = &trial->players[index];
-    player->episode = trial->env->reset(trial->env, "quiz_dev:7", 0, hear, player);
-    assert_string_equal(player->heard, "quiz");
-    free(player->heard);
-    player->heard = NULL;
+    Client *client = &trial->clients[index];
+    client->episode = trial->env->reset(trial->env, "quiz_dev:7", 0, hear, client);
+    assert_string_equal(client->heard, "quiz");
+    free(client->heard);
+    client->heard = NULL;
     char *action = text_format("<search>%s</search>", query);
-    trial->env->step(trial->env, player->episode, action);
+    trial->env->step(trial->env, client->episode, action);
     free(action);
-    assert_null(player->heard);
+    assert_null(client->heard);
 }
 
 static const char *wait_for(Trial *trial, int index) {
-    while (!trial->players[index].heard) uv_run(&trial->server.loop, UV_RUN_ONCE);
-    return trial->players[index].heard;
+    while (!trial->clients[index].heard) uv_run(&trial->server.loop, UV_RUN_ONCE);
+    return trial->clients[index].heard;
 }
 
-/* A reply to this player now fails the test. */
+/* A reply to this client now fails the test. */
 static void release(Trial *trial, int index) {
-    Player *player = &trial->players[index];
-    if (player->episode) trial->env->release(trial->env, player->episode);
-    player->episode = NULL;
-    if (!player->heard) player->heard = alloc_string("released");
+    Client *client = &trial->clients[index];
+    if (client->episode) trial->env->release(trial->env, client->episode);
+    client->episode = NULL;
+    if (!client->heard) client->heard = alloc_string("released");
 }
 
 static void end(Trial *trial) {
-    for (int i = 0; i < N_PLAYERS; i++) release(trial, i);
+    for (int i = 0; i < N_CLIENTS; i++) release(trial, i);
     trial->env->destroy(trial->env);
     mock_server_stop(&trial->server);
-    for (int i = 0; i < N_PLAYERS; i++) free(trial->players[i].heard);
+    for (int i = 0; i < N_CLIENTS; i++) free(trial->clients[i].heard);
     config_free(CONFIG_OF(ENV_ROWS, &trial->options));
 }
 
@@ -112,12 +112,12 @@ static void each_episode_gets_its_own_passages_whoever_leaves(void **state) {
     Trial trial;
     begin(&trial, *state, NULL);
     char word[16], expected[80];
-    for (int i = 0; i < N_PLAYERS; i++) {
+    for (int i = 0; i < N_CLIENTS; i++) {
         snprintf(word, sizeof word, "word%d", i);
         search_for(&trial, i, word);
     }
-    for (int i = 1; i < N_PLAYERS; i += 2) release(&trial, i);
-    for (int i = 0; i < N_PLAYERS; i += 2) {
+    for (int i = 1; i < N_CLIENTS; i += 2) release(&trial, i);
+    for (int i = 0; i < N_CLIENTS; i += 2) {
         snprintf(expected, sizeof expected, "<information>Doc 1(Title: T) all word%d</information>",
                  i);
         assert_string_equal(wait_for(&trial, i), expected);
@@ -126,11 +126,11 @@ static void each_episode_gets_its_own_passages_whoever_leaves(void **state) {
 }
 
 static void searches_under_way_leave_nothing_behind(void **state) {
-    const char *const silent[N_PLAYERS] = {SILENCE};
+    const char *const silent[N_CLIENTS] = {SILENCE};
     for (int is_remote = 0; is_remote < 2; is_remote++) {
         Trial trial;
         begin(&trial, *state, is_remote ? silent : NULL);
-        for (int i = 0; i < N_PLAYERS; i++) search_for(&trial, i, "all");
+        for (int i = 0; i < N_CLIENTS; i++) search_for(&trial, i, "all");
         while (is_remote && !trial.server.requests.n) uv_run(&trial.server.loop, UV_RUN_ONCE);
         end(&trial);
     }
@@ -142,7 +142,7 @@ static void a_search_past_the_time_out_is_a_fault(void **state) {
     trial.options.timeout_s = -1;
     search_for(&trial, 0, "all");
     expect_text(wait_for(&trial, 0), "longer than env.timeout_s");
-    assert_true(trial.players[0].is_fault);
+    assert_true(trial.clients[0].is_fault);
     trial.options.timeout_s = 100;
     search_for(&trial, 1, "all");
     expect_text(wait_for(&trial, 1), "Doc 3(Title: T) all word2<");
@@ -170,7 +170,7 @@ static void queries_that_gather_share_a_request(void **state) {
     for (int i = 0; i < 5; i++) search_for(&trial, i, (char[]){(char)('a' + i), '\0'});
     release(&trial, 2);
     expect_text(wait_for(&trial, 0), "status 500");
-    assert_true(trial.players[0].is_fault);
+    assert_true(trial.clients[0].is_fault);
     release(&trial, 3);
     expect_text(wait_for(&trial, 1), "Title: B");
     expect_text(wait_for(&trial, 4), "Title: E");

@@ -119,52 +119,52 @@ typedef struct {
     Episode *episode;
     Strings actions;
     bool done;
-} Player;
+} Client;
 
 static void on_reply(void *user, const EnvReply *reply) {
-    Player *player = user;
+    Client *client = user;
     assert_null(reply->error);
-    free(player->episode->last_observation);
-    player->episode->last_observation = alloc_string(reply->observation);
-    player->episode->success = reply->success;
-    player->done = reply->done;
-    strings_free(&player->actions);
-    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&player->actions, reply->actions[i]);
+    free(client->episode->last_observation);
+    client->episode->last_observation = alloc_string(reply->observation);
+    client->episode->success = reply->success;
+    client->done = reply->done;
+    strings_free(&client->actions);
+    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&client->actions, reply->actions[i]);
 }
 
 /* Follows `plan`, a list with ", " between actions, or if that is NULL plays at random. */
-static void play_chore(Player *player, Episode *episode, char *plan, Rng *rng) {
-    player->episode = episode;
-    EnvEpisode *game = player->env->reset(player->env, player->task_id, 0, on_reply, player);
+static void play_chore(Client *client, Episode *episode, char *plan, Rng *rng) {
+    client->episode = episode;
+    EnvEpisode *game = client->env->reset(client->env, client->task_id, 0, on_reply, client);
     bool planned = plan != NULL;
-    while (!player->done && episode->turns.n < 6 && (plan || !planned)) {
+    while (!client->done && episode->turns.n < 6 && (plan || !planned)) {
         const char *action = "dance";
         if (planned)
             action = strsep(&plan, ",");
-        else if (rng_below(rng, 8) > 0 && player->actions.n > 0)
-            action = player->actions.items[rng_below(rng, player->actions.n)];
-        const Turn *turn = add_turn(player->fixture, episode, episode->last_observation,
+        else if (rng_below(rng, 8) > 0 && client->actions.n > 0)
+            action = client->actions.items[rng_below(rng, client->actions.n)];
+        const Turn *turn = add_turn(client->fixture, episode, episode->last_observation,
                                     action + (*action == ' '));
-        player->env->step(player->env, game, turn->action);
+        client->env->step(client->env, game, turn->action);
     }
-    player->env->release(player->env, game);
-    strings_free(&player->actions);
+    client->env->release(client->env, game);
+    strings_free(&client->actions);
 }
 
 /* Returns whether random play gave a plan. If so, the plan must win the game. */
-static bool check_chore(Player *player, Rng *rng) {
-    Group *group = add_group(player->fixture, player->task_id, 200);
-    for (int e = 0; e < group->n_episodes; e++) play_chore(player, &group->episodes[e], NULL, rng);
-    cJSON *items = review_groups(player->fixture, 1);
+static bool check_chore(Client *client, Rng *rng) {
+    Group *group = add_group(client->fixture, client->task_id, 200);
+    for (int e = 0; e < group->n_episodes; e++) play_chore(client, &group->episodes[e], NULL, rng);
+    cJSON *items = review_groups(client->fixture, 1);
     const cJSON *lesson = json_get(items->child, "lesson");
     const char *plan = json_string(json_get(lesson, "task"), "principle", NULL);
     if (plan) {
-        Episode *episode = add_group(player->fixture, player->task_id, 2)->episodes;
+        Episode *episode = add_group(client->fixture, client->task_id, 2)->episodes;
         char *actions = alloc_string(plan);
-        play_chore(player, episode, actions, rng);
-        if (!episode->success || strstr(plan, "dance")) fail_msg("%s: %s", player->task_id, plan);
+        play_chore(client, episode, actions, rng);
+        if (!episode->success || strstr(plan, "dance")) fail_msg("%s: %s", client->task_id, plan);
         assert_non_null(json_get(lesson, "step"));
-        groups_free(&player->fixture->groups);
+        groups_free(&client->fixture->groups);
         free(actions);
     }
     cJSON_Delete(items);
@@ -172,23 +172,23 @@ static bool check_chore(Player *player, Rng *rng) {
 }
 
 static void plans_from_random_play_win_at_chores(void **state) {
-    Player player = {.fixture = *state};
+    Client client = {.fixture = *state};
     Strings task_ids = {0};
     Error err;
-    assert_ok(chores_create(&player.env,
+    assert_ok(chores_create(&client.env,
                             &(EnvOptions){.difficulty = 1, .train_split = "", .val_split = ""},
-                            &player.fixture->run, NULL, &err),
+                            &client.fixture->run, NULL, &err),
               &err);
-    assert_ok(player.env->list_tasks(player.env, &task_ids, SPLIT_TRAIN, &err), &err);
+    assert_ok(client.env->list_tasks(client.env, &task_ids, SPLIT_TRAIN, &err), &err);
     Rng rng = {.key = 1};
     int n_plans = 0;
     for (int i = 0; i < 100; i++) {
-        player.task_id = task_ids.items[rng_below(&rng, task_ids.n)];
-        n_plans += check_chore(&player, &rng);
+        client.task_id = task_ids.items[rng_below(&rng, task_ids.n)];
+        n_plans += check_chore(&client, &rng);
     }
     assert_true(n_plans >= 20);
     strings_free(&task_ids);
-    player.env->destroy(player.env);
+    client.env->destroy(client.env);
 }
 
 int main(void) {

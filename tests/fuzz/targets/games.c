@@ -15,7 +15,7 @@ typedef struct {
     Strings actions;
     bool is_over, has_failed;
     Error *err;
-} Player;
+} Client;
 
 static void check_reply(const EnvReply *reply) {
     require_utf8(reply->observation);
@@ -24,15 +24,15 @@ static void check_reply(const EnvReply *reply) {
 }
 
 static void on_reply(void *user, const EnvReply *reply) {
-    Player *player = user;
-    player->has_failed = reply->error;
-    player->is_over = reply->error || reply->done;
+    Client *client = user;
+    client->has_failed = reply->error;
+    client->is_over = reply->error || reply->done;
     if (reply->error)
-        error_write(player->err, "%s", reply->error);
+        error_write(client->err, "%s", reply->error);
     else
         check_reply(reply);
-    strings_free(&player->actions);
-    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&player->actions, reply->actions[i]);
+    strings_free(&client->actions);
+    for (size_t i = 0; i < reply->n_actions; i++) strings_add(&client->actions, reply->actions[i]);
 }
 
 /* The three texts are parts of their own, so that they are mutated as text. */
@@ -56,20 +56,20 @@ static bool read_game(const Input *input, Error *err) {
     Env *env = NULL;
     REQUIRE_OK(alfworld_create(&env, &options, &(RunInfo){.max_turns = MAX_TURNS}, NULL, err), err);
     Strings commands = input_lines(input, "commands");
-    Player player = {.err = err};
+    Client client = {.err = err};
     Rng rng = {0};
-    EnvEpisode *episode = env->reset(env, TASK, 0, on_reply, &player);
-    for (size_t turn = 0; turn < MAX_TURNS && !player.is_over && player.actions.n; turn++) {
+    EnvEpisode *episode = env->reset(env, TASK, 0, on_reply, &client);
+    for (size_t turn = 0; turn < MAX_TURNS && !client.is_over && client.actions.n; turn++) {
         const char *command = env->expert(env, episode);
         if (turn < commands.n) command = commands.items[turn];
-        if (!command) command = player.actions.items[rng_below(&rng, player.actions.n)];
+        if (!command) command = client.actions.items[rng_below(&rng, client.actions.n)];
         env->step(env, episode, command);
     }
     env->release(env, episode);
     env->destroy(env);
     strings_free(&commands);
-    strings_free(&player.actions);
-    return !player.has_failed;
+    strings_free(&client.actions);
+    return !client.has_failed;
 }
 
 const FuzzTarget ALFWORLD_TARGET = {

@@ -247,7 +247,6 @@ typedef struct {
     int max_sequences; /* of a PagedBatch */
     int max_width;     /* n_in and n_out of any Linear; a head's n_in */
     int max_sum_width; /* n_out of any with a bias or a residual; 0 stands for max_width */
-    int max_vocab;
     int max_rank;
     Heads heads;
 } Workload;

@@ -25,7 +25,11 @@ __attribute__((returns_nonnull)) void *alloc_grow(void *items, size_t *capacity,
 #define AUTO(release) __attribute__((cleanup(release)))
 /* For what free() takes, and for a VEC, whose first member is such a pointer. */
 #define AUTO_FREE AUTO(free_local)
-static inline void free_local(void *local) { free(*(void **)local); }
+static inline void free_local(void *local) {
+    void *owned = NULL;
+    memcpy(&owned, local, sizeof owned);
+    free(owned);
+}
 
 /* A growable array; all zeros is empty. The macros take its address and evaluate it repeatedly. */
 #define VEC(Type)                                                                                  \

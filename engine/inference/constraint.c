@@ -58,9 +58,8 @@ static bool add_options_if_tag_opens(TokenConstraint *constraint, Error *err) {
 
     bool ok = true;
     for (size_t i = 0; ok && i < options->n; i++) {
-        char *whole = text_format("%s%s%s", kind->open, options->items[i], kind->close);
+        AUTO_FREE char *whole = text_format("%s%s%s", kind->open, options->items[i], kind->close);
         if (text_starts_with(whole, tag)) ok = add_candidate(constraint, whole + strlen(tag), err);
-        free(whole);
     }
     constraint->finished = constraint->candidates.n == 0;
     return ok;

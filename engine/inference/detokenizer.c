@@ -41,18 +41,15 @@ void detokenizer_stream(Detokenizer *detokenizer, Text *text, bool is_finished) 
     while (end < bytes->n && !may_start_stop(detokenizer, end) &&
            !starts_incomplete_character(bytes, end))
         end++;
-    char *repaired = text_repair(end > start ? bytes->items + start : "", end - start);
+    AUTO_FREE char *repaired = text_repair(end > start ? bytes->items + start : "", end - start);
     text_add(text, repaired);
-    free(repaired);
     detokenizer->n_streamed = end;
 }
 
 char *response_to_text(const Response *response, const Vocabulary *vocabulary) {
     size_t n_ids = response->ids.n;
     if (n_ids && vocabulary_is_stop(vocabulary, response->ids.items[n_ids - 1])) n_ids--;
-    Text bytes = {0};
+    AUTO_FREE Text bytes = {0};
     tokenizer_decode(vocabulary->tokenizer, &bytes, response->ids.items, n_ids);
-    char *text = text_repair(bytes.items, bytes.n);
-    VEC_FREE(&bytes);
-    return text;
+    return text_repair(bytes.items, bytes.n);
 }

@@ -203,7 +203,7 @@ static void sample_tokens(ModelRunner *runner) {
         requests[i].token = runner->places[requests[i].token] - 1;
     logit_rows_group(rows);
 
-    VEC(Draw) draws = {0};
+    AUTO_FREE VEC(Draw) draws = {0};
     for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
         head_forward(head, rows, row);
         const int32_t *starts = rows->starts.items + row;
@@ -219,7 +219,6 @@ static void sample_tokens(ModelRunner *runner) {
         device->sample(device, runner->on_device.samples + starts[0], head->logits,
                        &head->allowed_tokens, runner->on_device.draws, (int)draws.n);
     }
-    VEC_FREE(&draws);
 }
 
 static void clear_batch(ModelRunner *runner) {

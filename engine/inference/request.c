@@ -11,9 +11,8 @@ bool sampling_params_check(const SamplingParams *params, Error *err) {
     if (params->max_tokens < 0)
         return error_set(err, "max_tokens must be 0 or more, not %d", params->max_tokens);
     for (const char *const *stop = params->stops; stop && *stop; stop++) {
-        char *repaired = text_repair(*stop, strlen(*stop));
+        AUTO_FREE char *repaired = text_repair(*stop, strlen(*stop));
         bool is_text = **stop && text_equal(repaired, *stop);
-        free(repaired);
         if (!is_text) return error_set(err, "a stop string must be UTF-8, and not empty");
     }
     return true;

@@ -84,7 +84,7 @@ static void cover(PrefixWriter *out, const Leaf *leaves, int n, int level, int n
 
 void shared_prefixes_find(SharedPrefix *prefixes, const int32_t *page_starts, const int32_t *pages,
                           int n, Heads heads) {
-    Leaf *leaves = NEW_ARRAY(Leaf, n);
+    AUTO_FREE Leaf *leaves = NEW_ARRAY(Leaf, n);
     for (int s = 0; s < n; s++)
         leaves[s] = (Leaf){.pages = pages + page_starts[s],
                            .sequence = s,
@@ -101,5 +101,4 @@ void shared_prefixes_find(SharedPrefix *prefixes, const int32_t *page_starts, co
         first = leaves[end - 1].set_start;
         cover(&out, leaves + first, end - first, 0, 0);
     }
-    free(leaves);
 }

@@ -51,8 +51,8 @@ static void cap_forfeits(Visit *visits, size_t n_visits, StateReturns *of_states
 /* GiGPO (Feng et al., arXiv 2505.10978): adds to each call's advantage its discounted return,
  * normalised among the group's calls in the same state. An intrinsic reward is the last call's. */
 static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
-    StringMap states = {0};
-    VEC(Visit) visits = {0};
+    AUTO(string_map_free) StringMap states = {0};
+    AUTO_FREE VEC(Visit) visits = {0};
     for (size_t i = 0; i < group->trajectories.n; i++) {
         Trajectory *trajectory = &group->trajectories.items[i];
         if (trajectory->failed) continue;
@@ -67,7 +67,7 @@ static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
             discounted *= options->gigpo_gamma;
         }
     }
-    StateReturns *of_states = NEW_ARRAY(StateReturns, states.n);
+    AUTO_FREE StateReturns *of_states = NEW_ARRAY(StateReturns, states.n);
     cap_forfeits(visits.items, visits.n, of_states, options->penalty);
     for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
         returns_add(&of_states[visit->state], visit->discounted);
@@ -75,9 +75,6 @@ static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
         visit->call->advantage +=
             (float)(options->gigpo_weight *
                     returns_normalise(&of_states[visit->state], visit->discounted));
-    free(of_states);
-    VEC_FREE(&visits);
-    string_map_free(&states);
 }
 
 /* The values of train.advantage: the name, whether the device normalises a score for each call or
@@ -182,11 +179,11 @@ static void normalise(const Chunk *chunk, const Advantages *advantages, double c
                     .credit_weight = credit_weight,
                     .penalty = advantages->options->penalty,
                     .per_turn = ESTIMATORS[advantages->options->estimator].per_call});
-    GroupCredit *of_groups =
+    AUTO_FREE GroupCredit *of_groups =
         download(device, advantages->group_credits, chunk->n_groups, sizeof *of_groups);
-    EpisodeCredit *credits =
+    AUTO_FREE EpisodeCredit *credits =
         download(device, advantages->credits, chunk->outcomes.n, sizeof *credits);
-    float *of_calls =
+    AUTO_FREE float *of_calls =
         download(device, advantages->call_advantages, chunk->invalid.n, sizeof *of_calls);
     for (size_t g = 0, next = 0, next_call = 0; g < chunk->n_groups; g++) {
         TrajectoryGroup *group = &chunk->groups[g];
@@ -200,9 +197,6 @@ static void normalise(const Chunk *chunk, const Advantages *advantages, double c
                 trajectory->calls.items[c].advantage = of_calls[next_call++];
         }
     }
-    free(of_calls);
-    free(credits);
-    free(of_groups);
 }
 
 bool advantages_assign(const Advantages *advantages, TrajectoryGroups *groups, double credit_weight,

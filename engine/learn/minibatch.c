@@ -21,7 +21,7 @@ static Example example_of_call(const ModelCall *call, float min_logprob) {
 static void split_group(Minibatches *minibatches, const TrajectoryGroup *group, float min_logprob) {
     size_t n_calls = count_calls(group), n_placed = 0;
     if (n_calls == 0) return;
-    int32_t *order = NEW_ARRAY(int32_t, group->trajectories.n);
+    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, group->trajectories.n);
     rng_permutation(&(Rng){.key = rng_derive_text(group->key, "order")}, order,
                     group->trajectories.n);
     for (size_t i = 0; i < group->trajectories.n; i++) {
@@ -31,7 +31,6 @@ static void split_group(Minibatches *minibatches, const TrajectoryGroup *group, 
             VEC_PUSH(batch, example_of_call(&trajectory->calls.items[c], min_logprob));
         }
     }
-    free(order);
 }
 
 Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,

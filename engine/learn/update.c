@@ -29,7 +29,6 @@ const ConfigRow UPDATE_ROWS[] = {
                "Weight of the entropy bonus."),
     {0},
 };
-#undef ROWS_OF
 
 enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
 
@@ -153,7 +152,8 @@ bool update_apply(const Learner *learner, double lr, UpdateStats *stats, Error *
 
 void update_collect_stats(const Learner *learner, UpdateStats *stats) {
     size_t n_ranks = 0;
-    UpdateStats *all = cluster_all_gather(learner->cluster, stats, 1, sizeof *stats, &n_ranks);
+    AUTO_FREE UpdateStats *all =
+        cluster_all_gather(learner->cluster, stats, 1, sizeof *stats, &n_ranks);
     *stats = all[0];
     for (const UpdateStats *other = all + 1; other < all + n_ranks; other++) {
         stats->n_nodes += other->n_nodes;
@@ -167,5 +167,4 @@ void update_collect_stats(const Learner *learner, UpdateStats *stats) {
         stats->n_gaps += other->n_gaps;
         stats->gap += other->gap;
     }
-    free(all);
 }

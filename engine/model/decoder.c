@@ -156,7 +156,6 @@ Workload decoder_workload(const Decoder *decoder, int max_tokens, int max_sequen
                       .max_sequences = max_sequences,
                       .max_width = MAX(widest, shape->d_model),
                       .max_sum_width = widest_sum,
-                      .max_vocab = decoder->needs_head ? shape->n_vocab : 0,
                       .max_rank = rank,
                       .heads = shape->heads};
 }

@@ -80,13 +80,11 @@ static void add_line(Text *text, const char *label, const char *content) {
 
 static TaskEcho find_echo(const Episode *episode) {
     const char *observation = episode->turns.items->observation;
-    char *task = text_trim(episode->task, strlen(episode->task));
-    char *start = text_trim(observation, strlen(observation));
+    AUTO_FREE char *task = text_trim(episode->task, strlen(episode->task));
+    AUTO_FREE char *start = text_trim(observation, strlen(observation));
     TaskEcho echo = text_equal(start, task)                                     ? ECHO_EQUALS
                     : strlen(task) >= LEAST_QUOTED_BYTES && strstr(start, task) ? ECHO_QUOTES
                                                                                 : ECHO_NONE;
-    free(start);
-    free(task);
     return echo;
 }
 
@@ -196,13 +194,11 @@ Request response_request(const Prompter *prompter, Turn *turn) {
 
 /* Whether there is more than white space and the tags of an empty <think> block. */
 static bool has_reasoning(const char *bytes, size_t n_bytes) {
-    char *folded = text_fold(bytes, n_bytes);
+    AUTO_FREE char *folded = text_fold(bytes, n_bytes);
     const char *rest = folded;
     if (text_starts_with(rest, THOUGHT_OPEN)) rest += strlen(THOUGHT_OPEN);
     rest += *rest == ' ';
-    bool found = *rest && !text_equal(rest, THOUGHT_CLOSE);
-    free(folded);
-    return found;
+    return *rest && !text_equal(rest, THOUGHT_CLOSE);
 }
 
 bool response_folds_actions(const RolloutOptions *options, bool is_users_own) {
@@ -236,14 +232,13 @@ static void extract_tagged_action(const Prompter *prompter, Turn *turn, const ch
         turn->valid = false;
         return;
     }
-    char *content = text_fold(found.content, found.n_content_bytes);
+    AUTO_FREE char *content = text_fold(found.content, found.n_content_bytes);
     turn->action = syntax->keeps_tags
                        ? text_repair(found.start, (size_t)(found.end - found.start))
                        : normalise_action(prompter, found.content, found.n_content_bytes);
     turn->valid =
         *content && (!prompt_asks_reasoning(prompter) ||
                      has_reasoning(turn->response, (size_t)(found.start - turn->response)));
-    free(content);
 }
 
 void response_extract_action(const Prompter *prompter, Turn *turn) {
@@ -275,9 +270,8 @@ const char *response_find_admissible(const Prompter *prompter, const Turn *turn)
     for (size_t i = 0; i < turn->actions.n; i++) {
         const char *admissible = turn->actions.items[i];
         if (text_equal(admissible, turn->action)) return admissible;
-        char *normalised = normalise_action(prompter, admissible, strlen(admissible));
+        AUTO_FREE char *normalised = normalise_action(prompter, admissible, strlen(admissible));
         if (!found && text_equal(normalised, turn->action)) found = admissible;
-        free(normalised);
     }
     return found;
 }

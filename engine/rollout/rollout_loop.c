@@ -75,7 +75,7 @@ static void end_episode(Rollouts *rollouts, ActiveEpisode *active) {
 }
 
 static bool recall_memories(const Rollouts *rollouts, Error *err) {
-    VEC(Episode *) episodes = {0};
+    AUTO_FREE VEC(Episode *) episodes = {0};
     for (size_t i = 0; i < rollouts->answered.n; i++) {
         const ActiveEpisode *active = rollouts->answered.items[i];
         if (!active->is_over && active->episode->arm == ARM_SKILL)
@@ -85,7 +85,6 @@ static bool recall_memories(const Rollouts *rollouts, Error *err) {
     double start = clock_seconds();
     bool ok = episodes.n == 0 || memory->recall(memory, episodes.items, episodes.n, err);
     *rollouts->rollout_loop->recall_s += clock_seconds() - start;
-    VEC_FREE(&episodes);
     return ok;
 }
 
@@ -98,7 +97,7 @@ static void fail_unrendered(ActiveEpisode *active, const Error *cause) {
     bool fits_alone =
         turn->memory && prompt_render(active->rollouts->rollout_loop->prompter, &turn->prompt,
                                       &turn->n_dropped, episode, index, false, &(Error){""});
-    char *message = text_format(
+    AUTO_FREE char *message = text_format(
         "%s%s", cause->message,
         fits_alone ? "; it fits without what was retrieved, so raise that, or lower "
                      "skills.top_k for skills and tips.top_k or tips.max_tokens for tips"
@@ -106,7 +105,6 @@ static void fail_unrendered(ActiveEpisode *active, const Error *cause) {
     episode->forfeit = index > 0 && !fits_alone;
     episode->last_observation = alloc_string(turn->observation);
     episode_abandon_turn(episode, message);
-    free(message);
     active->is_over = true;
 }
 

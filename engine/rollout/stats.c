@@ -34,9 +34,8 @@ static OutcomeCounts count_outcomes(Cluster *cluster, const Groups *groups) {
         for (int e = 0; e < group->n_episodes; e++)
             add_counts(&own, count_outcome(&group->episodes[e]));
     size_t n_ranks = 0;
-    OutcomeCounts *of_ranks = cluster_all_gather(cluster, &own, 1, sizeof own, &n_ranks);
+    AUTO_FREE OutcomeCounts *of_ranks = cluster_all_gather(cluster, &own, 1, sizeof own, &n_ranks);
     for (size_t rank = 0; rank < n_ranks; rank++) add_counts(&all, of_ranks[rank]);
-    free(of_ranks);
     return all;
 }
 
@@ -143,7 +142,7 @@ static cJSON *total_info(const Group *group) {
 }
 
 static cJSON *collect_info(Cluster *cluster, const Groups *groups) {
-    cJSON *of_groups = cJSON_CreateArray(), *totals = cJSON_CreateObject();
+    AUTO_JSON cJSON *of_groups = cJSON_CreateArray(), *totals = cJSON_CreateObject();
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(of_groups, total_info(&groups->items[g]));
     of_groups = cluster_all_gather_json(cluster, of_groups);
@@ -156,34 +155,29 @@ static cJSON *collect_info(Cluster *cluster, const Groups *groups) {
     cJSON_ArrayForEach (total, totals)
         cJSON_AddNumberToObject(means, total->string,
                                 total->child->valuedouble / total->child->next->valuedouble);
-    cJSON_Delete(totals);
-    cJSON_Delete(of_groups);
     return means;
 }
 
 /* Some rank must have one. */
 static char *collect_first_error(Cluster *cluster, const Groups *groups) {
-    cJSON *errors = cJSON_CreateArray();
+    AUTO_JSON cJSON *errors = cJSON_CreateArray();
     for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
-        char *text = NULL;
+        AUTO_FREE char *text = NULL;
         for (int e = 0; !text && e < group->n_episodes; e++)
             if (group->episodes[e].error)
                 text = text_format("on %s: %s", group->task_id, group->episodes[e].error);
         cJSON_AddItemToArray(errors, text ? cJSON_CreateString(text) : cJSON_CreateNull());
-        free(text);
     }
     errors = cluster_all_gather_json(cluster, errors);
     const cJSON *error = errors->child;
     while (!cJSON_IsString(error)) error = error->next;
-    char *first = alloc_string(error->valuestring);
-    cJSON_Delete(errors);
-    return first;
+    return alloc_string(error->valuestring);
 }
 
 RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
                                    SuccessSignals *success_signals) {
     RolloutStats stats = {.outcomes = success_resolve(cluster, groups, success_signals)};
-    GroupStats *own = NEW_ARRAY(GroupStats, groups->n);
+    AUTO_FREE GroupStats *own = NEW_ARRAY(GroupStats, groups->n);
     for (size_t g = 0; g < groups->n; g++) {
         own[g].rewards_differ = rewards_differ(&groups->items[g]);
         own[g].starts_differ = starts_differ(&groups->items[g]);
@@ -197,7 +191,6 @@ RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
     EpisodeStats all = rollout_stats_sum(&stats, BOTH_ARMS, NULL);
     if (all.n_errors) stats.first_error = collect_first_error(cluster, groups);
     if (all.n_with_info) stats.info = collect_info(cluster, groups);
-    free(own);
     return stats;
 }
 

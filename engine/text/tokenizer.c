@@ -87,7 +87,7 @@ static const char *class_name(const cJSON *config, const cJSON *model_config) {
 static bool read_tokenizer_json(cJSON **out, const char *model_dir, const cJSON *config,
                                 Error *err) {
     *out = NULL;
-    cJSON *model_config = NULL;
+    AUTO_JSON cJSON *model_config = NULL;
     bool ok = json_read_optional(&model_config, model_dir, "config.json", err) &&
               json_read_in(out, model_dir, "tokenizer.json", err);
     if (ok && cJSON_IsObject(json_get(*out, "model"))) {
@@ -96,7 +96,6 @@ static bool read_tokenizer_json(cJSON **out, const char *model_dir, const cJSON 
         if (text_starts_with(name, "GPT2Tokenizer")) rebuild_gpt2(*out, config);
         if (text_starts_with(name, "BertTokenizer")) rebuild_bert(*out, config);
     }
-    cJSON_Delete(model_config);
     return ok;
 }
 
@@ -174,13 +173,11 @@ static bool load_pipeline(Tokenizer *tokenizer, const cJSON *json, const cJSON *
 
 bool tokenizer_load(Tokenizer **out, const char *model_dir, Error *err) {
     Tokenizer *tokenizer = NEW(Tokenizer);
-    cJSON *config = NULL, *json = NULL;
+    AUTO_JSON cJSON *config = NULL, *json = NULL;
     bool ok = json_read_optional(&config, model_dir, "tokenizer_config.json", err) &&
               read_tokenizer_json(&json, model_dir, config, err) &&
               (load_pipeline(tokenizer, json, config, err) ||
                error_wrap(err, "%s/tokenizer.json", model_dir));
-    cJSON_Delete(json);
-    cJSON_Delete(config);
     if (!ok) tokenizer_destroy(tokenizer);
     *out = ok ? tokenizer : NULL;
     return ok;
@@ -276,7 +273,7 @@ bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, 
                          max_tokens, n_frame);
     ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
     size_t limit = ids->n + (max_tokens - n_frame), start = ids->n;
-    Ids tail = {0};
+    AUTO_FREE Ids tail = {0};
     bool ok = tokenizer_encode_plain(tokenizer, ids, text, err);
     if (ok && ids->n > limit) {
         ok = tokenizer_encode_plain(tokenizer, &tail, kept, err);
@@ -285,7 +282,6 @@ bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, 
         ids_append(ids, tail.items, tail.n);
     }
     ids_append(ids, tokenizer->closing.items, tokenizer->closing.n);
-    VEC_FREE(&tail);
     return ok;
 }
 

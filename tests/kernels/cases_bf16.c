@@ -68,7 +68,7 @@ static void check_unusable_logits(Rig *rig, const void *data) {
     enum { N_ROWS = 4 };
     const Shape *shape = data;
     AllowedTokens allowed_tokens = {N_ROWS, shape->width, 0.6f, NULL, NULL};
-    rig_reserve(rig, (Workload){.max_tokens = N_ROWS, .max_vocab = shape->width});
+    rig_reserve(rig, (Workload){.max_tokens = N_ROWS});
     Tensor logits = tensor_output(rig, AS_FLOAT, N_ROWS, logits_stride(&allowed_tokens));
     for (int i = 0; i < logits.width; i++) {
         tensor_row(logits, 0)[i].value = i == shape->width - 2 ? -3 : -INFINITY;

@@ -159,7 +159,7 @@ static void check_sample_against_score(Rig *rig, const void *data) {
     const Shape *shape = data;
     Device *device = rig->device;
     int n = shape->n;
-    rig_reserve(rig, (Workload){.max_tokens = n, .max_vocab = N_VOCAB});
+    rig_reserve(rig, (Workload){.max_tokens = n});
     AllowedTokens allowed_tokens = {.n_rows = n, .n_vocab = N_VOCAB, .temperature = 0.6f};
     int stride = shape->allowed_tokens ? shape->allowed_tokens : logits_stride(&allowed_tokens);
     int32_t *starts = rig_host(rig, n + 1, sizeof *starts);

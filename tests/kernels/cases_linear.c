@@ -122,7 +122,7 @@ static void check_repacked(Rig *rig, const void *shape) {
 static void check_embedding(Rig *rig, const void *data) {
     const Shape *shape = data;
     int n = shape->n, n_vocab = shape->out[0];
-    rig_reserve(rig, (Workload){.max_tokens = n, .max_width = shape->in, .max_vocab = n_vocab});
+    rig_reserve(rig, (Workload){.max_tokens = n, .max_width = shape->in});
     Tensor values, y = tensor_output(rig, AS_ACT, n, shape->in);
     Matrix table = matrix_random(rig, &values, n_vocab, shape->in, shape->dtype, shape->dtype);
     int32_t *ids = rig_host(rig, n, sizeof *ids);

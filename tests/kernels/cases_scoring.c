@@ -32,8 +32,7 @@ typedef struct {
 static Rows rows_random(Rig *rig, const Shape *shape) {
     int n = shape->n;
     rig_reserve(rig, (Workload){.max_tokens = shape->draws > n ? shape->draws : n,
-                                .max_width = shape->width,
-                                .max_vocab = shape->vocab + shape->padding});
+                                .max_width = shape->width});
     Rows rows = {.allowed_tokens = {n, shape->vocab, shape->temperature, NULL, NULL}};
     int stride = logits_stride(&rows.allowed_tokens);
     rows.firsts = rig_host(rig, n + 1, sizeof(int32_t));

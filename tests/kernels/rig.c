@@ -68,7 +68,6 @@ void rig_reserve(Rig *rig, Workload workload) {
     if (!workload.max_context) workload.max_context = 1;
     if (!workload.max_sequences) workload.max_sequences = 1;
     if (!workload.max_width) workload.max_width = 8;
-    if (!workload.max_vocab) workload.max_vocab = 1;
     if (!workload.heads.dim) workload.heads = (Heads){1, 1, 64};
     assert_true(rig->device->reserve(rig->device, &workload));
 }

@@ -19,7 +19,6 @@ static const ConfigRow SAMPLING_ROWS[] = {
     LIST_ROW(stop, "stop", 0, ""),
     {0},
 };
-#undef ROWS_OF
 
 /* Of one line. */
 typedef struct {

@@ -64,7 +64,7 @@ static void read_escape(Lexer *lexer, Text *text) {
 
 static Value read_string(Lexer *lexer) {
     char quote[] = {*take(lexer, 1).bytes, '\0'};
-    Text text = {0};
+    AUTO_FREE Text text = {0};
     while (!lexer->run->failed && !accept(lexer, quote)) {
         if (lexer->rest.n == 0)
             jinja_fail(lexer->run, "a string is not closed");
@@ -74,7 +74,6 @@ static Value read_string(Lexer *lexer) {
             slice_append(&text, take(lexer, 1));
     }
     Value string = value_of_literal(lexer->run, slice_of_text(&text));
-    VEC_FREE(&text);
     return string;
 }
 

@@ -435,12 +435,11 @@ bool jinja_parse(JinjaTemplate **out, const char *source, Error *err) {
     JinjaTemplate *template = NEW(JinjaTemplate);
     JinjaRun *run = &template->run;
     *run = (JinjaRun){.work_left = SIZE_MAX, .depth_left = MAX_NESTING, .line = 1, .err = err};
-    JinjaTokens tokens = jinja_lex(run, source);
+    AUTO_FREE JinjaTokens tokens = jinja_lex(run, source);
     Parser parser = {.run = run, .token = tokens.items};
     template->body = parse_body(&parser);
     if (is_kind(&parser, JINJA_STATEMENT) && advance(&parser))
         jinja_fail(run, "\"%.*s\" belongs to no block", JINJA_QUOTE(parser.token->text));
-    VEC_FREE(&tokens);
     if (run->failed)
         jinja_destroy(template);
     else

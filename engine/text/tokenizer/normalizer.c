@@ -37,13 +37,12 @@ static int combining_class(int32_t character) {
 /* A stable sort by combining class. utf8proc's own takes quadratic time on a long run. */
 static void order_marks(int32_t *marks, size_t n_marks) {
     enum { CHARACTER_BITS = 21, CLASS_SHIFT = 56 };
-    uint64_t *keys = NEW_ARRAY(uint64_t, n_marks);
+    AUTO_FREE uint64_t *keys = NEW_ARRAY(uint64_t, n_marks);
     for (size_t i = 0; i < n_marks; i++)
         keys[i] = (uint64_t)combining_class(marks[i]) << CLASS_SHIFT | i << CHARACTER_BITS |
                   (uint64_t)marks[i];
     qsort(keys, n_marks, sizeof *keys, compare_uint64);
     for (size_t i = 0; i < n_marks; i++) marks[i] = (int32_t)(keys[i] % (1U << CHARACTER_BITS));
-    free(keys);
 }
 
 /* To NFD. */
@@ -123,13 +122,12 @@ Slice normalizer_apply(const Normalizer *normalizer, Text *buffer, Slice text) {
         !normalizer->strip_accents && !normalizer->lowercase)
         return text;
 
-    Characters characters = {0};
+    AUTO_FREE Characters characters = {0};
     while (text.n > 0) read_character(normalizer, &characters, slice_next(&text));
     if (composes || normalizer->strip_accents) decompose(&characters);
     if (composes) compose(&characters);
     buffer->n = 0;
     for (size_t i = 0; i < characters.n; i++)
         write_character(normalizer, buffer, characters.items[i]);
-    VEC_FREE(&characters);
     return slice_of_text(buffer);
 }

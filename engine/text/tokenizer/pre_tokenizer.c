@@ -71,14 +71,13 @@ static bool add_stage(PreTokenizer *pre_tokenizer, const char *pattern, bool kee
                       Error *err) {
     if (pre_tokenizer->n_stages == MAX_STAGES)
         return error_set(err, "more than %d pre-tokenizers are not supported", MAX_STAGES);
-    Text translated = {0};
+    AUTO_FREE Text translated = {0};
     bool ok = translate_pattern(&translated, pattern, err);
     int code = 0;
     PCRE2_SIZE offset = 0;
     pcre2_code *compiled = ok ? pcre2_compile((PCRE2_SPTR)slice_of_text(&translated).bytes,
                                               translated.n, PCRE2_UTF, &code, &offset, NULL)
                               : NULL;
-    VEC_FREE(&translated);
     if (!compiled) return ok && pcre2_failed(err, code);
     pcre2_jit_compile(compiled, PCRE2_JIT_COMPLETE); /* pcre2_match interprets if this fails */
     pre_tokenizer->stages[pre_tokenizer->n_stages++] =

@@ -92,9 +92,8 @@ static bool read_config(AddedTokens *added, const cJSON *config, const TokenTabl
                         Error *err) {
     const cJSON *json, *by_id = json_get(config, "added_tokens_decoder");
     cJSON_ArrayForEach (json, by_id) {
-        cJSON *id = cJSON_Parse(json->string);
+        AUTO_JSON cJSON *id = cJSON_Parse(json->string);
         bool ok = read_token(added, json, id, err);
-        cJSON_Delete(id);
         if (!ok) return error_wrap(err, "added_tokens_decoder");
     }
     for (const char *const *key = SPECIAL_TOKEN_KEYS; *key; key++) {
@@ -121,7 +120,7 @@ bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *confi
     }
     if (!read_config(added, config, table, err)) return false;
 
-    Text buffer = {0};
+    AUTO_FREE Text buffer = {0};
     added->sorted = NEW_ARRAY(const AddedToken *, added->tokens.n);
     for (size_t i = 0; i < added->tokens.n; i++) {
         AddedToken *token = &added->tokens.items[i];
@@ -133,7 +132,6 @@ bool added_tokens_load(AddedTokens *added, const cJSON *list, const cJSON *confi
         added->sorted[i] = token;
     }
     qsort(added->sorted, added->tokens.n, sizeof *added->sorted, compare_patterns);
-    VEC_FREE(&buffer);
     return true;
 }
 

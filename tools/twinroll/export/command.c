@@ -39,17 +39,15 @@ static void announce(const SavedRun *saved, const ExportArgs *options) {
     log_info("Exporting step %d of %s.", saved->step, options->run);
     best_warn_of_no_gain(settings_config(&saved->settings), saved->run_dir, saved->step);
     if (!saved->best_step || saved->best_step == saved->step) return;
-    char *best = path_join(checkpoint_is_one(options->run) ? saved->run_dir : options->run, "best");
+    AUTO_FREE char *best =
+        path_join(checkpoint_is_one(options->run) ? saved->run_dir : options->run, "best");
     log_info("Step %d was the first with the best validation. For that one, export %s.",
              saved->best_step, best);
-    free(best);
 }
 
 static bool write_adapter(const char *folder, const Adapter *adapter, Error *err) {
-    float *params = adapter_download(adapter, adapter->params);
-    bool ok = peft_save(adapter, params, folder, err);
-    free(params);
-    return ok;
+    AUTO_FREE float *params = adapter_download(adapter, adapter->params);
+    return peft_save(adapter, params, folder, err);
 }
 
 static void report_loss(const cJSON *manifest, const Merge *merge) {
@@ -99,7 +97,7 @@ static int write_folder(const char *folder, cJSON *manifest, const SavedRun *sav
 static int export_run(Staging *staging, const SavedRun *saved, const ExportArgs *options,
                       Error *err) {
     announce(saved, options);
-    cJSON *manifest = manifest_create(saved);
+    AUTO_JSON cJSON *manifest = manifest_create(saved);
     secret_hide_keys(manifest, saved->settings.method.skills.reflector.api.key_env);
     int status = write_folder(staging->scratch, manifest, saved, options, err);
     if (status == STATUS_DONE && !staging_commit(staging, err)) status = STATUS_FAILED;
@@ -107,7 +105,6 @@ static int export_run(Staging *staging, const SavedRun *saved, const ExportArgs 
         log_info("For an adapter, transformers stops and samples as the base model says. Give it "
                  "the export's generation_config.json, as README.md shows.");
     if (status == STATUS_DONE) log_info("Wrote %s.", options->folder);
-    cJSON_Delete(manifest);
     return status;
 }
 

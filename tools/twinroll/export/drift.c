@@ -75,7 +75,7 @@ static bool encode_prompt(Tokenizer *tokenizer, Ids *ids, const char *text, Erro
 /* Adds the turn if there is room. One that alone is too long loses the start of its prompt. */
 static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prompt_text,
                      const char *response_text, Error *err) {
-    Ids ids = {0}, response = {0};
+    AUTO_FREE Ids ids = {0}, response = {0};
     bool ok = encode_prompt(tokenizer, &ids, prompt_text, err) &&
               tokenizer_encode_plain(tokenizer, &response, response_text, err);
     response.n = MIN(response.n, packed->max_tokens / 2);
@@ -89,8 +89,6 @@ static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prom
         forest_add_chain(&packed->tokens, ids.items, ids.n);
         packed->n_turns++;
     }
-    VEC_FREE(&response);
-    VEC_FREE(&ids);
     return ok;
 }
 
@@ -98,17 +96,15 @@ static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prom
  * costs only a warning. */
 static bool add_logged_turns(PackedTurns *packed, const SavedRun *saved, Error *err) {
     LoggedTurns logged = {0};
-    char *path = run_folder_step_path(saved->run_dir, "episodes", saved->step, ".jsonl");
+    AUTO_FREE char *path = run_folder_step_path(saved->run_dir, "episodes", saved->step, ".jsonl");
     if (path_exists(path) && !json_lines_read(path, add_episode, &logged, err))
         log_warning("%s", err->message);
-    int32_t *order = NEW_ARRAY(int32_t, logged.prompts.n);
+    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, logged.prompts.n);
     rng_permutation(&(Rng){0}, order, logged.prompts.n);
     bool ok = true;
     for (size_t i = 0; ok && !packed->is_full && i < logged.prompts.n; i++)
         ok = add_turn(packed, saved->policy.vocabulary.tokenizer, logged.prompts.items[order[i]],
                       logged.responses.items[order[i]], err);
-    free(order);
-    free(path);
     string_map_free(&logged.seen);
     strings_free(&logged.prompts);
     strings_free(&logged.responses);
@@ -127,7 +123,7 @@ static void read_logprobs(Floats *logprobs, Head *head, const Decoder *decoder,
                           const PackedTurns *packed) {
     const LogitRows *rows = &packed->rows;
     int n_vocab = decoder->shape.n_vocab;
-    float *logits = NEW_ARRAY(float, n_vocab);
+    AUTO_FREE float *logits = NEW_ARRAY(float, n_vocab);
     while (logprobs->n < rows->requests.n) {
         head_forward(head, rows, logprobs->n);
         size_t stride = (size_t)logits_stride(&head->allowed_tokens);
@@ -138,7 +134,6 @@ static void read_logprobs(Floats *logprobs, Head *head, const Decoder *decoder,
             VEC_PUSH(logprobs, log_softmax_at(logits, n_vocab, id));
         }
     }
-    free(logits);
 }
 
 static Pass *lay_out(Head *head, Arena *arena, const Decoder *decoder, int n_tokens, int rank) {
@@ -186,7 +181,7 @@ bool drift_measure(Drift *drift, const SavedRun *saved, const char *merged_folde
                 add_turn(&packed, policy->vocabulary.tokenizer, FIXED_PROMPT, FIXED_RESPONSE, err));
     logit_rows_group(&packed.rows);
 
-    Floats before = {0}, after = {0};
+    AUTO_FREE Floats before = {0}, after = {0};
     Decoder *merged = NULL;
     ok = ok && score_layerwise(&before, policy->decoder, policy->adapter, &packed, err) &&
          decoder_open(&merged, saved->device, merged_folder, policy->decoder->n_positions, true,
@@ -199,8 +194,6 @@ bool drift_measure(Drift *drift, const SavedRun *saved, const char *merged_folde
         drift->max = fmax(drift->max, gap);
     }
     decoder_destroy(merged);
-    VEC_FREE(&before);
-    VEC_FREE(&after);
     logit_rows_free(&packed.rows);
     forest_free(&packed.tokens);
     return ok;

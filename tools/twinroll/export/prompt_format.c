@@ -8,8 +8,8 @@
 
 /* What stands in `prompt` where the chat template puts a system message's content, or NULL. */
 static char *find_system_message(const Vocabulary *vocabulary, const char *prompt) {
-    Ids ids = {0};
-    Text frame = {0};
+    AUTO_FREE Ids ids = {0};
+    AUTO_FREE Text frame = {0};
     chat_encode(vocabulary->chat, &ids, &(Message){ROLE_SYSTEM, "@"}, 1, false, &(Error){""});
     tokenizer_decode(vocabulary->tokenizer, &frame, ids.items, ids.n);
     const char *mark = frame.n ? strchr(frame.items, '@') : NULL;
@@ -18,8 +18,6 @@ static char *find_system_message(const Vocabulary *vocabulary, const char *promp
         const char *start = prompt + (mark - frame.items), *end = strstr(start, mark + 1);
         if (end) message = text_repair(start, (size_t)(end - start));
     }
-    VEC_FREE(&frame);
-    VEC_FREE(&ids);
     return message;
 }
 
@@ -41,9 +39,8 @@ static bool search_episode(void *user, const cJSON *episode, size_t line, Error 
 
 static char *read_logged_system_message(const SavedRun *saved) {
     LogSearch search = {.vocabulary = &saved->policy.vocabulary};
-    char *path = run_folder_step_path(saved->run_dir, "episodes", saved->step, ".jsonl");
+    AUTO_FREE char *path = run_folder_step_path(saved->run_dir, "episodes", saved->step, ".jsonl");
     json_lines_read(path, search_episode, &search, &(Error){""});
-    free(path);
     return search.system;
 }
 
@@ -86,13 +83,12 @@ cJSON *prompt_format_of_run(const SavedRun *saved) {
         log_warning("%s", err.message);
     if (format) return format;
 
-    char *system = read_logged_system_message(saved);
+    AUTO_FREE char *system = read_logged_system_message(saved);
     if (system) format = match_default_syntax(&saved->settings, system);
     if (!format) format = ask_environment(&saved->settings, system != NULL);
     if (system) {
         cJSON_DeleteItemFromObjectCaseSensitive(format, "system");
         cJSON_AddStringToObject(format, "system", system);
     }
-    free(system);
     return format;
 }

@@ -20,18 +20,15 @@ static bool locate(SavedRun *saved, const char *path, Error *err) {
                          "the run's " RUN_CONFIG_FILE " is missing for %s: export needs a "
                          "checkpoint that is RUN/best or in RUN/checkpoints",
                          path);
-    char *best = path_join(saved->run_dir, "best");
+    AUTO_FREE char *best = path_join(saved->run_dir, "best");
     checkpoint_read_step(&saved->best_step, best, &(Error){""});
-    free(best);
     return true;
 }
 
 static bool read_settings(SavedRun *saved, const char *model, Error *err) {
-    char *moved = model ? text_format("model=%s", model) : NULL;
-    bool ok = run_config_read(settings_config(&saved->settings), saved->run_dir, err) &&
-              (!moved || settings_override(&saved->settings, moved, err));
-    free(moved);
-    return ok;
+    AUTO_FREE char *moved = model ? text_format("model=%s", model) : NULL;
+    return run_config_read(settings_config(&saved->settings), saved->run_dir, err) &&
+           (!moved || settings_override(&saved->settings, moved, err));
 }
 
 static bool check_memory(const SavedRun *saved, Error *err) {

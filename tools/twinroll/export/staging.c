@@ -60,10 +60,9 @@ static bool is_same(const struct stat *a, const struct stat *b) {
 
 /* A mount point cannot be renamed over, and the user's shell would stay in the folder that went. */
 static bool check_replaceable(const char *path, Error *err) {
-    char *above = path_join(path, "..");
+    AUTO_FREE char *above = path_join(path, "..");
     struct stat own, parent, working;
     bool known = stat(path, &own) == 0 && stat(above, &parent) == 0 && stat(".", &working) == 0;
-    free(above);
     if (!known) return true;
     bool is_working = is_same(&own, &working);
     return (!is_working && own.st_dev == parent.st_dev) ||

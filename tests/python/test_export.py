@@ -267,6 +267,9 @@ def test_named_templates_go_along_unless_a_format_is_named(brief_run, tmp_path, 
 
     for format in "auto", "chatml":
         result = brief_run({**ONE_STEP, "model": base, "chat.format": format}).train()
+        killed = tmp_path / f"{format}.twinroll-partial/additional_chat_templates"
+        killed.mkdir(parents=True)
+        (killed / "stale.jinja").write_text("from an export that was killed")
         export(result.folder, tmp_path / format)
         tokenizer = AutoTokenizer.from_pretrained(tmp_path / format)
         assert format != "auto" or tokenizer.chat_template == {"default": usual, **named}

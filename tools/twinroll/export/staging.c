@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "engine/base/files.h"
+#include "engine/text/chat.h"
 
 static const Staging *volatile unfinished;
 
@@ -25,8 +26,19 @@ static void remove_files(int folder) {
     }
 }
 
+/* An export has at most this one folder in it. Any other is not ours, and stays. */
+static void remove_contents(int folder) {
+    int inner = openat(folder, CHAT_NAMED_TEMPLATES_FOLDER, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    if (inner >= 0) {
+        remove_files(inner);
+        close(inner);
+        unlinkat(folder, CHAT_NAMED_TEMPLATES_FOLDER, AT_REMOVEDIR);
+    }
+    remove_files(folder);
+}
+
 static void discard(const Staging *staging) {
-    remove_files(staging->lock);
+    remove_contents(staging->lock);
     rmdir(staging->scratch);
 }
 
@@ -111,7 +123,7 @@ bool staging_open(Staging *staging, const char *path, Error *err) {
     if (!find_place(staging, path, err)) return false;
     staging->scratch = text_format("%s.twinroll-partial", staging->path);
     if (!folder_make(staging->scratch, err) || !claim(staging, err)) return false;
-    remove_files(staging->lock);
+    remove_contents(staging->lock);
     take_permissions(staging);
     unfinished = staging;
     static const int ENDINGS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};

@@ -4,7 +4,7 @@
 enum { CHUNK_TEXTS = 256 };
 
 static bool open_embedder(OfflineBatch *batch, Error *err) {
-    if (*batch->settings.engine.policy.lora_init) return error_set(err, "embed takes no --adapter");
+    if (*batch->settings.engine.policy.lora_init) return error_set(err, "embed takes no lora.init");
     for (size_t i = 0; i < batch->lines.n; i++)
         if (!json_string(batch->lines.items[i].json, "text", NULL))
             return error_set(err, "stdin, line %zu: expected an object with a \"text\" string",

@@ -9,12 +9,16 @@ uint64_t rng_derive(uint64_t key, uint64_t index) {
 }
 
 uint64_t rng_derive_bytes(uint64_t key, const void *bytes, size_t n_bytes) {
-    for (size_t at = 0; at < n_bytes; at += sizeof key) {
-        uint64_t word = 0;
-        size_t n_left = n_bytes - at;
-        memcpy(&word, (const char *)bytes + at, n_left < sizeof word ? n_left : sizeof word);
+    const uint8_t *all = bytes;
+    size_t at = 0;
+    for (uint64_t word = 0; n_bytes - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, all + at, sizeof word);
         key = rng_derive(key, word);
     }
+    /* The last word is built in a register: short keys are the tokenizer's hot path. */
+    uint64_t last = 0;
+    for (size_t i = n_bytes; i > at; i--) last = last << 8 | all[i - 1];
+    if (at < n_bytes) key = rng_derive(key, last);
     return rng_derive(key, n_bytes);
 }
 

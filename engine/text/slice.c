@@ -40,7 +40,13 @@ bool is_white_space(int32_t character) {
 }
 
 bool utf8_check(const char *string, Error *err) {
-    for (size_t at = 0; string[at];) {
+    for (size_t at = 0, n = strlen(string); at < n;) {
+        uint64_t word = 0;
+        if (n - at >= sizeof word) memcpy(&word, string + at, sizeof word);
+        if (word && !(word & 0x8080808080808080)) { /* eight ASCII characters */
+            at += sizeof word;
+            continue;
+        }
         int32_t character = 0;
         const uint8_t *next = (const uint8_t *)string + at;
         utf8proc_ssize_t n_bytes = *next < 0x80 ? 1 : utf8proc_iterate(next, -1, &character);

@@ -100,6 +100,17 @@ static void broken_utf8_is_refused(void **state) {
     }
 }
 
+static void a_bad_byte_is_found_anywhere_in_ascii(void **state) {
+    Fixture *f = *state;
+    for (size_t at = 0; at < 20; at++) {
+        char text[] = "abababababababababab", *place = text_format("at byte %zu", at);
+        text[at] = '\xA9';
+        assert_false(tokenizer_encode_plain(f->tokenizer, &f->ids, text, &f->err));
+        assert_true(text_ends_with(f->err.message, place));
+        free(place);
+    }
+}
+
 static void chat_checks_its_messages(void **state) {
     Fixture *f = *state;
     Chat *chat = NULL;
@@ -158,6 +169,7 @@ int main(void) {
         TEST(framed_text_is_plain_and_loses_its_end),
         TEST(decoding_gives_raw_bytes),
         TEST(broken_utf8_is_refused),
+        TEST(a_bad_byte_is_found_anywhere_in_ascii),
         TEST(chat_checks_its_messages),
         TEST(a_reply_s_start_and_end_are_read_off_the_template),
         TEST(stop_ids_come_from_every_config),

@@ -104,10 +104,6 @@ static Value evaluate_operator(JinjaRun *run, JinjaScope *scope, const JinjaNode
 static Value evaluate_node(JinjaRun *run, JinjaScope *scope, const JinjaNode *node) {
     Value list = {.kind = VALUE_LIST, .subtype = node->value.subtype}, dict = {.kind = VALUE_DICT};
     switch (node->kind) {
-    case NODE_CONSTANT:
-        return node->value;
-    case NODE_VARIABLE:
-        return look_up(run, scope, node);
     case NODE_LIST:
     case NODE_DICT:
         evaluate_chain(run, scope, node->a, &list, &dict);
@@ -141,9 +137,11 @@ static Value evaluate_node(JinjaRun *run, JinjaScope *scope, const JinjaNode *no
     }
 }
 
-static Value evaluate(JinjaRun *run, JinjaScope *scope, const JinjaNode *node) {
-    bool goes_on = jinja_descend(run) && jinja_spend(run, WORK_PER_NODE);
-    Value value = goes_on ? evaluate_node(run, scope, node) : (Value){0};
+static inline Value evaluate(JinjaRun *run, JinjaScope *scope, const JinjaNode *node) {
+    if (!jinja_spend(run, WORK_PER_NODE)) return (Value){0};
+    if (node->kind == NODE_CONSTANT) return node->value;
+    if (node->kind == NODE_VARIABLE) return look_up(run, scope, node);
+    Value value = jinja_descend(run) ? evaluate_node(run, scope, node) : (Value){0};
     run->depth_left++;
     return value;
 }

@@ -51,7 +51,7 @@ bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, 
     if (!MEMORIES[method->kind]->check(method, run, err) ||
         !method_create(&memory, method, run, NULL, err))
         return false;
-    memory->destroy(memory);
+    if (memory) memory->destroy(memory);
     return !trains || !method_reflects(method) || reflector_check(&method->skills.reflector, err);
 }
 

@@ -340,7 +340,8 @@ bool config_override(Config config, const char *assignment, Error *err) {
 
     const char *given = equals + 1;
     AUTO_JSON cJSON *value = NULL;
-    if (field.row->text || field.row->names || !json_parse(&value, given, strlen(given), err))
+    if (field.row->text || field.row->kind == CONFIG_CHOICE ||
+        !json_parse(&value, given, strlen(given), err))
         value = cJSON_CreateString(given);
     return set_value(field, value, err);
 }

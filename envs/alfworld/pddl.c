@@ -203,7 +203,7 @@ static bool conjoin_or(FormulaReader *reader, const Sexpr *node) {
     __typeof__(*clauses) before = *clauses, after = {0};
     bool ok = true;
     for (const Sexpr *branch = node->first->next; ok && branch; branch = branch->next) {
-        memset(clauses, 0, sizeof *clauses);
+        *clauses = (__typeof__(before)){0};
         for (size_t i = 0; i < before.n; i++) VEC_PUSH(clauses, before.items[i]);
         ok = conjoin(reader, branch);
         for (size_t i = 0; i < clauses->n; i++) VEC_PUSH(&after, clauses->items[i]);

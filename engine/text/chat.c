@@ -14,7 +14,6 @@ const ConfigRow CHAT_ROWS[] = {
              "The template's enable_thinking."),
     {0},
 };
-#undef ROWS_OF
 
 static const char TOOL_TEMPLATE_FILE[] = CHAT_NAMED_TEMPLATES_FOLDER "/tool_use.jinja";
 
@@ -40,7 +39,7 @@ struct Chat {
 static bool blame_template(const Chat *chat, bool advises, Error *err) {
     error_prepend(err, "the chat template of %s", chat->model_dir);
     if (!advises) return false;
-    Text names = {0};
+    AUTO_FREE Text names = {0};
     for (const char *const *name = &CHAT_FORMAT_NAMES[CHAT_AUTO + 1]; *name; name++)
         text_addf(&names, "%s%s", names.n ? ", " : "", *name);
     Error cause = *err;
@@ -48,7 +47,6 @@ static bool blame_template(const Chat *chat, bool advises, Error *err) {
                 "%s. Name a format with the setting chat.format=NAME, or with --chat-format NAME "
                 "for a command that takes --model. The formats are %s",
                 cause.message, names.items);
-    VEC_FREE(&names);
     return false;
 }
 
@@ -74,24 +72,21 @@ static bool read_templates(Chat *chat, const cJSON *config, Error *err) {
 }
 
 static bool read_special_tokens(Chat *chat, const cJSON *config, Error *err) {
-    cJSON *map = NULL;
+    AUTO_JSON cJSON *map = NULL;
     if (!json_read_optional(&map, chat->model_dir, "special_tokens_map.json", err)) return false;
     for (const char *const *key = SPECIAL_TOKEN_KEYS; *key; key++) {
         const char *token =
             tokenizer_config_token(config, *key, tokenizer_config_token(map, *key, NULL));
         if (token) cJSON_AddRawToObject(chat->constants, *key, token);
     }
-    cJSON_Delete(map);
     return true;
 }
 
 static bool use_own_template(Chat *chat, Error *err) {
-    cJSON *config = NULL;
-    bool ok = json_read_optional(&config, chat->model_dir, "tokenizer_config.json", err) &&
-              read_special_tokens(chat, config, err) &&
-              (read_templates(chat, config, err) || blame_template(chat, true, err));
-    cJSON_Delete(config);
-    return ok;
+    AUTO_JSON cJSON *config = NULL;
+    return json_read_optional(&config, chat->model_dir, "tokenizer_config.json", err) &&
+           read_special_tokens(chat, config, err) &&
+           (read_templates(chat, config, err) || blame_template(chat, true, err));
 }
 
 static bool use_format(Chat *chat, const ChatFormat *format, Error *err) {
@@ -120,16 +115,14 @@ static bool parse_template(const Chat *chat, Template *template, Error *err) {
 /* `messages` is from messages.h. */
 static bool render(const Chat *chat, const Template *template, JinjaOutput *out, cJSON *messages,
                    const cJSON *tools, bool open_reply, Error *err) {
-    cJSON *variables = cJSON_CreateObject();
+    AUTO_JSON cJSON *variables = cJSON_CreateObject();
     cJSON_AddItemReferenceToObject(variables, "messages", messages);
     cJSON_AddItemToObject(variables, "tools",
                           tools ? cJSON_CreateArrayReference(tools->child) : cJSON_CreateNull());
     cJSON_AddBoolToObject(variables, "add_generation_prompt", open_reply);
     for (cJSON *constant = chat->constants->child; constant; constant = constant->next)
         cJSON_AddItemReferenceToObject(variables, constant->string, constant);
-    bool ok = jinja_render(template->tree, out, variables, err);
-    cJSON_Delete(variables);
-    return ok;
+    return jinja_render(template->tree, out, variables, err);
 }
 
 static bool encode(const Chat *chat, const Template *template, Ids *ids, cJSON *messages,
@@ -148,14 +141,13 @@ static bool find_end_of_turn(Chat *chat, const JinjaOutput *out, const char *rep
     const char *found = strstr(out->text.items, reply);
     if (!found) return error_set(err, "it does not write the assistant's message");
     const char *after = slice_trim_start(slice_of(found + strlen(reply)), is_python_space).bytes;
-    Ids ids = {0};
+    AUTO_FREE Ids ids = {0};
     bool ok =
         tokenizer_encode_marked(chat->tokenizer, &ids, after,
                                 out->from_template + (after - out->text.items), err) &&
         ((ids.n > 0 && tokenizer_is_control(chat->tokenizer, ids.items[0])) ||
          error_set(err, "it ends the assistant's message with no special token of the tokenizer"));
     if (ok) chat->end_of_turn = ids.items[0];
-    VEC_FREE(&ids);
     return ok;
 }
 
@@ -166,12 +158,10 @@ static const Message PROBE[] = {{ROLE_SYSTEM, "Rules 7f3a"},
                                 {ROLE_USER, "Second question"}};
 
 static bool render_probe(const Chat *chat, JinjaOutput *out, bool with_system, Error *err) {
-    cJSON *messages = cJSON_CreateArray();
-    bool ok = messages_for_template(messages, PROBE + !with_system, COUNT_OF(PROBE) - !with_system,
-                                    err) &&
-              render(chat, &chat->usual, out, messages, NULL, true, err);
-    cJSON_Delete(messages);
-    return ok;
+    AUTO_JSON cJSON *messages = cJSON_CreateArray();
+    return messages_for_template(messages, PROBE + !with_system, COUNT_OF(PROBE) - !with_system,
+                                 err) &&
+           render(chat, &chat->usual, out, messages, NULL, true, err);
 }
 
 /* Reads off rendered conversations how a reply starts and ends, and whether instructions arrive. */
@@ -179,13 +169,12 @@ static bool probe_template(Chat *chat, Error *err) {
     JinjaOutput out = {0}, instructed = {0};
     bool ok =
         render_probe(chat, &out, false, err) && find_end_of_turn(chat, &out, PROBE[2].content, err);
-    char *prompt = text_trim(out.text.items, out.text.n);
+    AUTO_FREE char *prompt = text_trim(out.text.items, out.text.n);
     chat->opens_thought = text_ends_with(prompt, THOUGHT_OPEN);
     if (ok && render_probe(chat, &instructed, true, &(Error){""}) &&
         !strstr(instructed.text.items, PROBE[0].content))
         log_warning("the chat template drops system messages, so the model will not see an "
                     "environment's instructions; see chat.format");
-    free(prompt);
     jinja_output_free(&instructed);
     jinja_output_free(&out);
     return ok || blame_template(chat, true, err);
@@ -224,11 +213,9 @@ void chat_destroy(Chat *chat) {
 
 bool chat_encode(const Chat *chat, Ids *ids, const Message *messages, size_t n_messages,
                  bool open_reply, Error *err) {
-    cJSON *list = cJSON_CreateArray();
-    bool ok = messages_for_template(list, messages, n_messages, err) &&
-              encode(chat, &chat->usual, ids, list, NULL, open_reply, err);
-    cJSON_Delete(list);
-    return ok;
+    AUTO_JSON cJSON *list = cJSON_CreateArray();
+    return messages_for_template(list, messages, n_messages, err) &&
+           encode(chat, &chat->usual, ids, list, NULL, open_reply, err);
 }
 
 /* transformers drops without a word what a template does not read. */
@@ -242,7 +229,7 @@ static void warn_if_unread(bool *warned, const Template *template, const cJSON *
 bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *tools,
                       bool open_reply, Error *err) {
     Template *template = tools && chat->for_tools.source.n ? &chat->for_tools : &chat->usual;
-    cJSON *list = cJSON_CreateArray();
+    AUTO_JSON cJSON *list = cJSON_CreateArray();
     bool ok = messages_check_objects(tools, "tools", err) &&
               messages_json_for_template(list, messages, err) &&
               parse_template(chat, template, err) &&
@@ -251,7 +238,6 @@ bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *
     for (const cJSON *message = list->child; ok && message; message = message->next)
         warn_if_unread(&chat->warned_of_calls, template, json_get(message, "tool_calls"),
                        "tool_calls");
-    cJSON_Delete(list);
     return ok;
 }
 
@@ -270,7 +256,7 @@ static void add_once(Ids *ids, int32_t id) {
 /* A file's eos_token_id is one id or a list of them. */
 static bool read_stop_ids_in(Ids *ids, const char *model_dir, const char *name, int n_tokens,
                              Error *err) {
-    cJSON *json = NULL;
+    AUTO_JSON cJSON *json = NULL;
     bool ok = json_read_optional(&json, model_dir, name, err);
     const cJSON *value = json_get(json, "eos_token_id");
     bool is_list = value && cJSON_IsArray(value);
@@ -284,7 +270,6 @@ static bool read_stop_ids_in(Ids *ids, const char *model_dir, const char *name, 
                        name, n_tokens - 1);
         if (ok) add_once(ids, id->valueint);
     }
-    cJSON_Delete(json);
     return ok;
 }
 

@@ -13,11 +13,10 @@
 /* A run that resumes takes its adapter from its checkpoint. */
 static bool check_model_folder(const Engine *engine, Error *err) {
     const EngineOptions *options = engine->options;
-    Ids saved = {0};
+    AUTO_FREE Ids saved = {0};
     if (engine->use.trains)
         run_folder_list(&saved, options->run.dir, "checkpoints", "", &(Error){""});
     bool resumes = saved.n > 0;
-    VEC_FREE(&saved);
     return resumes || hub_check_adapter(options->policy.model, options->policy.lora_init, err);
 }
 
@@ -176,14 +175,13 @@ static void keep_layers(Engine *engine, size_t room_bytes) {
 }
 
 static bool refuse_plan(const Engine *engine, bool is_more_free, Error *err) {
-    char *table = plan_describe(&engine->plan);
+    AUTO_FREE char *table = plan_describe(&engine->plan);
     error_set(err,
               "this does not fit on the %s device, even at its smallest:\n%s\n"
               "For sampling, lower rollout.batch_tokens, kv_tokens, max_episodes or "
               "max_prompt_tokens; for training, train.microbatch_tokens; for the adapter and "
               "optimiser, lora.rank, rollout.tasks or env.max_turns.%s",
               engine->device->kind, table, is_more_free ? " Or raise memory.limit_gb." : "");
-    free(table);
     return false;
 }
 

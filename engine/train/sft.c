@@ -74,16 +74,13 @@ static bool list_files(Strings *paths, const char *data, Error *err) {
     }
     bool is_run = folder_has(data, RUN_METRICS_FILE) && folder_has(data, RUN_CONFIG_FILE);
     if (is_run && !run_config_check_version(data, err)) return false;
-    char *folder = is_run ? path_join(data, "episodes") : alloc_string(data);
-    Strings names = {0};
+    AUTO_FREE char *folder = is_run ? path_join(data, "episodes") : alloc_string(data);
+    AUTO(strings_free) Strings names = {0};
     bool ok = folder_list(&names, folder, err);
     for (size_t i = 0; i < names.n; i++)
         if (text_ends_with(names.items[i], ".jsonl") || text_ends_with(names.items[i], ".jsonl.gz"))
             VEC_PUSH(paths, path_join(folder, names.items[i]));
-    ok = ok && (paths->n || error_set(err, "%s holds no .jsonl or .jsonl.gz file", folder));
-    strings_free(&names);
-    free(folder);
-    return ok;
+    return ok && (paths->n || error_set(err, "%s holds no .jsonl or .jsonl.gz file", folder));
 }
 
 bool sft_dataset_read(SftDataset *dataset, const SftOptions *options, Error *err) {
@@ -125,12 +122,11 @@ static void pairs_free(Pairs *pairs) {
 }
 
 static bool encode_response(Pair *pair, const Engine *engine, const char *text, Error *err) {
-    Ids ids = {0};
+    AUTO_FREE Ids ids = {0};
     bool ok = tokenizer_encode_plain(engine->policy.vocabulary.tokenizer, &ids, text, err);
     VEC_PUSH(&ids, chat_end_of_turn(engine->policy.vocabulary.chat));
     for (size_t i = 0; i < ids.n; i++) response_add(&pair->response, ids.items[i], 0, 0, NULL, 0);
     size_t n_inputs = pair->prompt.n + ids.n - 1;
-    VEC_FREE(&ids);
     return ok && (n_inputs <= (size_t)engine->policy.decoder->n_positions ||
                   error_set(err,
                             "it takes %zu tokens, but rollout.max_prompt_tokens + "
@@ -183,13 +179,12 @@ static bool encode_batch(Pairs *pairs, const Sft *self, int number, Error *err) 
     size_t n_steps = count_steps_in_epoch(self->dataset, &context->options->sft);
     size_t epoch = (size_t)(number - 1) / n_steps, step = (size_t)(number - 1) % n_steps;
     uint64_t key = rng_derive(rng_derive_text((uint64_t)context->options->seed, "sft"), epoch);
-    int32_t *order = NEW_ARRAY(int32_t, n);
+    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, n);
     rng_permutation(&(Rng){.key = key}, order, n);
     bool ok = true;
     for (size_t i = step * n / n_steps; ok && i < (step + 1) * n / n_steps; i++)
         ok = !cluster_owns(context->cluster, i) ||
              encode(pairs, context, &self->dataset->items.items[order[i]], err);
-    free(order);
     return ok;
 }
 
@@ -231,15 +226,13 @@ static bool sft_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int n
 
 bool sft_adapt_settings(Config config, const SftOptions *options, const SftDataset *dataset,
                         Error *err) {
-    char *steps = text_format("run.steps=%zu",
-                              (size_t)options->epochs * count_steps_in_epoch(dataset, options));
-    char *digest = text_format("sft.digest=%016llx", (unsigned long long)dataset->digest);
+    AUTO_FREE char *steps = text_format(
+        "run.steps=%zu", (size_t)options->epochs * count_steps_in_epoch(dataset, options));
+    AUTO_FREE char *digest = text_format("sft.digest=%016llx", (unsigned long long)dataset->digest);
     const char *overrides[] = {"method=sft", "eval.every=0", "train.kl=0", steps, digest};
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(overrides); i++)
         ok = config_override(config, overrides[i], err) || error_wrap(err, "sft.epochs");
-    free(digest);
-    free(steps);
     return ok;
 }
 
@@ -250,22 +243,20 @@ static size_t reword(Episode *episode, const Prompter *prompter) {
          turn++) {
         Turn read = {.response = turn->response};
         response_extract_action(prompter, &read);
-        char *got = text_fold(read.action, strlen(read.action));
-        char *wanted = text_fold(turn->action, strlen(turn->action));
+        AUTO_FREE char *got = text_fold(read.action, strlen(read.action));
+        AUTO_FREE char *wanted = text_fold(turn->action, strlen(turn->action));
         if (turn->valid && !(read.valid && text_equal(got, wanted))) {
             free(turn->response);
             turn->response = response_word_action(prompter, turn->action);
             n_reworded++;
         }
-        free(wanted);
-        free(got);
         free(read.action);
     }
     return n_reworded;
 }
 
 static bool check_tasks(const RolloutContext *context, const SftDataset *dataset, Error *err) {
-    StringMap validated = string_map_of(&context->validation_tasks);
+    AUTO(string_map_free) StringMap validated = string_map_of(&context->validation_tasks);
     bool ok = true;
     for (size_t i = 0; ok && context->env && i < dataset->items.n; i++) {
         const SftRecord *item = &dataset->items.items[i];
@@ -274,7 +265,6 @@ static bool check_tasks(const RolloutContext *context, const SftDataset *dataset
             ok = error_set(err, "%s, line %zu: %s is held out for evaluation", item->path,
                            item->line, item->task_id);
     }
-    string_map_free(&validated);
     return ok;
 }
 

@@ -33,9 +33,9 @@ Value jinja_fail(JinjaRun *run, const char *format, ...) {
     va_start(args, format);
     vsnprintf(cause, sizeof cause, format, args);
     va_end(args);
-    char *repaired = text_repair(cause, strlen(cause)); /* a quotation may end mid-character */
+    AUTO_FREE char *repaired =
+        text_repair(cause, strlen(cause)); /* a quotation may end mid-character */
     error_write(run->err, "line %d: %s", run->line, repaired);
-    free(repaired);
     return (Value){0};
 }
 
@@ -289,12 +289,11 @@ static int compare_indices(const void *left, const void *right, void *user) {
 Value list_sorted(JinjaRun *run, Value items, Value keys, bool reverse) {
     Value sorted = {.kind = VALUE_LIST};
     if (run->failed) return sorted;
-    size_t *order = NEW_ARRAY(size_t, items.n);
+    AUTO_FREE size_t *order = NEW_ARRAY(size_t, items.n);
     for (size_t i = 0; i < items.n; i++) order[i] = i;
     qsort_r(order, items.n, sizeof *order, compare_indices,
             &(Sorting){run, keys.items, reverse ? -1 : 1});
     for (size_t i = 0; i < items.n; i++) list_push(run, &sorted, items.items[order[i]]);
-    free(order);
     return sorted;
 }
 

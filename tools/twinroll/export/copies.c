@@ -4,11 +4,8 @@
 #include "engine/run/checkpoint.h"
 
 static bool copy_file(const char *folder, const char *from_folder, const char *name, Error *err) {
-    char *from = path_join(from_folder, name), *to = path_join(folder, name);
-    bool ok = file_copy(from, to, err);
-    free(to);
-    free(from);
-    return ok;
+    AUTO_FREE char *from = path_join(from_folder, name), *to = path_join(folder, name);
+    return file_copy(from, to, err);
 }
 
 static bool copy_those_present(const char *folder, const SavedRun *saved, const char *const *names,
@@ -20,15 +17,12 @@ static bool copy_those_present(const char *folder, const SavedRun *saved, const 
 }
 
 static bool copy_named_templates(const char *folder, const char *base, Error *err) {
-    char *from = path_join(base, CHAT_NAMED_TEMPLATES_FOLDER);
-    char *to = path_join(folder, CHAT_NAMED_TEMPLATES_FOLDER);
-    Strings names = {0};
+    AUTO_FREE char *from = path_join(base, CHAT_NAMED_TEMPLATES_FOLDER);
+    AUTO_FREE char *to = path_join(folder, CHAT_NAMED_TEMPLATES_FOLDER);
+    AUTO(strings_free) Strings names = {0};
     bool ok = folder_list(&names, from, err) && folder_make(to, err);
     for (size_t i = 0; ok && i < names.n; i++)
         ok = !text_ends_with(names.items[i], ".jinja") || copy_file(to, from, names.items[i], err);
-    strings_free(&names);
-    free(to);
-    free(from);
     return ok;
 }
 
@@ -38,11 +32,9 @@ static bool write_templates(const char *folder, const SavedRun *saved, Error *er
     bool is_own = saved->settings.engine.policy.chat.format == CHAT_AUTO;
     if (is_own && !folder_has(vocabulary->folder, CHAT_NAMED_TEMPLATES_FOLDER)) return true;
     const char *source = chat_template_source(vocabulary->chat);
-    char *path = path_join(folder, CHAT_TEMPLATE_FILE);
-    bool ok = file_write(path, source, strlen(source), err) &&
-              (!is_own || copy_named_templates(folder, vocabulary->folder, err));
-    free(path);
-    return ok;
+    AUTO_FREE char *path = path_join(folder, CHAT_TEMPLATE_FILE);
+    return file_write(path, source, strlen(source), err) &&
+           (!is_own || copy_named_templates(folder, vocabulary->folder, err));
 }
 
 bool copy_tokenizer(const char *folder, const SavedRun *saved, Error *err) {
@@ -60,16 +52,12 @@ bool copy_tokenizer(const char *folder, const SavedRun *saved, Error *err) {
 bool copy_memory(const char *folder, const SavedRun *saved, Error *err) {
     const char *kind = saved_run_memory_kind(saved);
     if (!kind) return true;
-    char *name = text_format("%s.json", kind);
-    char *path = path_join(saved->checkpoint, CHECKPOINT_MEMORY_FILE);
-    cJSON *memory = NULL;
+    AUTO_FREE char *name = text_format("%s.json", kind);
+    AUTO_FREE char *path = path_join(saved->checkpoint, CHECKPOINT_MEMORY_FILE);
+    AUTO_JSON cJSON *memory = NULL;
     bool ok = json_read_within(&memory, path, INT32_MAX, err);
     secret_hide_keys(memory, saved->settings.method.skills.reflector.api.key_env);
-    ok = ok && json_write_in(folder, name, memory, err);
-    cJSON_Delete(memory);
-    free(path);
-    free(name);
-    return ok;
+    return ok && json_write_in(folder, name, memory, err);
 }
 
 bool copy_licences(const char *folder, const SavedRun *saved, Error *err) {

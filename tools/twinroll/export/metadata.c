@@ -31,12 +31,11 @@ static void add_chat(cJSON *chat, const SavedRun *saved) {
 static void add_prompt_format(cJSON *section, const SavedRun *saved) {
     static const char *const KEYS[] = {"how_to_answer", "action_tags", "keeps_tags", "stops",
                                        "system"};
-    cJSON *format = prompt_format_of_run(saved);
+    AUTO_JSON cJSON *format = prompt_format_of_run(saved);
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(format, KEYS[i]);
         cJSON_AddItemToObject(section, KEYS[i], value ? value : cJSON_CreateNull());
     }
-    cJSON_Delete(format);
 }
 
 /* Copies the settings that `keys` names, up to a NULL, from a section of the run's config. */
@@ -102,14 +101,13 @@ void manifest_add_merge(cJSON *manifest, const Merge *merge, const Drift *drift)
 /* Takes the value. A file that the folder lacks stays absent. */
 static bool set_in_file(const char *folder, const char *name, const char *key, cJSON *value,
                         Error *err) {
-    cJSON *json = NULL;
+    AUTO_JSON cJSON *json = NULL;
     bool ok = json_read_optional(&json, folder, name, err);
     if (cJSON_IsObject(json) && !cJSON_Compare(json_get(json, key), value, true)) {
         cJSON_DeleteItemFromObjectCaseSensitive(json, key);
         cJSON_AddItemReferenceToObject(json, key, value);
         ok = json_write_in(folder, name, json, err);
     }
-    cJSON_Delete(json);
     cJSON_Delete(value);
     return ok;
 }
@@ -117,15 +115,13 @@ static bool set_in_file(const char *folder, const char *name, const char *key, c
 /* Servers and converters take the end of a sequence from one or another of these. */
 static bool name_end_of_turn(const char *folder, const Vocabulary *vocabulary, Error *err) {
     int32_t id = chat_end_of_turn(vocabulary->chat);
-    Text token = {0};
+    AUTO_FREE Text token = {0};
     tokenizer_decode(vocabulary->tokenizer, &token, &id, 1);
-    bool ok = set_in_file(folder, "config.json", "eos_token_id", cJSON_CreateNumber(id), err) &&
-              set_in_file(folder, "tokenizer_config.json", "eos_token",
-                          cJSON_CreateString(token.items), err) &&
-              set_in_file(folder, "special_tokens_map.json", "eos_token",
-                          cJSON_CreateString(token.items), err);
-    VEC_FREE(&token);
-    return ok;
+    return set_in_file(folder, "config.json", "eos_token_id", cJSON_CreateNumber(id), err) &&
+           set_in_file(folder, "tokenizer_config.json", "eos_token",
+                       cJSON_CreateString(token.items), err) &&
+           set_in_file(folder, "special_tokens_map.json", "eos_token",
+                       cJSON_CreateString(token.items), err);
 }
 
 static void add_stops(cJSON *config, const Vocabulary *vocabulary) {
@@ -158,18 +154,15 @@ static bool write_generation_config(const char *folder, const SavedRun *saved, E
     int n_rows = saved->policy.decoder->shape.n_vocab;
     static const char NAME[] = "generation_config.json";
     static const char *const KEPT[] = {"bos_token_id", "pad_token_id"};
-    cJSON *base = NULL, *config = cJSON_CreateObject();
+    AUTO_JSON cJSON *base = NULL, *config = cJSON_CreateObject();
     bool ok = json_read_optional(&base, saved->policy.vocabulary.folder, NAME, err);
     for (size_t i = 0; i < COUNT_OF(KEPT); i++)
         if (json_is_integer(json_get(base, KEPT[i]), 0, n_rows - 1))
             cJSON_AddNumberToObject(config, KEPT[i], json_number(base, KEPT[i], 0));
     add_stops(config, &saved->policy.vocabulary);
     add_sampling(config, saved, n_rows);
-    ok = ok && json_write_in(folder, NAME, config, err) &&
-         name_end_of_turn(folder, &saved->policy.vocabulary, err);
-    cJSON_Delete(config);
-    cJSON_Delete(base);
-    return ok;
+    return ok && json_write_in(folder, NAME, config, err) &&
+           name_end_of_turn(folder, &saved->policy.vocabulary, err);
 }
 
 /* The model card */
@@ -188,9 +181,8 @@ static void add_front_matter(Text *card, const cJSON *manifest) {
     text_addf(card, "---\nlibrary_name: %s\npipeline_tag: text-generation\ntags: [twinroll]\n",
               is_merged ? "transformers" : "peft");
     if (hub_is_name(json_string(manifest, "base_model", ""))) {
-        char *quoted = json_print(json_get(manifest, "base_model"), false);
+        AUTO_FREE char *quoted = json_print(json_get(manifest, "base_model"), false);
         text_addf(card, "base_model: %s\n", quoted);
-        free(quoted);
     }
     text_add(card, "---\n\n");
 }
@@ -249,32 +241,27 @@ static void add_usage(Text *card, const cJSON *manifest) {
 char *manifest_describe_merge(const cJSON *manifest) {
     const cJSON *merge = json_get(manifest, "merge");
     double n_turns = json_number(merge, "turns", 0);
-    char *scored = n_turns > 0 ? text_format("%.0f of the run's turns", n_turns)
-                               : alloc_string("a fixed text");
-    char *lines = text_format(
+    AUTO_FREE char *scored = n_turns > 0 ? text_format("%.0f of the run's turns", n_turns)
+                                         : alloc_string("a fixed text");
+    return text_format(
         "Rounding to %s left %.3g%% of the updated weights unchanged, and its error is %.3g%% of "
         "the update's norm.\nOn %.0f tokens of %s, log-probabilities moved by %.2g on average and "
         "%.2g at most.",
         json_string(merge, "dtype", ""), 100 * json_number(merge, "unchanged", 0),
         100 * json_number(merge, "error", 0), json_number(merge, "tokens", 0), scored,
         json_number(merge, "mean_logprob_gap", 0), json_number(merge, "max_logprob_gap", 0));
-    free(scored);
-    return lines;
 }
 
 static bool write_card(const char *folder, const cJSON *manifest, Error *err) {
-    Text card = {0};
+    AUTO_FREE Text card = {0};
     add_front_matter(&card, manifest);
     add_summary(&card, manifest);
     add_usage(&card, manifest);
     if (json_get(manifest, "merge")) {
-        char *loss = manifest_describe_merge(manifest);
+        AUTO_FREE char *loss = manifest_describe_merge(manifest);
         text_addf(&card, "\n%s\n", loss);
-        free(loss);
     }
-    bool ok = file_write_in(folder, "README.md", &card, err);
-    VEC_FREE(&card);
-    return ok;
+    return file_write_in(folder, "README.md", &card, err);
 }
 
 bool metadata_write(const char *folder, const cJSON *manifest, const SavedRun *saved, Error *err) {

@@ -212,6 +212,7 @@ bool engine_plan(Engine *engine, Error *err) {
     if (n_needed > plan->budget_bytes)
         return refuse_plan(engine, plan->budget_bytes < (size_t)free_bytes, err);
 
+    if (!engine->policy.decoder) return true;
     size_t room_bytes = plan->budget_bytes - count_fixed_bytes(plan);
     if (engine->use.samples && !options->inference.kv_tokens) add_pages(engine, room_bytes);
     if (engine->use.trains && options->update.recompute == RECOMPUTE_AUTO)

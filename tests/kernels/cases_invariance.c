@@ -79,7 +79,7 @@ static void check_any_batch(Rig *rig, const void *data) {
     const Shape *shape = data;
     int n = shape->n, width = heads_qkv_width(shape->heads);
     Lora lora = {width, width, 5, 2, {width - 24, 24}, .scale = 0.7f};
-    rig_reserve(rig, (Workload){n, 1, 1, width, 0, N_VOCAB, lora.rank, shape->heads});
+    rig_reserve(rig, (Workload){n, 1, 1, width, 0, lora.rank, shape->heads});
     Operands o = {.device = rig->device, .x = tensor_random(rig, AS_ACT, n, width, 1)};
     Tensor unused, a, b;
     const float *weight = tensor_random(rig, AS_FLOAT, 2, width, 1).data, *bias = weight + width;

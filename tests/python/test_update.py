@@ -169,7 +169,7 @@ def test_other_settings(tiny_model, tmp_path, changes):
 
 
 def mix_losses(batch):
-    """Both kinds, with unequal weights. Equal sequences, which share their rows, get one of each."""
+    """Both kinds, with unequal weights. Equal sequences, which share rows, get one of each."""
     batch.sort(key=lambda turn: (turn["prompt"], [token["id"] for token in turn["response"]]))
     for i, turn in enumerate(batch):
         turn["weight"] = [1, 0.3, 2.5, 0, 0.7][i % 5]

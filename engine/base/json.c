@@ -199,6 +199,7 @@ static void spell_out_numbers(cJSON *json) {
             if (strtod(digits, NULL) == json->valuedouble) break;
         }
         json->type = cJSON_Raw | (json->type & cJSON_StringIsConst);
+        free(json->valuestring); /* the literal that it was read from, if that was kept */
         json->valuestring = alloc_string(digits);
     }
     for (cJSON *child = json->child; child; child = child->next) spell_out_numbers(child);

@@ -12,6 +12,8 @@ const ConfigRow ENV_ROWS[] = {
     INTEGER_ROW(difficulty, "env.difficulty", 1, 1, 4, KEY_FIXED | KEY_VALIDATION,
                 "For chores: 2 adds closed containers, 3 chores with two treatments, and 4 four"
                 " more treatments."),
+    FLAG_ROW(sparse, "env.sparse", false, KEY_FIXED | KEY_VALIDATION,
+             "For chores: only a win pays, and no step on the way to it."),
     STRING_ROW(train_split, "env.train_split", "", KEY_FIXED,
                "The split to train on; for search, files with commas between. Empty takes the "
                "environment's own; ALFWorld's is train."),

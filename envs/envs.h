@@ -11,6 +11,7 @@
 typedef struct {
     char *name, *data;
     int difficulty;
+    bool sparse;
     char *train_split, *val_split;
     Strings command;
     char *workdir;

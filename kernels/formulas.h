@@ -71,7 +71,8 @@ KERNEL_INLINE float policy_gradient_loss(TokenScore *score, float advantage, flo
 KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
                                const TokenScore *reference, const Objective *objective) {
     float advantage = score->logprob < target->min_logprob ? 0.0f : target->advantage;
-    float log_ratio = score->logprob - target->behaviour_logprob, slope = 0.0f;
+    float log_ratio = target->unit_ratio ? 0.0f : score->logprob - target->behaviour_logprob;
+    float slope = 0.0f;
     score->loss = score->kl = score->clipped = 0.0f;
     switch (target->loss) {
     case LOSS_POLICY_GRADIENT:

@@ -174,6 +174,7 @@ typedef struct {
     float weight;
     /* For the policy gradient. A token less likely than min_logprob has no policy term. */
     float advantage, behaviour_logprob, min_logprob;
+    bool unit_ratio; /* its own log-probability, with no gradient, stands for the behaviour's */
 } TokenTarget;
 
 typedef struct {

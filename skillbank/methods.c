@@ -28,10 +28,12 @@ static const ConfigRow MEMORY_ROWS[] = {
 const ConfigRow METHOD_ROWS[] = {
     CHOICE_ROW(kind, "method", METHOD_D2SKILL, METHOD_NAMES, KEY_FIXED,
                "grpo has no memory, d2skill keeps a skill bank, and empo2 tips. hybrid is "
-               "d2skill with off-policy steps. sft marks a run of that command."),
+               "d2skill with off-policy steps. fork plays twins from where a group is stuck, and "
+               "trains their wins without a bank. sft marks a run of that command."),
     NESTED_ROWS(memory, MEMORY_ROWS),
     NESTED_ROWS(skills, SKILL_ROWS),
     NESTED_ROWS(tips, TIP_ROWS),
+    NESTED_ROWS(fork, FORK_ROWS),
     {0},
 };
 
@@ -48,7 +50,8 @@ bool method_reflects(const MethodOptions *method) {
 bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err) {
     if (!MEMORIES[method->kind]) return true;
     Memory *memory = NULL;
-    if (!MEMORIES[method->kind]->check(method, run, err) ||
+    const MemoryKind *kind = MEMORIES[method->kind];
+    if ((kind->check && !kind->check(method, run, err)) ||
         !method_create(&memory, method, run, NULL, err))
         return false;
     if (memory) memory->destroy(memory);

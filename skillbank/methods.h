@@ -6,6 +6,7 @@
 #include "engine/rollout/options.h"
 #include "skillbank/d2skill/d2skill.h"
 #include "skillbank/empo2/empo2.h"
+#include "skillbank/fork/fork.h"
 
 typedef struct {
     char *init;
@@ -19,6 +20,7 @@ typedef struct {
     ROW(METHOD_D2SKILL, "d2skill", &D2SKILL_MEMORY)                                                \
     ROW(METHOD_EMPO2, "empo2", &EMPO2_MEMORY)                                                      \
     ROW(METHOD_HYBRID, "hybrid", &D2SKILL_MEMORY)                                                  \
+    ROW(METHOD_FORK, "fork", &FORK_MEMORY)                                                         \
     ROW(METHOD_SFT, "sft", NULL)
 
 #define METHOD_CONSTANT(constant, name, memory) constant,
@@ -30,15 +32,16 @@ typedef struct {
     MemoryOptions memory;
     SkillOptions skills;
     TipOptions tips;
+    ForkOptions fork;
 } MethodOptions;
 
 extern const ConfigRow METHOD_ROWS[];
 
 /* What a memory's folder defines. */
 typedef struct MemoryKind {
-    const char *noun; /* for what it stores, in an export: "skills" or "tips" */
+    const char *noun; /* for what an export holds of it: "skills", "tips", or NULL for nothing */
     bool reflects;    /* it uses skills.reflector */
-    /* Refuses options that do not suit the run. */
+    /* Refuses options that do not suit the run. May be NULL. */
     bool (*check)(const MethodOptions *method, const RunInfo *run, Error *err);
     /* `init` is the file in skills.init, which it may rewrite, or NULL. It borrows the rest, and
      * does not use `client` yet. Sets *out even on failure. */
@@ -46,7 +49,7 @@ typedef struct MemoryKind {
                    ModelClient *client, cJSON *init, Error *err);
 } MemoryKind;
 
-/* NULL for a method with no memory. */
+/* NULL for a method whose agent is deployed with no memory. */
 const char *method_memory_noun(const MethodOptions *method);
 /* Whether the method needs ModelClient.embed, and so the model in skills.embedder. */
 bool method_embeds(const MethodOptions *method);

@@ -158,6 +158,17 @@ bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob
     return true;
 }
 
+bool constraint_impose(const Vocabulary *vocabulary, const Request *request,
+                       const Response *sampled, Error *err) {
+    AUTO(constraint_free) TokenConstraint constraint = {0};
+    const Ids *imposed = &request->response->ids;
+    int32_t version = sampled->versions.items[0];
+    bool ok = constraint_start(&constraint, vocabulary, request, version, err);
+    while (ok && !constraint.finished && imposed->n < sampled->ids.n)
+        ok = constraint_accept(&constraint, sampled->ids.items[imposed->n], 0, version, err);
+    return ok;
+}
+
 void constraint_free(TokenConstraint *constraint) {
     drop_candidates(constraint);
     VEC_FREE(&constraint->detokenizer.bytes);

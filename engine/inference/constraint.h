@@ -30,4 +30,9 @@ bool constraint_accept(TokenConstraint *constraint, int32_t token, float logprob
                        int32_t policy_version, Error *err);
 void constraint_free(TokenConstraint *constraint);
 
+/* Fills the request's response with tokens that were sampled under narrower rules, as if under its
+ * own: each gets the allowed set that those give it. Their log-probabilities are not known. */
+bool constraint_impose(const Vocabulary *vocabulary, const Request *request,
+                       const Response *sampled, Error *err);
+
 #endif

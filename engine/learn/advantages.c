@@ -1,13 +1,12 @@
 #include "engine/learn/advantages.h"
 
-#include <math.h>
-
 #include "engine/base/string_map.h"
+#include "engine/learn/moments.h"
+#include "engine/learn/state_graph.h"
 
-/* The returns that followed one state, as Welford's running moments: the mean of equal ones is
- * exact. */
+/* The returns that followed one observation. */
 typedef struct {
-    double count, mean, squares;
+    Moments moments;
     double lowest; /* of the finished trajectories' returns, if `has_finished` */
     bool has_finished;
 } StateReturns;
@@ -18,17 +17,6 @@ typedef struct {
     size_t state;
     bool forfeit;
 } Visit;
-
-static void returns_add(StateReturns *returns, double value) {
-    double step = value - returns->mean;
-    returns->mean += step / ++returns->count;
-    returns->squares += step * (value - returns->mean);
-}
-
-static double returns_normalise(const StateReturns *returns, double value) {
-    double deviation = returns->count > 1 ? sqrt(returns->squares / (returns->count - 1)) : 0.0;
-    return (value - returns->mean) / (deviation + 1e-6);
-}
 
 /* Breaking the environment must not be a way to escape the costs that were still to come. So a
  * forfeit's return is capped among the calls in its state, as its score is in its group. */
@@ -60,8 +48,9 @@ static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
         for (size_t c = trajectory->calls.n; c-- > 0;) {
             ModelCall *call = &trajectory->calls.items[c];
             discounted += call->reward;
-            if (call->state) {
-                size_t state = string_map_number(&states, call->state, strlen(call->state));
+            if (call->observation) {
+                size_t state =
+                    string_map_number(&states, call->observation, strlen(call->observation));
                 VEC_PUSH(&visits, (Visit){call, discounted, state, trajectory->forfeit});
             }
             discounted *= options->gigpo_gamma;
@@ -70,11 +59,15 @@ static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
     AUTO_FREE StateReturns *of_states = NEW_ARRAY(StateReturns, states.n);
     cap_forfeits(visits.items, visits.n, of_states, options->penalty);
     for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
-        returns_add(&of_states[visit->state], visit->discounted);
+        moments_add(&of_states[visit->state].moments, visit->discounted);
     for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
         visit->call->advantage +=
             (float)(options->gigpo_weight *
-                    returns_normalise(&of_states[visit->state], visit->discounted));
+                    moments_normalise(&of_states[visit->state].moments, visit->discounted));
+}
+
+static void credit_graph(TrajectoryGroup *group, const AdvantageOptions *options) {
+    state_graph_credit(group, options->graph_gamma, options->penalty);
 }
 
 /* The values of train.advantage: the name, whether the device normalises a score for each call or
@@ -82,7 +75,8 @@ static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
 #define FOR_EACH_ESTIMATOR(X)                                                                      \
     X("episode", false, NULL)                                                                      \
     X("turn", true, NULL)                                                                          \
-    X("gigpo", false, add_gigpo)
+    X("gigpo", false, add_gigpo)                                                                   \
+    X("graph", false, credit_graph)
 
 typedef struct {
     bool per_call;
@@ -98,7 +92,11 @@ static const Estimator ESTIMATORS[] = {FOR_EACH_ESTIMATOR(AS_ESTIMATOR)};
 const ConfigRow ADVANTAGE_ROWS[] = {
     CHOICE_ROW(estimator, "train.advantage", 0, ESTIMATOR_NAMES, KEY_TRAINING,
                "Normalise one score per episode or one per turn. gigpo adds to the first a "
-               "comparison of turns with the same observation."),
+               "comparison of turns with the same observation. graph compares the actions taken in "
+               "one state, by their values on the group's state graph. fork uses the graph "
+               "wherever it offers a comparison, and this elsewhere."),
+    NUMBER_ROW(graph_gamma, "train.graph_gamma", 0.95, 0, 0.999, KEY_TRAINING,
+               "For graph and fork: the discount on the next state's value."),
     NUMBER_ROW(gigpo_gamma, "train.gigpo_gamma", 0.95, 0, 1, KEY_TRAINING,
                "For gigpo: the discount on the rewards still to come, for each turn."),
     NUMBER_ROW(gigpo_weight, "train.gigpo_weight", 1, 0, 1e6, KEY_TRAINING,

@@ -9,7 +9,7 @@
 
 typedef struct {
     unsigned estimator; /* its place in the table of advantages.c */
-    double gigpo_gamma, gigpo_weight, penalty;
+    double graph_gamma, gigpo_gamma, gigpo_weight, penalty;
 } AdvantageOptions;
 
 extern const ConfigRow ADVANTAGE_ROWS[];

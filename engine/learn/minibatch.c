@@ -4,8 +4,11 @@
 
 static size_t count_calls(const TrajectoryGroup *group) {
     size_t n_calls = 0;
-    for (size_t i = 0; i < group->trajectories.n; i++)
-        if (!group->trajectories.items[i].failed) n_calls += group->trajectories.items[i].calls.n;
+    for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++) {
+        const Trajectory *trajectory = trajectory_group_at(group, i);
+        for (size_t c = 0; !trajectory->failed && c < trajectory->calls.n; c++)
+            n_calls += !trajectory->calls.items[c].skipped;
+    }
     return n_calls;
 }
 
@@ -15,18 +18,20 @@ static Example example_of_call(const ModelCall *call, float min_logprob) {
     example.advantage = call->advantage;
     example.min_logprob = min_logprob;
     example.off_policy = call->off_policy;
+    example.unit_ratio = call->steered;
     return example;
 }
 
 static void split_group(Minibatches *minibatches, const TrajectoryGroup *group, float min_logprob) {
     size_t n_calls = count_calls(group), n_placed = 0;
     if (n_calls == 0) return;
-    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, group->trajectories.n);
-    rng_permutation(&(Rng){.key = rng_derive_text(group->key, "order")}, order,
-                    group->trajectories.n);
-    for (size_t i = 0; i < group->trajectories.n; i++) {
-        const Trajectory *trajectory = &group->trajectories.items[order[i]];
+    size_t n = group->trajectories.n + group->twins.n;
+    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, n);
+    rng_permutation(&(Rng){.key = rng_derive_text(group->key, "order")}, order, n);
+    for (size_t i = 0; i < n; i++) {
+        const Trajectory *trajectory = trajectory_group_at(group, (size_t)order[i]);
         for (size_t c = 0; !trajectory->failed && c < trajectory->calls.n; c++) {
+            if (trajectory->calls.items[c].skipped) continue;
             Examples *batch = &minibatches->items[n_placed++ * minibatches->n / n_calls];
             VEC_PUSH(batch, example_of_call(&trajectory->calls.items[c], min_logprob));
         }

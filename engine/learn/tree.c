@@ -96,7 +96,8 @@ static TokenTarget make_target(const LogitRequest *request, TargetSource source)
                           .weight = example->weight,
                           .advantage = example->advantage,
                           .behaviour_logprob = response->logprobs.items[source.index],
-                          .min_logprob = example->min_logprob};
+                          .min_logprob = example->min_logprob,
+                          .unit_ratio = example->unit_ratio};
     for (size_t i = 0; i < request->n_allowed; i++)
         if (request->allowed[i] == token) target.choice = (int32_t)i;
     return target;

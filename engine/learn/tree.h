@@ -16,6 +16,7 @@ typedef struct {
     float advantage;
     float min_logprob; /* a token less likely than this has no policy term */
     bool off_policy;   /* it was sampled under another prompt */
+    bool unit_ratio;   /* its importance ratio is taken as 1 */
 
     size_t order; /* set by examples_sort */
 } Example;

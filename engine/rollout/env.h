@@ -21,6 +21,9 @@ typedef struct {
     const char *observation;
     const char *const *actions; /* the admissible ones; none where actions are free text */
     size_t n_actions;
+    /* Names the true state, for credit and never for a prompt. If NULL, the observation, the
+     * actions and the reward so far stand for it. */
+    const char *state_id;
     double reward;  /* of this step alone */
     bool done;      /* it cannot go on; the engine counts turns itself */
     bool truncated; /* with `done`: by a time limit of the environment's, unfinished */

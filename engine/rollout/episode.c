@@ -16,6 +16,13 @@ Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episo
     return group;
 }
 
+Episode *group_add_twin(Group *group, const Episode *parent, size_t turn) {
+    Episode *twin = NEW(Episode);
+    *twin = (Episode){.task_id = group->task_id, .fork = {.parent = parent, .turn = turn}};
+    VEC_PUSH(&group->twins, twin);
+    return twin;
+}
+
 uint32_t group_seed(const Group *group) {
     return (uint32_t)(rng_derive_text(group->key, "environment") >> 33);
 }
@@ -60,6 +67,17 @@ static void add_result(Episode *episode, const EnvReply *reply) {
     episode->success_unknown = reply->success_unknown;
 }
 
+/* Without the reward so far, "take, drop, take" would look like a cycle that pays for ever. It is
+ * rounded, since the order of a sum changes its last bits. */
+static uint64_t hash_state(const EnvReply *reply, double reward) {
+    if (reply->state_id) return rng_derive_text(1, reply->state_id);
+    AUTO_FREE char *rounded = text_format("%.9f", reward + 1e-12);
+    uint64_t state = rng_derive_text(rng_derive_text(0, rounded), reply->observation);
+    uint64_t actions = 0; /* in any order */
+    for (size_t i = 0; i < reply->n_actions; i++) actions += rng_derive_text(0, reply->actions[i]);
+    return rng_derive(state, actions);
+}
+
 bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns) {
     if (reply->error || (reply->done && episode->turns.n == 0)) {
         episode_fail(episode, reply->error ? reply->error
@@ -77,7 +95,8 @@ bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns
         episode->out_of_turns = !reply->done || reply->truncated;
         return false;
     }
-    Turn turn = {.observation = alloc_string(reply->observation)};
+    Turn turn = {.observation = alloc_string(reply->observation),
+                 .state = hash_state(reply, episode->reward)};
     for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
     VEC_PUSH(&episode->turns, turn);
     return true;
@@ -113,6 +132,7 @@ void turn_free(Turn *turn) {
     VEC_FREE(&turn->prompt);
     VEC_FREE(&turn->bare_prompt);
     response_free(&turn->sampled);
+    response_free(&turn->bare_response);
     free(turn->response);
     free(turn->action);
     cJSON_Delete(turn->info);
@@ -122,6 +142,9 @@ void episode_free(Episode *episode) {
     free(episode->task);
     free(episode->kind);
     free(episode->instructions);
+    strings_free(&episode->fork.options);
+    free(episode->fork.memory);
+    free(episode->fork.skill_id);
     strings_free(&episode->task_skills);
     for (size_t t = 0; t < episode->turns.n; t++) turn_free(&episode->turns.items[t]);
     VEC_FREE(&episode->turns);
@@ -132,7 +155,9 @@ void episode_free(Episode *episode) {
 void groups_free(Groups *groups) {
     for (size_t g = 0; g < groups->n; g++) {
         Group *group = &groups->items[g];
-        for (int e = 0; e < group->n_episodes; e++) episode_free(&group->episodes[e]);
+        for (size_t e = 0; e < group_count_played(group); e++) episode_free(group_played(group, e));
+        for (size_t t = 0; t < group->twins.n; t++) free(group->twins.items[t]);
+        VEC_FREE(&group->twins);
         free(group->episodes);
         free(group->task_id);
     }

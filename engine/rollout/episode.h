@@ -12,6 +12,7 @@ enum { MAX_INFO_NAMES = 64 };
 typedef struct {
     char *observation; /* the one before the action */
     Strings actions;   /* admissible */
+    uint64_t state;    /* a hash of EnvReply.state_id, or of what stands for it */
 
     char *memory;        /* what the Memory adds to this turn's prompt, or NULL */
     Strings step_skills; /* ids of what it retrieved for this turn */
@@ -20,28 +21,48 @@ typedef struct {
     Ids bare_prompt; /* rendered again without `memory`, for an off-policy step; or empty */
     int n_dropped;   /* turns of history left out to fit the prompt limit */
     Response sampled;
-    char *response; /* the sampled tokens as text, without an end-of-sequence token */
-    char *action;   /* empty if none was found */
+    Response bare_response; /* those tokens without a fork's options, to train on; or empty */
+    char *response;         /* the sampled tokens as text, without an end-of-sequence token */
+    char *action;           /* empty if none was found */
     bool valid;
-    bool inadmissible; /* there are admissible actions, and this is none of them */
+    const char *admissible; /* the action as `actions` spells it, or NULL if it is none of them */
 
     double reward;
     cJSON *info; /* the environment's numbers after the action, or NULL */
     float advantage;
 } Turn;
 
+/* What the environment was given. */
+static inline const char *turn_played(const Turn *turn) {
+    return turn->admissible ? turn->admissible : turn->action;
+}
+
 typedef enum { ARM_BASELINE, ARM_SKILL } Arm;
+
+/* How a twin leaves the episode that it replays. All zeros in an episode that is no twin. */
+typedef struct {
+    const struct Episode *parent; /* of the same group */
+    size_t turn;                  /* the twin's first own; those before it have no tokens */
+    Strings options;              /* if there are any, its action there is one of them */
+    char *memory;                 /* for its prompts from there on, or NULL */
+    char *skill_id;               /* of that memory */
+
+    bool dropped; /* the environment did not repeat the parent's observations */
+    bool won;     /* it did better than the rollouts through its state */
+    bool kept;    /* it won, or a winner replays it, and so it is trained on */
+} Fork;
 
 /* How the first observation repeats the task. */
 typedef enum { ECHO_UNKNOWN, ECHO_NONE, ECHO_EQUALS, ECHO_QUOTES } TaskEcho;
 
-typedef struct {
+typedef struct Episode {
     const char *task_id; /* its group's, borrowed; NULL outside a group */
     char *task;
     char *kind;         /* of task, or NULL */
     char *instructions; /* the task's own, or NULL */
     TaskEcho echo;      /* found by the first prompt_render */
     Arm arm;
+    Fork fork;
     Strings task_skills; /* ids of what the Memory retrieved for the whole episode */
     VEC(Turn) turns;
     char *last_observation; /* after the last action; NULL if the environment gave none */
@@ -65,8 +86,9 @@ typedef struct {
     uint64_t key; /* of the environment's seed and all samples */
     Episode *episodes;
     int n_episodes;
-    bool paired;   /* both arms have an episode without an error */
-    double credit; /* if paired, the skill arm's success less the baseline arm's */
+    VEC(Episode *) twins; /* forked from those, or from earlier twins; they are in no statistics */
+    bool paired;          /* both arms have an episode without an error */
+    double credit;        /* if paired, the skill arm's success less the baseline arm's */
 } Group;
 
 typedef VEC(Group) Groups;
@@ -75,6 +97,16 @@ typedef VEC(Group) Groups;
  * call. */
 Group *groups_add(Groups *groups, const char *task_id, uint64_t key, int n_episodes);
 void groups_free(Groups *groups);
+/* Adds a twin that is yet to be played. It will replay `parent` up to that turn. */
+Episode *group_add_twin(Group *group, const Episode *parent, size_t turn);
+/* The episodes, and then the twins. */
+static inline size_t group_count_played(const Group *group) {
+    return (size_t)group->n_episodes + group->twins.n;
+}
+static inline Episode *group_played(const Group *group, size_t i) {
+    size_t n = (size_t)group->n_episodes;
+    return i < n ? &group->episodes[i] : group->twins.items[i - n];
+}
 /* What the environment is reset with. */
 uint32_t group_seed(const Group *group);
 

@@ -40,7 +40,7 @@ struct ModelClient {
     cJSON *(*collect)(ModelClient *, cJSON *items);
 };
 
-/* An implementation embeds this as its first member. A step calls arm, recall (many times),
+/* An implementation embeds this as its first member. A step calls arm, recall or fork (many times),
  * add_rewards and review, updates the policy, and calls conclude, apply and report. Only `apply`
  * and `load` change what is remembered, so validation, which calls `recall` alone, leaves no trace.
  * Every rank has a copy: it recalls for and reviews its own groups, which may be none, and applies
@@ -55,11 +55,15 @@ struct Memory {
     /* It may learn from its tries at held-out tasks, in an evaluation of several trials. */
     bool adapts;
 
-    /* Whether a training rollout sees the memory. */
+    /* Whether a training rollout sees the memory. This and `recall` are NULL if only twins do, and
+     * then validation and exports go without it. */
     Arm (*arm)(const Memory *, int step, int rollout, int group_size);
     /* Sets `memory` and `step_skills` of each episode's last turn, which has just its observation
      * and actions, and `task_skills` if that turn is the first. Skill-arm episodes only. */
     bool (*recall)(Memory *, Episode *const *episodes, size_t n_episodes, Error *err);
+    /* Called whenever all of a training group's episodes and twins have ended. It judges the new
+     * twins, and may add more. The step then credits on the state graph. May be NULL. */
+    bool (*fork)(Memory *, Group *group, Error *err);
     /* Adds to episodes' `intrinsic`. May be NULL. */
     bool (*add_rewards)(Memory *, Groups *groups, int step, Error *err);
     /* Whether this step trains on prompts rendered again without the memory. May be NULL. */
@@ -81,5 +85,8 @@ struct Memory {
     bool (*load)(Memory *, const cJSON *state, Error *err);
     void (*destroy)(Memory *);
 };
+
+/* Whether the agent is deployed with it. Accepts NULL. */
+static inline bool memory_is_recalled(const Memory *memory) { return memory && memory->recall; }
 
 #endif

@@ -170,6 +170,15 @@ bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *
     return true;
 }
 
+char *prompt_steer(const Prompter *prompter, const char *memory, const Strings *options) {
+    Text text = {0};
+    if (memory) text_add(&text, memory);
+    for (size_t i = 0; options && prompt_asks_reasoning(prompter) && i < options->n; i++)
+        i ? text_addf(&text, "; %s", options->items[i])
+          : add_line(&text, "The next action is one of: ", options->items[i]);
+    return text.items;
+}
+
 /* A response that is forced to begin with its action has no room for a thought. */
 static bool starts_with_action(const Prompter *prompter, const Turn *turn) {
     return prompter->options->constrain && !prompt_asks_reasoning(prompter) &&

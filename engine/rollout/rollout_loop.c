@@ -4,9 +4,10 @@
 #include "engine/base/rng.h"
 #include "engine/rollout/prompt.h"
 
-/* It waits for the environment, then in `answered`, then for its response. */
+/* It waits for its start, for the environment, then in `answered`, then for its response. */
 typedef struct {
     struct Rollouts *rollouts;
+    size_t group;
     Episode *episode;
     EnvEpisode *env_episode;  /* NULL before and after */
     uint64_t key, memory_key; /* of the noise on turns without the memory, and with it */
@@ -16,24 +17,36 @@ typedef struct {
 typedef struct Rollouts {
     const RolloutLoop *rollout_loop;
     const Groups *groups;
-    ActiveEpisode *active_episodes; /* one for each episode, in order */
+    VEC(ActiveEpisode *) queue; /* owns one for each episode, in the order that they start */
     size_t n_started, n_active;
-    size_t next_group;
-    int next_rollout;
+    size_t *n_unfinished; /* of each group */
     VEC(ActiveEpisode *) answered;
     const Episode *fatal; /* whose error ends all rollouts, or NULL */
 } Rollouts;
 
+/* Whether a twin, with the newest reply, is where its parent was. */
+static bool follows_parent(const Episode *twin, bool goes_on) {
+    if (!goes_on) return false;
+    const Turn *turn = &VEC_LAST(&twin->turns),
+               *parents = &twin->fork.parent->turns.items[twin->turns.n - 1];
+    return turn->state == parents->state && text_equal(turn->observation, parents->observation);
+}
+
 static void on_reply(void *user, const EnvReply *reply) {
     ActiveEpisode *active = user;
+    Episode *episode = active->episode;
     size_t max_turns = (size_t)active->rollouts->rollout_loop->prompter->options->max_turns;
-    active->is_over = !episode_add_reply(active->episode, reply, max_turns);
-    if (reply->is_fatal) active->rollouts->fatal = active->episode;
+    bool is_replay = episode->fork.parent && episode->turns.n <= episode->fork.turn;
+    bool goes_on = episode_add_reply(episode, reply, max_turns);
+    episode->fork.dropped = is_replay && !follows_parent(episode, goes_on);
+    if (episode->fork.dropped && goes_on) episode_abandon_turn(episode, "the replay differs");
+    active->is_over = !goes_on || episode->fork.dropped;
+    if (reply->is_fatal) active->rollouts->fatal = episode;
     VEC_PUSH(&active->rollouts->answered, active);
 }
 
-/* The k-th baseline rollout for the k-th skill rollout. Any other is its own twin. */
-static int find_twin(const Group *group, int rollout) {
+/* The k-th baseline rollout for the k-th skill rollout. Any other is coupled with itself. */
+static int find_coupled(const Group *group, int rollout) {
     if (group->episodes[rollout].arm != ARM_SKILL) return rollout;
     int k = 0;
     for (int e = 0; e < rollout; e++) k += group->episodes[e].arm == ARM_SKILL;
@@ -47,23 +60,31 @@ static uint64_t noise_key(const RolloutLoop *rollout_loop, const Group *group, i
                       (uint64_t)(rollout_loop->same_noise ? rollout_loop->trial : rollout));
 }
 
-static void start_episodes(Rollouts *rollouts) {
+/* Queues the group's episodes and twins from the `first` on. */
+static void enqueue(Rollouts *rollouts, size_t g, size_t first) {
     const RolloutLoop *rollout_loop = rollouts->rollout_loop;
-    size_t max_active = (size_t)rollout_loop->prompter->options->max_episodes;
-    while (rollouts->n_active < max_active && rollouts->next_group < rollouts->groups->n) {
-        const Group *group = &rollouts->groups->items[rollouts->next_group];
-        int rollout = rollouts->next_rollout++;
-        if (rollouts->next_rollout == group->n_episodes)
-            rollouts->next_group++, rollouts->next_rollout = 0;
+    const Group *group = &rollouts->groups->items[g];
+    for (int e = (int)first; e < (int)group_count_played(group); e++) {
+        bool is_coupled = rollout_loop->prompter->options->coupled && e < group->n_episodes;
+        ActiveEpisode *active = NEW(ActiveEpisode);
+        *active = (ActiveEpisode){
+            .rollouts = rollouts,
+            .group = g,
+            .episode = group_played(group, (size_t)e),
+            .key = noise_key(rollout_loop, group, e),
+            .memory_key = noise_key(rollout_loop, group, is_coupled ? find_coupled(group, e) : e)};
+        VEC_PUSH(&rollouts->queue, active);
+        rollouts->n_unfinished[g]++;
+    }
+}
 
-        int twin = rollout_loop->prompter->options->coupled ? find_twin(group, rollout) : rollout;
-        ActiveEpisode *active = &rollouts->active_episodes[rollouts->n_started++];
-        *active = (ActiveEpisode){.rollouts = rollouts,
-                                  .episode = &group->episodes[rollout],
-                                  .key = noise_key(rollout_loop, group, rollout),
-                                  .memory_key = noise_key(rollout_loop, group, twin)};
-        active->env_episode = rollout_loop->env->reset(rollout_loop->env, group->task_id,
-                                                       group_seed(group), on_reply, active);
+static void start_episodes(Rollouts *rollouts) {
+    Env *env = rollouts->rollout_loop->env;
+    size_t max_active = (size_t)rollouts->rollout_loop->prompter->options->max_episodes;
+    while (rollouts->n_active < max_active && rollouts->n_started < rollouts->queue.n) {
+        ActiveEpisode *active = rollouts->queue.items[rollouts->n_started++];
+        const Group *group = &rollouts->groups->items[active->group];
+        active->env_episode = env->reset(env, group->task_id, group_seed(group), on_reply, active);
         rollouts->n_active++;
     }
 }
@@ -72,6 +93,20 @@ static void end_episode(Rollouts *rollouts, ActiveEpisode *active) {
     rollouts->rollout_loop->env->release(rollouts->rollout_loop->env, active->env_episode);
     active->env_episode = NULL;
     rollouts->n_active--;
+}
+
+/* A group's twins start as soon as its episodes have ended, whatever the other groups are at. */
+static bool finish_episode(Rollouts *rollouts, ActiveEpisode *active, Error *err) {
+    const RolloutLoop *rollout_loop = rollouts->rollout_loop;
+    end_episode(rollouts, active);
+    if (--rollouts->n_unfinished[active->group] || !rollout_loop->forks) return true;
+    Group *group = &rollouts->groups->items[active->group];
+    size_t n_played = group_count_played(group);
+    double start = clock_seconds();
+    bool ok = rollout_loop->memory->fork(rollout_loop->memory, group, err);
+    *rollout_loop->recall_s += clock_seconds() - start;
+    enqueue(rollouts, active->group, n_played);
+    return ok;
 }
 
 static bool recall_memories(const Rollouts *rollouts, Error *err) {
@@ -113,6 +148,9 @@ static bool request_response(ActiveEpisode *active, Error *err) {
     Episode *episode = active->episode;
     size_t index = episode->turns.n - 1;
     Turn *turn = &episode->turns.items[index];
+    const Fork *fork = &episode->fork;
+    const Strings *options = index == fork->turn && fork->options.n ? &fork->options : NULL;
+    if (fork->parent) turn->memory = prompt_steer(rollout_loop->prompter, fork->memory, options);
     Error cause;
     if (!prompt_render(rollout_loop->prompter, &turn->prompt, &turn->n_dropped, episode, index,
                        true, &cause)) {
@@ -120,20 +158,44 @@ static bool request_response(ActiveEpisode *active, Error *err) {
         return true;
     }
     Request request = response_request(rollout_loop->prompter, turn);
+    if (options) request.rules.options = options;
     request.params.temperature = rollout_loop->temperature;
     request.params.key = rng_derive(turn->memory ? active->memory_key : active->key, index);
     request.user = active;
     return scheduler_submit(rollout_loop->scheduler, &request, err);
 }
 
+static void act(const ActiveEpisode *active) {
+    const RolloutLoop *rollout_loop = active->rollouts->rollout_loop;
+    Turn *turn = &VEC_LAST(&active->episode->turns);
+    turn->admissible = response_find_admissible(rollout_loop->prompter, turn);
+    rollout_loop->env->step(rollout_loop->env, active->env_episode, turn_played(turn));
+}
+
+/* The model has no part in it. */
+static void replay_turn(const ActiveEpisode *active) {
+    Episode *twin = active->episode;
+    Turn *turn = &VEC_LAST(&twin->turns);
+    const Turn *parents = &twin->fork.parent->turns.items[twin->turns.n - 1];
+    turn->response = alloc_string(parents->response);
+    turn->action = alloc_string(parents->action);
+    turn->valid = parents->valid;
+    act(active);
+}
+
+/* A replay may be answered at once, and then joins `answered` while that is served. */
 static bool serve_answered(Rollouts *rollouts, Error *err) {
-    if (rollouts->fatal)
-        return error_set(err, "on %s: %s", rollouts->fatal->task_id, rollouts->fatal->error);
     if (!recall_memories(rollouts, err)) return false;
     for (size_t i = 0; i < rollouts->answered.n; i++) {
+        if (rollouts->fatal)
+            return error_set(err, "on %s: %s", rollouts->fatal->task_id, rollouts->fatal->error);
         ActiveEpisode *active = rollouts->answered.items[i];
+        if (!active->is_over && active->episode->turns.n <= active->episode->fork.turn) {
+            replay_turn(active);
+            continue;
+        }
         if (!active->is_over && !request_response(active, err)) return false;
-        if (active->is_over) end_episode(rollouts, active);
+        if (active->is_over && !finish_episode(rollouts, active, err)) return false;
     }
     rollouts->answered.n = 0;
     return true;
@@ -150,24 +212,21 @@ static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
         Turn *turn = &VEC_LAST(&active->episode->turns);
         turn->response = response_to_text(&turn->sampled, rollout_loop->prompter->vocabulary);
         response_extract_action(rollout_loop->prompter, turn);
-        const char *admissible = response_find_admissible(rollout_loop->prompter, turn);
-        turn->inadmissible = turn->actions.n && !admissible;
-        rollout_loop->env->step(rollout_loop->env, active->env_episode,
-                                admissible ? admissible : turn->action);
+        act(active);
     }
     return true;
 }
 
 bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *err) {
-    size_t n_episodes = 0;
-    for (size_t g = 0; g < groups->n; g++) n_episodes += (size_t)groups->items[g].n_episodes;
     Rollouts rollouts = {.rollout_loop = rollout_loop,
                          .groups = groups,
-                         .active_episodes = NEW_ARRAY(ActiveEpisode, n_episodes)};
+                         .n_unfinished = NEW_ARRAY(size_t, groups->n)};
+    for (size_t g = 0; g < groups->n; g++) enqueue(&rollouts, g, 0);
 
     bool ok = true;
     for (start_episodes(&rollouts); ok && rollouts.n_active; start_episodes(&rollouts)) {
-        status_show(rollout_loop->activity, rollouts.n_started - rollouts.n_active, n_episodes);
+        status_show(rollout_loop->activity, rollouts.n_started - rollouts.n_active,
+                    rollouts.queue.n);
         bool has_work = rollouts.answered.n || scheduler_is_busy(rollout_loop->scheduler);
         uv_run(rollout_loop->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
         ok = serve_answered(&rollouts, err) &&
@@ -175,67 +234,14 @@ bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *er
     }
     status_clear();
     scheduler_drop_requests(rollout_loop->scheduler);
-    for (size_t i = 0; i < rollouts.n_started; i++)
-        if (rollouts.active_episodes[i].env_episode)
-            end_episode(&rollouts, &rollouts.active_episodes[i]);
+    for (size_t i = 0; i < rollouts.queue.n; i++) {
+        if (rollouts.queue.items[i]->env_episode) end_episode(&rollouts, rollouts.queue.items[i]);
+        free(rollouts.queue.items[i]);
+    }
+    VEC_FREE(&rollouts.queue);
     VEC_FREE(&rollouts.answered);
-    free(rollouts.active_episodes);
+    free(rollouts.n_unfinished);
     return ok;
-}
-
-static bool add_calls(Trajectory *trajectory, Episode *episode, const Prompter *prompter,
-                      bool without_memory, Error *err) {
-    for (size_t t = 0; t < episode->turns.n; t++) {
-        Turn *turn = &episode->turns.items[t];
-        bool off_policy = without_memory && turn->memory && !trajectory->failed;
-        if (off_policy &&
-            !prompt_render(prompter, &turn->bare_prompt, &(int){0}, episode, t, false, err))
-            return false;
-        VEC_PUSH(&trajectory->calls,
-                 (ModelCall){.prompt = off_policy ? &turn->bare_prompt : &turn->prompt,
-                             .response = &turn->sampled,
-                             .state = turn->observation,
-                             .reward = turn->reward,
-                             .invalid = !turn->valid,
-                             .off_policy = off_policy});
-    }
-    return true;
-}
-
-bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
-                               bool without_memory, Error *err) {
-    for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
-        VEC_PUSH(out, (TrajectoryGroup){.key = group->key});
-        TrajectoryGroup *made = &VEC_LAST(out);
-        for (int e = 0; e < group->n_episodes; e++) {
-            Episode *episode = &group->episodes[e];
-            VEC_PUSH(&made->trajectories, (Trajectory){.reward = episode->reward,
-                                                       .intrinsic = episode->intrinsic,
-                                                       .success = episode_outcome(episode, group),
-                                                       .skill_arm = episode->arm == ARM_SKILL,
-                                                       .failed = !episode_counts(episode),
-                                                       .forfeit = episode->forfeit});
-            if (!add_calls(&VEC_LAST(&made->trajectories), episode, prompter, without_memory, err))
-                return false;
-        }
-    }
-    return true;
-}
-
-void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored) {
-    for (size_t g = 0; g < groups->n; g++) {
-        Group *group = &groups->items[g];
-        group->paired = scored->items[g].paired;
-        group->credit = scored->items[g].credit;
-        for (int e = 0; e < group->n_episodes; e++) {
-            const Trajectory *trajectory = &scored->items[g].trajectories.items[e];
-            Episode *episode = &group->episodes[e];
-            episode->credit = trajectory->credit;
-            episode->intrinsic = trajectory->intrinsic;
-            for (size_t t = 0; t < episode->turns.n; t++)
-                episode->turns.items[t].advantage = trajectory->calls.items[t].advantage;
-        }
-    }
 }
 
 static void on_sync_reply(void *user, const EnvReply *reply) {

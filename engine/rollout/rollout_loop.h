@@ -20,22 +20,16 @@ typedef struct {
     const Prompter *prompter;
     float temperature;
     const char *activity; /* for the live bar */
+    bool forks;           /* by Memory.fork */
     bool same_noise;  /* for all rollouts of a group, so that they differ by their prompts alone */
     int trial;        /* with `same_noise`, says which */
-    double *recall_s; /* grows by the time spent in Memory.recall */
+    double *recall_s; /* grows by the time spent in Memory.recall and Memory.fork */
 } RolloutLoop;
 
-/* Fills in episodes that have only their arm, after scheduler_set_weights. A failure of the
- * environment, or a prompt that is too long, ends just that episode, with its `error` set. */
+/* Fills in episodes that have only their arm, and any twins, after scheduler_set_weights. A failure
+ * of the environment, or a prompt that is too long, ends just that episode, with its `error` set.
+ */
 bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
-
-/* Appends a trajectory for each episode, which borrows its tokens and observations. With
- * `without_memory`, a turn that saw the memory is off-policy, on its prompt rendered again without
- * it. The caller frees `out`, also after a failure. */
-bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
-                               bool without_memory, Error *err);
-/* Copies what advantages_assign set back to the episodes, for the memory and the log. */
-void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored);
 
 /* One episode with no model, which waits for each of the environment's answers. Set the first
  * three, which are borrowed. It must not move until it is released. */

@@ -79,7 +79,7 @@ static void add_episode(EpisodeStats *totals, const Episode *episode,
     for (size_t t = 0; t < episode->turns.n; t++) {
         const Turn *turn = &episode->turns.items[t];
         totals->n_invalid += !turn->valid;
-        totals->n_inadmissible += turn->inadmissible;
+        totals->n_inadmissible += turn->actions.n && !turn->admissible;
         totals->n_with_actions += turn->actions.n > 0;
         totals->n_with_info += turn->info != NULL;
         totals->n_cut_off += turn->sampled.cut_off;

@@ -18,25 +18,68 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     return json;
 }
 
-static void add_episode(cJSON *json, const Episode *episode, const Tokenizer *tokenizer) {
-    cJSON_AddStringToObject(json, "task", episode->task ? episode->task : "");
-    if (episode->kind) cJSON_AddStringToObject(json, "kind", episode->kind);
-    if (episode->instructions) cJSON_AddStringToObject(json, "instructions", episode->instructions);
-    cJSON_AddStringToObject(json, "arm", episode->arm == ARM_SKILL ? "skill" : "baseline");
+static void add_outcome(cJSON *json, const Episode *episode) {
     cJSON_AddItemToObject(json, "success",
                           episode->success_unknown ? cJSON_CreateNull()
                                                    : cJSON_CreateBool(episode->success));
     cJSON_AddNumberToObject(json, "reward", episode->reward);
     if (episode->has_score) cJSON_AddNumberToObject(json, "score", episode->score);
-    cJSON_AddNumberToObject(json, "intrinsic", episode->intrinsic);
-    cJSON_AddItemToObject(json, "task_skills", json_from_strings(&episode->task_skills));
+}
+
+/* Of a twin, those from its fork on. */
+static void add_turns(cJSON *json, const Episode *episode, const Tokenizer *tokenizer) {
     if (episode->error) cJSON_AddStringToObject(json, "error", episode->error);
     if (episode->forfeit) cJSON_AddTrueToObject(json, "forfeit");
     if (episode->last_observation)
         cJSON_AddStringToObject(json, "last_observation", episode->last_observation);
     cJSON *turns = cJSON_AddArrayToObject(json, "turns");
-    for (size_t t = 0; t < episode->turns.n; t++)
+    for (size_t t = episode->fork.turn; t < episode->turns.n; t++)
         cJSON_AddItemToArray(turns, turn_to_json(&episode->turns.items[t], tokenizer));
+}
+
+static void add_episode(cJSON *json, const Episode *episode, const Tokenizer *tokenizer) {
+    cJSON_AddStringToObject(json, "task", episode->task ? episode->task : "");
+    if (episode->kind) cJSON_AddStringToObject(json, "kind", episode->kind);
+    if (episode->instructions) cJSON_AddStringToObject(json, "instructions", episode->instructions);
+    cJSON_AddStringToObject(json, "arm", episode->arm == ARM_SKILL ? "skill" : "baseline");
+    add_outcome(json, episode);
+    cJSON_AddNumberToObject(json, "intrinsic", episode->intrinsic);
+    cJSON_AddItemToObject(json, "task_skills", json_from_strings(&episode->task_skills));
+    add_turns(json, episode, tokenizer);
+}
+
+static void add_twin(cJSON *json, const Episode *twin, const Tokenizer *tokenizer) {
+    const Fork *fork = &twin->fork;
+    cJSON_AddNumberToObject(json, "turn", (double)fork->turn);
+    if (fork->options.n) cJSON_AddItemToObject(json, "options", json_from_strings(&fork->options));
+    if (fork->skill_id) cJSON_AddStringToObject(json, "skill", fork->skill_id);
+    if (fork->dropped) cJSON_AddTrueToObject(json, "dropped");
+    cJSON_AddBoolToObject(json, "won", fork->won);
+    add_outcome(json, twin);
+    add_turns(json, twin, tokenizer);
+}
+
+static size_t find_played(const Group *group, const Episode *episode) {
+    size_t e = 0;
+    while (group_played(group, e) != episode) e++;
+    return e;
+}
+
+/* A twin stands in the line of the rollout that it descends from, so that a group has a line for
+ * each rollout whatever the method. Twins are numbered on from the rollouts. */
+static void add_twins(cJSON *json, const Group *group, const Episode *rollout,
+                      const Tokenizer *tokenizer) {
+    cJSON *twins = NULL;
+    for (size_t t = 0; t < group->twins.n; t++) {
+        const Episode *twin = group->twins.items[t], *root = twin;
+        while (root->fork.parent) root = root->fork.parent;
+        if (root != rollout) continue;
+        if (!twins) twins = cJSON_AddArrayToObject(json, "twins");
+        cJSON *item = json_add_object(twins);
+        cJSON_AddNumberToObject(item, "rollout", group->n_episodes + (double)t);
+        cJSON_AddNumberToObject(item, "parent", (double)find_played(group, twin->fork.parent));
+        add_twin(item, twin, tokenizer);
+    }
 }
 
 void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokenizer) {
@@ -48,6 +91,7 @@ void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokeniz
             cJSON_AddNumberToObject(json, "rollout", e);
             cJSON_AddStringToObject(json, "task_id", group->task_id);
             add_episode(json, &group->episodes[e], tokenizer);
+            add_twins(json, group, &group->episodes[e], tokenizer);
             json_add_line(lines, json);
         }
     }

@@ -33,6 +33,8 @@ bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutS
                                 .prompter = &prompter,
                                 .temperature = (float)temperature,
                                 .activity = split == SPLIT_TRAIN ? "playing" : "validating",
+                                .forks = split == SPLIT_TRAIN && context->memory &&
+                                         context->memory->fork,
                                 .same_noise = split == SPLIT_VALIDATION,
                                 .trial = trial,
                                 .recall_s = &recall_s};

@@ -5,6 +5,8 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/learn/minibatch.h"
+#include "engine/learn/state_graph.h"
+#include "engine/rollout/trajectories.h"
 #include "engine/run/episode_log.h"
 #include "engine/train/metrics.h"
 
@@ -36,7 +38,7 @@ static void sample_tasks(const Step *step) {
         Group *group = groups_add(step->groups, tasks->items[order[n_drawn % tasks->n]],
                                   rng_derive(step_key, g), options->rollout.group);
         group->index = g;
-        for (int e = 0; context->memory && e < group->n_episodes; e++)
+        for (int e = 0; memory_is_recalled(context->memory) && e < group->n_episodes; e++)
             group->episodes[e].arm =
                 context->memory->arm(context->memory, step->number, e, group->n_episodes);
     }
@@ -69,6 +71,10 @@ static bool score(Step *step, Error *err) {
         !advantages_assign(&step->context->engine->advantages, &step->trajectories,
                            memory ? memory->credit_weight : 0, err))
         return false;
+    const AdvantageOptions *options = &step->context->options->advantage;
+    for (size_t g = 0; memory && memory->fork && g < step->trajectories.n; g++)
+        state_graph_credit_twins(&step->trajectories.items[g], options->graph_gamma,
+                                 options->penalty);
     rollout_record_advantages(step->groups, &step->trajectories);
     return true;
 }

@@ -51,7 +51,7 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
                          .watchdog = watchdog,
                          .progress = {.options = &context->options->run,
                                       .validate_every = context->options->eval.every,
-                                      .has_memory = context->memory != NULL}};
+                                      .has_memory = memory_is_recalled(context->memory)}};
     Engine *engine = context->engine;
     Run run = {.options = &context->options->run,
                .config = config,

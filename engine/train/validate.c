@@ -11,6 +11,10 @@
 enum { MAX_KINDS = 64, MAX_NAMED_TASKS = 10 };
 static const double Z_95 = 1.959964;
 
+static int count_arms(const RolloutContext *context) {
+    return memory_is_recalled(context->memory) ? 2 : 1;
+}
+
 static void choose_tasks(Groups *groups, const RolloutContext *context) {
     const Strings *tasks = &context->validation_tasks;
     AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, tasks->n);
@@ -19,10 +23,9 @@ static void choose_tasks(Groups *groups, const RolloutContext *context) {
     for (size_t i = 0; i < MIN(tasks->n, (size_t)context->options->eval.tasks); i++) {
         if (!cluster_owns(context->cluster, i)) continue;
         const char *task = tasks->items[order[i]];
-        Group *group =
-            groups_add(groups, task, rng_derive_text(key, task), context->memory ? 2 : 1);
+        Group *group = groups_add(groups, task, rng_derive_text(key, task), count_arms(context));
         group->index = i;
-        if (context->memory) group->episodes[1].arm = ARM_SKILL;
+        if (group->n_episodes > 1) group->episodes[1].arm = ARM_SKILL;
     }
 }
 
@@ -129,10 +132,10 @@ bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metric
     bool ok = rollout_context_run(context, &groups, &stats, SPLIT_VALIDATION, trial - 1, 0, err) ||
               error_wrap(err, "in validation");
     if (ok) {
-        add_figures(metrics, &stats, context->memory != NULL);
+        add_figures(metrics, &stats, memory_is_recalled(context->memory));
         metrics_add(metrics, "time/validation", clock_seconds() - start);
         episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
-        cluster_gather_lines(context->cluster, episodes, context->memory ? 2 : 1);
+        cluster_gather_lines(context->cluster, episodes, (size_t)count_arms(context));
     }
     ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));
     rollout_stats_free(&stats);

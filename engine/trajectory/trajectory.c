@@ -25,9 +25,10 @@ void response_free(Response *response) {
 
 void trajectory_groups_free(TrajectoryGroups *groups) {
     for (TrajectoryGroup *group = groups->items; group < groups->items + groups->n; group++) {
-        for (size_t i = 0; i < group->trajectories.n; i++)
-            VEC_FREE(&group->trajectories.items[i].calls);
+        for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++)
+            VEC_FREE(&trajectory_group_at(group, i)->calls);
         VEC_FREE(&group->trajectories);
+        VEC_FREE(&group->twins);
     }
     VEC_FREE(groups);
 }

@@ -27,12 +27,16 @@ void response_free(Response *response);
 typedef struct {
     const Ids *prompt; /* to train on; not empty */
     const Response *response;
-    const char *state; /* calls of a group with the same key were made in the same state; or NULL */
-    double reward;     /* that followed this call */
-    bool invalid;      /* the response was unusable, which costs train.penalty */
-    bool off_policy;   /* the response was sampled under another prompt */
+    const char *observation; /* or NULL */
+    uint64_t state;          /* calls of a group with the same key were made in the same state */
+    const char *action;      /* what the response did there */
+    double reward;           /* that followed this call */
+    bool invalid;            /* the response was unusable, which costs train.penalty */
+    bool off_policy;         /* the response was sampled under another prompt */
+    bool steered;            /* by a fork, so its importance ratio is taken as 1 */
 
     float advantage; /* set by advantages_assign */
+    bool skipped;    /* it counts in no loss, and in no denominator */
 } ModelCall;
 
 typedef struct {
@@ -43,14 +47,18 @@ typedef struct {
     bool skill_arm;   /* it is credited against the group's other trajectories, the baseline arm */
     bool failed;      /* through no fault of the policy: nothing learns from it */
     bool forfeit;     /* its own action broke it: it ranks below those that finished */
+    bool won;         /* a twin that did better than the rollouts that it was forked from */
 
     double credit; /* set by advantages_assign: success less the baseline arm's, if paired */
 } Trajectory;
 
+typedef VEC(Trajectory) Trajectories;
+
 /* Trajectories that are compared with each other. There may be any number, or none. */
 typedef struct {
-    VEC(Trajectory) trajectories;
-    uint64_t key; /* seeds their order in the mini-batches */
+    Trajectories trajectories;
+    Trajectories twins; /* forked from those, with their calls from the fork on */
+    uint64_t key;       /* seeds their order in the mini-batches */
 
     /* Set by advantages_assign: */
     bool paired;   /* both arms have a trajectory that did not fail */
@@ -58,6 +66,12 @@ typedef struct {
 } TrajectoryGroup;
 
 typedef VEC(TrajectoryGroup) TrajectoryGroups;
+
+/* The trajectories, and then the twins. */
+static inline Trajectory *trajectory_group_at(const TrajectoryGroup *group, size_t i) {
+    size_t n = group->trajectories.n;
+    return i < n ? &group->trajectories.items[i] : &group->twins.items[i - n];
+}
 
 /* Frees the arrays, and nothing that the calls borrow. */
 void trajectory_groups_free(TrajectoryGroups *groups);

@@ -1,4 +1,6 @@
 /* alfworld.c: ALFWorld's text games as an Env. */
+#include <inttypes.h>
+
 #include "envs/alfworld/expert.h"
 #include "envs/alfworld/grammar.h"
 #include "envs/alfworld/tasks.h"
@@ -37,6 +39,8 @@ static void reply_error(EnvEpisode *episode, const Error *err, bool is_fault) {
 static void reply_turn(EnvEpisode *episode, EnvReply reply) {
     reply.actions = episode->play.commands.items;
     reply.n_actions = episode->play.commands.n;
+    AUTO_FREE char *state_id = text_format("%" PRIx64, game_state_hash(&episode->play));
+    reply.state_id = state_id;
     episode->callback(episode->user, &reply);
 }
 

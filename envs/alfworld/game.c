@@ -1,5 +1,6 @@
 #include "envs/alfworld/game.h"
 
+#include "engine/base/rng.h"
 #include "envs/alfworld/narrator.h"
 
 /* Loading */
@@ -241,6 +242,17 @@ bool game_state_step(GameState *play, const char *command, Error *err) {
     }
     free_outcome(&outcome);
     return ok || error_wrap(err, "%s", play->game->path);
+}
+
+uint64_t game_state_hash(const GameState *play) {
+    int checked = names_find(&play->game->world.predicates, "checked");
+    uint64_t hash = 0;
+    for (size_t i = 0; i < play->facts.n; i++) {
+        Fact fact = play->facts.items[i];
+        int predicate = fact_predicate(fact);
+        if (predicate != checked && predicate < DELETED) hash = rng_derive(hash, fact);
+    }
+    return hash;
 }
 
 void game_state_free(GameState *play) {

@@ -52,6 +52,9 @@ typedef struct {
 bool game_state_start(GameState *play, const Game *game, Error *err);
 /* Takes any text. It fails only on a game that breaks a limit or needs what is not supported. */
 bool game_state_step(GameState *play, const char *command, Error *err);
+/* Of where the agent and every object are, and their condition. How they got there plays no part,
+ * and nor does what the agent has seen. */
+uint64_t game_state_hash(const GameState *play);
 void game_state_free(GameState *play);
 
 #endif

@@ -33,6 +33,7 @@ typedef struct {
 } FactRange;
 
 static inline Fact fact_of(int predicate) { return (Fact)predicate << 48; }
+static inline int fact_predicate(Fact fact) { return (int)(fact >> 48); }
 static inline Fact fact_with(Fact fact, int place, EntityId entity) {
     return fact | (Fact)entity << (32 - 16 * place);
 }

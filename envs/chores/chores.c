@@ -1,8 +1,9 @@
 /* chores.c: a small household game, and the template for environments written in C.
  *
  * A chore is to bring a thing, treated as the task says, to a place: take it, treat it, put it
- * down. Each of those steps pays 1. A treatment that is not due ruins the thing, and putting it
- * down ends the episode, so each mistake has a skill that would have prevented it. */
+ * down. Each of those steps pays 1, or with env.sparse only the last. A treatment that is not due
+ * ruins the thing, and putting it down ends the episode, so each mistake has a skill that would
+ * have prevented it. */
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
 #include "envs/envs.h"
@@ -67,6 +68,7 @@ typedef struct {
 typedef struct {
     Env env;
     int difficulty;
+    bool is_sparse;
     StringMap chores; /* task id to chore number */
 } Chores;
 
@@ -198,11 +200,12 @@ static EnvReply make_move(EnvEpisode *game, ChoreMove move) {
 }
 
 static void chores_step(Env *env, EnvEpisode *game, const char *action) {
-    (void)env;
     size_t i = 0;
     while (i < game->actions.n && !text_equal(action, game->actions.items[i])) i++;
-    answer(game, i < game->actions.n ? make_move(game, game->moves.items[i])
-                                     : (EnvReply){.observation = "Nothing happens. "});
+    EnvReply reply = i < game->actions.n ? make_move(game, game->moves.items[i])
+                                         : (EnvReply){.observation = "Nothing happens. "};
+    if (((const Chores *)env)->is_sparse) reply.reward = reply.success;
+    answer(game, reply);
 }
 
 /* Fills `chosen` with different numbers below n_all, `wanted` among them. */
@@ -273,6 +276,7 @@ bool chores_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_
                          "chores has fixed splits: leave env.train_split and env.val_split empty");
     Chores *chores = NEW(Chores);
     chores->difficulty = options->difficulty;
+    chores->is_sparse = options->sparse;
     chores->env = (Env){.instructions = "You do household chores, one step at a time.",
                         .syntax = DEFAULT_ACTION_SYNTAX,
                         .list_tasks = chores_list_tasks,

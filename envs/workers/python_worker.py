@@ -34,7 +34,15 @@ from twinroll_worker import (
 
 N_SEEDS = 1_000_000  # the tasks of a class that lists none
 MAX_PARTS = 256  # of an instance, among which its generators are looked for
-OUTCOME_KEYS = ("success", "is_success", "score", "valid", "TimeLimit.truncated", "actions")
+OUTCOME_KEYS = (
+    "success",
+    "is_success",
+    "score",
+    "valid",
+    "TimeLimit.truncated",
+    "actions",
+    "state_id",
+)
 
 
 def seed_globals(*key: object) -> None:
@@ -119,6 +127,7 @@ def read_turn(call: str, observation: Any, info: Any, **outcome: Any) -> Turn:
         list(actions),
         success=info.get("success", info.get("is_success")) if call == "step" else None,
         score=info.get("score"),
+        state_id=info.get("state_id"),
         valid=as_number(info.get("valid")) != 0,
         info={key: value for key, value in info.items() if key not in OUTCOME_KEYS},
         **outcome,

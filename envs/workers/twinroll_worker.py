@@ -65,7 +65,8 @@ class Turn:
 
     `score` is the episode's partial credit so far, for benchmarks that report it beside success.
     `truncated` says that a time limit, and no ending, is why it is done. `valid` is false if the
-    last action could not be used. The numbers in `info` go into the metrics.
+    last action could not be used. The numbers in `info` go into the metrics. `state_id`, as
+    text, names the true state for credit on the state graph.
     """
 
     observation: str
@@ -77,6 +78,7 @@ class Turn:
     truncated: bool = False
     valid: bool = True
     info: Mapping[Any, Any] = field(default_factory=dict)
+    state_id: object = None
 
 
 class Episode(ABC):
@@ -296,6 +298,7 @@ def _turn_message(turn: Turn) -> Message:
         "valid": bool(turn.valid),
         "info": dict(itertools.islice(_find_numbers(turn.info), MAX_INFO_NAMES)),
         "score": None if turn.score is None else float(turn.score),
+        "state_id": None if turn.state_id is None else str(turn.state_id),
     }
 
 

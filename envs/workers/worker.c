@@ -249,14 +249,16 @@ bool reply_read_turn(EnvReply *reply, StringList *actions, const cJSON *json, bo
                         .has_score = json_get(json, "score") != NULL,
                         .info = json_get(json, "info")};
     bool has_kind = is_reset && json_get(json, "kind");
-    bool ok = (!is_reset || read_string(&reply->task, json, "task", err)) &&
-              (!has_kind || read_string(&reply->kind, json, "kind", err)) &&
-              read_string(&reply->observation, json, "observation", err) &&
-              reply_read_strings(actions, json, "actions", err) &&
-              read_number(&reply->reward, json, "reward", err) &&
-              read_number(&reply->score, json, "score", err) &&
-              read_flag(&reply->done, json, "done", err) &&
-              read_flag(&reply->success, json, "success", err);
+    bool ok =
+        (!is_reset || read_string(&reply->task, json, "task", err)) &&
+        (!has_kind || read_string(&reply->kind, json, "kind", err)) &&
+        read_string(&reply->observation, json, "observation", err) &&
+        (!json_get(json, "state_id") || read_string(&reply->state_id, json, "state_id", err)) &&
+        reply_read_strings(actions, json, "actions", err) &&
+        read_number(&reply->reward, json, "reward", err) &&
+        read_number(&reply->score, json, "score", err) &&
+        read_flag(&reply->done, json, "done", err) &&
+        read_flag(&reply->success, json, "success", err);
     reply->actions = actions->items;
     reply->n_actions = actions->n;
     return ok;

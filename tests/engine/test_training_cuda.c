@@ -5,6 +5,7 @@
 
 #include "engine/base/rng.h"
 #include "engine/learn/minibatch.h"
+#include "engine/rollout/trajectories.h"
 #include "tests/engine/rig.h"
 
 enum { EXIT_SKIPPED = 77 };

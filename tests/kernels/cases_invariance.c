@@ -181,8 +181,8 @@ static void check_sample_against_score(Rig *rig, const void *data) {
 
     TokenTarget *items = rig_host(rig, n, sizeof *items);
     for (int r = 0; r < n; r++)
-        items[r] = (TokenTarget){samples[r].token, LOSS_POLICY_GRADIENT, 1, 1, samples[r].logprob,
-                                 -INFINITY};
+        items[r] = (TokenTarget){
+            samples[r].token, LOSS_POLICY_GRADIENT, 1, 1, samples[r].logprob, -INFINITY, false};
     for (int r = 0; r <= n; r++) starts[r] = r;
     TokenTargets targets = {rig_indices(rig, starts, n + 1),
                             rig_upload(rig, items, n * sizeof *items), NULL};

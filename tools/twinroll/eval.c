@@ -230,7 +230,7 @@ static bool report(const cJSON *metrics, const RolloutContext *context, const Ev
         log_warning("the report will not have this result: %s", cause.message);
     int n_trials = context->options->eval.trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);
-    show_table(metrics, context->memory);
+    show_table(metrics, memory_is_recalled(context->memory));
     if (trial == n_trials && json_number(metrics, "val/retrieved", 1) == 0)
         log_warning("no turn saw the memory: it is empty, or %s.min_similarity is too high",
                     context->memory->adapts ? "tips" : "skills");

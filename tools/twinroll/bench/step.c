@@ -36,8 +36,10 @@ static void make_group(Step *step, size_t index) {
             bench_add_tokens(bench, prompt, index, bench->sizes.shared_tokens);
             bench_add_tokens(bench, prompt, (index * size + e) * n_turns + t,
                              bench->sizes.prompt_tokens - bench->sizes.shared_tokens);
-            VEC_PUSH(&trajectory.calls,
-                     (ModelCall){.prompt = prompt, .response = &rollout.responses[t], .state = ""});
+            VEC_PUSH(&trajectory.calls, (ModelCall){.prompt = prompt,
+                                                    .response = &rollout.responses[t],
+                                                    .observation = "",
+                                                    .action = ""});
         }
         VEC_PUSH(&step->rollouts, rollout);
         VEC_PUSH(&group.trajectories, trajectory);

@@ -22,8 +22,8 @@ static bool open_environment(Runtime *runtime, const EnvOptions *options, bool t
 }
 
 static bool has_both_arms(const Memory *memory, int group_size) {
-    return memory && memory->arm(memory, 1, 0, group_size) !=
-                         memory->arm(memory, 1, group_size - 1, group_size);
+    return memory_is_recalled(memory) && memory->arm(memory, 1, 0, group_size) !=
+                                             memory->arm(memory, 1, group_size - 1, group_size);
 }
 
 /* These do not stop a run, so that one config can serve several methods. */

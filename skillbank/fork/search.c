@@ -1,0 +1,218 @@
+#include "skillbank/fork/search.h"
+
+#include <math.h>
+
+#include "engine/base/rng.h"
+#include "engine/base/string_map.h"
+
+/* Judging */
+
+static bool is_sound(const Episode *episode) { return !episode->error && !episode->fork.dropped; }
+
+/* The run as a whole decides later whether rewards stand for success, but a fork cannot wait. */
+static bool has_succeeded(const Episode *episode) {
+    if (!is_sound(episode)) return false;
+    return episode->success_unknown ? episode->reward == 1 && episode_has_binary_reward(episode)
+                                    : episode->success;
+}
+
+static uint64_t forked_state(const Episode *twin) {
+    return twin->fork.parent->turns.items[twin->fork.turn].state;
+}
+
+static bool passes_through(const Episode *episode, uint64_t state) {
+    for (size_t t = episode->fork.turn; t < episode->turns.n; t++)
+        if (episode->turns.items[t].state == state) return true;
+    return false;
+}
+
+/* The rollouts through the twin's state, and its parent. */
+static bool is_rival(const Episode *episode, const Episode *twin) {
+    return is_sound(episode) &&
+           (episode == twin->fork.parent ||
+            (!episode->fork.parent && passes_through(episode, forked_state(twin))));
+}
+
+static bool has_won(const Group *group, const Episode *twin) {
+    if (!is_sound(twin)) return false;
+    if (has_succeeded(twin)) return true;
+    bool has_rival = false;
+    for (size_t e = 0; e < group_count_played(group); e++) {
+        const Episode *other = group_played(group, e);
+        if (!is_rival(other, twin)) continue;
+        if (twin->reward <= other->reward + 1e-9 * fabs(other->reward)) return false;
+        has_rival = true;
+    }
+    return has_rival;
+}
+
+void search_judge(Group *group) {
+    for (size_t t = 0; t < group->twins.n; t++) {
+        Episode *twin = group->twins.items[t];
+        twin->fork.kept = twin->fork.won = has_won(group, twin);
+    }
+    for (size_t t = group->twins.n; t-- > 0;)
+        for (size_t p = 0; group->twins.items[t]->fork.kept && p < t; p++)
+            group->twins.items[p]->fork.kept |=
+                group->twins.items[t]->fork.parent == group->twins.items[p];
+}
+
+double search_baseline(const Group *group, const Episode *twin) {
+    double sum = 0, count = 0;
+    for (size_t e = 0; e < group_count_played(group); e++) {
+        const Episode *other = group_played(group, e);
+        if (is_rival(other, twin)) sum += episode_outcome(other, group), count++;
+    }
+    return sum / fmax(count, 1);
+}
+
+/* Choosing a state */
+
+typedef struct {
+    const Episode *parent, *last_visitor;
+    size_t turn;       /* the earliest at which the state was reached, by `parent` */
+    double peak;       /* the highest return so far on its way there */
+    size_t n_rollouts; /* that stood there */
+    size_t n_twins;    /* that were forked there */
+    bool follows_reward, precedes_loss;
+} StateVisits;
+
+typedef struct {
+    StringMap numbers, tried;
+    VEC(StateVisits) states;
+} VisitedStates;
+
+static void visited_free(VisitedStates *visited) {
+    string_map_free(&visited->numbers);
+    string_map_free(&visited->tried);
+    VEC_FREE(&visited->states);
+}
+
+static StateVisits *find_state(VisitedStates *visited, uint64_t state) {
+    size_t number = string_map_number(&visited->numbers, (const char *)&state, sizeof state);
+    if (number == visited->states.n) VEC_PUSH(&visited->states, (StateVisits){0});
+    return &visited->states.items[number];
+}
+
+static void mark_tried(VisitedStates *visited, const Turn *turn) {
+    uint64_t edge = rng_derive_text(turn->state, turn_played(turn));
+    string_map_put(&visited->tried, (const char *)&edge, sizeof edge, 0);
+}
+
+static bool was_tried(const VisitedStates *visited, uint64_t state, const char *action) {
+    uint64_t edge = rng_derive_text(state, action);
+    return string_map_get(&visited->tried, (const char *)&edge, sizeof edge) >= 0;
+}
+
+static void add_visits(VisitedStates *visited, const Episode *episode) {
+    size_t after_reward = 0;
+    for (size_t t = 0; t < episode->turns.n; t++)
+        if (episode->turns.items[t].reward > 0) after_reward = t + 1;
+    double so_far = 0, peak = 0;
+    for (size_t t = 0; t < episode->turns.n; t++) {
+        const Turn *turn = &episode->turns.items[t];
+        if (t >= episode->fork.turn) {
+            StateVisits *state = find_state(visited, turn->state);
+            if (!state->parent || t < state->turn)
+                state->parent = episode, state->turn = t, state->peak = peak;
+            state->n_rollouts += !episode->fork.parent && state->last_visitor != episode;
+            state->last_visitor = episode;
+            state->follows_reward |= t > 0 && t == after_reward;
+            state->precedes_loss |= t + 1 == episode->turns.n && !episode->out_of_turns;
+            mark_tried(visited, turn);
+        }
+        so_far += turn->reward;
+        peak = fmax(peak, so_far);
+    }
+}
+
+static VisitedStates list_states(const Group *group) {
+    VisitedStates visited = {0};
+    for (size_t e = 0; e < group_count_played(group); e++) {
+        const Episode *episode = group_played(group, e);
+        if (episode->fork.parent) find_state(&visited, forked_state(episode))->n_twins++;
+        if (episode_counts(episode) && !episode->fork.dropped) add_visits(&visited, episode);
+    }
+    return visited;
+}
+
+/* Progress comes first, and then depth, so that the search backs off towards the start. */
+static int compare_promise(const void *left, const void *right) {
+    const StateVisits *a = *(StateVisits *const *)left, *b = *(StateVisits *const *)right;
+    if (a->peak != b->peak) return COMPARE(b->peak, a->peak);
+    if (a->follows_reward != b->follows_reward)
+        return COMPARE(b->follows_reward, a->follows_reward);
+    if (a->turn != b->turn) return COMPARE(b->turn, a->turn);
+    if (a->n_rollouts != b->n_rollouts) return COMPARE(b->n_rollouts, a->n_rollouts);
+    return COMPARE(a, b);
+}
+
+static bool is_candidate(const StateVisits *state, bool replays) {
+    if (state->turn == 0) return true;
+    return replays && (state->follows_reward || state->precedes_loss || state->n_rollouts > 1);
+}
+
+/* False once replays have been tried, and none has come through. */
+static bool can_replay(const Group *group) {
+    bool has_failed = false;
+    for (size_t t = 0; t < group->twins.n; t++) {
+        const Fork *fork = &group->twins.items[t]->fork;
+        if (fork->turn > 0 && !fork->dropped) return true;
+        has_failed |= fork->dropped;
+    }
+    return !has_failed;
+}
+
+static size_t count_twins_left(const Group *group, const ForkOptions *options) {
+    double turns_left = 0;
+    for (size_t e = 0; e < group_count_played(group); e++) {
+        const Episode *episode = group_played(group, e);
+        if (has_succeeded(episode)) return 0;
+        double n_own = (double)(episode->turns.n - MIN(episode->turns.n, episode->fork.turn));
+        turns_left += episode->fork.parent ? -n_own : options->budget * n_own;
+    }
+    return turns_left > 0 ? (size_t)options->twins - MIN(group->twins.n, (size_t)options->twins)
+                          : 0;
+}
+
+/* A state is forked again only if that exhausts its actions. */
+static bool open_point(ForkPoint *point, const StateVisits *state, const VisitedStates *visited,
+                       size_t width) {
+    const Turn *turn = &state->parent->turns.items[state->turn];
+    point->untried.n = 0;
+    for (size_t a = 0; a < turn->actions.n; a++)
+        if (!was_tried(visited, turn->state, turn->actions.items[a]))
+            VEC_PUSH(&point->untried, turn->actions.items[a]);
+    size_t n_untried = point->untried.n;
+    if (turn->actions.n && !n_untried) return false;
+    if (state->n_twins && (!n_untried || n_untried > width)) return false;
+    point->parent = state->parent;
+    point->turn = state->turn;
+    return true;
+}
+
+ForkPoint search_choose(const Group *group, const ForkOptions *options) {
+    ForkPoint point = {.n_twins = count_twins_left(group, options)};
+    if (point.n_twins == 0) return point;
+    AUTO(visited_free) VisitedStates visited = list_states(group);
+    AUTO_FREE VEC(StateVisits *) candidates = {0};
+    bool replays = can_replay(group);
+    for (size_t s = 0; s < visited.states.n; s++)
+        if (is_candidate(&visited.states.items[s], replays))
+            VEC_PUSH(&candidates, &visited.states.items[s]);
+    if (candidates.n) qsort(candidates.items, candidates.n, sizeof(StateVisits *), compare_promise);
+    for (size_t c = 0; c < candidates.n; c++)
+        if (open_point(&point, candidates.items[c], &visited, (size_t)options->width)) break;
+    return point;
+}
+
+void search_add_twins(Group *group, const ForkPoint *point, size_t n_twins) {
+    if (point->untried.n) n_twins = MIN(n_twins, point->untried.n);
+    for (size_t t = 0; t < n_twins; t++) {
+        Episode *twin = group_add_twin(group, point->parent, point->turn);
+        for (size_t a = t; a < point->untried.n; a += n_twins)
+            strings_add(&twin->fork.options, point->untried.items[a]);
+    }
+}
+
+void fork_point_free(ForkPoint *point) { VEC_FREE(&point->untried); }

@@ -1,0 +1,28 @@
+/* search.h: where a group that has no win is forked next, and which of its twins have won. It keeps
+ * nothing between calls: the group's episodes say what has been tried. */
+#ifndef SKILLBANK_FORK_SEARCH_H
+#define SKILLBANK_FORK_SEARCH_H
+#include "engine/rollout/episode.h"
+#include "skillbank/fork/fork.h"
+
+/* A state to fork at, as the turn that first reached it. */
+typedef struct {
+    const Episode *parent; /* NULL if the search is over */
+    size_t turn;
+    VEC(const char *) untried; /* its admissible actions that no episode has taken there */
+    size_t n_twins;            /* that the budget still allows; above 0 */
+} ForkPoint;
+
+/* Sets `won` and `kept` of the group's twins, which have all ended. */
+void search_judge(Group *group);
+/* After search_judge. It borrows from the group. */
+ForkPoint search_choose(const Group *group, const ForkOptions *options);
+/* Adds up to `n_twins` twins that share the untried actions out, or sample freely if the state
+ * lists none. */
+void search_add_twins(Group *group, const ForkPoint *point, size_t n_twins);
+void fork_point_free(ForkPoint *point);
+
+/* The mean outcome of the episodes without a skill that stood where the twin was forked. */
+double search_baseline(const Group *group, const Episode *twin);
+
+#endif

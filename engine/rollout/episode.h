@@ -107,6 +107,12 @@ static inline Episode *group_played(const Group *group, size_t i) {
     size_t n = (size_t)group->n_episodes;
     return i < n ? &group->episodes[i] : group->twins.items[i - n];
 }
+/* The inverse of that, for one of them. Logs and banks number them so. */
+static inline size_t group_find_played(const Group *group, const Episode *episode) {
+    size_t i = 0;
+    while (group_played(group, i) != episode) i++;
+    return i;
+}
 /* What the environment is reset with. */
 uint32_t group_seed(const Group *group);
 

@@ -59,12 +59,6 @@ static void add_twin(cJSON *json, const Episode *twin, const Tokenizer *tokenize
     add_turns(json, twin, tokenizer);
 }
 
-static size_t find_played(const Group *group, const Episode *episode) {
-    size_t e = 0;
-    while (group_played(group, e) != episode) e++;
-    return e;
-}
-
 /* A twin stands in the line of the rollout that it descends from, so that a group has a line for
  * each rollout whatever the method. Twins are numbered on from the rollouts. */
 static void add_twins(cJSON *json, const Group *group, const Episode *rollout,
@@ -77,7 +71,8 @@ static void add_twins(cJSON *json, const Group *group, const Episode *rollout,
         if (!twins) twins = cJSON_AddArrayToObject(json, "twins");
         cJSON *item = json_add_object(twins);
         cJSON_AddNumberToObject(item, "rollout", group->n_episodes + (double)t);
-        cJSON_AddNumberToObject(item, "parent", (double)find_played(group, twin->fork.parent));
+        cJSON_AddNumberToObject(item, "parent",
+                                (double)group_find_played(group, twin->fork.parent));
         add_twin(item, twin, tokenizer);
     }
 }

@@ -4,9 +4,10 @@
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/credit.h"
 #include "skillbank/d2skill/metrics.h"
-#include "skillbank/methods.h"
+#include "skillbank/d2skill/selection.h"
+#include "skillbank/d2skill/upkeep.h"
 
-static const char *const POOL_CHOICE_NAMES[] = {
+const char *const POOL_CHOICE_NAMES[] = {
     [POOLS_BOTH] = "both", [POOLS_TASK] = "task", [POOLS_STEP] = "step", NULL};
 static const char *const UTILITY_NAMES[] = {[UTILITY_ON] = "on",
                                             [UTILITY_NOT_IN_RETRIEVAL] = "not_in_retrieval",
@@ -54,16 +55,14 @@ const ConfigRow SKILL_ROWS[] = {
 
 typedef struct {
     Memory memory;
-    const SkillOptions *options;
-    const MemoryOptions *shared;
+    const MethodOptions *method;
+    const SkillOptions *options; /* the method's */
     const RunInfo *run;
-    PendingReflections reflection;
+    Reflections reflections;
     Bank bank;
     EmbeddingCache cache;
-    cJSON *items;       /* borrowed, from `review` to `conclude` */
     BankMetrics totals; /* of the last `apply` */
     IdleWarnings idle;
-    ApiHealth api_health;
 } D2Skill;
 
 static Arm arm(const Memory *memory, int step, int rollout, int group_size) {
@@ -99,14 +98,21 @@ static bool recall(Memory *memory, Episode *const *episodes, size_t n_episodes, 
 
 static bool trains_without_memory(const Memory *memory, int step) {
     const D2Skill *self = (const D2Skill *)memory;
-    return step_is_off_policy(self->shared, self->run, step);
+    return step_is_off_policy(&self->method->memory, self->run, step);
+}
+
+static bool reflect(D2Skill *self, cJSON *items, const Groups *groups, Error *err) {
+    AUTO_FREE EpisodePair *chosen = NEW_ARRAY(EpisodePair, groups->n);
+    for (size_t g = 0; g < groups->n; g++)
+        chosen[g] = selection_choose(&groups->items[g], self->options->reflect_below);
+    return reflection_review(&self->reflections, items, groups, chosen, err);
 }
 
 /* A group's item has "credits", "usage" and, if it was reflected on, "lesson". */
 static bool review(Memory *memory, cJSON **updates, const Groups *groups, int step, Error *err) {
     (void)step;
     D2Skill *self = (D2Skill *)memory;
-    bool learns = !self->shared->frozen;
+    bool learns = !self->method->memory.frozen;
     cJSON *items = cJSON_CreateArray();
     bool ok = true;
     for (size_t g = 0; ok && g < groups->n; g++) {
@@ -116,33 +122,14 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
         ok = metrics_review_group(cJSON_AddObjectToObject(item, "usage"), &groups->items[g],
                                   &self->bank, &self->cache, self->options, err);
     }
-    if (ok && learns)
-        ok = reflection_review(&self->reflection, items, groups, self->cache.client, self->options,
-                               err);
+    if (ok && learns) ok = reflect(self, items, groups, err);
     if (!ok) cJSON_Delete(items);
-    *updates = self->items = ok ? items : NULL;
+    *updates = ok ? items : NULL;
     return ok;
 }
 
 static bool conclude(Memory *memory, Error *err) {
-    D2Skill *self = (D2Skill *)memory;
-    if (!reflection_conclude(&self->reflection, err)) return false;
-    for (cJSON *item = self->items->child; item; item = item->next)
-        for (PoolKind kind = 0; kind < N_POOLS; kind++)
-            if (!pool_is_on(self->options, kind))
-                cJSON_DeleteItemFromObject(cJSON_GetObjectItem(item, "lesson"), pool_name(kind));
-    return true;
-}
-
-static size_t prune_if_due(Bank *bank, const SkillOptions *options, int step) {
-    int every = options->prune_every;
-    if (every == 0 || step % every != 0) return 0;
-    PruneOptions pruning = {.capacity = (size_t)options->capacity,
-                            .protect_steps = options->protect_steps,
-                            .ucb = options->ucb,
-                            .by_age = !keeps_utilities(options)};
-    return pool_prune(&bank->pools[POOL_TASK], &pruning, step) +
-           pool_prune(&bank->pools[POOL_STEP], &pruning, step);
+    return reflection_conclude(&((D2Skill *)memory)->reflections, err);
 }
 
 static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
@@ -156,20 +143,16 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
                           self->options->beta, step, err))
             return false;
     }
-    ReflectionCounts *counts = &totals->reflection;
-    if (!reflection_apply(&self->bank, counts, updates, step, err) ||
-        (counts->calls_api &&
-         !api_health_check(&self->api_health, &counts->usage, counts->n_groups,
-                           counts->n_added + counts->n_duplicates, counts->failure, err)))
+    if (!reflection_apply(&self->reflections, &self->bank, &totals->reflection, updates, step, err))
         return false;
-    totals->n_pruned = self->shared->frozen ? 0 : prune_if_due(&self->bank, self->options, step);
+    totals->n_pruned = upkeep_prune(&self->bank, self->method, step);
     return true;
 }
 
 static void report(Memory *memory, cJSON *metrics, int step) {
     D2Skill *self = (D2Skill *)memory;
     metrics_report_bank(metrics, &self->totals, &self->bank);
-    metrics_warn_if_idle(&self->idle, &self->totals, &self->bank, self->reflection.reflector,
+    metrics_warn_if_idle(&self->idle, &self->totals, &self->bank, self->reflections.reflector,
                          self->options, step == self->run->n_steps);
 }
 
@@ -177,14 +160,12 @@ static cJSON *save(const Memory *memory) { return bank_to_json(&((const D2Skill 
 
 static bool load(Memory *memory, const cJSON *state, Error *err) {
     D2Skill *self = (D2Skill *)memory;
-    if (!bank_from_json(&self->bank, state, err)) return false;
-    bank_empty_unused_pools(&self->bank, self->options);
-    return true;
+    return upkeep_load(&self->bank, state, self->method, err);
 }
 
 static void destroy(Memory *memory) {
     AUTO_FREE D2Skill *self = (D2Skill *)memory;
-    pending_reflections_free(&self->reflection);
+    reflections_free(&self->reflections);
     embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
 }
@@ -193,19 +174,6 @@ static bool check(const MethodOptions *method, const RunInfo *run, Error *err) {
     return !has_baseline_arm(&method->skills) || run->group_size % 2 == 0 ||
            error_set(err, "rollout.group is %d, but %s needs it even: half see skills",
                      run->group_size, METHOD_NAMES[method->kind]);
-}
-
-static bool load_init(D2Skill *self, cJSON *init, Error *err) {
-    const MemoryOptions *shared = self->shared;
-    if (!init)
-        return !shared->frozen ||
-               error_set(err, "skills.frozen needs a bank to freeze, in skills.init");
-    if (!bank_import(init, err) || !load(&self->memory, init, err))
-        return error_wrap(err, "skills.init: %s", shared->init);
-    bank_adopt(&self->bank);
-    return !shared->frozen || bank_count_skills(&self->bank) > 0 ||
-           error_set(err, "skills.frozen is set, but %s has no skill for skills.pools=%s",
-                     shared->init, POOL_CHOICE_NAMES[self->options->pools]);
 }
 
 static bool create(Memory **out, const MethodOptions *method, const RunInfo *run,
@@ -222,10 +190,10 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
                    .save = save,
                    .load = load,
                    .destroy = destroy},
+        .method = method,
         .options = &method->skills,
-        .shared = &method->memory,
         .run = run,
-        .reflection = {.reflector = reflector_create(&method->skills.reflector, client)},
+        .reflections = reflections_make(&method->skills, client),
         .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES},
     };
     if (method->kind == METHOD_HYBRID) {
@@ -233,7 +201,7 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
         self->memory.trains_without_memory = trains_without_memory;
     }
     *out = &self->memory;
-    return load_init(self, init, err);
+    return upkeep_start(&self->bank, init, method, err);
 }
 
 const MemoryKind D2SKILL_MEMORY = {

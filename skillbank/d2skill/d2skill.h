@@ -5,6 +5,7 @@
 #include "skillbank/reflectors/reflector.h"
 
 typedef enum { POOLS_BOTH, POOLS_TASK, POOLS_STEP } PoolChoice;
+extern const char *const POOL_CHOICE_NAMES[];
 typedef enum { UTILITY_ON, UTILITY_NOT_IN_RETRIEVAL, UTILITY_OFF } UtilityUse;
 
 typedef struct {

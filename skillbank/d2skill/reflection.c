@@ -3,7 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "skillbank/d2skill/bank_file.h"
-#include "skillbank/d2skill/credit.h"
+#include "skillbank/d2skill/retrieval.h"
 
 /* A group that is reflected on. */
 typedef struct FailedGroup {
@@ -12,28 +12,15 @@ typedef struct FailedGroup {
     cJSON *item;
 } FailedGroup;
 
-/* The first of the skill arm's worst failures if that arm's success is below `threshold`, otherwise
- * NULL. */
-static const Episode *failure_to_reflect_on(const Group *group, double threshold) {
-    if (skill_arm_success(group) >= threshold) return NULL;
-    const Episode *worst = NULL;
-    double lowest = 1;
-    for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
-         episode++) {
-        double outcome = episode_outcome(episode, group);
-        if (counts_in_skill_arm(episode) && outcome < lowest) worst = episode, lowest = outcome;
-    }
-    return worst;
-}
-
-static const Episode *first_success(const Group *group) {
-    for (int e = 0; e < group->n_episodes; e++)
-        if (episode_outcome(&group->episodes[e], group) == 1) return &group->episodes[e];
-    return NULL;
+Reflections reflections_make(const SkillOptions *options, ModelClient *client) {
+    return (Reflections){.options = options,
+                         .client = client,
+                         .reflector = reflector_create(&options->reflector, client)};
 }
 
 /* A step skill's key has the whole observation, as the queries that should find it do. */
-static void add_reflection(const FailedGroup *failed, const Reflection *reflection) {
+static void add_reflection(const FailedGroup *failed, const Reflection *reflection,
+                           const SkillOptions *options) {
     const Episode *failure = failed->failure;
     bool names_turn =
         reflection->wrong_turn >= 0 && (size_t)reflection->wrong_turn < failure->turns.n;
@@ -43,7 +30,7 @@ static void add_reflection(const FailedGroup *failed, const Reflection *reflecti
     skill.origin.wrong_turn = names_turn ? reflection->wrong_turn + 1 : -1;
     cJSON *json = cJSON_AddObjectToObject(failed->item, "lesson");
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        if (!reflection->skills[kind].title) continue;
+        if (!reflection->skills[kind].title || !pool_is_on(options, kind)) continue;
         AUTO_FREE char *key = retrieval_key(failure->task, kind == POOL_STEP ? observation : NULL);
         skill.text = reflection->skills[kind];
         skill_to_json(cJSON_AddObjectToObject(json, pool_name(kind)), &skill, key);
@@ -71,51 +58,49 @@ static void warn_of_failures(const Reflection *reflections, size_t n) {
 }
 
 /* The index of the first group that is past the step's allowance of reflections. */
-static size_t find_cut_off(const Groups *groups, ModelClient *client, const SkillOptions *options) {
+static size_t find_cut_off(const Reflections *self, const EpisodePair *chosen, size_t n_groups) {
     AUTO_JSON cJSON *failed = cJSON_CreateArray();
-    for (size_t g = 0; g < groups->n; g++) {
-        const Episode *failure = failure_to_reflect_on(&groups->items[g], options->reflect_below);
-        cJSON_AddItemToArray(failed, cJSON_CreateBool(failure != NULL));
-    }
-    failed = client->collect(client, failed);
+    for (size_t g = 0; g < n_groups; g++)
+        cJSON_AddItemToArray(failed, cJSON_CreateBool(chosen[g].failure != NULL));
+    failed = self->client->collect(self->client, failed);
     size_t index = 0;
-    int n_left = options->reflect_groups;
+    int n_left = self->options->reflect_groups;
     for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
         n_left -= cJSON_IsTrue(item);
     return index;
 }
 
-bool reflection_review(PendingReflections *self, cJSON *items, const Groups *groups,
-                       ModelClient *client, const SkillOptions *options, Error *err) {
-    size_t cut_off = find_cut_off(groups, client, options);
+static void add_pending(Reflections *self, cJSON *item, const Group *group, EpisodePair pair) {
+    SkillOrigin origin = {.task_id = group->task_id,
+                          .reflector = (char *)REFLECTOR_NAMES[self->options->reflector.kind],
+                          .group = (int64_t)group->index,
+                          .failed_rollout = (int64_t)group_find_played(group, pair.failure),
+                          .successful_rollout =
+                              pair.success ? (int64_t)group_find_played(group, pair.success) : -1};
+    self->groups[self->n] = (FailedGroup){pair.failure, origin, item};
+    self->pairs[self->n] = (RolloutPair){.task = pair.failure->task,
+                                         .key = rng_derive_text(group->key, "reflection"),
+                                         .failure = transcript_of(pair.failure),
+                                         .success = transcript_of(pair.success)};
+    self->reflections[self->n++].wrong_turn = -1;
+}
+
+bool reflection_review(Reflections *self, cJSON *items, const Groups *groups,
+                       const EpisodePair *chosen, Error *err) {
+    size_t cut_off = find_cut_off(self, chosen, groups->n);
     self->groups = NEW_ARRAY(FailedGroup, groups->n);
     self->pairs = NEW_ARRAY(RolloutPair, groups->n);
     self->reflections = NEW_ARRAY(Reflection, groups->n);
     for (cJSON *each = items->child; self->reflector->calls_api && each; each = each->next)
         cJSON_AddObjectToObject(each, "api");
     cJSON *item = items->child;
-    for (size_t g = 0; g < groups->n && groups->items[g].index < cut_off; g++, item = item->next) {
-        const Group *group = &groups->items[g];
-        const Episode *failure = failure_to_reflect_on(group, options->reflect_below);
-        if (!failure) continue;
-        const Episode *success = first_success(group);
-        SkillOrigin origin = {.task_id = group->task_id,
-                              .reflector = (char *)REFLECTOR_NAMES[options->reflector.kind],
-                              .group = (int64_t)group->index,
-                              .failed_rollout = failure - group->episodes,
-                              .successful_rollout = success ? success - group->episodes : -1};
-        self->groups[self->n] = (FailedGroup){failure, origin, item};
-        self->pairs[self->n] = (RolloutPair){.task = failure->task,
-                                             .key = rng_derive_text(group->key, "reflection"),
-                                             .failure = transcript_of(failure),
-                                             .success = transcript_of(success)};
-        self->reflections[self->n++].wrong_turn = -1;
-    }
+    for (size_t g = 0; g < groups->n && groups->items[g].index < cut_off; g++, item = item->next)
+        if (chosen[g].failure) add_pending(self, item, &groups->items[g], chosen[g]);
     return self->n == 0 ||
            self->reflector->reflect(self->reflector, self->reflections, self->pairs, self->n, err);
 }
 
-static void clear_pending(PendingReflections *self) {
+static void clear_pending(Reflections *self) {
     for (size_t i = 0; i < self->n; i++) {
         reflection_free(&self->reflections[i]);
         transcript_free(&self->pairs[i].failure);
@@ -124,19 +109,22 @@ static void clear_pending(PendingReflections *self) {
     free(self->reflections);
     free(self->pairs);
     free(self->groups);
-    *self = (PendingReflections){.reflector = self->reflector};
+    self->n = 0;
+    self->reflections = NULL;
+    self->pairs = NULL;
+    self->groups = NULL;
 }
 
-bool reflection_conclude(PendingReflections *self, Error *err) {
+bool reflection_conclude(Reflections *self, Error *err) {
     bool ok = self->n == 0 || !self->reflector->wait || self->reflector->wait(self->reflector, err);
     for (size_t i = 0; ok && i < self->n; i++)
-        add_reflection(&self->groups[i], &self->reflections[i]);
+        add_reflection(&self->groups[i], &self->reflections[i], self->options);
     if (ok) warn_of_failures(self->reflections, self->n);
     clear_pending(self);
     return ok;
 }
 
-void pending_reflections_free(PendingReflections *self) {
+void reflections_free(Reflections *self) {
     self->reflector->destroy(self->reflector);
     clear_pending(self);
 }
@@ -158,8 +146,8 @@ static bool apply_reflection(Bank *bank, ReflectionCounts *counts, const cJSON *
     return true;
 }
 
-bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,
-                      Error *err) {
+bool reflection_apply(Reflections *self, Bank *bank, ReflectionCounts *counts, const cJSON *items,
+                      int step, Error *err) {
     *counts = (ReflectionCounts){0};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, items) {
@@ -171,5 +159,7 @@ bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, 
         counts->n_groups++;
         if (!apply_reflection(bank, counts, reflection, step, err)) return false;
     }
-    return true;
+    return !counts->calls_api ||
+           api_health_check(&self->api_health, &counts->usage, counts->n_groups,
+                            counts->n_added + counts->n_duplicates, counts->failure, err);
 }

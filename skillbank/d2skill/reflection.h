@@ -1,9 +1,16 @@
-/* reflection.h: chooses the groups to reflect on, and turns a reflector's output into skills. */
+/* reflection.h: runs the reflector on the episodes that a method chooses, and turns its output into
+ * skills. The three stages belong in a Memory's `review`, `conclude` and `apply`. */
 #ifndef SKILLBANK_D2SKILL_REFLECTION_H
 #define SKILLBANK_D2SKILL_REFLECTION_H
 #include "engine/rollout/memory.h"
 #include "skillbank/d2skill/bank.h"
 #include "skillbank/d2skill/d2skill.h"
+
+/* What to reflect on in a group. Each is one of its rollouts or twins. */
+typedef struct {
+    const Episode *failure; /* NULL leaves the group out */
+    const Episode *success; /* or NULL */
+} EpisodePair;
 
 typedef struct {
     size_t n_groups; /* reflected on */
@@ -13,30 +20,36 @@ typedef struct {
     const char *failure; /* the first group's that has one, borrowed from the items; or NULL */
 } ReflectionCounts;
 
-/* Set the reflector, which it owns, and leave the rest zero. */
 typedef struct {
+    const SkillOptions *options;
+    ModelClient *client;
     Reflector *reflector;
+    ApiHealth api_health;
     /* Between reflection_review and reflection_conclude, for each group reflected on: */
     size_t n;
     struct FailedGroup *groups;
     RolloutPair *pairs;
     Reflection *reflections;
-} PendingReflections;
+} Reflections;
 
-/* Starts to reflect on this rank's share of the step's first skills.reflect_groups groups whose
- * skill arm did badly. `items` has an object for each group. It and the groups are borrowed until
- * the end of reflection_conclude. */
-bool reflection_review(PendingReflections *self, cJSON *items, const Groups *groups,
-                       ModelClient *client, const SkillOptions *options, Error *err);
+/* Borrows both, and does not use `client` yet. */
+Reflections reflections_make(const SkillOptions *options, ModelClient *client);
+/* At any time. */
+void reflections_free(Reflections *self);
+
+/* Starts to reflect on this rank's share of the step's first skills.reflect_groups groups that have
+ * a failure in `chosen`. Every rank calls it. `chosen` has a pair for each group, and `items` an
+ * object. The items and the groups are borrowed until the end of reflection_conclude. */
+bool reflection_review(Reflections *self, cJSON *items, const Groups *groups,
+                       const EpisodePair *chosen, Error *err);
 
 /* Waits for the reflector, and gives each of those groups' items a "lesson": an object with a
- * "task" skill, a "step" skill, both or neither. Warns of its failures. */
-bool reflection_conclude(PendingReflections *self, Error *err);
-/* At any time. */
-void pending_reflections_free(PendingReflections *self);
+ * "task" skill, a "step" skill, both or neither, as far as skills.pools has them. Warns of its
+ * failures. It also sets the items' "api" and "failure". */
+bool reflection_conclude(Reflections *self, Error *err);
 
-/* Adds the skills of the reflections in `items`. */
-bool reflection_apply(Bank *bank, ReflectionCounts *counts, const cJSON *items, int step,
-                      Error *err);
+/* Adds the skills in the items of all ranks. Fails if api_health_check does. */
+bool reflection_apply(Reflections *self, Bank *bank, ReflectionCounts *counts, const cJSON *items,
+                      int step, Error *err);
 
 #endif

@@ -88,6 +88,10 @@ bool recorder_check(Recorder *recorder, Error *err) {
             run_history_check_finished(history, &run->environment, recorder->saved_step, err));
 }
 
+bool recorder_has_changed(const Recorder *recorder, const char *key) {
+    return run_history_has_changed(&recorder->history, key);
+}
+
 /* The history comes first, as a run that has none yet takes its past from config.json. */
 static bool write_settings(Recorder *recorder, Error *err) {
     const char *run_dir = recorder->run.options->dir;

@@ -33,6 +33,8 @@ void recorder_destroy(Recorder *recorder);
 /* Once that step is restored: refuses other models, and changed settings that no step is left to
  * apply to. It changes no record. */
 bool recorder_check(Recorder *recorder, Error *err);
+/* After that check: whether the setting differs from that of the run's last start. */
+bool recorder_has_changed(const Recorder *recorder, const char *key);
 /* Then brings the folder back to that step, if any step is left. */
 bool recorder_begin(Recorder *recorder, Error *err);
 /* What a step leaves. All zeros to begin with. */

@@ -303,6 +303,10 @@ bool run_history_check_finished(const RunHistory *history, const EnvInputs *envi
     return true;
 }
 
+bool run_history_has_changed(const RunHistory *history, const char *key) {
+    return json_get(history->changes, key) != NULL;
+}
+
 void run_history_announce(const RunHistory *history, const EnvInputs *environment) {
     for (const cJSON *change = first_change(history); change; change = change->next)
         if (!warn_of_environment(change, environment) &&

@@ -35,6 +35,7 @@ bool run_history_add_start(RunHistory *history, const EnvInputs *environment, bo
  * did not have. */
 bool run_history_check_finished(const RunHistory *history, const EnvInputs *environment, int step,
                                 Error *err);
+bool run_history_has_changed(const RunHistory *history, const char *key); /* at this start */
 /* Says what has changed at this start. */
 void run_history_announce(const RunHistory *history, const EnvInputs *environment);
 /* The file's text, for the caller to free. */

@@ -47,6 +47,7 @@ const ConfigRow ENGINE_ROWS[] = {
     NESTED_ROWS(advantage, ADVANTAGE_ROWS),
     NESTED_ROWS(update, UPDATE_ROWS),
     NESTED_ROWS(optimiser, OPTIMISER_ROWS),
+    NESTED_ROWS(schedule, SCHEDULE_ROWS),
     NESTED_ROWS(sft, SFT_ROWS),
     MODEL_ROW(embedder, "skills.embedder", "sentence-transformers/all-MiniLM-L6-v2", KEY_FIXED,
               "The embedding model, for skills and tips: BERT-like or Qwen3-Embedding."),

@@ -9,6 +9,7 @@
 #include "engine/model/policy.h"
 #include "engine/rollout/options.h"
 #include "engine/run/run_config.h"
+#include "engine/train/schedule.h"
 
 typedef struct {
     int every, tasks;
@@ -39,6 +40,7 @@ typedef struct {
     AdvantageOptions advantage;
     UpdateOptions update;
     OptimiserOptions optimiser;
+    ScheduleOptions schedule;
     SftOptions sft;
     char *embedder;
 } EngineOptions;

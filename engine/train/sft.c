@@ -192,7 +192,8 @@ static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metr
                   Error *err) {
     const EngineOptions *options = context->options;
     const Learner *learner = &context->engine->learner;
-    double lr = options->sft.lr * (options->run.steps - number + 1) / options->run.steps;
+    double lr = schedule_rate(&(ScheduleOptions){.kind = SCHEDULE_LINEAR}, options->sft.lr, number,
+                              options->run.steps);
 
     Examples examples = {0};
     for (const Pair *pair = pairs->items; pair < pairs->items + pairs->n; pair++)

@@ -94,18 +94,21 @@ static bool update(Step *step, Error *err) {
     Minibatches minibatches =
         minibatches_split(learner->cluster, &step->trajectories, &options->update,
                           masks ? (float)*memory->min_logprob : -INFINITY);
+    double lr =
+        schedule_rate(&options->schedule, options->optimiser.lr, step->number, options->run.steps);
     UpdateStats stats = {0};
     bool ok = true;
     for (size_t m = 0; ok && m < minibatches.n; m++) {
         status_show("updating", m, minibatches.n);
         ok = update_accumulate(learner, &minibatches.items[m], options->rollout.temperature, &stats,
                                err) &&
-             update_apply(learner, options->optimiser.lr, &stats, err);
+             update_apply(learner, lr, &stats, err);
     }
     minibatches_free(&minibatches);
     if (!ok) return false;
     update_collect_stats(learner, &stats);
     metrics_add_updates(step->metrics, &stats);
+    metrics_add(step->metrics, "policy/lr", lr);
     if (masks)
         metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked, stats.n_targets);
     if (memory && memory->trains_without_memory)

@@ -156,11 +156,24 @@ static bool write_prompt_format(const Trainer *trainer, Error *err) {
     return json_write_in(run->dir, RUN_PROMPT_FORMAT_FILE, format, err);
 }
 
+/* As in transformers, the steps that are left take the rates of a run of the new length. */
+static void warn_of_new_schedule(const Trainer *trainer) {
+    const EngineOptions *options = trainer->context->options;
+    int step = trainer->saved_step + 1, n_steps = options->run.steps;
+    if (step > 1 && step <= n_steps && schedule_follows_run(&options->schedule) &&
+        recorder_has_changed(trainer->recorder, "run.steps"))
+        log_warning("the learning-rate schedule now spans %d steps, so step %d trains at %.3g. To "
+                    "train one schedule in stages, set train.schedule_steps from the start",
+                    n_steps, step,
+                    schedule_rate(&options->schedule, options->optimiser.lr, step, n_steps));
+}
+
 bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
     if (trainer->recorder &&
         !(recorder_begin(trainer->recorder, err) && write_prompt_format(trainer, err) &&
           progress_resume(&trainer->progress, err)))
         return false;
+    if (trainer->recorder) warn_of_new_schedule(trainer);
     int step = trainer->saved_step ? trainer->saved_step + 1 : 0;
     for (; step <= trainer->context->options->run.steps; step++) {
         if (run_step(trainer, algorithm, step, err)) continue;

@@ -119,6 +119,13 @@ static void check_first_adapter(const Preflight *self) {
                &err);
 }
 
+static void check_schedule(const Preflight *self) {
+    const EngineOptions *options = &self->settings->engine;
+    Error err;
+    if (!schedule_check(&options->schedule, options->run.steps, &err))
+        report(self, "schedule", false, NULL, &err);
+}
+
 static void check_method(const Preflight *self) {
     const Settings *settings = self->settings;
     Error err;
@@ -270,6 +277,7 @@ void preflight_check(Findings *findings, const Settings *settings) {
     check_models(&self, self.device ? self.device : cpu);
     check_plan(&self);
     check_first_adapter(&self);
+    check_schedule(&self);
     check_method(&self);
     check_environment(findings, SEVERITY_PROBLEM, settings, &settings->env,
                       self.engine->policy.adapter ? &self.engine->policy.vocabulary : NULL);

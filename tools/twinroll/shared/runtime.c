@@ -70,6 +70,8 @@ bool runtime_open(Runtime *runtime, const Settings *settings, Cluster *cluster, 
                      .cluster = cluster};
     bool ok =
         settings_check_secrets(settings, err) &&
+        (!rolls_out ||
+         schedule_check(&settings->engine.schedule, settings->engine.run.steps, err)) &&
         method_check(&settings->method, &runtime->run, trains, err) &&
         open_device(runtime, mode, err) &&
         (mode == MODE_SFT_CHATS || open_environment(runtime, &settings->env, rolls_out, err)) &&

@@ -15,6 +15,15 @@ const ConfigRow EVAL_ROWS[] = {
 };
 #undef ROWS_OF
 
+#define ROWS_OF StepOptions
+const ConfigRow STEP_ROWS[] = {
+    INTEGER_ROW(num_iterations, "train.num_iterations", 1, 1, 1000, KEY_TRAINING,
+                "Passes over a step's mini-batches. In each, the ratio is to the policy that "
+                "sampled them."),
+    {0},
+};
+#undef ROWS_OF
+
 #define ROWS_OF SftOptions
 const ConfigRow SFT_ROWS[] = {
     PATH_ROW(data, "sft.data", "", KEY_FIXED,
@@ -48,6 +57,7 @@ const ConfigRow ENGINE_ROWS[] = {
     NESTED_ROWS(update, UPDATE_ROWS),
     NESTED_ROWS(optimiser, OPTIMISER_ROWS),
     NESTED_ROWS(schedule, SCHEDULE_ROWS),
+    NESTED_ROWS(step, STEP_ROWS),
     NESTED_ROWS(sft, SFT_ROWS),
     MODEL_ROW(embedder, "skills.embedder", "sentence-transformers/all-MiniLM-L6-v2", KEY_FIXED,
               "The embedding model, for skills and tips: BERT-like or Qwen3-Embedding."),

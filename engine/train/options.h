@@ -1,5 +1,5 @@
-/* options.h: the options of every module that a run assembles, and the rows of validation and SFT.
- */
+/* options.h: the options of every module that a run assembles, and the rows of validation, the RL
+ * step and SFT. */
 #ifndef TRAIN_OPTIONS_H
 #define TRAIN_OPTIONS_H
 #include "engine/cluster/devices.h"
@@ -18,6 +18,12 @@ typedef struct {
 } EvalOptions;
 
 extern const ConfigRow EVAL_ROWS[];
+
+typedef struct {
+    int num_iterations;
+} StepOptions;
+
+extern const ConfigRow STEP_ROWS[];
 
 typedef struct {
     char *data, *digest;
@@ -41,6 +47,7 @@ typedef struct {
     UpdateOptions update;
     OptimiserOptions optimiser;
     ScheduleOptions schedule;
+    StepOptions step;
     SftOptions sft;
     char *embedder;
 } EngineOptions;

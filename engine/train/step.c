@@ -98,11 +98,14 @@ static bool update(Step *step, Error *err) {
         schedule_rate(&options->schedule, options->optimiser.lr, step->number, options->run.steps);
     UpdateStats stats = {0};
     bool ok = true;
-    for (size_t m = 0; ok && m < minibatches.n; m++) {
-        status_show("updating", m, minibatches.n);
-        ok = update_accumulate(learner, &minibatches.items[m], options->rollout.temperature, &stats,
-                               err) &&
+    size_t n_updates = (size_t)options->step.num_iterations * minibatches.n;
+    for (size_t u = 0; ok && u < n_updates; u++) {
+        status_show("updating", u, n_updates);
+        size_t n_off_policy = stats.n_off_policy;
+        ok = update_accumulate(learner, &minibatches.items[u % minibatches.n],
+                               options->rollout.temperature, &stats, err) &&
              update_apply(learner, lr, &stats, err);
+        if (u >= minibatches.n) stats.n_off_policy = n_off_policy; /* a turn counts once */
     }
     minibatches_free(&minibatches);
     if (!ok) return false;

@@ -119,6 +119,36 @@ def test_the_second_step_has_pytorch_s_loss_and_gradient(
     assert worst_error(gradient, learner.backward(batch)["grads"]) > 0.05
 
 
+@pytest.mark.parametrize("mode", ["grpo", "empo2, off-policy"])
+def test_a_later_pass_is_clipped_against_the_policy_that_sampled(new_run, first_adapter, mode):
+    changes, _, off_policy, mask = MODES[mode]
+    once, twice = (new_run({**SETTINGS, **changes, "lora.init": first_adapter}) for _ in range(2))
+    once.train()
+    twice.train({"run.steps": 1}).train({"train.num_iterations": 2})
+    assert twice.episodes() == once.episodes()
+
+    folder = once.settings["model"]
+    sampler, after_one_pass, reference = (
+        PeftModel.from_pretrained(load_decoder(folder), adapter, is_trainable=True)
+        for adapter in (once.checkpoint(1), once.checkpoint(2), first_adapter)
+    )
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    settings = {**once.settings, "off_policy.min_logprob": mask}
+    first, second = (
+        Learner(model, reference, len(tokenizer), settings) for model in (sampler, after_one_pass)
+    )
+    turns = [turn for episode in once.episodes(2) for turn in episode["turns"]]
+    expected = second.backward([make_example(t, first, tokenizer, off_policy) for t in turns])
+    gradient = load_file(twice.checkpoint(2) / "moment1.safetensors")
+    assert worst_error(gradient, expected["grads"]) < 1e-4
+    assert expected["clipped_high"] + expected["clipped_low"] > 0
+
+    line, single = twice.metrics()[-1], once.metrics()[-1]
+    assert (line["policy/updates"], single["policy/updates"]) == (2, 1)
+    for key in ("policy/off_policy_turns", "policy/logprob_gap"):
+        assert line.get(key) == single.get(key)
+
+
 def assert_frequency(draws, chance):
     assert abs(sum(draws) - chance * len(draws)) < 3 * math.sqrt(len(draws) * chance * (1 - chance))
 

@@ -87,6 +87,7 @@ typedef struct {
     Episode *episodes;
     int n_episodes;
     VEC(Episode *) twins; /* forked from those, or from earlier twins; they are in no statistics */
+    bool discarded;       /* the memory learns from it, but the policy does not */
     bool paired;          /* both arms have an episode without an error */
     double credit;        /* if paired, the skill arm's success less the baseline arm's */
 } Group;

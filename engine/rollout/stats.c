@@ -105,6 +105,12 @@ static bool rewards_differ(const Group *group) {
     return last && has_forfeit;
 }
 
+bool group_is_flat(const Group *group) {
+    for (size_t t = 0; t < group->twins.n; t++)
+        if (group->twins.items[t]->fork.won) return false;
+    return !rewards_differ(group);
+}
+
 static bool starts_differ(const Group *group) {
     const Episode *last = NULL;
     for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
@@ -231,4 +237,9 @@ EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *k
         if (arm != ARM_BASELINE) add_stats(&sum, &group->arms[ARM_SKILL]);
     }
     return sum;
+}
+
+bool rollout_stats_mostly_failed(const RolloutStats *stats) {
+    EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
+    return mostly_failed(count_finished(&all), all.n_errors, all.n_forfeits);
 }

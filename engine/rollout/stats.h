@@ -64,6 +64,9 @@ typedef struct {
     double recall_s; /* but this is this rank's time in Memory.recall */
 } RolloutStats;
 
+/* Whether its rollouts all earned the same, and no twin did better. */
+bool group_is_flat(const Group *group);
+
 /* `groups` are this rank's. It calls success_resolve on them. */
 RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
                                    SuccessSignals *success_signals);
@@ -73,5 +76,6 @@ enum { BOTH_ARMS = -1 };
 
 /* `arm` is an Arm or BOTH_ARMS. A NULL `kind` takes all groups. */
 EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *kind);
+bool rollout_stats_mostly_failed(const RolloutStats *stats);
 
 #endif

@@ -85,6 +85,7 @@ void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokeniz
             cJSON_AddNumberToObject(json, "group", (double)group->index);
             cJSON_AddNumberToObject(json, "rollout", e);
             cJSON_AddStringToObject(json, "task_id", group->task_id);
+            if (group->discarded) cJSON_AddTrueToObject(json, "discarded");
             add_episode(json, &group->episodes[e], tokenizer);
             add_twins(json, group, &group->episodes[e], tokenizer);
             json_add_line(lines, json);

@@ -15,9 +15,12 @@ static const double GAP_GROWTH = 3, GAP_HARMLESS = 0.02, GAP_HARMFUL = 0.1;
 /* Each returns a new warning if `value` fails the check, and otherwise NULL. */
 typedef char *Check(Health *health, double value, const cJSON *metrics);
 
+/* Fresh groups and winning twins make up for what the first rollouts lack. */
 static char *check_variance(Health *health, double share, const cJSON *metrics) {
     (void)health;
-    if (share > 0) return NULL;
+    if (share > 0 || json_number(metrics, "filter/flat", 1) < 1 ||
+        json_number(metrics, "fork/wins", 0) > 0)
+        return NULL;
     double success = json_number(metrics, "train/success", NAN);
     return text_format("no reward variance: all rollouts of each group earn the same, so rewards "
                        "teach nothing. %s",
@@ -189,6 +192,7 @@ void progress_show(Progress *progress, const cJSON *metrics) {
         }
         if (json_get(metrics, "sft/loss"))
             text_addf(&line, "  loss %.4f", json_number(metrics, "sft/loss", 0));
+        add_figure(&line, metrics, "filter/discarded", "  discarded ", 1, "");
         add_figure(&line, metrics, "skills/task", "  skills ", 1, "");
         add_figure(&line, metrics, "skills/step", "+", 1, "");
         add_figure(&line, metrics, "tips/stored", "  tips ", 1, "");

@@ -65,8 +65,6 @@ void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats) {
     metrics_add_failures(metrics, "train", stats);
     metrics_add_mean(metrics, "train/cut_off", (double)all.n_cut_off, all.n_turns);
     metrics_add(metrics, "train/shortened_prompts", (double)all.n_shortened);
-    metrics_add(metrics, "tokens/total", (double)all.n_tokens);
-    metrics_add(metrics, "tokens/response", (double)all.n_response_tokens);
 }
 
 void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {

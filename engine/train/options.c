@@ -20,6 +20,12 @@ const ConfigRow STEP_ROWS[] = {
     INTEGER_ROW(num_iterations, "train.num_iterations", 1, 1, 1000, KEY_TRAINING,
                 "Passes over a step's mini-batches. In each, the ratio is to the policy that "
                 "sampled them."),
+    FLAG_ROW(filter_groups, "train.filter_groups", false, KEY_TRAINING,
+             "DAPO's dynamic sampling: a group whose rewards are all equal gives its place in the "
+             "update to a fresh one."),
+    INTEGER_ROW(max_num_gen_batches, "train.max_num_gen_batches", 10, 1, 1000, KEY_TRAINING,
+                "For filter_groups: the most batches in a step, with the first. The last is "
+                "trained on as it is."),
     {0},
 };
 #undef ROWS_OF

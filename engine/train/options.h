@@ -21,6 +21,8 @@ extern const ConfigRow EVAL_ROWS[];
 
 typedef struct {
     int num_iterations;
+    bool filter_groups;
+    int max_num_gen_batches;
 } StepOptions;
 
 extern const ConfigRow STEP_ROWS[];

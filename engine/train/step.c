@@ -3,11 +3,11 @@
 #include <math.h>
 
 #include "engine/base/log.h"
-#include "engine/base/rng.h"
 #include "engine/learn/minibatch.h"
 #include "engine/learn/state_graph.h"
 #include "engine/rollout/trajectories.h"
 #include "engine/run/episode_log.h"
+#include "engine/train/draws.h"
 #include "engine/train/metrics.h"
 
 typedef struct {
@@ -20,41 +20,23 @@ typedef struct {
     cJSON *review_items;           /* what the memory is to learn */
 } Step;
 
-/* Without replacement: the tasks are shuffled afresh for each epoch. */
-static void sample_tasks(const Step *step) {
-    const RolloutContext *context = step->context;
-    const EngineOptions *options = context->options;
-    const Strings *tasks = &context->train_tasks;
-    uint64_t order_key = rng_derive_text((uint64_t)options->seed, "tasks");
-    uint64_t step_key =
-        rng_derive(rng_derive_text((uint64_t)options->seed, "rollouts"), (uint64_t)step->number);
-    AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, tasks->n);
-    for (size_t g = 0; g < (size_t)options->rollout.tasks; g++) {
-        size_t n_drawn = (size_t)(step->number - 1) * (size_t)options->rollout.tasks + g;
-        if (g == 0 || n_drawn % tasks->n == 0)
-            rng_permutation(&(Rng){.key = rng_derive(order_key, n_drawn / tasks->n)}, order,
-                            tasks->n);
-        if (!cluster_owns(context->cluster, g)) continue;
-        Group *group = groups_add(step->groups, tasks->items[order[n_drawn % tasks->n]],
-                                  rng_derive(step_key, g), options->rollout.group);
-        group->index = g;
-        for (int e = 0; memory_is_recalled(context->memory) && e < group->n_episodes; e++)
-            group->episodes[e].arm =
-                context->memory->arm(context->memory, step->number, e, group->n_episodes);
-    }
+static bool roll_out(Step *step, Error *err) {
+    return draws_roll_out(step->context, step->groups, step->stats, step->metrics, step->number,
+                          err);
 }
 
-static bool roll_out(Step *step, Error *err) {
-    sample_tasks(step);
-    if (!rollout_context_run(step->context, step->groups, step->stats, SPLIT_TRAIN, 0,
-                             step->number - 1, err))
-        return false;
-    if (step->context->memory) metrics_add(step->metrics, "time/recall", step->stats->recall_s);
-    metrics_add_rollouts(step->metrics, step->stats);
-    size_t n_computed = scheduler_count_computed(step->context->engine->scheduler);
-    cluster_all_reduce_counts(step->context->cluster, &n_computed, 1);
-    metrics_add(step->metrics, "tokens/sampler", (double)n_computed);
-    return true;
+static void skip_discarded(const Step *step) {
+    for (size_t g = 0; g < step->groups->n; g++) {
+        const TrajectoryGroup *group = &step->trajectories.items[g];
+        if (!step->groups->items[g].discarded) continue;
+        for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++) {
+            const Trajectory *trajectory = trajectory_group_at(group, i);
+            for (size_t c = 0; c < trajectory->calls.n; c++) {
+                trajectory->calls.items[c].advantage = 0;
+                trajectory->calls.items[c].skipped = true;
+            }
+        }
+    }
 }
 
 /* From here on, learning sees only the trajectories. */
@@ -75,6 +57,7 @@ static bool score(Step *step, Error *err) {
     for (size_t g = 0; memory && memory->fork && g < step->trajectories.n; g++)
         state_graph_credit_twins(&step->trajectories.items[g], options->graph_gamma,
                                  options->penalty);
+    skip_discarded(step);
     rollout_record_advantages(step->groups, &step->trajectories);
     return true;
 }
@@ -154,9 +137,7 @@ bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats
 enum { MAX_LOST_STEPS = 3 };
 
 static bool check_not_lost(Rl *self, const RolloutStats *stats, int number, Error *err) {
-    EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
-    bool is_lost = mostly_failed(count_finished(&all), all.n_errors, all.n_forfeits);
-    self->n_lost_steps = is_lost ? self->n_lost_steps + 1 : 0;
+    self->n_lost_steps = rollout_stats_mostly_failed(stats) ? self->n_lost_steps + 1 : 0;
     if (self->n_lost_steps < MIN(MAX_LOST_STEPS, self->context->options->run.steps)) return true;
     return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
                      number - self->n_lost_steps + 1, number, stats->first_error);

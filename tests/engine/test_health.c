@@ -41,6 +41,25 @@ static void equal_rewards_are_explained_by_the_success(void **state) {
     expect_warnings("....", "", "train/varied_groups", 0, SERIES(0, 0, .1, 0));
 }
 
+static void fresh_groups_and_winning_twins_make_up_for_equal_rewards(void **state) {
+    (void)state;
+    const struct {
+        const char *key;
+        double value;
+        size_t n_warnings;
+    } cases[] = {
+        {"filter/flat", 1, 1}, {"filter/flat", .5, 0}, {"fork/wins", 0, 1}, {"fork/wins", 1, 0}};
+    for (size_t c = 0; c < COUNT_OF(cases); c++) {
+        AUTO_JSON cJSON *metrics = cJSON_CreateObject();
+        cJSON_AddNumberToObject(metrics, "train/varied_groups", 0);
+        cJSON_AddNumberToObject(metrics, cases[c].key, cases[c].value);
+        Health health = {0};
+        AUTO(strings_free) Strings warnings = {0};
+        for (int i = 0; i < HEALTH_PATIENCE_STEPS; i++) health_check(&health, metrics, &warnings);
+        assert_int_equal(warnings.n, cases[c].n_warnings);
+    }
+}
+
 static void entropy_may_fall_only_as_the_policy_wins(void **state) {
     (void)state;
     expect_warnings("r....!", "from 2 to 0.1", "policy/entropy", .3, SERIES(2, 1, .3, .1, .1, .1));
@@ -61,6 +80,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_spell_is_reported_once_when_it_has_lasted),
         cmocka_unit_test(equal_rewards_are_explained_by_the_success),
+        cmocka_unit_test(fresh_groups_and_winning_twins_make_up_for_equal_rewards),
         cmocka_unit_test(entropy_may_fall_only_as_the_policy_wins),
         cmocka_unit_test(the_gap_may_be_rounding_but_may_not_grow),
     };

@@ -217,6 +217,7 @@ static int count_checkpoints(const EngineOptions *options, int saved_step) {
 static double estimate_episodes_gib(const EngineOptions *options, int saved_step) {
     double n_turns = (double)MAX(options->run.steps - saved_step, 0) * options->rollout.tasks *
                      options->rollout.group * options->rollout.max_turns;
+    if (options->step.filter_groups) n_turns *= options->step.max_num_gen_batches;
     return n_turns * (options->rollout.max_prompt_tokens + options->rollout.max_response_tokens) *
            BYTES_PER_TOKEN / GIB;
 }

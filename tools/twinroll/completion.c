@@ -2,8 +2,8 @@
  * ask the program, by --words, and fall back on file names if it offers nothing. */
 #include <stdio.h>
 
+#include "engine/base/embedded.h"
 #include "tools/twinroll/shared/commands.h"
-#include "tools/twinroll/shared/embedded.h"
 
 EMBEDDED_TEXT(COMPLETION_BASH, "tools/completion/twinroll.bash");
 EMBEDDED_TEXT(COMPLETION_ZSH, "tools/completion/_twinroll");

@@ -4,8 +4,8 @@
 #include <time.h>
 #include <uv.h>
 
+#include "engine/base/embedded.h"
 #include "engine/base/files.h"
-#include "tools/twinroll/shared/embedded.h"
 
 /* How page.html starts, and so how a report is told from other files. */
 #define OPENING "<!DOCTYPE html><!-- twinroll report -->"

@@ -1,7 +1,7 @@
 /* embedded.h: puts a text file of the source tree into the program. The source that does so must be
  * named to twinroll_embed in CMake, which also rebuilds it when the file changes. */
-#ifndef SHARED_EMBEDDED_H
-#define SHARED_EMBEDDED_H
+#ifndef BASE_EMBEDDED_H
+#define BASE_EMBEDDED_H
 
 /* Defines the string `name`. `path` starts from the project's root. */
 #define EMBEDDED_TEXT(name, path)                                                                  \

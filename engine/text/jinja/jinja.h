@@ -29,6 +29,10 @@ void jinja_destroy(JinjaTemplate *template);
  * as the template's own text. Time and memory are limited in proportion to the variables' size. */
 bool jinja_render(const JinjaTemplate *template, JinjaOutput *out, const cJSON *variables,
                   Error *err);
+/* Likewise, but a name, member or item that is undefined is an error, except where it is given to
+ * `default` or tested by `defined` or `undefined`. */
+bool jinja_render_strict(const JinjaTemplate *template, JinjaOutput *out, const cJSON *variables,
+                         Error *err);
 void jinja_output_free(JinjaOutput *out);
 
 /* cJSON reads 1 and 1.0 alike and rounds long integers, but a template prints them as Python does.

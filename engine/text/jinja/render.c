@@ -61,11 +61,21 @@ static Value call_macro(JinjaRun *run, Value macro, Value arguments, Value keywo
     return evaluate(run, scope, macro.macro->b);
 }
 
+static bool expects_undefined(const JinjaNode *filter) {
+    static const char *const NAMES[] = {"default", "d", "defined", "undefined"};
+    for (size_t i = 0; filter->kind == NODE_FILTER && i < COUNT_OF(NAMES); i++)
+        if (slice_equal(filter->value.text, NAMES[i])) return true;
+    return false;
+}
+
 /* A call, a filter or a test. */
 static Value evaluate_call(JinjaRun *run, JinjaScope *scope, const JinjaNode *node) {
     const JinjaNode *callee = node->a;
     bool on_attribute = node->kind == NODE_CALL && callee->kind == NODE_ATTRIBUTE;
+    bool is_strict = run->is_strict;
+    run->is_strict = is_strict && !expects_undefined(node);
     Value self = evaluate(run, scope, on_attribute ? callee->a : callee);
+    run->is_strict = is_strict;
     Value arguments = {.kind = VALUE_LIST}, keywords = {.kind = VALUE_DICT};
     evaluate_chain(run, scope, node->b, &arguments, &keywords);
     if (node->kind == NODE_FILTER)
@@ -137,13 +147,19 @@ static Value evaluate_node(JinjaRun *run, JinjaScope *scope, const JinjaNode *no
     }
 }
 
+static inline Value check_defined(JinjaRun *run, Value value) {
+    if (value.kind != VALUE_UNDEFINED || !run->is_strict) return value;
+    return jinja_fail(run, "\"%.*s\" is undefined", JINJA_QUOTE(value.text));
+}
+
 static inline Value evaluate(JinjaRun *run, JinjaScope *scope, const JinjaNode *node) {
     if (!jinja_spend(run, WORK_PER_NODE)) return (Value){0};
     if (node->kind == NODE_CONSTANT) return node->value;
-    if (node->kind == NODE_VARIABLE) return look_up(run, scope, node);
+    if (node->kind == NODE_VARIABLE) return check_defined(run, look_up(run, scope, node));
     Value value = jinja_descend(run) ? evaluate_node(run, scope, node) : (Value){0};
     run->depth_left++;
-    return value;
+    bool is_member = node->kind == NODE_ATTRIBUTE || node->kind == NODE_ITEM;
+    return is_member ? check_defined(run, value) : value;
 }
 
 static void assign(JinjaRun *run, JinjaScope *scope, const JinjaNode *target, Value value) {
@@ -227,9 +243,13 @@ static Flow run_body(JinjaRun *run, JinjaScope *scope, const JinjaNode *node, Va
     return flow;
 }
 
-bool jinja_render(const JinjaTemplate *template, JinjaOutput *out, const cJSON *variables,
-                  Error *err) {
-    JinjaRun run = {.work_left = BASE_WORK, .depth_left = MAX_DEPTH, .line = 1, .err = err};
+static bool render(const JinjaTemplate *template, JinjaOutput *out, const cJSON *variables,
+                   bool is_strict, Error *err) {
+    JinjaRun run = {.work_left = BASE_WORK,
+                    .depth_left = MAX_DEPTH,
+                    .line = 1,
+                    .is_strict = is_strict,
+                    .err = err};
     JinjaScope globals = {.variables = value_of_json(&run, variables)};
     Value text = value_of_string("");
     run_body(&run, &globals, template->body, &text);
@@ -238,6 +258,16 @@ bool jinja_render(const JinjaTemplate *template, JinjaOutput *out, const cJSON *
     if (text.buffer) memcpy(out->from_template, string_origins(text), text.text.n);
     jinja_run_free(&run);
     return !run.failed;
+}
+
+bool jinja_render(const JinjaTemplate *template, JinjaOutput *out, const cJSON *variables,
+                  Error *err) {
+    return render(template, out, variables, false, err);
+}
+
+bool jinja_render_strict(const JinjaTemplate *template, JinjaOutput *out, const cJSON *variables,
+                         Error *err) {
+    return render(template, out, variables, true, err);
 }
 
 void jinja_output_free(JinjaOutput *out) {

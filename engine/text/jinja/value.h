@@ -13,6 +13,7 @@ typedef struct {
     int depth_left;
     int line; /* of the template, for errors */
     bool failed, raised;
+    bool is_strict; /* reading an undefined name, member or item fails */
     Error *err;
 } JinjaRun;
 

@@ -65,6 +65,8 @@ twinroll_layer(rollout engine/rollout inference cluster)
 twinroll_layer(run engine/run learn rollout)
 twinroll_layer(train engine/train run)
 twinroll_layer(skillbank skillbank rollout)
+twinroll_embed(skillbank skillbank/reflectors/prompt_template.c
+               skillbank/reflectors/prompts/api.jinja skillbank/reflectors/prompts/self.jinja)
 twinroll_layer(envs envs config PkgConfig::PCRE2 PkgConfig::SQLITE)
 twinroll_layer(commands tools/twinroll train skillbank envs kernels_cpu)
 file(GLOB page_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tools/twinroll/report/page/*)

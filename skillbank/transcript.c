@@ -37,22 +37,32 @@ char *excerpt_normalise(const char *string, size_t max_characters) {
 
 /* Transcripts */
 
-static void add_observation(Transcript *transcript, const char *observation) {
+void transcript_add_observation(Transcript *transcript, const char *observation) {
     Text cut = {0};
     text_add_bytes(&cut, observation,
                    excerpt_bytes(observation, TRANSCRIPT_OBSERVATION_CHARACTERS));
     VEC_PUSH(&transcript->observations, text_take(&cut));
 }
 
+void transcript_add_turn(Transcript *transcript, const char *observation, const Strings *admissible,
+                         const char *action, double reward) {
+    transcript_add_observation(transcript, observation);
+    VEC_PUSH(&transcript->admissible, admissible);
+    strings_add(&transcript->actions, action);
+    VEC_PUSH(&transcript->rewards, reward);
+}
+
 Transcript transcript_of(const Episode *episode) {
     Transcript transcript = {0};
     if (!episode) return transcript;
     for (size_t t = 0; t < episode->turns.n; t++) {
-        add_observation(&transcript, episode->turns.items[t].observation);
-        strings_add(&transcript.actions, episode->turns.items[t].action);
+        const Turn *turn = &episode->turns.items[t];
+        transcript_add_turn(&transcript, turn->observation, &turn->actions, turn->action,
+                            turn->reward);
     }
-    add_observation(&transcript, episode->last_observation ? episode->last_observation
-                                                           : "The action caused an error.");
+    transcript_add_observation(&transcript, episode->last_observation
+                                                ? episode->last_observation
+                                                : "The action caused an error.");
     transcript.out_of_turns = episode->out_of_turns;
     return transcript;
 }
@@ -60,6 +70,8 @@ Transcript transcript_of(const Episode *episode) {
 void transcript_free(Transcript *transcript) {
     strings_free(&transcript->actions);
     strings_free(&transcript->observations);
+    VEC_FREE(&transcript->admissible);
+    VEC_FREE(&transcript->rewards);
 }
 
 void transcript_write(Text *text, const Transcript *transcript, TranscriptDetail detail) {
@@ -81,13 +93,16 @@ void transcript_write(Text *text, const Transcript *transcript, TranscriptDetail
 
 enum { SHORT_CHARACTERS = 100, LEAST_CHARACTERS = 25 };
 
-/* False if nothing more can go. */
+/* False if nothing more can go. No admissible action is left by the time that turns go. */
 static bool reduce_detail(TranscriptDetail *detail, size_t n_turns) {
     n_turns = MIN(n_turns, detail->n_turns);
-    if (detail->n_characters <= SHORT_CHARACTERS && n_turns > 1)
+    if (detail->n_characters <= SHORT_CHARACTERS && n_turns > 1) {
         detail->n_turns = n_turns * 3 / 4;
-    else
+    } else {
         detail->n_characters /= 2;
+        detail->n_admissible /= 3;
+        detail->n_instruction_characters /= 3;
+    }
     return detail->n_characters >= LEAST_CHARACTERS;
 }
 

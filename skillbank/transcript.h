@@ -1,5 +1,6 @@
 /* transcript.h: what a writer of skills or tips may read of an episode, cut to fit a prompt: its
- * observations and actions, with no reasoning, no memory and no hidden state of the environment. */
+ * observations, actions and rewards, with no reasoning, no memory and no hidden state of the
+ * environment. */
 #ifndef SKILLBANK_TRANSCRIPT_H
 #define SKILLBANK_TRANSCRIPT_H
 #include "engine/base/text.h"
@@ -20,19 +21,27 @@ enum { TRANSCRIPT_OBSERVATION_CHARACTERS = 800 };
 typedef struct {
     Strings actions;      /* one a turn; empty where the response held none */
     Strings observations; /* the one before each action, then the last; each cut to the limit */
-    bool out_of_turns;    /* it was stopped unfinished, so its last action is not to blame */
+    VEC(const Strings *) admissible; /* one list a turn, borrowed */
+    VEC(double) rewards;             /* one a turn */
+    bool out_of_turns; /* it was stopped unfinished, so its last action is not to blame */
 } Transcript;
 
 /* How much of a transcript is written out. */
 typedef struct {
     size_t n_turns;      /* the last ones */
     size_t n_characters; /* of an observation or an action */
+    size_t n_admissible; /* actions listed for a turn */
+    size_t n_instruction_characters;
 } TranscriptDetail;
 
-#define FULL_DETAIL ((TranscriptDetail){SIZE_MAX, TRANSCRIPT_OBSERVATION_CHARACTERS})
+#define FULL_DETAIL ((TranscriptDetail){SIZE_MAX, TRANSCRIPT_OBSERVATION_CHARACTERS, 20, 8000})
 
-/* Empty if `episode` is NULL. */
+/* Empty if `episode` is NULL. Borrows from it. */
 Transcript transcript_of(const Episode *episode);
+/* These build one by hand: each turn, and then the last observation. */
+void transcript_add_turn(Transcript *transcript, const char *observation, const Strings *admissible,
+                         const char *action, double reward);
+void transcript_add_observation(Transcript *transcript, const char *observation);
 void transcript_free(Transcript *transcript);
 
 /* Adds a line "3. OBSERVATION -> ACTION" for each turn, counting from 1, and "End: OBSERVATION". */
@@ -48,8 +57,9 @@ typedef struct {
     int max_tokens;           /* of an answer */
 } PromptSpec;
 
-/* Cuts observations short, then leaves out early turns, then cuts the last turn shorter still.
- * Returns the message, for the caller to free, and its *detail; or NULL if none fits. */
+/* Cuts observations, instructions and lists of actions short, then leaves out early turns, then
+ * cuts all shorter still. Returns the message, for the caller to free, and its *detail; or NULL if
+ * none fits. */
 char *prompt_fit(TranscriptDetail *detail, const PromptSpec *spec, ModelClient *client);
 
 #endif

@@ -25,6 +25,7 @@ typedef struct {
 /* What a Memory may ask of the engine. */
 typedef struct ModelClient ModelClient;
 struct ModelClient {
+    const char *instructions; /* the environment's, borrowed; NULL if there is none */
     int embedding_width;
     /* Writes unit vectors [n_texts, embedding_width]. A text that is too long for the embedder
      * loses the end of its task, before any of its observation. */

@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "skillbank/reflectors/api_messages.h"
+#include "skillbank/reflectors/prompt_template.h"
 
 /* Checking the options */
 
@@ -161,6 +162,7 @@ enum { MAX_REPLY_BYTES = 4 << 20 }; /* room for the longest reasoning */
 typedef struct {
     Reflector reflector;
     const ApiOptions *options;
+    PromptTemplate template;
     char *url, *key, *authorization;
     const char *headers[3];
     HttpRequest request;
@@ -189,8 +191,13 @@ static bool send_bodies(ApiReflector *self, Reflection *reflections, Error *err)
 static bool reflect(Reflector *reflector, Reflection *reflections, const RolloutPair *pairs,
                     size_t n, Error *err) {
     ApiReflector *self = (ApiReflector *)reflector;
-    for (size_t i = 0; i < n; i++)
-        VEC_PUSH(&self->bodies, api_question_write(&pairs[i], self->options));
+    for (size_t i = 0; i < n; i++) {
+        AUTO_FREE char *prompt = NULL;
+        if (!prompt_template_render(&prompt, &self->template, &(Question){.pair = &pairs[i]},
+                                    FULL_DETAIL, err))
+            return false;
+        VEC_PUSH(&self->bodies, api_question_write(prompt, self->options));
+    }
     return send_bodies(self, reflections, err);
 }
 
@@ -232,12 +239,14 @@ static bool wait_for_replies(Reflector *reflector, Error *err) {
 static void destroy(Reflector *reflector) {
     AUTO_FREE ApiReflector *self = (ApiReflector *)reflector;
     drop_batch(self);
+    prompt_template_close(&self->template);
     free(self->url);
     free(self->key);
     free(self->authorization);
 }
 
-Reflector *api_reflector_create(const ApiOptions *options) {
+Reflector *api_reflector_create(const ReflectorOptions *reflector) {
+    const ApiOptions *options = &reflector->api;
     ApiReflector *self = NEW(ApiReflector);
     *self = (ApiReflector){
         .reflector = {.needs = "a server that replies with the JSON object it is asked for",
@@ -246,6 +255,7 @@ Reflector *api_reflector_create(const ApiOptions *options) {
                       .wait = wait_for_replies,
                       .destroy = destroy},
         .options = options,
+        .template = prompt_template_open(reflector),
         .url = complete_url(options->url),
         .key = secret_read(options->key_env),
     };
@@ -262,12 +272,14 @@ Reflector *api_reflector_create(const ApiOptions *options) {
     return &self->reflector;
 }
 
-bool api_reflector_try(const ApiOptions *options, Error *err) {
+bool api_reflector_try(const ReflectorOptions *options, Error *err) {
     ApiReflector *self = (ApiReflector *)api_reflector_create(options);
     self->request.n_retries = MIN(self->request.n_retries, 1);
-    VEC_PUSH(&self->bodies, api_question_write_trial(options));
+    AUTO_FREE char *prompt = NULL;
     Reflection reflection = {0};
-    bool ok = send_bodies(self, &reflection, err) && wait_for_replies(&self->reflector, err);
+    bool ok = prompt_template_render_sample(&prompt, &self->template, err);
+    if (ok) VEC_PUSH(&self->bodies, api_question_write(prompt, self->options));
+    ok = ok && send_bodies(self, &reflection, err) && wait_for_replies(&self->reflector, err);
     if (ok && !reflection.skills[POOL_TASK].title && !reflection.skills[POOL_STEP].title)
         ok = error_set(err, "the api reflector got no skill from %s: %s", self->url,
                        reflection.failure ? reflection.failure : "the reply held none");

@@ -6,9 +6,7 @@
 #include "skillbank/reflectors/reflector.h"
 
 /* The request's body, for the caller to free. */
-char *api_question_write(const RolloutPair *pair, const ApiOptions *options);
-/* The same about a made-up episode of one turn. */
-char *api_question_write_trial(const ApiOptions *options);
+char *api_question_write(const char *prompt, const ApiOptions *options);
 
 /* Sets the reflection's `usage`, and either its turn and skills or its `failure`. None of its texts
  * holds `key`. */

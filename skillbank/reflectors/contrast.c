@@ -14,9 +14,15 @@ enum {
 /* Borrows from a transcript. */
 typedef struct {
     const char *observation, *action;
+    double reward;
 } RouteStep;
 
 typedef VEC(RouteStep) Route;
+
+static RouteStep move_of(const Transcript *transcript, size_t turn) {
+    return (RouteStep){transcript->observations.items[turn], transcript->actions.items[turn],
+                       transcript->rewards.items[turn]};
+}
 
 static void add_excerpt(Text *text, const char *string) {
     size_t n_bytes = excerpt_bytes(string, MAX_QUOTED_CHARACTERS);
@@ -44,14 +50,19 @@ static bool same_view(const char *a, const char *b) {
            text_equal(longer + remark_bytes, view);
 }
 
-/* The success's moves, less its detours and its turns with no action. */
+/* The success's moves, less its detours and its turns with no action. A way back whose last
+ * move paid is no detour: that move did something which the observation does not show. */
 static Route direct_route(const Transcript *success) {
     Route route = {0};
+    size_t n_needed = 0; /* the first moves, which no later detour takes away */
     for (size_t t = 0; t < success->actions.n; t++) {
-        RouteStep move = {success->observations.items[t], success->actions.items[t]};
-        for (size_t back = MIN(route.n, MAX_DETOUR_TURNS); back > 0; back--) {
+        RouteStep move = move_of(success, t);
+        for (size_t back = MIN(route.n - n_needed, MAX_DETOUR_TURNS); back > 0; back--) {
             if (!same_view(route.items[route.n - back].observation, move.observation)) continue;
-            route.n -= back;
+            if (VEC_LAST(&route).reward > 0)
+                n_needed = route.n;
+            else
+                route.n -= back;
             break;
         }
         if (*move.action) VEC_PUSH(&route, move);
@@ -76,7 +87,7 @@ static void describe_departure(Reflection *reflection, const Transcript *failure
                                const Route *route) {
     size_t reached = 0, missed = route->n;
     for (size_t t = 0; t < failure->actions.n; t++) {
-        RouteStep move = {failure->observations.items[t], failure->actions.items[t]};
+        RouteStep move = move_of(failure, t);
         size_t at = place_on_route(route, reached, move);
         if (at == route->n) continue;
         bool follows = text_equal(move.action, route->items[at].action);
@@ -111,13 +122,15 @@ static void describe_plan(Reflection *reflection, const char *task, const Route 
     };
 }
 
-/* The first turn that repeats an earlier action and leaves the observation as it was, or -1. */
+/* The first turn that repeats an earlier action, earns nothing and leaves the observation as it
+ * was, or -1. */
 static int find_idle_repeat(const Transcript *failure) {
     AUTO(string_map_free) StringMap tried = {0};
     int found = -1;
     for (size_t t = 0; t < failure->actions.n && found < 0; t++) {
         const char *action = failure->actions.items[t];
-        if (*action && string_map_get(&tried, action, strlen(action)) >= 0 &&
+        if (*action && failure->rewards.items[t] <= 0 &&
+            string_map_get(&tried, action, strlen(action)) >= 0 &&
             same_view(failure->observations.items[t], failure->observations.items[t + 1]))
             found = (int)t;
         string_map_put(&tried, action, strlen(action), 0);
@@ -125,10 +138,12 @@ static int find_idle_repeat(const Transcript *failure) {
     return found;
 }
 
-/* With no success to compare, says only what the failure itself shows. */
+/* With no success to compare, says only what the failure itself shows. A last action that paid is
+ * not to blame, though the episode ended with it. */
 static void describe_mistake(Reflection *reflection, const Transcript *failure) {
     int last_turn = (int)failure->actions.n - 1;
-    bool lost = !failure->out_of_turns && last_turn >= 0 && *failure->actions.items[last_turn];
+    bool lost = !failure->out_of_turns && last_turn >= 0 && *failure->actions.items[last_turn] &&
+                failure->rewards.items[last_turn] <= 0;
     int turn = lost ? last_turn : find_idle_repeat(failure);
     if (turn < 0) return;
     const char *action = failure->actions.items[turn];

@@ -1,5 +1,7 @@
 #include "skillbank/reflectors/reflector.h"
 
+#include "skillbank/reflectors/prompt_template.h"
+
 #define ROWS_OF ApiOptions
 static const ConfigRow API_ROWS[] = {
     STRING_ROW(url, "api.url", "", 0,
@@ -33,6 +35,9 @@ const ConfigRow REFLECTOR_ROWS[] = {
                "api.url."),
     INTEGER_ROW(max_tokens, "skills.reflect_tokens", 48, 4, 10000, KEY_TRAINING,
                 "For the self reflector: the most tokens in a skill's principle."),
+    PATH_ROW(prompt, "skills.reflect_prompt", "", KEY_TRAINING,
+             "For the self and api reflectors: a Jinja template in place of the prompt that "
+             "`twinroll skills prompt` prints."),
     NESTED_ROWS(api, API_ROWS),
     {0},
 };
@@ -50,32 +55,18 @@ void reflection_free(Reflection *reflection) {
 }
 
 bool reflector_check(const ReflectorOptions *options, Error *err) {
-    return options->kind != REFLECTOR_API || api_check(&options->api, err);
+    if (!prompt_template_builtin(options->kind))
+        return !*options->prompt || error_set(err,
+                                              "skills.reflect_prompt is set, but the %s reflector "
+                                              "has no prompt: set skills.reflector to self or api",
+                                              REFLECTOR_NAMES[options->kind]);
+    AUTO(prompt_template_close) PromptTemplate template = prompt_template_open(options);
+    if (!template.tree) *err = template.failure;
+    return template.tree && (options->kind != REFLECTOR_API || api_check(&options->api, err));
 }
 
 Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client) {
-    if (options->kind == REFLECTOR_API) return api_reflector_create(&options->api);
+    if (options->kind == REFLECTOR_API) return api_reflector_create(options);
     if (options->kind == REFLECTOR_SELF) return self_reflector_create(options, client);
     return contrast_reflector_create();
-}
-
-enum { LEAST_TASK_CHARACTERS = 200 };
-
-void reflector_add_line(Text *text, const char *label, const char *string, size_t n_characters) {
-    text_add(text, label);
-    excerpt_add(text, string, n_characters);
-    text_add(text, "\n");
-}
-
-void reflector_add_task(Text *text, const RolloutPair *pair, TranscriptDetail detail) {
-    reflector_add_line(text, "Task: ", pair->task, MAX(detail.n_characters, LEAST_TASK_CHARACTERS));
-}
-
-void reflector_add_rollouts(Text *text, const RolloutPair *pair, TranscriptDetail detail) {
-    reflector_add_task(text, pair, detail);
-    text_add(text, pair->failure.out_of_turns ? "Failure (out of turns):\n" : "Failure:\n");
-    transcript_write(text, &pair->failure, detail);
-    if (pair->success.actions.n == 0) return;
-    text_add(text, "Success:\n");
-    transcript_write(text, &pair->success, detail);
 }

@@ -1,5 +1,5 @@
-/* reflector.h: what writes new skills. A reflector sees transcripts only: no reasoning, no bank
- * and nothing of an environment's hidden state. */
+/* reflector.h: what writes new skills. A reflector sees the agent's instructions and
+ * transcripts only: no reasoning, no bank and nothing of an environment's hidden state. */
 #ifndef SKILLBANK_REFLECTORS_REFLECTOR_H
 #define SKILLBANK_REFLECTORS_REFLECTOR_H
 #include "engine/base/json.h"
@@ -22,6 +22,7 @@ extern const char *const REFLECTOR_NAMES[];
 typedef struct {
     ReflectorKind kind;
     int max_tokens;
+    char *prompt;
     ApiOptions api;
 } ReflectorOptions;
 
@@ -51,6 +52,7 @@ bool api_health_check(ApiHealth *health, const ApiUsage *step, size_t n_groups, 
 
 /* Rollouts of one task from one start state. */
 typedef struct {
+    const char *instructions; /* that the agent played by; may be empty */
     const char *task;
     uint64_t key; /* of any random draws */
     Transcript failure;
@@ -104,21 +106,13 @@ Reflector *self_reflector_create(const ReflectorOptions *options, ModelClient *c
 /* Whether the options and the key are usable. Only after settings_check_secrets has passed. */
 bool api_check(const ApiOptions *options, Error *err);
 /* Asks the server at api.url, but not before `reflect`. Borrows `options`. */
-Reflector *api_reflector_create(const ApiOptions *options);
+Reflector *api_reflector_create(const ReflectorOptions *options);
 /* Asks it one short question, and fails unless a skill comes back. */
-bool api_reflector_try(const ApiOptions *options, Error *err);
+bool api_reflector_try(const ReflectorOptions *options, Error *err);
 
-/* Checks the reflector's settings without any model. */
+/* Checks the reflector's settings and its prompt without any model. */
 bool reflector_check(const ReflectorOptions *options, Error *err);
 /* Borrows `options` and `client`. It may reflect only if reflector_check has passed. */
 Reflector *reflector_create(const ReflectorOptions *options, ModelClient *client);
-
-/* For the reflectors that prompt a language model. Adds a line: the label, and the start of
- * `string`. */
-void reflector_add_line(Text *text, const char *label, const char *string, size_t n_characters);
-
-void reflector_add_task(Text *text, const RolloutPair *pair, TranscriptDetail detail);
-/* Adds the task, the failure and any success. */
-void reflector_add_rollouts(Text *text, const RolloutPair *pair, TranscriptDetail detail);
 
 #endif

@@ -9,8 +9,7 @@
 #include <ctype.h>
 
 #include "engine/base/rng.h"
-#include "skillbank/reflectors/reflector.h"
-#include "skillbank/transcript.h"
+#include "skillbank/reflectors/prompt_template.h"
 
 enum {
     MAX_LABEL_TOKENS = 24, /* of a title or a when_to_apply */
@@ -25,6 +24,7 @@ typedef struct {
     Reflector reflector;
     const ReflectorOptions *options;
     ModelClient *client;
+    PromptTemplate template;
 } SelfReflector;
 
 /* A skill in the making. */
@@ -51,50 +51,26 @@ typedef struct {
 
 typedef struct {
     ModelClient *client;
+    const PromptTemplate *template;
     ChatRequestOptions options;
     VEC(FieldRequest) requests;
+    bool has_failed; /* to render the template, */
+    Error failure;   /* and then why */
 } RequestBatch;
 
-static void write_transcripts(Text *message, const void *subject, TranscriptDetail detail) {
-    SkillDraft draft = *(const SkillDraft *)subject;
-    reflector_add_rollouts(message, draft.pair, detail);
-    text_add(message, "Where did the failure go wrong, and how is such a task done?");
-}
+typedef struct {
+    RequestBatch *batch;
+    Question question;
+} MessageSubject;
 
-static void add_actions(Text *message, const char *label, const Strings *actions, size_t end,
-                        TranscriptDetail detail) {
-    if (end == 0) return;
-    AUTO_FREE Text list = {0};
-    for (size_t t = end - MIN(end, detail.n_turns); t < end; t++)
-        text_addf(&list, "%s%.*s", list.n ? ", " : "",
-                  (int)excerpt_bytes(actions->items[t], detail.n_characters), actions->items[t]);
-    reflector_add_line(message, label, list.items, SIZE_MAX);
-}
-
-static void write_wrong_turn(Text *message, const void *subject, TranscriptDetail detail) {
-    SkillDraft draft = *(const SkillDraft *)subject;
-    const Transcript *failure = &draft.pair->failure, *success = &draft.pair->success;
-    size_t turn = (size_t)draft.reflection->wrong_turn, n = detail.n_characters;
-    const char *action = failure->actions.items[turn];
-    reflector_add_task(message, draft.pair, detail);
-    add_actions(message, "A success did: ", &success->actions, success->actions.n, detail);
-    add_actions(message, "You did: ", &failure->actions, turn, detail);
-    reflector_add_line(message, "You saw: ", failure->observations.items[turn], n);
-    reflector_add_line(message, "Your mistake: ", *action ? action : "(no action)", n);
-    reflector_add_line(message, "Its result: ", failure->observations.items[turn + 1], n);
-    text_add(message, "What should you do at such a point?");
-}
-
-static void write_principle(Text *message, const void *subject, TranscriptDetail detail) {
-    SkillDraft draft = *(const SkillDraft *)subject;
-    reflector_add_task(message, draft.pair, detail);
-    if (draft.kind == POOL_STEP)
-        reflector_add_line(message, "Situation: ",
-                           draft.pair->failure.observations.items[draft.reflection->wrong_turn],
-                           detail.n_characters);
-    reflector_add_line(message, "Advice: ", draft.reflection->skills[draft.kind].principle,
-                       detail.n_characters);
-    text_add(message, "Give the advice a short title, and say when it applies.");
+static void write_message(Text *message, const void *subject, TranscriptDetail detail) {
+    const MessageSubject *self = subject;
+    RequestBatch *batch = self->batch;
+    AUTO_FREE char *text = NULL;
+    batch->has_failed =
+        batch->has_failed ||
+        !prompt_template_render(&text, batch->template, &self->question, detail, &batch->failure);
+    text_add(message, text ? text : "");
 }
 
 static void note_failure(Reflection *reflection, const char *cause) {
@@ -110,13 +86,16 @@ static Strings list_turns(const Transcript *failure, TranscriptDetail detail) {
 }
 
 /* The fields share one message, so it is computed once. */
-static void add_requests(RequestBatch *batch, SkillDraft draft, MessageWriter *write,
+static void add_requests(RequestBatch *batch, SkillDraft draft, QuestionKind kind,
                          const SkillField *fields, size_t n_fields) {
     const char *begun[MAX_FIELDS + 1] = {0};
     for (size_t i = 0; i < n_fields; i++) begun[i] = fields[i].begun;
     const RolloutPair *pair = draft.pair;
-    PromptSpec spec = {.write = write,
-                       .subject = &draft,
+    const Reflection *reflection = draft.reflection;
+    MessageSubject subject = {
+        batch, {pair, kind, reflection->wrong_turn, reflection->skills[draft.kind].principle}};
+    PromptSpec spec = {.write = write_message,
+                       .subject = &subject,
                        .n_turns = MAX(pair->failure.actions.n, pair->success.actions.n),
                        .begun = begun,
                        .max_tokens = batch->options.max_tokens};
@@ -181,7 +160,8 @@ static bool draw_unfilled(RequestBatch *batch, int draw, Error *err) {
 
 /* Leaves the batch empty. */
 static bool run_batch(RequestBatch *batch, Error *err) {
-    bool ok = true;
+    bool ok = !batch->has_failed;
+    if (!ok) *err = batch->failure;
     for (int draw = 0; ok && draw < MAX_DRAWS; draw++) ok = draw_unfilled(batch, draw, err);
     for (size_t i = 0; i < batch->requests.n; i++) {
         FieldRequest *request = &batch->requests.items[i];
@@ -199,13 +179,13 @@ static void ask_for_turn_and_plan(RequestBatch *batch, SkillDraft draft) {
                             &draft.reflection->skills[POOL_TASK].principle,
                             MAX_PRINCIPLE_CHARACTERS},
                            {.begun = "The first wrong turn is turn "}};
-    add_requests(batch, draft, write_transcripts, fields, draft.pair->failure.actions.n ? 2 : 1);
+    add_requests(batch, draft, QUESTION_REVIEW, fields, draft.pair->failure.actions.n ? 2 : 1);
 }
 
 static void ask_for_step(RequestBatch *batch, SkillDraft draft) {
     SkillField field = {"At such a point, you should",
                         &draft.reflection->skills[POOL_STEP].principle, MAX_PRINCIPLE_CHARACTERS};
-    if (draft.reflection->wrong_turn >= 0) add_requests(batch, draft, write_wrong_turn, &field, 1);
+    if (draft.reflection->wrong_turn >= 0) add_requests(batch, draft, QUESTION_STEP, &field, 1);
 }
 
 static void ask_for_labels(RequestBatch *batch, SkillDraft draft) {
@@ -213,8 +193,8 @@ static void ask_for_labels(RequestBatch *batch, SkillDraft draft) {
     SkillField fields[] = {
         {"Title: \"", &skill_text->title, MAX_TITLE_CHARACTERS},
         {"The advice applies when", &skill_text->when_to_apply, MAX_WHEN_CHARACTERS}};
-    if (skill_text->principle)
-        add_requests(batch, draft, write_principle, fields, COUNT_OF(fields));
+    QuestionKind kind = draft.kind == POOL_TASK ? QUESTION_TASK_LABELS : QUESTION_STEP_LABELS;
+    if (skill_text->principle) add_requests(batch, draft, kind, fields, COUNT_OF(fields));
 }
 
 static void drop_if_unfinished(SkillText *skill_text) {
@@ -225,6 +205,7 @@ static bool reflect(Reflector *reflector, Reflection *reflections, const Rollout
                     size_t n, Error *err) {
     const SelfReflector *self = (SelfReflector *)reflector;
     RequestBatch batch = {.client = self->client,
+                          .template = &self->template,
                           .options = {.temperature = TEMPERATURE,
                                       .max_tokens = self->options->max_tokens,
                                       .stops = STOPS}};
@@ -249,7 +230,10 @@ static bool reflect(Reflector *reflector, Reflection *reflections, const Rollout
     return true;
 }
 
-static void destroy(Reflector *reflector) { free(reflector); }
+static void destroy(Reflector *reflector) {
+    AUTO_FREE SelfReflector *self = (SelfReflector *)reflector;
+    prompt_template_close(&self->template);
+}
 
 Reflector *self_reflector_create(const ReflectorOptions *options, ModelClient *client) {
     SelfReflector *self = NEW(SelfReflector);
@@ -259,6 +243,7 @@ Reflector *self_reflector_create(const ReflectorOptions *options, ModelClient *c
                       .destroy = destroy},
         .options = options,
         .client = client,
+        .template = prompt_template_open(options),
     };
     return &self->reflector;
 }

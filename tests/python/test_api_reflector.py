@@ -96,7 +96,7 @@ def test_a_reply_becomes_two_skills(api_run, server, ending):
     assert request.body["model"] == "coach"
     turn = trained.episodes()[1]["turns"][0]
     record = f"Task: walk plain\nFailure (out of turns):\n1. {turn['observation']} -> "
-    assert record + turn["action"] + "\n" in request.prompt
+    assert f"{record}{turn['action']} (reward {turn['reward']})\n" in request.prompt
 
     (of_task,), (of_step,) = (trained.bank(1)[f"{pool}_skills"] for pool in ("task", "step"))
     assert skill("lesson 0").items() <= of_task.items()

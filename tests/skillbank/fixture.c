@@ -162,7 +162,9 @@ void play(Fixture *fixture, Episode *episode, const char *script) {
     char *copy = alloc_string(script), *rest = copy;
     const char *observation = strsep(&rest, "|");
     while (rest) {
-        add_turn(fixture, episode, observation, strsep(&rest, "|"));
+        char *reward = strsep(&rest, "|");
+        Turn *turn = add_turn(fixture, episode, observation, strsep(&reward, "$"));
+        turn->reward = reward ? strtod(reward, NULL) : 0;
         observation = strsep(&rest, "|");
     }
     episode->last_observation = alloc_string(observation);

@@ -61,7 +61,8 @@ double skill_number(const Fixture *fixture, const char *id, const char *field);
 Group *add_group(Fixture *fixture, const char *task, int n_episodes);
 /* Adds a turn, and in the skill arm recalls for it. */
 Turn *add_turn(Fixture *fixture, Episode *episode, const char *observation, const char *action);
-/* Plays "observation|action|...|last observation". The episode succeeds if that is "won". */
+/* Plays "observation|action|...|last observation". The episode succeeds if that is "won". An action
+ * that ends in "$2" earns 2. */
 void play(Fixture *fixture, Episode *episode, const char *script);
 /* Adds a group of two. */
 Group *play_pair(Fixture *fixture, const char *task, const char *baseline, const char *skill);

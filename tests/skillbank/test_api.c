@@ -54,8 +54,9 @@ static int take_request(int listener) {
         assert_true(n_read > 0);
         text_add_bytes(&request, bytes, (size_t)n_read);
     }
-    assert_contains(request.items, "Task: task\\nFailure:\\n1. hall -> down\\nEnd: lost\\n"
-                                   "Success:\\n1. hall -> up\\nEnd: won\\n");
+    assert_contains(request.items,
+                    "Task: task\\nFailure:\\n1. hall -> down (reward 0)\\nEnd: lost\\n"
+                    "Success:\\n1. hall -> up (reward 0)\\nEnd: won\\n");
     VEC_FREE(&request);
     return connection;
 }

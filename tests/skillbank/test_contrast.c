@@ -85,6 +85,25 @@ static void a_failure_alone_yields_only_what_it_shows(void **state) {
     assert_lessons(fixture, cases, COUNT_OF(cases));
 }
 
+static void an_action_that_paid_is_neither_a_detour_nor_a_mistake(void **state) {
+    Fixture *fixture = *state;
+    fixture->run.max_turns = 3;
+    const char *loss = "A|x|lost", *ring = "First move: \"ring\" led to success";
+    const char *take = "First move: \"take\" led to success";
+    const Case cases[] = {
+        {"A|ring$1|A|wait|A|go|won", "A|go|lost", ring, "A", "T: ring, go"},
+        {"A|ring|B|back$1|A|go|won", "A|go|lost", ring, "A", "T: ring, back, go"},
+        /* What paid was undone; a cost is no gain. */
+        {"A|take$1|B|drop|A|take|B|put|won", loss, take, "A", "T: take, put"},
+        {"A|ring$-1|A|take|won", loss, take, "A", "T: take"},
+        {loss, "A|take|B|wash$0.5|lost", NULL, NULL, NULL},
+        {loss, "A|take|B|wash$-1|lost", "Avoid: \"wash\" ended in failure", "B", NULL},
+        {loss, "A|dig$1|A|dig$1|A|go|B", NULL, NULL, NULL},
+        {loss, "A|dig$1|A|dig|A|go$1|lost", "Avoid: repeating \"dig\" changed nothing", "A", NULL},
+    };
+    assert_lessons(fixture, cases, COUNT_OF(cases));
+}
+
 static char *repeat(const char *piece, int n_times, const char *end) {
     Text text = {0};
     for (int i = 0; i < n_times; i++) text_add(&text, piece);
@@ -127,6 +146,7 @@ static void on_reply(void *user, const EnvReply *reply) {
     free(client->episode->last_observation);
     client->episode->last_observation = alloc_string(reply->observation);
     client->episode->success = reply->success;
+    if (client->episode->turns.n) VEC_LAST(&client->episode->turns).reward = reply->reward;
     client->done = reply->done;
     strings_free(&client->actions);
     for (size_t i = 0; i < reply->n_actions; i++) strings_add(&client->actions, reply->actions[i]);
@@ -195,6 +215,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_success_shows_the_way),
         FIXTURE_TEST(a_failure_alone_yields_only_what_it_shows),
+        FIXTURE_TEST(an_action_that_paid_is_neither_a_detour_nor_a_mistake),
         FIXTURE_TEST(long_texts_are_cut_between_characters),
         FIXTURE_TEST(plans_from_random_play_win_at_chores),
     };

@@ -7,6 +7,7 @@
 typedef struct {
     ModelClient client;
     size_t room_bytes;
+    bool is_rich;          /* the episodes have instructions, admissible actions and rewards */
     const char *reply;     /* to a free question */
     const char *mute_from; /* but to one that is begun so, it says: */
     const char *mute_reply;
@@ -43,11 +44,17 @@ static bool generate(ModelClient *client, ChatRequest *questions, size_t n,
     return true;
 }
 
-static Transcript walk(int n_turns, const char *action) {
+static Transcript walk(int n_turns, const char *action, bool is_rich) {
+    static char *ways[] = {"up", "down"};
+    static const Strings LISTED = {.items = ways, .n = COUNT_OF(ways)}, UNLISTED = {0};
     Transcript transcript = {0};
     for (int t = 0; t <= n_turns; t++) {
-        VEC_PUSH(&transcript.observations, text_format("room %d%300s", t + 1, "."));
-        if (t < n_turns) strings_add(&transcript.actions, action);
+        AUTO_FREE char *room = text_format("room %d%300s", t + 1, ".");
+        if (t < n_turns)
+            transcript_add_turn(&transcript, room, is_rich ? &LISTED : &UNLISTED, action,
+                                is_rich ? 0.1 + 0.2 : 0);
+        else
+            transcript_add_observation(&transcript, room);
     }
     return transcript;
 }
@@ -56,8 +63,12 @@ static Reflection reflect(Model *model, int n_turns) {
     MethodOptions options;
     config_init(CONFIG_OF(METHOD_ROWS, &options));
     model->client = (ModelClient){.generate = generate, .fits = fits};
-    RolloutPair evidence = {
-        .task = "leave", .failure = walk(n_turns, "down"), .success = walk(2, "up")};
+    options.skills.reflector.kind = REFLECTOR_SELF;
+    AUTO_FREE char *rules = text_format("Climb.%3000s", "Do not fall.");
+    RolloutPair evidence = {.instructions = model->is_rich ? rules : "",
+                            .task = "leave",
+                            .failure = walk(n_turns, "down", model->is_rich),
+                            .success = walk(2, "up", model->is_rich)};
     Reflector *reflector = self_reflector_create(&options.skills.reflector, &model->client);
     Reflection lesson = {.wrong_turn = -1};
     Error err;
@@ -70,8 +81,7 @@ static Reflection reflect(Model *model, int n_turns) {
 }
 
 static void finish(Model *model, Reflection *lesson) {
-    for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&lesson->skills[kind]);
-    free(lesson->failure);
+    reflection_free(lesson);
     strings_free(&model->messages);
     VEC_FREE(&model->keys);
 }
@@ -116,6 +126,30 @@ static void in_any_room_it_names_a_turn_that_was_shown_or_says_why_not(void **st
         finish(&model, &lesson);
     }
     assert_true(n_shortened > 0 && n_failed > 0);
+}
+
+static void it_reads_the_rules_the_admissible_actions_and_the_rewards(void **state) {
+    (void)state;
+    Model model = {.room_bytes = 10000, .reply = "go up", .is_rich = true};
+    Reflection lesson = reflect(&model, 3);
+    const char *review = model.messages.items[0], *step = model.messages.items[2];
+    assert_true(text_starts_with(review, "Rules: Climb. "));
+    assert_contains(review, "Do not fall.\nTask: leave\nFailure:\n1. room 1 ");
+    assert_contains(review, ". [up; down] -> down (reward 0.3)\n2. room 2 ");
+    assert_contains(step, "Do not fall.\nTask: leave\n");
+    assert_contains(step, "\nYou could: up; down\nYour mistake: down\nIts result: room 2 ");
+    assert_contains(step, ". (reward 0.3)\nWhat should");
+    finish(&model, &lesson);
+}
+
+static void long_rules_give_way_in_little_room(void **state) {
+    (void)state;
+    Model model = {.room_bytes = 600, .reply = "go up", .is_rich = true};
+    Reflection lesson = reflect(&model, 3);
+    assert_null(lesson.failure);
+    assert_true(text_starts_with(model.messages.items[0], "Rules: Climb. "));
+    assert_contains(model.messages.items[0], "-> down (reward 0.3)\nEnd: ");
+    finish(&model, &lesson);
 }
 
 static void a_field_that_says_nothing_is_drawn_again(void **state) {
@@ -164,6 +198,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(three_rounds_read_the_transcripts_once),
         cmocka_unit_test(in_any_room_it_names_a_turn_that_was_shown_or_says_why_not),
+        cmocka_unit_test(it_reads_the_rules_the_admissible_actions_and_the_rewards),
+        cmocka_unit_test(long_rules_give_way_in_little_room),
         cmocka_unit_test(a_field_that_says_nothing_is_drawn_again),
         cmocka_unit_test(a_skill_with_a_field_that_stays_empty_is_dropped),
         cmocka_unit_test(a_failure_with_no_turns_gives_only_a_task_skill),

@@ -138,7 +138,7 @@ static void check_method(const Preflight *self) {
     if (!method_reflects(&settings->method) || !is_safe) return;
     bool asks = settings->method.skills.reflector.kind == REFLECTOR_API;
     bool ok = reflector_check(&settings->method.skills.reflector, &err) &&
-              (!asks || api_reflector_try(&settings->method.skills.reflector.api, &err));
+              (!asks || api_reflector_try(&settings->method.skills.reflector, &err));
     report(self, "reflector", ok,
            asks ? "api: its server wrote a skill"
                 : REFLECTOR_NAMES[settings->method.skills.reflector.kind],

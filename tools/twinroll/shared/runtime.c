@@ -78,6 +78,7 @@ bool runtime_open(Runtime *runtime, const Settings *settings, Cluster *cluster, 
         engine_create(&context->engine, runtime->device, &settings->engine, use, err) &&
         method_create(&context->memory, &settings->method, &runtime->run, &context->engine->client,
                       err);
+    if (ok && context->env) context->engine->client.instructions = context->env->instructions;
     if (ok && (rolls_out || !trains)) warn_of_unused(runtime, rolls_out);
     return ok;
 }

@@ -1,4 +1,5 @@
 /* command.c: `twinroll skills`. It reads the arguments, and skills/ does the rest. */
+#include "skillbank/reflectors/prompt_template.h"
 #include "tools/twinroll/skills/actions.h"
 #include "tools/twinroll/skills/print.h"
 
@@ -6,6 +7,7 @@
 #define SHOW_USAGE "show RUN ID [--json]"
 #define QUERY_USAGE "query RUN --task TEXT [key=value...]"
 #define EXPORT_USAGE "export RUN PATH [--format F]"
+#define PROMPT_USAGE "prompt self|api"
 
 typedef struct {
     const char *name;
@@ -69,12 +71,30 @@ static int run_action(const SkillsAction *action, const Args *args, Error *err) 
     return status == STATUS_DONE && !flush_stdout(err) ? STATUS_FAILED : status;
 }
 
+/* The one action that reads no bank. */
+static int print_prompt(const Args *args, Error *err) {
+    bool is_plain = args->n_operands == 2;
+    for (const Option *option = args->options; option->usage; option++)
+        is_plain &= !args->values[option - args->options];
+    int kind = is_plain ? config_find_name(REFLECTOR_NAMES, args->operands[1]) : -1;
+    const char *source = kind < 0 ? NULL : prompt_template_builtin((ReflectorKind)kind);
+    if (!source) {
+        error_write(err, "usage: twinroll skills " PROMPT_USAGE);
+        return STATUS_BAD_INPUT;
+    }
+    fputs(source, stdout);
+    return flush_stdout(err) ? STATUS_DONE : STATUS_FAILED;
+}
+
 static int command_skills(const Args *args) {
-    Error err = {"name one of list, show, query and export first; see twinroll skills --help"};
+    Error err = {
+        "name one of list, show, query, export and prompt first; see twinroll skills --help"};
     int status = STATUS_BAD_INPUT;
     for (const SkillsAction *action = ACTIONS; action < ACTIONS + COUNT_OF(ACTIONS); action++)
         if (args->n_operands > 0 && text_equal(args->operands[0], action->name))
             status = run_action(action, args, &err);
+    if (args->n_operands > 0 && text_equal(args->operands[0], "prompt"))
+        status = print_prompt(args, &err);
     if (status == STATUS_DONE) return status;
     AUTO_FREE char *message = escape_line(err.message); /* it may quote the bank */
     error_write(&err, "%s", message);
@@ -86,6 +106,7 @@ static const Option OPTIONS[] = {
     {SHOW_USAGE, "A skill, where it came from, and how its utility moved", NULL},
     {QUERY_USAGE, "What that task would retrieve, and why", NULL},
     {EXPORT_USAGE, "Writes the bank to PATH, and replaces nothing", NULL},
+    {PROMPT_USAGE, "That reflector's prompt, to edit for skills.reflect_prompt", NULL},
     {"--step N", "The bank after that step of the run, in place of the newest", NULL},
     {"--json", "Prints JSON: for list, a skill a line", NULL},
     {"--task TEXT", "For query: the task's sentence", NULL},
@@ -98,8 +119,8 @@ static const Option OPTIONS[] = {
 
 const Command COMMAND_SKILLS = {
     .name = "skills",
-    .arguments = "list|show|query|export RUN|BANK ...",
-    .summary = "Looks into a skill bank.",
+    .arguments = "list|show|query|export|prompt ...",
+    .summary = "Looks into a skill bank, or prints a reflector's prompt.",
     .options = OPTIONS,
     .example = "query runs/quickstart --task \"The shelf needs a hot egg.\"",
     .run = command_skills,

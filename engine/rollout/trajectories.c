@@ -40,6 +40,10 @@ static bool make_trajectory(Trajectory *trajectory, Episode *episode, const Grou
     return true;
 }
 
+static bool is_trained(const Episode *episode) {
+    return !episode->fork.parent || episode->fork.kept;
+}
+
 bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
                                bool without_memory, Error *err) {
     for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
@@ -47,7 +51,7 @@ bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prom
         TrajectoryGroup *made = &VEC_LAST(out);
         for (size_t e = 0; e < group_count_played(group); e++) {
             Episode *episode = group_played(group, e);
-            if (episode->fork.parent && !episode->fork.kept) continue;
+            if (!is_trained(episode)) continue;
             Trajectories *list = episode->fork.parent ? &made->twins : &made->trajectories;
             VEC_PUSH(list, (Trajectory){0});
             if (!make_trajectory(&VEC_LAST(list), episode, group, prompter, without_memory, err))
@@ -57,15 +61,21 @@ bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prom
     return true;
 }
 
+Trajectory *rollout_find_trajectory(const TrajectoryGroup *made, const Group *group, size_t e) {
+    size_t n_before = 0;
+    for (size_t i = 0; i < e; i++) n_before += is_trained(group_played(group, i));
+    return is_trained(group_played(group, e)) ? trajectory_group_at(made, n_before) : NULL;
+}
+
 void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored) {
     for (size_t g = 0; g < groups->n; g++) {
         Group *group = &groups->items[g];
         group->paired = scored->items[g].paired;
         group->credit = scored->items[g].credit;
-        for (size_t e = 0, next = 0; e < group_count_played(group); e++) {
+        for (size_t e = 0; e < group_count_played(group); e++) {
             Episode *episode = group_played(group, e);
-            if (episode->fork.parent && !episode->fork.kept) continue;
-            const Trajectory *trajectory = trajectory_group_at(&scored->items[g], next++);
+            const Trajectory *trajectory = rollout_find_trajectory(&scored->items[g], group, e);
+            if (!trajectory) continue;
             if (!episode->fork.parent) episode->credit = trajectory->credit;
             episode->intrinsic = trajectory->intrinsic;
             for (size_t c = 0; c < trajectory->calls.n; c++)

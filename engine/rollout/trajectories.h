@@ -9,6 +9,8 @@
  * failure. */
 bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
                                bool without_memory, Error *err);
+/* The one that was made of group_played(group, e), or NULL if none was. */
+Trajectory *rollout_find_trajectory(const TrajectoryGroup *made, const Group *group, size_t e);
 /* Copies the credits and advantages back to the episodes, for the memory and the log. */
 void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored);
 

@@ -55,6 +55,8 @@ struct Memory {
     const double *min_logprob;
     /* It may learn from its tries at held-out tasks, in an evaluation of several trials. */
     bool adapts;
+    /* JSON Lines for the run folder: what its reflector said in the last `apply`. May be NULL. */
+    const Text *reflection_log;
 
     /* Whether a training rollout sees the memory. This and `recall` are NULL if only twins do, and
      * then validation and exports go without it. */

@@ -149,7 +149,8 @@ bool recorder_add(Recorder *recorder, int step, StepOutput *result, Error *err) 
     const Run *run = &recorder->run;
     const Memory *memory = run->state.memory;
     cJSON *state = memory && step > 0 ? memory->save(memory) : NULL;
-    StepRecord record = {&result->episodes, &result->validation, state, metrics};
+    StepRecord record = {&result->episodes, &result->validation,
+                         memory ? memory->reflection_log : NULL, state, metrics};
     bool ok = check_held(recorder, err) && tensorboard_add(recorder->events, step, metrics, err) &&
               run_folder_add(run->options->dir, step, &record, err);
     if (ok) best_tracker_add(&recorder->best, metrics);

@@ -13,6 +13,7 @@
 
 #define STEP_PREFIX "step-"
 #define VALIDATION "validation"
+#define REFLECTIONS "reflections"
 
 enum { STEP_DIGITS = 6 };
 
@@ -89,8 +90,10 @@ static bool move_record(const char *run_dir, const char *aside, const char *name
 }
 
 static bool list_records(Strings *names, const char *run_dir, int first_step, Error *err) {
-    static const char *const PARTS[][2] = {
-        {"episodes", ".jsonl"}, {VALIDATION, ".jsonl"}, {"skills", ".json"}};
+    static const char *const PARTS[][2] = {{"episodes", ".jsonl"},
+                                           {VALIDATION, ".jsonl"},
+                                           {REFLECTIONS, ".jsonl"},
+                                           {"skills", ".json"}};
     bool ok = true;
     for (size_t p = 0; ok && p < COUNT_OF(PARTS); p++) {
         AUTO_FREE Ids steps = {0};
@@ -204,6 +207,7 @@ static bool add_metrics(const char *run_dir, const cJSON *metrics, Error *err) {
 bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Error *err) {
     return add_lines(run_dir, "episodes", step, record->episodes, err) &&
            add_lines(run_dir, VALIDATION, step, record->validation, err) &&
+           add_lines(run_dir, REFLECTIONS, step, record->reflections, err) &&
            (!record->memory || add_memory(run_dir, step, record->memory, err)) &&
            add_metrics(run_dir, record->metrics, err);
 }

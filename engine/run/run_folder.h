@@ -32,7 +32,7 @@ bool run_folder_begin_metrics(const char *run_dir, Error *err);
 
 /* Each may be NULL but the metrics, which are written last. */
 typedef struct {
-    const Text *episodes, *validation;
+    const Text *episodes, *validation, *reflections;
     const cJSON *memory, *metrics;
 } StepRecord;
 

@@ -8,7 +8,7 @@ static const char *key_member(const Skill *skill) {
     return skill->has_topic ? TOPIC_MEMBER : KEY_MEMBER;
 }
 
-static void add_origin(cJSON *json, const SkillOrigin *origin) {
+void origin_to_json(cJSON *json, const SkillOrigin *origin) {
     cJSON_AddStringToObject(json, "reflector", origin->reflector);
     cJSON_AddStringToObject(json, "task_id", origin->task_id);
     cJSON_AddNumberToObject(json, "group", (double)origin->group);
@@ -30,7 +30,7 @@ void skill_to_json(cJSON *object, const Skill *skill, const char *key) {
     cJSON_AddNumberToObject(object, "last_retrieval_step", (double)skill->last_retrieval_step);
     cJSON_AddNumberToObject(object, "created_at_step", (double)skill->created_at_step);
     if (skill->origin.task_id)
-        add_origin(cJSON_AddObjectToObject(object, "origin"), &skill->origin);
+        origin_to_json(cJSON_AddObjectToObject(object, "origin"), &skill->origin);
 }
 
 static bool read_origin(SkillOrigin *origin, const cJSON *json, Error *err) {

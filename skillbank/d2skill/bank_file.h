@@ -9,6 +9,8 @@
 /* Takes its place in a skill with a topic. */
 #define TOPIC_MEMBER "retrieval_topic"
 
+/* Adds the members to `json`. */
+void origin_to_json(cJSON *json, const SkillOrigin *origin);
 /* Adds the members to `object`; no id if the skill has none yet. */
 void skill_to_json(cJSON *object, const Skill *skill, const char *key);
 /* Reads all but the id. On success the caller owns *skill, and *key is borrowed from `object`. */

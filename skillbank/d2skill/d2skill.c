@@ -181,6 +181,7 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
     D2Skill *self = NEW(D2Skill);
     *self = (D2Skill){
         .memory = {.credit_weight = method->skills.intrinsic,
+                   .reflection_log = &self->reflections.log,
                    .arm = arm,
                    .recall = recall,
                    .review = review,

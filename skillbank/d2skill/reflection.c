@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
+#include "engine/base/secret.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/retrieval.h"
 
@@ -16,6 +17,15 @@ Reflections reflections_make(const SkillOptions *options, ModelClient *client) {
     return (Reflections){.options = options,
                          .client = client,
                          .reflector = reflector_create(&options->reflector, client)};
+}
+
+static void add_log(cJSON *item, const SkillOrigin *origin, const Reflection *reflection,
+                    const char *key_env) {
+    cJSON *log = cJSON_AddObjectToObject(item, "log");
+    origin_to_json(log, origin);
+    if (reflection->failure) cJSON_AddStringToObject(log, "failure", reflection->failure);
+    cJSON_AddItemToObject(log, "calls", cJSON_Duplicate(reflection->calls, true));
+    secret_hide_keys(log, key_env);
 }
 
 /* A step skill's key has the whole observation, as the queries that should find it do. */
@@ -38,6 +48,8 @@ static void add_reflection(const FailedGroup *failed, const Reflection *reflecti
     cJSON *api = cJSON_GetObjectItemCaseSensitive(failed->item, "api");
     if (api) api_usage_to_json(api, &reflection->usage);
     if (reflection->failure) cJSON_AddStringToObject(failed->item, "failure", reflection->failure);
+    if (reflection->calls)
+        add_log(failed->item, &skill.origin, reflection, options->reflector.api.key_env);
 }
 
 static size_t count_failures(const Reflection *reflections, size_t n, const char *cause) {
@@ -134,6 +146,7 @@ bool reflection_conclude(Reflections *self, Error *err) {
 void reflections_free(Reflections *self) {
     self->reflector->destroy(self->reflector);
     clear_pending(self);
+    VEC_FREE(&self->log);
 }
 
 static bool apply_reflection(Bank *bank, ReflectionCounts *counts, const cJSON *reflection,
@@ -156,8 +169,10 @@ static bool apply_reflection(Bank *bank, ReflectionCounts *counts, const cJSON *
 bool reflection_apply(Reflections *self, Bank *bank, ReflectionCounts *counts, const cJSON *items,
                       int step, Error *err) {
     *counts = (ReflectionCounts){0};
+    VEC_FREE(&self->log);
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, items) {
+        if (json_get(item, "log")) json_add_line(&self->log, json_get(item, "log"));
         counts->calls_api |= json_get(item, "api") != NULL;
         api_usage_add(&counts->usage, json_get(item, "api"));
         if (!counts->failure) counts->failure = json_string(item, "failure", NULL);

@@ -25,6 +25,7 @@ typedef struct {
     ModelClient *client;
     Reflector *reflector;
     ApiHealth api_health;
+    Text log; /* of the last reflection_apply, for Memory.reflection_log */
     /* Between reflection_review and reflection_conclude, for each group reflected on: */
     size_t n;
     struct FailedGroup *groups;
@@ -45,7 +46,7 @@ bool reflection_review(Reflections *self, cJSON *items, const Groups *groups,
 
 /* Waits for the reflector, and gives each of those groups' items a "lesson": an object with a
  * "task" skill, a "step" skill, both or neither, as far as skills.pools has them. Warns of its
- * failures. It also sets the items' "api" and "failure". */
+ * failures. It also sets the items' "api", "failure" and "log". */
 bool reflection_conclude(Reflections *self, Error *err);
 
 /* Adds the skills in the items of all ranks. Fails if api_health_check does. */

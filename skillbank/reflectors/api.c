@@ -182,6 +182,11 @@ static char *complete_url(const char *given) {
     return text_take(&url);
 }
 
+static void add_body(ApiReflector *self, Reflection *reflection, const char *prompt) {
+    reflection_add_call(reflection, prompt);
+    VEC_PUSH(&self->bodies, api_question_write(prompt, self->options));
+}
+
 static bool send_bodies(ApiReflector *self, Reflection *reflections, Error *err) {
     self->reflections = reflections;
     return http_batch_start(&self->batch, &self->request, &self->bodies,
@@ -196,7 +201,7 @@ static bool reflect(Reflector *reflector, Reflection *reflections, const Rollout
         if (!prompt_template_render(&prompt, &self->template, &(Question){.pair = &pairs[i]},
                                     FULL_DETAIL, err))
             return false;
-        VEC_PUSH(&self->bodies, api_question_write(prompt, self->options));
+        add_body(self, &reflections[i], prompt);
     }
     return send_bodies(self, reflections, err);
 }
@@ -209,6 +214,7 @@ static bool read_replies(ApiReflector *self, const HttpReply *replies, Error *er
         Reflection *reflection = &self->reflections[i];
         ApiOutcome outcome = api_outcome(&replies[i]);
         api_answer_read(reflection, &replies[i], self->key);
+        api_answer_record(reflection->calls->child, &replies[i], self->key);
         reflection->usage.n_unserved = outcome == API_UNAVAILABLE || outcome == API_MISCONFIGURED;
         self->was_served |= outcome == API_SERVED;
         if (!cause && outcome == API_MISCONFIGURED) cause = reflection->failure;
@@ -278,7 +284,7 @@ bool api_reflector_try(const ReflectorOptions *options, Error *err) {
     AUTO_FREE char *prompt = NULL;
     Reflection reflection = {0};
     bool ok = prompt_template_render_sample(&prompt, &self->template, err);
-    if (ok) VEC_PUSH(&self->bodies, api_question_write(prompt, self->options));
+    if (ok) add_body(self, &reflection, prompt);
     ok = ok && send_bodies(self, &reflection, err) && wait_for_replies(&self->reflector, err);
     if (ok && !reflection.skills[POOL_TASK].title && !reflection.skills[POOL_STEP].title)
         ok = error_set(err, "the api reflector got no skill from %s: %s", self->url,

@@ -1,5 +1,7 @@
 #include "skillbank/reflectors/api_messages.h"
 
+#include <ctype.h>
+
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
@@ -214,4 +216,42 @@ void api_answer_read(Reflection *reflection, const HttpReply *reply, const char 
     for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection->skills[kind]);
     reflection->failure = alloc_string(err.message);
     reflection->usage.n_failures = 1;
+}
+
+/* The character that a needless escape of JSON's stands for, or else 0. `at` is after the
+ * backslash. */
+static char read_escape(const char *at, size_t *n_bytes) {
+    *n_bytes = 1;
+    if (*at == '/') return '/';
+    if (!text_starts_with(at, "u00") || !isxdigit((unsigned char)at[3]) ||
+        !isxdigit((unsigned char)at[4]))
+        return 0;
+    *n_bytes = strlen("u0000");
+    long character = strtol((char[]){at[3], at[4], '\0'}, NULL, 16);
+    bool needs_escape = !isgraph((int)character) || character == '"' || character == '\\';
+    return (char)(needs_escape ? 0 : character);
+}
+
+/* The model's JSON is a string in the server's, so an escape may have several backslashes. */
+static char *undo_escapes(const char *string) {
+    Text text = {0};
+    for (const char *at = string; *at;) {
+        size_t n_backslashes = strspn(at, "\\"), n_bytes = 0;
+        char character = '\0';
+        if (n_backslashes) character = read_escape(at + n_backslashes, &n_bytes);
+        size_t n_read = character ? n_backslashes + n_bytes : MAX(n_backslashes, 1);
+        text_add_bytes(&text, character ? &character : at, character ? 1 : n_read);
+        at += n_read;
+    }
+    return text_take(&text);
+}
+
+void api_answer_record(cJSON *call, const HttpReply *reply, const char *key) {
+    if (reply->error) return;
+    AUTO_FREE char *body = text_repair(reply->body, reply->n_bytes);
+    AUTO_FREE char *plain = undo_escapes(body), *plain_hidden = secret_hide(plain, key);
+    AUTO_FREE char *hidden =
+        secret_hide(text_equal(plain, plain_hidden) ? body : plain_hidden, key);
+    cJSON_AddNumberToObject(call, "status", reply->status);
+    cJSON_AddStringToObject(call, "reply", hidden);
 }

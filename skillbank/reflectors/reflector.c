@@ -52,6 +52,14 @@ void skill_text_free(SkillText *text) {
 void reflection_free(Reflection *reflection) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) skill_text_free(&reflection->skills[kind]);
     free(reflection->failure);
+    cJSON_Delete(reflection->calls);
+}
+
+cJSON *reflection_add_call(Reflection *reflection, const char *prompt) {
+    if (!reflection->calls) reflection->calls = cJSON_CreateArray();
+    cJSON *call = json_add_object(reflection->calls);
+    cJSON_AddStringToObject(call, "prompt", prompt);
+    return call;
 }
 
 bool reflector_check(const ReflectorOptions *options, Error *err) {

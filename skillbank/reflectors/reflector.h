@@ -76,11 +76,14 @@ typedef struct {
     SkillText skills[N_POOLS]; /* all NULL where there is none for a pool */
     char *failure;             /* what kept the reflector from writing a skill, or NULL */
     ApiUsage usage;
+    cJSON *calls; /* to a language model, each with its "prompt" and raw "reply"; or NULL */
 } Reflection;
 
 /* Leaves all NULL. */
 void skill_text_free(SkillText *text);
 void reflection_free(Reflection *reflection);
+/* Returns the new call, which has no reply yet. */
+cJSON *reflection_add_call(Reflection *reflection, const char *prompt);
 
 /* An implementation embeds this as its first member. */
 typedef struct Reflector Reflector;

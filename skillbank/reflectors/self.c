@@ -120,6 +120,9 @@ static bool says_something(const char *text) {
 }
 
 static void fill(FieldRequest *request, const char *reply) {
+    cJSON *call = reflection_add_call(request->draft.reflection, request->message);
+    cJSON_AddStringToObject(call, "begun", request->field.begun);
+    cJSON_AddStringToObject(call, "reply", reply);
     if (!request->field.text) {
         /* The limit on tokens can cut a number short, but not to one outside the failure. */
         request->draft.reflection->wrong_turn = (int)strtol(reply, NULL, 10) - 1;

@@ -128,6 +128,10 @@ class Run:
     def bank(self, step):
         return json.loads((self.folder / f"skills/step-{step:06}.json").read_bytes())
 
+    def reflections(self, step):
+        path = self.folder / f"reflections/step-{step:06}.jsonl"
+        return parse_lines(path.read_text(encoding="utf-8"))
+
     def scalars(self):
         """What TensorBoard's own reader finds, laid out as metrics() is."""
         from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -379,6 +379,30 @@ def test_requests_are_concurrent_up_to_the_limit(api_run, server):
     assert len(titles(trained)) == 6
 
 
+def test_raw_replies_are_kept_with_their_prompts(in_turn, server):
+    replies = [completion("Hmm, a/b é. " + lesson("good")), Reply("down\\u0041", 500), None]
+    trained = in_turn(replies, {"api.timeout_s": 2})
+    good, bad, late = lines = trained.reflections(1)
+    calls = [{"prompt": request.prompt} for request in server.requests]
+    for call, reply in zip(calls, replies[:2], strict=False):
+        call |= {"status": reply.status, "reply": reply.encode().decode()}
+    assert [line.pop("calls") for line in lines] == [[call] for call in calls]
+    assert good == trained.bank(1)["task_skills"][0]["origin"]
+    assert (bad["group"], bad["failure"]) == (1, "status 500: down\\u0041")
+    assert "timed out" in late["failure"]
+
+
+def test_the_replies_of_a_step_that_is_trained_again_are_set_aside(api_run):
+    trained = api_run({"run.steps": 2}).train()
+    first, second = (trained.folder / f"reflections/step-00000{n}.jsonl" for n in (1, 2))
+    kept, replaced = first.read_bytes(), second.read_bytes()
+    assert replaced.count(b"\n") == 1 and b"lesson 1" in replaced
+    shutil.rmtree(trained.checkpoint(2))
+    trained.train({"skills.reflector": "contrast"})
+    assert first.read_bytes() == kept and not second.exists()
+    assert (trained.folder / "replaced/1/reflections" / second.name).read_bytes() == replaced
+
+
 def test_a_key_that_the_server_echoes_is_written_nowhere(in_turn, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY + "\r")
     escaped = "".join(f"\\u{ord(letter):04x}" for letter in KEY)
@@ -390,11 +414,15 @@ def test_a_key_that_the_server_echoes_is_written_nowhere(in_turn, server, monkey
             completion(lesson(f"Use {KEY} here")),
             completion(lesson("Escaped KEY").replace("KEY", escaped)),
             completion(f"I was given {KEY}"),
+            Reply(json.dumps({"note": KEY[5:24]}).replace("/", "\\/")),
         ]
     )
     assert server.requests[0].headers["Authorization"] == f"Bearer {KEY}"
     assert titles(trained) == ["Use *** here", "Escaped ***"]
     assert "status 401: Bad key ***." in trained.stderr
+    kept = [line["calls"][0]["reply"] for line in trained.reflections(1)]
+    assert kept[4] == completion(lesson("Escaped ***")).encode().decode()
+    assert kept[6] == '{"note": "***"}'
     assert_keeps_secret(trained)
 
 
@@ -496,6 +524,7 @@ def test_two_ranks_learn_and_count_as_one_does_though_one_waits_long(api_run, se
     server.answer = answer
     shared = api_run({**settings, "gpus": 2, "cluster.timeout_s": 3}).train()
     assert shared.bank(1) == alone.bank(1)
+    assert shared.reflections(1) == alone.reflections(1)
     assert len(titles(shared)) == 3
     metrics = shared.metrics()[0]
     assert [metrics[f"api/{n}"] for n in ("requests", "failures", "prompt_tokens")] == [4, 1, 400]

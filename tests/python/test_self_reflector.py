@@ -33,12 +33,26 @@ def test_even_a_random_model_writes_well_formed_skills(whole):
     assert not any(key.startswith("api/") for key in whole.metrics()[0])
 
 
+def test_each_question_is_kept_with_its_raw_reply(whole):
+    lines = whole.reflections(1)
+    for line, skill in zip(lines, whole.bank(1)["task_skills"], strict=True):
+        calls = line.pop("calls")
+        assert line == skill["origin"]
+        assert len({call["begun"] for call in calls}) == 5 and len(calls) >= 7
+        turn = next(call for call in calls if call["begun"].startswith("The first wrong turn"))
+        assert turn["reply"] == "1" and "\n1. [room 0]" in turn["prompt"]
+
+
 def test_a_resumed_run_is_the_same(brief_run, whole):
-    assert brief_run(SETTINGS).train({"run.steps": 1}).train().results() == whole.results()
+    resumed = brief_run(SETTINGS).train({"run.steps": 1}).train()
+    assert resumed.results() == whole.results()
+    assert [resumed.reflections(n) for n in (1, 2)] == [whole.reflections(n) for n in (1, 2)]
 
 
 def test_two_ranks_write_the_same_skills(brief_run, whole):
-    assert brief_run({**SETTINGS, "gpus": 2}).train().bank(2) == whole.bank(2)
+    shared = brief_run({**SETTINGS, "gpus": 2}).train()
+    assert shared.bank(2) == whole.bank(2)
+    assert shared.reflections(1) == whole.reflections(1)
 
 
 def test_it_says_when_the_model_has_no_room(brief_run):

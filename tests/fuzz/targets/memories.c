@@ -78,6 +78,9 @@ static bool read_api_answer(const Input *input, Error *err) {
         .status = input_find(input, "failed") ? 500 : 200, .body = body->items, .n_bytes = body->n};
     Reflection lesson = {.wrong_turn = -1};
     api_answer_read(&lesson, &reply, KEY);
+    AUTO_JSON cJSON *call = cJSON_CreateObject();
+    api_answer_record(call, &reply, KEY);
+    REQUIRE(!strstr(json_string(call, "reply", KEY), KEY));
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         SkillText *skill_text = &lesson.skills[kind];
         const char *texts[] = {skill_text->title, skill_text->principle, skill_text->when_to_apply,

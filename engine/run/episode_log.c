@@ -55,6 +55,7 @@ static void add_twin(cJSON *json, const Episode *twin, const Tokenizer *tokenize
     if (fork->skill_id) cJSON_AddStringToObject(json, "skill", fork->skill_id);
     if (fork->dropped) cJSON_AddTrueToObject(json, "dropped");
     cJSON_AddBoolToObject(json, "won", fork->won);
+    cJSON_AddBoolToObject(json, "kept", fork->kept);
     add_outcome(json, twin);
     add_turns(json, twin, tokenizer);
 }
@@ -77,19 +78,25 @@ static void add_twins(cJSON *json, const Group *group, const Episode *rollout,
     }
 }
 
+cJSON *episode_log_group(const Group *group, const Tokenizer *tokenizer) {
+    cJSON *episodes = cJSON_CreateArray();
+    for (int e = 0; e < group->n_episodes; e++) {
+        cJSON *json = json_add_object(episodes);
+        cJSON_AddNumberToObject(json, "group", (double)group->index);
+        cJSON_AddNumberToObject(json, "rollout", e);
+        cJSON_AddStringToObject(json, "task_id", group->task_id);
+        if (group->discarded) cJSON_AddTrueToObject(json, "discarded");
+        add_episode(json, &group->episodes[e], tokenizer);
+        add_twins(json, group, &group->episodes[e], tokenizer);
+    }
+    return episodes;
+}
+
 void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokenizer) {
     for (size_t g = 0; g < groups->n; g++) {
-        const Group *group = &groups->items[g];
-        for (int e = 0; e < group->n_episodes; e++) {
-            AUTO_JSON cJSON *json = cJSON_CreateObject();
-            cJSON_AddNumberToObject(json, "group", (double)group->index);
-            cJSON_AddNumberToObject(json, "rollout", e);
-            cJSON_AddStringToObject(json, "task_id", group->task_id);
-            if (group->discarded) cJSON_AddTrueToObject(json, "discarded");
-            add_episode(json, &group->episodes[e], tokenizer);
-            add_twins(json, group, &group->episodes[e], tokenizer);
+        AUTO_JSON cJSON *episodes = episode_log_group(&groups->items[g], tokenizer);
+        for (const cJSON *json = episodes->child; json; json = json->next)
             json_add_line(lines, json);
-        }
     }
 }
 

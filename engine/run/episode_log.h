@@ -8,6 +8,9 @@
  * prompt. */
 void episode_log_add(Text *lines, const Groups *groups, const Tokenizer *tokenizer);
 
+/* One group's lines as a JSON array, for the caller to delete. */
+cJSON *episode_log_group(const Group *group, const Tokenizer *tokenizer);
+
 /* Reads from such a line what it takes to render its prompts again: the task, and each turn's
  * texts. The caller frees the episode, also after a failure. */
 bool episode_log_read(Episode *episode, const cJSON *json, Error *err);

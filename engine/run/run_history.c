@@ -23,6 +23,7 @@
 #define INPUT_EMBEDDER "digest/embedder"
 #define INPUT_CODE "digest/environment.code"
 #define INPUT_DATA "digest/environment.data"
+#define INPUT_HOOK "digest/hook.code"
 #define INPUT_TRAIN_TASKS "digest/environment.train_tasks"
 #define INPUT_VALIDATION_TASKS "digest/environment.validation_tasks"
 #define INPUT_N_VALIDATION_TASKS "count/validation_tasks"
@@ -144,7 +145,9 @@ static bool add_environment(cJSON *inputs, const EnvInputs *environment, Error *
                                 (double)environment->validation_tasks->n);
     AUTO(strings_free) Strings data = list_data(environment);
     VEC_PUSH(&data, NULL);
-    return add_paths(inputs, INPUT_CODE, environment->env->sources, environment->index, err) &&
+    return (!environment->hook_sources ||
+            add_paths(inputs, INPUT_HOOK, environment->hook_sources, environment->index, err)) &&
+           add_paths(inputs, INPUT_CODE, environment->env->sources, environment->index, err) &&
            add_paths(inputs, INPUT_DATA, (const char *const *)data.items, environment->index, err);
 }
 
@@ -260,13 +263,18 @@ static const cJSON *first_change(const RunHistory *history) {
     return history->changes ? history->changes->child->next : NULL; /* after "step" */
 }
 
-/* Returns whether the change is one of the environment's. */
+static void name_files(Text *what, const char *const *paths) {
+    for (const char *const *path = paths; path && *path; path++)
+        text_addf(what, "%s%s", path == paths ? " in " : " or ", *path);
+}
+
+/* Returns whether the change is one of the environment's or the hook's. */
 static bool warn_of_environment(const cJSON *change, const EnvInputs *environment) {
     AUTO_FREE Text what = {0};
-    if (text_equal(change->string, INPUT_CODE)) {
+    bool is_hook = text_equal(change->string, INPUT_HOOK);
+    if (is_hook || text_equal(change->string, INPUT_CODE)) {
         text_add(&what, "code");
-        for (const char *const *path = environment->env->sources; path && *path; path++)
-            text_addf(&what, "%s%s", path == environment->env->sources ? " in " : " or ", *path);
+        name_files(&what, is_hook ? environment->hook_sources : environment->env->sources);
     } else if (text_equal(change->string, INPUT_DATA)) {
         AUTO(strings_free) Strings paths = list_data(environment);
         text_add(&what, "data");
@@ -279,7 +287,8 @@ static bool warn_of_environment(const cJSON *change, const EnvInputs *environmen
     }
     bool warns = what.n > 0;
     if (warns)
-        log_warning("the environment's %s has changed since this run last started", what.items);
+        log_warning("the %s's %s has changed since this run last started",
+                    is_hook ? "hook" : "environment", what.items);
     return warns;
 }
 

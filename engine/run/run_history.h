@@ -8,12 +8,13 @@
 #include "engine/config/config.h"
 #include "engine/rollout/env.h"
 
-/* What an environment reads. All borrowed. */
+/* What an environment and a hook read. All borrowed. */
 typedef struct {
     Env *env; /* or NULL */
     const Strings *train_tasks, *validation_tasks;
-    const Strings *data; /* the files and folders that it may read */
-    const char *index;   /* a folder that it writes, perhaps among those */
+    const Strings *data;             /* the files and folders that it may read */
+    const char *index;               /* a folder that it writes, perhaps among those */
+    const char *const *hook_sources; /* NULL-terminated; NULL without a hook */
 } EnvInputs;
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include "engine/rollout/rollout_loop.h"
 #include "engine/rollout/stats.h"
 #include "engine/train/engine.h"
+#include "engine/train/hook.h"
 
 /* Whoever wires it together owns the parts. */
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     Strings train_tasks, validation_tasks;
     Engine *engine;
     Memory *memory; /* NULL for a method with none */
+    Hook *hook;     /* that has the last word on advantages, or NULL */
 } RolloutContext;
 
 Prompter rollout_context_prompter(const RolloutContext *context);

@@ -7,6 +7,7 @@
 #include "engine/learn/state_graph.h"
 #include "engine/rollout/trajectories.h"
 #include "engine/run/episode_log.h"
+#include "engine/train/advantage_hook.h"
 #include "engine/train/draws.h"
 #include "engine/train/metrics.h"
 
@@ -57,6 +58,12 @@ static bool score(Step *step, Error *err) {
     for (size_t g = 0; memory && memory->fork && g < step->trajectories.n; g++)
         state_graph_credit_twins(&step->trajectories.items[g], options->graph_gamma,
                                  options->penalty);
+    if (step->context->hook) {
+        rollout_record_advantages(step->groups, &step->trajectories);
+        if (!advantage_hook_apply(step->context, step->groups, &step->trajectories, step->metrics,
+                                  step->number, err))
+            return false;
+    }
     skip_discarded(step);
     rollout_record_advantages(step->groups, &step->trajectories);
     return true;

@@ -29,10 +29,11 @@ struct Child {
     int n_open_handles;
     PipeEnds pipes[N_PIPES];
 
-    Text line;        /* the unfinished line of stdout */
-    Text stderr_tail; /* at most STDERR_TAIL_BYTES */
+    Text line, stderr_line; /* unfinished */
+    Text stderr_tail;       /* at most STDERR_TAIL_BYTES */
     char kill_cause[256];
 
+    const char *limit_key;
     double limit_s, counted_s, last_tick_s;
     bool had_traffic; /* since the last tick */
     char block[READ_BYTES];
@@ -56,22 +57,25 @@ void child_kill(Child *child, const char *format, ...) {
 
 /* Reading */
 
-static void take_output(Child *child, const char *bytes, size_t n_bytes) {
+static void take_lines(Child *child, Text *line, ChildLineCallback *on_line, const char *bytes,
+                       size_t n_bytes) {
     const char *end = bytes + n_bytes;
     while (bytes < end && !child_is_killed(child)) {
         const char *newline = memchr(bytes, '\n', (size_t)(end - bytes));
-        text_add_bytes(&child->line, bytes, (size_t)((newline ? newline : end) - bytes));
-        if (child->line.n > CHILD_MAX_LINE_BYTES) {
+        text_add_bytes(line, bytes, (size_t)((newline ? newline : end) - bytes));
+        if (line->n > CHILD_MAX_LINE_BYTES) {
             child_kill(child, "printed a line above the limit of %d bytes", CHILD_MAX_LINE_BYTES);
         } else if (newline) {
-            child->events.on_line(child->events.user, child->line.items, child->line.n);
-            child->line.n = 0;
+            on_line(child->events.user, line->items, line->n);
+            line->n = 0;
         }
         bytes = newline ? newline + 1 : end;
     }
 }
 
 static void take_errors(Child *child, const char *bytes, size_t n_bytes) {
+    if (child->events.on_stderr_line)
+        take_lines(child, &child->stderr_line, child->events.on_stderr_line, bytes, n_bytes);
     Text *tail = &child->stderr_tail;
     text_add_bytes(tail, bytes, n_bytes);
     if (tail->n <= STDERR_TAIL_BYTES) return;
@@ -92,7 +96,7 @@ static void on_read(uv_stream_t *stream, ssize_t n_bytes, const uv_buf_t *buffer
     if (n_bytes <= 0) return;
     child->had_traffic = true;
     if (stream == (uv_stream_t *)&child->streams[OUTPUT])
-        take_output(child, buffer->base, (size_t)n_bytes);
+        take_lines(child, &child->line, child->events.on_line, buffer->base, (size_t)n_bytes);
     else
         take_errors(child, buffer->base, (size_t)n_bytes);
 }
@@ -151,10 +155,11 @@ static void on_tick(uv_timer_t *timer) {
     child->last_tick_s = now_s;
     child->had_traffic = false;
     if (child->counted_s >= child->limit_s && !output_waits)
-        child_kill(child, "gave no reply within %g s (env.timeout_s)", child->limit_s);
+        child_kill(child, "gave no reply within %g s (%s)", child->limit_s, child->limit_key);
 }
 
-void child_set_time_limit(Child *child, double seconds) {
+void child_set_time_limit(Child *child, double seconds, const char *key) {
+    child->limit_key = key;
     child->limit_s = seconds;
     child->counted_s = 0;
     child->last_tick_s = clock_seconds();
@@ -183,6 +188,7 @@ static void on_closed(uv_handle_t *handle) {
     Child *child = handle->data;
     if (--child->n_open_handles > 0) return;
     VEC_FREE(&child->line);
+    VEC_FREE(&child->stderr_line);
     VEC_FREE(&child->stderr_tail);
     free(child);
 }

@@ -10,9 +10,13 @@ enum { CHILD_MAX_LINE_BYTES = 16 << 20 };
 
 typedef struct Child Child;
 
-/* Both run only while the loop polls, so UV_RUN_ONCE never goes to sleep after one. */
+/* The line has no newline. */
+typedef void ChildLineCallback(void *user, const char *line, size_t n_bytes);
+
+/* They run only while the loop polls, so UV_RUN_ONCE never goes to sleep after one. */
 typedef struct {
-    void (*on_line)(void *user, const char *line, size_t n_bytes); /* without the newline */
+    ChildLineCallback *on_line;
+    ChildLineCallback *on_stderr_line; /* may be NULL */
     /* The last call; the child then frees itself. `cause` ends with the tail of its stderr. */
     void (*on_end)(void *user, const char *cause);
     void *user;
@@ -28,8 +32,9 @@ bool child_start(Child **out, uv_loop_t *loop, const Strings *command, const Str
 void child_send(Child *child, const char *line);
 
 /* Kills the child unless this is called again within `seconds`; 0 lifts the limit. Time in which
- * it may have been waiting for a blocked loop is not counted. */
-void child_set_time_limit(Child *child, double seconds);
+ * it may have been waiting for a blocked loop is not counted. The cause will name `key`, the
+ * limit's setting, which is borrowed. */
+void child_set_time_limit(Child *child, double seconds, const char *key);
 
 /* No line is reported afterwards, and on_end gives this cause. Only the first call counts. */
 PRINTF_LIKE(2) void child_kill(Child *child, const char *format, ...);

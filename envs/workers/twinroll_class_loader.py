@@ -1,4 +1,4 @@
-"""Finds the class or the Gymnasium id that env.class names."""
+"""Finds the class or the Gymnasium id that env.class names, and imports a user's file."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def load_factory(settings: Settings) -> Callable[[], Any]:
     options = {name: _read_value(text) for name, text in settings.options.items()}
     source, _, name = settings.env_class.rpartition(":")
     if source.endswith(".py"):
-        module = _import_file(Path(source).absolute())
+        module = import_file(Path(source).absolute(), "env.command", "env.class: ")
     elif source:
         module = _import_module(source)
     elif name.endswith(".py"):
@@ -62,12 +62,13 @@ def _import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise _not_installed(error) from error
+        raise _not_installed(error, "env.command") from error
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path, python_key: str, prefix: str = "") -> ModuleType:
+    """Errors name the setting that chooses the interpreter, or begin with `prefix`."""
     if not path.is_file():
-        raise InputError(f"env.class: there is no file {path}")
+        raise InputError(f"{prefix}there is no file {path}")
     sys.path.insert(0, str(path.parent))
     name = f"_user_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
@@ -76,11 +77,11 @@ def _import_file(path: Path) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except ModuleNotFoundError as error:
-        raise _not_installed(error) from error
+        raise _not_installed(error, python_key) from error
     return module
 
 
-def _not_installed(error: ModuleNotFoundError) -> InputError:
+def _not_installed(error: ModuleNotFoundError, python_key: str) -> InputError:
     return InputError(
-        f"{describe(error)}, in {sys.executable}. To use another Python, name it in env.command"
+        f"{describe(error)}, in {sys.executable}. To use another Python, name it in {python_key}"
     )

@@ -137,12 +137,16 @@ def serve(create: Callable[[Settings], Environment]) -> None:
 
     From here on, all that is printed goes to stderr, so import noisy libraries inside `create`.
     """
+    answer_requests(_Server(create).answer)
+
+
+def answer_requests(answer: Callable[[Message], Message]) -> None:
+    """The loop of serve(), for any kind of worker."""
     requests, replies = _claim_standard_streams()
-    server = _Server(create)
     for line in requests:
         request = json.loads(line)
         try:
-            reply = _encode({"id": request["id"], **server.answer(request)})
+            reply = _encode({"id": request["id"], **answer(request)})
         except Exception as error:
             causes = {
                 "unknown_task": isinstance(error, UnknownTaskError),
@@ -152,6 +156,13 @@ def serve(create: Callable[[Settings], Environment]) -> None:
             reply = _encode({"id": request["id"], "error": describe(error), **causes})
         replies.write(reply)
         replies.flush()
+
+
+def greet(request: Message, load: Callable[[Message], Message]) -> Message:
+    """Answers the handshake. `load` takes its settings, and gives what else the reply holds."""
+    if request["protocol"] != PROTOCOL:
+        raise InputError(f"it speaks protocol {PROTOCOL}, not {request['protocol']}")
+    return {"protocol": PROTOCOL, **load(request["settings"]), "sources": _find_sources()}
 
 
 def _lost_connection(error: BaseException | None) -> bool:
@@ -189,7 +200,7 @@ class _Server:
     def answer(self, request: Message) -> Message:
         op = request["op"]
         if op == "hello":
-            return self._greet(request)
+            return greet(request, self._load)
         if op == "tasks":
             return {"tasks": list(self._environment.tasks(request["split"]))}
         if op == "digests":
@@ -209,21 +220,17 @@ class _Server:
             return {}
         raise InputError(f"unknown op {op!r}")
 
-    def _greet(self, request: Message) -> Message:
-        if request["protocol"] != PROTOCOL:
-            raise InputError(f"it speaks protocol {PROTOCOL}, not {request['protocol']}")
+    def _load(self, given: Message) -> Message:
         known = {member.name for member in fields(Settings)}
-        settings = {name: value for name, value in request["settings"].items() if name in known}
+        settings = {name: value for name, value in given.items() if name in known}
         self._environment = environment = self._create(Settings(**settings))
         return {
-            "protocol": PROTOCOL,
             "instructions": environment.instructions,
             "action_open": environment.action_open,
             "action_close": environment.action_close,
             "stops": list(environment.stops),
             "shares_tasks": environment.shares_tasks,
             "has_digests": environment.has_digests,
-            "sources": _find_sources(),
         }
 
 

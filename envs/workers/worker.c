@@ -32,6 +32,10 @@ struct Worker {
     bool is_stopping; /* the time limit is then the one for exiting */
 };
 
+static void set_time_limit(const Worker *worker, double seconds) {
+    child_set_time_limit(worker->child, seconds, worker->options.timeout_key);
+}
+
 static void answer_oldest(Worker *worker, const cJSON *reply, const char *error) {
     WorkerRequest request = *worker->oldest;
     free(worker->oldest);
@@ -60,12 +64,18 @@ static void on_line(void *user, const char *line, size_t n_bytes) {
     } else {
         if (secret_hide_in_json(reply, worker->options.keys)) warn_of_key();
         if (!worker->is_stopping)
-            child_set_time_limit(worker->child,
-                                 worker->oldest->next ? worker->options.timeout_s : 0);
+            set_time_limit(worker, worker->oldest->next ? worker->options.timeout_s : 0);
         const char *error =
             json_get(reply, "error") ? json_string(reply, "error", "an unnamed error") : NULL;
         answer_oldest(worker, reply, error);
     }
+}
+
+static void on_stderr_line(void *user, const char *line, size_t n_bytes) {
+    const Worker *worker = user;
+    AUTO_FREE char *text = text_repair(line, n_bytes),
+                   *shown = secret_hide_all(text, worker->options.keys);
+    log_info("%s: %s", worker->options.log_prefix, shown);
 }
 
 static void on_end(void *user, const char *cause) {
@@ -97,7 +107,10 @@ bool worker_start(Worker **out, const WorkerOptions *options, Error *err) {
     *out = NULL;
     Worker *worker = NEW(Worker);
     worker->options = *options;
-    ChildEvents events = {.on_line = on_line, .on_end = on_end, .user = worker};
+    ChildEvents events = {.on_line = on_line,
+                          .on_stderr_line = options->log_prefix ? on_stderr_line : NULL,
+                          .on_end = on_end,
+                          .user = worker};
     if (!child_start(&worker->child, options->loop, options->command, options->variables,
                      options->workdir, events, err)) {
         free(worker);
@@ -118,7 +131,7 @@ static void enqueue(Worker *worker, WorkerRequest request) {
         worker->newest->next = added;
     } else {
         worker->oldest = added;
-        child_set_time_limit(worker->child, worker->options.timeout_s);
+        set_time_limit(worker, worker->options.timeout_s);
     }
     worker->newest = added;
 }
@@ -165,7 +178,7 @@ void worker_stop(Worker *worker) {
     if (!worker->child) return;
     worker->is_stopping = true;
     child_hang_up(worker->child);
-    child_set_time_limit(worker->child, EXIT_GRACE_S);
+    set_time_limit(worker, EXIT_GRACE_S);
 }
 
 void worker_destroy(Worker *worker) {

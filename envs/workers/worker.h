@@ -20,6 +20,8 @@ typedef struct {
     const char *workdir;      /* or NULL */
     const cJSON *settings;    /* passed on in the handshake */
     double timeout_s;
+    const char *timeout_key; /* the setting that gave it */
+    const char *log_prefix;  /* if not NULL, each line of its stderr is logged after this */
 } WorkerOptions;
 
 /* Gets the reply, or else why there is none: the worker's own report, or what ended it. In the

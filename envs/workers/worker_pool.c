@@ -1,66 +1,11 @@
 #include "envs/workers/worker_pool.h"
 
-#include <unistd.h>
-
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
 #include "engine/base/string_map.h"
+#include "envs/workers/variables.h"
 #include "envs/workers/worker.h"
-
-/* A worker's environment variables */
-
-#define HASH_SEED "PYTHONHASHSEED"
-#define PYTHON_PATH "PYTHONPATH"
-
-static bool is_named(const char *variable, const char *name) {
-    return text_starts_with(variable, name) && variable[strlen(name)] == '=';
-}
-
-static bool is_withheld(const char *variable, const EnvOptions *options, const char *key_env,
-                        const Strings *keys) {
-    for (size_t i = 0; i < options->pass_variables.n; i++)
-        if (is_named(variable, options->pass_variables.items[i])) return false;
-    return is_named(variable, key_env) || is_named(variable, SECRET_USUAL_VARIABLE) ||
-           secret_is_in(variable, keys);
-}
-
-static void append_python_path(Strings *variables, const char *folder) {
-    for (size_t i = 0; i < variables->n; i++) {
-        char *own = variables->items[i];
-        if (!is_named(own, PYTHON_PATH)) continue;
-        /* An empty entry would stand for the working folder. */
-        variables->items[i] =
-            text_format("%s%s%s", own, text_equal(own, PYTHON_PATH "=") ? "" : ":", folder);
-        free(own);
-        return;
-    }
-    VEC_PUSH(variables, text_format(PYTHON_PATH "=%s", folder));
-}
-
-/* This process's own, each as NAME=value, for the caller to free. Those that are the reflector's,
- * or hold one of `keys`, are left out unless env.pass_variables names them. */
-static Strings variables_for_worker(const EnvOptions *options, const char *python_path,
-                                    const char *key_env, const Strings *keys) {
-    Strings variables = {0};
-    for (char **each = environ; *each; each++)
-        if (!is_withheld(*each, options, key_env, keys) && !is_named(*each, HASH_SEED))
-            strings_add(&variables, *each);
-    if (python_path) append_python_path(&variables, python_path);
-
-    /* A Python set must have one order in every worker and rank. */
-    const char *seed = getenv(HASH_SEED);
-    bool is_number = seed && *seed && !seed[strspn(seed, "0123456789")];
-    VEC_PUSH(&variables, text_format(HASH_SEED "=%s", is_number ? seed : "0"));
-
-    for (size_t i = 0; i < options->pass_variables.n; i++)
-        if (!getenv(options->pass_variables.items[i]))
-            log_warning("name %zu in env.pass_variables is not that of a variable that is set",
-                        i + 1);
-    return variables;
-}
-
-/* The pool */
 
 /* A worker stays a member after a fault, until its last episode is released. */
 typedef struct {
@@ -338,7 +283,12 @@ bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run
     for (size_t i = 0; i < launch->command->n; i++)
         strings_add(&pool->command, launch->command->items[i]);
     pool->keys = secret_list_keys(run->key_env);
-    pool->variables = variables_for_worker(options, launch->python_path, run->key_env, &pool->keys);
+    pool->variables = variables_for_worker(&options->pass_variables, launch->python_path,
+                                           run->key_env, &pool->keys);
+    for (size_t i = 0; i < options->pass_variables.n; i++)
+        if (!getenv(options->pass_variables.items[i]))
+            log_warning("name %zu in env.pass_variables is not that of a variable that is set",
+                        i + 1);
     pool->settings = cJSON_CreateObject();
     pool->max_workers = (size_t)options->workers;
     pool->options =
@@ -348,7 +298,8 @@ bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run
                         .keys = &pool->keys,
                         .workdir = launch->workdir && *launch->workdir ? launch->workdir : NULL,
                         .settings = pool->settings,
-                        .timeout_s = options->timeout_s};
+                        .timeout_s = options->timeout_s,
+                        .timeout_key = "env.timeout_s"};
     if (!add_settings(pool->settings, options, launch, err) || !greet_first_worker(pool, err)) {
         destroy(&pool->env);
         return false;

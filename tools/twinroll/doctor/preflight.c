@@ -174,6 +174,20 @@ static void check_search_server(const Preflight *self) {
     report(self, "search.url", probe.ok, "its server answered a query", &probe.err);
 }
 
+/* It is loaded, but not called, as only a rollout has the episodes that it expects. */
+static void check_hook(const Preflight *self) {
+    const Settings *settings = self->settings;
+    if (!*settings->hook.advantage) return;
+    Hook *hook = NULL;
+    Error err;
+    bool ok = settings_check_secrets(settings, &err) &&
+              python_hook_create(&hook, &settings->hook, settings->env.workdir,
+                                 settings_run_info(settings).key_env, uv_default_loop(), &err);
+    if (hook) hook->destroy(hook);
+    uv_loop_close(uv_default_loop());
+    report(self, "hook", ok, settings->hook.advantage, &err);
+}
+
 /* run_config_check would copy such a file aside, and compare nothing with it. */
 static bool has_users_config(const char *run_dir) {
     AUTO_JSON cJSON *config = NULL;
@@ -283,6 +297,7 @@ void preflight_check(Findings *findings, const Settings *settings) {
     check_environment(findings, SEVERITY_PROBLEM, settings, &settings->env,
                       self.engine->policy.adapter ? &self.engine->policy.vocabulary : NULL);
     check_search_server(&self);
+    check_hook(&self);
     check_run_folder(&self);
 
     engine_destroy(self.engine);

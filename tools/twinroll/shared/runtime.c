@@ -75,6 +75,8 @@ bool runtime_open(Runtime *runtime, const Settings *settings, Cluster *cluster, 
         method_check(&settings->method, &runtime->run, trains, err) &&
         open_device(runtime, mode, err) &&
         (mode == MODE_SFT_CHATS || open_environment(runtime, &settings->env, rolls_out, err)) &&
+        (!rolls_out || python_hook_create(&context->hook, &settings->hook, settings->env.workdir,
+                                          runtime->run.key_env, context->loop, err)) &&
         engine_create(&context->engine, runtime->device, &settings->engine, use, err) &&
         method_create(&context->memory, &settings->method, &runtime->run, &context->engine->client,
                       err);
@@ -122,6 +124,7 @@ void runtime_announce(const Runtime *runtime) {
 void runtime_close(Runtime *runtime) {
     RolloutContext *context = &runtime->context;
     if (context->memory) context->memory->destroy(context->memory);
+    if (context->hook) context->hook->destroy(context->hook);
     engine_destroy(context->engine);
     strings_free(&context->train_tasks);
     strings_free(&context->validation_tasks);

@@ -3,6 +3,7 @@
 #define SHARED_SETTINGS_H
 #include "engine/train/options.h"
 #include "envs/envs.h"
+#include "envs/workers/python_hook.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/bench/options.h"
 
@@ -10,6 +11,7 @@ typedef struct {
     EngineOptions engine;
     MethodOptions method;
     EnvOptions env;
+    HookOptions hook;
     BenchOptions bench;
 } Settings;
 

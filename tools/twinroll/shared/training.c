@@ -80,8 +80,9 @@ int training_run(const Launch *launch, const Runtime *runtime, Algorithm *algori
     const Settings *settings = runtime->settings;
     const RolloutContext *context = &runtime->context;
     AUTO(strings_free) Strings data = env_list_data(&settings->env);
-    EnvInputs inputs = {context->env, &context->train_tasks, &context->validation_tasks, &data,
-                        settings->env.search.index};
+    EnvInputs inputs = {
+        context->env, &context->train_tasks,      &context->validation_tasks,
+        &data,        settings->env.search.index, context->hook ? context->hook->sources : NULL};
     if (!trainer_create(&trainer, context, settings_config(settings), &inputs, launch->watchdog,
                         &err)) {
         status = launch_fail(launch, STATUS_BAD_INPUT, &err);

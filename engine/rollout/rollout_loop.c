@@ -45,19 +45,25 @@ static void on_reply(void *user, const EnvReply *reply) {
     VEC_PUSH(&active->rollouts->answered, active);
 }
 
+static int count_earlier_in_arm(const Group *group, int rollout) {
+    int k = 0;
+    for (int e = 0; e < rollout; e++) k += group->episodes[e].arm == group->episodes[rollout].arm;
+    return k;
+}
+
 /* The k-th baseline rollout for the k-th skill rollout. Any other is coupled with itself. */
 static int find_coupled(const Group *group, int rollout) {
     if (group->episodes[rollout].arm != ARM_SKILL) return rollout;
-    int k = 0;
-    for (int e = 0; e < rollout; e++) k += group->episodes[e].arm == ARM_SKILL;
+    int k = count_earlier_in_arm(group, rollout);
     for (int e = 0; e < group->n_episodes; e++)
         if (group->episodes[e].arm == ARM_BASELINE && k-- == 0) return e;
     return rollout;
 }
 
 static uint64_t noise_key(const RolloutLoop *rollout_loop, const Group *group, int rollout) {
-    return rng_derive(group->key,
-                      (uint64_t)(rollout_loop->same_noise ? rollout_loop->trial : rollout));
+    if (!rollout_loop->same_noise) return rng_derive(group->key, (uint64_t)rollout);
+    uint64_t sample = (uint64_t)count_earlier_in_arm(group, rollout);
+    return rng_derive(group->key, sample << 32 | (uint64_t)rollout_loop->trial);
 }
 
 /* Queues the group's episodes and twins from the `first` on. */

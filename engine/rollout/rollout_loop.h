@@ -21,7 +21,7 @@ typedef struct {
     float temperature;
     const char *activity; /* for the live bar */
     bool forks;           /* by Memory.fork */
-    bool same_noise;  /* for all rollouts of a group, so that they differ by their prompts alone */
+    bool same_noise;  /* for the k-th rollouts of both arms, so that only their prompts differ */
     int trial;        /* with `same_noise`, says which */
     double *recall_s; /* grows by the time spent in Memory.recall and Memory.fork */
 } RolloutLoop;

@@ -31,6 +31,7 @@ pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 
 # A layer is the C files of one folder, and links only layers below it.
@@ -64,7 +65,7 @@ twinroll_layer(learn engine/learn model trajectory cluster)
 twinroll_layer(rollout engine/rollout inference cluster)
 twinroll_layer(run engine/run learn rollout)
 twinroll_layer(train engine/train run)
-twinroll_layer(skillbank skillbank rollout)
+twinroll_layer(skillbank skillbank rollout PkgConfig::YAML)
 twinroll_embed(skillbank skillbank/reflectors/prompt_template.c
                skillbank/reflectors/prompts/api.jinja skillbank/reflectors/prompts/self.jinja)
 twinroll_layer(envs envs config PkgConfig::PCRE2 PkgConfig::SQLITE)

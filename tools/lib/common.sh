@@ -13,7 +13,7 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
 {
     BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config
         libcjson-dev libcmocka-dev libcurl4-openssl-dev libpcre2-dev libsqlite3-dev libutf8proc-dev
-        libuv1-dev zlib1g-dev)
+        libuv1-dev libyaml-dev zlib1g-dev)
     PYTHON_PACKAGES=(python3-venv ca-certificates)
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
     TEST_PACKAGES=(libopenmpi-dev openmpi-bin strace)
@@ -54,6 +54,7 @@ has_package() {
     libpcre2-dev) pkg-config --exists libpcre2-8 ;;
     libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libuv1-dev) pkg-config --exists libuv ;;
+    libyaml-dev) pkg-config --exists yaml-0.1 ;;
     libopenmpi-dev) pkg-config --exists ompi ;;
     openmpi-bin) has_commands mpirun ;;
     chromium-driver) has_commands chromedriver ;;

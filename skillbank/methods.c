@@ -1,6 +1,7 @@
 #include "skillbank/methods.h"
 
 #include "engine/base/rng.h"
+#include "skillbank/d2skill/upkeep.h"
 #include "skillbank/memory_file.h"
 
 #define METHOD_NAME(constant, name, memory) name,
@@ -11,7 +12,8 @@ static const MemoryKind *const MEMORIES[] = {METHODS(METHOD_MEMORY)};
 #define ROWS_OF MemoryOptions
 static const ConfigRow MEMORY_ROWS[] = {
     PATH_ROW(init, "skills.init", "", 0,
-             "A bank file to start from: twinroll's, D2Skill's or SkillRL's. For empo2, a "
+             "A bank to start from: twinroll's, D2Skill's or SkillRL's file, or a folder of "
+             "SKILL.md files. For empo2, a "
              "file of tips. Empty starts with none."),
     FLAG_ROW(frozen, "skills.frozen", false, KEY_FIXED | KEY_TRAINING,
              "Use the bank of skills.init, and never change it."),
@@ -67,6 +69,7 @@ bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run
         return error_wrap(err, "skills.init");
     Memory *memory = NULL;
     bool ok = MEMORIES[method->kind]->create(&memory, method, run, client, init, err);
+    if (ok && client) upkeep_warn_of_long_skills(init, run->max_tokens);
     if (ok)
         *out = memory;
     else

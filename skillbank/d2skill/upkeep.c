@@ -1,5 +1,6 @@
 #include "skillbank/d2skill/upkeep.h"
 
+#include "engine/base/log.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/credit.h"
 #include "skillbank/d2skill/retrieval.h"
@@ -21,6 +22,25 @@ bool upkeep_start(Bank *bank, cJSON *init, const MethodOptions *method, Error *e
     return !shared->frozen || bank_count_skills(bank) > 0 ||
            error_set(err, "skills.frozen is set, but %s has no skill for skills.pools=%s",
                      shared->init, POOL_CHOICE_NAMES[method->skills.pools]);
+}
+
+/* English has about four bytes to a token, so such a skill takes half of the room. */
+void upkeep_warn_of_long_skills(const cJSON *init, int max_tokens) {
+    size_t n_long = 0, most_bytes = 0;
+    const cJSON *longest = NULL, *skill = NULL;
+    for (PoolKind kind = 0; kind < N_POOLS; kind++) {
+        const cJSON *skills = json_get(init, POOL_MEMBERS[kind]);
+        cJSON_ArrayForEach (skill, skills) {
+            size_t n_bytes = strlen(json_string(skill, "principle", ""));
+            n_long += n_bytes > 2 * (size_t)max_tokens;
+            if (n_bytes > most_bytes) longest = skill, most_bytes = n_bytes;
+        }
+    }
+    if (n_long)
+        log_warning(
+            "skills.init has %zu skill(s), such as \"%.100s\" of %zu bytes, that may not fit in "
+            "rollout.max_prompt_tokens. A prompt that does not fit ends its episode in an error",
+            n_long, json_string(longest, "skill_id", ""), most_bytes);
 }
 
 size_t upkeep_prune(Bank *bank, const MethodOptions *method, int step) {

@@ -6,6 +6,8 @@
 
 /* `init` is as MemoryKind.create gets it. Refuses skills.frozen if there is nothing to freeze. */
 bool upkeep_start(Bank *bank, cJSON *init, const MethodOptions *method, Error *err);
+/* For `init` as upkeep_start leaves it, and a prompt and response of `max_tokens`. Accepts NULL. */
+void upkeep_warn_of_long_skills(const cJSON *init, int max_tokens);
 /* Replaces the bank by a saved one, less the pools that skills.pools turns off. */
 bool upkeep_load(Bank *bank, const cJSON *state, const MethodOptions *method, Error *err);
 /* Prunes if that is due after this step and the bank is not frozen. Returns how many skills went.

@@ -50,10 +50,9 @@ static void recall_and_prune(Memory *memory, Error *err) {
 }
 
 /* As skills.init. What a run then saves, it must be able to resume from. */
-static bool read_memory(const char *method, const Input *input, Error *err) {
+static bool read_memory(const char *method, const char *file, const Input *input, Error *err) {
     Memory *memory = NULL;
-    if (!create(&memory, method, sandbox_write("memory.json", input_find(input, "")), err))
-        return false;
+    if (!create(&memory, method, sandbox_write(file, input_find(input, "")), err)) return false;
     cJSON *saved = memory->save(memory);
     REQUIRE_OK(memory->load(memory, saved, err), err);
     require_same_json(saved, memory->save(memory));
@@ -62,13 +61,23 @@ static bool read_memory(const char *method, const Input *input, Error *err) {
     return true;
 }
 
-static bool read_bank(const Input *input, Error *err) { return read_memory("d2skill", input, err); }
-static bool read_tips(const Input *input, Error *err) { return read_memory("empo2", input, err); }
+static bool read_bank(const Input *input, Error *err) {
+    return read_memory("d2skill", "memory.json", input, err);
+}
+static bool read_skill_md(const Input *input, Error *err) {
+    return read_memory("d2skill", "SKILL.md", input, err);
+}
+static bool read_tips(const Input *input, Error *err) {
+    return read_memory("empo2", "memory.json", input, err);
+}
 
 const FuzzTarget BANK_TARGET = {
     "bank", read_bank, 1500,
     "version next_id task_skills step_skills general_skills query_type_skills retrieval_topic "
     "retrieval_obs utility skill_id task_001 task_999999999999 step_ #2"};
+const FuzzTarget SKILL_MD_TARGET = {
+    "skill_md", read_skill_md, 1000,
+    "--- name: description: metadata: twinroll-version: **Topic:** &a *a ~ | >- ? \\0"};
 const FuzzTarget TIPS_TARGET = {"tips", read_tips, 1000, "tips states name task visits"};
 
 static bool read_api_answer(const Input *input, Error *err) {

@@ -102,7 +102,7 @@ static int command_skills(const Args *args) {
 }
 
 static const Option OPTIONS[] = {
-    {LIST_USAGE, "The skills, by pool and utility. RUN may be a checkpoint or a bank file", NULL},
+    {LIST_USAGE, "The skills, by pool and utility. RUN may be a checkpoint or any bank", NULL},
     {SHOW_USAGE, "A skill, where it came from, and how its utility moved", NULL},
     {QUERY_USAGE, "What that task would retrieve, and why", NULL},
     {EXPORT_USAGE, "Writes the bank to PATH, and replaces nothing", NULL},

@@ -7,6 +7,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "skillbank/agent_skills/skill_md.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/transcript.h"
 #include "tools/twinroll/skills/actions.h"
@@ -96,10 +97,7 @@ static char *csv_write(const BankEntries *entries) {
 
 /* The Agent Skills format (agentskills.io/specification) */
 
-#define SKILL_MD_FILE "SKILL.md"
-
 enum {
-    FORMAT_VERSION = 1,
     MAX_STEM_BYTES = 54, /* of a name's 64, which leaves room for a number */
     MAX_DESCRIPTION_CHARACTERS = 1024,
 };
@@ -166,9 +164,9 @@ static void add_description(Text *text, const SkillText *skill_text) {
 /* On one line after `lead`, so that it starts no block. Agents also give meaning to ` and $. */
 static void add_paragraph(Text *text, const char *lead, const char *string) {
     AUTO_FREE char *clean = excerpt_normalise(string, SIZE_MAX), *line = escape_line(clean);
-    if (*line) text_addf(text, "\n%s ", lead);
+    if (*line) text_addf(text, "\n%s", lead);
     for (const char *at = line; *at; at++) {
-        if (strchr("\\`*_[]<>&~#$@", *at)) text_add(text, "\\");
+        if (strchr(SKILL_MD_ESCAPED, *at)) text_add(text, "\\");
         text_add_bytes(text, at, 1);
     }
     if (*line) text_add(text, "\n");
@@ -181,15 +179,17 @@ static char *skill_md_write(const BankEntry *entry, const char *name) {
     text_add(&text, "---\n");
     add_member(&text, "name", name);
     add_description(&text, &skill->text);
-    text_addf(&text, "metadata:\n  twinroll-version: \"%d\"\n", FORMAT_VERSION);
-    add_member(&text, "  twinroll-id", skill->id);
-    add_member(&text, "  twinroll-pool", pool_name(entry->kind));
-    text_addf(&text, "  twinroll-utility: \"%g\"\n  twinroll-credits: \"%" PRId64 "\"\n---\n",
+    text_add(&text, "metadata:\n");
+    add_member(&text, "  " SKILL_MD_VERSION, SKILL_MD_OUR_VERSION);
+    add_member(&text, "  " SKILL_MD_ID, skill->id);
+    add_member(&text, "  " SKILL_MD_POOL, pool_name(entry->kind));
+    text_addf(&text,
+              "  " SKILL_MD_UTILITY ": \"%g\"\n  " SKILL_MD_CREDITS ": \"%" PRId64 "\"\n---\n",
               skill->utility, skill->retrieval_count);
-    add_paragraph(&text, "#", skill->text.title);
-    add_paragraph(&text, "**Principle:**", skill->text.principle);
-    add_paragraph(&text, "**When to apply:**", skill->text.when_to_apply);
-    add_paragraph(&text, skill->has_topic ? "**Topic:**" : "**Learnt in:**", entry->key);
+    add_paragraph(&text, SKILL_MD_TITLE, skill->text.title);
+    add_paragraph(&text, SKILL_MD_PRINCIPLE, skill->text.principle);
+    add_paragraph(&text, SKILL_MD_WHEN, skill->text.when_to_apply);
+    add_paragraph(&text, skill->has_topic ? SKILL_MD_TOPIC : SKILL_MD_KEY, entry->key);
     return text_take(&text);
 }
 

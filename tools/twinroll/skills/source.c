@@ -3,6 +3,7 @@
 #include "engine/base/files.h"
 #include "engine/run/checkpoint.h"
 #include "engine/run/run_folder.h"
+#include "skillbank/agent_skills/folder.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/memory_file.h"
 #include "skillbank/methods.h"
@@ -83,17 +84,24 @@ static bool find_in_checkpoint(BankSource *source, const char *folder, Error *er
                   error_set(err, "%s has no bank, as its method keeps none", folder));
 }
 
+static bool check_has_skills(const char *folder, Error *err) {
+    AUTO(strings_free) Strings files = {0};
+    return agent_skills_find(&files, folder, err) &&
+           (files.n > 0 ||
+            error_set(err,
+                      "%s is neither a run nor a checkpoint, and has no SKILL.md; name one of "
+                      "those, or a bank file, such as an export's skills.json",
+                      folder));
+}
+
 static bool find_file(BankSource *source, const char *path, int step, Error *err) {
     bool is_folder = path_is_folder(path);
     if (is_folder && is_run(path)) return find_in_run(source, path, step, err);
-    if (is_folder && !checkpoint_is_one(path))
-        return error_set(err,
-                         "%s is neither a run nor a checkpoint; name one, or a bank file, such as "
-                         "an export's skills.json",
-                         path);
+    bool is_checkpoint = is_folder && checkpoint_is_one(path);
+    if (is_folder && !is_checkpoint && !check_has_skills(path, err)) return false;
     if (step && path_exists(path))
         return error_set(err, "--step needs a run's folder, and %s is not one", path);
-    if (is_folder) return find_in_checkpoint(source, path, err);
+    if (is_checkpoint) return find_in_checkpoint(source, path, err);
     source->file = alloc_string(path);
     return true;
 }

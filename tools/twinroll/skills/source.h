@@ -1,5 +1,5 @@
-/* source.h: finds and reads the bank of a run, of a checkpoint, or in a file, and lists its skills.
- */
+/* source.h: finds and reads the bank of a run, a checkpoint, a file or a folder of Agent Skills,
+ * and lists its skills. */
 #ifndef SKILLS_SOURCE_H
 #define SKILLS_SOURCE_H
 #include "engine/base/json.h"

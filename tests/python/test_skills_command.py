@@ -114,6 +114,24 @@ def test_an_origin_names_the_episodes_that_the_reflector_read(trained, banks):
     assert {"successful_rollout" in s["origin"] for s in written.values()} == {True, False}
 
 
+def test_show_gives_a_twin_the_actions_that_it_replayed(trained, tmp_path):
+    def turns(actions):
+        return [{"action": action} for action in actions]
+
+    copy = shutil.copytree(trained.folder, tmp_path / "copy")
+    twins = [
+        {"rollout": 4, "parent": 0, "turn": 1, "turns": turns("xyz")},
+        {"rollout": 5, "parent": 4, "turn": 2, "turns": turns("w")},
+    ]
+    line = {"group": 1, "rollout": 0, "turns": turns("abc"), "twins": twins}
+    (copy / f"episodes/step-{N_STEPS:06}.jsonl").write_text(json.dumps(line))
+    origin = {**ORIGIN, "failed_rollout": 4, "successful_rollout": 5}
+    skill = {**IMPORTED, "skill_id": "new", "created_at_step": N_STEPS, "origin": origin}
+    write_bank(copy / f"skills/step-{N_STEPS:06}.json", [skill])
+    shown = re.findall(r"(?m)^ +(\d)\. (.)$", skills("show", copy, "new"))
+    assert " ".join(map("".join, shown)) == "1a 2x 3y 4z 1a 2x 3w"
+
+
 def test_show_follows_each_skill_from_its_creation_to_its_pruning(trained, banks):
     pruned = {}
     for name in {name for bank in banks.values() for name in bank}:

@@ -1,5 +1,6 @@
 /* show.c: `twinroll skills show`. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "engine/base/json.h"
 #include "engine/base/log.h"
@@ -81,11 +82,30 @@ typedef struct {
     Strings groups; /* with no origin: those that played its task, each as "3 (TASK_ID)" */
 } Provenance;
 
+/* The line's own episode or one of its twins, or NULL. */
+static const cJSON *find_played(const cJSON *episode, double rollout) {
+    if (json_number(episode, "rollout", -2) == rollout) return episode;
+    const cJSON *twins = json_get(episode, "twins"), *twin = NULL;
+    cJSON_ArrayForEach (twin, twins)
+        if (json_number(twin, "rollout", -2) == rollout) return twin;
+    return NULL;
+}
+
+/* A twin's log begins at its fork, and the turns before are its parent's. */
+static void add_actions(Strings *actions, const cJSON *episode, const cJSON *played, double end) {
+    double fork = json_number(played, "turn", 0), parent = json_number(played, "parent", -1);
+    if (parent >= 0 && parent < json_number(played, "rollout", 0))
+        add_actions(actions, episode, find_played(episode, parent), MIN(fork, end));
+    const cJSON *turns = json_get(played, "turns"), *turn = NULL;
+    cJSON_ArrayForEach (turn, turns)
+        if ((double)actions->n < end) strings_add(actions, json_string(turn, "action", ""));
+}
+
 static void note_logged(LoggedEpisode *logged, int64_t rollout, const cJSON *episode, size_t line) {
-    if (logged->line || json_number(episode, "rollout", -2) != (double)rollout) return;
+    const cJSON *played = logged->line ? NULL : find_played(episode, (double)rollout);
+    if (!played) return;
     logged->line = line;
-    const cJSON *turns = json_get(episode, "turns"), *turn = NULL;
-    cJSON_ArrayForEach (turn, turns) strings_add(&logged->actions, json_string(turn, "action", ""));
+    add_actions(&logged->actions, episode, played, INFINITY);
 }
 
 static bool is_key_of_task(const char *key, const char *task) {

@@ -251,8 +251,8 @@ static void destroy(Reflector *reflector) {
     free(self->authorization);
 }
 
-Reflector *api_reflector_create(const ReflectorOptions *reflector) {
-    const ApiOptions *options = &reflector->api;
+Reflector *api_reflector_create(const ReflectorOptions *options) {
+    const ApiOptions *api = &options->api;
     ApiReflector *self = NEW(ApiReflector);
     *self = (ApiReflector){
         .reflector = {.needs = "a server that replies with the JSON object it is asked for",
@@ -260,10 +260,10 @@ Reflector *api_reflector_create(const ReflectorOptions *reflector) {
                       .reflect = reflect,
                       .wait = wait_for_replies,
                       .destroy = destroy},
-        .options = options,
-        .template = prompt_template_open(reflector),
-        .url = complete_url(options->url),
-        .key = secret_read(options->key_env),
+        .options = api,
+        .template = prompt_template_open(options),
+        .url = complete_url(api->url),
+        .key = secret_read(api->key_env),
     };
     if (*self->key) self->authorization = text_format("Authorization: Bearer %s", self->key);
     self->headers[0] = "Content-Type: application/json";
@@ -271,9 +271,9 @@ Reflector *api_reflector_create(const ReflectorOptions *reflector) {
     self->request = (HttpRequest){.url = self->url,
                                   .headers = self->headers,
                                   .holds_secret = self->authorization != NULL,
-                                  .timeout_s = options->timeout_s,
+                                  .timeout_s = api->timeout_s,
                                   .max_reply_bytes = MAX_REPLY_BYTES,
-                                  .n_retries = options->retries,
+                                  .n_retries = api->retries,
                                   .choose_wait = choose_wait};
     return &self->reflector;
 }

@@ -31,7 +31,7 @@ static void twins_are_numbered_on_from_the_rollouts(void **state) {
     chosen.failure = play_twin(fixture, group, "hall|in|room|drop|lost");
     AUTO(bank_free) Bank bank = reflect_on(fixture, &chosen, &(ReflectionCounts){0});
     assert_int_equal(bank_count_skills(&bank), 2);
-    const Skill *skill = bank.pools[POOL_STEP].skills.items;
+    const Skill *skill = bank_find(&(PoolKind){0}, &bank, "step_002");
     assert_string_equal(skill->text.principle, "\"take\" led to success");
     assert_string_equal(pool_key_of(&bank.pools[POOL_STEP], skill), "task" OBSERVATION_MARK "room");
     assert_int_equal(skill->origin.successful_rollout, 2);
@@ -52,10 +52,11 @@ static void the_allowance_goes_to_the_first_groups_with_a_failure(void **state) 
     AUTO(bank_free) Bank bank = reflect_on(fixture, chosen, &counts);
     assert_int_equal(counts.n_groups, 2);
     assert_int_equal(bank_count_skills(&bank), 2);
-    const Skill *skills = bank.pools[POOL_STEP].skills.items;
-    assert_int_equal(skills[0].origin.group, 0);
-    assert_int_equal(skills[1].origin.group, 2);
-    assert_int_equal(skills[1].origin.successful_rollout, -1);
+    const Skill *first = bank_find(&(PoolKind){0}, &bank, "step_001");
+    const Skill *second = bank_find(&(PoolKind){0}, &bank, "step_002");
+    assert_int_equal(first->origin.group, 0);
+    assert_int_equal(second->origin.group, 2);
+    assert_int_equal(second->origin.successful_rollout, -1);
 }
 
 int main(void) {

@@ -59,22 +59,17 @@ OutcomeSummary success_resolve(Cluster *cluster, Groups *groups, SuccessSignals 
                             .lowest_score = all.lowest_score};
 }
 
-static void add_value(Sums *sums, double value) {
-    sums->sum += value;
-    sums->squares += value * value;
-}
-
 static void add_episode(EpisodeStats *totals, const Episode *episode,
                         const OutcomeSummary *outcomes) {
     totals->n_episodes++;
     totals->n_successes += episode->success;
     totals->n_errors += episode->error != NULL;
     totals->n_forfeits += episode->forfeit;
-    add_value(&totals->reward,
-              episode->error ? fmin(episode->reward, outcomes->lowest_reward) : episode->reward);
-    add_value(&totals->score, episode->error || !episode->has_score
-                                  ? fmin(episode->score, outcomes->lowest_score)
-                                  : episode->score);
+    totals->reward +=
+        episode->error ? fmin(episode->reward, outcomes->lowest_reward) : episode->reward;
+    totals->score += episode->error || !episode->has_score
+                         ? fmin(episode->score, outcomes->lowest_score)
+                         : episode->score;
     totals->n_turns += episode->turns.n;
     for (size_t t = 0; t < episode->turns.n; t++) {
         const Turn *turn = &episode->turns.items[t];
@@ -222,17 +217,19 @@ static void add_stats(EpisodeStats *sum, const EpisodeStats *part) {
     sum->n_with_memory += part->n_with_memory;
     sum->n_tokens += part->n_tokens;
     sum->n_response_tokens += part->n_response_tokens;
-    sum->reward.sum += part->reward.sum;
-    sum->reward.squares += part->reward.squares;
-    sum->score.sum += part->score.sum;
-    sum->score.squares += part->score.squares;
+    sum->reward += part->reward;
+    sum->score += part->score;
+}
+
+static bool is_of_kind(const GroupStats *group, const char *kind) {
+    return !kind || text_equal(kind, group->kind);
 }
 
 EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *kind) {
     EpisodeStats sum = {0};
     for (size_t g = 0; g < stats->n_groups; g++) {
         const GroupStats *group = &stats->groups[g];
-        if (kind && !text_equal(kind, group->kind)) continue;
+        if (!is_of_kind(group, kind)) continue;
         if (arm != ARM_SKILL) add_stats(&sum, &group->arms[ARM_BASELINE]);
         if (arm != ARM_BASELINE) add_stats(&sum, &group->arms[ARM_SKILL]);
     }
@@ -242,4 +239,31 @@ EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *k
 bool rollout_stats_mostly_failed(const RolloutStats *stats) {
     EpisodeStats all = rollout_stats_sum(stats, BOTH_ARMS, NULL);
     return mostly_failed(count_finished(&all), all.n_errors, all.n_forfeits);
+}
+
+/* The unbiased estimator of Chen et al., arXiv 2107.03374: 1 - C(n - c, k) / C(n, k), the chance
+ * that k of the n episodes, drawn without replacement, include one of the c successes. */
+static double estimate_pass(size_t n, size_t c, size_t k) {
+    if (n - c < k) return 1;
+    double all_fail = 1;
+    for (size_t i = 0; i < k; i++) all_fail *= (double)(n - c - i) / (double)(n - i);
+    return 1 - all_fail;
+}
+
+static void add_value(Sums *sums, double value) {
+    sums->sum += value;
+    sums->squares += value * value;
+}
+
+TaskStats rollout_stats_by_task(const RolloutStats *stats, Arm arm, const char *kind, size_t k) {
+    TaskStats sum = {0};
+    for (size_t g = 0; g < stats->n_groups; g++) {
+        if (!is_of_kind(&stats->groups[g], kind)) continue;
+        const EpisodeStats *task = &stats->groups[g].arms[arm];
+        sum.n_tasks++;
+        sum.passes += estimate_pass(task->n_episodes, task->n_successes, k);
+        add_value(&sum.reward, task->reward / (double)task->n_episodes);
+        add_value(&sum.score, task->score / (double)task->n_episodes);
+    }
+    return sum;
 }

@@ -22,10 +22,6 @@ typedef struct {
  * environment states its wins, or states every ending but a time-out. Adds to `success_signals`. */
 OutcomeSummary success_resolve(Cluster *cluster, Groups *groups, SuccessSignals *success_signals);
 
-typedef struct {
-    double sum, squares;
-} Sums;
-
 /* Sums over all the episodes that were attempted. One that broke is a loss, with no more than the
  * lowest reward and score of those that finished. */
 typedef struct {
@@ -34,7 +30,7 @@ typedef struct {
     size_t n_turns, n_invalid, n_inadmissible, n_cut_off, n_shortened, n_with_memory; /* turns */
     size_t n_with_actions, n_with_info;                                               /* likewise */
     size_t n_tokens, n_response_tokens;
-    Sums reward, score;
+    double reward, score;
 } EpisodeStats;
 
 static inline size_t count_finished(const EpisodeStats *totals) {
@@ -77,5 +73,20 @@ enum { BOTH_ARMS = -1 };
 /* `arm` is an Arm or BOTH_ARMS. A NULL `kind` takes all groups. */
 EpisodeStats rollout_stats_sum(const RolloutStats *stats, int arm, const char *kind);
 bool rollout_stats_mostly_failed(const RolloutStats *stats);
+
+typedef struct {
+    double sum, squares;
+} Sums;
+
+/* Sums over groups of their means. The episodes of one task are not independent, so an interval
+ * must go by these. */
+typedef struct {
+    size_t n_tasks;
+    double passes; /* pass@k, which for k = 1 is the mean success */
+    Sums reward, score;
+} TaskStats;
+
+/* Each group must have at least `k` episodes in that arm. */
+TaskStats rollout_stats_by_task(const RolloutStats *stats, Arm arm, const char *kind, size_t k);
 
 #endif

@@ -47,7 +47,7 @@ void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats) {
     for (Arm arm = 0; !stats->outcomes.knows_success && arm <= ARM_SKILL; arm++) {
         EpisodeStats part = rollout_stats_sum(stats, (int)arm, NULL);
         metrics_add_mean(metrics, arm == ARM_SKILL ? "train/reward_skill" : "train/reward_baseline",
-                         part.reward.sum, part.n_episodes);
+                         part.reward, part.n_episodes);
     }
     size_t n_varied = 0, n_mixed = 0;
     for (size_t g = 0; g < stats->n_groups; g++) {
@@ -55,11 +55,11 @@ void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats) {
         n_mixed += stats->groups[g].starts_differ;
     }
     if (count_finished(&all)) {
-        metrics_add_mean(metrics, "train/reward", all.reward.sum, all.n_episodes);
+        metrics_add_mean(metrics, "train/reward", all.reward, all.n_episodes);
         metrics_add_mean(metrics, "train/varied_groups", (double)n_varied, stats->n_groups);
     }
     if (stats->outcomes.has_score)
-        metrics_add_mean(metrics, "train/score", all.score.sum, all.n_episodes);
+        metrics_add_mean(metrics, "train/score", all.score, all.n_episodes);
     metrics_add_mean(metrics, "train/mixed_starts", (double)n_mixed, stats->n_groups);
     metrics_add_mean(metrics, "train/turns", (double)all.n_turns, all.n_episodes);
     metrics_add_failures(metrics, "train", stats);

@@ -11,6 +11,8 @@ const ConfigRow EVAL_ROWS[] = {
     INTEGER_ROW(trials, "eval.trials", 1, 1, 1000, 0,
                 "For the eval command with tips: tries at each task, with new tips written "
                 "after each."),
+    INTEGER_ROW(samples, "eval.samples", 1, 1, 1024, 0,
+                "For the eval command: episodes of each task. Above 1, it also gives pass@k."),
     {0},
 };
 #undef ROWS_OF

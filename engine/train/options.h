@@ -14,7 +14,7 @@
 typedef struct {
     int every, tasks;
     double temperature;
-    int trials;
+    int trials, samples;
 } EvalOptions;
 
 extern const ConfigRow EVAL_ROWS[];

@@ -15,7 +15,7 @@ static int count_arms(const RolloutContext *context) {
     return memory_is_recalled(context->memory) ? 2 : 1;
 }
 
-static void choose_tasks(Groups *groups, const RolloutContext *context) {
+static void choose_tasks(Groups *groups, const RolloutContext *context, int n_samples) {
     const Strings *tasks = &context->validation_tasks;
     AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, tasks->n);
     rng_permutation(&(Rng){0}, order, tasks->n);
@@ -23,9 +23,10 @@ static void choose_tasks(Groups *groups, const RolloutContext *context) {
     for (size_t i = 0; i < MIN(tasks->n, (size_t)context->options->eval.tasks); i++) {
         if (!cluster_owns(context->cluster, i)) continue;
         const char *task = tasks->items[order[i]];
-        Group *group = groups_add(groups, task, rng_derive_text(key, task), count_arms(context));
+        Group *group =
+            groups_add(groups, task, rng_derive_text(key, task), count_arms(context) * n_samples);
         group->index = i;
-        if (group->n_episodes > 1) group->episodes[1].arm = ARM_SKILL;
+        for (int e = n_samples; e < group->n_episodes; e++) group->episodes[e].arm = ARM_SKILL;
     }
 }
 
@@ -37,12 +38,13 @@ static void add_figure(cJSON *metrics, const char *name, const char *ending, con
     metrics_add(metrics, key, value);
 }
 
-/* With Wilson's 95% interval. */
-static void add_success(cJSON *metrics, const char *name, const char *kind,
-                        const EpisodeStats *totals) {
-    if (totals->n_episodes == 0) return;
+/* Of values from 0 to 1, with Wilson's 95% interval. That is too wide rather than too narrow if
+ * some lie between. */
+static void add_share(cJSON *metrics, const char *name, const char *kind, double sum,
+                      size_t count) {
+    if (count == 0) return;
     const double z = Z_95;
-    double n = (double)totals->n_episodes, p = (double)totals->n_successes / n;
+    double n = (double)count, p = sum / n;
     double centre = p + z * z / (2 * n), radius = z * sqrt(p * (1 - p) / n + z * z / (4 * n * n));
     add_figure(metrics, name, "", kind, p);
     add_figure(metrics, name, "_low", kind, fmax(0, fmin(p, (centre - radius) / (1 + z * z / n))));
@@ -60,26 +62,36 @@ static void add_mean(cJSON *metrics, const char *name, const char *kind, Sums su
     add_figure(metrics, name, "_high", kind, mean + radius);
 }
 
-/* A NULL `kind` is all tasks. */
-static void add_results(cJSON *metrics, const RolloutStats *stats, Arm main_arm, const char *kind) {
+int validate_next_k(int k, int n_samples) {
+    return n_samples == 1 || k == n_samples ? 0 : MIN(MAX(2 * k, 1), n_samples);
+}
+
+/* The figures of one arm, whose names have this `ending`. A NULL `kind` is all tasks. */
+static void add_arm(cJSON *metrics, const RolloutStats *stats, Arm arm, const char *ending,
+                    const char *kind, int n_samples) {
     const OutcomeSummary *outcomes = &stats->outcomes;
-    EpisodeStats with = rollout_stats_sum(stats, (int)main_arm, kind);
-    EpisodeStats without = rollout_stats_sum(stats, ARM_BASELINE, kind);
-    if (outcomes->knows_success) {
-        add_success(metrics, "success", kind, &with);
-        add_success(metrics, "success_no_memory", kind, &without);
+    TaskStats tasks = rollout_stats_by_task(stats, arm, kind, 1);
+    AUTO_FREE char *success = text_format("success%s", ending),
+                   *score = text_format("score%s", ending),
+                   *reward = text_format("reward%s", ending);
+    if (outcomes->knows_success) add_share(metrics, success, kind, tasks.passes, tasks.n_tasks);
+    for (int k = 0; outcomes->knows_success && (k = validate_next_k(k, n_samples));) {
+        AUTO_FREE char *name = text_format("pass@%d%s", k, ending);
+        add_share(metrics, name, kind, rollout_stats_by_task(stats, arm, kind, (size_t)k).passes,
+                  tasks.n_tasks);
     }
-    if (outcomes->has_score) {
-        add_mean(metrics, "score", kind, with.score, with.n_episodes);
-        add_mean(metrics, "score_no_memory", kind, without.score, without.n_episodes);
-    }
+    if (outcomes->has_score) add_mean(metrics, score, kind, tasks.score, tasks.n_tasks);
     /* By kind, the reward is there to stand in for success. */
-    if (kind ? !outcomes->knows_success : count_finished(&with) > 0)
-        add_mean(metrics, "reward", kind, with.reward, with.n_episodes);
-    if (kind ? !outcomes->knows_success : count_finished(&without) > 0)
-        add_mean(metrics, "reward_no_memory", kind, without.reward, without.n_episodes);
-    add_figure(metrics, "tasks", "", kind, (double)with.n_episodes);
-    add_figure(metrics, "tasks_no_memory", "", kind, (double)without.n_episodes);
+    EpisodeStats episodes = rollout_stats_sum(stats, (int)arm, kind);
+    if (kind ? !outcomes->knows_success : count_finished(&episodes) > 0)
+        add_mean(metrics, reward, kind, tasks.reward, tasks.n_tasks);
+    add_figure(metrics, "tasks", ending, kind, (double)tasks.n_tasks);
+}
+
+static void add_results(cJSON *metrics, const RolloutStats *stats, Arm main_arm, const char *kind,
+                        int n_samples) {
+    add_arm(metrics, stats, main_arm, "", kind, n_samples);
+    add_arm(metrics, stats, ARM_BASELINE, "_no_memory", kind, n_samples);
 }
 
 /* In byte order. An environment with more kinds than a table could show gets none. */
@@ -95,9 +107,9 @@ static Strings list_kinds(const RolloutStats *stats) {
     return kinds;
 }
 
-static void add_figures(cJSON *metrics, const RolloutStats *stats, bool has_memory) {
+static void add_figures(cJSON *metrics, const RolloutStats *stats, bool has_memory, int n_samples) {
     Arm main_arm = has_memory ? ARM_SKILL : ARM_BASELINE;
-    add_results(metrics, stats, main_arm, NULL);
+    add_results(metrics, stats, main_arm, NULL, n_samples);
     EpisodeStats with = rollout_stats_sum(stats, (int)main_arm, NULL);
     if (has_memory)
         metrics_add_mean(metrics, "val/retrieved", (double)with.n_with_memory, with.n_turns);
@@ -105,16 +117,19 @@ static void add_figures(cJSON *metrics, const RolloutStats *stats, bool has_memo
     metrics_add(metrics, "val/episodes", (double)count_finished(&all));
     metrics_add_failures(metrics, "val", stats);
     AUTO(strings_free) Strings kinds = list_kinds(stats);
-    for (size_t k = 0; k < kinds.n; k++) add_results(metrics, stats, main_arm, kinds.items[k]);
+    for (size_t k = 0; k < kinds.n; k++)
+        add_results(metrics, stats, main_arm, kinds.items[k], n_samples);
 }
 
 /* The memory reads the tries that saw it. Those that did not are the control, and stay apart. */
 static bool adapt(const RolloutContext *context, cJSON *metrics, const Groups *groups, int trial,
                   Error *err) {
     AUTO_FREE Groups tries = {0}; /* borrows */
+    int n_samples = context->options->eval.samples;
     for (const Group *group = groups->items; group < groups->items + groups->n; group++)
-        VEC_PUSH(&tries,
-                 (Group){.key = group->key, .episodes = group->episodes + 1, .n_episodes = 1});
+        VEC_PUSH(&tries, (Group){.key = group->key,
+                                 .episodes = group->episodes + n_samples,
+                                 .n_episodes = n_samples});
     AUTO_JSON cJSON *review = NULL;
     bool ok = context->memory->review(context->memory, &review, &tries, trial, err) &&
               rollout_context_remember(context, &review, trial, err);
@@ -123,19 +138,20 @@ static bool adapt(const RolloutContext *context, cJSON *metrics, const Groups *g
     return ok;
 }
 
-bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
-                    int n_trials, Error *err) {
+static bool run_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
+                      int n_trials, int n_samples, Error *err) {
     double start = clock_seconds();
     AUTO(groups_free) Groups groups = {0};
     RolloutStats stats = {0};
-    choose_tasks(&groups, context);
+    choose_tasks(&groups, context, n_samples);
     bool ok = rollout_context_run(context, &groups, &stats, SPLIT_VALIDATION, trial - 1, 0, err) ||
               error_wrap(err, "in validation");
     if (ok) {
-        add_figures(metrics, &stats, memory_is_recalled(context->memory));
+        add_figures(metrics, &stats, memory_is_recalled(context->memory), n_samples);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
         episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
-        cluster_gather_lines(context->cluster, episodes, (size_t)count_arms(context));
+        cluster_gather_lines(context->cluster, episodes,
+                             (size_t)count_arms(context) * (size_t)n_samples);
     }
     ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));
     rollout_stats_free(&stats);
@@ -143,7 +159,13 @@ bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metric
 }
 
 bool validate(const RolloutContext *context, Text *episodes, cJSON *metrics, Error *err) {
-    return validate_trial(context, episodes, metrics, 1, 1, err);
+    return run_trial(context, episodes, metrics, 1, 1, 1, err);
+}
+
+bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
+                    Error *err) {
+    const EvalOptions *options = &context->options->eval;
+    return run_trial(context, episodes, metrics, trial, options->trials, options->samples, err);
 }
 
 static const char *identify(Env *env, const char *task_id) {

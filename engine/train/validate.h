@@ -7,11 +7,15 @@
  * not depend on the step. The memory learns nothing. Rank 0's `episodes` gains the log of all. */
 bool validate(const RolloutContext *context, Text *episodes, cJSON *metrics, Error *err);
 
-/* One of several validations, counted from 1, with the same start states and other samples. After
- * each but the last, the memory, which must be one that `adapts`, learns from its tries and adds
- * its own figures. */
+/* One of eval.trials validations, counted from 1, with the same start states and other samples.
+ * Each plays a task eval.samples times. After each but the last, the memory, which must be one that
+ * `adapts`, learns from its tries and adds its own figures. */
 bool validate_trial(const RolloutContext *context, Text *episodes, cJSON *metrics, int trial,
-                    int n_trials, Error *err);
+                    Error *err);
+
+/* The next k for which there is a val/pass@k, from 0: the powers of two below `n_samples`, and then
+ * that. 0 after the last, and for one sample. */
+int validate_next_k(int k, int n_samples);
 
 /* Names the validation tasks that are training tasks too, by their id or by their content. */
 void validate_warn_of_overlap(const RolloutContext *context);

@@ -349,6 +349,14 @@ def test_a_run_with_no_success_is_shown_by_its_reward(show, tmp_path):
     assert page.texts(".pair .fault") == ["no such door"] * 2
 
 
+def test_evaluations_show_pass_at_k(show, tmp_path):
+    folder = write_run(tmp_path / "run")
+    result = {"step": 2, "val/pass@1": 0.1, "val/pass@16": 0.75, "val/pass@2": 0.25}
+    (folder / "evals.jsonl").write_text(json.dumps({**result, "val/pass@4/kind": 1}) + "\n")
+    [row] = show(folder).table("#evals")
+    assert row == {"Run": "run", "Step": "2", "pass@2": "25.0%", "pass@16": "75.0%"}
+
+
 def test_the_best_is_among_like_validations(show, brief_run):
     unchanged = brief_run(
         {"method": "grpo", "run.steps": 1, "eval.every": 1, "train.lr": 0}

@@ -68,7 +68,21 @@ static void add_row(Text *table, const cJSON *metrics, const cJSON *tasks, bool 
         if (is_shown(metrics, column, has_memory)) add_cell(table, metrics, column, suffix);
 }
 
-static void show_table(const cJSON *metrics, bool has_memory) {
+/* A row for each k, over all tasks. */
+static void add_pass_rows(Text *table, const cJSON *metrics, int n_samples, bool has_memory) {
+    AUTO_FREE char *title = text_format("from %d samples", n_samples);
+    text_addf(table, "\n\n%-22s%*s", title, CELL_WIDTH, "tasks solved, %");
+    if (has_memory) text_addf(table, "%*s", CELL_WIDTH, "without memory");
+    for (int k = 0; (k = validate_next_k(k, n_samples));) {
+        AUTO_FREE char *with = text_format("pass@%d", k),
+                       *without = text_format("%s_no_memory", with);
+        text_addf(table, "\n%-22s", with);
+        add_cell(table, metrics, &(Column){.figure = with, .scale = 100}, "");
+        if (has_memory) add_cell(table, metrics, &(Column){.figure = without, .scale = 100}, "");
+    }
+}
+
+static void show_table(const cJSON *metrics, int n_samples, bool has_memory) {
     AUTO_FREE Text table = {0};
     text_addf(&table, "%-16s %5s", "kind", "tasks");
     for (const Column *column = COLUMNS; column < COLUMNS + COUNT_OF(COLUMNS); column++)
@@ -78,6 +92,7 @@ static void show_table(const cJSON *metrics, bool has_memory) {
         if (text_starts_with(figure->string, TASKS_KEY "/"))
             add_row(&table, metrics, figure, has_memory);
     add_row(&table, metrics, json_get(metrics, TASKS_KEY), has_memory);
+    if (json_get(metrics, "val/pass@1")) add_pass_rows(&table, metrics, n_samples, has_memory);
     log_info("%s\nIntervals are 95%%.", table.items);
 }
 
@@ -230,7 +245,10 @@ static bool report(const cJSON *metrics, const RolloutContext *context, const Ev
         log_warning("the report will not have this result: %s", cause.message);
     int n_trials = context->options->eval.trials;
     if (n_trials > 1) log_info("trial %d of %d", trial, n_trials);
-    show_table(metrics, memory_is_recalled(context->memory));
+    int n_samples = context->options->eval.samples;
+    show_table(metrics, n_samples, memory_is_recalled(context->memory));
+    if (n_samples > 1 && !json_get(metrics, "val/success"))
+        log_warning("there is no pass@k, as the environment does not say which episodes succeed");
     if (trial == n_trials && json_number(metrics, "val/retrieved", 1) == 0)
         log_warning("no turn saw the memory: it is empty, or %s.min_similarity is too high",
                     context->memory->adapts ? "tips" : "skills");
@@ -256,7 +274,7 @@ static bool run_trials(const RolloutContext *context, const EvalTarget *target, 
         AUTO_JSON cJSON *metrics = metrics_create(target->checkpoint.step);
         if (n_trials > 1) metrics_add(metrics, "trial", trial);
         AUTO_FREE Text episodes = {0};
-        ok = validate_trial(context, &episodes, metrics, trial, n_trials, err);
+        ok = validate_trial(context, &episodes, metrics, trial, err);
         if (ok && writes && target->episodes_path) add_episodes(&log, &episodes, trial, n_trials);
         ok = ok && (!writes || report(metrics, context, target, trial, err));
     }
@@ -264,10 +282,17 @@ static bool run_trials(const RolloutContext *context, const EvalTarget *target, 
     return ok;
 }
 
+static bool check_samples(const EvalOptions *options, Error *err) {
+    return options->samples == 1 || options->temperature > 0 ||
+           error_set(err, "eval.samples is %d, but at eval.temperature=0 all would be the same",
+                     options->samples);
+}
+
 static int evaluate(const Launch *launch, const EvalTarget *target) {
     AUTO(runtime_close) Runtime runtime = {0};
     Error err;
-    if (!open_target(&runtime, target, launch->cluster, &err) ||
+    if (!check_samples(&target->settings.engine.eval, &err) ||
+        !open_target(&runtime, target, launch->cluster, &err) ||
         !check_trials(&runtime.context, &target->settings, &err))
         return launch_fail(launch, STATUS_BAD_INPUT, &err);
     runtime_announce(&runtime);

@@ -7,7 +7,7 @@ const INCIDENTAL = [
   "run.", "device", "gpus", "cpu.", "cuda.", "cluster.", "memory.", "env.workdir", "env.workers",
   "search.index", "api.key_env", "api.concurrency", "rollout.max_episodes", "rollout.batch_tokens",
   "rollout.kv_tokens", "train.microbatch_tokens", "train.recompute", "sft.digest",
-  "hook.python", "hook.timeout_s",
+  "eval.samples", "hook.python", "hook.timeout_s",
 ];
 // The first match decides. Any other key is used by every method.
 const USED_BY = [

@@ -113,12 +113,13 @@ function evalColumn(title, name, format, when = () => true) {
 }
 
 const sawMemory = (row) => "val/retrieved" in row.result;
-const EVAL_COLUMNS = [
+const evalColumns = (rows) => [
   { ...RUN_COLUMN, value: (row) => row.run.name, show: (_, row) => runName(row.run) },
   { title: "Step", value: (row) => figureOf(row, "step"), show: String },
   { title: "Trial", value: (row) => figureOf(row, "trial") },
   evalColumn("Success", "success", fixedPercent),
   evalColumn("Without memory", "success_no_memory", fixedPercent, sawMemory),
+  ...passColumns(rows),
   evalColumn("Reward", "reward", number),
   evalColumn("Reward without memory", "reward_no_memory", number, sawMemory),
   evalColumn("Score", "score", number),
@@ -134,10 +135,15 @@ const EVAL_COLUMNS = [
   { title: "Date", text: true, value: (row) => row.result.date && String(row.result.date) },
 ];
 
+// A column for each k that some evaluation has. pass@1 is the success.
+const passColumns = (rows) => distinct(rows.flatMap((row) => Object.keys(row.result)))
+  .map((key) => Number(/^val\/pass@(\d+)$/.exec(key)?.[1])).filter((k) => k > 1)
+  .sort((a, b) => a - b).map((k) => evalColumn(`pass@${k}`, `pass@${k}`, fixedPercent));
+
 function evalsSection(runs) {
   const rows = runs.flatMap((run) => run.evals.map((result) => ({ run, result })));
   return rows.length > 0 && [
     note("From the eval command, with 95% intervals. These are in no curve, and rank nothing."),
-    sortableTable(usedColumns(EVAL_COLUMNS, rows), rows),
+    sortableTable(usedColumns(evalColumns(rows), rows), rows),
   ];
 }

@@ -174,6 +174,12 @@ struct Device {
      * temperature 0 there is no noise, and the log-probability is that at temperature 1. */
     void (*sample)(Device *, Sample *samples, const float *logits,
                    const AllowedTokens *allowed_tokens, const Draw *draws, int n_draws);
+    /* Each request gets count_listed tokens with their log-probabilities, as `sample` defines
+     * those: a constrained row's in its own order, or a free row's likeliest, the first on ties, by
+     * ascending id. */
+    void (*top_logprobs)(Device *, Sample *listed, const float *logits,
+                         const AllowedTokens *allowed_tokens, const TeacherRequest *requests,
+                         int n_requests);
     /* Writes scores[t] for each target t of the rows. With an objective, `dlogits` gets the
      * gradient of objective->scale times the sum of their weighted losses. Without one, `dlogits`
      * is NULL and only log-probability and entropy are non-zero. */

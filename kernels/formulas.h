@@ -48,7 +48,7 @@ KERNEL_INLINE float clamp_log_ratio(float x) {
 
 /* Whether a kind of loss is RL's. It then has the KL term, which needs the reference pass, and the
  * entropy bonus, and counts in the policy's metrics. */
-KERNEL_INLINE bool loss_is_rl(LossKind loss) { return loss != LOSS_CROSS_ENTROPY; }
+KERNEL_INLINE bool loss_is_rl(LossKind loss) { return loss == LOSS_POLICY_GRADIENT; }
 
 /* PPO's dual-clip loss. With the importance ratio rho = exp(logprob - behaviour_logprob), it is
  * max(-A rho, -A clip(rho)), and at most -A dual_clip where A < 0. Returns its slope by logprob. */
@@ -64,10 +64,21 @@ KERNEL_INLINE float policy_gradient_loss(TokenScore *score, float advantage, flo
     return clipped || fabsf(log_ratio) > MAX_LOG_RATIO ? 0.0f : -advantage * ratio;
 }
 
+/* Distillation's loss is KL(teacher || student): the sum of this over the listed choices and the
+ * bucket. */
+KERNEL_INLINE float distillation_term(float teacher_logprob, float logprob) {
+    float probability = expf(teacher_logprob);
+    return probability == 0.0f ? 0.0f : probability * (teacher_logprob - logprob);
+}
+
 /* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative of
  * weight * loss by logprob. `reference` may be NULL. With d = reference - logprob, RL's losses gain
  *
- *     kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight entropy. */
+ *     kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight entropy.
+ *
+ * Distillation's loss needs the whole row, so the kernel fills it afterwards. Its gradient is that
+ * of a cross-entropy on soft labels: the slope is spread over the choices by the teacher's
+ * probabilities, and within the bucket in proportion to the student's own. */
 KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
                                const TokenScore *reference, const Objective *objective) {
     float advantage = score->logprob < target->min_logprob ? 0.0f : target->advantage;
@@ -80,6 +91,9 @@ KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
         break;
     case LOSS_CROSS_ENTROPY:
         score->loss = -score->logprob;
+        slope = -1.0f;
+        break;
+    case LOSS_DISTILLATION:
         slope = -1.0f;
         break;
     case N_LOSS_KINDS:

@@ -165,8 +165,33 @@ typedef struct {
     float logprob;
 } Sample;
 
+/* A teacher lists all the tokens of a constrained row, and this many of a free one. */
+enum { TEACHER_TOP_K = 32 };
+
+/* Asks for a row's distribution as a teacher lists it, from place `first` of the output on. */
+typedef struct {
+    int32_t row, first;
+    float temperature;
+} TeacherRequest;
+
+/* `n_allowed` is 0 for a free row. */
+KERNEL_INLINE int count_listed(int n_allowed, int n_vocab) {
+    return n_allowed ? n_allowed : n_vocab < TEACHER_TOP_K ? n_vocab : TEACHER_TOP_K;
+}
+
+typedef struct {
+    int32_t choice; /* as in a TokenTarget */
+    float logprob;
+} TeacherChoice;
+
+/* A distribution over a row: some choices one by one, and a bucket for the rest. */
+typedef struct {
+    int32_t first, n_listed; /* a range of TokenTargets.teachers, in which the choices ascend */
+    float rest_logprob;      /* of the bucket; -infinity if that is empty */
+} Teacher;
+
 /* token_loss, in formulas.h, defines each. */
-typedef enum { LOSS_POLICY_GRADIENT, LOSS_CROSS_ENTROPY, N_LOSS_KINDS } LossKind;
+typedef enum { LOSS_POLICY_GRADIENT, LOSS_CROSS_ENTROPY, LOSS_DISTILLATION, N_LOSS_KINDS } LossKind;
 
 typedef struct {
     int32_t choice; /* the token's place in its row; for a free row, its id */
@@ -175,12 +200,14 @@ typedef struct {
     /* For the policy gradient. A token less likely than min_logprob has no policy term. */
     float advantage, behaviour_logprob, min_logprob;
     bool unit_ratio; /* its own log-probability, with no gradient, stands for the behaviour's */
+    Teacher teacher; /* for distillation */
 } TokenTarget;
 
 typedef struct {
     float logprob, entropy;
-    float loss, kl; /* token_loss's, before the target's weight and Objective.scale */
-    float clipped;  /* 1 if a clip cut off the policy term's gradient, otherwise 0 */
+    float loss, kl;     /* token_loss's, before the target's weight and Objective.scale */
+    float clipped;      /* 1 if a clip cut off the policy term's gradient, otherwise 0 */
+    float rest_logprob; /* of the choices in a teacher's bucket; 0 if there are none */
 } TokenScore;
 
 /* Row r has targets [starts[r], starts[r + 1]), one or more. These index `items`, `reference` and
@@ -188,7 +215,8 @@ typedef struct {
 typedef struct {
     const int32_t *starts;
     const TokenTarget *items;
-    const TokenScore *reference; /* the reference policy's scores; NULL for no KL term */
+    const TokenScore *reference;   /* the reference policy's scores; NULL for no KL term */
+    const TeacherChoice *teachers; /* may be NULL if no target is distilled */
 } TokenTargets;
 
 typedef struct {

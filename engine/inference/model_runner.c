@@ -12,12 +12,23 @@ typedef struct {
     bool store;
 } Chunk;
 
+typedef struct {
+    Draw draw;
+    int32_t n_listed; /* tokens of its teacher, or 0 */
+} DrawRequest;
+
+/* Where a draw's results are among its batch's samples. */
+typedef struct {
+    int32_t sample, first_listed, n_listed;
+} Slots;
+
 /* A batch that has been launched, and whose samples the host has yet to take. */
 typedef struct {
     bool is_pending;
     Ticket ticket;
-    Sample *samples; /* in the order of the head's rows */
-    int32_t *slots;  /* where each draw's sample is */
+    /* In the order of the head's rows. The teachers follow, so that one fetch brings both. */
+    Sample *samples;
+    Slots *slots; /* of each draw */
 } PendingBatch;
 
 struct ModelRunner {
@@ -27,27 +38,30 @@ struct ModelRunner {
     PageTable *table;
     Paging paging;
     int max_decode_rows;
+    size_t max_listed;
     const Adapter *adapter;
 
     /* The batch being formed. */
     VEC(Chunk) chunks;
     Ids pages;       /* of all its tokens */
     int32_t *places; /* [n_pages]: 0 for a page outside it, otherwise the token's place + 1 */
-    VEC(Draw) draws;
-    LogitRows rows; /* a request for each draw */
+    VEC(DrawRequest) draws;
+    size_t n_listed; /* over the draws */
+    LogitRows rows;  /* a request for each draw */
     Ids ids, positions, token_pages;
 
     struct {
         int32_t *token_pages;
         Draw *draws;
+        TeacherRequest *teachers;
         Sample *samples;
     } on_device;
     PendingBatch due, ahead; /* the second was launched behind the first */
 };
 
-static PendingBatch pending_batch_create(int max_draws) {
-    return (PendingBatch){.samples = NEW_ARRAY(Sample, max_draws),
-                          .slots = NEW_ARRAY(int32_t, max_draws)};
+static PendingBatch pending_batch_create(int max_draws, size_t max_samples) {
+    return (PendingBatch){.samples = NEW_ARRAY(Sample, max_samples),
+                          .slots = NEW_ARRAY(Slots, max_draws)};
 }
 
 ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_vocab,
@@ -59,15 +73,18 @@ ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_voc
     runner->pass = pass_create(arena, decoder, sizes->batch_tokens, sizes->rank, 0);
     runner->head = head_lay_out(arena, runner->pass, n_vocab, runner->max_decode_rows);
     runner->on_device.draws = ARENA_ARRAY(arena, Draw, sizes->max_sequences);
-    runner->on_device.samples = ARENA_ARRAY(arena, Sample, sizes->max_sequences);
+    runner->on_device.teachers = ARENA_ARRAY(arena, TeacherRequest, sizes->max_sequences);
+    runner->max_listed = head_teacher_capacity(n_vocab, sizes->max_sequences);
+    size_t max_samples = (size_t)sizes->max_sequences + runner->max_listed;
+    runner->on_device.samples = ARENA_ARRAY(arena, Sample, max_samples);
     runner->on_device.token_pages = ARENA_ARRAY(arena, int32_t, sizes->batch_tokens);
     runner->table = page_table_create(arena, decoder, sizes->max_sequences);
     runner->paging = (Paging){.kv = arena_acts(arena, sizes->n_pages, page_width),
                               .n_pages = sizes->n_pages,
                               .token_pages = runner->on_device.token_pages};
     runner->places = NEW_ARRAY(int32_t, sizes->n_pages);
-    runner->due = pending_batch_create(sizes->max_sequences);
-    runner->ahead = pending_batch_create(sizes->max_sequences);
+    runner->due = pending_batch_create(sizes->max_sequences, max_samples);
+    runner->ahead = pending_batch_create(sizes->max_sequences, max_samples);
     return runner;
 }
 
@@ -101,16 +118,28 @@ bool model_runner_has_page(const ModelRunner *runner, int32_t page) {
     return runner->places[page] != 0;
 }
 
-int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw) {
+static int32_t count_teacher(const ModelRunner *runner, const Ids *allowed) {
+    return count_listed((int)allowed->n, runner->head.allowed_tokens.n_vocab);
+}
+
+bool model_runner_has_teacher_room(const ModelRunner *runner, const Ids *allowed) {
+    return runner->n_listed + (size_t)count_teacher(runner, allowed) <= runner->max_listed;
+}
+
+int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw,
+                              bool records_teacher) {
+    assert(!records_teacher || model_runner_has_teacher_room(runner, allowed));
     size_t index = runner->draws.n;
-    VEC_PUSH(&runner->draws, draw);
+    int32_t n_listed = records_teacher ? count_teacher(runner, allowed) : 0;
+    VEC_PUSH(&runner->draws, (DrawRequest){draw, n_listed});
+    runner->n_listed += (size_t)n_listed;
     /* The page stands for its token until that has a place. */
     VEC_PUSH(&runner->rows.requests, (LogitRequest){page, allowed->items, allowed->n, index});
     return (int32_t)index;
 }
 
 int32_t model_runner_placeholder(const ModelRunner *runner, int32_t draw) {
-    return -1 - runner->due.slots[draw]; /* as Queue.feed reads it */
+    return -1 - runner->due.slots[draw].sample; /* as Queue.feed reads it */
 }
 
 static void place_token(ModelRunner *runner, int32_t id, size_t position, int32_t page) {
@@ -204,27 +233,38 @@ static void sample_tokens(ModelRunner *runner) {
     logit_rows_group(rows);
 
     AUTO_FREE VEC(Draw) draws = {0};
+    AUTO_FREE VEC(TeacherRequest) teachers = {0};
+    int32_t next_listed = (int32_t)runner->draws.n;
     for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
         head_forward(head, rows, row);
         const int32_t *starts = rows->starts.items + row;
-        draws.n = 0;
+        draws.n = teachers.n = 0;
         for (int32_t r = 0; r < head->allowed_tokens.n_rows; r++) {
             for (int32_t slot = starts[r]; slot < starts[r + 1]; slot++) {
-                VEC_PUSH(&draws, runner->draws.items[requests[slot].owner]);
-                VEC_LAST(&draws).row = r;
-                runner->ahead.slots[requests[slot].owner] = slot;
+                DrawRequest asked = runner->draws.items[requests[slot].owner];
+                asked.draw.row = r;
+                VEC_PUSH(&draws, asked.draw);
+                if (asked.n_listed)
+                    VEC_PUSH(&teachers, (TeacherRequest){r, next_listed, asked.draw.temperature});
+                runner->ahead.slots[requests[slot].owner] =
+                    (Slots){slot, next_listed, asked.n_listed};
+                next_listed += asked.n_listed;
             }
         }
         UPLOAD_VEC(device, runner->on_device.draws, &draws);
         device->sample(device, runner->on_device.samples + starts[0], head->logits,
                        &head->allowed_tokens, runner->on_device.draws, (int)draws.n);
+        if (teachers.n == 0) continue;
+        UPLOAD_VEC(device, runner->on_device.teachers, &teachers);
+        device->top_logprobs(device, runner->on_device.samples, head->logits, &head->allowed_tokens,
+                             runner->on_device.teachers, (int)teachers.n);
     }
 }
 
 static void clear_batch(ModelRunner *runner) {
     for (size_t i = 0; i < runner->pages.n; i++) runner->places[runner->pages.items[i]] = 0;
     runner->chunks.n = runner->pages.n = runner->draws.n = runner->rows.requests.n = 0;
-    runner->ids.n = runner->positions.n = runner->token_pages.n = 0;
+    runner->ids.n = runner->positions.n = runner->token_pages.n = runner->n_listed = 0;
 }
 
 int model_runner_launch(ModelRunner *runner, const Adapter *adapter) {
@@ -236,7 +276,7 @@ int model_runner_launch(ModelRunner *runner, const Adapter *adapter) {
     sample_tokens(runner);
     device->queue.enter(device, PHASE_NONE);
     batch->ticket = device->queue.fetch(device, batch->samples, runner->on_device.samples,
-                                        runner->draws.n * sizeof(Sample));
+                                        (runner->draws.n + runner->n_listed) * sizeof(Sample));
     batch->is_pending = true;
     clear_batch(runner);
     return n_tokens;
@@ -253,7 +293,13 @@ bool model_runner_collect(ModelRunner *runner, Error *err) {
 }
 
 Sample model_runner_sample(const ModelRunner *runner, int32_t draw) {
-    return runner->ahead.samples[runner->ahead.slots[draw]];
+    return runner->ahead.samples[runner->ahead.slots[draw].sample];
+}
+
+const Sample *model_runner_teacher(const ModelRunner *runner, int32_t draw, size_t *n_listed) {
+    Slots slots = runner->ahead.slots[draw];
+    *n_listed = (size_t)slots.n_listed;
+    return runner->ahead.samples + slots.first_listed;
 }
 
 void model_runner_drop_pending(ModelRunner *runner) {

@@ -31,9 +31,12 @@ int model_runner_room(const ModelRunner *runner);
 void model_runner_add_tokens(ModelRunner *runner, const Ids *ids, const Ids *pages, int n_tokens,
                              bool store);
 bool model_runner_has_page(const ModelRunner *runner, int32_t page);
+/* Whether one more draw from `allowed` can record its teacher. A batch's first always can. */
+bool model_runner_has_teacher_room(const ModelRunner *runner, const Ids *allowed);
 /* Asks for the token after that of `page`, which is in the batch, from among `allowed`, or from the
  * whole vocabulary if that is empty. `draw.row` is ignored. Returns the draw's index. */
-int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw);
+int32_t model_runner_add_draw(ModelRunner *runner, int32_t page, const Ids *allowed, Draw draw,
+                              bool records_teacher);
 /* An id that stands, in the batch being formed, for the token of a draw of the batch that is due.
  */
 int32_t model_runner_placeholder(const ModelRunner *runner, int32_t draw);
@@ -47,6 +50,9 @@ int model_runner_launch(ModelRunner *runner, const Adapter *adapter);
 bool model_runner_collect(ModelRunner *runner, Error *err);
 /* Of a draw of the batch just collected. */
 Sample model_runner_sample(const ModelRunner *runner, int32_t draw);
+/* Likewise: the distribution that it was drawn from, as Device.top_logprobs lists it. *n_listed is
+ * 0 if it recorded no teacher. It lasts until the next launch. */
+const Sample *model_runner_teacher(const ModelRunner *runner, int32_t draw, size_t *n_listed);
 /* Abandons the pending batches. */
 void model_runner_drop_pending(ModelRunner *runner);
 

@@ -18,6 +18,7 @@ typedef struct {
     int max_tokens;
     const char *const *stops; /* strings that end the response; NULL-terminated, or NULL */
     uint64_t key;             /* the seed: with a token's position, it decides the token's noise */
+    bool records_teacher;     /* the response keeps each token's distribution, for distillation */
 } SamplingParams;
 
 /* Constrained decoding. All zeros is free text. */

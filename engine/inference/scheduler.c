@@ -274,21 +274,34 @@ static void schedule(Scheduler *scheduler) {
     admit(scheduler);
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link) { /* which may lose its tail meanwhile */
+        const Ids *allowed = &sequence->constraint.allowed;
+        bool records_teacher = sequence->request.params.records_teacher;
+        if (records_teacher && !model_runner_has_teacher_room(scheduler->runner, allowed)) continue;
         if (sequence->due == NO_DRAW ? schedule_tokens(scheduler, sequence)
                                      : schedule_ahead(scheduler, sequence))
-            sequence->ahead =
-                model_runner_add_draw(scheduler->runner, VEC_LAST(&sequence->pages),
-                                      &sequence->constraint.allowed, next_draw(sequence));
+            sequence->ahead = model_runner_add_draw(scheduler->runner, VEC_LAST(&sequence->pages),
+                                                    allowed, next_draw(sequence), records_teacher);
     }
 }
 
 /* Taking its samples */
+
+/* Of the token that the response is about to get. */
+static void record_teacher(const Scheduler *scheduler, const Sequence *sequence) {
+    Response *response = sequence->request.response;
+    size_t n_listed = 0;
+    const Sample *listed = model_runner_teacher(scheduler->runner, sequence->due, &n_listed);
+    for (size_t i = 0; i < n_listed; i++)
+        response_add_teacher(response, response->ids.n,
+                             (TeacherToken){listed[i].token, listed[i].logprob});
+}
 
 static bool accept_sample(const Scheduler *scheduler, Sequence *sequence, Sample sample,
                           Error *err) {
     if (!isfinite(sample.logprob))
         return error_set(err, "the model's logits are not finite: its weights are damaged, or "
                               "train.lr is too high");
+    record_teacher(scheduler, sequence);
     return constraint_accept(&sequence->constraint, sample.token, sample.logprob,
                              scheduler->policy_version, err);
 }

@@ -15,6 +15,10 @@ static size_t count_calls(const TrajectoryGroup *group) {
 /* This is where RL chooses a call's loss and weight. */
 static Example example_of_call(const ModelCall *call, float min_logprob) {
     Example example = example_make(call->prompt, call->response, LOSS_POLICY_GRADIENT);
+    if (call->distil_weight > 0) {
+        example.loss = LOSS_DISTILLATION;
+        example.weight = call->distil_weight;
+    }
     example.advantage = call->advantage;
     example.min_logprob = min_logprob;
     example.off_policy = call->off_policy;

@@ -10,8 +10,9 @@
 typedef VEC(Examples) Minibatches;
 
 /* M is the number of all ranks' calls over train.minibatch_turns, rounded up. Each call of a
- * trajectory that did not fail becomes a policy-gradient example with this `min_logprob`, which
- * borrows its tokens. `groups` are this rank's. */
+ * trajectory that did not fail becomes an example, which borrows its tokens: of distillation if it
+ * has a distil_weight, or else of the policy gradient with this `min_logprob`. `groups` are this
+ * rank's. */
 Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
                               const UpdateOptions *options, float min_logprob);
 void minibatches_free(Minibatches *minibatches);

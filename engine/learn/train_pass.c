@@ -7,6 +7,8 @@ struct TrainPass {
     size_t n_started;
     int32_t *starts;
     TokenTarget *targets;
+    size_t max_listed;
+    TeacherChoice *teachers;
     TokenScore *scores, *reference_scores;
 };
 
@@ -18,6 +20,8 @@ TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPa
     for (int i = 0; i < 2; i++) train_pass->host_scores[i] = NEW_ARRAY(TokenScore, n);
     train_pass->starts = ARENA_ARRAY(arena, int32_t, n + 1);
     train_pass->targets = ARENA_ARRAY(arena, TokenTarget, n);
+    train_pass->max_listed = sizes->n_kept ? head_teacher_capacity(sizes->n_vocab, n) : 0;
+    train_pass->teachers = ARENA_ARRAY(arena, TeacherChoice, train_pass->max_listed);
     train_pass->scores = ARENA_ARRAY(arena, TokenScore, n);
     train_pass->reference_scores = ARENA_ARRAY(arena, TokenScore, n);
     return train_pass;
@@ -30,14 +34,28 @@ void train_pass_destroy(TrainPass *train_pass) {
     free(train_pass);
 }
 
+bool train_pass_check_teachers(const TrainPass *train_pass, const Examples *examples, Error *err) {
+    for (size_t i = 0; i < examples->n; i++) {
+        size_t n_listed = example_count_listed(&examples->items[i]);
+        if (n_listed > train_pass->max_listed)
+            return error_set(err,
+                             "a distilled response chose among %zu tokens in all, and a token tree "
+                             "has room for %zu: raise train.microbatch_tokens",
+                             n_listed, train_pass->max_listed);
+    }
+    return true;
+}
+
 size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Example *examples,
                              size_t n_examples) {
-    return tree_build(tree, examples, n_examples, (size_t)train_pass->pass->max_tokens);
+    return tree_build(tree, examples, n_examples, (size_t)train_pass->pass->max_tokens,
+                      train_pass->max_listed);
 }
 
 /* Scores the pass just made. With an objective, this also gives the pass its `dhidden`. */
-static void score_rows(TrainPass *train_pass, TokenScore *scores, const LogitRows *rows,
+static void score_rows(TrainPass *train_pass, TokenScore *scores, const Tree *tree,
                        float temperature, const Objective *objective) {
+    const LogitRows *rows = &tree->rows;
     const Pass *pass = train_pass->pass;
     Device *device = pass->decoder->device;
     Head *head = &train_pass->head;
@@ -45,6 +63,7 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const LogitRow
     TokenTargets targets = {.items = train_pass->targets};
     if (objective) {
         if (objective->kl_weight > 0) targets.reference = train_pass->reference_scores;
+        if (tree->teachers.n) targets.teachers = train_pass->teachers;
         device->zero(device, pass->dhidden,
                      (size_t)pass->n_tokens * (size_t)pass->decoder->shape.d_model *
                          device->act_bytes);
@@ -63,15 +82,15 @@ PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Ad
     Device *device = train_pass->pass->decoder->device;
     UPLOAD_VEC(device, train_pass->starts, &tree->rows.starts);
     UPLOAD_VEC(device, train_pass->targets, &tree->targets);
+    if (tree->teachers.n) UPLOAD_VEC(device, train_pass->teachers, &tree->teachers);
     if (loss && loss->objective.kl_weight > 0) {
         device->queue.enter(device, PHASE_REFERENCE);
         pass_forward_tree(train_pass->pass, loss->reference, &tree->forest);
-        score_rows(train_pass, train_pass->reference_scores, &tree->rows, temperature, NULL);
+        score_rows(train_pass, train_pass->reference_scores, tree, temperature, NULL);
     }
     device->queue.enter(device, PHASE_TRAIN);
     pass_forward_tree(train_pass->pass, adapter, &tree->forest);
-    score_rows(train_pass, train_pass->scores, &tree->rows, temperature,
-               loss ? &loss->objective : NULL);
+    score_rows(train_pass, train_pass->scores, tree, temperature, loss ? &loss->objective : NULL);
     if (loss) pass_backward(train_pass->pass, adapter, &loss->gradient);
     device->queue.enter(device, PHASE_NONE);
     TokenScore *scores = train_pass->host_scores[train_pass->n_started++ % 2];

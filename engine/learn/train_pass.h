@@ -23,6 +23,8 @@ TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPa
 /* Accepts NULL. */
 void train_pass_destroy(TrainPass *train_pass);
 
+/* Fails if an example's teachers alone list more tokens than a tree holds. */
+bool train_pass_check_teachers(const TrainPass *train_pass, const Examples *examples, Error *err);
 /* tree_build, with this pass's capacity. */
 size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Example *examples,
                              size_t n_examples);

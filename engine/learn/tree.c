@@ -24,6 +24,10 @@ size_t example_count_targets(const Example *example) {
     return n_targets;
 }
 
+size_t example_count_listed(const Example *example) {
+    return example->loss == LOSS_DISTILLATION ? example->response->teacher.n : 0;
+}
+
 /* Only the tokens before the last target go through the model. */
 static size_t count_inputs(const Example *example) {
     size_t last = example->response->ids.n - 1;
@@ -87,7 +91,23 @@ static void add_example(Tree *tree, Ids *path, const Example *example, size_t n_
     }
 }
 
-static TokenTarget make_target(const LogitRequest *request, TargetSource source) {
+static Teacher add_teacher(Tree *tree, TargetSource source, size_t n_allowed) {
+    size_t n_listed = 0;
+    const TeacherToken *listed =
+        response_teacher(source.example->response, source.index, &n_listed);
+    assert(n_allowed ? n_listed == n_allowed : n_listed > 0);
+    Teacher teacher = {(int32_t)tree->teachers.n, (int32_t)n_listed, -INFINITY};
+    double rest = 1;
+    for (size_t i = 0; i < n_listed; i++) {
+        VEC_PUSH(&tree->teachers,
+                 (TeacherChoice){n_allowed ? (int32_t)i : listed[i].id, listed[i].logprob});
+        rest -= exp((double)listed[i].logprob);
+    }
+    if (n_allowed == 0 && rest > 0) teacher.rest_logprob = (float)log(rest);
+    return teacher;
+}
+
+static TokenTarget make_target(Tree *tree, const LogitRequest *request, TargetSource source) {
     const Example *example = source.example;
     const Response *response = example->response;
     int32_t token = response->ids.items[source.index];
@@ -100,18 +120,23 @@ static TokenTarget make_target(const LogitRequest *request, TargetSource source)
                           .unit_ratio = example->unit_ratio};
     for (size_t i = 0; i < request->n_allowed; i++)
         if (request->allowed[i] == token) target.choice = (int32_t)i;
+    if (example->loss == LOSS_DISTILLATION)
+        target.teacher = add_teacher(tree, source, request->n_allowed);
     return target;
 }
 
-size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity) {
+size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity,
+                  size_t max_listed) {
     forest_clear(&tree->forest);
-    tree->rows.requests.n = tree->sources.n = tree->targets.n = 0;
+    tree->rows.requests.n = tree->sources.n = tree->targets.n = tree->teachers.n = 0;
     Ids path = {0};
     size_t n = 0;
-    for (; n < n_examples; n++) {
+    for (size_t n_listed = 0; n < n_examples; n++) {
+        n_listed += example_count_listed(&examples[n]);
         size_t n_common = n ? count_common(&examples[n - 1], &examples[n]) : 0;
         if (tree->forest.ids.n + count_inputs(&examples[n]) - n_common > capacity ||
-            tree->sources.n + example_count_targets(&examples[n]) > capacity)
+            tree->sources.n + example_count_targets(&examples[n]) > capacity ||
+            n_listed > max_listed)
             break;
         add_example(tree, &path, &examples[n], n_common);
     }
@@ -122,7 +147,7 @@ size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t
     logit_rows_group(&tree->rows);
     for (size_t i = 0; i < tree->rows.requests.n; i++)
         VEC_PUSH(&tree->targets,
-                 make_target(&tree->rows.requests.items[i], tree_target_source(tree, i)));
+                 make_target(tree, &tree->rows.requests.items[i], tree_target_source(tree, i)));
     return n;
 }
 
@@ -135,4 +160,5 @@ void tree_free(Tree *tree) {
     logit_rows_free(&tree->rows);
     VEC_FREE(&tree->sources);
     VEC_FREE(&tree->targets);
+    VEC_FREE(&tree->teachers);
 }

@@ -9,8 +9,8 @@
 typedef struct {
     const Ids *prompt;
     const Response *response;
-    LossKind loss;
-    float weight; /* of each of its tokens' losses */
+    LossKind loss; /* distillation needs the response's teacher */
+    float weight;  /* of each of its tokens' losses */
 
     /* For the policy gradient: */
     float advantage;
@@ -28,6 +28,8 @@ Example example_make(const Ids *prompt, const Response *response, LossKind loss)
 
 /* The tokens that count in the loss: all that were not forced. */
 size_t example_count_targets(const Example *example);
+/* The tokens that its targets' teachers list; 0 unless it is distilled. */
+size_t example_count_listed(const Example *example);
 /* Puts examples with common prefixes next to each other, and removes those with no targets. */
 void examples_sort(Examples *examples);
 
@@ -41,12 +43,14 @@ typedef struct {
     Forest forest;
     LogitRows rows; /* a request for each target; its owner indexes `sources` */
     VEC(TargetSource) sources;
-    VEC(TokenTarget) targets; /* in the order of the requests */
+    VEC(TokenTarget) targets;    /* in the order of the requests */
+    VEC(TeacherChoice) teachers; /* of the distilled ones */
 } Tree;
 
 /* Rebuilds `tree` from as many sorted examples as give at most `capacity` nodes and targets, and
- * returns their number. Each example must fit alone. */
-size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity);
+ * `max_listed` choices of teachers. Returns their number. Each example must fit alone. */
+size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity,
+                  size_t max_listed);
 void tree_free(Tree *tree);
 
 /* Where target `i` came from. */

@@ -73,6 +73,10 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
         stats->entropy += scores[i].entropy;
         stats->kl += scores[i].kl;
         stats->clipped += scores[i].clipped;
+        if (target->loss == LOSS_DISTILLATION) {
+            stats->n_distilled++;
+            stats->teacher_kl += scores[i].loss;
+        }
         if (!loss_is_rl(target->loss)) continue;
         stats->n_masked += scores[i].logprob < target->min_logprob;
         if (stats->n_updates || tree_target_source(tree, i).example->off_policy) continue;
@@ -116,6 +120,7 @@ static bool run_trees(const Learner *learner, const Examples *examples, const Ta
 bool update_accumulate(const Learner *learner, Examples *examples, double temperature,
                        UpdateStats *stats, Error *err) {
     for (size_t i = 0; i < examples->n; i++) stats->n_off_policy += examples->items[i].off_policy;
+    if (!train_pass_check_teachers(learner->train_pass, examples, err)) return false;
     examples_sort(examples);
     TargetCounts counts = count_targets(learner->cluster, examples);
     if (counts.all == 0) return true;
@@ -158,6 +163,8 @@ void update_collect_stats(const Learner *learner, UpdateStats *stats) {
     for (const UpdateStats *other = all + 1; other < all + n_ranks; other++) {
         stats->n_nodes += other->n_nodes;
         stats->n_targets += other->n_targets;
+        stats->n_distilled += other->n_distilled;
+        stats->teacher_kl += other->teacher_kl;
         stats->n_off_policy += other->n_off_policy;
         stats->n_masked += other->n_masked;
         stats->loss += other->loss;

@@ -38,10 +38,13 @@ typedef struct {
     int n_updates, n_skipped;
     double grad_norm; /* over updates that were not skipped */
     size_t n_nodes, n_targets;
-    size_t n_off_policy;         /* examples */
-    size_t n_masked;             /* targets too unlikely for a policy term */
-    double loss;                 /* each update's loss times its number of targets */
-    double entropy, kl, clipped; /* over targets */
+    size_t n_distilled;  /* targets */
+    size_t n_off_policy; /* examples */
+    size_t n_masked;     /* targets too unlikely for a policy term */
+    double loss;         /* each update's loss times its number of targets */
+    double entropy;      /* over targets */
+    double kl, clipped;  /* over targets that are not distilled */
+    double teacher_kl;   /* KL(teacher || student), over those that are */
     size_t n_gaps;
     double gap; /* |trained - sampled log-probability|, over on-policy targets before any update */
 } UpdateStats;

@@ -45,6 +45,10 @@ Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows) {
     return head;
 }
 
+size_t head_teacher_capacity(int n_vocab, int n_rows) {
+    return (size_t)n_vocab + TEACHER_TOP_K * (size_t)n_rows;
+}
+
 static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
     Device *device = head->pass->decoder->device;
     bool is_free = rows->requests.items[rows->starts.items[first_row]].n_allowed == 0;

@@ -37,6 +37,9 @@ typedef struct {
 /* Ids from `n_vocab` up are never chosen and count in no softmax. Borrows `pass`. */
 Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows);
 
+/* Room for the listed tokens of `n_rows` free rows' teachers, and for any one constrained row's. */
+size_t head_teacher_capacity(int n_vocab, int n_rows);
+
 /* Computes the logits of as many rows as fit, from `first_row` on. */
 void head_forward(Head *head, const LogitRows *rows, size_t first_row);
 /* Adds the current chunk's share to the pass's `dhidden`. */

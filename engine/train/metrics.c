@@ -68,11 +68,14 @@ void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats) {
 }
 
 void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {
+    size_t n_policy = stats->n_targets - stats->n_distilled;
     metrics_add(metrics, "tokens/computed", (double)stats->n_nodes);
+    if (stats->n_distilled) metrics_add(metrics, "tokens/distilled", (double)stats->n_distilled);
     metrics_add_mean(metrics, "policy/loss", stats->loss, stats->n_targets);
     metrics_add_mean(metrics, "policy/entropy", stats->entropy, stats->n_targets);
-    metrics_add_mean(metrics, "policy/kl", stats->kl, stats->n_targets);
-    metrics_add_mean(metrics, "policy/clipped", stats->clipped, stats->n_targets);
+    metrics_add_mean(metrics, "policy/kl", stats->kl, n_policy);
+    metrics_add_mean(metrics, "policy/clipped", stats->clipped, n_policy);
+    metrics_add_mean(metrics, "policy/teacher_kl", stats->teacher_kl, stats->n_distilled);
     metrics_add_mean(metrics, "policy/logprob_gap", stats->gap, stats->n_gaps);
     metrics_add_mean(metrics, "policy/grad_norm", stats->grad_norm, (size_t)stats->n_updates);
     metrics_add(metrics, "policy/updates", stats->n_updates);

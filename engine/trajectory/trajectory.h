@@ -7,6 +7,11 @@
 
 #include "engine/base/alloc.h"
 
+typedef struct {
+    int32_t id;
+    float logprob;
+} TeacherToken;
+
 /* Sampled tokens. Token i was chosen among allowed[allowed_ends[i - 1] .. allowed_ends[i]), from 0
  * for the first. An empty range is the whole vocabulary, and a range of one is a forced token. */
 typedef struct {
@@ -14,6 +19,8 @@ typedef struct {
     Floats logprobs; /* under the policy that sampled the token */
     Ids versions;    /* of that policy: the training steps that it had taken */
     Ids allowed, allowed_ends;
+    VEC(TeacherToken) teacher; /* empty unless it was recorded; see response_teacher */
+    Ids teacher_ends;
     bool cut_off; /* by the token limit */
 } Response;
 
@@ -21,6 +28,12 @@ void response_add(Response *response, int32_t token, float logprob, int32_t poli
                   const int32_t *allowed, size_t n_allowed);
 /* What token i was chosen among; *n_allowed is 0 for the whole vocabulary. */
 const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed);
+/* Lists one more token in the teacher of token i, which no later token may have yet. */
+void response_add_teacher(Response *response, size_t i, TeacherToken listed);
+/* The distribution that token i was sampled from: all its allowed tokens in their order, or else
+ * the vocabulary's likeliest by ascending id. *n_listed is 0 if it was forced, or none was
+ * recorded. */
+const TeacherToken *response_teacher(const Response *response, size_t i, size_t *n_listed);
 void response_free(Response *response);
 
 /* One call to the model. Its maker keeps what it points to alive until the update is over. */
@@ -34,6 +47,9 @@ typedef struct {
     bool invalid;            /* the response was unusable, which costs train.penalty */
     bool off_policy;         /* the response was sampled under another prompt */
     bool steered;            /* by a fork, so its importance ratio is taken as 1 */
+    /* Above 0, the call is distilled with this weight, in place of its policy gradient. Its
+     * response must have recorded a teacher. */
+    float distil_weight;
 
     float advantage; /* set by advantages_assign */
     bool skipped;    /* it counts in no loss, and in no denominator */

@@ -134,4 +134,67 @@ static void sample(Device *device, Sample *samples, const float *logits,
              logits, *allowed_tokens, draws);
 }
 
-void cuda_install_sampling(Device *device) { device->sample = sample; }
+/* Orders a row's choices: the likelier is greater, and so is the first on ties. It is never 0. */
+static __device__ __forceinline__ uint64_t standing_of(float logit, int choice) {
+    uint32_t bits = __float_as_uint(logit == 0.0f ? 0.0f : logit); /* -0 ties with 0 */
+    uint32_t rank = bits >> 31 ? ~bits : bits | 0x80000000U;
+    return uint64_t{rank} << 32 | ~static_cast<uint32_t>(choice);
+}
+
+/* The greatest standing below `limit` among this thread's choices, or 0. */
+static __device__ __forceinline__ uint64_t best_below(const LogitRow &row, const float *logits,
+                                                      uint64_t limit) {
+    uint64_t best = 0;
+    for (int first = first_vector(); first < row.n_choices; first += block_span()) {
+        Vector x = row.load(logits, first);
+#pragma unroll
+        for (int i = 0; i < VECTOR; i++) {
+            uint64_t standing = standing_of(x[i], first + i);
+            if (first + i < row.n_choices && standing < limit) best = Greatest::of(best, standing);
+        }
+    }
+    return best;
+}
+
+/* A block takes a request. A free row's likeliest are found by a tournament: each thread enters its
+ * best choice, and only a round's winner reads its share again. Lane i keeps round i's choice. */
+static __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    top_logprobs_kernel(Sample *listed, const float *logits, AllowedTokens allowed_tokens,
+                        const TeacherRequest *requests) {
+    static_assert(TEACHER_TOP_K <= WARP_LANES, "one warp sorts the choices");
+    TeacherRequest request = requests[blockIdx.x];
+    LogitRow row(allowed_tokens, request.row);
+    Softmax softmax(row, logits, request.temperature);
+    auto write = [&](int place, int choice) {
+        listed[request.first + place] = {token_of(allowed_tokens, row, choice),
+                                         softmax.logprob(logits[row.offset + choice])};
+    };
+    if (!row.is_free) {
+        for (int i = threadIdx.x; i < row.n_choices; i += blockDim.x) write(i, i);
+        return;
+    }
+
+    int n = count_listed(0, row.n_choices), thread = threadIdx.x, choice = INT_MAX;
+    uint64_t entry = UINT64_MAX, winner = UINT64_MAX;
+    for (int round = 0; round < n; round++) {
+        if (entry == winner) entry = best_below(row, logits, winner);
+        winner = over_block<Greatest>(entry);
+        if (thread == round) choice = static_cast<int>(~static_cast<uint32_t>(winner));
+    }
+    if (thread >= WARP_LANES) return;
+    int place = 0;
+    for (int lane = 0; lane < n; lane++) place += __shfl_sync(0xffffffffU, choice, lane) < choice;
+    if (thread < n) write(place, choice);
+}
+
+static void top_logprobs(Device *device, Sample *listed, const float *logits,
+                         const AllowedTokens *allowed_tokens, const TeacherRequest *requests,
+                         int n_requests) {
+    CUDA_RUN(cuda_of(device), top_logprobs_kernel, n_requests, softmax_threads(allowed_tokens), 0,
+             listed, logits, *allowed_tokens, requests);
+}
+
+void cuda_install_sampling(Device *device) {
+    device->sample = sample;
+    device->top_logprobs = top_logprobs;
+}

@@ -64,10 +64,10 @@ struct Softmax {
 
     /* The whole block calls this. It reads the row once: each thread keeps the sums of e^z and of
      * z e^z, and moves them whenever its `top`, and with it the origin of z, rises. All threads
-     * together pass what they load to visit(logits, first choice). */
-    template <typename Visit = Ignore>
-    __device__ Softmax(const LogitRow &row, const float *logits, float temperature,
-                       Visit &&visit = {})
+     * together pass what they load to visit(logits, first choice). A Row loads as a LogitRow does.
+     */
+    template <typename Row, typename Visit = Ignore>
+    __device__ Softmax(const Row &row, const float *logits, float temperature, Visit &&visit = {})
         : top(-FLT_MAX), inverse_temperature(inverse_temperature_of(temperature)) {
         float sum = 0.0f, moment = 0.0f;
         for (int start = 0; start < row.n_choices; start += block_span()) {

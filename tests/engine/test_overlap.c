@@ -60,6 +60,7 @@ static void start_turn(const Rig *rig, Talk *talk, Request request, uint64_t key
     request.prompt = prompt;
     request.params.temperature = talk->temperature;
     request.params.key = key;
+    request.params.records_teacher = talk->index % 3 != 1;
     request.response = &talk->responses[t];
     request.user = talk;
     expect_ok(scheduler_submit(rig->engine->scheduler, &request, &failure));
@@ -116,6 +117,9 @@ static void expect_identical(const Talk *got, const Talk *wanted) {
             assert_int_equal(a->cut_off, b->cut_off);
             assert_memory_equal(a->ids.items, b->ids.items, a->ids.n * sizeof(int32_t));
             assert_memory_equal(a->logprobs.items, b->logprobs.items, a->ids.n * sizeof(float));
+            assert_int_equal(a->teacher.n, b->teacher.n);
+            assert_memory_equal(a->teacher.items, b->teacher.items,
+                                a->teacher.n * sizeof(TeacherToken));
         }
     }
 }

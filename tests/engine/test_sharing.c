@@ -107,7 +107,7 @@ static void trees_share_every_prefix_and_lose_no_target(void **state) {
         examples_sort(&examples);
         Tree tree = {0};
         for (size_t first = 0; first < examples.n; n_trees++) {
-            first += tree_build(&tree, examples.items + first, examples.n - first, CAPACITY);
+            first += tree_build(&tree, examples.items + first, examples.n - first, CAPACITY, 0);
             assert_true(tree.forest.ids.n <= CAPACITY && tree.targets.n <= CAPACITY);
             expect_distinct_nodes(&tree.forest);
             for (size_t t = 0; t < tree.targets.n; t++)

@@ -216,7 +216,8 @@ static void sample_with(Response *responses, const char *switches) {
             Request request = {.prompt = &prompts[r % 3 == 2],
                                .params = {.temperature = 1,
                                           .max_tokens = SHORTEST_RESPONSE + r,
-                                          .key = (uint64_t)r},
+                                          .key = (uint64_t)r,
+                                          .records_teacher = r % 2},
                                .response = responses++};
             expect_ok(scheduler_submit(scheduler, &request, &failure));
         }
@@ -226,11 +227,28 @@ static void sample_with(Response *responses, const char *switches) {
     rig_close(rig);
 }
 
+/* Rounding may also change which tokens come last among the likeliest. */
+static void expect_same_teacher(const Response *a, const Response *b, size_t i) {
+    size_t n_a = 0, n_b = 0, n_common = 0;
+    const TeacherToken *of_a = response_teacher(a, i, &n_a), *of_b = response_teacher(b, i, &n_b);
+    assert_int_equal(n_a, a->teacher.n ? TEACHER_TOP_K : 0);
+    assert_int_equal(n_a, n_b);
+    for (size_t j = 0; j < n_a * n_b; j++) {
+        TeacherToken left = of_a[j / n_b], right = of_b[j % n_b];
+        if (left.id != right.id) continue;
+        assert_true(fabsf(left.logprob - right.logprob) < 3 * LOGPROB_TOLERANCE);
+        n_common++;
+    }
+    assert_true(n_common >= n_a * 3 / 4);
+}
+
 /* Rounding may tip a close draw, after which two responses have nothing in common. */
 static bool agree_to_the_end(const Response *a, const Response *b) {
     size_t n = 0;
-    for (; n < MIN(a->ids.n, b->ids.n) && a->ids.items[n] == b->ids.items[n]; n++)
+    for (; n < MIN(a->ids.n, b->ids.n) && a->ids.items[n] == b->ids.items[n]; n++) {
         assert_true(fabsf(a->logprobs.items[n] - b->logprobs.items[n]) < 3 * LOGPROB_TOLERANCE);
+        expect_same_teacher(a, b, n);
+    }
     return n == a->ids.n && n == b->ids.n;
 }
 
@@ -255,6 +273,7 @@ static void step_samples_agree_with_each_optimisation_off(void **state) {
         sample_with(got, SWITCHES[s]);
         int n_agreeing = 0;
         for (int i = 0; i < N_RESPONSES; i++) {
+            assert_int_equal(got[i].teacher.n > 0, i % N_REQUESTS % 2);
             n_agreeing += agree_to_the_end(&got[i], &wanted[i]);
             response_free(&got[i]);
         }

@@ -3,7 +3,8 @@
  * usage: update_probe BATCHES OUT [key=value...]
  *
  * BATCHES is a JSON list of mini-batches, each a list of {prompt, advantage, response: [{id,
- * logprob, allowed}]}, and optionally loss ("cross_entropy"), weight and min_logprob.
+ * logprob, allowed}]}, and optionally loss ("cross_entropy" or "distillation"), weight and
+ * min_logprob. A distilled token also has a teacher: [{id, logprob}].
  * Update i, from 1, writes OUT/grads-i.safetensors and
  * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start.
  * With gpus=N the turns are spread over ranks, and rank 0 writes. */
@@ -29,10 +30,16 @@ static Example read_example(Ids *prompt, Response *response, const cJSON *json) 
         response_add(response, (int32_t)json_number(token, "id", 0),
                      (float)json_number(token, "logprob", 0), 0, allowed.items, allowed.n);
         VEC_FREE(&allowed);
+        const cJSON *listed = NULL;
+        cJSON_ArrayForEach (listed, json_get(token, "teacher"))
+            response_add_teacher(response, response->ids.n - 1,
+                                 (TeacherToken){(int32_t)json_number(listed, "id", 0),
+                                                (float)json_number(listed, "logprob", 0)});
     }
-    bool is_supervised = text_equal(json_string(json, "loss", ""), "cross_entropy");
-    Example example =
-        example_make(prompt, response, is_supervised ? LOSS_CROSS_ENTROPY : LOSS_POLICY_GRADIENT);
+    const char *loss = json_string(json, "loss", "");
+    Example example = example_make(prompt, response, LOSS_POLICY_GRADIENT);
+    if (text_equal(loss, "cross_entropy")) example.loss = LOSS_CROSS_ENTROPY;
+    if (text_equal(loss, "distillation")) example.loss = LOSS_DISTILLATION;
     example.weight = (float)json_number(json, "weight", example.weight);
     example.advantage = (float)json_number(json, "advantage", 0);
     example.min_logprob = (float)json_number(json, "min_logprob", example.min_logprob);
@@ -78,6 +85,7 @@ static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
     cJSON_AddNumberToObject(json, "loss", stats->loss);
     cJSON_AddNumberToObject(json, "entropy", stats->entropy);
     cJSON_AddNumberToObject(json, "kl", stats->kl);
+    cJSON_AddNumberToObject(json, "teacher_kl", stats->teacher_kl);
     cJSON_AddNumberToObject(json, "clipped", stats->clipped);
     cJSON_AddNumberToObject(json, "gap", stats->gap);
     cJSON_AddNumberToObject(json, "grad_norm", stats->grad_norm);

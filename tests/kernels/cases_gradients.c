@@ -7,6 +7,7 @@
 typedef struct {
     int n;
     bool normed;
+    LossKind loss;
 } Shape;
 
 /* A function of `x`, and of whatever else it needs. */
@@ -19,6 +20,7 @@ struct Function {
     const int32_t *ends;
     TokenTarget target;
     TokenScore reference;
+    const TeacherChoice *teachers;
 };
 
 static const Heads HEADS = {4, 2, 8};
@@ -140,7 +142,7 @@ static void check_tree_gradient(Rig *rig, const void *data) {
 static double score_loss(const Function *f, Tensor dlogits) {
     Real score[SCORE_WIDTH];
     HostRow row = {f->x.want, f->x.width, TEMPERATURE};
-    reference_score(score, dlogits.want, &row, &f->target, &f->reference, &OBJECTIVE);
+    reference_score(score, dlogits.want, &row, &f->target, &f->reference, f->teachers, &OBJECTIVE);
     return score[SCORE_LOSS].value;
 }
 
@@ -154,6 +156,11 @@ static void check_loss_gradient(Rig *rig, const void *data) {
         HostRow row = {f.x.want, f.x.width, TEMPERATURE};
         f.target.choice = rig_below(rig, row.n_choices);
         double logprob = f.x.want[f.target.choice].value / TEMPERATURE - reference_log_total(&row);
+        /* The teacher's probabilities must sum to 1 more exactly than floats' logarithms allow. */
+        const TeacherChoice listed[] = {{1, trial % 2 ? 0 : -INFINITY}, {3, -INFINITY}};
+        f.teachers = listed;
+        f.target.teacher = (Teacher){0, 2, trial % 2 ? -INFINITY : 0};
+        f.target.loss = shape->loss;
         f.target.weight = 1;
         f.target.min_logprob = -INFINITY;
         f.target.advantage = (float)rig_normal(rig);
@@ -175,5 +182,6 @@ const Case gradient_cases[] = {
     CASE(ON_CPU, rope_gradient, .n = 3, .normed = true),
     CASE(ON_CPU, tree_gradient, .n = 7),
     CASE(ON_CPU, loss_gradient, .n = 100),
+    CASE(ON_CPU, loss_gradient, .n = 4, .loss = LOSS_DISTILLATION),
     {0},
 };

@@ -181,11 +181,15 @@ static void check_sample_against_score(Rig *rig, const void *data) {
 
     TokenTarget *items = rig_host(rig, n, sizeof *items);
     for (int r = 0; r < n; r++)
-        items[r] = (TokenTarget){
-            samples[r].token, LOSS_POLICY_GRADIENT, 1, 1, samples[r].logprob, -INFINITY, false};
+        items[r] = (TokenTarget){.choice = samples[r].token,
+                                 .loss = LOSS_POLICY_GRADIENT,
+                                 .weight = 1,
+                                 .advantage = 1,
+                                 .behaviour_logprob = samples[r].logprob,
+                                 .min_logprob = -INFINITY};
     for (int r = 0; r <= n; r++) starts[r] = r;
     TokenTargets targets = {rig_indices(rig, starts, n + 1),
-                            rig_upload(rig, items, n * sizeof *items), NULL};
+                            rig_upload(rig, items, n * sizeof *items), NULL, NULL};
     Objective objective = {.clip_low = 0.2f, .clip_high = 0.2f, .dual_clip = 3, .scale = 1};
     TokenScore *scores = rig_poisoned(rig, n * sizeof *scores, 16);
     device->score(device, scores, tensor_output(rig, AS_ACT, n, stride).data, logits,

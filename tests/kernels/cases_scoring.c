@@ -18,7 +18,9 @@ typedef struct {
     bool truncated; /* each draw has its own temperature, top-k and top-p */
     bool coarse;    /* many logits tie, and some are -infinity */
     bool no_loss, no_kl, masked, supervised;
-    bool mixed; /* targets differ in their kind of loss, weight and mask */
+    bool mixed;     /* targets differ in their kind of loss, weight and mask */
+    bool distilled; /* all are, or some if they are mixed */
+    bool peaked;    /* the last choice leaves the others less probability than a float holds */
 } Shape;
 
 /* Row r is entries [firsts[r], firsts[r] + counts[r]) of the logits. */
@@ -164,6 +166,12 @@ static double least_kept(Rig *rig, const HostRow *row, Draw draw) {
     return sorted[n_kept - 1];
 }
 
+static void expect_logprob(const HostRow *row, int r, int place, double log_total, float got) {
+    double logprob = row->logits[place].value / row->temperature - log_total;
+    if (isinf(logprob) ? got != logprob : !(fabs(got - logprob) <= FP32_ERROR * (1 - logprob)))
+        fail_msg("row %d has log-probability %.9g, not %.9g", r, got, logprob);
+}
+
 static void expect_sample(Rig *rig, const Rows *rows, Tensor logits, Draw draw, Sample sample) {
     HostRow row = host_row(rows, logits, draw.row);
     const int32_t *tokens = rows->tokens + rows->firsts[draw.row];
@@ -184,9 +192,14 @@ static void expect_sample(Rig *rig, const Rows *rows, Tensor logits, Draw draw, 
     /* With noise, fp32 may settle a near tie either way. */
     if (place != best && (greedy || best_value - chosen_value > FP32_ERROR))
         fail_msg("row %d chose token %d, not %d", draw.row, sample.token, tokens[best]);
-    double logprob = row.logits[place].value / row.temperature - reference_log_total(&row);
-    if (!(fabs(sample.logprob - logprob) <= FP32_ERROR * (1 - logprob)))
-        fail_msg("row %d has log-probability %.9g, not %.9g", draw.row, sample.logprob, logprob);
+    expect_logprob(&row, draw.row, place, reference_log_total(&row), sample.logprob);
+}
+
+static void coarsen(Rig *rig, const Rows *rows, Tensor logits) {
+    for (int i = 0; i < rows->n_entries; i++)
+        if (rows->tokens[i] >= 0)
+            logits.want[i].value = i % 3 == 2 ? -INFINITY : round(logits.want[i].value);
+    tensor_upload(rig, logits);
 }
 
 static void check_sample(Rig *rig, const void *data) {
@@ -198,15 +211,49 @@ static void check_sample(Rig *rig, const void *data) {
             if (rows.tokens[i] >= 0) logits.want[i].value = fmin(logits.want[i].value, 2);
         tensor_upload(rig, logits);
     }
-    if (shape->coarse) {
-        for (int i = 0; i < rows.n_entries; i++)
-            if (rows.tokens[i] >= 0)
-                logits.want[i].value = i % 3 == 2 ? -INFINITY : round(logits.want[i].value);
-        tensor_upload(rig, logits);
-    }
+    if (shape->coarse) coarsen(rig, &rows, logits);
     const Draw *draws = draws_random(rig, shape);
     const Sample *samples = run_sample(rig, &rows, logits, draws, shape->draws);
     for (int i = 0; i < shape->draws; i++) expect_sample(rig, &rows, logits, draws[i], samples[i]);
+}
+
+static void expect_listing(Rig *rig, const Rows *rows, Tensor logits, TeacherRequest request,
+                           const Sample *listed, int n) {
+    HostRow row = host_row(rows, logits, request.row);
+    row.temperature = request.temperature > 0 ? request.temperature : 1;
+    double least = least_kept(rig, &row, (Draw){.top_k = n}), log_total = reference_log_total(&row);
+    int n_ties = n;
+    for (int i = 0; i < row.n_choices; i++) n_ties -= row.logits[i].value > least;
+    for (int i = 0; i < row.n_choices; i++) {
+        if (row.logits[i].value < least || (row.logits[i].value == least && n_ties-- <= 0))
+            continue;
+        assert_int_equal(listed->token, rows->tokens[rows->firsts[request.row] + i]);
+        expect_logprob(&row, request.row, i, log_total, listed++->logprob);
+    }
+}
+
+/* The requests fill the output from its end, and leave its first place alone. */
+static void check_top_logprobs(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    Rows rows = rows_random(rig, shape);
+    Tensor logits = logits_random(rig, shape, &rows);
+    if (shape->coarse) coarsen(rig, &rows, logits);
+    const Draw *draws = draws_random(rig, shape);
+    TeacherRequest *requests = rig_host(rig, shape->draws, sizeof *requests);
+    int32_t *counts = rig_host(rig, shape->draws, sizeof *counts), n_places = 1;
+    for (int i = shape->draws - 1; i >= 0; n_places += counts[i--]) {
+        requests[i] = (TeacherRequest){draws[i].row, n_places, draws[i].temperature};
+        counts[i] = rows.counts[draws[i].row];
+        if (!shape->allowed_tokens && counts[i] > TEACHER_TOP_K) counts[i] = TEACHER_TOP_K;
+    }
+    Sample *listed = rig_poisoned(rig, n_places * sizeof *listed, 16);
+    rig->device->top_logprobs(rig->device, listed, logits.data, &rows.allowed_tokens,
+                              rig_upload(rig, requests, shape->draws * sizeof *requests),
+                              shape->draws);
+    listed = rig_download(rig, listed, n_places * sizeof *listed);
+    assert_true(isnan(listed->logprob));
+    for (int i = 0; i < shape->draws; i++)
+        expect_listing(rig, &rows, logits, requests[i], listed + requests[i].first, counts[i]);
 }
 
 /* Pearson's test of one row of six choices, which does not rely on gumbel_noise being right. */
@@ -246,8 +293,35 @@ static void choose_loss(Rig *rig, TokenTarget *target, const Shape *shape) {
     target->loss = shape->mixed        ? (LossKind)rig_below(rig, N_LOSS_KINDS)
                    : shape->supervised ? LOSS_CROSS_ENTROPY
                                        : LOSS_POLICY_GRADIENT;
+    if (target->loss == LOSS_DISTILLATION && !shape->distilled) target->loss = LOSS_CROSS_ENTROPY;
+    if (shape->distilled && !shape->mixed) target->loss = LOSS_DISTILLATION;
     target->weight = shape->mixed ? WEIGHTS[rig_below(rig, COUNT(WEIGHTS))] : 1;
     target->min_logprob = shape->masked || (shape->mixed && rig_below(rig, 2)) ? -5 : -INFINITY;
+}
+
+/* Lists `n` choices at random, always with the row's last. An odd target's teacher is nearly the
+ * student, so that their terms cancel. Another's rules some choices out, and at times the bucket.
+ */
+static Teacher teacher_random(Rig *rig, TeacherChoice *teachers, int first, int n,
+                              const HostRow *row, int t) {
+    TeacherChoice *listed = teachers + first;
+    double *logits = rig_host(rig, n, sizeof *logits), total = 0, rest = 0;
+    for (int i = 0, n_taken = 0; i < row->n_choices; i++) {
+        int n_left = row->n_choices - 1 - i;
+        bool is_listed = n_left == 0 || rig_below(rig, n_left) < n - 1 - n_taken;
+        double logit = t % 2 ? row->logits[i].value / row->temperature + 0.01 * rig_normal(rig)
+                             : 2 * rig_normal(rig);
+        if (t % 2 == 0 && n_left && (is_listed ? i % 5 == 0 : t % 6 == 0)) logit = -INFINITY;
+        total += exp(logit);
+        if (!is_listed) {
+            rest += exp(logit);
+            continue;
+        }
+        logits[n_taken] = logit;
+        listed[n_taken++].choice = i;
+    }
+    for (int i = 0; i < n; i++) listed[i].logprob = (float)(logits[i] - log(total));
+    return (Teacher){first, n, (float)log(rest / total)};
 }
 
 static void check_score(Rig *rig, const void *data) {
@@ -255,12 +329,18 @@ static void check_score(Rig *rig, const void *data) {
     const Shape *shape = data;
     Rows rows = rows_random(rig, shape);
     Tensor logits = logits_random(rig, shape, &rows);
+    for (int r = 0; shape->peaked && r < shape->n; r++)
+        logits.want[rows.firsts[r] + rows.counts[r] - 1].value = 110;
+    if (shape->peaked) tensor_upload(rig, logits);
     int32_t *starts = rig_host(rig, shape->n + 1, sizeof *starts);
     starts[0] = FIRST_TARGET;
     for (int r = 0; r < shape->n; r++) starts[r + 1] = starts[r] + (r == 2 ? 300 : 1 + r % 3);
     int n_targets = starts[shape->n];
     TokenTarget *items = rig_host(rig, n_targets, sizeof *items);
     TokenScore *references = rig_host(rig, n_targets, sizeof *references);
+    int max_listed = count_listed(shape->allowed_tokens, shape->vocab);
+    size_t n_listed = (size_t)n_targets * max_listed;
+    TeacherChoice *teachers = rig_host(rig, n_listed, sizeof *teachers);
     Tensor scores = tensor_output(rig, AS_FLOAT, n_targets, SCORE_WIDTH);
     Tensor dlogits = tensor_output(rig, AS_ACT, 1, rows.n_entries);
     Objective loss = {.clip_low = 0.2f,
@@ -278,12 +358,17 @@ static void check_score(Rig *rig, const void *data) {
             items[t].choice = t % 4 ? rig_below(rig, row.n_choices) : row.n_choices - 1;
             choose_loss(rig, &items[t], shape);
             aim_target(&items[t], &references[t], &row, t);
+            if (items[t].loss == LOSS_DISTILLATION)
+                items[t].teacher =
+                    teacher_random(rig, teachers, t * max_listed,
+                                   shape->allowed_tokens ? row.n_choices : max_listed, &row, t);
             reference_score(tensor_row(scores, t), dlogits.want + rows.firsts[r], &row, &items[t],
-                            shape->no_kl ? NULL : &references[t], objective);
+                            shape->no_kl ? NULL : &references[t], teachers, objective);
         }
     }
     TokenTargets targets = {rig_indices(rig, starts, shape->n + 1),
-                            rig_upload(rig, items, n_targets * sizeof *items), NULL};
+                            rig_upload(rig, items, n_targets * sizeof *items), NULL, NULL};
+    if (shape->distilled) targets.teachers = rig_upload(rig, teachers, n_listed * sizeof *teachers);
     if (objective && !shape->no_kl)
         targets.reference = rig_upload(rig, references, n_targets * sizeof *references);
     rig->device->score(rig->device, scores.data, objective ? dlogits.data : NULL, logits.data,
@@ -327,6 +412,15 @@ const Case choice_cases[] = {
          .draws = 140),
     CASE(ON_ALL, sample, .truncated = true, .n = 2, .vocab = 9001, .shift = 30, .draws = 3),
     CASE(ON_HARDWARE, sample, .truncated = true, .n = 2, .vocab = 151665, .draws = 8),
+    CASE(ON_ALL, top_logprobs, .n = 2, .vocab = 7, .temperature = 1, .draws = 2),
+    CASE(ON_ALL, top_logprobs, .n = 3, .vocab = 33, .truncated = true, .draws = 7),
+    CASE(ON_ALL, top_logprobs, .n = 3, .vocab = 41, .coarse = true, .draws = 3),
+    CASE(ON_ALL, top_logprobs, .n = 5, .vocab = 203, .temperature = 1, .coarse = true, .draws = 5),
+    CASE(ON_ALL, top_logprobs, .n = 2, .vocab = 9001, .temperature = 0.6f, .shift = -100,
+         .draws = 2),
+    CASE(ON_ALL, top_logprobs, .n = 4, .vocab = 999, .allowed_tokens = 150, .truncated = true,
+         .draws = 9),
+    CASE(ON_HARDWARE, top_logprobs, .n = 2, .vocab = 151665, .temperature = 1, .draws = 3),
     CASE(ON_ALL, distribution, .n = 1, .vocab = 6, .temperature = 0.6f, .draws = 600),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 6, .temperature = 1, .draws = 100000),
     CASE(ON_HARDWARE, distribution, .n = 1, .vocab = 9999, .allowed_tokens = 6, .temperature = 0.6f,
@@ -347,5 +441,17 @@ const Case choice_cases[] = {
     CASE(ON_ALL, score, .n = 20, .vocab = 999, .allowed_tokens = 9, .temperature = 1,
          .mixed = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 151665, .temperature = 1),
+    CASE(ON_ALL, score, .distilled = true, .n = 2, .vocab = 7, .temperature = 1),
+    CASE(ON_ALL, score, .distilled = true, .n = 9, .vocab = 33, .temperature = 1),
+    CASE(ON_ALL, score, .distilled = true, .n = 2, .vocab = 9001, .temperature = 0.6f,
+         .shift = 100),
+    CASE(ON_ALL, score, .distilled = true, .n = 2, .vocab = 301, .temperature = 1, .peaked = true),
+    CASE(ON_ALL, score, .distilled = true, .n = 2, .vocab = 999, .allowed_tokens = 600,
+         .temperature = 1),
+    CASE(ON_ALL, score, .distilled = true, .n = 20, .vocab = 101, .temperature = 0.6f,
+         .mixed = true),
+    CASE(ON_ALL, score, .distilled = true, .n = 20, .vocab = 999, .allowed_tokens = 9,
+         .temperature = 1, .mixed = true),
+    CASE(ON_HARDWARE, score, .distilled = true, .n = 2, .vocab = 151665, .temperature = 1),
     {0},
 };

@@ -50,7 +50,15 @@ void reference_tree_backward(Tensor dqkv, Tensor dout, Tensor qkv, const int32_t
 /* Scoring */
 
 /* A TokenScore as a row of a tensor. */
-enum { SCORE_LOGPROB, SCORE_ENTROPY, SCORE_LOSS, SCORE_KL, SCORE_CLIPPED, SCORE_WIDTH };
+enum {
+    SCORE_LOGPROB,
+    SCORE_ENTROPY,
+    SCORE_LOSS,
+    SCORE_KL,
+    SCORE_CLIPPED,
+    SCORE_REST_LOGPROB,
+    SCORE_WIDTH
+};
 
 typedef struct {
     const Real *logits;
@@ -61,9 +69,9 @@ typedef struct {
 /* log(sum(exp(logit / temperature))) */
 double reference_log_total(const HostRow *row);
 /* One target of a row. `objective` may be NULL, and then `dlogits` is not written; so may
- * `reference`. */
+ * `reference`, and `teachers` unless the target is distilled. */
 void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
                      const TokenTarget *target, const TokenScore *reference,
-                     const Objective *objective);
+                     const TeacherChoice *teachers, const Objective *objective);
 
 #endif

@@ -31,9 +31,37 @@ static Term kl_term(double logprob, const TokenScore *reference) {
     return kl < 10 ? (Term){kl, 1 - exp(d)} : (Term){10, 0};
 }
 
+/* Null for a choice in the bucket. */
+static const TeacherChoice *find_listed(const TeacherChoice *teachers, Teacher teacher,
+                                        int choice) {
+    for (int i = teacher.first; i < teacher.first + teacher.n_listed; i++)
+        if (teachers[i].choice == choice) return &teachers[i];
+    return NULL;
+}
+
+/* The sum of q log(q / p) over the listed choices and the bucket. */
+static void distil(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row, Teacher teacher,
+                   const TeacherChoice *teachers, double gain) {
+    double log_total = reference_log_total(row), rest = 0;
+    for (int i = 0; i < row->n_choices; i++)
+        if (!find_listed(teachers, teacher, i))
+            rest += exp(row->logits[i].value / row->temperature - log_total);
+    double teacher_rest = exp((double)teacher.rest_logprob);
+    score[SCORE_REST_LOGPROB] = rest > 0 ? (Real){log(rest), 1} : (Real){0, 0};
+    score[SCORE_LOSS] = (Real){teacher_rest > 0 ? teacher_rest * log(teacher_rest / rest) : 0, 1};
+    for (int i = 0; i < row->n_choices; i++) {
+        const TeacherChoice *listed = find_listed(teachers, teacher, i);
+        double p = exp(row->logits[i].value / row->temperature - log_total);
+        double q = listed ? exp((double)listed->logprob) : teacher_rest * p / rest;
+        if (listed && q > 0) real_add(&score[SCORE_LOSS], q * log(q / p));
+        real_add(&dlogits[i], gain * p);
+        real_add(&dlogits[i], -gain * q);
+    }
+}
+
 void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
                      const TokenTarget *target, const TokenScore *reference,
-                     const Objective *objective) {
+                     const TeacherChoice *teachers, const Objective *objective) {
     double log_total = reference_log_total(row), entropy = 0;
     for (int i = 0; i < row->n_choices; i++) {
         double logprob = row->logits[i].value / row->temperature - log_total;
@@ -47,7 +75,7 @@ void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
 
     bool clipped = false;
     Term policy = {0, 0}, kl = {0, 0};
-    double entropy_weight = 0;
+    double entropy_weight = 0, gain = (double)target->weight * objective->scale / row->temperature;
     switch (target->loss) {
     case LOSS_POLICY_GRADIENT:
         policy = policy_term(chosen, target, objective, &clipped);
@@ -58,6 +86,9 @@ void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
         policy = (Term){-chosen, -1};
         reference = NULL;
         break;
+    case LOSS_DISTILLATION:
+        distil(score, dlogits, row, target->teacher, teachers, gain);
+        return;
     case N_LOSS_KINDS:
         break;
     }
@@ -67,7 +98,6 @@ void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
     score[SCORE_CLIPPED] = (Real){clipped, 0};
 
     Real slope = {policy.slope + objective->kl_weight * kl.slope, 1 + policy.slope * policy.slope};
-    double gain = (double)target->weight * objective->scale / row->temperature;
     real_add_product(&dlogits[target->choice], slope, gain);
     for (int i = 0; i < row->n_choices; i++) {
         double logprob = row->logits[i].value / row->temperature - log_total;

@@ -115,8 +115,9 @@ class Trial:
             assert got["grad_norm"] == pytest.approx(expected["grad_norm"], rel=tolerance.grad)
             assert got["targets"] == expected["targets"]
             assert got["clipped"] == sum(expected[f"clipped_{x}"] for x in ["high", "low", "dual"])
-            for name in ["loss", "entropy", "kl"]:
-                assert abs(got[name] - expected[name]) / got["targets"] < tolerance.value, name
+            for name in ["loss", "entropy", "kl", "teacher_kl"]:
+                error = abs(got[name] - expected.get(name, 0))
+                assert error / got["targets"] < tolerance.value, name
         return updates
 
     def steps(self, update):
@@ -195,6 +196,30 @@ def test_each_kind_of_loss_has_its_own_denominator(mixed_trial, overrides):
 
 def test_mixed_losses_on_emulated_cuda(mixed_trial):
     mixed_trial.check(device="cuda", tolerance=BF16)
+
+
+def distil_most(batch):
+    """Each has its own teacher, so a row may have several, and a policy term as well."""
+    for i, turn in enumerate(batch):
+        if turn["advantage"] not in (-1.3, 0.6):
+            turn.update(loss="distillation", hint=[i + 1] * 9, weight=[1, 0.3, 2.5][i % 3])
+
+
+@pytest.fixture(scope="module")
+def distilled_trial(tiny_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trial")
+    return Trial(tiny_model("qwen3"), out, SMOOTH, n_updates=2, n_long=10, edit=distil_most)
+
+
+@pytest.mark.parametrize("overrides", [[], ["gpus=2"]], ids=["one rank", "two ranks"])
+def test_distillation(distilled_trial, overrides):
+    expected = distilled_trial.expected[-1]
+    assert expected["teacher_kl"] / expected["targets"] > 100 * FP32.value
+    distilled_trial.check(*overrides)
+
+
+def test_distillation_on_emulated_cuda(distilled_trial):
+    distilled_trial.check(device="cuda", tolerance=BF16)
 
 
 def test_the_kl_term_is_capped(tiny_model, tmp_path):

@@ -35,6 +35,20 @@ def token_losses(logprob, behaviour, reference, entropy, advantage, settings):
     }
 
 
+TEACHER_TOP_K = 32
+
+
+def teacher_kl(logprobs, token):
+    """KL(teacher || student) over the tokens that the teacher lists, and a bucket for the rest."""
+    teacher = logprobs.new_tensor([listed["logprob"] for listed in token["teacher"]]).exp()
+    if not token["allowed"]:
+        is_listed = torch.zeros_like(logprobs, dtype=torch.bool)
+        is_listed[[listed["id"] for listed in token["teacher"]]] = True
+        logprobs = torch.cat([logprobs[is_listed], logprobs[~is_listed].logsumexp(0, True)])
+        teacher = torch.cat([teacher, 1 - teacher.sum(0, True)])
+    return torch.nn.functional.kl_div(logprobs, teacher, reduction="sum")
+
+
 class Learner:
     """Trains `model`, a PeftModel. Ids from `n_tokens` up are padding."""
 
@@ -50,20 +64,32 @@ class Learner:
             weight_decay=settings["train.weight_decay"],
         )
 
-    def score(self, model, turn):
-        """The log-probability and the entropy at each token that was not forced."""
+    def distributions(self, model, turn):
+        """Each token that was not forced, its alternatives, and their log-probabilities."""
         ids = turn["prompt"] + [token["id"] for token in turn["response"]]
         logits = model(torch.tensor([ids])).logits[0, len(turn["prompt"]) - 1 :].double()
-        scores = []
+        logits = logits / self.settings["rollout.temperature"]
         for row, token in zip(logits, turn["response"], strict=False):
             allowed = token["allowed"] or range(self.n_tokens)
             if len(allowed) > 1:
-                logprobs = (row[list(allowed)] / self.settings["rollout.temperature"]).log_softmax(
-                    0
-                )
-                entropy = -(logprobs.exp() * logprobs).sum()
-                scores.append(torch.stack([logprobs[allowed.index(token["id"])], entropy]))
+                yield token, allowed, row[list(allowed)].log_softmax(0)
+
+    def score(self, model, turn):
+        """The log-probability, the entropy and the KL from any teacher, at each of those tokens."""
+        scores = []
+        for token, allowed, logprobs in self.distributions(model, turn):
+            entropy = -(logprobs.exp() * logprobs).sum()
+            kl = teacher_kl(logprobs, token) if "teacher" in token else entropy.new_zeros(())
+            scores.append(torch.stack([logprobs[allowed.index(token["id"])], entropy, kl]))
         return torch.stack(scores).T
+
+    def record_teacher(self, turn):
+        """The teacher is the same weights, with a hint before the prompt."""
+        hinted = {**turn, "prompt": turn["hint"] + turn["prompt"]}
+        for token, allowed, logprobs in self.distributions(self.model, hinted):
+            n_listed = len(token["allowed"]) or TEACHER_TOP_K
+            places = sorted(logprobs.topk(n_listed).indices.tolist())
+            token["teacher"] = [{"id": allowed[i], "logprob": logprobs[i].item()} for i in places]
 
     @torch.no_grad()
     def record(self, batch):
@@ -73,6 +99,8 @@ class Learner:
             now, reference = (self.score(m, turn)[0].tolist() for m in [self.model, self.reference])
             for token, logprob, frozen in zip(unforced(turn), now, reference, strict=True):
                 token.update(logprob=logprob - math.log(next(ratios)), reference=frozen)
+            if turn.get("loss") == "distillation":
+                self.record_teacher(turn)
 
     def backward(self, batch):
         """The gradient of the sum of each kind's mean loss, its norm, and the sum of each term."""
@@ -80,11 +108,13 @@ class Learner:
         sums = Counter(targets=sum(len(unforced(turn)) for turn in batch))
         self.optimiser.zero_grad()
         for turn in filter(unforced, batch):
-            logprob, entropy = self.score(self.model, turn)
+            logprob, entropy, from_teacher = self.score(self.model, turn)
             recorded = [[token["logprob"], token["reference"]] for token in unforced(turn)]
             behaviour, reference = logprob.new_tensor(recorded).T
             if turn.get("loss") == "cross_entropy":
                 terms = {"loss": -logprob, "entropy": entropy}
+            elif turn.get("loss") == "distillation":
+                terms = {"loss": from_teacher, "teacher_kl": from_teacher, "entropy": entropy}
             else:
                 settings = {**self.settings}
                 if "min_logprob" in turn:

@@ -125,4 +125,47 @@ static void sample(Device *device, Sample *samples, const float *logits,
     }
 }
 
-void ISA(install_sampling)(Device *device) { device->sample = sample; }
+/* The place of the least likely, the last on ties. */
+static int find_weakest(const Softmax *row, const Sample *listed, int n) {
+    int weakest = 0;
+    for (int i = 1; i < n; i++)
+        if (row->logits[listed[i].token] <= row->logits[listed[weakest].token]) weakest = i;
+    return weakest;
+}
+
+/* Sets the tokens to a free row's `n` likeliest. Each newcomer joins at the end, so ids ascend. */
+static void select_likeliest(Sample *listed, const Softmax *row, int n) {
+    for (int i = 0; i < n; i++) listed[i].token = i;
+    int weakest = find_weakest(row, listed, n);
+    for (int first = n; first < row->n_choices; first += LANES) {
+        if (!vec_any_less(vec_of(row->logits[listed[weakest].token]), load_logits(row, first)))
+            continue;
+        for (int i = first; i < min_int(first + LANES, row->n_choices); i++) {
+            if (row->logits[i] <= row->logits[listed[weakest].token]) continue;
+            memmove(listed + weakest, listed + weakest + 1, (n - 1 - weakest) * sizeof *listed);
+            listed[n - 1].token = i;
+            weakest = find_weakest(row, listed, n);
+        }
+    }
+}
+
+static void top_logprobs(Device *device, Sample *listed, const float *logits,
+                         const AllowedTokens *allowed_tokens, const TeacherRequest *requests,
+                         int n_requests) {
+#pragma omp parallel for num_threads(choices_team(device, allowed_tokens, n_requests))
+    for (int l = 0; l < n_requests; l++) {
+        Softmax row = softmax_of(logits, allowed_tokens, requests[l].row, requests[l].temperature);
+        Sample *own = listed + requests[l].first;
+        int n = count_listed(row.ids ? row.n_choices : 0, allowed_tokens->n_vocab);
+        if (!row.ids) select_likeliest(own, &row, n);
+        for (int i = 0; i < n; i++) {
+            int choice = row.ids ? i : own[i].token;
+            own[i] = (Sample){token_of(&row, choice), logprob_of(&row, choice)};
+        }
+    }
+}
+
+void ISA(install_sampling)(Device *device) {
+    device->sample = sample;
+    device->top_logprobs = top_logprobs;
+}

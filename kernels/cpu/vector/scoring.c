@@ -10,6 +10,52 @@ static float target_loss(TokenScore *scores, const TokenTargets *targets, int t,
     return token_loss(&scores[t], &targets->items[t], reference, objective);
 }
 
+/* A teacher's bucket is the gaps around its listed choices. Gap i ends at listed choice i, and the
+ * last at the row's end. */
+typedef struct {
+    int first, n;
+} Gap;
+
+static Gap gap_at(const Softmax *row, const TeacherChoice *listed, int n_listed, int i) {
+    int first = i ? listed[i - 1].choice + 1 : 0;
+    return (Gap){first, (i < n_listed ? listed[i].choice : row->n_choices) - first};
+}
+
+/* Summed over the gaps, since 1 less the listed choices' probability may be all rounding. */
+static float bucket_logprob(const Softmax *row, const TeacherChoice *listed, int n_listed) {
+    if (n_listed == row->n_choices) return 0.0f;
+    double total = -INFINITY;
+    for (int i = 0; i <= n_listed; i++) {
+        Gap gap = gap_at(row, listed, n_listed, i);
+        if (gap.n == 0) continue;
+        Softmax part = softmax_over(row->logits + gap.first, gap.n, row->inverse_temperature);
+        double own = (part.max_logit - row->max_logit) * row->inverse_temperature + part.log_sum;
+        total = fmax(total, own) + log1p(exp(-fabs(total - own)));
+    }
+    return (float)(total - row->log_sum);
+}
+
+/* Completes a distilled target's score, and adds `slope` times its soft labels to `dlogits`. */
+static void distil(float *dlogits, TokenScore *score, const Softmax *row,
+                   const TeacherChoice *teachers, Teacher teacher, float slope) {
+    const TeacherChoice *listed = teachers + teacher.first;
+    score->rest_logprob = bucket_logprob(row, listed, teacher.n_listed);
+    score->loss = distillation_term(teacher.rest_logprob, score->rest_logprob);
+    for (int i = 0; i < teacher.n_listed; i++) {
+        score->loss += distillation_term(listed[i].logprob, logprob_of(row, listed[i].choice));
+        dlogits[listed[i].choice] += slope * expf(listed[i].logprob);
+    }
+    float shift = teacher.rest_logprob - score->rest_logprob - row->log_sum;
+    for (int i = 0; i <= teacher.n_listed; i++) {
+        Gap gap = gap_at(row, listed, teacher.n_listed, i);
+        for (int j = gap.first, left = gap.n; left > 0; j += LANES, left -= LANES) {
+            Vec z = (vec_load_n(row->logits + j, left) - row->max_logit) * row->inverse_temperature;
+            Vec sum = vec_fma(vec_exp(z + shift), vec_of(slope), vec_load_n(dlogits + j, left));
+            vec_store_n(dlogits + j, sum, left);
+        }
+    }
+}
+
 /* With z the logits over the temperature, d logprob[c] / d z[j] = [j = c] - p[j], and
  * d entropy / d z[j] = -p[j] (log p[j] + entropy). */
 static void row_gradient(float *dlogits, TokenScore *scores, const Softmax *row,
@@ -27,8 +73,14 @@ static void row_gradient(float *dlogits, TokenScore *scores, const Softmax *row,
         Vec slope = (logprob + row->entropy) * entropy_weight - total_slope;
         vec_store_n(dlogits + i, vec_exp(logprob) * slope * scale, row->n_choices - i);
     }
-    for (int t = first; t < end; t++)
-        dlogits[targets->items[t].choice] += target_loss(scores, targets, t, objective) * scale;
+    for (int t = first; t < end; t++) {
+        const TokenTarget *target = &targets->items[t];
+        float slope = target_loss(scores, targets, t, objective) * scale;
+        if (target->loss == LOSS_DISTILLATION)
+            distil(dlogits, &scores[t], row, targets->teachers, target->teacher, slope);
+        else
+            dlogits[target->choice] += slope;
+    }
 }
 
 static void score(Device *device, TokenScore *scores, Act *dlogits, const float *logits,

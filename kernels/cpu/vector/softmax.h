@@ -26,17 +26,9 @@ ALWAYS_INLINE Vec shifted_logits(const Softmax *row, int first) {
     return vec_keep(vec_max(vec_of(lowest), shifted), left, lowest);
 }
 
-static inline Softmax softmax_of(const float *logits, const AllowedTokens *allowed_tokens, int r,
-                                 float temperature) {
-    Softmax row = {.offset = (size_t)r * logits_stride(allowed_tokens),
-                   .n_choices = allowed_tokens->n_vocab};
-    if (allowed_tokens->ids) {
-        row.offset = allowed_tokens->starts[r];
-        row.n_choices = allowed_tokens->starts[r + 1] - allowed_tokens->starts[r];
-        row.ids = allowed_tokens->ids + row.offset;
-    }
-    row.logits = logits + row.offset;
-    row.inverse_temperature = temperature > 0.0f ? 1.0f / temperature : 1.0f;
+static inline Softmax softmax_over(const float *logits, int n_choices, float inverse_temperature) {
+    Softmax row = {
+        .n_choices = n_choices, .logits = logits, .inverse_temperature = inverse_temperature};
     row.max_logit = floats_max(row.logits, row.n_choices);
 
     /* Short runs add up in fp32 and the runs in fp64, or a vocabulary's tail would be lost. */
@@ -54,6 +46,18 @@ static inline Softmax softmax_of(const float *logits, const AllowedTokens *allow
     }
     row.log_sum = (float)log(sum);
     row.entropy = (float)(row.log_sum - moment / sum);
+    return row;
+}
+
+static inline Softmax softmax_of(const float *logits, const AllowedTokens *allowed_tokens, int r,
+                                 float temperature) {
+    const int32_t *starts = allowed_tokens->starts, *ids = allowed_tokens->ids;
+    size_t offset = ids ? (size_t)starts[r] : (size_t)r * logits_stride(allowed_tokens);
+    Softmax row =
+        softmax_over(logits + offset, ids ? starts[r + 1] - starts[r] : allowed_tokens->n_vocab,
+                     temperature > 0.0f ? 1.0f / temperature : 1.0f);
+    row.offset = offset;
+    row.ids = ids ? ids + offset : NULL;
     return row;
 }
 

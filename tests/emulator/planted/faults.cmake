@@ -20,6 +20,10 @@ fault(top_k_keeps_one_more full sampling.cu sampling.cu sample*truncated
       "count >= draw.top_k" "count > draw.top_k")
 fault(top_p_not_renormalised full sampling.cu sampling.cu sample*truncated
       "top_p * mass_above(cutoff)" "top_p * mass_above(-INFINITY)")
+fault(zeros_do_not_tie full sampling.cu sampling.cu top_logprobs
+      "logit == 0.0f ? 0.0f : logit" "logit")
+fault(buckets_not_awaited full scoring.cu scoring.cu score*distilled
+      "__syncthreads(); /* every bucket's" "/* every bucket's")
 fault(forfeit_ties full advantages.cu advantages.cu advantages
       "(finished) - outcomes.penalty" "(finished)")
 

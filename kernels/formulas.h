@@ -48,7 +48,9 @@ KERNEL_INLINE float clamp_log_ratio(float x) {
 
 /* Whether a kind of loss is RL's. It then has the KL term, which needs the reference pass, and the
  * entropy bonus, and counts in the policy's metrics. */
-KERNEL_INLINE bool loss_is_rl(LossKind loss) { return loss == LOSS_POLICY_GRADIENT; }
+KERNEL_INLINE bool loss_is_rl(LossKind loss) {
+    return loss == LOSS_POLICY_GRADIENT || loss == LOSS_CISPO;
+}
 
 /* PPO's dual-clip loss. With the importance ratio rho = exp(logprob - behaviour_logprob), it is
  * max(-A rho, -A clip(rho)), and at most -A dual_clip where A < 0. Returns its slope by logprob. */
@@ -64,6 +66,17 @@ KERNEL_INLINE float policy_gradient_loss(TokenScore *score, float advantage, flo
     return clipped || fabsf(log_ratio) > MAX_LOG_RATIO ? 0.0f : -advantage * ratio;
 }
 
+/* CISPO's loss, -min(rho, 1 + clip_high) A logprob, with no gradient through rho. Returns its slope
+ * by logprob, which the clip bounds but never cuts off. */
+KERNEL_INLINE float cispo_loss(TokenScore *score, float advantage, float log_ratio,
+                               const Objective *objective) {
+    float ratio = expf(clamp_log_ratio(log_ratio));
+    float bounded = fminf(ratio, 1.0f + objective->clip_high);
+    score->clipped = bounded != ratio && advantage != 0.0f ? 1.0f : 0.0f;
+    score->loss = -advantage * bounded * score->logprob;
+    return -advantage * bounded;
+}
+
 /* Distillation's loss is KL(teacher || student): the sum of this over the listed choices and the
  * bucket. */
 KERNEL_INLINE float distillation_term(float teacher_logprob, float logprob) {
@@ -74,7 +87,7 @@ KERNEL_INLINE float distillation_term(float teacher_logprob, float logprob) {
 /* Fills a score's loss, kl and clipped from its logprob and entropy, and returns the derivative of
  * weight * loss by logprob. `reference` may be NULL. With d = reference - logprob, RL's losses gain
  *
- *     kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight entropy.
+ *     kl_weight min(exp(d) - d - 1, MAX_KL) - entropy_weight bonus_scale entropy.
  *
  * Distillation's loss needs the whole row, so the kernel fills it afterwards. Its gradient is that
  * of a cross-entropy on soft labels: the slope is spread over the choices by the teacher's
@@ -88,6 +101,9 @@ KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
     switch (target->loss) {
     case LOSS_POLICY_GRADIENT:
         slope = policy_gradient_loss(score, advantage, log_ratio, objective);
+        break;
+    case LOSS_CISPO:
+        slope = cispo_loss(score, advantage, log_ratio, objective);
         break;
     case LOSS_CROSS_ENTROPY:
         score->loss = -score->logprob;
@@ -107,14 +123,14 @@ KERNEL_INLINE float token_loss(TokenScore *score, const TokenTarget *target,
         score->kl = fminf(kl, MAX_KL);
         if (kl < MAX_KL) slope -= objective->kl_weight * expm1f(d);
     }
-    score->loss =
-        score->loss + objective->kl_weight * score->kl - objective->entropy_weight * score->entropy;
+    score->loss = score->loss + objective->kl_weight * score->kl -
+                  objective->entropy_weight * target->bonus_scale * score->entropy;
     return target->weight * slope;
 }
 
 /* The derivative of weight * loss by the entropy is -entropy_weight times this. */
 KERNEL_INLINE float token_bonus_weight(const TokenTarget *target) {
-    return loss_is_rl(target->loss) ? target->weight : 0.0f;
+    return loss_is_rl(target->loss) ? target->weight * target->bonus_scale : 0.0f;
 }
 
 KERNEL_INLINE float clip_factor(float norm, const AdamW *options) {

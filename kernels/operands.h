@@ -191,12 +191,19 @@ typedef struct {
 } Teacher;
 
 /* token_loss, in formulas.h, defines each. */
-typedef enum { LOSS_POLICY_GRADIENT, LOSS_CROSS_ENTROPY, LOSS_DISTILLATION, N_LOSS_KINDS } LossKind;
+typedef enum {
+    LOSS_POLICY_GRADIENT,
+    LOSS_CROSS_ENTROPY,
+    LOSS_DISTILLATION,
+    LOSS_CISPO,
+    N_LOSS_KINDS
+} LossKind;
 
 typedef struct {
     int32_t choice; /* the token's place in its row; for a free row, its id */
     LossKind loss;
     float weight;
+    float bonus_scale; /* of the entropy bonus, beyond the weight */
     /* For the policy gradient. A token less likely than min_logprob has no policy term. */
     float advantage, behaviour_logprob, min_logprob;
     bool unit_ratio; /* its own log-probability, with no gradient, stands for the behaviour's */
@@ -206,7 +213,7 @@ typedef struct {
 typedef struct {
     float logprob, entropy;
     float loss, kl;     /* token_loss's, before the target's weight and Objective.scale */
-    float clipped;      /* 1 if a clip cut off the policy term's gradient, otherwise 0 */
+    float clipped;      /* 1 if a clip changed the policy term's gradient, otherwise 0 */
     float rest_logprob; /* of the choices in a teacher's bucket; 0 if there are none */
 } TokenScore;
 
@@ -241,7 +248,8 @@ typedef struct {
  *
  * R = reward + credit_weight credit. The score is R - penalty (share of invalid turns) for each
  * episode or, if `per_turn`, R - penalty [invalid] for each turn. An advantage is (score - mean) /
- * (sample std + 1e-6) over the group's scores, and exactly 0 where they are all equal.
+ * (sample std + 1e-6) over the group's scores, and exactly 0 where they are all equal. If
+ * `unscaled`, it is score - mean.
  *
  * A forfeit's score is at most the lowest of the finished episodes' less the penalty. In a group of
  * forfeits alone all scores are 0, since the shortest would seem the cheapest. */
@@ -251,7 +259,7 @@ typedef struct {
     const Outcome *episodes;
     const uint8_t *turn_invalid;
     double credit_weight, penalty;
-    bool per_turn;
+    bool per_turn, unscaled;
 } Outcomes;
 
 typedef struct {

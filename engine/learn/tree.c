@@ -114,6 +114,7 @@ static TokenTarget make_target(Tree *tree, const LogitRequest *request, TargetSo
     TokenTarget target = {.choice = token,
                           .loss = example->loss,
                           .weight = example->weight,
+                          .bonus_scale = 1,
                           .advantage = example->advantage,
                           .behaviour_logprob = response->logprobs.items[source.index],
                           .min_logprob = example->min_logprob,

@@ -83,12 +83,13 @@ static Moments measure_scores(const Group *group) {
 static void assign_advantages(float *turn_advantages, const Group *group) {
     Moments moments = measure_scores(group);
     double deviation = moments.count > 1 ? sqrt(moments.squares / (moments.count - 1)) : 0.0;
+    double spread = group->options->unscaled ? 1.0 : deviation + 1e-6;
     for (int e = 0; e < group->size; e++) {
         const Outcome *episode = &group->episodes[e];
         float advantage = 0.0f;
         for (int t = 0; t < episode->n_turns; t++) {
             if (t < count_scores(group, e))
-                advantage = (float)((score_at(group, e, t) - moments.mean) / (deviation + 1e-6));
+                advantage = (float)((score_at(group, e, t) - moments.mean) / spread);
             turn_advantages[episode->first_turn + t] = advantage;
         }
     }

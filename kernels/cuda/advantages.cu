@@ -86,7 +86,8 @@ static __device__ void standardise(float *turn_advantages, const Outcomes &outco
 
     visit_scores(outcomes, episodes, group, cap,
                  [&](double score, int, int, bool) { squares += (score - mean) * (score - mean); });
-    double spread = sqrt(over_lanes<Sum>(squares) / (count - 1)) + STD_EPS;
+    double spread =
+        outcomes.unscaled ? 1.0 : sqrt(over_lanes<Sum>(squares) / (count - 1)) + STD_EPS;
     visit_scores(outcomes, episodes, group, cap,
                  [&](double score, int first_turn, int n_turns, bool) {
                      fill_turns(turn_advantages, first_turn, n_turns,

@@ -4,7 +4,7 @@
 
 typedef struct {
     int groups, size, turns; /* `turns` is the most that an episode has */
-    bool per_turn;
+    bool per_turn, unscaled;
     bool flat;       /* every reward is 0.2, and nothing else tells episodes apart */
     double fails;    /* the share of episodes that end in an error */
     double forfeits; /* the share of the others that are forfeits, as are all of group 5 */
@@ -75,7 +75,7 @@ static void group_advantages(Rig *rig, Tensor advantages, const Outcomes *host,
     }
     if (all_equal) return; /* which leaves zeros, with no tolerance */
     for (int i = 0; i < n; i++) squares += pow(scores[i] - mean, 2);
-    double divisor = sqrt(squares / (n - 1)) + 1e-6;
+    double divisor = host->unscaled ? 1 : sqrt(squares / (n - 1)) + 1e-6;
     for (const Outcome *e = episodes; e < end; e++)
         for (int t = 0; !e->failed && t < e->n_turns; t++)
             advantages.want[e->first_turn + t] =
@@ -105,7 +105,8 @@ static Outcomes outcomes_random(Rig *rig, const Shape *shape, int *n_turns) {
     }
     uint8_t *invalid = rig_host(rig, *n_turns, 1);
     for (int t = 0; t < *n_turns; t++) invalid[t] = !shape->flat && rig_below(rig, 3) == 0;
-    return (Outcomes){shape->groups, starts, episodes, invalid, 0.7, 1.3, shape->per_turn};
+    return (Outcomes){shape->groups, starts, episodes,        invalid,
+                      0.7,           1.3,    shape->per_turn, shape->unscaled};
 }
 
 static void check_advantages(Rig *rig, const void *data) {
@@ -160,5 +161,8 @@ const Case advantage_cases[] = {
     CASE(ON_ALL, advantages, .groups = 25, .size = 70, .turns = 3, .fails = 0.1, .ragged = true),
     CASE(ON_ALL, advantages, .groups = 20, .size = 5, .turns = 4, .forfeits = 0.2, .per_turn = true,
          .ragged = true),
+    CASE(ON_ALL, advantages, .groups = 9, .size = 40, .turns = 4, .forfeits = 0.2,
+         .unscaled = true),
+    CASE(ON_ALL, advantages, .groups = 9, .size = 7, .turns = 6, .flat = true, .unscaled = true),
     {0},
 };

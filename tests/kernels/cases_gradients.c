@@ -162,6 +162,7 @@ static void check_loss_gradient(Rig *rig, const void *data) {
         f.target.teacher = (Teacher){0, 2, trial % 2 ? -INFINITY : 0};
         f.target.loss = shape->loss;
         f.target.weight = 1;
+        f.target.bonus_scale = 0.7f;
         f.target.min_logprob = -INFINITY;
         f.target.advantage = (float)rig_normal(rig);
         f.target.behaviour_logprob = (float)(logprob + rig_normal(rig));

@@ -17,7 +17,7 @@ typedef struct {
     int draws;
     bool truncated; /* each draw has its own temperature, top-k and top-p */
     bool coarse;    /* many logits tie, and some are -infinity */
-    bool no_loss, no_kl, masked, supervised;
+    bool no_loss, no_kl, masked, supervised, cispo;
     bool mixed;     /* targets differ in their kind of loss, weight and mask */
     bool distilled; /* all are, or some if they are mixed */
     bool peaked;    /* the last choice leaves the others less probability than a float holds */
@@ -292,10 +292,12 @@ static void choose_loss(Rig *rig, TokenTarget *target, const Shape *shape) {
     static const float WEIGHTS[] = {1, 0.25f, 1.7f, 0};
     target->loss = shape->mixed        ? (LossKind)rig_below(rig, N_LOSS_KINDS)
                    : shape->supervised ? LOSS_CROSS_ENTROPY
+                   : shape->cispo      ? LOSS_CISPO
                                        : LOSS_POLICY_GRADIENT;
     if (target->loss == LOSS_DISTILLATION && !shape->distilled) target->loss = LOSS_CROSS_ENTROPY;
     if (shape->distilled && !shape->mixed) target->loss = LOSS_DISTILLATION;
     target->weight = shape->mixed ? WEIGHTS[rig_below(rig, COUNT(WEIGHTS))] : 1;
+    target->bonus_scale = shape->mixed ? WEIGHTS[rig_below(rig, COUNT(WEIGHTS))] : 1;
     target->min_logprob = shape->masked || (shape->mixed && rig_below(rig, 2)) ? -5 : -INFINITY;
 }
 
@@ -429,6 +431,7 @@ const Case choice_cases[] = {
     CASE(ON_ALL, score, .n = 40, .vocab = 101, .temperature = 0.6f),
     CASE(ON_ALL, score, .n = 20, .vocab = 64, .temperature = 1, .no_kl = true, .masked = true),
     CASE(ON_ALL, score, .n = 9, .vocab = 64, .temperature = 1, .no_kl = true, .supervised = true),
+    CASE(ON_ALL, score, .n = 20, .vocab = 64, .temperature = 0.6f, .masked = true, .cispo = true),
     CASE(ON_ALL, score, .n = 2, .vocab = 5003, .temperature = 1, .shift = 100),
     CASE(ON_ALL, score, .n = 7, .vocab = 333, .temperature = 0.6f, .no_loss = true),
     CASE(ON_ALL, score, .n = 40, .vocab = 999, .allowed_tokens = 9, .temperature = 0.6f,

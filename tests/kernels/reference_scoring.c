@@ -24,6 +24,16 @@ static Term policy_term(double logprob, const TokenTarget *target, const Objecti
     return (Term){loss, *clipped ? 0 : unclipped};
 }
 
+/* -min(rho, limit) A logprob, where rho counts as a constant. */
+static Term cispo_term(double logprob, const TokenTarget *target, const Objective *objective,
+                       bool *clipped) {
+    double advantage = logprob < target->min_logprob ? 0 : target->advantage;
+    double ratio = exp(fmax(logprob - target->behaviour_logprob, -20));
+    double limit = 1.0 + objective->clip_high, slope = -advantage * fmin(ratio, limit);
+    *clipped = ratio > limit && advantage != 0;
+    return (Term){slope * logprob, slope};
+}
+
 /* min(exp(d) - d - 1, 10). Clamping d to +-20 changes nothing below that cap. */
 static Term kl_term(double logprob, const TokenScore *reference) {
     if (!reference) return (Term){0, 0};
@@ -78,9 +88,11 @@ void reference_score(Real score[SCORE_WIDTH], Real *dlogits, const HostRow *row,
     double entropy_weight = 0, gain = (double)target->weight * objective->scale / row->temperature;
     switch (target->loss) {
     case LOSS_POLICY_GRADIENT:
-        policy = policy_term(chosen, target, objective, &clipped);
+    case LOSS_CISPO:
+        policy = (target->loss == LOSS_CISPO ? cispo_term : policy_term)(chosen, target, objective,
+                                                                         &clipped);
         kl = kl_term(chosen, reference);
-        entropy_weight = objective->entropy_weight;
+        entropy_weight = (double)objective->entropy_weight * target->bonus_scale;
         break;
     case LOSS_CROSS_ENTROPY:
         policy = (Term){-chosen, -1};

@@ -47,9 +47,11 @@ OutcomeSummary success_resolve(Cluster *cluster, Groups *groups, SuccessSignals 
     bool is_known =
         is_binary || success_signals->saw_stated_wins || (all.n_stated && !all.n_silent_endings);
     for (Group *group = groups->items; group < groups->items + groups->n; group++) {
-        for (Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
-             episode++) {
-            if (episode->success_unknown) episode->success = is_binary && episode->reward == 1;
+        for (size_t e = 0; e < group_count_played(group); e++) {
+            Episode *episode = group_played(group, e);
+            if (episode->success_unknown)
+                episode->success =
+                    is_binary && episode->reward == 1 && episode_has_binary_reward(episode);
             episode->success_unknown = !is_known && !episode->error;
         }
     }

@@ -19,7 +19,8 @@ typedef struct {
 
 /* Leaves the success of this rank's episodes known for all of them, or for none that finished.
  * Rewards give it if all are binary. Otherwise an episode with no statement is a loss if the
- * environment states its wins, or states every ending but a time-out. Adds to `success_signals`. */
+ * environment states its wins, or states every ending but a time-out. Twins follow the rule that
+ * the rollouts decide. Adds to `success_signals`. */
 OutcomeSummary success_resolve(Cluster *cluster, Groups *groups, SuccessSignals *success_signals);
 
 /* Sums over all the episodes that were attempted. One that broke is a loss, with no more than the

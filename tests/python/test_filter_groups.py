@@ -92,6 +92,8 @@ def test_a_group_that_a_twin_rescued_is_not_flat(brief_run):
     groups = [group for step in (1, 2, 3) for group in check_batches(trained, step)]
     lost = [group for group in groups if not any(episode["reward"] for episode in group)]
     assert lost and not any(group[0].get("discarded") for group in lost)
+    # This game states no success, so a twin's is read from its reward, as a rollout's is.
+    assert sum(line["fork/rescued"] for line in trained.metrics()) == len(lost)
 
 
 @pytest.mark.parametrize("method", ["grpo", "d2skill", "empo2", "hybrid", "fork"])

@@ -6,7 +6,8 @@ import pytest
 from browser import Page, chromium
 from program import full_only, run, short_and_long
 from report_runs import bank, curve, episode, group, report, skill, write_run
-from runs import arguments, scripted_tasks
+from runs import arguments, game, scripted_tasks
+from trail_runs import bank_file, starting_from
 
 HOSTILE = (
     "</script><!--<script>window.ran=1</script><img src=x onerror=window.ran=1>"
@@ -308,6 +309,58 @@ def test_episodes_are_marked_where_they_part(show, tmp_path):
         page.choose("[name=Pair]", pair)
         assert page.texts(".parting") == [f"They part at turn {text}" for text in mark]
     assert page.texts(".pair .fault") == ["the worker died"]
+
+
+def twin(rollout, parent, turn, actions, **members):
+    turns = episode("?" * turn + actions)["turns"][turn:]
+    place = {"rollout": rollout, "parent": parent, "turn": turn}
+    return {**place, "won": False, "success": False, "turns": turns, **members}
+
+
+def test_a_twin_stands_beside_its_parent_from_where_they_part(show, tmp_path):
+    winner = twin(4, 3, 4, "Z", won=True, success=True, options=[HOSTILE, "Z"], skill="step_1")
+    family = [twin(2, 1, 0, "", dropped=True), twin(3, 1, 2, "XYW"), winner, twin(5, 1, 1, "Q")]
+    broken = [twin(2, 2, 0, "x"), twin(3, 7, 0, "x"), twin(4, 0, 9, "x"), {"rollout": 5}, None]
+    episodes = {
+        1: group(0, episode("ab"), episode("abcde", twins=family)),
+        2: group(0, episode("abc", twins=[twin(2, 0, 1, "bX")]), episode("ab"))
+        + group(1, episode("ab", twins=broken), episode("ac")),
+    }
+    banks = {2: bank(step=[skill("step_1", utility=0.5)])}
+    metrics = curve("fork/new", [3, 1])
+    page = show(write_run(tmp_path / "run", {"method": "fork"}, metrics, banks, episodes))
+
+    assert page.sections() == ["Runs", "Learning", "Forks", "Skills", "Episodes"]
+    assert page.curves("fork/new")[0]["line"] == [(1, 3), (2, 1)]
+    assert column(page.table("#skills"), "Id") == ["step_1"]
+    assert page.texts(".episode-head > b") == ["Twin 3", "Twin 4"]
+    assert page.texts(".episode-head .badge") == ["lost", "won", "did better"]
+    assert page.texts(".task b") == ["walk"]
+    assert page.texts(".options") == [f"It had to choose from: {HOSTILE}; Z"]
+    assert page.texts("img") == []
+    assert page.texts(".episode-head li") == ["advice of step_1 (step_1, utility now 0.5)"]
+    assert page.texts(".pair > details > summary") == ["4 earlier turns in common"]
+    assert "".join(page.texts(".pair > details .action")) == "aabbXXYY"
+    assert page.texts(".pair > .row .action") == ["W", "Z"]
+
+    page.choose("[name=Pair]", "step 2, group 0: parent lost, twin lost and did no better")
+    assert page.texts(".episode-head > b") == ["Rollout 0", "Twin 2"]
+    assert "Forked from rollout 0 at turn 2." in page.texts(".episode-head .note")[1]
+    assert page.texts(".parting") == ["They part at turn 3: the actions differ"]
+    page.choose("[name=Pair]", "step 2, group 1: baseline lost, skill lost")
+
+
+def test_a_fork_run_shows_what_training_recorded(show, brief_run, tmp_path):
+    settings = {**game("Digits"), **starting_from(bank_file(["Pick."]), tmp_path), "method": "fork"}
+    forked = brief_run({**settings, "rollout.group": 2, "rollout.tasks": 4}).train()
+    page = show(forked.folder)
+    assert "Arms" not in page.sections() and "Without memory" not in page.table("#runs")[0]
+    assert "step_001" in column(page.table("#skills"), "Id")
+    for title, key in {"Twins played": "fork/twins", "Twins that did better": "fork/wins"}.items():
+        assert page.curves(title)[0]["line"] == recorded(forked.metrics(), key)
+    assert page.texts(".episode-head .badge") == ["lost", "won", "did better"]
+    parents, twins = page.texts(".parts .action")
+    assert parents != twins and len(set(page.texts(".parts .observation"))) == 1
 
 
 def test_a_run_with_no_success_is_shown_by_its_reward(show, tmp_path):

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     cJSON *curves;
-    Ids *skill_steps;
+    Ids *paired_steps;
     VEC(Column) columns;
     StringMap by_key;
 } CurveReader;
@@ -42,8 +42,9 @@ static void add_step(void *user, const cJSON *metrics, const char *line, size_t 
     CurveReader *reader = user;
     const cJSON *step = json_get(metrics, "step"), *metric = NULL;
     if (!json_is_integer(step, 0, INT32_MAX)) return;
-    if (json_get(metrics, "train/success_skill") || json_get(metrics, "train/reward_skill"))
-        VEC_PUSH(reader->skill_steps, step->valueint);
+    if (json_get(metrics, "train/success_skill") || json_get(metrics, "train/reward_skill") ||
+        json_number(metrics, "fork/wins", 0) > 0)
+        VEC_PUSH(reader->paired_steps, step->valueint);
     cJSON_ArrayForEach (metric, metrics) {
         if (metric == step || !cJSON_IsNumber(metric) || !isfinite(metric->valuedouble)) continue;
         Column column = find_or_add_column(reader, metric->string);
@@ -53,9 +54,9 @@ static void add_step(void *user, const cJSON *metrics, const char *line, size_t 
 }
 
 /* Adds {key, steps, values} to the list `curves` for each metric, without the values that are not
- * finite. Appends to `skill_steps` the steps in which some episodes were in the skill arm. */
-static bool curves_read(cJSON *curves, Ids *skill_steps, const char *run_dir, Error *err) {
-    CurveReader reader = {.curves = curves, .skill_steps = skill_steps};
+ * finite. Appends to `paired_steps` the steps that had a skill arm, or a twin that won. */
+static bool curves_read(cJSON *curves, Ids *paired_steps, const char *run_dir, Error *err) {
+    CurveReader reader = {.curves = curves, .paired_steps = paired_steps};
     bool ok = run_folder_read_metrics(run_dir, add_step, &reader, err);
     VEC_FREE(&reader.columns);
     string_map_free(&reader.by_key);
@@ -116,11 +117,11 @@ static void add_bank(cJSON *run, Listing *newest, const char *run_dir, const Red
         note_fault(faults, &err);
 }
 
-static void add_pairs(cJSON *run, const Listing *newest, const Ids *skill_steps,
+static void add_pairs(cJSON *run, const Listing *newest, const Ids *paired_steps,
                       const char *run_dir, const Redaction *redaction, cJSON *faults) {
     cJSON *pairs = cJSON_AddArrayToObject(run, "pairs");
     AUTO_FREE Ids steps = list_steps(run_dir, "episodes", ".jsonl", faults);
-    prefer(&steps, skill_steps);
+    prefer(&steps, paired_steps);
     size_t n_sampled = MIN(steps.n, N_SAMPLED_STEPS);
     for (size_t i = 1; i <= n_sampled; i++) {
         Error err;
@@ -138,8 +139,8 @@ static void add_best_step(cJSON *run, const char *run_dir) {
 }
 
 static bool add_records(cJSON *run, const char *run_dir, const Redaction *redaction, Error *err) {
-    AUTO_FREE Ids skill_steps = {0};
-    bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &skill_steps, run_dir, err);
+    AUTO_FREE Ids paired_steps = {0};
+    bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &paired_steps, run_dir, err);
     if (ok) {
         cJSON *faults = cJSON_AddArrayToObject(run, "faults");
         add_best_step(run, run_dir);
@@ -148,7 +149,7 @@ static bool add_records(cJSON *run, const char *run_dir, const Redaction *redact
         if (!run_folder_read_evals(cJSON_AddArrayToObject(run, "evals"), run_dir, &cause))
             note_fault(faults, &cause);
         add_bank(run, &newest, run_dir, redaction, faults);
-        add_pairs(run, &newest, &skill_steps, run_dir, redaction, faults);
+        add_pairs(run, &newest, &paired_steps, run_dir, redaction, faults);
     }
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include "engine/base/json.h"
 #include "engine/run/run_folder.h"
+#include "tools/twinroll/report/forks.h"
 #include "tools/twinroll/shared/redaction.h"
 
 /* Choosing the pairs */
@@ -20,8 +21,8 @@ typedef VEC(Twins) TwinsList;
 /* A paper-sized step has about 4,000 turns in 20 MB. */
 enum { MAX_PAIRS = 3, ENOUGH_TURNS = 1000 };
 
-/* Each outweighs all before it. Which of the two won plays no part. */
-enum { THEY_DIFFER = 1, ONE_WINS = 2, SKILLS_SHOWN = 4, NO_ERROR = 8 };
+/* Each outweighs all before it. Which of two rollouts won plays no part. */
+enum { THEY_DIFFER = 1, ONE_WINS = 2, SKILLS_SHOWN = 4, NO_ERROR = 8, FORKED = 16, FORK_WON = 32 };
 
 typedef struct {
     TwinsList *found;
@@ -82,6 +83,27 @@ static void keep(TwinsList *found, Twins twins) {
     if (found->n > MAX_PAIRS) delete_episodes(&found->items[--found->n]);
 }
 
+/* Owns its episodes, and has none if no twin of the group was replayed. */
+static Twins find_best_fork(const PairSearch *search) {
+    Twins best = {.interest = -1};
+    for (size_t e = 0; e < search->group.n; e++) {
+        const cJSON *line = search->group.items[e], *twins = json_get(line, "twins"), *twin = NULL;
+        cJSON_ArrayForEach (twin, twins) {
+            if (json_bool(twin, "dropped", false)) continue;
+            Twins fork = {.episodes = {forks_unfold(line, json_number(twin, "parent", -1)),
+                                       forks_unfold(line, json_number(twin, "rollout", -1))},
+                          .interest = -1};
+            if (fork.episodes[0] && fork.episodes[1]) {
+                fork = pair_up(fork.episodes[0], fork.episodes[1]);
+                fork.interest += FORKED + FORK_WON * json_bool(twin, "won", false);
+            }
+            delete_episodes(fork.interest > best.interest ? &best : &fork);
+            if (fork.interest > best.interest) best = fork;
+        }
+    }
+    return best;
+}
+
 static void end_group(PairSearch *search) {
     cJSON **episodes = search->group.items;
     size_t half = search->group.n / 2;
@@ -95,7 +117,9 @@ static void end_group(PairSearch *search) {
         best.n_played[e >= half]++;
         best.n_won[e >= half] += is_won(episodes[e]);
     }
-    if (half) keep(search->found, best);
+    Twins fork = find_best_fork(search);
+    if (fork.episodes[0] || half) keep(search->found, fork.episodes[0] ? fork : best);
+    delete_episodes(&fork);
     while (search->group.n) cJSON_Delete(episodes[--search->group.n]);
 }
 
@@ -203,6 +227,19 @@ static cJSON *turn_to_json(PairWriter *writer, const cJSON *turn, bool with_prom
     return json;
 }
 
+static void add_fork(cJSON *json, const PairWriter *writer, const cJSON *twin) {
+    copy_if_stated(json, twin, "parent");
+    copy_if_stated(json, twin, "turn");
+    copy_if_stated(json, twin, "won");
+    AUTO_FREE Text options = {0};
+    const cJSON *listed = json_get(twin, "options"), *option = NULL;
+    cJSON_ArrayForEach (option, listed)
+        if (cJSON_IsString(option))
+            text_addf(&options, "%s%s", options.n ? "; " : "", option->valuestring);
+    if (options.n)
+        redaction_add_clipped(json, "options", options.items, CLIP_TEXT_BYTES, writer->redaction);
+}
+
 static cJSON *episode_to_json(PairWriter *writer, const Twins *twins, int side) {
     const cJSON *episode = twins->episodes[side], *turns = json_get(episode, "turns");
     cJSON *json = cJSON_CreateObject();
@@ -211,6 +248,8 @@ static cJSON *episode_to_json(PairWriter *writer, const Twins *twins, int side) 
     if (json_get(episode, "last_observation")) copy_text(json, writer, episode, "last_observation");
     if (json_get(episode, "error")) copy_text(json, writer, episode, "error");
     cJSON_AddNumberToObject(json, "rollout", json_number(episode, "rollout", 0));
+    if (json_get(episode, "parent"))
+        add_fork(cJSON_AddObjectToObject(json, "fork"), writer, episode);
     copy_if_stated(json, episode, "success");
     copy_if_stated(json, episode, "forfeit");
     cJSON_AddNumberToObject(json, "reward", json_number(episode, "reward", 0));

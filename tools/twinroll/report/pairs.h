@@ -1,6 +1,6 @@
 /* pairs.h: the twin episodes of a step that are most worth reading side by side, with the skills
  * that they saw. Twins are the k-th rollouts of a group's two halves, which in D2Skill are its two
- * arms. */
+ * arms, or a forked twin and its parent. */
 #ifndef REPORT_PAIRS_H
 #define REPORT_PAIRS_H
 #include "tools/twinroll/report/listing.h"

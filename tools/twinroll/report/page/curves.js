@@ -1,4 +1,4 @@
-// curves.js: the learning curves, and the skill arm against the baseline.
+// curves.js: the learning curves, the skill arm against the baseline, and forks.
 //
 // A `view` is what the reader has chosen: {series, runs, axis, smoothing, metric}.
 
@@ -21,6 +21,7 @@ const LEARNING_CHARTS = [
   { title: "Supervised loss", key: "sft/loss" },
   { title: "Reward", key: "train/reward" },
   { title: "Turns in an episode", key: "train/turns" },
+  { title: "Discarded groups", key: "filter/discarded" },
   { title: "Entropy", key: "policy/entropy" },
   { title: "Gradient norm", key: "policy/grad_norm" },
   { title: "KL from the reference", key: "policy/kl", alarm: true },
@@ -162,4 +163,23 @@ function armsSection(view) {
       note("A step of empo2 is all with tips or all without, so its arms are on different steps."),
     chartGrid(charts),
   ];
+}
+
+const FORK_TITLES = new Map([
+  ["fork/groups", "Groups forked"],
+  ["fork/rescued", "Groups that a twin solved"],
+  ["fork/twins", "Twins played"],
+  ["fork/wins", "Twins that did better"],
+  ["fork/dropped", "Replays that differed"],
+  ["fork/turns", "Turns that twins played"],
+  ["fork/replayed", "Turns replayed"],
+]);
+
+function forksSection(view) {
+  const recorded = view.runs.flatMap((run) => [...run.metrics.keys()]);
+  const charts = distinct([...FORK_TITLES.keys(), ...recorded])
+    .filter((key) => key.startsWith("fork/"))
+    .map((key) => metricChart(view, { title: FORK_TITLES.get(key) ?? key, key }))
+    .filter(Boolean);
+  return charts.length > 0 && chartGrid(charts);
 }

@@ -1,4 +1,5 @@
-// episodes.js: two episodes of one group side by side, marked where they part.
+// episodes.js: two episodes of one group side by side, marked where they part. In a fork, the
+// second is a twin of the first.
 
 // The turns around the parting that are not folded away.
 const OPEN_BEFORE = 3;
@@ -13,6 +14,10 @@ function outcome(episode) {
 
 const BADGES = { won: ".good", lost: ".bad", error: ".bad", forfeit: ".bad" };
 const hasTwoArms = (pair) => pair.episodes[0].arm !== pair.episodes[1].arm;
+const isFork = (pair) => pair.episodes[1].fork !== undefined;
+const episodeName = (episode) => `${episode.fork ? "Twin" : "Rollout"} ${episode.rollout}`;
+// Than all the rollouts through the state that it was forked from.
+const verdict = (fork) => (fork.won ? "did better" : "did no better");
 
 function shownSkills(run, pair, ids) {
   const describe = (id) => {
@@ -26,14 +31,19 @@ function shownSkills(run, pair, ids) {
 
 function episodeHead(run, pair, episode) {
   const result = outcome(episode);
+  const { fork } = episode;
   const arm = hasTwoArms(pair) && (episode.arm === "skill" ? "Skill arm" : "Baseline");
   return html("div.episode-head",
-    html("b", arm || `Rollout ${episode.rollout}`), " ",
+    html("b", arm || episodeName(episode)), " ",
     html(`span.badge${BADGES[result] ?? ""}`, result),
+    fork && episode === pair.episodes[1] &&
+      [" ", html(fork.won ? "span.badge.good" : "span.badge", verdict(fork))],
     note(arm && `Rollout ${episode.rollout}: `,
       `${counted(episode.length, "turn")}, reward ${number(episode.reward)}.`,
       arm && episode.success !== undefined &&
-        ` Its arm won ${episode.halfWon} of ${episode.halfPlayed} in this group.`),
+        ` Its arm won ${episode.halfWon} of ${episode.halfPlayed} in this group.`,
+      fork && ` Forked from rollout ${fork.parent} at turn ${fork.turn + 1}.`),
+    fork?.options !== undefined && html("p.note.options", `It had to choose from: ${fork.options}`),
     episode.error !== undefined && html("p.fault", episode.error),
     shownSkills(run, pair, episode.skills));
 }
@@ -73,7 +83,8 @@ function pairView(run, pair) {
       episodes.map((episode) => turnCell(run, pair, episode.turns[t]))));
   const later = rows.splice(parting + 1 + OPEN_AFTER);
   if (parting >= 0) rows.splice(parting, 0, partingMark(pair));
-  const earlier = rows.splice(0, Math.max(0, Math.min(parting, nShown) - OPEN_BEFORE));
+  const nOpenBefore = isFork(pair) ? 0 : OPEN_BEFORE;
+  const earlier = rows.splice(0, Math.max(0, Math.min(parting, nShown) - nOpenBefore));
   return html("div.pair",
     html("p.task", html("b", pair.task), aside(pair.taskId)),
     html("div.row", html("span"), episodes.map((episode) => episodeHead(run, pair, episode))),
@@ -87,7 +98,11 @@ function pairView(run, pair) {
 
 function describePair(pair) {
   const side = (episode) => `${hasTwoArms(pair) ? `${episode.arm} ` : ""}${outcome(episode)}`;
-  return `step ${pair.step}, group ${pair.group}: ${pair.episodes.map(side).join(", ")}`;
+  const [first, second] = pair.episodes.map(side);
+  const { fork } = pair.episodes[1];
+  const sides = fork
+    ? `parent ${first}, twin ${second} and ${verdict(fork)}` : `${first}, ${second}`;
+  return `step ${pair.step}, group ${pair.group}: ${sides}`;
 }
 
 function runPairs(run) {
@@ -98,9 +113,12 @@ function runPairs(run) {
 
 function episodesSection(runs) {
   const withPairs = runs.filter((run) => run.pairs.length);
-  const first = withPairs.find((run) => run.pairs.some(hasTwoArms)) ?? withPairs.find(hasMemory);
+  const first = withPairs.find((run) => run.pairs.some((pair) => hasTwoArms(pair) || isFork(pair)))
+    ?? withPairs.find(hasMemory);
   return withPairs.length > 0 && [
-    note("Pairs with different outcomes are preferred, whichever wins, so these are not a sample."),
+    note("Pairs with different outcomes are preferred, whichever wins, so these are not a sample.",
+      withPairs.some((run) => run.pairs.some(isFork)) &&
+        " Of forks, those come first whose twin did better than every rollout through its state."),
     chooser("Run", withPairs, (run) => run.name, runPairs, first),
   ];
 }

@@ -51,6 +51,7 @@ function showReport(runs) {
     section("learning", "Learning", "Learning", () =>
       (view.series.length ? learningSection(view) : note("Every series is hidden."))),
     section("arms", "Arms", "Skill arm against baseline", () => armsSection(view)),
+    section("forks", "Forks", "Forked twins", () => forksSection(view)),
     section("time", "Time", "Where the time went", () => timeSection(view)),
     section("bank", "Bank", "The bank over time", () => bankSection(view)),
   ];

@@ -11,8 +11,9 @@ const INCIDENTAL = [
 ];
 // The first match decides. Any other key is used by every method.
 const USED_BY = [
-  [["skills.init", "skills.frozen", "skills.embedder"], ["d2skill", "hybrid", "empo2"]],
-  [["skills.", "api."], ["d2skill", "hybrid"]],
+  [["skills.init", "skills.frozen", "skills.embedder"], ["d2skill", "hybrid", "empo2", "fork"]],
+  [["skills.", "api."], ["d2skill", "hybrid", "fork"]],
+  [["fork."], ["fork"]],
   [["tips.", "novelty."], ["empo2"]],
   [["off_policy."], ["empo2", "hybrid"]],
   [["sft."], ["sft"]],

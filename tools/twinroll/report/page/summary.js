@@ -20,7 +20,8 @@ const RUN_COLUMN = {
   value: (run) => run.name,
   show: (_, run) => runName(run),
 };
-const hasMemory = (run) => !["grpo", "sft"].includes(run.settings.method);
+// One that validation sees. A fork run shows its bank to twins alone.
+const hasMemory = (run) => !["grpo", "sft", "fork"].includes(run.settings.method);
 
 const SUMMARY_COLUMNS = [
   RUN_COLUMN,

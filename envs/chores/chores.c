@@ -68,7 +68,7 @@ typedef struct {
 typedef struct {
     Env env;
     int difficulty;
-    bool is_sparse;
+    bool is_sparse, validates_on_train;
     StringMap chores; /* task id to chore number */
 } Chores;
 
@@ -253,6 +253,7 @@ static void chores_release(Env *env, EnvEpisode *game) {
 
 static bool chores_list_tasks(Env *env, Strings *task_ids, Split split, Error *err) {
     (void)err;
+    if (((Chores *)env)->validates_on_train) split = SPLIT_TRAIN;
     for (int number = 0; number < N_CHORES; number++) {
         Chore chore = chore_at(number);
         if (KINDS[chore.kind].min_difficulty <= ((Chores *)env)->difficulty &&
@@ -271,12 +272,13 @@ bool chores_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_
                    Error *err) {
     (void)run, (void)loop;
     *out = NULL;
-    if (*options->train_split || *options->val_split)
-        return error_set(err,
-                         "chores has fixed splits: leave env.train_split and env.val_split empty");
+    if (*options->train_split || (*options->val_split && !text_equal(options->val_split, "train")))
+        return error_set(err, "chores has fixed splits: leave env.train_split empty, and "
+                              "env.val_split empty or, for tuning, train");
     Chores *chores = NEW(Chores);
     chores->difficulty = options->difficulty;
     chores->is_sparse = options->sparse;
+    chores->validates_on_train = *options->val_split;
     chores->env = (Env){.instructions = "You do household chores, one step at a time.",
                         .syntax = DEFAULT_ACTION_SYNTAX,
                         .list_tasks = chores_list_tasks,

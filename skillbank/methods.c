@@ -46,6 +46,7 @@ const char *method_memory_noun(const MethodOptions *method) {
 bool method_embeds(const MethodOptions *method) { return MEMORIES[method->kind]; }
 
 bool method_reflects(const MethodOptions *method) {
+    if (method->kind == METHOD_FORK && method->fork.skills == 0) return false;
     return MEMORIES[method->kind] && MEMORIES[method->kind]->reflects && !method->memory.frozen;
 }
 

@@ -52,10 +52,17 @@ void transcript_add_turn(Transcript *transcript, const char *observation, const 
     VEC_PUSH(&transcript->rewards, reward);
 }
 
-Transcript transcript_of(const Episode *episode) {
+static size_t find_last_visit(const Episode *episode, size_t turn) {
+    size_t last = episode->turns.n - 1;
+    while (episode->turns.items[last].state != episode->turns.items[turn].state) last--;
+    return last;
+}
+
+static Transcript transcribe(const Episode *episode, bool cuts_loops) {
     Transcript transcript = {0};
     if (!episode) return transcript;
     for (size_t t = 0; t < episode->turns.n; t++) {
+        if (cuts_loops) t = find_last_visit(episode, t);
         const Turn *turn = &episode->turns.items[t];
         transcript_add_turn(&transcript, turn->observation, &turn->actions, turn->action,
                             turn->reward);
@@ -66,6 +73,10 @@ Transcript transcript_of(const Episode *episode) {
     transcript.out_of_turns = episode->out_of_turns;
     return transcript;
 }
+
+Transcript transcript_of(const Episode *episode) { return transcribe(episode, false); }
+
+Transcript transcript_without_loops(const Episode *episode) { return transcribe(episode, true); }
 
 void transcript_free(Transcript *transcript) {
     strings_free(&transcript->actions);

@@ -38,6 +38,8 @@ typedef struct {
 
 /* Empty if `episode` is NULL. Borrows from it. */
 Transcript transcript_of(const Episode *episode);
+/* Likewise, less the turns that led back to an earlier state. */
+Transcript transcript_without_loops(const Episode *episode);
 /* These build one by hand: each turn, and then the last observation. */
 void transcript_add_turn(Transcript *transcript, const char *observation, const Strings *admissible,
                          const char *action, double reward);

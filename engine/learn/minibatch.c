@@ -26,32 +26,66 @@ static Example example_of_call(const ModelCall *call, float min_logprob) {
     return example;
 }
 
-static void split_group(Minibatches *minibatches, const TrajectoryGroup *group, float min_logprob) {
-    size_t n_calls = count_calls(group), n_placed = 0;
-    if (n_calls == 0) return;
+/* The group's examples, trajectory by trajectory in a seeded order. */
+static Examples list_examples(const TrajectoryGroup *group, float min_logprob) {
+    Examples examples = {0};
     size_t n = group->trajectories.n + group->twins.n;
     AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, n);
     rng_permutation(&(Rng){.key = rng_derive_text(group->key, "order")}, order, n);
     for (size_t i = 0; i < n; i++) {
         const Trajectory *trajectory = trajectory_group_at(group, (size_t)order[i]);
-        for (size_t c = 0; !trajectory->failed && c < trajectory->calls.n; c++) {
-            if (trajectory->calls.items[c].skipped) continue;
-            Examples *batch = &minibatches->items[n_placed++ * minibatches->n / n_calls];
-            VEC_PUSH(batch, example_of_call(&trajectory->calls.items[c], min_logprob));
-        }
+        for (size_t c = 0; !trajectory->failed && c < trajectory->calls.n; c++)
+            if (!trajectory->calls.items[c].skipped)
+                VEC_PUSH(&examples, example_of_call(&trajectory->calls.items[c], min_logprob));
+    }
+    return examples;
+}
+
+static void split_group(Minibatches *minibatches, const Examples *examples) {
+    for (size_t i = 0; i < examples->n; i++)
+        VEC_PUSH(&minibatches->items[i * minibatches->n / examples->n], examples->items[i]);
+}
+
+/* A GPU needs about this many tokens to be busy, so smaller pieces would gain nothing by keeping
+ * more ranks at work. */
+enum { PIECE_TOKENS = 4096 };
+
+static bool have_same_prompt(const Example *a, const Example *b) {
+    return a->prompt->n == b->prompt->n &&
+           memcmp(a->prompt->items, b->prompt->items, a->prompt->n * sizeof(int32_t)) == 0;
+}
+
+/* Its pieces go to mini-batches at even distances, from `first` on. */
+static void deal_group(Minibatches *minibatches, Examples *examples, size_t first) {
+    examples_sort(examples);
+    size_t n_tokens = 0;
+    for (size_t i = 0; i < examples->n; i++)
+        n_tokens += examples->items[i].prompt->n + examples->items[i].response->ids.n;
+    size_t n_pieces = MIN(1 + n_tokens / PIECE_TOKENS, minibatches->n);
+    for (size_t i = 0, piece = 0; i < examples->n; i++) {
+        if (i && !have_same_prompt(&examples->items[i - 1], &examples->items[i]))
+            piece = i * n_pieces / examples->n;
+        size_t m = (first + piece * minibatches->n / n_pieces) % minibatches->n;
+        VEC_PUSH(&minibatches->items[m], examples->items[i]);
     }
 }
 
 Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
-                              const UpdateOptions *options, float min_logprob) {
-    size_t n_calls = 0;
-    for (size_t g = 0; g < groups->n; g++) n_calls += count_calls(&groups->items[g]);
-    cluster_all_reduce_counts(cluster, &n_calls, 1);
+                              const UpdateOptions *options, float min_logprob, size_t n_dealt) {
+    size_t counts[] = {0, groups->n};
+    for (size_t g = 0; g < groups->n; g++) counts[0] += count_calls(&groups->items[g]);
+    cluster_all_reduce_counts(cluster, counts, COUNT_OF(counts));
+    size_t n_calls = counts[0], n_groups = counts[1];
     Minibatches minibatches = {0};
-    while (minibatches.n * (size_t)options->minibatch_turns < n_calls)
+    while (minibatches.n < n_dealt || minibatches.n * (size_t)options->minibatch_turns < n_calls)
         VEC_PUSH(&minibatches, (Examples){0});
-    for (size_t g = 0; g < groups->n; g++)
-        split_group(&minibatches, &groups->items[g], min_logprob);
+    for (const TrajectoryGroup *group = groups->items; group < groups->items + groups->n; group++) {
+        AUTO_FREE Examples examples = list_examples(group, min_logprob);
+        if (n_dealt)
+            deal_group(&minibatches, &examples, group->index * minibatches.n / n_groups);
+        else
+            split_group(&minibatches, &examples);
+    }
     return minibatches;
 }
 

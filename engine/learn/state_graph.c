@@ -141,24 +141,50 @@ void state_graph_credit(TrajectoryGroup *group, double gamma, double penalty) {
             advantage_of(&graph, &graph.visits.items[v], penalty);
 }
 
-void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penalty) {
+static bool is_compared(const StateGraph *graph, const Visit *visit) {
+    return graph->nodes.items[visit->node].scores.count > 1;
+}
+
+/* `visits` are the twin's own. */
+static void credit_winner(const StateGraph *graph, const Visit *visits, size_t n_visits,
+                          float least_lead, float distil_weight) {
+    float lead = 0;
+    for (const Visit *visit = visits; visit < visits + n_visits; visit++) {
+        ModelCall *call = visit->call;
+        if (is_compared(graph, visit)) {
+            if (lead == 0 && call->advantage > 0)
+                lead = call->advantage = fmaxf(call->advantage, least_lead);
+        } else if (call->response->teacher.n && distil_weight > 0) {
+            call->distil_weight = distil_weight;
+        } else {
+            call->advantage = lead;
+        }
+    }
+}
+
+void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penalty,
+                              double distil_weight) {
     AUTO(graph_free) StateGraph graph = {0};
     add_rollouts(&graph, group, penalty);
     solve(&graph, gamma, penalty);
-    const Visit *visit = graph.visits.items;
+    for (const Visit *visit = graph.visits.items; visit < graph.visits.items + graph.visits.n;
+         visit++)
+        if (is_compared(&graph, visit))
+            visit->call->advantage = advantage_of(&graph, visit, penalty);
+
+    float least_lead = sqrtf((float)group->trajectories.n);
+    size_t n_visited = 0;
     for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++) {
         Trajectory *trajectory = trajectory_group_at(group, i);
+        size_t n_visits = graph.visits.n && !trajectory->failed ? trajectory->calls.n : 0;
+        if (trajectory->won && n_visits)
+            credit_winner(&graph, graph.visits.items + n_visited, n_visits, least_lead,
+                          (float)distil_weight);
+        n_visited += n_visits;
         for (size_t c = 0; c < trajectory->calls.n; c++) {
             ModelCall *call = &trajectory->calls.items[c];
-            if (graph.visits.n && !trajectory->failed) {
-                if (graph.nodes.items[visit->node].scores.count > 1)
-                    call->advantage = advantage_of(&graph, visit, penalty);
-                else if (trajectory->won)
-                    call->advantage = trajectory->calls.items->advantage;
-                visit++;
-            }
             if (call->steered) call->advantage = fmaxf(call->advantage, 0);
-            call->skipped = call->advantage == 0;
+            call->skipped = call->advantage == 0 && call->distil_weight == 0;
         }
     }
 }

@@ -13,9 +13,13 @@
 void state_graph_credit(TrajectoryGroup *group, double gamma, double penalty);
 
 /* For forked twins: the graph includes the group's twins, and calls with nothing to teach are
- * marked `skipped`. A call that is alone in its node has nothing to be compared with, so a
- * rollout's keeps the advantage it has, and a winning twin's takes that of the twin's first call. A
- * steered call is never trained against, since the policy did not choose it. */
-void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penalty);
+ * marked `skipped`.
+ * - Where a winning twin first does better, it has beaten the whole group, so its advantage is at
+ *   least that of one win among the group's rollouts.
+ * - A call that is alone in its node has nothing to be compared with. A rollout's keeps the
+ *   advantage it has. A winning twin's is distilled if it has a teacher, and else takes that lead.
+ * - A steered call is never trained against, since the policy did not choose it. */
+void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penalty,
+                              double distil_weight);
 
 #endif

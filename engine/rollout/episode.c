@@ -115,8 +115,8 @@ double episode_outcome(const Episode *episode, const Group *group) {
     if (episode->error) return 0;
     if (!episode->success_unknown) return episode->success;
     double lowest = INFINITY, highest = -INFINITY;
-    for (const Episode *other = group->episodes; other < group->episodes + group->n_episodes;
-         other++) {
+    for (size_t e = 0; e < group_count_played(group); e++) {
+        const Episode *other = group_played(group, e);
         if (other->error) continue;
         lowest = fmin(lowest, other->reward);
         highest = fmax(highest, other->reward);

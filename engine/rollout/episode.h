@@ -131,7 +131,7 @@ static inline bool episode_counts(const Episode *episode) {
  * success. Any other may be a grade or partial credit. */
 bool episode_has_binary_reward(const Episode *episode);
 /* Y, from 0 to 1: its success or, where that is unknown, its reward scaled to the range of the
- * group's finished episodes, and 0.5 if those are all equal. 0 after an error. */
+ * group's finished episodes and twins, and 0.5 if those are all equal. 0 after an error. */
 double episode_outcome(const Episode *episode, const Group *group);
 void episode_free(Episode *episode);
 void turn_free(Turn *turn);

@@ -53,6 +53,10 @@ struct Memory {
     /* Tokens less likely than this, on the prompt being trained, have no policy term. May be NULL.
      */
     const double *min_logprob;
+    /* With `fork`: the weight of distillation from twins that saw the memory, and the fewest
+     * mini-batches in a step. */
+    double distil_weight;
+    int min_updates;
     /* It may learn from its tries at held-out tasks, in an evaluation of several trials. */
     bool adapts;
     /* JSON Lines for the run folder: what its reflector said in the last `apply`. May be NULL. */

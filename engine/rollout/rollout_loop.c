@@ -166,6 +166,7 @@ static bool request_response(ActiveEpisode *active, Error *err) {
     Request request = response_request(rollout_loop->prompter, turn);
     if (options) request.rules.options = options;
     request.params.temperature = rollout_loop->temperature;
+    request.params.records_teacher = fork->memory != NULL;
     request.params.key = rng_derive(turn->memory ? active->memory_key : active->key, index);
     request.user = active;
     return scheduler_submit(rollout_loop->scheduler, &request, err);

@@ -47,7 +47,7 @@ static bool is_trained(const Episode *episode) {
 bool rollout_make_trajectories(TrajectoryGroups *out, Groups *groups, const Prompter *prompter,
                                bool without_memory, Error *err) {
     for (const Group *group = groups->items; group < groups->items + groups->n; group++) {
-        VEC_PUSH(out, (TrajectoryGroup){.key = group->key});
+        VEC_PUSH(out, (TrajectoryGroup){.key = group->key, .index = group->index});
         TrajectoryGroup *made = &VEC_LAST(out);
         for (size_t e = 0; e < group_count_played(group); e++) {
             Episode *episode = group_played(group, e);

@@ -57,7 +57,7 @@ static bool score(Step *step, Error *err) {
     const AdvantageOptions *options = &step->context->options->advantage;
     for (size_t g = 0; memory && memory->fork && g < step->trajectories.n; g++)
         state_graph_credit_twins(&step->trajectories.items[g], options->graph_gamma,
-                                 options->penalty);
+                                 options->penalty, memory->distil_weight);
     if (step->context->hook) {
         rollout_record_advantages(step->groups, &step->trajectories);
         if (!advantage_hook_apply(step->context, step->groups, &step->trajectories, step->metrics,
@@ -81,9 +81,9 @@ static bool update(Step *step, Error *err) {
     const Learner *learner = &step->context->engine->learner;
     const Memory *memory = step->context->memory;
     bool masks = memory && memory->min_logprob;
-    Minibatches minibatches =
-        minibatches_split(learner->cluster, &step->trajectories, &options->update,
-                          masks ? (float)*memory->min_logprob : -INFINITY);
+    Minibatches minibatches = minibatches_split(
+        learner->cluster, &step->trajectories, &options->update,
+        masks ? (float)*memory->min_logprob : -INFINITY, memory ? (size_t)memory->min_updates : 0);
     double lr =
         schedule_rate(&options->schedule, options->optimiser.lr, step->number, options->run.steps);
     UpdateStats stats = {0};

@@ -75,6 +75,7 @@ typedef struct {
     Trajectories trajectories;
     Trajectories twins; /* forked from those, with their calls from the fork on */
     uint64_t key;       /* seeds their order in the mini-batches */
+    size_t index;       /* among the step's groups on all ranks */
 
     /* Set by advantages_assign: */
     bool paired;   /* both arms have a trajectory that did not fail */

@@ -89,6 +89,8 @@ static bool read_metadata(cJSON *skill, PoolKind *pool, const cJSON *metadata, E
     *pool = text_equal(name, pool_name(POOL_STEP)) ? POOL_STEP : POOL_TASK;
     if (!text_equal(name, pool_name(*pool)))
         return error_set(err, SKILL_MD_POOL " must be task or step, and is \"%.100s\"", name);
+    const char *only_for = json_string(metadata, SKILL_MD_ONLY_FOR, NULL);
+    if (only_for) cJSON_AddStringToObject(skill, "only_for", only_for);
     return add_number(skill, "utility", metadata, SKILL_MD_UTILITY, err) &&
            add_number(skill, "retrieval_count", metadata, SKILL_MD_CREDITS, err);
 }

@@ -11,6 +11,7 @@
 #define SKILL_MD_POOL "twinroll-pool"
 #define SKILL_MD_UTILITY "twinroll-utility"
 #define SKILL_MD_CREDITS "twinroll-credits"
+#define SKILL_MD_ONLY_FOR "twinroll-only-for"
 #define SKILL_MD_OUR_VERSION "1"
 /* the starts of the body's paragraphs, */
 #define SKILL_MD_TITLE "# "

@@ -22,8 +22,9 @@ static void origin_free(SkillOrigin *origin) {
     *origin = (SkillOrigin){0};
 }
 
-static void skill_free(Skill *skill) {
+void skill_free(Skill *skill) {
     free(skill->id);
+    free(skill->only_for);
     skill_text_free(&skill->text);
     origin_free(&skill->origin);
     *skill = (Skill){0};
@@ -124,6 +125,17 @@ static void remove_skills(SkillPool *pool, const bool *dropped) {
     }
     pool_free(pool);
     *pool = kept;
+}
+
+void pool_refile(SkillPool *pool, size_t index, const char *key, bool has_topic,
+                 const char *only_for) {
+    Skill *skill = &pool->skills.items[index];
+    skill->key = intern_key(pool, key);
+    skill->has_topic = has_topic;
+    free(skill->only_for);
+    skill->only_for = only_for ? alloc_string(only_for) : NULL;
+    AUTO_FREE bool *none = NEW_ARRAY(bool, pool->skills.n);
+    remove_skills(pool, none);
 }
 
 typedef struct {

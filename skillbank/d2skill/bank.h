@@ -23,6 +23,7 @@ typedef struct {
     SkillOrigin origin;
     size_t key;     /* in its pool's keys */
     bool has_topic; /* the key says what it is about, and is no situation that it was learnt in */
+    char *only_for; /* the id of the one task that it is shown on, or NULL for any */
     double utility;
     int64_t retrieval_count, last_retrieval_step, created_at_step;
 } Skill;
@@ -30,7 +31,8 @@ typedef struct {
 /* A new string, "title: principle" on one line, which is what a prompt shows. */
 char *skill_text_line(const SkillText *skill_text);
 
-/* Each leaves all zeros. */
+/* Leaves all zeros. */
+void skill_free(Skill *skill);
 
 /* All zeros is empty. */
 typedef struct {
@@ -53,6 +55,11 @@ typedef struct {
 const char *pool_key_of(const SkillPool *pool, const Skill *skill);
 /* Appends a skill whose id is new to the pool, and takes over its strings. Copies `key`. */
 void pool_insert(SkillPool *pool, Skill skill, const char *key);
+
+/* Gives the skill at `index` another key, which is a topic if `has_topic`, and another `only_for`.
+ * Copies both. */
+void pool_refile(SkillPool *pool, size_t index, const char *key, bool has_topic,
+                 const char *only_for);
 
 /* ucb sqrt(ln(1 + N) / (1 + n)), with n the skill's retrieval count and N the pool's. */
 double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb);

@@ -25,6 +25,7 @@ void skill_to_json(cJSON *object, const Skill *skill, const char *key) {
     cJSON_AddStringToObject(object, "principle", skill->text.principle);
     cJSON_AddStringToObject(object, "when_to_apply", skill->text.when_to_apply);
     cJSON_AddStringToObject(object, key_member(skill), key);
+    if (skill->only_for) cJSON_AddStringToObject(object, "only_for", skill->only_for);
     cJSON_AddNumberToObject(object, "utility", skill->utility);
     cJSON_AddNumberToObject(object, "retrieval_count", (double)skill->retrieval_count);
     cJSON_AddNumberToObject(object, "last_retrieval_step", (double)skill->last_retrieval_step);
@@ -53,12 +54,13 @@ static bool read_origin(SkillOrigin *origin, const cJSON *json, Error *err) {
 
 bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error *err) {
     *skill = (Skill){.has_topic = json_get(object, TOPIC_MEMBER)};
-    const char *title = "", *principle = "", *when = "";
+    const char *title = "", *principle = "", *when = "", *only_for = NULL;
     if (!member_read_text(&title, object, "title", err) ||
         !member_read_text(&principle, object, "principle", err) ||
         (json_get(object, "when_to_apply") &&
          !member_read_text(&when, object, "when_to_apply", err)) ||
         !member_read_text(key, object, key_member(skill), err) ||
+        (json_get(object, "only_for") && !member_read_text(&only_for, object, "only_for", err)) ||
         !member_read_number(&skill->utility, object, "utility", err) ||
         !member_read_count(&skill->retrieval_count, object, "retrieval_count", err) ||
         !member_read_count(&skill->last_retrieval_step, object, "last_retrieval_step", err) ||
@@ -66,6 +68,7 @@ bool skill_from_json(Skill *skill, const char **key, const cJSON *object, Error 
         !read_origin(&skill->origin, json_get(object, "origin"), err))
         return false;
     skill->text = (SkillText){alloc_string(title), alloc_string(principle), alloc_string(when)};
+    if (only_for) skill->only_for = alloc_string(only_for);
     return true;
 }
 

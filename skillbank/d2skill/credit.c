@@ -2,15 +2,19 @@
 
 #include <math.h>
 
+void credit_add(cJSON *credits, const char *id, double credit) {
+    cJSON *update = json_add_object(credits);
+    cJSON_AddStringToObject(update, "skill_id", id);
+    cJSON_AddNumberToObject(update, "credit", credit);
+}
+
 /* Credits those of `ids` that are not yet in `credited`. */
 static void add_credits(cJSON *credits, StringMap *credited, const Strings *ids, double credit) {
     for (size_t i = 0; i < ids->n; i++) {
         const char *id = ids->items[i];
         if (string_map_get(credited, id, strlen(id)) >= 0) continue;
         string_map_put(credited, id, strlen(id), 0);
-        cJSON *update = json_add_object(credits);
-        cJSON_AddStringToObject(update, "skill_id", id);
-        cJSON_AddNumberToObject(update, "credit", credit);
+        credit_add(credits, id, credit);
     }
 }
 

@@ -78,24 +78,29 @@ static void add_metric(cJSON *metrics, const char *name, const char *suffix, dou
     cJSON_AddNumberToObject(metrics, key, value);
 }
 
-void metrics_report_bank(cJSON *metrics, const BankMetrics *totals, const Bank *bank) {
-    const RetrievalCounts *usage = &totals->usage;
+void metrics_report_learning(cJSON *metrics, const BankMetrics *totals, const Bank *bank) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
         const SkillPool *pool = &bank->pools[kind];
         double utility = 0.0;
         for (size_t i = 0; i < pool->skills.n; i++) utility += pool->skills.items[i].utility;
         add_metric(metrics, pool_name(kind), "", (double)pool->skills.n);
         add_metric(metrics, pool_name(kind), "_utility", mean(utility, pool->skills.n));
-        add_metric(metrics, pool_name(kind), "_retrieved",
-                   mean((double)usage->pools[kind].n_hits, usage->n_turns));
     }
-    add_metric(metrics, "retrieved", "", mean((double)usage->n_hits, usage->n_turns));
     add_metric(metrics, "credited", "", (double)totals->n_credited);
     add_metric(metrics, "reflected", "", (double)totals->reflection.n_groups);
     add_metric(metrics, "added", "", (double)totals->reflection.n_added);
     add_metric(metrics, "duplicates", "", (double)totals->reflection.n_duplicates);
     add_metric(metrics, "pruned", "", (double)totals->n_pruned);
     if (totals->reflection.calls_api) api_usage_to_json(metrics, &totals->reflection.usage);
+}
+
+void metrics_report_bank(cJSON *metrics, const BankMetrics *totals, const Bank *bank) {
+    const RetrievalCounts *usage = &totals->usage;
+    metrics_report_learning(metrics, totals, bank);
+    for (PoolKind kind = 0; kind < N_POOLS; kind++)
+        add_metric(metrics, pool_name(kind), "_retrieved",
+                   mean((double)usage->pools[kind].n_hits, usage->n_turns));
+    add_metric(metrics, "retrieved", "", mean((double)usage->n_hits, usage->n_turns));
 }
 
 /* Notes a step, and returns whether to warn now: once a streak is long enough, or at the end of a

@@ -43,6 +43,8 @@ typedef struct {
     double best_cosine[N_POOLS]; /* during each streak in `retrieval` */
 } IdleWarnings;
 
+/* All but the retrievals. */
+void metrics_report_learning(cJSON *metrics, const BankMetrics *totals, const Bank *bank);
 void metrics_report_bank(cJSON *metrics, const BankMetrics *totals, const Bank *bank);
 
 /* Called once a step. Logs one warning for each idle streak, with its cause. */

@@ -100,7 +100,8 @@ static void add_pending(Reflections *self, cJSON *item, const Group *group, Epis
                       .task = pair.failure->task,
                       .key = rng_derive_text(group->key, "reflection"),
                       .failure = transcript_of(pair.failure),
-                      .success = transcript_of(pair.success)};
+                      .success = pair.cuts_loops ? transcript_without_loops(pair.success)
+                                                 : transcript_of(pair.success)};
     self->reflections[self->n++].wrong_turn = -1;
 }
 
@@ -149,17 +150,18 @@ void reflections_free(Reflections *self) {
     VEC_FREE(&self->log);
 }
 
-static bool apply_reflection(Bank *bank, ReflectionCounts *counts, const cJSON *reflection,
-                             int step, Error *err) {
+static bool apply_reflection(const Reflections *self, Bank *bank, ReflectionCounts *counts,
+                             const cJSON *item, int step, Error *err) {
     for (PoolKind kind = 0; kind < N_POOLS; kind++) {
-        const cJSON *json = json_get(reflection, pool_name(kind));
+        const cJSON *json = json_get(json_get(item, "lesson"), pool_name(kind));
         if (!json) continue;
         Skill skill;
         const char *key = "";
         if (!skill_from_json(&skill, &key, json, err))
             return error_wrap(err, "a new %s skill", pool_name(kind));
         skill.created_at_step = step;
-        bool added = bank_add(bank, kind, skill, key);
+        bool added =
+            self->add ? self->add(bank, kind, skill, key, item) : bank_add(bank, kind, skill, key);
         counts->n_added += added;
         counts->n_duplicates += !added;
     }
@@ -176,10 +178,9 @@ bool reflection_apply(Reflections *self, Bank *bank, ReflectionCounts *counts, c
         counts->calls_api |= json_get(item, "api") != NULL;
         api_usage_add(&counts->usage, json_get(item, "api"));
         if (!counts->failure) counts->failure = json_string(item, "failure", NULL);
-        const cJSON *reflection = json_get(item, "lesson");
-        if (!reflection) continue;
+        if (!json_get(item, "lesson")) continue;
         counts->n_groups++;
-        if (!apply_reflection(bank, counts, reflection, step, err)) return false;
+        if (!apply_reflection(self, bank, counts, item, step, err)) return false;
     }
     return !counts->calls_api ||
            api_health_check(&self->api_health, &counts->usage, counts->n_groups,

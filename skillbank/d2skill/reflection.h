@@ -10,6 +10,7 @@
 typedef struct {
     const Episode *failure; /* NULL leaves the group out */
     const Episode *success; /* or NULL */
+    bool cuts_loops; /* the reflector does not see the success's ways back to an earlier state */
 } EpisodePair;
 
 typedef struct {
@@ -20,7 +21,12 @@ typedef struct {
     const char *failure; /* the first group's that has one, borrowed from the items; or NULL */
 } ReflectionCounts;
 
+/* As bank_add, for a skill from the lesson in `item`. */
+typedef bool LessonAdder(Bank *bank, PoolKind kind, Skill skill, const char *key,
+                         const cJSON *item);
+
 typedef struct {
+    LessonAdder *add; /* NULL for bank_add */
     const SkillOptions *options;
     ModelClient *client;
     Reflector *reflector;

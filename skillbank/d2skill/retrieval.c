@@ -4,7 +4,7 @@
 
 void queries_add(SkillQueries *queries, PoolKind pool, const Episode *episode, size_t turn) {
     const char *observation = pool == POOL_STEP ? episode->turns.items[turn].observation : NULL;
-    SkillQuery query = {.pool = pool, .best_cosine = -1.0};
+    SkillQuery query = {.pool = pool, .task_id = episode->task_id, .best_cosine = -1.0};
     query.key.text = retrieval_key(episode->task, observation);
     if (pool == POOL_TASK && episode->kind) query.kind.text = alloc_string(episode->kind);
     VEC_PUSH(queries, query);
@@ -100,9 +100,16 @@ static size_t nearest_topic(const PoolSearch *search) {
     return nearest;
 }
 
+static bool is_for_task(const SkillQuery *query, const Skill *skill) {
+    return !skill->only_for || (query->task_id && text_equal(skill->only_for, query->task_id));
+}
+
 /* A topic is worded unlike any query, so the threshold says nothing of it. */
 static bool is_eligible(const PoolSearch *search, const Skill *skill) {
-    if (skill->has_topic) return search->query->pool == POOL_STEP || skill->key == search->topic;
+    const SkillQuery *query = search->query;
+    if (!is_for_task(query, skill)) return false;
+    if (skill->has_topic)
+        return query->pool == POOL_STEP || query->any_topic || skill->key == search->topic;
     double least = search->options->min_similarity;
     return search->ceilings[skill->key] >= least && cosine_of(search, skill->key) >= least;
 }
@@ -152,9 +159,10 @@ static void explain(SkillQuery *query, const PoolSearch *search, const SkillMatc
         if (is_ranked[i]) continue;
         const Skill *skill = &pool->skills.items[i];
         SkillMatch match = match_of(search, i);
-        match.status = is_eligible(search, skill) ? MATCH_CANDIDATES
-                       : skill->has_topic         ? MATCH_TOPIC
-                                                  : MATCH_THRESHOLD;
+        match.status = is_eligible(search, skill)   ? MATCH_CANDIDATES
+                       : !is_for_task(query, skill) ? MATCH_ONLY_FOR
+                       : skill->has_topic           ? MATCH_TOPIC
+                                                    : MATCH_THRESHOLD;
         VEC_PUSH(&query->explanation, match);
     }
     qsort(query->explanation.items + n_ranked, pool->skills.n - n_ranked, sizeof(SkillMatch),

@@ -13,7 +13,8 @@ typedef enum {
     MATCH_TOP_K,
     MATCH_CANDIDATES,
     MATCH_THRESHOLD,
-    MATCH_TOPIC, /* the task's topic is another */
+    MATCH_TOPIC,    /* the task's topic is another */
+    MATCH_ONLY_FOR, /* it is for another task */
 } MatchStatus;
 
 typedef struct {
@@ -26,9 +27,11 @@ typedef struct {
     PoolKind pool;
     RetrievalKey key;
     RetrievalKey
-        kind;    /* of task, which helps to choose a topic in the task pool; its text may be NULL */
-    Strings ids; /* set by retrieval: what was found, the best first */
-    double best_cosine; /* likewise: the nearest key's, kept or not; -1 in an empty pool */
+        kind; /* of task, which helps to choose a topic in the task pool; its text may be NULL */
+    const char *task_id; /* borrowed; or NULL */
+    bool any_topic;      /* in the task pool, not only the nearest */
+    Strings ids;         /* set by retrieval: what was found, the best first */
+    double best_cosine;  /* likewise: the nearest key's, kept or not; -1 in an empty pool */
     /* If set, retrieval also lists every skill of the pool: the candidates by their rank, and then
      * the rest by status and nearness. That takes every cosine. */
     bool explains;

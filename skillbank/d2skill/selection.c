@@ -21,5 +21,5 @@ static const Episode *first_success(const Group *group) {
 
 EpisodePair selection_choose(const Group *group, double threshold) {
     if (skill_arm_success(group) >= threshold) return (EpisodePair){0};
-    return (EpisodePair){worst_failure(group), first_success(group)};
+    return (EpisodePair){.failure = worst_failure(group), .success = first_success(group)};
 }

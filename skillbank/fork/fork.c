@@ -1,42 +1,129 @@
 #include "skillbank/fork/fork.h"
 
 #include "skillbank/d2skill/bank_file.h"
+#include "skillbank/d2skill/credit.h"
+#include "skillbank/d2skill/metrics.h"
+#include "skillbank/d2skill/upkeep.h"
+#include "skillbank/fork/lessons.h"
 #include "skillbank/fork/search.h"
-#include "skillbank/methods.h"
 
 #define ROWS_OF ForkOptions
 const ConfigRow FORK_ROWS[] = {
     INTEGER_ROW(width, "fork.width", 8, 1, 1024, KEY_TRAINING,
                 "The most twins that are forked from one state at a time."),
     INTEGER_ROW(twins, "fork.twins", 32, 0, 1024, KEY_TRAINING,
-                "The most twins in a group. 0 leaves credit on the state graph alone."),
+                "A group is searched no further once it has this many twins."),
     NUMBER_ROW(budget, "fork.budget", 1, 0, 1000, KEY_TRAINING,
-               "A group is forked no further once its twins have played this many times the turns "
-               "of its rollouts."),
+               "Nor once its twins have played this many times the turns of its rollouts."),
+    INTEGER_ROW(skills, "fork.skills", 2, 0, 1024, KEY_TRAINING,
+                "Skills of each pool that a group with no win tries, with a twin for each. 0 keeps "
+                "no bank."),
+    NUMBER_ROW(distil, "fork.distil", 1, 0, 1000, KEY_TRAINING,
+               "Weight of distillation from a twin that won with a skill. 0 trains its turns on "
+               "its advantage."),
+    INTEGER_ROW(updates, "fork.updates", 8, 1, 4096, KEY_TRAINING,
+                "The fewest mini-batches that a step's turns are dealt to."),
     {0},
 };
 
 /* What is counted for each group, and summed over a step. */
-typedef enum { GROUPS, RESCUED, TWINS, WINS, DROPPED, TURNS, REPLAYED, N_COUNTS } ForkCount;
-static const char *const COUNT_NAMES[N_COUNTS] = {"fork/groups",  "fork/rescued", "fork/twins",
-                                                  "fork/wins",    "fork/dropped", "fork/turns",
-                                                  "fork/replayed"};
+typedef enum {
+    GROUPS,
+    RESCUED,
+    TWINS,
+    WINS,
+    SKILL_TWINS,
+    SKILL_WINS,
+    DROPPED,
+    TURNS,
+    REPLAYED,
+    N_COUNTS
+} ForkCount;
+static const char *const COUNT_NAMES[N_COUNTS] = {
+    "fork/groups",     "fork/rescued", "fork/twins", "fork/wins",    "fork/skill_twins",
+    "fork/skill_wins", "fork/dropped", "fork/turns", "fork/replayed"};
 
 typedef struct {
     Memory memory;
     const MethodOptions *method;
+    Reflections reflections;
     Bank bank;
+    EmbeddingCache cache;
     double counts[N_COUNTS]; /* of the last `apply` */
+    BankMetrics totals;      /* likewise */
 } ForkedTwins;
 
-static bool fork_group(Memory *memory, Group *group, Error *err) {
-    (void)err;
-    const ForkOptions *options = &((ForkedTwins *)memory)->method->fork;
-    search_judge(group);
-    AUTO(fork_point_free) ForkPoint point = search_choose(group, options);
-    if (point.parent) search_add_twins(group, &point, MIN(point.n_twins, (size_t)options->width));
+/* Forking */
+
+static void add_skill_twin(Group *group, const Bank *bank, PoolKind kind, size_t index,
+                           const Episode *parent, size_t turn) {
+    char *id = bank->pools[kind].skills.items[index].id;
+    Strings shown[N_POOLS] = {0};
+    shown[kind] = (Strings){.items = &id, .n = 1};
+    Fork *fork = &group_add_twin(group, parent, turn)->fork;
+    fork->skill_id = alloc_string(id);
+    fork->memory = bank_render_skills(bank, &shown[POOL_TASK], &shown[POOL_STEP]);
+}
+
+/* The nearest skill, which its utility cannot keep out, and then the other candidates by score. */
+static bool try_pool(ForkedTwins *self, Group *group, PoolKind kind, const Episode *parent,
+                     size_t turn, Error *err) {
+    AUTO(queries_free) SkillQueries queries = {0};
+    queries_add(&queries, kind, parent, turn);
+    queries.items->explains = queries.items->any_topic = true;
+    if (!retrieval_answer(&queries, &self->bank, &self->cache, &self->method->skills, err))
+        return false;
+    const SkillMatch *matches = queries.items->explanation.items;
+    size_t n_candidates = 0, nearest = 0;
+    for (;
+         n_candidates < queries.items->explanation.n && matches[n_candidates].status <= MATCH_TOP_K;
+         n_candidates++)
+        if (matches[n_candidates].cosine > matches[nearest].cosine) nearest = n_candidates;
+    for (size_t i = 0; i < MIN(n_candidates, (size_t)self->method->fork.skills); i++) {
+        size_t rank = i == 0 ? nearest : i - (i <= nearest);
+        add_skill_twin(group, &self->bank, kind, matches[rank].index, parent, turn);
+    }
     return true;
 }
+
+/* A task skill is a plan for a whole episode. A step skill is tried where the search began. */
+static bool try_skills(ForkedTwins *self, Group *group, const ForkPoint *point, Error *err) {
+    const Fork *first = group->twins.n ? &group->twins.items[0]->fork : NULL;
+    const Episode *parent = first ? first->parent : point->parent;
+    size_t turn = first ? first->turn : point->turn;
+    for (int e = 0; !parent && e < group->n_episodes; e++)
+        if (episode_counts(&group->episodes[e]) && group->episodes[e].turns.n)
+            parent = &group->episodes[e];
+    if (!parent) return true;
+    return try_pool(self, group, POOL_TASK, parent, 0, err) &&
+           try_pool(self, group, POOL_STEP, parent, turn, err);
+}
+
+static bool has_tried_skills(const Group *group) {
+    for (size_t t = 0; t < group->twins.n; t++)
+        if (group->twins.items[t]->fork.skill_id) return true;
+    return false;
+}
+
+/* An untried action costs no tokens of its own, and a skill costs its text on every turn. So skills
+ * come once the search is over, or at once where there are no actions to try. */
+static bool fork_group(Memory *memory, Group *group, Error *err) {
+    ForkedTwins *self = (ForkedTwins *)memory;
+    const ForkOptions *options = &self->method->fork;
+    search_judge(group);
+    if (search_is_won(group)) return true;
+    AUTO(fork_point_free) ForkPoint point = search_choose(group, options);
+    size_t n_before = group->twins.n;
+    bool has_actions = point.parent && point.untried.n;
+    if (!has_actions && options->skills && !has_tried_skills(group) &&
+        !try_skills(self, group, &point, err))
+        return false;
+    if (point.parent && group->twins.n == n_before)
+        search_add_twins(group, &point, MIN(point.n_twins, (size_t)options->width));
+    return true;
+}
+
+/* Learning */
 
 static void add_counts(cJSON *item, const Group *group) {
     double counts[N_COUNTS] = {[GROUPS] = group->twins.n > 0, [TWINS] = (double)group->twins.n};
@@ -45,6 +132,8 @@ static void add_counts(cJSON *item, const Group *group) {
         size_t n_replayed = MIN(twin->turns.n, twin->fork.turn);
         if (twin->fork.won && twin->success) counts[RESCUED] = 1;
         counts[WINS] += twin->fork.won;
+        counts[SKILL_TWINS] += twin->fork.skill_id != NULL;
+        counts[SKILL_WINS] += twin->fork.skill_id && twin->fork.won;
         counts[DROPPED] += twin->fork.dropped;
         counts[TURNS] += (double)(twin->turns.n - n_replayed);
         counts[REPLAYED] += (double)n_replayed;
@@ -53,21 +142,57 @@ static void add_counts(cJSON *item, const Group *group) {
         cJSON_AddNumberToObject(item, COUNT_NAMES[c], counts[c]);
 }
 
+static void add_credits(cJSON *item, const Group *group) {
+    cJSON *credits = cJSON_AddArrayToObject(item, "credits");
+    for (size_t t = 0; t < group->twins.n; t++) {
+        const Episode *twin = group->twins.items[t];
+        if (twin->fork.skill_id && episode_counts(twin) && !twin->fork.dropped)
+            credit_add(credits, twin->fork.skill_id, search_credit(group, twin));
+    }
+}
+
 static bool review(Memory *memory, cJSON **updates, const Groups *groups, int step, Error *err) {
-    (void)memory, (void)step, (void)err;
-    *updates = cJSON_CreateArray();
-    for (size_t g = 0; g < groups->n; g++) add_counts(json_add_object(*updates), &groups->items[g]);
-    return true;
+    (void)step;
+    ForkedTwins *self = (ForkedTwins *)memory;
+    const MethodOptions *method = self->method;
+    bool learns = method_reflects(method);
+    const char *instructions = self->cache.client->instructions;
+    AUTO_FREE EpisodePair *chosen = NEW_ARRAY(EpisodePair, groups->n);
+    cJSON *items = cJSON_CreateArray();
+    for (size_t g = 0; g < groups->n; g++) {
+        const Group *group = &groups->items[g];
+        cJSON *item = json_add_object(items);
+        add_counts(item, group);
+        if (!learns) continue;
+        if (keeps_utilities(&method->skills)) add_credits(item, group);
+        chosen[g] = lessons_choose(item, group, instructions ? instructions : "",
+                                   method->skills.reflect_below);
+    }
+    bool ok = !learns || reflection_review(&self->reflections, items, groups, chosen, err);
+    if (!ok) cJSON_Delete(items);
+    *updates = ok ? items : NULL;
+    return ok;
+}
+
+static bool conclude(Memory *memory, Error *err) {
+    return reflection_conclude(&((ForkedTwins *)memory)->reflections, err);
 }
 
 static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
-    (void)step, (void)err;
     ForkedTwins *self = (ForkedTwins *)memory;
-    for (ForkCount c = 0; c < N_COUNTS; c++) {
-        self->counts[c] = 0;
-        for (const cJSON *item = updates->child; item; item = item->next)
+    BankMetrics *totals = &self->totals;
+    *totals = (BankMetrics){0};
+    memset(self->counts, 0, sizeof self->counts);
+    for (const cJSON *item = updates->child; item; item = item->next) {
+        for (ForkCount c = 0; c < N_COUNTS; c++)
             self->counts[c] += json_number(item, COUNT_NAMES[c], 0);
+        if (!credit_apply(&self->bank, &totals->n_credited, json_get(item, "credits"),
+                          self->method->skills.beta, step, err))
+            return false;
     }
+    if (!reflection_apply(&self->reflections, &self->bank, &totals->reflection, updates, step, err))
+        return false;
+    totals->n_pruned = upkeep_prune(&self->bank, self->method, step);
     return true;
 }
 
@@ -76,6 +201,7 @@ static void report(Memory *memory, cJSON *metrics, int step) {
     const ForkedTwins *self = (ForkedTwins *)memory;
     for (ForkCount c = 0; c < N_COUNTS; c++)
         cJSON_AddNumberToObject(metrics, COUNT_NAMES[c], self->counts[c]);
+    metrics_report_learning(metrics, &self->totals, &self->bank);
 }
 
 static cJSON *save(const Memory *memory) {
@@ -83,29 +209,38 @@ static cJSON *save(const Memory *memory) {
 }
 
 static bool load(Memory *memory, const cJSON *state, Error *err) {
-    return bank_from_json(&((ForkedTwins *)memory)->bank, state, err);
+    ForkedTwins *self = (ForkedTwins *)memory;
+    return upkeep_load(&self->bank, state, self->method, err);
 }
 
 static void destroy(Memory *memory) {
     AUTO_FREE ForkedTwins *self = (ForkedTwins *)memory;
+    reflections_free(&self->reflections);
+    embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
 }
 
 static bool create(Memory **out, const MethodOptions *method, const RunInfo *run,
                    ModelClient *client, cJSON *init, Error *err) {
-    (void)run, (void)client;
+    (void)run;
     ForkedTwins *self = NEW(ForkedTwins);
-    *self = (ForkedTwins){.memory = {.fork = fork_group,
+    *self = (ForkedTwins){.memory = {.distil_weight = method->fork.distil,
+                                     .min_updates = method->fork.updates,
+                                     .reflection_log = &self->reflections.log,
+                                     .fork = fork_group,
                                      .review = review,
+                                     .conclude = conclude,
                                      .apply = apply,
                                      .report = report,
                                      .save = save,
                                      .load = load,
                                      .destroy = destroy},
-                          .method = method};
+                          .method = method,
+                          .reflections = reflections_make(&method->skills, client),
+                          .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES}};
+    self->reflections.add = lessons_add;
     *out = &self->memory;
-    return !init || (bank_import(init, err) && load(*out, init, err)) ||
-           error_wrap(err, "skills.init: %s", method->memory.init);
+    return upkeep_start(&self->bank, init, method, err);
 }
 
 const MemoryKind FORK_MEMORY = {.reflects = true, .create = create};

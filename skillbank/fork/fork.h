@@ -4,8 +4,8 @@
 #include "engine/config/config.h"
 
 typedef struct {
-    int width, twins;
-    double budget;
+    int width, twins, skills, updates;
+    double budget, distil;
 } ForkOptions;
 
 extern const ConfigRow FORK_ROWS[];

@@ -57,13 +57,13 @@ void search_judge(Group *group) {
                 group->twins.items[t]->fork.parent == group->twins.items[p];
 }
 
-double search_baseline(const Group *group, const Episode *twin) {
+double search_credit(const Group *group, const Episode *twin) {
     double sum = 0, count = 0;
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *other = group_played(group, e);
         if (is_rival(other, twin)) sum += episode_outcome(other, group), count++;
     }
-    return sum / fmax(count, 1);
+    return episode_outcome(twin, group) - sum / fmax(count, 1);
 }
 
 /* Choosing a state */
@@ -130,7 +130,8 @@ static VisitedStates list_states(const Group *group) {
     VisitedStates visited = {0};
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *episode = group_played(group, e);
-        if (episode->fork.parent) find_state(&visited, forked_state(episode))->n_twins++;
+        if (episode->fork.parent && !episode->fork.skill_id)
+            find_state(&visited, forked_state(episode))->n_twins++;
         if (episode_counts(episode) && !episode->fork.dropped) add_visits(&visited, episode);
     }
     return visited;
@@ -163,11 +164,16 @@ static bool can_replay(const Group *group) {
     return !has_failed;
 }
 
+bool search_is_won(const Group *group) {
+    for (size_t e = 0; e < group_count_played(group); e++)
+        if (has_succeeded(group_played(group, e))) return true;
+    return false;
+}
+
 static size_t count_twins_left(const Group *group, const ForkOptions *options) {
     double turns_left = 0;
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *episode = group_played(group, e);
-        if (has_succeeded(episode)) return 0;
         double n_own = (double)(episode->turns.n - MIN(episode->turns.n, episode->fork.turn));
         turns_left += episode->fork.parent ? -n_own : options->budget * n_own;
     }

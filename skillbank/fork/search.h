@@ -15,14 +15,16 @@ typedef struct {
 
 /* Sets `won` and `kept` of the group's twins, which have all ended. */
 void search_judge(Group *group);
-/* After search_judge. It borrows from the group. */
+/* Whether a rollout or a twin has succeeded. */
+bool search_is_won(const Group *group);
+/* For a group that is not won. It borrows from the group. */
 ForkPoint search_choose(const Group *group, const ForkOptions *options);
 /* Adds up to `n_twins` twins that share the untried actions out, or sample freely if the state
  * lists none. */
 void search_add_twins(Group *group, const ForkPoint *point, size_t n_twins);
 void fork_point_free(ForkPoint *point);
 
-/* The mean outcome of the episodes without a skill that stood where the twin was forked. */
-double search_baseline(const Group *group, const Episode *twin);
+/* The twin's outcome, less the mean of the rollouts that stood where it was forked. */
+double search_credit(const Group *group, const Episode *twin);
 
 #endif

@@ -81,7 +81,7 @@ static cJSON *distil(const Rig *rig, const Ids *prompt, const Response responses
     VEC_PUSH(&groups, (TrajectoryGroup){0});
     VEC_PUSH(&groups.items->trajectories, trajectory);
     AUTO(minibatches_free)
-    Minibatches batches = minibatches_split(NULL, &groups, learner->options, -INFINITY);
+    Minibatches batches = minibatches_split(NULL, &groups, learner->options, -INFINITY, 0);
     UpdateStats stats = {0};
     expect_ok(update_accumulate(learner, batches.items, TEMPERATURE, &stats, &failure));
     expect_ok(update_apply(learner, learner->adamw->lr, &stats, &failure));

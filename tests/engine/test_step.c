@@ -97,7 +97,7 @@ static void every_minibatch_has_its_share_of_every_group(void **state) {
     add_group(&groups, (int[]){2, -7, 4}, 3);
 
     Minibatches minibatches =
-        minibatches_split(NULL, &groups, &(UpdateOptions){.minibatch_turns = 7}, -INFINITY);
+        minibatches_split(NULL, &groups, &(UpdateOptions){.minibatch_turns = 7}, -INFINITY, 0);
     assert_int_equal(minibatches.n, 3);
     for (size_t m = 0; m < minibatches.n; m++) {
         const Examples *batch = &minibatches.items[m];
@@ -123,7 +123,7 @@ static void groups_of_any_size_are_split_evenly(void **state) {
     static const int SOURCES[] = {1, 1, 1, 2, 3, 3, 3};
     TrajectoryGroups groups = make_ragged_groups();
     Minibatches minibatches =
-        minibatches_split(NULL, &groups, &(UpdateOptions){.minibatch_turns = 7}, -INFINITY);
+        minibatches_split(NULL, &groups, &(UpdateOptions){.minibatch_turns = 7}, -INFINITY, 0);
     assert_int_equal(minibatches.n, 2);
     for (const Examples *batch = minibatches.items; batch < minibatches.items + 2; batch++) {
         assert_int_equal(batch->n, COUNT_OF(SOURCES));

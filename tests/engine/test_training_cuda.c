@@ -57,7 +57,7 @@ static UpdateStats replay_update(const Rig *cpu, const TrajectoryGroups *traject
     const EngineOptions *options = cpu->engine->options;
     const Learner *learner = &cpu->engine->learner;
     Minibatches minibatches = minibatches_split(NULL, trajectories, &options->update,
-                                                min_logprob ? (float)*min_logprob : -INFINITY);
+                                                min_logprob ? (float)*min_logprob : -INFINITY, 0);
     UpdateStats stats = {0};
     assert_int_equal(minibatches.n, 1);
     expect_ok(update_accumulate(learner, &minibatches.items[0], options->rollout.temperature,

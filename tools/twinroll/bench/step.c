@@ -97,7 +97,7 @@ static bool update(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
     UpdateStats *stats = &step->result->updates;
     step->minibatches =
-        minibatches_split(engine->cluster, &step->groups, &engine->options->update, -INFINITY);
+        minibatches_split(engine->cluster, &step->groups, &engine->options->update, -INFINITY, 0);
     for (size_t m = 0; m < step->minibatches.n; m++) {
         if (!update_accumulate(&engine->learner, &step->minibatches.items[m],
                                engine->options->rollout.temperature, stats, err))

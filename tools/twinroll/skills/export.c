@@ -183,6 +183,7 @@ static char *skill_md_write(const BankEntry *entry, const char *name) {
     add_member(&text, "  " SKILL_MD_VERSION, SKILL_MD_OUR_VERSION);
     add_member(&text, "  " SKILL_MD_ID, skill->id);
     add_member(&text, "  " SKILL_MD_POOL, pool_name(entry->kind));
+    if (skill->only_for) add_member(&text, "  " SKILL_MD_ONLY_FOR, skill->only_for);
     text_addf(&text,
               "  " SKILL_MD_UTILITY ": \"%g\"\n  " SKILL_MD_CREDITS ": \"%" PRId64 "\"\n---\n",
               skill->utility, skill->retrieval_count);

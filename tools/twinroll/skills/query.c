@@ -14,11 +14,9 @@
 
 enum { N_NEAR_MISSES = 3 }; /* for each rule */
 
-static const char *const STATUS_NAMES[] = {[MATCH_RETRIEVED] = "retrieved",
-                                           [MATCH_TOP_K] = "top_k",
-                                           [MATCH_CANDIDATES] = "candidates",
-                                           [MATCH_THRESHOLD] = "threshold",
-                                           [MATCH_TOPIC] = "topic"};
+static const char *const STATUS_NAMES[] = {
+    [MATCH_RETRIEVED] = "retrieved", [MATCH_TOP_K] = "top_k", [MATCH_CANDIDATES] = "candidates",
+    [MATCH_THRESHOLD] = "threshold", [MATCH_TOPIC] = "topic", [MATCH_ONLY_FOR] = "only_for"};
 
 /* A new string, or NULL. */
 static char *render_hints(const SkillQueries *queries, const Bank *bank) {

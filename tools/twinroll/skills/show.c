@@ -216,6 +216,7 @@ static void print_skill(const BankEntry *entry) {
     print_field("Principle", "%s", skill->text.principle);
     print_field("When", "%s", skill->text.when_to_apply);
     print_field(skill->has_topic ? "Topic" : "Key", "%s", entry->key);
+    if (skill->only_for) print_field("Only for", "%s", skill->only_for);
     print_field("Utility", "%.3f, after %" PRId64 " credit(s)", skill->utility,
                 skill->retrieval_count);
 }

@@ -30,6 +30,7 @@ typedef struct {
     double reward;
     cJSON *info; /* the environment's numbers after the action, or NULL */
     float advantage;
+    bool distilled; /* in place of being trained on that */
 } Turn;
 
 /* What the environment was given. */

@@ -154,7 +154,9 @@ static bool request_response(ActiveEpisode *active, Error *err) {
     Episode *episode = active->episode;
     size_t index = episode->turns.n - 1;
     Turn *turn = &episode->turns.items[index];
-    const Fork *fork = &episode->fork;
+    Fork *fork = &episode->fork;
+    /* Actions that keep their tags are never constrained. */
+    if (rollout_loop->env->syntax.keeps_tags) strings_free(&fork->options);
     const Strings *options = index == fork->turn && fork->options.n ? &fork->options : NULL;
     if (fork->parent) turn->memory = prompt_steer(rollout_loop->prompter, fork->memory, options);
     Error cause;

@@ -78,9 +78,12 @@ void rollout_record_advantages(Groups *groups, const TrajectoryGroups *scored) {
             if (!trajectory) continue;
             if (!episode->fork.parent) episode->credit = trajectory->credit;
             episode->intrinsic = trajectory->intrinsic;
-            for (size_t c = 0; c < trajectory->calls.n; c++)
-                episode->turns.items[episode->fork.turn + c].advantage =
-                    trajectory->calls.items[c].advantage;
+            for (size_t c = 0; c < trajectory->calls.n; c++) {
+                const ModelCall *call = &trajectory->calls.items[c];
+                Turn *turn = &episode->turns.items[episode->fork.turn + c];
+                turn->advantage = call->advantage;
+                turn->distilled = call->distil_weight > 0 && !call->skipped;
+            }
         }
     }
 }

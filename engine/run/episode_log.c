@@ -15,6 +15,7 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     if (turn->info) cJSON_AddItemToObject(json, "info", cJSON_Duplicate(turn->info, true));
     cJSON_AddItemToObject(json, "step_skills", json_from_strings(&turn->step_skills));
     cJSON_AddNumberToObject(json, "advantage", turn->advantage);
+    if (turn->distilled) cJSON_AddTrueToObject(json, "distilled");
     return json;
 }
 

@@ -47,11 +47,11 @@ def scripted_tasks(*tasks):
     return {"env.name": "worker", "env.command": [sys.executable, str(worker), *tasks]}
 
 
-def game(name, **options):
-    """The settings for a class of games.py."""
+def game(name, file="games.py", **options):
+    """The settings for a class of that file."""
     return {
         "env.name": "python",
-        "env.class": f"{Path(__file__).with_name('games.py')}:{name}",
+        "env.class": f"{Path(__file__).with_name(file)}:{name}",
         "env.command": [sys.executable],
         "env.options": [f"{key}={json.dumps(value)}" for key, value in options.items()],
     }

@@ -1,0 +1,93 @@
+"""Classes for env.name=python whose state graphs and forks can be worked out."""
+
+import os
+
+
+class Ring:
+    """Four rooms in a ring, and a coin that pays once. `leave` wins in room 2, and else loses. With
+    `named`, the observation also counts the turns, and the game names its true state."""
+
+    def __init__(self, named=False):
+        self.named = named
+
+    def reset(self, seed):
+        self.room = self.n_turns = self.paid = 0
+        return self.look()
+
+    def look(self):
+        info = {"actions": ["left", "right", "take", "leave"], "task": "Get out."}
+        if not self.named:
+            return f"Room {self.room}.", info
+        info["state_id"] = f"SECRET {self.room} {self.paid}"
+        return f"Room {self.room}. Turn {self.n_turns}.", info
+
+    def step(self, action):
+        self.n_turns += 1
+        if action == "leave":
+            return "Outside.", 3 * (self.room == 2), True, {"success": self.room == 2}
+        self.room = (self.room + {"left": -1, "right": 1}.get(action, 0)) % 4
+        reward = action == "take" and not self.paid
+        self.paid |= reward
+        observation, info = self.look()
+        return observation, int(reward), False, info
+
+
+class Lock:
+    """A code of three letters. A wrong one ends the episode, or if `patient` only spoils it.
+    `noisy` observations never repeat."""
+
+    LETTERS = "abcdef"
+
+    def __init__(self, dense=False, listed=True, noisy=False, patient=False, letters=6):
+        self.dense, self.listed, self.noisy, self.patient = dense, listed, noisy, patient
+        self.letters = self.LETTERS[:letters]
+
+    def reset(self, seed):
+        self.code = "".join(self.letters[(seed + 2 * i) % len(self.letters)] for i in range(3))
+        self.typed = ""
+        return "Typed nothing.", self.info(task=f"Open lock {seed}.")
+
+    def info(self, **more):
+        return {"actions": list(self.letters) if self.listed else [], **more}
+
+    def step(self, action):
+        self.typed += action[:1] or "?"
+        is_right = self.code.startswith(self.typed)
+        won = self.typed == self.code
+        done = len(self.typed) == len(self.code) or not (is_right or self.patient)
+        noise = f" {os.urandom(4).hex()}" if self.noisy else ""
+        reward = int(is_right if self.dense else won)
+        return f"Typed {self.typed}.{noise}", reward, done, self.info(success=won)
+
+
+class Quiz:
+    """One question a task, whose answer tells nothing of another's."""
+
+    instructions = "Say the word."
+
+    def reset(self, seed):
+        self.answer = f"say word{seed % 1000}"
+        actions = [f"say word{seed % 1000 // 10 * 10 + n}" for n in range(10)]
+        return "Well?", {"task": f"What is word number {seed}?", "actions": actions}
+
+    def step(self, action):
+        return "Marked.", int(action == self.answer), True
+
+
+class Kitchen:
+    """Bring a thing: take it, and then treat it as the task's adjective says."""
+
+    VERBS = (("hot", "heat"), ("cold", "cool"))
+
+    def reset(self, seed):
+        (quality, self.verb), self.thing = self.VERBS[seed % 2], f"thing{seed}"
+        self.is_held = False
+        task = f"Serve {quality} {self.thing}."
+        return "A kitchen.", {"task": task, "actions": [f"take {self.thing}"]}
+
+    def step(self, action):
+        if not self.is_held:
+            self.is_held = True
+            verbs = ["heat", "cool", "wash", "drop", "cut", "peel", "salt"]
+            return "Taken.", 0, False, {"actions": [f"{verb} {self.thing}" for verb in verbs]}
+        return "Served.", int(action.startswith(self.verb)), True

@@ -1,0 +1,283 @@
+"""method=fork: where it forks, what it trains, and that resuming and ranks change nothing."""
+
+import json
+import math
+
+import pytest
+import torch
+from launchers import emulated
+from peers import load_decoder, write_adapter
+from peft import PeftModel
+from program import run
+from runs import game
+from safetensors.torch import load_file
+from state_graphs import graph_advantages, groups_of, replayed_turns, twins_of
+from test_off_policy import make_example, without_memory
+from tiny_models import write_model
+from torch_grpo import Learner, unforced, worst_error
+from trail_runs import bank_file, starting_from
+from transformers import AutoTokenizer
+
+FORK = {
+    "method": "fork",
+    "run.steps": 1,
+    "eval.every": 0,
+    "env.max_turns": 3,
+    "rollout.tasks": 6,
+    "rollout.group": 4,
+    "rollout.temperature": 10,
+    "fork.budget": 100,
+}
+
+
+def lock(**options):
+    return {**FORK, **game("Lock", "fork_games.py", **options)}
+
+
+def all_twins(trained):
+    return [twin for episode in trained.episodes() for twin in episode.get("twins", [])]
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["dense", "sparse"])
+def searched(request, brief_run):
+    return brief_run({**lock(dense=request.param), "rollout.tasks": 12}).train()
+
+
+def test_every_group_ends_with_a_win_and_only_those_without_one_are_forked(searched):
+    groups, line = groups_of(searched.episodes()), searched.metrics()[0]
+    lost = [group for group in groups if not any(episode["success"] for episode in group)]
+    assert [group for group in groups if twins_of(group)] == lost
+    assert all(any(twin["success"] for twin in twins_of(group)) for group in lost)
+    assert line["fork/groups"] == line["fork/rescued"] == len(lost) > 6
+    twins = all_twins(searched)
+    assert line["fork/twins"] == len(twins)
+    assert line["fork/turns"] == sum(len(twin["turns"]) for twin in twins)
+    assert line["fork/replayed"] == sum(twin["turn"] for twin in twins) > 0
+    rollouts = searched.episodes()
+    assert line["train/success"] == sum(e["success"] for e in rollouts) / len(rollouts)
+
+
+def test_a_twin_begins_with_an_action_that_nobody_has_tried_there(searched):
+    for group in groups_of(searched.episodes()):
+        played = [*group, *twins_of(group)]
+        for twin in twins_of(group):
+            first, parents = twin["turns"][0], played[twin["parent"]]
+            there = (replayed_turns(parents, group) + parents["turns"])[twin["turn"]]
+            assert first["observation"] == there["observation"]
+            assert first["action"] in twin["options"]
+            earlier = [turn for other in played[: twin["rollout"]] for turn in other["turns"]]
+            tried = {t["action"] for t in earlier if t["observation"] == first["observation"]}
+            assert not tried & set(twin["options"])
+
+
+def kept_twins(group):
+    twins = twins_of(group)
+    kept = {twin["rollout"] for twin in twins if twin["won"]}
+    for twin in reversed(twins):
+        kept |= {twin["parent"]} if twin["rollout"] in kept else set()
+    return [twin for twin in twins if twin["rollout"] in kept]
+
+
+def test_advantages_are_the_graph_s_and_a_winner_leads_the_group(searched):
+    n_leads = 0
+    for group in groups_of(searched.episodes()):
+        trained = [*group, *kept_twins(group)]
+        expected = iter(graph_advantages(trained, group, 0.95))
+        for episode in trained:
+            lead = 0
+            for t, turn in enumerate(episode["turns"]):
+                value = next(expected)
+                if "parent" in episode and value is None:
+                    value = lead
+                elif episode.get("won") and not lead and value > 0:
+                    lead = value = max(value, math.sqrt(len(group)))
+                    n_leads += 1
+                elif "parent" in episode and t == 0:
+                    value = max(value, 0)
+                assert value is None or turn["advantage"] == pytest.approx(value, abs=1e-5)
+        for twin in twins_of(group):
+            assert twin in trained or not any(turn["advantage"] for turn in twin["turns"])
+    assert n_leads == searched.metrics()[0]["fork/wins"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("fork.twins", 3), ("fork.budget", 0.1), ("fork.twins", 0)]
+)
+def test_forks_keep_to_their_budget(brief_run, key, value):
+    trained = brief_run({**lock(), key: value, "fork.width": 2}).train()
+    most = max(len(twins_of(group)) for group in groups_of(trained.episodes()))
+    assert most == (value if key == "fork.twins" else 2)
+
+
+def test_an_environment_that_cannot_replay_is_forked_at_the_start(brief_run):
+    trained = brief_run(lock(noisy=True, patient=True, dense=True)).train()
+    twins = all_twins(trained)
+    assert all(twin.get("dropped", False) == (twin["turn"] > 0) for twin in twins)
+    assert trained.metrics()[0]["fork/dropped"] == sum(twin["turn"] > 0 for twin in twins) > 0
+    assert any(twin["won"] for twin in twins) and trained.metrics()[0]["train/errors"] == 0
+    assert not any(twin["won"] for twin in twins if twin["turn"])
+
+
+def test_free_text_is_forked_with_skills_first_and_then_sampled_again(brief_run, tmp_path):
+    bank = starting_from(bank_file(["Find it."]), tmp_path)
+    settings = {**lock(listed=False), **bank, "rollout.constrain": False, "fork.twins": 4}
+    trained = brief_run({**settings, "rollout.max_response_tokens": 2}).train()
+    for group in groups_of(trained.episodes()):
+        first, *_, last = twins = twins_of(group)
+        assert "skill" in first and "Take long strides." in first["turns"][0]["prompt"]
+        assert "skill" not in last and "Hints" not in last["turns"][0]["prompt"]
+        assert len(twins) == 4 and not any("options" in twin for twin in twins)
+
+
+@pytest.fixture(scope="module")
+@torch.no_grad()
+def reasoner(tmp_path_factory):
+    """A model whose layers do nothing, and whose embeddings lead through one text."""
+    folder = write_model(tmp_path_factory.mktemp("reasoner"), "qwen2", tie_word_embeddings=False)
+    model, ids = load_decoder(folder), AutoTokenizer.from_pretrained(folder).encode("Hm <action>")
+    assert len(set(ids)) == len(ids)
+    for name, weight in model.named_parameters():
+        weight.fill_("norm" in name)
+    model.model.embed_tokens.weight[:, 0] = 1
+    for place, token in enumerate(ids):
+        model.lm_head.weight[token, place] = 100
+        model.model.embed_tokens.weight[token] = torch.eye(model.config.hidden_size)[place + 1]
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("constrain", [True, False])
+def test_a_twin_that_reasons_is_told_its_options_and_trained_without_them(
+    brief_run, reasoner, constrain
+):
+    settings = {"model": reasoner, "rollout.response": "reasoning", "rollout.constrain": constrain}
+    settings |= {"rollout.max_response_tokens": 24, "rollout.tasks": 3}
+    trained = brief_run({**lock(dense=True), **settings}).train()
+    for twin in all_twins(trained):
+        assert (
+            f"The next action is one of: {'; '.join(twin['options'])}\n"
+            in twin["turns"][0]["prompt"]
+        )
+        assert twin["turns"][0]["action"] in twin["options"]
+    assert any(twin["won"] and twin["turns"][0]["advantage"] > 0 for twin in all_twins(trained))
+
+
+# Three letters leave a skill twin a chance, and a group enough of them to be without a win.
+WITH_SKILLS = {
+    **lock(letters=3, patient=True, dense=True),
+    "rollout.tasks": 12,
+    "rollout.group": 2,
+    "rollout.temperature": 1.5,
+    "fork.twins": 2,
+    "fork.distil": 0.7,
+    "skills.reflect_groups": 0,
+}
+ONE_UPDATE = {
+    "fork.updates": 1,
+    "train.minibatch_turns": 1000,
+    "train.beta1": 0.0,
+    "train.beta2": 0.999,
+    "train.eps": 1e-8,
+    "train.weight_decay": 0.01,
+    "train.max_grad_norm": 0,
+    "train.clip_low": 0.2,
+    "train.clip_high": 0.2,
+    "train.dual_clip": 3,
+    "train.kl": 0.3,
+    "train.entropy": 0.1,
+}
+
+
+@torch.no_grad()
+def example_of_twin_s_turn(turn, learner, tokenizer):
+    """On the bare prompt and among all actions, with a ratio of 1, or with the skill as teacher."""
+    example = make_example(
+        {**turn, "prompt": without_memory(turn["prompt"])}, learner, tokenizer, False
+    )
+    if turn.get("distilled"):
+        example |= {"loss": "distillation", "weight": WITH_SKILLS["fork.distil"]}
+        hinted = {**example, "prompt": tokenizer.encode(turn["prompt"])}
+        for token, allowed, logprobs in learner.distributions(learner.model, hinted):
+            pairs = zip(allowed, logprobs.tolist(), strict=True)
+            token["teacher"] = [{"id": number, "logprob": value} for number, value in pairs]
+    return example
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_step_has_pytorch_s_gradient(new_run, tiny_model, tmp_path, device):
+    folder = tiny_model("qwen3")
+    adapter = write_adapter(tmp_path / "init", folder, spread=0.02)
+    plans = {"task_skills": bank_file(["Find it.", "Try."])["step_skills"], "step_skills": []}
+    bank = starting_from(plans, tmp_path)
+    trained = new_run({**WITH_SKILLS, **ONE_UPDATE, **bank, "lora.init": adapter, "device": device})
+    trained.train(**({"program": emulated()} if device == "cuda" else {}))
+    model, reference = (
+        PeftModel.from_pretrained(load_decoder(folder), adapter, is_trainable=True)
+        for _ in range(2)
+    )
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    learner = Learner(model, reference, len(tokenizer), trained.settings)
+    twins = all_twins(trained)
+    turns = [turn for episode in [*trained.episodes(), *twins] for turn in episode["turns"]]
+    needed = [turn for turn in turns if turn["advantage"] or turn.get("distilled")]
+    batch = [example_of_twin_s_turn(turn, learner, tokenizer) for turn in needed]
+    assert len(needed) < len(turns) and all(map(unforced, batch))
+    assert any(turn.get("distilled") for turn in needed)
+    assert {"skill" in twin for twin in twins if twin["won"]} == {False, True}
+    gradient = load_file(trained.checkpoint(1) / "moment1.safetensors")
+    assert worst_error(gradient, learner.backward(batch)["grads"]) < (
+        1e-4 if device == "cpu" else 0.1
+    )
+
+
+def test_a_skill_is_credited_with_its_twin_s_lead(brief_run, tmp_path):
+    bank = starting_from(bank_file(["Find it.", "Try harder."]), tmp_path)
+    settings = {**lock(letters=2, patient=True), "rollout.tasks": 16, "rollout.group": 2}
+    trained = brief_run(
+        {**settings, **bank, "fork.twins": 0, "skills.reflect_groups": 0, "skills.prune_every": 0}
+    ).train()
+    expected = {}
+    for twin in all_twins(trained):
+        utility, count = expected.get(twin["skill"], (0, 0))
+        expected[twin["skill"]] = ((utility + twin["success"]) / 2, count + 1)
+    skills = [*trained.bank(1)["task_skills"], *trained.bank(1)["step_skills"]]
+    assert {s["skill_id"]: (s["utility"], s["retrieval_count"]) for s in skills} == expected
+    assert any(utility > 0 for utility, _ in expected.values())
+
+
+def test_each_group_has_an_update_of_its_own(searched, brief_run):
+    assert searched.metrics()[0]["policy/updates"] >= 8
+    settings = {**lock(), "train.minibatch_turns": 1000}
+    assert brief_run(settings).train().metrics()[0]["policy/updates"] == 6
+    assert brief_run({**settings, "fork.updates": 2}).train().metrics()[0]["policy/updates"] == 2
+
+
+def test_a_run_resumes_bit_for_bit_and_is_the_same_on_three_ranks(brief_run):
+    settings = {**FORK, **game("Kitchen", "fork_games.py"), "run.steps": 3, "train.eps": 1e-3}
+    settings |= {"rollout.group": 2, "fork.twins": 3, "skills.prune_every": 0}
+    whole = brief_run(settings).train()
+    assert whole.metrics()[-1]["fork/skill_twins"] > 0
+    assert brief_run(settings).train({"run.steps": 2}).train().results() == whole.results()
+    assert brief_run({**settings, "rollout.max_episodes": 1}).train().episodes() == whole.episodes()
+
+    shared = brief_run(settings).train({"run.steps": 2}).train({"gpus": 3})
+    assert shared.episodes() == whole.episodes() and shared.bank(3) == whole.bank(3)
+    for key, value in whole.metrics()[-1].items():
+        if key.startswith(("fork/", "skills/", "policy/updates")):
+            assert shared.metrics()[-1][key] == value, key
+    moments = (load_file(one.checkpoint(3) / "moment1.safetensors") for one in (shared, whole))
+    assert worst_error(*moments) < 1e-3
+
+
+def test_validation_and_the_export_go_without_the_bank(brief_run, tmp_path):
+    settings = {**FORK, **game("Kitchen", "fork_games.py"), "eval.every": 1}
+    trained = brief_run(settings).train()
+    assert trained.bank(1)["task_skills"]
+    lines = (trained.folder / "validation/step-000001.jsonl").read_text().splitlines()
+    assert len(lines) == 2 and not any(
+        "Hints" in line or "twins" in json.loads(line) for line in lines
+    )
+    run("export", trained.folder, tmp_path / "out")
+    assert not any(
+        b"led to success" in path.read_bytes() for path in (tmp_path / "out").rglob("*.*")
+    )

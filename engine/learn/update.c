@@ -66,7 +66,7 @@ static Objective prepare_objective(Tree *tree, const UpdateOptions *options,
 
 static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *scores) {
     stats->n_nodes += tree->forest.ids.n;
-    stats->n_targets += tree->targets.n;
+    stats->n_scored += tree->targets.n;
     for (size_t i = 0; i < tree->targets.n; i++) {
         const TokenTarget *target = &tree->targets.items[i];
         stats->loss += target->weight * scores[i].loss;
@@ -83,6 +83,11 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
         stats->gap += fabsf(scores[i].logprob - target->behaviour_logprob);
         stats->n_gaps++;
     }
+}
+
+static bool has_no_loss(const Example *example, const UpdateOptions *options) {
+    return loss_is_rl(example->loss) && example->advantage == 0 && options->kl == 0 &&
+           options->entropy == 0;
 }
 
 static void send_ready(void *buckets, size_t first) { buckets_send(buckets, first); }
@@ -124,6 +129,12 @@ bool update_accumulate(const Learner *learner, Examples *examples, double temper
     examples_sort(examples);
     TargetCounts counts = count_targets(learner->cluster, examples);
     if (counts.all == 0) return true;
+    AUTO_FREE Examples computed = {0};
+    for (size_t i = 0; i < examples->n; i++) {
+        const Example *example = &examples->items[i];
+        stats->n_targets += example_count_targets(example);
+        if (!has_no_loss(example, learner->options)) VEC_PUSH(&computed, *example);
+    }
 
     Optimiser *optimiser = learner->optimiser;
     optimiser->has_gradient = true;
@@ -135,7 +146,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, double temper
                        .n_unsent = optimiser->adapter->n_params};
     Loss loss = {.reference = learner->reference,
                  .gradient = {.values = optimiser->grads, .user = &buckets}};
-    return run_trees(learner, examples, &counts, (float)temperature, &loss, stats, err) &&
+    return run_trees(learner, &computed, &counts, (float)temperature, &loss, stats, err) &&
            buckets_finish(&buckets, err);
 }
 
@@ -163,6 +174,7 @@ void update_collect_stats(const Learner *learner, UpdateStats *stats) {
     for (const UpdateStats *other = all + 1; other < all + n_ranks; other++) {
         stats->n_nodes += other->n_nodes;
         stats->n_targets += other->n_targets;
+        stats->n_scored += other->n_scored;
         stats->n_distilled += other->n_distilled;
         stats->teacher_kl += other->teacher_kl;
         stats->n_off_policy += other->n_off_policy;

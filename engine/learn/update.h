@@ -3,7 +3,8 @@
  *     loss = sum over kinds k of (1 / N_k) sum over the tokens t of kind k of weight_t loss_t
  *
  * N_k counts the tokens of kind k on all ranks, whatever their weights. token_loss, in
- * kernels/formulas.h, defines each kind. */
+ * kernels/formulas.h, defines each kind. An example whose loss and gradient are exactly 0, as with
+ * no advantage and neither a KL nor an entropy term, counts in N_k and is never computed. */
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
 #include "engine/cluster/reducers.h"
@@ -38,15 +39,16 @@ typedef struct {
     int n_updates, n_skipped;
     double grad_norm; /* over updates that were not skipped */
     size_t n_nodes, n_targets;
+    size_t n_scored;     /* targets that were computed; the others' loss, kl and clipped are 0 */
     size_t n_distilled;  /* targets */
     size_t n_off_policy; /* examples */
-    size_t n_masked;     /* targets too unlikely for a policy term */
+    size_t n_masked;     /* scored targets too unlikely for a policy term */
     double loss;         /* each update's loss times its number of targets */
-    double entropy;      /* over targets */
+    double entropy;      /* over scored targets */
     double kl, clipped;  /* over targets that are not distilled */
     double teacher_kl;   /* KL(teacher || student), over those that are */
     size_t n_gaps;
-    double gap; /* |trained - sampled log-probability|, over on-policy targets before any update */
+    double gap; /* |trained - sampled log-probability|, over those on-policy, before any update */
 } UpdateStats;
 
 /* Adds the gradient of the loss of all ranks' examples to the optimiser's, which must be zero if

@@ -72,7 +72,7 @@ void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {
     metrics_add(metrics, "tokens/computed", (double)stats->n_nodes);
     if (stats->n_distilled) metrics_add(metrics, "tokens/distilled", (double)stats->n_distilled);
     metrics_add_mean(metrics, "policy/loss", stats->loss, stats->n_targets);
-    metrics_add_mean(metrics, "policy/entropy", stats->entropy, stats->n_targets);
+    metrics_add_mean(metrics, "policy/entropy", stats->entropy, stats->n_scored);
     metrics_add_mean(metrics, "policy/kl", stats->kl, n_policy);
     metrics_add_mean(metrics, "policy/clipped", stats->clipped, n_policy);
     metrics_add_mean(metrics, "policy/teacher_kl", stats->teacher_kl, stats->n_distilled);

@@ -91,6 +91,7 @@ static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
     cJSON_AddNumberToObject(json, "grad_norm", stats->grad_norm);
     cJSON_AddNumberToObject(json, "skipped", stats->n_skipped);
     cJSON_AddNumberToObject(json, "targets", (double)stats->n_targets);
+    cJSON_AddNumberToObject(json, "scored", (double)stats->n_scored);
     cJSON_AddNumberToObject(json, "nodes", (double)stats->n_nodes);
     cJSON_AddNumberToObject(json, "kept_layers", engine->plan.train_pass.n_kept);
     bool ok = print_json_line(json, err);

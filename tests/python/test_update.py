@@ -114,6 +114,7 @@ class Trial:
             assert worst_error(got["grads"], expected["grads"]) < tolerance.grad
             assert got["grad_norm"] == pytest.approx(expected["grad_norm"], rel=tolerance.grad)
             assert got["targets"] == expected["targets"]
+            assert got["scored"] == expected.get("scored", 0)
             assert got["clipped"] == sum(expected[f"clipped_{x}"] for x in ["high", "low", "dual"])
             for name in ["loss", "entropy", "kl", "teacher_kl"]:
                 error = abs(got[name] - expected.get(name, 0))
@@ -220,6 +221,41 @@ def test_distillation(distilled_trial, overrides):
 
 def test_distillation_on_emulated_cuda(distilled_trial):
     distilled_trial.check(device="cuda", tolerance=BF16)
+
+
+def zero_advantages():
+    """In every other turn of the first batch, and in all of the second."""
+    strides = iter([2, 1])
+
+    def edit(batch):
+        stride = next(strides, None)
+        for turn in batch[::stride] if stride else []:
+            turn["advantage"] = 0
+
+    return edit
+
+
+@pytest.fixture(scope="module")
+def flat_trial(tiny_model, tmp_path_factory):
+    changes = {**SMOOTH, "train.kl": 0, "train.entropy": 0}
+    out = tmp_path_factory.mktemp("trial")
+    return Trial(tiny_model("qwen3"), out, changes, n_long=10, edit=zero_advantages())
+
+
+# On two ranks, the first has nothing to compute in the first update, and neither in the second.
+@pytest.mark.parametrize("overrides", [[], ["gpus=2"]], ids=["one rank", "two ranks"])
+def test_zero_advantages_count_but_are_not_computed(flat_trial, overrides):
+    some, none, _ = flat_trial.check(*overrides)
+    assert 0 < some["scored"] < some["targets"]
+    assert (none["nodes"], none["grad_norm"]) == (0, 0)
+    assert worst_error(flat_trial.steps(none), flat_trial.steps(some)) > 0.5  # AdamW's momentum
+
+
+@pytest.mark.parametrize("term", ["train.kl=0.1", "train.entropy=0.1"])
+def test_zero_advantages_are_computed_for_another_term(flat_trial, term):
+    for update in flat_trial.probe(flat_trial.batches, term):
+        assert update["scored"] == update["targets"]
+        assert update["grad_norm"] > 0
 
 
 def test_the_kl_term_is_capped(tiny_model, tmp_path):

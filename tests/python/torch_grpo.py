@@ -125,6 +125,11 @@ class Learner:
             mean = turn.get("weight", 1) * terms["loss"].sum() / n_of_kind[turn.get("loss")]
             terms["loss"] = mean * sums["targets"]
             mean.backward()
+            others = self.settings["train.kl"] or self.settings["train.entropy"]
+            if turn["advantage"] or others or "loss" in turn:
+                sums["scored"] += len(logprob)
+            else:
+                del terms["entropy"]  # which the engine does not compute
             sums.update({name: term.sum().item() for name, term in terms.items()})
         grads = self.named(lambda parameter: parameter.grad)
         norm = torch.nn.utils.get_total_norm(grads.values()).item()

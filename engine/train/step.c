@@ -103,7 +103,8 @@ static bool update(Step *step, Error *err) {
     metrics_add_updates(step->metrics, &stats);
     metrics_add(step->metrics, "policy/lr", lr);
     if (masks)
-        metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked, stats.n_targets);
+        metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked,
+                         stats.n_scored - stats.n_distilled);
     if (memory && memory->trains_without_memory)
         metrics_add(step->metrics, "policy/off_policy_turns", (double)stats.n_off_policy);
     return true;

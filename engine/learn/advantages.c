@@ -60,10 +60,25 @@ static void add_gigpo(TrajectoryGroup *group, const AdvantageOptions *options) {
     cap_forfeits(visits.items, visits.n, of_states, options->penalty);
     for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
         moments_add(&of_states[visit->state].moments, visit->discounted);
-    for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++)
-        visit->call->advantage +=
-            (float)(options->gigpo_weight *
-                    moments_normalise(&of_states[visit->state].moments, visit->discounted));
+    for (const Visit *visit = visits.items; visit < visits.items + visits.n; visit++) {
+        const Moments *moments = &of_states[visit->state].moments;
+        double advantage = options->scale_rewards == SCALE_NONE
+                               ? visit->discounted - moments->mean
+                               : moments_normalise(moments, visit->discounted);
+        visit->call->advantage += (float)(options->gigpo_weight * advantage);
+    }
+}
+
+/* RLOO: a score less the mean of the n - 1 others is n / (n - 1) times that less the mean of all.
+ */
+static void leave_one_out(TrajectoryGroup *group, const AdvantageOptions *options) {
+    (void)options;
+    Trajectory *first = group->trajectories.items;
+    double n = 0;
+    for (size_t i = 0; i < group->trajectories.n; i++) n += !first[i].failed;
+    for (size_t i = 0; n > 1 && i < group->trajectories.n; i++)
+        for (size_t c = 0; c < first[i].calls.n; c++)
+            first[i].calls.items[c].advantage *= (float)(n / (n - 1));
 }
 
 static void credit_graph(TrajectoryGroup *group, const AdvantageOptions *options) {
@@ -76,7 +91,8 @@ static void credit_graph(TrajectoryGroup *group, const AdvantageOptions *options
     X("episode", false, NULL)                                                                      \
     X("turn", true, NULL)                                                                          \
     X("gigpo", false, add_gigpo)                                                                   \
-    X("graph", false, credit_graph)
+    X("graph", false, credit_graph)                                                                \
+    X("rloo", false, leave_one_out)
 
 typedef struct {
     bool per_call;
@@ -87,6 +103,7 @@ typedef struct {
 #define AS_ESTIMATOR(name, per_call, refine) {per_call, refine},
 static const char *const ESTIMATOR_NAMES[] = {FOR_EACH_ESTIMATOR(AS_NAME) NULL};
 static const Estimator ESTIMATORS[] = {FOR_EACH_ESTIMATOR(AS_ESTIMATOR)};
+static const char *const SCALE_NAMES[] = {[SCALE_BY_GROUP] = "group", [SCALE_NONE] = "none", NULL};
 
 #define ROWS_OF AdvantageOptions
 const ConfigRow ADVANTAGE_ROWS[] = {
@@ -94,7 +111,11 @@ const ConfigRow ADVANTAGE_ROWS[] = {
                "Normalise one score per episode or one per turn. gigpo adds to the first a "
                "comparison of turns with the same observation. graph compares the actions taken in "
                "one state, by their values on the group's state graph. fork uses the graph "
-               "wherever it offers a comparison, and this elsewhere."),
+               "wherever it offers a comparison, and this elsewhere. rloo takes an episode's score "
+               "less the mean of the others', unscaled."),
+    CHOICE_ROW(scale_rewards, "train.scale_rewards", SCALE_BY_GROUP, SCALE_NAMES, KEY_TRAINING,
+               "Divide advantages by their group's standard deviation, or by nothing. Those from "
+               "the state graph are always scaled."),
     NUMBER_ROW(graph_gamma, "train.graph_gamma", 0.95, 0, 0.999, KEY_TRAINING,
                "For graph and fork: the discount on the next state's value."),
     NUMBER_ROW(gigpo_gamma, "train.gigpo_gamma", 0.95, 0, 1, KEY_TRAINING,
@@ -105,6 +126,14 @@ const ConfigRow ADVANTAGE_ROWS[] = {
                "Taken off the score for invalid turns."),
     {0},
 };
+
+bool advantages_check(const AdvantageOptions *options, Error *err) {
+    if (options->scale_rewards == SCALE_NONE &&
+        ESTIMATORS[options->estimator].refine == credit_graph)
+        return error_set(err, "train.advantage=graph scales the advantages in each state, so it "
+                              "cannot take train.scale_rewards=none");
+    return true;
+}
 
 Advantages advantages_lay_out(Arena *arena, const AdvantageOptions *options, size_t max_groups,
                               size_t max_trajectories, size_t max_calls) {
@@ -165,18 +194,21 @@ static void *download(Device *device, const void *memory, size_t n_items, size_t
 
 static void normalise(const Chunk *chunk, const Advantages *advantages, double credit_weight) {
     Device *device = advantages->device;
+    const Estimator *estimator = &ESTIMATORS[advantages->options->estimator];
     UPLOAD_VEC(device, advantages->starts, &chunk->starts);
     if (chunk->outcomes.n) UPLOAD_VEC(device, advantages->outcomes, &chunk->outcomes);
     if (chunk->invalid.n) UPLOAD_VEC(device, advantages->invalid, &chunk->invalid);
-    device->advantages(
-        device, advantages->group_credits, advantages->credits, advantages->call_advantages,
-        &(Outcomes){.n_groups = (int)chunk->n_groups,
-                    .starts = advantages->starts,
-                    .episodes = advantages->outcomes,
-                    .turn_invalid = advantages->invalid,
-                    .credit_weight = credit_weight,
-                    .penalty = advantages->options->penalty,
-                    .per_turn = ESTIMATORS[advantages->options->estimator].per_call});
+    device->advantages(device, advantages->group_credits, advantages->credits,
+                       advantages->call_advantages,
+                       &(Outcomes){.n_groups = (int)chunk->n_groups,
+                                   .starts = advantages->starts,
+                                   .episodes = advantages->outcomes,
+                                   .turn_invalid = advantages->invalid,
+                                   .credit_weight = credit_weight,
+                                   .penalty = advantages->options->penalty,
+                                   .per_turn = estimator->per_call,
+                                   .unscaled = advantages->options->scale_rewards == SCALE_NONE ||
+                                               estimator->refine == leave_one_out});
     AUTO_FREE GroupCredit *of_groups =
         download(device, advantages->group_credits, chunk->n_groups, sizeof *of_groups);
     AUTO_FREE EpisodeCredit *credits =

@@ -7,12 +7,18 @@
 #include "engine/model/arena.h"
 #include "engine/trajectory/trajectory.h"
 
+typedef enum { SCALE_BY_GROUP, SCALE_NONE } RewardScale;
+
 typedef struct {
     unsigned estimator; /* its place in the table of advantages.c */
+    RewardScale scale_rewards;
     double graph_gamma, gigpo_gamma, gigpo_weight, penalty;
 } AdvantageOptions;
 
 extern const ConfigRow ADVANTAGE_ROWS[];
+
+/* Fails if the options contradict each other. */
+bool advantages_check(const AdvantageOptions *options, Error *err);
 
 /* Device buffers, for so many groups, trajectories and calls at a time. */
 typedef struct {

@@ -13,8 +13,11 @@ static size_t count_calls(const TrajectoryGroup *group) {
 }
 
 /* This is where RL chooses a call's loss and weight. */
-static Example example_of_call(const ModelCall *call, float min_logprob) {
-    Example example = example_make(call->prompt, call->response, LOSS_POLICY_GRADIENT);
+static Example example_of_call(const ModelCall *call, const UpdateOptions *options,
+                               float min_logprob) {
+    LossKind loss = options->loss_type == LOSS_TYPE_CISPO ? LOSS_CISPO : LOSS_POLICY_GRADIENT;
+    Example example = example_make(call->prompt, call->response, loss);
+    example.masked = options->mask_truncated_completions && call->response->cut_off;
     if (call->distil_weight > 0) {
         example.loss = LOSS_DISTILLATION;
         example.weight = call->distil_weight;
@@ -27,7 +30,8 @@ static Example example_of_call(const ModelCall *call, float min_logprob) {
 }
 
 /* The group's examples, trajectory by trajectory in a seeded order. */
-static Examples list_examples(const TrajectoryGroup *group, float min_logprob) {
+static Examples list_examples(const TrajectoryGroup *group, const UpdateOptions *options,
+                              float min_logprob) {
     Examples examples = {0};
     size_t n = group->trajectories.n + group->twins.n;
     AUTO_FREE int32_t *order = NEW_ARRAY(int32_t, n);
@@ -36,7 +40,8 @@ static Examples list_examples(const TrajectoryGroup *group, float min_logprob) {
         const Trajectory *trajectory = trajectory_group_at(group, (size_t)order[i]);
         for (size_t c = 0; !trajectory->failed && c < trajectory->calls.n; c++)
             if (!trajectory->calls.items[c].skipped)
-                VEC_PUSH(&examples, example_of_call(&trajectory->calls.items[c], min_logprob));
+                VEC_PUSH(&examples,
+                         example_of_call(&trajectory->calls.items[c], options, min_logprob));
     }
     return examples;
 }
@@ -80,7 +85,7 @@ Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
     while (minibatches.n < n_dealt || minibatches.n * (size_t)options->minibatch_turns < n_calls)
         VEC_PUSH(&minibatches, (Examples){0});
     for (const TrajectoryGroup *group = groups->items; group < groups->items + groups->n; group++) {
-        AUTO_FREE Examples examples = list_examples(group, min_logprob);
+        AUTO_FREE Examples examples = list_examples(group, options, min_logprob);
         if (n_dealt)
             deal_group(&minibatches, &examples, group->index * minibatches.n / n_groups);
         else

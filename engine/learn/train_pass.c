@@ -77,6 +77,18 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const Tree *tr
     }
 }
 
+/* A response's ratio needs all its scores before any gradient, so the head runs once more. */
+static void upload_sequence_ratios(TrainPass *train_pass, const Tree *tree, float temperature,
+                                   RatioLevel level) {
+    Device *device = train_pass->pass->decoder->device;
+    size_t n = tree->targets.n;
+    score_rows(train_pass, train_pass->scores, tree, temperature, NULL);
+    AUTO_FREE TokenScore *scores = NEW_ARRAY(TokenScore, n);
+    device->download(device, scores, train_pass->scores, n * sizeof *scores);
+    AUTO_FREE TokenTarget *targets = sequence_ratio_targets(tree, scores, level);
+    device->upload(device, train_pass->targets, targets, n * sizeof *targets);
+}
+
 PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
                                float temperature, const Loss *loss) {
     Device *device = train_pass->pass->decoder->device;
@@ -90,6 +102,8 @@ PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Ad
     }
     device->queue.enter(device, PHASE_TRAIN);
     pass_forward_tree(train_pass->pass, adapter, &tree->forest);
+    if (loss && loss->ratio_level != RATIO_OF_TOKEN)
+        upload_sequence_ratios(train_pass, tree, temperature, loss->ratio_level);
     score_rows(train_pass, train_pass->scores, tree, temperature, loss ? &loss->objective : NULL);
     if (loss) pass_backward(train_pass->pass, adapter, &loss->gradient);
     device->queue.enter(device, PHASE_NONE);

@@ -1,7 +1,7 @@
 /* train_pass.h: the forward and backward pass of one micro-batch, which is a token tree. */
 #ifndef LEARN_TRAIN_PASS_H
 #define LEARN_TRAIN_PASS_H
-#include "engine/learn/tree.h"
+#include "engine/learn/sequence_ratio.h"
 
 typedef struct {
     int max_tokens; /* nodes, and targets, of a tree */
@@ -11,7 +11,8 @@ typedef struct {
 } TrainPassSizes;
 
 typedef struct {
-    Objective objective;      /* with no KL weight, the reference is not run */
+    Objective objective; /* with no KL weight, the reference is not run */
+    RatioLevel ratio_level;
     const Adapter *reference; /* NULL for the base model */
     Gradient gradient;
 } Loss;
@@ -35,8 +36,9 @@ typedef struct {
     Ticket ticket;
 } PendingScores;
 
-/* Does not wait for the device, and keeps nothing of `tree`. One more tree may be started before
- * this is collected, and its scores last until a third. Without a `loss`, `adapter` may be NULL. */
+/* Waits for the device only to form ratios of sequences, and keeps nothing of `tree`. One more tree
+ * may be started before this is collected, and its scores last until a third. Without a `loss`,
+ * `adapter` may be NULL. */
 PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
                                float temperature, const Loss *loss);
 /* Waits, and returns the scores, or NULL on failure. */

@@ -58,8 +58,8 @@ void examples_sort(Examples *examples) {
     size_t n_kept = 0;
     for (size_t i = 0; i < examples->n; i++) {
         examples->items[i].order = i;
-        if (example_count_targets(&examples->items[i]))
-            examples->items[n_kept++] = examples->items[i];
+        examples->items[i].n_targets = example_count_targets(&examples->items[i]);
+        if (examples->items[i].n_targets) examples->items[n_kept++] = examples->items[i];
     }
     examples->n = n_kept;
     VEC_SORT(examples, compare_examples);
@@ -136,8 +136,7 @@ size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t
         n_listed += example_count_listed(&examples[n]);
         size_t n_common = n ? count_common(&examples[n - 1], &examples[n]) : 0;
         if (tree->forest.ids.n + count_inputs(&examples[n]) - n_common > capacity ||
-            tree->sources.n + example_count_targets(&examples[n]) > capacity ||
-            n_listed > max_listed)
+            tree->sources.n + examples[n].n_targets > capacity || n_listed > max_listed)
             break;
         add_example(tree, &path, &examples[n], n_common);
     }

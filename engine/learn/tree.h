@@ -11,6 +11,7 @@ typedef struct {
     const Response *response;
     LossKind loss; /* distillation needs the response's teacher */
     float weight;  /* of each of its tokens' losses */
+    bool masked;   /* it counts as a response, but its tokens count nowhere */
 
     /* For the policy gradient: */
     float advantage;
@@ -18,7 +19,7 @@ typedef struct {
     bool off_policy;   /* it was sampled under another prompt */
     bool unit_ratio;   /* its importance ratio is taken as 1 */
 
-    size_t order; /* set by examples_sort */
+    size_t order, n_targets; /* set by examples_sort */
 } Example;
 
 typedef VEC(Example) Examples;

@@ -7,6 +7,8 @@
 
 static const char *const RECOMPUTE_NAMES[] = {
     [RECOMPUTE_AUTO] = "auto", [RECOMPUTE_ALWAYS] = "always", NULL};
+static const char *const LEVEL_NAMES[] = {
+    [SAMPLING_LEVEL_TOKEN] = "token", [SAMPLING_LEVEL_SEQUENCE] = "sequence", NULL};
 
 #define ROWS_OF UpdateOptions
 const ConfigRow UPDATE_ROWS[] = {
@@ -17,6 +19,14 @@ const ConfigRow UPDATE_ROWS[] = {
                 " CPU and 8192 on CUDA, or that least."),
     CHOICE_ROW(recompute, "train.recompute", RECOMPUTE_AUTO, RECOMPUTE_NAMES, KEY_TRAINING,
                "Activation checkpointing: recompute as many layers as memory demands, or all."),
+    CHOICE_ROW(loss_type, "train.loss_type", LOSS_TYPE_TOKEN_MEAN, LOSS_TYPE_NAMES, KEY_TRAINING,
+               LOSS_TYPE_HELP),
+    CHOICE_ROW(importance_sampling_level, "train.importance_sampling_level", SAMPLING_LEVEL_TOKEN,
+               LEVEL_NAMES, KEY_TRAINING,
+               "Each token has its own importance ratio or, as in GSPO, the geometric mean of its "
+               "response's. It does not affect train.loss_type=rloo."),
+    FLAG_ROW(mask_truncated_completions, "train.mask_truncated_completions", false, KEY_TRAINING,
+             "Leave responses that were cut off out of the loss. Their rewards still count."),
     NUMBER_ROW(clip_low, "train.clip_low", 0.2, 0, 1, KEY_TRAINING,
                "The importance ratio is clipped at 1 minus this."),
     NUMBER_ROW(clip_high, "train.clip_high", 0.2, 0, 100, KEY_TRAINING,
@@ -32,44 +42,86 @@ const ConfigRow UPDATE_ROWS[] = {
 
 enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
 
-/* The targets of a mini-batch, on all ranks. */
+/* The targets of a mini-batch, on all ranks, and the responses that RL's come from. */
 typedef struct {
-    size_t of_kind[N_LOSS_KINDS], all;
+    size_t of_kind[N_LOSS_KINDS], all, n_responses;
 } TargetCounts;
 
 static TargetCounts count_targets(Cluster *cluster, const Examples *examples) {
-    TargetCounts counts = {0};
-    for (size_t i = 0; i < examples->n; i++)
-        counts.of_kind[examples->items[i].loss] += example_count_targets(&examples->items[i]);
-    cluster_all_reduce_counts(cluster, counts.of_kind, N_LOSS_KINDS);
-    for (int kind = 0; kind < N_LOSS_KINDS; kind++) counts.all += counts.of_kind[kind];
+    size_t sums[N_LOSS_KINDS + 1] = {0};
+    for (size_t i = 0; i < examples->n; i++) {
+        const Example *example = &examples->items[i];
+        if (!example->masked) sums[example->loss] += example->n_targets;
+        sums[N_LOSS_KINDS] += loss_is_rl(example->loss);
+    }
+    cluster_all_reduce_counts(cluster, sums, COUNT_OF(sums));
+    TargetCounts counts = {.n_responses = sums[N_LOSS_KINDS]};
+    for (int kind = 0; kind < N_LOSS_KINDS; kind++) counts.all += counts.of_kind[kind] = sums[kind];
     return counts;
 }
 
-/* The kernel divides by the number of all targets, so each kind's own denominator goes into the
- * tree's weights. With one kind, that factor is exactly 1. */
-static Objective prepare_objective(Tree *tree, const UpdateOptions *options,
-                                   const TargetCounts *counts) {
-    bool needs_reference = false;
-    for (size_t i = 0; i < tree->targets.n; i++) {
-        TokenTarget *target = &tree->targets.items[i];
-        target->weight *= (float)counts->all / (float)counts->of_kind[target->loss];
-        needs_reference |= loss_is_rl(target->loss);
+static size_t denominator_of(const Example *example, const Learner *learner,
+                             const TargetCounts *counts) {
+    switch (loss_is_rl(example->loss) ? learner->options->loss_type : LOSS_TYPE_TOKEN_MEAN) {
+    case LOSS_TYPE_RESPONSE_MEAN:
+        return counts->n_responses * example->n_targets;
+    case LOSS_TYPE_FIXED_LENGTH:
+        return counts->n_responses * (size_t)learner->max_response_tokens;
+    case LOSS_TYPE_RLOO:
+        return counts->n_responses;
+    case LOSS_TYPE_TOKEN_MEAN:
+    case LOSS_TYPE_CISPO:
+        break;
     }
-    return (Objective){.clip_low = (float)options->clip_low,
-                       .clip_high = (float)options->clip_high,
-                       .dual_clip = (float)options->dual_clip,
-                       .kl_weight = needs_reference ? (float)options->kl : 0,
-                       .entropy_weight = (float)options->entropy,
-                       .scale = 1.0f / (float)counts->all};
+    return counts->of_kind[example->loss];
 }
 
-static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *scores) {
+static RatioLevel ratio_level_of(const UpdateOptions *options) {
+    if (options->loss_type == LOSS_TYPE_RLOO) return RATIO_OF_SUM;
+    return options->importance_sampling_level == SAMPLING_LEVEL_SEQUENCE ? RATIO_OF_MEAN
+                                                                         : RATIO_OF_TOKEN;
+}
+
+/* The kernel divides by the number of all targets, so each target's own denominator goes into its
+ * weight. For a token mean of one kind, that factor is exactly 1. */
+static void prepare_loss(Loss *loss, Tree *tree, const Learner *learner,
+                         const TargetCounts *counts) {
+    const UpdateOptions *options = learner->options;
+    bool has_rl = false;
+    for (size_t i = 0; i < tree->targets.n; i++) {
+        TokenTarget *target = &tree->targets.items[i];
+        float denominator =
+            (float)denominator_of(tree_target_source(tree, i).example, learner, counts);
+        target->weight *= (float)counts->all / denominator;
+        target->bonus_scale = denominator / (float)counts->of_kind[target->loss];
+        has_rl |= loss_is_rl(target->loss);
+    }
+    loss->ratio_level = has_rl ? ratio_level_of(options) : RATIO_OF_TOKEN;
+    loss->objective = (Objective){.clip_low = (float)options->clip_low,
+                                  .clip_high = (float)options->clip_high,
+                                  .dual_clip = (float)options->dual_clip,
+                                  .kl_weight = has_rl ? (float)options->kl : 0,
+                                  .entropy_weight = (float)options->entropy,
+                                  .scale = 1.0f / (float)counts->all};
+}
+
+/* RLOO's policy term belongs to the response, and each of its tokens has scored the whole of it. */
+static double share_of_loss(const TokenScore *score, const TokenTarget *target,
+                            const Example *example, const UpdateOptions *options) {
+    if (options->loss_type != LOSS_TYPE_RLOO || !loss_is_rl(target->loss))
+        return target->weight * score->loss;
+    double own = options->kl * score->kl - options->entropy * target->bonus_scale * score->entropy;
+    return target->weight * (own + (score->loss - own) / (double)example->n_targets);
+}
+
+static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *scores,
+                       const UpdateOptions *options) {
     stats->n_nodes += tree->forest.ids.n;
     stats->n_scored += tree->targets.n;
     for (size_t i = 0; i < tree->targets.n; i++) {
         const TokenTarget *target = &tree->targets.items[i];
-        stats->loss += target->weight * scores[i].loss;
+        const Example *example = tree_target_source(tree, i).example;
+        stats->loss += share_of_loss(&scores[i], target, example, options);
         stats->entropy += scores[i].entropy;
         stats->kl += scores[i].kl;
         stats->clipped += scores[i].clipped;
@@ -79,7 +131,7 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
         }
         if (!loss_is_rl(target->loss)) continue;
         stats->n_masked += scores[i].logprob < target->min_logprob;
-        if (stats->n_updates || tree_target_source(tree, i).example->off_policy) continue;
+        if (stats->n_updates || example->off_policy) continue;
         stats->gap += fabsf(scores[i].logprob - target->behaviour_logprob);
         stats->n_gaps++;
     }
@@ -107,7 +159,7 @@ static bool run_trees(const Learner *learner, const Examples *examples, const Ta
             size_t i = n_started++ % 2;
             first += train_pass_build_tree(learner->train_pass, &trees[i], examples->items + first,
                                            examples->n - first);
-            loss->objective = prepare_objective(&trees[i], learner->options, counts);
+            prepare_loss(loss, &trees[i], learner, counts);
             if (first == examples->n) loss->gradient.on_ready = send_ready;
             pending[i] =
                 train_pass_start(learner->train_pass, &trees[i], adapter, temperature, loss);
@@ -115,7 +167,7 @@ static bool run_trees(const Learner *learner, const Examples *examples, const Ta
             size_t i = n_collected++ % 2;
             const TokenScore *scores = train_pass_collect(learner->train_pass, pending[i], err);
             ok = scores != NULL;
-            if (ok) add_scores(stats, &trees[i], scores);
+            if (ok) add_scores(stats, &trees[i], scores, learner->options);
         }
     }
     for (int i = 0; i < 2; i++) tree_free(&trees[i]);
@@ -132,7 +184,8 @@ bool update_accumulate(const Learner *learner, Examples *examples, double temper
     AUTO_FREE Examples computed = {0};
     for (size_t i = 0; i < examples->n; i++) {
         const Example *example = &examples->items[i];
-        stats->n_targets += example_count_targets(example);
+        if (example->masked) continue;
+        stats->n_targets += example->n_targets;
         if (!has_no_loss(example, learner->options)) VEC_PUSH(&computed, *example);
     }
 

@@ -4,20 +4,30 @@
  *
  * N_k counts the tokens of kind k on all ranks, whatever their weights. token_loss, in
  * kernels/formulas.h, defines each kind. An example whose loss and gradient are exactly 0, as with
- * no advantage and neither a KL nor an entropy term, counts in N_k and is never computed. */
+ * no advantage and neither a KL nor an entropy term, counts in N_k and is never computed.
+ *
+ * Some loss types put another denominator in place of RL's N_k, for all but the entropy bonus. With
+ * B responses of that kind on all ranks, it is B times the response's own tokens for grpo, B times
+ * the token limit for dr_grpo, and B for rloo. */
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
 #include "engine/cluster/reducers.h"
 #include "engine/config/config.h"
+#include "engine/config/loss_types.h"
 #include "engine/learn/optimiser.h"
 #include "engine/learn/train_pass.h"
 
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_ALWAYS } Recompute;
 
+typedef enum { SAMPLING_LEVEL_TOKEN, SAMPLING_LEVEL_SEQUENCE } SamplingLevel;
+
 typedef struct {
     int minibatch_turns, microbatch_tokens;
     Recompute recompute;
     double clip_low, clip_high, dual_clip, kl, entropy;
+    LossType loss_type;
+    SamplingLevel importance_sampling_level;
+    bool mask_truncated_completions;
 } UpdateOptions;
 
 extern const ConfigRow UPDATE_ROWS[];
@@ -27,6 +37,7 @@ typedef struct {
     const UpdateOptions *options;
     const OptimiserOptions *adamw;
     double bucket_mb; /* of gradients in one all-reduce */
+    int max_response_tokens;
     TrainPass *train_pass;
     Optimiser *optimiser;
     const Adapter *reference; /* the policy that the run began with; NULL for the base model */

@@ -71,6 +71,7 @@ bool engine_open(Engine **out, Device *device, const EngineOptions *options, Eng
                        .cluster = use.cluster,
                        .state = {.device = device},
                        .shared = {.device = device}};
+    if (use.trains && !advantages_check(&options->advantage, err)) return false;
     bool has_policy = use.samples || use.scores || use.trains;
     if (has_policy && !open_policy(engine, err)) return false;
     if (use.embedder && !embedder_open(&engine->embedder, device, use.embedder, err))
@@ -283,6 +284,7 @@ bool engine_load(Engine *engine, Error *err) {
     engine->learner = (Learner){.options = &engine->options->update,
                                 .adamw = &engine->options->optimiser,
                                 .bucket_mb = engine->options->cluster.bucket_mb,
+                                .max_response_tokens = engine->options->rollout.max_response_tokens,
                                 .train_pass = engine->train_pass,
                                 .optimiser = &engine->optimiser,
                                 .reference = engine->reference,

@@ -134,6 +134,19 @@ static void groups_of_any_size_are_split_evenly(void **state) {
     trajectory_groups_free(&groups);
 }
 
+static void expect_ragged_advantages(const Rig *rig, const float wanted[][5]) {
+    TrajectoryGroups groups = make_ragged_groups();
+    expect_ok(advantages_assign(&rig->engine->advantages, &groups, 0, &failure));
+    for (size_t g = 0; g < groups.n; g++) {
+        for (size_t i = 0; i < groups.items[g].trajectories.n; i++) {
+            const Trajectory *trajectory = &groups.items[g].trajectories.items[i];
+            for (size_t c = 0; c < trajectory->calls.n; c++)
+                assert_true(fabsf(trajectory->calls.items[c].advantage - wanted[g][i]) < 1e-5f);
+        }
+    }
+    trajectory_groups_free(&groups);
+}
+
 /* The plans have room for all at once, and then too little for groups, trajectories and calls.
  * Calls with no state get nothing from GiGPO. */
 static void groups_of_any_size_get_their_advantages_whatever_was_planned(void **state) {
@@ -146,18 +159,18 @@ static void groups_of_any_size_get_their_advantages_whatever_was_planned(void **
     static const float WANTED[][5] = {{0}, {-1, 0, 1}, {0}, {1.5f, -0.5f, 0, -0.5f, -0.5f}, {0}};
     for (size_t p = 0; p < COUNT_OF(PLANS); p++) {
         Rig *rig = rig_open(PLANS[p]);
-        TrajectoryGroups groups = make_ragged_groups();
-        expect_ok(advantages_assign(&rig->engine->advantages, &groups, 0, &failure));
-        for (size_t g = 0; g < groups.n; g++) {
-            for (size_t i = 0; i < groups.items[g].trajectories.n; i++) {
-                const Trajectory *trajectory = &groups.items[g].trajectories.items[i];
-                for (size_t c = 0; c < trajectory->calls.n; c++)
-                    assert_true(fabsf(trajectory->calls.items[c].advantage - WANTED[g][i]) < 1e-5f);
-            }
-        }
-        trajectory_groups_free(&groups);
+        expect_ragged_advantages(rig, WANTED);
         rig_close(rig);
     }
+}
+
+static void rloo_leaves_out_each_episode_and_those_that_failed(void **state) {
+    (void)state;
+    static const float WANTED[][5] = {
+        {0}, {-1.5f, 0, 1.5f}, {0}, {2, -2.0f / 3, 0, -2.0f / 3, -2.0f / 3}, {0}};
+    Rig *rig = rig_open("rollout.tasks=5 rollout.group=5 train.advantage=rloo");
+    expect_ragged_advantages(rig, WANTED);
+    rig_close(rig);
 }
 
 static void a_group_beyond_the_plan_is_refused(void **state) {
@@ -181,6 +194,7 @@ int main(void) {
         cmocka_unit_test(every_minibatch_has_its_share_of_every_group),
         cmocka_unit_test(groups_of_any_size_are_split_evenly),
         cmocka_unit_test(groups_of_any_size_get_their_advantages_whatever_was_planned),
+        cmocka_unit_test(rloo_leaves_out_each_episode_and_those_that_failed),
         cmocka_unit_test(a_group_beyond_the_plan_is_refused),
     };
     return cmocka_run_group_tests(tests, rig_set_up, rig_tear_down);

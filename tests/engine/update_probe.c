@@ -5,12 +5,16 @@
  * BATCHES is a JSON list of mini-batches, each a list of {prompt, advantage, response: [{id,
  * logprob, allowed}]}, and optionally loss ("cross_entropy" or "distillation"), weight and
  * min_logprob. A distilled token also has a teacher: [{id, logprob}].
+ * A mini-batch may instead be a list of groups, each a list of one-turn episodes with a reward and
+ * perhaps cut_off, which get their advantages and losses as in a step.
  * Update i, from 1, writes OUT/grads-i.safetensors and
  * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start.
  * With gpus=N the turns are spread over ranks, and rank 0 writes. */
+#include <math.h>
 #include <stdio.h>
 
 #include "engine/cluster/devices.h"
+#include "engine/learn/minibatch.h"
 #include "engine/model/formats/peft.h"
 #include "engine/train/engine.h"
 #include "tools/twinroll/shared/commands.h"
@@ -36,6 +40,7 @@ static Example read_example(Ids *prompt, Response *response, const cJSON *json) 
                                  (TeacherToken){(int32_t)json_number(listed, "id", 0),
                                                 (float)json_number(listed, "logprob", 0)});
     }
+    response->cut_off = cJSON_IsTrue(json_get(json, "cut_off"));
     const char *loss = json_string(json, "loss", "");
     Example example = example_make(prompt, response, LOSS_POLICY_GRADIENT);
     if (text_equal(loss, "cross_entropy")) example.loss = LOSS_CROSS_ENTROPY;
@@ -46,17 +51,39 @@ static Example read_example(Ids *prompt, Response *response, const cJSON *json) 
     return example;
 }
 
+static TrajectoryGroup read_group(Ids *prompts, Response *responses, const cJSON *json) {
+    TrajectoryGroup group = {0};
+    for (const cJSON *turn = json->child; turn; turn = turn->next, prompts++, responses++) {
+        read_example(prompts, responses, turn);
+        Trajectory trajectory = {.reward = json_number(turn, "reward", 0)};
+        VEC_PUSH(&trajectory.calls, (ModelCall){.prompt = prompts, .response = responses});
+        VEC_PUSH(&group.trajectories, trajectory);
+    }
+    return group;
+}
+
 static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *stats, Error *err) {
-    int n = cJSON_GetArraySize(batch);
+    bool has_groups = cJSON_IsArray(batch->child);
+    int size = has_groups ? cJSON_GetArraySize(batch->child) : 1;
+    int n = cJSON_GetArraySize(batch) * size;
     Ids *prompts = NEW_ARRAY(Ids, n);
     Response *responses = NEW_ARRAY(Response, n);
     Examples examples = {0};
-    for (int i = 0; i < n; i++)
-        if (cluster_owns(engine->cluster, (size_t)i))
-            VEC_PUSH(&examples,
-                     read_example(&prompts[i], &responses[i], cJSON_GetArrayItem(batch, i)));
-    bool ok = update_accumulate(&engine->learner, &examples, engine->options->rollout.temperature,
-                                stats, err);
+    AUTO(trajectory_groups_free) TrajectoryGroups groups = {0};
+    for (int i = 0; i < n; i += size) {
+        const cJSON *item = cJSON_GetArrayItem(batch, i / size);
+        if (!cluster_owns(engine->cluster, (size_t)(i / size))) continue;
+        if (has_groups)
+            VEC_PUSH(&groups, read_group(&prompts[i], &responses[i], item));
+        else
+            VEC_PUSH(&examples, read_example(&prompts[i], &responses[i], item));
+    }
+    bool ok = advantages_assign(&engine->advantages, &groups, 0, err);
+    AUTO(minibatches_free)
+    Minibatches split =
+        minibatches_split(engine->cluster, &groups, &engine->options->update, -INFINITY, 0);
+    ok = ok && update_accumulate(&engine->learner, split.n ? split.items : &examples,
+                                 engine->options->rollout.temperature, stats, err);
     for (int i = 0; i < n; i++) {
         VEC_FREE(&prompts[i]);
         response_free(&responses[i]);

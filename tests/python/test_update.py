@@ -1,7 +1,6 @@
 """The engine's update, on token trees, against PyTorch and PEFT on separate sequences."""
 
 import copy
-import json
 import math
 import random
 from dataclasses import dataclass
@@ -10,10 +9,10 @@ import pytest
 import torch
 from peers import SMOLLM2, add_adapter, load_decoder, write_adapter
 from peft import PeftModel, set_peft_model_state_dict
-from program import BUILD, cached_model, full_only, parse_lines, run
-from safetensors.torch import load_file
+from program import cached_model, full_only
 from torch_grpo import Learner, make_batch, worst_error
 from transformers import AutoTokenizer
+from update_probe import probe_updates, read_tensors
 
 SETTINGS = {
     "rollout.max_prompt_tokens": 40,
@@ -69,7 +68,7 @@ class Trial:
         else:
             self.probe([])
             model, reference = add_adapter(load_decoder(folder)), load_decoder(folder)
-            set_peft_model_state_dict(model, self.read("weights", 0))
+            set_peft_model_state_dict(model, read_tensors(out, "weights", 0))
         n_tokens, rng = len(AutoTokenizer.from_pretrained(folder)), random.Random(0)
         self.learner = Learner(model, reference, n_tokens, self.settings)
         self.start = self.learner.named(torch.Tensor.detach)
@@ -79,26 +78,10 @@ class Trial:
                 edit(batch)
         self.expected = [self.learner.update(batch) for batch in self.batches]
 
-    def read(self, kind, index):
-        tensors = load_file(self.out / f"{kind}-{index}.safetensors")
-        return {name: tensor.clone() for name, tensor in tensors.items()}
-
     def probe(self, batches, *overrides, device="cpu"):
         """The engine's updates, in the form of Learner.update's. Keeps its log in `stderr`."""
-        for stale in self.out.glob("*.safetensors"):
-            stale.unlink()
-        path = self.out / "batches.json"
-        path.write_text(json.dumps(batches))
-        settings = {**self.settings, "model": self.folder, "device": device}
-        assignments = [*(f"{key}={value}" for key, value in settings.items()), *overrides]
-        program = "update_probe" if device == "cpu" else "update_probe_emulated"
-        if device == "cuda" and not (BUILD / program).exists():
-            pytest.skip("the CUDA emulator needs the CUDA Toolkit's headers")
-        result = run(path, self.out, *assignments, program=program)
-        self.stderr, updates = result.stderr, parse_lines(result.stdout)
-        assert len(updates) == len(batches)
-        for index, update in enumerate(updates, 1):
-            update.update(grads=self.read("grads", index), weights=self.read("weights", index))
+        settings = {**self.settings, "model": self.folder}
+        updates, self.stderr = probe_updates(self.out, batches, settings, *overrides, device=device)
         return updates
 
     def check(self, *overrides, device="cpu", tolerance=FP32):

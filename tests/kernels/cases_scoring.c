@@ -417,6 +417,8 @@ const Case choice_cases[] = {
     CASE(ON_ALL, top_logprobs, .n = 2, .vocab = 7, .temperature = 1, .draws = 2),
     CASE(ON_ALL, top_logprobs, .n = 3, .vocab = 33, .truncated = true, .draws = 7),
     CASE(ON_ALL, top_logprobs, .n = 3, .vocab = 41, .coarse = true, .draws = 3),
+    /* These have their last places among the ties of 0 and -0. */
+    CASE(ON_ALL, top_logprobs, .n = 4, .vocab = 97, .temperature = 1, .coarse = true, .draws = 4),
     CASE(ON_ALL, top_logprobs, .n = 5, .vocab = 203, .temperature = 1, .coarse = true, .draws = 5),
     CASE(ON_ALL, top_logprobs, .n = 2, .vocab = 9001, .temperature = 0.6f, .shift = -100,
          .draws = 2),

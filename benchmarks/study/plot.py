@@ -1,45 +1,37 @@
-"""The study's picture: success during training, and on held-out tasks afterwards."""
+"""The study's picture: held-out success against CPU time."""
 
 from pathlib import Path
 from statistics import mean
-from textwrap import fill
 
 import matplotlib
+from contests import ARMS, MARKS
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from program import Record
-from tables import NAMES, WITHOUT_MEMORY, points
+from tables import Result
+
+COLOURS = ("C0", "C9", "C2", "C8", "C4", "C7", "C1", "C3")
 
 
-def draw_curves(axes: Axes, runs: dict[str, list[Record]]) -> None:
-    for number, (arm, results) in enumerate(runs.items()):
-        by_step = [points(results, "curve", step) for step in range(len(results[0]["curve"]))]
-        steps, colour = range(1, len(by_step) + 1), f"C{number}"
-        axes.plot(steps, [mean(seeds) for seeds in by_step], color=colour, label=NAMES[arm])
-        lows, highs = ([bound(seeds) for seeds in by_step] for bound in (min, max))
-        axes.fill_between(steps, lows, highs, color=colour, alpha=0.12, linewidth=0)
-    axes.set(title="Training: mean and range of the seeds", xlabel="Step", ylabel="Success, %")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False, ncols=2, loc="upper left")
+def draw_contest(axes: Axes, result: Result) -> None:
+    marks = range(len(MARKS))
+    for arm, colour in zip(ARMS, COLOURS, strict=True):
+        if arm not in result.runs:
+            continue
+        seconds = [0, *(mean(result.at(arm, mark, "seconds")) for mark in marks)]
+        points = [[100 * result.start], *(result.points(arm, mark) for mark in marks)]
+        axes.plot(seconds, [mean(seeds) for seeds in points], ".-", color=colour, label=arm)
+        lows, highs = ([bound(seeds) for seeds in points] for bound in (min, max))
+        axes.fill_between(seconds, lows, highs, color=colour, alpha=0.1, linewidth=0)
+    axes.set(title=result.title, xlabel="CPU seconds", ylabel="Held-out success, %", ylim=(0, 102))
 
 
-def draw_held_out(axes: Axes, runs: dict[str, list[Record]]) -> None:
-    for number, (arm, results) in enumerate(runs.items()):
-        colour = f"C{number}"
-        for key, shift, face in (("success", -0.15, colour), ("no_memory", 0.15, "none")):
-            if arm not in WITHOUT_MEMORY or key == "no_memory":
-                seeds = points(results, key)
-                axes.scatter([number + shift] * len(seeds), seeds, edgecolor=colour, facecolor=face)
-    axes.set_xticks(range(len(runs)), [fill(NAMES[arm], 10) for arm in runs])
-    axes.set(title="Held out, by seed: ● with memory, ○ without")
-
-
-def draw(runs: dict[str, list[Record]], path: Path) -> None:
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    training, held_out = figure.subplots(1, 2, sharey=True)
-    draw_curves(training, runs)
-    draw_held_out(held_out, runs)
-    training.set_ylim(0, 102)
+def draw(results: list[Result], path: Path) -> None:
+    n_columns = min(len(results), 2)
+    n_rows = -(-len(results) // n_columns)
+    figure = Figure(figsize=(5 * n_columns, 3.2 * n_rows + 0.6), layout="constrained")
+    for place, result in enumerate(results, 1):
+        draw_contest(figure.add_subplot(n_rows, n_columns, place), result)
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "study"}):
         figure.savefig(path, metadata={"Date": None})

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,15 +29,9 @@ def write_json(path: Path, value: object) -> None:
 class Program:
     overrides: tuple[str, ...]  # the user's, which win over the study's
 
-    def command(self, name: str, settings: Settings, run: str | None = None) -> list[str]:
-        pairs = [f"{key}={value}" for key, value in settings.items()]
-        return [str(TWINROLL), name, run or str(HERE / "chores.json"), *pairs, *self.overrides]
-
-    def play(self, *arguments: str, actions: tuple[str, ...] = ()) -> str:
-        return subprocess.run(
-            [*self.command("play", {}), *arguments],
-            input="".join(f"{action}\n" for action in actions),
-            stdout=subprocess.PIPE,
-            text=True,
-            check=True,
-        ).stdout
+    def command(self, name: str, settings: Settings) -> list[str]:
+        pairs = [
+            f"{key}={json.dumps(value) if isinstance(value, bool | list) else value}"
+            for key, value in settings.items()
+        ]
+        return [str(TWINROLL), name, str(HERE / "chores.json"), *pairs, *self.overrides]

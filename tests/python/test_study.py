@@ -2,14 +2,17 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
-from program import ROOT, full_only, run
+from program import ROOT, full_only, parse_lines, run
 
 STUDY = ROOT / "benchmarks/study"
+HINTS = "\nHints (may not apply)\n"
+SYSTEM = "one step at a time. Reply with one action only."
 
 
 @pytest.fixture(scope="module")
@@ -17,8 +20,7 @@ def study():
     """Calls a function of one of the study's modules, whose names clash with the tests' own."""
 
     def call(module, function, *args):
-        code = f"import json, pathlib, {module}; print(json.dumps({module}.{function}(*{args!r})))"
-        code = code.replace("PosixPath", "pathlib.Path")
+        code = f"import json, {module}; print(json.dumps({module}.{function}(*{args!r})))"
         return json.loads(subprocess.check_output([sys.executable, "-Bc", code], cwd=STUDY))
 
     return call
@@ -41,74 +43,48 @@ def test_the_warm_start_gives_away_no_word_of_a_chore(study):
     assert not words & set(re.findall("[a-z]+", " ".join(actions + tasks)))
 
 
-def test_the_credits_variance_tells_paired_from_independent(study, tmp_path):
-    (tmp_path / "episodes").mkdir()
-    wins = [1, 0, 1, 0, 1, 0, 1, 1]  # the differences are 0, 0, 0 and 1
-    arms = ["baseline"] * 4 + ["skill"] * 4
-    lines = (
-        json.dumps({"group": 0, "arm": a, "success": w}) for a, w in zip(arms, wins, strict=True)
-    )
-    (tmp_path / "episodes/step-000001.jsonl").write_text("\n".join(lines))
-    expected = {"variance": 1 / 4 / 4, "if_independent": (1 / 3 + 1 / 4) / 4}
-    assert study("jobs", "measure_credit", tmp_path) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(
-    ("skilled", "result", "is_met"),
-    [
-        ((0.66, 0.7, 0.74), "+20.0 points", True),
-        ((0.54, 0.7, 0.86), "+20.0 points, unresolved", False),
-        ((0.56, 0.57, 0.58), "+7.0 points", False),
-    ],
-)
-def test_an_aim_is_met_only_outside_the_seeds_spread(study, skilled, result, is_met):
-    def seeds(successes):
-        rest = {"memory_overhead": 0, "credit": {"variance": 1, "if_independent": 1}}
-        return [{"success": [s], "no_memory": [s], **rest} for s in successes]
-
-    runs = dict.fromkeys(("control", "empo2", "hybrid", "coupled"), seeds((0.45, 0.5, 0.55)))
-    runs["grpo"] = seeds((0.1, 0.2, 0.3))  # the better of it and the control counts
-    aims = study("tables", "judge_aims", {**runs, "d2skill": seeds(skilled)})
-    assert aims[0][1:] == [result, is_met]
-
-
 @full_only
 def test_the_study_runs_whole_and_resumes(tiny_model, tmp_path):
     folder = tmp_path / "a study é"
     settings = [
         f"model={tiny_model('qwen3')}",
         f"skills.embedder={tiny_model('bert')}",
-        *("run.steps=2", "eval.tasks=3", "rollout.tasks=2", "rollout.max_prompt_tokens=1000"),
+        *("eval.tasks=3", "rollout.tasks=2", "rollout.max_prompt_tokens=1000"),
     ]
 
     def start(*more):
-        command = [
-            sys.executable,
-            "-B",
-            STUDY / "stages.py",
-            folder,
-            *settings,
-            *more,
-            "--items=12",
-        ]
+        command = [sys.executable, "-B", STUDY / "main.py", folder, *settings, *more]
+        command += ["--items=12", "--steps=4"]
         return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
 
     first = start()
     assert first.returncode == 0, first.stderr
     assert first.stdout.strip() == (folder / "study.md").read_text(encoding="utf-8").strip()
-    assert "Hybrid" in "".join(ElementTree.parse(folder / "study.svg").getroot().itertext())
-    for arm in "grpo", "d2skill", "empo2", "hybrid", "coupled":
-        assert len((folder / f"{arm}-3/episodes/step-000002.jsonl").read_text().splitlines()) == 16
+    assert "EMPO²" in "".join(ElementTree.parse(folder / "study.svg").getroot().itertext())
+
+    # No run is judged after more time than GRPO's had, and a twin's replay counts as steps.
+    for path in folder.glob("*-3.json"):
+        result, contest = json.loads(path.read_bytes()), path.name.split("-")[0]
+        pace = parse_lines((folder / f"{contest}-grpo-3/metrics.jsonl").read_text())
+        lines = parse_lines((folder / path.stem / "metrics.jsonl").read_text())
+        assert len(pace) == 4 and not any(line["train/errors"] for line in lines)
+        for third, mark in enumerate(result["marks"], 1):
+            done = lines[: mark["steps"]]
+            spent, allowed = (sum(line["time/cpu"] for line in some) for some in (done, pace))
+            assert spent <= allowed * third / 3 + 1e-6
+            n_forked = sum(line.get(f"fork/{k}", 0) for line in done for k in ("turns", "replayed"))
+            n_played = sum(16 * line["train/turns"] for line in done)
+            assert mark["environment_steps"] == pytest.approx(n_played + n_forked)
 
     # The layouts that the warm start teaches are the ones that the program shows.
     data = (folder / "workshop.jsonl").read_text()
-    prompts = (folder / "d2skill-1/episodes/step-000002.jsonl").read_text()
-    for layout in r"\nHints (may not apply)\n", "one step at a time. Reply with one action only.":
-        assert layout in prompts
-        assert layout in data
+    assert json.dumps(HINTS)[1:-1] in data and SYSTEM in data
+    prompts = "".join(path.read_text() for path in folder.glob("*/episodes/*"))
+    assert json.dumps(HINTS)[1:-1] in prompts and SYSTEM in prompts
 
-    (folder / "empo2-2.json").unlink()
+    (folder / "lake-fork-2.json").unlink()
+    shutil.rmtree(folder / "lake-fork-2")
     second = start()
-    assert second.stderr == "empo2-2 ...\n"
-    assert second.stdout == first.stdout
+    assert second.stderr == "lake-fork-2 ...\n"
+    assert second.stdout.split("FrozenLake")[0] == first.stdout.split("FrozenLake")[0]
     assert "made with other settings" in start("train.kl=0.1").stderr

@@ -1,0 +1,79 @@
+"""The study: methods race for the CPU time that GRPO takes, on three seeds."""
+
+import argparse
+import json
+import re
+import signal
+from pathlib import Path
+
+from contests import ARMS, CONTESTS, PACE, SEEDS, WARM_START, Contest
+from jobs import Jobs
+from plot import draw
+from program import Program, Record
+from race import Race, judge
+from tables import Result, write_tables
+from workshop import make_items
+
+
+def warm_start(jobs: Jobs, n_items: int) -> None:
+    def work() -> Record:
+        lines = (json.dumps(item) + "\n" for item in make_items(n_items))
+        (jobs.folder / "workshop.jsonl").write_text("".join(lines))
+        jobs.run("warm-start", jobs.program.command("sft", {**settings, "cpu.threads": 0}))
+        return {}
+
+    settings = {**WARM_START, "sft.data": "workshop.jsonl", "run.dir": "warm-start"}
+    jobs.once("warm-start", {**settings, "items": n_items}, work)
+
+
+def hold(jobs: Jobs, name: str, contest: Contest, n_steps: int) -> Result:
+    shared = {**contest.settings, **({"lora.init": "warm-start"} if contest.is_warm else {})}
+    runs: dict[str, list[Record]] = {}
+
+    def work(case: tuple[str, int]) -> Record:
+        arm, seed = case
+        label = "-".join([name, *re.findall(r"\w+", arm.lower()), str(seed)])
+        race = Race(jobs, label, {**shared, **ARMS[arm], "seed": seed})
+        result = jobs.once(
+            label,
+            {**race.settings, "pace": n_steps},
+            lambda: (
+                race.set_pace(n_steps)
+                if arm == PACE
+                else race.keep_pace(runs[PACE][SEEDS.index(seed)]["seconds"])
+            ),
+        )
+        race.delete_checkpoints()
+        return result
+
+    start = jobs.once(name, shared, lambda: {"success": judge(jobs, name, shared)})
+    for arms in [PACE], [arm for arm in contest.arms if arm != PACE]:
+        results = iter(jobs.side_by_side(work, [(arm, seed) for arm in arms for seed in SEEDS]))
+        runs |= {arm: [next(results) for _ in SEEDS] for arm in arms}
+    return Result(contest.title, start["success"], runs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="for every command")
+    parser.add_argument("--only", action="append", choices=CONTESTS, help="hold this contest")
+    parser.add_argument("--steps", type=int, help="of GRPO, in place of each contest's own number")
+    parser.add_argument("--items", type=int, default=2400, help="of the warm start's data")
+    args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    args.folder.mkdir(parents=True, exist_ok=True)
+    jobs = Jobs(Program(tuple(args.overrides)), args.folder)
+
+    chosen = {name: CONTESTS[name] for name in args.only or CONTESTS}
+    if any(contest.is_warm for contest in chosen.values()):
+        warm_start(jobs, args.items)
+    results = [hold(jobs, name, one, args.steps or one.n_steps) for name, one in chosen.items()]
+    tables = write_tables(results)
+    (args.folder / "study.md").write_text(tables, encoding="utf-8")
+    draw(results, args.folder / "study.svg")
+    print(tables)
+
+
+if __name__ == "__main__":
+    main()

@@ -75,6 +75,7 @@ def write_bank(path: Path, n_skills: int) -> Path:
 def measure(folder: Path, n_skills: int, settings: Settings) -> dict[str, float]:
     run = Path(tempfile.mkdtemp(dir=folder), "run")
     settings = {
+        "method": "d2skill",
         "device": "cpu",
         "run.dir": run,
         "run.steps": N_STEPS,

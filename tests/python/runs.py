@@ -11,6 +11,7 @@ from program import BUILD, ROOT, parse_lines, run
 
 QUICKSTART = ROOT / "configs/quickstart.json"
 SMALL = {
+    "method": "d2skill",
     "device": "cpu",
     "cpu.threads": 1,
     "run.steps": 3,

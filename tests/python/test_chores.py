@@ -33,6 +33,13 @@ def test_a_mistake_ends_the_episode(mistake):
     assert last["done"] and not last["success"] and last["reward"] == 0
 
 
+def test_sparse_chores_pay_only_for_the_win():
+    lines = play(
+        "train/hot-egg-shelf", ["take egg", "heat egg", "put egg on shelf"], "env.sparse=true"
+    )
+    assert [line["reward"] for line in lines] == [0, 0, 0, 1]
+
+
 def test_the_wrong_place_loses():
     start = ["take egg", "heat egg"]
     offered = play("train/hot-egg-shelf", start)[-1]["actions"]

@@ -269,6 +269,20 @@ def test_a_run_resumes_bit_for_bit_and_is_the_same_on_three_ranks(brief_run):
     assert worst_error(*moments) < 1e-3
 
 
+def test_alfworld_s_state_is_the_same_after_a_look_around(brief_run, alfworld_data):
+    settings = {"env.name": "alfworld", "env.data": alfworld_data, "env.max_turns": 2}
+    settings |= {"rollout.max_prompt_tokens": 2000, "rollout.tasks": 1, "rollout.group": 16}
+    trained = brief_run({**FORK, **settings, "fork.twins": 400, "fork.width": 1024}).train()
+    (group,) = groups_of(trained.episodes())
+    idle = [
+        e["turns"][1]["action"] for e in group if e["turns"][0]["action"] in ("look", "inventory")
+    ]
+    only_later = set(idle) - {episode["turns"][0]["action"] for episode in group}
+    at_start = {a for twin in twins_of(group) if twin["turn"] == 0 for a in twin.get("options", [])}
+    assert only_later and at_start and not only_later & at_start
+    assert trained.metrics()[0]["fork/replayed"] > 0 == trained.metrics()[0]["fork/dropped"]
+
+
 def test_validation_and_the_export_go_without_the_bank(brief_run, tmp_path):
     settings = {**FORK, **game("Kitchen", "fork_games.py"), "eval.every": 1}
     trained = brief_run(settings).train()

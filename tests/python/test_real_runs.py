@@ -16,6 +16,14 @@ def train(config, folder, *overrides):
 
 def test_the_quickstart_learns(tmp_path):
     metrics = train(QUICKSTART, tmp_path, "seed=3").metrics()
+    assert metrics[0]["val/success"] < 0.1 and metrics[-1]["val/success"] >= 0.9
+    assert max(line.get("policy/logprob_gap", 0) for line in metrics[1:]) <= 1e-4
+    for figure in ["fork/rescued", "skills/added", "skills/duplicates"]:
+        assert sum(line[figure] for line in metrics[1:]) > 0
+
+
+def test_d2skill_learns_the_quickstart_s_game(tmp_path):
+    metrics = train(QUICKSTART, tmp_path, "seed=3", "method=d2skill").metrics()
     assert metrics[0]["val/tasks"] >= 64
     assert metrics[-1]["val/success"] >= metrics[0]["val/success"] + 0.25
     assert max(line["policy/logprob_gap"] for line in metrics[1:]) <= 1e-4

@@ -87,7 +87,7 @@ def plan(hollow, recipe, gib, status=0):
     config = json.loads(recipe.read_bytes())
     settings = {"model": hollow(config["model"]), "device": "cuda", "env.name": "chores"}
     settings |= {"env.train_split": "", "env.val_split": "", "env.options": []}
-    if config["method"] == "d2skill":
+    if config["method"] in ("d2skill", "fork"):
         settings["skills.embedder"] = hollow(config["skills"]["embedder"])
     if config["method"] == "empo2":
         settings["skills.embedder"] = hollow.small_embedder
@@ -103,8 +103,9 @@ def plan(hollow, recipe, gib, status=0):
 
 def test_there_is_a_recipe_for_each_benchmark_model_and_method():
     configs = [json.loads(recipe.read_bytes()) for recipe in RECIPES]
-    assert len({(c["env"]["name"], c["model"], c["method"]) for c in configs}) == 4 * 2 * 2 + 2
+    assert len({(c["env"]["name"], c["model"], c["method"]) for c in configs}) == 4 * 2 * 2 + 2 + 4
     assert {c["env"]["name"] for c in configs} == {"alfworld", "webshop", "search", "scienceworld"}
+    assert len({c["env"]["name"] for c in configs if c["method"] == "fork"}) == 4
     with_tips = {c["env"]["name"] for c in configs if c["method"] == "empo2"}
     assert with_tips == {"webshop", "scienceworld"}
     assert len({config["run"]["dir"] for config in configs}) == len(configs)

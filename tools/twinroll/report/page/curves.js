@@ -170,6 +170,8 @@ const FORK_TITLES = new Map([
   ["fork/rescued", "Groups that a twin solved"],
   ["fork/twins", "Twins played"],
   ["fork/wins", "Twins that did better"],
+  ["fork/skill_twins", "Twins with a skill"],
+  ["fork/skill_wins", "Twins that did better with a skill"],
   ["fork/dropped", "Replays that differed"],
   ["fork/turns", "Turns that twins played"],
   ["fork/replayed", "Turns replayed"],

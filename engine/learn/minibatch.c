@@ -1,5 +1,7 @@
 #include "engine/learn/minibatch.h"
 
+#include <math.h>
+
 #include "engine/base/rng.h"
 
 static size_t count_calls(const TrajectoryGroup *group) {
@@ -12,6 +14,9 @@ static size_t count_calls(const TrajectoryGroup *group) {
     return n_calls;
 }
 
+/* With a ratio of 1, nothing else would stop a token from being pushed down for ever. */
+static const float LEAST_STEERED_LOGPROB = -7;
+
 /* This is where RL chooses a call's loss and weight. */
 static Example example_of_call(const ModelCall *call, const UpdateOptions *options,
                                float min_logprob) {
@@ -23,7 +28,8 @@ static Example example_of_call(const ModelCall *call, const UpdateOptions *optio
         example.weight = call->distil_weight;
     }
     example.advantage = call->advantage;
-    example.min_logprob = min_logprob;
+    bool is_discouraged = call->steered && call->advantage < 0;
+    example.min_logprob = is_discouraged ? fmaxf(min_logprob, LEAST_STEERED_LOGPROB) : min_logprob;
     example.off_policy = call->off_policy;
     example.unit_ratio = call->steered;
     return example;

@@ -59,10 +59,14 @@ static void add_visit(StateGraph *graph, ModelCall *call) {
     VEC_PUSH(&graph->visits, (Visit){call, node, edge, SINK, call->reward});
 }
 
+static bool is_in_graph(const Trajectory *trajectory) {
+    return !trajectory->failed && trajectory->shortfall == 0;
+}
+
 /* The last call also earns the intrinsic reward, and pays what brings a forfeit's return down to
  * the cap. */
 static void add_trajectory(StateGraph *graph, Trajectory *trajectory, double forfeit_cap) {
-    if (trajectory->failed || trajectory->calls.n == 0) return;
+    if (!is_in_graph(trajectory) || trajectory->calls.n == 0) return;
     for (size_t c = 0; c < trajectory->calls.n; c++) {
         add_visit(graph, &trajectory->calls.items[c]);
         Visit *visit = &VEC_LAST(&graph->visits);
@@ -79,7 +83,7 @@ static void add_rollouts(StateGraph *graph, TrajectoryGroup *group, double penal
     double lowest = INFINITY;
     for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++) {
         const Trajectory *trajectory = trajectory_group_at(group, i);
-        if (!trajectory->failed && !trajectory->forfeit)
+        if (is_in_graph(trajectory) && !trajectory->forfeit)
             lowest = fmin(lowest, trajectory->reward + trajectory->intrinsic);
     }
     for (size_t i = 0; isfinite(lowest) && i < group->trajectories.n + group->twins.n; i++)
@@ -176,7 +180,7 @@ void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penal
     size_t n_visited = 0;
     for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++) {
         Trajectory *trajectory = trajectory_group_at(group, i);
-        size_t n_visits = graph.visits.n && !trajectory->failed ? trajectory->calls.n : 0;
+        size_t n_visits = graph.visits.n && is_in_graph(trajectory) ? trajectory->calls.n : 0;
         if (trajectory->won && n_visits)
             credit_winner(&graph, graph.visits.items + n_visited, n_visits, least_lead,
                           (float)distil_weight);
@@ -184,6 +188,8 @@ void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penal
         for (size_t c = 0; c < trajectory->calls.n; c++) {
             ModelCall *call = &trajectory->calls.items[c];
             if (call->steered) call->advantage = fmaxf(call->advantage, 0);
+            if (c == 0 && trajectory->shortfall > 0)
+                call->advantage = -least_lead * (float)trajectory->shortfall;
             call->skipped = call->advantage == 0 && call->distil_weight == 0;
         }
     }

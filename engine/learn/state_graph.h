@@ -18,7 +18,9 @@ void state_graph_credit(TrajectoryGroup *group, double gamma, double penalty);
  *   least that of one win among the group's rollouts.
  * - A call that is alone in its node has nothing to be compared with. A rollout's keeps the
  *   advantage it has. A winning twin's is distilled if it has a teacher, and else takes that lead.
- * - A steered call is never trained against, since the policy did not choose it. */
+ * - A twin with a shortfall is not in the graph. Its first call loses that share of a lead, so that
+ *   actions which win only by luck gain nothing on average.
+ * - No other steered call is trained against, since the policy did not choose it. */
 void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penalty,
                               double distil_weight);
 

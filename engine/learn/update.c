@@ -13,7 +13,8 @@ static const char *const LEVEL_NAMES[] = {
 #define ROWS_OF UpdateOptions
 const ConfigRow UPDATE_ROWS[] = {
     INTEGER_ROW(minibatch_turns, "train.minibatch_turns", 128, 1, 100000000, KEY_TRAINING,
-                "Turns per update. A step makes at most ceil(turns / this) updates."),
+                "Turns per update. A step has ceil(turns / this) mini-batches, or with fork at "
+                "least fork.updates."),
     INTEGER_ROW(microbatch_tokens, "train.microbatch_tokens", 0, 0, 1000000, KEY_TRAINING,
                 "Nodes in one token tree, at least a prompt and a response. 0 takes 1024 on the"
                 " CPU and 8192 on CUDA, or that least."),

@@ -96,7 +96,9 @@ bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns
         return false;
     }
     Turn turn = {.observation = alloc_string(reply->observation),
-                 .state = hash_state(reply, episode->reward)};
+                 .seen = hash_state(reply, episode->reward),
+                 .is_named = reply->state_id != NULL};
+    turn.state = turn.seen;
     for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
     VEC_PUSH(&episode->turns, turn);
     return true;

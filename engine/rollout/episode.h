@@ -12,7 +12,9 @@ enum { MAX_INFO_NAMES = 64 };
 typedef struct {
     char *observation; /* the one before the action */
     Strings actions;   /* admissible */
-    uint64_t state;    /* a hash of EnvReply.state_id, or of what stands for it */
+    uint64_t seen;     /* a hash of EnvReply.state_id if `is_named`, or of what stands for it */
+    bool is_named;
+    uint64_t state; /* for credit: `seen`, unless Memory.fork tells more states apart */
 
     char *memory;        /* what the Memory adds to this turn's prompt, or NULL */
     Strings step_skills; /* ids of what it retrieved for this turn */
@@ -50,7 +52,10 @@ typedef struct {
 
     bool dropped; /* the environment did not repeat the parent's observations */
     bool won;     /* it did better than the rollouts through its state */
-    bool kept;    /* it won, or a winner replays it, and so it is trained on */
+    bool kept;    /* it is trained on: it won, a winner replays it, or it has a shortfall */
+    /* Beside a winner, how far it fell below the rollouts, as a share of how far that rose above
+     * them, up to 1. */
+    double shortfall;
 } Fork;
 
 /* How the first observation repeats the task. */

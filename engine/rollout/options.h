@@ -26,6 +26,7 @@ extern const ConfigRow ROLLOUT_ROWS[];
 typedef struct {
     int seed, n_steps, group_size, max_turns;
     int max_tokens;      /* of a prompt and its response */
+    int n_shown_turns;   /* the most earlier ones in a prompt */
     const char *key_env; /* the variable that holds the reflector's key; borrowed */
 } RunInfo;
 

@@ -170,10 +170,19 @@ bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *
     return true;
 }
 
+bool prompt_can_steer(const Prompter *prompter) {
+    return !prompter->env->syntax.keeps_tags &&
+           (prompter->options->constrain || prompt_asks_reasoning(prompter) ||
+            !prompter->vocabulary->opens_thought);
+}
+
+enum { MAX_OPTIONS_TOLD = 8 };
+
 char *prompt_steer(const Prompter *prompter, const char *memory, const Strings *options) {
     Text text = {0};
     if (memory) text_add(&text, memory);
-    for (size_t i = 0; options && prompt_asks_reasoning(prompter) && i < options->n; i++)
+    for (size_t i = 0;
+         options && prompt_asks_reasoning(prompter) && i < MIN(options->n, MAX_OPTIONS_TOLD); i++)
         i ? text_addf(&text, "; %s", options->items[i])
           : add_line(&text, "The next action is one of: ", options->items[i]);
     return text.items;

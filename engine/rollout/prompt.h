@@ -26,8 +26,12 @@ cJSON *prompt_describe_format(const Prompter *prompter);
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *episode,
                    size_t turn, bool with_memory, Error *err);
 
+/* Whether a response can be held to a twin's options. Not where actions keep their tags, nor where
+ * a bare action follows a thought that the chat template opens. */
+bool prompt_can_steer(const Prompter *prompter);
 /* The `memory` of a twin's turn, for the caller to free, or NULL for none. Reasoning is told the
- * options, or it would argue for another action than the one that follows. Either may be NULL. */
+ * first options, or it would argue for another action than the one that follows. Either may be
+ * NULL. */
 char *prompt_steer(const Prompter *prompter, const char *memory, const Strings *options);
 
 /* For the turn's response, less the temperature and the key. It borrows from the turn. */

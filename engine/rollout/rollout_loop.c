@@ -26,10 +26,8 @@ typedef struct Rollouts {
 
 /* Whether a twin, with the newest reply, is where its parent was. */
 static bool follows_parent(const Episode *twin, bool goes_on) {
-    if (!goes_on) return false;
-    const Turn *turn = &VEC_LAST(&twin->turns),
-               *parents = &twin->fork.parent->turns.items[twin->turns.n - 1];
-    return turn->state == parents->state && text_equal(turn->observation, parents->observation);
+    return goes_on &&
+           VEC_LAST(&twin->turns).seen == twin->fork.parent->turns.items[twin->turns.n - 1].seen;
 }
 
 static void on_reply(void *user, const EnvReply *reply) {
@@ -138,11 +136,11 @@ static void fail_unrendered(ActiveEpisode *active, const Error *cause) {
     bool fits_alone =
         turn->memory && prompt_render(active->rollouts->rollout_loop->prompter, &turn->prompt,
                                       &turn->n_dropped, episode, index, false, &(Error){""});
-    AUTO_FREE char *message = text_format(
-        "%s%s", cause->message,
-        fits_alone ? "; it fits without what was retrieved, so raise that, or lower "
-                     "skills.top_k for skills and tips.top_k or tips.max_tokens for tips"
-                   : "");
+    const char *remedy = episode->fork.parent
+                             ? "; it fits without what steers the twin, so raise that"
+                             : "; it fits without what was retrieved, so raise that, or lower "
+                               "skills.top_k for skills and tips.top_k or tips.max_tokens for tips";
+    AUTO_FREE char *message = text_format("%s%s", cause->message, fits_alone ? remedy : "");
     episode->forfeit = index > 0 && !fits_alone;
     episode->last_observation = alloc_string(turn->observation);
     episode_abandon_turn(episode, message);
@@ -155,8 +153,7 @@ static bool request_response(ActiveEpisode *active, Error *err) {
     size_t index = episode->turns.n - 1;
     Turn *turn = &episode->turns.items[index];
     Fork *fork = &episode->fork;
-    /* Actions that keep their tags are never constrained. */
-    if (rollout_loop->env->syntax.keeps_tags) strings_free(&fork->options);
+    if (!prompt_can_steer(rollout_loop->prompter)) strings_free(&fork->options);
     const Strings *options = index == fork->turn && fork->options.n ? &fork->options : NULL;
     if (fork->parent) turn->memory = prompt_steer(rollout_loop->prompter, fork->memory, options);
     Error cause;

@@ -34,7 +34,8 @@ static bool make_trajectory(Trajectory *trajectory, Episode *episode, const Grou
                                .skill_arm = episode->arm == ARM_SKILL,
                                .failed = !episode_counts(episode),
                                .forfeit = episode->forfeit,
-                               .won = episode->fork.won};
+                               .won = episode->fork.won,
+                               .shortfall = episode->fork.shortfall};
     for (size_t t = episode->fork.turn; t < episode->turns.n; t++)
         if (!add_call(trajectory, episode, t, prompter, without_memory, err)) return false;
     return true;

@@ -64,6 +64,7 @@ typedef struct {
     bool failed;      /* through no fault of the policy: nothing learns from it */
     bool forfeit;     /* its own action broke it: it ranks below those that finished */
     bool won;         /* a twin that did better than the rollouts that it was forked from */
+    double shortfall; /* above 0 for a twin that did worse than them, as in Fork */
 
     double credit; /* set by advantages_assign: success less the baseline arm's, if paired */
 } Trajectory;

@@ -127,13 +127,12 @@ static void remove_skills(SkillPool *pool, const bool *dropped) {
     *pool = kept;
 }
 
-void pool_refile(SkillPool *pool, size_t index, const char *key, bool has_topic,
-                 const char *only_for) {
+void pool_share(SkillPool *pool, size_t index, const char *topic) {
     Skill *skill = &pool->skills.items[index];
-    skill->key = intern_key(pool, key);
-    skill->has_topic = has_topic;
+    skill->key = intern_key(pool, topic);
+    skill->has_topic = true;
     free(skill->only_for);
-    skill->only_for = only_for ? alloc_string(only_for) : NULL;
+    skill->only_for = NULL;
     AUTO_FREE bool *none = NEW_ARRAY(bool, pool->skills.n);
     remove_skills(pool, none);
 }
@@ -157,6 +156,7 @@ size_t pool_prune(SkillPool *pool, const PruneOptions *options, int step) {
         const Skill *skill = &pool->skills.items[i];
         if (skill->created_at_step > step - options->protect_steps) continue;
         double ucb_score = options->by_age ? 0.0 : pool_ucb_score(pool, skill, options->ucb);
+        if (skill->only_for) ucb_score -= 1; /* it is seldom of use, whatever its utility */
         prunable[n_prunable++] = (Prunable){ucb_score, i};
     }
     qsort(prunable, n_prunable, sizeof *prunable, compare_prunable);

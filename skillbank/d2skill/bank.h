@@ -56,10 +56,8 @@ const char *pool_key_of(const SkillPool *pool, const Skill *skill);
 /* Appends a skill whose id is new to the pool, and takes over its strings. Copies `key`. */
 void pool_insert(SkillPool *pool, Skill skill, const char *key);
 
-/* Gives the skill at `index` another key, which is a topic if `has_topic`, and another `only_for`.
- * Copies both. */
-void pool_refile(SkillPool *pool, size_t index, const char *key, bool has_topic,
-                 const char *only_for);
+/* Makes the skill at `index` one for any task, with a copy of this topic as its key. */
+void pool_share(SkillPool *pool, size_t index, const char *topic);
 
 /* ucb sqrt(ln(1 + N) / (1 + n)), with n the skill's retrieval count and N the pool's. */
 double pool_bonus(const SkillPool *pool, const Skill *skill, double ucb);

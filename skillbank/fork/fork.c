@@ -1,11 +1,13 @@
 #include "skillbank/fork/fork.h"
 
+#include "engine/base/log.h"
 #include "skillbank/d2skill/bank_file.h"
 #include "skillbank/d2skill/credit.h"
 #include "skillbank/d2skill/metrics.h"
 #include "skillbank/d2skill/upkeep.h"
 #include "skillbank/fork/lessons.h"
 #include "skillbank/fork/search.h"
+#include "skillbank/fork/states.h"
 
 #define ROWS_OF ForkOptions
 const ConfigRow FORK_ROWS[] = {
@@ -35,22 +37,25 @@ typedef enum {
     SKILL_TWINS,
     SKILL_WINS,
     DROPPED,
+    ERRORS,
     TURNS,
     REPLAYED,
     N_COUNTS
 } ForkCount;
 static const char *const COUNT_NAMES[N_COUNTS] = {
-    "fork/groups",     "fork/rescued", "fork/twins", "fork/wins",    "fork/skill_twins",
-    "fork/skill_wins", "fork/dropped", "fork/turns", "fork/replayed"};
+    "fork/groups",     "fork/rescued", "fork/twins",  "fork/wins",  "fork/skill_twins",
+    "fork/skill_wins", "fork/dropped", "fork/errors", "fork/turns", "fork/replayed"};
 
 typedef struct {
     Memory memory;
     const MethodOptions *method;
+    const RunInfo *run;
     Reflections reflections;
     Bank bank;
     EmbeddingCache cache;
     double counts[N_COUNTS]; /* of the last `apply` */
     BankMetrics totals;      /* likewise */
+    char *first_error;       /* likewise, of a twin; or NULL */
 } ForkedTwins;
 
 /* Forking */
@@ -110,8 +115,9 @@ static bool has_tried_skills(const Group *group) {
 static bool fork_group(Memory *memory, Group *group, Error *err) {
     ForkedTwins *self = (ForkedTwins *)memory;
     const ForkOptions *options = &self->method->fork;
+    states_assign(group, (size_t)self->run->n_shown_turns);
     search_judge(group);
-    if (search_is_won(group)) return true;
+    if (search_is_over(group)) return true;
     AUTO(fork_point_free) ForkPoint point = search_choose(group, options);
     size_t n_before = group->twins.n;
     bool has_actions = point.parent && point.untried.n;
@@ -135,6 +141,8 @@ static void add_counts(cJSON *item, const Group *group) {
         counts[SKILL_TWINS] += twin->fork.skill_id != NULL;
         counts[SKILL_WINS] += twin->fork.skill_id && twin->fork.won;
         counts[DROPPED] += twin->fork.dropped;
+        if (twin->error && !twin->fork.dropped && counts[ERRORS]++ == 0)
+            cJSON_AddStringToObject(item, "error", twin->error);
         counts[TURNS] += (double)(twin->turns.n - n_replayed);
         counts[REPLAYED] += (double)n_replayed;
     }
@@ -146,7 +154,7 @@ static void add_credits(cJSON *item, const Group *group) {
     cJSON *credits = cJSON_AddArrayToObject(item, "credits");
     for (size_t t = 0; t < group->twins.n; t++) {
         const Episode *twin = group->twins.items[t];
-        if (twin->fork.skill_id && episode_counts(twin) && !twin->fork.dropped)
+        if (twin->fork.skill_id && !twin->fork.dropped)
             credit_add(credits, twin->fork.skill_id, search_credit(group, twin));
     }
 }
@@ -183,7 +191,11 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     BankMetrics *totals = &self->totals;
     *totals = (BankMetrics){0};
     memset(self->counts, 0, sizeof self->counts);
+    free(self->first_error);
+    self->first_error = NULL;
     for (const cJSON *item = updates->child; item; item = item->next) {
+        const char *error = json_string(item, "error", NULL);
+        if (error && !self->first_error) self->first_error = alloc_string(error);
         for (ForkCount c = 0; c < N_COUNTS; c++)
             self->counts[c] += json_number(item, COUNT_NAMES[c], 0);
         if (!credit_apply(&self->bank, &totals->n_credited, json_get(item, "credits"),
@@ -202,6 +214,9 @@ static void report(Memory *memory, cJSON *metrics, int step) {
     for (ForkCount c = 0; c < N_COUNTS; c++)
         cJSON_AddNumberToObject(metrics, COUNT_NAMES[c], self->counts[c]);
     metrics_report_learning(metrics, &self->totals, &self->bank);
+    if (self->first_error)
+        log_warning("%.0f of %.0f twins ended in an error. The first: %s", self->counts[ERRORS],
+                    self->counts[TWINS], self->first_error);
 }
 
 static cJSON *save(const Memory *memory) {
@@ -218,11 +233,11 @@ static void destroy(Memory *memory) {
     reflections_free(&self->reflections);
     embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
+    free(self->first_error);
 }
 
 static bool create(Memory **out, const MethodOptions *method, const RunInfo *run,
                    ModelClient *client, cJSON *init, Error *err) {
-    (void)run;
     ForkedTwins *self = NEW(ForkedTwins);
     *self = (ForkedTwins){.memory = {.distil_weight = method->fork.distil,
                                      .min_updates = method->fork.updates,
@@ -236,6 +251,7 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
                                      .load = load,
                                      .destroy = destroy},
                           .method = method,
+                          .run = run,
                           .reflections = reflections_make(&method->skills, client),
                           .cache = {.client = client, .max_bytes = EMBEDDING_CACHE_BYTES}};
     self->reflections.add = lessons_add;

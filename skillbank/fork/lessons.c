@@ -67,15 +67,25 @@ static const Episode *find_failure(const Group *group, const Episode *success) {
     return best;
 }
 
-/* What may be this task's answer: the words of the win's last action that come from neither the
- * rules, the task nor the failure's actions. */
-static char *find_answer(EpisodePair pair, const char *instructions) {
-    if (!pair.success || !pair.success->turns.n) return alloc_string("");
+static void add_actions(Text *text, const Episode *episode) {
+    for (size_t t = 0; t < episode->turns.n; t++)
+        text_addf(text, " %s", episode->turns.items[t].action);
+}
+
+/* The "novelty" is the words of the win's actions that come from neither the task nor the failure's
+ * actions. The "answer" is those of its last action that the rules lack too. */
+static void describe_win(cJSON *item, EpisodePair pair, const char *instructions) {
     AUTO_FREE Text known = {0};
-    text_addf(&known, "%s %s", instructions, pair.failure->task);
-    for (size_t t = 0; t < pair.failure->turns.n; t++)
-        text_addf(&known, " %s", pair.failure->turns.items[t].action);
-    return filter_words(VEC_LAST(&pair.success->turns).action, known.items, false);
+    AUTO_FREE Text actions = {0};
+    text_add(&known, pair.failure->task);
+    add_actions(&known, pair.failure);
+    add_actions(&actions, pair.success);
+    AUTO_FREE char *novelty = filter_words(actions.items, known.items, false);
+    text_addf(&known, " %s", instructions);
+    AUTO_FREE char *answer =
+        filter_words(VEC_LAST(&pair.success->turns).action, known.items, false);
+    cJSON_AddStringToObject(item, "novelty", novelty);
+    cJSON_AddStringToObject(item, "answer", answer);
 }
 
 EpisodePair lessons_choose(cJSON *item, const Group *group, const char *instructions,
@@ -88,10 +98,10 @@ EpisodePair lessons_choose(cJSON *item, const Group *group, const char *instruct
     EpisodePair pair = {.success = find_success(group), .cuts_loops = true};
     pair.failure = find_failure(group, pair.success);
     if (!pair.failure) return pair;
-    AUTO_FREE char *answer =
-        find_answer(pair, pair.failure->instructions ? pair.failure->instructions : instructions);
     cJSON_AddStringToObject(item, "task", pair.failure->task);
-    cJSON_AddStringToObject(item, "answer", answer);
+    if (pair.success)
+        describe_win(item, pair,
+                     pair.failure->instructions ? pair.failure->instructions : instructions);
     return pair;
 }
 
@@ -132,18 +142,19 @@ static Likeness compare_principles(const Strings *words, const StringMap *task,
     return likeness;
 }
 
-/* A pattern that two tasks have shown is for all, under the words that their keys have in common.
- * The same words on another task show nothing of the kind, as with two answers of "yes". */
-static void merge(SkillPool *pool, size_t index, Likeness likeness, const char *key,
-                  const char *task_id) {
+/* Whether the lesson repeats the skill at `index`. A pattern that two tasks have shown becomes a
+ * skill for all, under the words that their keys have in common. The same words on another task
+ * show nothing of the kind, as with two answers of "yes". */
+static bool merge(SkillPool *pool, size_t index, const Skill *lesson, Likeness likeness,
+                  const char *key) {
     const Skill *skill = &pool->skills.items[index];
-    if (likeness == SAME_WORDS) {
-        if (skill->only_for) pool_refile(pool, index, key, false, task_id);
-        return;
-    }
-    if (skill->only_for && text_equal(skill->only_for, task_id)) return;
+    if (likeness == DIFFERENT) return false;
+    if (skill->only_for && text_equal(skill->only_for, lesson->origin.task_id)) return true;
+    if (likeness == SAME_WORDS)
+        return !skill->only_for || text_equal(skill->text.title, lesson->text.title);
     AUTO_FREE char *topic = filter_words(pool_key_of(pool, skill), key, true);
-    if (*topic) pool_refile(pool, index, topic, true, NULL);
+    if (*topic) pool_share(pool, index, topic);
+    return *topic;
 }
 
 /* The contrast reflector only ever quotes. A language model is asked to speak of kinds of things,
@@ -160,10 +171,13 @@ bool lessons_add(Bank *bank, PoolKind kind, Skill skill, const char *key, const 
     AUTO(string_map_free) StringMap task = word_set(json_string(item, "task", ""));
     AUTO(strings_free) Strings words = {0};
     add_words(&words, skill.text.principle, true);
+    /* "answer paris" and "answer lyon" are no pattern, since the failure fits it too. */
+    AUTO_FREE char *telling =
+        filter_words(skill.text.principle, json_string(item, "novelty", ""), true);
     for (size_t i = 0; i < pool->skills.n; i++) {
         Likeness likeness = compare_principles(&words, &task, pool->skills.items[i].text.principle);
-        if (likeness == DIFFERENT) continue;
-        merge(pool, i, likeness, key, skill.origin.task_id);
+        if ((likeness == SAME_PATTERN && !*telling) || !merge(pool, i, &skill, likeness, key))
+            continue;
         skill_free(&skill);
         return false;
     }

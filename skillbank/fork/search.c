@@ -10,10 +10,15 @@
 static bool is_sound(const Episode *episode) { return !episode->error && !episode->fork.dropped; }
 
 /* The run as a whole decides later whether rewards stand for success, but a fork cannot wait. */
-static bool has_succeeded(const Episode *episode) {
-    if (!is_sound(episode)) return false;
-    return episode->success_unknown ? episode->reward == 1 && episode_has_binary_reward(episode)
-                                    : episode->success;
+static bool has_binary_rewards(const Group *group) {
+    for (size_t e = 0; e < group_count_played(group); e++)
+        if (!episode_has_binary_reward(group_played(group, e))) return false;
+    return true;
+}
+
+static bool has_succeeded(const Episode *episode, bool is_binary) {
+    return is_sound(episode) &&
+           (episode->success_unknown ? is_binary && episode->reward == 1 : episode->success);
 }
 
 static uint64_t forked_state(const Episode *twin) {
@@ -26,44 +31,63 @@ static bool passes_through(const Episode *episode, uint64_t state) {
     return false;
 }
 
-/* The rollouts through the twin's state, and its parent. */
-static bool is_rival(const Episode *episode, const Episode *twin) {
-    return is_sound(episode) &&
-           (episode == twin->fork.parent ||
-            (!episode->fork.parent && passes_through(episode, forked_state(twin))));
-}
+/* What a twin is compared with: its parent, and the rollouts through its state. */
+typedef struct {
+    double best, mean; /* of the returns of those that finished; -infinity if none did */
+    double outcome;    /* the mean of all */
+} Rivals;
 
-static bool has_won(const Group *group, const Episode *twin) {
-    if (!is_sound(twin)) return false;
-    if (has_succeeded(twin)) return true;
-    bool has_rival = false;
+static Rivals find_rivals(const Group *group, const Episode *twin) {
+    Rivals rivals = {.best = -INFINITY};
+    double n_all = 0, n_finished = 0;
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *other = group_played(group, e);
-        if (!is_rival(other, twin)) continue;
-        if (twin->reward <= other->reward + 1e-9 * fabs(other->reward)) return false;
-        has_rival = true;
+        if (other != twin->fork.parent && (other->fork.parent || !episode_counts(other) ||
+                                           !passes_through(other, forked_state(twin))))
+            continue;
+        rivals.outcome += (episode_outcome(other, group) - rivals.outcome) / ++n_all;
+        if (!is_sound(other)) continue;
+        rivals.best = fmax(rivals.best, other->reward);
+        rivals.mean += (other->reward - rivals.mean) / ++n_finished;
     }
-    return has_rival;
+    if (n_finished == 0) rivals.mean = -INFINITY;
+    return rivals;
+}
+
+/* By more than the order of a sum can account for. */
+static bool exceeds(double a, double b) { return a - 1e-9 * fabs(a) > b; }
+
+/* Only a winner from the same place counts, whose luck this twin may have shared. */
+static double find_shortfall(const Group *group, const Episode *twin) {
+    double mean = find_rivals(group, twin).mean, best = mean;
+    if (!is_sound(twin) || twin->fork.skill_id || !exceeds(mean, twin->reward)) return 0;
+    for (size_t t = 0; t < group->twins.n; t++) {
+        const Episode *other = group->twins.items[t];
+        if (other->fork.won && forked_state(other) == forked_state(twin))
+            best = fmax(best, other->reward);
+    }
+    return best > mean ? fmin(1, (mean - twin->reward) / (best - mean)) : 0;
 }
 
 void search_judge(Group *group) {
-    for (size_t t = 0; t < group->twins.n; t++) {
-        Episode *twin = group->twins.items[t];
-        twin->fork.kept = twin->fork.won = has_won(group, twin);
-    }
+    bool is_binary = has_binary_rewards(group);
+    Episode **twins = group->twins.items;
+    for (size_t t = 0; t < group->twins.n; t++)
+        twins[t]->fork.kept = twins[t]->fork.won =
+            has_succeeded(twins[t], is_binary) ||
+            (is_sound(twins[t]) && exceeds(twins[t]->reward, find_rivals(group, twins[t]).best));
     for (size_t t = group->twins.n; t-- > 0;)
-        for (size_t p = 0; group->twins.items[t]->fork.kept && p < t; p++)
-            group->twins.items[p]->fork.kept |=
-                group->twins.items[t]->fork.parent == group->twins.items[p];
+        for (size_t p = 0; twins[t]->fork.kept && p < t; p++)
+            twins[p]->fork.kept |= twins[t]->fork.parent == twins[p];
+    for (size_t t = 0; t < group->twins.n; t++) {
+        Fork *fork = &twins[t]->fork;
+        fork->shortfall = fork->kept ? 0 : find_shortfall(group, twins[t]);
+        fork->kept |= fork->shortfall > 0;
+    }
 }
 
 double search_credit(const Group *group, const Episode *twin) {
-    double sum = 0, count = 0;
-    for (size_t e = 0; e < group_count_played(group); e++) {
-        const Episode *other = group_played(group, e);
-        if (is_rival(other, twin)) sum += episode_outcome(other, group), count++;
-    }
-    return episode_outcome(twin, group) - sum / fmax(count, 1);
+    return episode_outcome(twin, group) - find_rivals(group, twin).outcome;
 }
 
 /* Choosing a state */
@@ -148,9 +172,12 @@ static int compare_promise(const void *left, const void *right) {
     return COMPARE(a, b);
 }
 
+/* That rollouts met in a state says little if they then ran out of turns, and few are left. */
 static bool is_candidate(const StateVisits *state, bool replays) {
     if (state->turn == 0) return true;
-    return replays && (state->follows_reward || state->precedes_loss || state->n_rollouts > 1);
+    bool is_late = state->parent->out_of_turns && 2 * state->turn > state->parent->turns.n;
+    return replays &&
+           (state->follows_reward || state->precedes_loss || (state->n_rollouts > 1 && !is_late));
 }
 
 /* False once replays have been tried, and none has come through. */
@@ -164,9 +191,13 @@ static bool can_replay(const Group *group) {
     return !has_failed;
 }
 
-bool search_is_won(const Group *group) {
-    for (size_t e = 0; e < group_count_played(group); e++)
-        if (has_succeeded(group_played(group, e))) return true;
+bool search_is_over(const Group *group) {
+    bool is_binary = has_binary_rewards(group);
+    for (size_t e = 0; e < group_count_played(group); e++) {
+        const Episode *episode = group_played(group, e);
+        if (has_succeeded(episode, is_binary) || (episode->fork.dropped && episode->fork.turn == 0))
+            return true;
+    }
     return false;
 }
 
@@ -204,7 +235,7 @@ ForkPoint search_choose(const Group *group, const ForkOptions *options) {
     AUTO_FREE VEC(StateVisits *) candidates = {0};
     bool replays = can_replay(group);
     for (size_t s = 0; s < visited.states.n; s++)
-        if (is_candidate(&visited.states.items[s], replays))
+        if (visited.states.items[s].parent && is_candidate(&visited.states.items[s], replays))
             VEC_PUSH(&candidates, &visited.states.items[s]);
     if (candidates.n) qsort(candidates.items, candidates.n, sizeof(StateVisits *), compare_promise);
     for (size_t c = 0; c < candidates.n; c++)

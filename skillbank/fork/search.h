@@ -13,11 +13,11 @@ typedef struct {
     size_t n_twins;            /* that the budget still allows; above 0 */
 } ForkPoint;
 
-/* Sets `won` and `kept` of the group's twins, which have all ended. */
+/* Sets `won`, `kept` and `shortfall` of the group's twins, which have all ended. */
 void search_judge(Group *group);
-/* Whether a rollout or a twin has succeeded. */
-bool search_is_won(const Group *group);
-/* For a group that is not won. It borrows from the group. */
+/* Whether a rollout or a twin has succeeded, or not even the start can be had again. */
+bool search_is_over(const Group *group);
+/* For a search that is not over. It borrows from the group. */
 ForkPoint search_choose(const Group *group, const ForkOptions *options);
 /* Adds up to `n_twins` twins that share the untried actions out, or sample freely if the state
  * lists none. */

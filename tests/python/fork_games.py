@@ -1,6 +1,7 @@
 """Classes for env.name=python whose state graphs and forks can be worked out."""
 
 import os
+import random
 
 
 class Ring:
@@ -91,3 +92,57 @@ class Kitchen:
             verbs = ["heat", "cool", "wash", "drop", "cut", "peel", "salt"]
             return "Taken.", 0, False, {"actions": [f"{verb} {self.thing}" for verb in verbs]}
         return "Served.", int(action.startswith(self.verb)), True
+
+
+class Door:
+    """The door opens only with the key, and nothing shows that it has been taken."""
+
+    def reset(self, seed):
+        self.has_key = False
+        return self.step("look")[::3]
+
+    def step(self, action):
+        if action == "open":
+            return "The end.", int(self.has_key), True, {"success": self.has_key}
+        self.has_key |= action == "take"
+        return "A hall.", 0, False, {"actions": ["take", "open", "look"], "task": "Get out."}
+
+
+class Casino:
+    """Keeping the money pays 0.5, and each bet 1 with a chance of one in five."""
+
+    def reset(self, seed):
+        self.actions = ["keep", *"abcdefg"]
+        return "Choose.", {"actions": self.actions}
+
+    def step(self, action):
+        pays = [0.5, *(float(random.random() < 0.2) for _ in range(7))]
+        return "Done.", pays[self.actions.index(action)], True
+
+
+class Choice:
+    """A question that lists its answers."""
+
+    def reset(self, seed):
+        self.actions = [f"answer city{seed}x{n}" for n in range(6)]
+        self.answer = self.actions[seed % 6]
+        task = f"Which is it: {' or '.join(action[7:] for action in self.actions)}?"
+        return "Well?", {"task": task, "actions": self.actions}
+
+    def step(self, action):
+        return "Marked.", int(action == self.answer), True
+
+
+class Scores:
+    """An action pays its own number. With `fragile`, all but the highest raise an error."""
+
+    def __init__(self, fragile=False):
+        self.fragile = fragile
+
+    def reset(self, seed):
+        return "Pick.", {"actions": list("0123456789")}
+
+    def step(self, action):
+        if self.fragile and action != "9":
+            raise ValueError("it broke")
+        return "Marked.", int(action), True

@@ -82,6 +82,10 @@ def test_advantages_are_the_graph_s_and_a_winner_leads_the_group(searched):
     n_leads = 0
     for group in groups_of(searched.episodes()):
         trained = [*group, *kept_twins(group)]
+        for twin in twins_of(group):
+            first, *later = (turn["advantage"] for turn in twin["turns"])
+            if twin not in trained:
+                assert (first < 0) == twin["kept"] and first <= 0 and not any(later)
         expected = iter(graph_advantages(trained, group, 0.95))
         for episode in trained:
             lead = 0
@@ -95,8 +99,6 @@ def test_advantages_are_the_graph_s_and_a_winner_leads_the_group(searched):
                 elif "parent" in episode and t == 0:
                     value = max(value, 0)
                 assert value is None or turn["advantage"] == pytest.approx(value, abs=1e-5)
-        for twin in twins_of(group):
-            assert twin in trained or not any(turn["advantage"] for turn in twin["turns"])
     assert n_leads == searched.metrics()[0]["fork/wins"]
 
 
@@ -116,6 +118,40 @@ def test_an_environment_that_cannot_replay_is_forked_at_the_start(brief_run):
     assert trained.metrics()[0]["fork/dropped"] == sum(twin["turn"] > 0 for twin in twins) > 0
     assert any(twin["won"] for twin in twins) and trained.metrics()[0]["train/errors"] == 0
     assert not any(twin["won"] for twin in twins if twin["turn"])
+
+
+@pytest.mark.parametrize("window", [0, 2])
+def test_a_move_whose_effect_is_hidden_is_not_trained_against(brief_run, window):
+    settings = {**game("Door", "fork_games.py"), "rollout.window": window, "rollout.group": 32}
+    episodes = brief_run({**FORK, **settings, "env.max_turns": 2}).train().episodes()
+    firsts = {episode["turns"][0]["action"]: 0 for episode in episodes}
+    for episode in episodes:
+        firsts[episode["turns"][0]["action"]] += episode["turns"][0]["advantage"]
+    assert firsts["take"] > 0 > max(firsts["open"], firsts["look"])
+
+
+def test_actions_that_win_by_luck_lose_on_average(brief_run):
+    settings = {**game("Casino", "fork_games.py"), "rollout.tasks": 200, "rollout.group": 2}
+    groups = groups_of(brief_run({**FORK, **settings}).train().episodes())
+    careful = [group for group in groups if all(episode["reward"] == 0.5 for episode in group)]
+    bets = [twin["turns"][0]["advantage"] for group in careful for twin in twins_of(group)]
+    assert max(bets) > 0 > sum(bets)
+
+
+@pytest.mark.parametrize("fragile", [False, True])
+def test_with_unknown_success_a_twin_wins_by_its_return_alone(brief_run, fragile):
+    settings = {**game("Scores", "fork_games.py", fragile=fragile), "rollout.group": 2}
+    trained = brief_run({**FORK, **settings, "rollout.tasks": 12, "fork.width": 10}).train()
+    for group in groups_of(trained.episodes()):
+        best = max(episode["reward"] for episode in group)
+        assert [twin["won"] for twin in twins_of(group)] == [
+            t["reward"] > best for t in twins_of(group)
+        ]
+        assert all(t["turns"][0]["advantage"] > 0 for t in twins_of(group) if t["reward"] == 9)
+    assert trained.metrics()[0]["fork/wins"] > 6
+    n_errors = sum("error" in twin for twin in all_twins(trained))
+    assert trained.metrics()[0]["fork/errors"] == n_errors and bool(n_errors) == fragile
+    assert ("twins ended in an error. The first: " in trained.stderr) == fragile
 
 
 def test_free_text_is_forked_with_skills_first_and_then_sampled_again(brief_run, tmp_path):
@@ -270,17 +306,19 @@ def test_a_run_resumes_bit_for_bit_and_is_the_same_on_three_ranks(brief_run):
 
 
 def test_alfworld_s_state_is_the_same_after_a_look_around(brief_run, alfworld_data):
+    """So what was tried after one is not tried again at the start."""
     settings = {"env.name": "alfworld", "env.data": alfworld_data, "env.max_turns": 2}
-    settings |= {"rollout.max_prompt_tokens": 2000, "rollout.tasks": 1, "rollout.group": 16}
-    trained = brief_run({**FORK, **settings, "fork.twins": 400, "fork.width": 1024}).train()
-    (group,) = groups_of(trained.episodes())
-    idle = [
-        e["turns"][1]["action"] for e in group if e["turns"][0]["action"] in ("look", "inventory")
-    ]
-    only_later = set(idle) - {episode["turns"][0]["action"] for episode in group}
-    at_start = {a for twin in twins_of(group) if twin["turn"] == 0 for a in twin.get("options", [])}
-    assert only_later and at_start and not only_later & at_start
-    assert trained.metrics()[0]["fork/replayed"] > 0 == trained.metrics()[0]["fork/dropped"]
+    settings |= {"rollout.max_prompt_tokens": 2000, "rollout.tasks": 4, "rollout.group": 8}
+    settings |= {"rollout.temperature": 100, "fork.width": 2}
+    trained = brief_run({**FORK, **settings}).train()
+    n_only_later = 0
+    for group in groups_of(trained.episodes()):
+        played = [[turn["action"] for turn in episode["turns"]] for episode in group]
+        later = {second for first, second in played if first in ("look", "inventory", "help")}
+        n_only_later += len(later - {first for first, _ in played})
+        at_start = {a for t in twins_of(group) if t["turn"] == 0 for a in t.get("options", [])}
+        assert at_start and not later & at_start
+    assert n_only_later and trained.metrics()[0]["fork/dropped"] == 0
 
 
 def test_validation_and_the_export_go_without_the_bank(brief_run, tmp_path):

@@ -35,6 +35,13 @@ def test_an_answer_is_not_shown_on_another_question(brief_run, tmp_path):
     assert trained.metrics()[-1]["fork/rescued"] < trained.metrics()[-1]["fork/groups"]
     assert not any("skill" in twin for twin in all_twins(trained))
 
+    skill = skills[0]
+    query = ["skills", "query", trained.folder, "--task", skill["retrieval_obs"], "--json"]
+    for more, shown in ([], False), (["--id", skill["only_for"]], True):
+        assert (
+            skill["principle"] in (json.loads(run(*query, *more).stdout)["hints"] or "")
+        ) == shown
+
     # Nor by another method, after a trip through SKILL.md. On its own question it is.
     run("skills", "export", trained.folder, tmp_path / "skills", "--format", "skill-md")
     settings = {**LEARNING, **game("Quiz", "fork_games.py"), "method": "d2skill", "run.steps": 4}
@@ -44,6 +51,12 @@ def test_an_answer_is_not_shown_on_another_question(brief_run, tmp_path):
     owners = {skill["skill_id"]: skill["only_for"] for skill in skills}
     shown = [(owners[name], e["task_id"]) for e in again.episodes() for name in e["task_skills"]]
     assert shown and all(owner == task for owner, task in shown)
+
+
+def test_answers_that_their_questions_list_are_no_pattern(brief_run):
+    skills = skills_of(brief_run({**LEARNING, **game("Choice", "fork_games.py")}).train())
+    assert len(skills) > 10
+    assert all(skill["only_for"] == skill["origin"]["task_id"] for skill in skills)
 
 
 @pytest.mark.parametrize("gives_it_away", [False, True])

@@ -17,6 +17,8 @@ RunInfo settings_run_info(const Settings *settings) {
                      .n_steps = settings->engine.run.steps,
                      .group_size = rollout->group,
                      .max_turns = rollout->max_turns,
+                     .n_shown_turns =
+                         rollout->history == HISTORY_CHAT ? rollout->max_turns : rollout->window,
                      .max_tokens = rollout->max_prompt_tokens + rollout->max_response_tokens,
                      .key_env = settings->method.skills.reflector.api.key_env};
 }

@@ -7,7 +7,7 @@
 /* Borrows from the arguments. An option that is not given is NULL. */
 typedef struct {
     const char *operand; /* show's ID, or export's PATH */
-    const char *task, *observation, *kind, *format;
+    const char *task, *task_id, *observation, *kind, *format;
     bool json, all;
 } SkillsArgs;
 

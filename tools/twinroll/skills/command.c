@@ -19,7 +19,8 @@ typedef struct {
 static const SkillsAction ACTIONS[] = {
     {"list", LIST_USAGE, 1, skills_list},
     {"show", SHOW_USAGE, 2, skills_show},
-    {"query", QUERY_USAGE " [--observation TEXT] [--kind TEXT] [--all] [--json]", 1, skills_query},
+    {"query", QUERY_USAGE " [--observation TEXT] [--kind TEXT] [--id TASK] [--all] [--json]", 1,
+     skills_query},
     {"export", EXPORT_USAGE, 2, skills_export},
 };
 
@@ -54,6 +55,7 @@ static int run_action(const SkillsAction *action, const Args *args, Error *err) 
     SkillsArgs given = {.operand = args->operands[action->n_operands],
                         .task = args_option(args, "--task"),
                         .observation = args_option(args, "--observation"),
+                        .task_id = args_option(args, "--id"),
                         .kind = args_option(args, "--kind"),
                         .format = args_option(args, "--format"),
                         .json = args_option(args, "--json"),
@@ -112,6 +114,7 @@ static const Option OPTIONS[] = {
     {"--task TEXT", "For query: the task's sentence", NULL},
     {"--observation TEXT", "For query: searches the step pool too", NULL},
     {"--kind TEXT", "For query: the kind of task, which helps to choose a SkillRL category", NULL},
+    {"--id TASK", "For query: the task's id, which skills that are only for it need", NULL},
     {"--all", "For query: every skill, and not only the nearest misses", NULL},
     {"--format F", "For export: json, csv or skill-md. A PATH in .json or .csv needs none", NULL},
     {0},

@@ -33,7 +33,8 @@ static const char *const COLUMNS[] = {"pool",
                                       "group",
                                       "failed_rollout",
                                       "successful_rollout",
-                                      "wrong_turn"};
+                                      "wrong_turn",
+                                      "only_for"};
 
 /* Some spreadsheets take the full-width signs too. */
 static bool starts_formula(const char *text) {

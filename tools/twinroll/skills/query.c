@@ -118,7 +118,9 @@ static char *repair(const char *text) { return text ? text_repair(text, strlen(t
 
 /* Those of an episode's first turn. */
 static SkillQueries make_queries(const SkillsArgs *args) {
-    AUTO(episode_free) Episode episode = {.task = repair(args->task), .kind = repair(args->kind)};
+    AUTO(episode_free)
+    Episode episode = {
+        .task_id = args->task_id, .task = repair(args->task), .kind = repair(args->kind)};
     VEC_PUSH(&episode.turns, (Turn){.observation = repair(args->observation)});
     SkillQueries queries = {0};
     queries_add(&queries, POOL_TASK, &episode, 0);

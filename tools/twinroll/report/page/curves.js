@@ -173,6 +173,7 @@ const FORK_TITLES = new Map([
   ["fork/skill_twins", "Twins with a skill"],
   ["fork/skill_wins", "Twins that did better with a skill"],
   ["fork/dropped", "Replays that differed"],
+  ["fork/errors", "Twins that ended in an error"],
   ["fork/turns", "Turns that twins played"],
   ["fork/replayed", "Turns replayed"],
 ]);

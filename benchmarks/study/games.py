@@ -54,7 +54,9 @@ class GoTo:
         """The agent stands in the middle of the image's last row."""
         image = seen["image"]
         middle, last = len(image) // 2, len(image) - 1
-        wall = next(n for n in range(1, last) if IDX_TO_OBJECT[image[middle, last - n, 0]] == "wall")
+        wall = next(
+            n for n in range(1, last) if IDX_TO_OBJECT[image[middle, last - n, 0]] == "wall"
+        )
         things = [f"a wall {wall} ahead"]
         for x, column in enumerate(image):
             for y, (kind, colour, _) in enumerate(column):

@@ -6,7 +6,7 @@ import re
 import signal
 from pathlib import Path
 
-from contests import ARMS, CONTESTS, PACE, SEEDS, WARM_START, Contest
+from contests import CONTESTS, PACE, SEEDS, WARM_START, Contest
 from jobs import Jobs
 from plot import draw
 from program import Program, Record
@@ -33,7 +33,7 @@ def hold(jobs: Jobs, name: str, contest: Contest, n_steps: int) -> Result:
     def work(case: tuple[str, int]) -> Record:
         arm, seed = case
         label = "-".join([name, *re.findall(r"\w+", arm.lower()), str(seed)])
-        race = Race(jobs, label, {**shared, **ARMS[arm], "seed": seed})
+        race = Race(jobs, label, {**shared, **contest.settings_of(arm), "seed": seed})
         result = jobs.once(
             label,
             {**race.settings, "pace": n_steps},

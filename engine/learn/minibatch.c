@@ -90,6 +90,7 @@ Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
     Minibatches minibatches = {0};
     while (minibatches.n < n_dealt || minibatches.n * (size_t)options->minibatch_turns < n_calls)
         VEC_PUSH(&minibatches, (Examples){0});
+    if (minibatches.n == 0) return minibatches;
     for (const TrajectoryGroup *group = groups->items; group < groups->items + groups->n; group++) {
         AUTO_FREE Examples examples = list_examples(group, options, min_logprob);
         if (n_dealt)

@@ -128,7 +128,7 @@ static Likeness compare_principles(const Strings *words, const StringMap *task,
     AUTO(strings_free) Strings others = {0};
     add_words(&others, stored, true);
     size_t first = skip_search(words, task), n = words->n - first;
-    if (n == 0 || n > others.n ||
+    if (words->n == 0 || others.n == 0 || n > others.n ||
         (n < others.n && !text_equal(others.items[others.n - n - 1], ",")))
         return DIFFERENT;
     Likeness likeness = SAME_WORDS;

@@ -40,10 +40,11 @@ typedef struct {
 static Rivals find_rivals(const Group *group, const Episode *twin) {
     Rivals rivals = {.best = -INFINITY};
     double n_all = 0, n_finished = 0;
+    uint64_t state = forked_state(twin);
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *other = group_played(group, e);
-        if (other != twin->fork.parent && (other->fork.parent || !episode_counts(other) ||
-                                           !passes_through(other, forked_state(twin))))
+        if (other != twin->fork.parent &&
+            (other->fork.parent || !episode_counts(other) || !passes_through(other, state)))
             continue;
         rivals.outcome += (episode_outcome(other, group) - rivals.outcome) / ++n_all;
         if (!is_sound(other)) continue;

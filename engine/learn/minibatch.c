@@ -58,7 +58,8 @@ static void split_group(Minibatches *minibatches, const Examples *examples) {
 }
 
 /* A GPU needs about this many tokens to be busy, so smaller pieces would gain nothing by keeping
- * more ranks at work. */
+ * more ranks at work. They are counted as a tree's nodes, since each piece computes again the
+ * prefixes that it shares with another. */
 enum { PIECE_TOKENS = 4096 };
 
 static bool have_same_prompt(const Example *a, const Example *b) {
@@ -69,10 +70,7 @@ static bool have_same_prompt(const Example *a, const Example *b) {
 /* Its pieces go to mini-batches at even distances, from `first` on. */
 static void deal_group(Minibatches *minibatches, Examples *examples, size_t first) {
     examples_sort(examples);
-    size_t n_tokens = 0;
-    for (size_t i = 0; i < examples->n; i++)
-        n_tokens += examples->items[i].prompt->n + examples->items[i].response->ids.n;
-    size_t n_pieces = MIN(1 + n_tokens / PIECE_TOKENS, minibatches->n);
+    size_t n_pieces = MIN(1 + examples_count_nodes(examples) / PIECE_TOKENS, minibatches->n);
     for (size_t i = 0, piece = 0; i < examples->n; i++) {
         if (i && !have_same_prompt(&examples->items[i - 1], &examples->items[i]))
             piece = i * n_pieces / examples->n;

@@ -65,6 +65,15 @@ void examples_sort(Examples *examples) {
     VEC_SORT(examples, compare_examples);
 }
 
+size_t examples_count_nodes(const Examples *examples) {
+    size_t n_nodes = 0;
+    for (size_t i = 0; i < examples->n; i++) {
+        const Example *example = &examples->items[i];
+        n_nodes += count_inputs(example) - (i ? count_common(example - 1, example) : 0);
+    }
+    return n_nodes;
+}
+
 /* Ends the subtrees of the path's nodes from `depth` down. */
 static void close_path(Forest *forest, Ids *path, size_t depth) {
     while (path->n > depth) forest->ends.items[path->items[--path->n]] = (int32_t)forest->ids.n;

@@ -33,6 +33,8 @@ size_t example_count_targets(const Example *example);
 size_t example_count_listed(const Example *example);
 /* Puts examples with common prefixes next to each other, and removes those with no targets. */
 void examples_sort(Examples *examples);
+/* Of one tree that holds all of these sorted examples. */
+size_t examples_count_nodes(const Examples *examples);
 
 typedef struct {
     const Example *example;

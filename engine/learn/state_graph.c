@@ -166,10 +166,23 @@ static void credit_winner(const StateGraph *graph, const Visit *visits, size_t n
     }
 }
 
+/* The graph would still rank its wins by their length, which costs a backward pass for the sake of
+ * what is often luck. */
+static bool is_solved(const TrajectoryGroup *group) {
+    for (size_t i = 0; i < group->trajectories.n; i++) {
+        const Trajectory *trajectory = &group->trajectories.items[i];
+        if (trajectory->failed) continue;
+        if (trajectory->success < 1) return false;
+        for (size_t c = 0; c < trajectory->calls.n; c++)
+            if (trajectory->calls.items[c].advantage != 0) return false;
+    }
+    return group->twins.n == 0;
+}
+
 void state_graph_credit_twins(TrajectoryGroup *group, double gamma, double penalty,
                               double distil_weight) {
     AUTO(graph_free) StateGraph graph = {0};
-    add_rollouts(&graph, group, penalty);
+    if (!is_solved(group)) add_rollouts(&graph, group, penalty);
     solve(&graph, gamma, penalty);
     for (const Visit *visit = graph.visits.items; visit < graph.visits.items + graph.visits.n;
          visit++)

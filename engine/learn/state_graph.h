@@ -14,6 +14,7 @@ void state_graph_credit(TrajectoryGroup *group, double gamma, double penalty);
 
 /* For forked twins: the graph includes the group's twins, and calls with nothing to teach are
  * marked `skipped`.
+ * - A group whose rollouts all succeeded, and have no advantage yet, gets none.
  * - Where a winning twin first does better, it has beaten the whole group, so its advantage is at
  *   least that of one win among the group's rollouts.
  * - A call that is alone in its node has nothing to be compared with. A rollout's keeps the

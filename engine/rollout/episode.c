@@ -37,6 +37,21 @@ void episode_abandon_turn(Episode *episode, const char *cause) {
     episode_fail(episode, cause);
 }
 
+bool episode_has_circled(const Episode *episode) {
+    const Turn *newest = &VEC_LAST(&episode->turns);
+    for (const Turn *turn = episode->turns.items; newest->is_named && turn < newest; turn++)
+        if (turn->seen == newest->seen && text_equal(turn->observation, newest->observation))
+            return true;
+    return false;
+}
+
+void episode_stop(Episode *episode) {
+    Turn *newest = &episode->turns.items[--episode->turns.n];
+    episode->last_observation = alloc_string(newest->observation);
+    episode->out_of_turns = true;
+    turn_free(newest);
+}
+
 static void add_start(Episode *episode, const EnvReply *reply) {
     episode->task = alloc_string(reply->task);
     if (reply->kind) episode->kind = alloc_string(reply->kind);

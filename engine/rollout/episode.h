@@ -129,6 +129,10 @@ bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns
 void episode_fail(Episode *episode, const char *cause);
 /* Ends the episode in an error, without its last turn, for which there will be no action. */
 void episode_abandon_turn(Episode *episode, const char *cause);
+/* Whether its newest turn repeats an earlier one's observation, in the same named state. */
+bool episode_has_circled(const Episode *episode);
+/* Ends it before its newest turn, as if it were out of turns. */
+void episode_stop(Episode *episode);
 /* Whether the policy and the skills' credits learn from it. */
 static inline bool episode_counts(const Episode *episode) {
     return !episode->error || episode->forfeit;

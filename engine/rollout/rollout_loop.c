@@ -30,6 +30,12 @@ static bool follows_parent(const Episode *twin, bool goes_on) {
            VEC_LAST(&twin->turns).seen == twin->fork.parent->turns.items[twin->turns.n - 1].seen;
 }
 
+/* A twin that goes round in a circle seldom leaves it. But where turns cost something, it must not
+ * beat its parent by stopping early. */
+static bool is_hopeless(const Episode *twin) {
+    return twin->reward == 0 && twin->fork.parent->reward == 0 && episode_has_circled(twin);
+}
+
 static void on_reply(void *user, const EnvReply *reply) {
     ActiveEpisode *active = user;
     Episode *episode = active->episode;
@@ -38,7 +44,9 @@ static void on_reply(void *user, const EnvReply *reply) {
     bool goes_on = episode_add_reply(episode, reply, max_turns);
     episode->fork.dropped = is_replay && !follows_parent(episode, goes_on);
     if (episode->fork.dropped && goes_on) episode_abandon_turn(episode, "the replay differs");
-    active->is_over = !goes_on || episode->fork.dropped;
+    bool stops = goes_on && episode->fork.parent && !is_replay && is_hopeless(episode);
+    if (stops) episode_stop(episode);
+    active->is_over = !goes_on || stops || episode->fork.dropped;
     if (reply->is_fatal) active->rollouts->fatal = episode;
     VEC_PUSH(&active->rollouts->answered, active);
 }

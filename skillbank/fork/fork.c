@@ -12,7 +12,7 @@
 #define ROWS_OF ForkOptions
 const ConfigRow FORK_ROWS[] = {
     INTEGER_ROW(width, "fork.width", 8, 1, 1024, KEY_TRAINING,
-                "The most twins that are forked from one state at a time."),
+                "The most twins that a group plays at a time."),
     INTEGER_ROW(twins, "fork.twins", 32, 0, 1024, KEY_TRAINING,
                 "A group is searched no further once it has this many twins."),
     NUMBER_ROW(budget, "fork.budget", 1, 0, 1000, KEY_TRAINING,
@@ -118,14 +118,13 @@ static bool fork_group(Memory *memory, Group *group, Error *err) {
     states_assign(group, (size_t)self->run->n_shown_turns);
     search_judge(group);
     if (search_is_over(group)) return true;
-    AUTO(fork_point_free) ForkPoint point = search_choose(group, options);
+    AUTO(fork_wave_free) ForkWave wave = search_choose(group, options);
+    ForkPoint point = wave.points.n ? wave.points.items[0] : (ForkPoint){0};
     size_t n_before = group->twins.n;
-    bool has_actions = point.parent && point.untried.n;
-    if (!has_actions && options->skills && !has_tried_skills(group) &&
+    if (!point.untried.n && options->skills && !has_tried_skills(group) &&
         !try_skills(self, group, &point, err))
         return false;
-    if (point.parent && group->twins.n == n_before)
-        search_add_twins(group, &point, MIN(point.n_twins, (size_t)options->width));
+    if (group->twins.n == n_before) search_add_twins(group, &wave);
     return true;
 }
 

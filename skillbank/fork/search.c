@@ -70,13 +70,28 @@ static double find_shortfall(const Group *group, const Episode *twin) {
     return best > mean ? fmin(1, (mean - twin->reward) / (best - mean)) : 0;
 }
 
+/* Where a later fork succeeded too, the episode had not yet gone wrong. A twin that leaves it there
+ * has only found another way, often by luck, and would unteach a sound one. */
+static bool is_early(const Group *group, const Episode *twin, bool is_binary) {
+    for (size_t t = 0; !twin->fork.skill_id && t < group->twins.n; t++) {
+        const Episode *other = group->twins.items[t];
+        if (other->fork.turn > twin->fork.turn && !exceeds(twin->reward, other->reward) &&
+            has_succeeded(other, is_binary))
+            return true;
+    }
+    return false;
+}
+
+static bool has_won(const Group *group, const Episode *twin, bool is_binary) {
+    if (has_succeeded(twin, is_binary)) return !is_early(group, twin, is_binary);
+    return is_sound(twin) && exceeds(twin->reward, find_rivals(group, twin).best);
+}
+
 void search_judge(Group *group) {
     bool is_binary = has_binary_rewards(group);
     Episode **twins = group->twins.items;
     for (size_t t = 0; t < group->twins.n; t++)
-        twins[t]->fork.kept = twins[t]->fork.won =
-            has_succeeded(twins[t], is_binary) ||
-            (is_sound(twins[t]) && exceeds(twins[t]->reward, find_rivals(group, twins[t]).best));
+        twins[t]->fork.kept = twins[t]->fork.won = has_won(group, twins[t], is_binary);
     for (size_t t = group->twins.n; t-- > 0;)
         for (size_t p = 0; twins[t]->fork.kept && p < t; p++)
             twins[p]->fork.kept |= twins[t]->fork.parent == twins[p];
@@ -91,21 +106,27 @@ double search_credit(const Group *group, const Episode *twin) {
     return episode_outcome(twin, group) - find_rivals(group, twin).outcome;
 }
 
-/* Choosing a state */
+/* Choosing states */
+
+enum { TWINS_PER_GUESS = 2 };
 
 typedef struct {
-    const Episode *parent, *last_visitor;
-    size_t turn;       /* the earliest at which the state was reached, by `parent` */
-    double peak;       /* the highest return so far on its way there */
-    size_t n_rollouts; /* that stood there */
-    size_t n_twins;    /* that were forked there */
+    const Episode *parent;
+    size_t turn;     /* the earliest at which the state was reached, by `parent` */
+    double peak;     /* the highest return so far on its way there */
+    size_t n_visits; /* by rollouts */
+    size_t n_twins;  /* that were forked there */
     bool follows_reward, precedes_loss;
 } StateVisits;
 
 typedef struct {
-    StringMap numbers, tried;
+    StringMap numbers;
+    StringMap tried; /* actions, by their state and by ANYWHERE */
     VEC(StateVisits) states;
+    size_t horizon; /* the turns of the longest episode */
 } VisitedStates;
+
+static const uint64_t ANYWHERE = 0;
 
 static void visited_free(VisitedStates *visited) {
     string_map_free(&visited->numbers);
@@ -119,8 +140,8 @@ static StateVisits *find_state(VisitedStates *visited, uint64_t state) {
     return &visited->states.items[number];
 }
 
-static void mark_tried(VisitedStates *visited, const Turn *turn) {
-    uint64_t edge = rng_derive_text(turn->state, turn_played(turn));
+static void mark_tried(VisitedStates *visited, uint64_t state, const char *action) {
+    uint64_t edge = rng_derive_text(state, action);
     string_map_put(&visited->tried, (const char *)&edge, sizeof edge, 0);
 }
 
@@ -140,15 +161,16 @@ static void add_visits(VisitedStates *visited, const Episode *episode) {
             StateVisits *state = find_state(visited, turn->state);
             if (!state->parent || t < state->turn)
                 state->parent = episode, state->turn = t, state->peak = peak;
-            state->n_rollouts += !episode->fork.parent && state->last_visitor != episode;
-            state->last_visitor = episode;
+            state->n_visits += !episode->fork.parent;
             state->follows_reward |= t > 0 && t == after_reward;
             state->precedes_loss |= t + 1 == episode->turns.n && !episode->out_of_turns;
-            mark_tried(visited, turn);
+            mark_tried(visited, turn->state, turn_played(turn));
+            mark_tried(visited, ANYWHERE, turn_played(turn));
         }
         so_far += turn->reward;
         peak = fmax(peak, so_far);
     }
+    visited->horizon = MAX(visited->horizon, episode->turns.n);
 }
 
 static VisitedStates list_states(const Group *group) {
@@ -162,23 +184,31 @@ static VisitedStates list_states(const Group *group) {
     return visited;
 }
 
-/* Progress comes first, and then depth, so that the search backs off towards the start. */
+/* Nothing points to it as the place where an episode went wrong. */
+static bool is_guess(const StateVisits *state) {
+    return !state->follows_reward && !state->precedes_loss;
+}
+
+/* Progress comes first, and then depth, so that the search backs off towards the start. Guesses
+ * take turns, beginning where the rollouts met or went round in circles. */
 static int compare_promise(const void *left, const void *right) {
     const StateVisits *a = *(StateVisits *const *)left, *b = *(StateVisits *const *)right;
     if (a->peak != b->peak) return COMPARE(b->peak, a->peak);
     if (a->follows_reward != b->follows_reward)
         return COMPARE(b->follows_reward, a->follows_reward);
+    if (is_guess(a) != is_guess(b)) return COMPARE(is_guess(a), is_guess(b));
+    if (is_guess(a) && a->n_twins != b->n_twins) return COMPARE(a->n_twins, b->n_twins);
+    if (is_guess(a) && a->n_visits != b->n_visits) return COMPARE(b->n_visits, a->n_visits);
     if (a->turn != b->turn) return COMPARE(b->turn, a->turn);
-    if (a->n_rollouts != b->n_rollouts) return COMPARE(b->n_rollouts, a->n_rollouts);
+    if (a->n_visits != b->n_visits) return COMPARE(b->n_visits, a->n_visits);
     return COMPARE(a, b);
 }
 
-/* That rollouts met in a state says little if they then ran out of turns, and few are left. */
-static bool is_candidate(const StateVisits *state, bool replays) {
+/* A guess must leave a twin turns enough, where its parent ran out of them. */
+static bool is_candidate(const StateVisits *state, size_t horizon, bool replays) {
     if (state->turn == 0) return true;
-    bool is_late = state->parent->out_of_turns && 2 * state->turn > state->parent->turns.n;
-    return replays &&
-           (state->follows_reward || state->precedes_loss || (state->n_rollouts > 1 && !is_late));
+    bool is_late = state->parent->out_of_turns && 2 * state->turn > horizon;
+    return replays && (!is_guess(state) || (state->n_visits && !is_late));
 }
 
 /* False once replays have been tried, and none has come through. */
@@ -213,44 +243,67 @@ static size_t count_twins_left(const Group *group, const ForkOptions *options) {
                           : 0;
 }
 
-/* A state is forked again only if that exhausts its actions. */
-static bool open_point(ForkPoint *point, const StateVisits *state, const VisitedStates *visited,
-                       size_t width) {
-    const Turn *turn = &state->parent->turns.items[state->turn];
-    point->untried.n = 0;
+static void list_untried(ForkPoint *point, const VisitedStates *visited, uint64_t state) {
+    const Turn *turn = &point->parent->turns.items[point->turn];
     for (size_t a = 0; a < turn->actions.n; a++)
-        if (!was_tried(visited, turn->state, turn->actions.items[a]))
+        if (!was_tried(visited, state, turn->actions.items[a]))
             VEC_PUSH(&point->untried, turn->actions.items[a]);
-    size_t n_untried = point->untried.n;
-    if (turn->actions.n && !n_untried) return false;
-    if (state->n_twins && (!n_untried || n_untried > width)) return false;
-    point->parent = state->parent;
-    point->turn = state->turn;
-    return true;
 }
 
-ForkPoint search_choose(const Group *group, const ForkOptions *options) {
-    ForkPoint point = {.n_twins = count_twins_left(group, options)};
-    if (point.n_twins == 0) return point;
+/* A state that has had a full wave is forked again only if that exhausts its actions. A guess
+ * begins with those that are new to the whole group. */
+static void add_point(ForkWave *wave, const StateVisits *state, const VisitedStates *visited,
+                      size_t width) {
+    const Turn *turn = &state->parent->turns.items[state->turn];
+    ForkPoint point = {.parent = state->parent, .turn = state->turn};
+    if (is_guess(state)) list_untried(&point, visited, ANYWHERE);
+    if (!point.untried.n) list_untried(&point, visited, turn->state);
+    size_t n_untried = point.untried.n;
+    if ((turn->actions.n && !n_untried) ||
+        (state->n_twins >= width && (!n_untried || n_untried > width)))
+        VEC_FREE(&point.untried);
+    else
+        VEC_PUSH(&wave->points, point);
+}
+
+/* A wave is for one state, or for several guesses that have made the same progress. */
+ForkWave search_choose(const Group *group, const ForkOptions *options) {
+    size_t width = (size_t)options->width;
+    ForkWave wave = {.n_twins = MIN(count_twins_left(group, options), width)};
+    if (wave.n_twins == 0) return wave;
     AUTO(visited_free) VisitedStates visited = list_states(group);
     AUTO_FREE VEC(StateVisits *) candidates = {0};
     bool replays = can_replay(group);
-    for (size_t s = 0; s < visited.states.n; s++)
-        if (visited.states.items[s].parent && is_candidate(&visited.states.items[s], replays))
-            VEC_PUSH(&candidates, &visited.states.items[s]);
-    if (candidates.n) qsort(candidates.items, candidates.n, sizeof(StateVisits *), compare_promise);
-    for (size_t c = 0; c < candidates.n; c++)
-        if (open_point(&point, candidates.items[c], &visited, (size_t)options->width)) break;
-    return point;
+    for (StateVisits *state = visited.states.items; state < visited.states.items + visited.states.n;
+         state++)
+        if (state->parent && is_candidate(state, visited.horizon, replays))
+            VEC_PUSH(&candidates, state);
+    VEC_SORT(&candidates, compare_promise);
+    for (size_t c = 0; c < candidates.n && wave.points.n * TWINS_PER_GUESS < wave.n_twins; c++) {
+        const StateVisits *state = candidates.items[c];
+        if (wave.points.n && (!is_guess(state) || !is_guess(candidates.items[c - 1]) ||
+                              state->peak != candidates.items[c - 1]->peak))
+            break;
+        add_point(&wave, state, &visited, width);
+    }
+    return wave;
 }
 
-void search_add_twins(Group *group, const ForkPoint *point, size_t n_twins) {
-    if (point->untried.n) n_twins = MIN(n_twins, point->untried.n);
-    for (size_t t = 0; t < n_twins; t++) {
-        Episode *twin = group_add_twin(group, point->parent, point->turn);
-        for (size_t a = t; a < point->untried.n; a += n_twins)
-            strings_add(&twin->fork.options, point->untried.items[a]);
+void search_add_twins(Group *group, const ForkWave *wave) {
+    for (size_t p = 0, n_left = wave->n_twins; p < wave->points.n; p++) {
+        const ForkPoint *point = &wave->points.items[p];
+        size_t n_twins = n_left / (wave->points.n - p);
+        if (point->untried.n) n_twins = MIN(n_twins, point->untried.n);
+        n_left -= n_twins;
+        for (size_t t = 0; t < n_twins; t++) {
+            Episode *twin = group_add_twin(group, point->parent, point->turn);
+            for (size_t a = t; a < point->untried.n; a += n_twins)
+                strings_add(&twin->fork.options, point->untried.items[a]);
+        }
     }
 }
 
-void fork_point_free(ForkPoint *point) { VEC_FREE(&point->untried); }
+void fork_wave_free(ForkWave *wave) {
+    for (size_t p = 0; p < wave->points.n; p++) VEC_FREE(&wave->points.items[p].untried);
+    VEC_FREE(&wave->points);
+}

@@ -7,22 +7,26 @@
 
 /* A state to fork at, as the turn that first reached it. */
 typedef struct {
-    const Episode *parent; /* NULL if the search is over */
+    const Episode *parent;
     size_t turn;
-    VEC(const char *) untried; /* its admissible actions that no episode has taken there */
-    size_t n_twins;            /* that the budget still allows; above 0 */
+    VEC(const char *) untried; /* admissible actions that no episode has taken there */
 } ForkPoint;
+
+/* Twins that are played together. */
+typedef struct {
+    VEC(ForkPoint) points; /* none if the search is over */
+    size_t n_twins;        /* the most that they may have in all */
+} ForkWave;
 
 /* Sets `won`, `kept` and `shortfall` of the group's twins, which have all ended. */
 void search_judge(Group *group);
 /* Whether a rollout or a twin has succeeded, or not even the start can be had again. */
 bool search_is_over(const Group *group);
 /* For a search that is not over. It borrows from the group. */
-ForkPoint search_choose(const Group *group, const ForkOptions *options);
-/* Adds up to `n_twins` twins that share the untried actions out, or sample freely if the state
- * lists none. */
-void search_add_twins(Group *group, const ForkPoint *point, size_t n_twins);
-void fork_point_free(ForkPoint *point);
+ForkWave search_choose(const Group *group, const ForkOptions *options);
+/* A state's twins share its untried actions out, or sample freely if it lists none. */
+void search_add_twins(Group *group, const ForkWave *wave);
+void fork_wave_free(ForkWave *wave);
 
 /* The twin's outcome, less the mean of the rollouts that stood where it was forked. */
 double search_credit(const Group *group, const Episode *twin);

@@ -146,3 +146,22 @@ class Scores:
         if self.fragile and action != "9":
             raise ValueError("it broke")
         return "Marked.", int(action), True
+
+
+class Cupboards:
+    """A prize lies in one of many cupboards, and each move has a cost. The state is named."""
+
+    def __init__(self, n=12, cost=0):
+        self.n, self.cost = n, cost
+
+    def reset(self, seed):
+        self.prize = seed % self.n
+        return "In the hall.", self.info("hall")
+
+    def info(self, place):
+        actions = [f"go {chr(97 + n)}" for n in range(self.n)]
+        return {"actions": actions, "state_id": place, "task": "Find the prize."}
+
+    def step(self, action):
+        won = ord(action[-1]) - 97 == self.prize
+        return f"At {action[-1]}.", won - self.cost, won, {**self.info(action), "success": won}

@@ -1,5 +1,6 @@
 """method=fork: where it forks, what it trains, and that resuming and ranks change nothing."""
 
+import collections
 import json
 import math
 
@@ -118,6 +119,81 @@ def test_an_environment_that_cannot_replay_is_forked_at_the_start(brief_run):
     assert trained.metrics()[0]["fork/dropped"] == sum(twin["turn"] > 0 for twin in twins) > 0
     assert any(twin["won"] for twin in twins) and trained.metrics()[0]["train/errors"] == 0
     assert not any(twin["won"] for twin in twins if twin["turn"])
+
+
+def cupboards(**options):
+    settings = {"rollout.tasks": 24, "rollout.group": 2, "env.max_turns": 8, "fork.skills": 0}
+    return {**FORK, **game("Cupboards", "fork_games.py", **options), **settings}
+
+
+@pytest.fixture(scope="module")
+def ransacked(brief_run):
+    """Groups that ran out of turns, with nothing to tell where they went wrong."""
+    groups = groups_of(brief_run(cupboards(n=26)).train().episodes())
+    return [group for group in groups if twins_of(group)]
+
+
+def actions_of(episode, group):
+    return [turn["action"] for turn in replayed_turns(episode, group) + episode["turns"]]
+
+
+def test_with_no_clue_a_wave_is_spread_over_early_states_and_tries_new_actions(ransacked):
+    assert len(ransacked) > 6
+    for group in ransacked:
+        wave = twins_of(group)[:8]
+        places = collections.Counter(twin["turns"][0]["observation"] for twin in wave)
+        assert list(places.values()) == [2] * 4 and all(twin["turn"] <= 4 for twin in wave)
+        taken = {action for episode in group for action in actions_of(episode, group)}
+        assert not any(taken & set(twin["options"]) for twin in wave)
+
+
+def test_of_twins_that_succeed_only_the_latest_forks_win(ransacked):
+    n_early = 0
+    for group in ransacked:
+        found = [twin for twin in twins_of(group) if twin["success"]]
+        latest = max(twin["turn"] for twin in found)
+        for twin in found:
+            assert twin["won"] == (twin["turn"] == latest) == (twin["turns"][0]["advantage"] > 0)
+            n_early += not twin["won"]
+    assert n_early
+
+
+def test_a_twin_stops_when_it_comes_back_to_a_named_state(ransacked):
+    n_stopped = 0
+    for group in ransacked:
+        assert all(len(episode["turns"]) == 8 for episode in group)
+        for twin in twins_of(group):
+            actions = actions_of(twin, group)
+            is_back = [actions[t] in actions[:t] for t in range(twin["turn"], len(actions))]
+            assert not any(is_back[:-1])
+            assert is_back[-1] or twin["success"] or len(actions) == 8
+            n_stopped += is_back[-1] and len(actions) < 8
+    assert n_stopped
+
+
+def test_a_twin_cannot_win_by_stopping_where_turns_cost(brief_run):
+    twins = all_twins(brief_run(cupboards(cost=0.125)).train())
+    lost = [twin for twin in twins if not twin["success"]]
+    assert lost and all(t["turn"] + len(t["turns"]) == 8 and not t["won"] for t in lost)
+
+
+@pytest.mark.parametrize("cost", [0, 0.125])
+def test_a_group_of_wins_is_trained_only_if_their_returns_differ(brief_run, cost):
+    groups = groups_of(brief_run(cupboards(n=3, cost=cost)).train().episodes())
+    uneven = [
+        [turn["advantage"] for episode in group for turn in episode["turns"]]
+        for group in groups
+        if all(episode["success"] for episode in group)
+        and len({len(episode["turns"]) for episode in group}) > 1
+    ]
+    assert uneven and all(any(advantages) == bool(cost) for advantages in uneven)
+
+
+def test_a_chat_s_prefixes_are_computed_once(brief_run):
+    settings = {**cupboards(n=26, cost=0.125), "rollout.history": "chat", "rollout.tasks": 1}
+    settings |= {"rollout.group": 4, "env.max_turns": 24, "rollout.max_prompt_tokens": 1000}
+    line = brief_run({**settings, "train.microbatch_tokens": 4096}).train().metrics()[0]
+    assert line["tokens/total"] > 2 * 4096 and line["policy/updates"] == 1
 
 
 @pytest.mark.parametrize("window", [0, 2])

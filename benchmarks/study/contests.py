@@ -1,17 +1,19 @@
-"""What the study compares. Every contest starts from chores.json."""
+"""What the study compares."""
 
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from program import Settings
+from program import HERE, Settings
 
 SEEDS = (1, 2, 3)
 MARKS = (1 / 3, 2 / 3, 1)  # shares of the time at which each run is judged
 PACE = "GRPO"  # the arm whose steps set a contest's time
 TUNED = "GRPO, tuned"
 
-WARM_START = {"sft.epochs": 1, "sft.batch": 6, "sft.lr": 1e-3, "run.save_every": 40}
+HINTS = "warm-start"  # on following advice in another game, which the pretrained model cannot do
+EXPERT = "alfworld-warm-start"  # on the expert's episodes
+
 PLANS = {"skills.similarity_weight": 0.9, "skills.min_similarity": 0.5, "skills.pools": "task"}
 
 ARMS: dict[str, Settings] = {
@@ -32,11 +34,12 @@ class Contest:
     settings: Settings
     n_steps: int  # of the pace
     arms: tuple[str, ...]
-    is_warm: bool = False
-    tuning: Settings = field(default_factory=dict)  # more for the tuned arm
+    start: str = ""  # the warm start, if any
+    tuning: dict[str, Settings] = field(default_factory=dict)  # more settings, by arm
+    config: Path = HERE / "chores.json"
 
     def settings_of(self, arm: str) -> Settings:
-        return {**ARMS[arm], **(self.tuning if arm == TUNED else {})}
+        return {**ARMS[arm], **self.tuning.get(arm, {})}
 
 
 def third_party(name: str, max_turns: int) -> Settings:
@@ -56,11 +59,24 @@ CONTESTS = {
         {},
         32,
         tuple(arm for arm in ARMS if arm != "Fork, no bank"),
-        tuning={"rollout.temperature": 2},
+        tuning={TUNED: {"rollout.temperature": 2}},
     ),
     "sparse": Contest(
-        "Chores that pay only for a win", {"env.sparse": True}, 12, tuple(ARMS), is_warm=True
+        "Chores that pay only for a win",
+        {"env.sparse": True},
+        12,
+        tuple(arm for arm in ARMS if arm not in ("GiGPO", "Graph credit")),
+        start=HINTS,
     ),
     "lake": Contest("Gymnasium's FrozenLake", third_party("Lake", 8), 16, (PACE, "Fork")),
     "babyai": Contest("MiniGrid's BabyAI GoTo", third_party("GoTo", 6), 16, (PACE, "Fork")),
+    "alfworld": Contest(
+        "ALFWorld's unseen games",
+        {"cpu.threads": 1},
+        12,
+        (PACE, "Fork"),
+        start=EXPERT,
+        tuning={"Fork": {"fork.updates": 3, "fork.budget": 1.5}},
+        config=HERE.parents[1] / "configs/alfworld-warm-start.json",
+    ),
 }

@@ -1,33 +1,21 @@
 """The study: methods race for the CPU time that GRPO takes, on three seeds."""
 
 import argparse
-import json
 import re
 import signal
 from pathlib import Path
 
-from contests import CONTESTS, PACE, SEEDS, WARM_START, Contest
+from contests import CONTESTS, PACE, SEEDS, Contest
 from jobs import Jobs
 from plot import draw
 from program import Program, Record
 from race import Race, judge
 from tables import Result, write_tables
-from workshop import make_items
-
-
-def warm_start(jobs: Jobs, n_items: int) -> None:
-    def work() -> Record:
-        lines = (json.dumps(item) + "\n" for item in make_items(n_items))
-        (jobs.folder / "workshop.jsonl").write_text("".join(lines))
-        jobs.run("warm-start", jobs.program.command("sft", {**settings, "cpu.threads": 0}))
-        return {}
-
-    settings = {**WARM_START, "sft.data": "workshop.jsonl", "run.dir": "warm-start"}
-    jobs.once("warm-start", {**settings, "items": n_items}, work)
+from warm_starts import warm_start
 
 
 def hold(jobs: Jobs, name: str, contest: Contest, n_steps: int) -> Result:
-    shared = {**contest.settings, **({"lora.init": "warm-start"} if contest.is_warm else {})}
+    shared = {**contest.settings, **({"lora.init": contest.start} if contest.start else {})}
     runs: dict[str, list[Record]] = {}
 
     def work(case: tuple[str, int]) -> Record:
@@ -59,16 +47,18 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for every command")
     parser.add_argument("--only", action="append", choices=CONTESTS, help="hold this contest")
     parser.add_argument("--steps", type=int, help="of GRPO, in place of each contest's own number")
-    parser.add_argument("--items", type=int, default=2400, help="of the warm start's data")
+    parser.add_argument("--items", type=int, default=2400, help="the most in a warm start's data")
     args = parser.parse_args()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     args.folder.mkdir(parents=True, exist_ok=True)
-    jobs = Jobs(Program(tuple(args.overrides)), args.folder)
 
-    chosen = {name: CONTESTS[name] for name in args.only or CONTESTS}
-    if any(contest.is_warm for contest in chosen.values()):
-        warm_start(jobs, args.items)
-    results = [hold(jobs, name, one, args.steps or one.n_steps) for name, one in chosen.items()]
+    results = []
+    for name in args.only or CONTESTS:
+        contest = CONTESTS[name]
+        jobs = Jobs(Program(contest.config, tuple(args.overrides)), args.folder)
+        if contest.start:
+            warm_start(jobs, contest.start, args.items)
+        results.append(hold(jobs, name, contest, args.steps or contest.n_steps))
     tables = write_tables(results)
     (args.folder / "study.md").write_text(tables, encoding="utf-8")
     draw(results, args.folder / "study.svg")

@@ -1,4 +1,4 @@
-"""Runs twinroll with the study's config."""
+"""The study's twinroll commands."""
 
 import json
 import os
@@ -27,6 +27,7 @@ def write_json(path: Path, value: object) -> None:
 
 @dataclass(frozen=True)
 class Program:
+    config: Path
     overrides: tuple[str, ...]  # the user's, which win over the study's
 
     def command(self, name: str, settings: Settings) -> list[str]:
@@ -34,4 +35,4 @@ class Program:
             f"{key}={json.dumps(value) if isinstance(value, bool | list) else value}"
             for key, value in settings.items()
         ]
-        return [str(TWINROLL), name, str(HERE / "chores.json"), *pairs, *self.overrides]
+        return [str(TWINROLL), name, str(self.config), *pairs, *self.overrides]

@@ -44,12 +44,13 @@ def test_the_warm_start_gives_away_no_word_of_a_chore(study):
 
 
 @full_only
-def test_the_study_runs_whole_and_resumes(tiny_model, tmp_path):
+def test_the_study_runs_whole_and_resumes(tiny_model, alfworld_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_data))
     folder = tmp_path / "a study é"
     settings = [
         f"model={tiny_model('qwen3')}",
         f"skills.embedder={tiny_model('bert')}",
-        *("eval.tasks=3", "rollout.tasks=2", "rollout.max_prompt_tokens=1000"),
+        *("eval.tasks=3", "rollout.tasks=2", "rollout.group=8", "rollout.max_prompt_tokens=2000"),
     ]
 
     def start(*more):
@@ -77,7 +78,7 @@ def test_the_study_runs_whole_and_resumes(tiny_model, tmp_path):
             assert mark["environment_steps"] == pytest.approx(n_played + n_forked)
 
     # The layouts that the warm start teaches are the ones that the program shows.
-    data = (folder / "workshop.jsonl").read_text()
+    data = (folder / "warm-start.jsonl").read_text()
     assert json.dumps(HINTS)[1:-1] in data and SYSTEM in data
     prompts = "".join(path.read_text() for path in folder.glob("*/episodes/*"))
     assert json.dumps(HINTS)[1:-1] in prompts and SYSTEM in prompts

@@ -25,7 +25,9 @@ const ConfigRow ENV_ROWS[] = {
              "this replaces it. For python, the interpreter."),
     PATH_ROW(workdir, "env.workdir", ".", 0,
              "The folder that a worker runs in, and that env.class is found from."),
-    INTEGER_ROW(workers, "env.workers", 2, 1, 1024, 0, "Worker processes."),
+    INTEGER_ROW(
+        workers, "env.workers", 0, 0, 1024, 0,
+        "Worker processes. 0 is two, and more if your own environment spends its time waiting."),
     NUMBER_ROW(timeout_s, "env.timeout_s", 120, 0.01, 86400, 0,
                "Seconds that a worker or a search may take over one request."),
     STRING_ROW(class_name, "env.class", "", KEY_FIXED | KEY_VALIDATION,

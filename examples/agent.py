@@ -197,9 +197,18 @@ class Agent:
         tokens = self.tokenizer.added_tokens_decoder
         special = {token.content: i for i, token in tokens.items() if token.special}
         pattern = re.compile(f"({'|'.join(map(re.escape, special))})")
+
+        def hide(role: str, content: str) -> str:
+            """But for pairs of tags that the model wrote."""
+            tags = re.findall("<([^<>]+)>", content) if role == "assistant" else []
+            pairs = [(f"<{tag}>", f"</{tag}>") for tag in tags if f"</{tag}>" in content]
+            kept = {tag for pair in pairs if set(pair) <= set(special) for tag in pair}
+            kept = kept - {"<s>", "</s>"} | ({"</think>"} if tags else set())
+            return pattern.sub(lambda m: m[0] if m[0] in kept else "\0".join(m[0]), content)
+
         roles = ["system"] + ["user", "assistant"] * len(contents)
         messages = [
-            {"role": role, "content": pattern.sub(lambda m: "\0".join(m[0]), content)}
+            {"role": role, "content": hide(role, content)}
             for role, content in zip(roles, contents, strict=False)
         ]
         chat = self.tokenizer.apply_chat_template(
@@ -275,7 +284,11 @@ class Agent:
         opening, closing = self.env["action_tags"][0]
         start = text.rfind(opening[:-1] or opening)
         wholes = [opening + option + closing for option in options] if start >= 0 else []
-        return [self.encode(w[len(text) - start :]) for w in wholes if w.startswith(text[start:])]
+        rests = [w[len(text) - start :] for w in wholes if w.startswith(text[start:])]
+        token = self.tokenizer.get_added_vocab().get(closing) if rests else None
+        if token is None:
+            return [self.encode(rest) for rest in rests]
+        return [[*self.encode(rest.removesuffix(closing)), token] for rest in rests]
 
     @torch.no_grad()
     def respond(self, prompt: list[int], actions: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <utf8proc.h>
@@ -190,6 +191,19 @@ bool json_read_optional(cJSON **out, const char *folder, const char *name, Error
     return !folder_has(folder, name) || json_read_in(out, folder, name, err);
 }
 
+const char *json_keep_number_literals(cJSON *json, const char *source) {
+    for (cJSON *child = json->child; child; child = child->next)
+        source = json_keep_number_literals(child, source);
+    if (!cJSON_IsNumber(json)) return source;
+    for (bool quoted = false; quoted || (*source != '-' && !isdigit((uint8_t)*source)); source++) {
+        quoted ^= *source == '"';
+        source += *source == '\\';
+    }
+    size_t n_bytes = strspn(source, "0123456789+-.eE");
+    json->valuestring = text_repair(source, n_bytes);
+    return source + n_bytes;
+}
+
 /* cJSON prints 15 digits whenever they come within an epsilon, which can lose the last bit. */
 static void spell_out_numbers(cJSON *json) {
     if (cJSON_IsNumber(json) && isfinite(json->valuedouble)) {
@@ -274,9 +288,7 @@ cJSON *json_from_strings(const Strings *strings) {
 enum { BLOCK_BYTES = 1 << 16 };
 
 typedef struct {
-    const char *path;
-    JsonLineVisitor *visit;
-    void *user;
+    JsonLines lines;
     Text text; /* of the current line, so far */
     size_t line, max_line_bytes;
 } LineReader;
@@ -297,10 +309,12 @@ static bool visit_line(const LineReader *reader, Error *err) {
     if (start + strspn(start, " \t\r") == end) return true;
 
     AUTO_JSON cJSON *json = NULL;
-    bool ok = json_parse(&json, start, (size_t)(end - start), err) &&
-              reader->visit(reader->user, json, reader->line, err);
+    const JsonLines *lines = &reader->lines;
+    bool ok = json_parse(&json, start, (size_t)(end - start), err);
+    if (ok && lines->keeps_literals) json_keep_number_literals(json, start);
+    ok = ok && lines->visit(lines->user, json, reader->line, err);
     if (!ok) add_advice(start, err);
-    return ok || error_wrap(err, "%s, line %zu", reader->path, reader->line);
+    return ok || error_wrap(err, "%s, %s %zu", lines->name, lines->unit, reader->line);
 }
 
 static bool split_block(LineReader *reader, const char *block, size_t n_bytes, Error *err) {
@@ -308,8 +322,9 @@ static bool split_block(LineReader *reader, const char *block, size_t n_bytes, E
         const char *newline = memchr(block, '\n', (size_t)(end - block));
         text_add_bytes(&reader->text, block, (size_t)((newline ? newline : end) - block));
         if (reader->text.n > reader->max_line_bytes)
-            return error_set(err, "%s, line %zu: longer than the limit of %zu bytes", reader->path,
-                             reader->line, reader->max_line_bytes);
+            return error_set(err, "%s, %s %zu: longer than the limit of %zu bytes",
+                             reader->lines.name, reader->lines.unit, reader->line,
+                             reader->max_line_bytes);
         if (!newline) return true;
         if (!visit_line(reader, err)) return false;
         reader->text.n = 0;
@@ -325,7 +340,7 @@ static bool read_blocks(LineReader *reader, gzFile file, Error *err) {
         int status = Z_OK;
         gzerror(file, &status);
         if (status != Z_OK)
-            return error_set(err, "cannot read %s: %s", reader->path,
+            return error_set(err, "cannot read %s: %s", reader->lines.name,
                              status == Z_ERRNO       ? strerror(errno)
                              : status == Z_BUF_ERROR ? "the gzip data is cut short"
                                                      : "the gzip data is damaged");
@@ -334,24 +349,30 @@ static bool read_blocks(LineReader *reader, gzFile file, Error *err) {
     return visit_line(reader, err);
 }
 
-bool json_lines_read(const char *path, JsonLineVisitor *visit, void *user, Error *err) {
-    gzFile file = gzopen(path, "rbe");
-    if (!file) return error_set(err, "cannot read %s: %s", path, strerror(errno));
-    LineReader reader = {.path = path,
-                         .visit = visit,
-                         .user = user,
-                         .line = 1,
-                         .max_line_bytes = JSON_LINES_MAX_LINE_BYTES};
+bool json_lines_read_descriptor(const JsonLines *lines, int descriptor, Error *err) {
+    gzFile file = gzdopen(descriptor, "rb");
+    if (!file) return error_set(err, "cannot read %s: %s", lines->name, strerror(errno));
+    LineReader reader = {.lines = *lines, .line = 1, .max_line_bytes = JSON_LINES_MAX_LINE_BYTES};
     bool ok = read_blocks(&reader, file, err);
     VEC_FREE(&reader.text);
     gzclose(file);
     return ok;
 }
 
+bool json_lines_read_file(const JsonLines *lines, Error *err) {
+    int descriptor = open(lines->name, O_RDONLY | O_CLOEXEC);
+    return descriptor < 0 ? error_set(err, "cannot read %s: %s", lines->name, strerror(errno))
+                          : json_lines_read_descriptor(lines, descriptor, err);
+}
+
+bool json_lines_read(const char *path, JsonLineVisitor *visit, void *user, Error *err) {
+    return json_lines_read_file(&(JsonLines){path, "line", visit, user, false}, err);
+}
+
 bool json_lines_parse(const Text *text, const char *name, JsonLineVisitor *visit, void *user,
                       Error *err) {
     LineReader reader = {
-        .path = name, .visit = visit, .user = user, .line = 1, .max_line_bytes = SIZE_MAX};
+        .lines = {name, "line", visit, user, false}, .line = 1, .max_line_bytes = SIZE_MAX};
     bool ok =
         !text->n || (split_block(&reader, text->items, text->n, err) && visit_line(&reader, err));
     VEC_FREE(&reader.text);

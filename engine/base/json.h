@@ -21,6 +21,11 @@ bool json_read_in(cJSON **out, const char *folder, const char *name, Error *err)
 /* Reads a JSON file that a folder need not have; *out is NULL if it does not. */
 bool json_read_optional(cJSON **out, const char *folder, const char *name, Error *err);
 
+/* cJSON reads 1 and 1.0 alike and rounds long integers, but a chat template prints them as Python
+ * does. This gives each number in `json` its literal in `source`, the text it was parsed from. It
+ * returns the `source` for the next value in that text. */
+const char *json_keep_number_literals(cJSON *json, const char *source);
+
 /* Numbers read back exactly, those that are not finite become null, and the text is valid UTF-8. */
 char *json_print(const cJSON *json, bool indented);
 void json_add_line(Text *lines, const cJSON *json);
@@ -57,5 +62,16 @@ bool json_lines_read(const char *path, JsonLineVisitor *visit, void *user, Error
 /* The same for text in memory, with no limit on a line. Errors give `name` for the path. */
 bool json_lines_parse(const Text *text, const char *name, JsonLineVisitor *visit, void *user,
                       Error *err);
+
+typedef struct {
+    const char *name, *unit; /* for errors: the path, and what a line is called */
+    JsonLineVisitor *visit;
+    void *user;
+    bool keeps_literals; /* of numbers */
+} JsonLines;
+
+/* As json_lines_read. The second closes the descriptor. */
+bool json_lines_read_file(const JsonLines *lines, Error *err);
+bool json_lines_read_descriptor(const JsonLines *lines, int descriptor, Error *err);
 
 #endif

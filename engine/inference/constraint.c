@@ -4,10 +4,15 @@ static bool has_options(const TokenConstraint *constraint) {
     return constraint->rules.options && constraint->rules.options->n > 0;
 }
 
-static bool add_candidate(TokenConstraint *constraint, const char *text, Error *err) {
+/* Only its first `n_open` and last `n_close` bytes are tags, which may be added tokens. */
+static bool add_candidate(TokenConstraint *constraint, const char *text, size_t n_open,
+                          size_t n_close, Error *err) {
+    size_t length = strlen(text);
+    AUTO_FREE bool *marks = NEW_ARRAY(bool, length);
+    for (size_t i = 0; i < length; i++) marks[i] = i < n_open || i + n_close >= length;
     VEC_PUSH(&constraint->candidates, (Ids){0});
-    return tokenizer_encode_plain(constraint->vocabulary->tokenizer,
-                                  &VEC_LAST(&constraint->candidates), text, err);
+    return tokenizer_encode_marked(constraint->vocabulary->tokenizer,
+                                   &VEC_LAST(&constraint->candidates), text, marks, err);
 }
 
 static void drop_candidates(TokenConstraint *constraint) {
@@ -22,7 +27,7 @@ static bool add_bare_options(TokenConstraint *constraint, Error *err) {
     const Chat *chat = constraint->vocabulary->chat;
     if (!chat) return error_set(err, "a choice among options needs a chat template");
     for (size_t i = 0; i < options->n; i++) {
-        if (!add_candidate(constraint, options->items[i], err)) return false;
+        if (!add_candidate(constraint, options->items[i], 0, 0, err)) return false;
         VEC_PUSH(&VEC_LAST(&constraint->candidates), chat_end_of_turn(chat));
     }
     return true;
@@ -30,7 +35,7 @@ static bool add_bare_options(TokenConstraint *constraint, Error *err) {
 
 static bool add_opening_tags(TokenConstraint *constraint, Error *err) {
     for (const ActionKind *kind = constraint->rules.kinds; kind->open; kind++)
-        if (!add_candidate(constraint, kind->open, err)) return false;
+        if (!add_candidate(constraint, kind->open, strlen(kind->open), 0, err)) return false;
     return true;
 }
 
@@ -59,7 +64,8 @@ static bool add_options_if_tag_opens(TokenConstraint *constraint, Error *err) {
     bool ok = true;
     for (size_t i = 0; ok && i < options->n; i++) {
         AUTO_FREE char *whole = text_format("%s%s%s", kind->open, options->items[i], kind->close);
-        if (text_starts_with(whole, tag)) ok = add_candidate(constraint, whole + strlen(tag), err);
+        if (text_starts_with(whole, tag))
+            ok = add_candidate(constraint, whole + strlen(tag), 0, strlen(kind->close), err);
     }
     constraint->finished = constraint->candidates.n == 0;
     return ok;

@@ -14,6 +14,7 @@ typedef struct {
     float *params;
     Lora *loras; /* [n_layers, N_LINEARS] */
     Arena arena;
+    const cJSON *tokenizer_config; /* its owner may lend it one, which is then saved with it */
 } Adapter;
 
 /* Allocates nothing on the device. Borrows `decoder`. */

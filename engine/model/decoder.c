@@ -12,8 +12,8 @@ static const float *make_rope_table(Decoder *decoder) {
     for (size_t position = 0; position < (size_t)decoder->n_positions; position++) {
         for (size_t i = 0; i < dim / 2; i++) {
             float angle = (float)position * decoder->shape.frequencies[i];
-            host[position * dim + i] = cosf(angle);
-            host[position * dim + dim / 2 + i] = sinf(angle);
+            host[position * dim + i] = decoder->shape.rope_scale * cosf(angle);
+            host[position * dim + dim / 2 + i] = decoder->shape.rope_scale * sinf(angle);
         }
     }
     decoder->device->upload(decoder->device, table, host, n_values * sizeof *host);
@@ -41,8 +41,14 @@ static void read_layer(const Decoder *decoder, WeightReader *reader, int index) 
 
 static void read_all_but_layers(Decoder *decoder, WeightReader *reader) {
     const DecoderShape *shape = &decoder->shape;
+    /* Of two tied tables, either may be the one that was saved. */
+    bool is_head_only = shape->is_tied && safetensors_has(reader->files, "lm_head.weight") &&
+                        *decoder->root &&
+                        !safetensors_has(reader->files, "model.embed_tokens.weight");
+    weights_enter(reader, "%s", is_head_only ? "" : decoder->root);
+    decoder->embedding = weights_table(reader, is_head_only ? "lm_head" : "embed_tokens",
+                                       shape->n_vocab, shape->d_model);
     weights_enter(reader, "%s", decoder->root);
-    decoder->embedding = weights_table(reader, "embed_tokens", shape->n_vocab, shape->d_model);
     decoder->final_norm = weights_norm(reader, "norm", shape->d_model, shape->eps, false);
     decoder->rope_table = make_rope_table(decoder);
     reader->prefix[0] = '\0';
@@ -85,10 +91,10 @@ static bool open_weights(Decoder *decoder, const char *folder, Error *err) {
     if (!safetensors_open_model(&decoder->files, folder, err)) return false;
     decoder->root = safetensors_has(decoder->files, "embed_tokens.weight") ? "" : "model.";
     /* As in transformers, a stored head that differs overrules tie_word_embeddings. */
-    const char *head = "lm_head.weight";
-    if (decoder->shape.is_tied && decoder->needs_head && safetensors_has(decoder->files, head))
-        decoder->shape.is_tied =
-            safetensors_same(decoder->files, head, "model.embed_tokens.weight");
+    const char *head = "lm_head.weight", *embedding = "model.embed_tokens.weight";
+    if (decoder->shape.is_tied && decoder->needs_head && safetensors_has(decoder->files, head) &&
+        (!*decoder->root || safetensors_has(decoder->files, embedding)))
+        decoder->shape.is_tied = safetensors_same(decoder->files, head, embedding);
     return read_weights(decoder, err) || error_wrap(err, "%s", folder);
 }
 

@@ -22,6 +22,7 @@ static bool digest_decoder(uint64_t *digest, const cJSON *config, Error *err) {
               shape.has_head_norms, (double)shape.eps);
     for (int i = 0; i < shape.heads.dim / 2; i++)
         text_addf(&text, " %.3g", (double)shape.frequencies[i]);
+    if (shape.rope_scale != 1) text_addf(&text, " %.3g", (double)shape.rope_scale);
     *digest = rng_derive_text(0, text.items);
     return true;
 }
@@ -81,9 +82,10 @@ static bool digest_policy(ModelDigest *digest, const char *folder, const char *c
     if (format < 0) return error_set(err, "unknown chat format \"%.100s\"", chat_format);
     Vocabulary vocabulary;
     bool ok = vocabulary_open(&vocabulary, folder, err) &&
-              vocabulary_open_chat(&vocabulary, &(ChatOptions){.format = format}, err) &&
-              digest_tokens(&digest->tokenizer, vocabulary.tokenizer, err) &&
-              add_chat(&digest->tokenizer, &vocabulary, err);
+              digest_tokens(&digest->tokenizer, vocabulary.tokenizer, err);
+    /* A base model may have no template, where its adapter brings one. */
+    if (ok && vocabulary_open_chat(&vocabulary, "", &(ChatOptions){.format = format}, err))
+        ok = add_chat(&digest->tokenizer, &vocabulary, err);
     vocabulary_close(&vocabulary);
     return ok;
 }

@@ -9,9 +9,12 @@ bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err) {
                               err);
 }
 
-bool vocabulary_open_chat(Vocabulary *vocabulary, const ChatOptions *options, Error *err) {
-    if (!chat_load(&vocabulary->chat, vocabulary->folder, vocabulary->tokenizer, options, err))
-        return false;
+bool vocabulary_open_chat(Vocabulary *vocabulary, const char *adapter_folder,
+                          const ChatOptions *options, Error *err) {
+    const Ids *stops = &vocabulary->stop_ids;
+    ChatSource source = {vocabulary->folder, adapter_folder, vocabulary->tokenizer,
+                         stops->n ? stops->items[0] : -1};
+    if (!chat_load(&vocabulary->chat, &source, options, err)) return false;
     vocabulary->opens_thought = chat_opens_thought(vocabulary->chat);
     VEC_PUSH(&vocabulary->stop_ids, chat_end_of_turn(vocabulary->chat));
     return true;

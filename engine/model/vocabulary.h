@@ -14,8 +14,10 @@ typedef struct {
 
 /* `model` is a folder or a hub name. The caller closes the vocabulary, also after a failure. */
 bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err);
-/* Loads the chat template, whose end of turn then also ends a response. */
-bool vocabulary_open_chat(Vocabulary *vocabulary, const ChatOptions *options, Error *err);
+/* Loads the chat template, whose end of turn then also ends a response. `adapter_folder` may be
+ * empty. */
+bool vocabulary_open_chat(Vocabulary *vocabulary, const char *adapter_folder,
+                          const ChatOptions *options, Error *err);
 void vocabulary_close(Vocabulary *vocabulary);
 
 bool vocabulary_is_stop(const Vocabulary *vocabulary, int32_t id);

@@ -6,7 +6,7 @@ enum { LEAST_QUOTED_BYTES = 10 }; /* a shorter task may be in an observation by 
 typedef struct {
     VEC(Message) messages;
     Strings contents;
-} Conversation;
+} PromptMessages;
 
 /* A prompt to be rendered with history from turn `first` on. */
 typedef struct {
@@ -26,7 +26,7 @@ static bool has_window(const Prompter *prompter) {
 }
 
 /* Takes the text. */
-static void add_message(Conversation *conversation, Role role, char *text) {
+static void add_message(PromptMessages *conversation, Role role, char *text) {
     VEC_PUSH(&conversation->contents, text);
     VEC_PUSH(&conversation->messages, (Message){role, text});
 }
@@ -100,7 +100,7 @@ static void add_situation(Text *text, const View *view, size_t turn) {
         text_addf(text, "%s%s", i ? "; " : "\nActions: ", actions->items[i]);
 }
 
-static void write_conversation(Conversation *conversation, const View *view) {
+static void write_conversation(PromptMessages *conversation, const View *view) {
     const Prompter *prompter = view->prompter;
     const Episode *episode = view->episode;
     const Turn *turns = episode->turns.items;
@@ -126,7 +126,7 @@ static void write_conversation(Conversation *conversation, const View *view) {
 }
 
 static bool encode(Ids *ids, const View *view, Error *err) {
-    Conversation conversation = {0};
+    PromptMessages conversation = {0};
     write_conversation(&conversation, view);
     ids->n = 0;
     bool ok = chat_encode(view->prompter->vocabulary->chat, ids, conversation.messages.items,

@@ -3,7 +3,6 @@
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/text/action_syntax.h"
-#include "engine/text/jinja/jinja.h"
 #include "engine/text/tokenizer/tokens.h"
 
 #define ROWS_OF ChatOptions
@@ -26,7 +25,8 @@ typedef struct {
 } Template;
 
 struct Chat {
-    char *model_dir;
+    char *model_dir; /* or the adapter's, if the template is that one's */
+    cJSON *carried;  /* see chat_carried_config */
     Tokenizer *tokenizer;
     Template usual, for_tools;
     cJSON *constants; /* the variables that are the same for every conversation */
@@ -71,22 +71,53 @@ static bool read_templates(Chat *chat, const cJSON *config, Error *err) {
     return usual || error_set(err, "the model has none");
 }
 
-static bool read_special_tokens(Chat *chat, const cJSON *config, Error *err) {
+/* They replace those that the chat has. */
+static bool read_special_tokens(Chat *chat, const cJSON *config, const char *folder, Error *err) {
     AUTO_JSON cJSON *map = NULL;
-    if (!json_read_optional(&map, chat->model_dir, "special_tokens_map.json", err)) return false;
+    if (!json_read_optional(&map, folder, "special_tokens_map.json", err)) return false;
     for (const char *const *key = SPECIAL_TOKEN_KEYS; *key; key++) {
         const char *token =
             tokenizer_config_token(config, *key, tokenizer_config_token(map, *key, NULL));
-        if (token) cJSON_AddRawToObject(chat->constants, *key, token);
+        if (!token) continue;
+        cJSON_DeleteItemFromObjectCaseSensitive(chat->constants, *key);
+        cJSON_AddRawToObject(chat->constants, *key, token);
     }
     return true;
 }
 
-static bool use_own_template(Chat *chat, Error *err) {
-    AUTO_JSON cJSON *config = NULL;
-    return json_read_optional(&config, chat->model_dir, "tokenizer_config.json", err) &&
-           read_special_tokens(chat, config, err) &&
-           (read_templates(chat, config, err) || blame_template(chat, true, err));
+static void add_named_template(cJSON *list, const char *name, const Template *template) {
+    cJSON *entry = json_add_object(list);
+    cJSON_AddStringToObject(entry, "name", name);
+    cJSON_AddStringToObject(entry, "template", template->source.n ? template->source.items : "");
+}
+
+static cJSON *describe_templates(const Chat *chat) {
+    cJSON *config = cJSON_CreateObject(), *list = cJSON_AddArrayToObject(config, "chat_template");
+    add_named_template(list, "default", &chat->usual);
+    if (chat->for_tools.source.n) add_named_template(list, "tool_use", &chat->for_tools);
+    for (const cJSON *constant = chat->constants->child; constant; constant = constant->next)
+        if (cJSON_IsRaw(constant))
+            cJSON_AddStringToObject(config, constant->string, constant->valuestring);
+    return config;
+}
+
+/* An adapter that was saved with a template was tuned on it. */
+static bool use_own_template(Chat *chat, const char *adapter_dir, Error *err) {
+    AUTO_JSON cJSON *config = NULL, *tuned = NULL;
+    if (!json_read_optional(&config, chat->model_dir, TOKENIZER_CONFIG_FILE, err) ||
+        !read_special_tokens(chat, config, chat->model_dir, err) ||
+        (*adapter_dir && !json_read_optional(&tuned, adapter_dir, TOKENIZER_CONFIG_FILE, err)))
+        return false;
+    if (!json_get(tuned, "chat_template") &&
+        !(*adapter_dir && folder_has(adapter_dir, CHAT_TEMPLATE_FILE)))
+        return read_templates(chat, config, err) || blame_template(chat, true, err);
+
+    free(chat->model_dir);
+    chat->model_dir = alloc_string(adapter_dir);
+    bool ok = read_special_tokens(chat, tuned, adapter_dir, err) &&
+              (read_templates(chat, tuned, err) || blame_template(chat, true, err));
+    if (ok) chat->carried = describe_templates(chat);
+    return ok;
 }
 
 static bool use_format(Chat *chat, const ChatFormat *format, Error *err) {
@@ -112,9 +143,24 @@ static bool parse_template(const Chat *chat, Template *template, Error *err) {
     return template->tree || blame_template(chat, true, err);
 }
 
+/* The tags of a response come back as the tokens that the model sampled. */
+static void mark_tags(const Chat *chat, cJSON *messages) {
+    for (cJSON *message = messages->child; message; message = message->next) {
+        const char *content = json_string(message, "content", "");
+        if (!text_equal(json_get(message, "role")->valuestring, "assistant") ||
+            !strchr(content, '<'))
+            continue;
+        AUTO_FREE bool *marks = NEW_ARRAY(bool, strlen(content));
+        if (tokenizer_mark_tags(chat->tokenizer, marks, content))
+            cJSON_ReplaceItemInObjectCaseSensitive(message, "content",
+                                                   jinja_marked_string(content, marks));
+    }
+}
+
 /* `messages` is from messages.h. */
 static bool render(const Chat *chat, const Template *template, JinjaOutput *out, cJSON *messages,
                    const cJSON *tools, bool open_reply, Error *err) {
+    mark_tags(chat, messages);
     AUTO_JSON cJSON *variables = cJSON_CreateObject();
     cJSON_AddItemReferenceToObject(variables, "messages", messages);
     cJSON_AddItemToObject(variables, "tools",
@@ -125,30 +171,26 @@ static bool render(const Chat *chat, const Template *template, JinjaOutput *out,
     return jinja_render(template->tree, out, variables, err);
 }
 
-static bool encode(const Chat *chat, const Template *template, Ids *ids, cJSON *messages,
-                   const cJSON *tools, bool open_reply, Error *err) {
-    JinjaOutput out;
-    bool ok =
-        render(chat, template, &out, messages, tools, open_reply, err)
-            ? tokenizer_encode_marked(chat->tokenizer, ids, out.text.items, out.from_template, err)
-            : blame_template(chat, !out.raised, err);
-    jinja_output_free(&out);
-    return ok;
-}
-
-/* The first token after `reply`, white space aside, must be a control token. */
+/* The first token after `reply`, white space aside, if that is a control token. Otherwise only the
+ * end of the sequence can end a reply. */
 static bool find_end_of_turn(Chat *chat, const JinjaOutput *out, const char *reply, Error *err) {
     const char *found = strstr(out->text.items, reply);
     if (!found) return error_set(err, "it does not write the assistant's message");
     const char *after = slice_trim_start(slice_of(found + strlen(reply)), is_python_space).bytes;
     AUTO_FREE Ids ids = {0};
-    bool ok =
-        tokenizer_encode_marked(chat->tokenizer, &ids, after,
-                                out->from_template + (after - out->text.items), err) &&
-        ((ids.n > 0 && tokenizer_is_control(chat->tokenizer, ids.items[0])) ||
-         error_set(err, "it ends the assistant's message with no special token of the tokenizer"));
-    if (ok) chat->end_of_turn = ids.items[0];
-    return ok;
+    if (!tokenizer_encode_marked(chat->tokenizer, &ids, after,
+                                 out->from_template + (after - out->text.items), err))
+        return false;
+    if (ids.n > 0 && tokenizer_is_control(chat->tokenizer, ids.items[0]))
+        chat->end_of_turn = ids.items[0];
+    else if (chat->carried && chat->end_of_turn >= 0)
+        log_warning(
+            "the adapter's chat template ends a reply with no special token, so replies run "
+            "on until the end of the sequence");
+    else
+        return error_set(err,
+                         "it ends the assistant's message with no special token of the tokenizer");
+    return true;
 }
 
 /* The reply is not the last message, as some templates leave that one open. */
@@ -180,16 +222,16 @@ static bool probe_template(Chat *chat, Error *err) {
     return ok || blame_template(chat, true, err);
 }
 
-bool chat_load(Chat **out, const char *model_dir, Tokenizer *tokenizer, const ChatOptions *options,
-               Error *err) {
+bool chat_load(Chat **out, const ChatSource *source, const ChatOptions *options, Error *err) {
     Chat *chat = NEW(Chat);
-    *chat = (Chat){.model_dir = alloc_string(model_dir),
-                   .tokenizer = tokenizer,
-                   .constants = cJSON_CreateObject()};
+    *chat = (Chat){.model_dir = alloc_string(source->model_dir),
+                   .tokenizer = source->tokenizer,
+                   .constants = cJSON_CreateObject(),
+                   .end_of_turn = source->end_of_sequence};
     cJSON_AddBoolToObject(chat->constants, "enable_thinking", options->thinking);
     cJSON_AddNullToObject(chat->constants, "documents");
     bool ok =
-        (options->format == CHAT_AUTO ? use_own_template(chat, err)
+        (options->format == CHAT_AUTO ? use_own_template(chat, source->adapter_dir, err)
                                       : use_format(chat, &CHAT_FORMATS[options->format], err)) &&
         parse_template(chat, &chat->usual, err) && probe_template(chat, err);
     if (!ok) chat_destroy(chat);
@@ -207,6 +249,7 @@ void chat_destroy(Chat *chat) {
     template_free(&chat->usual);
     template_free(&chat->for_tools);
     cJSON_Delete(chat->constants);
+    cJSON_Delete(chat->carried);
     free(chat->model_dir);
     free(chat);
 }
@@ -214,32 +257,53 @@ void chat_destroy(Chat *chat) {
 bool chat_encode(const Chat *chat, Ids *ids, const Message *messages, size_t n_messages,
                  bool open_reply, Error *err) {
     AUTO_JSON cJSON *list = cJSON_CreateArray();
+    AUTO(jinja_output_free) JinjaOutput out = {0};
     return messages_for_template(list, messages, n_messages, err) &&
-           encode(chat, &chat->usual, ids, list, NULL, open_reply, err);
+           (render(chat, &chat->usual, &out, list, NULL, open_reply, err) ||
+            blame_template(chat, !out.raised, err)) &&
+           tokenizer_encode_marked(chat->tokenizer, ids, out.text.items, out.from_template, err);
+}
+
+static bool uses_tool_template(const Chat *chat, const cJSON *tools) {
+    return tools && chat->for_tools.source.n;
+}
+
+bool chat_reads(const Chat *chat, const cJSON *tools, const char *name) {
+    const Template *template = uses_tool_template(chat, tools) ? &chat->for_tools : &chat->usual;
+    return strstr(template->source.items, name) != NULL;
 }
 
 /* transformers drops without a word what a template does not read. */
-static void warn_if_unread(bool *warned, const Template *template, const cJSON *list,
-                           const char *name) {
-    if (*warned || !list || !list->child || strstr(template->source.items, name)) return;
+static void warn_if_unread(bool *warned, const Chat *chat, const cJSON *tools, const cJSON *list) {
+    const char *name = list == tools ? "tools" : "tool_calls";
+    if (*warned || !list || !list->child || chat_reads(chat, tools, name)) return;
     log_warning("the chat template does not read \"%s\", so the model will not see them", name);
     *warned = true;
 }
 
-bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *tools,
+bool chat_render_json(Chat *chat, JinjaOutput *out, const cJSON *messages, const cJSON *tools,
                       bool open_reply, Error *err) {
-    Template *template = tools && chat->for_tools.source.n ? &chat->for_tools : &chat->usual;
+    Template *template = uses_tool_template(chat, tools) ? &chat->for_tools : &chat->usual;
     AUTO_JSON cJSON *list = cJSON_CreateArray();
     bool ok = messages_check_objects(tools, "tools", err) &&
               messages_json_for_template(list, messages, err) &&
               parse_template(chat, template, err) &&
-              encode(chat, template, ids, list, tools, open_reply, err);
-    if (ok) warn_if_unread(&chat->warned_of_tools, template, tools, "tools");
+              (render(chat, template, out, list, tools, open_reply, err) ||
+               blame_template(chat, !out->raised, err));
+    if (ok) warn_if_unread(&chat->warned_of_tools, chat, tools, tools);
     for (const cJSON *message = list->child; ok && message; message = message->next)
-        warn_if_unread(&chat->warned_of_calls, template, json_get(message, "tool_calls"),
-                       "tool_calls");
+        warn_if_unread(&chat->warned_of_calls, chat, tools, json_get(message, "tool_calls"));
     return ok;
 }
+
+bool chat_encode_json(Chat *chat, Ids *ids, const cJSON *messages, const cJSON *tools,
+                      bool open_reply, Error *err) {
+    AUTO(jinja_output_free) JinjaOutput out = {0};
+    return chat_render_json(chat, &out, messages, tools, open_reply, err) &&
+           tokenizer_encode_marked(chat->tokenizer, ids, out.text.items, out.from_template, err);
+}
+
+const cJSON *chat_carried_config(const Chat *chat) { return chat->carried; }
 
 const char *chat_template_source(const Chat *chat) { return chat->usual.source.items; }
 
@@ -278,7 +342,7 @@ bool chat_read_stop_ids(Ids *ids, const char *model_dir, const Tokenizer *tokeni
     cJSON *config = NULL;
     if (!read_stop_ids_in(ids, model_dir, "generation_config.json", n_tokens, err) ||
         !read_stop_ids_in(ids, model_dir, "config.json", n_tokens, err) ||
-        !json_read_optional(&config, model_dir, "tokenizer_config.json", err))
+        !json_read_optional(&config, model_dir, TOKENIZER_CONFIG_FILE, err))
         return false;
     int32_t id = tokenizer_control_id(tokenizer, tokenizer_config_token(config, "eos_token", ""));
     if (id >= 0) add_once(ids, id);

@@ -37,30 +37,22 @@ static bool read_message(Message *message, const cJSON *json, Error *err) {
         err, "a message's \"role\" must be system, user, assistant or tool, not \"%.100s\"", role);
 }
 
-/* Templates know reasoning by the first two of these names, and messages by all three. */
-static const char *const REASONING_NAMES[] = {"reasoning_content", "thinking", "reasoning"};
+bool message_check(const cJSON *json, Error *err) { return read_message(&(Message){0}, json, err); }
 
-static bool check_no_reasoning(const cJSON *json, Error *err) {
-    for (size_t i = 0; i < COUNT_OF(REASONING_NAMES); i++)
-        if (json_get(json, REASONING_NAMES[i]) && *json_string(json, REASONING_NAMES[i], "?"))
-            return error_set(err,
-                             "\"%s\" is not supported in these chats: write the reasoning into "
-                             "\"content\", as the model is to generate it, or remove it",
-                             REASONING_NAMES[i]);
-    return true;
+cJSON *message_create(const char *role, const char *content) {
+    cJSON *message = cJSON_CreateObject();
+    cJSON_AddStringToObject(message, "role", role);
+    cJSON_AddStringToObject(message, "content", content);
+    return message;
 }
 
-bool messages_from_json(Messages *messages, const cJSON *list, Error *err) {
-    if (!check_list(list, err)) return false;
-    for (const cJSON *json = list->child; json; json = json->next) {
-        Message message;
-        if (!read_message(&message, json, err) || !check_no_reasoning(json, err)) return false;
-        if (message.role == ROLE_TOOL || has_tool_calls(json))
-            return error_set(
-                err, "\"tool_calls\" and the role \"tool\" are not supported in these chats");
-        VEC_PUSH(messages, message);
-    }
-    return true;
+static const char *const REASONING_NAMES[] = {MESSAGE_REASONING_KEYS};
+
+const char *message_reasoning(const cJSON *json) {
+    const char *reasoning = "";
+    for (size_t i = 0; i < COUNT_OF(REASONING_NAMES) && !*reasoning; i++)
+        reasoning = json_string(json, REASONING_NAMES[i], "");
+    return reasoning;
 }
 
 static cJSON *add_message(cJSON *out, Role role) {

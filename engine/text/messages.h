@@ -11,11 +11,13 @@ typedef struct {
     const char *content;
 } Message;
 
-typedef VEC(Message) Messages;
+/* Templates know reasoning by the first two of these names, and messages by all three. */
+#define MESSAGE_REASONING_KEYS "reasoning_content", "thinking", "reasoning"
 
-/* Appends at least one message, whose content is borrowed from `list`. Refuses tool calls and
- * reasoning, which a Message cannot hold, and tools' replies. */
-bool messages_from_json(Messages *messages, const cJSON *list, Error *err);
+cJSON *message_create(const char *role, const char *content);
+bool message_check(const cJSON *json, Error *err);
+/* Empty if it has none. */
+const char *message_reasoning(const cJSON *json);
 
 /* Both check the messages and append them to the array `out`, as apply_chat_template would hand
  * them to a template. `out` borrows from them. Roles count as the template's own text, since some

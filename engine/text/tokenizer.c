@@ -1,5 +1,6 @@
 #include "engine/text/tokenizer.h"
 
+#include "engine/text/action_syntax.h"
 #include "engine/text/tokenizer/bpe.h"
 #include "engine/text/tokenizer/pre_tokenizer.h"
 #include "engine/text/tokenizer/tokens.h"
@@ -263,6 +264,45 @@ bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Er
 bool tokenizer_encode_marked(Tokenizer *tokenizer, Ids *ids, const char *text, const bool *marks,
                              Error *err) {
     return encode_text(tokenizer, ids, text, (ControlPlaces){.text = text, .marks = marks}, err);
+}
+
+/* The added token that is spelt <name> or </name> at `at`, or NULL. */
+static const AddedToken *find_tag(const Tokenizer *tokenizer, const char *at) {
+    size_t length = 1 + strcspn(at + 1, "<>");
+    return at[length] == '>' ? added_tokens_by_content(&tokenizer->added, (Slice){at, length + 1})
+                             : NULL;
+}
+
+static const AddedToken *find_partner(const Tokenizer *tokenizer, const char *tag) {
+    AUTO_FREE char *partner =
+        tag[1] == '/' ? text_format("<%s", tag + 2) : text_format("</%s", tag + 1);
+    bool frames_text = text_equal(tag, "<s>") || text_equal(tag, "</s>");
+    return frames_text ? NULL : added_tokens_by_content(&tokenizer->added, slice_of(partner));
+}
+
+bool tokenizer_mark_tags(const Tokenizer *tokenizer, bool *marks, const char *text) {
+    AUTO(string_map_free) StringMap found = {0};
+    for (const char *at = strchr(text, '<'); at; at = strchr(at + 1, '<')) {
+        const AddedToken *tag = find_tag(tokenizer, at);
+        if (tag) string_map_number(&found, tag->content, strlen(tag->content));
+    }
+    bool has_tags = false;
+    for (const char *at = strchr(text, '<'); at; at = strchr(at + 1, '<')) {
+        const AddedToken *tag = find_tag(tokenizer, at),
+                         *partner = tag ? find_partner(tokenizer, tag->content) : NULL;
+        if (!partner || !(text_equal(tag->content, THOUGHT_CLOSE) ||
+                          string_map_get(&found, partner->content, strlen(partner->content)) >= 0))
+            continue;
+        memset(marks + (at - text), true, strlen(tag->content));
+        has_tags = true;
+    }
+    return has_tags;
+}
+
+bool tokenizer_encode_response(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
+    AUTO_FREE bool *marks = NEW_ARRAY(bool, strlen(text));
+    tokenizer_mark_tags(tokenizer, marks, text);
+    return tokenizer_encode_marked(tokenizer, ids, text, marks, err);
 }
 
 bool tokenizer_encode_keeping(Tokenizer *tokenizer, Ids *ids, const char *text, const char *kept,

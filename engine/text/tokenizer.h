@@ -19,6 +19,9 @@ int tokenizer_size(const Tokenizer *tokenizer);
 int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content);
 /* Whether it is a special token, or an added tag such as <think>. */
 bool tokenizer_is_control(const Tokenizer *tokenizer, int32_t id);
+/* Marks the bytes of added tokens that stand in the text as a pair, such as <action> and </action>,
+ * and of </think>, whose pair may be in the prompt. Returns whether there are any. */
+bool tokenizer_mark_tags(const Tokenizer *tokenizer, bool *marks, const char *text);
 
 /* The encoders append to `ids`. They fail on text that is not UTF-8. */
 
@@ -31,6 +34,8 @@ bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Er
 /* The same, but a control token is recognised where `marks` is true for every byte of it. */
 bool tokenizer_encode_marked(Tokenizer *tokenizer, Ids *ids, const char *text, const bool *marks,
                              Error *err);
+/* For what a model wrote, or is to write: plain text, but for the tags of tokenizer_mark_tags. */
+bool tokenizer_encode_response(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
 /* For an embedder: plain text inside the post-processor's tokens, with the text's end cut off so
  * that there are at most `max_tokens` in all. */
 bool tokenizer_encode_framed(Tokenizer *tokenizer, Ids *ids, const char *text, size_t max_tokens,

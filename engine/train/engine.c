@@ -1,5 +1,6 @@
 #include "engine/train/engine.h"
 
+#include "engine/base/files.h"
 #include "engine/base/rng.h"
 #include "engine/cluster/devices.h"
 #include "engine/cluster/reducers.h"
@@ -10,14 +11,34 @@
 
 /* Opening */
 
+/* The steps from which training could resume. */
+static Ids list_checkpoints(const Engine *engine) {
+    Ids saved = {0};
+    if (engine->use.trains)
+        run_folder_list(&saved, engine->options->run.dir, "checkpoints", "", &(Error){""});
+    return saved;
+}
+
 /* A run that resumes takes its adapter from its checkpoint. */
 static bool check_model_folder(const Engine *engine, Error *err) {
     const EngineOptions *options = engine->options;
-    AUTO_FREE Ids saved = {0};
-    if (engine->use.trains)
-        run_folder_list(&saved, options->run.dir, "checkpoints", "", &(Error){""});
+    AUTO_FREE Ids saved = list_checkpoints(engine);
     bool resumes = saved.n > 0;
     return resumes || hub_check_adapter(options->policy.model, options->policy.lora_init, err);
+}
+
+/* The folder of the adapter whose template counts, if it has one. A run whose checkpoints carry
+ * none was trained on the model's. */
+static const char *find_tuned_template(const Engine *engine) {
+    const char *run_dir = engine->options->run.dir;
+    AUTO_FREE Ids saved = list_checkpoints(engine);
+    bool is_carried = saved.n == 0;
+    for (size_t i = 0; i < saved.n; i++) {
+        AUTO_FREE char *checkpoint =
+            run_folder_step_path(run_dir, "checkpoints", saved.items[i], "");
+        is_carried = is_carried || folder_has(checkpoint, TOKENIZER_CONFIG_FILE);
+    }
+    return is_carried ? engine->options->policy.lora_init : "";
 }
 
 static bool open_policy(Engine *engine, Error *err) {
@@ -36,7 +57,9 @@ static bool open_policy(Engine *engine, Error *err) {
         return false;
     if (given) return true;
 
-    if (!vocabulary_open_chat(&policy->vocabulary, &options->chat, err)) return false;
+    if (!vocabulary_open_chat(&policy->vocabulary, find_tuned_template(engine), &options->chat,
+                              err))
+        return false;
     if (n_positions > policy->decoder->n_positions)
         return error_set(
             err,
@@ -50,6 +73,7 @@ static bool open_policy(Engine *engine, Error *err) {
     else if (engine->use.trains && engine->options->update.kl > 0)
         engine->reference =
             adapter_create(policy->decoder, policy->adapter->rank, policy->adapter->alpha);
+    policy->adapter->tokenizer_config = chat_carried_config(policy->vocabulary.chat);
     return true;
 }
 

@@ -4,11 +4,14 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/records.h"
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
 #include "engine/rollout/prompt.h"
 #include "engine/run/episode_log.h"
 #include "engine/run/run_folder.h"
+#include "engine/text/reply.h"
+#include "engine/text/tool_calls.h"
 #include "engine/train/metrics.h"
 
 typedef struct {
@@ -18,23 +21,17 @@ typedef struct {
 } Reader;
 
 static void record_free(SftRecord *record) {
-    VEC_FREE(&record->messages);
-    cJSON_Delete(record->json);
+    conversation_free(&record->chat);
     episode_free(&record->episode);
     free(record->task_id);
 }
 
-static bool read_chat(SftRecord *chat, const cJSON *line, Error *err) {
-    const cJSON *tools = json_get(line, "tools");
-    if (tools && (tools->child || !cJSON_IsArray(tools)))
-        return error_set(err, "\"tools\" is not supported in these chats: describe them in the "
-                              "system message, or remove them");
-    chat->json = cJSON_Duplicate(json_get(line, "messages"), true);
-    if (!messages_from_json(&chat->messages, chat->json, err)) return false;
-    if (chat->messages.items[0].role == ROLE_ASSISTANT)
+static bool read_chat(Conversation *chat, const cJSON *json, Error *err) {
+    if (!conversation_read(chat, json, err)) return false;
+    if (text_equal(json_string(chat->messages->child, "role", ""), "assistant"))
         return error_set(err, "a chat cannot begin with the assistant");
-    for (size_t i = 1; i < chat->messages.n; i++)
-        if (chat->messages.items[i].role == ROLE_ASSISTANT) return true;
+    for (const cJSON *message = chat->messages->child; message; message = message->next)
+        if (message_is_trained(message)) return true;
     return error_set(err, "the chat has no message of the assistant to train on");
 }
 
@@ -47,20 +44,22 @@ static bool is_wanted(const Episode *episode, const SftOptions *options) {
 
 static bool read_line(void *user, const cJSON *json, size_t line, Error *err) {
     const Reader *reader = user;
-    const cJSON *messages = json_get(json, "messages");
-    if (!messages && !json_get(json, "turns"))
-        return error_set(err, "expected a chat, with \"messages\", or an episode, with \"turns\"");
+    bool is_chat = json_get(json, "messages") || !json_get(json, "turns");
+    if (is_chat && !conversation_is_in(json))
+        return error_set(err, "expected a chat, with " CONVERSATION_FORMS
+                              "; or an episode, with \"turns\"");
     SftRecord item = {.task_id = alloc_string(json_string(json, "task_id", "")),
                       .path = reader->path,
                       .line = line};
-    bool ok = messages ? read_chat(&item, json, err) : episode_log_read(&item.episode, json, err);
-    if (!ok || (!messages && !is_wanted(&item.episode, reader->options))) {
+    bool ok =
+        is_chat ? read_chat(&item.chat, json, err) : episode_log_read(&item.episode, json, err);
+    if (!ok || (!is_chat && !is_wanted(&item.episode, reader->options))) {
         reader->all->n_left_out++;
         record_free(&item);
         return ok;
     }
     VEC_PUSH(&reader->all->items, item);
-    reader->all->n_episodes += !messages;
+    reader->all->n_episodes += !is_chat;
     char *text = cJSON_PrintUnformatted(json);
     reader->all->digest = rng_derive_text(reader->all->digest, text);
     cJSON_free(text);
@@ -75,12 +74,7 @@ static bool list_files(Strings *paths, const char *data, Error *err) {
     bool is_run = folder_has(data, RUN_METRICS_FILE) && folder_has(data, RUN_CONFIG_FILE);
     if (is_run && !run_config_check_version(data, err)) return false;
     AUTO_FREE char *folder = is_run ? path_join(data, "episodes") : alloc_string(data);
-    AUTO(strings_free) Strings names = {0};
-    bool ok = folder_list(&names, folder, err);
-    for (size_t i = 0; i < names.n; i++)
-        if (text_ends_with(names.items[i], ".jsonl") || text_ends_with(names.items[i], ".jsonl.gz"))
-            VEC_PUSH(paths, path_join(folder, names.items[i]));
-    return ok && (paths->n || error_set(err, "%s holds no .jsonl or .jsonl.gz file", folder));
+    return records_list_files(paths, folder, err);
 }
 
 bool sft_dataset_read(SftDataset *dataset, const SftOptions *options, Error *err) {
@@ -89,8 +83,7 @@ bool sft_dataset_read(SftDataset *dataset, const SftOptions *options, Error *err
     if (!list_files(&dataset->paths, data, err)) return error_wrap(err, "sft.data");
     for (size_t i = 0; i < dataset->paths.n; i++) {
         Reader reader = {dataset, options, dataset->paths.items[i]};
-        if (!json_lines_read(reader.path, read_line, &reader, err))
-            return error_wrap(err, "sft.data");
+        if (!records_read(reader.path, read_line, &reader, err)) return error_wrap(err, "sft.data");
     }
     if (dataset->items.n) return true;
     if (dataset->n_left_out == 0) return error_set(err, "sft.data: %s is empty", data);
@@ -121,30 +114,42 @@ static void pairs_free(Pairs *pairs) {
     VEC_FREE(pairs);
 }
 
-static bool encode_response(Pair *pair, const Engine *engine, const char *text, Error *err) {
-    AUTO_FREE Ids ids = {0};
-    bool ok = tokenizer_encode_plain(engine->policy.vocabulary.tokenizer, &ids, text, err);
-    VEC_PUSH(&ids, chat_end_of_turn(engine->policy.vocabulary.chat));
-    for (size_t i = 0; i < ids.n; i++) response_add(&pair->response, ids.items[i], 0, 0, NULL, 0);
-    size_t n_inputs = pair->prompt.n + ids.n - 1;
-    return ok && (n_inputs <= (size_t)engine->policy.decoder->n_positions ||
-                  error_set(err,
-                            "it takes %zu tokens, but rollout.max_prompt_tokens + "
-                            "rollout.max_response_tokens is %d",
-                            n_inputs, engine->policy.decoder->n_positions));
+static bool add_response(Pair *pair, const Engine *engine, const Ids *ids, Error *err) {
+    for (size_t i = 0; i < ids->n; i++) response_add(&pair->response, ids->items[i], 0, 0, NULL, 0);
+    size_t n_inputs = pair->prompt.n + ids->n - 1;
+    return n_inputs <= (size_t)engine->policy.decoder->n_positions ||
+           error_set(err,
+                     "it takes %zu tokens, but rollout.max_prompt_tokens + "
+                     "rollout.max_response_tokens is %d",
+                     n_inputs, engine->policy.decoder->n_positions);
 }
 
-static bool encode_chat(Pairs *pairs, const Engine *engine, const Messages *messages, Error *err) {
-    for (size_t i = 0; i < messages->n; i++) {
-        if (messages->items[i].role != ROLE_ASSISTANT) continue;
+static bool encode_response(Pair *pair, const Engine *engine, const char *text, Error *err) {
+    AUTO_FREE Ids ids = {0};
+    bool ok = tokenizer_encode_response(engine->policy.vocabulary.tokenizer, &ids, text, err);
+    VEC_PUSH(&ids, chat_end_of_turn(engine->policy.vocabulary.chat));
+    return ok && add_response(pair, engine, &ids, err);
+}
+
+static bool encode_chat(Pairs *pairs, const Engine *engine, Conversation *chat, Error *err) {
+    const Vocabulary *vocabulary = &engine->policy.vocabulary;
+    if (!tool_calls_spell_out(chat, vocabulary->chat, err)) return false;
+    size_t number = 1;
+    for (const cJSON *message = chat->messages->child; message; message = message->next, number++) {
+        if (!message_is_trained(message)) continue;
         VEC_PUSH(pairs, (Pair){0});
         Pair *pair = &VEC_LAST(pairs);
-        if (!chat_encode(engine->policy.vocabulary.chat, &pair->prompt, messages->items, i, true,
-                         err) ||
-            !encode_response(pair, engine, messages->items[i].content, err))
-            return error_wrap(err, "message %zu", i + 1);
+        AUTO_FREE Ids ids = {0};
+        if (!reply_encode(vocabulary->chat, vocabulary->tokenizer, &pair->prompt, &ids, chat,
+                          message, err) ||
+            !add_response(pair, engine, &ids, err))
+            return error_wrap(err, "message %zu", number);
     }
     return true;
+}
+
+static bool blame_record(const SftRecord *item, Error *err) {
+    return error_wrap(err, "%s, %s %zu", item->path, records_unit(item->path), item->line);
 }
 
 static bool encode_episode(Pairs *pairs, const RolloutContext *context, Episode *episode,
@@ -163,9 +168,9 @@ static bool encode_episode(Pairs *pairs, const RolloutContext *context, Episode 
 
 static bool encode(Pairs *pairs, const RolloutContext *context, SftRecord *item, Error *err) {
     heartbeat();
-    return (item->messages.n ? encode_chat(pairs, context->engine, &item->messages, err)
-                             : encode_episode(pairs, context, &item->episode, err)) ||
-           error_wrap(err, "%s, line %zu", item->path, item->line);
+    return (item->chat.messages ? encode_chat(pairs, context->engine, &item->chat, err)
+                                : encode_episode(pairs, context, &item->episode, err)) ||
+           blame_record(item, err);
 }
 
 static size_t count_steps_in_epoch(const SftDataset *dataset, const SftOptions *options) {
@@ -237,18 +242,30 @@ bool sft_adapt_settings(Config config, const SftOptions *options, const SftDatas
     return ok;
 }
 
+static void replace_response(Turn *turn, char *response) {
+    free(turn->response);
+    turn->response = response;
+}
+
 /* Returns the number of responses that it replaced. */
 static size_t reword(Episode *episode, const Prompter *prompter) {
     size_t n_reworded = 0;
     for (Turn *turn = episode->turns.items; turn < episode->turns.items + episode->turns.n;
          turn++) {
-        Turn read = {.response = turn->response};
+        bool starts_in_thought = response_request(prompter, turn).rules.starts_in_thought;
+        if (starts_in_thought && text_starts_with(turn->response, THOUGHT_OPEN)) {
+            const char *rest = turn->response + strlen(THOUGHT_OPEN);
+            replace_response(turn, alloc_string(rest + strspn(rest, "\n")));
+        }
+        Turn read = {.response = turn->response, .actions = turn->actions};
         response_extract_action(prompter, &read);
         AUTO_FREE char *got = text_fold(read.action, strlen(read.action));
         AUTO_FREE char *wanted = text_fold(turn->action, strlen(turn->action));
         if (turn->valid && !(read.valid && text_equal(got, wanted))) {
-            free(turn->response);
-            turn->response = response_word_action(prompter, turn->action);
+            AUTO_FREE char *worded = response_word_action(prompter, turn->action);
+            replace_response(
+                turn,
+                text_format("%s%s", starts_in_thought ? "\n" THOUGHT_CLOSE "\n\n" : "", worded));
             n_reworded++;
         }
         free(read.action);
@@ -263,8 +280,8 @@ static bool check_tasks(const RolloutContext *context, const SftDataset *dataset
         const SftRecord *item = &dataset->items.items[i];
         if (string_map_get(&validated, item->task_id, strlen(item->task_id)) >= 0 ||
             (context->env->is_held_out && context->env->is_held_out(item->task_id)))
-            ok = error_set(err, "%s, line %zu: %s is held out for evaluation", item->path,
-                           item->line, item->task_id);
+            ok = error_set(err, "%s is held out for evaluation", item->task_id) ||
+                 blame_record(item, err);
     }
     return ok;
 }

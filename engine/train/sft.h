@@ -3,14 +3,13 @@
 #ifndef TRAIN_SFT_H
 #define TRAIN_SFT_H
 #include "engine/rollout/episode.h"
-#include "engine/text/messages.h"
+#include "engine/text/conversation.h"
 #include "engine/train/options.h"
 #include "engine/train/trainer.h"
 
 /* A chat, if it has messages, or else an episode. Either has something to train on. */
 typedef struct {
-    Messages messages;
-    cJSON *json; /* holds their contents */
+    Conversation chat;
     Episode episode;
     char *task_id; /* of an episode; may be empty */
     const char *path;

@@ -13,6 +13,7 @@
 #include "engine/base/heartbeat.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/records.h"
 #include "engine/base/rng.h"
 #include "envs/search/characters.h"
 
@@ -120,7 +121,7 @@ static bool fill(IndexBuilder *builder, const IndexTarget *target, Error *err) {
               (sqlite3_prepare_v2(builder->db, "INSERT INTO passages VALUES (?, ?, ?)", -1,
                                   &builder->insert, NULL) == SQLITE_OK ||
                write_error(builder, err)) &&
-              json_lines_read(target->corpus, add_passage, builder, err) &&
+              records_read(target->corpus, add_passage, builder, err) &&
               (builder->n_passages || error_set(err, "%s holds no passages", target->corpus)) &&
               execute(builder, finish, err);
     sqlite3_finalize(builder->insert);

@@ -3,12 +3,14 @@
 #include <sys/stat.h>
 
 #include "engine/base/files.h"
-#include "engine/base/json.h"
+#include "engine/base/records.h"
 #include "engine/base/string_map.h"
 
 /* Which files make up a split */
 
-static const char *const EXTENSIONS[] = {".jsonl", ".jsonl.gz"};
+#define PARQUET ".parquet"
+
+static const char *const EXTENSIONS[] = {".jsonl", ".jsonl.gz", PARQUET};
 static const char *const PARTS[] = {"train", "test", "dev"};
 
 /* The setting that lists a split's files. */
@@ -22,7 +24,8 @@ char *data_file_find(const char *folder, const char *name, Error *err) {
         if (path_exists(path)) return path;
         free(path);
     }
-    error_write(err, "%s holds neither %s.jsonl nor %s.jsonl.gz", folder, name, name);
+    error_write(err, "%s holds neither %s.jsonl nor %s.jsonl.gz nor %s" PARQUET, folder, name, name,
+                name);
     return NULL;
 }
 
@@ -53,14 +56,15 @@ static void cut_extension(char *name) {
         if (text_ends_with(name, EXTENSIONS[i])) name[strlen(name) - strlen(EXTENSIONS[i])] = '\0';
 }
 
-static void add_if_present(Strings *names, const char *folder, const char *name) {
+static void add_if_present(Strings *names, const char *folder, const char *name, bool is_parquet) {
     Error absent;
     AUTO_FREE char *path = data_file_find(folder, name, &absent);
-    if (path && !holds(names, name)) strings_add(names, name);
+    if (path && text_ends_with(path, PARQUET) == is_parquet && !holds(names, name))
+        strings_add(names, name);
 }
 
 /* The train, test and dev files in the folder and in the folders that it holds. */
-static bool list_parts(Strings *names, const char *folder, Error *err) {
+static bool list_parts(Strings *names, const char *folder, bool are_parquet, Error *err) {
     AUTO(strings_free) Strings entries = {0};
     bool ok = folder_list(&entries, folder, err);
     for (size_t i = 0; i < entries.n; i++) {
@@ -68,8 +72,8 @@ static bool list_parts(Strings *names, const char *folder, Error *err) {
         cut_extension(entry);
         for (size_t p = 0; p < COUNT_OF(PARTS); p++) {
             AUTO_FREE char *inner = path_join(entry, PARTS[p]);
-            add_if_present(names, folder, inner);
-            if (is_part(entry, PARTS[p])) add_if_present(names, folder, entry);
+            add_if_present(names, folder, inner, are_parquet);
+            if (is_part(entry, PARTS[p])) add_if_present(names, folder, entry, are_parquet);
         }
     }
     return ok;
@@ -84,7 +88,9 @@ static bool is_for_validation(const char *name, const Strings *all) {
 
 static bool list_defaults(Strings *names, const char *folder, Split split, Error *err) {
     AUTO(strings_free) Strings all = {0};
-    bool ok = list_parts(&all, folder, err);
+    /* Parquet files beside JSON Lines are usually made from them. */
+    bool ok =
+        list_parts(&all, folder, false, err) && (all.n || list_parts(&all, folder, true, err));
     for (size_t i = 0; i < all.n; i++) {
         const char *name = all.items[i];
         if (split == SPLIT_TRAIN ? is_part(name, "train") : is_for_validation(name, &all))
@@ -161,8 +167,12 @@ bool questions_open(Questions *questions, const EnvOptions *options, Error *err)
 
 /* Reading them */
 
+enum { MAX_SOURCES = 1024 };
+
 typedef struct QuestionFile {
     char *name, *dataset;
+    bool is_parquet;
+    Strings sources; /* of its rows, if it is */
     VEC(Question) questions;
     StringMap places; /* in `questions`, by id */
 } QuestionFile;
@@ -176,6 +186,7 @@ static void file_destroy(QuestionFile *file) {
     }
     VEC_FREE(&file->questions);
     string_map_free(&file->places);
+    strings_free(&file->sources);
     free(file->name);
     free(file->dataset);
     free(file);
@@ -201,12 +212,25 @@ static bool add_question(void *user, const cJSON *json, size_t line, Error *err)
     (void)line;
     QuestionFile *file = user;
     size_t place = file->questions.n;
-    VEC_PUSH(&file->questions, (Question){.id = read_id(json_get(json, "id"), place),
-                                          .text = alloc_string(json_string(json, "question", "")),
-                                          .dataset = file->dataset});
+    /* verl's files mix data sets, each with its own ids. */
+    const char *source = file->is_parquet ? json_string(json, "data_source", NULL) : NULL;
+    size_t known = source ? strings_intern(&file->sources, source) : 0;
+    if (known == MAX_SOURCES)
+        return error_set(err, "\"data_source\" has more than %d values", MAX_SOURCES);
+    AUTO_FREE char *id = read_id(json_get(json, "id"), place);
+    const char *text =
+        json_string(json, "question", json_string(json_get(json, "extra_info"), "question", ""));
+    const cJSON *truth = json_get(json_get(json, "reward_model"), "ground_truth");
+    const cJSON *answers = json_get(json, "golden_answers") ? json_get(json, "golden_answers")
+                           : json_get(truth, "target")      ? json_get(truth, "target")
+                                                            : truth;
+    VEC_PUSH(&file->questions,
+             (Question){.id = source ? text_format("%s/%s", source, id) : alloc_string(id),
+                        .text = alloc_string(text),
+                        .dataset = source ? file->sources.items[known] : file->dataset});
     Question *question = &VEC_LAST(&file->questions);
     if (!*question->text) return error_set(err, "\"question\" must be a string that is not empty");
-    if (!read_answers(&question->golden_answers, json_get(json, "golden_answers")))
+    if (!read_answers(&question->golden_answers, answers))
         return error_set(err, "\"golden_answers\" must be a list of one or more strings");
     return string_map_number(&file->places, question->id, strlen(question->id)) == place ||
            error_set(err, "an earlier question has the id \"%s\" too", question->id);
@@ -219,7 +243,8 @@ static const QuestionFile *get_file(Questions *questions, const char *name, Erro
     QuestionFile *file = NEW(QuestionFile);
     *file = (QuestionFile){.name = alloc_string(name), .dataset = data_file_dataset(name)};
     AUTO_FREE char *path = data_file_find(questions->folder, name, err);
-    bool ok = path && json_lines_read(path, add_question, file, err) &&
+    file->is_parquet = path && text_ends_with(path, PARQUET);
+    bool ok = path && records_read(path, add_question, file, err) &&
               (file->questions.n || error_set(err, "%s holds no questions", path));
     if (!ok) {
         file_destroy(file);

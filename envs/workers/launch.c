@@ -68,7 +68,7 @@ bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *ru
     AUTO(strings_free) Strings command = {0};
     for (size_t i = 0; i < options->command.n; i++)
         strings_add(&command, options->command.items[i]);
-    if (command.n == 0) strings_add(&command, "python3");
+    if (command.n == 0) strings_add(&command, path_python());
     VEC_PUSH(&command, script);
     AUTO_FREE char *class_name = locate_class(options);
     WorkerLaunch launch = {&command, options->data, class_name, options->workdir, NULL};

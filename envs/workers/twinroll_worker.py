@@ -13,7 +13,9 @@ import math
 import numbers
 import os
 import re
+import resource
 import sys
+import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +25,7 @@ from typing import Any, BinaryIO
 
 PROTOCOL = 1
 MAX_INFO_NAMES = 64  # twinroll reads no more
+LEAST_WAIT_S = 0.005
 
 Message = dict[str, Any]
 
@@ -145,8 +148,9 @@ def answer_requests(answer: Callable[[Message], Message]) -> None:
     requests, replies = _claim_standard_streams()
     for line in requests:
         request = json.loads(line)
+        start = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF)
         try:
-            reply = _encode({"id": request["id"], **answer(request)})
+            reply = _encode({"id": request["id"], **answer(request), **_report_wait(*start)})
         except Exception as error:
             causes = {
                 "unknown_task": isinstance(error, UnknownTaskError),
@@ -156,6 +160,19 @@ def answer_requests(answer: Callable[[Message], Message]) -> None:
             reply = _encode({"id": request["id"], "error": describe(error), **causes})
         replies.write(reply)
         replies.flush()
+
+
+def _report_wait(start: float, before: resource.struct_rusage) -> Message:
+    """If the request mostly slept. Time that other processes took from it is no sleep."""
+    elapsed = time.monotonic() - start
+    if elapsed < LEAST_WAIT_S:
+        return {}
+    after = resource.getrusage(resource.RUSAGE_SELF)
+    busy = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    if after.ru_nvcsw == before.ru_nvcsw or busy > elapsed / 2:
+        return {}
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return {"waited_s": elapsed - busy, "memory": pages * resource.getpagesize()}
 
 
 def greet(request: Message, load: Callable[[Message], Message]) -> Message:

@@ -2,8 +2,10 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/base/rng.h"
 #include "engine/base/secret.h"
 #include "engine/base/string_map.h"
+#include "envs/workers/pool_size.h"
 #include "envs/workers/variables.h"
 #include "envs/workers/worker.h"
 
@@ -12,6 +14,7 @@ typedef struct {
     Worker *worker;
     size_t n_episodes;
     char *last_task_id; /* of its newest reset, or NULL */
+    bool has_culprit;   /* it ended while it was on one of its episodes */
 } PoolMember;
 
 typedef struct {
@@ -25,15 +28,23 @@ typedef struct {
     Strings digests;      /* of the listed tasks, where the worker gives them */
     StringMap digest_ids; /* from a task's id to its place there */
     bool shares_tasks;    /* a worker makes further episodes of its newest task cheaply */
-    size_t max_workers;
+    PoolSize size;
     VEC(PoolMember *) members;
     double n_resets;
 } WorkerPool;
 
+/* Request 0 is the reset, and the others are the actions. An episode whose worker another one ended
+ * makes them all again on a new worker, and goes on if the replies are the same. */
 struct EnvEpisode {
+    WorkerPool *pool;
     PoolMember *member; /* NULL if no worker could start */
     double number;
-    bool has_started;
+    char *task_id;
+    uint32_t seed;
+    Strings actions;
+    VEC(uint64_t) replies; /* a digest of each that was passed on */
+    size_t request;        /* the one that is under way */
+    char *last_fault;      /* of a worker that it had to leave, or NULL */
     EnvCallback *callback;
     void *user;
 };
@@ -68,7 +79,6 @@ static PoolMember *add_member(WorkerPool *pool, Error *err) {
 /* The worker that has `task_id` loaded, if that helps; else an idle one; else a new one, if there
  * is room; else the one with the fewest episodes. `task_id` may be NULL. */
 static PoolMember *choose_member(WorkerPool *pool, const char *task_id, Error *err) {
-    drop_ended_members(pool);
     PoolMember *least_busy = NULL;
     size_t n_healthy = 0;
     for (size_t i = 0; i < pool->members.n; i++) {
@@ -80,7 +90,7 @@ static PoolMember *choose_member(WorkerPool *pool, const char *task_id, Error *e
         if (!least_busy || member->n_episodes < least_busy->n_episodes) least_busy = member;
         n_healthy++;
     }
-    if (least_busy && (least_busy->n_episodes == 0 || n_healthy == pool->max_workers))
+    if (least_busy && (least_busy->n_episodes == 0 || n_healthy >= pool->size.limit))
         return least_busy;
     return add_member(pool, err);
 }
@@ -133,73 +143,122 @@ static const char *find_digest(Env *env, const char *task_id) {
     return place < 0 ? NULL : pool->digests.items[place];
 }
 
-/* The worker answered a step with an error, or ended on it. */
-static bool is_forfeit(const EnvEpisode *episode, const cJSON *json) {
-    return episode->has_started && (json ? !json_bool(json, "outage", false)
-                                         : worker_blames_request(episode->member->worker));
-}
-
-static void on_turn(void *user, const cJSON *json, const char *error) {
-    EnvEpisode *episode = user;
-    EnvReply reply;
-    AUTO_FREE StringList actions = {0};
-    Error err;
-    if (error || !reply_read_turn(&reply, &actions, json, !episode->has_started, &err))
-        reply = (EnvReply){.error = error ? error : err.message,
-                           .is_fault = !json_bool(json, "unknown_task", false),
-                           .is_forfeit = error && is_forfeit(episode, json),
-                           .is_fatal = error ? json_bool(json, "fatal", false)
-                                             : !reply_has_sound_ending(json)};
-    episode->has_started = true;
-    episode->callback(episode->user, &reply);
-}
-
 static cJSON *episode_arguments(const EnvEpisode *episode) {
     cJSON *arguments = cJSON_CreateObject();
     cJSON_AddNumberToObject(arguments, "episode", episode->number);
     return arguments;
 }
 
-static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
-                         void *user) {
-    WorkerPool *pool = (WorkerPool *)env;
+static void leave_member(EnvEpisode *episode) {
+    PoolMember *member = episode->member;
+    if (!member) return;
+    worker_forget(member->worker, episode);
+    worker_ask(member->worker, "release", episode_arguments(episode), NULL, NULL);
+    member->n_episodes--;
+}
+
+static WorkerCallback on_turn;
+
+static void ask_for_step(EnvEpisode *episode) {
+    cJSON *arguments = episode_arguments(episode);
+    cJSON_AddStringToObject(arguments, "action", episode->actions.items[episode->request++]);
+    worker_ask(episode->member->worker, "step", arguments, on_turn, episode);
+}
+
+static void ask_for_reset(EnvEpisode *episode) {
     Error err;
-    PoolMember *member = choose_member(pool, task_id, &err);
-    EnvEpisode *episode = NEW(EnvEpisode);
-    *episode = (EnvEpisode){
-        .member = member, .number = pool->n_resets++, .callback = callback, .user = user};
+    leave_member(episode);
+    PoolMember *member = episode->member = choose_member(episode->pool, episode->task_id, &err);
+    episode->request = 0;
     if (!member) {
-        on_turn(episode, NULL, err.message);
-        return episode;
+        episode->callback(episode->user, &(EnvReply){.error = err.message, .is_fault = true});
+        return;
     }
     member->n_episodes++;
     free(member->last_task_id);
-    member->last_task_id = alloc_string(task_id);
+    member->last_task_id = alloc_string(episode->task_id);
 
     cJSON *arguments = episode_arguments(episode);
-    cJSON_AddStringToObject(arguments, "task_id", task_id);
-    cJSON_AddNumberToObject(arguments, "seed", seed);
-    const char *digest = find_digest(env, task_id);
+    cJSON_AddStringToObject(arguments, "task_id", episode->task_id);
+    cJSON_AddNumberToObject(arguments, "seed", episode->seed);
+    const char *digest = find_digest(&episode->pool->env, episode->task_id);
     if (digest) cJSON_AddStringToObject(arguments, "digest", digest);
     worker_ask(member->worker, "reset", arguments, on_turn, episode);
+}
+
+static uint64_t digest_reply(const EnvReply *reply) {
+    uint64_t digest = rng_derive_text(reply->done, reply->observation);
+    for (size_t i = 0; i < reply->n_actions; i++)
+        digest = rng_derive_text(digest, reply->actions[i]);
+    return rng_derive_bytes(digest, &reply->reward, sizeof reply->reward);
+}
+
+/* Every move follows the end of some other episode, so moves come to an end too. */
+static void on_turn(void *user, const cJSON *json, const char *error) {
+    EnvEpisode *episode = user;
+    PoolMember *member = episode->member;
+    bool is_culprit = !json && worker_blames_request(member->worker);
+    member->has_culprit = member->has_culprit || is_culprit;
+    if (!json && !is_culprit && member->has_culprit) {
+        free(episode->last_fault);
+        episode->last_fault = alloc_string(error);
+        ask_for_reset(episode);
+        return;
+    }
+    pool_size_follow(&episode->pool->size, json, member->n_episodes - 1);
+
+    bool is_replay = episode->request < episode->replies.n;
+    bool is_actions_fault = is_culprit || (json && !json_bool(json, "outage", false));
+    EnvReply reply;
+    AUTO_FREE StringList actions = {0};
+    Error err;
+    if (error || !reply_read_turn(&reply, &actions, json, episode->request == 0, &err)) {
+        reply = (EnvReply){
+            .error = error ? error : err.message,
+            .is_fault = !json_bool(json, "unknown_task", false),
+            .is_forfeit = error && episode->request > 0 && !is_replay && is_actions_fault,
+            .is_fatal = error ? json_bool(json, "fatal", false) : !reply_has_sound_ending(json)};
+    } else if (!is_replay) {
+        VEC_PUSH(&episode->replies, digest_reply(&reply));
+    } else if (digest_reply(&reply) == episode->replies.items[episode->request]) {
+        ask_for_step(episode);
+        return;
+    } else {
+        error_write(&err, "its replay went differently, after another episode's fault: %s",
+                    episode->last_fault);
+        reply = (EnvReply){.error = err.message, .is_fault = true};
+    }
+    episode->callback(episode->user, &reply);
+}
+
+static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallback *callback,
+                         void *user) {
+    WorkerPool *pool = (WorkerPool *)env;
+    EnvEpisode *episode = NEW(EnvEpisode);
+    *episode = (EnvEpisode){.pool = pool,
+                            .number = pool->n_resets++,
+                            .task_id = alloc_string(task_id),
+                            .seed = seed,
+                            .callback = callback,
+                            .user = user};
+    drop_ended_members(pool);
+    ask_for_reset(episode);
     return episode;
 }
 
 static void step(Env *env, EnvEpisode *episode, const char *action) {
     (void)env;
-    cJSON *arguments = episode_arguments(episode);
-    cJSON_AddStringToObject(arguments, "action", action);
-    worker_ask(episode->member->worker, "step", arguments, on_turn, episode);
+    strings_add(&episode->actions, action);
+    ask_for_step(episode);
 }
 
 static void release(Env *env, EnvEpisode *episode) {
     (void)env;
-    PoolMember *member = episode->member;
-    if (member) {
-        worker_forget(member->worker, episode);
-        worker_ask(member->worker, "release", episode_arguments(episode), NULL, NULL);
-        member->n_episodes--;
-    }
+    leave_member(episode);
+    free(episode->task_id);
+    free(episode->last_fault);
+    strings_free(&episode->actions);
+    VEC_FREE(&episode->replies);
     free(episode);
 }
 
@@ -261,9 +320,11 @@ static void find_sources(WorkerPool *pool) {
 }
 
 static bool greet_first_worker(WorkerPool *pool, Error *err) {
+    uint64_t start_ns = uv_hrtime();
     PoolMember *member = add_member(pool, err);
     const cJSON *greeting = member ? worker_greeting(member->worker, err) : NULL;
     if (!greeting) return false;
+    pool->size.start_s = (double)(uv_hrtime() - start_ns) / 1e9;
     pool->greeting = cJSON_Duplicate(greeting, true);
     pool->shares_tasks = json_bool(greeting, "shares_tasks", false);
     find_sources(pool);
@@ -290,7 +351,7 @@ bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run
             log_warning("name %zu in env.pass_variables is not that of a variable that is set",
                         i + 1);
     pool->settings = cJSON_CreateObject();
-    pool->max_workers = (size_t)options->workers;
+    pool->size = pool_size_create(options->workers, env_is_users_own(options));
     pool->options =
         (WorkerOptions){.loop = loop,
                         .command = &pool->command,

@@ -1,5 +1,5 @@
 /* worker_pool.h: an environment served by env.workers processes, each playing many episodes.
- * A worker that fails takes only its own episodes with it, and the next reset replaces it. */
+ * A worker that fails on one episode is replaced, and its other episodes are replayed. */
 #ifndef ENVS_WORKERS_WORKER_POOL_H
 #define ENVS_WORKERS_WORKER_POOL_H
 #include "envs/envs.h"

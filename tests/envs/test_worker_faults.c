@@ -17,7 +17,8 @@ static void start_clients(MockPool *pool, int n_workers, int n_clients) {
 /* Larger than a pipe, so that it cannot be sent or echoed while the loop is blocked. */
 static char *bulky_action(void) { return text_format("%*s", BULK_BYTES, "end"); }
 
-/* The first worker has the culprit, an episode queued behind it and one that is between turns. */
+/* The first worker has the culprit, an episode queued behind it and one that is between turns.
+ * Those two cannot be replayed, since the mock's observations hold its process id. */
 static void check_fault(MockPool *pool, const char *action, const char *cause) {
     start_clients(pool, 2, 5);
     Client *culprit = &pool->clients[0], *elsewhere = &pool->clients[1];

@@ -1,6 +1,7 @@
 """Adapters pass between twinroll and PEFT in both directions, and those that do not fit are
 refused."""
 
+import contextlib
 import shutil
 
 import pytest
@@ -92,6 +93,9 @@ def test_peft_writes_and_twinroll_reads(tiny_model, tmp_path, family):
         {"target_modules": ["q_proj", "v_proj"]},
         {"target_modules": ["self_attn.k_proj", "up_proj", "down_proj"]},
         {"target_modules": r".*\.(gate|o)_proj"},
+        {"target_modules": r".*layers\.1\..*(q_proj|v_proj)"},
+        {"target_modules": ["q_proj", "up_proj"], "layers_to_transform": [1]},
+        {"target_modules": ["layers.1.mlp.up_proj", "layers.0.self_attn.k_proj"]},
         {"exclude_modules": ["k_proj"]},
         {"use_rslora": True},
         {"dtype": torch.bfloat16},
@@ -221,6 +225,64 @@ def test_a_base_model_of_another_shape_is_refused(tiny_model, adapter):
 
 def test_the_base_model_may_move_and_change_precision(tmp_path, adapter):
     assert_same_scores(write_model(tmp_path / "moved", "qwen3", torch.float32), adapter)
+
+
+@pytest.mark.parametrize(
+    ("named", "status"), [("mirror/tiny-chat-unsloth-bnb-4bit", 0), ("acme/Tiny-bnb-4bit", 2)]
+)
+def test_a_quantised_copy_may_be_the_base(
+    tiny_model, adapters, tmp_path, monkeypatch, named, status
+):
+    repository = tmp_path / "hub/models--acme--Tiny-Chat"
+    shutil.copytree(tiny_model("qwen3"), repository / "snapshots/abc")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    adapter = shutil.copytree(adapters["peft"], tmp_path / "adapter")
+    with edit_json(adapter / CONFIG) as config:
+        config["base_model_name_or_path"] = named
+    options = ["--model", "acme/Tiny-Chat", "--adapter", adapter]
+    assert named in run("score", *options, status=status).stderr
+
+
+def test_the_advice_for_a_pickled_adapter_works(tiny_model, adapters, tmp_path):
+    folder, adapter = tiny_model("qwen3"), tmp_path / "adapter"
+    load_adapted(folder, adapters["peft"]).save_pretrained(adapter, safe_serialization=False)
+    code = refusal("score", folder, "--adapter", adapter).split("'")[-2]
+    with contextlib.chdir(adapter):
+        exec(code)
+    assert score(folder, "--adapter", adapter) == score(folder, "--adapter", adapters["peft"])
+
+
+def test_an_adapters_own_template_goes_wherever_the_adapter_does(model_copy, new_run, tmp_path):
+    folder = model_copy("qwen3")
+    adapter = write_adapter(tmp_path / "tuned", folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder, pad_token="<|im_start|>")
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ pad_token }}## {{ m.role }}: {{ m.content }}<|im_end|>"
+        "{% endfor %}{% if add_generation_prompt %}{{ pad_token }}## assistant:{% endif %}"
+    )
+    tokenizer.save_pretrained(adapter)
+    (folder / "chat_template.jinja").unlink(missing_ok=True)
+    with edit_json(folder / "tokenizer_config.json") as config:
+        config.pop("chat_template", None)
+    messages = [{"role": "user", "content": "Hello"}]
+    expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+
+    trained = new_run({"model": folder, "lora.init": adapter, "method": "grpo", "run.steps": 1})
+    trained.train()
+    shutil.rmtree(adapter)
+    trained.train({"run.steps": 2})
+    run("eval", trained.folder, "--episodes", tmp_path / "eval.jsonl")
+    assert all(turn["prompt"].endswith("<|im_start|>## assistant:") for turn in trained.turns())
+    assert "## assistant:" in (tmp_path / "eval.jsonl").read_text()
+    run("export", trained.folder, tmp_path / "export")
+    exported = AutoTokenizer.from_pretrained(tmp_path / "export")
+    assert (
+        exported.apply_chat_template(messages, add_generation_prompt=True)["input_ids"] == expected
+    )
+    (answer,) = score(folder, "--adapter", tmp_path / "export", rows=[{"messages": messages}])
+    assert answer["ids"] == expected
 
 
 def test_a_base_model_that_is_not_here(tiny_model, adapters, tmp_path):

@@ -19,7 +19,8 @@ UP = "model.layers.1.mlp.up_proj.weight"
     ("change", "cause"),
     [
         ({"model_type": "gemma3"}, "gemma3"),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, "yarn"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}, "dynamic"),
+        ({"rope_parameters": {"rope_type": "yarn", "factor": 0.5}}, "yarn"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic"),
         ({"rope_parameters": {"rope_type": "llama3"}}, "factor"),
         ({"rope_parameters": {"rope_theta": "1e6"}}, "rope_theta"),

@@ -130,6 +130,31 @@ def test_llama3_scaling_shows_in_these_texts(tiny_model, model_copy):
     assert largest_gap(assert_same_scores(folder), load_decoder(tiny_model("llama3"))) > 0.1
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"attention_factor": 0.7, "beta_fast": 4, "truncate": False},
+        {"mscale": 3, "mscale_all_dim": 1},
+    ],
+    ids=str,
+)
+def test_yarn(tiny_model, model_copy, options):
+    folder = model_copy("qwen2")
+    with edit_json(folder / "config.json") as config:
+        config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
+        scaling = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+        config["rope_scaling"] = {**scaling, **options}
+    assert largest_gap(assert_same_scores(folder), load_decoder(tiny_model("qwen2"))) > 0.01
+
+
+def test_tied_with_only_the_head_stored(tiny_model, model_copy):
+    folder = model_copy("qwen3")
+    with edit_tensors(folder / "model.safetensors") as tensors:
+        tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+    assert assert_same_scores(folder) == score(tiny_model("qwen3"))
+
+
 @pytest.mark.parametrize("differs", [False, True])
 def test_tied_with_a_stored_head(tiny_model, model_copy, differs):
     """transformers unties a stored head that differs from the embeddings."""

@@ -222,6 +222,62 @@ def test_what_cannot_start_is_named(play, source, name, setting, cause):
     assert cause in play(source, name, setting, "--task=0", status=2)
 
 
+CHECKER = """
+import os, random, time
+
+class Checker:
+    def __init__(self, dies=False, wait=0):
+        self.dies, self.wait = dies, wait
+
+    def reset(self, seed):
+        return "Simplify it.", {"actions": list("12345678")}
+
+    def step(self, action):
+        time.sleep(self.wait)
+        if action == "8":
+            os._exit(1) if self.dies else 1 / 0
+        return f"Marked {random.random()}.", float(action == "4"), False, {
+            "actions": list("12345678"), f"process {os.getpid()}": 1
+        }
+"""
+
+
+@pytest.fixture
+def check_answers(new_run, tmp_path):
+    (tmp_path / "checker.py").write_text(CHECKER)
+    settings = {
+        "env.name": "python",
+        "env.class": f"{tmp_path}/checker.py:Checker",
+        "env.command": [sys.executable],
+        "env.max_turns": 3,
+        "method": "grpo",
+        "eval.every": 0,
+        "run.steps": 2,
+        "rollout.temperature": 50,
+    }
+    return lambda more: new_run({**settings, **more}).train()
+
+
+def test_an_answer_that_ends_its_checker_costs_no_other_episode(check_answers):
+    def summarise(trained):
+        return [
+            ([(t["prompt"], t["action"]) for t in e["turns"]], e["reward"], bool(e.get("error")))
+            for e in trained.episodes()
+        ]
+
+    raised = summarise(check_answers({}))
+    assert {has_error for _, _, has_error in raised} == {False, True}
+    assert summarise(check_answers({"env.options": ["dies=true"], "env.workers": 1})) == raised
+
+
+def test_waiting_steps_get_more_workers_unless_their_number_is_set(check_answers):
+    def count_processes(settings):
+        return sum("info/process" in key for key in check_answers(settings).metrics()[-1])
+
+    assert count_processes({"env.options": ["wait=0.1"]}) > 2
+    assert count_processes({"env.options": ["wait=0.02"], "env.workers": 2}) == 2
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

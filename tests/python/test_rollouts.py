@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from peers import edit_tensors
 from program import BUILD, ROOT, run, run_lines
 from transformers import AutoTokenizer
 
@@ -220,3 +221,29 @@ def test_a_tiny_model_trains_on_alfworld(new_run, alfworld_data):
     config = ROOT / "configs/alfworld-small.json"
     trained = new_run({**settings, "run.steps": 1, "eval.every": 0}, config=config).train()
     check_alfworld_episodes(trained.episodes())
+
+
+@pytest.mark.parametrize("special", [False, True])
+def test_a_closing_tag_that_is_an_added_token_is_forced_as_one(model_copy, new_run, special):
+    """The model is taught to open an action, so that the constraint has one to close."""
+    folder = model_copy("qwen3")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<action>", "</action>"], special_tokens=special)
+    tokenizer.save_pretrained(folder)
+    pieces = [*tokenizer("Hm").input_ids, tokenizer.convert_tokens_to_ids("<action>")]
+    prompt_end = tokenizer("</think>\n\n").input_ids[-1]
+    with edit_tensors(folder / "model.safetensors") as tensors:
+        for name, tensor in tensors.items():
+            tensor.fill_(1 if "norm" in name else 0)
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
+        for place, (token, following) in enumerate(
+            zip([prompt_end, *pieces], pieces, strict=False)
+        ):
+            tensors["model.embed_tokens.weight"][token, place] = 1
+            tensors["lm_head.weight"][following, place] = 8
+    settings = {"model": folder, "method": "grpo", "rollout.response": "reasoning"}
+    trained = new_run({**settings, "run.steps": 1, "eval.every": 0, "env.max_turns": 1}).train()
+    responses = [turn["response"] for turn in trained.turns()]
+    assert all(response.endswith("</action>") for response in responses)
+    n_tokens = sum(len(tokenizer(response).input_ids) for response in responses)
+    assert trained.metrics()[-1]["tokens/response"] == n_tokens

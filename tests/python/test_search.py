@@ -6,8 +6,10 @@ import string
 import subprocess
 import sys
 
+import pyarrow
 import pytest
 from program import ROOT, cached_model, full_only, run
+from pyarrow import parquet
 from runs import Run
 from search_data import CONFIG, HOSTILE, NOTHING, QUESTION, Quiz, save, shared_data
 
@@ -244,3 +246,29 @@ def test_validation_questions_that_are_trained_on_are_named(quiz, brief_run):
     said = brief_run(settings).train().stderr
     (warning,) = [line for line in said.splitlines() if "held out" in line]
     assert "quiz/dev:dev0" in warning and "dev1" not in warning
+
+
+def test_verls_parquet_files(quiz, monkeypatch):
+    monkeypatch.setenv("TWINROLL_PYTHON", sys.executable)
+    rows = [
+        {
+            "id": "test_0",
+            "data_source": source,
+            "extra_info": {"question": f"Capital of {country}?"},
+            "reward_model": {"ground_truth": {"target": [city]}},
+        }
+        for source, country, city in [("nq", "France", "Paris"), ("popqa", "Italy", "Rome")]
+    ]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), quiz.folder / "test.parquet")
+    for task, is_won in ("test:nq/test_0", False), ("test:popqa/test_0", True):
+        assert quiz.play(["<answer>Rome</answer>"], task=task)[0]["success"] == is_won
+
+    def list_tasks():
+        return run(*quiz.command("env.train_split=", "--list", task=None)).stdout
+
+    save(quiz.folder / "quiz/train.jsonl", [{**QUESTION, "question": "Another?"}])
+    assert "popqa" not in list_tasks()
+    (quiz.folder / "quiz/dev.jsonl").unlink()
+    (quiz.folder / "quiz/train.jsonl").unlink()
+    parquet.write_table(pyarrow.Table.from_pylist([QUESTION]), quiz.folder / "train.parquet")
+    assert "test:popqa/test_0" in list_tasks()

@@ -114,8 +114,8 @@ static void a_bad_byte_is_found_anywhere_in_ascii(void **state) {
 static void chat_checks_its_messages(void **state) {
     Fixture *f = *state;
     Chat *chat = NULL;
-    assert_true(
-        chat_load(&chat, f->folder, f->tokenizer, &(ChatOptions){.format = CHAT_QWEN3}, &f->err));
+    assert_true(chat_load(&chat, &(ChatSource){f->folder, "", f->tokenizer, -1},
+                          &(ChatOptions){.format = CHAT_QWEN3}, &f->err));
     assert_int_equal(chat_end_of_turn(chat), END);
     const Message messages[] = {{ROLE_USER, "a"}, {ROLE_ASSISTANT, "\xC3"}};
     assert_false(chat_encode(chat, &f->ids, messages, 0, true, &f->err));
@@ -138,7 +138,8 @@ static void a_reply_s_start_and_end_are_read_off_the_template(void **state) {
                                    cases[i].ending, cases[i].opening);
         write_json(f, "tokenizer_config.json", config);
         Chat *chat = NULL;
-        assert_true(chat_load(&chat, f->folder, f->tokenizer, &(ChatOptions){0}, &f->err));
+        assert_true(chat_load(&chat, &(ChatSource){f->folder, "", f->tokenizer, -1},
+                              &(ChatOptions){0}, &f->err));
         assert_int_equal(chat_end_of_turn(chat), cases[i].end_of_turn);
         assert_int_equal(chat_opens_thought(chat), cases[i].opens_thought);
         chat_destroy(chat);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { MAX_LAYERS = 1024, MAX_HEADS = 1024 };
+enum { MAX_LAYERS = 1024, MAX_HEADS = 1024, MAX_ROPE_SCALE = 1000 };
 
 /* How a family differs from Llama, as its model class in transformers has it. */
 typedef struct {
@@ -47,6 +47,44 @@ static bool scale_for_llama3(DecoderShape *shape, const cJSON *rope, Error *err)
     return true;
 }
 
+/* The index, not whole, of the wave that turns that often within the context. */
+static double find_wave(const DecoderShape *shape, double theta, double context, double n_turns) {
+    return shape->heads.dim * log(context / (2 * M_PI * n_turns)) / (2 * log(theta));
+}
+
+static double sharpening(double factor, double weight) {
+    return 1 + 0.1 * weight * log(fmax(factor, 1));
+}
+
+/* YaRN blends likewise, but by a wave's index, and sharpens attention to make up for it. */
+static bool scale_for_yarn(DecoderShape *shape, const cJSON *rope, double theta, Error *err) {
+    double context = json_number(rope, "original_max_position_embeddings", shape->max_positions);
+    double factor = json_number(rope, "factor", shape->max_positions / context);
+    double fast = json_number(rope, "beta_fast", 32), slow = json_number(rope, "beta_slow", 1);
+    double over = json_number(rope, "mscale", 0), under = json_number(rope, "mscale_all_dim", 0);
+    double scale =
+        json_number(rope, "attention_factor",
+                    over != 0 && under != 0 ? sharpening(factor, over) / sharpening(factor, under)
+                                            : sharpening(factor, 1));
+    if (!(factor >= 1 && context >= 1 && context * factor <= INT32_MAX && fast >= slow &&
+          slow > 0 && theta > 1 && scale > 0 && scale < MAX_ROPE_SCALE))
+        return error_set(err,
+                         "yarn RoPE needs a factor of at least 1, 0 < beta_slow <= beta_fast, "
+                         "and a positive attention_factor and original_max_position_embeddings");
+    double first = find_wave(shape, theta, context, fast),
+           last = find_wave(shape, theta, context, slow);
+    bool rounds = json_bool(rope, "truncate", true);
+    first = fmax(rounds ? floor(first) : first, 0);
+    last = fmin(rounds ? ceil(last) : last, shape->heads.dim - 1);
+    for (int i = 0; i < shape->heads.dim / 2; i++) {
+        double slowed = fmin(fmax((i - first) / (last == first ? 0.001 : last - first), 0), 1);
+        shape->frequencies[i] *= (float)(1 - slowed + slowed / factor);
+    }
+    shape->rope_scale = (float)scale;
+    shape->max_positions = MAX(shape->max_positions, (int)(context * factor));
+    return true;
+}
+
 static bool parse_rope(DecoderShape *shape, const cJSON *config, Error *err) {
     const cJSON *rope = json_get(config, "rope_scaling");
     if (!rope || !rope->child) rope = json_get(config, "rope_parameters");
@@ -63,8 +101,10 @@ static bool parse_rope(DecoderShape *shape, const cJSON *config, Error *err) {
 
     const char *type = json_string(rope, "rope_type", json_string(rope, "type", "default"));
     if (text_equal(type, "llama3")) return scale_for_llama3(shape, rope, err);
+    if (text_equal(type, "yarn")) return scale_for_yarn(shape, rope, theta, err);
     return text_equal(type, "default") ||
-           error_set(err, "the RoPE type \"%s\" is not supported; default and llama3 are", type);
+           error_set(err, "the RoPE type \"%s\" is not supported; default, llama3 and yarn are",
+                     type);
 }
 
 static bool check_features(const cJSON *config, Error *err) {
@@ -102,6 +142,7 @@ bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err) {
     const Family *family = find_family(json_string(config, "model_type", ""), err);
     if (!family) return false;
     *shape = (DecoderShape){.has_head_norms = family->has_head_norms,
+                            .rope_scale = 1,
                             .is_tied = json_bool(config, "tie_word_embeddings", false)};
     if (!check_features(config, err) || !parse_sizes(shape, config, family, err) ||
         !config_positive(&shape->eps, config, "rms_norm_eps", 1e-6f, err) ||

@@ -19,6 +19,7 @@ typedef struct {
     float eps;
     bool has_head_norms, is_tied;
     float frequencies[MAX_HEAD_DIM / 2]; /* of RoPE, in radians per position */
+    float rope_scale;                    /* of its cosines and sines */
 } DecoderShape;
 
 /* Refuses, by name, whatever would change the logits and is not implemented. */

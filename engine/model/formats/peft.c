@@ -76,11 +76,12 @@ static bool read_tensor(Safetensors *files, const Tensor *into, Error *err) {
 }
 
 /* Whether the config adapts the module whose A matrix is `name`. PEFT matches a list against the
- * ends of module names. Its regular expressions are not evaluated here: with those, `guess` holds.
- */
+ * ends of module names. Where a regular expression or a choice of layers decides, `guess` holds. */
 static bool is_targeted(const cJSON *config, const char *name, bool guess) {
     const cJSON *targets = json_get(config, "target_modules");
-    if (!targets || !cJSON_IsArray(targets) || json_get(config, "exclude_modules")) return guess;
+    if (!targets || !cJSON_IsArray(targets) || json_get(config, "exclude_modules") ||
+        json_get(config, "layers_to_transform"))
+        return guess;
     bool found = false;
     for (const cJSON *target = targets->child; target && !found; target = target->next) {
         if (!cJSON_IsString(target)) continue;
@@ -94,12 +95,12 @@ static bool read_values(const Adapter *adapter, float *values, Safetensors *file
                         const cJSON *config, Error *err) {
     AUTO_FREE float *host = adapter_download(adapter, values);
     AUTO(tensor_list_free) TensorList list = list_tensors(adapter, host);
-    size_t per_layer = list.tensors.n / (size_t)adapter->decoder->shape.n_layers, n_read = 0;
+    size_t n_read = 0;
     bool ok = true;
     for (size_t i = 0; ok && i < list.tensors.n; i += 2) {
         const Tensor *a = &list.tensors.items[i], *b = a + 1;
-        bool in_first_layer = safetensors_has(files, list.names.items[i % per_layer]);
-        if (!is_targeted(config, a->name, in_first_layer)) continue;
+        bool is_stored = safetensors_has(files, a->name) || safetensors_has(files, b->name);
+        if (!is_targeted(config, a->name, is_stored)) continue;
         ok = read_tensor(files, a, err) && read_tensor(files, b, err);
         n_read++;
     }
@@ -109,6 +110,24 @@ static bool read_values(const Adapter *adapter, float *values, Safetensors *file
     Device *device = adapter->decoder->device;
     if (ok) device->upload(device, values, host, adapter->n_params * sizeof *values);
     return ok;
+}
+
+/* A hub name in lower case, less its owner and the words that mark a quantised copy. */
+static char *name_original(const char *name) {
+    static const char *const MARKS[] = {"-4bit", "-8bit", "-int4", "-int8", "-nf4",    "-fp8",
+                                        "-bf16", "-bnb",  "-awq",  "-gptq", "-unsloth"};
+    const char *own = strchr(name, '/') + 1;
+    char *folded = text_fold(own, strlen(own));
+    for (size_t i = 0; i < COUNT_OF(MARKS); i++)
+        if (text_ends_with(folded, MARKS[i])) folded[strlen(folded) - strlen(MARKS[i])] = '\0';
+    return folded;
+}
+
+/* Copies of a model keep its name, though Meta's own begin with "Meta-". */
+static bool may_be_copies(const char *name, const char *other_name) {
+    AUTO_FREE char *one = name_original(name), *other = name_original(other_name);
+    return text_equal(one + (text_starts_with(one, "meta-") ? strlen("meta-") : 0),
+                      other + (text_starts_with(other, "meta-") ? strlen("meta-") : 0));
 }
 
 /* Our files hold their base model's fingerprint. Others only name it in their config. */
@@ -123,7 +142,7 @@ static bool check_base(const Decoder *decoder, const Safetensors *files, const c
         same = text_equal(stored, fingerprint);
     else if (decoder_open(&named, decoder->device, base, 1, false, err))
         same = named->fingerprint == decoder->fingerprint;
-    else if (hub_is_name(base) && hub_is_name(decoder->name))
+    else if (hub_is_name(base) && hub_is_name(decoder->name) && !may_be_copies(base, decoder->name))
         same = false;
     else
         log_warning("%s was made for \"%s\", which is not here to compare with %s", folder, base,
@@ -165,21 +184,13 @@ static double alpha_of(const cJSON *config) {
 }
 
 static bool check_config(const cJSON *config, Error *err) {
-    static const char *const VARIANTS[] = {"use_dora",
-                                           "use_qalora",
-                                           "use_bdlora",
-                                           "fan_in_fan_out",
-                                           "lora_bias",
-                                           "rank_pattern",
-                                           "alpha_pattern",
-                                           "modules_to_save",
-                                           "layers_to_transform",
-                                           "layer_replication",
-                                           "alora_invocation_tokens",
-                                           "target_parameters",
-                                           "trainable_token_indices",
-                                           "arrow_config",
-                                           "kasa_config",
+    static const char *const VARIANTS[] = {"use_dora",          "use_qalora",
+                                           "use_bdlora",        "fan_in_fan_out",
+                                           "lora_bias",         "rank_pattern",
+                                           "alpha_pattern",     "modules_to_save",
+                                           "layer_replication", "alora_invocation_tokens",
+                                           "target_parameters", "trainable_token_indices",
+                                           "arrow_config",      "kasa_config",
                                            "monteclora_config"};
     const char *type = json_string(config, "peft_type", "missing");
     if (!text_equal(type, "LORA")) return error_set(err, "peft_type is %s, not LORA", type);
@@ -207,10 +218,22 @@ static bool read_config(int *rank, double *alpha, const char *folder, Error *err
     return ok;
 }
 
+/* A pickle can run any code, so only PyTorch's guarded loader should open one. */
+static bool check_not_pickled(const char *folder, Error *err) {
+    return folder_has(folder, WEIGHTS_FILE) || !folder_has(folder, "adapter_model.bin") ||
+           error_set(err,
+                     "%s has only adapter_model.bin, a pickle. Convert it in that folder with "
+                     "python3 -c 'import torch, safetensors.torch as s; s.save_file(torch.load("
+                     "\"adapter_model.bin\", \"cpu\", weights_only=True), \"" WEIGHTS_FILE "\")'",
+                     folder);
+}
+
 bool peft_open(Adapter **out, const Decoder *decoder, const char *folder, Error *err) {
     int rank = 0;
     double alpha = 0;
-    *out = read_config(&rank, &alpha, folder, err) ? adapter_create(decoder, rank, alpha) : NULL;
+    *out = read_config(&rank, &alpha, folder, err) && check_not_pickled(folder, err)
+               ? adapter_create(decoder, rank, alpha)
+               : NULL;
     return *out != NULL;
 }
 
@@ -241,6 +264,8 @@ bool peft_save(const Adapter *adapter, const float *params, const char *folder, 
     for (const LinearShape *linear = linears; linear < linears + N_LINEARS; linear++)
         for (int p = 0; p < linear->n_parts; p++)
             cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(linear->names[p], '.') + 1));
+    const cJSON *carried = adapter->tokenizer_config;
     return json_write_in(folder, CONFIG_FILE, config, err) &&
+           (!carried || json_write_in(folder, "tokenizer_config.json", carried, err)) &&
            peft_write_values(adapter, params, folder, WEIGHTS_FILE, err);
 }

@@ -35,9 +35,7 @@ bool jinja_render_strict(const JinjaTemplate *template, JinjaOutput *out, const 
                          Error *err);
 void jinja_output_free(JinjaOutput *out);
 
-/* cJSON reads 1 and 1.0 alike and rounds long integers, but a template prints them as Python does.
- * This gives each number in `json` its literal in `source`, the text it was parsed from. It returns
- * the `source` for the next value in that text. */
-const char *jinja_keep_number_literals(cJSON *json, const char *source);
+/* A string for `variables`, of which only the bytes in `marks` count as the template's own. */
+cJSON *jinja_marked_string(const char *text, const bool *marks);
 
 #endif

@@ -190,24 +190,28 @@ Value value_of_number(const char *literal) {
 }
 
 /* The tree's numbers are in the order of the source's. */
-const char *jinja_keep_number_literals(cJSON *json, const char *source) {
-    for (cJSON *child = json->child; child; child = child->next)
-        source = jinja_keep_number_literals(child, source);
-    if (!cJSON_IsNumber(json)) return source;
-    for (bool quoted = false; quoted || (*source != '-' && !isdigit((uint8_t)*source)); source++) {
-        quoted ^= *source == '"';
-        source += *source == '\\';
-    }
-    size_t n_bytes = strspn(source, "0123456789+-.eE");
-    json->valuestring = text_repair(source, n_bytes);
-    return source + n_bytes;
+/* The marks are the string's child, as a 1 or a 0 for each byte. */
+cJSON *jinja_marked_string(const char *text, const bool *marks) {
+    cJSON *string = cJSON_CreateString(text);
+    string->child = cJSON_CreateString(text);
+    for (size_t i = 0; text[i]; i++) string->child->valuestring[i] = marks[i] ? '1' : '0';
+    return string;
+}
+
+static Value value_of_marked(JinjaRun *run, Slice text, const char *marks) {
+    Value string = value_of_literal(run, text);
+    for (size_t i = 0; i < string.text.n; i++)
+        bytes_of(string.buffer)[text.n + i] = (char)(marks[i] == '1');
+    return string;
 }
 
 Value value_of_json(JinjaRun *run, const cJSON *json) {
     Slice text = slice_of(json->valuestring ? json->valuestring : "");
     size_t n_bytes = text.n + (json->string ? strlen(json->string) : 0);
     run->work_left = MIN(MAX_WORK, run->work_left + WORK_PER_VALUE + WORK_PER_BYTE * n_bytes);
-    if (cJSON_IsString(json)) return value_of_text(text);
+    if (cJSON_IsString(json))
+        return json->child ? value_of_marked(run, text, json->child->valuestring)
+                           : value_of_text(text);
     if (cJSON_IsRaw(json)) return value_of_literal(run, text);
     if (cJSON_IsBool(json)) return value_of_bool(cJSON_IsTrue(json));
     if (cJSON_IsNull(json)) return (Value){.kind = VALUE_NONE};

@@ -25,10 +25,10 @@ static bool read_tokenizer(const Input *input, Error *err) {
     int format = config_find_name(CHAT_FORMAT_NAMES, input_string(input, "format"));
     Vocabulary vocabulary;
     Ids ids = {0};
-    bool ok =
-        vocabulary_open(&vocabulary, sandbox_fill("tokenizer", input, FILES), err) &&
-        (format < 0 || vocabulary_open_chat(&vocabulary, &(ChatOptions){.format = format}, err)) &&
-        encode_every_way(&vocabulary, &ids, input_string(input, "text"), err);
+    bool ok = vocabulary_open(&vocabulary, sandbox_fill("tokenizer", input, FILES), err) &&
+              (format < 0 ||
+               vocabulary_open_chat(&vocabulary, "", &(ChatOptions){.format = format}, err)) &&
+              encode_every_way(&vocabulary, &ids, input_string(input, "text"), err);
     if (ok) {
         int size = tokenizer_size(vocabulary.tokenizer);
         for (size_t i = 0; i < ids.n; i++) REQUIRE(ids.items[i] >= 0 && ids.items[i] < size);

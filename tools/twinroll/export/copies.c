@@ -37,6 +37,21 @@ static bool write_templates(const char *folder, const SavedRun *saved, Error *er
            (!is_own || copy_named_templates(folder, vocabulary->folder, err));
 }
 
+/* The template that the run's first adapter brought, and its special tokens, replace the base's. */
+static bool write_carried(const char *folder, const cJSON *carried, Error *err) {
+    AUTO_JSON cJSON *config = NULL;
+    if (!json_read_optional(&config, folder, TOKENIZER_CONFIG_FILE, err)) return false;
+    if (!config) config = cJSON_CreateObject();
+    for (const cJSON *member = carried->child; member; member = member->next) {
+        cJSON_DeleteItemFromObjectCaseSensitive(config, member->string);
+        cJSON_AddItemToObject(config, member->string, cJSON_Duplicate(member, true));
+    }
+    AUTO_FREE char *template = path_join(folder, CHAT_TEMPLATE_FILE),
+                   *tokens = path_join(folder, "special_tokens_map.json");
+    return path_remove(template, err) && path_remove(tokens, err) &&
+           json_write_in(folder, TOKENIZER_CONFIG_FILE, config, err);
+}
+
 bool copy_tokenizer(const char *folder, const SavedRun *saved, Error *err) {
     static const char *const NAMES[] = {"tokenizer.json",
                                         "tokenizer_config.json",
@@ -45,8 +60,9 @@ bool copy_tokenizer(const char *folder, const SavedRun *saved, Error *err) {
                                         "vocab.json",
                                         "merges.txt",
                                         CHAT_TEMPLATE_FILE};
+    const cJSON *carried = chat_carried_config(saved->policy.vocabulary.chat);
     return copy_those_present(folder, saved, NAMES, COUNT_OF(NAMES), err) &&
-           write_templates(folder, saved, err);
+           (carried ? write_carried(folder, carried, err) : write_templates(folder, saved, err));
 }
 
 bool copy_memory(const char *folder, const SavedRun *saved, Error *err) {

@@ -77,7 +77,7 @@ static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prom
                      const char *response_text, Error *err) {
     AUTO_FREE Ids ids = {0}, response = {0};
     bool ok = encode_prompt(tokenizer, &ids, prompt_text, err) &&
-              tokenizer_encode_plain(tokenizer, &response, response_text, err);
+              tokenizer_encode_response(tokenizer, &response, response_text, err);
     response.n = MIN(response.n, packed->max_tokens / 2);
     drop_first(&ids, ids.n - MIN(ids.n, packed->max_tokens - response.n));
     size_t start = packed->tokens.ids.n + ids.n;

@@ -45,7 +45,7 @@ static bool open_policy(SavedRun *saved, Error *err) {
     if (!saved->device) return error_set(err, "%s", why);
     return (vocabulary_open(&policy->vocabulary, options->model, err) ||
             error_wrap(err, "the run's base model (--model says where it has moved)")) &&
-           vocabulary_open_chat(&policy->vocabulary, &options->chat, err) &&
+           vocabulary_open_chat(&policy->vocabulary, saved->checkpoint, &options->chat, err) &&
            policy_open(policy, saved->device, options->model, saved->checkpoint, MAX_SCORED_TOKENS,
                        err) &&
            peft_load(policy->adapter, saved->checkpoint, err);

@@ -4,7 +4,6 @@
 
 #include "engine/base/files.h"
 #include "engine/cluster/devices.h"
-#include "engine/text/jinja/jinja.h"
 
 enum { MAX_SEQUENCES = 64 };
 
@@ -26,7 +25,7 @@ static bool read_lines(OfflineBatch *batch, Error *err) {
               json_lines_parse(&input, "stdin", add_line, batch, err);
     const char *source = input.items;
     for (size_t i = 0; i < batch->lines.n; i++)
-        source = jinja_keep_number_literals(batch->lines.items[i].json, source);
+        source = json_keep_number_literals(batch->lines.items[i].json, source);
     return ok;
 }
 
@@ -43,7 +42,8 @@ static bool tokenize_messages(OfflineBatch *batch, Ids *ids, const cJSON *messag
                               const cJSON *tools, Error *err) {
     Vocabulary *vocabulary = &batch->vocabulary;
     if (!vocabulary->chat &&
-        !vocabulary_open_chat(vocabulary, &batch->settings.engine.policy.chat, err))
+        !vocabulary_open_chat(vocabulary, batch->settings.engine.policy.lora_init,
+                              &batch->settings.engine.policy.chat, err))
         return false;
     const cJSON *last = cJSON_GetArrayItem(messages, cJSON_GetArraySize(messages) - 1);
     bool open_reply = !text_equal(json_string(last, "role", ""), "assistant");

@@ -1,0 +1,26 @@
+/* conversation.h: a chat as data sets and clients write it, brought into the one form that chat
+ * templates read: OpenAI's, with each content a string and each call's arguments an object. */
+#ifndef TEXT_CONVERSATION_H
+#define TEXT_CONVERSATION_H
+#include "engine/base/json.h"
+
+/* Owns both. All zeros is empty. */
+typedef struct {
+    cJSON *messages;
+    cJSON *tools; /* NULL if there are none */
+} Conversation;
+
+#define CONVERSATION_FORMS                                                                         \
+    "\"messages\", \"conversations\", \"instruction\" and \"output\", or \"prompt\" and "          \
+    "\"completion\""
+
+/* Whether the record is in the OpenAI, ShareGPT, Alpaca or prompt-completion form. */
+bool conversation_is_in(const cJSON *record);
+/* Reads such a record. The caller frees the conversation, also after a failure. */
+bool conversation_read(Conversation *conversation, const cJSON *record, Error *err);
+void conversation_free(Conversation *conversation);
+
+/* Whether one of its messages is the assistant's, and not marked as context only. */
+bool message_is_trained(const cJSON *message);
+
+#endif

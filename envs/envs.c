@@ -6,7 +6,7 @@
 const ConfigRow ENV_ROWS[] = {
     STRING_ROW(name, "env.name", "chores", KEY_FIXED | KEY_VALIDATION,
                "The environment: chores, alfworld, alfworld-official, search, webshop, "
-               "scienceworld, python or worker."),
+               "scienceworld, python, worker, agent or dataset."),
     PATH_ROW(data, "env.data", "", KEY_FIXED,
              "The environment's data folder. For ALFWorld, the one that holds json_2.1.1/."),
     INTEGER_ROW(difficulty, "env.difficulty", 1, 1, 4, KEY_FIXED | KEY_VALIDATION,
@@ -22,7 +22,7 @@ const ConfigRow ENV_ROWS[] = {
                "valid_seen."),
     LIST_ROW(command, "env.command", 0,
              "A worker's program and arguments. Where an environment ships with a worker, "
-             "this replaces it. For python, the interpreter."),
+             "this replaces it. For agent, the agent. With env.class, the interpreter."),
     PATH_ROW(workdir, "env.workdir", ".", 0,
              "The folder that a worker runs in, and that env.class is found from."),
     INTEGER_ROW(
@@ -31,7 +31,8 @@ const ConfigRow ENV_ROWS[] = {
     NUMBER_ROW(timeout_s, "env.timeout_s", 120, 0.01, 86400, 0,
                "Seconds that a worker or a search may take over one request."),
     STRING_ROW(class_name, "env.class", "", KEY_FIXED | KEY_VALIDATION,
-               "For python: FILE.py:NAME or MODULE:NAME of a class, or a Gymnasium id."),
+               "For python: FILE.py:NAME or MODULE:NAME of a class, or a Gymnasium id. For agent "
+               "and dataset, of a function."),
     LIST_ROW(pass_variables, "env.pass_variables", 0,
              "Environment variables that a worker gets although they hold the reflector's "
              "key."),
@@ -60,6 +61,8 @@ static const EnvKind ENVIRONMENTS[] = {
     {.name = "scienceworld", .create = shipped_worker_create},
     {.name = "python", .create = python_class_create, .is_users_own = true},
     {.name = "worker", .create = custom_worker_create, .is_users_own = true},
+    {.name = "agent", .create = agent_create, .is_users_own = true},
+    {.name = "dataset", .create = dataset_create, .is_users_own = true},
     {0},
 };
 

@@ -49,5 +49,7 @@ EnvCreate search_create;            /* question answering, in Search-R1's protoc
 EnvCreate shipped_worker_create;    /* envs/NAME/NAME_worker.py, for env.name=NAME */
 EnvCreate python_class_create;      /* the user's env.class, in the interpreter of env.command */
 EnvCreate custom_worker_create;     /* the user's env.command */
+EnvCreate agent_create;             /* the user's agent, through an OpenAI-compatible endpoint */
+EnvCreate dataset_create;           /* prompts, and TRL's reward functions */
 
 #endif

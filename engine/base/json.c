@@ -204,6 +204,12 @@ const char *json_keep_number_literals(cJSON *json, const char *source) {
     return source + n_bytes;
 }
 
+void json_fix_number_literals(cJSON *json) {
+    if (cJSON_IsNumber(json) && json->valuestring)
+        json->type = cJSON_Raw | (json->type & cJSON_StringIsConst);
+    for (cJSON *child = json->child; child; child = child->next) json_fix_number_literals(child);
+}
+
 /* cJSON prints 15 digits whenever they come within an epsilon, which can lose the last bit. */
 static void spell_out_numbers(cJSON *json) {
     if (cJSON_IsNumber(json) && isfinite(json->valuedouble)) {

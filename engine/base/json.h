@@ -25,6 +25,8 @@ bool json_read_optional(cJSON **out, const char *folder, const char *name, Error
  * does. This gives each number in `json` its literal in `source`, the text it was parsed from. It
  * returns the `source` for the next value in that text. */
 const char *json_keep_number_literals(cJSON *json, const char *source);
+/* Makes those numbers print as their literals. They are then no longer numbers to a reader. */
+void json_fix_number_literals(cJSON *json);
 
 /* Numbers read back exactly, those that are not finite become null, and the text is valid UTF-8. */
 char *json_print(const cJSON *json, bool indented);

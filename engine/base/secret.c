@@ -22,6 +22,13 @@ Strings secret_list_keys(const char *key_env) {
     return keys;
 }
 
+bool secret_equal(const char *guess, const char *key) {
+    size_t length = strlen(key), differences = strlen(guess) ^ length;
+    for (size_t i = 0; length && guess[i]; i++)
+        differences |= (uint8_t)(guess[i] ^ key[i % length]);
+    return differences == 0;
+}
+
 bool secret_is_in(const char *string, const Strings *keys) {
     for (size_t i = 0; i < keys->n; i++)
         if (strstr(string, keys->items[i])) return true;

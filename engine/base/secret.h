@@ -13,6 +13,8 @@ char *secret_read(const char *variable);
  * for a local server, such as "EMPTY" or "anything", is left out, since other text may hold it by
  * chance. */
 Strings secret_list_keys(const char *key_env);
+/* In a time that does not tell how much of a guess is right. */
+bool secret_equal(const char *guess, const char *key);
 bool secret_is_in(const char *string, const Strings *keys);
 
 /* A new string with "***" in place of the key and of any long piece of it. A key of a few letters

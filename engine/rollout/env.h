@@ -3,6 +3,7 @@
 #define ROLLOUT_ENV_H
 #include "engine/base/json.h"
 #include "engine/text/action_syntax.h"
+#include "engine/text/agent_request.h"
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATION } Split;
 
@@ -19,6 +20,8 @@ typedef struct {
     const char *instructions; /* the task's own, in place of the environment's, or NULL */
 
     const char *observation;
+    /* If set, this is the turn's prompt, in place of one that the engine writes. */
+    const AgentRequest *request;
     const char *const *actions; /* the admissible ones; none where actions are free text */
     size_t n_actions;
     /* Names the true state, for credit and never for a prompt. If NULL, the observation, the
@@ -47,6 +50,7 @@ struct Env {
     const char *instructions; /* the system message, less the sentence on how to answer */
     ActionSyntax syntax;
     bool is_users_own; /* and no benchmark; env_create sets it */
+    int max_episodes;  /* that it can hold at once; 0 for any number */
     /* Absolute paths of the user's own code behind it, so that a run can notice an edit.
      * NULL-terminated, or NULL. */
     const char *const *sources;
@@ -60,6 +64,8 @@ struct Env {
                          void *user);
     /* Only after the last reply, and only if that did not end the episode. */
     void (*step)(Env *, EnvEpisode *episode, const char *action);
+    /* In place of `step`, for a turn that came with a request. NULL where none does. */
+    void (*respond)(Env *, EnvEpisode *episode, const AgentReply *reply);
     /* What makes two listed tasks the same under other ids, borrowed until the next call, or NULL
      * if only the id tells. The member may be NULL. */
     const char *(*task_content)(Env *, const char *task_id);

@@ -112,6 +112,7 @@ bool episode_add_reply(Episode *episode, const EnvReply *reply, size_t max_turns
     }
     Turn turn = {.observation = alloc_string(reply->observation),
                  .seen = hash_state(reply, episode->reward),
+                 .request = reply->request ? agent_request_copy(reply->request) : NULL,
                  .is_named = reply->state_id != NULL};
     turn.state = turn.seen;
     for (size_t i = 0; i < reply->n_actions; i++) strings_add(&turn.actions, reply->actions[i]);
@@ -144,6 +145,8 @@ double episode_outcome(const Episode *episode, const Group *group) {
 void turn_free(Turn *turn) {
     free(turn->observation);
     strings_free(&turn->actions);
+    if (turn->request) agent_request_free(turn->request);
+    free(turn->request);
     free(turn->memory);
     strings_free(&turn->step_skills);
     VEC_FREE(&turn->prompt);

@@ -10,9 +10,10 @@
 enum { MAX_INFO_NAMES = 64 };
 
 typedef struct {
-    char *observation; /* the one before the action */
-    Strings actions;   /* admissible */
-    uint64_t seen;     /* a hash of EnvReply.state_id if `is_named`, or of what stands for it */
+    char *observation;     /* the one before the action */
+    Strings actions;       /* admissible */
+    AgentRequest *request; /* if the prompt is an outside agent's; otherwise NULL */
+    uint64_t seen;         /* a hash of EnvReply.state_id if `is_named`, or of what stands for it */
     bool is_named;
     uint64_t state; /* for credit: `seen`, unless Memory.fork tells more states apart */
 

@@ -157,9 +157,24 @@ static bool encode_most_history(Ids *ids, View *view, size_t earliest, size_t li
                 ids->n, limit));
 }
 
+/* What an agent sends is not ours to shorten. */
+static bool encode_request(const Prompter *prompter, Ids *ids, const Turn *turn, bool with_memory,
+                           Error *err) {
+    const Vocabulary *vocabulary = prompter->vocabulary;
+    int limit = prompter->options->max_prompt_tokens;
+    ids->n = 0;
+    return agent_request_encode(turn->request, with_memory ? turn->memory : NULL, vocabulary->chat,
+                                vocabulary->tokenizer, ids, err) &&
+           (ids->n <= (size_t)limit ||
+            error_set(err, "the prompt has %zu tokens, but rollout.max_prompt_tokens is %d", ids->n,
+                      limit));
+}
+
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *episode,
                    size_t turn, bool with_memory, Error *err) {
     const RolloutOptions *options = prompter->options;
+    if (episode->turns.items[turn].request)
+        return encode_request(prompter, ids, &episode->turns.items[turn], with_memory, err);
     size_t earliest = has_window(prompter) ? turn - MIN(turn, (size_t)options->window) : 0;
     if (episode->echo == ECHO_UNKNOWN) episode->echo = find_echo(episode);
     View view = {prompter, episode, earliest, turn,
@@ -194,7 +209,16 @@ static bool starts_with_action(const Prompter *prompter, const Turn *turn) {
            (prompter->env->syntax.keeps_tags || turn->actions.n);
 }
 
+static Request request_for_agent(const Prompter *prompter, Turn *turn) {
+    int limit = prompter->options->max_response_tokens, wanted = turn->request->max_tokens;
+    return (Request){.prompt = &turn->prompt,
+                     .params = {.max_tokens = wanted ? MIN(wanted, limit) : limit,
+                                .stops = (const char *const *)turn->request->stops.items},
+                     .response = &turn->sampled};
+}
+
 Request response_request(const Prompter *prompter, Turn *turn) {
+    if (turn->request) return request_for_agent(prompter, turn);
     const ActionSyntax *syntax = &prompter->env->syntax;
     bool has_tags = syntax->keeps_tags || prompt_asks_reasoning(prompter);
     bool has_options = prompter->options->constrain && !syntax->keeps_tags;
@@ -259,7 +283,23 @@ static void extract_tagged_action(const Prompter *prompter, Turn *turn, const ch
                      has_reasoning(turn->response, (size_t)(found.start - turn->response)));
 }
 
+/* An agent gets the whole reply, and is the only judge of it. */
+static void extract_reply(const Prompter *prompter, Turn *turn) {
+    size_t length = strlen(turn->response);
+    for (char **stop = turn->request->stops.items; stop && *stop; stop++) {
+        const char *found = strstr(turn->response, *stop);
+        if (found) length = MIN(length, (size_t)(found - turn->response));
+    }
+    AUTO_FREE char *begun = agent_request_begun(turn->request, prompter->vocabulary->chat);
+    turn->action = text_format("%s%.*s", begun, (int)length, turn->response);
+    turn->valid = true;
+}
+
 void response_extract_action(const Prompter *prompter, Turn *turn) {
+    if (turn->request) {
+        extract_reply(prompter, turn);
+        return;
+    }
     ResponseRules rules = response_request(prompter, turn).rules;
     bool is_forced = starts_with_action(prompter, turn);
     Thoughts thoughts = {.is_open = rules.starts_in_thought};

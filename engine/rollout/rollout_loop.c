@@ -93,6 +93,7 @@ static void enqueue(Rollouts *rollouts, size_t g, size_t first) {
 static void start_episodes(Rollouts *rollouts) {
     Env *env = rollouts->rollout_loop->env;
     size_t max_active = (size_t)rollouts->rollout_loop->prompter->options->max_episodes;
+    if (env->max_episodes) max_active = MIN(max_active, (size_t)env->max_episodes);
     while (rollouts->n_active < max_active && rollouts->n_started < rollouts->queue.n) {
         ActiveEpisode *active = rollouts->queue.items[rollouts->n_started++];
         const Group *group = &rollouts->groups->items[active->group];
@@ -183,7 +184,17 @@ static void act(const ActiveEpisode *active) {
     const RolloutLoop *rollout_loop = active->rollouts->rollout_loop;
     Turn *turn = &VEC_LAST(&active->episode->turns);
     turn->admissible = response_find_admissible(rollout_loop->prompter, turn);
-    rollout_loop->env->step(rollout_loop->env, active->env_episode, turn_played(turn));
+    if (!turn->request) {
+        rollout_loop->env->step(rollout_loop->env, active->env_episode, turn_played(turn));
+        return;
+    }
+    AgentReply reply = {.text = turn->action,
+                        .may_think = chat_may_think(rollout_loop->prompter->vocabulary->chat),
+                        .is_cut_off = turn->sampled.cut_off,
+                        .ids = turn->sampled.ids.items,
+                        .n_ids = turn->sampled.ids.n,
+                        .n_prompt_ids = turn->prompt.n};
+    rollout_loop->env->respond(rollout_loop->env, active->env_episode, &reply);
 }
 
 /* The model has no part in it. */

@@ -7,6 +7,7 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "observation", turn->observation);
     cJSON_AddItemToObject(json, "actions", json_from_strings(&turn->actions));
+    if (turn->request) cJSON_AddItemToObject(json, "request", agent_request_to_json(turn->request));
     cJSON_AddStringToObject(json, "prompt", prompt.items);
     cJSON_AddStringToObject(json, "response", turn->response);
     cJSON_AddStringToObject(json, "action", turn->action);
@@ -115,6 +116,11 @@ static bool read_turn(Turn *turn, const cJSON *json, Error *err) {
     turn->action = alloc_string(action);
     turn->response = alloc_string(json_string(json, "response", action));
     turn->valid = json_bool(json, "valid", true) && *action;
+    if (json_get(json, "request")) {
+        turn->request = NEW(AgentRequest);
+        if (!agent_request_from_json(turn->request, json_get(json, "request"), err))
+            return error_wrap(err, "\"request\"");
+    }
     bool ok = !actions || cJSON_IsArray(actions);
     for (const cJSON *item = actions ? actions->child : NULL; ok && item; item = item->next)
         if ((ok = cJSON_IsString(item))) strings_add(&turn->actions, item->valuestring);

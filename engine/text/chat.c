@@ -309,6 +309,10 @@ const char *chat_template_source(const Chat *chat) { return chat->usual.source.i
 
 bool chat_opens_thought(const Chat *chat) { return chat->opens_thought; }
 
+bool chat_may_think(const Chat *chat) {
+    return chat->opens_thought || json_bool(chat->constants, "enable_thinking", false);
+}
+
 int32_t chat_end_of_turn(const Chat *chat) { return chat->end_of_turn; }
 
 static void add_once(Ids *ids, int32_t id) {

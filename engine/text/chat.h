@@ -56,6 +56,8 @@ const cJSON *chat_carried_config(const Chat *chat);
 const char *chat_template_source(const Chat *chat);
 /* Whether the generation prompt leaves a <think> block open. */
 bool chat_opens_thought(const Chat *chat);
+/* Whether it does, or chat.thinking is on. */
+bool chat_may_think(const Chat *chat);
 /* The control token that the template writes after the assistant's message. */
 int32_t chat_end_of_turn(const Chat *chat);
 

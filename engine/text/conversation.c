@@ -83,7 +83,7 @@ static bool join_parts(Text *text, const cJSON *parts, Error *err) {
 
 /* A tool's result may be any JSON. */
 static bool add_content(cJSON *message, const cJSON *content, Error *err) {
-    bool is_result = text_equal(json_string(message, "role", ""), "tool");
+    bool is_result = message_has_role(message, "tool");
     AUTO_FREE Text text = {0};
     text_add(&text, cJSON_IsString(content) ? content->valuestring : "");
     bool ok =
@@ -117,7 +117,7 @@ static cJSON *add_message(Conversation *conversation, const char *role) {
 /* Calls that follow the assistant's words, or each other, are part of one reply. */
 static cJSON *continue_reply(Conversation *conversation) {
     cJSON *first = conversation->messages->child, *last = first ? first->prev : NULL;
-    if (text_equal(json_string(last, "role", ""), "assistant")) return last;
+    if (message_has_role(last, "assistant")) return last;
     cJSON *message = add_message(conversation, "assistant");
     cJSON_AddStringToObject(message, "content", "");
     return message;
@@ -232,8 +232,7 @@ static bool read_tools(Conversation *conversation, const cJSON *record, Error *e
 /* One that stands beside the messages counts unless they begin with their own. */
 static void add_system(Conversation *conversation, const cJSON *record) {
     const char *system = json_string(record, "system", json_string(record, "system_prompt", ""));
-    if (!*system || text_equal(json_string(conversation->messages->child, "role", ""), "system"))
-        return;
+    if (!*system || message_has_role(conversation->messages->child, "system")) return;
     cJSON_InsertItemInArray(conversation->messages, 0, message_create("system", system));
 }
 
@@ -254,6 +253,17 @@ bool conversation_read(Conversation *conversation, const cJSON *record, Error *e
     return ok && read_tools(conversation, record, err);
 }
 
+Conversation conversation_copy(const Conversation *conversation) {
+    return (Conversation){cJSON_Duplicate(conversation->messages, true),
+                          cJSON_Duplicate(conversation->tools, true)};
+}
+
+cJSON *conversation_system(Conversation *conversation) {
+    if (!message_has_role(conversation->messages->child, "system"))
+        cJSON_InsertItemInArray(conversation->messages, 0, message_create("system", ""));
+    return conversation->messages->child;
+}
+
 void conversation_free(Conversation *conversation) {
     cJSON_Delete(conversation->messages);
     cJSON_Delete(conversation->tools);
@@ -261,6 +271,5 @@ void conversation_free(Conversation *conversation) {
 }
 
 bool message_is_trained(const cJSON *message) {
-    return text_equal(json_string(message, "role", ""), "assistant") &&
-           json_bool(message, "weight", true);
+    return message_has_role(message, "assistant") && json_bool(message, "weight", true);
 }

@@ -18,7 +18,11 @@ typedef struct {
 bool conversation_is_in(const cJSON *record);
 /* Reads such a record. The caller frees the conversation, also after a failure. */
 bool conversation_read(Conversation *conversation, const cJSON *record, Error *err);
+Conversation conversation_copy(const Conversation *conversation);
 void conversation_free(Conversation *conversation);
+
+/* Its system message. An empty one is put first if it has none. */
+cJSON *conversation_system(Conversation *conversation);
 
 /* Whether one of its messages is the assistant's, and not marked as context only. */
 bool message_is_trained(const cJSON *message);

@@ -39,6 +39,10 @@ static bool read_message(Message *message, const cJSON *json, Error *err) {
 
 bool message_check(const cJSON *json, Error *err) { return read_message(&(Message){0}, json, err); }
 
+bool message_has_role(const cJSON *json, const char *role) {
+    return text_equal(json_string(json, "role", ""), role);
+}
+
 cJSON *message_create(const char *role, const char *content) {
     cJSON *message = cJSON_CreateObject();
     cJSON_AddStringToObject(message, "role", role);

@@ -15,6 +15,7 @@ typedef struct {
 #define MESSAGE_REASONING_KEYS "reasoning_content", "thinking", "reasoning"
 
 cJSON *message_create(const char *role, const char *content);
+bool message_has_role(const cJSON *json, const char *role);
 bool message_check(const cJSON *json, Error *err);
 /* Empty if it has none. */
 const char *message_reasoning(const cJSON *json);

@@ -27,14 +27,8 @@ static bool rewrite_content(cJSON *message, const char *source, const char *cons
     return ok;
 }
 
-static bool has_role(const cJSON *message, const char *role) {
-    return text_equal(json_string(message, "role", ""), role);
-}
-
 static bool spell_out_tools(Conversation *conversation, Error *err) {
-    if (!has_role(conversation->messages->child, "system"))
-        cJSON_InsertItemInArray(conversation->messages, 0, message_create("system", ""));
-    cJSON_AddItemToObject(conversation->messages->child, "tools", conversation->tools);
+    cJSON_AddItemToObject(conversation_system(conversation), "tools", conversation->tools);
     conversation->tools = NULL;
     return rewrite_content(conversation->messages->child, SYSTEM_WITH_TOOLS, "tools", err);
 }
@@ -42,7 +36,7 @@ static bool spell_out_tools(Conversation *conversation, Error *err) {
 /* This result and those that follow it become one message of the user's. */
 static void spell_out_results(cJSON *messages, cJSON *first) {
     AUTO_FREE Text text = {0};
-    for (cJSON *result = first; has_role(result, "tool"); result = first->next) {
+    for (cJSON *result = first; message_has_role(result, "tool"); result = first->next) {
         text_addf(&text, "%s<tool_response>\n%s\n</tool_response>", text.n ? "\n" : "",
                   json_string(result, "content", ""));
         if (result != first) cJSON_Delete(cJSON_DetachItemViaPointer(messages, result));
@@ -57,10 +51,21 @@ bool tool_calls_spell_out(Conversation *conversation, const Chat *chat, Error *e
         return false;
     if (chat_reads(chat, conversation->tools, "tool_calls")) return true;
     for (cJSON *message = conversation->messages->child; message; message = message->next) {
-        if (has_role(message, "tool")) spell_out_results(conversation->messages, message);
+        if (message_has_role(message, "tool")) spell_out_results(conversation->messages, message);
         if (json_get(message, "tool_calls") &&
             !rewrite_content(message, REPLY_WITH_CALLS, "tool_calls", err))
             return false;
     }
     return true;
+}
+
+char *tool_call_opening(const Chat *chat, const cJSON *tools, const char *name) {
+    if (chat_reads(chat, tools, FUNCTION_OPEN))
+        return text_format(TOOL_CALL_OPEN "\n" FUNCTION_OPEN "%s%s", name, *name ? ">\n" : "");
+    bool is_bare =
+        chat_reads(chat, tools, "tool_calls") && !chat_reads(chat, tools, TOOL_CALL_OPEN);
+    return text_format("%s{\"name\": \"%s%s", is_bare ? "" : TOOL_CALL_OPEN "\n", name,
+                       !*name    ? ""
+                       : is_bare ? "\", \"parameters\":"
+                                 : "\", \"arguments\":");
 }

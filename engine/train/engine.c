@@ -183,8 +183,9 @@ static bool plan_policy(Engine *engine, Error *err) {
 static void add_pages(Engine *engine, size_t room_bytes) {
     const Decoder *decoder = engine->policy.decoder;
     Plan *plan = &engine->plan;
-    size_t n_useful = MIN((size_t)plan->scheduler.max_sequences * (size_t)decoder->n_positions,
-                          (size_t)INT32_MAX);
+    int n_contexts = engine->use.max_cached_contexts ? engine->use.max_cached_contexts
+                                                     : plan->scheduler.max_sequences;
+    size_t n_useful = MIN((size_t)n_contexts * (size_t)decoder->n_positions, (size_t)INT32_MAX);
     size_t n_more = (room_bytes - plan->sampling_bytes) / decoder_page_bytes(decoder);
     /* One page is held back, for the arena's rounding. */
     plan->scheduler.n_pages =

@@ -252,6 +252,7 @@ static size_t reword(Episode *episode, const Prompter *prompter) {
     size_t n_reworded = 0;
     for (Turn *turn = episode->turns.items; turn < episode->turns.items + episode->turns.n;
          turn++) {
+        if (turn->request) continue;
         bool starts_in_thought = response_request(prompter, turn).rules.starts_in_thought;
         if (starts_in_thought && text_starts_with(turn->response, THOUGHT_OPEN)) {
             const char *rest = turn->response + strlen(THOUGHT_OPEN);

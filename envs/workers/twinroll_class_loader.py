@@ -9,7 +9,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,12 +19,10 @@ from twinroll_worker import InputError, Settings, describe
 
 def load_factory(settings: Settings) -> Callable[[], Any]:
     """A function that makes a new instance, with env.options as its keyword arguments."""
-    options = {name: _read_value(text) for name, text in settings.options.items()}
+    options = read_options(settings.options)
     source, _, name = settings.env_class.rpartition(":")
-    if source.endswith(".py"):
-        module = import_file(Path(source).absolute(), "env.command", "env.class: ")
-    elif source:
-        module = _import_module(source)
+    if source:
+        module = import_source(source)
     elif name.endswith(".py"):
         raise InputError(f"env.class needs the class's name too, as in {name}:NAME")
     else:
@@ -36,6 +34,18 @@ def load_factory(settings: Settings) -> Callable[[], Any]:
         return _gymnasium_factory(name, options)
     found = [key for key, value in vars(module).items() if hasattr(value, "step")]
     raise InputError(f"env.class: {source} has no {name}; it has {', '.join(found) or 'no class'}")
+
+
+def import_source(source: str) -> ModuleType:
+    """The FILE.py or MODULE of env.class."""
+    if source.endswith(".py"):
+        return import_file(Path(source).absolute(), "env.command", "env.class: ")
+    return _import_module(source)
+
+
+def read_options(options: Mapping[str, str]) -> dict[str, Any]:
+    """Each value as JSON, where it is that."""
+    return {name: _read_value(text) for name, text in options.items()}
 
 
 def _read_value(text: str) -> Any:

@@ -145,21 +145,26 @@ def serve(create: Callable[[Settings], Environment]) -> None:
 
 def answer_requests(answer: Callable[[Message], Message]) -> None:
     """The loop of serve(), for any kind of worker."""
-    requests, replies = _claim_standard_streams()
+    requests, replies = claim_standard_streams()
     for line in requests:
         request = json.loads(line)
         start = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF)
         try:
-            reply = _encode({"id": request["id"], **answer(request), **_report_wait(*start)})
+            reply = encode({"id": request["id"], **answer(request), **_report_wait(*start)})
         except Exception as error:
-            causes = {
-                "unknown_task": isinstance(error, UnknownTaskError),
-                "outage": isinstance(error, ReplyError) or _lost_connection(error),
-                "fatal": isinstance(error, EndingError),
-            }
-            reply = _encode({"id": request["id"], "error": describe(error), **causes})
+            reply = encode({"id": request["id"], **error_message(error)})
         replies.write(reply)
         replies.flush()
+
+
+def error_message(error: Exception) -> Message:
+    """The members of a reply that reports it."""
+    return {
+        "error": describe(error),
+        "unknown_task": isinstance(error, UnknownTaskError),
+        "outage": isinstance(error, ReplyError) or _lost_connection(error),
+        "fatal": isinstance(error, EndingError),
+    }
 
 
 def _report_wait(start: float, before: resource.struct_rusage) -> Message:
@@ -228,9 +233,9 @@ class _Server:
             start = self._environment.reset(request["task_id"], request["seed"])
             self._episodes[request["episode"]] = start.episode
             about = {"task": start.task, "kind": start.kind, "instructions": start.instructions}
-            return {**about, **_turn_message(start.turn)}
+            return {**about, **turn_message(start.turn)}
         if op == "step":
-            return _turn_message(self._episodes[request["episode"]].step(request["action"]))
+            return turn_message(self._episodes[request["episode"]].step(request["action"]))
         if op == "release":
             if request["episode"] in self._episodes:  # not if its reset failed
                 self._episodes.pop(request["episode"]).close()
@@ -310,8 +315,8 @@ def _find_numbers(info: Mapping[Any, Any], nested: bool = False) -> Iterator[tup
             yield _NOT_TEXT.sub("\ufffd", str(name)), number
 
 
-def _turn_message(turn: Turn) -> Message:
-    # The conversions let NumPy's scalars through.
+def turn_message(turn: Turn) -> Message:
+    """The members of a step's reply. The conversions let NumPy's scalars through."""
     return {
         "observation": turn.observation,
         "actions": list(turn.actions),
@@ -333,12 +338,13 @@ def _repair(value: object) -> object:
     return _NOT_TEXT.sub("\ufffd", value) if isinstance(value, str) else value
 
 
-def _encode(message: Message) -> bytes:
+def encode(message: Message) -> bytes:
+    """As a line of the protocol."""
     repaired = {key: _repair(value) for key, value in message.items()}
     return json.dumps(repaired, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
-def _claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+def claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     """Moves the protocol to private descriptors, out of reach of C code and subprocesses too."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with open(os.devnull, "rb") as nothing:

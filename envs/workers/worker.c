@@ -36,11 +36,26 @@ static void set_time_limit(const Worker *worker, double seconds) {
     child_set_time_limit(worker->child, seconds, worker->options.timeout_key);
 }
 
-static void answer_oldest(Worker *worker, const cJSON *reply, const char *error) {
-    WorkerRequest request = *worker->oldest;
-    free(worker->oldest);
-    worker->oldest = request.next;
+/* Of the request after `previous`, or of the oldest if that is NULL. */
+static void answer(Worker *worker, WorkerRequest *previous, const cJSON *reply, const char *error) {
+    WorkerRequest **link = previous ? &previous->next : &worker->oldest, request = **link;
+    if (worker->newest == *link) worker->newest = previous;
+    free(*link);
+    *link = request.next;
     if (request.callback) request.callback(request.user, reply, error);
+}
+
+/* Whether a request of this id may be answered now. */
+static bool find_request(WorkerRequest **previous, const Worker *worker, double id) {
+    WorkerRequest *request = worker->oldest;
+    for (*previous = NULL; request && request->id != id && worker->options.is_concurrent;
+         request = request->next)
+        *previous = request;
+    return request && request->id == id;
+}
+
+static double time_allowed(const Worker *worker) {
+    return worker->options.is_concurrent && worker->greeting ? 0 : worker->options.timeout_s;
 }
 
 /* Once for all workers. */
@@ -54,20 +69,21 @@ static void on_line(void *user, const char *line, size_t n_bytes) {
     Worker *worker = user;
     AUTO_JSON cJSON *reply = NULL;
     Error err;
+    WorkerRequest *previous = NULL;
     int n_quoted = (int)MIN(n_bytes, QUOTED_BYTES);
     if (!json_parse(&reply, line, n_bytes, &err)) {
         child_kill(worker->child, "printed \"%.*s\" to stdout: %.100s", n_quoted, line,
                    err.message);
-    } else if (!worker->oldest || json_number(reply, "id", -1) != worker->oldest->id) {
+    } else if (!find_request(&previous, worker, json_number(reply, "id", -1))) {
         child_kill(worker->child, "printed \"%.*s\" to stdout: not the reply that was due",
                    n_quoted, line);
     } else {
         if (secret_hide_in_json(reply, worker->options.keys)) warn_of_key();
         if (!worker->is_stopping)
-            set_time_limit(worker, worker->oldest->next ? worker->options.timeout_s : 0);
+            set_time_limit(worker, worker->oldest->next ? time_allowed(worker) : 0);
         const char *error =
             json_get(reply, "error") ? json_string(reply, "error", "an unnamed error") : NULL;
-        answer_oldest(worker, reply, error);
+        answer(worker, previous, reply, error);
     }
 }
 
@@ -86,7 +102,7 @@ static void on_end(void *user, const char *cause) {
         worker->failure =
             text_format("the worker %s%s", worker->greeting ? "" : "cannot start: it ", shown);
     for (worker->is_blaming = worker->oldest; worker->oldest; worker->is_blaming = false)
-        answer_oldest(worker, NULL, worker->failure);
+        answer(worker, NULL, NULL, worker->failure);
 }
 
 static void on_greeting(void *user, const cJSON *reply, const char *error) {
@@ -131,7 +147,7 @@ static void enqueue(Worker *worker, WorkerRequest request) {
         worker->newest->next = added;
     } else {
         worker->oldest = added;
-        set_time_limit(worker, worker->options.timeout_s);
+        set_time_limit(worker, time_allowed(worker));
     }
     worker->newest = added;
 }

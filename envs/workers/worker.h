@@ -22,6 +22,7 @@ typedef struct {
     double timeout_s;
     const char *timeout_key; /* the setting that gave it */
     const char *log_prefix;  /* if not NULL, each line of its stderr is logged after this */
+    bool is_concurrent; /* after the handshake it replies in any order, and keeps the time itself */
 } WorkerOptions;
 
 /* Gets the reply, or else why there is none: the worker's own report, or what ended it. In the

@@ -289,6 +289,13 @@ static bool add_option(cJSON *options, const char *pair, Error *err) {
     return ok;
 }
 
+bool worker_add_options(cJSON *json, const EnvOptions *options, Error *err) {
+    cJSON *assigned = cJSON_AddObjectToObject(json, "options");
+    for (size_t i = 0; i < options->assignments.n; i++)
+        if (!add_option(assigned, options->assignments.items[i], err)) return false;
+    return true;
+}
+
 static bool add_settings(cJSON *json, const EnvOptions *options, const WorkerLaunch *launch,
                          Error *err) {
     AUTO_FREE char *cache = path_cache("");
@@ -299,10 +306,7 @@ static bool add_settings(cJSON *json, const EnvOptions *options, const WorkerLau
     cJSON_AddStringToObject(json, "env_class", launch->class_name);
     cJSON_AddStringToObject(json, "webshop_code", options->webshop_code);
     cJSON_AddStringToObject(json, "scienceworld_task", options->scienceworld_task);
-    cJSON *assigned = cJSON_AddObjectToObject(json, "options");
-    for (size_t i = 0; i < options->assignments.n; i++)
-        if (!add_option(assigned, options->assignments.items[i], err)) return false;
-    return true;
+    return worker_add_options(json, options, err);
 }
 
 /* Where the worker names none, the first of its arguments that is a file is its script; failing

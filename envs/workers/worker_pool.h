@@ -17,4 +17,7 @@ typedef struct {
 bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,
                         const WorkerLaunch *launch, uv_loop_t *loop, Error *err);
 
+/* Adds env.options to a handshake's settings. */
+bool worker_add_options(cJSON *json, const EnvOptions *options, Error *err);
+
 #endif

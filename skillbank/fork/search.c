@@ -211,8 +211,12 @@ static bool is_candidate(const StateVisits *state, size_t horizon, bool replays)
     return replays && (!is_guess(state) || (state->n_visits && !is_late));
 }
 
-/* False once replays have been tried, and none has come through. */
+/* False once replays have been tried, and none has come through, and for an outside agent, whose
+ * tools may have real effects. */
 static bool can_replay(const Group *group) {
+    for (const Episode *episode = group->episodes; episode < group->episodes + group->n_episodes;
+         episode++)
+        if (episode->turns.n && episode->turns.items->request) return false;
     bool has_failed = false;
     for (size_t t = 0; t < group->twins.n; t++) {
         const Fork *fork = &group->twins.items[t]->fork;

@@ -15,7 +15,7 @@ LAYERS = [
     ["engine/base"],
     ["engine/config", "engine/trajectory"],
     ["engine/text"],
-    ["engine/model", "engine/cluster"],
+    ["engine/model", "engine/cluster", "engine/serve"],
     ["engine/inference", "engine/learn"],
     ["engine/rollout"],
     ["engine/run"],

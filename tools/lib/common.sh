@@ -12,8 +12,8 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
 # shellcheck disable=SC2034 # the scripts use them
 {
     BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config
-        libcjson-dev libcmocka-dev libcurl4-openssl-dev libpcre2-dev libsqlite3-dev libutf8proc-dev
-        libuv1-dev libyaml-dev zlib1g-dev)
+        libcjson-dev libcmocka-dev libcurl4-openssl-dev libmicrohttpd-dev libpcre2-dev libsqlite3-dev
+        libutf8proc-dev libuv1-dev libyaml-dev zlib1g-dev)
     PYTHON_PACKAGES=(python3-venv ca-certificates)
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
     TEST_PACKAGES=(libopenmpi-dev openmpi-bin strace)

@@ -16,6 +16,7 @@
 #include "tools/twinroll/shared/launch.h"
 #include "tools/twinroll/shared/redaction.h"
 #include "tools/twinroll/shared/runtime.h"
+#include "tools/twinroll/shared/trained.h"
 
 /* The table on stderr, with a row for each kind of task */
 
@@ -106,28 +107,6 @@ typedef struct {
     bool has_own_memory;        /* the checkpoint's */
 } EvalTarget;
 
-/* The checkpoint's adapter and memory take the place of those that the run started from. How many
- * GPUs it was trained on, and where, says nothing of this machine. */
-static bool read_trained(EvalTarget *target, const char *folder, Error *err) {
-    if (!checkpoint_find(&target->checkpoint, folder, false, err)) return false;
-    if (!target->checkpoint.path)
-        return error_set(err, "%s is no checkpoint, and holds none", folder);
-    const char *run_dir = target->checkpoint.run_dir;
-    if (!run_dir || !folder_has(run_dir, RUN_CONFIG_FILE))
-        return error_set(err,
-                         "the run's " RUN_CONFIG_FILE
-                         " is missing for %s; try eval CONFIG lora.init=%s "
-                         "skills.init=%s/" CHECKPOINT_MEMORY_FILE,
-                         folder, target->checkpoint.path, target->checkpoint.path);
-    AUTO_FREE char *adapter = text_format("lora.init=%s", target->checkpoint.path);
-    AUTO_FREE char *place = text_format("run.dir=%s", run_dir);
-    AUTO_FREE char *memory =
-        text_format("skills.init=%s/" CHECKPOINT_MEMORY_FILE, target->checkpoint.path);
-    char *overrides[] = {adapter, place, memory, "gpus=1"};
-    return run_config_read(settings_config(&target->settings), run_dir, err) &&
-           args_override(&target->settings, COUNT_OF(overrides), overrides, err);
-}
-
 /* They are kept with the run, so a password that was given for this once is left out. */
 static cJSON *list_overrides(const Settings *settings, const Args *args) {
     cJSON *all = config_to_json(settings_config(settings)), *overrides = cJSON_CreateObject();
@@ -166,7 +145,8 @@ static bool read_target(EvalTarget *target, const Args *args, Error *err) {
         return args_read_settings(&target->settings, args, err) &&
                args_find_adapter(&target->settings, err);
     settings_init(&target->settings);
-    if (!read_trained(target, args->operands[0], err) || !override_trained(target, args, err))
+    if (!settings_read_trained(&target->settings, &target->checkpoint, args->operands[0], err) ||
+        !override_trained(target, args, err))
         return false;
     return text_equal(target->settings.engine.policy.lora_init, target->checkpoint.path) ||
            args_find_adapter(&target->settings, err);

@@ -7,10 +7,9 @@
 #include "engine/rollout/prompt.h"
 #include "engine/text/jinja/jinja.h"
 #include "tools/twinroll/export/prompt_format.h"
+#include "tools/twinroll/shared/trained.h"
 
 /* agent.json */
-
-enum { FORMAT_VERSION = 1 };
 
 static void add_chat(cJSON *chat, const SavedRun *saved) {
     const Vocabulary *vocabulary = &saved->policy.vocabulary;
@@ -67,7 +66,7 @@ cJSON *manifest_create(const SavedRun *saved) {
 
     const Settings *settings = &saved->settings;
     cJSON *manifest = cJSON_CreateObject(), *config = config_to_json(settings_config(settings));
-    cJSON_AddNumberToObject(manifest, "format_version", FORMAT_VERSION);
+    cJSON_AddNumberToObject(manifest, "format_version", EXPORT_FORMAT_VERSION);
     cJSON_AddStringToObject(manifest, "twinroll", TWINROLL_VERSION);
     cJSON_AddStringToObject(manifest, "method", METHOD_NAMES[settings->method.kind]);
     cJSON_AddNumberToObject(manifest, "step", saved->step);
@@ -266,5 +265,6 @@ static bool write_card(const char *folder, const cJSON *manifest, Error *err) {
 
 bool metadata_write(const char *folder, const cJSON *manifest, const SavedRun *saved, Error *err) {
     return write_generation_config(folder, saved, err) &&
-           json_write_in(folder, "agent.json", manifest, err) && write_card(folder, manifest, err);
+           json_write_in(folder, EXPORT_MANIFEST_FILE, manifest, err) &&
+           write_card(folder, manifest, err);
 }

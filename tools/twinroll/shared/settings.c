@@ -7,8 +7,13 @@
 
 #define ROWS_OF Settings
 const ConfigRow SETTINGS_ROWS[] = {
-    NESTED_ROWS(engine, ENGINE_ROWS), NESTED_ROWS(method, METHOD_ROWS), NESTED_ROWS(env, ENV_ROWS),
-    NESTED_ROWS(hook, HOOK_ROWS),     NESTED_ROWS(bench, BENCH_ROWS),   {0},
+    NESTED_ROWS(engine, ENGINE_ROWS),
+    NESTED_ROWS(method, METHOD_ROWS),
+    NESTED_ROWS(env, ENV_ROWS),
+    NESTED_ROWS(hook, HOOK_ROWS),
+    NESTED_ROWS(serve, SERVE_ROWS),
+    NESTED_ROWS(bench, BENCH_ROWS),
+    {0},
 };
 
 RunInfo settings_run_info(const Settings *settings) {

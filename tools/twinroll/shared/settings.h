@@ -6,12 +6,14 @@
 #include "envs/workers/python_hook.h"
 #include "skillbank/methods.h"
 #include "tools/twinroll/bench/options.h"
+#include "tools/twinroll/serve/options.h"
 
 typedef struct {
     EngineOptions engine;
     MethodOptions method;
     EnvOptions env;
     HookOptions hook;
+    ServeOptions serve;
     BenchOptions bench;
 } Settings;
 

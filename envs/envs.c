@@ -6,7 +6,7 @@
 const ConfigRow ENV_ROWS[] = {
     STRING_ROW(name, "env.name", "chores", KEY_FIXED | KEY_VALIDATION,
                "The environment: chores, alfworld, alfworld-official, search, webshop, "
-               "scienceworld, python, worker, agent or dataset."),
+               "scienceworld, python, worker, agent, dataset or openenv."),
     PATH_ROW(data, "env.data", "", KEY_FIXED,
              "The environment's data folder. For ALFWorld, the one that holds json_2.1.1/."),
     INTEGER_ROW(difficulty, "env.difficulty", 1, 1, 4, KEY_FIXED | KEY_VALIDATION,
@@ -33,6 +33,7 @@ const ConfigRow ENV_ROWS[] = {
     STRING_ROW(class_name, "env.class", "", KEY_FIXED | KEY_VALIDATION,
                "For python: FILE.py:NAME or MODULE:NAME of a class, or a Gymnasium id. For agent "
                "and dataset, of a function."),
+    STRING_ROW(url, "env.url", "", 0, "For openenv: its server."),
     LIST_ROW(pass_variables, "env.pass_variables", 0,
              "Environment variables that a worker gets although they hold the reflector's "
              "key."),
@@ -63,6 +64,7 @@ static const EnvKind ENVIRONMENTS[] = {
     {.name = "worker", .create = custom_worker_create, .is_users_own = true},
     {.name = "agent", .create = agent_create, .is_users_own = true},
     {.name = "dataset", .create = dataset_create, .is_users_own = true},
+    {.name = "openenv", .create = openenv_create, .is_users_own = true},
     {0},
 };
 

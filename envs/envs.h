@@ -17,7 +17,7 @@ typedef struct {
     char *workdir;
     int workers;
     double timeout_s;
-    char *class_name;
+    char *class_name, *url;
     Strings pass_variables, assignments;
     SearchOptions search;
     char *webshop_code, *scienceworld_task; /* which the protocol's handshake carries */
@@ -51,5 +51,6 @@ EnvCreate python_class_create;      /* the user's env.class, in the interpreter 
 EnvCreate custom_worker_create;     /* the user's env.command */
 EnvCreate agent_create;             /* the user's agent, through an OpenAI-compatible endpoint */
 EnvCreate dataset_create;           /* prompts, and TRL's reward functions */
+EnvCreate openenv_create;           /* the server at env.url */
 
 #endif

@@ -59,11 +59,6 @@ char *path_cache(const char *name) {
     return path_join(folder, name);
 }
 
-const char *path_python(void) {
-    const char *named = getenv("TWINROLL_PYTHON");
-    return named && *named ? named : "python3";
-}
-
 bool path_exists(const char *path) { return access(path, F_OK) == 0; }
 
 bool path_is_folder(const char *path) {

@@ -21,9 +21,6 @@ char *path_cache(const char *name);
 /* `name` in $XDG_CACHE_HOME, or else in ~/.cache. */
 char *path_user_cache(const char *name);
 
-/* The Python that runs scripts unless a setting names one: $TWINROLL_PYTHON, or else python3. */
-const char *path_python(void);
-
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 bool folder_has(const char *folder, const char *name);

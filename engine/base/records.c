@@ -3,12 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "engine/base/files.h"
+#include "engine/base/script.h"
 
 enum { PEEKED_BYTES = 256, MAX_COMPLAINT_BYTES = 1 << 20 };
 
@@ -60,23 +59,6 @@ static bool read_list(const JsonLines *lines, Error *err) {
     return true;
 }
 
-static bool start_reader(pid_t *pid, const char *path, int rows, int complaints, Error *err) {
-    AUTO_FREE char *script = path_resource("tools/lib/read_parquet.py", err);
-    if (!script) return false;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, rows, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, complaints, STDERR_FILENO);
-    char *command[] = {(char *)path_python(), script, (char *)path, NULL};
-    int status = posix_spawnp(pid, command[0], &actions, NULL, command, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return status == 0 ||
-           error_set(
-               err,
-               "%s is Parquet, which needs %s: %s. Install it, or convert the file to JSON Lines",
-               path, command[0], strerror(status));
-}
-
 /* The reader's last words say why it failed. */
 static bool blame_reader(const char *path, FILE *complaints, Error *err) {
     AUTO_FREE Text text = {0};
@@ -91,7 +73,7 @@ static bool blame_reader(const char *path, FILE *complaints, Error *err) {
 }
 
 static bool read_parquet(const JsonLines *lines, Error *err) {
-    int ends[2], status = 0;
+    int ends[2];
     pid_t pid = 0;
     FILE *complaints = tmpfile();
     if (!complaints || pipe2(ends, O_CLOEXEC) != 0) {
@@ -99,13 +81,17 @@ static bool read_parquet(const JsonLines *lines, Error *err) {
         if (complaints) fclose(complaints);
         return false;
     }
-    bool has_started = start_reader(&pid, lines->name, ends[1], fileno(complaints), err);
+    bool has_started =
+        script_start(&pid, "tools/lib/read_parquet.py", lines->name, ends[1], fileno(complaints),
+                     err) ||
+        error_wrap(err,
+                   "%s is Parquet: install Python and pyarrow, or convert the file to JSON Lines",
+                   lines->name);
     close(ends[1]);
     bool ok = json_lines_read_descriptor(lines, ends[0], err) && has_started;
     if (has_started && !ok) kill(pid, SIGKILL);
-    while (has_started && waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-    }
-    if (ok && status != 0) ok = blame_reader(lines->name, complaints, err);
+    bool has_succeeded = has_started && script_wait(pid);
+    if (ok && !has_succeeded) ok = blame_reader(lines->name, complaints, err);
     fclose(complaints);
     return ok;
 }

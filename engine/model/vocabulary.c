@@ -3,6 +3,7 @@
 #include "engine/model/formats/hub.h"
 
 bool vocabulary_open(Vocabulary *vocabulary, const char *model, Error *err) {
+    hub_download(model);
     *vocabulary = (Vocabulary){.folder = hub_locate(model, err)};
     return vocabulary->folder && tokenizer_load(&vocabulary->tokenizer, vocabulary->folder, err) &&
            chat_read_stop_ids(&vocabulary->stop_ids, vocabulary->folder, vocabulary->tokenizer,

@@ -25,6 +25,8 @@ struct HttpServer {
     int epoll;
     uv_poll_t poll;
     uv_timer_t timer;
+    uv_async_t
+        wake; /* so that handlers run only while the loop polls, and it never sleeps after one */
     int n_open_handles;
 };
 
@@ -48,7 +50,7 @@ static bool has_work(const HttpServer *server) {
            poll(&(struct pollfd){.fd = server->epoll, .events = POLLIN}, 1, 0) > 0;
 }
 
-static void on_timer(uv_timer_t *timer);
+static void on_timer(uv_timer_t *timer) { uv_async_send(&((HttpServer *)timer->data)->wake); }
 
 static void serve(HttpServer *server) {
     int n_passes = 0;
@@ -59,7 +61,7 @@ static void serve(HttpServer *server) {
         uv_timer_start(&server->timer, on_timer, MAX(wait_ms, 1), 0);
 }
 
-static void on_timer(uv_timer_t *timer) { serve(timer->data); }
+static void on_wake(uv_async_t *wake) { serve(wake->data); }
 
 static void on_readable(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
@@ -80,9 +82,10 @@ static void suspend(HttpExchange *exchange) {
     MHD_suspend_connection(exchange->connection);
 }
 
-/* The library then makes its descriptor readable. */
 static void resume(HttpExchange *exchange) {
-    if (exchange->is_suspended) MHD_resume_connection(exchange->connection);
+    if (!exchange->is_suspended) return;
+    MHD_resume_connection(exchange->connection);
+    uv_async_send(&exchange->server->wake);
     exchange->is_suspended = false;
 }
 
@@ -275,8 +278,9 @@ bool http_server_start(HttpServer **out, uv_loop_t *loop, const HttpListener *li
     server->epoll = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     uv_poll_init(loop, &server->poll, server->epoll);
     uv_timer_init(loop, &server->timer);
-    server->poll.data = server->timer.data = server;
-    server->n_open_handles = 2;
+    uv_async_init(loop, &server->wake, on_wake);
+    server->poll.data = server->timer.data = server->wake.data = server;
+    server->n_open_handles = 3;
     uv_poll_start(&server->poll, UV_READABLE, on_readable);
     *out = server;
     return true;
@@ -296,5 +300,6 @@ void http_server_stop(HttpServer *server) {
     serve(server); /* for the last responses */
     uv_close((uv_handle_t *)&server->poll, on_closed);
     uv_close((uv_handle_t *)&server->timer, on_closed);
+    uv_close((uv_handle_t *)&server->wake, on_closed);
     MHD_stop_daemon(server->daemon);
 }

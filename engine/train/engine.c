@@ -52,6 +52,7 @@ static bool open_policy(Engine *engine, Error *err) {
         *given = (Vocabulary){0};
         n_positions = engine->use.n_positions;
     }
+    if (!given) hub_download(options->model);
     if (!check_model_folder(engine, err) ||
         !policy_open(policy, engine->device, options->model, options->lora_init, n_positions, err))
         return false;
@@ -98,6 +99,7 @@ bool engine_open(Engine **out, Device *device, const EngineOptions *options, Eng
     if (use.trains && !advantages_check(&options->advantage, err)) return false;
     bool has_policy = use.samples || use.scores || use.trains;
     if (has_policy && !open_policy(engine, err)) return false;
+    if (use.embedder) hub_download(use.embedder);
     if (use.embedder && !embedder_open(&engine->embedder, device, use.embedder, err))
         return has_policy && error_wrap(err, "skills.embedder");
     model_client_install(engine);

@@ -1,6 +1,7 @@
 #include "envs/agent/jobs.h"
 
 #include "engine/base/files.h"
+#include "engine/base/script.h"
 #include "engine/base/secret.h"
 #include "envs/workers/variables.h"
 #include "envs/workers/worker_pool.h"
@@ -20,7 +21,7 @@ static bool start(JobRunner *runner, const EnvOptions *options, uv_loop_t *loop,
     if (!script) return false;
     for (size_t i = 0; *options->class_name && i < options->command.n; i++)
         strings_add(&runner->command, options->command.items[i]);
-    if (!runner->command.n) strings_add(&runner->command, path_python());
+    if (!runner->command.n) strings_add(&runner->command, script_python());
     VEC_PUSH(&runner->command, script);
     WorkerOptions launch = {.loop = loop,
                             .command = &runner->command,

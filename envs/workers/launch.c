@@ -1,6 +1,7 @@
 #include "envs/workers/launch.h"
 
 #include "engine/base/files.h"
+#include "engine/base/script.h"
 #include "envs/workers/worker_pool.h"
 
 bool shipped_worker_find(Strings *command, const char *name, const char *env_name, Error *err) {
@@ -57,20 +58,34 @@ static char *locate_class(const EnvOptions *options) {
     return text_format("%s%s", shipped ? shipped : file, name);
 }
 
+/* A shipped script, in the user's own Python. */
+static bool start_script(Env **out, const char *name, const EnvOptions *options, const RunInfo *run,
+                         uv_loop_t *loop, Error *err) {
+    char *script = path_resource(name, err);
+    if (!script) return false;
+    AUTO(strings_free) Strings command = {0};
+    for (size_t i = 0; i < options->command.n; i++)
+        strings_add(&command, options->command.items[i]);
+    if (command.n == 0) strings_add(&command, script_python());
+    VEC_PUSH(&command, script);
+    AUTO_FREE char *class_name = locate_class(options);
+    WorkerLaunch launch = {&command, options->data, class_name, options->workdir, NULL};
+    return worker_pool_create(out, options, run, &launch, loop, err);
+}
+
 bool python_class_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
                          Error *err) {
     *out = NULL;
     if (!*options->class_name)
         return error_set(err, "env.name=python needs env.class: FILE.py:NAME or MODULE:NAME of a "
                               "class, or a Gymnasium id");
-    char *script = path_resource("envs/workers/python_worker.py", err);
-    if (!script) return false;
-    AUTO(strings_free) Strings command = {0};
-    for (size_t i = 0; i < options->command.n; i++)
-        strings_add(&command, options->command.items[i]);
-    if (command.n == 0) strings_add(&command, path_python());
-    VEC_PUSH(&command, script);
-    AUTO_FREE char *class_name = locate_class(options);
-    WorkerLaunch launch = {&command, options->data, class_name, options->workdir, NULL};
-    return worker_pool_create(out, options, run, &launch, loop, err);
+    return start_script(out, "envs/workers/python_worker.py", options, run, loop, err);
+}
+
+bool openenv_create(Env **out, const EnvOptions *options, const RunInfo *run, uv_loop_t *loop,
+                    Error *err) {
+    *out = NULL;
+    if (!text_starts_with(options->url, "http://") && !text_starts_with(options->url, "https://"))
+        return error_set(err, "env.name=openenv needs env.url, such as http://127.0.0.1:8000");
+    return start_script(out, "envs/workers/openenv_worker.py", options, run, loop, err);
 }

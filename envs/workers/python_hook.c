@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "engine/base/files.h"
+#include "engine/base/script.h"
 #include "engine/base/secret.h"
 #include "envs/workers/variables.h"
 #include "envs/workers/worker.h"
@@ -11,7 +12,8 @@
 const ConfigRow HOOK_ROWS[] = {
     STRING_ROW(advantage, "hook.advantage", "", KEY_TRAINING,
                "FILE.py:FUNCTION, found from env.workdir, that replaces each group's advantages."),
-    STRING_ROW(python, "hook.python", "python3", 0, "The interpreter that runs it."),
+    STRING_ROW(python, "hook.python", "", 0,
+               "The interpreter that runs it. Empty takes $TWINROLL_PYTHON, or python3."),
     NUMBER_ROW(timeout_s, "hook.timeout_s", 120, 0.01, 86400, 0,
                "Seconds that it may take to load, and over one group."),
     {0},
@@ -68,7 +70,7 @@ static void destroy(Hook *hook) {
 static bool start(PythonHook *self, const HookOptions *options, const char *workdir, Error *err) {
     char *script = path_resource("envs/workers/hook_worker.py", err);
     if (!script) return false;
-    strings_add(&self->command, options->python);
+    strings_add(&self->command, *options->python ? options->python : script_python());
     VEC_PUSH(&self->command, script);
     cJSON_AddStringToObject(self->settings, "function", options->advantage);
     WorkerOptions launch = {.loop = self->loop,

@@ -60,6 +60,8 @@ class Settings:
     env_class: str = ""
     webshop_code: str = ""
     scienceworld_task: str = ""
+    url: str = ""
+    timeout_s: float = 120
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Environment(ABC):
     stops: Sequence[str] = ()
     shares_tasks = False
     has_digests = False
+    has_capacity = False
 
     @abstractmethod
     def tasks(self, split: str) -> Sequence[str]:
@@ -130,6 +133,10 @@ class Environment(ABC):
     def digests(self, split: str) -> Sequence[str]:
         """With `has_digests`: a short text for each task, equal only where their contents are."""
         return ()
+
+    def capacity(self) -> int:
+        """With `has_capacity`: how many episodes all workers together may hold at once."""
+        return 1
 
     def align(self, task_id: str, digest: str) -> None:  # noqa: B027 - optional
         """Before a reset: the digest that the worker which listed the tasks gave for this id."""
@@ -227,6 +234,8 @@ class _Server:
             return {"tasks": list(self._environment.tasks(request["split"]))}
         if op == "digests":
             return {"digests": list(self._environment.digests(request["split"]))}
+        if op == "capacity":
+            return {"capacity": self._environment.capacity()}
         if op == "reset":
             if "digest" in request:
                 self._environment.align(request["task_id"], request["digest"])
@@ -253,6 +262,7 @@ class _Server:
             "stops": list(environment.stops),
             "shares_tasks": environment.shares_tasks,
             "has_digests": environment.has_digests,
+            "has_capacity": environment.has_capacity,
         }
 
 

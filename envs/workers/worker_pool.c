@@ -304,6 +304,8 @@ static bool add_settings(cJSON *json, const EnvOptions *options, const WorkerLau
     cJSON_AddStringToObject(json, "val_split", options->val_split);
     cJSON_AddStringToObject(json, "cache", cache);
     cJSON_AddStringToObject(json, "env_class", launch->class_name);
+    cJSON_AddStringToObject(json, "url", options->url);
+    cJSON_AddNumberToObject(json, "timeout_s", options->timeout_s);
     cJSON_AddStringToObject(json, "webshop_code", options->webshop_code);
     cJSON_AddStringToObject(json, "scienceworld_task", options->scienceworld_task);
     return worker_add_options(json, options, err);
@@ -323,6 +325,29 @@ static void find_sources(WorkerPool *pool) {
     pool->env.sources = (const char *const *)pool->sources.items;
 }
 
+typedef struct {
+    int capacity;
+    Error *err;
+} CapacityRequest;
+
+static void on_capacity(void *user, const cJSON *json, const char *error) {
+    CapacityRequest *request = user;
+    const cJSON *capacity = json_get(json, "capacity");
+    if (!error && json_is_integer(capacity, 1, INT32_MAX))
+        request->capacity = capacity->valueint;
+    else
+        error_write(request->err, "the worker's capacity: %s",
+                    error ? error : "it must be a whole number from 1");
+}
+
+static bool ask_for_capacity(WorkerPool *pool, Worker *worker, Error *err) {
+    CapacityRequest request = {.err = err};
+    worker_ask(worker, "capacity", cJSON_CreateObject(), on_capacity, &request);
+    worker_wait(worker);
+    pool->env.max_episodes = request.capacity;
+    return request.capacity > 0;
+}
+
 static bool greet_first_worker(WorkerPool *pool, Error *err) {
     uint64_t start_ns = uv_hrtime();
     PoolMember *member = add_member(pool, err);
@@ -332,7 +357,9 @@ static bool greet_first_worker(WorkerPool *pool, Error *err) {
     pool->greeting = cJSON_Duplicate(greeting, true);
     pool->shares_tasks = json_bool(greeting, "shares_tasks", false);
     find_sources(pool);
-    return reply_read_greeting(&pool->env, &pool->stops, pool->greeting, err);
+    return reply_read_greeting(&pool->env, &pool->stops, pool->greeting, err) &&
+           (!json_bool(greeting, "has_capacity", false) ||
+            ask_for_capacity(pool, member->worker, err));
 }
 
 bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run,

@@ -48,12 +48,39 @@ static void answer(Turn *turn, const TipQuery *search, const TipStore *store) {
     show_tips(turn, matches.items, MIN(matches.n, (size_t)options->top_k));
 }
 
+/* An episode of no known task, as `serve` has them, takes the buffer whose newest tip is nearest.
+ */
+static bool choose_buffer(TipBuffer **out, TipStore *store, const Episode *episode, Error *err) {
+    *out = episode->task_id ? buffers_find(&store->buffers, buffer_name(episode, store->options))
+                            : NULL;
+    if (episode->task_id) return true;
+    AUTO(key_free)
+    RetrievalKey query = {.text =
+                              retrieval_key(episode->task, VEC_LAST(&episode->turns).observation)};
+    AUTO_FREE VEC(RetrievalKey *) keys = {0};
+    VEC_PUSH(&keys, &query);
+    TipBuffer *first = store->buffers.items.items, *end = first + store->buffers.items.n;
+    for (TipBuffer *buffer = first; buffer < end; buffer++)
+        if (buffer->tips.n) VEC_PUSH(&keys, &VEC_LAST(&buffer->tips).key);
+    if (!embedding_cache_fill(&store->cache, keys.items, keys.n, err)) return false;
+    double nearest = -2;
+    size_t width = (size_t)store->cache.client->embedding_width;
+    for (TipBuffer *buffer = first; buffer < end; buffer++) {
+        double cosine =
+            buffer->tips.n ? key_cosine(&query, &VEC_LAST(&buffer->tips).key, width) : -2;
+        if (cosine > nearest) nearest = cosine, *out = buffer;
+    }
+    return true;
+}
+
 bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episodes, Error *err) {
     AUTO_FREE TipQuery *searches = NEW_ARRAY(TipQuery, n_episodes);
     AUTO_FREE VEC(RetrievalKey *) keys = {0};
-    for (size_t e = 0; e < n_episodes; e++) {
+    bool ok = true;
+    for (size_t e = 0; ok && e < n_episodes; e++) {
         const Episode *episode = episodes[e];
-        TipBuffer *buffer = buffers_find(&store->buffers, buffer_name(episode, store->options));
+        TipBuffer *buffer = NULL;
+        ok = choose_buffer(&buffer, store, episode, err);
         if (!buffer || buffer->tips.n == 0) continue;
         searches[e] = (TipQuery){
             buffer, {.text = retrieval_key(episode->task, VEC_LAST(&episode->turns).observation)}};
@@ -61,7 +88,7 @@ bool tip_store_recall(TipStore *store, Episode *const *episodes, size_t n_episod
         for (size_t i = 0; i < buffer->tips.n; i++)
             if (!buffer->tips.items[i].key.vector) VEC_PUSH(&keys, &buffer->tips.items[i].key);
     }
-    bool ok = embedding_cache_fill(&store->cache, keys.items, keys.n, err);
+    ok = ok && embedding_cache_fill(&store->cache, keys.items, keys.n, err);
     for (size_t e = 0; e < n_episodes; e++) {
         if (ok && searches[e].buffer) answer(&VEC_LAST(&episodes[e]->turns), &searches[e], store);
         key_free(&searches[e].key);

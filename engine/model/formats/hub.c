@@ -1,8 +1,12 @@
 #include "engine/model/formats/hub.h"
 
+#include <strings.h>
+#include <unistd.h>
+
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/script.h"
 
 enum { ADAPTER_DEPTH = 2 }; /* as in adapters/default/ */
 
@@ -81,6 +85,40 @@ char *hub_locate(const char *model, Error *err) {
     else
         error_set(err, "no model is named: give a folder or a hub name");
     return NULL;
+}
+
+/* A download may have been cut short. */
+static bool has_weights(const char *folder) {
+    AUTO_JSON cJSON *index = NULL;
+    if (!json_read_in(&index, folder, "model.safetensors.index.json", &(Error){""}))
+        return folder_has(folder, "model.safetensors");
+    const cJSON *shard = NULL, *shards = json_get(index, "weight_map");
+    cJSON_ArrayForEach (shard, shards)
+        if (cJSON_IsString(shard) && !folder_has(folder, shard->valuestring)) return false;
+    return true;
+}
+
+static bool is_switched_on(const char *variable) {
+    const char *value = getenv(variable);
+    return value && (text_equal(value, "1") || !strcasecmp(value, "true") ||
+                     !strcasecmp(value, "yes") || !strcasecmp(value, "on"));
+}
+
+void hub_download(const char *model) {
+    if (!hub_is_name(model) || !is_switched_on("TWINROLL_DOWNLOADS") ||
+        is_switched_on("HF_HUB_OFFLINE") || is_switched_on("TRANSFORMERS_OFFLINE"))
+        return;
+    Error err;
+    AUTO_FREE char *folder = locate_cached(model, &err);
+    if (folder && folder_has(folder, "config.json") && folder_has(folder, "tokenizer.json") &&
+        has_weights(folder))
+        return;
+    log_info("Downloading %s.", model);
+    pid_t pid = 0;
+    if (script_start(&pid, "tools/lib/fetch_model.py", model, STDERR_FILENO, STDERR_FILENO, &err))
+        script_wait(pid);
+    else
+        log_warning("%s", err.message);
 }
 
 /* The first folder with an adapter, or NULL. A run that lies here is no part of the model. */

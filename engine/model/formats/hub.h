@@ -7,6 +7,10 @@
  * for the caller to free, or NULL with an error. */
 char *hub_locate(const char *model, Error *err);
 
+/* Has that client download a hub name that the cache lacks, if $TWINROLL_DOWNLOADS is on, as the
+ * pip package has it, and the client is not set offline. hub_locate then reports any failure. */
+void hub_download(const char *model);
+
 /* Fails if `model` is a hub name, and its `folder` lacks a file that the hub has. Where the cache
  * does not say whether the hub has it, `is_usual` decides. */
 bool hub_check_file(const char *model, const char *folder, const char *file, bool is_usual,

@@ -52,8 +52,7 @@ bool service_is_busy(const Service *service) { return service->jobs.n > 0; }
 /* A request stands alone, so it retrieves as an episode's first turn does. */
 static bool recall(char **text, Memory *memory, const AgentRequest *asked, Error *err) {
     AUTO(episode_free)
-    Episode episode = {
-        .task_id = "", .task = alloc_string(agent_request_task(asked)), .arm = ARM_SKILL};
+    Episode episode = {.task = alloc_string(agent_request_task(asked)), .arm = ARM_SKILL};
     VEC_PUSH(&episode.turns, (Turn){.observation = alloc_string(agent_request_observation(asked))});
     bool ok = memory->recall(memory, &(Episode *){&episode}, 1, err);
     *text = episode.turns.items->memory;

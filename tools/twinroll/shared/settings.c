@@ -76,6 +76,10 @@ bool settings_check_secrets(const Settings *settings, Error *err) {
     if (http_url_may_hold_secret(settings->method.skills.reflector.api.url))
         return error_set(err, "api.url may not hold a password, a query or a fragment, as it is "
                               "saved with the run: give the key in the variable of api.key_env");
+    if (http_url_may_hold_secret(settings->env.url))
+        return error_set(
+            err,
+            "env.url may not hold a password, a query or a fragment, as it is saved with the run");
     const char *name = settings->method.skills.reflector.api.key_env;
     if (*name && !is_usual_name(name) && !getenv(name))
         return error_set(err,

@@ -64,12 +64,10 @@ def test_each_call_is_a_turn_and_a_command_trains_as_a_function_does(quiz):
 
 
 def test_the_agent_learns(quiz):
-    metrics = (
-        quiz(function("converse"), {"run.steps": 6, "train.lr": 0.001, "train.entropy": 0})
-        .train()
-        .metrics()
-    )
-    assert metrics[-1]["train/success"] == 1 > metrics[1]["train/success"]
+    settings = {"run.steps": 8, "rollout.group": 16, "train.lr": 3e-4, "train.entropy": 0}
+    trained = quiz(function("converse"), settings, {"eval.every": 0}).train()
+    successes = [line["train/success"] for line in trained.metrics()]
+    assert successes[0] < 0.7 and min(successes[-2:]) > 0.9
 
 
 def test_ranks_and_resuming_change_nothing(quiz):

@@ -64,8 +64,9 @@ struct Env {
                          void *user);
     /* Only after the last reply, and only if that did not end the episode. */
     void (*step)(Env *, EnvEpisode *episode, const char *action);
-    /* In place of `step`, for a turn that came with a request. NULL where none does. */
-    void (*respond)(Env *, EnvEpisode *episode, const AgentReply *reply);
+    /* In place of `step`, for a turn that came with a request. NULL where none does.
+     * Returns false if the agent had stopped waiting for the reply. */
+    bool (*respond)(Env *, EnvEpisode *episode, const AgentReply *reply);
     /* What makes two listed tasks the same under other ids, borrowed until the next call, or NULL
      * if only the id tells. The member may be NULL. */
     const char *(*task_content)(Env *, const char *task_id);

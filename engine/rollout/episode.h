@@ -28,6 +28,7 @@ typedef struct {
     char *response;         /* the sampled tokens as text, without an end-of-sequence token */
     char *action;           /* empty if none was found */
     bool valid;
+    bool unheard;           /* the agent never got the response, so it is not trained on */
     const char *admissible; /* the action as `actions` spells it, or NULL if it is none of them */
 
     double reward;

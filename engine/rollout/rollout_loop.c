@@ -194,7 +194,10 @@ static void act(const ActiveEpisode *active) {
                         .ids = turn->sampled.ids.items,
                         .n_ids = turn->sampled.ids.n,
                         .n_prompt_ids = turn->prompt.n};
-    rollout_loop->env->respond(rollout_loop->env, active->env_episode, &reply);
+    /* The next turn may begin within the call, and move this one. */
+    size_t index = active->episode->turns.n - 1;
+    bool is_heard = rollout_loop->env->respond(rollout_loop->env, active->env_episode, &reply);
+    active->episode->turns.items[index].unheard = !is_heard;
 }
 
 /* The model has no part in it. */

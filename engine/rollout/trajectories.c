@@ -21,6 +21,7 @@ static bool add_call(Trajectory *trajectory, Episode *episode, size_t t, const P
                          .action = turn_played(turn),
                          .reward = turn->reward,
                          .invalid = !turn->valid,
+                         .unheard = turn->unheard,
                          .off_policy = is_bare || is_imposed,
                          .steered = fork->parent && (is_bare || is_imposed)});
     return true;

@@ -16,6 +16,7 @@ static cJSON *turn_to_json(const Turn *turn, const Tokenizer *tokenizer) {
     if (turn->info) cJSON_AddItemToObject(json, "info", cJSON_Duplicate(turn->info, true));
     cJSON_AddItemToObject(json, "step_skills", json_from_strings(&turn->step_skills));
     cJSON_AddNumberToObject(json, "advantage", turn->advantage);
+    if (turn->unheard) cJSON_AddTrueToObject(json, "unheard");
     if (turn->distilled) cJSON_AddTrueToObject(json, "distilled");
     return json;
 }
@@ -115,7 +116,7 @@ static bool read_turn(Turn *turn, const cJSON *json, Error *err) {
     turn->observation = alloc_string(observation);
     turn->action = alloc_string(action);
     turn->response = alloc_string(json_string(json, "response", action));
-    turn->valid = json_bool(json, "valid", true) && *action;
+    turn->valid = json_bool(json, "valid", true) && *action && !json_bool(json, "unheard", false);
     if (json_get(json, "request")) {
         turn->request = NEW(AgentRequest);
         if (!agent_request_from_json(turn->request, json_get(json, "request"), err))

@@ -26,15 +26,17 @@ static bool roll_out(Step *step, Error *err) {
                           err);
 }
 
-static void skip_discarded(const Step *step) {
+/* Whatever the estimator or the hook made of them. */
+static void skip_unwanted(const Step *step) {
     for (size_t g = 0; g < step->groups->n; g++) {
         const TrajectoryGroup *group = &step->trajectories.items[g];
-        if (!step->groups->items[g].discarded) continue;
         for (size_t i = 0; i < group->trajectories.n + group->twins.n; i++) {
             const Trajectory *trajectory = trajectory_group_at(group, i);
-            for (size_t c = 0; c < trajectory->calls.n; c++) {
-                trajectory->calls.items[c].advantage = 0;
-                trajectory->calls.items[c].skipped = true;
+            for (ModelCall *call = trajectory->calls.items;
+                 call < trajectory->calls.items + trajectory->calls.n; call++) {
+                if (!step->groups->items[g].discarded && !call->unheard) continue;
+                call->advantage = 0;
+                call->skipped = true;
             }
         }
     }
@@ -64,7 +66,7 @@ static bool score(Step *step, Error *err) {
                                   step->number, err))
             return false;
     }
-    skip_discarded(step);
+    skip_unwanted(step);
     rollout_record_advantages(step->groups, &step->trajectories);
     return true;
 }

@@ -45,6 +45,7 @@ typedef struct {
     const char *action;      /* what the response did there */
     double reward;           /* that followed this call */
     bool invalid;            /* the response was unusable, which costs train.penalty */
+    bool unheard;            /* the response never reached its caller, so it had no effect */
     bool off_policy;         /* the response was sampled under another prompt */
     bool steered;            /* by a fork, so its importance ratio is taken as 1 */
     /* Above 0, the call is distilled with this weight, in place of its policy gradient. Its

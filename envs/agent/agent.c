@@ -77,9 +77,10 @@ static void on_ending(void *user, const EnvReply *reply) {
     episode->ending.reply.info = episode->ending.info = cJSON_Duplicate(reply->info, true);
 }
 
-static void respond(Env *env, EnvEpisode *episode, const AgentReply *reply) {
+static bool respond(Env *env, EnvEpisode *episode, const AgentReply *reply) {
     (void)env;
     Completion **completions = episode->completions.items;
+    bool is_heard = !episode->ending.is_due && !completion_is_abandoned(completions[0]);
     completion_add(completions[0], episode->n_answered++,
                    &(ChoicePiece){.text = reply->text,
                                   .n_tokens = reply->n_ids,
@@ -99,6 +100,7 @@ static void respond(Env *env, EnvEpisode *episode, const AgentReply *reply) {
         begin_turn(episode);
     else
         job_set_waiting(&episode->job, false);
+    return is_heard;
 }
 
 static char *create_key(void) {

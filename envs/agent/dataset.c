@@ -60,7 +60,7 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
     return episode;
 }
 
-static void respond(Env *env, EnvEpisode *episode, const AgentReply *reply) {
+static bool respond(Env *env, EnvEpisode *episode, const AgentReply *reply) {
     cJSON *arguments = cJSON_CreateObject();
     cJSON_AddStringToObject(arguments, "task", episode->row);
     cJSON_AddNumberToObject(arguments, "seed", episode->seed);
@@ -70,6 +70,7 @@ static void respond(Env *env, EnvEpisode *episode, const AgentReply *reply) {
     for (size_t i = 0; i < reply->n_ids; i++)
         cJSON_AddItemToArray(ids, cJSON_CreateNumber(reply->ids[i]));
     job_start(&episode->job, ((Dataset *)env)->runner, arguments);
+    return true;
 }
 
 static void release(Env *env, EnvEpisode *episode) {

@@ -9,12 +9,22 @@
 /* Importing a framework may take longer than any one step should. */
 static const double LEAST_START_S = 120;
 
+enum { TICK_MS = 100 };
+
 struct JobRunner {
     Worker *worker;
     Strings command, variables, keys, sources;
     cJSON *settings;
     double n_jobs;
+    size_t n_running;
+    uv_timer_t timer;
 };
+
+/* The runner's clock, which so stands still while the engine could not have answered an agent. */
+static void on_tick(uv_timer_t *timer) {
+    const JobRunner *runner = timer->data;
+    if (runner->n_running) worker_ask(runner->worker, "tick", cJSON_CreateObject(), NULL, NULL);
+}
 
 static bool start(JobRunner *runner, const EnvOptions *options, uv_loop_t *loop, Error *err) {
     char *script = path_resource("envs/workers/job_runner.py", err);
@@ -44,6 +54,9 @@ static bool start(JobRunner *runner, const EnvOptions *options, uv_loop_t *loop,
 bool job_runner_create(JobRunner **out, const EnvOptions *options, const RunInfo *run,
                        const char *base_url, uv_loop_t *loop, Error *err) {
     JobRunner *runner = NEW(JobRunner);
+    uv_timer_init(loop, &runner->timer);
+    runner->timer.data = runner;
+    uv_timer_start(&runner->timer, on_tick, TICK_MS, TICK_MS);
     runner->keys = secret_list_keys(run->key_env);
     runner->variables =
         variables_for_worker(&options->pass_variables, NULL, run->key_env, &runner->keys);
@@ -63,6 +76,8 @@ const char *const *job_runner_sources(const JobRunner *runner) {
     return (const char *const *)runner->sources.items;
 }
 
+static void on_closed(uv_handle_t *timer) { free(timer->data); }
+
 void job_runner_destroy(JobRunner *runner) {
     if (!runner) return;
     if (runner->worker) {
@@ -74,12 +89,13 @@ void job_runner_destroy(JobRunner *runner) {
     strings_free(&runner->keys);
     strings_free(&runner->sources);
     cJSON_Delete(runner->settings);
-    free(runner);
+    uv_close((uv_handle_t *)&runner->timer, on_closed);
 }
 
 /* Without the runner itself, no later episode could be played either. */
 static void on_result(void *user, const cJSON *json, const char *error) {
     Job *job = user;
+    job->runner->n_running--;
     job->runner = NULL;
     EnvReply reply;
     AUTO_FREE StringList actions = {0};
@@ -104,6 +120,7 @@ static void tell(const Job *job, const char *op, cJSON *arguments, WorkerCallbac
 
 void job_start(Job *job, JobRunner *runner, cJSON *arguments) {
     job->runner = runner;
+    runner->n_running++;
     job->number = runner->n_jobs++;
     tell(job, "start", arguments, on_result);
 }
@@ -118,5 +135,6 @@ void job_cancel(Job *job) {
     if (!job->runner) return;
     worker_forget(job->runner->worker, job);
     tell(job, "cancel", cJSON_CreateObject(), NULL);
+    job->runner->n_running--;
     job->runner = NULL;
 }

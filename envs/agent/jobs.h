@@ -13,7 +13,7 @@ bool job_runner_create(JobRunner **out, const EnvOptions *options, const RunInfo
                        const char *base_url, uv_loop_t *loop, Error *err);
 /* As Env.sources. */
 const char *const *job_runner_sources(const JobRunner *runner);
-/* Accepts NULL. */
+/* Accepts NULL. The loop must then run once more. */
 void job_runner_destroy(JobRunner *runner);
 
 /* An episode embeds one, and sets the first two. */

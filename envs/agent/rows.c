@@ -11,12 +11,12 @@ static const char *name_split(const Rows *rows, Split split) {
     return *given ? given : split == SPLIT_TRAIN ? "train" : "validation";
 }
 
-/* NAME.jsonl, or a shard as Hugging Face names them: NAME-00000-of-00002.parquet. */
+/* NAME.jsonl, or a shard as Hugging Face names them: NAME-00000-of-00002[-HASH].parquet. */
 static bool is_of_split(const char *path, const char *name) {
     const char *file = strrchr(path, '/') + 1;
     if (!text_starts_with(file, name)) return false;
     const char *rest = file + strlen(name);
-    if (*rest == '-' && strstr(rest, "-of-")) rest += strspn(rest, "-of0123456789");
+    if (*rest == '-' && strstr(rest, "-of-")) rest += strspn(rest, "-0123456789abcdefo");
     return !*rest || text_equal(rest, ".jsonl.gz") || strrchr(rest, '.') == rest;
 }
 

@@ -12,6 +12,7 @@ import shutil
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -28,7 +29,8 @@ from twinroll_worker import (
     greet,
 )
 
-TICK_S = 0.01
+POLL_S = 0.01
+LEAST_TICKS = 8  # in which a job runs out of time
 LEAST_FREE_MEMORY = 0.1  # of the machine's, for one more process
 
 
@@ -61,7 +63,7 @@ def has_free_memory() -> bool:
 class Job:
     request: Message
     slot: Slot
-    deadline: float | None  # None while it waits for the model
+    left_s: float | None  # None while it waits for the model
 
 
 class Runner:
@@ -73,7 +75,7 @@ class Runner:
         self.jobs: dict[int, Job] = {}
         self.idle: list[Slot] = []
         self.n_cores = len(os.sched_getaffinity(0))
-        self.grown_at = 0.0
+        self.grown_at = self.charged_at = 0.0
 
     def reply(self, request: Message, message: Message) -> None:
         self.replies.write(encode({"id": request["id"], **message}))
@@ -110,7 +112,9 @@ class Runner:
         if job and op == "cancel":
             self.finish(job, job.slot.fail("cancelled"))
         elif job:
-            job.deadline = time.monotonic() + self.settings["timeout_s"] if op == "resume" else None
+            job.left_s = self.settings["timeout_s"] if op == "resume" else None
+        elif op == "tick":
+            self.charge_time()
         for start in [
             start for start in self.queued if op == "cancel" and start["job"] == request["job"]
         ]:
@@ -123,16 +127,24 @@ class Runner:
         self.idle += [job.slot] * job.slot.is_reusable
         self.reply(job.request, result)
 
+    def charge_time(self) -> None:
+        """At the engine's ticks. While it is busy or stopped, jobs may be waiting for it."""
+        now, timeout_s = time.monotonic(), self.settings["timeout_s"]
+        elapsed, self.charged_at = min(now - self.charged_at, timeout_s / LEAST_TICKS), now
+        for job in self.jobs.values():
+            if job.left_s is not None:
+                job.left_s -= elapsed
+
     def count_room(self) -> int:
         """For more jobs. Those that compute get a core each, and those that sleep overlap."""
         limit = self.settings["workers"] or sys.maxsize
         if len(self.jobs) < self.n_cores or self.idle:
             return min(max(self.n_cores - len(self.jobs), len(self.idle)), limit - len(self.jobs))
-        if time.monotonic() < self.grown_at + TICK_S or not has_free_memory():
+        if time.monotonic() < self.grown_at + POLL_S or not has_free_memory():
             return 0
         self.grown_at = time.monotonic()
         n_computing = sum(
-            job.deadline is not None and job.slot.is_computing() for job in self.jobs.values()
+            job.left_s is not None and job.slot.is_computing() for job in self.jobs.values()
         )
         return min(self.n_cores - n_computing, limit - len(self.jobs))
 
@@ -144,17 +156,14 @@ class Runner:
         else:
             slot = CommandSlot(self.settings)
         slot.begin(request)
-        self.jobs[request["job"]] = Job(
-            request, slot, time.monotonic() + self.settings["timeout_s"]
-        )
+        self.jobs[request["job"]] = Job(request, slot, self.settings["timeout_s"])
 
-    def tend_jobs(self, ready: set[object], is_tick: bool) -> None:
-        now = time.monotonic()
+    def tend_jobs(self, ready: set[object], polls_all: bool) -> None:
         for job in list(self.jobs.values()):
-            is_late = job.deadline is not None and now > job.deadline
+            is_late = job.left_s is not None and job.left_s < 0
             result = (
                 job.slot.poll()
-                if is_tick or is_late or ready & set(job.slot.list_pipes())
+                if polls_all or is_late or ready & set(job.slot.list_pipes())
                 else None
             )
             if result is None and is_late:
@@ -168,15 +177,18 @@ class Runner:
             try:
                 self.start(request)
             except (InputError, OSError) as error:
-                self.reply(request, error_message(error))
+                if self.jobs:  # which will give back the descriptors or processes that it lacks
+                    self.queued.appendleft(request)
+                    return
+                self.reply(request, {**error_message(error), "outage": True})
 
     def run(self) -> None:
         """Until the engine hangs up."""
-        unread, ticked_at = b"", 0.0
+        unread, polled_at = b"", 0.0
         while True:
             pipes = [pipe for job in self.jobs.values() for pipe in job.slot.list_pipes()]
             ready = set(
-                wait([self.requests.fileno(), *pipes], TICK_S if self.jobs or self.queued else None)
+                wait([self.requests.fileno(), *pipes], POLL_S if self.jobs or self.queued else None)
             )
             if self.requests.fileno() in ready:
                 if not (block := os.read(self.requests.fileno(), 1 << 20)):
@@ -187,12 +199,15 @@ class Runner:
                         self.follow(request)
                     except Exception as error:
                         self.reply(request, error_message(error))
-            is_tick = time.monotonic() > ticked_at + TICK_S
-            ticked_at = time.monotonic() if is_tick else ticked_at
-            self.tend_jobs(set(ready), is_tick)
+            polls_all = time.monotonic() > polled_at + POLL_S
+            polled_at = time.monotonic() if polls_all else polled_at
+            self.tend_jobs(set(ready), polls_all)
 
 
 if __name__ == "__main__":
-    runner = Runner()
-    runner.run()
-    os._exit(0)  # the lifelines end the jobs
+    try:
+        Runner().run()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)  # which waits for no job: their lifelines end them

@@ -11,11 +11,20 @@ from typing import Any
 
 from twinroll_class_loader import import_source, read_options
 from twinroll_settings import numbered_splits, task_number
-from twinroll_worker import Environment, Episode, InputError, Settings, Start, Turn, serve
+from twinroll_worker import (
+    BusyError,
+    Environment,
+    Episode,
+    InputError,
+    Settings,
+    Start,
+    Turn,
+    serve,
+)
 
 N_SEEDS = 1_000_000
 MAX_SESSIONS = 128
-RETRY_S = 0.02
+RETRY_S = 0.005
 SCHEMA_TIMEOUT_S = 30
 UNSHOWN = ("metadata", "done", "reward", "success", "legal_actions")
 
@@ -148,18 +157,18 @@ class Server(Environment):
         return [str(seed) for seed in self._seeds[split]]
 
     def reset(self, task_id: str, seed: int) -> Start:
-        """A session that has just been closed may still count, so a full server is tried again."""
-        seed, deadline = task_number(task_id, N_SEEDS), time.monotonic() + self._timeout_s / 2
-        while True:
-            try:
-                with self._connect() as client:
-                    session = Session(client, self._form)
-                    turn = session.describe(client.reset(seed=seed, **self._options))
-                return Start(session, turn.observation, turn)
-            except RuntimeError as error:
-                if not is_full(error) or time.monotonic() > deadline:
-                    raise
+        """Another rank may hold the sessions, and one that has just been closed may still count."""
+        seed = task_number(task_id, N_SEEDS)
+        try:
+            with self._connect() as client:
+                session = Session(client, self._form)
+                turn = session.describe(client.reset(seed=seed, **self._options))
+        except RuntimeError as error:
+            if not is_full(error):
+                raise
             time.sleep(RETRY_S)
+            raise BusyError(f"{self._url} has no free session") from error
+        return Start(session, turn.observation, turn)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from twinroll_class_loader import import_source, read_options
@@ -44,6 +44,7 @@ def read_result(result: Any) -> Message:
     if reward is None or not math.isfinite(reward):
         raise ReplyError(f'the agent must end with {{"reward": NUMBER}}, not {result!r:.200}')
     success, score = given.pop("success", None), as_number(given.pop("score", None))
+    score = score if score is not None and math.isfinite(score) else None
     return turn_message(Turn("", (), reward, True, success, score, info=given))
 
 
@@ -53,7 +54,20 @@ def _call(function: Function, offered: Mapping[str, Any], *arguments: Any) -> An
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
         offered = {name: value for name, value in offered.items() if name in taken}
     result = function(*arguments, **offered)
-    return _event_loop().run_until_complete(result) if inspect.isawaitable(result) else result
+    return (
+        _event_loop().run_until_complete(_finish(result)) if inspect.isawaitable(result) else result
+    )
+
+
+async def _finish(result: Awaitable[Any]) -> Any:
+    """A task that it leaves behind would make its calls in the next episode."""
+    try:
+        return await result
+    finally:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
 
 
 @functools.cache
@@ -125,6 +139,8 @@ def _mark(settings: Message, job: Message) -> Message:
             raise ReplyError(f"{name} must give finite numbers or None, not {marks[0]!r:.80}")
         info[name] = reward
         total += reward
+    if not math.isfinite(total):
+        raise ReplyError("the sum of the rewards is not finite")
     return turn_message(Turn("", reward=total, done=True, info=info))
 
 

@@ -12,17 +12,16 @@ import subprocess
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from twinroll_functions import read_result, run_function
-from twinroll_worker import InputError, Message, ReplyError, error_message
+from twinroll_functions import load_functions, read_result, run_function
+from twinroll_worker import InputError, Message, ReplyError, error_message, list_threads
 
 KEPT_STDERR_BYTES = 1000
 KEPT_STDOUT_BYTES = 1 << 20
+IDLE_IN = ("concurrent.futures.thread", "_worker")
 
 _RUNNERS_ENDS: WeakSet[Connection] = WeakSet()  # of pipes, which a fork must not keep open
 
@@ -40,15 +39,6 @@ class Tail:
             block = os.read(self.reader.fileno(), KEPT_STDOUT_BYTES)
             self.kept, self.is_open = (self.kept + block)[-self.n_kept :], bool(block)
         return self.kept.decode(errors="replace").strip()
-
-
-def _list_states(pid: int) -> Iterator[str]:
-    """Of a process's threads, and of its descendants'."""
-    with contextlib.suppress(OSError, IndexError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            yield (thread / "stat").read_text().rpartition(")")[2].split()[0]
-            for child in (thread / "children").read_text().split():
-                yield from _list_states(int(child))
 
 
 def _arm_lifeline(reader: Connection, group: int) -> None:
@@ -83,7 +73,7 @@ class Slot(ABC):
 
     def is_computing(self) -> bool:
         """Rather than sleeping."""
-        return "R" in _list_states(self.pid)
+        return any(status[0] == "R" for status in list_threads(self.pid))
 
     def kill(self) -> None:
         """And all that it started."""
@@ -155,6 +145,16 @@ class CommandSlot(Slot):
             return error_message(error)
 
 
+def _list_busy_threads() -> set[int]:
+    """All but a pool's idle ones."""
+    frames = sys._current_frames()
+    return {
+        thread
+        for thread, frame in frames.items()
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) != IDLE_IN
+    }
+
+
 def _serve_jobs(
     settings: Message, jobs: Connection, output: Connection, lifeline: Connection
 ) -> None:
@@ -166,12 +166,16 @@ def _serve_jobs(
         os.dup2(output.fileno(), descriptor)
     if "torch" in sys.modules:  # OpenMP's threads do not survive a fork
         sys.modules["torch"].set_num_threads(1)
+    load_functions(settings["function"])
+    at_import = _list_busy_threads()
     while True:
         job = jobs.recv()
         try:
-            jobs.send(run_function(settings, job))
+            result = run_function(settings, job)
         except Exception as error:
-            jobs.send(error_message(error))
+            result = error_message(error)
+        # A thread that an agent leaves behind would make its calls in the next episode.
+        jobs.send((result, not settings["base_url"] or _list_busy_threads() <= at_import))
 
 
 class FunctionSlot(Slot):
@@ -202,10 +206,15 @@ class FunctionSlot(Slot):
     def poll(self) -> Message | None:
         self.stderr.read()
         try:
-            return self._jobs.recv() if self._jobs.poll() else None
+            if not self._jobs.poll():
+                return None
+            result, is_clean = self._jobs.recv()
         except (EOFError, OSError):
             self._process.join(1)
             return self.fail(f"the function's process {_describe_exit(self._process.exitcode)}")
+        if not is_clean:
+            self.kill()
+        return dict(result)
 
     def kill(self) -> None:
         super().kill()

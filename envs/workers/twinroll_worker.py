@@ -25,7 +25,8 @@ from typing import Any, BinaryIO
 
 PROTOCOL = 1
 MAX_INFO_NAMES = 64  # twinroll reads no more
-LEAST_WAIT_S = 0.005
+LEAST_WAIT_S = 0.02  # two ticks of the clock that counts processor time
+MOST_BUSY = 0.1  # share of a request that counts as a wait
 
 Message = dict[str, Any]
 
@@ -38,6 +39,10 @@ class InputError(Exception):
 
 class UnknownTaskError(InputError):
     """Raised by Environment.reset for an id that names no task."""
+
+
+class BusyError(InputError):
+    """Raised by Environment.reset while others hold all of its capacity. It is then tried again."""
 
 
 class ReplyError(InputError):
@@ -153,11 +158,12 @@ def serve(create: Callable[[Settings], Environment]) -> None:
 def answer_requests(answer: Callable[[Message], Message]) -> None:
     """The loop of serve(), for any kind of worker."""
     requests, replies = claim_standard_streams()
+    waits = _Waits()
     for line in requests:
         request = json.loads(line)
-        start = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF)
+        start = time.monotonic()
         try:
-            reply = encode({"id": request["id"], **answer(request), **_report_wait(*start)})
+            reply = encode({"id": request["id"], **answer(request), **waits.report(start)})
         except Exception as error:
             reply = encode({"id": request["id"], **error_message(error)})
         replies.write(reply)
@@ -171,20 +177,41 @@ def error_message(error: Exception) -> Message:
         "unknown_task": isinstance(error, UnknownTaskError),
         "outage": isinstance(error, ReplyError) or _lost_connection(error),
         "fatal": isinstance(error, EndingError),
+        "busy": isinstance(error, BusyError),
     }
 
 
-def _report_wait(start: float, before: resource.struct_rusage) -> Message:
-    """If the request mostly slept. Time that other processes took from it is no sleep."""
-    elapsed = time.monotonic() - start
-    if elapsed < LEAST_WAIT_S:
-        return {}
-    after = resource.getrusage(resource.RUSAGE_SELF)
-    busy = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    if after.ru_nvcsw == before.ru_nvcsw or busy > elapsed / 2:
-        return {}
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return {"waited_s": elapsed - busy, "memory": pages * resource.getpagesize()}
+def list_threads(pid: int) -> Iterator[list[str]]:
+    """For each thread of a process and of its descendants, `stat` from the state on."""
+    with contextlib.suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            yield (thread / "stat").read_text().rpartition(")")[2].split()
+            for child in (thread / "children").read_text().split():
+                yield from list_threads(int(child))
+
+
+class _Waits:
+    """Tells sleeping from computing, which a child process may do too."""
+
+    USER_TICKS, SYSTEM_TICKS = 11, 12
+
+    def __init__(self) -> None:
+        self._busy_s, self._n_sleeps = 0.0, 0
+
+    def report(self, start: float) -> Message:
+        """Work since the last slow request counts as this one's, which errs towards computing."""
+        elapsed = time.monotonic() - start
+        if elapsed < LEAST_WAIT_S:
+            return {}
+        own, ended = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        threads = list_threads(os.getpid())
+        n_ticks = sum(int(stat[self.USER_TICKS]) + int(stat[self.SYSTEM_TICKS]) for stat in threads)
+        busy_s = n_ticks / os.sysconf("SC_CLK_TCK") + ended.ru_utime + ended.ru_stime
+        has_slept = own.ru_nvcsw > self._n_sleeps and busy_s - self._busy_s < MOST_BUSY * elapsed
+        self._busy_s, self._n_sleeps = busy_s, own.ru_nvcsw
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        memory = pages * resource.getpagesize() + ended.ru_maxrss * 1024
+        return {"waited_s": elapsed, "memory": memory} if has_slept else {}
 
 
 def greet(request: Message, load: Callable[[Message], Message]) -> Message:

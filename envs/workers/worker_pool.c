@@ -31,6 +31,7 @@ typedef struct {
     PoolSize size;
     VEC(PoolMember *) members;
     double n_resets;
+    bool has_warned_of_wait;
 } WorkerPool;
 
 /* Request 0 is the reset, and the others are the actions. An episode whose worker another one ended
@@ -38,7 +39,7 @@ typedef struct {
 struct EnvEpisode {
     WorkerPool *pool;
     PoolMember *member; /* NULL if no worker could start */
-    double number;
+    double number, created_at;
     char *task_id;
     uint32_t seed;
     Strings actions;
@@ -193,6 +194,14 @@ static uint64_t digest_reply(const EnvReply *reply) {
     return rng_derive_bytes(digest, &reply->reward, sizeof reply->reward);
 }
 
+static void warn_if_kept_waiting(const EnvEpisode *episode, const char *cause) {
+    WorkerPool *pool = episode->pool;
+    if (pool->has_warned_of_wait || clock_seconds() < episode->created_at + pool->options.timeout_s)
+        return;
+    log_warning("still waiting to start an episode: %s", cause);
+    pool->has_warned_of_wait = true;
+}
+
 /* Every move follows the end of some other episode, so moves come to an end too. */
 static void on_turn(void *user, const cJSON *json, const char *error) {
     EnvEpisode *episode = user;
@@ -202,6 +211,11 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
     if (!json && !is_culprit && member->has_culprit) {
         free(episode->last_fault);
         episode->last_fault = alloc_string(error);
+        ask_for_reset(episode);
+        return;
+    }
+    if (error && episode->request == 0 && json_bool(json, "busy", false)) {
+        warn_if_kept_waiting(episode, error);
         ask_for_reset(episode);
         return;
     }
@@ -237,6 +251,7 @@ static EnvEpisode *reset(Env *env, const char *task_id, uint32_t seed, EnvCallba
     EnvEpisode *episode = NEW(EnvEpisode);
     *episode = (EnvEpisode){.pool = pool,
                             .number = pool->n_resets++,
+                            .created_at = clock_seconds(),
                             .task_id = alloc_string(task_id),
                             .seed = seed,
                             .callback = callback,

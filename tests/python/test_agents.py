@@ -131,6 +131,30 @@ def test_calls_side_by_side_and_choices_are_all_turns(quiz):
     assert {(len(episode["turns"]), episode["reward"]) for episode in episodes} == {(4, 4)}
 
 
+ONE_STEP = {"run.steps": 1, "eval.every": 0}
+
+
+def test_what_an_episode_leaves_running_makes_no_call_in_the_next(quiz):
+    trained = quiz(
+        function("leaves_work"), ONE_STEP, {"env.workers": 1, "rollout.tasks": 4}
+    ).train()
+    assert not any("Left over" in turn["prompt"] for turn in trained.turns())
+    assert not any(episode.get("error") for episode in trained.episodes())
+
+
+def test_a_reply_that_nobody_waits_for_is_not_trained(quiz):
+    trained = quiz(function("gives_up"), ONE_STEP, {"env.max_turns": 9}).train()
+    unheard = [turn.get("unheard", False) for turn in trained.turns()]
+    assert any(unheard) and unheard == ["Never mind" in turn["prompt"] for turn in trained.turns()]
+    assert {turn["advantage"] for turn in trained.turns() if turn.get("unheard")} == {0}
+
+
+def test_time_in_which_the_engine_stood_still_is_not_the_agents(quiz):
+    settings = {"env.timeout_s": 2, "rollout.tasks": 1, "rollout.group": 2}
+    episodes = quiz(function("stops_the_engine"), ONE_STEP, settings).train().episodes()
+    assert [episode.get("error") for episode in episodes] == [None, None]
+
+
 def test_each_episode_has_its_own_key_and_no_other_is_passed_on(quiz, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789abcdefghijklmnop")
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
@@ -251,6 +275,11 @@ def test_reward_functions_overlap_their_waits(data_set, tmp_path):
     (tmp_path / "met").mkdir()
     trained = data_set(function("meets_others", folder=tmp_path / "met", n=16)).train()
     assert [episode["reward"] for episode in trained.episodes()] == [1] * 16
+
+
+def test_a_lack_of_descriptors_only_delays_a_job(data_set):
+    played = data_set(function("dawdles")).train(under=["prlimit", "--nofile=48"])
+    assert [episode["reward"] for episode in played.episodes()] == [1] * 16
 
 
 def test_an_answer_that_hangs_its_checker_costs_only_itself(data_set):

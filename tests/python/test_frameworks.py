@@ -60,7 +60,7 @@ def test_openenv_trains_alike_however_many_sessions_the_server_allows(new_run, m
         "run.steps": 1,
     }
     played = []
-    for n_sessions, gpus in (1, 1), (5, 2):
+    for n_sessions, gpus in (5, 1), (1, 2):
         with openenv("text", n_sessions) as server:
             played.append(new_run({**settings, **server, "gpus": gpus}).train().episodes())
     assert played[0] == played[1] and len(played[0]) == 12

@@ -226,14 +226,16 @@ CHECKER = """
 import os, random, time
 
 class Checker:
-    def __init__(self, dies=False, wait=0):
-        self.dies, self.wait = dies, wait
+    def __init__(self, dies=False, wait=0, command=""):
+        self.dies, self.wait, self.command = dies, wait, command
 
     def reset(self, seed):
         return "Simplify it.", {"actions": list("12345678")}
 
     def step(self, action):
         time.sleep(self.wait)
+        if self.command:
+            os.system(self.command)
         if action == "8":
             os._exit(1) if self.dies else 1 / 0
         return f"Marked {random.random()}.", float(action == "4"), False, {
@@ -275,7 +277,8 @@ def test_waiting_steps_get_more_workers_unless_their_number_is_set(check_answers
         return sum("info/process" in key for key in check_answers(settings).metrics()[-1])
 
     assert count_processes({"env.options": ["wait=0.1"]}) > 2
-    assert count_processes({"env.options": ["wait=0.02"], "env.workers": 2}) == 2
+    assert count_processes({"env.options": ["wait=0.03"], "env.workers": 2}) == 2
+    assert count_processes({"env.options": ["command=head -c 9M /dev/zero | sha1sum"]}) == 2
 
 
 @pytest.mark.parametrize(

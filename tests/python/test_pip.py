@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from program import ROOT, cached_model, full_only
+from runs import wait_until
 from scripted_models import teach_replies
 from test_sft import write_lines
 from text_samples import edit_json
@@ -122,3 +125,20 @@ def test_a_missing_model_is_downloaded_unless_the_client_is_offline(installed, t
         assert result.returncode == 0 and ("Downloading" in result.stderr) == is_first, (
             result.stderr
         )
+
+
+def test_a_server_ends_with_a_script_that_is_killed(installed, tiny_model):
+    script = "import sys, twinroll\nwith twinroll.serve(sys.argv[1]) as url: input(url + '\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [installed / "python", "-c", script, tiny_model("qwen3")], **pipes
+    ) as driver:
+        address = "127.0.0.1", urlsplit(driver.stdout.readline().strip()).port
+
+        def is_listening():
+            with socket.socket() as probe:
+                return probe.connect_ex(address) == 0
+
+        assert is_listening()
+        driver.kill()
+    wait_until(lambda: not is_listening())

@@ -135,6 +135,7 @@ def test_a_stop_string_cuts_the_reply(server):
         ({"messages": [{"role": "user", "content": "la " * 20000}]}, "maximum context length"),
         ({"temperature": -1}, "temperature"),
         ({"top_p": "high"}, "top_p"),
+        ({"n": 128, "logprobs": True, "top_logprobs": 20}, "log-probabilities"),
         ({"n": 0}, '"n"'),
         ({"max_tokens": 1.5}, "max_tokens"),
         ({"seed": 1e30}, "seed"),

@@ -3,10 +3,15 @@
 import asyncio
 import json
 import os
+import signal
+import socket
 import sys
+import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
 
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
 
@@ -59,6 +64,45 @@ def record_key(task, folder):
     return converse(task)
 
 
+async def leaves_work(task):
+    """Both would call the model during a later episode."""
+
+    def call_later():
+        time.sleep(0.05)
+        post(messages=[{"role": "user", "content": "Left over."}])
+
+    async def call_soon():
+        await asyncio.sleep(0.01)
+        call_later()
+
+    await asyncio.sleep(0.1)
+    result = {**converse(task), "score": float("nan")}
+    if task["id"] % 2:
+        threading.Thread(target=call_later).start()
+    else:
+        leaves_work.task = asyncio.create_task(call_soon())
+    return result
+
+
+def gives_up(task):
+    body = json.dumps({"messages": [{"role": "user", "content": "Never mind."}]})
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nContent-Length: {len(body)}\r\n"
+    key = f"Authorization: Bearer {os.environ['OPENAI_API_KEY']}\r\n\r\n"
+    with socket.create_connection(
+        ("127.0.0.1", urlsplit(os.environ["OPENAI_BASE_URL"]).port)
+    ) as link:
+        link.sendall((head + key + body).encode())
+    return converse(task)
+
+
+def stops_the_engine(task):
+    engine = int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(engine, signal.SIGSTOP)
+    time.sleep(3)
+    os.kill(engine, signal.SIGCONT)
+    return converse(task)
+
+
 def silent(task):
     return 1
 
@@ -85,6 +129,11 @@ def meets_others(completions, folder, n):
     open(f"{folder}/{os.getpid()}", "w").close()
     while len(os.listdir(folder)) < n:
         time.sleep(0.01)
+    return [1.0]
+
+
+def dawdles(**_):
+    time.sleep(0.5)
     return [1.0]
 
 

@@ -1,5 +1,8 @@
 /* main.c: the list of commands, and their help. */
+#include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "engine/base/log.h"
 #include "tools/twinroll/shared/commands.h"
@@ -48,7 +51,14 @@ static void print_help(const Command *command) {
     if (command->example) printf("\nexample: twinroll %s %s\n", command->name, command->example);
 }
 
+/* The pip package names itself here, so that a server or a run does not outlive a killed script. */
+static void end_with_driver(void) {
+    const char *driver = getenv("TWINROLL_DRIVER");
+    if (driver && strtol(driver, NULL, 10) == getppid()) prctl(PR_SET_PDEATHSIG, SIGTERM);
+}
+
 int main(int argc, char **argv) {
+    end_with_driver();
     bool wants_help = argc > 1 && (text_equal(argv[1], "--help") || text_equal(argv[1], "-h"));
     if (wants_help) argc--, argv++;
     if (argc < 2) {

@@ -7,14 +7,14 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PREFIX = Path(__file__).parent
 PROGRAM = PREFIX / "bin/twinroll"
-DRIVEN = "TWINROLL_DRIVEN"
+DRIVER = "TWINROLL_DRIVER"
 KEPT_LINES = 20
 
 
@@ -40,29 +40,34 @@ def list_variables(arguments: Sequence[str]) -> dict[str, str]:
     return variables
 
 
+def _spawn(arguments: Sequence[str]) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [PROGRAM, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env={**list_variables(arguments), DRIVER: str(os.getpid())},
+        encoding="utf-8",
+        errors="replace",
+    )
+
+
 class Process:
     """A command under way. What it logs goes to sys.stderr, where a notebook shows it too."""
 
     def __init__(self, *arguments: str) -> None:
-        if DRIVEN in os.environ:
+        if DRIVER in os.environ:
             raise RuntimeError(
                 "a worker imported the script that starts twinroll: "
                 'put that under `if __name__ == "__main__":`'
             )
-        self.popen = subprocess.Popen(
-            [PROGRAM, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**list_variables(arguments), DRIVEN: "1"},
-            encoding="utf-8",
-            errors="replace",
-        )
+        # The program ends with the thread that started it, so that is one which lasts.
+        self._thread = ThreadPoolExecutor(1)
+        self.popen = self._thread.submit(_spawn, arguments).result()
         assert self.popen.stdout
         self.stdout = self.popen.stdout
         self._last_lines: deque[str] = deque(maxlen=KEPT_LINES)
-        self._relay = threading.Thread(target=self._relay_log, daemon=True)
-        self._relay.start()
+        self._thread.submit(self._relay_log)
 
     def _relay_log(self) -> None:
         assert self.popen.stderr
@@ -87,7 +92,7 @@ class Process:
         """Asks it to end, and waits while it saves."""
         self.popen.terminate()
         self.popen.wait()
-        self._relay.join()
+        self._thread.shutdown()
         self.stdout.close()
 
 

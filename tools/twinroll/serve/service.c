@@ -3,6 +3,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 
+enum { MAX_LOGPROBS = 500000 }; /* in one answer, of about 70 bytes each */
 static const double CHECK_EVERY_S = 0.05;
 
 typedef struct {
@@ -103,6 +104,15 @@ static void submit(const Service *service, Job *job) {
         return;
     }
     SamplingParams params = read_params(engine, job);
+    if (request->wants_logprobs &&
+        (double)request->n_choices * params.max_tokens * (1 + request->n_top_logprobs) >
+            MAX_LOGPROBS) {
+        error_write(&err,
+                    "it may need over %d log-probabilities: lower n, max_tokens or top_logprobs",
+                    MAX_LOGPROBS);
+        fail_job(service, job, HTTP_BAD_REQUEST, NULL, err.message);
+        return;
+    }
     AUTO_FREE char *begun = agent_request_begun(&request->asked, engine->policy.vocabulary.chat);
     job->generations = NEW_ARRAY(Generation, request->n_choices);
     while (job->n_generations < request->n_choices) {
@@ -146,7 +156,8 @@ static cJSON *list_logprobs(const Response *response, size_t n_tokens, size_t n_
     cJSON *list = cJSON_CreateArray();
     for (size_t i = response->ids.n - n_tokens; i < response->ids.n; i++) {
         if (vocabulary_is_stop(vocabulary, response->ids.items[i])) break;
-        cJSON *token = add_token(list, vocabulary->tokenizer, response->ids.items[i],
+        AUTO_JSON cJSON *tree = cJSON_CreateArray();
+        cJSON *token = add_token(tree, vocabulary->tokenizer, response->ids.items[i],
                                  response->logprobs.items[i]);
         cJSON *top = cJSON_AddArrayToObject(token, "top_logprobs");
         size_t n_listed = 0;
@@ -156,6 +167,8 @@ static cJSON *list_logprobs(const Response *response, size_t n_tokens, size_t n_
         qsort(sorted, n_listed, sizeof *sorted, compare_likelihood);
         for (size_t k = 0; k < MIN(n_top, n_listed); k++)
             add_token(top, vocabulary->tokenizer, sorted[k].id, sorted[k].logprob);
+        AUTO_FREE char *printed = json_print(token, false); /* a twentieth of the size */
+        cJSON_AddItemToArray(list, cJSON_CreateRaw(printed));
     }
     return list;
 }

@@ -12,7 +12,7 @@ static bool open_environment(Runtime *runtime, const EnvOptions *options, bool t
     if (!env_runner_open(&runtime->env_runner, options, runtime->run, err)) return false;
     Env *env = context->env = runtime->env_runner.env;
     context->loop = &runtime->env_runner.loop;
-    /* Ranks that each held part of a full server would wait for each other's. */
+    /* The ranks share it. */
     if (env->max_episodes)
         env->max_episodes = MAX(1, env->max_episodes / cluster_size(context->cluster));
     bool validates = !trains || context->options->eval.every > 0;

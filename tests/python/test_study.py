@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 from program import ROOT, full_only, parse_lines, run
+from runs import arguments
+from trail_runs import bank_file, starting_from
 
 STUDY = ROOT / "benchmarks/study"
 HINTS = "\nHints (may not apply)\n"
@@ -80,10 +82,8 @@ def test_the_study_runs_whole_and_resumes(tiny_model, alfworld_data, tmp_path, m
     # The layouts that the warm start teaches are the ones that the program shows.
     data = (folder / "warm-start.jsonl").read_text()
     assert json.dumps(HINTS)[1:-1] in data and SYSTEM in data
-    skill = {"skill_id": "task_1", "title": "T", "principle": "P", "when_to_apply": "W"}
-    bank = {"task_skills": [{**skill, "retrieval_obs": "A chore."}], "step_skills": []}
-    (tmp_path / "bank.json").write_text(json.dumps(bank))
-    hinted = ["method=d2skill", f"skills.init={tmp_path}/bank.json", "skills.min_similarity=-1"]
+    bank = starting_from(bank_file(["A chore."]), tmp_path)
+    hinted = arguments({**bank, "method": "d2skill", "skills.min_similarity": -1})
     run("train", STUDY / "chores.json", *settings, *hinted, "run.steps=1", f"run.dir={tmp_path}/r")
     prompts = (tmp_path / "r/episodes/step-000001.jsonl").read_text()
     assert json.dumps(HINTS)[1:-1] in prompts and SYSTEM in prompts

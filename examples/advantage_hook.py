@@ -1,6 +1,7 @@
 """Functions for hook.advantage, which docs/advantage-hook.md describes.
 
-twinroll train configs/quickstart.json hook.advantage=examples/advantage_hook.py:prefer_short
+twinroll train configs/quickstart.json method=grpo run.dir=runs/hook \\
+    hook.advantage=examples/advantage_hook.py:prefer_short
 """
 
 from __future__ import annotations

@@ -43,11 +43,12 @@ const char *method_memory_noun(const MethodOptions *method) {
     return MEMORIES[method->kind] ? MEMORIES[method->kind]->noun : NULL;
 }
 
-bool method_embeds(const MethodOptions *method) { return MEMORIES[method->kind]; }
+bool method_embeds(const MethodOptions *method) {
+    return MEMORIES[method->kind] && (method->kind != METHOD_FORK || method->fork.skills > 0);
+}
 
 bool method_reflects(const MethodOptions *method) {
-    if (method->kind == METHOD_FORK && method->fork.skills == 0) return false;
-    return MEMORIES[method->kind] && MEMORIES[method->kind]->reflects && !method->memory.frozen;
+    return method_embeds(method) && MEMORIES[method->kind]->reflects && !method->memory.frozen;
 }
 
 bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err) {

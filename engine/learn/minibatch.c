@@ -68,9 +68,12 @@ static bool have_same_prompt(const Example *a, const Example *b) {
 }
 
 /* Its pieces go to mini-batches at even distances, from `first` on. */
-static void deal_group(Minibatches *minibatches, Examples *examples, size_t first) {
+static void deal_group(Minibatches *minibatches, Examples *examples, size_t first,
+                       size_t max_turns) {
     examples_sort(examples);
-    size_t n_pieces = MIN(1 + examples_count_nodes(examples) / PIECE_TOKENS, minibatches->n);
+    size_t n_wanted = MAX(1 + examples_count_nodes(examples) / PIECE_TOKENS,
+                          (examples->n + max_turns - 1) / max_turns);
+    size_t n_pieces = MIN(n_wanted, minibatches->n);
     for (size_t i = 0, piece = 0; i < examples->n; i++) {
         if (i && !have_same_prompt(&examples->items[i - 1], &examples->items[i]))
             piece = i * n_pieces / examples->n;
@@ -92,7 +95,8 @@ Minibatches minibatches_split(Cluster *cluster, const TrajectoryGroups *groups,
     for (const TrajectoryGroup *group = groups->items; group < groups->items + groups->n; group++) {
         AUTO_FREE Examples examples = list_examples(group, options, min_logprob);
         if (n_dealt)
-            deal_group(&minibatches, &examples, group->index * minibatches.n / n_groups);
+            deal_group(&minibatches, &examples, group->index * minibatches.n / n_groups,
+                       (size_t)options->minibatch_turns);
         else
             split_group(&minibatches, &examples);
     }

@@ -50,7 +50,8 @@ typedef struct {
     char *memory;                 /* for its prompts from there on, or NULL */
     char *skill_id;               /* of that memory */
 
-    bool dropped; /* the environment did not repeat the parent's observations */
+    bool dropped; /* its replay did not reach that turn */
+    bool differs; /* since the environment, with no error, did not repeat the parent's states */
     bool won;     /* it did better than the rollouts through its state */
     bool kept;    /* it is trained on: it won, a winner replays it, or it has a shortfall */
     /* Beside a winner, how far it fell below the rollouts, as a share of how far that rose above
@@ -133,6 +134,14 @@ void episode_abandon_turn(Episode *episode, const char *cause);
 bool episode_has_circled(const Episode *episode);
 /* Ends it before its newest turn, as if it were out of turns. */
 void episode_stop(Episode *episode);
+/* Its task's own, or else the environment's `general` ones, which may be NULL. */
+static inline const char *episode_instructions(const Episode *episode, const char *general) {
+    return episode->instructions ? episode->instructions : general ? general : "";
+}
+/* All but those that a twin replayed. */
+static inline size_t episode_count_own_turns(const Episode *episode) {
+    return episode->turns.n - MIN(episode->turns.n, episode->fork.turn);
+}
 /* Whether the policy and the skills' credits learn from it. */
 static inline bool episode_counts(const Episode *episode) {
     return !episode->error || episode->forfeit;

@@ -43,6 +43,7 @@ static void on_reply(void *user, const EnvReply *reply) {
     bool is_replay = episode->fork.parent && episode->turns.n <= episode->fork.turn;
     bool goes_on = episode_add_reply(episode, reply, max_turns);
     episode->fork.dropped = is_replay && !follows_parent(episode, goes_on);
+    episode->fork.differs = episode->fork.dropped && !episode->error;
     if (episode->fork.dropped && goes_on) episode_abandon_turn(episode, "the replay differs");
     bool stops = goes_on && episode->fork.parent && !is_replay && is_hopeless(episode);
     if (stops) episode_stop(episode);

@@ -84,11 +84,17 @@ static bool is_fixed(const char *key, Config config, bool has_checkpoint) {
 
 static bool check_changes(Config now, Config before, bool has_checkpoint, Error *err) {
     AUTO(strings_free) Strings changed = config_differences(now, before);
-    bool ok = true;
-    for (size_t i = 0; ok && i < changed.n; i++)
-        ok = !is_fixed(changed.items[i], now, has_checkpoint) ||
-             run_config_refuse(now, changed.items[i], err);
-    return ok;
+    for (size_t i = 0; i < changed.n; i++) {
+        const char *key = changed.items[i];
+        if (!is_fixed(key, now, has_checkpoint)) continue;
+        if (!text_equal(key, "method")) return run_config_refuse(now, key, err);
+        Error refusal;
+        run_config_refuse(now, key, &refusal);
+        AUTO_JSON cJSON *stored = config_to_flat_json(before);
+        return error_set(err, "%s, or go on with method=%s", refusal.message,
+                         json_string(stored, key, ""));
+    }
+    return true;
 }
 
 /* A copy, so that the command which named the file still works if the job ends right now. */

@@ -31,7 +31,7 @@ static bool read_turn(ModelCall *call, const cJSON *value, Error *err) {
 /* `trajectory` may be NULL. A value that is no list holds for every turn. */
 static bool read_episode(Trajectory *trajectory, const Episode *episode, const cJSON *value,
                          Error *err) {
-    size_t n_turns = episode->turns.n - MIN(episode->turns.n, episode->fork.turn);
+    size_t n_turns = episode_count_own_turns(episode);
     bool is_list = cJSON_IsArray(value), is_trained = trajectory && !trajectory->failed;
     if (is_list && (size_t)cJSON_GetArraySize(value) != n_turns)
         return error_set(err, "expected an advantage for each of its %zu turns, not %d", n_turns,

@@ -82,11 +82,6 @@ static size_t find_cut_off(const Reflections *self, const EpisodePair *chosen, s
     return index;
 }
 
-static const char *instructions_of(const Episode *episode, const ModelClient *client) {
-    if (episode->instructions) return episode->instructions;
-    return client->instructions ? client->instructions : "";
-}
-
 static void add_pending(Reflections *self, cJSON *item, const Group *group, EpisodePair pair) {
     SkillOrigin origin = {.task_id = group->task_id,
                           .reflector = (char *)REFLECTOR_NAMES[self->options->reflector.kind],
@@ -95,13 +90,13 @@ static void add_pending(Reflections *self, cJSON *item, const Group *group, Epis
                           .successful_rollout =
                               pair.success ? (int64_t)group_find_played(group, pair.success) : -1};
     self->groups[self->n] = (FailedGroup){pair.failure, origin, item};
-    self->pairs[self->n] =
-        (RolloutPair){.instructions = instructions_of(pair.failure, self->client),
-                      .task = pair.failure->task,
-                      .key = rng_derive_text(group->key, "reflection"),
-                      .failure = transcript_of(pair.failure),
-                      .success = pair.cuts_loops ? transcript_without_loops(pair.success)
-                                                 : transcript_of(pair.success)};
+    self->pairs[self->n] = (RolloutPair){
+        .instructions = episode_instructions(pair.failure, self->client->instructions),
+        .task = pair.failure->task,
+        .key = rng_derive_text(group->key, "reflection"),
+        .failure = transcript_of(pair.failure),
+        .success =
+            pair.cuts_loops ? transcript_without_loops(pair.success) : transcript_of(pair.success)};
     self->reflections[self->n++].wrong_turn = -1;
 }
 

@@ -93,7 +93,9 @@ static bool try_pool(ForkedTwins *self, Group *group, PoolKind kind, const Episo
 
 /* A task skill is a plan for a whole episode. A step skill is tried where the search began. */
 static bool try_skills(ForkedTwins *self, Group *group, const ForkPoint *point, Error *err) {
-    const Fork *first = group->twins.n ? &group->twins.items[0]->fork : NULL;
+    const Fork *first = NULL;
+    for (size_t t = 0; !first && t < group->twins.n; t++)
+        if (!group->twins.items[t]->fork.dropped) first = &group->twins.items[t]->fork;
     const Episode *parent = first ? first->parent : point->parent;
     size_t turn = first ? first->turn : point->turn;
     for (int e = 0; !parent && e < group->n_episodes; e++)
@@ -134,16 +136,16 @@ static void add_counts(cJSON *item, const Group *group) {
     double counts[N_COUNTS] = {[GROUPS] = group->twins.n > 0, [TWINS] = (double)group->twins.n};
     for (size_t t = 0; t < group->twins.n; t++) {
         const Episode *twin = group->twins.items[t];
-        size_t n_replayed = MIN(twin->turns.n, twin->fork.turn);
+        size_t n_own = episode_count_own_turns(twin);
         if (twin->fork.won && twin->success) counts[RESCUED] = 1;
         counts[WINS] += twin->fork.won;
         counts[SKILL_TWINS] += twin->fork.skill_id != NULL;
         counts[SKILL_WINS] += twin->fork.skill_id && twin->fork.won;
         counts[DROPPED] += twin->fork.dropped;
-        if (twin->error && !twin->fork.dropped && counts[ERRORS]++ == 0)
+        if (twin->error && !twin->fork.differs && counts[ERRORS]++ == 0)
             cJSON_AddStringToObject(item, "error", twin->error);
-        counts[TURNS] += (double)(twin->turns.n - n_replayed);
-        counts[REPLAYED] += (double)n_replayed;
+        counts[TURNS] += (double)n_own;
+        counts[REPLAYED] += (double)(twin->turns.n - n_own);
     }
     for (ForkCount c = 0; c < N_COUNTS; c++)
         cJSON_AddNumberToObject(item, COUNT_NAMES[c], counts[c]);
@@ -153,7 +155,7 @@ static void add_credits(cJSON *item, const Group *group) {
     cJSON *credits = cJSON_AddArrayToObject(item, "credits");
     for (size_t t = 0; t < group->twins.n; t++) {
         const Episode *twin = group->twins.items[t];
-        if (twin->fork.skill_id && !twin->fork.dropped)
+        if (twin->fork.skill_id && !twin->fork.dropped && episode_counts(twin))
             credit_add(credits, twin->fork.skill_id, search_credit(group, twin));
     }
 }
@@ -163,7 +165,6 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
     ForkedTwins *self = (ForkedTwins *)memory;
     const MethodOptions *method = self->method;
     bool learns = method_reflects(method);
-    const char *instructions = self->cache.client->instructions;
     AUTO_FREE EpisodePair *chosen = NEW_ARRAY(EpisodePair, groups->n);
     cJSON *items = cJSON_CreateArray();
     for (size_t g = 0; g < groups->n; g++) {
@@ -172,7 +173,7 @@ static bool review(Memory *memory, cJSON **updates, const Groups *groups, int st
         add_counts(item, group);
         if (!learns) continue;
         if (keeps_utilities(&method->skills)) add_credits(item, group);
-        chosen[g] = lessons_choose(item, group, instructions ? instructions : "",
+        chosen[g] = lessons_choose(item, group, self->cache.client->instructions,
                                    method->skills.reflect_below);
     }
     bool ok = !learns || reflection_review(&self->reflections, items, groups, chosen, err);

@@ -72,8 +72,26 @@ static void add_actions(Text *text, const Episode *episode) {
         text_addf(text, " %s", episode->turns.items[t].action);
 }
 
+/* A new string: the words that tell the win's last action from the failure's, but for its verb and
+ * the words of the rules. A failure that ran out of turns gave no answer to compare, so the task's
+ * words go too, and the short ones that it used, such as "to" and "1". */
+static char *find_answer(EpisodePair pair, const char *instructions) {
+    enum { SHORT_WORD_BYTES = 2 };
+    const Episode *failure = pair.failure;
+    AUTO_FREE Text known = {0};
+    text_addf(&known, "%s %s", instructions,
+              failure->out_of_turns ? failure->task : VEC_LAST(&failure->turns).action);
+    AUTO(strings_free) Strings used = {0};
+    for (size_t t = 0; failure->out_of_turns && t < failure->turns.n; t++)
+        add_words(&used, failure->turns.items[t].action, false);
+    for (size_t w = 0; w < used.n; w++)
+        if (strlen(used.items[w]) <= SHORT_WORD_BYTES) text_addf(&known, " %s", used.items[w]);
+    const char *action = VEC_LAST(&pair.success->turns).action, *rest = strchr(action, ' ');
+    return filter_words(rest ? rest : action, known.items, false);
+}
+
 /* The "novelty" is the words of the win's actions that come from neither the task nor the failure's
- * actions. The "answer" is those of its last action that the rules lack too. */
+ * actions. */
 static void describe_win(cJSON *item, EpisodePair pair, const char *instructions) {
     AUTO_FREE Text known = {0};
     AUTO_FREE Text actions = {0};
@@ -81,9 +99,7 @@ static void describe_win(cJSON *item, EpisodePair pair, const char *instructions
     add_actions(&known, pair.failure);
     add_actions(&actions, pair.success);
     AUTO_FREE char *novelty = filter_words(actions.items, known.items, false);
-    text_addf(&known, " %s", instructions);
-    AUTO_FREE char *answer =
-        filter_words(VEC_LAST(&pair.success->turns).action, known.items, false);
+    AUTO_FREE char *answer = find_answer(pair, instructions);
     cJSON_AddStringToObject(item, "novelty", novelty);
     cJSON_AddStringToObject(item, "answer", answer);
 }
@@ -99,9 +115,7 @@ EpisodePair lessons_choose(cJSON *item, const Group *group, const char *instruct
     pair.failure = find_failure(group, pair.success);
     if (!pair.failure) return pair;
     cJSON_AddStringToObject(item, "task", pair.failure->task);
-    if (pair.success)
-        describe_win(item, pair,
-                     pair.failure->instructions ? pair.failure->instructions : instructions);
+    if (pair.success) describe_win(item, pair, episode_instructions(pair.failure, instructions));
     return pair;
 }
 

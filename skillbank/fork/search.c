@@ -226,7 +226,7 @@ bool search_is_over(const Group *group) {
     bool is_binary = has_binary_rewards(group);
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *episode = group_played(group, e);
-        if (has_succeeded(episode, is_binary) || (episode->fork.dropped && episode->fork.turn == 0))
+        if (has_succeeded(episode, is_binary) || (episode->fork.differs && episode->fork.turn == 0))
             return true;
     }
     return false;
@@ -236,7 +236,7 @@ static size_t count_twins_left(const Group *group, const ForkOptions *options) {
     double turns_left = 0;
     for (size_t e = 0; e < group_count_played(group); e++) {
         const Episode *episode = group_played(group, e);
-        double n_own = (double)(episode->turns.n - MIN(episode->turns.n, episode->fork.turn));
+        double n_own = (double)episode_count_own_turns(episode);
         turns_left += episode->fork.parent ? -n_own : options->budget * n_own;
     }
     return turns_left > 0 ? (size_t)options->twins - MIN(group->twins.n, (size_t)options->twins)

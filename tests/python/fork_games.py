@@ -1,5 +1,6 @@
 """Classes for env.name=python whose state graphs and forks can be worked out."""
 
+import collections
 import os
 import random
 
@@ -131,6 +132,35 @@ class Choice:
 
     def step(self, action):
         return "Marked.", int(action == self.answer), True
+
+
+class Lookup:
+    """Each search names the answer, and none ends the episode."""
+
+    def reset(self, seed):
+        actions = [f"search name{seed} {n} 1" for n in range(7)] + [f"answer name{seed} 1"]
+        self.info = {"task": f"Who is number {seed}?", "actions": actions}
+        return "Well?", self.info
+
+    def step(self, action):
+        won = action.startswith("answer")
+        return "Noted.", int(won), won, {"success": won}
+
+
+class Outage(Lock):
+    """Its service goes down once a group's four rollouts have begun."""
+
+    n_resets = collections.Counter()  # noqa: RUF012 - shared by all episodes
+
+    def reset(self, seed):
+        self.n_resets[seed] += 1
+        self.is_down = self.n_resets[seed] > 4
+        return super().reset(seed)
+
+    def step(self, action):
+        if self.is_down:
+            raise ConnectionError("the service is down")
+        return super().step(action)
 
 
 class Scores:

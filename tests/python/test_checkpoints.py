@@ -269,9 +269,9 @@ def test_a_second_job_is_refused_and_changes_nothing(brief_run):
 def test_resuming_with_another_model_or_other_data_is_refused(copy, change):
     trial = copy()
     before = trial.files()
-    assert (
-        f"another {next(iter(change))};" in trial.train({**change, "run.steps": 4}, status=2).stderr
-    )
+    message = trial.train({**change, "run.steps": 4}, status=2).stderr
+    assert f"another {next(iter(change))};" in message
+    assert ("or go on with method=" in message) == ("method" in change)
     assert trial.files() == before
 
 

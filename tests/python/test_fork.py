@@ -121,6 +121,22 @@ def test_an_environment_that_cannot_replay_is_forked_at_the_start(brief_run):
     assert not any(twin["won"] for twin in twins if twin["turn"])
 
 
+def test_skills_are_not_tried_where_replays_have_failed(brief_run, tmp_path):
+    bank = starting_from(bank_file(["Find it."]), tmp_path)
+    settings = {**lock(noisy=True, patient=True, dense=True), "fork.twins": 10}
+    trained = brief_run({**settings, **bank}).train()
+    skilled = [twin for twin in all_twins(trained) if "skill" in twin]
+    assert skilled and not any(twin.get("dropped") for twin in skilled)
+
+
+def test_an_error_in_a_replay_is_counted_and_reported(brief_run):
+    outage = {**FORK, **game("Outage", "fork_games.py", patient=True), "env.workers": 1}
+    trained = brief_run(outage).train()
+    metrics = trained.metrics()[0]
+    assert metrics["fork/errors"] == metrics["fork/twins"] > metrics["fork/dropped"] > 0
+    assert "twins ended in an error" in trained.stderr
+
+
 def cupboards(**options):
     settings = {"rollout.tasks": 24, "rollout.group": 2, "env.max_turns": 8, "fork.skills": 0}
     return {**FORK, **game("Cupboards", "fork_games.py", **options), **settings}
@@ -192,7 +208,8 @@ def test_a_group_of_wins_is_trained_only_if_their_returns_differ(brief_run, cost
 def test_a_chat_s_prefixes_are_computed_once(brief_run):
     settings = {**cupboards(n=26, cost=0.125), "rollout.history": "chat", "rollout.tasks": 1}
     settings |= {"rollout.group": 4, "env.max_turns": 24, "rollout.max_prompt_tokens": 1000}
-    line = brief_run({**settings, "train.microbatch_tokens": 4096}).train().metrics()[0]
+    settings |= {"train.microbatch_tokens": 4096, "train.minibatch_turns": 128}
+    line = brief_run(settings).train().metrics()[0]
     assert line["tokens/total"] > 2 * 4096 and line["policy/updates"] == 1
 
 
@@ -362,6 +379,10 @@ def test_each_group_has_an_update_of_its_own(searched, brief_run):
     settings = {**lock(), "train.minibatch_turns": 1000}
     assert brief_run(settings).train().metrics()[0]["policy/updates"] == 6
     assert brief_run({**settings, "fork.updates": 2}).train().metrics()[0]["policy/updates"] == 2
+    assert (
+        brief_run({**settings, "train.minibatch_turns": 1}).train().metrics()[0]["policy/updates"]
+        > 6
+    )
 
 
 def test_a_run_resumes_bit_for_bit_and_is_the_same_on_three_ranks(brief_run):

@@ -59,14 +59,24 @@ def test_answers_that_their_questions_list_are_no_pattern(brief_run):
     assert all(skill["only_for"] == skill["origin"]["task_id"] for skill in skills)
 
 
-@pytest.mark.parametrize("gives_it_away", [False, True])
+@pytest.mark.parametrize(
+    ("name", "principle", "gives_it_away"),
+    [
+        ("Quiz", "It was {0}.", True),
+        ("Quiz", "Say a word, and no other.", False),
+        ("Choice", "It was {0}.", True),
+        ("Choice", "Answer with one that is listed.", False),
+        ("Lookup", "It was {0}.", True),
+        ("Lookup", "1. Search once. 2. Answer.", False),
+    ],
+)
 def test_a_language_model_s_lesson_is_for_all_unless_it_gives_the_answer_away(
-    brief_run, gives_it_away
+    brief_run, name, principle, gives_it_away
 ):
     def answer(request):
-        word = re.search(r"Success:.*-> say (word\d+)", request.prompt, re.S)[1]
-        principle = f"It was {word.upper()}." if gives_it_away else "Say a word, and no other."
-        skill = {"title": "Words", "principle": principle, "when_to_apply": "Always."}
+        word = re.search(r"Success:.*-> \w+ (\w+)", request.prompt, re.S)[1]
+        text = principle.format(word.upper())
+        skill = {"title": "Words", "principle": text, "when_to_apply": "Always."}
         return completion(json.dumps({"wrong_turn": 0, "task_skill": skill}))
 
     server = ChatServer()
@@ -77,9 +87,9 @@ def test_a_language_model_s_lesson_is_for_all_unless_it_gives_the_answer_away(
         "api.model": "m",
         "api.key_env": "",
     }
-    settings |= {"run.steps": 1, "fork.twins": 10}
+    settings |= {"run.steps": 1, "fork.twins": 10, "env.max_turns": 1, "rollout.tasks": 12}
     try:
-        trained = brief_run({**LEARNING, **game("Quiz", "fork_games.py"), **settings}).train()
+        trained = brief_run({**LEARNING, **game(name, "fork_games.py"), **settings}).train()
     finally:
         server.close()
     n_asked = len(server.requests)
@@ -104,5 +114,13 @@ def test_a_reflector_sees_a_win_without_its_loops(brief_run):
 
 
 def test_with_no_skills_to_try_nothing_is_reflected_on(brief_run):
-    trained = brief_run({**LEARNING, **game("Kitchen", "fork_games.py"), "fork.skills": 0}).train()
+    kitchen = {**LEARNING, **game("Kitchen", "fork_games.py"), "fork.skills": 0}
+    trained = brief_run({**kitchen, "skills.embedder": "not/here"}).train()
     assert not skills_of(trained) and all_twins(trained)
+
+
+def test_the_bank_can_be_turned_on_and_off_in_a_run(brief_run):
+    trained = brief_run({**LEARNING, **game("Kitchen", "fork_games.py")})
+    for step, n_skills in enumerate([0, 2, 0], 1):
+        trained.train({"run.steps": step, "fork.skills": n_skills})
+    assert not skills_of(trained, 1) and skills_of(trained, 3) == skills_of(trained, 2) != []

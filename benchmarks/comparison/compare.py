@@ -1,6 +1,7 @@
 """Runs `twinroll bench` and PyTorch with transformers and PEFT alternately, on the same weights,
 tokens and threads, and shows their speeds if their results agree. llama.cpp joins prefill and
-decode if llama-batched-bench is on PATH. docs/throughput.md has the method.
+decode if llama-batched-bench is on PATH. `compare serve` times the servers instead.
+docs/throughput.md has the method.
 """
 
 import argparse

@@ -33,13 +33,21 @@ static cJSON *parse_value(Slice text) {
     return json;
 }
 
+/* Agents parse arguments as JSON, and some models write that JSON inside a string. */
+static bool has_json_arguments(const cJSON *call) {
+    const char *inner = json_string(call, "arguments", json_string(call, "parameters", "{}"));
+    AUTO_JSON cJSON *json = parse_value(slice_of(inner));
+    return json != NULL;
+}
+
 /* One call, or a list of them. With `tools`, only those may be called. */
 static bool parse_json_calls(cJSON *calls, Slice text, const cJSON *tools) {
     AUTO_JSON cJSON *json = parse_value(text);
     cJSON *first = cJSON_IsArray(json) ? json->child : json;
     for (const cJSON *call = first; call; call = call->next) {
         const char *name = json_string(call, "name", "");
-        if (!*name || (tools && !find_function(tools, name))) return false;
+        if (!*name || !has_json_arguments(call) || (tools && !find_function(tools, name)))
+            return false;
     }
     for (const cJSON *call = first; call; call = call->next) {
         const cJSON *arguments = json_get(call, "arguments");

@@ -9,11 +9,12 @@ import socket
 import subprocess
 import threading
 import time
+import urllib.request
 import zlib
 
 import pytest
 from chat_server import ChatServer, Reply, completion
-from program import BUILD, cached_model, full_only, run
+from program import BUILD, ROOT, cached_model, full_only, run
 from runs import arguments, scripted_tasks, wait_until
 
 KEY = "sk-test-Zq81/mW4xT7bKd02LpRv93NcYh65"
@@ -563,16 +564,21 @@ def test_llama_cpp(api_run, tmp_path, monkeypatch):
     if not shutil.which("llama-server"):
         pytest.skip("llama-server is not installed: conda-forge's llama.cpp has it")
     pytest.importorskip("gguf")
-    from llama_server import fetch, serving, write_gguf
+    monkeypatch.syspath_prepend(ROOT / "benchmarks/comparison")
+    from llama_server import serving, write_gguf
 
-    model = write_gguf(cached_model("HuggingFaceTB/SmolLM2-135M-Instruct"), tmp_path / "model.gguf")
-    with serving(model, KEY, tmp_path / "server.log") as url:
+    folder = cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    model = write_gguf(folder, tmp_path / "model.gguf", "f16")
+    options = f"--metrics --threads 1 --ctx-size 4096 --parallel 2 --seed 1 --api-key {KEY}"
+    with serving(model, tmp_path / "server.log", *options.split()) as url:
         settings = {"api.url": url + "/v1", "api.schema": True, "api.max_tokens": 300}
         settings |= {"env.name": "chores", "env.command": [], "env.max_turns": 2}
         trained = api_run({**settings, "rollout.tasks": 4, "api.timeout_s": 600}).train()
         metrics = trained.metrics()[0]
         assert len(titles(trained)) == metrics["skills/reflected"] - metrics["api/failures"] > 0
-        counted = re.search(r"(?m)^\S*tokens_predicted_total (\d+)", fetch(url + "/metrics", KEY))
+        request = urllib.request.Request(url + "/metrics", None, {"Authorization": f"Bearer {KEY}"})
+        with urllib.request.urlopen(request) as reply:
+            counted = re.search(rb"(?m)^\S*tokens_predicted_total (\d+)", reply.read())
         assert metrics["api/completion_tokens"] == int(counted[1])
         assert_keeps_secret(trained)
 

@@ -8,14 +8,14 @@ import sys
 
 import pytest
 from bench_rig import TINY, wrap_twinroll
-from program import BUILD, ROOT, full_only, unsanitized
+from program import BUILD, ROOT, cached_model, full_only, unsanitized
 
 pytestmark = unsanitized
 
 
 def compare(*words, status=0, programs=BUILD):
     result = subprocess.run(
-        [ROOT / "benchmarks/compare", "--rounds=1", *words],
+        [ROOT / "benchmarks/compare", *words, "--rounds=1"],
         env={**os.environ, "TWINROLL_PYTHON": sys.executable, "TWINROLL_BUILD": str(programs)},
         capture_output=True,
         text=True,
@@ -128,3 +128,12 @@ def test_bad_words_are_refused(words, message):
 def test_a_missing_program_is_named(tmp_path):
     stderr = compare(status=2, programs=tmp_path).stderr
     assert f"there is no {tmp_path}/twinroll: run tools/build" in stderr
+
+
+@full_only
+def test_the_servers_answer_the_same_chats():
+    cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    result = compare("serve", "--clients=2", "--turns=2", "--tokens=3")
+    _, _, *rows = read_table(result.stdout).items()
+    assert len(rows) == 1 + bool(shutil.which("llama-server"))
+    assert rows[0][0][0] == "twinroll fp32" and all(cells[-1] == "100%" for _, cells in rows)

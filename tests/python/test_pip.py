@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from program import ROOT, cached_model, full_only
-from runs import wait_until
+from runs import Run, wait_until
 from scripted_models import teach_replies
 from test_sft import write_lines
 from text_samples import edit_json
@@ -83,6 +84,21 @@ def test_the_module_trains_evaluates_exports_and_serves(installed, model_copy, t
     )
     shutil.rmtree(tmp_path / "runs")
     assert "put that under" in call(installed / "python", "mine.py", folder=tmp_path).stderr
+
+
+def test_the_readme_s_script_learns_sums(installed, tmp_path):
+    cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    (script,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
+    (tmp_path / "mine.py").write_text(script.replace('"run.steps": 20', '"run.steps": 10'))
+    rows = [{"prompt": f"{a} + {b} =", "answer": str(a + b)} for a in range(10) for b in range(10)]
+    (tmp_path / "tasks").mkdir()
+    write_lines(tmp_path / "tasks/train.jsonl", [row for i, row in enumerate(rows) if i % 3])
+    write_lines(tmp_path / "tasks/validation.jsonl", rows[::3])
+    result = call(installed / "python", "mine.py", folder=tmp_path)
+    assert result.returncode == 0, result.stderr
+    metrics = Run(tmp_path / "runs/default", {}).metrics()
+    assert metrics[-1]["val/reward"] > metrics[0]["val/reward"]
+    assert (tmp_path / "agent/adapter_model.safetensors").exists()
 
 
 def test_the_program_needs_only_glibc_from_the_system(installed):

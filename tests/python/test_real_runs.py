@@ -1,5 +1,8 @@
 """The shipped configs, on pretrained models. These take minutes."""
 
+import json
+import sys
+
 from program import ROOT, cached_model, full_only, run
 from runs import QUICKSTART, Run
 from test_rollouts import check_alfworld_episodes
@@ -36,3 +39,11 @@ def test_alfworld_small_completes_its_steps(tmp_path, alfworld_data):
     check_alfworld_episodes(trained.episodes())
     assert all(line["policy/updates"] > 0 for line in trained.metrics()[1:])
     assert trained.metrics()[-1]["val/errors"] == 0
+
+
+def test_an_agent_learns_to_use_its_tool(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    python = f"env.command={json.dumps([sys.executable])}"
+    metrics = train("examples/stock/config.json", tmp_path, "seed=3", python).metrics()
+    assert metrics[-1]["val/success"] >= max(0.85, metrics[0]["val/success"] + 0.2)
+    assert max(line["policy/logprob_gap"] for line in metrics[1:]) <= 1e-4

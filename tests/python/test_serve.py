@@ -212,6 +212,7 @@ def test_any_other_address_needs_a_key(tiny_model):
 
 
 CALL = f'{{"name": "open", "arguments": {json.dumps(OPEN_FRIDGE)}}}'
+UNPARSED = '<tool_call>{"name": "look", "arguments": "up"}</tool_call>'
 TAGGED = [
     "\n<function=open>\n<parameter=thing>\n12\n</parameter>\n",
     "<parameter=n>\n2\n</parameter>\n</function>\n",
@@ -226,6 +227,7 @@ TAGGED = [
         (["<tool_call>", *TAGGED, "</tool_call>"], None, 1),
         ([CALL.replace("arguments", "parameters")], None, 1),
         (['{"name": "Ada"}'], '{"name": "Ada"}', 0),
+        ([UNPARSED], UNPARSED, 0),
         (["So \n<tool", "_call>{broken</tool_call> "], "So \n<tool_call>{broken</tool_call> ", 0),
     ],
     ids=range(6),

@@ -85,7 +85,7 @@ static bool read_episodes(const Input *input, Error *err) {
     bool ok = sft_dataset_read(&all, &options, err);
     for (size_t i = 0; ok && i < all.items.n; i++) {
         const SftRecord *item = &all.items.items[i];
-        REQUIRE(item->messages.n > 1 || item->episode.turns.n > 0);
+        REQUIRE(cJSON_GetArraySize(item->chat.messages) > 1 || item->episode.turns.n > 0);
         for (size_t t = 0; t < item->episode.turns.n; t++)
             require_utf8(item->episode.turns.items[t].response);
     }

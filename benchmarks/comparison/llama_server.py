@@ -1,25 +1,21 @@
-"""llama.cpp's server on loopback, with a Llama-family model such as SmolLM2.
-
-To write the model's GGUF file alone: llama_server.py MODEL_FOLDER FILE.gguf
-"""
+"""llama.cpp's server on loopback, with a model that has SmolLM2's tokenizer."""
 
 import contextlib
 import json
 import re
 import subprocess
-import sys
 import time
-import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
-from program import ROOT
-
-sys.path.append(str(ROOT / "benchmarks/comparison"))
 import gguf_model
+from sides import Failure, Json
+
+LLAMA_SERVER = "llama-server"
 
 
-def add_tokenizer(writer, folder, config):
+def add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Json) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     tokens = sorted(vocabulary, key=vocabulary.get)
@@ -37,32 +33,23 @@ def add_tokenizer(writer, folder, config):
     writer.add_chat_template(chat["chat_template"])
 
 
-def write_gguf(folder, path):
-    """In float16. The model has SmolLM2's tokenizer."""
-    return gguf_model.write_gguf(folder, path, "f16", add_tokenizer)
-
-
-def fetch(url, key):
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {key}"})
-    with urllib.request.urlopen(request) as reply:
-        return reply.read().decode()
+def write_gguf(folder: Path, path: Path, kind: str) -> Path:
+    return gguf_model.write_gguf(folder, path, kind, add_tokenizer)
 
 
 @contextlib.contextmanager
-def serving(model, key, log):
+def serving(model: Path, log: Path, *options: object) -> Iterator[str]:
     """Gives the address of a server that has loaded the GGUF file."""
-    options = {"--host": "127.0.0.1", "--port": 0, "--threads": 1, "--ctx-size": 4096}
-    options |= {"--parallel": 2, "--seed": 1, "--api-key": key, "--model": model}
-    command = ["llama-server", "--metrics", *(str(x) for pair in options.items() for x in pair)]
-    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
+    command = [LLAMA_SERVER, "--host", "127.0.0.1", "--port", 0, "--model", model, *options]
+    with (
+        log.open("w") as out,
+        subprocess.Popen(list(map(str, command)), stdout=out, stderr=out) as process,
+    ):
         try:
             while not (found := re.search(r"listening on (http://[\d.:]+)", log.read_text())):
-                assert process.poll() is None, log.read_text()
+                if process.poll() is not None:
+                    raise Failure(f"{LLAMA_SERVER} did not start:\n{log.read_text()}")
                 time.sleep(0.1)
             yield found[1]
         finally:
             process.kill()
-
-
-if __name__ == "__main__":
-    write_gguf(Path(sys.argv[1]), Path(sys.argv[2]))

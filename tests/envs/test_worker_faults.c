@@ -33,6 +33,7 @@ static void check_fault(MockPool *pool, const char *action, const char *cause) {
     for (Client *client = culprit; client <= resting; client += 2) {
         assert_true(client->failed && client->is_fault);
         assert_contains(client->text, cause);
+        client_release(pool, client);
     }
 
     Client *next = client_reset(pool, "a");

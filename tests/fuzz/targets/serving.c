@@ -3,10 +3,11 @@
 #include "engine/serve/completion_request.h"
 #include "engine/text/reply.h"
 #include "engine/text/reply_parser.h"
+#include "engine/text/tool_calls.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/fuzz/target.h"
 
-/* With Qwen3's format, which writes thoughts and calls. It stays open. */
+/* With Qwen3's format. It stays open. */
 static const Vocabulary *open_vocabulary(void) {
     static const char *const FILES[] = {"tokenizer.json", "tokenizer_config.json", "config.json",
                                         NULL};
@@ -55,7 +56,9 @@ static bool read_conversation(const Input *input, Error *err) {
     AUTO(conversation_free) Conversation conversation = {0};
     if (!json_parse(&record, bytes->items, bytes->n, err)) return false;
     json_keep_number_literals(record, bytes->items);
-    if (!conversation_read(&conversation, record, err)) return false;
+    if (!conversation_read(&conversation, record, err) ||
+        !tool_calls_spell_out(&conversation, vocabulary->chat, err))
+        return false;
     for (const cJSON *message = conversation.messages->child; message; message = message->next) {
         AUTO_FREE Ids prompt = {0};
         AUTO_FREE Ids reply = {0};

@@ -46,6 +46,8 @@ bool json_is_integer(const cJSON *json, double min, double max);
 cJSON *json_from_strings(const Strings *strings);
 /* Appends an empty object to the array, and returns it. */
 cJSON *json_add_object(cJSON *array);
+/* If `from` has it. */
+void json_copy_member(cJSON *to, const char *to_key, const cJSON *from, const char *from_key);
 
 /* The line, from 1, of an object's `member` somewhere in `root`, which was parsed from `bytes`. */
 size_t json_source_line(const char *bytes, size_t n_bytes, const cJSON *root, const cJSON *member);

@@ -11,7 +11,15 @@
 
 enum { PEEKED_BYTES = 256, MAX_COMPLAINT_BYTES = 1 << 20 };
 
-bool records_list_files(Strings *paths, const char *folder, Error *err) {
+/* NAME.jsonl, or a shard as Hugging Face names them: NAME-00000-of-00002[-HASH].parquet. */
+static bool is_of_split(const char *file, const char *name) {
+    if (!text_starts_with(file, name)) return false;
+    const char *rest = file + strlen(name);
+    if (*rest == '-' && strstr(rest, "-of-")) rest += strspn(rest, "-0123456789abcdefo");
+    return !*rest || text_equal(rest, ".jsonl.gz") || strrchr(rest, '.') == rest;
+}
+
+bool records_list_files(Strings *paths, const char *folder, const char *split, Error *err) {
     static const char *const KINDS[][2] = {
         {".jsonl", ".jsonl.gz"}, {".parquet", ".parquet"}, {".json", ".json"}};
     AUTO(strings_free) Strings names = {0};
@@ -19,9 +27,10 @@ bool records_list_files(Strings *paths, const char *folder, Error *err) {
     size_t n_before = paths->n;
     for (size_t k = 0; k < COUNT_OF(KINDS) && paths->n == n_before; k++)
         for (char **name = names.items; name < names.items + names.n; name++)
-            if (text_ends_with(*name, KINDS[k][0]) || text_ends_with(*name, KINDS[k][1]))
+            if ((text_ends_with(*name, KINDS[k][0]) || text_ends_with(*name, KINDS[k][1])) &&
+                (!split || is_of_split(*name, split)))
                 VEC_PUSH(paths, path_join(folder, *name));
-    return paths->n > n_before ||
+    return split || paths->n > n_before ||
            error_set(err, "%s holds no .jsonl, .jsonl.gz, .parquet or .json file", folder);
 }
 
@@ -37,14 +46,17 @@ static Format find_format(const char *path) {
     size_t n_bytes = fread(bytes, 1, PEEKED_BYTES, file);
     fclose(file);
     const char *start = bytes + text_byte_order_mark(bytes, n_bytes);
-    return text_starts_with(bytes, "PAR1")          ? FORMAT_PARQUET
-           : start[strspn(start, " \t\r\n")] == '[' ? FORMAT_LIST
-                                                    : FORMAT_LINES;
+    return text_starts_with(bytes, "PAR1") ? FORMAT_PARQUET
+           : start[strspn(start, " \t\r\n")] == '[' && !text_ends_with(path, ".jsonl")
+               ? FORMAT_LIST
+               : FORMAT_LINES;
 }
 
 const char *records_unit(const char *path) {
     return find_format(path) == FORMAT_LINES ? "line" : "row";
 }
+
+bool records_are_padded(const char *path) { return find_format(path) == FORMAT_PARQUET; }
 
 static bool read_list(const JsonLines *lines, Error *err) {
     AUTO_FREE Text text = {0};

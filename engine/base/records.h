@@ -4,10 +4,13 @@
 #include "engine/base/json.h"
 
 /* Appends the paths of a folder's JSON Lines files; failing those, of its Parquet files; and
- * failing those, of its .json files. Fails if there are none. */
-bool records_list_files(Strings *paths, const char *folder, Error *err);
+ * failing those, of its .json files. A `split` keeps to the files of that name. With NULL, it fails
+ * if there are none. */
+bool records_list_files(Strings *paths, const char *folder, const char *split, Error *err);
 /* What the file's records are counted as: "line" or "row". */
 const char *records_unit(const char *path);
+/* Whether each object of a column has the members of all the others, as nulls. */
+bool records_are_padded(const char *path);
 
 /* As json_lines_read. Numbers keep their literals. Parquet is read by pyarrow, in a process of its
  * own. */

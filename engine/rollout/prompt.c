@@ -56,6 +56,11 @@ static char *prompt_system_message(const Prompter *prompter, const char *instruc
 cJSON *prompt_describe_format(const Prompter *prompter) {
     const ActionSyntax *syntax = &prompter->env->syntax;
     cJSON *format = cJSON_CreateObject();
+    if (prompter->env->respond) { /* its requests bring their own prompts */
+        cJSON_AddArrayToObject(format, "action_tags");
+        cJSON_AddArrayToObject(format, "stops");
+        return format;
+    }
     char *system = prompt_system_message(prompter, prompter->env->instructions);
     char *sentence = prompt_system_message(prompter, "");
     cJSON_AddStringToObject(format, "system", system);

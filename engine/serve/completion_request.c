@@ -55,16 +55,9 @@ static bool read_stops(Strings *stops, const cJSON *given, Error *err) {
     return true;
 }
 
-static bool has_tool(const cJSON *tools, const char *name) {
-    const cJSON *tool = NULL;
-    cJSON_ArrayForEach (tool, tools)
-        if (text_equal(json_string(json_get(tool, "function"), "name", ""), name)) return true;
-    return false;
-}
-
 static bool read_tool_choice(AgentRequest *asked, const cJSON *choice, Error *err) {
     const cJSON *tools = asked->conversation.tools;
-    if (has_tool(tools, ""))
+    if (tools_find(tools, ""))
         return error_set(err, "each of the \"tools\" must be a \"function\" with a \"name\"");
     const char *word = !choice ? "auto" : cJSON_IsString(choice) ? choice->valuestring : "";
     const char *name =
@@ -72,7 +65,7 @@ static bool read_tool_choice(AgentRequest *asked, const cJSON *choice, Error *er
     if (text_equal(word, "none")) {
         cJSON_Delete(asked->conversation.tools);
         asked->conversation.tools = NULL;
-    } else if ((tools && text_equal(word, "required")) || has_tool(tools, name)) {
+    } else if ((tools && text_equal(word, "required")) || tools_find(tools, name)) {
         asked->forced_tool = alloc_string(name);
     } else if (!text_equal(word, "auto")) {
         return error_set(err,
@@ -104,11 +97,9 @@ static const char *find_unsupported(const cJSON *json) {
     static const struct {
         const char *key;
         double neutral;
-    } KEYS[] = {{"frequency_penalty", 0},
-                {"presence_penalty", 0},
-                {"repetition_penalty", 1},
-                {"min_p", 0},
-                {"logit_bias", 0}};
+    } KEYS[] = {{"frequency_penalty", 0},  {"presence_penalty", 0},
+                {"repetition_penalty", 1}, {"min_p", 0},
+                {"logit_bias", 0},         {"functions", 0}};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         const cJSON *value = json_get(json, KEYS[i].key);
         if (value &&
@@ -124,6 +115,9 @@ static bool read_chat(CompletionRequest *request, const cJSON *json, Error *err)
         return error_set(err, "\"messages\" must be a list");
     request->model = alloc_string(json_string(json, "model", ""));
     request->unsupported = find_unsupported(json);
+    const cJSON *thinking = json_get(json_get(json, "chat_template_kwargs"), "enable_thinking");
+    request->wants_thought = cJSON_IsTrue(thinking);
+    request->wants_no_thought = cJSON_IsFalse(thinking);
     return conversation_read(&asked->conversation, json, err) &&
            read_tool_choice(asked, json_get(json, "tool_choice"), err) &&
            read_format(&asked->conversation, json_get(json, "response_format"), err) &&

@@ -18,7 +18,8 @@ typedef struct {
     int64_t seed;
     bool streams, streams_usage, wants_logprobs;
     int n_top_logprobs;
-    const char *unsupported; /* a parameter of sampling that was set, and that twinroll lacks */
+    bool wants_thought, wants_no_thought; /* by vLLM's chat_template_kwargs */
+    const char *unsupported;              /* a parameter that was set, and that twinroll lacks */
 } CompletionRequest;
 
 /* The caller frees the request, also after a failure. */

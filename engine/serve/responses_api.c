@@ -2,11 +2,6 @@
 
 #include "engine/text/messages.h"
 
-static void copy_member(cJSON *to, const char *to_key, const cJSON *from, const char *from_key) {
-    const cJSON *member = json_get(from, from_key);
-    if (member) cJSON_AddItemToObject(to, to_key, cJSON_Duplicate(member, true));
-}
-
 /* Requests */
 
 static bool add_item(cJSON *messages, const cJSON *item, Error *err) {
@@ -14,18 +9,18 @@ static bool add_item(cJSON *messages, const cJSON *item, Error *err) {
     if (text_equal(type, "reasoning")) return true;
     cJSON *message = json_add_object(messages);
     if (text_equal(type, "message")) {
-        copy_member(message, "role", item, "role");
-        copy_member(message, "content", item, "content");
+        json_copy_member(message, "role", item, "role");
+        json_copy_member(message, "content", item, "content");
     } else if (text_equal(type, "function_call")) {
         cJSON_AddStringToObject(message, "role", "function_call");
         cJSON *call = cJSON_AddObjectToObject(message, "content");
-        copy_member(call, "id", item, "call_id");
-        copy_member(call, "name", item, "name");
-        copy_member(call, "arguments", item, "arguments");
+        json_copy_member(call, "id", item, "call_id");
+        json_copy_member(call, "name", item, "name");
+        json_copy_member(call, "arguments", item, "arguments");
     } else if (text_equal(type, "function_call_output")) {
         cJSON_AddStringToObject(message, "role", "tool");
-        copy_member(message, "tool_call_id", item, "call_id");
-        copy_member(message, "content", item, "output");
+        json_copy_member(message, "tool_call_id", item, "call_id");
+        json_copy_member(message, "content", item, "output");
     } else {
         return error_set(err, "\"input\" has an item of type \"%.100s\", which is not supported",
                          type);
@@ -43,9 +38,9 @@ static bool rewrite_tools(cJSON *body, Error *err) {
         cJSON *wrapper = json_add_object(tools);
         cJSON_AddStringToObject(wrapper, "type", "function");
         cJSON *function = cJSON_AddObjectToObject(wrapper, "function");
-        copy_member(function, "name", tool, "name");
-        copy_member(function, "description", tool, "description");
-        copy_member(function, "parameters", tool, "parameters");
+        json_copy_member(function, "name", tool, "name");
+        json_copy_member(function, "description", tool, "description");
+        json_copy_member(function, "parameters", tool, "parameters");
     }
     return true;
 }
@@ -67,8 +62,8 @@ bool responses_rewrite_request(cJSON *body, Error *err) {
         cJSON_AddItemToArray(messages, message_create("user", input->valuestring));
     for (const cJSON *item = input->child; item; item = item->next)
         if (!add_item(messages, item, err)) return false;
-    copy_member(body, "max_tokens", body, "max_output_tokens");
-    copy_member(body, "response_format", json_get(body, "text"), "format");
+    json_copy_member(body, "max_tokens", body, "max_output_tokens");
+    json_copy_member(body, "response_format", json_get(body, "text"), "format");
     return rewrite_tools(body, err);
 }
 
@@ -108,27 +103,27 @@ static void add_outputs(cJSON *response, const cJSON *message) {
     const cJSON *call = NULL, *calls = json_get(message, "tool_calls");
     cJSON_ArrayForEach (call, calls) {
         cJSON *item = add_output(response, "function_call");
-        copy_member(item, "call_id", call, "id");
-        copy_member(item, "name", json_get(call, "function"), "name");
-        copy_member(item, "arguments", json_get(call, "function"), "arguments");
+        json_copy_member(item, "call_id", call, "id");
+        json_copy_member(item, "name", json_get(call, "function"), "name");
+        json_copy_member(item, "arguments", json_get(call, "function"), "arguments");
     }
 }
 
 static void add_usage(cJSON *response, const cJSON *counts) {
     cJSON *usage = cJSON_AddObjectToObject(response, "usage");
-    copy_member(usage, "input_tokens", counts, "prompt_tokens");
-    copy_member(usage, "output_tokens", counts, "completion_tokens");
-    copy_member(usage, "total_tokens", counts, "total_tokens");
+    json_copy_member(usage, "input_tokens", counts, "prompt_tokens");
+    json_copy_member(usage, "output_tokens", counts, "completion_tokens");
+    json_copy_member(usage, "total_tokens", counts, "total_tokens");
 }
 
 cJSON *responses_from_completion(const cJSON *completion) {
     const cJSON *choice = json_get(completion, "choices")->child;
     bool is_cut_off = text_equal(json_string(choice, "finish_reason", ""), "length");
     cJSON *response = cJSON_CreateObject();
-    copy_member(response, "id", completion, "id");
+    json_copy_member(response, "id", completion, "id");
     cJSON_AddStringToObject(response, "object", "response");
-    copy_member(response, "created_at", completion, "created");
-    copy_member(response, "model", completion, "model");
+    json_copy_member(response, "created_at", completion, "created");
+    json_copy_member(response, "model", completion, "model");
     cJSON_AddStringToObject(response, "status", is_cut_off ? "incomplete" : "completed");
     if (is_cut_off)
         cJSON_AddStringToObject(cJSON_AddObjectToObject(response, "incomplete_details"), "reason",
@@ -156,7 +151,7 @@ static void add_event(cJSON *events, const char *type, int index, const cJSON *i
     cJSON_AddNumberToObject(event, "output_index", index);
     cJSON_AddNumberToObject(event, "content_index", 0);
     cJSON_AddArrayToObject(event, "logprobs");
-    copy_member(event, "item_id", item, "id");
+    json_copy_member(event, "item_id", item, "id");
 }
 
 /* A copy in which a list or a string is yet to be filled. */

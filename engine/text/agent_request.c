@@ -80,9 +80,8 @@ char *agent_request_begun(const AgentRequest *request, const Chat *chat) {
 /* Raw text may hold a chat template of the user's, so its control strings are tokens. */
 static bool encode_raw(const char *text, const char *memory, Tokenizer *tokenizer, Ids *ids,
                        Error *err) {
-    AUTO_FREE char *preface = memory ? text_format("%s\n\n", memory) : NULL;
-    return (!preface || tokenizer_encode_plain(tokenizer, ids, preface, err)) &&
-           tokenizer_encode(tokenizer, ids, text, err);
+    AUTO_FREE char *preface = text_format("%s%s", memory ? memory : "", memory ? "\n\n" : "");
+    return tokenizer_encode_prefaced(tokenizer, ids, preface, text, err);
 }
 
 /* The tags of its opening are tokens, and a tool's name is text. */

@@ -68,15 +68,19 @@ static const char *usual_role(const char *role) {
     return role;
 }
 
-static bool join_parts(Text *text, const cJSON *parts, Error *err) {
+static bool join_parts(Text *text, Text *thought, const cJSON *parts, Error *err) {
     for (const cJSON *part = parts->child; part; part = part->next) {
+        const char *type = json_string(part, "type", "");
+        bool is_thought = text_equal(type, "thinking") || text_starts_with(type, "reasoning");
         const char *piece =
-            cJSON_IsString(part) ? part->valuestring : json_string(part, "text", NULL);
+            cJSON_IsString(part)
+                ? part->valuestring
+                : json_string(part, "text", is_thought ? json_string(part, type, NULL) : NULL);
         if (!piece)
-            return error_set(err,
-                             "\"content\" has a part of type \"%.100s\"; only text is supported",
-                             json_string(part, "type", ""));
-        text_addf(text, "%s%s", part == parts->child ? "" : "\n", piece);
+            return error_set(
+                err, "\"content\" has a part of type \"%.100s\"; only text is supported", type);
+        Text *joined = is_thought ? thought : text;
+        text_addf(joined, "%s%s", joined->n ? "\n" : "", piece);
     }
     return true;
 }
@@ -85,14 +89,17 @@ static bool join_parts(Text *text, const cJSON *parts, Error *err) {
 static bool add_content(cJSON *message, const cJSON *content, Error *err) {
     bool is_result = message_has_role(message, "tool");
     AUTO_FREE Text text = {0};
+    AUTO_FREE Text thought = {0};
     text_add(&text, cJSON_IsString(content) ? content->valuestring : "");
-    bool ok =
-        cJSON_IsString(content) || (cJSON_IsArray(content) ? join_parts(&text, content, err)
-                                    : !content && (json_get(message, "tool_calls") || is_result)
-                                        ? true
-                                        : error_set(err, "a message needs a \"content\" string"));
+    bool ok = cJSON_IsString(content) ||
+              (cJSON_IsArray(content) ? join_parts(&text, &thought, content, err)
+               : !content && (json_get(message, "tool_calls") || is_result)
+                   ? true
+                   : error_set(err, "a message needs a \"content\" string"));
     AUTO_FREE char *printed = !ok && is_result ? json_print(content, false) : NULL;
     cJSON_AddStringToObject(message, "content", printed ? printed : text.items);
+    if (thought.n && !json_get(message, "reasoning_content"))
+        cJSON_AddStringToObject(message, "reasoning_content", thought.items);
     return ok || printed;
 }
 
@@ -116,8 +123,7 @@ static cJSON *add_message(Conversation *conversation, const char *role) {
 
 /* Calls that follow the assistant's words, or each other, are part of one reply. */
 static cJSON *continue_reply(Conversation *conversation) {
-    cJSON *first = conversation->messages->child, *last = first ? first->prev : NULL;
-    if (message_has_role(last, "assistant")) return last;
+    if (conversation_ends_in_reply(conversation)) return conversation->messages->child->prev;
     cJSON *message = add_message(conversation, "assistant");
     cJSON_AddStringToObject(message, "content", "");
     return message;
@@ -196,11 +202,11 @@ static bool read_alpaca(Conversation *conversation, const cJSON *record, Error *
 static bool read_prompt_and_completion(Conversation *conversation, const cJSON *record,
                                        Error *err) {
     const cJSON *prompt = json_get(record, "prompt"), *completion = find_completion(record);
-    if (!json_bool(record, "label", true))
-        return error_set(err,
-                         "\"label\" is false: remove the completions that are not to be learnt");
     return (cJSON_IsArray(prompt) ? read_list(conversation, prompt, false, err)
                                   : add_text(conversation, "user", prompt, "prompt", err)) &&
+           (!conversation_ends_in_reply(conversation) ||
+            error_set(err,
+                      "\"prompt\" ends with the assistant's words: move them to the completion")) &&
            (cJSON_IsArray(completion)
                 ? read_list(conversation, completion, true, err)
                 : add_text(conversation, "assistant", completion, "completion", err));
@@ -236,6 +242,17 @@ static void add_system(Conversation *conversation, const cJSON *record) {
     cJSON_InsertItemInArray(conversation->messages, 0, message_create("system", system));
 }
 
+/* Preference data has replies that are not to be learnt. Beside a list, 0 may name a class. */
+static bool check_not_preference(const Conversation *conversation, const cJSON *record,
+                                 Error *err) {
+    if (!json_bool(record, "label", true) ||
+        (!find_list(record) && json_number(record, "label", 1) == 0))
+        return error_set(err,
+                         "\"label\" is false: remove the completions that are not to be learnt");
+    return !json_get(record, "chosen") || conversation_ends_in_reply(conversation) ||
+           error_set(err, "it is a preference pair: make \"chosen\" the chat's last message");
+}
+
 bool conversation_is_in(const cJSON *record) {
     return find_list(record) || json_get(record, "instruction") ||
            (json_get(record, "prompt") && find_completion(record));
@@ -250,7 +267,8 @@ bool conversation_read(Conversation *conversation, const cJSON *record, Error *e
                   ? read_alpaca(conversation, record, err)
                   : read_prompt_and_completion(conversation, record, err);
     if (ok) add_system(conversation, record);
-    return ok && read_tools(conversation, record, err);
+    return ok && check_not_preference(conversation, record, err) &&
+           read_tools(conversation, record, err);
 }
 
 Conversation conversation_copy(const Conversation *conversation) {
@@ -262,6 +280,18 @@ cJSON *conversation_system(Conversation *conversation) {
     if (!message_has_role(conversation->messages->child, "system"))
         cJSON_InsertItemInArray(conversation->messages, 0, message_create("system", ""));
     return conversation->messages->child;
+}
+
+bool conversation_ends_in_reply(const Conversation *conversation) {
+    const cJSON *first = conversation->messages->child;
+    return first && message_has_role(first->prev, "assistant");
+}
+
+const cJSON *tools_find(const cJSON *tools, const char *name) {
+    const cJSON *tool = NULL;
+    cJSON_ArrayForEach (tool, tools)
+        if (text_equal(json_string(json_get(tool, "function"), "name", ""), name)) return tool;
+    return NULL;
 }
 
 void conversation_free(Conversation *conversation) {

@@ -23,6 +23,11 @@ void conversation_free(Conversation *conversation);
 
 /* Its system message. An empty one is put first if it has none. */
 cJSON *conversation_system(Conversation *conversation);
+/* Whether its last message is the assistant's. */
+bool conversation_ends_in_reply(const Conversation *conversation);
+
+/* The tool whose function has that name, or NULL. `tools` may be NULL. */
+const cJSON *tools_find(const cJSON *tools, const char *name);
 
 /* Whether one of its messages is the assistant's, and not marked as context only. */
 bool message_is_trained(const cJSON *message);

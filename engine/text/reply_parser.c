@@ -8,14 +8,6 @@
 
 /* Calls */
 
-static const cJSON *find_function(const cJSON *tools, const char *name) {
-    for (const cJSON *tool = tools->child; tool; tool = tool->next) {
-        const cJSON *function = json_get(tool, "function");
-        if (text_equal(json_string(function, "name", ""), name)) return function;
-    }
-    return NULL;
-}
-
 static void add_call(cJSON *calls, const char *name, cJSON *arguments) {
     if (arguments) json_fix_number_literals(arguments);
     AUTO_FREE char *printed = !arguments                  ? alloc_string("{}")
@@ -46,7 +38,7 @@ static bool parse_json_calls(cJSON *calls, Slice text, const cJSON *tools) {
     cJSON *first = cJSON_IsArray(json) ? json->child : json;
     for (const cJSON *call = first; call; call = call->next) {
         const char *name = json_string(call, "name", "");
-        if (!*name || !has_json_arguments(call) || (tools && !find_function(tools, name)))
+        if (!*name || !has_json_arguments(call) || (tools && !tools_find(tools, name)))
             return false;
     }
     for (const cJSON *call = first; call; call = call->next) {
@@ -85,8 +77,8 @@ static bool parse_tagged_call(cJSON *calls, Slice rest, const cJSON *tools) {
     Slice name, key, value;
     if (!take_between(&name, &rest, FUNCTION_OPEN, ">") || !name.n) return false;
     AUTO_FREE char *function = text_repair(name.bytes, name.n);
-    const cJSON *schemas =
-        json_get(json_get(find_function(tools, function), "parameters"), "properties");
+    const cJSON *schemas = json_get(
+        json_get(json_get(tools_find(tools, function), "function"), "parameters"), "properties");
     AUTO_JSON cJSON *arguments = cJSON_CreateObject();
     while (take_between(&key, &rest, "<parameter=", ">")) {
         if (!take_between(&value, &rest, "", "</parameter>")) return false;

@@ -251,7 +251,13 @@ static bool encode_text(Tokenizer *tokenizer, Ids *ids, const char *text, Contro
 }
 
 bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err) {
+    return tokenizer_encode_prefaced(tokenizer, ids, "", text, err);
+}
+
+bool tokenizer_encode_prefaced(Tokenizer *tokenizer, Ids *ids, const char *preface,
+                               const char *text, Error *err) {
     ids_append(ids, tokenizer->opening.items, tokenizer->opening.n);
+    if (*preface && !tokenizer_encode_plain(tokenizer, ids, preface, err)) return false;
     if (!encode_text(tokenizer, ids, text, (ControlPlaces){.anywhere = true}, err)) return false;
     ids_append(ids, tokenizer->closing.items, tokenizer->closing.n);
     return true;

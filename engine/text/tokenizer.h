@@ -28,6 +28,9 @@ bool tokenizer_mark_tags(const Tokenizer *tokenizer, bool *marks, const char *te
 /* As transformers' tokenizer(text): added tokens are recognised, and the post-processor's tokens
  * are put around the rest. */
 bool tokenizer_encode(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);
+/* The same, with plain text before `text`. */
+bool tokenizer_encode_prefaced(Tokenizer *tokenizer, Ids *ids, const char *preface,
+                               const char *text, Error *err);
 /* Text stays text: nothing in it becomes a control token (a special one, or a tag such as <think>),
  * and nothing is put around it. */
 bool tokenizer_encode_plain(Tokenizer *tokenizer, Ids *ids, const char *text, Error *err);

@@ -10,6 +10,7 @@
 #include "engine/rollout/prompt.h"
 #include "engine/run/episode_log.h"
 #include "engine/run/run_folder.h"
+#include "engine/text/hermes.h"
 #include "engine/text/reply.h"
 #include "engine/text/tool_calls.h"
 #include "engine/train/metrics.h"
@@ -18,6 +19,7 @@ typedef struct {
     SftDataset *all;
     const SftOptions *options;
     const char *path;
+    bool is_padded;
 } Reader;
 
 static void record_free(SftRecord *record) {
@@ -26,8 +28,20 @@ static void record_free(SftRecord *record) {
     free(record->task_id);
 }
 
-static bool read_chat(Conversation *chat, const cJSON *json, Error *err) {
-    if (!conversation_read(chat, json, err)) return false;
+static void drop_null_members(cJSON *json) {
+    for (cJSON *item = json->child, *next = NULL; item; item = next) {
+        next = item->next;
+        drop_null_members(item);
+        if (cJSON_IsNull(item) && cJSON_IsObject(json))
+            cJSON_Delete(cJSON_DetachItemViaPointer(json, item));
+    }
+}
+
+static bool read_chat(Conversation *chat, const cJSON *json, bool is_padded, Error *err) {
+    AUTO_JSON cJSON *unpadded = is_padded ? cJSON_Duplicate(json, true) : NULL;
+    if (unpadded) drop_null_members(unpadded);
+    if (!conversation_read(chat, unpadded ? unpadded : json, err)) return false;
+    hermes_unwrap(chat);
     if (text_equal(json_string(chat->messages->child, "role", ""), "assistant"))
         return error_set(err, "a chat cannot begin with the assistant");
     for (const cJSON *message = chat->messages->child; message; message = message->next)
@@ -51,8 +65,8 @@ static bool read_line(void *user, const cJSON *json, size_t line, Error *err) {
     SftRecord item = {.task_id = alloc_string(json_string(json, "task_id", "")),
                       .path = reader->path,
                       .line = line};
-    bool ok =
-        is_chat ? read_chat(&item.chat, json, err) : episode_log_read(&item.episode, json, err);
+    bool ok = is_chat ? read_chat(&item.chat, json, reader->is_padded, err)
+                      : episode_log_read(&item.episode, json, err);
     if (!ok || (!is_chat && !is_wanted(&item.episode, reader->options))) {
         reader->all->n_left_out++;
         record_free(&item);
@@ -74,7 +88,7 @@ static bool list_files(Strings *paths, const char *data, Error *err) {
     bool is_run = folder_has(data, RUN_METRICS_FILE) && folder_has(data, RUN_CONFIG_FILE);
     if (is_run && !run_config_check_version(data, err)) return false;
     AUTO_FREE char *folder = is_run ? path_join(data, "episodes") : alloc_string(data);
-    return records_list_files(paths, folder, err);
+    return records_list_files(paths, folder, NULL, err);
 }
 
 bool sft_dataset_read(SftDataset *dataset, const SftOptions *options, Error *err) {
@@ -82,7 +96,8 @@ bool sft_dataset_read(SftDataset *dataset, const SftOptions *options, Error *err
     if (!*data) return error_set(err, "sft.data must name the episodes or chats to learn from");
     if (!list_files(&dataset->paths, data, err)) return error_wrap(err, "sft.data");
     for (size_t i = 0; i < dataset->paths.n; i++) {
-        Reader reader = {dataset, options, dataset->paths.items[i]};
+        const char *path = dataset->paths.items[i];
+        Reader reader = {dataset, options, path, records_are_padded(path)};
         if (!records_read(reader.path, read_line, &reader, err)) return error_wrap(err, "sft.data");
     }
     if (dataset->items.n) return true;

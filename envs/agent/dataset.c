@@ -28,7 +28,10 @@ static bool read_prompt(AgentRequest *request, const cJSON *row, Error *err) {
     if (request->is_raw)
         cJSON_AddItemToArray(messages, message_create("user", prompt->valuestring));
     cJSON_AddItemToObject(chat, "messages", messages);
-    return conversation_read(&request->conversation, chat, err) || error_wrap(err, "\"prompt\"");
+    if (!conversation_read(&request->conversation, chat, err)) return error_wrap(err, "\"prompt\"");
+    return !conversation_ends_in_reply(&request->conversation) ||
+           error_set(err, "\"prompt\" ends with the assistant's words: to have them continued, "
+                          "give the whole prompt as text");
 }
 
 static bool check_row(const cJSON *row, Error *err) {

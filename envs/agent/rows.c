@@ -11,15 +11,6 @@ static const char *name_split(const Rows *rows, Split split) {
     return *given ? given : split == SPLIT_TRAIN ? "train" : "validation";
 }
 
-/* NAME.jsonl, or a shard as Hugging Face names them: NAME-00000-of-00002[-HASH].parquet. */
-static bool is_of_split(const char *path, const char *name) {
-    const char *file = strrchr(path, '/') + 1;
-    if (!text_starts_with(file, name)) return false;
-    const char *rest = file + strlen(name);
-    if (*rest == '-' && strstr(rest, "-of-")) rest += strspn(rest, "-0123456789abcdefo");
-    return !*rest || text_equal(rest, ".jsonl.gz") || strrchr(rest, '.') == rest;
-}
-
 typedef struct {
     Rows *rows;
     Strings *lines;
@@ -47,10 +38,9 @@ static bool read_split(Rows *rows, Split split, Error *err) {
             err, "env.name=%s needs env.data, a folder with train.jsonl and validation.jsonl",
             rows->options->name);
     AUTO(strings_free) Strings paths = {0};
-    bool ok = records_list_files(&paths, folder, err);
+    bool ok = records_list_files(&paths, folder, name, err);
     for (size_t i = 0; ok && i < paths.n; i++)
-        ok = !is_of_split(paths.items[i], name) ||
-             records_read(paths.items[i], add_row, &(SplitReader){rows, lines}, err);
+        ok = records_read(paths.items[i], add_row, &(SplitReader){rows, lines}, err);
     if (ok && !lines->n)
         ok = error_set(err, "%s has no tasks in a file such as %s.jsonl; %s names another%s",
                        folder, name, split == SPLIT_TRAIN ? "env.train_split" : "env.val_split",

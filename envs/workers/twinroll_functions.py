@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import json
 import math
 import os
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from twinroll_class_loader import import_source, read_options
@@ -17,10 +18,23 @@ from twinroll_seeding import seed_globals, seed_new_generators
 from twinroll_worker import InputError, Message, ReplyError, Turn, as_number, turn_message
 
 Function = Callable[..., Any]
+KEY_VARIABLE = "OPENAI_API_KEY"
 HTTP_MODULES = ("httpx", "httpx2")  # which OpenAI's clients send through
 
 
+@contextlib.contextmanager
+def _explaining_withheld_key() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if KEY_VARIABLE not in str(error) or KEY_VARIABLE in os.environ:
+            raise
+        hint = f'a function gets that key only with env.pass_variables=["{KEY_VARIABLE}"]'
+        raise InputError(f"{hint}: {error}") from error
+
+
 @functools.cache
+@_explaining_withheld_key()
 def load_functions(names: str) -> list[Function]:
     """Of FILE.py:NAME or MODULE:NAME. NAME may be several, with commas, or that of a list."""
     source, _, listed = names.rpartition(":")
@@ -84,18 +98,20 @@ def _renew_keys(client: Any, base_url: str) -> None:
     @functools.wraps(send)
     def send_with_key(self: Any, request: Any, **options: Any) -> Any:
         if str(request.url).startswith(base_url + "/"):
-            request.headers["Authorization"] = f"Bearer {os.environ['OPENAI_API_KEY']}"
+            request.headers["Authorization"] = f"Bearer {os.environ[KEY_VARIABLE]}"
         return send(self, request, **options)
 
     client.send = send_with_key
 
 
 def _play(settings: Message, job: Message) -> Message:
-    os.environ["OPENAI_API_KEY"] = job["key"]
+    os.environ[KEY_VARIABLE] = job["key"]
     for module in filter(None, map(sys.modules.get, HTTP_MODULES)):
         _renew_keys(module.Client, settings["base_url"])
         _renew_keys(module.AsyncClient, settings["base_url"])
-    agent = load_functions(settings["function"])[0]
+    agent, *others = load_functions(settings["function"])
+    if others:
+        raise InputError(f"env.class names {1 + len(others)} functions, and an agent is one")
     offered = {"base_url": settings["base_url"], "api_key": job["key"], "seed": job["seed"]}
     wanted = {
         name: offered[name] for name in offered if name in inspect.signature(agent).parameters
@@ -108,6 +124,16 @@ def _ignore(*_: Any, **__: Any) -> None:
     pass
 
 
+def _name_functions(functions: list[Function]) -> dict[str, Function]:
+    named: dict[str, Function] = {}
+    for place, function in enumerate(functions, 1):
+        inner = function.func if isinstance(function, functools.partial) else function
+        name = getattr(inner, "__name__", type(inner).__name__)
+        named[f"{name}_{place}" if name in named else name] = function
+    return named
+
+
+@_explaining_withheld_key()
 def _mark(settings: Message, job: Message) -> Message:
     """Each function gets a batch of one. As in TRL, None is no reward, and the rest are summed."""
     row, text = json.loads(job["task"]), job["completion"]
@@ -125,8 +151,7 @@ def _mark(settings: Message, job: Message) -> Message:
         "trainer_state": None,
     }
     total = 0.0
-    for function in load_functions(settings["function"]):
-        name = getattr(function, "__name__", type(function).__name__)
+    for name, function in _name_functions(load_functions(settings["function"])).items():
         marks = _call(function, offered)
         if not hasattr(marks, "__len__") or isinstance(marks, (str, Mapping)) or len(marks) != 1:
             raise ReplyError(

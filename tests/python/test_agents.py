@@ -11,6 +11,7 @@ from pyarrow import parquet
 from runs import arguments
 from scripted_models import teach_replies
 from test_sft import write_lines
+from trail_runs import bank_file, starting_from
 
 AGENTS = Path(__file__).with_name("user_functions.py")
 LOOK = ['<tool_call>{"name": "look", "arguments": {}}', "</tool_call>"]
@@ -220,10 +221,11 @@ def test_one_may_play_the_model(quiz):
             2,
             'train.jsonl, line 1: a row needs a "prompt"',
         ),
+        (function("converse,silent"), 1, "an agent is one"),
         (function("silent"), 1, "without a call to the model"),
         ({"env.command": ["echo", "done"]}, 1, "must end with {\"reward\": NUMBER}, not 'done'"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_mistakes_are_named(quiz, how, status, cause):
     assert cause in quiz(how).train(status=status).stderr
@@ -269,6 +271,56 @@ def test_a_data_set_in_parquet_shards(data_set, tmp_path, monkeypatch):
         parquet.write_table(table, tmp_path / f"shards/train-0000{i}-of-00002.parquet")
     sharded = data_set(function("is_right,bonus"), **{"env.data": tmp_path / "shards"}).train()
     assert sharded.episodes() == expected.episodes()
+
+
+MARKERS = """
+import functools, os
+
+def worth(extra_info, points, **_):
+    return [points * (extra_info[0]["tolerance"] is None)]
+
+def judged(**_):
+    return [len(os.environ["OPENAI_API_KEY"])]
+
+both = [functools.partial(worth, points=1), functools.partial(worth, points=2)]
+"""
+
+
+def test_nulls_in_parquet_and_functions_of_one_name(data_set, tmp_path, monkeypatch):
+    monkeypatch.setenv("TWINROLL_PYTHON", sys.executable)
+    (tmp_path / "mine.py").write_text(MARKERS)
+    marked = data_set(function("both", tmp_path / "mine.py"), **{"env.train_split": "verl"})
+    rows = [{"prompt": "a", "extra_info": {"tolerance": x}} for x in (None, None, None, 0.5)]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "verl.parquet")
+    (line,) = marked.train().metrics()
+    assert (line["train/info/worth"], line["train/info/worth_2"]) == (0.75, 1.5)
+
+
+def test_a_judge_is_told_how_to_get_its_key(data_set, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789abcdefghijklmnop")
+    (tmp_path / "mine.py").write_text(MARKERS)
+    judged = function("judged", tmp_path / "mine.py")
+    assert "only with env.pass_variables" in data_set(judged).train(status=1).stderr
+    trained = data_set(judged, **{"env.pass_variables": ["OPENAI_API_KEY"]}).train()
+    assert trained.metrics()[0]["train/reward"] == 29
+
+
+def test_skills_follow_the_token_that_opens_a_text(data_set, model_copy, tmp_path):
+    bank = starting_from(bank_file(["Thing"]), tmp_path)
+    settings = {"method": "d2skill", "model": model_copy("llama3"), "skills.min_similarity": -1}
+    prompts = [
+        turn["prompt"]
+        for turn in data_set(function("is_right"), True, **settings, **bank).train().turns()
+    ]
+    assert any("Hints" in prompt for prompt in prompts)
+    assert all(prompt.startswith("<|begin_of_text|>") for prompt in prompts)
+
+
+def test_an_export_claims_no_prompt_of_twinrolls(data_set, tmp_path):
+    run("export", data_set(function("is_right")).train().folder, tmp_path / "agent")
+    env = json.loads((tmp_path / "agent/agent.json").read_bytes())["env"]
+    assert (env["system"], env["action_tags"], env["stops"]) == (None, [], [])
+    assert '"system"' not in (tmp_path / "agent/README.md").read_text()
 
 
 def test_reward_functions_overlap_their_waits(data_set, tmp_path):

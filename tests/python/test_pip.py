@@ -90,7 +90,11 @@ def test_the_readme_s_script_learns_sums(installed, tmp_path):
     cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     (script,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
     (tmp_path / "mine.py").write_text(script.replace('"run.steps": 20', '"run.steps": 10'))
-    rows = [{"prompt": f"{a} + {b} =", "answer": str(a + b)} for a in range(10) for b in range(10)]
+    rows = [
+        {"prompt": [{"role": "user", "content": f"{a} + {b} = ?"}], "answer": str(a + b)}
+        for a in range(10)
+        for b in range(10)
+    ]
     (tmp_path / "tasks").mkdir()
     write_lines(tmp_path / "tasks/train.jsonl", [row for i, row in enumerate(rows) if i % 3])
     write_lines(tmp_path / "tasks/validation.jsonl", rows[::3])

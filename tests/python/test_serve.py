@@ -141,6 +141,8 @@ def test_a_stop_string_cuts_the_reply(server):
         ({"seed": 1e30}, "seed"),
         ({"stop": [1]}, "stop"),
         ({"stream": "yes"}, "stream"),
+        ({"functions": [TOOLS[0]["function"]]}, '"functions" is not'),
+        ({"chat_template_kwargs": {"enable_thinking": True}}, "chat.thinking"),
         ({"frequency_penalty": 0.5}, "frequency_penalty"),
         ({"tools": [{"type": "web_search"}]}, "function"),
         ({"tools": TOOLS, "tool_choice": {"function": {"name": "shut"}}}, "tool_choice"),
@@ -230,7 +232,7 @@ TAGGED = [
         ([UNPARSED], UNPARSED, 0),
         (["So \n<tool", "_call>{broken</tool_call> "], "So \n<tool_call>{broken</tool_call> ", 0),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_tool_calls_as_models_write_them(model_copy, pieces, content, n_calls):
     with serving(teach_replies(model_copy("qwen3"), pieces)) as server:
@@ -315,3 +317,18 @@ def test_a_run_and_its_exports_are_served_with_their_memory(new_run, tmp_path, m
         assert describe(tmp_path / export) == pytest.approx(expected, abs=1e-4)
     untrained = describe(trained.settings["model"])
     assert expected[0] > bare[0] == untrained[0] and bare[1] != untrained[1]
+
+
+def test_a_run_of_forked_twins_is_served_with_its_bank_on_request(new_run):
+    trained = new_run({"method": "fork", "eval.every": 0}).train()
+    with serving(trained.folder) as server:
+        assert b"served with no bank" in os.read(server.process.stderr.fileno(), 1 << 16)
+        bare = server.ask().usage.prompt_tokens
+    with serving(trained.folder, "method=d2skill", "skills.min_similarity=-1") as server:
+        assert server.ask().usage.prompt_tokens > bare
+
+
+def test_a_mistyped_run_is_not_taken_for_a_hub_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    assert "there is no run" in run("serve", "runs/typo", status=2).stderr

@@ -135,9 +135,43 @@ def test_tool_calls(model, tmp_path, monkeypatch, family, template):
     assert tuned.ours({"conversations": turns, "tools": json.dumps([FUNCTION])}) == expected
 
     monkeypatch.setenv("TWINROLL_PYTHON", sys.executable)
-    table = pyarrow.Table.from_pylist([{"messages": messages, "tools": json.dumps(TOOLS)}])
-    parquet.write_table(table, tmp_path / "chats é.parquet")
+    other = copy.deepcopy(messages)  # whose argument Arrow gives to the first, as a null
+    other[1]["tool_calls"][0]["function"]["arguments"]["gently"] = True
+    table = pyarrow.Table.from_pylist(
+        [{"messages": m, "tools": json.dumps(TOOLS)} for m in (messages, other)]
+    )
+    parquet.write_table(table.slice(0, 1), tmp_path / "chats é.parquet")
     assert tuned.ours(tmp_path / "chats é.parquet") == expected
+
+
+def test_hermes_s_tags_are_not_written_twice(model):
+    qwen = model("qwen2", "qwen2_5")
+    system = {**SYSTEM, "content": f"Use these: <tools>\n{json.dumps(TOOLS)}\n</tools>"}
+    result = f"<tool_response>\n{RESULT['content']}\n</tool_response>\n"
+    turns = speak(
+        ("system", system["content"]),
+        ("human", QUESTION["content"]),
+        ("gpt", f"<tool_call>\n{json.dumps(OPEN)}\n</tool_call>"),
+        ("tool", 2 * result),
+        ("gpt", ANSWER["content"]),
+    )
+    expected = qwen.theirs([system, QUESTION, CALL, RESULT, RESULT, ANSWER], [2, 5])
+    assert qwen.ours({"conversations": turns, "tools": json.dumps(TOOLS)}) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"prompt": "a", "completion": "b", "label": 0}, '"label" is false'),
+        ({"messages": [QUESTION, ANSWER], "label": False}, '"label" is false'),
+        ({"messages": [QUESTION, ANSWER, QUESTION], "chosen": ANSWER}, "preference pair"),
+        ({"prompt": [QUESTION, ANSWER], "completion": [ANSWER]}, "ends with the assistant's"),
+    ],
+    ids=range(4),
+)
+def test_records_that_would_teach_the_wrong_reply_are_refused(new_run, tmp_path, row, cause):
+    taught = new_run({"sft.data": write_lines(tmp_path / "chat.jsonl", [row])})
+    assert cause in run("sft", taught.config, *arguments(taught.settings), status=2).stderr
 
 
 def test_tools_are_spelt_out_for_a_template_that_has_no_place_for_them(model):
@@ -172,7 +206,9 @@ WHOLE = f"<think>\n{THOUGHT}\n</think>\n\ntake mug"
 def test_a_thought_is_trained_once_however_it_is_given(model, template, reply):
     qwen = model("qwen3", template)
     expected = qwen.theirs([QUESTION], [1], reply + "<|im_end|>", enable_thinking=True)
-    for members in {"content": WHOLE}, {"reasoning_content": THOUGHT}, {"thinking": THOUGHT}:
+    parts = [{"type": "thinking", "text": THOUGHT}, {"type": "text", "text": ANSWER["content"]}]
+    forms = {"content": WHOLE}, {"content": parts}, {"reasoning_content": THOUGHT}
+    for members in (*forms, {"thinking": THOUGHT}):
         assert qwen.ours({"messages": [QUESTION, {**ANSWER, **members}]}, True) == expected
 
 

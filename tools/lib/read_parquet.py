@@ -11,9 +11,8 @@ BATCH_ROWS = 256
 
 
 def plain(value: Any) -> Any:
-    """Arrow gives every object of a column the members of all the others, as nulls."""
     if isinstance(value, dict):
-        return {key: plain(member) for key, member in value.items() if member is not None}
+        return {key: plain(member) for key, member in value.items()}
     if isinstance(value, list) and value and isinstance(value[0], tuple):  # a map
         return plain(dict(value))
     if isinstance(value, list):

@@ -1,6 +1,7 @@
 /* What a client asks of the server, chats to train on, and the parts of a model's reply. */
 #include "engine/model/vocabulary.h"
 #include "engine/serve/completion_request.h"
+#include "engine/text/hermes.h"
 #include "engine/text/reply.h"
 #include "engine/text/reply_parser.h"
 #include "engine/text/tool_calls.h"
@@ -56,9 +57,9 @@ static bool read_conversation(const Input *input, Error *err) {
     AUTO(conversation_free) Conversation conversation = {0};
     if (!json_parse(&record, bytes->items, bytes->n, err)) return false;
     json_keep_number_literals(record, bytes->items);
-    if (!conversation_read(&conversation, record, err) ||
-        !tool_calls_spell_out(&conversation, vocabulary->chat, err))
-        return false;
+    if (!conversation_read(&conversation, record, err)) return false;
+    hermes_unwrap(&conversation);
+    if (!tool_calls_spell_out(&conversation, vocabulary->chat, err)) return false;
     for (const cJSON *message = conversation.messages->child; message; message = message->next) {
         AUTO_FREE Ids prompt = {0};
         AUTO_FREE Ids reply = {0};
@@ -74,7 +75,7 @@ static bool read_conversation(const Input *input, Error *err) {
 const FuzzTarget CONVERSATION_TARGET = {
     "conversation", read_conversation, 1500,
     CHAT_WORDS "human gpt observation weight messages conversations instruction input output "
-               "history prompt completion tools"};
+               "history prompt completion tools <tools> <tool_response> </tool_response>"};
 
 static cJSON *parse_in_pieces(const char *text, size_t piece_bytes) {
     AUTO_JSON cJSON *tools =

@@ -202,31 +202,37 @@ static void add_summary(Text *card, const cJSON *manifest) {
 /* Given an adapter, transformers would take the base model's generation config. What the user's
  * environment wrote stays in agent.json, and is never spelt out as code. */
 static void add_usage(Text *card, const cJSON *manifest) {
-    text_addf(card,
-              "```python\n"
-              "import json\n"
-              "from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig\n\n"
-              "tokenizer = AutoTokenizer.from_pretrained(folder)\n"
-              "model = AutoModelForCausalLM.from_pretrained(folder)%s\n\n"
-              "with open(f\"{folder}/agent.json\", \"rb\") as file:\n"
-              "    agent = json.load(file)\n"
-              "env, options = agent[\"env\"], agent[\"chat\"][\"template_arguments\"]\n"
-              "messages = [{\"role\": \"system\", \"content\": env[\"system\"]}, "
-              "{\"role\": \"user\", \"content\": text}]\n"
-              "inputs = tokenizer.apply_chat_template(\n"
-              "    messages, add_generation_prompt=True, return_dict=True, return_tensors=\"pt\", "
-              "**options\n"
-              ")\n"
-              "stops = [closing for _, closing in env[\"action_tags\"]] + env[\"stops\"]\n"
-              "output = model.generate(**inputs, stop_strings=stops or None, tokenizer=tokenizer)\n"
-              "```\n\n"
-              "`agent.json` has the system message and the settings that it was trained with, and "
-              "twinroll's\n`examples/agent.py` runs it with them.",
-              json_get(manifest, "merge")
-                  ? ""
-                  : "  # needs peft\n"
-                    "model.generation_config = GenerationConfig.from_pretrained(folder)  "
-                    "# in place of the base's");
+    const cJSON *env = json_get(manifest, "env");
+    bool has_own_prompts = json_get(env, "action_tags") && !json_get(env, "system");
+    text_addf(
+        card,
+        "```python\n"
+        "import json\n"
+        "from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig\n\n"
+        "tokenizer = AutoTokenizer.from_pretrained(folder)\n"
+        "model = AutoModelForCausalLM.from_pretrained(folder)%s\n\n"
+        "with open(f\"{folder}/agent.json\", \"rb\") as file:\n"
+        "    agent = json.load(file)\n"
+        "env, options = agent[\"env\"], agent[\"chat\"][\"template_arguments\"]\n"
+        "messages = [%s{\"role\": \"user\", \"content\": text}]\n"
+        "inputs = tokenizer.apply_chat_template(\n"
+        "    messages, add_generation_prompt=True, return_dict=True, return_tensors=\"pt\", "
+        "**options\n"
+        ")\n"
+        "stops = [closing for _, closing in env[\"action_tags\"]] + env[\"stops\"]\n"
+        "output = model.generate(**inputs, stop_strings=stops or None, tokenizer=tokenizer)\n"
+        "```\n\n%s",
+        json_get(manifest, "merge")
+            ? ""
+            : "  # needs peft\n"
+              "model.generation_config = GenerationConfig.from_pretrained(folder)  "
+              "# in place of the base's",
+        has_own_prompts ? "" : "{\"role\": \"system\", \"content\": env[\"system\"]}, ",
+        has_own_prompts
+            ? "It was trained on the prompts of your own agent or data set, so use the same. A "
+              "prompt that was\ntext had no chat template."
+            : "`agent.json` has the system message and the settings that it was trained with, and "
+              "twinroll's\n`examples/agent.py` runs it with them.");
     const char *kind = json_get(manifest, "skills") ? "skills" : "tips";
     const cJSON *memory = json_get(manifest, kind);
     if (memory) {

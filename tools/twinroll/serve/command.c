@@ -39,6 +39,9 @@ static bool read_target(Settings *settings, FoundCheckpoint *checkpoint, const A
     if (!path_is_folder(path) && (!hub_is_name(path) || text_ends_with(path, ".json")))
         return args_read_settings(settings, args, err) && args_find_adapter(settings, err);
     settings_init(settings);
+    AUTO_FREE char *owner = text_format("%.*s", (int)strcspn(path, "/"), path);
+    if (hub_is_name(path) && path_is_folder(owner))
+        return error_set(err, "there is no run, export, config or model at %s", path);
     bool is_export = folder_has(path, EXPORT_MANIFEST_FILE);
     bool is_model = !is_export && (hub_is_name(path) || folder_has(path, "tokenizer.json"));
     AUTO_FREE char *model = text_format("model=%s", path);
@@ -65,6 +68,12 @@ static bool open_models(Server *server, Error *err) {
     Settings *settings = &server->settings;
     const EngineOptions *options = &settings->engine;
     bool recalls = method_memory_noun(&settings->method) && *settings->method.memory.init;
+    const char *bank = settings->method.memory.init, *checkpoint = server->checkpoint.path;
+    if (!recalls && *bank &&
+        (settings->method.kind == METHOD_FORK || !checkpoint ||
+         !text_starts_with(bank, checkpoint)))
+        log_warning("method=%s is served with no bank; method=d2skill would retrieve from %s",
+                    METHOD_NAMES[settings->method.kind], bank);
     settings->method.memory.frozen = true;
     server->run = settings_run_info(settings);
     int context = settings->serve.context ? settings->serve.context

@@ -67,6 +67,9 @@ static bool encode(const Service *service, Job *job, Error *err) {
     AUTO_FREE char *memory = NULL;
     if (request->unsupported)
         return error_set(err, "\"%s\" is not supported", request->unsupported);
+    bool thinks = service->engine->options->policy.chat.thinking;
+    if (thinks ? request->wants_no_thought : request->wants_thought)
+        return error_set(err, "\"enable_thinking\" differs from the server's chat.thinking");
     return (!service->memory || recall(&memory, service->memory, &request->asked, err)) &&
            agent_request_encode(&request->asked, memory, vocabulary->chat, vocabulary->tokenizer,
                                 &job->prompt, err);

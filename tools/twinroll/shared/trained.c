@@ -25,11 +25,6 @@ bool settings_read_trained(Settings *settings, FoundCheckpoint *found, const cha
            args_override(settings, COUNT_OF(overrides), overrides, err);
 }
 
-static void copy_member(cJSON *config, const char *key, const cJSON *from, const char *name) {
-    const cJSON *member = json_get(from, name);
-    if (member) cJSON_AddItemToObject(config, key, cJSON_Duplicate(member, true));
-}
-
 /* The manifest's section for a memory is that of the settings, and has its embedder. */
 static void add_memory(cJSON *config, const cJSON *section, const char *folder) {
     AUTO_FREE char *path = text_format("%s/%s.json", folder, section->string);
@@ -39,7 +34,7 @@ static void add_memory(cJSON *config, const cJSON *section, const char *folder) 
         bool is_embedder = text_equal(member->string, "embedder");
         AUTO_FREE char *key =
             text_format("%s.%s", is_embedder ? "skills" : section->string, member->string);
-        copy_member(config, key, section, member->string);
+        json_copy_member(config, key, section, member->string);
     }
 }
 
@@ -55,13 +50,13 @@ bool settings_read_export(Settings *settings, const char *folder, Error *err) {
     cJSON_AddStringToObject(config, "model",
                             is_merged ? folder : json_string(manifest, "base_model", ""));
     cJSON_AddStringToObject(config, "lora.init", is_merged ? "" : folder);
-    copy_member(config, "method", manifest, "method");
-    copy_member(config, "chat.thinking", json_get(json_get(manifest, "chat"), "template_arguments"),
-                "enable_thinking");
-    copy_member(config, "rollout.max_prompt_tokens", json_get(manifest, "rollout"),
-                "max_prompt_tokens");
-    copy_member(config, "rollout.max_response_tokens", json_get(manifest, "rollout"),
-                "max_response_tokens");
+    json_copy_member(config, "method", manifest, "method");
+    json_copy_member(config, "chat.thinking",
+                     json_get(json_get(manifest, "chat"), "template_arguments"), "enable_thinking");
+    json_copy_member(config, "rollout.max_prompt_tokens", json_get(manifest, "rollout"),
+                     "max_prompt_tokens");
+    json_copy_member(config, "rollout.max_response_tokens", json_get(manifest, "rollout"),
+                     "max_response_tokens");
     const cJSON *memory =
         json_get(manifest, "skills") ? json_get(manifest, "skills") : json_get(manifest, "tips");
     if (memory) add_memory(config, memory, folder);

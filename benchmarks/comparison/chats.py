@@ -5,7 +5,6 @@ docs/throughput.md has the method.
 import argparse
 import contextlib
 import functools
-import itertools
 import json
 import os
 import random
@@ -22,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import llama_server
-from huggingface_hub import snapshot_download
+from gguf_model import find_model
 from sides import TWINROLL, Failure, Json
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -35,6 +34,8 @@ SYSTEM = (
 PLACES = "Lisbon Kyoto Nairobi Oslo Lima Hanoi Quebec Cairo Perth Krakow Havana Tbilisi".split()  # noqa: SIM905
 TOPICS = "food markets museums hikes trains festivals beaches bridges gardens cafes".split()  # noqa: SIM905
 QUESTION_TOKENS = 40  # at most, with the template's
+# A unified cache without flash attention is five times slower than these.
+LLAMA_VARIANTS = [("on", "--no-kv-unified"), ("on", "--kv-unified"), ("off", "--no-kv-unified")]
 
 Server = Callable[[], contextlib.AbstractContextManager[str]]  # gives its base URL
 
@@ -120,7 +121,7 @@ def list_peers(model: Path, load: Load, weights: str, scratch: Path) -> dict[str
         f"llama.cpp {weights}, --flash-attn {flash} {cache}": functools.partial(
             llama, path, load, flash, cache
         )
-        for flash, cache in itertools.product(("on", "off"), ("--no-kv-unified", "--kv-unified"))
+        for flash, cache in LLAMA_VARIANTS
     }
 
 
@@ -160,8 +161,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     load = Load(args.clients, args.turns, args.tokens)
-    is_folder = Path(args.model).is_dir()
-    model = Path(args.model if is_folder else snapshot_download(args.model, local_files_only=True))
+    model = find_model(args.model)
     weights = args.weights or args.precision.replace("fp", "f")
     try:
         with tempfile.TemporaryDirectory(prefix="twinroll-compare-") as scratch:

@@ -8,10 +8,17 @@ from typing import Any
 
 import gguf
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 Config = dict[str, Any]
+
+
+def find_model(model: str) -> Path:
+    """The cache may hold only the files that twinroll reads."""
+    if Path(model).is_dir():
+        return Path(model)
+    return Path(hf_hub_download(model, "config.json", local_files_only=True)).parent
 
 
 def head_size(config: Config) -> int:
@@ -79,6 +86,4 @@ def write_gguf(
 
 
 if __name__ == "__main__":
-    model = sys.argv[1]
-    found = model if Path(model).is_dir() else snapshot_download(model, local_files_only=True)
-    write_gguf(Path(found), Path(sys.argv[2]), sys.argv[3])
+    write_gguf(find_model(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])

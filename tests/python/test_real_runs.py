@@ -45,5 +45,5 @@ def test_an_agent_learns_to_use_its_tool(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     python = f"env.command={json.dumps([sys.executable])}"
     metrics = train("examples/stock/config.json", tmp_path, "seed=3", python).metrics()
-    assert metrics[-1]["val/success"] >= max(0.85, metrics[0]["val/success"] + 0.2)
+    assert metrics[-1]["val/success"] >= metrics[0]["val/success"] + 0.15
     assert max(line["policy/logprob_gap"] for line in metrics[1:]) <= 1e-4

@@ -13,9 +13,9 @@ from program import BUILD, ROOT, cached_model, full_only, unsanitized
 pytestmark = unsanitized
 
 
-def compare(*words, status=0, programs=BUILD):
+def compare(*words, status=0, programs=BUILD, command=()):
     result = subprocess.run(
-        [ROOT / "benchmarks/compare", *words, "--rounds=1"],
+        [ROOT / "benchmarks/compare", *command, "--rounds=1", *words],
         env={**os.environ, "TWINROLL_PYTHON": sys.executable, "TWINROLL_BUILD": str(programs)},
         capture_output=True,
         text=True,
@@ -133,7 +133,7 @@ def test_a_missing_program_is_named(tmp_path):
 @full_only
 def test_the_servers_answer_the_same_chats():
     cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
-    result = compare("serve", "--clients=2", "--turns=2", "--tokens=3")
+    result = compare("--clients=2", "--turns=2", "--tokens=3", command=["serve"])
     _, _, *rows = read_table(result.stdout).items()
     assert len(rows) == 1 + bool(shutil.which("llama-server"))
     assert rows[0][0][0] == "twinroll fp32" and all(cells[-1] == "100%" for _, cells in rows)

@@ -122,7 +122,7 @@ def test_a_worker_that_breaks_is_restarted(scripted, fault):
     trained = scripted([fault, "plain"], {"run.steps": 2, "env.timeout_s": 3}).train()
     assert all(("error" in e) == (e["task_id"] == fault) for e in trained.episodes())
     assert len(trained.episodes()) == 16
-    assert [line["train/forfeits"] for line in trained.metrics()] == [1, 1]  # the others waited
+    assert [line["train/forfeits"] for line in trained.metrics()] == [4, 4]  # each in its turn
 
 
 def test_a_step_that_loses_every_episode_is_logged_and_the_run_goes_on(scripted):

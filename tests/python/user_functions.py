@@ -91,7 +91,7 @@ def gives_up(task):
     with socket.create_connection(
         ("127.0.0.1", urlsplit(os.environ["OPENAI_BASE_URL"]).port)
     ) as link:
-        link.sendall((head + key + body).encode())
+        link.sendall((head + key + body).encode(), socket.MSG_MORE)  # held until the close
     return converse(task)
 
 

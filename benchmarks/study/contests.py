@@ -7,7 +7,6 @@ from pathlib import Path
 from program import HERE, Settings
 
 SEEDS = (1, 2, 3)
-MARKS = (1 / 3, 2 / 3, 1)  # shares of the time at which each run is judged
 PACE = "GRPO"  # the arm whose steps set a contest's time
 TUNED = "GRPO, tuned"
 
@@ -37,6 +36,7 @@ class Contest:
     start: str = ""  # the warm start, if any
     tuning: dict[str, Settings] = field(default_factory=dict)  # more settings, by arm
     config: Path = HERE / "chores.json"
+    marks: tuple[float, ...] = (1 / 3, 2 / 3, 1)  # shares of the time at which a run is judged
 
     def settings_of(self, arm: str) -> Settings:
         return {**ARMS[arm], **self.tuning.get(arm, {})}
@@ -78,5 +78,6 @@ CONTESTS = {
         start=EXPERT,
         tuning={"Fork": {"fork.updates": 3, "fork.budget": 1.5}},
         config=HERE.parents[1] / "configs/alfworld-warm-start.json",
+        marks=(1,),  # its 134 games take minutes to play
     ),
 }

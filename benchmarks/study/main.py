@@ -21,7 +21,9 @@ def hold(jobs: Jobs, name: str, contest: Contest, n_steps: int) -> Result:
     def work(case: tuple[str, int]) -> Record:
         arm, seed = case
         label = "-".join([name, *re.findall(r"\w+", arm.lower()), str(seed)])
-        race = Race(jobs, label, {**shared, **contest.settings_of(arm), "seed": seed})
+        race = Race(
+            jobs, label, {**shared, **contest.settings_of(arm), "seed": seed}, contest.marks
+        )
         result = jobs.once(
             label,
             {**race.settings, "pace": n_steps},
@@ -38,7 +40,7 @@ def hold(jobs: Jobs, name: str, contest: Contest, n_steps: int) -> Result:
     for arms in [PACE], [arm for arm in contest.arms if arm != PACE]:
         results = iter(jobs.side_by_side(work, [(arm, seed) for arm in arms for seed in SEEDS]))
         runs |= {arm: [next(results) for _ in SEEDS] for arm in arms}
-    return Result(contest.title, start["success"], runs)
+    return Result(contest.title, contest.marks, start["success"], runs)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import mean
 
 import matplotlib
-from contests import ARMS, MARKS
+from contests import ARMS
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from tables import Result
@@ -13,7 +13,7 @@ COLOURS = ("C0", "C9", "C2", "C8", "C4", "C7", "C1", "C3")
 
 
 def draw_contest(axes: Axes, result: Result) -> None:
-    marks = range(len(MARKS))
+    marks = range(len(result.marks))
     for arm, colour in zip(ARMS, COLOURS, strict=True):
         if arm not in result.runs:
             continue

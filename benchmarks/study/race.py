@@ -4,7 +4,6 @@ import itertools
 import shutil
 from dataclasses import dataclass
 
-from contests import MARKS
 from jobs import Jobs
 from program import Record, Settings, read_lines
 
@@ -21,6 +20,7 @@ class Race:
     jobs: Jobs
     name: str
     settings: Settings
+    marks: tuple[float, ...]
 
     def step_seconds(self) -> list[float]:
         """Of the engine's process: rollouts, forks, reflection and updates."""
@@ -66,14 +66,14 @@ class Race:
         }
 
     def finish(self, seconds: float) -> Record:
-        return {"seconds": seconds, "marks": [self.judge_at(mark * seconds) for mark in MARKS]}
+        return {"seconds": seconds, "marks": [self.judge_at(mark * seconds) for mark in self.marks]}
 
     def set_pace(self, n_steps: int) -> Record:
         self.train(n_steps, save_every=1)
         return self.finish(sum(self.step_seconds()))
 
     def keep_pace(self, seconds: float) -> Record:
-        for mark in MARKS:
+        for mark in self.marks:
             self.train_until(mark * seconds)
         return self.finish(seconds)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import mean
 
-from contests import MARKS, PACE
+from contests import PACE
 from program import Record
 
 
@@ -12,6 +12,7 @@ class Result:
     """Of a contest."""
 
     title: str
+    marks: tuple[float, ...]
     start: float  # success before training
     runs: dict[str, list[Record]]  # by arm, one for each seed
 
@@ -31,12 +32,12 @@ def spread(values: list[float]) -> str:
 
 
 def write_table(result: Result) -> str:
-    times = [f"At {mark * result.seconds:.0f} s" for mark in MARKS]
+    times = [f"At {mark * result.seconds:.0f} s" for mark in result.marks]
     head = ["Method", *times, "Steps", "Environment steps"]
     rows = [
         [
             arm,
-            *(spread(result.points(arm, mark)) for mark in range(len(MARKS))),
+            *(spread(result.points(arm, mark)) for mark in range(len(result.marks))),
             *(f"{mean(result.at(arm, -1, key)):,.0f}" for key in ("steps", "environment_steps")),
         ]
         for arm in result.runs

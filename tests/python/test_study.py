@@ -71,10 +71,10 @@ def test_the_study_runs_whole_and_resumes(tiny_model, alfworld_data, tmp_path, m
         pace = parse_lines((folder / f"{contest}-grpo-3/metrics.jsonl").read_text())
         lines = parse_lines((folder / path.stem / "metrics.jsonl").read_text())
         assert len(pace) == 4 and not any(line["train/errors"] for line in lines)
-        for third, mark in enumerate(result["marks"], 1):
+        for n, mark in enumerate(result["marks"], 1):
             done = lines[: mark["steps"]]
             spent, allowed = (sum(line["time/cpu"] for line in some) for some in (done, pace))
-            assert spent <= allowed * third / 3 + 1e-6
+            assert spent <= allowed * n / len(result["marks"]) + 1e-6
             n_forked = sum(line.get(f"fork/{k}", 0) for line in done for k in ("turns", "replayed"))
             n_played = sum(16 * line["train/turns"] for line in done)
             assert mark["environment_steps"] == pytest.approx(n_played + n_forked)

@@ -21,7 +21,7 @@ typedef struct {
     bool is_last, is_cut_off;
 } ChoicePiece;
 
-void completion_add(Completion *completion, int choice, const ChoicePiece *piece);
+void completion_add(Completion *completion, int index, const ChoicePiece *piece);
 
 /* Either ends the exchange and frees the completion. The first comes after every choice's last
  * piece. `code` may be NULL. */

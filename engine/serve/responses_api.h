@@ -10,6 +10,6 @@ bool responses_rewrite_request(cJSON *body, Error *err);
 /* The response that says what a whole chat completion does, for the caller to delete. */
 cJSON *responses_from_completion(const cJSON *completion);
 /* Appends the server-sent events that build it up. */
-void responses_add_events(Text *events, const cJSON *response);
+void responses_add_events(Text *text, const cJSON *response);
 
 #endif

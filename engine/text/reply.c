@@ -136,7 +136,10 @@ bool reply_encode(Chat *chat, Tokenizer *tokenizer, Ids *prompt, Ids *reply_ids,
     Reply reply = {
         .chat = chat, .tokenizer = tokenizer, .conversation = conversation, .message = message};
     split_thought(&reply);
-    if (!render(&reply, &reply.prompt, NULL, err)) return false;
+    JinjaOutput opening = {0};
+    bool renders = render(&reply, &opening, NULL, err);
+    reply.prompt = opening;
+    if (!renders) return false;
     AUTO_FREE char *trimmed = text_trim(reply.prompt.text.items, reply.prompt.text.n);
     reply.prompt_opens_thought = text_ends_with(trimmed, THOUGHT_OPEN);
     reply.prompt_closes_thought = text_ends_with(trimmed, THOUGHT_CLOSE);

@@ -54,7 +54,7 @@ class ActionForm:
         )
 
     def read(self, text: str) -> dict[str, Any]:
-        value = text if self.is_text else json.loads(text)
+        value: Any = text if self.is_text else json.loads(text)
         if not self.field and not isinstance(value, dict):
             raise ValueError("not an object")
         return {self.field: value} if self.field else dict(value)
@@ -139,7 +139,7 @@ class Server(Environment):
 
     def capacity(self) -> int:
         """The server does not publish its limit, so sessions are opened until it refuses one."""
-        clients = []
+        clients: list[Any] = []
         try:
             while len(clients) < MAX_SESSIONS:
                 with self._connect() as client:

@@ -22,8 +22,10 @@ void pool_size_follow(PoolSize *size, const cJSON *reply, size_t n_others) {
     double waited_s = json_number(reply, "waited_s", 0);
     if (!size->grows || waited_s <= 0 || n_others == 0) return;
     double n_fitting = count_memory() / MEMORY_SHARES / MAX(json_number(reply, "memory", 0), 1);
-    for (size->queued_s += waited_s;
-         size->queued_s >= size->start_s && (double)size->limit + 1 <= MIN(n_fitting, MAX_WORKERS);
-         size->queued_s -= size->start_s)
+    size->queued_s += waited_s;
+    while (size->queued_s >= size->start_s &&
+           (double)size->limit + 1 <= MIN(n_fitting, MAX_WORKERS)) {
+        size->queued_s -= size->start_s;
         size->limit++;
+    }
 }

@@ -42,7 +42,8 @@ def load_functions(names: str) -> list[Function]:
         raise InputError(f"env.class needs the function's name too, as in {names}:FUNCTION")
     seed_new_generators()
     seed_globals()
-    module, functions = import_source(source), []
+    module = import_source(source)
+    functions: list[Any] = []
     for name in listed.split(","):
         found = getattr(module, name.strip(), None)
         functions += list(found) if isinstance(found, (list, tuple)) else [found]

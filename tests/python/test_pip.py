@@ -89,7 +89,7 @@ def test_the_module_trains_evaluates_exports_and_serves(installed, model_copy, t
 def test_the_readme_s_script_learns_sums(installed, tmp_path):
     cached_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     (script,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
-    (tmp_path / "mine.py").write_text(script.replace('"run.steps": 20', '"run.steps": 10'))
+    (tmp_path / "mine.py").write_text(script)
     rows = [
         {"prompt": [{"role": "user", "content": f"{a} + {b} = ?"}], "answer": str(a + b)}
         for a in range(10)
@@ -101,7 +101,7 @@ def test_the_readme_s_script_learns_sums(installed, tmp_path):
     result = call(installed / "python", "mine.py", folder=tmp_path)
     assert result.returncode == 0, result.stderr
     metrics = Run(tmp_path / "runs/default", {}).metrics()
-    assert metrics[-1]["val/reward"] > metrics[0]["val/reward"]
+    assert metrics[-1]["val/reward"] > metrics[0]["val/reward"] + 0.2
     assert (tmp_path / "agent/adapter_model.safetensors").exists()
 
 

@@ -242,11 +242,13 @@ static void add_system(Conversation *conversation, const cJSON *record) {
     cJSON_InsertItemInArray(conversation->messages, 0, message_create("system", system));
 }
 
-/* Preference data has replies that are not to be learnt. Beside a list, 0 may name a class. */
+/* Preference data has replies that are not to be learnt. Beside a list or an instruction, a label
+ * of 0 may name a class. */
 static bool check_not_preference(const Conversation *conversation, const cJSON *record,
                                  Error *err) {
+    bool is_completion = !find_list(record) && !json_get(record, "instruction");
     if (!json_bool(record, "label", true) ||
-        (!find_list(record) && json_number(record, "label", 1) == 0))
+        (is_completion && json_number(record, "label", 1) == 0))
         return error_set(err,
                          "\"label\" is false: remove the completions that are not to be learnt");
     return !json_get(record, "chosen") || conversation_ends_in_reply(conversation) ||

@@ -91,7 +91,13 @@ def test_every_form_and_file_of_one_chat_trains_alike(model, tmp_path):
             "system": system,
             "tools": "",
         },
-        {"instruction": instruction, "input": given, "output": answer, "system": system},
+        {
+            "instruction": instruction,
+            "input": given,
+            "output": answer,
+            "system": system,
+            "label": 0,
+        },
         {"prompt": [SYSTEM, QUESTION], "completion": [ANSWER]},
         {"prompt": question, "completion": answer, "system": system},
     ]

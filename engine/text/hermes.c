@@ -1,19 +1,19 @@
 #include "engine/text/hermes.h"
 
 #include "engine/text/messages.h"
+#include "engine/text/tool_calls.h"
 
-#define OPEN "<tool_response>"
-#define CLOSE "</tool_response>"
 #define SPACES " \t\r\n"
 
 /* Whether the content is nothing but results in tags. */
 static bool split_results(Strings *results, const char *content) {
     for (const char *at = content; *(at += strspn(at, SPACES));) {
-        const char *end = text_starts_with(at, OPEN) ? strstr(at, CLOSE) : NULL;
+        const char *end =
+            text_starts_with(at, TOOL_RESPONSE_OPEN) ? strstr(at, TOOL_RESPONSE_CLOSE) : NULL;
         if (!end) return false;
-        at += strlen(OPEN);
+        at += strlen(TOOL_RESPONSE_OPEN);
         VEC_PUSH(results, text_trim(at, (size_t)(end - at)));
-        at = end + strlen(CLOSE);
+        at = end + strlen(TOOL_RESPONSE_CLOSE);
     }
     return results->n > 0;
 }

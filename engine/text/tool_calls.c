@@ -37,7 +37,7 @@ static bool spell_out_tools(Conversation *conversation, Error *err) {
 static void spell_out_results(cJSON *messages, cJSON *first) {
     AUTO_FREE Text text = {0};
     for (cJSON *result = first; message_has_role(result, "tool"); result = first->next) {
-        text_addf(&text, "%s<tool_response>\n%s\n</tool_response>", text.n ? "\n" : "",
+        text_addf(&text, "%s" TOOL_RESPONSE_OPEN "\n%s\n" TOOL_RESPONSE_CLOSE, text.n ? "\n" : "",
                   json_string(result, "content", ""));
         if (result != first) cJSON_Delete(cJSON_DetachItemViaPointer(messages, result));
     }

@@ -7,6 +7,8 @@
 
 #define TOOL_CALL_OPEN "<tool_call>"
 #define TOOL_CALL_CLOSE "</tool_call>"
+#define TOOL_RESPONSE_OPEN "<tool_response>"
+#define TOOL_RESPONSE_CLOSE "</tool_response>"
 #define FUNCTION_OPEN "<function="
 
 /* Moves the tools into the system message, and calls and their results into contents, as far as the

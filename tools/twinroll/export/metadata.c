@@ -42,8 +42,7 @@ static cJSON *add_section(cJSON *manifest, const cJSON *config, const char *name
                           const char *const *keys) {
     cJSON *section = cJSON_AddObjectToObject(manifest, name);
     for (const char *const *key = keys; *key; key++)
-        cJSON_AddItemToObject(section, *key,
-                              cJSON_Duplicate(json_get(json_get(config, name), *key), true));
+        json_copy_member(section, *key, json_get(config, name), *key);
     return section;
 }
 

@@ -124,3 +124,4 @@ def test_the_bank_can_be_turned_on_and_off_in_a_run(brief_run):
     for step, n_skills in enumerate([0, 2, 0], 1):
         trained.train({"run.steps": step, "fork.skills": n_skills})
     assert not skills_of(trained, 1) and skills_of(trained, 3) == skills_of(trained, 2) != []
+    assert skills_of(trained, 3)[0]["skill_id"] in run("skills", "list", trained.folder).stdout

@@ -55,10 +55,10 @@ static bool read_run(BankSource *source, const char *run_dir, Error *err) {
     ok = ok && settings_override(&source->settings, "gpus=1", err) &&
          (source->settings.engine.device.choice != DEVICE_CUDA ||
           settings_override(&source->settings, "device=auto", err));
-    if (!ok || method_embeds(&source->settings.method)) return ok;
     Method kind = source->settings.method.kind;
-    return error_set(err, "%s has no bank, as method=%s keeps none%s", source->run_dir,
-                     METHOD_NAMES[kind], kind == METHOD_FORK ? " with fork.skills=0" : "");
+    if (!ok || kind == METHOD_FORK || method_embeds(&source->settings.method)) return ok;
+    return error_set(err, "%s has no bank, as method=%s keeps none", source->run_dir,
+                     METHOD_NAMES[kind]);
 }
 
 static bool find_in_run(BankSource *source, const char *run_dir, int step, Error *err) {

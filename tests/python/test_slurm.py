@@ -290,6 +290,7 @@ def test_a_time_limit_too_short_for_a_step_ends_the_job(user):
 @full_only
 def test_the_array_covers_seeds_and_methods(user):
     user.set_steps(1)
+    del user.settings["method"]
     array = user.submit("array")
     runs = [(method, seed) for seed in range(3) for method in ("grpo", "d2skill")]
     for index, (method, seed) in enumerate(runs):

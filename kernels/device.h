@@ -6,7 +6,7 @@
  * they "accumulate". Counts of rows are at least 1.
  *
  * Operations run in order, perhaps after they return, and allocate nothing. The first failure is
- * kept and `sync` reports it. A device belongs to one thread.
+ * kept and `sync` reports it. A device belongs to one thread, but for `peek`.
  *
  * On the CPU, no result's bits depend on the thread count, and a row's forward result depends
  * neither on the rows beside it nor on whether attention was paged or over a tree. */
@@ -62,11 +62,17 @@ struct Device {
     void (*upload)(Device *, void *memory, const void *host, size_t n_bytes);
     /* Waits for all earlier work. */
     void (*download)(Device *, void *host, const void *memory, size_t n_bytes);
+    /* A download from any thread, of memory that no unfinished work writes. It waits for no other
+     * work, and returns false if it fails. */
+    bool (*peek)(Device *, void *host, const void *memory, size_t n_bytes);
     void (*zero)(Device *, void *memory, size_t n_bytes);
+    /* to = from + shift. They do not overlap, and `n` is a multiple of 8. */
+    void (*floats_shift)(Device *, float *to, const float *from, float shift, size_t n);
     /* Waits for all earlier work. Returns NULL, or the first failure so far. */
     const char *(*sync)(Device *);
     /* NULL if tree and paged attention can run on these heads, otherwise the reason. */
     const char *(*check_heads)(Device *, Heads heads);
+    const char *(*check_delta_heads)(Device *, DeltaHeads heads); /* likewise for a DeltaNet */
     /* Operations share one private workspace. `reserve` grows it to `workspace_bytes` of a
      * workload, and returns false if there is no room. Calls beyond all workloads are bugs. */
     size_t (*workspace_bytes)(Device *, const Workload *workload);
@@ -80,6 +86,8 @@ struct Device {
      * caller zeroes `matrix->data` before the first call. */
     void (*matrix_fill)(Device *, const Matrix *matrix, const void *host, Dtype host_dtype,
                         int first_row, int n_rows);
+    /* Overwrites a matrix that has been filled, from `values` [n_out, n_in]. */
+    void (*matrix_pack)(Device *, const Matrix *matrix, const float *values);
     /* The size that `lora->packed` must have. */
     size_t (*lora_packed_bytes)(Device *, const Lora *lora);
     /* Rewrites `lora->packed` from `a` and `b`; needed after every change to them. */
@@ -96,11 +104,29 @@ struct Device {
     void (*embedding_forward)(Device *, Act *y, const Matrix *table, const int32_t *ids, int n,
                               bool accumulate);
 
+    /* Weights' gradients, which all accumulate. On CUDA, the two that pick rows by token id add in
+     * no fixed order. */
+
+    /* dweight [n_out, n_in] += dy' x. Only the shape of `weight` is read. */
+    void (*matrix_gradient)(Device *, float *dweight, const Act *dy, const Act *x,
+                            const Matrix *weight, int n);
+    /* dbias [width] += the sum of the rows of `dy`. */
+    void (*bias_gradient)(Device *, float *dbias, const Act *dy, int n, int width);
+    /* dweight += dy x / sqrt(mean(x^2) + eps), over all the vectors. */
+    void (*rmsnorm_gradient)(Device *, float *dweight, const Act *dy, const Act *x,
+                             const Norm *norm, Strided vectors);
+    /* Row ids[i] of `dtable` [.., width] += dy[i]. */
+    void (*embedding_gradient)(Device *, float *dtable, const Act *dy, const int32_t *ids, int n,
+                               int width);
+    /* dhead [n_out, n_in] += dlogits' hidden, in the rows that may be chosen; see head_forward. */
+    void (*head_gradient)(Device *, float *dhead, const Act *dlogits, const Act *hidden,
+                          const Matrix *head, const AllowedTokens *allowed_tokens);
+
     /* Rows */
 
     /* y = weight x / sqrt(mean(x^2) + eps). `y` may be `x`. */
     void (*rmsnorm_forward)(Device *, Act *y, const Act *x, const Norm *norm, int n);
-    /* `dx` accumulates. The weight is frozen. */
+    /* `dx` accumulates. */
     void (*rmsnorm_backward)(Device *, Act *dx, const Act *dy, const Act *x, const Norm *norm,
                              int n);
     /* y = weight (x - mean) / sqrt(variance + eps) + bias. `y` may be `x`. */
@@ -146,6 +172,44 @@ struct Device {
      * size that is a multiple of 8, up to 128. */
     void (*span_attention)(Device *, Act *out, const Act *qkv, const Spans *spans, Heads heads);
 
+    /* Gated attention. A row of `projected` is one of `qkv` in which each query head is followed by
+     * its gate. `gates` is [n, heads_query_width]. */
+
+    void (*split_query_gates)(Device *, Act *qkv, Act *gates, const Act *projected, Heads heads,
+                              int n);
+    void (*join_query_gates)(Device *, Act *projected, const Act *qkv, const Act *gates,
+                             Heads heads, int n);
+    /* y [n, width] = x sigmoid(gates). Going back, `dx` may be `dy`. */
+    void (*sigmoid_gate_forward)(Device *, Act *y, const Act *x, const Act *gates, int n,
+                                 int width);
+    void (*sigmoid_gate_backward)(Device *, Act *dx, Act *dgates, const Act *dy, const Act *x,
+                                  const Act *gates, int n, int width);
+
+    /* Gated DeltaNet. The backward passes are for trees. */
+
+    /* mixed = silu(the causal convolution of `qkv`), with each query and key head then divided by
+     * sqrt(its squared length + 1e-6), and queries by sqrt(key_dim). Chunks write their slots of
+     * `tails`, unless that is NULL. */
+    void (*delta_conv_forward)(Device *, Act *mixed, Act *tails, const Act *qkv,
+                               const DeltaNet *net, const Recurrence *recurrence);
+    /* It leaves junk in `dmixed`. */
+    void (*delta_conv_backward)(Device *, Act *dqkv, Act *dmixed, const Act *qkv,
+                                const DeltaNet *net, const Recurrence *recurrence);
+    /* For each token and value head, with beta = sigmoid(b) and g = -exp(log_rate) softplus(a +
+     * step_bias): S = e^g S, then S += k (beta (v - S' k))', and out [n, value width] = S' q. */
+    void (*delta_rule_forward)(Device *, Act *out, float *states, const Act *mixed,
+                               const Act *gates, const DeltaNet *net, const Recurrence *recurrence);
+    /* Writes all of `dgates` but z. `states` is scratch. */
+    void (*delta_rule_backward)(Device *, Act *dmixed, Act *dgates, float *states, const Act *dout,
+                                const Act *mixed, const Act *gates, const DeltaNet *net,
+                                const Recurrence *recurrence);
+    /* y [n, value width] = rmsnorm(x) silu(z), head by head. */
+    void (*gated_norm_forward)(Device *, Act *y, const Act *x, const Act *gates,
+                               const DeltaNet *net, int n);
+    /* Turns `dx` from the gradient of y into that of x, and writes z of `dgates`. */
+    void (*gated_norm_backward)(Device *, Act *dx, Act *dgates, const Act *x, const Act *gates,
+                                const DeltaNet *net, int n);
+
     /* Several of the above in fewer kernels, for ranks up to FUSED_MAX_RANK. Only a device that
      * opens with `uses.fusion` has them, so call them through fused.h. */
 
@@ -157,7 +221,8 @@ struct Device {
                        const Rope *rope, int n);
     /* `y` may be `x`. If it is NULL, only `inner` and gate_up's `lora_hidden` are computed. */
     void (*mlp_forward)(Device *, Act *y, const Act *x, const Mlp *mlp, int n);
-    /* Turns `dx` from the gradient of y into that of x. Each `da` and `db` accumulates. */
+    /* Turns `dx` from the gradient of y into that of x. It needs both LoRAs, whose `da` and `db`
+     * accumulate. */
     void (*mlp_backward)(Device *, Act *dx, const Act *x, const Mlp *mlp, int n);
 
     /* Choosing and scoring tokens. `logits` and `dlogits` are laid out as AllowedTokens says. */
@@ -195,8 +260,8 @@ struct Device {
     /* *norm = the Euclidean length of `grads`; not finite if any of them is not. */
     void (*grad_norm)(Device *, float *norm, const float *grads, size_t n);
     /* One adamw_update of each parameter, on gradients times clip_factor(*norm). If *norm is not
-     * finite, parameters and moments stay as they are. Either way `grads` ends as zeros. */
-    void (*adamw)(Device *, float *params, float *moment1, float *moment2, float *grads,
+     * finite, parameters and moments stay as they are. */
+    void (*adamw)(Device *, float *params, float *moment1, float *moment2, const float *grads,
                   const float *norm, const AdamW *options, size_t n);
 };
 

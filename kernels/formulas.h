@@ -133,6 +133,24 @@ KERNEL_INLINE float token_bonus_weight(const TokenTarget *target) {
     return loss_is_rl(target->loss) ? target->weight * target->bonus_scale : 0.0f;
 }
 
+/* Keeps the length of a DeltaNet's query or key from 0. */
+#define DELTA_LENGTH_EPS 1e-6f
+
+KERNEL_INLINE float logistic(float x) { return 1.0f / (1.0f + expf(fminf(-x, 80.0f))); }
+
+/* What one token's `b` and `a` mean to a value head of a DeltaNet. */
+typedef struct {
+    float beta, log_decay;
+    float slope; /* of log_decay by `a`, and by step_bias; that by log_rate is log_decay itself */
+} DeltaGate;
+
+KERNEL_INLINE DeltaGate delta_gate(float b, float a, const DeltaNet *net, int head) {
+    float step = a + net->step_bias[head], rate = expf(net->log_rates[head]);
+    DeltaGate gate = {logistic(b), -rate * (fmaxf(step, 0.0f) + log1pf(expf(-fabsf(step)))),
+                      -rate * logistic(step)};
+    return gate;
+}
+
 KERNEL_INLINE float clip_factor(float norm, const AdamW *options) {
     return options->max_norm > 0.0f ? fminf(1.0f, options->max_norm / (norm + 1e-6f)) : 1.0f;
 }

@@ -23,6 +23,19 @@ static inline void projection_backward(Device *device, Act *dx, const Act *dy, c
                                        const Projection *projection, int n) {
     device->linear_backward(device, dx, projection->da, projection->db, dy, x,
                             projection->lora_hidden, projection->linear, projection->lora, n);
+    if (!projection->dweight) return;
+    const Matrix *weight = &projection->linear->weight;
+    float *dbias = projection->dweight + (size_t)weight->n_out * (size_t)weight->n_in;
+    device->matrix_gradient(device, projection->dweight, dy, x, weight, n);
+    if (projection->linear->bias) device->bias_gradient(device, dbias, dy, n, weight->n_out);
+}
+
+/* `dx` accumulates, and so does `dweight`, unless it is NULL. */
+static inline void norm_backward(Device *device, Act *dx, float *dweight, const Act *dy,
+                                 const Act *x, const Norm *norm, int n) {
+    Strided rows = {n, 1, norm->width};
+    if (dweight) device->rmsnorm_gradient(device, dweight, dy, x, norm, rows);
+    device->rmsnorm_backward(device, dx, dy, x, norm, n);
 }
 
 static inline void fused_normed_linear_forward(Device *device, Act *y, Act *normed, const Act *x,
@@ -60,7 +73,7 @@ static inline void fused_mlp_forward(Device *device, Act *y, const Act *x, const
 
 static inline void fused_mlp_backward(Device *device, Act *dx, const Act *x, const Mlp *mlp,
                                       int n) {
-    if (fuses_mlp(device, mlp)) {
+    if (mlp->down.lora && fuses_mlp(device, mlp)) {
         device->mlp_backward(device, dx, x, mlp, n);
         return;
     }
@@ -70,7 +83,7 @@ static inline void fused_mlp_backward(Device *device, Act *dx, const Act *x, con
     device->swiglu_backward(device, mlp->dinner, mlp->dgated, mlp->inner, n, width);
     device->rmsnorm_forward(device, mlp->normed, x, mlp->norm, n);
     projection_backward(device, mlp->dnormed, mlp->dinner, mlp->normed, &mlp->gate_up, n);
-    device->rmsnorm_backward(device, dx, mlp->dnormed, x, mlp->norm, n);
+    norm_backward(device, dx, mlp->dnorm, mlp->dnormed, x, mlp->norm, n);
 }
 
 #endif

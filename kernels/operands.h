@@ -19,7 +19,7 @@ typedef struct Act Act;
 
 typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16 } Dtype;
 
-/* Frozen weights [n_out, n_in] in the back end's own layout. `dtype` is the checkpoint's: the CPU
+/* Weights [n_out, n_in] in the back end's own layout. `dtype` is the checkpoint's: the CPU
  * keeps its values exactly, unless it is opened for bf16, and CUDA rounds them to bf16. */
 typedef struct {
     int n_out, n_in;
@@ -55,12 +55,18 @@ typedef struct {
     float eps;
 } Norm;
 
+/* `n` rows, `stride` elements apart, each of which begins with `n_vectors` vectors of one width. */
+typedef struct {
+    int n, n_vectors, stride;
+} Strided;
+
 /* A Linear in one pass. The fields are as in linear_forward and linear_backward. */
 typedef struct {
     const Linear *linear;
-    const Lora *lora; /* may be NULL, going forward */
+    const Lora *lora; /* may be NULL */
     Act *lora_hidden;
     float *da, *db;
+    float *dweight; /* [n_out, n_in], and then the bias's; NULL if the Linear is frozen */
 } Projection;
 
 enum { FUSED_MAX_RANK = 32 };
@@ -70,6 +76,7 @@ enum { FUSED_MAX_RANK = 32 };
  * the back end's own layout. The other arrays are scratch; the gradients serve only backward. */
 typedef struct {
     const Norm *norm;
+    float *dnorm; /* of its weight; NULL if that is frozen */
     Projection gate_up, down;
     Act *normed, *dnormed; /* [n, norm->width] */
     Act *inner, *dinner;   /* [n, gate_up's n_out] */
@@ -87,22 +94,27 @@ KERNEL_INLINE int heads_qkv_width(Heads heads) {
     return heads_query_width(heads) + heads_kv_width(heads);
 }
 
-/* Elements i and i + dim / 2 of a head, (a, b), become (a cos - b sin, b cos + a sin). */
+/* With r = dim - n_fixed, elements i and i + r / 2 of a head, (a, b), become (a cos - b sin, b cos
+ * + a sin). */
 typedef struct {
     Heads heads;
-    const float *table;        /* [n_positions, dim]: dim / 2 cosines, then as many sines */
+    int n_fixed;               /* the last elements of a head, which do not turn; a multiple of 8 */
+    const float *table;        /* [n_positions, r]: r / 2 cosines, then as many sines */
     const float *query_weight; /* [dim], of an RMSNorm over each query head; or NULL */
     const float *key_weight;   /* likewise; both are set or neither */
     float eps;
 } Rope;
 
-enum { SHARED_PREFIX_MEMBERS = 8, SHARED_PREFIX_ROWS = 32, SHARED_PREFIX_LEVELS = 4 };
+enum { SHARED_PREFIX_MEMBERS = 8, SHARED_PREFIX_LEVELS = 4 };
+
+/* The queries whose outputs fit in the registers of one warp of a GPU. */
+#define WARP_QUERIES(dim) ((dim) > 128 ? 16 : 32)
 
 /* KV pages that some decoding sequences all have, which cascade attention reads once for all.
  *
  * A sequence's prefixes cut its pages into runs, none empty, at levels 0, 1 and so on, below
  * SHARED_PREFIX_LEVELS. It is alone in the last of them, and in no other. Several members have at
- * most SHARED_PREFIX_ROWS query heads to a KV head between them. */
+ * most WARP_QUERIES query heads to a KV head between them. */
 typedef struct {
     int32_t first_page, n_keys; /* a range of the batch's `pages` */
     int32_t level, n_members;
@@ -125,6 +137,75 @@ typedef struct {
      * It may be NULL, and only a back end that has `uses.shared_prefix` reads it. */
     const SharedPrefix *prefixes;
 } PagedBatch;
+
+/* Gated DeltaNet. A row of `qkv` or `mixed` is the query heads, as many key heads, then the value
+ * heads. Value head h reads query and key head h / (n_value / n_key). */
+typedef struct {
+    int n_key, n_value, key_dim, value_dim;
+} DeltaHeads;
+
+KERNEL_INLINE int delta_key_width(DeltaHeads heads) { return heads.n_key * heads.key_dim; }
+KERNEL_INLINE int delta_value_width(DeltaHeads heads) { return heads.n_value * heads.value_dim; }
+KERNEL_INLINE int delta_qkv_width(DeltaHeads heads) {
+    return 2 * delta_key_width(heads) + delta_value_width(heads);
+}
+
+/* A row of `gates` is z, as wide as the values, then b and then a, which have an element for each
+ * value head and are each padded. */
+KERNEL_INLINE int delta_b_column(DeltaHeads heads) { return delta_value_width(heads); }
+KERNEL_INLINE int delta_a_column(DeltaHeads heads) {
+    return delta_b_column(heads) + round_up(heads.n_value, 8);
+}
+KERNEL_INLINE int delta_gates_width(DeltaHeads heads) {
+    return delta_a_column(heads) + round_up(heads.n_value, 8);
+}
+
+/* The floats in a slot of `states`, which are in the back end's own layout. */
+KERNEL_INLINE size_t delta_state_size(DeltaHeads heads) {
+    return (size_t)heads.key_dim * (size_t)delta_value_width(heads);
+}
+
+enum { CONV_TAPS = 4, CONV_HISTORY = CONV_TAPS - 1 };
+
+typedef struct {
+    DeltaHeads heads;
+    const float *taps;                  /* [qkv width, CONV_TAPS]; the last is the token's own */
+    const float *log_rates, *step_bias; /* [n_value] */
+    Norm norm;                          /* over each value head */
+    /* Their gradients, which accumulate, and are padded to a multiple of 8. All NULL if frozen. */
+    float *dtaps, *dlog_rates, *dstep_bias, *dnorm;
+} DeltaNet;
+
+enum { CHUNK_TOKENS = 64, NO_SLOT = -1, CARRIED = -2, NO_ROW = -1 };
+
+/* From 1 to CHUNK_TOKENS consecutive tokens, each of which follows the one before. */
+typedef struct {
+    int32_t first, n_tokens;
+    /* Its first state is in this slot, or is zeros for NO_SLOT, or is CARRIED over from the chunk
+     * before. */
+    int32_t from;
+    int32_t to[2]; /* slots that get its last state, or NO_SLOT; a tree uses only the first */
+} DeltaChunk;
+
+/* The order in which a pass's tokens update recurrent state. Walk w is chunks [walk_starts[w],
+ * walk_starts[w + 1]), which run in order: a sequence's new tokens, or a tree in depth-first order.
+ * No walk uses a slot that another writes. As for a PagedBatch, what CUDA launches depends only on
+ * the counts and the addresses. */
+typedef struct {
+    int n_tokens, n_walks, n_chunks;
+    int n_decode; /* the first n_decode walks have one token each; 0 for trees */
+    int n_slots;  /* that trees use */
+    const int32_t *walk_starts;
+    const DeltaChunk *chunks;
+    /* [n_tokens, CONV_HISTORY]: each token's predecessors, nearest first. Each is a row of the
+     * pass, or NO_ROW before the start, or history_in_tails. */
+    const int32_t *history;
+    const int32_t *ends; /* of trees, as for attention */
+} Recurrence;
+
+/* `tails` is [slots, CONV_HISTORY, qkv width]: the last inputs before a state, nearest first. This
+ * turns a row of it into an entry of `history`, and back. */
+KERNEL_INLINE int32_t history_in_tails(int32_t row) { return -2 - row; }
 
 /* Span s is rows [firsts[s], ends[s]), never empty. */
 typedef struct {
@@ -286,6 +367,8 @@ typedef struct {
     int max_sum_width; /* n_out of any with a bias or a residual; 0 stands for max_width */
     int max_rank;
     Heads heads;
+    DeltaHeads delta_heads;              /* all zeros with no DeltaNet */
+    int max_chunks, max_backward_chunks; /* of a Recurrence */
 } Workload;
 
 #endif

@@ -1,4 +1,4 @@
-/* reducer.h: sums arrays in device memory over the ranks of a job, while the device goes on. */
+/* reducer.h: collectives on arrays in device memory, while the device goes on. */
 #ifndef KERNELS_REDUCER_H
 #define KERNELS_REDUCER_H
 #include "kernels/device.h"
@@ -12,9 +12,16 @@ extern "C" {
 typedef struct Reducer Reducer;
 struct Reducer {
     char description[64]; /* such as "NCCL 2.28.9" */
-    /* Begins to replace `values` by their sum over ranks, after the device's earlier work. Nothing
-     * may touch them until `finish`. */
-    void (*start)(Reducer *, float *values, size_t n);
+    /* These three begin after the device's earlier work. Nothing may touch their arrays until
+     * `finish`. */
+
+    /* Replaces `values` by their sum over ranks. */
+    void (*all_reduce)(Reducer *, float *values, size_t n);
+    /* Of `values` [n_ranks, n], this rank's row gets its sum over ranks, and the others junk. */
+    void (*reduce_scatter)(Reducer *, float *values, size_t n);
+    /* Row r of `values` [n_ranks, n] gets rank r's `own`, which lies elsewhere. */
+    void (*all_gather)(Reducer *, float *values, const float *own, size_t n);
+
     /* Waits for all that was started. Returns NULL, or the first failure so far. */
     const char *(*finish)(Reducer *);
     /* Before the device is closed. */

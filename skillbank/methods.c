@@ -51,6 +51,10 @@ bool method_reflects(const MethodOptions *method) {
     return method_embeds(method) && MEMORIES[method->kind]->reflects && !method->memory.frozen;
 }
 
+bool method_samples_base(const MethodOptions *method) {
+    return method_reflects(method) && method->skills.reflector.kind == REFLECTOR_SELF;
+}
+
 bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err) {
     if (!MEMORIES[method->kind]) return true;
     Memory *memory = NULL;

@@ -55,6 +55,8 @@ const char *method_memory_noun(const MethodOptions *method);
 bool method_embeds(const MethodOptions *method);
 /* Whether training calls the reflector. */
 bool method_reflects(const MethodOptions *method);
+/* Whether that is the policy's own base model. */
+bool method_samples_base(const MethodOptions *method);
 
 /* Checks the method's options and the file in skills.init without any model. */
 bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err);

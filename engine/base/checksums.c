@@ -27,16 +27,36 @@ static bool measure(Checksum *sum, const char *folder, const char *name, Error *
     return ok;
 }
 
+static bool make_entry(cJSON **entry, const char *folder, const char *name, Error *err) {
+    Checksum sum;
+    if (!measure(&sum, folder, name, err)) return false;
+    *entry = cJSON_CreateObject();
+    cJSON_AddNumberToObject(*entry, "bytes", sum.n_bytes);
+    cJSON_AddNumberToObject(*entry, "crc32", sum.crc32);
+    return true;
+}
+
+/* A hidden file, which no list of the folder shows. */
+static char *note_path(const char *folder, const char *name) {
+    return text_format("%s/.%s.sum", folder, name);
+}
+
+bool checksums_note(const char *folder, const char *name, Error *err) {
+    AUTO_JSON cJSON *entry = NULL;
+    AUTO_FREE char *path = note_path(folder, name);
+    return make_entry(&entry, folder, name, err) && json_write(path, entry, err);
+}
+
 bool checksums_write(const char *folder, Error *err) {
     AUTO(strings_free) Strings names = {0};
     AUTO_JSON cJSON *sums = cJSON_CreateObject();
     bool ok = folder_list(&names, folder, err);
     for (size_t i = 0; ok && i < names.n; i++) {
-        Checksum sum;
-        ok = measure(&sum, folder, names.items[i], err);
-        cJSON *entry = cJSON_AddObjectToObject(sums, names.items[i]);
-        cJSON_AddNumberToObject(entry, "bytes", sum.n_bytes);
-        cJSON_AddNumberToObject(entry, "crc32", sum.crc32);
+        AUTO_FREE char *note = note_path(folder, names.items[i]);
+        cJSON *entry = NULL;
+        ok = path_exists(note) ? json_read(&entry, note, err) && path_remove(note, err)
+                               : make_entry(&entry, folder, names.items[i], err);
+        cJSON_AddItemToObject(sums, names.items[i], entry);
     }
     return ok && json_write_in(folder, CHECKSUMS_FILE, sums, err);
 }

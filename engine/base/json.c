@@ -256,6 +256,11 @@ const cJSON *json_get(const cJSON *object, const char *key) {
     return cJSON_IsNull(member) ? NULL : member;
 }
 
+void json_set(cJSON *object, const char *key, cJSON *value) {
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddItemToObject(object, key, value);
+}
+
 void json_copy_member(cJSON *to, const char *to_key, const cJSON *from, const char *from_key) {
     const cJSON *member = json_get(from, from_key);
     if (member) cJSON_AddItemToObject(to, to_key, cJSON_Duplicate(member, true));

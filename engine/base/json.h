@@ -46,6 +46,8 @@ bool json_is_integer(const cJSON *json, double min, double max);
 cJSON *json_from_strings(const Strings *strings);
 /* Appends an empty object to the array, and returns it. */
 cJSON *json_add_object(cJSON *array);
+/* Takes `value`, in place of any member of that name. */
+void json_set(cJSON *object, const char *key, cJSON *value);
 /* If `from` has it. */
 void json_copy_member(cJSON *to, const char *to_key, const cJSON *from, const char *from_key);
 

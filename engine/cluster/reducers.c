@@ -7,6 +7,7 @@
 
 typedef struct {
     float *values;
+    const float *own; /* for an all-gather; NULL for a sum */
     size_t n;
 } Bucket;
 
@@ -17,15 +18,31 @@ typedef struct {
     VEC(Bucket) buckets;
 } TcpReducer;
 
-static void tcp_start(Reducer *reducer, float *values, size_t n) {
-    VEC_PUSH(&((TcpReducer *)reducer)->buckets, (Bucket){values, n});
+static void tcp_all_reduce(Reducer *reducer, float *values, size_t n) {
+    VEC_PUSH(&((TcpReducer *)reducer)->buckets, (Bucket){values, NULL, n});
+}
+
+static void tcp_reduce_scatter(Reducer *reducer, float *values, size_t n) {
+    tcp_all_reduce(reducer, values, n * (size_t)cluster_size(((TcpReducer *)reducer)->cluster));
+}
+
+static void tcp_all_gather(Reducer *reducer, float *values, const float *own, size_t n) {
+    VEC_PUSH(&((TcpReducer *)reducer)->buckets, (Bucket){values, own, n});
+}
+
+static void run_bucket(Cluster *cluster, Bucket bucket) {
+    if (!bucket.own) {
+        cluster_all_reduce_floats(cluster, bucket.values, bucket.n);
+        return;
+    }
+    size_t n_bytes = bucket.n * sizeof(float), n_ranks = 0;
+    AUTO_FREE float *all = cluster_all_gather(cluster, bucket.own, 1, n_bytes, &n_ranks);
+    memcpy(bucket.values, all, n_ranks * n_bytes);
 }
 
 static const char *tcp_finish(Reducer *reducer) {
     TcpReducer *self = (TcpReducer *)reducer;
-    for (size_t i = 0; i < self->buckets.n; i++)
-        cluster_all_reduce_floats(self->cluster, self->buckets.items[i].values,
-                                  self->buckets.items[i].n);
+    for (size_t i = 0; i < self->buckets.n; i++) run_bucket(self->cluster, self->buckets.items[i]);
     self->buckets.n = 0;
     return NULL;
 }
@@ -37,7 +54,9 @@ static void tcp_close(Reducer *reducer) {
 
 static Reducer *open_tcp(Cluster *cluster) {
     TcpReducer *self = NEW(TcpReducer);
-    *self = (TcpReducer){.reducer = {"TCP", tcp_start, tcp_finish, tcp_close}, .cluster = cluster};
+    *self = (TcpReducer){.reducer = {"TCP", tcp_all_reduce, tcp_reduce_scatter, tcp_all_gather,
+                                     tcp_finish, tcp_close},
+                         .cluster = cluster};
     return &self->reducer;
 }
 
@@ -90,24 +109,32 @@ bool reducer_open(Reducer **out, Cluster *cluster, Device *device, const Cluster
     return ok;
 }
 
+bool reducer_finish(Reducer *reducer, Cluster *cluster, const char *purpose, Error *err) {
+    cluster_begin_wait(cluster);
+    const char *failure = reducer->finish(reducer);
+    cluster_end_wait(cluster);
+    return !failure ||
+           error_set(err, "%s failed to %s: %s", reducer->description, purpose, failure);
+}
+
 void buckets_send(Buckets *buckets, size_t first) {
-    if (!buckets->reducer) return;
-    while (buckets->n_unsent > 0) {
+    Reducer *reducer = buckets->reducer;
+    while (reducer && buckets->n_unsent > 0) {
         size_t n = MIN(buckets->bucket_size, buckets->n_unsent);
         if (buckets->n_unsent - n < first) return;
         buckets->n_unsent -= n;
+        float *values = buckets->values + buckets->n_unsent;
         cluster_begin_wait(buckets->cluster); /* a library's queue may be full */
-        buckets->reducer->start(buckets->reducer, buckets->values + buckets->n_unsent, n);
+        if (buckets->scatters)
+            reducer->reduce_scatter(reducer, values, n / (size_t)cluster_size(buckets->cluster));
+        else
+            reducer->all_reduce(reducer, values, n);
         cluster_end_wait(buckets->cluster);
     }
 }
 
 bool buckets_finish(Buckets *buckets, Error *err) {
-    if (!buckets->reducer) return true;
     buckets_send(buckets, 0);
-    cluster_begin_wait(buckets->cluster);
-    const char *failure = buckets->reducer->finish(buckets->reducer);
-    cluster_end_wait(buckets->cluster);
-    return !failure || error_set(err, "%s failed to sum the gradients: %s",
-                                 buckets->reducer->description, failure);
+    return !buckets->reducer ||
+           reducer_finish(buckets->reducer, buckets->cluster, "sum the gradients", err);
 }

@@ -23,7 +23,7 @@ const ConfigRow CLUSTER_ROWS[] = {
                "The name or IPv4 address at which other nodes reach rank 0. Empty tries its "
                "host name, then each of its addresses."),
     NUMBER_ROW(bucket_mb, "cluster.bucket_mb", 25, 0.001, 4096, 0,
-               "MiB of gradients in one all-reduce."),
+               "MiB of gradients in one collective."),
     FLAG_ROW(mpi, "cluster.mpi", true, 0,
              "Let CPU ranks sum gradients by MPI where the build and the launcher have it."),
     {0},

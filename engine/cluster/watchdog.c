@@ -112,10 +112,15 @@ static const double MAX_BEAT_S = 1, BEATS_PER_TIMEOUT = 10;
 typedef struct {
     Heartbeat heartbeat;
     bool is_saving; /* rank 0 will now be silent until it orders the end */
+    bool is_shard;  /* rank 0 asks for this rank's; the answer is an end too */
     bool is_end;
     int32_t status; /* of the end */
     Error cause;    /* sent only with an end */
 } WatchdogMessage;
+
+/* Whichever thread leaves SECTION_NONE first decides whether a stop comes before a critical section
+ * or after it. */
+typedef enum { SECTION_NONE, SECTION_CRITICAL, SECTION_STOP_WAITS, SECTION_ENDING } Section;
 
 struct Watchdog {
     const Placement *placement;
@@ -130,13 +135,20 @@ struct Watchdog {
     _Atomic(const Link *) links;
     atomic_bool is_waiting, has_request;
     WatchdogMessage request;
+    atomic_bool is_sharded; /* set after the next two */
+    unsigned shards_s;
+    bool may_fork;
+
+    /* Of both: */
+    _Atomic(Section) section;
+    atomic_bool has_asked; /* rank 0 for an end */
 
     /* The thread's own: */
     Liveness *ranks;
     double now, sent_at;
     uint64_t cpu_ticks; /* when the main thread was last seen not to wait, which may spin */
-    bool has_asked;     /* rank 0 for an end */
-    bool awaits_save;
+    bool awaits_save, has_lost_peer;
+    WatchdogMessage waiting_stop;
 };
 
 /* A byte in this pipe wakes the thread. It stays open, as a handler may run at any time. */
@@ -192,7 +204,8 @@ static void stop_peers(const Watchdog *watchdog, int status) {
 
 /* The file system may hang too. */
 static void limit_save(const Watchdog *watchdog, unsigned more_s) {
-    set_exit_alarm((unsigned)MAX(watchdog->timeout_s, MIN_SAVE_S) + more_s);
+    set_exit_alarm((unsigned)MAX(watchdog->timeout_s, MIN_SAVE_S) + more_s +
+                   (watchdog->is_sharded ? watchdog->shards_s : 0));
 }
 
 /* A main thread that hangs with the hold will not give it up. */
@@ -205,26 +218,55 @@ static bool take_hold(Watchdog *watchdog) {
     return false;
 }
 
-static bool save_here(const Watchdog *watchdog) {
+static bool save_and_log(const Watchdog *watchdog) {
     Error err;
-    if (watchdog->save(watchdog->user, &err)) return true;
+    if (!watchdog->save || watchdog->save(watchdog->user, &err)) return true;
     log_error("%s", err.message);
     return false;
 }
 
-/* For when a SIGKILL is close behind. The child has its own session and its own CPU time. It shares
- * the lock on run.dir, so no other job starts there before it is done. */
-static bool save_in_child(const Watchdog *watchdog) {
-    pid_t child = fork();
-    if (child < 0) return save_here(watchdog);
+static bool save_and_answer(const Watchdog *watchdog) {
+    WatchdogMessage answer = {.is_shard = true, .is_end = true, .cause = {"it has no state"}};
+    answer.status = !watchdog->save || !watchdog->save(watchdog->user, &answer.cause);
+    send_to_peers(watchdog, &answer);
+    return answer.status == 0;
+}
+
+/* Where a SIGKILL is close behind, a child saves, which has its own session and its own CPU time.
+ * It shares the lock on run.dir, so no other job starts there before it is done. */
+static bool run_save(const Watchdog *watchdog, bool (*save)(const Watchdog *)) {
+    bool is_short_of_time = watchdog->placement->kills_soon || caught_signal == SIGXCPU;
+    bool may_fork = watchdog->save && (!watchdog->is_sharded || watchdog->may_fork);
+    pid_t child = is_short_of_time && may_fork ? fork() : -1;
+    if (child < 0) return save(watchdog);
     if (child == 0) {
         setsid();
         limit_save(watchdog, 0);
-        _exit(!save_here(watchdog));
+        _exit(!save(watchdog));
     }
     int status = 1;
     waitpid(child, &status, 0);
     return status == 0;
+}
+
+static bool change_section(Watchdog *watchdog, Section from, Section to) {
+    return atomic_compare_exchange_strong(&watchdog->section, &from, to);
+}
+
+/* Keeps the main thread out of any further critical section. Fails if it is in one. */
+static bool begin_ending(Watchdog *watchdog) {
+    change_section(watchdog, SECTION_NONE, SECTION_ENDING);
+    return watchdog_is_ending(watchdog);
+}
+
+static bool can_save(Watchdog *watchdog) {
+    if (!watchdog->is_sharded) return true;
+    if (watchdog->placement->rank > 0) return false;
+    if (!watchdog->has_lost_peer && begin_ending(watchdog)) return true;
+    log_warning("%s, so the run will go on from its newest checkpoint",
+                watchdog->has_lost_peer ? "that rank's share of the weights is lost"
+                                        : "the weights were being updated or saved");
+    return false;
 }
 
 __attribute__((noreturn)) static void end_job(Watchdog *watchdog, int status, const Error *cause) {
@@ -232,12 +274,29 @@ __attribute__((noreturn)) static void end_job(Watchdog *watchdog, int status, co
     limit_save(watchdog, 0);
     if (placement->rank == 0) send_to_peers(watchdog, &(WatchdogMessage){.is_saving = true});
     log_error("%s", cause->message);
-    bool is_short_of_time = placement->kills_soon || caught_signal == SIGXCPU;
-    bool is_saved = take_hold(watchdog) &&
-                    (!watchdog->save || (is_short_of_time ? save_in_child : save_here)(watchdog));
+    bool is_saved = can_save(watchdog) && take_hold(watchdog) && run_save(watchdog, save_and_log);
     if (!is_saved && status == WATCHDOG_STATUS_STOPPED) status = WATCHDOG_STATUS_FAILED;
     if (placement->rank == 0) stop_peers(watchdog, status);
     _exit(status);
+}
+
+static bool await_shard(const Watchdog *watchdog, int rank, Error *err) {
+    WatchdogMessage message = {0};
+    wire_set_timeout(socket_of(watchdog, rank), 0); /* the alarm is the limit */
+    while (!message.is_shard)
+        if (!read_message(watchdog, rank, &message))
+            return error_set(err, "rank %d on %s died", rank, watchdog->links[rank].host);
+    if (message.status == 0) return true;
+    *err = message.cause;
+    return error_wrap(err, "rank %d", rank);
+}
+
+bool watchdog_save_shards(Watchdog *watchdog, WatchdogSave *own, void *user, Error *err) {
+    send_to_peers(watchdog, &(WatchdogMessage){.is_shard = true});
+    bool ok = own(user, err);
+    for (int rank = first_peer(watchdog); rank < end_of_peers(watchdog); rank++)
+        ok = await_shard(watchdog, rank, ok ? err : &(Error){0}) && ok;
+    return ok;
 }
 
 /* Returns whether rank 0 has said that the job is done. `end` gets the gravest request. */
@@ -246,11 +305,15 @@ static bool receive_from(Watchdog *watchdog, int rank, WatchdogMessage *end) {
     if (!read_message(watchdog, rank, &message)) {
         error_write(&message.cause, "rank %d on %s died, or its connection broke", rank,
                     watchdog->links[rank].host);
+        watchdog->has_lost_peer = true;
         end_job(watchdog, WATCHDOG_STATUS_FAILED, &message.cause);
     }
     if (message.is_saving) {
         watchdog->awaits_save = true;
         limit_save(watchdog, SHUTDOWN_S);
+    } else if (message.is_shard) {
+        pthread_mutex_lock(&watchdog->hold);
+        run_save(watchdog, save_and_answer);
     } else if (!message.is_end) {
         liveness_update(&watchdog->ranks[rank], message.heartbeat, watchdog->now);
     } else if (rank > 0) {
@@ -300,9 +363,15 @@ static void look_for_deaths(Watchdog *watchdog) {
             receive_from(watchdog, rank, &(WatchdogMessage){0});
 }
 
+static bool is_critical(const Watchdog *watchdog) {
+    Section section = watchdog->section;
+    return section == SECTION_CRITICAL || section == SECTION_STOP_WAITS;
+}
+
+/* A stop would wait for ever for a critical section that has failed. */
 static void take_own_request(const Watchdog *watchdog, WatchdogMessage *end) {
     int number = atomic_load(&caught_signal), rank = watchdog->placement->rank;
-    if (number) {
+    if (number && !(watchdog->has_request && is_critical(watchdog))) {
         *end = (WatchdogMessage){.is_end = true, .status = WATCHDOG_STATUS_STOPPED};
         error_write(&end->cause, "stopped by signal %d (%s); the same command carries on", number,
                     strsignal(number));
@@ -331,11 +400,29 @@ static void check_liveness(Watchdog *watchdog) {
     Link alone;
     memcpy(alone.host, watchdog->placement->host, sizeof alone.host);
     Error cause;
-    if (!liveness_check_each(watchdog->ranks, watchdog->links ? watchdog->links : &alone, n_ranks,
-                             watchdog->now, watchdog->timeout_s, &cause) ||
-        (rank == 0 &&
-         !liveness_check_all(watchdog->ranks, n_ranks, watchdog->now, watchdog->timeout_s, &cause)))
-        end_job(watchdog, WATCHDOG_STATUS_FAILED, &cause);
+    if (liveness_check_each(watchdog->ranks, watchdog->links ? watchdog->links : &alone, n_ranks,
+                            watchdog->now, watchdog->timeout_s, &cause) &&
+        (rank > 0 ||
+         liveness_check_all(watchdog->ranks, n_ranks, watchdog->now, watchdog->timeout_s, &cause)))
+        return;
+    for (int r = 0; r < n_ranks; r++)
+        watchdog->has_lost_peer |=
+            watchdog->now - watchdog->ranks[r].heard_at > watchdog->timeout_s / 2;
+    end_job(watchdog, WATCHDOG_STATUS_FAILED, &cause);
+}
+
+/* Takes a stop out of `end` while a critical section lasts, and puts it back afterwards. */
+static void delay_stop(Watchdog *watchdog, WatchdogMessage *end) {
+    if (!end->is_end && watchdog_is_ending(watchdog)) *end = watchdog->waiting_stop;
+    if (!end->is_end || end->status != WATCHDOG_STATUS_STOPPED) return;
+    while (!begin_ending(watchdog)) {
+        if (change_section(watchdog, SECTION_CRITICAL, SECTION_STOP_WAITS))
+            log_info("stopping once the update has ended");
+        if (watchdog->section != SECTION_STOP_WAITS) continue;
+        watchdog->waiting_stop = *end;
+        end->is_end = false;
+        return;
+    }
 }
 
 static void *run_watchdog(void *user) {
@@ -343,6 +430,7 @@ static void *run_watchdog(void *user) {
     for (WatchdogMessage end = {0}; !poll_peers(watchdog, &end); end.is_end = false) {
         if (!end.is_end && !watchdog->has_asked) take_own_request(watchdog, &end);
         bool decides = watchdog->placement->rank == 0 || !watchdog->links;
+        if (decides) delay_stop(watchdog, &end);
         if (end.is_end && decides) {
             if (end.status == WATCHDOG_STATUS_FAILED && watchdog->links) look_for_deaths(watchdog);
             if (end.status != 0) end_job(watchdog, end.status, &end.cause);
@@ -350,7 +438,7 @@ static void *run_watchdog(void *user) {
             break;
         }
         if (end.is_end && end.status != 0) send_to_peers(watchdog, &end);
-        watchdog->has_asked |= end.is_end;
+        if (end.is_end) watchdog->has_asked = true;
         if (has_begun(watchdog) && !watchdog->awaits_save) check_liveness(watchdog);
     }
     return NULL;
@@ -395,6 +483,7 @@ void watchdog_add_peers(Watchdog *watchdog, const Link *links) {
 static void request_end(Watchdog *watchdog, int status, const Error *cause) {
     watchdog->request = (WatchdogMessage){.is_end = true, .status = status, .cause = *cause};
     watchdog->has_request = true;
+    if (is_critical(watchdog)) watchdog->has_asked = false;
     watchdog->is_waiting = true;
     wake_thread();
 }
@@ -416,21 +505,41 @@ void watchdog_on_end(Watchdog *watchdog, WatchdogSave *save, void *user) {
 
 /* Slurm signals the environment's workers too. What the main thread has made of their deaths must
  * reach neither the other ranks nor the records. */
-static void halt_if_signalled(void) {
-    if (atomic_load(&caught_signal)) watchdog_await_end();
+static void halt_if_signalled(const Watchdog *watchdog) {
+    if (atomic_load(&caught_signal) && !is_critical(watchdog)) watchdog_await_end();
 }
 
 void watchdog_hold(Watchdog *watchdog) {
-    halt_if_signalled();
+    halt_if_signalled(watchdog);
     pthread_mutex_lock(&watchdog->hold);
 }
 
 void watchdog_release(Watchdog *watchdog) { pthread_mutex_unlock(&watchdog->hold); }
 
+void watchdog_expect_shards(Watchdog *watchdog, double more_s, bool may_fork) {
+    watchdog->shards_s = (unsigned)more_s;
+    watchdog->may_fork = may_fork;
+    watchdog->is_sharded = true;
+}
+
+void watchdog_enter_critical(Watchdog *watchdog) {
+    halt_if_signalled(watchdog);
+    if (!change_section(watchdog, SECTION_NONE, SECTION_CRITICAL)) watchdog_await_end();
+}
+
+void watchdog_leave_critical(Watchdog *watchdog) {
+    if (change_section(watchdog, SECTION_CRITICAL, SECTION_NONE)) return;
+    watchdog->section = SECTION_ENDING;
+    wake_thread();
+    watchdog_await_end();
+}
+
+bool watchdog_is_ending(const Watchdog *watchdog) { return watchdog->section == SECTION_ENDING; }
+
 void watchdog_set_waiting(Watchdog *watchdog, bool is_waiting) {
     heartbeat();
     watchdog->is_waiting = is_waiting;
-    halt_if_signalled();
+    halt_if_signalled(watchdog);
 }
 
 void watchdog_fail(Watchdog *watchdog, int status, const Error *err) {

@@ -25,7 +25,7 @@ void watchdog_add_peers(Watchdog *watchdog, const Link *links);
 /* After the ranks' last collective. Accepts NULL. */
 void watchdog_stop(Watchdog *watchdog);
 
-/* Runs on the watchdog's thread, and so must not use a device. */
+/* Runs on the watchdog's thread, and so may only peek at a device. */
 typedef bool WatchdogSave(void *user, Error *err);
 /* `save` may be NULL. */
 void watchdog_on_end(Watchdog *watchdog, WatchdogSave *save, void *user);
@@ -33,6 +33,21 @@ void watchdog_on_end(Watchdog *watchdog, WatchdogSave *save, void *user);
  * and watchdog_set_waiting do not return. */
 void watchdog_hold(Watchdog *watchdog);
 void watchdog_release(Watchdog *watchdog);
+
+/* For a job whose state is sharded over the ranks' devices. It is then saved only if all ranks are
+ * there, and none is in a critical section. Each rank but 0 gives watchdog_on_end the function that
+ * writes its shard. */
+
+/* A save may take `more_s` longer than otherwise. A child process can read only a host's memory. */
+void watchdog_expect_shards(Watchdog *watchdog, double more_s, bool may_fork);
+/* Between these two a stop waits, and a failure saves nothing. Neither returns once the job is
+ * ending. */
+void watchdog_enter_critical(Watchdog *watchdog);
+void watchdog_leave_critical(Watchdog *watchdog);
+/* Whether rank 0's watchdog has begun to end the job, outside any critical section. */
+bool watchdog_is_ending(const Watchdog *watchdog);
+/* For its `save`: calls `own` while the other ranks write their shards, and waits for them. */
+bool watchdog_save_shards(Watchdog *watchdog, WatchdogSave *own, void *user, Error *err);
 
 /* Says whether the main thread is waiting for other ranks, which is no hang of its own. */
 void watchdog_set_waiting(Watchdog *watchdog, bool is_waiting);

@@ -5,13 +5,6 @@
 #include "engine/inference/page_table.h"
 #include "engine/model/head.h"
 
-/* The tokens of one sequence in the batch: from `first` to pages->n. */
-typedef struct {
-    const Ids *ids, *pages;
-    size_t first;
-    bool store;
-} Chunk;
-
 typedef struct {
     Draw draw;
     int32_t n_listed; /* tokens of its teacher, or 0 */
@@ -39,12 +32,13 @@ struct ModelRunner {
     Paging paging;
     int max_decode_rows;
     size_t max_listed;
-    const Adapter *adapter;
+    bool is_recurrent;
 
     /* The batch being formed. */
-    VEC(Chunk) chunks;
-    Ids pages;       /* of all its tokens */
-    int32_t *places; /* [n_pages]: 0 for a page outside it, otherwise the token's place + 1 */
+    VEC(SequenceRun) runs;
+    Ids pages;          /* of all its tokens */
+    int32_t *places;    /* [n_pages]: 0 for a page outside it, otherwise the token's place + 1 */
+    int32_t *snapshots; /* [n_pages]: 0, or 1 + the slot for the state after that page */
     VEC(DrawRequest) draws;
     size_t n_listed; /* over the draws */
     LogitRows rows;  /* a request for each draw */
@@ -64,13 +58,28 @@ static PendingBatch pending_batch_create(int max_draws, size_t max_samples) {
                           .slots = NEW_ARRAY(Slots, max_draws)};
 }
 
+PassSizes model_runner_pass_sizes(const SchedulerSizes *sizes) {
+    return (PassSizes){sizes->batch_tokens, sizes->max_sequences, sizes->rank, 0};
+}
+
+static Paging lay_out_caches(Arena *arena, CacheSize each, const SchedulerSizes *sizes) {
+    size_t n_slots = (size_t)sizes->n_slots, act_bytes = arena->device->act_bytes;
+    Paging paging = {.n_pages = sizes->n_pages, .n_slots = sizes->n_slots};
+    paging.kv = arena_take(arena, (size_t)sizes->n_pages * each.page_acts, act_bytes);
+    paging.tails = arena_take(arena, n_slots * each.tail_acts, act_bytes);
+    paging.states = ARENA_ARRAY(arena, float, n_slots *each.state_floats);
+    return paging;
+}
+
 ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_vocab,
                                  const SchedulerSizes *sizes) {
-    int page_width = decoder->shape.n_layers * heads_kv_width(decoder->shape.heads);
+    PassSizes pass_sizes = model_runner_pass_sizes(sizes);
     ModelRunner *runner = NEW(ModelRunner);
     runner->device = decoder->device;
     runner->max_decode_rows = MIN(sizes->max_sequences, sizes->batch_tokens);
-    runner->pass = pass_create(arena, decoder, sizes->batch_tokens, sizes->rank, 0);
+    runner->pass = pass_create(arena, decoder, &pass_sizes);
+    runner->pass->tokens.paging = &runner->paging;
+    runner->is_recurrent = decoder_is_recurrent(decoder);
     runner->head = head_lay_out(arena, runner->pass, n_vocab, runner->max_decode_rows);
     runner->on_device.draws = ARENA_ARRAY(arena, Draw, sizes->max_sequences);
     runner->on_device.teachers = ARENA_ARRAY(arena, TeacherRequest, sizes->max_sequences);
@@ -79,9 +88,9 @@ ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_voc
     runner->on_device.samples = ARENA_ARRAY(arena, Sample, max_samples);
     runner->on_device.token_pages = ARENA_ARRAY(arena, int32_t, sizes->batch_tokens);
     runner->table = page_table_create(arena, decoder, sizes->max_sequences);
-    runner->paging = (Paging){.kv = arena_acts(arena, sizes->n_pages, page_width),
-                              .n_pages = sizes->n_pages,
-                              .token_pages = runner->on_device.token_pages};
+    runner->paging = lay_out_caches(arena, decoder->cache, sizes);
+    runner->paging.token_pages = runner->on_device.token_pages;
+    runner->snapshots = NEW_ARRAY(int32_t, runner->is_recurrent ? sizes->n_pages : 1);
     runner->places = NEW_ARRAY(int32_t, sizes->n_pages);
     runner->due = pending_batch_create(sizes->max_sequences, max_samples);
     runner->ahead = pending_batch_create(sizes->max_sequences, max_samples);
@@ -90,10 +99,10 @@ ModelRunner *model_runner_create(Arena *arena, const Decoder *decoder, int n_voc
 
 void model_runner_destroy(ModelRunner *runner) {
     runner->device->queue.forget_graphs(runner->device);
-    void *arrays[] = {runner->chunks.items,      runner->pages.items, runner->places,
-                      runner->draws.items,       runner->ids.items,   runner->positions.items,
-                      runner->token_pages.items, runner->due.samples, runner->due.slots,
-                      runner->ahead.samples,     runner->ahead.slots};
+    void *arrays[] = {runner->runs.items,      runner->snapshots,         runner->pages.items,
+                      runner->places,          runner->draws.items,       runner->ids.items,
+                      runner->positions.items, runner->token_pages.items, runner->due.samples,
+                      runner->due.slots,       runner->ahead.samples,     runner->ahead.slots};
     for (size_t i = 0; i < COUNT_OF(arrays); i++) free(arrays[i]);
     logit_rows_free(&runner->rows);
     page_table_destroy(runner->table);
@@ -102,16 +111,20 @@ void model_runner_destroy(ModelRunner *runner) {
 }
 
 int model_runner_room(const ModelRunner *runner) {
-    return runner->pass->max_tokens - (int)runner->pages.n;
+    return runner->pass->sizes.max_tokens - (int)runner->pages.n;
 }
 
-void model_runner_add_tokens(ModelRunner *runner, const Ids *ids, const Ids *pages, int n_tokens,
-                             bool store) {
-    assert(n_tokens > 0 && n_tokens <= model_runner_room(runner));
-    size_t first = pages->n - (size_t)n_tokens;
-    VEC_PUSH(&runner->chunks, (Chunk){ids, pages, first, store});
-    ids_append(&runner->pages, pages->items + first, (size_t)n_tokens);
-    for (size_t i = first; i < pages->n; i++) runner->places[pages->items[i]] = INT32_MAX;
+void model_runner_add_tokens(ModelRunner *runner, SequenceRun run) {
+    assert(run.n_tokens > 0 && run.n_tokens <= model_runner_room(runner));
+    const int32_t *pages = run.pages->items + run.pages->n - run.n_tokens;
+    VEC_PUSH(&runner->runs, run);
+    ids_append(&runner->pages, pages, (size_t)run.n_tokens);
+    for (int i = 0; i < run.n_tokens; i++) runner->places[pages[i]] = INT32_MAX;
+}
+
+void model_runner_add_snapshot(ModelRunner *runner, int32_t page, int32_t slot) {
+    assert(model_runner_has_page(runner, page) && !runner->snapshots[page]);
+    runner->snapshots[page] = slot + 1;
 }
 
 bool model_runner_has_page(const ModelRunner *runner, int32_t page) {
@@ -148,18 +161,32 @@ static void place_token(ModelRunner *runner, int32_t id, size_t position, int32_
     VEC_PUSH(&runner->token_pages, page);
 }
 
-/* Places the chunks of one token, or else all the others. */
-static void place_chunks(ModelRunner *runner, bool decoding) {
-    for (size_t c = 0; c < runner->chunks.n; c++) {
-        const Chunk *chunk = &runner->chunks.items[c];
-        int n_tokens = (int)(chunk->pages->n - chunk->first);
-        if ((n_tokens == 1) != decoding) continue;
-        for (size_t i = chunk->first; i < chunk->pages->n; i++) {
-            int32_t page = chunk->pages->items[i];
-            place_token(runner, chunk->ids->items[i], i, chunk->store ? page : -1);
+/* Where several runs have a page, the first takes its snapshot. */
+static void place_walk(ModelRunner *runner, const SequenceRun *run) {
+    RecurrenceTable *walks = &runner->pass->walks;
+    recurrence_begin_sequence(walks, run->from);
+    for (size_t i = run->pages->n - (size_t)run->n_tokens; i < run->pages->n; i++) {
+        int32_t *snapshot = &runner->snapshots[run->pages->items[i]];
+        recurrence_add_token(walks, *snapshot ? *snapshot - 1 : NO_SLOT);
+        *snapshot = 0;
+    }
+    recurrence_end_sequence(walks, run->to);
+}
+
+/* Places the runs of one token, or else all the others. */
+static void place_runs(ModelRunner *runner, bool decoding) {
+    for (size_t r = 0; r < runner->runs.n; r++) {
+        const SequenceRun *run = &runner->runs.items[r];
+        size_t end = run->pages->n;
+        if ((run->n_tokens == 1) != decoding) continue;
+        for (size_t i = end - (size_t)run->n_tokens; i < end; i++) {
+            int32_t page = run->pages->items[i];
+            place_token(runner, run->ids->items[i], i,
+                        i + (size_t)run->n_stored >= end ? page : -1);
             runner->places[page] = (int32_t)runner->ids.n;
         }
-        page_table_add(runner->table, chunk->pages, n_tokens);
+        page_table_add(runner->table, run->pages, run->n_tokens);
+        if (runner->is_recurrent) place_walk(runner, run);
     }
 }
 
@@ -175,8 +202,12 @@ static int graph_size(int n_sequences) {
 static void pad_with_dummies(ModelRunner *runner) {
     int size = MIN(graph_size((int)runner->ids.n), runner->max_decode_rows);
     for (size_t i = 0; (int)runner->ids.n < size; i++) {
+        Ids page = {.items = &runner->pages.items[i], .n = 1};
         place_token(runner, 0, 0, -1);
-        page_table_add(runner->table, &(Ids){.items = &runner->pages.items[i], .n = 1}, 1);
+        page_table_add(runner->table, &page, 1);
+        if (runner->is_recurrent)
+            place_walk(runner, &(SequenceRun){
+                                   .pages = &page, .n_tokens = 1, .from = NO_SLOT, .to = NO_SLOT});
     }
 }
 
@@ -189,37 +220,37 @@ static bool has_placeholders(const ModelRunner *runner) {
 static void upload_inputs(ModelRunner *runner) {
     Pass *pass = runner->pass;
     Device *device = runner->device;
-    pass->n_tokens = (int)runner->ids.n;
-    UPLOAD_VEC(device, pass->ids, &runner->ids);
-    UPLOAD_VEC(device, pass->positions, &runner->positions);
+    pass->tokens.n = (int)runner->ids.n;
+    UPLOAD_VEC(device, pass->tokens.ids, &runner->ids);
+    UPLOAD_VEC(device, pass->tokens.positions, &runner->positions);
     UPLOAD_VEC(device, runner->on_device.token_pages, &runner->token_pages);
     runner->paging.batch = page_table_send(runner->table);
+    if (runner->is_recurrent) pass->tokens.recurrence = recurrence_send(&pass->walks);
     if (has_placeholders(runner))
-        device->queue.feed(device, pass->ids, runner->on_device.samples, pass->n_tokens);
+        device->queue.feed(device, pass->tokens.ids, runner->on_device.samples, pass->tokens.n);
 }
 
-static void forward(void *user) {
-    ModelRunner *runner = user;
-    pass_forward_paged(runner->pass, runner->adapter, &runner->paging);
-}
+static void forward(void *pass) { pass_forward_paged(pass); }
 
 static void run_model(ModelRunner *runner) {
     Device *device = runner->device;
-    place_chunks(runner, true);
-    place_chunks(runner, false);
-    bool is_decode = runner->ids.n == runner->chunks.n;
+    place_runs(runner, true);
+    place_runs(runner, false);
+    bool is_decode = runner->ids.n == runner->runs.n;
     bool is_graph = is_decode && device->uses.graphs;
     if (is_graph) pad_with_dummies(runner);
     device->queue.enter(device, is_decode ? PHASE_DECODE : PHASE_PREFILL);
     upload_inputs(runner);
 
-    /* An update changes an adapter's values, and none of its addresses. */
-    GraphKey key = {{(uintptr_t)runner, (uintptr_t)runner->adapter, runner->ids.n,
+    /* An update changes the weights' values, and none of their addresses. */
+    Model model = runner->pass->model;
+    const void *weights = model.adapter ? (const void *)model.adapter : model.decoder;
+    GraphKey key = {{(uintptr_t)runner, (uintptr_t)weights, runner->ids.n,
                      (uintptr_t)runner->paging.batch.prefixes}};
     if (is_graph)
-        device->queue.replay(device, &key, forward, runner);
+        device->queue.replay(device, &key, forward, runner->pass);
     else
-        forward(runner);
+        forward(runner->pass);
 }
 
 /* Draws that follow one token share a row of logits, whatever their parameters. */
@@ -263,15 +294,15 @@ static void sample_tokens(ModelRunner *runner) {
 
 static void clear_batch(ModelRunner *runner) {
     for (size_t i = 0; i < runner->pages.n; i++) runner->places[runner->pages.items[i]] = 0;
-    runner->chunks.n = runner->pages.n = runner->draws.n = runner->rows.requests.n = 0;
+    runner->runs.n = runner->pages.n = runner->draws.n = runner->rows.requests.n = 0;
     runner->ids.n = runner->positions.n = runner->token_pages.n = runner->n_listed = 0;
 }
 
-int model_runner_launch(ModelRunner *runner, const Adapter *adapter) {
+int model_runner_launch(ModelRunner *runner, Model model) {
     Device *device = runner->device;
     PendingBatch *batch = &runner->ahead;
     int n_tokens = (int)runner->pages.n;
-    runner->adapter = adapter;
+    runner->pass->model = model;
     if (n_tokens) run_model(runner);
     sample_tokens(runner);
     device->queue.enter(device, PHASE_NONE);

@@ -5,14 +5,17 @@
  * that one's samples as its inputs without the host having seen them. */
 #ifndef INFERENCE_MODEL_RUNNER_H
 #define INFERENCE_MODEL_RUNNER_H
-#include "engine/model/adapter.h"
+#include "engine/model/pass.h"
 
 typedef struct {
     int batch_tokens;
     int max_sequences; /* running at once; more wait their turn */
     int n_pages;       /* of the KV cache; at least the decoder's n_positions */
+    int n_slots;       /* of recurrent state, if the decoder has any; see state_cache.h */
     int rank;          /* of the adapter, or 0 */
 } SchedulerSizes;
+
+PassSizes model_runner_pass_sizes(const SchedulerSizes *sizes);
 
 typedef struct ModelRunner ModelRunner;
 
@@ -25,11 +28,20 @@ void model_runner_destroy(ModelRunner *runner);
 
 /* How many more tokens fit. */
 int model_runner_room(const ModelRunner *runner);
-/* Adds the tokens of the last `n_tokens` of a sequence's pages. Without `store` those pages are
- * already filled, and only the outputs are wanted. A sequence may attend to pages that another
- * fills in the same batch. */
-void model_runner_add_tokens(ModelRunner *runner, const Ids *ids, const Ids *pages, int n_tokens,
-                             bool store);
+
+/* A sequence's part of a batch: the tokens of its last `n_tokens` pages. */
+typedef struct {
+    const Ids *ids, *pages;
+    int n_tokens;
+    int n_stored; /* the last so many fill their pages; the others' are filled already */
+    /* The slots that its recurrent state comes from and goes to, or NO_SLOT. */
+    int32_t from, to;
+} SequenceRun;
+
+/* A sequence may attend to pages that another fills in the same batch. */
+void model_runner_add_tokens(ModelRunner *runner, SequenceRun run);
+/* The recurrent state after the token of `page`, which is in the batch, also goes to `slot`. */
+void model_runner_add_snapshot(ModelRunner *runner, int32_t page, int32_t slot);
 bool model_runner_has_page(const ModelRunner *runner, int32_t page);
 /* Whether one more draw from `allowed` can record its teacher. A batch's first always can. */
 bool model_runner_has_teacher_room(const ModelRunner *runner, const Ids *allowed);
@@ -44,7 +56,7 @@ int32_t model_runner_placeholder(const ModelRunner *runner, int32_t draw);
 /* Running it. A collection follows each launch. */
 
 /* Starts the batch, which may be empty, and returns how many tokens it has. */
-int model_runner_launch(ModelRunner *runner, const Adapter *adapter);
+int model_runner_launch(ModelRunner *runner, Model model);
 /* Waits for the batch that is due, if there is one. The one launched after it then becomes due. So
  * after a launch, the first call yields the batch before, and a second that batch itself. */
 bool model_runner_collect(ModelRunner *runner, Error *err);

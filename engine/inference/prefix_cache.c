@@ -99,8 +99,8 @@ void prefix_cache_name(PrefixCache *cache, Ids *path, int32_t token) {
     append_page(cache, path, page, token);
 }
 
-void prefix_cache_release(PrefixCache *cache, Ids *path) {
-    while (path->n) {
+void prefix_cache_release(PrefixCache *cache, Ids *path, size_t n_kept) {
+    while (path->n > n_kept) {
         Page *page = &cache->pages[path->items[--path->n]];
         if (--page->n_pins) continue;
         TAILQ_INSERT_TAIL(&cache->unpinned, page, in_unpinned);

@@ -30,7 +30,7 @@ void prefix_cache_add(PrefixCache *cache, Ids *path, int32_t token);
 /* Gives the last page of `path` its token. If the cache already has such a page, the path ends in
  * that one instead. */
 void prefix_cache_name(PrefixCache *cache, Ids *path, int32_t token);
-/* Unpins `path` and empties it. */
-void prefix_cache_release(PrefixCache *cache, Ids *path);
+/* Unpins and removes the pages of `path` after the first `n_kept`. */
+void prefix_cache_release(PrefixCache *cache, Ids *path, size_t n_kept);
 
 #endif

@@ -25,8 +25,10 @@ enum { FIRST_MEAN_LENGTH = 128, MEAN_LENGTH_WINDOW = 16 };
 typedef struct Sequence {
     Request request;
     TokenConstraint constraint;
-    Ids ids;   /* the prompt and the response so far */
-    Ids pages; /* of the ids that have been through the model; none unless it is running */
+    Ids ids;      /* the prompt and the response so far */
+    Ids pages;    /* of the ids that have been through the model; none unless it is running */
+    int32_t slot; /* of the recurrent state after those, or NO_SLOT */
+    size_t fork;  /* how many of its ids the cache had when it began */
     /* Its draws in the pending batch that is due and in the one behind that, or NO_DRAW. Between
      * steps only the first batch can be pending. */
     int32_t due, ahead;
@@ -47,9 +49,10 @@ struct Scheduler {
     const Decoder *decoder;
     const Vocabulary *vocabulary;
     int max_sequences;
-    const Adapter *adapter;
+    Model model;
     int32_t policy_version;
     PrefixCache *cache;
+    StateCache *states; /* NULL unless the decoder is recurrent */
     ModelRunner *runner;
 
     Sequences running, waiting; /* in order of arrival, from the first of `running` on */
@@ -67,7 +70,12 @@ Scheduler *scheduler_create(Arena *arena, const Decoder *decoder, const Vocabula
     scheduler->decoder = decoder;
     scheduler->vocabulary = vocabulary;
     scheduler->max_sequences = sizes->max_sequences;
+    scheduler->model.decoder = decoder;
     scheduler->cache = prefix_cache_create(sizes->n_pages);
+    if (decoder_is_recurrent(decoder)) {
+        scheduler->states = state_cache_create(sizes->n_slots, sizes->n_pages);
+        scheduler->max_sequences = MIN(sizes->max_sequences, sizes->n_slots / MIN_SEQUENCE_SLOTS);
+    }
     scheduler->runner =
         model_runner_create(arena, decoder, tokenizer_size(vocabulary->tokenizer), sizes);
     TAILQ_INIT(&scheduler->running);
@@ -77,9 +85,17 @@ Scheduler *scheduler_create(Arena *arena, const Decoder *decoder, const Vocabula
     return scheduler;
 }
 
+/* What it has computed stays cached until the room is needed. */
+static void release_caches(Scheduler *scheduler, Sequence *sequence) {
+    if (sequence->slot != NO_SLOT)
+        state_cache_leave(scheduler->states, sequence->slot, VEC_LAST(&sequence->pages));
+    sequence->slot = NO_SLOT;
+    prefix_cache_release(scheduler->cache, &sequence->pages, 0);
+}
+
 static void sequence_destroy(Scheduler *scheduler, Sequences *queue, Sequence *sequence) {
     TAILQ_REMOVE(queue, sequence, link);
-    prefix_cache_release(scheduler->cache, &sequence->pages);
+    release_caches(scheduler, sequence);
     constraint_free(&sequence->constraint);
     VEC_FREE(&sequence->ids);
     VEC_FREE(&sequence->pages);
@@ -100,25 +116,27 @@ void scheduler_destroy(Scheduler *scheduler) {
     strings_free(&scheduler->errors);
     model_runner_destroy(scheduler->runner);
     prefix_cache_destroy(scheduler->cache);
+    state_cache_destroy(scheduler->states);
     free(scheduler);
 }
 
-/* Sends the newest running sequence back to wait. Its pages stay cached until they are needed, and
- * its pending draw comes out the same when it is made again. */
+/* Sends the newest running sequence back to wait. Its pending draw comes out the same when it is
+ * made again. */
 static void preempt_newest(Scheduler *scheduler) {
     Sequence *sequence = TAILQ_LAST(&scheduler->running, Sequences);
     TAILQ_REMOVE(&scheduler->running, sequence, link);
     TAILQ_INSERT_HEAD(&scheduler->waiting, sequence, link);
-    prefix_cache_release(scheduler->cache, &sequence->pages);
+    release_caches(scheduler, sequence);
     sequence->due = NO_DRAW;
     scheduler->n_preemptions++;
 }
 
-void scheduler_set_weights(Scheduler *scheduler, const Adapter *adapter, int32_t policy_version) {
+void scheduler_set_weights(Scheduler *scheduler, Model model, int32_t policy_version) {
     while (!TAILQ_EMPTY(&scheduler->running)) preempt_newest(scheduler);
     model_runner_drop_pending(scheduler->runner);
     prefix_cache_clear(scheduler->cache);
-    scheduler->adapter = adapter;
+    if (scheduler->states) state_cache_clear(scheduler->states);
+    scheduler->model = model;
     scheduler->policy_version = policy_version;
     scheduler->mean_length = FIRST_MEAN_LENGTH; /* so that a resumed run schedules alike */
     scheduler->n_computed = scheduler->n_preemptions = 0;
@@ -149,8 +167,11 @@ bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err) 
         return false;
     }
     Sequence *sequence = NEW(Sequence);
-    *sequence =
-        (Sequence){.request = *request, .constraint = constraint, .due = NO_DRAW, .ahead = NO_DRAW};
+    *sequence = (Sequence){.request = *request,
+                           .constraint = constraint,
+                           .slot = NO_SLOT,
+                           .due = NO_DRAW,
+                           .ahead = NO_DRAW};
     ids_append(&sequence->ids, request->prompt->items, request->prompt->n);
     follow_response(sequence);
     Sequences *queue = sequence->finish_reason ? &scheduler->finished : &scheduler->waiting;
@@ -165,7 +186,7 @@ void scheduler_cancel(Scheduler *scheduler, const void *user) {
             if (sequence->request.user != user) continue;
             TAILQ_REMOVE(queues[i], sequence, link);
             TAILQ_INSERT_TAIL(&scheduler->finished, sequence, link);
-            prefix_cache_release(scheduler->cache, &sequence->pages);
+            release_caches(scheduler, sequence);
             sequence->finish_reason = FINISH_CANCELLED;
         }
     }
@@ -205,7 +226,7 @@ static void admit(Scheduler *scheduler) {
         match_prefix(scheduler, sequence);
         n_expected += count_expected_pages(scheduler, sequence);
         if (n_expected > (size_t)prefix_cache_room(scheduler->cache)) {
-            prefix_cache_release(scheduler->cache, &sequence->pages);
+            release_caches(scheduler, sequence);
             return;
         }
         TAILQ_REMOVE(&scheduler->waiting, sequence, link);
@@ -221,22 +242,98 @@ static int make_room(Scheduler *scheduler, const Sequence *sequence, int n_pages
     return MIN(n_pages, prefix_cache_room(scheduler->cache));
 }
 
+static void add_page(Scheduler *scheduler, Sequence *sequence, int32_t token) {
+    prefix_cache_add(scheduler->cache, &sequence->pages, token);
+    if (scheduler->states) state_cache_forget(scheduler->states, VEC_LAST(&sequence->pages));
+}
+
+static void add_run(Scheduler *scheduler, const Sequence *sequence, int n_tokens, int n_stored,
+                    int32_t from) {
+    model_runner_add_tokens(
+        scheduler->runner,
+        (SequenceRun){&sequence->ids, &sequence->pages, n_tokens, n_stored, from, sequence->slot});
+}
+
+static int count_fitting(const Scheduler *scheduler, const Sequence *sequence) {
+    return MIN((int)count_uncomputed(sequence), model_runner_room(scheduler->runner));
+}
+
 /* Adds as much of the sequence as fits. Returns whether its next token can be drawn. */
 static bool schedule_tokens(Scheduler *scheduler, Sequence *sequence) {
     ModelRunner *runner = scheduler->runner;
-    Ids *ids = &sequence->ids, *pages = &sequence->pages;
     match_prefix(scheduler, sequence);
-    int n_new = make_room(scheduler, sequence,
-                          MIN((int)count_uncomputed(sequence), model_runner_room(runner)));
-    for (int i = 0; i < n_new; i++) prefix_cache_add(scheduler->cache, pages, ids->items[pages->n]);
-    if (n_new) model_runner_add_tokens(runner, ids, pages, n_new, true);
+    int n_new = make_room(scheduler, sequence, count_fitting(scheduler, sequence));
+    for (int i = 0; i < n_new; i++)
+        add_page(scheduler, sequence, sequence->ids.items[sequence->pages.n]);
+    if (n_new) add_run(scheduler, sequence, n_new, n_new, NO_SLOT);
     if (count_uncomputed(sequence)) return false;
-    if (model_runner_has_page(runner, VEC_LAST(pages))) return true;
+    if (model_runner_has_page(runner, VEC_LAST(&sequence->pages))) return true;
 
     /* The cache has keys and values but no outputs, so the last token goes through again. */
     if (model_runner_room(runner) == 0) return false;
-    model_runner_add_tokens(runner, ids, pages, 1, false);
+    add_run(scheduler, sequence, 1, 0, NO_SLOT);
     return true;
+}
+
+/* The same for a recurrent model, whose sequences can go on only from a snapshot of its state. */
+
+/* Fewer tokens are computed again, in place of a snapshot of their own. */
+enum { MIN_SNAPSHOT_GAIN = 8 };
+
+static void take_snapshot(Scheduler *scheduler, int32_t page) {
+    int32_t slot = state_cache_add(scheduler->states, page);
+    if (slot != NO_SLOT) model_runner_add_snapshot(scheduler->runner, page, slot);
+}
+
+/* Cuts the sequence's pages back to the last snapshot before its last token, which *from gets.
+ * Returns false if it had better wait a batch, in which another computes more of its prefix. */
+static bool find_snapshot(Scheduler *scheduler, Sequence *sequence, int32_t *from) {
+    Ids *pages = &sequence->pages;
+    match_prefix(scheduler, sequence);
+    size_t n_known = sequence->fork = MIN(pages->n, sequence->ids.n - 1);
+    while (n_known && !state_cache_has(scheduler->states, pages->items[n_known - 1])) n_known--;
+    if (sequence->fork < n_known + MIN_SNAPSHOT_GAIN) {
+        sequence->fork = 0;
+    } else if (model_runner_has_page(scheduler->runner, pages->items[sequence->fork - 1])) {
+        take_snapshot(scheduler, pages->items[sequence->fork - 1]);
+        return false;
+    }
+    if (model_runner_room(scheduler->runner) == 0) return false;
+    prefix_cache_release(scheduler->cache, pages, n_known);
+    *from = n_known ? state_cache_read(scheduler->states, VEC_LAST(pages)) : NO_SLOT;
+    return true;
+}
+
+/* The tokens up to the prompt's last end of a turn. A chat's next prompt shares those, though its
+ * template may rewrite what follows. */
+static size_t count_settled(const Scheduler *scheduler, const Sequence *sequence) {
+    const Ids *prompt = sequence->request.prompt;
+    size_t n = prompt->n;
+    while (n && !vocabulary_is_stop(scheduler->vocabulary, prompt->items[n - 1])) n--;
+    return n;
+}
+
+static bool schedule_recurrent(Scheduler *scheduler, Sequence *sequence) {
+    Ids *pages = &sequence->pages;
+    int32_t from = sequence->slot;
+    if (from == NO_SLOT && !find_snapshot(scheduler, sequence, &from)) return false;
+    size_t first = pages->n;
+    int n_new = make_room(scheduler, sequence, count_fitting(scheduler, sequence)), n_stored = 0;
+    if (n_new && sequence->slot == NO_SLOT) sequence->slot = state_cache_take(scheduler->states);
+    if (!n_new || sequence->slot == NO_SLOT) return false;
+    for (int i = 0; i < n_new; i++) {
+        int32_t token = sequence->ids.items[pages->n];
+        if (prefix_cache_follow(scheduler->cache, pages, token)) continue;
+        add_page(scheduler, sequence, token);
+        n_stored++;
+    }
+    add_run(scheduler, sequence, n_new, n_stored, from);
+    size_t places[MAX_SEQUENCE_SNAPSHOTS] = {sequence->fork,
+                                             n_new > 1 ? count_settled(scheduler, sequence) : 0};
+    for (int i = 0; i < MAX_SEQUENCE_SNAPSHOTS; i++)
+        if (places[i] > first && places[i] <= pages->n)
+            take_snapshot(scheduler, pages->items[places[i] - 1]);
+    return count_uncomputed(sequence) == 0;
 }
 
 /* Whether the sample that is due will end the response, whatever it is. */
@@ -244,8 +341,11 @@ static bool is_at_limit(const Sequence *sequence) {
     return count_generated(sequence) + 1 == (size_t)sequence->request.params.max_tokens;
 }
 
-/* A free token is nearly always followed by another, so the next draw need not wait to see it. */
+/* A free token is nearly always followed by another, so the next draw need not wait to see it.
+ * Where it is not, its row is computed again, which a recurrent state does not allow. */
 static bool can_run_ahead(const Sequence *sequence) {
+    const Strings *options = sequence->request.rules.options;
+    if (sequence->slot != NO_SLOT && options && options->n) return false;
     return sequence->constraint.allowed.n == 0 && !is_at_limit(sequence);
 }
 
@@ -256,8 +356,8 @@ static bool schedule_ahead(Scheduler *scheduler, Sequence *sequence) {
         prefix_cache_room(scheduler->cache) == 0)
         return false;
     VEC_PUSH(&sequence->ids, model_runner_placeholder(runner, sequence->due));
-    prefix_cache_add(scheduler->cache, &sequence->pages, UNKNOWN_TOKEN);
-    model_runner_add_tokens(runner, &sequence->ids, &sequence->pages, 1, true);
+    add_page(scheduler, sequence, UNKNOWN_TOKEN);
+    add_run(scheduler, sequence, 1, 1, sequence->slot);
     return true;
 }
 
@@ -271,14 +371,16 @@ static Draw next_draw(const Sequence *sequence) {
 }
 
 static void schedule(Scheduler *scheduler) {
+    if (scheduler->states) state_cache_begin_batch(scheduler->states);
     admit(scheduler);
     Sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->running, link) { /* which may lose its tail meanwhile */
         const Ids *allowed = &sequence->constraint.allowed;
         bool records_teacher = sequence->request.params.records_teacher;
         if (records_teacher && !model_runner_has_teacher_room(scheduler->runner, allowed)) continue;
-        if (sequence->due == NO_DRAW ? schedule_tokens(scheduler, sequence)
-                                     : schedule_ahead(scheduler, sequence))
+        if (sequence->due != NO_DRAW ? schedule_ahead(scheduler, sequence)
+            : scheduler->states      ? schedule_recurrent(scheduler, sequence)
+                                     : schedule_tokens(scheduler, sequence))
             sequence->ahead = model_runner_add_draw(scheduler->runner, VEC_LAST(&sequence->pages),
                                                     allowed, next_draw(sequence), records_teacher);
     }
@@ -386,7 +488,7 @@ bool scheduler_step(Scheduler *scheduler, RequestOutputs *outputs, Error *err) {
     scheduler->outputs.n = 0;
     strings_free(&scheduler->errors);
     schedule(scheduler);
-    scheduler->n_computed += (size_t)model_runner_launch(scheduler->runner, scheduler->adapter);
+    scheduler->n_computed += (size_t)model_runner_launch(scheduler->runner, scheduler->model);
     if (!collect_batch(scheduler, err) ||
         (!should_overlap(scheduler) && !collect_batch(scheduler, err))) {
         scheduler_drop_requests(scheduler);

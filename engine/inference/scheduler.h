@@ -1,6 +1,7 @@
 /* scheduler.h: the inference engine: continuous batching with chunked prefill, prefix caching and
  * pre-emption. Requests join and leave between steps, first come first served, and one batch mixes
- * prefill with decode and any SamplingParams. No token that the prefix cache has is computed again.
+ * prefill with decode and any SamplingParams. No token that the prefix cache has is computed again,
+ * or with a recurrent model none before the nearest snapshot of its state.
  * On the CPU a response does not depend on the other requests, or on any of the sizes.
  *
  * Where the device uses `overlap`, a batch is launched before the host has seen the last one's
@@ -10,6 +11,7 @@
 #include "engine/config/config.h"
 #include "engine/inference/constraint.h"
 #include "engine/inference/model_runner.h"
+#include "engine/inference/state_cache.h"
 
 typedef struct {
     int batch_tokens, kv_tokens;
@@ -28,8 +30,8 @@ void scheduler_destroy(Scheduler *scheduler);
 /* Must come before the next step whenever the weights have changed, or the scheduler's memory in
  * the arena has been put to other uses. It empties the prefix cache, which is keyed by tokens
  * alone. Unfinished requests keep their tokens, and go on under the new weights after another
- * prefill. Each token records the `policy_version` that produced it. `adapter` may be NULL. */
-void scheduler_set_weights(Scheduler *scheduler, const Adapter *adapter, int32_t policy_version);
+ * prefill. Each token records the `policy_version` that produced it. */
+void scheduler_set_weights(Scheduler *scheduler, Model model, int32_t policy_version);
 
 /* Queues nothing if the request fails request_check, or its rules cannot be met. */
 bool scheduler_submit(Scheduler *scheduler, const Request *request, Error *err);

@@ -92,7 +92,7 @@ void shared_prefixes_find(SharedPrefix *prefixes, const int32_t *page_starts, co
                            .n_sharable = page_starts[s + 1] - page_starts[s] - 1};
     qsort(leaves, (size_t)n, sizeof *leaves, compare_leaves);
     for (int i = 1; i < n; i++) leaves[i].n_common = count_common(&leaves[i - 1], &leaves[i]);
-    int n_fitting = SHARED_PREFIX_ROWS / (heads.n_query / heads.n_kv);
+    int n_fitting = WARP_QUERIES(heads.dim) / (heads.n_query / heads.n_kv);
     choose_sets(leaves, n, MAX(1, MIN(n_fitting, SHARED_PREFIX_MEMBERS)));
 
     PrefixWriter out = {prefixes, prefixes + n};

@@ -12,10 +12,16 @@ struct TrainPass {
     TokenScore *scores, *reference_scores;
 };
 
+PassSizes train_pass_sizes(const TrainPassSizes *sizes) {
+    return (PassSizes){
+        .max_tokens = sizes->max_tokens, .rank = sizes->rank, .n_kept = sizes->n_kept};
+}
+
 TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPassSizes *sizes) {
     int n = sizes->max_tokens;
     TrainPass *train_pass = NEW(TrainPass);
-    train_pass->pass = pass_create(arena, decoder, n, sizes->rank, sizes->n_kept);
+    PassSizes pass_sizes = train_pass_sizes(sizes);
+    train_pass->pass = pass_create(arena, decoder, &pass_sizes);
     train_pass->head = head_lay_out(arena, train_pass->pass, sizes->n_vocab, n);
     for (int i = 0; i < 2; i++) train_pass->host_scores[i] = NEW_ARRAY(TokenScore, n);
     train_pass->starts = ARENA_ARRAY(arena, int32_t, n + 1);
@@ -48,16 +54,19 @@ bool train_pass_check_teachers(const TrainPass *train_pass, const Examples *exam
 
 size_t train_pass_build_tree(const TrainPass *train_pass, Tree *tree, const Example *examples,
                              size_t n_examples) {
-    return tree_build(tree, examples, n_examples, (size_t)train_pass->pass->max_tokens,
-                      train_pass->max_listed);
+    const Pass *pass = train_pass->pass;
+    TreeLimits limits = {(size_t)pass->sizes.max_tokens, train_pass->max_listed,
+                         pass_max_leaves(pass->model.decoder, pass->sizes.max_tokens)};
+    return tree_build(tree, examples, n_examples, limits);
 }
 
-/* Scores the pass just made. With an objective, this also gives the pass its `dhidden`. */
+/* Scores the pass just made. With a loss, this also gives the pass its `dhidden`. */
 static void score_rows(TrainPass *train_pass, TokenScore *scores, const Tree *tree,
-                       float temperature, const Objective *objective) {
+                       float temperature, const Loss *loss) {
+    const Objective *objective = loss ? &loss->objective : NULL;
     const LogitRows *rows = &tree->rows;
     const Pass *pass = train_pass->pass;
-    Device *device = pass->decoder->device;
+    Device *device = pass->model.decoder->device;
     Head *head = &train_pass->head;
     head->allowed_tokens.temperature = temperature;
     TokenTargets targets = {.items = train_pass->targets};
@@ -65,7 +74,7 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const Tree *tr
         if (objective->kl_weight > 0) targets.reference = train_pass->reference_scores;
         if (tree->teachers.n) targets.teachers = train_pass->teachers;
         device->zero(device, pass->dhidden,
-                     (size_t)pass->n_tokens * (size_t)pass->decoder->shape.d_model *
+                     (size_t)pass->tokens.n * (size_t)pass->model.decoder->shape.d_model *
                          device->act_bytes);
     }
     for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
@@ -73,14 +82,14 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const Tree *tr
         targets.starts = train_pass->starts + row;
         device->score(device, scores, objective ? head->dlogits : NULL, head->logits,
                       &head->allowed_tokens, &targets, objective);
-        if (objective) head_backward(head);
+        if (loss) head_backward(head, &loss->gradient);
     }
 }
 
 /* A response's ratio needs all its scores before any gradient, so the head runs once more. */
 static void upload_sequence_ratios(TrainPass *train_pass, const Tree *tree, float temperature,
                                    RatioLevel level) {
-    Device *device = train_pass->pass->decoder->device;
+    Device *device = train_pass->pass->model.decoder->device;
     size_t n = tree->targets.n;
     score_rows(train_pass, train_pass->scores, tree, temperature, NULL);
     AUTO_FREE TokenScore *scores = NEW_ARRAY(TokenScore, n);
@@ -89,9 +98,9 @@ static void upload_sequence_ratios(TrainPass *train_pass, const Tree *tree, floa
     device->upload(device, train_pass->targets, targets, n * sizeof *targets);
 }
 
-PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
+PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, Model model,
                                float temperature, const Loss *loss) {
-    Device *device = train_pass->pass->decoder->device;
+    Device *device = train_pass->pass->model.decoder->device;
     UPLOAD_VEC(device, train_pass->starts, &tree->rows.starts);
     UPLOAD_VEC(device, train_pass->targets, &tree->targets);
     if (tree->teachers.n) UPLOAD_VEC(device, train_pass->teachers, &tree->teachers);
@@ -101,11 +110,11 @@ PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Ad
         score_rows(train_pass, train_pass->reference_scores, tree, temperature, NULL);
     }
     device->queue.enter(device, PHASE_TRAIN);
-    pass_forward_tree(train_pass->pass, adapter, &tree->forest);
+    pass_forward_tree(train_pass->pass, model, &tree->forest);
     if (loss && loss->ratio_level != RATIO_OF_TOKEN)
         upload_sequence_ratios(train_pass, tree, temperature, loss->ratio_level);
-    score_rows(train_pass, train_pass->scores, tree, temperature, loss ? &loss->objective : NULL);
-    if (loss) pass_backward(train_pass->pass, adapter, &loss->gradient);
+    score_rows(train_pass, train_pass->scores, tree, temperature, loss);
+    if (loss) pass_backward(train_pass->pass, &loss->gradient);
     device->queue.enter(device, PHASE_NONE);
     TokenScore *scores = train_pass->host_scores[train_pass->n_started++ % 2];
     return (PendingScores){scores, device->queue.fetch(device, scores, train_pass->scores,
@@ -114,6 +123,7 @@ PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Ad
 
 const TokenScore *train_pass_collect(const TrainPass *train_pass, PendingScores pending,
                                      Error *err) {
-    return device_collect(train_pass->pass->decoder->device, pending.ticket, err) ? pending.scores
-                                                                                  : NULL;
+    return device_collect(train_pass->pass->model.decoder->device, pending.ticket, err)
+               ? pending.scores
+               : NULL;
 }

@@ -13,11 +13,13 @@ typedef struct {
 typedef struct {
     Objective objective; /* with no KL weight, the reference is not run */
     RatioLevel ratio_level;
-    const Adapter *reference; /* NULL for the base model */
+    Model reference;
     Gradient gradient;
 } Loss;
 
 typedef struct TrainPass TrainPass;
+
+PassSizes train_pass_sizes(const TrainPassSizes *sizes);
 
 /* Keeps nothing in `arena` from one call to the next. */
 TrainPass *train_pass_create(Arena *arena, const Decoder *decoder, const TrainPassSizes *sizes);
@@ -37,9 +39,9 @@ typedef struct {
 } PendingScores;
 
 /* Waits for the device only to form ratios of sequences, and keeps nothing of `tree`. One more tree
- * may be started before this is collected, and its scores last until a third. Without a `loss`,
- * `adapter` may be NULL. */
-PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, const Adapter *adapter,
+ * may be started before this is collected, and its scores last until a third. `loss` may be NULL.
+ */
+PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, Model model,
                                float temperature, const Loss *loss);
 /* Waits, and returns the scores, or NULL on failure. */
 const TokenScore *train_pass_collect(const TrainPass *train_pass, PendingScores pending,

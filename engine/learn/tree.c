@@ -135,17 +135,18 @@ static TokenTarget make_target(Tree *tree, const LogitRequest *request, TargetSo
     return target;
 }
 
-size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity,
-                  size_t max_listed) {
+size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, TreeLimits limits) {
     forest_clear(&tree->forest);
     tree->rows.requests.n = tree->sources.n = tree->targets.n = tree->teachers.n = 0;
     Ids path = {0};
     size_t n = 0;
-    for (size_t n_listed = 0; n < n_examples; n++) {
+    for (size_t n_listed = 0, n_leaves = 1; n < n_examples; n++) {
         n_listed += example_count_listed(&examples[n]);
         size_t n_common = n ? count_common(&examples[n - 1], &examples[n]) : 0;
-        if (tree->forest.ids.n + count_inputs(&examples[n]) - n_common > capacity ||
-            tree->sources.n + examples[n].n_targets > capacity || n_listed > max_listed)
+        n_leaves += n_common < path.n;
+        if (tree->forest.ids.n + count_inputs(&examples[n]) - n_common > limits.max_tokens ||
+            tree->sources.n + examples[n].n_targets > limits.max_tokens ||
+            n_listed > limits.max_listed || n_leaves > limits.max_leaves)
             break;
         add_example(tree, &path, &examples[n], n_common);
     }

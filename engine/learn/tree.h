@@ -50,10 +50,15 @@ typedef struct {
     VEC(TeacherChoice) teachers; /* of the distilled ones */
 } Tree;
 
-/* Rebuilds `tree` from as many sorted examples as give at most `capacity` nodes and targets, and
- * `max_listed` choices of teachers. Returns their number. Each example must fit alone. */
-size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, size_t capacity,
-                  size_t max_listed);
+typedef struct {
+    size_t max_tokens; /* nodes, and targets */
+    size_t max_listed; /* choices of teachers */
+    size_t max_leaves;
+} TreeLimits;
+
+/* Rebuilds `tree` from as many sorted examples as fit, and returns their number. Each example must
+ * fit alone. */
+size_t tree_build(Tree *tree, const Example *examples, size_t n_examples, TreeLimits limits);
 void tree_free(Tree *tree);
 
 /* Where target `i` came from. */

@@ -41,8 +41,6 @@ const ConfigRow UPDATE_ROWS[] = {
     {0},
 };
 
-enum { BUCKET_GRAIN = 64 }; /* floats, so that buckets are aligned for wide loads */
-
 /* The targets of a mini-batch, on all ranks, and the responses that RL's come from. */
 typedef struct {
     size_t of_kind[N_LOSS_KINDS], all, n_responses;
@@ -145,12 +143,12 @@ static bool has_no_loss(const Example *example, const UpdateOptions *options) {
 
 static void send_ready(void *buckets, size_t first) { buckets_send(buckets, first); }
 
-/* The gradient is final only in the last tree's backward pass, so the all-reduce overlaps that.
+/* The gradient is final only in the last tree's backward pass, so the reduction overlaps that.
  * With `overlap`, each tree is built and started while the device works on the one before. */
 static bool run_trees(const Learner *learner, const Examples *examples, const TargetCounts *counts,
                       float temperature, Loss *loss, UpdateStats *stats, Error *err) {
-    const Adapter *adapter = learner->optimiser->adapter;
-    size_t max_started = adapter->decoder->device->uses.overlap ? 2 : 1;
+    Model model = optimiser_model(learner->optimiser);
+    size_t max_started = model.decoder->device->uses.overlap ? 2 : 1;
     Tree trees[2] = {0};
     PendingScores pending[2] = {0};
     size_t first = 0, n_started = 0, n_collected = 0;
@@ -162,8 +160,7 @@ static bool run_trees(const Learner *learner, const Examples *examples, const Ta
                                            examples->n - first);
             prepare_loss(loss, &trees[i], learner, counts);
             if (first == examples->n) loss->gradient.on_ready = send_ready;
-            pending[i] =
-                train_pass_start(learner->train_pass, &trees[i], adapter, temperature, loss);
+            pending[i] = train_pass_start(learner->train_pass, &trees[i], model, temperature, loss);
         } else {
             size_t i = n_collected++ % 2;
             const TokenScore *scores = train_pass_collect(learner->train_pass, pending[i], err);
@@ -191,13 +188,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, double temper
     }
 
     Optimiser *optimiser = learner->optimiser;
-    optimiser->has_gradient = true;
-    size_t bucket_size = (size_t)(learner->bucket_mb * (1 << 20)) / sizeof(float);
-    Buckets buckets = {.cluster = learner->cluster,
-                       .reducer = learner->reducer,
-                       .bucket_size = bucket_size / BUCKET_GRAIN * BUCKET_GRAIN,
-                       .values = optimiser->grads,
-                       .n_unsent = optimiser->adapter->n_params};
+    Buckets buckets = optimiser_begin(optimiser);
     Loss loss = {.reference = learner->reference,
                  .gradient = {.values = optimiser->grads, .user = &buckets}};
     return run_trees(learner, &computed, &counts, (float)temperature, &loss, stats, err) &&
@@ -206,6 +197,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, double temper
 
 bool update_apply(const Learner *learner, double lr, UpdateStats *stats, Error *err) {
     if (!learner->optimiser->has_gradient) return true;
+    if (learner->before_change) learner->before_change(learner->user);
     OptimiserOptions adamw = *learner->adamw;
     adamw.lr = lr;
     float norm = 0;

@@ -1,4 +1,4 @@
-/* update.h: one update of the adapter on a mini-batch, data parallel over the ranks.
+/* update.h: one update of the policy on a mini-batch, data parallel over the ranks.
  *
  *     loss = sum over kinds k of (1 / N_k) sum over the tokens t of kind k of weight_t loss_t
  *
@@ -11,7 +11,6 @@
  * the token limit for dr_grpo, and B for rloo. */
 #ifndef LEARN_UPDATE_H
 #define LEARN_UPDATE_H
-#include "engine/cluster/reducers.h"
 #include "engine/config/config.h"
 #include "engine/config/loss_types.h"
 #include "engine/learn/optimiser.h"
@@ -36,13 +35,13 @@ extern const ConfigRow UPDATE_ROWS[];
 typedef struct {
     const UpdateOptions *options;
     const OptimiserOptions *adamw;
-    double bucket_mb; /* of gradients in one all-reduce */
     int max_response_tokens;
     TrainPass *train_pass;
     Optimiser *optimiser;
-    const Adapter *reference; /* the policy that the run began with; NULL for the base model */
+    Model reference; /* the policy that the run began with, if there is a KL term */
     Cluster *cluster;
-    Reducer *reducer; /* NULL in a job of one rank */
+    void (*before_change)(void *user); /* if set, every rank calls it before each update */
+    void *user;
 } Learner;
 
 /* Sums over a step's updates. All zeros to begin with. */

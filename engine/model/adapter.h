@@ -1,5 +1,4 @@
-/* adapter.h: LoRA on every linear layer of a decoder. All parameters are one fp32 array, so that
- * gradients and optimiser moments are arrays of the same layout. */
+/* adapter.h: LoRA on every linear layer of a decoder. */
 #ifndef MODEL_ADAPTER_H
 #define MODEL_ADAPTER_H
 #include "engine/model/decoder.h"
@@ -9,10 +8,11 @@ typedef struct {
     const Decoder *decoder;
     int rank;
     double alpha;
-    size_t n_params;
-    size_t n_bytes; /* on the device */
+    Parameters parameters; /* under PEFT's names: each projection's A, and then its B */
+    size_t n_bytes;        /* on the device */
     float *params;
-    Lora *loras; /* [n_layers, N_LINEARS] */
+    VEC(Lora) loras; /* of each block's Linears in turn */
+    Ids first_loras; /* of each block */
     Arena arena;
     const cJSON *tokenizer_config; /* its owner may lend it one, which is then saved with it */
 } Adapter;
@@ -30,14 +30,16 @@ void adapter_commit(const Adapter *adapter);
 /* A host copy of a device array that is laid out as the parameters, for the caller to free. */
 float *adapter_download(const Adapter *adapter, const float *values);
 
-/* NULL if `adapter` is. */
-const Lora *adapter_lora(const Adapter *adapter, int layer, LinearId linear_id);
+/* One for each of the block's Linears. NULL if `adapter` is. */
+const Lora *adapter_loras(const Adapter *adapter, int block);
 
-/* Where one projection's matrices start, in any array that is laid out as the parameters. */
+/* The A of the projection whose weight has this name among the decoder's parameters, or NULL. */
+const Parameter *adapter_find(const Adapter *adapter, const char *weight_name);
+
+/* The weights that a pass computes with. All borrowed. */
 typedef struct {
-    size_t a, b; /* [rank, n_in] and [its width, rank] */
-} LoraPart;
-
-LoraPart adapter_part(const Adapter *adapter, const Lora *lora, int part);
+    const Decoder *decoder;
+    const Adapter *adapter; /* may be NULL */
+} Model;
 
 #endif

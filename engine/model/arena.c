@@ -4,8 +4,6 @@
 
 #include "engine/base/heartbeat.h"
 
-enum { ALIGNMENT_BYTES = 256 };
-
 static bool no_room(Device *device, size_t n_bytes, const char *purpose, Error *err) {
     return error_set(err, "no room on the %s device for %s: %.2f GiB needed, %.2f free",
                      device->kind, purpose, to_gib(n_bytes),
@@ -27,8 +25,8 @@ void arena_close(Arena *arena) {
 
 void *arena_take(Arena *arena, size_t n_items, size_t item_bytes) {
     size_t offset = arena->n_used;
-    arena->n_used +=
-        (n_items * item_bytes + ALIGNMENT_BYTES - 1) / ALIGNMENT_BYTES * ALIGNMENT_BYTES;
+    arena->n_used += (n_items * item_bytes + ARENA_ALIGNMENT_BYTES - 1) / ARENA_ALIGNMENT_BYTES *
+                     ARENA_ALIGNMENT_BYTES;
     if (!arena->memory) return NULL;
     assert(arena->n_used <= arena->n_bytes);
     return arena->memory + offset;

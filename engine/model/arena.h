@@ -8,6 +8,8 @@
 #include "engine/base/error.h"
 #include "kernels/device.h"
 
+enum { ARENA_ALIGNMENT_BYTES = 256 };
+
 typedef struct {
     Device *device;
     char *memory; /* NULL while counting */

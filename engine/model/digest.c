@@ -1,7 +1,7 @@
 #include "engine/model/digest.h"
 
 #include "engine/base/rng.h"
-#include "engine/model/families/llama.h"
+#include "engine/model/families/family.h"
 #include "engine/model/formats/hub.h"
 #include "engine/model/vocabulary.h"
 
@@ -20,9 +20,10 @@ static bool digest_decoder(uint64_t *digest, const cJSON *config, Error *err) {
     AUTO_FREE Text text = {0};
     text_addf(&text, "%d %d %d %d %g", shape.n_layers, shape.heads.n_query, shape.heads.n_kv,
               shape.has_head_norms, (double)shape.eps);
-    for (int i = 0; i < shape.heads.dim / 2; i++)
+    for (int i = 0; i < shape.rotary_dim / 2; i++)
         text_addf(&text, " %.3g", (double)shape.frequencies[i]);
     if (shape.rope_scale != 1) text_addf(&text, " %.3g", (double)shape.rope_scale);
+    if (shape.delta_heads.n_key) text_addf(&text, " %d", shape.delta_heads.n_key);
     *digest = rng_derive_text(0, text.items);
     return true;
 }

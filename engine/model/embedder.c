@@ -70,7 +70,8 @@ static void lay_out(Embedder *embedder) {
     Arena *arena = &embedder->arena;
     pass_destroy(embedder->pass);
     if (embedder->decoder)
-        embedder->pass = pass_create(arena, embedder->decoder, embedder->max_batch_tokens, 0, 0);
+        embedder->pass = pass_create(arena, embedder->decoder,
+                                     &(PassSizes){.max_tokens = embedder->max_batch_tokens});
     embedder->firsts = ARENA_ARRAY(arena, int32_t, MAX_BATCH_TEXTS);
     embedder->ends = ARENA_ARRAY(arena, int32_t, MAX_BATCH_TEXTS);
     embedder->vectors = ARENA_ARRAY(arena, float, MAX_BATCH_TEXTS *(size_t)embedder->width);
@@ -158,8 +159,10 @@ size_t embedder_bytes(const Embedder *embedder) {
 }
 
 Workload embedder_workload(const Embedder *embedder) {
-    return embedder->bert ? bert_workload(embedder->bert)
-                          : decoder_workload(embedder->decoder, embedder->max_batch_tokens, 0, 0);
+    if (embedder->bert) return bert_workload(embedder->bert);
+    Workload workload = {0};
+    pass_add_workload(&workload, embedder->decoder, &embedder->pass->sizes);
+    return workload;
 }
 
 /* The tokens of each text that `pooling` averages. */
@@ -187,7 +190,7 @@ static void run_batch(Embedder *embedder, float *vectors, const Forest *texts) {
         Spans whole = upload_spans(embedder, texts, POOL_MEAN);
         hidden = bert_forward(embedder->bert, texts, &whole);
     } else {
-        pass_forward_tree(embedder->pass, NULL, texts);
+        pass_forward_tree(embedder->pass, (Model){embedder->decoder, NULL}, texts);
         hidden = embedder->pass->hidden;
     }
     Spans pooled = upload_spans(embedder, texts, embedder->pooling);
@@ -210,15 +213,16 @@ bool embedder_run(Embedder *embedder, float *vectors, const char *const *texts, 
                   const char *mark, Error *err) {
     Forest batch = {0};
     AUTO_FREE Ids ids = {0};
-    size_t first = 0, width = (size_t)embedder->width;
+    size_t first = 0, width = (size_t)embedder->width, max_texts = MAX_BATCH_TEXTS;
+    if (embedder->decoder)
+        max_texts = MIN(max_texts, pass_max_leaves(embedder->decoder, embedder->max_batch_tokens));
     bool ok = true;
     for (size_t i = 0; i < n_texts; i++) {
         ids.n = 0;
         ok = encode(embedder, &ids, texts[i], mark, err) &&
              (ids.n > 0 || error_set(err, "cannot embed a text with no tokens"));
         if (!ok) break;
-        if (batch.ids.n + ids.n > (size_t)embedder->max_batch_tokens ||
-            i - first == MAX_BATCH_TEXTS) {
+        if (batch.ids.n + ids.n > (size_t)embedder->max_batch_tokens || i - first == max_texts) {
             run_batch(embedder, vectors + first * width, &batch);
             forest_clear(&batch);
             first = i;

@@ -37,11 +37,12 @@ Head head_lay_out(Arena *arena, const Pass *pass, int n_vocab, int max_rows) {
     head.max_logits = (size_t)head.max_free_rows * (size_t)logits_stride(&head.allowed_tokens);
     head.max_allowed = MIN(head.max_logits, (size_t)n_vocab + 16 * (size_t)max_rows);
     head.logits = ARENA_ARRAY(arena, float, head.max_logits);
-    if (pass->n_kept) head.dlogits = arena_take(arena, head.max_logits, arena->device->act_bytes);
+    if (pass->sizes.n_kept)
+        head.dlogits = arena_take(arena, head.max_logits, arena->device->act_bytes);
     head.tokens = ARENA_ARRAY(arena, int32_t, max_rows);
     head.starts = ARENA_ARRAY(arena, int32_t, max_rows + 1);
     head.allowed = ARENA_ARRAY(arena, int32_t, head.max_allowed);
-    head.gathered = arena_acts(arena, max_rows, pass->decoder->shape.d_model);
+    head.gathered = arena_acts(arena, max_rows, pass->model.decoder->shape.d_model);
     return head;
 }
 
@@ -50,7 +51,7 @@ size_t head_teacher_capacity(int n_vocab, int n_rows) {
 }
 
 static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
-    Device *device = head->pass->decoder->device;
+    Device *device = head->pass->model.decoder->device;
     bool is_free = rows->requests.items[rows->starts.items[first_row]].n_allowed == 0;
     size_t max_rows = (size_t)(is_free ? head->max_free_rows : head->max_rows);
     AUTO_FREE Ids tokens = {0}, starts = {0}, allowed = {0};
@@ -75,7 +76,7 @@ static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
 }
 
 void head_forward(Head *head, const LogitRows *rows, size_t first_row) {
-    const Decoder *decoder = head->pass->decoder;
+    const Decoder *decoder = head->pass->model.decoder;
     Device *device = decoder->device;
     upload_chunk(head, rows, first_row);
     device->gather_forward(device, head->gathered, head->pass->hidden, head->tokens,
@@ -84,9 +85,12 @@ void head_forward(Head *head, const LogitRows *rows, size_t first_row) {
                          &head->allowed_tokens);
 }
 
-void head_backward(const Head *head) {
-    const Decoder *decoder = head->pass->decoder;
+void head_backward(const Head *head, const Gradient *gradient) {
+    const Decoder *decoder = head->pass->model.decoder;
     Device *device = decoder->device;
+    if (!head->pass->model.adapter)
+        device->head_gradient(device, gradient->values + decoder->head_offset, head->dlogits,
+                              head->gathered, &decoder->head, &head->allowed_tokens);
     device->head_backward(device, head->gathered, head->dlogits, &decoder->head,
                           &head->allowed_tokens);
     device->gather_backward(device, head->pass->dhidden, head->gathered, head->tokens,

@@ -42,7 +42,7 @@ size_t head_teacher_capacity(int n_vocab, int n_rows);
 
 /* Computes the logits of as many rows as fit, from `first_row` on. */
 void head_forward(Head *head, const LogitRows *rows, size_t first_row);
-/* Adds the current chunk's share to the pass's `dhidden`. */
-void head_backward(const Head *head);
+/* Adds the current chunk's share to the pass's `dhidden` and, with no adapter, to `gradient`. */
+void head_backward(const Head *head, const Gradient *gradient);
 
 #endif

@@ -3,7 +3,6 @@
 #include <assert.h>
 
 #include "engine/base/heartbeat.h"
-#include "kernels/fused.h"
 
 void forest_add_chain(Forest *forest, const int32_t *ids, size_t n_ids) {
     ids_append(&forest->ids, ids, n_ids);
@@ -21,230 +20,253 @@ void forest_free(Forest *forest) {
     VEC_FREE(&forest->ends);
 }
 
-static int first_kept_layer(const Pass *pass) {
-    return pass->decoder->shape.n_layers - pass->n_kept;
+/* Sizes */
+
+size_t pass_max_leaves(const Decoder *decoder, int max_tokens) {
+    enum { TOKENS_PER_LEAF = 32, MIN_LEAVES = 4 };
+    return decoder_is_recurrent(decoder) ? (size_t)max_tokens / TOKENS_PER_LEAF + MIN_LEAVES
+                                         : SIZE_MAX;
 }
 
-static LayerActs take_layer_acts(const Pass *pass, Arena *arena) {
-    const DecoderShape *shape = &pass->decoder->shape;
-    int n = pass->max_tokens, qkv_width = heads_qkv_width(shape->heads);
-    LayerActs acts = {0};
-    acts.qkv = acts.projected = arena_acts(arena, n, qkv_width);
-    if (pass->n_kept && shape->has_head_norms) acts.projected = arena_acts(arena, n, qkv_width);
-    acts.attended = arena_acts(arena, n, heads_query_width(shape->heads));
-    acts.middle = pass->n_kept ? arena_acts(arena, n, shape->d_model) : pass->inputs;
-    acts.gate_up = arena_acts(arena, n, 2 * shape->d_ffn);
-    acts.lse = ARENA_ARRAY(arena, float, (size_t)n *(size_t)shape->heads.n_query);
-    return acts;
+/* A chunk ends when it is full, at a fork or a snapshot, and at a leaf or a sequence's end. */
+static int count_max_chunks(const Decoder *decoder, const PassSizes *sizes) {
+    if (!decoder_is_recurrent(decoder)) return 0;
+    size_t n_cuts = sizes->max_sequences
+                        ? (1 + MAX_SEQUENCE_SNAPSHOTS) * (size_t)sizes->max_sequences
+                        : 2 * pass_max_leaves(decoder, sizes->max_tokens);
+    return (int)MIN((size_t)sizes->max_tokens / CHUNK_TOKENS + n_cuts, (size_t)sizes->max_tokens);
 }
 
-static void take_lora_hiddens(Pass *pass, Arena *arena, int rank) {
-    const DecoderShape *shape = &pass->decoder->shape;
-    pass->lora_hiddens = NEW_ARRAY(LoraHiddens, shape->n_layers);
-    for (int l = 0; l < shape->n_layers; l++) {
-        for (int linear_id = 0; linear_id < N_LINEARS; linear_id++) {
-            Lora lora = {.rank = rank, .n_parts = shape->linears[linear_id].n_parts};
-            bool keeps = pass->n_kept && (linear_id == LINEAR_DOWN || l > first_kept_layer(pass));
-            pass->lora_hiddens[l].linears[linear_id] =
-                l == 0 || keeps ? arena_acts(arena, pass->max_tokens, lora_hidden_width(&lora))
-                                : pass->lora_hiddens[0].linears[linear_id];
+static void raise_to(int *size, int least) { *size = MAX(*size, least); }
+
+void pass_add_workload(Workload *workload, const Decoder *decoder, const PassSizes *sizes) {
+    const DecoderShape *shape = &decoder->shape;
+    raise_to(&workload->max_sum_width, shape->d_model);
+    for (int b = 0; b < shape_count_blocks(shape); b++) {
+        const BlockShape *block = shape_block(shape, b);
+        for (const LinearShape *linear = block->linears; linear < block->linears + block->n_linears;
+             linear++) {
+            raise_to(&workload->max_width, MAX(linear->n_in, linear_shape_n_out(linear)));
+            if (linear->has_bias) raise_to(&workload->max_sum_width, linear_shape_n_out(linear));
         }
     }
+    raise_to(&workload->max_tokens, sizes->max_tokens);
+    raise_to(&workload->max_context, decoder->n_positions);
+    raise_to(&workload->max_sequences, sizes->max_sequences);
+    raise_to(&workload->max_rank, sizes->rank);
+    raise_to(&workload->max_chunks, count_max_chunks(decoder, sizes));
+    if (sizes->n_kept) raise_to(&workload->max_backward_chunks, count_max_chunks(decoder, sizes));
+    workload->heads = shape->heads;
+    workload->delta_heads = shape->delta_heads;
 }
 
-Pass *pass_create(Arena *arena, const Decoder *decoder, int max_tokens, int rank, int n_kept) {
-    const DecoderShape *shape = &decoder->shape;
-    Pass *pass = NEW(Pass);
-    *pass = (Pass){.decoder = decoder, .max_tokens = max_tokens, .n_kept = n_kept};
-    pass->ids = ARENA_ARRAY(arena, int32_t, max_tokens);
-    pass->positions = ARENA_ARRAY(arena, int32_t, max_tokens);
-    pass->ends = ARENA_ARRAY(arena, int32_t, max_tokens);
-    pass->inputs =
-        arena_acts(arena, max_tokens * (n_kept ? shape->n_layers + 1 : 1), shape->d_model);
-    pass->hidden = arena_acts(arena, max_tokens, shape->d_model);
-    pass->gated = arena_acts(arena, max_tokens, shape->d_ffn);
-    pass->acts = NEW_ARRAY(LayerActs, MAX(n_kept, 1));
-    for (int i = 0; i < MAX(n_kept, 1); i++) pass->acts[i] = take_layer_acts(pass, arena);
-    take_lora_hiddens(pass, arena, rank);
-    if (n_kept) {
-        pass->dhidden = arena_acts(arena, max_tokens, shape->d_model);
-        pass->dx = arena_acts(arena, max_tokens, shape->d_model);
-        pass->dnarrow =
-            arena_acts(arena, max_tokens, MAX(shape->d_ffn, heads_query_width(shape->heads)));
-        pass->dwide =
-            arena_acts(arena, max_tokens, MAX(2 * shape->d_ffn, heads_qkv_width(shape->heads)));
+/* Buffers */
+
+static int first_kept_layer(const Pass *pass) {
+    return pass->model.decoder->shape.n_layers - pass->sizes.n_kept;
+}
+
+static BufferSizes buffer_sizes(const Pass *pass, int block) {
+    const Decoder *decoder = pass->model.decoder;
+    int n = pass->sizes.max_tokens;
+    bool has_forks = decoder_is_recurrent(decoder) && !pass->sizes.max_sequences;
+    return (BufferSizes){.shape = &decoder->shape,
+                         .block = decoder->blocks[block].shape,
+                         .max_tokens = n,
+                         .max_forks = has_forks ? (int)pass_max_leaves(decoder, n) : 0,
+                         .goes_back = pass->sizes.n_kept > 0};
+}
+
+static void take_lora_hidden(const Pass *pass, Arena *arena, int block, int linear) {
+    Lora lora = {.rank = pass->sizes.rank,
+                 .n_parts = pass->model.decoder->blocks[block].shape->linears[linear].n_parts};
+    pass->buffers[block].lora_hiddens[linear] =
+        arena_acts(arena, pass->sizes.max_tokens, lora_hidden_width(&lora));
+}
+
+/* With a backward pass, a layer's last `lora_hidden` is its own, and is taken elsewhere. */
+static void take_kept(const Pass *pass, Arena *arena, int layer) {
+    bool goes_back = pass->sizes.n_kept > 0;
+    pass->middles[layer] =
+        goes_back ? arena_acts(arena, pass->sizes.max_tokens, pass->model.decoder->shape.d_model)
+                  : pass->inputs;
+    for (int b = 2 * layer; b < 2 * layer + 2; b++) {
+        BufferSizes sizes = buffer_sizes(pass, b);
+        sizes.block->kind->take_kept(&pass->buffers[b], arena, &sizes);
+        for (int l = 0; l < sizes.block->n_linears - (goes_back && b % 2); l++)
+            take_lora_hidden(pass, arena, b, l);
     }
+}
+
+static void take_scratch(const Pass *pass, Arena *arena, int block) {
+    BufferSizes sizes = buffer_sizes(pass, block);
+    sizes.block->kind->take_scratch(&pass->buffers[block], arena, &sizes);
+}
+
+/* Gives all of the first `n` layers or blocks the same memory. */
+static void take_shared(const Pass *pass, Arena *arena, void (*take)(const Pass *, Arena *, int),
+                        int n) {
+    Arena start = *arena;
+    for (int i = 0; i < n; i++) {
+        Arena own = start;
+        take(pass, &own, i);
+        arena->n_used = MAX(arena->n_used, own.n_used);
+    }
+}
+
+Pass *pass_create(Arena *arena, const Decoder *decoder, const PassSizes *sizes) {
+    const DecoderShape *shape = &decoder->shape;
+    int n = sizes->max_tokens, n_layers = shape->n_layers;
+    Pass *pass = NEW(Pass);
+    *pass = (Pass){.model = {.decoder = decoder},
+                   .sizes = *sizes,
+                   .middles = NEW_ARRAY(Act *, n_layers),
+                   .buffers = NEW_ARRAY(BlockBuffers, shape_count_blocks(shape))};
+    pass->tokens.ids = ARENA_ARRAY(arena, int32_t, n);
+    pass->tokens.positions = ARENA_ARRAY(arena, int32_t, n);
+    pass->tokens.ends = ARENA_ARRAY(arena, int32_t, n);
+    if (decoder_is_recurrent(decoder))
+        pass->walks = recurrence_lay_out(arena, n, count_max_chunks(decoder, sizes));
+    pass->inputs = arena_acts(arena, n * (sizes->n_kept ? n_layers + 1 : 1), shape->d_model);
+    pass->hidden = arena_acts(arena, n, shape->d_model);
+    take_shared(pass, arena, take_scratch, shape_count_blocks(shape));
+    /* Layers that are recomputed borrow the buffers of the first that is kept. */
+    take_shared(pass, arena, take_kept, MIN(first_kept_layer(pass) + 1, n_layers));
+    if (!sizes->n_kept) return pass;
+
+    for (int l = first_kept_layer(pass) + 1; l < n_layers; l++) take_kept(pass, arena, l);
+    for (int l = 0; l < n_layers; l++)
+        take_lora_hidden(pass, arena, 2 * l + 1, shape->feed_forward.n_linears - 1);
+    pass->dhidden = arena_acts(arena, n, shape->d_model);
+    pass->dx = arena_acts(arena, n, shape->d_model);
     return pass;
 }
 
 void pass_destroy(Pass *pass) {
     if (!pass) return;
-    free(pass->acts);
-    free(pass->lora_hiddens);
+    recurrence_free(&pass->walks);
+    free(pass->middles);
+    free(pass->buffers);
     free(pass);
 }
 
+/* Passes */
+
 static Act *input_of(const Pass *pass, int layer) {
-    size_t n_elements = (size_t)pass->max_tokens * (size_t)pass->decoder->shape.d_model;
-    return act_at(pass->decoder->device, pass->inputs,
-                  pass->n_kept ? (size_t)layer * n_elements : 0);
+    const Decoder *decoder = pass->model.decoder;
+    size_t n_elements = (size_t)pass->sizes.max_tokens * (size_t)decoder->shape.d_model;
+    return act_at(decoder->device, pass->inputs,
+                  pass->sizes.n_kept ? (size_t)layer * n_elements : 0);
 }
 
-static const LayerActs *acts_of(const Pass *pass, int layer) {
-    return &pass->acts[MAX(0, layer - first_kept_layer(pass))];
+/* `grads` is NULL going forward. */
+static Stage stage_of(const Pass *pass, int block, float *grads) {
+    const Decoder *decoder = pass->model.decoder;
+    const Adapter *adapter = pass->model.adapter;
+    return (Stage){.device = decoder->device,
+                   .shape = &decoder->shape,
+                   .rope_table = decoder->rope_table,
+                   .block = &decoder->blocks[block],
+                   .loras = adapter_loras(adapter, block),
+                   .buffers = &pass->buffers[block],
+                   .tokens = &pass->tokens,
+                   .normed = pass->hidden,
+                   .dnormed = pass->dhidden,
+                   .grads = grads,
+                   .lora_params = adapter ? adapter->params : NULL,
+                   .needs_dx = block > 0 || !adapter};
 }
 
-/* One layer of a pass. */
-typedef struct {
-    const Pass *pass;
-    const Adapter *adapter;
-    float *grads; /* NULL going forward */
-    int layer;
-} Stage;
-
-static Projection projection_of(const Stage *stage, LinearId linear_id) {
-    const Pass *pass = stage->pass;
-    const Lora *lora = adapter_lora(stage->adapter, stage->layer, linear_id);
-    Projection projection = {.linear = &pass->decoder->layers[stage->layer].linears[linear_id],
-                             .lora = lora,
-                             .lora_hidden = pass->lora_hiddens[stage->layer].linears[linear_id]};
-    if (!stage->grads) return projection;
-    projection.da = stage->grads + (lora->a - stage->adapter->params);
-    projection.db = stage->grads + (lora->b - stage->adapter->params);
-    return projection;
-}
-
-static Mlp mlp_of(const Stage *stage) {
-    const Pass *pass = stage->pass;
-    return (Mlp){.norm = &pass->decoder->layers[stage->layer].mlp_norm,
-                 .gate_up = projection_of(stage, LINEAR_GATE_UP),
-                 .down = projection_of(stage, LINEAR_DOWN),
-                 .normed = pass->hidden,
-                 .dnormed = pass->dhidden,
-                 .inner = acts_of(pass, stage->layer)->gate_up,
-                 .dinner = pass->dwide,
-                 .gated = pass->gated,
-                 .dgated = pass->dnarrow};
-}
-
-static void attend(const Pass *pass, int layer, const Paging *paging) {
-    Device *device = pass->decoder->device;
-    const LayerActs *acts = acts_of(pass, layer);
-    const Rope *rope = &pass->decoder->layers[layer].rope;
-    int n = pass->n_tokens;
-    if (!paging) {
-        device->rope_forward(device, acts->qkv, acts->projected, pass->positions, rope, n);
-        device->tree_attention_forward(device, acts->attended, acts->lse, acts->qkv, pass->ends,
-                                       rope->heads, n);
-        return;
-    }
-    size_t layer_elements = (size_t)paging->n_pages * (size_t)heads_kv_width(rope->heads);
-    Act *kv = act_at(device, paging->kv, (size_t)layer * layer_elements);
-    fused_rope_store(device, kv, acts->projected, pass->positions, paging->token_pages, rope, n);
-    device->paged_attention(device, acts->attended, acts->projected, kv, &paging->batch,
-                            rope->heads);
-}
-
-/* `hidden` holds each norm's output in turn. With no `output`, this stops once it has what the
- * backward pass needs. */
-static void layer_forward(const Stage *stage, Act *output, const Paging *paging) {
-    const Pass *pass = stage->pass;
-    Device *device = pass->decoder->device;
-    const Norm *norm = &pass->decoder->layers[stage->layer].attention_norm;
-    const LayerActs *acts = acts_of(pass, stage->layer);
-    const Act *input = input_of(pass, stage->layer);
-    Projection qkv = projection_of(stage, LINEAR_QKV), mix = projection_of(stage, LINEAR_OUTPUT);
-    Mlp mlp = mlp_of(stage);
-    int n = pass->n_tokens;
-
-    fused_normed_linear_forward(device, acts->projected, pass->hidden, input, norm, &qkv, n);
-    attend(pass, stage->layer, paging);
-    projection_forward(device, acts->middle, acts->attended, input, &mix, n);
-    fused_mlp_forward(device, output, acts->middle, &mlp, n);
+/* With no `output`, this stops once it has what the backward pass needs. */
+static void layer_forward(const Pass *pass, int layer, Act *output) {
+    Stage mixer = stage_of(pass, 2 * layer, NULL),
+          feed_forward = stage_of(pass, 2 * layer + 1, NULL);
+    mixer.block->shape->kind->forward(&mixer, pass->middles[layer], input_of(pass, layer));
+    feed_forward.block->shape->kind->forward(&feed_forward, output, pass->middles[layer]);
     heartbeat();
 }
 
 static void embed(const Pass *pass) {
-    const Decoder *decoder = pass->decoder;
+    const Decoder *decoder = pass->model.decoder;
     decoder->device->embedding_forward(decoder->device, input_of(pass, 0), &decoder->embedding,
-                                       pass->ids, pass->n_tokens, false);
+                                       pass->tokens.ids, pass->tokens.n, false);
 }
 
-void pass_begin_tree(Pass *pass, const Forest *forest) {
-    assert(forest->ids.n <= (size_t)pass->max_tokens);
-    Device *device = pass->decoder->device;
-    pass->n_tokens = (int)forest->ids.n;
-    UPLOAD_VEC(device, pass->ids, &forest->ids);
-    UPLOAD_VEC(device, pass->positions, &forest->positions);
-    UPLOAD_VEC(device, pass->ends, &forest->ends);
+void pass_begin_tree(Pass *pass, Model model, const Forest *forest) {
+    assert(forest->ids.n <= (size_t)pass->sizes.max_tokens);
+    Device *device = model.decoder->device;
+    PassTokens *tokens = &pass->tokens;
+    pass->model = model;
+    tokens->n = (int)forest->ids.n;
+    UPLOAD_VEC(device, tokens->ids, &forest->ids);
+    UPLOAD_VEC(device, tokens->positions, &forest->positions);
+    UPLOAD_VEC(device, tokens->ends, &forest->ends);
+    if (decoder_is_recurrent(model.decoder)) {
+        recurrence_add_trees(&pass->walks, &forest->ends, &forest->positions);
+        tokens->recurrence = recurrence_send(&pass->walks);
+        tokens->recurrence.ends = tokens->ends;
+    }
     embed(pass);
 }
 
-void pass_forward_layer(const Pass *pass, const Adapter *adapter, int layer) {
-    layer_forward(&(Stage){pass, adapter, NULL, layer}, input_of(pass, layer + 1), NULL);
+void pass_forward_layer(const Pass *pass, int layer) {
+    layer_forward(pass, layer, input_of(pass, layer + 1));
 }
 
 void pass_final_norm(const Pass *pass) {
-    const Decoder *decoder = pass->decoder;
+    const Decoder *decoder = pass->model.decoder;
     decoder->device->rmsnorm_forward(decoder->device, pass->hidden,
                                      input_of(pass, decoder->shape.n_layers), &decoder->final_norm,
-                                     pass->n_tokens);
+                                     pass->tokens.n);
 }
 
-void pass_forward_tree(Pass *pass, const Adapter *adapter, const Forest *forest) {
-    pass_begin_tree(pass, forest);
-    for (int l = 0; l < pass->decoder->shape.n_layers; l++) pass_forward_layer(pass, adapter, l);
+static void forward_layers(const Pass *pass) {
+    for (int l = 0; l < pass->model.decoder->shape.n_layers; l++) pass_forward_layer(pass, l);
     pass_final_norm(pass);
 }
 
-void pass_forward_paged(Pass *pass, const Adapter *adapter, const Paging *paging) {
-    assert(pass->n_tokens <= pass->max_tokens);
+void pass_forward_tree(Pass *pass, Model model, const Forest *forest) {
+    pass_begin_tree(pass, model, forest);
+    forward_layers(pass);
+}
+
+void pass_forward_paged(const Pass *pass) {
+    assert(pass->tokens.n <= pass->sizes.max_tokens);
     embed(pass);
-    for (int l = 0; l < pass->decoder->shape.n_layers; l++)
-        layer_forward(&(Stage){pass, adapter, NULL, l}, input_of(pass, l + 1), paging);
-    pass_final_norm(pass);
+    forward_layers(pass);
 }
 
 /* Turns `dx` from the gradient of the layer's output into that of its input. */
-static void layer_backward(const Stage *stage) {
-    const Pass *pass = stage->pass;
-    Device *device = pass->decoder->device;
-    const DecoderLayer *layer = &pass->decoder->layers[stage->layer];
-    const LayerActs *acts = acts_of(pass, stage->layer);
-    const Act *input = input_of(pass, stage->layer);
-    Projection qkv = projection_of(stage, LINEAR_QKV), mix = projection_of(stage, LINEAR_OUTPUT);
-    Mlp mlp = mlp_of(stage);
-    int n = pass->n_tokens;
-
-    fused_mlp_backward(device, pass->dx, acts->middle, &mlp, n);
-    projection_backward(device, pass->dnarrow, pass->dx, acts->attended, &mix, n);
-    device->tree_attention_backward(device, pass->dwide, pass->dnarrow, acts->attended, acts->lse,
-                                    acts->qkv, pass->ends, layer->rope.heads, n);
-    device->rope_backward(device, pass->dwide, acts->projected, pass->positions, &layer->rope, n);
-    device->rmsnorm_forward(device, pass->hidden, input, &layer->attention_norm, n);
-    bool is_first = stage->layer == 0; /* the embeddings are frozen */
-    projection_backward(device, is_first ? NULL : pass->dhidden, pass->dwide, pass->hidden, &qkv,
-                        n);
-    if (!is_first)
-        device->rmsnorm_backward(device, pass->dx, pass->dhidden, input, &layer->attention_norm, n);
+static void layer_backward(const Pass *pass, int layer, float *grads) {
+    Stage mixer = stage_of(pass, 2 * layer, grads),
+          feed_forward = stage_of(pass, 2 * layer + 1, grads);
+    feed_forward.block->shape->kind->backward(&feed_forward, pass->dx, pass->middles[layer]);
+    mixer.block->shape->kind->backward(&mixer, pass->dx, input_of(pass, layer));
+    heartbeat();
 }
 
-void pass_backward(Pass *pass, const Adapter *adapter, const Gradient *gradient) {
-    assert(pass->n_kept > 0);
-    const Decoder *decoder = pass->decoder;
+/* Where the layer's part of the gradient starts. */
+static size_t layer_offset(Model model, int layer) {
+    return model.adapter
+               ? (size_t)(adapter_loras(model.adapter, 2 * layer)->a - model.adapter->params)
+               : model.decoder->blocks[2 * (size_t)layer].vector_offsets[0];
+}
+
+void pass_backward(const Pass *pass, const Gradient *gradient) {
+    assert(pass->sizes.n_kept > 0);
+    const Decoder *decoder = pass->model.decoder;
     Device *device = decoder->device;
-    int n_layers = decoder->shape.n_layers;
-    device->zero(device, pass->dx,
-                 (size_t)pass->n_tokens * (size_t)decoder->shape.d_model * device->act_bytes);
-    device->rmsnorm_backward(device, pass->dx, pass->dhidden, input_of(pass, n_layers),
-                             &decoder->final_norm, pass->n_tokens);
+    int n_layers = decoder->shape.n_layers, n = pass->tokens.n, width = decoder->shape.d_model;
+    bool trains_all = !pass->model.adapter;
+    device->zero(device, pass->dx, (size_t)n * (size_t)width * device->act_bytes);
+    norm_backward(device, pass->dx,
+                  trains_all ? gradient->values + decoder->final_norm_offset : NULL, pass->dhidden,
+                  input_of(pass, n_layers), &decoder->final_norm, n);
     for (int l = n_layers - 1; l >= 0; l--) {
-        Stage stage = {pass, adapter, gradient->values, l};
-        if (l < first_kept_layer(pass)) layer_forward(&stage, NULL, NULL);
-        layer_backward(&stage);
-        heartbeat();
-        if (gradient->on_ready)
-            gradient->on_ready(gradient->user,
-                               (size_t)(adapter_lora(adapter, l, LINEAR_QKV)->a - adapter->params));
+        if (l < first_kept_layer(pass)) layer_forward(pass, l, NULL);
+        layer_backward(pass, l, gradient->values);
+        if (gradient->on_ready) gradient->on_ready(gradient->user, layer_offset(pass->model, l));
     }
+    if (trains_all)
+        device->embedding_gradient(device, gradient->values, pass->dx, pass->tokens.ids, n, width);
 }

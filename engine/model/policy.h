@@ -4,9 +4,12 @@
 #include "engine/model/adapter.h"
 #include "engine/model/vocabulary.h"
 
+typedef enum { WEIGHTS_LORA, WEIGHTS_ALL } TrainedWeights;
+
 typedef struct {
     char *model;
     ChatOptions chat;
+    TrainedWeights weights;
     int lora_rank;
     double lora_alpha;
     char *lora_init;
@@ -18,14 +21,19 @@ extern const ConfigRow POLICY_ROWS[];
 typedef struct {
     Vocabulary vocabulary;
     Decoder *decoder;
-    Adapter *adapter; /* NULL for the base model alone */
+    Adapter *adapter; /* NULL for the decoder alone */
 } Policy;
 
-/* Checks `model`, a folder or a hub name, and the config of the PEFT adapter in `adapter_folder`,
- * which may be empty. Allocates nothing on the device: decoder_load and peft_load do. Opens the
- * vocabulary unless the caller has, and never its chat template. `n_positions` is as for
- * decoder_open. Borrows `device`. The caller closes the policy, also after a failure. */
-bool policy_open(Policy *policy, Device *device, const char *model, const char *adapter_folder,
+static inline Model policy_model(const Policy *policy) {
+    return (Model){policy->decoder, policy->adapter};
+}
+
+/* Checks `model`, a folder or a hub name, and what `trained_folder` holds, unless that is empty:
+ * a PEFT adapter, or a checkpoint of all the weights. Allocates nothing on the device: decoder_load
+ * and peft_load do. Opens the vocabulary unless the caller has, and never its chat template.
+ * `n_positions` is as for decoder_open. Borrows `device`. The caller closes the policy, also after
+ * a failure. */
+bool policy_open(Policy *policy, Device *device, const char *model, const char *trained_folder,
                  int n_positions, Error *err);
 void policy_close(Policy *policy);
 

@@ -14,13 +14,17 @@
 #include "engine/model/formats/peft.h"
 #include "engine/run/run_folder.h"
 
-enum { FORMAT_VERSION = 1, MAX_COUNT = 1 << 30 }; /* steps and updates go on from there */
+/* A checkpoint states the first version that can read it. */
+enum { ADAPTER_VERSION = 1, SHARDS_VERSION = 2, FORMAT_VERSION = SHARDS_VERSION };
+enum { MAX_COUNT = 1 << 30 }; /* steps and updates go on from there */
 /* Far above other JSON files' limit, as a run must be able to resume from what it has saved. */
 enum { MAX_MEMORY_BYTES = INT32_MAX };
 
 /* The most that an adapter may add to a weight, by alpha * max|A| * max|B|. Weights are near 1 or
  * below. Up to here, a layer 20,000 wide stays a million times short of overflowing fp32. */
 static const double MAX_WEIGHT_CHANGE = 1e6;
+/* Likewise, the largest root mean square of a shard of all weights. */
+static const double MAX_WEIGHT_SIZE = 1e3;
 
 #define MOMENT1_FILE "moment1.safetensors"
 #define MOMENT2_FILE "moment2.safetensors"
@@ -31,15 +35,29 @@ static bool are_within(const float *values, size_t n, float limit) {
     return !n_outside;
 }
 
-bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options,
-                             const float *params) {
+static bool has_adapter_diverged(const Optimiser *optimiser, bool is_clipped, const float *params) {
     const Adapter *adapter = optimiser->adapter;
-    if (!are_within(params, adapter->n_params, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)))
+    if (!are_within(params, optimiser->n_owned, (float)sqrt(MAX_WEIGHT_CHANGE / adapter->alpha)))
         return true;
-    if (options->max_grad_norm != 0) return false; /* a clipped gradient keeps the moments finite */
+    if (is_clipped) return false;
     AUTO_FREE float *moment2 = adapter_download(adapter, optimiser->moment2);
-    bool is_finite = are_within(moment2, adapter->n_params, FLT_MAX);
+    bool is_finite = are_within(moment2, optimiser->n_owned, FLT_MAX);
     return !is_finite;
+}
+
+bool checkpoint_check_divergence(bool *has_diverged, const Optimiser *optimiser,
+                                 const OptimiserOptions *options, const float *params, Error *err) {
+    bool is_clipped = options->max_grad_norm != 0; /* which keeps the moments finite */
+    if (params) {
+        *has_diverged = has_adapter_diverged(optimiser, is_clipped, params);
+        return true;
+    }
+    float weights = 0, moments = 0;
+    bool ok = optimiser_measure(optimiser, &weights, optimiser->weights, err) &&
+              (is_clipped || optimiser_measure(optimiser, &moments, optimiser->moment2, err));
+    *has_diverged =
+        !(weights <= MAX_WEIGHT_SIZE * sqrt((double)optimiser->n_owned)) || !isfinite(moments);
+    return ok;
 }
 
 bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, cJSON *memory,
@@ -51,9 +69,12 @@ bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, c
     snapshot->n_updates = optimiser->n_updates;
     snapshot->success_signals = *state->success_signals;
     snapshot->params = params;
-    snapshot->moment1 = adapter_download(adapter, optimiser->moment1);
-    snapshot->moment2 = adapter_download(adapter, optimiser->moment2);
-    bool ok = device_finish(adapter->decoder->device, err);
+    snapshot->saver = state->saver;
+    if (adapter) {
+        snapshot->moment1 = adapter_download(adapter, optimiser->moment1);
+        snapshot->moment2 = adapter_download(adapter, optimiser->moment2);
+    }
+    bool ok = device_finish(optimiser->decoder->device, err);
     snapshot->step = ok ? step : 0;
     return ok;
 }
@@ -63,22 +84,45 @@ void snapshot_free(Snapshot *snapshot) {
     free(snapshot->moment1);
     free(snapshot->moment2);
     cJSON_Delete(snapshot->memory);
+    cJSON_Delete(snapshot->unvalidated);
     *snapshot = (Snapshot){0};
+}
+
+static bool write_adapter(const Snapshot *snapshot, const char *path, Error *err) {
+    const Adapter *adapter = snapshot->adapter;
+    return peft_save(adapter, snapshot->params, path, err) &&
+           peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
+           peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err);
+}
+
+typedef bool ShardMover(const Shard *shard, const char *folder, const char *kind,
+                        uint64_t fingerprint, Error *err);
+
+static bool move_shards(ShardMover *move, const Optimiser *optimiser, const char *path,
+                        Error *err) {
+    static const char *const KINDS[CHECKPOINT_ARRAYS] = {SHARDS_OF_WEIGHTS, "moment1", "moment2"};
+    float *arrays[] = {optimiser->weights, optimiser->moment1, optimiser->moment2};
+    for (int i = 0; i < CHECKPOINT_ARRAYS; i++) {
+        Shard shard = optimiser_shard(optimiser, arrays[i]);
+        if (!move(&shard, path, KINDS[i], optimiser->decoder->fingerprint, err)) return false;
+    }
+    return true;
 }
 
 static bool write_files(const void *user, const char *path, Error *err) {
     const Snapshot *snapshot = user;
-    const Adapter *adapter = snapshot->adapter;
     AUTO_JSON cJSON *state = cJSON_CreateObject();
-    cJSON_AddNumberToObject(state, "format_version", FORMAT_VERSION);
+    cJSON_AddNumberToObject(state, "format_version",
+                            snapshot->saver ? SHARDS_VERSION : ADAPTER_VERSION);
     cJSON_AddNumberToObject(state, "step", snapshot->step);
     cJSON_AddNumberToObject(state, "updates", snapshot->n_updates);
     cJSON_AddBoolToObject(state, "saw_graded_rewards",
                           snapshot->success_signals.saw_graded_rewards);
     cJSON_AddBoolToObject(state, "saw_stated_wins", snapshot->success_signals.saw_stated_wins);
-    return peft_save(adapter, snapshot->params, path, err) &&
-           peft_write_values(adapter, snapshot->moment1, path, MOMENT1_FILE, err) &&
-           peft_write_values(adapter, snapshot->moment2, path, MOMENT2_FILE, err) &&
+    if (snapshot->unvalidated)
+        cJSON_AddItemReferenceToObject(state, "unvalidated", snapshot->unvalidated);
+    return (snapshot->saver ? shard_saver_write_all(snapshot->saver, err)
+                            : write_adapter(snapshot, path, err)) &&
            (!snapshot->memory ||
             json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
            json_write_in(path, CHECKPOINT_STATE_FILE, state, err) && checksums_write(path, err);
@@ -99,8 +143,8 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err) {
     if (!version)
         return error_set(err, "%s/" CHECKPOINT_STATE_FILE " needs a format_version, from 1", path);
     return version <= FORMAT_VERSION ||
-           error_set(err, "%s has format version %d, but this twinroll reads version %d", path,
-                     version, FORMAT_VERSION);
+           error_set(err, "%s has format version %d, but this twinroll reads up to version %d",
+                     path, version, FORMAT_VERSION);
 }
 
 static bool read_state(int *step, int *n_updates, const char *path, Error *err) {
@@ -122,6 +166,14 @@ static bool read_state(int *step, int *n_updates, const char *path, Error *err) 
 bool checkpoint_read_step(int *step, const char *path, Error *err) {
     int n_updates = 0;
     return read_state(step, &n_updates, path, err);
+}
+
+bool checkpoint_read_unvalidated(cJSON **metrics, const char *path, Error *err) {
+    AUTO_JSON cJSON *state = NULL;
+    bool ok = json_read_in(&state, path, CHECKPOINT_STATE_FILE, err);
+    const cJSON *stored = json_get(state, "unvalidated");
+    *metrics = cJSON_IsObject(stored) ? cJSON_Duplicate(stored, true) : NULL;
+    return ok;
 }
 
 bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path,
@@ -147,14 +199,21 @@ bool checkpoint_load_memory(Memory *memory, const char *path, const char *key_en
     return ok && (memory->load(memory, state, err) || error_wrap(err, "%s", file));
 }
 
+static bool load_weights(const Optimiser *optimiser, const char *path, Error *err) {
+    Adapter *adapter = optimiser->adapter;
+    if (!adapter)
+        return move_shards(shard_read, optimiser, path, err) && optimiser_commit(optimiser, err);
+    return peft_load(adapter, path, err) &&
+           peft_read_values(adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
+           peft_read_values(adapter, optimiser->moment2, path, MOMENT2_FILE, err);
+}
+
 bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err) {
     Optimiser *optimiser = state->optimiser;
     int step = 0;
     return read_state(&step, &optimiser->n_updates, path, err) &&
            checkpoint_load_success_signals(state->success_signals, path, err) &&
-           peft_load(optimiser->adapter, path, err) &&
-           peft_read_values(optimiser->adapter, optimiser->moment1, path, MOMENT1_FILE, err) &&
-           peft_read_values(optimiser->adapter, optimiser->moment2, path, MOMENT2_FILE, err) &&
+           load_weights(optimiser, path, err) &&
            checkpoint_load_memory(state->memory, path, key_env, err);
 }
 
@@ -220,6 +279,11 @@ bool checkpoint_save(const char *run_dir, const Snapshot *snapshot, Error *err) 
     AUTO_FREE char *path = checkpoint_path(run_dir, snapshot->step);
     bool ok = run_folder_write_whole(path, scratch, write_files, snapshot, err);
     return ok || error_wrap(err, "cannot save step %d", snapshot->step);
+}
+
+bool checkpoint_write_shards(const Optimiser *optimiser, const char *run_dir, Error *err) {
+    AUTO_FREE char *scratch = path_join(run_dir, SCRATCH);
+    return move_shards(shard_write, optimiser, scratch, err);
 }
 
 static bool add_suffix(const char *run_dir, int step, const char *suffix, Error *err) {

@@ -1,36 +1,43 @@
-/* checkpoint.h: saving, finding and loading checkpoints. One holds a PEFT adapter, all else that
- * resuming needs, and their checksums. */
+/* checkpoint.h: saving, finding and loading checkpoints. One holds a PEFT adapter or the ranks'
+ * shards of all the weights, all else that resuming needs, and their checksums. */
 #ifndef RUN_CHECKPOINT_H
 #define RUN_CHECKPOINT_H
 #include "engine/learn/optimiser.h"
 #include "engine/rollout/memory.h"
 #include "engine/rollout/stats.h"
+#include "engine/run/shard_saver.h"
 
 #define CHECKPOINT_MEMORY_FILE "memory.json"
 #define CHECKPOINT_STATE_FILE "state.json"
 
+enum { CHECKPOINT_ARRAYS = 3 }; /* of fp32: what is trained, and its two moments */
+
 /* What changes as a run trains. All borrowed. */
 typedef struct {
-    Optimiser *optimiser; /* with its adapter */
+    Optimiser *optimiser; /* with what it trains */
+    ShardSaver *saver;    /* NULL with an adapter */
     Memory *memory;       /* or NULL */
     SuccessSignals *success_signals;
 } TrainState;
 
-/* A checkpoint in host memory, which can be written while the device goes on. All zeros is none. */
+/* A checkpoint in host memory, which can be written while the device goes on. If all
+ * weights are trained, they and the moments stay on the devices. All zeros is none. */
 typedef struct {
     int step, n_updates;
     const Adapter *adapter; /* for its shapes */
     float *params, *moment1, *moment2;
+    ShardSaver *saver; /* in place of those */
     cJSON *memory;
+    cJSON *unvalidated; /* the step's metrics so far, if its validation is still to come */
     SuccessSignals success_signals;
 } Snapshot;
 
-/* Whether the adapter has grown so far that its logits may overflow. It is then of no use. `params`
- * is a host copy of it. */
-bool checkpoint_has_diverged(const Optimiser *optimiser, const OptimiserOptions *options,
-                             const float *params);
+/* Finds whether the weights have grown so far that the logits may overflow. They are then of no
+ * use. `params` is a host copy of the adapter, or NULL for this rank's shard of all weights. */
+bool checkpoint_check_divergence(bool *has_diverged, const Optimiser *optimiser,
+                                 const OptimiserOptions *options, const float *params, Error *err);
 
-/* Replaces the snapshot, and takes over `params`, a host copy of the adapter, and `memory`, the
+/* Replaces the snapshot, and takes over `params`, a host copy of any adapter, and `memory`, the
  * Memory's saved state or NULL. After a failure its step is 0. */
 bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, cJSON *memory,
                    int step, Error *err);
@@ -44,7 +51,9 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 /* These take a verified checkpoint, and hide in its memory the key in the variable `key_env`. */
 
 bool checkpoint_read_step(int *step, const char *path, Error *err);
-/* Restores the adapter, the optimiser and the memory. */
+/* Snapshot.unvalidated, or NULL. */
+bool checkpoint_read_unvalidated(cJSON **metrics, const char *path, Error *err);
+/* Restores the weights, the optimiser and the memory. Every rank calls it. */
 bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err);
 /* Restores just what the run had seen of its environment. */
 bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path, Error *err);
@@ -75,6 +84,8 @@ typedef struct {
 bool checkpoint_find(FoundCheckpoint *found, const char *folder, bool resolves, Error *err);
 
 bool checkpoint_save(const char *run_dir, const Snapshot *snapshot, Error *err);
+/* This rank's part of the save that rank 0 is making. */
+bool checkpoint_write_shards(const Optimiser *optimiser, const char *run_dir, Error *err);
 /* Removes what a kill left of a save, or of a checkpoint that was being removed. */
 bool checkpoint_clean(const char *run_dir, Error *err);
 /* Renames those after `step`, which checkpoint_find_newest passed over, to step-N.damaged or, if

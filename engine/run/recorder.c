@@ -24,15 +24,37 @@ struct Recorder {
     char *events; /* TensorBoard's file */
     Snapshot snapshot;
     int saved_step;
-    int failed_step; /* whose save failed, with `failure`; it is not tried again */
+    cJSON *unvalidated; /* see recorder_copy_unvalidated */
+    int failed_step;    /* whose save failed, with `failure`; it is not tried again */
     Error failure;
 };
 
 Config recorder_resolve_config(Config config, const Adapter *adapter) {
     Config resolved = config_create_copy(config);
+    if (!adapter) return resolved;
     config_set_number(resolved, "lora.rank", adapter->rank);
     config_set_number(resolved, "lora.alpha", adapter->alpha);
     return resolved;
+}
+
+static void drop_if_recorded(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
+    (void)line, (void)n_bytes;
+    Recorder *recorder = user;
+    if (json_number(metrics, "step", 0) != recorder->saved_step) return;
+    cJSON_Delete(recorder->unvalidated);
+    recorder->unvalidated = NULL;
+}
+
+static bool find_unvalidated(Recorder *recorder, Error *err) {
+    const char *run_dir = recorder->run.options->dir;
+    AUTO_FREE char *path = checkpoint_path(run_dir, recorder->saved_step);
+    return checkpoint_read_unvalidated(&recorder->unvalidated, path, err) &&
+           (!recorder->unvalidated ||
+            run_folder_read_metrics(run_dir, drop_if_recorded, recorder, err));
+}
+
+cJSON *recorder_copy_unvalidated(const Recorder *recorder) {
+    return cJSON_Duplicate(recorder->unvalidated, true);
 }
 
 bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err) {
@@ -45,6 +67,7 @@ bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err) 
     const char *run_dir = run->options->dir;
     bool ok = run_folder_lock(&recorder->lock, run_dir, err) &&
               checkpoint_find_newest(&recorder->saved_step, run_dir, err) &&
+              (!recorder->saved_step || find_unvalidated(recorder, err)) &&
               run_config_check(config, recorder->saved_step > 0, err) &&
               run_config_read_stored(recorder->stored, &recorder->has_steps, run_dir, err);
     if (!ok) return false;
@@ -64,16 +87,18 @@ void recorder_destroy(Recorder *recorder) {
     VEC_FREE(&recorder->best.scores);
     snapshot_free(&recorder->snapshot);
     VEC_FREE(&recorder->history_text);
+    cJSON_Delete(recorder->unvalidated);
     free(recorder->events);
     free(recorder);
 }
 
 static bool is_finished(const Recorder *recorder) {
-    return recorder->saved_step >= recorder->run.options->steps;
+    return recorder->saved_step >= recorder->run.options->steps && !recorder->unvalidated;
 }
 
+/* The first that this job will record. */
 static int next_step(const Recorder *recorder) {
-    return recorder->saved_step ? recorder->saved_step + 1 : 0;
+    return recorder->saved_step ? recorder->saved_step + !recorder->unvalidated : 0;
 }
 
 bool recorder_check(Recorder *recorder, Error *err) {
@@ -116,7 +141,7 @@ bool recorder_begin(Recorder *recorder, Error *err) {
     if (!checkpoint_rewind(run_dir, step, err)) return false;
     /* First, as it may make room. */
     best_tracker_link_and_prune(&recorder->best, step, recorder->run.options->keep, false);
-    bool ok = run_folder_set_aside(run_dir, next_step(recorder), err) &&
+    bool ok = run_folder_set_aside(run_dir, step ? step + 1 : 0, err) &&
               init_copies_write(&recorder->copies, err) && write_settings(recorder, err) &&
               run_folder_begin_metrics(run_dir, err) &&
               tensorboard_begin(&recorder->events, run_dir, next_step(recorder), err);
@@ -144,26 +169,47 @@ static bool save(Recorder *recorder, Error *err) {
     return true;
 }
 
-bool recorder_add(Recorder *recorder, int step, StepOutput *result, Error *err) {
-    const cJSON *metrics = result->metrics;
+/* Writes the step's records, with `metrics` unless that is NULL, and takes its snapshot. */
+static bool add_records(Recorder *recorder, int step, StepOutput *result, const cJSON *metrics,
+                        Error *err) {
     const Run *run = &recorder->run;
     const Memory *memory = run->state.memory;
     cJSON *state = memory && step > 0 ? memory->save(memory) : NULL;
     StepRecord record = {&result->episodes, &result->validation,
                          memory ? memory->reflection_log : NULL, state, metrics};
-    bool ok = check_held(recorder, err) && tensorboard_add(recorder->events, step, metrics, err) &&
+    if (result->is_held)
+        record = (StepRecord){.validation = &result->validation, .metrics = metrics};
+    bool ok = check_held(recorder, err) &&
+              (!metrics || tensorboard_add(recorder->events, step, metrics, err)) &&
               run_folder_add(run->options->dir, step, &record, err);
-    if (ok) best_tracker_add(&recorder->best, metrics);
     if (!ok || step == 0) {
         cJSON_Delete(state);
         return ok;
     }
-    bool is_best = false;
-    ok = snapshot_take(&recorder->snapshot, &run->state, result->params, state, step, err) &&
-         (!result->validation.n || best_tracker_is_best(&recorder->best, &is_best, step, err));
+    ok = snapshot_take(&recorder->snapshot, &run->state, result->params, state, step, err);
     result->params = NULL;
-    return ok && (!(is_best || step_is_due(step, run->options->save_every, run->options)) ||
-                  save(recorder, err));
+    return ok;
+}
+
+bool recorder_hold(Recorder *recorder, int step, StepOutput *result, Error *err) {
+    if (!add_records(recorder, step, result, NULL, err)) return false;
+    recorder->snapshot.unvalidated = cJSON_Duplicate(result->metrics, true);
+    result->is_held = true;
+    return true;
+}
+
+bool recorder_add(Recorder *recorder, int step, StepOutput *result, Error *err) {
+    const RunOptions *options = recorder->run.options;
+    if (!add_records(recorder, step, result, result->metrics, err)) return false;
+    best_tracker_add(&recorder->best, result->metrics);
+    if (step == 0) return true;
+    if (step == recorder->saved_step) {
+        best_tracker_link_and_prune(&recorder->best, step, options->keep, false);
+        return true;
+    }
+    bool is_best = false;
+    return (!result->validation.n || best_tracker_is_best(&recorder->best, &is_best, step, err)) &&
+           (!(is_best || step_is_due(step, options->save_every, options)) || save(recorder, err));
 }
 
 bool recorder_save(Recorder *recorder, Error *err) {

@@ -2,7 +2,8 @@
  *
  * A checkpoint comes after its step's records, and resuming sets aside those after it, so a kill
  * at any moment leaves a run that goes on as if undisturbed. The last finished step is always at
- * hand as a snapshot, which can be saved however far the next one has got. Not thread-safe. */
+ * hand as a snapshot, which can be saved however far the next one has got, or with all weights as
+ * far as shard_saver.h says. Not thread-safe. */
 #ifndef RUN_RECORDER_H
 #define RUN_RECORDER_H
 #include "engine/run/checkpoint.h"
@@ -20,7 +21,7 @@ typedef struct {
 
 typedef struct Recorder Recorder;
 
-/* A copy of `config`, for config_destroy, with the rank and the alpha that the adapter turned out
+/* A copy of `config`, for config_destroy, with the rank and the alpha that any adapter turned out
  * to have. That is what a run records. */
 Config recorder_resolve_config(Config config, const Adapter *adapter);
 
@@ -41,13 +42,21 @@ bool recorder_begin(Recorder *recorder, Error *err);
 typedef struct {
     Text episodes, validation; /* episode logs; either may be empty */
     cJSON *metrics;
-    float *params; /* a host copy of the adapter; NULL at step 0 */
+    float *params; /* a host copy of the adapter; NULL at step 0, and with all weights */
+    bool is_held;  /* recorder_hold has had it, in this job or the last */
 } StepOutput;
+
+/* With all weights, between a step's training and its validation: makes it the step that a stop
+ * saves. It records all but the metrics, which such a checkpoint then keeps. */
+bool recorder_hold(Recorder *recorder, int step, StepOutput *result, Error *err);
+/* Those metrics, for the caller to delete, if the run resumes from such a checkpoint and has yet to
+ * record its step. Otherwise NULL. */
+cJSON *recorder_copy_unvalidated(const Recorder *recorder);
 
 /* Records a finished step, and saves it if it is due or the best so far. It may take over `params`,
  * and then leaves NULL. */
 bool recorder_add(Recorder *recorder, int step, StepOutput *result, Error *err);
-/* Saves the last recorded step, unless that has been done or tried. Uses no device. */
+/* Saves the last recorded step, unless that has been done or tried. */
 bool recorder_save(Recorder *recorder, Error *err);
 
 #endif

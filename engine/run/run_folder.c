@@ -209,7 +209,7 @@ bool run_folder_add(const char *run_dir, int step, const StepRecord *record, Err
            add_lines(run_dir, VALIDATION, step, record->validation, err) &&
            add_lines(run_dir, REFLECTIONS, step, record->reflections, err) &&
            (!record->memory || add_memory(run_dir, step, record->memory, err)) &&
-           add_metrics(run_dir, record->metrics, err);
+           (!record->metrics || add_metrics(run_dir, record->metrics, err));
 }
 
 bool run_folder_add_eval(const char *run_dir, const cJSON *metrics, const cJSON *overrides,

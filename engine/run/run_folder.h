@@ -30,7 +30,7 @@ bool run_folder_vacate(const char *run_dir, const char *name, Error *err);
 /* Makes an empty metrics.jsonl if there is none. */
 bool run_folder_begin_metrics(const char *run_dir, Error *err);
 
-/* Each may be NULL but the metrics, which are written last. */
+/* Each may be NULL. The metrics are written last. */
 typedef struct {
     const Text *episodes, *validation, *reflections;
     const cJSON *memory, *metrics;

@@ -327,6 +327,7 @@ static bool read_stop_ids_in(Ids *ids, const char *model_dir, const char *name, 
     AUTO_JSON cJSON *json = NULL;
     bool ok = json_read_optional(&json, model_dir, name, err);
     const cJSON *value = json_get(json, "eos_token_id");
+    if (!value) value = json_get(json_get(json, "text_config"), "eos_token_id");
     bool is_list = value && cJSON_IsArray(value);
     if (is_list && cJSON_GetArraySize(value) > MAX_STOP_IDS)
         ok = error_set(err, "%s/%s: eos_token_id has more than %d ids", model_dir, name,

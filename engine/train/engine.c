@@ -41,6 +41,30 @@ static const char *find_tuned_template(const Engine *engine) {
     return is_carried ? engine->options->policy.lora_init : "";
 }
 
+static bool check_trained_weights(const Engine *engine, Error *err) {
+    const PolicyOptions *options = &engine->options->policy;
+    if (!engine->use.trains || !*options->lora_init) return true;
+    bool has_all = shards_are_in(options->lora_init);
+    return (!has_all && options->weights == WEIGHTS_LORA) ||
+           error_set(err,
+                     "%s. To start from %s, `twinroll export` it%s, and give that folder as the "
+                     "model",
+                     has_all ? "lora.init holds all the weights, and no adapter"
+                             : "train.weights=all has no adapter to start from lora.init",
+                     options->lora_init, has_all ? "" : " with --merge");
+}
+
+static bool open_all_weights(Engine *engine, Error *err) {
+    const EngineUse *use = &engine->use;
+    Decoder *decoder = engine->policy.decoder;
+    if (!use->trains) return true;
+    bool needs_base = use->samples_base || engine->options->update.kl > 0;
+    return decoder_tune(decoder, "", err) &&
+           (!needs_base ||
+            decoder_open(&engine->base, engine->device, engine->options->policy.model,
+                         decoder->n_positions, true, err));
+}
+
 static bool open_policy(Engine *engine, Error *err) {
     const PolicyOptions *options = &engine->options->policy;
     const RolloutOptions *rollout = &engine->options->rollout;
@@ -53,7 +77,7 @@ static bool open_policy(Engine *engine, Error *err) {
         n_positions = engine->use.n_positions;
     }
     if (!given) hub_download(options->model);
-    if (!check_model_folder(engine, err) ||
+    if (!check_trained_weights(engine, err) || !check_model_folder(engine, err) ||
         !policy_open(policy, engine->device, options->model, options->lora_init, n_positions, err))
         return false;
     if (given) return true;
@@ -67,6 +91,8 @@ static bool open_policy(Engine *engine, Error *err) {
             "rollout.max_prompt_tokens + rollout.max_response_tokens is %d, but %s has "
             "only %d positions",
             n_positions, options->model, policy->decoder->n_positions);
+    if (!policy->adapter && (options->weights == WEIGHTS_ALL || policy->decoder->is_tuned))
+        return open_all_weights(engine, err);
     if (!policy->adapter)
         policy->adapter =
             adapter_create(policy->decoder, options->lora_rank,
@@ -81,7 +107,7 @@ static bool open_policy(Engine *engine, Error *err) {
 static void lay_out_state(Engine *engine) {
     const RolloutOptions *rollout = &engine->options->rollout;
     size_t n_episodes = (size_t)rollout->tasks * (size_t)rollout->group;
-    engine->optimiser = optimiser_lay_out(&engine->state, engine->policy.adapter);
+    optimiser_lay_out_state(&engine->optimiser, &engine->state);
     engine->advantages =
         advantages_lay_out(&engine->state, &engine->options->advantage, (size_t)rollout->tasks,
                            n_episodes, n_episodes * (size_t)rollout->max_turns);
@@ -104,9 +130,17 @@ bool engine_open(Engine **out, Device *device, const EngineOptions *options, Eng
         return has_policy && error_wrap(err, "skills.embedder");
     model_client_install(engine);
     if (!use.trains) return true;
-    lay_out_state(engine);
     /* NCCL takes its buffers before the plan looks at what is free. */
-    return reducer_open(&engine->reducer, engine->cluster, device, &options->cluster, err);
+    if (!reducer_open(&engine->reducer, engine->cluster, device, &options->cluster, err))
+        return false;
+    engine->optimiser =
+        optimiser_make(engine->policy.decoder, engine->policy.adapter, options->cluster.bucket_mb,
+                       cluster_rank(engine->cluster),
+                       use.only_plans ? options->device.gpus : cluster_size(engine->cluster));
+    engine->optimiser.cluster = engine->cluster;
+    engine->optimiser.reducer = engine->reducer;
+    lay_out_state(engine);
+    return true;
 }
 
 /* Planning */
@@ -120,6 +154,8 @@ static size_t measure_sampling(const Engine *engine) {
 
 static size_t measure_training(const Engine *engine) {
     Arena counter = {.device = engine->device};
+    Optimiser optimiser = engine->optimiser;
+    optimiser_lay_out_gradient(&optimiser, &counter);
     train_pass_destroy(
         train_pass_create(&counter, engine->policy.decoder, &engine->plan.train_pass));
     return counter.n_used;
@@ -142,7 +178,7 @@ static bool check_holds_sequence(const Engine *engine, const char *key, int n_to
                      engine->policy.decoder->n_positions);
 }
 
-/* At its smallest: KV pages for one sequence, and the activations of one layer. */
+/* At its smallest: the caches of one sequence, and the activations of one layer. */
 static bool plan_policy(Engine *engine, Error *err) {
     const EngineOptions *options = engine->options;
     const EngineUse *use = &engine->use;
@@ -159,8 +195,11 @@ static bool plan_policy(Engine *engine, Error *err) {
             .batch_tokens = batch ? batch : caps->batch_tokens,
             .max_sequences = use->n_sequences ? use->n_sequences : options->rollout.max_episodes,
             .n_pages = MAX(context, options->inference.kv_tokens),
+            .n_slots = decoder_is_recurrent(policy->decoder) ? MIN_SEQUENCE_SLOTS : 0,
             .rank = rank};
         plan->sampling_bytes = measure_sampling(engine);
+        PassSizes sizes = model_runner_pass_sizes(&plan->scheduler);
+        pass_add_workload(&plan->workload, policy->decoder, &sizes);
     }
     if (use->scores || use->trains) {
         plan->train_pass = (TrainPassSizes){
@@ -170,29 +209,37 @@ static bool plan_policy(Engine *engine, Error *err) {
             .rank = rank,
             .n_kept = use->trains};
         plan->training_bytes = measure_training(engine);
+        PassSizes sizes = train_pass_sizes(&plan->train_pass);
+        pass_add_workload(&plan->workload, policy->decoder, &sizes);
     }
-    plan->workload = decoder_workload(
-        policy->decoder, MAX(plan->scheduler.batch_tokens, plan->train_pass.max_tokens),
-        plan->scheduler.max_sequences, rank);
+    plan->n_shards = engine->optimiser.sharding.n_ranks;
     plan->workspace_bytes = engine->device->workspace_bytes(engine->device, &plan->workload);
-    plan->weight_bytes = policy->decoder->n_bytes;
+    plan->weight_bytes = policy->decoder->n_bytes + (engine->base ? engine->base->n_bytes : 0);
     plan->adapter_bytes = (policy->adapter ? policy->adapter->n_bytes : 0) + engine->state.n_used +
                           (engine->reference ? engine->reference->n_bytes : 0);
     return true;
 }
 
-/* Up to what every running sequence would need if they shared nothing. */
-static void add_pages(Engine *engine, size_t room_bytes) {
+/* Up to what every running sequence would need if they shared nothing. Pages and slots get equal
+ * shares of that. */
+static void grow_caches(Engine *engine, size_t room_bytes) {
+    enum { N_CACHES = 3 }; /* keys and values, states, and tails: the arena rounds each up */
     const Decoder *decoder = engine->policy.decoder;
-    Plan *plan = &engine->plan;
-    int n_contexts = engine->use.max_cached_contexts ? engine->use.max_cached_contexts
-                                                     : plan->scheduler.max_sequences;
-    size_t n_useful = MIN((size_t)n_contexts * (size_t)decoder->n_positions, (size_t)INT32_MAX);
-    size_t n_more = (room_bytes - plan->sampling_bytes) / decoder_page_bytes(decoder);
-    /* One page is held back, for the arena's rounding. */
-    plan->scheduler.n_pages =
-        (int)MIN(n_useful, (size_t)plan->scheduler.n_pages + MAX(n_more, 1) - 1);
-    plan->sampling_bytes = measure_sampling(engine);
+    SchedulerSizes *sizes = &engine->plan.scheduler;
+    int n_contexts =
+        engine->use.max_cached_contexts ? engine->use.max_cached_contexts : sizes->max_sequences;
+    double n_useful = MIN((double)n_contexts * decoder->n_positions, INT32_MAX);
+    double n_pages = engine->options->inference.kv_tokens ? 0 : n_useful - sizes->n_pages;
+    double n_slots =
+        sizes->n_slots ? (double)USEFUL_SEQUENCE_SLOTS * sizes->max_sequences - sizes->n_slots : 0;
+    double wanted = n_pages * (double)decoder_page_bytes(decoder) +
+                    n_slots * (double)decoder_slot_bytes(decoder);
+    double room =
+        (double)(room_bytes - engine->plan.sampling_bytes) - N_CACHES * ARENA_ALIGNMENT_BYTES;
+    double share = wanted > 0 ? MIN(MAX(room / wanted, 0), 1) : 1;
+    sizes->n_pages += (int)(share * n_pages);
+    sizes->n_slots += (int)(share * n_slots);
+    engine->plan.sampling_bytes = measure_sampling(engine);
 }
 
 static void keep_layers(Engine *engine, size_t room_bytes) {
@@ -207,9 +254,13 @@ static bool refuse_plan(const Engine *engine, bool is_more_free, Error *err) {
     error_set(err,
               "this does not fit on the %s device, even at its smallest:\n%s\n"
               "For sampling, lower rollout.batch_tokens, kv_tokens, max_episodes or "
-              "max_prompt_tokens; for training, train.microbatch_tokens; for the adapter and "
-              "optimiser, lora.rank, rollout.tasks or env.max_turns.%s",
-              engine->device->kind, table, is_more_free ? " Or raise memory.limit_gb." : "");
+              "max_prompt_tokens; for training, train.microbatch_tokens%s.%s",
+              engine->device->kind, table,
+              engine->plan.n_shards
+                  ? ". More ranks divide the optimiser, and train.kl=0 needs no second copy of the "
+                    "weights"
+                  : "; for the adapter and optimiser, lora.rank, rollout.tasks or env.max_turns",
+              is_more_free ? " Or raise memory.limit_gb." : "");
     return false;
 }
 
@@ -242,7 +293,7 @@ bool engine_plan(Engine *engine, Error *err) {
 
     if (!engine->policy.decoder) return true;
     size_t room_bytes = plan->budget_bytes - count_fixed_bytes(plan);
-    if (engine->use.samples && !options->inference.kv_tokens) add_pages(engine, room_bytes);
+    if (engine->use.samples) grow_caches(engine, room_bytes);
     if (engine->use.trains && options->update.recompute == RECOMPUTE_AUTO)
         keep_layers(engine, room_bytes);
     return true;
@@ -251,12 +302,20 @@ bool engine_plan(Engine *engine, Error *err) {
 char *plan_describe(const Plan *plan) {
     Text text = {0};
     text_addf(&text, "  %7.2f GiB  weights\n", to_gib(plan->weight_bytes));
-    text_addf(&text, "  %7.2f GiB  adapter and optimiser\n", to_gib(plan->adapter_bytes));
+    if (plan->n_shards)
+        text_addf(&text, "  %7.2f GiB  master weights and optimiser, as 1 shard of %d\n",
+                  to_gib(plan->adapter_bytes), plan->n_shards);
+    else
+        text_addf(&text, "  %7.2f GiB  adapter and optimiser\n", to_gib(plan->adapter_bytes));
     text_addf(&text, "  %7.2f GiB  embedder\n", to_gib(plan->embedder_bytes));
     text_addf(&text, "  %7.2f GiB  kernel workspace\n", to_gib(plan->workspace_bytes));
-    if (plan->sampling_bytes)
-        text_addf(&text, "  %7.2f GiB  sampling, with KV pages for %d tokens\n",
+    if (plan->sampling_bytes) {
+        text_addf(&text, "  %7.2f GiB  sampling, with KV pages for %d tokens",
                   to_gib(plan->sampling_bytes), plan->scheduler.n_pages);
+        if (plan->scheduler.n_slots)
+            text_addf(&text, " and %d recurrent states", plan->scheduler.n_slots);
+        text_add(&text, "\n");
+    }
     if (plan->train_pass.n_kept)
         text_addf(&text,
                   "  %7.2f GiB  training, in the same memory: trees of %d tokens, %d layers kept\n",
@@ -282,12 +341,20 @@ static bool load_adapter(Adapter *adapter, const EngineOptions *options, Error *
             (!*options->policy.lora_init || peft_load(adapter, options->policy.lora_init, err)));
 }
 
+/* The master weights are read from the decoder's files, which loading it closes. */
+static bool load_state(Engine *engine, Error *err) {
+    if (!arena_open(&engine->state, engine->state.n_used, "the optimiser", err)) return false;
+    lay_out_state(engine);
+    return true;
+}
+
 static bool load_policy(Engine *engine, Error *err) {
     const Plan *plan = &engine->plan;
     Policy *policy = &engine->policy;
     if (!load_adapter(policy->adapter, engine->options, err) ||
         !load_adapter(engine->reference, engine->options, err) ||
-        !decoder_load(policy->decoder, err) ||
+        (engine->use.trains && !load_state(engine, err)) || !decoder_load(policy->decoder, err) ||
+        (engine->base && !decoder_load(engine->base, err)) ||
         !device_reserve(engine->device, &plan->workload, err) ||
         !arena_open(&engine->shared, MAX(plan->sampling_bytes, plan->training_bytes),
                     "activations and KV pages", err))
@@ -296,6 +363,7 @@ static bool load_policy(Engine *engine, Error *err) {
         engine->scheduler = scheduler_create(&engine->shared, policy->decoder, &policy->vocabulary,
                                              &plan->scheduler);
     engine->shared.n_used = 0;
+    optimiser_lay_out_gradient(&engine->optimiser, &engine->shared);
     if (plan->training_bytes)
         engine->train_pass = train_pass_create(&engine->shared, policy->decoder, &plan->train_pass);
     return true;
@@ -306,17 +374,13 @@ bool engine_load(Engine *engine, Error *err) {
         (engine->embedder && !embedder_load(engine->embedder, err)))
         return false;
     if (!engine->use.trains) return true;
-    if (!arena_open(&engine->state, engine->state.n_used, "the optimiser", err)) return false;
-    lay_out_state(engine);
     engine->learner = (Learner){.options = &engine->options->update,
                                 .adamw = &engine->options->optimiser,
-                                .bucket_mb = engine->options->cluster.bucket_mb,
                                 .max_response_tokens = engine->options->rollout.max_response_tokens,
                                 .train_pass = engine->train_pass,
                                 .optimiser = &engine->optimiser,
-                                .reference = engine->reference,
-                                .cluster = engine->cluster,
-                                .reducer = engine->reducer};
+                                .reference = {engine_base_model(engine).decoder, engine->reference},
+                                .cluster = engine->cluster};
     return true;
 }
 
@@ -337,6 +401,7 @@ void engine_destroy(Engine *engine) {
     arena_close(&engine->state);
     embedder_destroy(engine->embedder);
     adapter_destroy(engine->reference);
+    decoder_destroy(engine->base);
     policy_close(&engine->policy);
     free(engine);
 }

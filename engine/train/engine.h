@@ -1,8 +1,9 @@
 /* engine.h: the models and device memory of a command, in three stages: open, plan, load.
  *
  * The plan decides how device memory is used before any is, so a step allocates none. The KV cache
- * and training's activations take turns in one arena, and each gets as much of the budget as it can
- * use: more KV pages, and fewer layers under activation checkpointing. */
+ * and training's activations and gradient take turns in one arena, and each gets as much of the
+ * budget as it can use: more KV pages and slots of recurrent state, and fewer layers under
+ * activation checkpointing. */
 #ifndef TRAIN_ENGINE_H
 #define TRAIN_ENGINE_H
 #include "engine/learn/advantages.h"
@@ -17,10 +18,12 @@ typedef struct {
     bool samples;
     bool scores; /* over every row of the head, as transformers does; not with `trains` */
     bool trains;
+    bool samples_base;    /* also from the model as it was before any training */
     const char *embedder; /* a folder or a hub name, or NULL */
 
     /* For rollouts these are all zeros: the rollout's limits hold, the chat template is opened, and
-     * there is always an adapter. A command that has tokenized its own input sets them. */
+     * there is an adapter unless train.weights=all. A command that has tokenized its own input sets
+     * them. */
     Vocabulary *vocabulary; /* the engine takes it, and leaves it closed */
     int n_positions;        /* of the longest sequence; it is cut to the model's */
     int n_sequences;
@@ -35,6 +38,7 @@ typedef struct {
     TrainPassSizes train_pass; /* all zeros without scoring or training */
     Workload workload;
     size_t weight_bytes, adapter_bytes, embedder_bytes, workspace_bytes;
+    int n_shards; /* of the optimiser, if all weights are trained; otherwise 0 */
     size_t sampling_bytes, training_bytes; /* the arena is the larger */
     size_t budget_bytes;
     bool is_limit_unmet; /* memory.limit_gb is more than is free, so that is the budget */
@@ -56,8 +60,9 @@ typedef struct {
     TrainPass *train_pass;
 
     /* For training only: */
-    Reducer *reducer; /* NULL in a job of one rank */
-    Adapter *reference;
+    Reducer *reducer;   /* NULL in a job of one rank */
+    Adapter *reference; /* the first adapter, if there was one and a KL term needs it */
+    Decoder *base;      /* the first weights, if all are trained and something needs those */
     Optimiser optimiser;
     Advantages advantages;
     Learner learner;
@@ -72,6 +77,11 @@ bool engine_create(Engine **out, Device *device, const EngineOptions *options, E
                    Error *err);
 /* Accepts NULL. In a job of several ranks, all must come here. */
 void engine_destroy(Engine *engine);
+
+/* Without the adapter, or before any training. */
+static inline Model engine_base_model(const Engine *engine) {
+    return (Model){engine->base ? engine->base : engine->policy.decoder, NULL};
+}
 
 /* The stages, for a caller with checks of its own between them. Opening checks the models' files.
  */

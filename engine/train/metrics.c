@@ -107,6 +107,6 @@ void metrics_add_ranks(cJSON *metrics, const Engine *engine, ClusterUse before) 
     metrics_add_mean(metrics, "time/idle", idle_s, n_ranks);
     metrics_add(metrics, "cluster/ranks", (double)n_ranks);
     metrics_add(metrics, "cluster/gradient_bytes",
-                (double)(engine->policy.adapter->n_params * sizeof(float)));
+                (double)(engine->optimiser.n_grads * sizeof(float)));
     metrics_add(metrics, "cluster/tcp_bytes", (double)n_bytes);
 }

@@ -56,8 +56,9 @@ static bool generate(ModelClient *client, ChatRequest *chats, size_t n_chats,
     /* Any other request would go on under these weights, and never be reported to its owner. */
     assert(!scheduler_is_busy(engine->scheduler));
     /* The replies are not trained on, so their version is of no account. */
-    scheduler_set_weights(engine->scheduler, options->with_adapter ? engine->policy.adapter : NULL,
-                          0);
+    scheduler_set_weights(
+        engine->scheduler,
+        options->with_adapter ? policy_model(&engine->policy) : engine_base_model(engine), 0);
     bool ok = true;
     for (size_t i = 0; ok && i < n_chats; i++)
         ok = submit(engine, &completions[i], &chats[i], options, err);

@@ -45,7 +45,8 @@ const ConfigRow SFT_ROWS[] = {
     INTEGER_ROW(batch, "sft.batch", 16, 1, 1000000, KEY_FIXED | KEY_TRAINING,
                 "Episodes or chats per update."),
     NUMBER_ROW(lr, "sft.lr", 2e-4, 0, 10, KEY_TRAINING,
-               "AdamW's first learning rate, which falls in a line towards 0."),
+               "AdamW's first learning rate, which falls in a line towards 0. With "
+               "train.weights=all, the default is 2e-5."),
     {0},
 };
 #undef ROWS_OF
@@ -71,3 +72,10 @@ const ConfigRow ENGINE_ROWS[] = {
               "The embedding model, for skills and tips: BERT-like or Qwen3-Embedding."),
     {0},
 };
+
+bool engine_options_suit_defaults(EngineOptions *options) {
+    if (options->policy.weights != WEIGHTS_ALL) return false;
+    options->optimiser.lr = 1e-6;
+    options->sft.lr = 2e-5;
+    return true;
+}

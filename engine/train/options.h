@@ -56,4 +56,8 @@ typedef struct {
 
 extern const ConfigRow ENGINE_ROWS[];
 
+/* Resets the options whose defaults depend on train.weights, if that is not `lora`. Returns
+ * whether it has, and the caller must then apply the user's values again. */
+bool engine_options_suit_defaults(EngineOptions *options);
+
 #endif

@@ -42,9 +42,19 @@ bool replicas_check_tasks(const RolloutContext *context, Error *err) {
 
 static uint64_t digest_adapter(const Adapter *adapter, const float *params) {
     AUTO_FREE float *own = params ? NULL : adapter_download(adapter, adapter->params);
-    uint64_t digest =
-        crc32_z(0, (const Bytef *)(own ? own : params), adapter->n_params * sizeof *params);
-    return rng_derive(digest, adapter->decoder->fingerprint);
+    return crc32_z(0, (const Bytef *)(own ? own : params),
+                   adapter->parameters.n_values * sizeof *params);
+}
+
+/* Tuned weights are the same on all ranks since they are gathered, so one norm stands for all. */
+static uint64_t digest_policy(const Policy *policy, const float *params) {
+    const Decoder *decoder = policy->decoder;
+    if (policy->adapter)
+        return rng_derive(digest_adapter(policy->adapter, params), decoder->fingerprint);
+    size_t n_bytes = (size_t)decoder->final_norm.width * sizeof(float);
+    AUTO_FREE void *norm = alloc_zeroed(n_bytes, 1);
+    decoder->device->download(decoder->device, norm, decoder->final_norm.weight, n_bytes);
+    return rng_derive_bytes(decoder->fingerprint, norm, n_bytes);
 }
 
 static uint64_t digest_memory(const Memory *memory) {
@@ -55,9 +65,8 @@ static uint64_t digest_memory(const Memory *memory) {
 
 bool replicas_check_state(const RolloutContext *context, const float *params, Error *err) {
     Cluster *cluster = context->cluster;
-    return !cluster ||
-           (check_digest(cluster, digest_adapter(context->engine->policy.adapter, params),
-                         "models or adapters", err) &&
-            (!context->memory ||
-             check_digest(cluster, digest_memory(context->memory), "memories", err)));
+    return !cluster || (check_digest(cluster, digest_policy(&context->engine->policy, params),
+                                     "models or adapters", err) &&
+                        (!context->memory ||
+                         check_digest(cluster, digest_memory(context->memory), "memories", err)));
 }

@@ -38,7 +38,7 @@ bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutS
                                 .same_noise = split == SPLIT_VALIDATION,
                                 .trial = trial,
                                 .recall_s = &recall_s};
-    scheduler_set_weights(engine->scheduler, engine->policy.adapter, policy_version);
+    scheduler_set_weights(engine->scheduler, policy_model(&engine->policy), policy_version);
     if (!rollout_loop_run(&rollout_loop, groups, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     SuccessSignals success_signals = engine->success_signals;

@@ -16,19 +16,33 @@ struct Trainer {
     Config config;
     Watchdog *watchdog;
     Recorder *recorder; /* on rank 0 only */
+    ShardSaver *saver;  /* if all weights are trained */
     int saved_step;
+    bool is_unvalidated; /* that step was saved before its validation */
     Progress progress;
 };
 
-static bool has_diverged(const Engine *engine, const float *params) {
-    return checkpoint_has_diverged(&engine->optimiser, &engine->options->optimiser, params);
+/* NULL if all weights are trained. */
+static float *download_adapter(const Engine *engine) {
+    const Adapter *adapter = engine->policy.adapter;
+    return adapter ? adapter_download(adapter, adapter->params) : NULL;
+}
+
+/* Rank 0 looks at an adapter for all, and each rank at its own shard. */
+static bool check_divergence(bool *has_diverged, const Engine *engine, const float *params,
+                             Error *err) {
+    *has_diverged = false;
+    return (params && cluster_rank(engine->cluster) > 0) ||
+           checkpoint_check_divergence(has_diverged, &engine->optimiser,
+                                       &engine->options->optimiser, params, err);
 }
 
 static bool check_resumable(const Engine *engine, const char *path, Error *err) {
-    AUTO_FREE float *params =
-        adapter_download(engine->policy.adapter, engine->policy.adapter->params);
-    return !has_diverged(engine, params) ||
-           error_set(err, "%s has diverged: move it away to resume from the one before", path);
+    AUTO_FREE float *params = download_adapter(engine);
+    bool has_diverged = false;
+    return check_divergence(&has_diverged, engine, params, err) &&
+           (!has_diverged ||
+            error_set(err, "%s has diverged: move it away to resume from the one before", path));
 }
 
 static bool resume(const Trainer *trainer, const Run *run, Error *err) {
@@ -37,11 +51,16 @@ static bool resume(const Trainer *trainer, const Run *run, Error *err) {
     bool goes_on = trainer->saved_step < options->run.steps;
     bool ok = checkpoint_resume(&run->state, path, config_text(run->config, "api.key_env"), err) &&
               (!goes_on || check_resumable(trainer->context->engine, path, err));
-    if (ok) log_info("%s %s", goes_on ? "resuming from" : "nothing left to do after", path);
+    if (ok)
+        log_info("%s %s",
+                 goes_on || trainer->is_unvalidated ? "resuming from" : "nothing left to do after",
+                 path);
     return ok;
 }
 
 static bool save_at_end(void *recorder, Error *err) { return recorder_save(recorder, err); }
+
+static void before_change(void *saver) { shard_saver_enter(saver); }
 
 bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
                     const EnvInputs *environment, Watchdog *watchdog, Error *err) {
@@ -53,19 +72,30 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
                                       .validate_every = context->options->eval.every,
                                       .has_memory = memory_is_recalled(context->memory)}};
     Engine *engine = context->engine;
-    Run run = {.options = &context->options->run,
-               .config = config,
-               .state = {&engine->optimiser, context->memory, &engine->success_signals},
-               .environment = *environment,
-               .embeds = engine->embedder != NULL};
+    trainer->saver = shard_saver_create(&engine->optimiser, watchdog, context->options->run.dir);
+    engine->learner.before_change = before_change;
+    engine->learner.user = trainer->saver;
+    Run run = {
+        .options = &context->options->run,
+        .config = config,
+        .state = {&engine->optimiser, trainer->saver, context->memory, &engine->success_signals},
+        .environment = *environment,
+        .embeds = engine->embedder != NULL};
     if (cluster_rank(context->cluster) == 0 &&
         !recorder_open(&trainer->recorder, &trainer->saved_step, &run, err))
         return false;
     cluster_broadcast(context->cluster, &trainer->saved_step, sizeof trainer->saved_step);
+    AUTO_JSON cJSON *unvalidated =
+        trainer->recorder ? recorder_copy_unvalidated(trainer->recorder) : NULL;
+    trainer->is_unvalidated = unvalidated != NULL;
+    cluster_broadcast(context->cluster, &trainer->is_unvalidated, sizeof trainer->is_unvalidated);
     if ((trainer->saved_step && !resume(trainer, &run, err)) ||
         !replicas_check_state(context, NULL, err))
         return false;
-    if (!trainer->recorder) return true;
+    if (!trainer->recorder) {
+        if (trainer->saver) watchdog_on_end(watchdog, shard_saver_write_own, trainer->saver);
+        return true;
+    }
     if (!recorder_check(trainer->recorder, err)) return false;
     watchdog_on_end(watchdog, save_at_end, trainer->recorder);
     return true;
@@ -74,16 +104,19 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
 void trainer_destroy(Trainer *trainer) {
     if (!trainer) return;
     watchdog_on_end(trainer->watchdog, NULL, NULL);
+    trainer->context->engine->learner.before_change = NULL;
     recorder_destroy(trainer->recorder);
+    free(trainer->saver);
     free(trainer);
 }
 
-/* One download of the adapter serves both checks and the snapshot, which a step that fails here
- * never reaches. Rank 0 looks for divergence for all. */
-static bool check_adapter(const RolloutContext *context, StepOutput *result, Error *err) {
-    const Engine *engine = context->engine;
-    result->params = adapter_download(engine->policy.adapter, engine->policy.adapter->params);
-    if (cluster_rank(context->cluster) == 0 && has_diverged(engine, result->params))
+/* One download of an adapter serves both checks and the snapshot, which a step that fails here
+ * never reaches. */
+static bool check_weights(const RolloutContext *context, StepOutput *result, Error *err) {
+    bool has_diverged = false;
+    result->params = download_adapter(context->engine);
+    if (!check_divergence(&has_diverged, context->engine, result->params, err)) return false;
+    if (has_diverged)
         return error_set(err, "training has diverged, so this step is not saved: resume with a "
                               "lower train.lr, or in sft a lower sft.lr");
     return replicas_check_state(context, result->params, err);
@@ -97,7 +130,7 @@ static bool train(const RolloutContext *context, Algorithm *algorithm, StepOutpu
     Device *device = context->engine->policy.decoder->device;
     PhaseTimes earlier = device->queue.read_phases(device);
     if (!algorithm->step(algorithm, &result->episodes, metrics, step, err) ||
-        !check_adapter(context, result, err))
+        !check_weights(context, result, err))
         return error_wrap(err, "in step %d", step);
     metrics_add_ranks(metrics, context->engine, before);
     metrics_add_phases(metrics, device, &earlier);
@@ -106,13 +139,18 @@ static bool train(const RolloutContext *context, Algorithm *algorithm, StepOutpu
     return true;
 }
 
-static bool record(Trainer *trainer, int step, StepOutput *result, Error *err) {
-    if (!trainer->recorder) return true;
-    watchdog_hold(trainer->watchdog);
-    bool ok = recorder_add(trainer->recorder, step, result, err);
-    if (ok) progress_show(&trainer->progress, result->metrics);
-    watchdog_release(trainer->watchdog);
-    return ok;
+static bool record(Trainer *trainer, int step, StepOutput *result, bool is_finished, Error *err) {
+    shard_saver_enter(trainer->saver);
+    if (trainer->recorder) {
+        watchdog_hold(trainer->watchdog);
+        bool ok =
+            (is_finished ? recorder_add : recorder_hold)(trainer->recorder, step, result, err);
+        if (ok && is_finished) progress_show(&trainer->progress, result->metrics);
+        watchdog_release(trainer->watchdog);
+        if (!ok) return false;
+    }
+    shard_saver_leave(trainer->saver);
+    return true;
 }
 
 /* Step 0 is the validation before training. One that scored nothing fails the run only at its end,
@@ -124,12 +162,18 @@ static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *er
     if (step == 0 && !validates) return true;
 
     progress_begin_step(&trainer->progress, step);
-    StepOutput result = {.metrics = metrics_create(step)};
+    StepOutput result = {.is_held = step > 0 && step == trainer->saved_step};
+    result.metrics = result.is_held && trainer->recorder
+                         ? recorder_copy_unvalidated(trainer->recorder)
+                         : metrics_create(step);
+    bool trains = step > trainer->saved_step;
     bool is_judged = trainer->recorder && validates && step == options->run.steps;
-    bool ok = (step == 0 || train(context, algorithm, &result, step, err)) &&
-              (!validates || validate(context, &result.validation, result.metrics, err)) &&
-              record(trainer, step, &result, err) &&
-              (!is_judged || validate_check_scored(result.metrics, err));
+    bool ok =
+        (!trains || train(context, algorithm, &result, step, err)) &&
+        (!(trains && validates && trainer->saver) || record(trainer, step, &result, false, err)) &&
+        (!validates || validate(context, &result.validation, result.metrics, err)) &&
+        record(trainer, step, &result, true, err) &&
+        (!is_judged || validate_check_scored(result.metrics, err));
     cJSON_Delete(result.metrics);
     VEC_FREE(&result.validation);
     VEC_FREE(&result.episodes);
@@ -137,7 +181,10 @@ static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *er
     return ok;
 }
 
+/* Other ranks' shards are for the watchdogs to save, once they hear of the failure. */
 static void save_after_failure(const Trainer *trainer, const Error *cause) {
+    if (trainer->saver && (trainer->context->cluster || shard_saver_is_critical(trainer->saver)))
+        return;
     Error err;
     watchdog_hold(trainer->watchdog);
     if (!recorder_save(trainer->recorder, &err) && !text_equal(err.message, cause->message))
@@ -174,7 +221,7 @@ bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
           progress_resume(&trainer->progress, err)))
         return false;
     if (trainer->recorder) warn_of_new_schedule(trainer);
-    int step = trainer->saved_step ? trainer->saved_step + 1 : 0;
+    int step = trainer->saved_step ? trainer->saved_step + !trainer->is_unvalidated : 0;
     for (; step <= trainer->context->options->run.steps; step++) {
         if (run_step(trainer, algorithm, step, err)) continue;
         if (trainer->recorder) save_after_failure(trainer, err);

@@ -22,6 +22,7 @@ typedef struct {
 static inline CpuDevice *cpu_of(Device *device) { return (CpuDevice *)device; }
 static inline int min_int(int a, int b) { return a < b ? a : b; }
 static inline int max_int(int a, int b) { return a > b ? a : b; }
+static inline size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t max_size(size_t a, size_t b) { return a > b ? a : b; }
 
 static inline int ceil_div(int n, int divisor) {

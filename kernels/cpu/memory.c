@@ -90,9 +90,15 @@ static void copy(Device *device, void *to, const void *from, size_t n_bytes) {
     if (n_bytes) memcpy(to, from, n_bytes);
 }
 
+static bool peek(Device *device, void *host, const void *memory, size_t n_bytes) {
+    copy(device, host, memory, n_bytes);
+    return true;
+}
+
 static void zero(Device *device, void *memory, size_t n_bytes) {
-    (void)device;
-    if (n_bytes) memset(memory, 0, n_bytes);
+#pragma omp parallel for num_threads(cpu_team(device, n_bytes / HUGE_PAGE_BYTES << 16))
+    for (size_t first = 0; first < n_bytes; first += HUGE_PAGE_BYTES)
+        memset((char *)memory + first, 0, min_size(HUGE_PAGE_BYTES, n_bytes - first));
 }
 
 static bool reserve(Device *device, const Workload *workload) {
@@ -113,6 +119,7 @@ void cpu_install_memory(Device *device) {
     device->release = release;
     device->upload = copy;
     device->download = copy;
+    device->peek = peek;
     device->zero = zero;
     device->reserve = reserve;
 }

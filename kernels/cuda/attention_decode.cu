@@ -2,8 +2,6 @@
  * cache, so it runs many independent warps with copies always in flight. Keys are split among warps
  * (flash-decoding), a prefix that sequences share is read once for all of them (cascade attention),
  * and a second kernel merges each sequence's parts. */
-#include <type_traits>
-
 #include "kernels/cuda/attention_flash.cuh"
 
 namespace attention {
@@ -41,8 +39,8 @@ static __device__ __forceinline__ KeyRun find_run(const PagedBatch &batch, int i
 }
 
 template <int DIM>
-constexpr int DECODE_SHARED_BYTES =
-    (SHARED_PREFIX_ROWS + DECODE_STAGES * 2 * STEP_KEYS) * Tile<DIM>::ROW_BYTES;
+constexpr int
+    DECODE_SHARED_BYTES = (WARP_ROWS<DIM> + DECODE_STAGES * 2 * STEP_KEYS) * Tile<DIM>::ROW_BYTES;
 
 /* One KV head's keys in steps [first_step, end_step) of a run. Each of the `stages` holds a step's
  * keys, then its values. */
@@ -100,10 +98,9 @@ template <int DIM, bool PIPELINING> struct KeySteps {
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(WARP_LANES)
     decode_kernel(Parts parts, const bf16 *qkv, const bf16 *kv, PagedBatch batch, Heads heads) {
-    static_assert(SHARED_PREFIX_ROWS == WARP_LANES, "a lane for each row");
     DYNAMIC_SHARED(bf16, shared);
     int tile = blockIdx.x, split = blockIdx.y, group = group_size(heads);
-    int kv_head = tile % heads.n_kv, row = tile / heads.n_kv * SHARED_PREFIX_ROWS + lane_id();
+    int kv_head = tile % heads.n_kv, row = tile / heads.n_kv * WARP_ROWS<DIM> + own_row<DIM>();
     KeyRun run = find_run(batch, blockIdx.z, row / group);
     int n_rows = run.n_members * group, head = kv_head * group + row % group;
     if (n_rows == 0) return;
@@ -115,7 +112,7 @@ static __global__ void __launch_bounds__(WARP_LANES)
                                        heads.n_kv,
                                        n_steps * split / parts.n_splits,
                                        n_steps * (split + 1) / parts.n_splits,
-                                       queries.from_row(SHARED_PREFIX_ROWS)};
+                                       queries.from_row(WARP_ROWS<DIM>)};
     int slot = parts.slot(run.sequence, run.level * parts.n_splits + split, head, heads);
     auto attend_rows = [&](auto rows) {
         constexpr int ROWS = decltype(rows)::value;
@@ -123,10 +120,10 @@ static __global__ void __launch_bounds__(WARP_LANES)
         steps.template attend<ROWS>(queries).store(parts.out, parts.lse, row < n_rows ? slot : -1,
                                                    queries);
     };
-    if (n_rows <= SHARED_PREFIX_ROWS / 2)
-        attend_rows(std::integral_constant<int, SHARED_PREFIX_ROWS / 2>());
+    if (n_rows <= 16 || WARP_ROWS<DIM> == 16)
+        attend_rows(std::integral_constant<int, 16>());
     else
-        attend_rows(std::integral_constant<int, SHARED_PREFIX_ROWS>());
+        attend_rows(std::integral_constant<int, WARP_ROWS<DIM>>());
 }
 
 /* out [n_decode, n_query, DIM] = sum(e^lse out) / sum(e^lse) over a sequence's parts. Overwrites.
@@ -171,6 +168,7 @@ void decode(Device *device, Act *out, const Act *qkv, const Act *kv, const Paged
             if (!parts.out) return;
             parts.lse = reinterpret_cast<float *>(parts.out + n_parts * heads.n_query * DIM);
         }
+        if (!allow_shared(cuda, decode_kernel<DIM, PIPELINING>, DECODE_SHARED_BYTES<DIM>)) return;
         dim3 grid(decode_warps_per_split(heads), parts.n_splits, batch.prefixes ? 2 * n : n);
         CUDA_RUN(cuda, (decode_kernel<DIM, PIPELINING>), grid, WARP_LANES, DECODE_SHARED_BYTES<DIM>,
                  parts, bf16_of(qkv), bf16_of(kv), batch, heads);

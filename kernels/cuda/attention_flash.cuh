@@ -10,9 +10,10 @@
 #define KERNELS_CUDA_ATTENTION_FLASH_CUH
 #include <math.h>
 
-#include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/cuda/mma_tiles.cuh"
 
 namespace attention {
+using namespace tiles;
 
 /* The launchers, and what they share */
 
@@ -43,15 +44,10 @@ template <typename Run> void with_variant(Device *device, Heads heads, const cha
         cuda_fail(cuda_of(device), what, reason);
     else if (heads.dim == 64)
         pipelining ? run(Variant<64, true>()) : run(Variant<64, false>());
-    else
+    else if (heads.dim == 128)
         pipelining ? run(Variant<128, true>()) : run(Variant<128, false>());
-}
-
-/* Lets `kernel` have more than the default 48 KB of dynamic shared memory. */
-template <typename Kernel> bool allow_shared(CudaDevice *cuda, Kernel *kernel, int n_bytes) {
-    return cuda_check(
-        cuda, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, n_bytes),
-        "attention's shared memory");
+    else
+        pipelining ? run(Variant<256, true>()) : run(Variant<256, false>());
 }
 
 /* The loop */
@@ -64,7 +60,10 @@ constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
 constexpr float INITIAL_MAX = -1e30f;
 
 /* 1 / sqrt(DIM) */
-template <int DIM> constexpr float SCORE_SCALE = DIM == 64 ? 0.125f : 0.08838834765f;
+template <int DIM>
+constexpr float SCORE_SCALE = DIM == 64    ? 0.125f
+                              : DIM == 128 ? 0.08838834765f
+                                           : 0.0625f;
 
 struct KeyTile {
     int first;   /* negative after the last tile */
@@ -176,10 +175,16 @@ template <int DIM> struct TileLoader {
 };
 
 /* With 32 rows to a warp, each operand read from shared memory feeds four mma, not two. */
-constexpr int WARP_ROWS = 32, BLOCK_ROWS = BLOCK_WARPS * WARP_ROWS;
+template <int DIM> constexpr int WARP_ROWS = WARP_QUERIES(DIM);
+template <int DIM> constexpr int BLOCK_ROWS = BLOCK_WARPS *WARP_ROWS<DIM>;
+
+/* Of the block's, the one that this lane gives. */
+template <int DIM> static __device__ __forceinline__ int own_row() {
+    return warp_id() * WARP_ROWS<DIM> + lane_id() % WARP_ROWS<DIM>;
+}
 
 template <int DIM>
-constexpr int FORWARD_SHARED_BYTES = (BLOCK_ROWS + 2 * TILE_KEYS) * Tile<DIM>::ROW_BYTES;
+constexpr int FORWARD_SHARED_BYTES = (BLOCK_ROWS<DIM> + 2 * TILE_KEYS) * Tile<DIM>::ROW_BYTES;
 
 /* A block's attention for BLOCK_ROWS rows from `first_row`. `lse` may be null. Keys load while
  * values are in use, and values while keys are. */
@@ -187,16 +192,16 @@ template <bool PIPELINING, int DIM, typename Source>
 static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 *qkv,
                                               const QueryRows &rows, int first_row, Source &source,
                                               Tile<DIM> shared) {
-    Tile<DIM> queries = shared.from_row(warp_id() * WARP_ROWS);
-    TileLoader<DIM> keys = {shared.from_row(BLOCK_ROWS), source.keys, 0};
-    TileLoader<DIM> values = {shared.from_row(BLOCK_ROWS + TILE_KEYS), source.keys,
+    Tile<DIM> queries = shared.from_row(warp_id() * WARP_ROWS<DIM>);
+    TileLoader<DIM> keys = {shared.from_row(BLOCK_ROWS<DIM>), source.keys, 0};
+    TileLoader<DIM> values = {shared.from_row(BLOCK_ROWS<DIM> + TILE_KEYS), source.keys,
                               rows.heads.n_kv};
 
-    int lane_row = first_row + warp_id() * WARP_ROWS + lane_id(), lane_token = rows.token(lane_row);
+    int lane_row = first_row + own_row<DIM>(), lane_token = rows.token(lane_row);
     int out_slot = rows.if_present(lane_row, rows.out_slot(lane_row));
-    copy_rows<WARP_ROWS>(queries, qkv, rows.qkv_slot(lane_row));
+    copy_rows<WARP_ROWS<DIM>>(queries, qkv, rows.qkv_slot(lane_row));
 
-    OnlineSoftmax<WARP_ROWS, DIM> softmax;
+    OnlineSoftmax<WARP_ROWS<DIM>, DIM> softmax;
     int own_key = warp_id() * WARP_KEYS + lane_id() % WARP_KEYS;
     KeyTile tile = source.next_tile();
     int slot = source.slot(tile.first + own_key);
@@ -207,7 +212,7 @@ static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 
         values.template fetch<PIPELINING>(slot);
         KeyTile next = source.next_tile();
         if (next.first >= 0) slot = source.slot(next.first + own_key);
-        auto scores = row_products<WARP_ROWS, TILE_KEYS>(queries, keys.tile);
+        auto scores = row_products<WARP_ROWS<DIM>, TILE_KEYS>(queries, keys.tile);
         if (tile.masked) source.mask(scores, tile.first, lane_token);
         /* After the barrier, ptxas would interleave this with the next product, and spill. */
         auto weights = softmax.update(scores);

@@ -10,7 +10,7 @@ static __device__ __forceinline__ QueryRows sequence_rows(const PagedBatch &batc
     return {heads, kv_head, first_token, batch.query_starts[sequence + 1] - first_token};
 }
 
-/* A source of one KV head's keys in one sequence, for BLOCK_ROWS rows from `first_row`. */
+/* A source of one KV head's keys in one sequence, for `n_rows` rows from `first_row`. */
 struct PagedKeys {
     const bf16 *keys;
     const int32_t *pages;
@@ -19,13 +19,13 @@ struct PagedKeys {
     int first_position, n_keys, next_key = 0;
 
     __device__ PagedKeys(const bf16 *kv, const PagedBatch &batch, int sequence,
-                         const QueryRows &rows, int first_row)
+                         const QueryRows &rows, int first_row, int n_rows)
         : keys(kv + ptrdiff_t{rows.kv_head} * rows.heads.dim),
           pages(batch.pages + batch.page_starts[sequence]), page_heads(2 * rows.heads.n_kv),
           token_to_key(batch.page_starts[sequence + 1] - batch.page_starts[sequence] -
                        rows.first_token - rows.n_tokens),
           first_position(position(rows.token(first_row))),
-          n_keys(position(rows.token(first_row + BLOCK_ROWS - 1)) + 1) {}
+          n_keys(position(rows.token(first_row + n_rows - 1)) + 1) {}
 
     __device__ int slot(int key) const { return __ldg(&pages[min(key, n_keys - 1)]) * page_heads; }
     __device__ int position(int token) const { return token + token_to_key; }
@@ -45,17 +45,18 @@ struct PagedKeys {
 /* Numbers the tiles of rows through the sequences that prefill, leaving at most one tile of each
  * unused. This is the first tile of the one at `place` among them, which has `n_earlier` queries of
  * the others before it. */
-KERNEL_INLINE int first_tile(int place, int n_earlier, Heads heads) {
-    return n_earlier * group_size(heads) / BLOCK_ROWS + place;
+template <int DIM> KERNEL_INLINE int first_tile(int place, int n_earlier, Heads heads) {
+    return n_earlier * group_size(heads) / BLOCK_ROWS<DIM> + place;
 }
 
 /* The place of the sequence that has `tile`. */
+template <int DIM>
 static __device__ __forceinline__ int find_place(const PagedBatch &batch, Heads heads, int tile) {
     const int32_t *starts = batch.query_starts + batch.n_decode;
     int place = 0, end = batch.n_sequences - batch.n_decode;
     while (end - place > 1) {
         int middle = (place + end) / 2;
-        if (first_tile(middle, starts[middle] - batch.n_decode, heads) <= tile)
+        if (first_tile<DIM>(middle, starts[middle] - batch.n_decode, heads) <= tile)
             place = middle;
         else
             end = middle;
@@ -73,12 +74,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     prefill_kernel(bf16 *out, const bf16 *qkv, const bf16 *kv, PagedBatch batch, Heads heads) {
     DYNAMIC_SHARED(bf16, shared);
     int tile = static_cast<int>(gridDim.y - 1 - blockIdx.y);
-    int place = find_place(batch, heads, tile), sequence = batch.n_decode + place;
+    int place = find_place<DIM>(batch, heads, tile), sequence = batch.n_decode + place;
     QueryRows rows = sequence_rows(batch, sequence, heads, blockIdx.x);
     int first_row =
-        (tile - first_tile(place, rows.first_token - batch.n_decode, heads)) * BLOCK_ROWS;
+        (tile - first_tile<DIM>(place, rows.first_token - batch.n_decode, heads)) * BLOCK_ROWS<DIM>;
     if (first_row >= rows.count()) return;
-    PagedKeys source(kv, batch, sequence, rows, first_row);
+    PagedKeys source(kv, batch, sequence, rows, first_row, BLOCK_ROWS<DIM>);
     attend<PIPELINING>(out, nullptr, qkv, rows, first_row, source, Tile<DIM>{shared});
 }
 
@@ -89,8 +90,8 @@ void prefill(Device *device, Act *out, const Act *qkv, const Act *kv, const Page
         constexpr int DIM = decltype(variant)::DIM;
         constexpr bool PIPELINING = decltype(variant)::PIPELINING;
         if (!allow_shared(cuda, prefill_kernel<DIM, PIPELINING>, FORWARD_SHARED_BYTES<DIM>)) return;
-        dim3 grid(heads.n_kv, first_tile(batch->n_sequences - batch->n_decode,
-                                         batch->n_queries - batch->n_decode, heads));
+        dim3 grid(heads.n_kv, first_tile<DIM>(batch->n_sequences - batch->n_decode,
+                                              batch->n_queries - batch->n_decode, heads));
         CUDA_RUN(cuda, (prefill_kernel<DIM, PIPELINING>), grid, BLOCK_THREADS,
                  FORWARD_SHARED_BYTES<DIM>, bf16_of(out), bf16_of(qkv), bf16_of(kv), *batch, heads);
     });

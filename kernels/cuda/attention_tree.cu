@@ -30,8 +30,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     tree_forward_kernel(bf16 *out, float *lse, Forest forest) {
     DYNAMIC_SHARED(bf16, shared);
     QueryRows rows = forest_rows(forest);
-    int first_row = forest_first_row();
-    TreeKeys source(forest, rows, first_row);
+    int first_row = forest_first_row<DIM>();
+    TreeKeys source(forest, rows, first_row, BLOCK_ROWS<DIM>);
     attend<PIPELINING>(out, lse, forest.qkv, rows, first_row, source, Tile<DIM>{shared});
 }
 
@@ -47,8 +47,8 @@ void tree_forward(Device *device, Act *out, float *lse, const Act *qkv, const in
             !allow_shared(cuda, tree_forward_kernel<DIM, PIPELINING>, FORWARD_SHARED_BYTES<DIM>))
             return;
         Forest forest = prepare_forest(cuda, workspace, qkv, ends, heads, n);
-        CUDA_RUN(cuda, (tree_forward_kernel<DIM, PIPELINING>), forest_grid(forest), BLOCK_THREADS,
-                 FORWARD_SHARED_BYTES<DIM>, bf16_of(out), lse, forest);
+        CUDA_RUN(cuda, (tree_forward_kernel<DIM, PIPELINING>), forest_grid<DIM>(forest),
+                 BLOCK_THREADS, FORWARD_SHARED_BYTES<DIM>, bf16_of(out), lse, forest);
     });
 }
 

@@ -23,7 +23,7 @@ struct Forest {
 Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
                       Heads heads, int n);
 
-/* A source of keys for the BLOCK_ROWS rows from `first_row`. It skips the tiles whose subtrees have
+/* A source of keys for the `n_rows` rows from `first_row`. It skips the tiles whose subtrees have
  * all closed by then, testing 32 tiles at a time. */
 struct TreeKeys {
     const Forest &forest;
@@ -32,10 +32,10 @@ struct TreeKeys {
     int window = -WARP_LANES;           /* the tile that bit 0 stands for */
     unsigned unvisited = 0, masked = 0; /* a bit for each tile */
 
-    __device__ TreeKeys(const Forest &forest, const QueryRows &rows, int first_row)
+    __device__ TreeKeys(const Forest &forest, const QueryRows &rows, int first_row, int n_rows)
         : forest(forest),
           keys(forest.qkv + ptrdiff_t{forest.heads.n_query + rows.kv_head} * forest.heads.dim),
-          first_token(rows.token(first_row)), last_token(rows.token(first_row + BLOCK_ROWS - 1)) {}
+          first_token(rows.token(first_row)), last_token(rows.token(first_row + n_rows - 1)) {}
 
     __device__ int slot(int key) const { return min(key, forest.n - 1) * qkv_heads(forest.heads); }
 
@@ -71,11 +71,11 @@ struct TreeKeys {
 static __device__ __forceinline__ QueryRows forest_rows(const Forest &forest) {
     return {forest.heads, static_cast<int>(blockIdx.x), 0, forest.n};
 }
-static __device__ __forceinline__ int forest_first_row() {
-    return static_cast<int>(gridDim.y - 1 - blockIdx.y) * BLOCK_ROWS;
+template <int DIM> static __device__ __forceinline__ int forest_first_row() {
+    return static_cast<int>(gridDim.y - 1 - blockIdx.y) * BLOCK_ROWS<DIM>;
 }
-static inline dim3 forest_grid(const Forest &forest) {
-    return dim3(forest.heads.n_kv, divide_up(forest.n * group_size(forest.heads), BLOCK_ROWS));
+template <int DIM> static inline dim3 forest_grid(const Forest &forest) {
+    return dim3(forest.heads.n_kv, divide_up(forest.n * group_size(forest.heads), BLOCK_ROWS<DIM>));
 }
 
 } // namespace attention

@@ -124,3 +124,14 @@ void blas_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, BlasWeights w, in
                    bool accumulate) {
     multiply(cuda, dx, CUDA_R_16BF, dy, w, CUBLAS_OP_N, n, accumulate);
 }
+
+/* To cuBLAS this is dw' = x' dy. */
+void blas_gradient(CudaDevice *cuda, float *dw, const bf16 *dy, int dy_stride, const bf16 *x,
+                   int n_out, int n_in, int n) {
+    const float one = 1.0f;
+    cublasStatus_t status =
+        cuda->blas->gemm(cuda->blas->handle, CUBLAS_OP_N, CUBLAS_OP_T, n_in, n_out, n, &one, x,
+                         CUDA_R_16BF, n_in, dy, CUDA_R_16BF, dy_stride, &one, dw, CUDA_R_32F, n_in,
+                         CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    blas_check(cuda, status, "cublasGemmEx");
+}

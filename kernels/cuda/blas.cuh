@@ -21,5 +21,8 @@ void blas_forward_fp32(CudaDevice *cuda, float *y, const bf16 *x, BlasWeights w,
 /* dx [n, n_in] = dy W, likewise. */
 void blas_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, BlasWeights w, int n,
                    bool accumulate);
+/* dw [n_out, n_in] += dy' x, where `dy` is the first `n_out` columns of [n, dy_stride]. */
+void blas_gradient(CudaDevice *cuda, float *dw, const bf16 *dy, int dy_stride, const bf16 *x,
+                   int n_out, int n_in, int n);
 
 #endif

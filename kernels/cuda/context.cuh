@@ -19,6 +19,7 @@ constexpr size_t CUDA_STAGING_BYTES = size_t{16} << 20;
 
 struct CudaDevice {
     Device base;
+    int index;           /* of the GPU */
     cudaStream_t stream; /* all work goes here */
     Blas *blas;
     Graphs *graphs;
@@ -63,6 +64,10 @@ void cuda_close_transfers(CudaDevice *cuda);
 /* Each file of operations fills its entries of the Device. */
 
 void cuda_install_attention(Device *device);
+void cuda_install_delta_conv(Device *device);
+void cuda_install_delta_rule(Device *device);
+void cuda_install_gates(Device *device);
+void cuda_install_gradients(Device *device);
 void cuda_install_linear(Device *device);
 void cuda_install_mlp(Device *device);
 void cuda_install_weights(Device *device);

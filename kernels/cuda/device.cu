@@ -111,6 +111,7 @@ static bool select_gpu(CudaDevice *cuda, int index) {
         cuda_fail(cuda, "no such GPU", reason);
         return false;
     }
+    cuda->index = index;
     return cuda_check(cuda, cudaSetDevice(index), "cannot take the GPU (see nvidia-smi)");
 }
 
@@ -168,6 +169,10 @@ static void install_operations(Device *device) {
     cuda_install_rope(device);
     cuda_install_gather(device);
     cuda_install_attention(device);
+    cuda_install_delta_conv(device);
+    cuda_install_delta_rule(device);
+    cuda_install_gates(device);
+    cuda_install_gradients(device);
     cuda_install_head(device);
     cuda_install_sampling(device);
     cuda_install_scoring(device);

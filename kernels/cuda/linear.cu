@@ -69,7 +69,7 @@ static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *
         auto *shrink = fuses_lora(device, lora) ? fused_shrink_forward : lora_shrink_forward;
         shrink(cuda, bf16_of(lora_hidden), partials, view_of(bf16_of(x), n, lora->n_in), lora);
     }
-    Projection projection = {linear, lora, lora_hidden, nullptr, nullptr};
+    Projection projection = {linear, lora, lora_hidden, nullptr, nullptr, nullptr};
     linear_finish_forward(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), &projection, n);
 }
 
@@ -87,7 +87,7 @@ static void linear_backward(Device *device, Act *dx, float *da, float *db, const
                             const Act *x, const Act *lora_hidden, const Linear *linear,
                             const Lora *lora, int n) {
     CudaDevice *cuda = cuda_of(device);
-    Projection projection = {linear, lora, const_cast<Act *>(lora_hidden), da, db};
+    Projection projection = {linear, lora, const_cast<Act *>(lora_hidden), da, db, nullptr};
     if (!lora) {
         if (dx) blas_backward(cuda, bf16_of(dx), bf16_of(dy), weights_of(&projection), n, false);
         return;

@@ -7,11 +7,6 @@
 
 /* Activations */
 
-/* The exact forms would take about as long as the memory traffic. */
-static __device__ __forceinline__ float sigmoid(float x) {
-    return __fdividef(1.0f, 1.0f + __expf(-x));
-}
-
 template <int N> static __device__ __forceinline__ Floats<N> swiglu(Floats<N> gate, Floats<N> up) {
 #pragma unroll
     for (int i = 0; i < N; i++) up[i] *= gate[i] * sigmoid(gate[i]);

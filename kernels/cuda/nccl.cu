@@ -1,4 +1,4 @@
-/* nccl.cu: a Reducer on NCCL, whose all-reduces run on a stream of their own beside the device's.
+/* nccl.cu: a Reducer on NCCL, whose collectives run on a stream of their own beside the device's.
  * The two share one first failure. */
 #include <cstdio>
 #include <cstdlib>
@@ -20,6 +20,8 @@ struct Nccl {
     decltype(&ncclGetUniqueId) get_unique_id;
     decltype(&ncclCommInitRank) init_rank;
     decltype(&ncclAllReduce) all_reduce;
+    decltype(&ncclReduceScatter) reduce_scatter;
+    decltype(&ncclAllGather) all_gather;
     decltype(&ncclCommGetAsyncError) get_async_error;
     decltype(&ncclCommFinalize) finalize;
     decltype(&ncclCommDestroy) destroy;
@@ -33,6 +35,7 @@ struct NcclReducer {
     CudaDevice *cuda;
     Nccl nccl;
     ncclComm_t comm; /* null once aborted */
+    int rank;
     cudaStream_t stream;
     cudaEvent_t ready; /* a wait binds to the latest record, so one event serves all buckets */
     bool busy;         /* between a start and its finish */
@@ -50,6 +53,8 @@ static bool load_library(Nccl *nccl, char why[DEVICE_MESSAGE_BYTES]) {
         find(nccl->get_unique_id, library, "ncclGetUniqueId") &&
         find(nccl->init_rank, library, "ncclCommInitRank") &&
         find(nccl->all_reduce, library, "ncclAllReduce") &&
+        find(nccl->reduce_scatter, library, "ncclReduceScatter") &&
+        find(nccl->all_gather, library, "ncclAllGather") &&
         find(nccl->get_async_error, library, "ncclCommGetAsyncError") &&
         find(nccl->finalize, library, "ncclCommFinalize") &&
         find(nccl->destroy, library, "ncclCommDestroy") &&
@@ -81,18 +86,42 @@ static bool nccl_check(NcclReducer *reducer, ncclResult_t status, const char *wh
     return false;
 }
 
-static void start(Reducer *base, float *values, size_t n) {
-    NcclReducer *reducer = nccl_of(base);
+/* Makes the next collective wait for the device's work so far. Returns whether it should start. */
+static bool follow_device(NcclReducer *reducer) {
     CudaDevice *cuda = reducer->cuda;
-    if (cuda->failure[0]) return;
+    if (cuda->failure[0]) return false;
     reducer->busy = true;
-    if (cuda_check(cuda, cudaEventRecord(reducer->ready, cuda->stream), "cudaEventRecord") &&
-        cuda_check(cuda, cudaStreamWaitEvent(reducer->stream, reducer->ready, 0),
-                   "cudaStreamWaitEvent"))
+    return cuda_check(cuda, cudaEventRecord(reducer->ready, cuda->stream), "cudaEventRecord") &&
+           cuda_check(cuda, cudaStreamWaitEvent(reducer->stream, reducer->ready, 0),
+                      "cudaStreamWaitEvent");
+}
+
+static void all_reduce(Reducer *base, float *values, size_t n) {
+    NcclReducer *reducer = nccl_of(base);
+    if (follow_device(reducer))
         nccl_check(reducer,
                    reducer->nccl.all_reduce(values, values, n, ncclFloat32, ncclSum, reducer->comm,
                                             reducer->stream),
                    "ncclAllReduce");
+}
+
+/* NCCL works in place when the result is the rank's own row. */
+static void reduce_scatter(Reducer *base, float *values, size_t n) {
+    NcclReducer *reducer = nccl_of(base);
+    if (follow_device(reducer))
+        nccl_check(reducer,
+                   reducer->nccl.reduce_scatter(values, values + reducer->rank * n, n, ncclFloat32,
+                                                ncclSum, reducer->comm, reducer->stream),
+                   "ncclReduceScatter");
+}
+
+static void all_gather(Reducer *base, float *values, const float *own, size_t n) {
+    NcclReducer *reducer = nccl_of(base);
+    if (follow_device(reducer))
+        nccl_check(
+            reducer,
+            reducer->nccl.all_gather(own, values, n, ncclFloat32, reducer->comm, reducer->stream),
+            "ncclAllGather");
 }
 
 /* Whether there is more to wait for. After a network error NCCL's kernel never ends, so a plain
@@ -164,6 +193,7 @@ static bool join(NcclReducer *reducer, const char id[NCCL_ID_BYTES], int rank, i
                     "ncclCommInitRank"))
         return false;
     reducer->comm = comm;
+    reducer->rank = rank;
     return true;
 }
 
@@ -173,7 +203,7 @@ static void warm_up(NcclReducer *reducer) {
     if (!zeros) return cuda_fail(reducer->cuda, "starting NCCL", "out of GPU memory");
     device->zero(device, zeros, WARM_UP_MOST * sizeof(float));
     for (size_t n = WARM_UP_LEAST; n <= WARM_UP_MOST; n *= WARM_UP_FACTOR) {
-        start(&reducer->base, zeros, n);
+        all_reduce(&reducer->base, zeros, n);
         finish(&reducer->base);
     }
     device->release(device, zeros);
@@ -213,7 +243,7 @@ Reducer *nccl_reducer_open(Device *cuda, const char id[NCCL_ID_BYTES], int rank,
         snprintf(why, DEVICE_MESSAGE_BYTES, "out of host memory");
         return nullptr;
     }
-    reducer->base = {"", start, finish, close_reducer};
+    reducer->base = {"", all_reduce, reduce_scatter, all_gather, finish, close_reducer};
     reducer->cuda = cuda_of(cuda);
     reducer->nccl = nccl;
     if (open_stream(reducer) && join(reducer, id, rank, n_ranks)) warm_up(reducer);

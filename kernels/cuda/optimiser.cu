@@ -46,23 +46,20 @@ static __global__ void finish_norm_kernel(float *norm, const double *block_sums,
 }
 
 /* With g = grads clip_factor(*norm): adamw_update of params and both moments [n], in place, unless
- * *norm is not finite. Zeroes `grads`. A thread takes QUAD parameters. */
-static __global__ void adamw_kernel(float *params, float *moment1, float *moment2, float *grads,
-                                    const float *norm, AdamW options, size_t n) {
+ * *norm is not finite. A thread takes QUAD parameters. */
+static __global__ void adamw_kernel(float *params, float *moment1, float *moment2,
+                                    const float *grads, const float *norm, AdamW options,
+                                    size_t n) {
     size_t first = grid_thread() * QUAD;
-    if (first >= n) return;
-    if (fabsf(*norm) < INFINITY) {
-        Floats<QUAD> grad = load_quad(grads, first, n) * clip_factor(*norm, &options);
-        Floats<QUAD> param = load_quad(params, first, n);
-        Floats<QUAD> mean = load_quad(moment1, first, n), square = load_quad(moment2, first, n);
+    if (first >= n || !(fabsf(*norm) < INFINITY)) return;
+    Floats<QUAD> grad = load_quad(grads, first, n) * clip_factor(*norm, &options);
+    Floats<QUAD> param = load_quad(params, first, n);
+    Floats<QUAD> mean = load_quad(moment1, first, n), square = load_quad(moment2, first, n);
 #pragma unroll
-        for (int i = 0; i < QUAD; i++)
-            adamw_update(&param[i], &mean[i], &square[i], grad[i], &options);
-        store_quad(params, first, n, param);
-        store_quad(moment1, first, n, mean);
-        store_quad(moment2, first, n, square);
-    }
-    store_quad(grads, first, n, {});
+    for (int i = 0; i < QUAD; i++) adamw_update(&param[i], &mean[i], &square[i], grad[i], &options);
+    store_quad(params, first, n, param);
+    store_quad(moment1, first, n, mean);
+    store_quad(moment2, first, n, square);
 }
 
 static void grad_norm(Device *device, float *norm, const float *grads, size_t n) {
@@ -74,7 +71,7 @@ static void grad_norm(Device *device, float *norm, const float *grads, size_t n)
     CUDA_RUN(cuda, finish_norm_kernel, 1, THREADS, 0, norm, block_sums, n_blocks);
 }
 
-static void adamw(Device *device, float *params, float *moment1, float *moment2, float *grads,
+static void adamw(Device *device, float *params, float *moment1, float *moment2, const float *grads,
                   const float *norm, const AdamW *options, size_t n) {
     unsigned n_blocks = divide_up(n, THREADS * QUAD);
     CUDA_RUN(cuda_of(device), adamw_kernel, n_blocks, THREADS, 0, params, moment1, moment2, grads,

@@ -2,7 +2,8 @@
  * head (QK-norm), if there is one.
  *
  * Token blockIdx.x is shared out among groups of lanes, one to a head. A lane holds PAIRS elements
- * `a` of the head's first half, and their partners `b` in the second. */
+ * `a` of the head's first half, and their partners `b` in the second. Of the part that does not
+ * turn, it holds two neighbouring runs. */
 #include "kernels/cuda/threads.cuh"
 
 namespace {
@@ -16,34 +17,38 @@ struct Pairs {
 
 /* A lane that is not `active` touches no memory, but still takes part in the shuffles. */
 struct Lane {
-    int head, column, half_dim;
-    bool active;
+    int head, column, to_partner;
+    bool active, turns;
     size_t offset; /* of its first element in `qkv` */
 
-    __device__ Lane(Heads heads, int n_heads, int head_lanes) {
-        int thread = blockIdx.y * blockDim.x + threadIdx.x;
+    __device__ Lane(const Rope &rope, int n_heads, int head_lanes) {
+        Heads heads = rope.heads;
+        int thread = blockIdx.y * blockDim.x + threadIdx.x, n_turning = heads.dim - rope.n_fixed;
+        int pair = thread % head_lanes * PAIRS;
         head = thread / head_lanes;
-        column = thread % head_lanes * PAIRS;
-        half_dim = heads.dim / 2;
-        active = head < n_heads && column < half_dim;
+        turns = pair < n_turning / 2;
+        column = turns ? pair : 2 * pair;
+        to_partner = turns ? n_turning / 2 : PAIRS;
+        active = head < n_heads && pair < heads.dim / 2;
         offset = size_t{blockIdx.x} * heads_qkv_width(heads) + (head * heads.dim + column);
     }
 
     template <typename T> __device__ Pairs load(const T *array, size_t at) const {
         if (!active) return {};
-        return {load_floats<PAIRS>(array + at), load_floats<PAIRS>(array + at + half_dim)};
+        return {load_floats<PAIRS>(array + at), load_floats<PAIRS>(array + at + to_partner)};
     }
 
     __device__ void store(bf16 *array, size_t at, const Pairs &x) const {
         if (!active) return;
         store_floats(array + at, x.a);
-        store_floats(array + at + half_dim, x.b);
+        store_floats(array + at + to_partner, x.b);
     }
 
     /* The cosines as `a`, and the sines as `b`. */
     __device__ Pairs angles(const Rope &rope, const int32_t *positions) const {
+        if (!turns) return {Half{} + 1.0f, {}};
         return load(rope.table,
-                    static_cast<size_t>(positions[blockIdx.x]) * rope.heads.dim + column);
+                    static_cast<size_t>(positions[blockIdx.x]) * 2 * to_partner + column);
     }
 
     __device__ Pairs norm_weights(const Rope &rope) const {
@@ -80,7 +85,7 @@ static __device__ __forceinline__ Pairs rope_head(const Lane &lane, const bf16 *
  * `n_heads` includes them. Overwrites. */
 static __global__ void rope_forward_kernel(bf16 *out, const bf16 *qkv, const int32_t *positions,
                                            Rope rope, int n_heads, int head_lanes) {
-    Lane lane(rope.heads, n_heads, head_lanes);
+    Lane lane(rope, n_heads, head_lanes);
     lane.store(out, lane.offset, rope_head(lane, qkv, positions, rope, head_lanes));
 }
 
@@ -89,7 +94,7 @@ static __global__ void rope_forward_kernel(bf16 *out, const bf16 *qkv, const int
 static __global__ void rope_store_kernel(bf16 *kv, bf16 *qkv, const int32_t *positions,
                                          const int32_t *pages, Rope rope, int n_heads,
                                          int head_lanes) {
-    Lane lane(rope.heads, n_heads, head_lanes);
+    Lane lane(rope, n_heads, head_lanes);
     int page = pages[blockIdx.x];
     int in_page = (lane.head - rope.heads.n_query) * rope.heads.dim + lane.column;
     Pairs x = rope_head(lane, qkv, positions, rope, head_lanes);
@@ -102,7 +107,7 @@ static __global__ void rope_store_kernel(bf16 *kv, bf16 *qkv, const int32_t *pos
 /* In place: rotates dqkv's query and key heads back, then applies RMSNorm's backward pass. */
 static __global__ void rope_backward_kernel(bf16 *dqkv, const bf16 *qkv, const int32_t *positions,
                                             Rope rope, int n_heads, int head_lanes) {
-    Lane lane(rope.heads, n_heads, head_lanes);
+    Lane lane(rope, n_heads, head_lanes);
     Pairs angles = lane.angles(rope, positions);
     Pairs g = rotate(lane.load(dqkv, lane.offset), angles.a, angles.b * -1.0f);
     if (rope.query_weight) {

@@ -11,10 +11,18 @@ enum { TARGET_DECODE_WARPS = 2 * 132 * 6, MAX_DECODE_SPLITS = 16 };
 
 static const char *check_heads(Device *device, Heads heads) {
     (void)device;
-    if (heads.dim != 64 && heads.dim != 128) return "on CUDA, the head size must be 64 or 128";
+    if (heads.dim != 64 && heads.dim != 128 && heads.dim != 256)
+        return "on CUDA, the head size must be 64, 128 or 256";
     if (heads.n_kv < 1 || heads.n_query < 1 || heads.n_query % heads.n_kv != 0)
         return "the number of query heads must be a multiple of the number of KV heads";
     return NULL;
+}
+
+static const char *check_delta_heads(Device *device, DeltaHeads heads) {
+    (void)device;
+    return heads.key_dim == heads.value_dim && (heads.key_dim == 64 || heads.key_dim == 128)
+               ? NULL
+               : "on CUDA, linear attention's keys and values must both have heads of 64 or of 128";
 }
 
 size_t end_ranges_bytes(int n) { return 2 * sizeof(int) * round_up(howmany(n, TILE_KEYS), 2); }
@@ -32,7 +40,7 @@ size_t tree_backward_bytes(Heads heads, int n) {
 }
 
 int decode_warps_per_split(Heads heads) {
-    return heads.n_kv * howmany(heads.n_query / heads.n_kv, SHARED_PREFIX_ROWS);
+    return heads.n_kv * howmany(heads.n_query / heads.n_kv, WARP_QUERIES(heads.dim));
 }
 
 int decode_count_splits(Heads heads, int n_decode) {
@@ -54,6 +62,43 @@ static size_t attention_bytes(const Workload *workload) {
         n_parts = MAX(n_parts, (size_t)n * decode_count_splits(heads, n) * SHARED_PREFIX_LEVELS);
     return MAX(tree_backward_bytes(heads, workload->max_tokens),
                decode_parts_bytes(heads, n_parts));
+}
+
+size_t delta_prepared_bytes(DeltaHeads heads, int n_chunks) {
+    return (size_t)n_chunks * heads.n_value * DELTA_PREPARED_BYTES;
+}
+
+size_t delta_backward_bytes(DeltaHeads heads, int n, int n_chunks) {
+    return delta_prepared_bytes(heads, n_chunks) +
+           BF16_BYTES *
+               (2 * delta_state_size(heads) * n_chunks + 3 * (size_t)n * delta_value_width(heads)) +
+           2 * sizeof(float) * n_chunks * round_up(heads.n_value, 8);
+}
+
+/* The parts hold about this many sums in all, a vector to a thread, which fills any GPU. */
+enum { TARGET_PART_FLOATS = 1 << 21 };
+
+int count_sum_parts(int n, int width) {
+    return MIN(n, howmany(TARGET_PART_FLOATS, MAX(width, 1024)));
+}
+
+size_t column_sums_bytes(int n, int width) {
+    return sizeof(float) * ((size_t)count_sum_parts(n, width) * width + n);
+}
+
+/* For any width up to the largest: a Linear's, or a convolution's taps. */
+static size_t gradient_bytes(const Workload *workload) {
+    size_t n = (size_t)workload->max_tokens * MAX(workload->heads.n_query, 1);
+    size_t width = MAX(MAX(workload->max_width, workload->heads.dim),
+                       CONV_TAPS * delta_qkv_width(workload->delta_heads));
+    return sizeof(float) * (MIN(n * width, TARGET_PART_FLOATS + width) + n);
+}
+
+static size_t delta_bytes(const Workload *workload) {
+    DeltaHeads heads = workload->delta_heads;
+    int n_chunks = workload->max_backward_chunks;
+    return MAX(delta_prepared_bytes(heads, workload->max_chunks),
+               n_chunks ? delta_backward_bytes(heads, workload->max_tokens, n_chunks) : 0);
 }
 
 /* Of lora_reduce.cu, for a result of `row_tiles` tiles down. */
@@ -93,7 +138,8 @@ static size_t linear_bytes(const Workload *workload) {
 static size_t workspace_bytes(Device *device, const Workload *workload) {
     (void)device;
     size_t attention = attention_bytes(workload), linear = linear_bytes(workload);
-    return MAX(MAX(attention, linear), NORM_PARTIALS_BYTES);
+    size_t gradient = gradient_bytes(workload), delta = delta_bytes(workload);
+    return MAX(MAX(MAX(attention, linear), MAX(gradient, delta)), NORM_PARTIALS_BYTES);
 }
 
 /* Rows of zeros pad a matrix as logits are padded, so that a head's products stay aligned whatever
@@ -118,6 +164,7 @@ void cuda_install_sizes(Device *device) {
                                   .memory_share = 0.95};
     device->uses = (Optimisations){true, true, true, true, true, true};
     device->check_heads = check_heads;
+    device->check_delta_heads = check_delta_heads;
     device->workspace_bytes = workspace_bytes;
     device->matrix_bytes = matrix_bytes;
     device->lora_packed_bytes = lora_packed_bytes;

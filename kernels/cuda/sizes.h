@@ -8,14 +8,14 @@
 extern "C" {
 #endif
 
-/* Gives a Device its capabilities, its optimisations, `check_heads` and all that answers in bytes,
- * except `available_bytes`. */
+/* Gives a Device its capabilities, its optimisations, its checks of heads, and all that answers in
+ * bytes, except `available_bytes`. */
 void cuda_install_sizes(Device *device);
 
 /* Attention */
 
-/* The keys of a tile, and the queries that the backward pass takes at a time. */
-static const int TILE_KEYS = 64, STEP_QUERIES = 32;
+/* The keys of a tile, and the most queries that the backward pass takes at a time. */
+static const int TILE_KEYS = 64, TERMS_GRAIN = 32;
 
 /* A multiple of 16. */
 size_t end_ranges_bytes(int n);
@@ -24,12 +24,27 @@ size_t tree_backward_bytes(Heads heads, int n);
 size_t head_grads_bytes(Heads heads, int n);
 size_t terms_bytes(Heads heads, int n);
 /* Terms are [n_query, terms_stride], with zeros in the padding. */
-KERNEL_INLINE int terms_stride(int n) { return round_up(n, STEP_QUERIES); }
+KERNEL_INLINE int terms_stride(int n) { return round_up(n, TERMS_GRAIN); }
 
 int decode_warps_per_split(Heads heads);
 int decode_count_splits(Heads heads, int n_decode);
 /* `n_parts` is of all sequences. */
 size_t decode_parts_bytes(Heads heads, size_t n_parts);
+
+/* The delta rule */
+
+/* Of one value head in one chunk: two squares of bf16, and three floats for each token. */
+enum { DELTA_PREPARED_BYTES = CHUNK_TOKENS * (4 * CHUNK_TOKENS + 12) };
+
+size_t delta_prepared_bytes(DeltaHeads heads, int n_chunks);
+/* Those, and then what delta_rule_backward.cu keeps. */
+size_t delta_backward_bytes(DeltaHeads heads, int n, int n_chunks);
+
+/* Sums over `n` rows */
+
+int count_sum_parts(int n, int width);
+/* The parts, and then a float for each row. */
+size_t column_sums_bytes(int n, int width);
 
 /* LoRA */
 

@@ -2,6 +2,7 @@
 #ifndef KERNELS_CUDA_THREADS_CUH
 #define KERNELS_CUDA_THREADS_CUH
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/cuda/context.cuh"
 #include "kernels/cuda/intrinsics.cuh"
@@ -16,6 +17,14 @@
 
 constexpr int WARP_LANES = 32;
 constexpr int MAX_BLOCK_THREADS = 1024;
+constexpr size_t MAX_SHARED_BYTES = 99 << 10; /* of a block, on sm_86 and sm_89 */
+
+/* Lets `kernel` have more than the default 48 KB of dynamic shared memory. */
+template <typename Kernel> bool allow_shared(CudaDevice *cuda, Kernel *kernel, int n_bytes) {
+    return cuda_check(
+        cuda, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, n_bytes),
+        "a kernel's shared memory");
+}
 
 template <typename T> KERNEL_INLINE constexpr T divide_up(T n, int divisor) {
     return (n + divisor - 1) / divisor;

@@ -90,6 +90,14 @@ static void download(Device *device, void *host, const void *memory, size_t n_by
     cuda_wait(cuda_of(device));
 }
 
+/* The calling thread's own stream does not wait for the device's, which is non-blocking. */
+static bool peek(Device *device, void *host, const void *memory, size_t n_bytes) {
+    return cudaSetDevice(cuda_of(device)->index) == cudaSuccess &&
+           cudaMemcpyAsync(host, memory, n_bytes, cudaMemcpyDeviceToHost, cudaStreamPerThread) ==
+               cudaSuccess &&
+           cudaStreamSynchronize(cudaStreamPerThread) == cudaSuccess;
+}
+
 static Ticket fetch(Device *device, void *host, const void *memory, size_t n_bytes) {
     CudaDevice *cuda = cuda_of(device);
     Ticket ticket = cuda->transfers->next_ticket++;
@@ -137,6 +145,7 @@ static void close_pinned(const Pinned &pinned) {
 bool cuda_open_transfers(CudaDevice *cuda) {
     cuda->base.upload = upload;
     cuda->base.download = download;
+    cuda->base.peek = peek;
     cuda->base.queue.fetch = fetch;
     cuda->base.queue.collect = collect;
     cuda->base.queue.feed = feed;

@@ -103,4 +103,21 @@ template <int N> static __device__ __forceinline__ float total(Floats<N> a) {
     return sum;
 }
 
+/* The exact form would take about as long as the memory traffic. */
+static __device__ __forceinline__ float sigmoid(float x) {
+    return __fdividef(1.0f, 1.0f + __expf(-x));
+}
+
+static __device__ __forceinline__ Vector sigmoid(Vector x) {
+#pragma unroll
+    for (int i = 0; i < VECTOR; i++) x[i] = sigmoid(x[i]);
+    return x;
+}
+
+/* The derivative of x sigmoid(x). */
+static __device__ __forceinline__ Vector silu_slope(Vector x) {
+    Vector sig = sigmoid(x);
+    return sig * (x * (sig * -1.0f + 1.0f) + 1.0f);
+}
+
 #endif

@@ -1,4 +1,4 @@
-/* weights.cu: frozen weights as row-major bf16, and the packed working copy of a LoRA. */
+/* weights.cu: weights as row-major bf16, and the packed working copy of a LoRA. */
 #include <algorithm>
 #include <cstring>
 #include <cuda_fp16.h>
@@ -40,6 +40,24 @@ static void matrix_fill(Device *device, const Matrix *matrix, const void *host, 
 }
 
 constexpr int PACK_THREADS = 256;
+
+/* to [n] = from + shift, rounded if it is bf16. A thread takes a vector. */
+template <typename To>
+static __global__ void shift_kernel(To *to, const float *from, float shift, size_t n) {
+    size_t first = grid_thread() * VECTOR;
+    if (first < n) store_floats(to + first, load_floats(from + first) + shift);
+}
+
+template <typename To>
+static void floats_shift(Device *device, To *to, const float *from, float shift, size_t n) {
+    unsigned n_blocks = divide_up(n, VECTOR * PACK_THREADS);
+    CUDA_RUN(cuda_of(device), shift_kernel<To>, n_blocks, PACK_THREADS, 0, to, from, shift, n);
+}
+
+static void matrix_pack(Device *device, const Matrix *matrix, const float *values) {
+    floats_shift(device, static_cast<bf16 *>(matrix->data), values, 0.0f,
+                 static_cast<size_t>(matrix->n_out) * matrix->n_in);
+}
 
 PackedLora lora_packed(const Lora *lora) {
     if (!lora) return {};
@@ -103,5 +121,7 @@ static void lora_pack(Device *device, const Lora *lora) {
 
 void cuda_install_weights(Device *device) {
     device->matrix_fill = matrix_fill;
+    device->matrix_pack = matrix_pack;
+    device->floats_shift = floats_shift<float>;
     device->lora_pack = lora_pack;
 }

@@ -176,8 +176,28 @@ void watch_choices(Device *device) {
         add(moving(rows->n_rows, (dlogits ? 3 : 2) * rows->n_vocab));
     });
     watch(device->adamw, [](auto, auto, auto, auto, auto, auto, size_t n) {
-        add({0, 8 * sizeof(float) * static_cast<double>(n)});
+        add({0, 7 * sizeof(float) * static_cast<double>(n)});
     });
+}
+
+/* A weight's gradient is fp32, and is read and written. */
+void watch_weights(Device *device) {
+    watch(device->matrix_gradient, [](auto, auto, auto, const Matrix *weight, int n) {
+        add(product(n, weight->n_in, weight->n_out) + moving(3 * weight->n_out, weight->n_in));
+    });
+    watch(device->head_gradient,
+          [](auto, auto, auto, const Matrix *head, const AllowedTokens *rows) {
+              add(product(rows->n_rows, head->n_in, rows->n_vocab) +
+                  moving(3 * rows->n_vocab, head->n_in));
+          });
+    watch(device->bias_gradient, [](auto, auto, int n, int width) { add(moving(n, width)); });
+    watch(device->rmsnorm_gradient, [](auto, auto, auto, const Norm *norm, Strided vectors) {
+        add(moving(vectors.n, 2 * vectors.n_vectors * norm->width));
+    });
+    watch(device->embedding_gradient,
+          [](auto, auto, auto, int n, int width) { add(moving(n, 5 * width)); });
+    watch(device->matrix_pack,
+          [](const Matrix *matrix, auto) { add(moving(3 * matrix->n_out, matrix->n_in)); });
 }
 
 } // namespace
@@ -195,6 +215,7 @@ void meter_attach(Device *device) {
     watch_rows(device);
     watch_attention(device);
     watch_choices(device);
+    watch_weights(device);
 }
 
 Reading meter_read(Phase which) {

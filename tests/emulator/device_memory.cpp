@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <fcntl.h>
 #include <map>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <vector>
 
 #include "tests/emulator/block.h"
@@ -156,6 +158,15 @@ bool memory_open_near(const void *address) {
     const char *byte = static_cast<const char *>(address);
     Allocation *allocation = allocation_at(byte);
     return allocation && open_chunk(*allocation, allocation->chunk_of(byte));
+}
+
+/* The kernel reads a process's own memory for it, whatever the pages' protection. */
+void memory_read_aside(void *host, const void *start, size_t n_bytes) {
+    int file = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    if (!memory_owns(start) ||
+        pread(file, host, n_bytes, reinterpret_cast<off_t>(start)) != static_cast<ssize_t>(n_bytes))
+        fault("cannot read %zu bytes of device memory at %p", n_bytes, start);
+    close(file);
 }
 
 void memory_close(const char *user) {

@@ -30,6 +30,8 @@ bool memory_open(const void *start, size_t n_bytes);
 bool memory_open_near(const void *address);
 /* Faults, naming `user`, if the bytes around an allocation were written. */
 void memory_close(const char *user);
+/* For any thread: reads without opening, and so disturbs no launch. */
+void memory_read_aside(void *host, const void *start, size_t n_bytes);
 
 } // namespace emulator
 #endif

@@ -41,7 +41,7 @@ Library *nccl() {
         SYMBOL(ncclGetVersion),   SYMBOL(ncclGetUniqueId),       SYMBOL(ncclCommInitRank),
         SYMBOL(ncclAllReduce),    SYMBOL(ncclCommGetAsyncError), SYMBOL(ncclCommFinalize),
         SYMBOL(ncclCommDestroy),  SYMBOL(ncclCommAbort),         SYMBOL(ncclGetErrorString),
-        SYMBOL(ncclGetLastError),
+        SYMBOL(ncclGetLastError), SYMBOL(ncclReduceScatter),     SYMBOL(ncclAllGather),
 #endif
     };
     return &symbols;

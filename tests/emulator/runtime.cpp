@@ -213,6 +213,12 @@ cudaError_t cudaMemsetAsync(void *memory, int byte, size_t n_bytes, cudaStream_t
  * None may be captured: a graph would read the host's memory again at each launch. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t n_bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+    if (stream == cudaStreamPerThread) {
+        if (kind != cudaMemcpyDeviceToHost)
+            fault("%s: a thread's own stream only downloads", __func__);
+        memory_read_aside(to, from, n_bytes);
+        return cudaSuccess;
+    }
     stream_add_work(__func__, stream);
     if (n_bytes == 0) return cudaSuccess;
     bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;

@@ -146,6 +146,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    if (stream == cudaStreamPerThread) return cudaSuccess; /* its copies are made at once */
     enter(__func__, stream);
     synchronise(__func__, stream->clock);
     return cudaSuccess;

@@ -35,7 +35,7 @@ typedef struct {
 /* Each has a prompt of its own, and a response `stagger` tokens longer than the one before. */
 static Requests *submit(const Rig *rig, int n_requests, int shortest, int stagger) {
     Requests *requests = NEW(Requests);
-    scheduler_set_weights(rig->engine->scheduler, rig->engine->policy.adapter, 0);
+    scheduler_set_weights(rig->engine->scheduler, policy_model(&rig->engine->policy), 0);
     for (int i = 0; i < n_requests; i++) {
         ids_append(&requests->prompts[i], (int32_t[]){'?', i}, 2);
         Request request = {.prompt = &requests->prompts[i],

@@ -25,7 +25,7 @@ static void submit(const Rig *rig, Response *response, const Ids *prompt, const 
 /* A free response and a constrained one. */
 static void sample_both(const Rig *rig, Response responses[2], const Ids *prompt,
                         bool records_teacher) {
-    scheduler_set_weights(rig->engine->scheduler, rig->engine->policy.adapter, 0);
+    scheduler_set_weights(rig->engine->scheduler, policy_model(&rig->engine->policy), 0);
     submit(rig, &responses[0], prompt, NULL, records_teacher);
     submit(rig, &responses[1], prompt, &OPTIONS, records_teacher);
     expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
@@ -126,7 +126,7 @@ static void teachers_that_do_not_fit_together_take_turns(void **state) {
     AUTO(strings_free) Strings options = {0};
     for (int i = 0; i < N_WIDE; i++) strings_add(&options, (char[]){(char)('!' + i), 0});
     Response responses[N_REQUESTS] = {0};
-    scheduler_set_weights(rig->engine->scheduler, rig->engine->policy.adapter, 0);
+    scheduler_set_weights(rig->engine->scheduler, policy_model(&rig->engine->policy), 0);
     for (int r = 0; r < N_REQUESTS; r++) submit(rig, &responses[r], &prompt, &options, true);
     expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
 

@@ -92,7 +92,7 @@ static void destroy_talks(Talk *talks) {
 static Talk *hold_talks(const Rig *rig, float temperature) {
     Scheduler *scheduler = rig->engine->scheduler;
     Talk *talks = create_talks(temperature);
-    scheduler_set_weights(scheduler, rig->engine->policy.adapter, 0);
+    scheduler_set_weights(scheduler, policy_model(&rig->engine->policy), 0);
     size_t n_begun = 0;
     while (n_begun < N_FIRST_TALKS) start_mixed_turn(rig, &talks[n_begun++]);
     while (scheduler_is_busy(scheduler)) {
@@ -180,7 +180,7 @@ static void a_stop_wastes_one_row_and_the_next_turn_finds_every_page(void **stat
     (void)state;
     Rig *rig = open_rig("rollout.max_episodes=40", (Optimisations){.overlap = true});
     Talk *talks = create_talks(1);
-    scheduler_set_weights(rig->engine->scheduler, NULL, 0);
+    scheduler_set_weights(rig->engine->scheduler, engine_base_model(rig->engine), 0);
     size_t n_computed = hold_free_turn(rig, talks, N_TALKS, MAX_TOKENS), n_cut_off = 0;
     size_t n_wanted = strlen(PROMPTS[0]) + strlen("pan.");
     for (size_t i = 0; i < N_TALKS; i++) {
@@ -200,7 +200,7 @@ static void sequences_that_sampled_alike_end_on_the_same_pages(void **state) {
     rig->engine->policy.vocabulary.stop_ids.n = 0;
     Talk *talks = create_talks(0);
     talks[1].index = talks[0].index;
-    scheduler_set_weights(rig->engine->scheduler, NULL, 0);
+    scheduler_set_weights(rig->engine->scheduler, engine_base_model(rig->engine), 0);
     assert_int_equal(hold_free_turn(rig, talks, 2, 5), strlen(PROMPTS[0]) + 4 + 4);
     assert_int_equal(hold_free_turn(rig, talks, 2, 1), 2);
     destroy_talks(talks);
@@ -215,7 +215,7 @@ static void only_free_tokens_are_left_in_flight(void **state) {
     RequestOutputs outputs;
     for (size_t i = 0; i < 2; i++) {
         scheduler_drop_requests(rig->engine->scheduler);
-        scheduler_set_weights(rig->engine->scheduler, NULL, 0);
+        scheduler_set_weights(rig->engine->scheduler, engine_base_model(rig->engine), 0);
         start_turn(rig, &talks[i],
                    (Request){.params.max_tokens = 9, .rules.options = i ? &OPTIONS : NULL}, 0);
         expect_ok(scheduler_step(rig->engine->scheduler, &outputs, &failure));
@@ -230,10 +230,10 @@ static void logits_that_are_not_finite_are_an_error(void **state) {
     (void)state;
     Rig *rig = open_rig("", (Optimisations){.overlap = true});
     Adapter *adapter = rig->engine->policy.adapter;
-    for (size_t i = 0; i < adapter->n_params; i++) adapter->params[i] = NAN;
+    for (size_t i = 0; i < adapter->parameters.n_values; i++) adapter->params[i] = NAN;
     adapter_commit(adapter);
     Talk *talks = create_talks(1);
-    scheduler_set_weights(rig->engine->scheduler, adapter, 0);
+    scheduler_set_weights(rig->engine->scheduler, policy_model(&rig->engine->policy), 0);
     start_turn(rig, talks, (Request){.params.max_tokens = 9}, 0);
     assert_false(scheduler_finish(rig->engine->scheduler, &failure));
     assert_non_null(strstr(failure.message, "not finite"));
@@ -256,7 +256,7 @@ static void training_steps_are_those_of_the_plain_path(void **state) {
         assert_true(json_number(got, KEYS[i], NAN) == json_number(wanted, KEYS[i], NAN));
     assert_memory_equal(ahead->engine->policy.adapter->params,
                         plain->engine->policy.adapter->params,
-                        plain->engine->policy.adapter->n_params * sizeof(float));
+                        plain->engine->policy.adapter->parameters.n_values * sizeof(float));
     cJSON_Delete(got);
     cJSON_Delete(wanted);
     groups_free(&groups);

@@ -104,9 +104,9 @@ static void prepare_mixed(Client *clients, uint64_t seed) {
     }
 }
 
-/* A client arrives at each step. If `arena` is given, training takes it over now and then, and
- * leaves NaNs. Returns how many clients are cancelled after their first token. */
-static size_t serve(Scheduler *scheduler, Client *clients, const Arena *arena) {
+/* A client arrives at each step. If `engine` is given, training takes over its arena now and then,
+ * and leaves NaNs. Returns how many clients are cancelled after their first token. */
+static size_t serve(Scheduler *scheduler, Client *clients, const Engine *engine) {
     size_t n_interrupted = 0;
     for (int now = 0; now < N_CLIENTS || scheduler_is_busy(scheduler); now++) {
         assert_true(now < N_CLIENTS * CONTEXT);
@@ -117,9 +117,9 @@ static size_t serve(Scheduler *scheduler, Client *clients, const Arena *arena) {
             n_interrupted += clients[i].n_tokens && !clients[i].finish_reason;
             scheduler_cancel(scheduler, &clients[i]);
         }
-        if (arena && now % 23 == 22) {
-            memset(arena->memory, 0xff, arena->n_bytes);
-            scheduler_set_weights(scheduler, NULL, 0);
+        if (engine && now % 23 == 22) {
+            memset(engine->shared.memory, 0xff, engine->shared.n_bytes);
+            scheduler_set_weights(scheduler, engine_base_model(engine), 0);
         }
         step(scheduler);
     }
@@ -156,7 +156,7 @@ static void a_response_is_the_same_alone_and_in_a_crowded_cache(void **state) {
         Rig *rig = open_rig(CONTEXT, 256, false);
         prepare_mixed(alone, seed);
         for (size_t i = 0; i < N_CLIENTS; i++) {
-            scheduler_set_weights(rig->engine->scheduler, NULL, 0);
+            scheduler_set_weights(rig->engine->scheduler, engine_base_model(rig->engine), 0);
             run(rig->engine->scheduler, &alone[i], 1);
             expect_whole_text(&alone[i], &rig->engine->policy.vocabulary);
         }
@@ -194,7 +194,7 @@ static void requests_survive_the_loss_of_the_arena(void **state) {
         prepare_mixed(wanted, 3);
         run(scheduler, wanted, N_CLIENTS);
         prepare_mixed(got, 3);
-        serve(scheduler, got, &rig->engine->shared);
+        serve(scheduler, got, rig->engine);
         for (size_t i = 0; i < N_CLIENTS; i++) expect_as_alone(&got[i], &wanted[i]);
         assert_int_equal(scheduler_count_free_pages(scheduler), CONTEXT + 60);
         free_clients(wanted, N_CLIENTS);
@@ -214,7 +214,7 @@ static void cancelling_frees_the_pages_at_any_moment(void **state) {
         for (int n_steps = 0; n_steps < 6; n_steps++) {
             Client client;
             prepare(&client, "The shelf", (SamplingParams){.max_tokens = 9});
-            scheduler_set_weights(scheduler, NULL, 0);
+            scheduler_set_weights(scheduler, engine_base_model(rig->engine), 0);
             expect_ok(scheduler_submit(scheduler, &client.request, &failure));
             for (int i = 0; i < n_steps; i++) step(scheduler);
             assert_int_equal(scheduler_count_free_pages(scheduler) < CONTEXT, n_steps > 0);
@@ -237,19 +237,20 @@ static void a_request_goes_on_under_new_weights(void **state) {
         Rig *rig = open_rig(CONTEXT, 256, overlap);
         Scheduler *scheduler = rig->engine->scheduler;
         Adapter *adapter = rig->engine->policy.adapter;
-        for (size_t i = 0; i < adapter->n_params; i++) adapter->params[i] = 0.1f * sinf((float)i);
+        for (size_t i = 0; i < adapter->parameters.n_values; i++)
+            adapter->params[i] = 0.1f * sinf((float)i);
         adapter_commit(adapter);
         Client clients[2];
         prepare(&clients[0], "The shelf", (SamplingParams){.max_tokens = 10});
-        scheduler_set_weights(scheduler, NULL, 6);
+        scheduler_set_weights(scheduler, engine_base_model(rig->engine), 6);
         expect_ok(scheduler_submit(scheduler, &clients[0].request, &failure));
         while (clients[0].n_tokens < 4) step(scheduler);
         prepare(&clients[1], "The shelf", (SamplingParams){.max_tokens = 6});
         ids_append(&clients[1].prompt, clients[0].response.ids.items, 4);
 
-        scheduler_set_weights(scheduler, adapter, 7);
+        scheduler_set_weights(scheduler, policy_model(&rig->engine->policy), 7);
         run(scheduler, NULL, 0);
-        scheduler_set_weights(scheduler, adapter, 7);
+        scheduler_set_weights(scheduler, policy_model(&rig->engine->policy), 7);
         run(scheduler, &clients[1], 1);
         assert_int_equal(clients[0].finish_reason, FINISH_LENGTH);
         expect_prefix(&clients[0].response, 4, &clients[1].response);

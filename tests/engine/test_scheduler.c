@@ -11,7 +11,7 @@ static size_t sample_all(const Rig *rig, Response *responses, float temperature,
                          size_t n_together) {
     Scheduler *scheduler = rig->engine->scheduler;
     Ids prompts[N_REQUESTS];
-    scheduler_set_weights(scheduler, rig->engine->policy.adapter, 0);
+    scheduler_set_weights(scheduler, policy_model(&rig->engine->policy), 0);
     for (size_t i = 0; i < N_REQUESTS; i++) {
         prompts[i] = rig_encode(rig, PROMPTS[i % COUNT_OF(PROMPTS)]);
         responses[i] = (Response){0};
@@ -80,7 +80,7 @@ static void the_cache_is_never_reused_after_an_update(void **state) {
     cJSON_Delete(rig_step(fresh, &groups, 1));
     Adapter *adapter = used->engine->policy.adapter;
     memcpy(adapter->params, fresh->engine->policy.adapter->params,
-           adapter->n_params * sizeof(float));
+           adapter->parameters.n_values * sizeof(float));
     adapter_commit(adapter);
     sample_all(used, after, 1, N_REQUESTS);
     sample_all(fresh, wanted, 1, N_REQUESTS);

@@ -61,8 +61,7 @@ static int count_keys_read(Trie *trie, int group) {
         if (prefix->n_members == 0) continue;
         n_keys += prefix->n_keys;
         if (b < trie->n) continue;
-        assert_in_range(prefix->n_members, 2,
-                        MIN(SHARED_PREFIX_MEMBERS, SHARED_PREFIX_ROWS / group));
+        assert_in_range(prefix->n_members, 2, MIN(SHARED_PREFIX_MEMBERS, WARP_QUERIES(64) / group));
         assert_true(prefix->n_keys >= SHARED_PREFIX_LEAST_SHARED);
     }
     for (int s = 0; s < trie->n; s++) expect_runs_spell_sequence(trie, s);

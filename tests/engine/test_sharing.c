@@ -17,7 +17,7 @@ static void cache_hits_hold_the_right_prefix_through_evictions(void **state) {
     for (int i = 0; i < 20000; i++) {
         size_t p = rng_below(&rng, N_PATHS);
         if (paths[p].n == MAX_LENGTH) {
-            prefix_cache_release(cache, &paths[p]);
+            prefix_cache_release(cache, &paths[p], 0);
             prefixes[p] = 0;
         }
         int32_t token = (int32_t)rng_below(&rng, 2);
@@ -34,7 +34,7 @@ static void cache_hits_hold_the_right_prefix_through_evictions(void **state) {
     }
     assert_true(n_hits > 5000 && n_misses > 5000);
     for (int p = 0; p < N_PATHS; p++) {
-        prefix_cache_release(cache, &paths[p]);
+        prefix_cache_release(cache, &paths[p], 0);
         VEC_FREE(&paths[p]);
     }
     assert_int_equal(prefix_cache_room(cache), N_PAGES);
@@ -107,7 +107,8 @@ static void trees_share_every_prefix_and_lose_no_target(void **state) {
         examples_sort(&examples);
         Tree tree = {0};
         for (size_t first = 0; first < examples.n; n_trees++) {
-            first += tree_build(&tree, examples.items + first, examples.n - first, CAPACITY, 0);
+            first += tree_build(&tree, examples.items + first, examples.n - first,
+                                (TreeLimits){CAPACITY, 0, SIZE_MAX});
             assert_true(tree.forest.ids.n <= CAPACITY && tree.targets.n <= CAPACITY);
             expect_distinct_nodes(&tree.forest);
             for (size_t t = 0; t < tree.targets.n; t++)

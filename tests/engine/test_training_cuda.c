@@ -81,8 +81,8 @@ static double compare_gradients(const Rig *cuda, const Rig *cpu) {
     const Adapter *adapter = cpu->engine->policy.adapter;
     float *got = rig_download(cuda, cuda->engine->optimiser.moment1);
     double worst = 0;
-    for (int i = 0; i < adapter->decoder->shape.n_layers * N_LINEARS; i++) {
-        const Lora *lora = &adapter->loras[i];
+    for (size_t i = 0; i < adapter->loras.n; i++) {
+        const Lora *lora = &adapter->loras.items[i];
         size_t a = (size_t)(lora->a - adapter->params), b = (size_t)(lora->b - adapter->params);
         size_t bounds[] = {a, b, b + (size_t)lora->n_out * (size_t)lora->rank};
         for (int part = 0; part < 2; part++) {
@@ -101,14 +101,14 @@ static double compare_gradients(const Rig *cuda, const Rig *cpu) {
 static double compare_moves(const Rig *cuda, const Rig *cpu, const float *before) {
     const Adapter *adapter = cpu->engine->policy.adapter;
     float *after = rig_download(cuda, cuda->engine->policy.adapter->params),
-          *moved = NEW_ARRAY(float, adapter->n_params);
-    for (size_t i = 0; i < adapter->n_params; i++) {
+          *moved = NEW_ARRAY(float, adapter->parameters.n_values);
+    for (size_t i = 0; i < adapter->parameters.n_values; i++) {
         moved[i] = after[i] - before[i];
         adapter->params[i] -= before[i];
     }
-    double error = relative_error(moved, adapter->params, 0, adapter->n_params);
+    double error = relative_error(moved, adapter->params, 0, adapter->parameters.n_values);
     assert_true(error < 0.25);
-    memcpy(adapter->params, after, adapter->n_params * sizeof *after);
+    memcpy(adapter->params, after, adapter->parameters.n_values * sizeof *after);
     adapter_commit(adapter);
     free(moved);
     free(after);
@@ -191,10 +191,11 @@ enum { N_RESPONSES = N_SAMPLINGS * N_REQUESTS };
 
 static void randomise_adapter(const Adapter *adapter, uint64_t key) {
     Device *device = adapter->decoder->device;
-    float *values = NEW_ARRAY(float, adapter->n_params);
+    float *values = NEW_ARRAY(float, adapter->parameters.n_values);
     Rng rng = {.key = key};
-    for (size_t i = 0; i < adapter->n_params; i++) values[i] = (float)(rng_uniform(&rng) - 0.5) / 4;
-    device->upload(device, adapter->params, values, adapter->n_params * sizeof *values);
+    for (size_t i = 0; i < adapter->parameters.n_values; i++)
+        values[i] = (float)(rng_uniform(&rng) - 0.5) / 4;
+    device->upload(device, adapter->params, values, adapter->parameters.n_values * sizeof *values);
     adapter_commit(adapter);
     free(values);
 }
@@ -210,7 +211,9 @@ static void sample_with(Response *responses, const char *switches) {
                      rig_encode(rig, "You are late.")};
     for (int s = 0; s < N_SAMPLINGS; s++) {
         randomise_adapter(rig->engine->policy.adapter, (uint64_t)s);
-        scheduler_set_weights(scheduler, s < N_SAMPLINGS - 1 ? rig->engine->policy.adapter : NULL,
+        scheduler_set_weights(scheduler,
+                              s < N_SAMPLINGS - 1 ? policy_model(&rig->engine->policy)
+                                                  : engine_base_model(rig->engine),
                               0);
         for (int r = 0; r < N_REQUESTS; r++) {
             Request request = {.prompt = &prompts[r % 3 == 2],

@@ -8,14 +8,13 @@
  * A mini-batch may instead be a list of groups, each a list of one-turn episodes with a reward and
  * perhaps cut_off, which get their advantages and losses as in a step.
  * Update i, from 1, writes OUT/grads-i.safetensors and
- * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is the adapter at the start.
+ * OUT/weights-i.safetensors and prints its UpdateStats. weights-0 is what is trained, at the start.
  * With gpus=N the turns are spread over ranks, and rank 0 writes. */
 #include <math.h>
 #include <stdio.h>
 
 #include "engine/cluster/devices.h"
 #include "engine/learn/minibatch.h"
-#include "engine/model/formats/peft.h"
 #include "engine/train/engine.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"
@@ -94,14 +93,34 @@ static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *st
     return ok;
 }
 
-static bool write_values(const Engine *engine, const float *values, const char *folder,
+static bool write_values(const Engine *engine, const float *owned, const char *folder,
                          const char *kind, int index, Error *err) {
+    const Optimiser *optimiser = &engine->optimiser;
+    const float *whole = NULL;
+    if (!optimiser_gather(optimiser, &whole, owned, err)) return false;
     if (cluster_rank(engine->cluster) > 0) return true;
-    char *name = text_format("%s-%d.safetensors", kind, index);
-    float *host = adapter_download(engine->policy.adapter, values);
-    bool ok = peft_write_values(engine->policy.adapter, host, folder, name, err);
-    free(host);
-    free(name);
+    size_t n_values = optimiser->parameters->n_values;
+    AUTO_FREE char *path = text_format("%s/%s-%d.safetensors", folder, kind, index);
+    AUTO_FREE float *host = NEW_ARRAY(float, n_values);
+    AUTO_JSON cJSON *metadata = cJSON_CreateObject();
+    engine->device->download(engine->device, host, whole, n_values * sizeof *host);
+    return parameters_write(optimiser->parameters, host, path, metadata, err);
+}
+
+/* A rank of a sharded job has the sums of only its own slices, which gathering leaves in place. */
+static bool write_gradient(const Engine *engine, const char *folder, int index, Error *err) {
+    const Optimiser *optimiser = &engine->optimiser;
+    const Sharding *sharding = &optimiser->sharding;
+    if (sharding->n_ranks < 2)
+        return write_values(engine, optimiser->grads, folder, "grads", index, err);
+    Device *device = engine->device;
+    float *owned = device->alloc(device, optimiser->n_owned * sizeof *owned);
+    for (size_t b = 0; b < sharding->n_buckets; b++)
+        device->floats_shift(device, owned + b * sharding->slice,
+                             optimiser->grads + sharding_slice_start(sharding, b), 0,
+                             sharding->slice);
+    bool ok = write_values(engine, owned, folder, "grads", index, err);
+    device->release(device, owned);
     return ok;
 }
 
@@ -128,15 +147,14 @@ static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
 
 static bool run_updates(const Engine *engine, const cJSON *batches, const char *folder,
                         Error *err) {
-    if (!write_values(engine, engine->policy.adapter->params, folder, "weights", 0, err))
-        return false;
+    if (!write_values(engine, engine->optimiser.weights, folder, "weights", 0, err)) return false;
     int index = 1;
     for (const cJSON *batch = batches->child; batch; batch = batch->next, index++) {
         UpdateStats stats = {0};
         if (!accumulate(engine, batch, &stats, err) ||
-            !write_values(engine, engine->optimiser.grads, folder, "grads", index, err) ||
+            !write_gradient(engine, folder, index, err) ||
             !update_apply(&engine->learner, engine->options->optimiser.lr, &stats, err) ||
-            !write_values(engine, engine->policy.adapter->params, folder, "weights", index, err) ||
+            !write_values(engine, engine->optimiser.weights, folder, "weights", index, err) ||
             !print_stats(engine, &stats, err))
             return false;
     }

@@ -43,8 +43,8 @@ static Layer *layer_random(Rig *rig, const Shape *shape, int n_in,
     layer->da = tensor_random(rig, AS_FLOAT, layer->a.n_rows, layer->a.width, 1);
     layer->db = tensor_random(rig, AS_FLOAT, layer->b.n_rows, layer->b.width, 1);
     Act *lora_hidden = tensor_output(rig, AS_ACT, shape->n, lora_hidden_width(&lora)).data;
-    layer->projection =
-        (Projection){&layer->linear, &layer->lora, lora_hidden, layer->da.data, layer->db.data};
+    layer->projection = (Projection){&layer->linear, &layer->lora,   lora_hidden,
+                                     layer->da.data, layer->db.data, NULL};
     return layer;
 }
 

@@ -79,7 +79,7 @@ static void check_any_batch(Rig *rig, const void *data) {
     const Shape *shape = data;
     int n = shape->n, width = heads_qkv_width(shape->heads);
     Lora lora = {width, width, 5, 2, {width - 24, 24}, .scale = 0.7f};
-    rig_reserve(rig, (Workload){n, 1, 1, width, 0, lora.rank, shape->heads});
+    rig_reserve(rig, (Workload){n, 1, 1, width, .max_rank = lora.rank, shape->heads});
     Operands o = {.device = rig->device, .x = tensor_random(rig, AS_ACT, n, width, 1)};
     Tensor unused, a, b;
     const float *weight = tensor_random(rig, AS_FLOAT, 2, width, 1).data, *bias = weight + width;
@@ -90,7 +90,7 @@ static void check_any_batch(Rig *rig, const void *data) {
     o.lora_hidden = tensor_output(rig, AS_ACT, n, lora_hidden_width(&lora)).data;
     o.head = matrix_random(rig, &unused, N_VOCAB, width, shape->dtype, shape->dtype);
     o.norm = (Norm){weight, bias, width, 1e-5f};
-    o.rope = (Rope){shape->heads, table, weight, bias, 1e-5f};
+    o.rope = (Rope){shape->heads, 0, table, weight, bias, 1e-5f};
     o.positions = rig_indices(rig, rig_permutation(rig, n), n);
 
     expect_invariant(rig, &o, linear, width, width);

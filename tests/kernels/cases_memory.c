@@ -39,8 +39,8 @@ static void check_alloc(Rig *rig, const void *data) {
 static void check_workspace(Rig *rig, const void *data) {
     const Shape *shape = data;
     Device *device = rig->device;
-    Workload small = {8, 8, 1, 64, 0, 4, shape->heads};
-    Workload large = {300, 900, 40, 512, 0, 32, shape->heads};
+    Workload small = {8, 8, 1, 64, .max_rank = 4, shape->heads};
+    Workload large = {300, 900, 40, 512, .max_rank = 32, shape->heads};
     assert_null(device->check_heads(device, shape->heads));
     assert_true(device->workspace_bytes(device, &small) <= device->workspace_bytes(device, &large));
     assert_true(device->reserve(device, &small));

@@ -49,7 +49,7 @@ static void expect_state(Rig *rig, const State *state, double tolerance) {
     tensor_expect(rig, "moment1", state->moment1, tolerance);
     tensor_expect(rig, "moment2", state->moment2, tolerance);
     tensor_expect(rig, "params", state->params, tolerance);
-    tensor_expect(rig, "grads", tensor_alias(rig, state->grads), EXACT);
+    tensor_expect(rig, "grads", state->grads, EXACT);
 }
 
 static void check_adamw(Rig *rig, const void *data) {

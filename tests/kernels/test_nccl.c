@@ -1,4 +1,4 @@
-/* Sums by NCCL, with a process for each GPU: on real ones or, if EMULATED is 1, under
+/* NCCL's collectives, with a process for each GPU: on real ones or, if EMULATED is 1, under
  * the emulator. On two or more real GPUs it also measures the bandwidth.
  * Usage: PROGRAM [--count], which only prints the number of GPUs. */
 #include <float.h>
@@ -66,7 +66,7 @@ static void halve_and_sum(Rank *r, int round) {
     for (int b = N_BUCKETS - 1; b >= 0; b--) {
         float *bucket = r->values + r->starts[b], *zeros = r->zeros;
         r->device->adamw(r->device, bucket, zeros, zeros, zeros, zeros + n - 1, &halve, COUNTS[b]);
-        r->reducer->start(r->reducer, bucket, COUNTS[b]);
+        r->reducer->all_reduce(r->reducer, bucket, COUNTS[b]);
     }
     require_success(r->rank, r->reducer->finish(r->reducer));
     r->device->download(r->device, r->host, r->values, n * sizeof(float));
@@ -99,6 +99,27 @@ static void check_sums(Rank *r, uint64_t *hash) {
     }
 }
 
+/* Scattering the sums and gathering them again makes an all-reduce. */
+static void check_shards(Rank *r) {
+    Device *device = r->device;
+    const size_t slice = 4104, n = slice * (size_t)r->n_ranks;
+    for (size_t i = 0; i < n; i++) r->host[i] = term(r->rank, 0, i);
+    device->upload(device, r->values, r->host, n * sizeof(float));
+    r->reducer->reduce_scatter(r->reducer, r->values, slice);
+    require_success(r->rank, r->reducer->finish(r->reducer));
+    float *own = r->values + n;
+    device->floats_shift(device, own, r->values + slice * (size_t)r->rank, 1, slice);
+    r->reducer->all_gather(r->reducer, r->values, own, slice);
+    require_success(r->rank, r->reducer->finish(r->reducer));
+    device->download(device, r->host, r->values, n * sizeof(float));
+    for (size_t i = 0; i < n; i++) {
+        double expected = 1;
+        for (int rank = 0; rank < r->n_ranks; rank++) expected += term(rank, 0, i);
+        if (!(fabs(r->host[i] - expected) <= (r->n_ranks + 1.0) * r->n_ranks * FLT_EPSILON))
+            require_success(r->rank, "a sum that was scattered and gathered is wrong");
+    }
+}
+
 static double now_s(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -110,7 +131,7 @@ static void time_buckets(Rank *r) {
     double best_s = INFINITY, worst_s = 0;
     for (int repeat = -1; repeat < N_REPEATS; repeat++) { /* the first lines the ranks up */
         double start_s = now_s();
-        for (int i = 0; i < N_TIMED; i++) r->reducer->start(r->reducer, r->zeros, BUCKET);
+        for (int i = 0; i < N_TIMED; i++) r->reducer->all_reduce(r->reducer, r->zeros, BUCKET);
         require_success(r->rank, r->reducer->finish(r->reducer));
         double each_s = (now_s() - start_s) / N_TIMED;
         if (repeat >= 0) best_s = fmin(best_s, each_s), worst_s = fmax(worst_s, each_s);
@@ -143,6 +164,7 @@ static void run_rank(Job *job, int rank) {
            r.reducer->description);
     allocate(&r);
     check_sums(&r, &job->hashes[rank]);
+    check_shards(&r);
     if (!EMULATED && r.n_ranks > 1) time_buckets(&r);
     r.reducer->close(r.reducer);
     r.device->release(r.device, r.values);

@@ -181,7 +181,7 @@ def test_gpu_ranks_sum_by_nccl_during_the_backward_pass(gpu_run, tmp_path):
     n_warm_ups = 8
     for rank in range(2):
         lines = (tmp_path / f"log.{rank}").read_text().splitlines()[n_warm_ups:]
-        counts, launches = zip(*(map(int, line.split()) for line in lines), strict=True)
+        counts, launches = zip(*(map(int, line.split()[:2]) for line in lines), strict=True)
         assert 4 * sum(counts) == two.metrics()[-1]["cluster/gradient_bytes"]
         assert len(counts) > 2 and launches[0] < launches[-1]
 

@@ -85,7 +85,7 @@ static bool prepare(OfflineBatch *batch, Completion *completions, const Args *ar
 
 static bool generate(const OfflineBatch *batch, Completion *completions, Error *err) {
     const Engine *engine = batch->engine;
-    scheduler_set_weights(engine->scheduler, engine->policy.adapter, 0);
+    scheduler_set_weights(engine->scheduler, policy_model(&engine->policy), 0);
     for (size_t i = 0; i < batch->lines.n; i++) {
         Request request = {.prompt = &batch->lines.items[i].ids,
                            .params = completions[i].params,

@@ -3,7 +3,7 @@
 
 /* Fills in the log-probabilities of responses[i], for the example of order i. */
 static bool score_examples(TrainPass *train_pass, Response *responses, Examples *examples,
-                           const Adapter *adapter, Error *err) {
+                           Model model, Error *err) {
     AUTO(tree_free) Tree tree = {0};
     bool ok = true;
     examples_sort(examples);
@@ -11,7 +11,7 @@ static bool score_examples(TrainPass *train_pass, Response *responses, Examples 
         first +=
             train_pass_build_tree(train_pass, &tree, examples->items + first, examples->n - first);
         const TokenScore *scores = train_pass_collect(
-            train_pass, train_pass_start(train_pass, &tree, adapter, 1, NULL), err);
+            train_pass, train_pass_start(train_pass, &tree, model, 1, NULL), err);
         ok = scores != NULL;
         for (size_t i = 0; ok && i < tree.targets.n; i++) {
             TargetSource source = tree_target_source(&tree, i);
@@ -34,7 +34,7 @@ static bool score_lines(const OfflineBatch *batch, Error *err) {
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
     bool ok = score_examples(batch->engine->train_pass, responses, &examples,
-                             batch->engine->policy.adapter, err);
+                             policy_model(&batch->engine->policy), err);
     for (size_t i = 0; i < batch->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
         ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||

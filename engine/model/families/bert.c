@@ -1,6 +1,6 @@
 #include "engine/model/families/bert.h"
 
-enum { MAX_LAYERS = 1024, MAX_SPAN_HEAD_DIM = 128 };
+enum { MAX_SPAN_HEAD_DIM = 128 };
 
 typedef struct {
     Linear qkv, output, up, down;

@@ -2,7 +2,10 @@
 
 #include <assert.h>
 
+#include "engine/model/families/family.h"
 #include "engine/model/formats/hub.h"
+#include "engine/model/formats/shards.h"
+#include "engine/model/pass.h"
 #include "kernels/dtype.h"
 
 enum { BLOCK_ROWS = 32, FLUSH_BYTES = 64 << 20 };
@@ -61,14 +64,16 @@ static inline void store(char *out, Dtype dtype, size_t index, uint32_t bits) {
         memcpy(out + index * sizeof narrow, &narrow, sizeof narrow);
 }
 
-/* out[i] = old[i] + update[i], summed in fp32 and rounded once, to the nearest with ties to even.
- * Neither `out` nor `old` need be aligned. */
-static void add_and_round(RoundingLoss *loss, void *out, Dtype out_dtype, const void *old,
-                          Dtype old_dtype, const float *update, size_t n) {
+/* Rounds each new weight once, to the nearest with ties to even. It is old[i] + values[i], summed
+ * in fp32, if those `are_updates`, and otherwise values[i]. Neither `out` nor `old` need be
+ * aligned. */
+static void round_weights(RoundingLoss *loss, void *out, Dtype out_dtype, const void *old,
+                          Dtype old_dtype, const float *values, bool are_updates, size_t n) {
     RoundingLoss sums = *loss; /* a copy that `out` cannot alias stays in registers */
     for (size_t i = 0; i < n; i++) {
-        float before = dtype_read(old, old_dtype, i), change = update[i];
-        uint32_t bits = encode(before + change, out_dtype);
+        float before = dtype_read(old, old_dtype, i),
+              change = are_updates ? values[i] : values[i] - before;
+        uint32_t bits = encode(are_updates ? before + change : values[i], out_dtype);
         store(out, out_dtype, i, bits);
         float after = dtype_read(&bits, out_dtype, 0), error = (after - before) - change;
         sums.overflowed |= !isfinite(error);
@@ -81,28 +86,12 @@ static void add_and_round(RoundingLoss *loss, void *out, Dtype out_dtype, const 
     *loss = sums;
 }
 
-/* A tensor of the base, and for a projection its adapter, on the host. */
+/* A tensor of the base, and what training made of it, on the host. */
 typedef struct {
     Tensor base;
     const float *a, *b; /* [rank, n_columns] and [n_rows, rank], or NULL */
+    const float *tuned; /* or NULL */
 } Item;
-
-static Item find_lora(const Adapter *adapter, const float *params, const Tensor *base) {
-    Item item = {.base = *base};
-    const char *in_layer = strstr(base->name, "layers.");
-    if (!in_layer) return item;
-    int layer = (int)strtol(in_layer + strlen("layers."), NULL, 10);
-    for (LinearId id = 0; id < N_LINEARS; id++) {
-        const LinearShape *linear = &adapter->decoder->shape.linears[id];
-        for (int p = 0; p < linear->n_parts; p++) {
-            AUTO_FREE char *ending = text_format(".%s.weight", linear->names[p]);
-            LoraPart part = adapter_part(adapter, adapter_lora(adapter, layer, id), p);
-            if (text_ends_with(base->name, ending))
-                item = (Item){*base, params + part.a, params + part.b};
-        }
-    }
-    return item;
-}
 
 /* The device gives rows of scale B A: it puts rows of B through a Linear whose weight is scale A'.
  * Its ranks are padded with zeros to a width that the device takes. */
@@ -129,14 +118,15 @@ static void lay_out(Expander *expander, int max_columns) {
 static bool expander_open(Expander *expander, const Adapter *adapter, Error *err) {
     Device *device = adapter->decoder->device;
     assert(device->act_bytes == sizeof(float));
-    Workload workload = decoder_workload(adapter->decoder, BLOCK_ROWS, 0, 0);
+    Workload workload = {0};
+    pass_add_workload(&workload, adapter->decoder, &(PassSizes){.max_tokens = BLOCK_ROWS});
     int padded_rank = round_up(adapter->rank, 8);
     workload.max_width = MAX(workload.max_width, padded_rank);
     size_t width = (size_t)MAX(workload.max_width, BLOCK_ROWS);
     *expander = (Expander){.arena = {.device = device},
                            .rank = adapter->rank,
                            .padded_rank = padded_rank,
-                           .scale = adapter->loras[0].scale,
+                           .scale = adapter->loras.items[0].scale,
                            .staged = NEW_ARRAY(float, width *(size_t)padded_rank),
                            .update = NEW_ARRAY(float, width *BLOCK_ROWS)};
     lay_out(expander, workload.max_width);
@@ -211,10 +201,12 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
         size_t at = output->pending.n;
         output->pending.n += n_bytes;
         VEC_RESERVE(&output->pending, output->pending.n);
-        expander_run(expander, item, row, n_rows);
-        add_and_round(&output->loss, output->pending.items + at, merged->dtype,
-                      (const char *)base->data + (size_t)row * row_bytes(base), base->dtype,
-                      expander->update, (size_t)n_rows * (size_t)base->n_columns);
+        if (!item->tuned) expander_run(expander, item, row, n_rows);
+        const float *values =
+            item->tuned ? item->tuned + (size_t)row * (size_t)base->n_columns : expander->update;
+        round_weights(&output->loss, output->pending.items + at, merged->dtype,
+                      (const char *)base->data + (size_t)row * row_bytes(base), base->dtype, values,
+                      !item->tuned, (size_t)n_rows * (size_t)base->n_columns);
         if (output->loss.overflowed)
             return error_set(err, "the tensor %s is not finite in %s", base->name,
                              merge_dtype_name(merged->dtype));
@@ -222,54 +214,66 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
     return true;
 }
 
-/* Writes what the decoder computes with, and nothing else. */
-static bool write_weights(Output *output, const Adapter *adapter, Dtype dtype, Error *err) {
+static bool write_merged(Output *output, const Adapter *adapter, const Tensor *merged, Error *err) {
+    const Parameters *base = &adapter->decoder->parameters;
     AUTO_FREE float *params = adapter_download(adapter, adapter->params);
-    AUTO_FREE Tensors base = safetensors_list_used(adapter->decoder->files);
-    AUTO_FREE Tensor *merged = NEW_ARRAY(Tensor, base.n);
-    for (size_t i = 0; i < base.n; i++) {
-        merged[i] = base.items[i];
-        merged[i].dtype = dtype;
-    }
-    AUTO_JSON cJSON *metadata = cJSON_CreateObject();
-    cJSON_AddStringToObject(metadata, "format", "pt");
     Expander expander;
-    bool ok = expander_open(&expander, adapter, err) &&
-              safetensors_write_header(output->path, merged, base.n, metadata, err);
-    for (size_t i = 0; ok && i < base.n; i++) {
-        Item item = find_lora(adapter, params, &base.items[i]);
+    bool ok = expander_open(&expander, adapter, err);
+    for (size_t i = 0; ok && i < base->list.n; i++) {
+        Item item = {.base = base->list.items[i].tensor};
+        const Parameter *factors = adapter_find(adapter, item.base.name);
+        if (factors) item.a = params + factors[0].offset, item.b = params + factors[1].offset;
         ok = write_item(output, &expander, &item, &merged[i], err);
     }
-    ok = ok && flush(output, err) && device_finish(adapter->decoder->device, err);
+    ok = ok && device_finish(adapter->decoder->device, err);
     expander_close(&expander);
     return ok;
 }
 
-static void set_member(cJSON *object, const char *key, cJSON *value) {
-    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
-    cJSON_AddItemToObject(object, key, value);
+static bool write_tuned(Output *output, const Decoder *decoder, const Tensor *merged, Error *err) {
+    for (size_t i = 0; i < decoder->parameters.list.n; i++) {
+        const Tensor *base = &decoder->parameters.list.items[i].tensor;
+        AUTO_FREE float *tuned = NEW_ARRAY(float, tensor_count(base));
+        if (!shards_join(decoder->shards, tuned, base, err) ||
+            !write_item(output, NULL, &(Item){.base = *base, .tuned = tuned}, &merged[i], err))
+            return false;
+    }
+    return true;
+}
+
+/* Writes what the decoder computes with, and nothing else. */
+static bool write_weights(Output *output, Model model, Dtype dtype, Error *err) {
+    const Parameters *base = &model.decoder->parameters;
+    AUTO_FREE Tensor *merged = NEW_ARRAY(Tensor, base->list.n);
+    for (size_t i = 0; i < base->list.n; i++) {
+        merged[i] = base->list.items[i].tensor;
+        merged[i].dtype = dtype;
+    }
+    AUTO_JSON cJSON *metadata = cJSON_CreateObject();
+    cJSON_AddStringToObject(metadata, "format", "pt");
+    return safetensors_write_header(output->path, merged, base->list.n, metadata, err) &&
+           (model.adapter ? write_merged(output, model.adapter, merged, err)
+                          : write_tuned(output, model.decoder, merged, err)) &&
+           flush(output, err);
 }
 
 /* transformers casts the weights to the config's type. Older versions read torch_dtype. */
 static bool write_config(const Decoder *decoder, Dtype dtype, const char *folder, Error *err) {
-    AUTO_JSON cJSON *config = NULL;
+    AUTO_JSON cJSON *whole = NULL;
     AUTO_FREE char *base = hub_locate(decoder->name, err);
-    bool ok = base && json_read_in(&config, base, "config.json", err);
-    if (ok) {
-        set_member(config, "dtype", cJSON_CreateString(merge_dtype_name(dtype)));
-        set_member(config, "torch_dtype", cJSON_CreateString(merge_dtype_name(dtype)));
-        set_member(config, "tie_word_embeddings", cJSON_CreateBool(decoder->shape.is_tied));
-        ok = json_write_in(folder, "config.json", config, err);
-    }
-    return ok;
+    if (!base || !json_read_in(&whole, base, "config.json", err)) return false;
+    AUTO_JSON cJSON *config = family_text_config(whole);
+    json_set(config, "dtype", cJSON_CreateString(merge_dtype_name(dtype)));
+    json_set(config, "torch_dtype", cJSON_CreateString(merge_dtype_name(dtype)));
+    json_set(config, "tie_word_embeddings", cJSON_CreateBool(decoder->shape.is_tied));
+    return json_write_in(folder, "config.json", config, err);
 }
 
-bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *folder,
-                 Error *err) {
+bool merge_write(Merge *merge, Model model, Dtype dtype, const char *folder, Error *err) {
     AUTO_FREE char *path = path_join(folder, "model.safetensors");
     Output output = {.path = path};
-    bool ok = write_weights(&output, adapter, dtype, err) &&
-              write_config(adapter->decoder, dtype, folder, err);
+    bool ok = write_weights(&output, model, dtype, err) &&
+              write_config(model.decoder, dtype, folder, err);
     const RoundingLoss *loss = &output.loss;
     *merge = (Merge){
         .dtype = dtype,

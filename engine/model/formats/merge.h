@@ -1,5 +1,6 @@
-/* merge.h: writes a decoder with an adapter added into its weights, W + scale B A, as a Hugging
- * Face model. It goes a few rows at a time from the base's mapped files, which it only reads. */
+/* merge.h: writes a trained model as a Hugging Face one: a decoder with an adapter added into its
+ * weights, W + scale B A, or a checkpoint of all the weights. It goes a tensor at a time from the
+ * mapped files, which it only reads. */
 #ifndef MODEL_FORMATS_MERGE_H
 #define MODEL_FORMATS_MERGE_H
 #include "engine/model/adapter.h"
@@ -16,9 +17,9 @@ typedef struct {
 const char *merge_dtype_name(Dtype dtype);
 bool merge_parse_dtype(Dtype *dtype, const char *name, Error *err);
 
-/* Writes model.safetensors and config.json into `folder`. Every tensor gets `dtype`. The adapter's
+/* Writes model.safetensors and config.json into `folder`. Every tensor gets `dtype`. The
  * decoder is open but not loaded, on a device that computes in fp32. Fails with
  * `overflowed` set if a weight does not fit. */
-bool merge_write(Merge *merge, const Adapter *adapter, Dtype dtype, const char *folder, Error *err);
+bool merge_write(Merge *merge, Model model, Dtype dtype, const char *folder, Error *err);
 
 #endif

@@ -13,66 +13,35 @@
 
 enum { MAX_ALPHA = 1000000 }; /* as lora.alpha, where a run records it */
 
-/* Every tensor of an adapter, layer by layer, each A before its B. They point into `values`. */
-typedef struct {
-    Tensors tensors;
-    Strings names;
-    const float *values; /* on the host; borrowed */
-} TensorList;
-
-static void add_tensor(TensorList *list, char *name, size_t offset, int n_rows, int n_columns) {
-    VEC_PUSH(&list->names, name);
-    VEC_PUSH(&list->tensors, (Tensor){name, DTYPE_F32, n_rows, n_columns, list->values + offset});
-}
-
-static TensorList list_tensors(const Adapter *adapter, const float *values) {
-    const DecoderShape *shape = &adapter->decoder->shape;
-    TensorList list = {.values = values};
-    for (int i = 0; i < shape->n_layers * N_LINEARS; i++) {
-        const Lora *lora = &adapter->loras[i];
-        for (int p = 0; p < lora->n_parts; p++) {
-            AUTO_FREE char *module =
-                text_format("base_model.model.model.layers.%d.%s", i / N_LINEARS,
-                            shape->linears[i % N_LINEARS].names[p]);
-            LoraPart part = adapter_part(adapter, lora, p);
-            add_tensor(&list, text_format("%s.lora_A.weight", module), part.a, lora->rank,
-                       lora->n_in);
-            add_tensor(&list, text_format("%s.lora_B.weight", module), part.b, lora->part_widths[p],
-                       lora->rank);
-        }
-    }
-    return list;
-}
-
-static void tensor_list_free(TensorList *list) {
-    VEC_FREE(&list->tensors);
-    strings_free(&list->names);
-}
-
 static char *print_fingerprint(const Decoder *decoder) {
     return text_format("%016" PRIx64, decoder->fingerprint);
 }
 
 bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
                        const char *name, Error *err) {
-    AUTO(tensor_list_free) TensorList list = list_tensors(adapter, values);
     AUTO_FREE char *path = path_join(folder, name),
                    *fingerprint = print_fingerprint(adapter->decoder);
     AUTO_JSON cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
     cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, fingerprint);
-    return safetensors_write(path, list.tensors.items, list.tensors.n, metadata, err);
+    return parameters_write(&adapter->parameters, values, path, metadata, err);
 }
 
-static bool read_tensor(Safetensors *files, const Tensor *into, Error *err) {
-    Tensor stored;
-    if (!safetensors_get(files, &stored, into->name, into->n_rows, into->n_columns, err))
-        return false;
-    float *values = (float *)into->data;
-    size_t n_values = tensor_count(into);
-    tensor_to_floats(values, &stored, n_values);
-    return floats_are_finite(values, n_values) ||
-           error_set(err, "the tensor %s is not finite", into->name);
+/* An adapter that was trained on a whole multimodal model has a longer root. */
+static char *spell_name(const Safetensors *files, const Parameter *parameter) {
+    const char *root = "base_model.model.model.", *name = parameter->tensor.name;
+    AUTO_FREE char *longer = text_format("%slanguage_model.%s", root, name + strlen(root));
+    return alloc_string(safetensors_has(files, longer) ? longer : name);
+}
+
+static bool read_tensor(Safetensors *files, float *values, const Parameter *parameter,
+                        const char *name, Error *err) {
+    Tensor wanted = parameter->tensor, stored;
+    wanted.name = name;
+    if (!safetensors_find(files, &stored, &wanted, err)) return false;
+    tensor_read(values + parameter->offset, &stored, 0, tensor_count(&stored));
+    return floats_are_finite(values + parameter->offset, tensor_count(&stored)) ||
+           error_set(err, "the tensor %s is not finite", name);
 }
 
 /* Whether the config adapts the module whose A matrix is `name`. PEFT matches a list against the
@@ -94,21 +63,21 @@ static bool is_targeted(const cJSON *config, const char *name, bool guess) {
 static bool read_values(const Adapter *adapter, float *values, Safetensors *files,
                         const cJSON *config, Error *err) {
     AUTO_FREE float *host = adapter_download(adapter, values);
-    AUTO(tensor_list_free) TensorList list = list_tensors(adapter, host);
     size_t n_read = 0;
     bool ok = true;
-    for (size_t i = 0; ok && i < list.tensors.n; i += 2) {
-        const Tensor *a = &list.tensors.items[i], *b = a + 1;
-        bool is_stored = safetensors_has(files, a->name) || safetensors_has(files, b->name);
-        if (!is_targeted(config, a->name, is_stored)) continue;
-        ok = read_tensor(files, a, err) && read_tensor(files, b, err);
+    for (size_t i = 0; ok && i < adapter->parameters.list.n; i += 2) {
+        const Parameter *a = &adapter->parameters.list.items[i], *b = a + 1;
+        AUTO_FREE char *a_name = spell_name(files, a), *b_name = spell_name(files, b);
+        bool is_stored = safetensors_has(files, a_name) || safetensors_has(files, b_name);
+        if (!is_targeted(config, a_name, is_stored)) continue;
+        ok = read_tensor(files, host, a, a_name, err) && read_tensor(files, host, b, b_name, err);
         n_read++;
     }
     const char *unknown = safetensors_unused(files);
     if (ok && unknown) ok = error_set(err, "the tensor %s is unknown", unknown);
     if (ok && n_read == 0) ok = error_set(err, "it holds no tensors");
     Device *device = adapter->decoder->device;
-    if (ok) device->upload(device, values, host, adapter->n_params * sizeof *values);
+    if (ok) device->upload(device, values, host, adapter->parameters.n_values * sizeof *values);
     return ok;
 }
 
@@ -251,6 +220,17 @@ bool peft_load(Adapter *adapter, const char *folder, Error *err) {
     return true;
 }
 
+static Strings list_modules(const Decoder *decoder) {
+    Strings modules = {0};
+    for (int b = 0; b < shape_count_blocks(&decoder->shape); b++) {
+        const BlockShape *block = decoder->blocks[b].shape;
+        for (int l = 0; l < block->n_linears; l++)
+            for (int p = 0; p < block->linears[l].n_parts; p++)
+                strings_intern(&modules, strchr(block->linears[l].names[p], '.') + 1);
+    }
+    return modules;
+}
+
 bool peft_save(const Adapter *adapter, const float *params, const char *folder, Error *err) {
     AUTO_JSON cJSON *config = cJSON_CreateObject();
     cJSON_AddStringToObject(config, "peft_type", "LORA");
@@ -259,11 +239,8 @@ bool peft_save(const Adapter *adapter, const float *params, const char *folder, 
     cJSON_AddNumberToObject(config, "r", adapter->rank);
     cJSON_AddNumberToObject(config, "lora_alpha", adapter->alpha);
     cJSON_AddNumberToObject(config, "lora_dropout", 0);
-    cJSON *modules = cJSON_AddArrayToObject(config, "target_modules");
-    const LinearShape *linears = adapter->decoder->shape.linears;
-    for (const LinearShape *linear = linears; linear < linears + N_LINEARS; linear++)
-        for (int p = 0; p < linear->n_parts; p++)
-            cJSON_AddItemToArray(modules, cJSON_CreateString(strchr(linear->names[p], '.') + 1));
+    AUTO(strings_free) Strings modules = list_modules(adapter->decoder);
+    cJSON_AddItemToObject(config, "target_modules", json_from_strings(&modules));
     const cJSON *carried = adapter->tokenizer_config;
     return json_write_in(folder, CONFIG_FILE, config, err) &&
            (!carried || json_write_in(folder, "tokenizer_config.json", carried, err)) &&

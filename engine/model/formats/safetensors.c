@@ -31,7 +31,7 @@ typedef struct {
     const cJSON *json;
     const char *data;
     size_t n_bytes;
-    Tensor tensor; /* all zeros until it is asked for */
+    bool is_used;
 } Entry;
 
 struct Safetensors {
@@ -134,6 +134,14 @@ bool safetensors_open(Safetensors **out, const char *path, Error *err) {
     return keep_if(add_file(*out, path, err), out);
 }
 
+bool safetensors_open_all(Safetensors **out, const char *folder, const Strings *names, Error *err) {
+    *out = NEW(Safetensors);
+    bool ok = true;
+    for (size_t i = 0; ok && i < names->n; i++)
+        ok = add_file_in(*out, folder, names->items[i], err);
+    return keep_if(ok, out);
+}
+
 bool safetensors_open_model(Safetensors **out, const char *folder, Error *err) {
     const char *whole = "model.safetensors", *index = "model.safetensors.index.json";
     *out = NEW(Safetensors);
@@ -170,15 +178,18 @@ bool safetensors_same(const Safetensors *files, const char *name, const char *ot
     return a && b && a->n_bytes == b->n_bytes && memcmp(a->data, b->data, a->n_bytes) == 0;
 }
 
-static cJSON *shape_to_json(int n_rows, int n_columns) {
-    const int sizes[] = {n_rows, n_columns};
-    return n_rows ? cJSON_CreateIntArray(sizes, 2) : cJSON_CreateIntArray(&n_columns, 1);
+static cJSON *shape_to_json(const Tensor *tensor) {
+    cJSON *sizes = cJSON_CreateArray();
+    if (tensor->n_rows) cJSON_AddItemToArray(sizes, cJSON_CreateNumber(tensor->n_rows));
+    if (tensor->is_depthwise) cJSON_AddItemToArray(sizes, cJSON_CreateNumber(1));
+    cJSON_AddItemToArray(sizes, cJSON_CreateNumber(tensor->n_columns));
+    return sizes;
 }
 
-static bool check_shape(const cJSON *json, int n_rows, int n_columns, Error *err) {
+static bool check_shape(const cJSON *json, const Tensor *tensor, Error *err) {
     const cJSON *shape = json_get(json, "shape");
     if (!shape) return error_set(err, "the tensor %s has no shape", json->string);
-    AUTO_JSON cJSON *wanted = shape_to_json(n_rows, n_columns);
+    AUTO_JSON cJSON *wanted = shape_to_json(tensor);
     bool ok = cJSON_Compare(shape, wanted, true);
     if (!ok) {
         AUTO_FREE char *has = json_print(shape, false), *needs = json_print(wanted, false);
@@ -194,8 +205,8 @@ static size_t find_dtype(const char *name) {
     return dtype;
 }
 
-bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
-                     Error *err) {
+bool safetensors_find(Safetensors *files, Tensor *out, const Tensor *wanted, Error *err) {
+    const char *name = wanted->name;
     Entry *entry = find_entry(files, name);
     if (!entry) return error_set(err, "the tensor %s is missing", name);
 
@@ -203,23 +214,25 @@ bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_ro
     size_t dtype = find_dtype(type);
     if (dtype == COUNT_OF(DTYPES))
         return error_set(err, "the type of the tensor %s is %s, not BF16, F16 or F32", name, type);
-    if (!check_shape(entry->json, n_rows, n_columns, err)) return false;
-    *out = entry->tensor =
-        (Tensor){entry->json->string, (Dtype)dtype, n_rows, n_columns, entry->data};
+    if (!check_shape(entry->json, wanted, err)) return false;
+    *out = *wanted;
+    out->name = entry->json->string, out->dtype = (Dtype)dtype, out->data = entry->data;
+    entry->is_used = true;
     return entry->n_bytes == tensor_bytes(out) ||
            error_set(err, "the size of the tensor %s does not fit its shape", name);
 }
 
-Tensors safetensors_list_used(const Safetensors *files) {
-    Tensors used = {0};
-    for (size_t i = 0; i < files->entries.n; i++)
-        if (files->entries.items[i].tensor.name) VEC_PUSH(&used, files->entries.items[i].tensor);
-    return used;
+bool safetensors_get_vector(Safetensors *files, Tensor *out, const char *name, Error *err) {
+    const Entry *entry = find_entry(files, name);
+    const cJSON *length = cJSON_GetArrayItem(entry ? json_get(entry->json, "shape") : NULL, 0);
+    Tensor wanted = {.name = name,
+                     .n_columns = json_is_integer(length, 1, INT32_MAX) ? length->valueint : 1};
+    return safetensors_find(files, out, &wanted, err);
 }
 
 const char *safetensors_unused(const Safetensors *files) {
     for (size_t i = 0; i < files->entries.n; i++)
-        if (!files->entries.items[i].tensor.name) return files->entries.items[i].json->string;
+        if (!files->entries.items[i].is_used) return files->entries.items[i].json->string;
     return NULL;
 }
 
@@ -264,8 +277,11 @@ size_t tensor_bytes(const Tensor *tensor) {
     return tensor_count(tensor) * DTYPES[tensor->dtype].n_bytes;
 }
 
-void tensor_to_floats(float *out, const Tensor *tensor, size_t n) {
-    for (size_t i = 0; i < n; i++) out[i] = dtype_read(tensor->data, tensor->dtype, i);
+void tensor_read(float *out, const Tensor *tensor, size_t first, size_t n) {
+    if (tensor->dtype == DTYPE_F32)
+        memcpy(out, (const char *)tensor->data + first * sizeof *out, n * sizeof *out);
+    else
+        for (size_t i = 0; i < n; i++) out[i] = dtype_read(tensor->data, tensor->dtype, first + i);
 }
 
 bool floats_are_finite(const float *values, size_t n) {
@@ -286,7 +302,7 @@ static char *print_header(const Tensor *tensors, size_t n_tensors, const char *b
         offsets[1] = offsets[0] + (double)tensor_bytes(tensor);
         cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
         cJSON_AddStringToObject(entry, "dtype", DTYPES[tensor->dtype].name);
-        cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor->n_rows, tensor->n_columns));
+        cJSON_AddItemToObject(entry, "shape", shape_to_json(tensor));
         cJSON_AddItemToObject(entry, "data_offsets", cJSON_CreateDoubleArray(offsets, 2));
     }
     AUTO_FREE char *printed = json_print(header, false);

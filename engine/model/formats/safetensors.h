@@ -10,7 +10,8 @@ typedef struct {
     const char *name;
     Dtype dtype;
     int n_rows, n_columns;
-    const void *data; /* may be unaligned */
+    const void *data;  /* may be unaligned */
+    bool is_depthwise; /* a convolution's weight, whose stored shape is [n_rows, 1, n_columns] */
 } Tensor;
 
 typedef VEC(Tensor) Tensors;
@@ -18,6 +19,7 @@ typedef VEC(Tensor) Tensors;
 typedef struct Safetensors Safetensors;
 
 bool safetensors_open(Safetensors **out, const char *path, Error *err);
+bool safetensors_open_all(Safetensors **out, const char *folder, const Strings *names, Error *err);
 /* A folder's model.safetensors, or the shards that its index lists. */
 bool safetensors_open_model(Safetensors **out, const char *folder, Error *err);
 /* Accepts NULL. Ends the life of its Tensors. */
@@ -26,13 +28,12 @@ void safetensors_close(Safetensors *files);
 bool safetensors_has(const Safetensors *files, const char *name);
 /* Whether both tensors are there, with the same bytes. */
 bool safetensors_same(const Safetensors *files, const char *name, const char *other_name);
-/* Fails, naming the tensor, unless it is there with this shape and a floating-point type.
- * `n_rows` 0 asks for a vector. */
-bool safetensors_get(Safetensors *files, Tensor *out, const char *name, int n_rows, int n_columns,
-                     Error *err);
-/* Those that safetensors_get has given. The caller frees the list. */
-Tensors safetensors_list_used(const Safetensors *files);
-/* The name of one that it has not, or NULL. */
+/* Fails, naming the tensor, unless it is there with the name and shape of `wanted`, and a
+ * floating-point type. */
+bool safetensors_find(Safetensors *files, Tensor *out, const Tensor *wanted, Error *err);
+/* The same for a vector of any length but 0. */
+bool safetensors_get_vector(Safetensors *files, Tensor *out, const char *name, Error *err);
+/* The name of a tensor that neither has been asked for, or NULL. */
 const char *safetensors_unused(const Safetensors *files);
 /* A string of the first file's __metadata__, or NULL. */
 const char *safetensors_metadata(const Safetensors *files, const char *key);
@@ -42,8 +43,8 @@ uint64_t safetensors_digest(const Safetensors *files, const char *skipped);
 
 size_t tensor_count(const Tensor *tensor);
 size_t tensor_bytes(const Tensor *tensor);
-/* Converts the tensor's first `n` values. */
-void tensor_to_floats(float *out, const Tensor *tensor, size_t n);
+/* Converts `n` of the tensor's values, from `first` on. */
+void tensor_read(float *out, const Tensor *tensor, size_t first, size_t n);
 bool floats_are_finite(const float *values, size_t n);
 
 /* Writing. `metadata` is an object of strings. */

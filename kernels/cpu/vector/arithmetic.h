@@ -31,6 +31,15 @@ ALWAYS_INLINE Vec vec_exp(Vec x) {
     return vec_select(x < EXP_MIN, vec_of(0), result);
 }
 
+ALWAYS_INLINE Vec vec_sigmoid(Vec x) {
+    return 1.0f / (1.0f + vec_exp(vec_min(vec_of(-EXP_MIN), -x)));
+}
+
+/* The derivative of x sigmoid(x). */
+ALWAYS_INLINE Vec vec_silu_slope(Vec x, Vec sigmoid) {
+    return sigmoid * (1.0f + x * (1.0f - sigmoid));
+}
+
 static inline float floats_dot(const float *a, const float *b, int n) {
     Vec sum = {0};
     for (int i = 0; i < n; i += LANES)
@@ -58,6 +67,24 @@ static inline void floats_add(float *y, const float *x, float scale, int n) {
     for (int i = 0; i < n; i += LANES) {
         Vec sum = vec_fma(vec_load_n(x + i, n - i), vec_of(scale), vec_load_n(y + i, n - i));
         vec_store_n(y + i, sum, n - i);
+    }
+}
+
+/* Transposes `from` [n_rows, n_columns], padding the rows of `to` with zeros to a multiple of
+ * LANES. */
+static inline void floats_transpose(float *to, size_t to_stride, const float *from,
+                                    size_t from_stride, int n_rows, int n_columns) {
+    for (int row = 0; row < n_rows; row += LANES) {
+        for (int column = 0; column < n_columns; column += LANES) {
+            int left = n_columns - column;
+            Vec square[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+                row + i < n_rows ? vec_load_n(from + (row + i) * from_stride + column, left)
+                                 : vec_of(0);
+            vec_transpose(square);
+            UNROLLED for (int i = 0; i < LANES; i++) if (i < left)
+                vec_store(to + (column + i) * to_stride + row, square[i]);
+        }
     }
 }
 

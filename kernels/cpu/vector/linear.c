@@ -1,4 +1,4 @@
-/* linear.c: a frozen matrix and its LoRA, in one parallel region.
+/* linear.c: a matrix and its LoRA, in one parallel region.
  *
  * `lora_hidden` is scale x A' and `dlora_hidden` is scale dy B, both [n, lora_hidden_width], with
  * each part's columns together. LoRA's functions that take no MacroTile are called by every thread
@@ -37,21 +37,6 @@ static size_t lora_packed_bytes(Device *device, const Lora *lora) {
     return lay_out(lora, NULL).n_bytes;
 }
 
-/* Transposes `from` [n_rows, n_columns], padding the rows of `to` to a multiple of LANES. */
-static void transpose(float *to, size_t to_stride, const float *from, int n_rows, int n_columns) {
-    for (int row = 0; row < n_rows; row += LANES) {
-        for (int column = 0; column < n_columns; column += LANES) {
-            int width = min_int(LANES, n_columns - column);
-            Vec square[LANES] = {0};
-            for (int i = 0; i < min_int(LANES, n_rows - row); i++)
-                square[i] = vec_load_n(from + (size_t)(row + i) * n_columns + column, width);
-            vec_transpose(square);
-            for (int i = 0; i < width; i++)
-                vec_store(to + (column + i) * to_stride + row, square[i]);
-        }
-    }
-}
-
 /* Overwrites lora->packed, laid out as Packed, from A and B. */
 static void lora_pack(Device *device, const Lora *lora) {
     (void)device;
@@ -59,9 +44,10 @@ static void lora_pack(Device *device, const Lora *lora) {
     size_t stride = lora_part_stride(lora), rank = lora->rank;
     memset(lora->packed, 0, packed.n_bytes);
     for (int p = 0; p < lora->n_parts; p++)
-        transpose(packed.a_transposed + p * stride, lora_hidden_width(lora),
-                  lora->a + p * rank * lora->n_in, lora->rank, lora->n_in);
-    transpose(packed.b_transposed, wide_stride(lora->n_out), lora->b, lora->n_out, lora->rank);
+        floats_transpose(packed.a_transposed + p * stride, lora_hidden_width(lora),
+                         lora->a + p * rank * lora->n_in, lora->n_in, lora->rank, lora->n_in);
+    floats_transpose(packed.b_transposed, wide_stride(lora->n_out), lora->b, rank, lora->n_out,
+                     lora->rank);
     for (int row = 0; row < lora->n_out; row++)
         floats_copy(packed.b_padded + row * stride, lora->b + row * rank, lora->rank);
 }

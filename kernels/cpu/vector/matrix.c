@@ -50,6 +50,31 @@ static void matrix_fill(Device *device, const Matrix *matrix, const void *host, 
         fill_row(&stored, first_row + r, host, host_dtype, (size_t)r * matrix->n_in);
 }
 
+/* Overwrites LANES rows from `row` on, which is a multiple of LANES, with zeros past the last. */
+static void pack_rows(const Matrix *matrix, const float *values, int row) {
+    int n_rows = min_int(LANES, matrix->n_out - row);
+    for (int column = 0; column < matrix->n_in; column += LANES) {
+        int width = min_int(LANES, matrix->n_in - column);
+        Vec square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+            i < n_rows ? vec_load_8n(values + (size_t)(row + i) * matrix->n_in + column, width)
+                       : vec_of(0);
+        vec_transpose(square);
+        float *words = matrix_word_at(matrix, row, column);
+        for (int i = 0; i < width; i++) vec_store(words + (size_t)i * PANEL, square[i]);
+    }
+}
+
+static void matrix_pack(Device *device, const Matrix *matrix, const float *values) {
+    Matrix stored = matrix_as_stored(device, matrix);
+    if (matrix_is_paired(&stored)) {
+        matrix_fill(device, matrix, values, DTYPE_F32, 0, matrix->n_out);
+        return;
+    }
+#pragma omp parallel for num_threads(cpu_team(device, (size_t)matrix->n_out * matrix->n_in))
+    for (int row = 0; row < matrix->n_out; row += LANES) pack_rows(matrix, values, row);
+}
+
 void matrix_read_row(float *values, const Matrix *matrix, int row) {
     const float *words = matrix_word_at(matrix, row, 0);
     size_t n_in = matrix->n_in;
@@ -138,4 +163,5 @@ void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix 
 void ISA(install_matrix)(Device *device) {
     device->matrix_bytes = matrix_bytes;
     device->matrix_fill = matrix_fill;
+    device->matrix_pack = matrix_pack;
 }

@@ -1,4 +1,4 @@
-/* matrix.h: frozen weights, and their products with activations.
+/* matrix.h: weights, and their products with activations.
  *
  * A matrix is stored in panels of PANEL rows, each transposed to [n_in, PANEL] so that it is a
  * Gemm's `b`. Panels of bf16 are paired, and others are fp32.

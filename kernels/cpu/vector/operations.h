@@ -7,6 +7,9 @@
 
 void ISA(install_matrix)(Device *device);
 void ISA(install_linear)(Device *device);
+void ISA(install_gradients)(Device *device);
+void ISA(install_delta_net)(Device *device);
+void ISA(install_delta_rule)(Device *device);
 void ISA(install_rows)(Device *device);
 void ISA(install_attention)(Device *device);
 void ISA(install_head)(Device *device);
@@ -15,6 +18,9 @@ void ISA(install_scoring)(Device *device);
 void ISA(install_optimiser)(Device *device);
 
 size_t ISA(linear_workspace_bytes)(Device *device, const Workload *workload);
+size_t ISA(gradients_workspace_bytes)(Device *device, const Workload *workload);
+size_t ISA(delta_net_workspace_bytes)(Device *device, const Workload *workload);
+size_t ISA(delta_rule_workspace_bytes)(Device *device, const Workload *workload);
 size_t ISA(attention_workspace_bytes)(Device *device, const Workload *workload);
 size_t ISA(head_workspace_bytes)(Device *device, const Workload *workload);
 

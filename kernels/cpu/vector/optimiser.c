@@ -24,26 +24,27 @@ static void grad_norm(Device *device, float *norm, const float *grads, size_t n)
 }
 
 /* With g = grads clip_factor(*norm): adamw_update of params and both moments [n], in place, unless
- * *norm is not finite. Zeroes `grads`. */
-static void adamw(Device *device, float *params, float *moment1, float *moment2, float *grads,
+ * *norm is not finite. */
+static void adamw(Device *device, float *params, float *moment1, float *moment2, const float *grads,
                   const float *norm, const AdamW *options, size_t n) {
-    if (!isfinite(*norm)) {
-        memset(grads, 0, n * sizeof *grads);
-        return;
-    }
+    if (!isfinite(*norm)) return;
 #pragma omp parallel num_threads(cpu_team(device, 2 * n))
     {
         const AdamW settings = *options; /* a copy, which the stores cannot alias */
         float clip = clip_factor(*norm, &settings);
 #pragma omp for simd nowait
-        for (size_t i = 0; i < n; i++) {
+        for (size_t i = 0; i < n; i++)
             adamw_update(&params[i], &moment1[i], &moment2[i], grads[i] * clip, &settings);
-            grads[i] = 0.0f;
-        }
     }
+}
+
+static void floats_shift(Device *device, float *to, const float *from, float shift, size_t n) {
+#pragma omp parallel for simd num_threads(cpu_team(device, n / 2))
+    for (size_t i = 0; i < n; i++) to[i] = from[i] + shift;
 }
 
 void ISA(install_optimiser)(Device *device) {
     device->grad_norm = grad_norm;
     device->adamw = adamw;
+    device->floats_shift = floats_shift;
 }

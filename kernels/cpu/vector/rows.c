@@ -1,38 +1,7 @@
 /* rows.c: operations on one row at a time: norms, activations, rotation, gathering and pooling. */
-#include "kernels/cpu/vector/arithmetic.h"
+#include "kernels/cpu/vector/rows.h"
+
 #include "kernels/cpu/vector/operations.h"
-
-/* These operations take about half a cycle an element. */
-static int row_team(Device *device, int n, size_t width) { return cpu_team(device, n * width / 2); }
-
-static float *row_at(const Act *acts, int row, size_t width) { return (float *)acts + row * width; }
-
-static float inverse_rms(const float *x, const Norm *norm) {
-    return 1.0f / sqrtf(floats_dot(x, x, norm->width) / (float)norm->width + norm->eps);
-}
-
-static void rmsnorm_row(float *y, const float *x, const Norm *norm) {
-    float scale = inverse_rms(x, norm);
-    for (int i = 0, left = norm->width; left > 0; i += LANES, left -= LANES)
-        vec_store_n(y + i, vec_load_n(x + i, left) * scale * vec_load_n(norm->weight + i, left),
-                    left);
-}
-
-static void rmsnorm_row_backward(float *dx, const float *dy, const float *x, const Norm *norm,
-                                 bool accumulate) {
-    float scale = inverse_rms(x, norm);
-    Vec dot = {0};
-    for (int i = 0, left = norm->width; left > 0; i += LANES, left -= LANES) {
-        Vec g = vec_load_n(dy + i, left) * vec_load_n(norm->weight + i, left);
-        dot = vec_fma(g, vec_load_n(x + i, left), dot);
-    }
-    float along_x = vec_sum(dot) / (float)norm->width * scale * scale;
-    for (int i = 0, left = norm->width; left > 0; i += LANES, left -= LANES) {
-        Vec g = vec_load_n(dy + i, left) * vec_load_n(norm->weight + i, left);
-        Vec gradient = (g - vec_load_n(x + i, left) * along_x) * scale;
-        vec_store_n(dx + i, accumulate ? gradient + vec_load_n(dx + i, left) : gradient, left);
-    }
-}
 
 /* y [n, width] = weight x / sqrt(mean(x^2) + eps). Overwrites. */
 static void rmsnorm_forward(Device *device, Act *y, const Act *x, const Norm *norm, int n) {
@@ -67,8 +36,6 @@ static void layernorm_forward(Device *device, Act *y, const Act *x, const Norm *
         layernorm_row(row_at(y, r, norm->width), row_at(x, r, norm->width), norm);
 }
 
-ALWAYS_INLINE Vec sigmoid(Vec x) { return 1.0f / (1.0f + vec_exp(vec_min(vec_of(-EXP_MIN), -x))); }
-
 /* y [n, width] = gate sigmoid(gate) up, from gate_up [n, 2 width]. Overwrites. */
 static void swiglu_forward(Device *device, Act *y, const Act *gate_up, int n, int width) {
 #pragma omp parallel for num_threads(row_team(device, 2 * n, width))
@@ -77,7 +44,7 @@ static void swiglu_forward(Device *device, Act *y, const Act *gate_up, int n, in
         float *out = row_at(y, r, width);
         for (int i = 0, left = width; left > 0; i += LANES, left -= LANES) {
             Vec gate = vec_load_n(gates + i, left);
-            vec_store_n(out + i, gate * sigmoid(gate) * vec_load_n(ups + i, left), left);
+            vec_store_n(out + i, gate * vec_sigmoid(gate) * vec_load_n(ups + i, left), left);
         }
     }
 }
@@ -93,7 +60,7 @@ static void swiglu_backward(Device *device, Act *dgate_up, const Act *dy, const 
         float *dgates = row_at(dgate_up, 2 * r, width), *dups = dgates + width;
         for (int i = 0, left = width; left > 0; i += LANES, left -= LANES) {
             Vec gate = vec_load_n(gates + i, left), up = vec_load_n(ups + i, left);
-            Vec dout = vec_load_n(douts + i, left), sig = sigmoid(gate);
+            Vec dout = vec_load_n(douts + i, left), sig = vec_sigmoid(gate);
             vec_store_n(dgates + i, dout * up * sig * (1.0f + gate * (1.0f - sig)), left);
             vec_store_n(dups + i, dout * gate * sig, left);
         }
@@ -122,8 +89,9 @@ static void gelu_forward(Device *device, Act *x, int n, int width) {
 
 /* Rotates one head by the angles of `position`, or back if `direction` is -1. */
 static void rotate(float *out, const float *head, const Rope *rope, int position, float direction) {
-    int half = rope->heads.dim / 2;
-    const float *cosines = rope->table + (size_t)position * rope->heads.dim;
+    int n_turning = rope->heads.dim - rope->n_fixed, half = n_turning / 2;
+    const float *cosines = rope->table + (size_t)position * n_turning;
+    if (out != head) floats_copy(out + n_turning, head + n_turning, rope->n_fixed);
     for (int i = 0, left = half; left > 0; i += LANES, left -= LANES) {
         Vec cosine = vec_load_n(cosines + i, left);
         Vec sine = vec_load_n(cosines + half + i, left) * direction;
@@ -176,6 +144,60 @@ static void rope_backward(Device *device, Act *dqkv, const Act *qkv, const int32
     }
 }
 
+/* Copies each row's queries, gates, keys and values into `projected`, or out of it. */
+static void move_query_gates(Device *device, const Act *projected, const Act *qkv, const Act *gates,
+                             Heads heads, int n, bool joins) {
+    size_t dim = heads.dim, n_query = heads.n_query;
+    int query_width = heads_query_width(heads), width = heads_qkv_width(heads);
+#pragma omp parallel for num_threads(row_team(device, n, width))
+    for (int r = 0; r < n; r++) {
+        for (size_t piece = 0; piece <= 2 * n_query; piece++) {
+            float *whole = row_at(projected, r, width + query_width) + piece * dim;
+            float *part = (piece % 2 ? row_at(gates, r, query_width) : row_at(qkv, r, width)) +
+                          piece / 2 * dim;
+            floats_copy(joins ? whole : part, joins ? part : whole,
+                        piece < 2 * n_query ? heads.dim : heads_kv_width(heads));
+        }
+    }
+}
+
+static void split_query_gates(Device *device, Act *qkv, Act *gates, const Act *projected,
+                              Heads heads, int n) {
+    move_query_gates(device, projected, qkv, gates, heads, n, false);
+}
+
+static void join_query_gates(Device *device, Act *projected, const Act *qkv, const Act *gates,
+                             Heads heads, int n) {
+    move_query_gates(device, projected, qkv, gates, heads, n, true);
+}
+
+/* y [n, width] = x sigmoid(gates). Overwrites. */
+static void sigmoid_gate_forward(Device *device, Act *y, const Act *x, const Act *gates, int n,
+                                 int width) {
+#pragma omp parallel for num_threads(row_team(device, 2 * n, width))
+    for (int r = 0; r < n; r++)
+        for (int i = 0, left = width; left > 0; i += LANES, left -= LANES)
+            vec_store_n(row_at(y, r, width) + i,
+                        vec_load_n(row_at(x, r, width) + i, left) *
+                            vec_sigmoid(vec_load_n(row_at(gates, r, width) + i, left)),
+                        left);
+}
+
+/* With s = sigmoid(gates), dx = dy s and dgates = dy x s (1 - s). Overwrites. */
+static void sigmoid_gate_backward(Device *device, Act *dx, Act *dgates, const Act *dy, const Act *x,
+                                  const Act *gates, int n, int width) {
+#pragma omp parallel for num_threads(row_team(device, 2 * n, width))
+    for (int r = 0; r < n; r++) {
+        for (int i = 0, left = width; left > 0; i += LANES, left -= LANES) {
+            Vec sig = vec_sigmoid(vec_load_n(row_at(gates, r, width) + i, left));
+            Vec passed = vec_load_n(row_at(dy, r, width) + i, left) * sig;
+            vec_store_n(row_at(dx, r, width) + i, passed, left);
+            vec_store_n(row_at(dgates, r, width) + i,
+                        passed * vec_load_n(row_at(x, r, width) + i, left) * (1.0f - sig), left);
+        }
+    }
+}
+
 /* y[i] = x[rows[i]], for y [n, width]. Overwrites. */
 static void gather_forward(Device *device, Act *y, const Act *x, const int32_t *rows, int n,
                            int width) {
@@ -218,6 +240,10 @@ void ISA(install_rows)(Device *device) {
     device->gelu_forward = gelu_forward;
     device->rope_forward = rope_forward;
     device->rope_backward = rope_backward;
+    device->split_query_gates = split_query_gates;
+    device->join_query_gates = join_query_gates;
+    device->sigmoid_gate_forward = sigmoid_gate_forward;
+    device->sigmoid_gate_backward = sigmoid_gate_backward;
     device->gather_forward = gather_forward;
     device->gather_backward = gather_backward;
     device->pool_forward = pool_forward;

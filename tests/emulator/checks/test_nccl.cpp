@@ -104,13 +104,13 @@ static void all_reduce(ncclDataType_t type = ncclFloat32, ncclRedOp_t operation 
 static void test_ranks_must_make_the_same_calls(void **) {
     expect_failure("mismatch of count", 3, [] {
         open_reducer(rank, rank, 3);
-        reducer->start(reducer, values, rank == 2 ? N - 1 : N);
+        reducer->all_reduce(reducer, values, rank == 2 ? N - 1 : N);
         finish();
     });
     expect_failure("mismatch of order", 2, [] {
         open_reducer(rank, rank, 2);
-        reducer->start(reducer, values + rank * N, N);
-        reducer->start(reducer, values + (1 - rank) * N, N);
+        reducer->all_reduce(reducer, values + rank * N, N);
+        reducer->all_reduce(reducer, values + (1 - rank) * N, N);
         finish();
     });
     expect_failure("mismatch of type", 2, [] {
@@ -147,11 +147,11 @@ static void test_buffers_are_device_memory(void **) {
     expect_failure("host pointer", 1, [] {
         float host[N] = {};
         open_reducer(0, 0, 1);
-        reducer->start(reducer, host, N);
+        reducer->all_reduce(reducer, host, N);
     });
     expect_failure("within one live allocation", 1, [] {
         open_reducer(0, 0, 1);
-        reducer->start(reducer, values + 1, 4 * N);
+        reducer->all_reduce(reducer, values + 1, 4 * N);
     });
 }
 
@@ -176,7 +176,7 @@ static void test_a_buffer_is_out_of_reach_until_finish(void **) {
     expect_success(2, [] {
         open_reducer(rank, rank, 2);
         add(values, rank ? 2 : 1);
-        reducer->start(reducer, values, N);
+        reducer->all_reduce(reducer, values, N);
         add(values + N, 5);
         require(isnan(first_of(values)), "the buffer could be read");
         finish();
@@ -186,7 +186,7 @@ static void test_a_buffer_is_out_of_reach_until_finish(void **) {
                               Body([] { device->zero(device, values + N - 1, sizeof(float)); })})
         expect_failure("written before anything waited", 1, [&] {
             open_reducer(0, 0, 1);
-            reducer->start(reducer, values, N);
+            reducer->all_reduce(reducer, values, N);
             write();
             finish();
         });
@@ -202,7 +202,7 @@ static void test_a_communicator_ends_once_and_idle(void **) {
     expect_refusal("nothing waited", [] { all_reduce(), ncclCommFinalize(comm); });
     expect_success(1, [] {
         open_reducer(0, 0, 1);
-        reducer->start(reducer, values, N);
+        reducer->all_reduce(reducer, values, N);
         reducer->close(reducer);
     });
 }
@@ -211,9 +211,9 @@ static void test_a_lost_rank_is_reported_not_waited_for(void **) {
     expect_failure("network error: rank 1 has gone", 2, [] {
         open_reducer(rank, rank, 2);
         if (rank == 1) raise(SIGKILL);
-        reducer->start(reducer, values, N);
+        reducer->all_reduce(reducer, values, N);
         require(reducer->finish(reducer), "no failure");
-        reducer->start(reducer, values, N);
+        reducer->all_reduce(reducer, values, N);
         const char *failure = reducer->finish(reducer);
         reducer->close(reducer);
         require(!failure, failure);
@@ -237,8 +237,8 @@ static void test_opening_takes_all_the_memory(void **) {
         reducer = nccl_reducer_open(device, id.internal, 0, 1, why);
         require(reducer, why);
         size_t opened = device->available_bytes(device);
-        reducer->start(reducer, bucket, 1);
-        reducer->start(reducer, bucket + 1, BUCKET_BYTES / sizeof(float) - 1);
+        reducer->all_reduce(reducer, bucket, 1);
+        reducer->all_reduce(reducer, bucket + 1, BUCKET_BYTES / sizeof(float) - 1);
         finish();
         require(opened < before && device->available_bytes(device) == opened, "a sum allocated");
         reducer->close(reducer);
@@ -270,13 +270,13 @@ static void test_the_log_shows_launches_between_sums(void **) {
         unlink(prefix), unlink(path.c_str());
         log.seekg(0, std::ios::end);
         add(values, 1), add(values, 1);
-        reducer->start(reducer, values, N);
+        reducer->all_reduce(reducer, values, N);
         add(values + N, 1);
-        reducer->start(reducer, values + N, 3);
+        reducer->all_reduce(reducer, values + N, 3);
         finish();
         std::ostringstream lines;
         lines << log.rdbuf();
-        require(lines.str() == "8 2\n3 3\n", lines.str().c_str());
+        require(lines.str() == "8 2 ncclAllReduce\n3 3 ncclAllReduce\n", lines.str().c_str());
     });
 }
 

@@ -27,7 +27,7 @@ fault(buckets_not_awaited full scoring.cu scoring.cu score*distilled
 fault(forfeit_ties full advantages.cu advantages.cu advantages
       "(finished) - outcomes.penalty" "(finished)")
 
-fault(wrong_fragment_layout full attention_tiles.cuh attention_tree.cu tree_attention
+fault(wrong_fragment_layout full mma_tiles.cuh attention_tree.cu tree_attention
       "lane % 8 + lane / 16 * 8, lane / 8 % 2" "lane % 16, lane / 16")
 fault(wrong_kv_head full attention_tree_backward.cu attention_tree_backward.cu tree_attention
       "head / group_size(heads)" "head % heads.n_kv")
@@ -46,7 +46,7 @@ fault(short_copy_wait full attention_decode.cu attention_decode.cu paged_attenti
 fault(wrong_backward_mask full attention_tree_backward.cu attention_tree_backward.cu tree_attention
       "token >= end" "token > end")
 fault(closing_step_unmasked full attention_tree_backward.cu attention_tree_backward.cu
-      tree_attention "STEP_QUERIES > range.least" "STEP_QUERIES > range.least + 1")
+      tree_attention "STEP<DIM> > range.least" "STEP<DIM> > range.least + 1")
 fault(seen_step_skipped full attention_tree_backward.cu attention_tree_backward.cu tree_attention
       "first > source.last_token" "first >= source.last_token")
 fault(seen_tile_skipped full attention_tree.cuh attention_tree.cu tree_attention
@@ -67,3 +67,33 @@ fault(last_step_unmasked full attention_decode.cu attention_decode.cu paged_atte
       "n_left < STEP_KEYS" "n_left < STEP_KEYS - 1")
 fault(deep_level_unmerged full attention_decode.cu attention_decode.cu paged_attention
       "prefixes[sequence].level + 1" "min(prefixes[sequence].level + 1, SHARED_PREFIX_LEVELS - 1)")
+
+fault(replayed_state_not_decayed quick delta_rule.cu delta_rule.cu delta_rule*trunk
+      "state.for_each([&](float &element, int, int) { element *= decay; });" "(void)decay;")
+fault(chunk_not_awaited full delta_rule.cuh delta_rule.cu delta_rule
+      "__syncthreads(); /* the last chunk" "/* the last chunk")
+fault(columns_not_awaited full delta_rule.cuh delta_rule.cu delta_rule
+      "__syncthreads(); /* every warp's" "/* every warp's")
+fault(inverse_not_awaited full delta_rule.cu delta_rule.cu delta_rule
+      "__syncthreads(); /* A is whole" "/* A is whole")
+fault(padding_counts full delta_rule.cuh delta_rule_backward.cu delta_rule
+      "j <= i && i < n ?" "j <= i && i <= n ?")
+fault(branch_gradient_replaced full delta_rule_backward.cu delta_rule_backward.cu delta_rule
+      "n_heads + head, true);" "n_heads + head, false);")
+fault(leaf_gradient_carried full delta_rule_backward.cu delta_rule_backward.cu delta_rule
+      "if (chunk.from != CARRIED) dstate.clear();" "")
+fault(state_fetched_early full delta_rule_backward.cu delta_rule_backward.cu delta_rule
+      "__syncthreads(); /* what the state" "/* what the state")
+fault(own_until_counts full delta_rule_backward.cu delta_rule_backward.cu delta_rule
+      "of_log += i < t ?" "of_log += i <= t ?")
+fault(wrong_transposition full mma_tiles.cuh delta_rule_backward.cu delta_rule
+      "2 * from.block + lane / 8 % 2" "2 * from.block + lane / 16")
+fault(decode_skips_decay full delta_rule.cu delta_rule.cu delta_sequences
+      "state = state * __expf(gate.log_decay);" "")
+fault(newest_tail_first full delta_conv.cu delta_conv.cu delta_sequences
+      "back = CONV_HISTORY - 1; back >= 0; back--" "back = 0; back < CONV_HISTORY; back++")
+fault(branch_not_reached full delta_conv.cu delta_conv.cu delta_conv
+      "? recurrence.ends[below] :" "? end :")
+fault(fixed_part_turns full rope.cu rope.cu rope "column = turns ? pair : 2 * pair" "column = pair")
+fault(repeats_overwritten full gradients.cu gradients.cu weight_gradients
+      "int i = starts ? starts[r] : r;" "int i = starts ? end - 1 : r;")

@@ -25,10 +25,11 @@ static Device *device(void) {
 static bool read_tensor(Safetensors *files, const char *name, int n_rows, int n_columns,
                         Error *err) {
     Tensor tensor;
-    if (!safetensors_get(files, &tensor, name, n_rows, n_columns, err)) return false;
+    if (!safetensors_find(files, &tensor, &(Tensor){name, .n_rows = n_rows, n_columns}, err))
+        return false;
     /* No sanitizer sees the end of a mapped file, but all of its data is alike. */
     float *values = NEW_ARRAY(float, tensor_count(&tensor));
-    tensor_to_floats(values, &tensor, tensor_count(&tensor));
+    tensor_read(values, &tensor, 0, tensor_count(&tensor));
     REQUIRE(values[0] > 0 && values[0] == values[tensor_count(&tensor) - 1]);
     free(values);
     return true;
@@ -56,33 +57,34 @@ const FuzzTarget SAFETENSORS_TARGET = {
     "F32 F16 BF16 I8 __metadata__ matrix vector other a.safetensors b.safetensors ../a"};
 
 static bool run_decoder(const Decoder *decoder, const Adapter *adapter, Error *err) {
-    int rank = adapter ? adapter->rank : 0;
-    Workload workload = decoder_workload(decoder, N_TOKENS, 0, rank);
+    PassSizes sizes = {.max_tokens = N_TOKENS, .rank = adapter ? adapter->rank : 0};
+    Workload workload = {0};
+    pass_add_workload(&workload, decoder, &sizes);
     Arena arena = {.device = device()};
-    pass_destroy(pass_create(&arena, decoder, N_TOKENS, rank, 0));
+    pass_destroy(pass_create(&arena, decoder, &sizes));
     if (!device_reserve(device(), &workload, err) ||
         !arena_open(&arena, arena.n_used, "activations", err))
         return false;
-    Pass *pass = pass_create(&arena, decoder, N_TOKENS, rank, 0);
+    Pass *pass = pass_create(&arena, decoder, &sizes);
     Forest forest = {0};
     forest_add_chain(&forest, (int32_t[]){decoder->shape.n_vocab - 1, 0},
                      (size_t)decoder->n_positions);
-    pass_forward_tree(pass, adapter, &forest);
+    pass_forward_tree(pass, (Model){decoder, adapter}, &forest);
     forest_free(&forest);
     pass_destroy(pass);
     arena_close(&arena);
     return device_finish(device(), err);
 }
 
-static bool load_decoder(Decoder **out, const Input *input, Error *err) {
+static bool open_decoder(Decoder **out, const Input *input, Error *err) {
     static const char *const FILES[] = {"config.json", WEIGHT_FILES, NULL};
-    return decoder_open(out, device(), sandbox_fill("model", input, FILES), N_TOKENS, true, err) &&
-           decoder_load(*out, err);
+    return decoder_open(out, device(), sandbox_fill("model", input, FILES), N_TOKENS, true, err);
 }
 
 static bool read_model(const Input *input, Error *err) {
     Decoder *decoder = NULL;
-    bool ok = load_decoder(&decoder, input, err) && run_decoder(decoder, NULL, err);
+    bool ok = open_decoder(&decoder, input, err) && decoder_load(decoder, err) &&
+              run_decoder(decoder, NULL, err);
     decoder_destroy(decoder);
     return ok;
 }
@@ -90,7 +92,9 @@ static bool read_model(const Input *input, Error *err) {
 #define MODEL_WORDS                                                                                \
     "F32 F16 BF16 llama qwen2 qwen3 llama3 head_dim num_key_value_heads attention_bias mlp_bias "  \
     "rope_scaling rope_parameters rope_theta partial_rotary_factor use_sliding_window hidden_act " \
-    "quantization_config tie_word_embeddings lm_head.weight"
+    "quantization_config tie_word_embeddings lm_head.weight qwen3_5 qwen3_5_text text_config "     \
+    "layer_types "                                                                                 \
+    "linear_attention full_attention full_attention_interval linear_conv_kernel_dim"
 
 const FuzzTarget MODEL_TARGET = {"model", read_model, 800, MODEL_WORDS};
 
@@ -120,51 +124,87 @@ const FuzzTarget EMBEDDER_TARGET = {
     "bert qwen3 type_vocab_size layer_norm_eps position_embedding_type hidden_act pooling_mode cls "
     "lasttoken pooling_mode_cls_token max_seq_length model_max_length do_lower_case"};
 
-static const Decoder *base_model(void) {
-    static Decoder *decoder;
-    if (decoder) return decoder;
+static Decoder *open_base_model(void) {
     Input input = input_read(SEEDS_FOLDER "/model/llama");
+    Decoder *decoder = NULL;
     Error err;
-    REQUIRE_OK(load_decoder(&decoder, &input, &err), &err);
+    REQUIRE_OK(open_decoder(&decoder, &input, &err), &err);
     input_free(&input);
     return decoder;
 }
 
-/* Resumes, and then takes an update. */
-static bool resume(Adapter *adapter, const char *path, Error *err) {
+static Decoder *base_model(void) {
+    static Decoder *decoder;
+    if (decoder) return decoder;
+    Error err;
+    decoder = open_base_model();
+    REQUIRE_OK(decoder_load(decoder, &err), &err);
+    return decoder;
+}
+
+static void lay_out(Optimiser *optimiser, Arena *arena) {
+    optimiser_lay_out_state(optimiser, arena);
+    optimiser_lay_out_gradient(optimiser, arena);
+}
+
+/* Resumes, and then takes an update. With no adapter, it trains all the weights of `decoder`. */
+static bool resume(Decoder *decoder, Adapter *adapter, const char *path, Error *err) {
     Memory *memory = fuzz_memory_create("d2skill");
     OptimiserOptions options;
     config_init(CONFIG_OF(OPTIMISER_ROWS, &options));
     options.lr = 0.1;
     Arena arena = {.device = device()};
-    optimiser_lay_out(&arena, adapter);
+    Optimiser optimiser = optimiser_make(decoder, adapter, 1, 0, 1);
+    lay_out(&optimiser, &arena);
     REQUIRE_OK(arena_open(&arena, arena.n_used, "moments", err), err);
-    Optimiser optimiser = optimiser_lay_out(&arena, adapter);
-    bool ok =
-        checkpoint_resume(&(TrainState){&optimiser, memory, &(SuccessSignals){0}}, path, "", err) &&
-        run_decoder(base_model(), adapter, err) &&
-        optimiser_step(&optimiser, &(float){0}, &options, err);
+    lay_out(&optimiser, &arena);
+    TrainState state = {&optimiser, NULL, memory, &(SuccessSignals){0}};
+    bool ok = (adapter || decoder_load(decoder, err)) && checkpoint_resume(&state, path, "", err) &&
+              run_decoder(decoder, adapter, err);
+    if (ok) optimiser_begin(&optimiser);
+    ok = ok && optimiser_step(&optimiser, &(float){0}, &options, err);
     arena_close(&arena);
     memory->destroy(memory);
     return ok;
 }
 
+static bool resume_adapter(const char *path, Error *err) {
+    Adapter *adapter = NULL;
+    bool ok = peft_open(&adapter, base_model(), path, err) && adapter_initialise(adapter, 0, err) &&
+              resume(base_model(), adapter, path, err);
+    REQUIRE(!ok || isfinite(adapter->loras.items[0].scale));
+    adapter_destroy(adapter);
+    return ok;
+}
+
+static bool resume_shards(const char *path, Error *err) {
+    Decoder *decoder = open_base_model();
+    bool ok = decoder_tune(decoder, path, err) && resume(decoder, NULL, path, err);
+    decoder_destroy(decoder);
+    return ok;
+}
+
 /* An input without checksums gets the right ones, or no mutation would get past them. */
 static bool read_checkpoint(const Input *input, Error *err) {
-    static const char *const FILES[] = {"state.json",          "memory.json",
-                                        "adapter_config.json", "adapter_model.safetensors",
-                                        "moment1.safetensors", "moment2.safetensors",
-                                        CHECKSUMS_FILE,        NULL};
+    static const char *const FILES[] = {"state.json",
+                                        "memory.json",
+                                        "adapter_config.json",
+                                        "adapter_model.safetensors",
+                                        "moment1.safetensors",
+                                        "moment2.safetensors",
+                                        "weights-0.safetensors",
+                                        "weights-1.safetensors",
+                                        "moment1-0.safetensors",
+                                        "moment2-0.safetensors",
+                                        CHECKSUMS_FILE,
+                                        NULL};
     const char *path = sandbox_fill("checkpoint", input, FILES);
     if (!input_find(input, CHECKSUMS_FILE)) REQUIRE_OK(checksums_write(path, err), err);
-    Adapter *adapter = NULL;
     int step = 0;
     bool ok = checkpoint_verify(path, &(bool){false}, err) &&
               checkpoint_read_step(&step, path, err) &&
-              peft_open(&adapter, base_model(), path, err) && adapter_initialise(adapter, 0, err) &&
-              resume(adapter, path, err);
-    REQUIRE(!ok || (step < INT32_MAX && isfinite(adapter->loras[0].scale)));
-    adapter_destroy(adapter);
+              (shards_are_in(path) ? resume_shards(path, err) : resume_adapter(path, err));
+    REQUIRE(!ok || step < INT32_MAX);
     return ok;
 }
 

@@ -88,11 +88,9 @@ static bool load_random_model(Bench *bench, EngineUse use, Error *err) {
 
 /* While B is zero, the adapter changes nothing and A has no gradient. */
 static void disturb_adapter(const Adapter *adapter) {
-    const DecoderShape *shape = &adapter->decoder->shape;
     Device *device = adapter->decoder->device;
     Rng rng = {0};
-    for (const Lora *lora = adapter->loras;
-         lora < adapter->loras + (size_t)shape->n_layers * N_LINEARS; lora++) {
+    for (const Lora *lora = adapter->loras.items; lora <= &VEC_LAST(&adapter->loras); lora++) {
         size_t n = (size_t)lora->n_out * (size_t)lora->rank;
         AUTO_FREE float *host = NEW_ARRAY(float, n);
         noise_fill(host, DTYPE_F32, n, B_BOUND, &rng);
@@ -106,6 +104,7 @@ static bool check_decode_fits(const Bench *bench, Error *err) {
     int batch = bench->sizes.batch;
     int n_fit =
         MIN(sizes->batch_tokens, sizes->n_pages / bench->engine->policy.decoder->n_positions);
+    if (sizes->n_slots) n_fit = MIN(n_fit, sizes->n_slots / USEFUL_SEQUENCE_SLOTS);
     return batch <= n_fit ||
            error_set(err,
                      "bench.batch is %d, but a pass of %d tokens and KV pages for %d hold only %d "
@@ -162,7 +161,8 @@ bool bench_open(Bench *bench, Part part, Device *device, Cluster *cluster,
     if (!size_engine(bench, err) || !load_engine(bench, use, err) ||
         (part == PART_DECODE && !check_decode_fits(bench, err)))
         return false;
-    if (!*bench->options.policy.lora_init) disturb_adapter(bench->engine->policy.adapter);
+    if (bench->engine->policy.adapter && !*bench->options.policy.lora_init)
+        disturb_adapter(bench->engine->policy.adapter);
     bench->engine->policy.vocabulary.stop_ids.n = 0;
     reset_resident_peak();
     return true;
@@ -212,14 +212,34 @@ bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
                           cJSON_CreateIntArray((int[]){heads.n_query, heads.n_kv, heads.dim}, 3));
     cJSON_AddArrayToObject(outputs->work, "batches");
     const Adapter *adapter = bench->engine->policy.adapter;
-    AUTO_FREE float *params = adapter_download(adapter, adapter->params);
-    return folder_make(outputs->folder, err) && peft_save(adapter, params, outputs->folder, err);
+    AUTO_FREE float *params = adapter ? adapter_download(adapter, adapter->params) : NULL;
+    return folder_make(outputs->folder, err) &&
+           (!adapter || peft_save(adapter, params, outputs->folder, err));
+}
+
+/* Of all weights, a copy of the whole gradient would count in the peak memory. So only the first
+ * layer's is kept, which depends on the whole pass. */
+static void keep_first_layer(Outputs *outputs, const Optimiser *optimiser) {
+    Device *device = optimiser->decoder->device;
+    size_t first = optimiser->decoder->blocks[0].vector_offsets[0];
+    for (size_t i = 0; i < optimiser->parameters->list.n; i++) {
+        const Parameter *parameter = &optimiser->parameters->list.items[i];
+        if (!text_starts_with(parameter->tensor.name, "model.layers.0.")) continue;
+        parameters_add(&outputs->kept, parameter->tensor, parameter->offset - first);
+        outputs->kept.n_values = parameter->offset - first + tensor_count(&parameter->tensor);
+    }
+    outputs->gradient = NEW_ARRAY(float, outputs->kept.n_values);
+    device->download(device, outputs->gradient, optimiser->grads + first,
+                     outputs->kept.n_values * sizeof(float));
 }
 
 void outputs_keep_gradient(Outputs *outputs, const UpdateStats *stats) {
     if (!outputs->work || outputs->gradient) return;
     const Optimiser *optimiser = &outputs->bench->engine->optimiser;
-    outputs->gradient = adapter_download(optimiser->adapter, optimiser->grads);
+    if (optimiser->adapter)
+        outputs->gradient = adapter_download(optimiser->adapter, optimiser->grads);
+    else
+        keep_first_layer(outputs, optimiser);
     cJSON_AddNumberToObject(outputs->work, "loss", stats->loss / (double)stats->n_targets);
 }
 
@@ -241,15 +261,18 @@ void outputs_add_batch(Outputs *outputs, const Examples *examples) {
 }
 
 bool outputs_write(const Outputs *outputs, Error *err) {
-    return !outputs->work ||
-           (json_write_in(outputs->folder, "work.json", outputs->work, err) &&
-            (!outputs->gradient ||
-             peft_write_values(outputs->bench->engine->policy.adapter, outputs->gradient,
-                               outputs->folder, "gradient.safetensors", err)));
+    if (!outputs->work) return true;
+    const Adapter *adapter = outputs->bench->engine->policy.adapter;
+    AUTO_FREE char *path = path_join(outputs->folder, "gradient.safetensors");
+    AUTO_JSON cJSON *metadata = cJSON_CreateObject();
+    return json_write_in(outputs->folder, "work.json", outputs->work, err) &&
+           (!outputs->gradient || parameters_write(adapter ? &adapter->parameters : &outputs->kept,
+                                                   outputs->gradient, path, metadata, err));
 }
 
 void outputs_close(Outputs *outputs) {
     free(outputs->gradient);
+    parameters_free(&outputs->kept);
     cJSON_Delete(outputs->work);
     free(outputs->folder);
     *outputs = (Outputs){0};

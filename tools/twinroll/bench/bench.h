@@ -69,13 +69,14 @@ typedef struct {
 bool bench_step(const Bench *bench, StepResult *out, Error *err);
 
 /* What a part computed, for a peer to repeat and check. It goes to the part's folder in
- * bench.outputs: work.json, the adapter as it was at the start, and gradient.safetensors. Where
+ * bench.outputs: work.json, any adapter as it was at the start, and gradient.safetensors. Where
  * that setting is empty, these functions do nothing. All zeros is closed. */
 typedef struct {
     const Bench *bench;
     char *folder;
     cJSON *work;
     float *gradient;
+    Parameters kept; /* its layout, if all weights are trained */
 } Outputs;
 
 /* Before any update. The caller closes the outputs, also after a failure. */

@@ -81,7 +81,8 @@ static bool report_add_part(cJSON *report, const Bench *bench, Error *err) {
                                 *bench->options.policy.model
                                     ? bench->options.policy.model
                                     : BENCH_SHAPE_NAMES[bench->sizes.shape]);
-        cJSON_AddNumberToObject(report, "lora_rank", bench->engine->policy.adapter->rank);
+        const Adapter *adapter = bench->engine->policy.adapter;
+        cJSON_AddNumberToObject(report, "lora_rank", adapter ? adapter->rank : 0);
     }
     if (bench->part == PART_KERNELS) return add_kernels(report, bench, err);
     if (bench->part == PART_STEP) return add_step(report, bench, err);

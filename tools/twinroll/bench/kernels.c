@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "engine/inference/page_table.h"
+#include "engine/model/layers/layers.h"
 #include "tools/twinroll/bench/bench.h"
 #include "tools/twinroll/bench/random_model.h"
 
@@ -16,16 +17,19 @@ typedef struct Rig {
 
     int n_pass_tokens, n_group_tokens, n_pages, n_kv_layers;
     Arena arena;
-    Act *x, *dy, *y, *dx, *lora_hidden, *kv; /* the first two are only read */
+    Act *x, *dy, *y, *dx, *lora_hidden, *kv, *mixed; /* the first two are only read */
     float *lse, *grads, *logits;
     int32_t *ends;
     PageTable *table;
+    float *states; /* a slot for each sequence in decoding */
+    RecurrenceTable walks;
 
     /* Of the operation that is being timed: */
     void (*call)(const struct Rig *);
-    int n, layer;
-    LinearId linear_id;
+    int n, n_calls;
+    int block, linear; /* the next block of one shape, and one of its Linears */
     PagedBatch batch;
+    Recurrence recurrence;
 } Rig;
 
 static int count_rows(const Rig *rig) {
@@ -33,24 +37,45 @@ static int count_rows(const Rig *rig) {
                MAX(rig->bench->sizes.batch, HEAD_ROWS));
 }
 
+/* Of one Linear, or of the whole adapter. */
+static size_t count_grads(const Rig *rig) {
+    const Adapter *adapter = rig->bench->engine->policy.adapter;
+    return adapter ? adapter->parameters.n_values
+                   : (size_t)rig->bench->engine->plan.workload.max_width *
+                         (size_t)rig->decoder->shape.d_model;
+}
+
+static int count_chunks(const Rig *rig) {
+    return MAX(rig->bench->sizes.batch,
+               rig->bench->options.rollout.group * howmany(rig->bench->sizes.length, CHUNK_TOKENS));
+}
+
 static void lay_out(Rig *rig) {
     const DecoderShape *shape = &rig->decoder->shape;
-    const Adapter *adapter = rig->bench->engine->policy.adapter;
+    Lora widest = {.rank = rig->bench->engine->plan.workload.max_rank, .n_parts = LORA_MAX_PARTS};
     Arena *arena = &rig->arena;
     int n = count_rows(rig), width = rig->bench->engine->plan.workload.max_width;
     rig->x = noise_acts(arena, n, width);
     rig->dy = noise_acts(arena, n, width);
     rig->y = noise_acts(arena, n, width);
     rig->dx = noise_acts(arena, n, width);
-    rig->lora_hidden =
-        noise_acts(arena, n, lora_hidden_width(adapter_lora(adapter, 0, LINEAR_QKV)));
+    rig->lora_hidden = noise_acts(arena, n, MAX(lora_hidden_width(&widest), 8));
     rig->kv = noise_acts(arena, rig->n_pages, rig->n_kv_layers * heads_kv_width(shape->heads));
     rig->lse = ARENA_ARRAY(arena, float, (size_t)n *(size_t)shape->heads.n_query);
     rig->logits =
         ARENA_ARRAY(arena, float, (size_t)HEAD_ROWS *(size_t)round_up(shape->n_vocab, 64));
     rig->ends = ARENA_ARRAY(arena, int32_t, n);
-    rig->grads = ARENA_ARRAY(arena, float, adapter->n_params);
-    if (rig->grads) rig->device->zero(rig->device, rig->grads, adapter->n_params * sizeof(float));
+    rig->grads = ARENA_ARRAY(arena, float, count_grads(rig));
+    if (rig->grads) rig->device->zero(rig->device, rig->grads, count_grads(rig) * sizeof(float));
+    size_t n_state_floats = (size_t)rig->bench->sizes.batch * delta_state_size(shape->delta_heads);
+    rig->states = ARENA_ARRAY(arena, float, n_state_floats);
+    if (rig->states) rig->device->zero(rig->device, rig->states, n_state_floats * sizeof(float));
+    rig->mixed = arena_acts(arena, n, delta_qkv_width(shape->delta_heads));
+    if (rig->mixed)
+        rig->device->zero(rig->device, rig->mixed,
+                          (size_t)n * (size_t)delta_qkv_width(shape->delta_heads) *
+                              rig->device->act_bytes);
+    rig->walks = recurrence_lay_out(arena, n, count_chunks(rig));
     page_table_destroy(rig->table);
     rig->table = page_table_create(arena, rig->decoder, rig->bench->sizes.batch);
 }
@@ -58,7 +83,11 @@ static void lay_out(Rig *rig) {
 static bool call_on_next_layer(void *user, Error *err) {
     (void)err;
     Rig *rig = user;
-    rig->layer = (rig->layer + 1) % rig->decoder->shape.n_layers;
+    const Block *blocks = rig->decoder->blocks;
+    const BlockShape *shape = blocks[rig->block].shape;
+    do rig->block = (rig->block + 1) % shape_count_blocks(&rig->decoder->shape);
+    while (blocks[rig->block].shape != shape);
+    rig->n_calls++;
     rig->call(rig);
     return true;
 }
@@ -77,21 +106,29 @@ static bool measure(Rig *rig, const char *name, const char *variant, void (*call
 /* Products */
 
 static const Linear *find_linear(const Rig *rig) {
-    return &rig->decoder->layers[rig->layer].linears[rig->linear_id];
+    return &rig->decoder->blocks[rig->block].linears[rig->linear];
+}
+
+static const Lora *find_lora(const Rig *rig) {
+    const Lora *loras = adapter_loras(rig->bench->engine->policy.adapter, rig->block);
+    return loras ? &loras[rig->linear] : NULL;
 }
 
 static void linear_forward(const Rig *rig) {
-    const Lora *lora = adapter_lora(rig->bench->engine->policy.adapter, rig->layer, rig->linear_id);
     rig->device->linear_forward(rig->device, rig->y, rig->lora_hidden, rig->x, NULL,
-                                find_linear(rig), lora, rig->n);
+                                find_linear(rig), find_lora(rig), rig->n);
 }
 
 static void linear_backward(const Rig *rig) {
-    const Adapter *adapter = rig->bench->engine->policy.adapter;
-    const Lora *lora = adapter_lora(adapter, rig->layer, rig->linear_id);
-    rig->device->linear_backward(rig->device, rig->dx, rig->grads + (lora->a - adapter->params),
-                                 rig->grads + (lora->b - adapter->params), rig->dy, rig->x,
+    const Lora *lora = find_lora(rig);
+    float *db = lora ? rig->grads + (lora->b - lora->a) : NULL;
+    rig->device->linear_backward(rig->device, rig->dx, rig->grads, db, rig->dy, rig->x,
                                  rig->lora_hidden, find_linear(rig), lora, rig->n);
+}
+
+static void matrix_gradient(const Rig *rig) {
+    rig->device->matrix_gradient(rig->device, rig->grads, rig->dy, rig->x,
+                                 &find_linear(rig)->weight, rig->n);
 }
 
 static Cost count_product(const Rig *rig, const Matrix *matrix) {
@@ -102,10 +139,11 @@ static Cost count_product(const Rig *rig, const Matrix *matrix) {
 }
 
 static Cost count_linear(const Rig *rig, int n_lora_products) {
-    const Lora *lora = adapter_lora(rig->bench->engine->policy.adapter, 0, rig->linear_id);
+    const Lora *lora = find_lora(rig);
     Cost cost = count_product(rig, &find_linear(rig)->weight);
-    cost.flops +=
-        2.0 * n_lora_products * rig->n * lora->rank * (lora->n_parts * lora->n_in + lora->n_out);
+    if (lora)
+        cost.flops += 2.0 * n_lora_products * rig->n * lora->rank *
+                      (lora->n_parts * lora->n_in + lora->n_out);
     return cost;
 }
 
@@ -116,17 +154,40 @@ static void head_forward_free(const Rig *rig) {
                               &allowed_tokens);
 }
 
+/* What its first projection is called, unless it has a shorter name. */
+static const char *name_linear(const LinearShape *linear) {
+    static const char *const NAMES[][2] = {
+        {"q_proj", "qkv"}, {"o_proj", "output"}, {"gate_proj", "gate_up"}, {"down_proj", "down"}};
+    const char *module = strchr(linear->names[0], '.') + 1;
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (text_equal(module, NAMES[i][0])) return NAMES[i][1];
+    return module;
+}
+
+static bool time_linear(Rig *rig, Error *err) {
+    const char *name = name_linear(&rig->decoder->blocks[rig->block].shape->linears[rig->linear]);
+    rig->n = rig->n_pass_tokens;
+    if (!measure(rig, name, "forward", linear_forward, count_linear(rig, 1), err) ||
+        !measure(rig, name, "backward", linear_backward, count_linear(rig, 2), err) ||
+        (!find_lora(rig) &&
+         !measure(rig, name, "gradient", matrix_gradient, count_linear(rig, 0), err)))
+        return false;
+    rig->n = rig->bench->sizes.batch;
+    return measure(rig, name, "decode", linear_forward, count_linear(rig, 1), err);
+}
+
+static bool is_first_of_shape(const Decoder *decoder, int block) {
+    int first = 0;
+    while (decoder->blocks[first].shape != decoder->blocks[block].shape) first++;
+    return first == block;
+}
+
 static bool time_products(Rig *rig, Error *err) {
-    static const char *const NAMES[N_LINEARS] = {"qkv", "output", "gate_up", "down"};
-    for (LinearId linear_id = 0; linear_id < N_LINEARS; linear_id++) {
-        rig->linear_id = linear_id;
-        rig->n = rig->n_pass_tokens;
-        if (!measure(rig, NAMES[linear_id], "forward", linear_forward, count_linear(rig, 1), err) ||
-            !measure(rig, NAMES[linear_id], "backward", linear_backward, count_linear(rig, 2), err))
-            return false;
-        rig->n = rig->bench->sizes.batch;
-        if (!measure(rig, NAMES[linear_id], "decode", linear_forward, count_linear(rig, 1), err))
-            return false;
+    for (int b = 0; b < shape_count_blocks(&rig->decoder->shape); b++) {
+        if (!is_first_of_shape(rig->decoder, b)) continue;
+        rig->block = b;
+        for (rig->linear = 0; rig->linear < rig->decoder->blocks[b].shape->n_linears; rig->linear++)
+            if (!time_linear(rig, err)) return false;
     }
     rig->n = MIN(rig->n, HEAD_ROWS);
     return measure(rig, "head", "decode", head_forward_free,
@@ -209,7 +270,7 @@ static bool time_tree(Rig *rig, const char *name, int n_common, Error *err) {
 
 static void paged_attention(const Rig *rig) {
     Heads heads = rig->decoder->shape.heads;
-    size_t first_page = (size_t)(rig->layer % rig->n_kv_layers) * (size_t)rig->n_pages;
+    size_t first_page = (size_t)(rig->n_calls % rig->n_kv_layers) * (size_t)rig->n_pages;
     const Act *kv = act_at(rig->device, rig->kv, first_page * (size_t)heads_kv_width(heads));
     rig->device->paged_attention(rig->device, rig->y, rig->x, kv, &rig->batch, heads);
 }
@@ -244,6 +305,60 @@ static bool time_attention(Rig *rig, Error *err) {
            time_decode(rig, "tree_attention", bench->sizes.context * 3 / 4, err);
 }
 
+/* The delta rule. Noise would make a state grow without bound, so its input is the convolution's.
+ */
+
+static DeltaNet find_net(const Rig *rig) {
+    return delta_net_of(&rig->decoder->shape, &rig->decoder->blocks[rig->block]);
+}
+
+static void delta_conv_forward(const Rig *rig) {
+    DeltaNet net = find_net(rig);
+    rig->device->delta_conv_forward(rig->device, rig->mixed, NULL, rig->x, &net, &rig->recurrence);
+}
+
+static void delta_rule_forward(const Rig *rig) {
+    DeltaNet net = find_net(rig);
+    rig->device->delta_rule_forward(rig->device, rig->y, rig->states, rig->mixed, rig->x, &net,
+                                    &rig->recurrence);
+}
+
+static void delta_rule_backward(const Rig *rig) {
+    DeltaNet net = find_net(rig);
+    rig->device->delta_rule_backward(rig->device, rig->dx, rig->y, rig->states, rig->dy, rig->mixed,
+                                     rig->x, &net, &rig->recurrence);
+}
+
+/* `decodes` gives each sequence a state to go on from. */
+static Cost send_walks(Rig *rig, int n_sequences, int length, bool decodes) {
+    DeltaHeads heads = rig->decoder->shape.delta_heads;
+    for (int s = 0; s < n_sequences; s++) {
+        recurrence_begin_sequence(&rig->walks, decodes ? s : NO_SLOT);
+        for (int t = 0; t < length; t++) recurrence_add_token(&rig->walks, NO_SLOT);
+        if (decodes) recurrence_end_sequence(&rig->walks, s);
+    }
+    rig->recurrence = recurrence_send(&rig->walks);
+    rig->n = rig->recurrence.n_tokens;
+    Cost cost = count_traffic(rig, delta_qkv_width(heads) + delta_value_width(heads));
+    cost.flops = cost_delta_rule_flops(heads, rig->n);
+    if (decodes) cost.bytes += 2.0 * rig->n * (double)(delta_state_size(heads) * sizeof(float));
+    return cost;
+}
+
+static bool time_delta_net(Rig *rig, Error *err) {
+    const Bench *bench = rig->bench;
+    if (!decoder_is_recurrent(rig->decoder)) return true;
+    for (rig->block = 0; !rig->decoder->blocks[rig->block].shape->cache.state_floats;) rig->block++;
+    Cost forward = send_walks(rig, bench->options.rollout.group, bench->sizes.length, false);
+    Cost backward = {forward.n_tokens, 2 * forward.flops, 2 * forward.bytes};
+    Cost conv = count_traffic(rig, 2 * delta_qkv_width(rig->decoder->shape.delta_heads));
+    return measure(rig, "delta_conv", "forward", delta_conv_forward, conv, err) &&
+           measure(rig, "delta_rule", "forward", delta_rule_forward, forward, err) &&
+           measure(rig, "delta_rule", "backward", delta_rule_backward, backward, err) &&
+           measure(rig, "delta_rule", "decode", delta_rule_forward,
+                   send_walks(rig, bench->sizes.batch, 1, true), err);
+}
+
 bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
     const Decoder *decoder = bench->engine->policy.decoder;
     Rig rig = {.bench = bench,
@@ -255,19 +370,25 @@ bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
                .n_pages = bench->sizes.batch * bench->sizes.context,
                .arena = {.device = bench->device}};
     size_t n_layers = (size_t)decoder->shape.n_layers;
-    size_t layer_bytes = (size_t)rig.n_pages * decoder_page_bytes(decoder) / n_layers;
+    size_t layer_bytes =
+        (size_t)rig.n_pages * (size_t)heads_kv_width(decoder->shape.heads) * rig.device->act_bytes;
     rig.n_kv_layers = (int)MIN(n_layers, MAX(1, MAX_KV_BYTES / layer_bytes));
-    Workload workload = decoder_workload(decoder, count_rows(&rig), bench->sizes.batch,
-                                         bench->engine->policy.adapter->rank);
+    Workload workload = bench->engine->plan.workload;
+    workload.max_tokens = count_rows(&rig);
+    workload.max_sequences = bench->sizes.batch;
+    if (decoder_is_recurrent(decoder))
+        workload.max_chunks = workload.max_backward_chunks = count_chunks(&rig);
     lay_out(&rig);
     Outputs outputs;
     bool ok = outputs_open(&outputs, bench, err) && outputs_write(&outputs, err) &&
               device_reserve(rig.device, &workload, err) &&
               arena_open(&rig.arena, rig.arena.n_used, "the kernels' operands", err);
     if (ok) lay_out(&rig);
-    ok = ok && time_products(&rig, err) && time_attention(&rig, err) && time_rows(&rig, err);
+    ok = ok && time_products(&rig, err) && time_attention(&rig, err) && time_delta_net(&rig, err) &&
+         time_rows(&rig, err);
     outputs_close(&outputs);
     page_table_destroy(rig.table);
+    recurrence_free(&rig.walks);
     arena_close(&rig.arena);
     return ok;
 }

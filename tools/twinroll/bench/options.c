@@ -2,10 +2,14 @@
 
 const char *const BENCH_SHAPE_NAMES[] = {[SHAPE_AUTO] = "auto",
                                          [SHAPE_TINY] = "tiny",
+                                         [SHAPE_TINY_HYBRID] = "tiny-hybrid",
                                          [SHAPE_SMOLLM2_135M] = "smollm2-135m",
                                          [SHAPE_QWEN3_0_6B] = "qwen3-0.6b",
+                                         [SHAPE_QWEN3_1_7B] = "qwen3-1.7b",
                                          [SHAPE_QWEN3_4B] = "qwen3-4b",
                                          [SHAPE_QWEN2_5_7B] = "qwen2.5-7b",
+                                         [SHAPE_QWEN3_5_0_8B] = "qwen3.5-0.8b",
+                                         [SHAPE_QWEN3_5_4B] = "qwen3.5-4b",
                                          NULL};
 
 #define ROWS_OF BenchOptions

@@ -6,10 +6,14 @@
 typedef enum {
     SHAPE_AUTO,
     SHAPE_TINY,
+    SHAPE_TINY_HYBRID,
     SHAPE_SMOLLM2_135M,
     SHAPE_QWEN3_0_6B,
+    SHAPE_QWEN3_1_7B,
     SHAPE_QWEN3_4B,
-    SHAPE_QWEN2_5_7B
+    SHAPE_QWEN2_5_7B,
+    SHAPE_QWEN3_5_0_8B,
+    SHAPE_QWEN3_5_4B,
 } BenchShape;
 extern const char *const BENCH_SHAPE_NAMES[];
 

@@ -66,7 +66,8 @@ static bool respond(Sequences *sequences, Error *err) {
 
 static bool prefill(void *user, Error *err) {
     Sequences *sequences = user;
-    scheduler_set_weights(sequences->engine->scheduler, sequences->engine->policy.adapter, 0);
+    scheduler_set_weights(sequences->engine->scheduler, policy_model(&sequences->engine->policy),
+                          0);
     return respond(sequences, err);
 }
 
@@ -76,9 +77,8 @@ bool bench_prefill(const Bench *bench, Timing *out, Error *err) {
     int length = bench->sizes.length;
     int n = MIN(MAX(1, sizes->batch_tokens / length), sizes->max_sequences);
     Load load = {(double)n * length, n * cost_count_pairs(0, length), n};
-    Cost cost = {load.n_tokens,
-                 cost_forward_flops(engine->policy.decoder, engine->policy.adapter, load),
-                 cost_weight_bytes(engine->policy.adapter)};
+    Cost cost = {load.n_tokens, cost_forward_flops(policy_model(&engine->policy), load),
+                 cost_weight_bytes(policy_model(&engine->policy))};
     Sequences sequences = sequences_create(bench, n, length);
     return measure(out, &sequences, prefill, cost, err);
 }
@@ -98,11 +98,11 @@ bool bench_decode(const Bench *bench, Timing *out, Error *err) {
     int n = bench->sizes.batch, context = bench->sizes.context, n_passes = bench->sizes.passes;
     double n_tokens = (double)n * n_passes;
     Load load = {n_tokens, n * cost_count_pairs(context, context + n_passes), n_tokens};
-    Cost cost = {n_tokens, cost_forward_flops(engine->policy.decoder, engine->policy.adapter, load),
-                 n_passes * cost_weight_bytes(engine->policy.adapter) +
-                     load.n_pairs * (double)decoder_page_bytes(engine->policy.decoder)};
+    Cost cost = {n_tokens, cost_forward_flops(policy_model(&engine->policy), load),
+                 n_passes * cost_weight_bytes(policy_model(&engine->policy)) +
+                     cost_cache_bytes(engine->policy.decoder, n_tokens, load.n_pairs)};
     Sequences sequences = sequences_create(bench, n, context + 1);
-    scheduler_set_weights(engine->scheduler, engine->policy.adapter, 0);
+    scheduler_set_weights(engine->scheduler, policy_model(&engine->policy), 0);
     return measure(out, &sequences, decode, cost, err);
 }
 
@@ -132,7 +132,7 @@ bool bench_train(const Bench *bench, Timing *out, Error *err) {
             response_add(&sequences.responses[s], prompt->items[i], 0, 0, NULL, 0);
     }
     Load load = {(double)n * length, n * cost_count_pairs(0, length), (double)n * n_scored};
-    Cost cost = {load.n_tokens, cost_training_flops(engine->policy.adapter, load),
-                 2 * cost_weight_bytes(engine->policy.adapter)};
+    Cost cost = {load.n_tokens, cost_training_flops(policy_model(&engine->policy), load),
+                 2 * cost_weight_bytes(policy_model(&engine->policy))};
     return measure(out, &sequences, train, cost, err);
 }

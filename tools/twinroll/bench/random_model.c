@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "engine/base/files.h"
-#include "engine/model/families/llama.h"
+#include "engine/model/families/family.h"
 #include "engine/model/formats/safetensors.h"
 
 enum { PERIOD = 1048573, UPLOAD_VALUES = 1 << 20 };
@@ -37,21 +37,27 @@ typedef struct {
     const char *name, *type;
     int n_layers, d_model, d_ffn, n_query, n_kv, head_dim, n_vocab;
     bool is_tied;
+    DeltaHeads delta_heads;
 } Shape;
 
 static const Shape SHAPES[] = {
-    {"tiny", "qwen3", 2, 64, 128, 2, 1, 64, 300, true},
-    {"smollm2-135m", "llama", 30, 576, 1536, 9, 3, 64, 49152, true},
-    {"qwen3-0.6b", "qwen3", 28, 1024, 3072, 16, 8, 128, 151936, true},
-    {"qwen3-4b", "qwen3", 36, 2560, 9728, 32, 8, 128, 151936, true},
-    {"qwen2.5-7b", "qwen2", 28, 3584, 18944, 28, 4, 128, 152064, false},
+    {"tiny", "qwen3", 2, 64, 128, 2, 1, 64, 300, true, {0}},
+    {"tiny-hybrid", "qwen3_5_text", 4, 64, 128, 2, 1, 64, 300, true, {1, 2, 64, 64}},
+    {"smollm2-135m", "llama", 30, 576, 1536, 9, 3, 64, 49152, true, {0}},
+    {"qwen3-0.6b", "qwen3", 28, 1024, 3072, 16, 8, 128, 151936, true, {0}},
+    {"qwen3-1.7b", "qwen3", 28, 2048, 6144, 16, 8, 128, 151936, true, {0}},
+    {"qwen3-4b", "qwen3", 36, 2560, 9728, 32, 8, 128, 151936, true, {0}},
+    {"qwen2.5-7b", "qwen2", 28, 3584, 18944, 28, 4, 128, 152064, false, {0}},
+    {"qwen3.5-0.8b", "qwen3_5_text", 24, 1024, 3584, 8, 2, 256, 248320, true, {16, 16, 128, 128}},
+    {"qwen3.5-4b", "qwen3_5_text", 32, 2560, 9216, 16, 4, 256, 248320, true, {16, 32, 128, 128}},
 };
 
 enum {
     N_BYTE_TOKENS = 256,
     END_OF_TURN = N_BYTE_TOKENS + 1,
     N_OFFSETS = 1 << 16,
-    BF16_ONE = 0x3f80
+    BF16_ONE = 0x3f80,
+    BF16_MINUS_4 = 0xc080
 };
 
 static cJSON *make_config(const Shape *shape) {
@@ -67,6 +73,12 @@ static cJSON *make_config(const Shape *shape) {
     cJSON_AddNumberToObject(config, "max_position_embeddings", 32768);
     cJSON_AddNumberToObject(config, "eos_token_id", END_OF_TURN);
     cJSON_AddBoolToObject(config, "tie_word_embeddings", shape->is_tied);
+    DeltaHeads heads = shape->delta_heads;
+    if (!heads.n_key) return config;
+    cJSON_AddNumberToObject(config, "linear_num_key_heads", heads.n_key);
+    cJSON_AddNumberToObject(config, "linear_num_value_heads", heads.n_value);
+    cJSON_AddNumberToObject(config, "linear_key_head_dim", heads.key_dim);
+    cJSON_AddNumberToObject(config, "linear_value_head_dim", heads.value_dim);
     return config;
 }
 
@@ -99,59 +111,70 @@ static bool write_tokenizer(const char *folder, int n_vocab, Error *err) {
     return file_write(path, json.items, json.n, err);
 }
 
-/* Each matrix and bias is a window, at its own offset, on one run of noise. Norm weights are the
- * ones that follow it. */
+/* Each matrix and bias is a window, at its own offset, on one run of noise. After it come ones
+ * and zeros, for norms, and slow rates of decay. */
 typedef struct {
     VEC(Tensor) tensors;
     Strings names;
     uint16_t *values;
-    size_t n_noise, n_ones;
+    size_t n_noise, n_constants; /* of each kind */
     Rng rng;
 } Weights;
 
+enum { ONES, ZEROS, LOG_RATES, N_CONSTANTS };
+
 static void fill_values(Weights *weights, const DecoderShape *shape) {
-    int most_rows = MAX(MAX(shape->n_vocab, shape->d_ffn), heads_query_width(shape->heads));
+    static const uint16_t CONSTANTS[] = {
+        [ONES] = BF16_ONE, [ZEROS] = 0, [LOG_RATES] = BF16_MINUS_4};
+    int most_rows =
+        MAX(MAX(shape->n_vocab, shape->d_ffn),
+            MAX(2 * heads_query_width(shape->heads), delta_qkv_width(shape->delta_heads)));
     weights->n_noise = (size_t)most_rows * (size_t)shape->d_model + N_OFFSETS;
-    weights->n_ones = (size_t)MAX(shape->d_model, shape->heads.dim);
-    weights->values = NEW_ARRAY(uint16_t, weights->n_noise + weights->n_ones);
+    weights->n_constants = (size_t)MAX(shape->d_model, shape->heads.dim);
+    weights->values = NEW_ARRAY(uint16_t, weights->n_noise + N_CONSTANTS * weights->n_constants);
     /* With this bound a product keeps its input's size. */
     noise_fill(weights->values, DTYPE_BF16, weights->n_noise, sqrt(3.0 / shape->d_model),
                &weights->rng);
-    for (size_t i = 0; i < weights->n_ones; i++) weights->values[weights->n_noise + i] = BF16_ONE;
+    for (size_t i = 0; i < N_CONSTANTS * weights->n_constants; i++)
+        weights->values[weights->n_noise + i] = CONSTANTS[i / weights->n_constants];
 }
 
 /* Both take over `name`. */
 static void add_noise(Weights *weights, char *name, int n_rows, int n_columns) {
     VEC_PUSH(&weights->names, name);
     const uint16_t *data = weights->values + rng_below(&weights->rng, N_OFFSETS);
-    VEC_PUSH(&weights->tensors, (Tensor){name, DTYPE_BF16, n_rows, n_columns, data});
+    VEC_PUSH(&weights->tensors, (Tensor){name, DTYPE_BF16, n_rows, n_columns, data, false});
 }
 
-static void add_ones(Weights *weights, char *name, int n) {
+static void add_vector(Weights *weights, char *name, const VectorShape *vector) {
+    if (vector->n_taps) {
+        add_noise(weights, name, vector->width, vector->n_taps);
+        VEC_LAST(&weights->tensors).is_depthwise = true;
+        return;
+    }
+    size_t kind = text_ends_with(name, "A_log") ? LOG_RATES : vector->shift != 0 ? ZEROS : ONES;
+    const uint16_t *data = weights->values + weights->n_noise + kind * weights->n_constants;
     VEC_PUSH(&weights->names, name);
-    VEC_PUSH(&weights->tensors,
-             (Tensor){name, DTYPE_BF16, 0, n, weights->values + weights->n_noise});
+    VEC_PUSH(&weights->tensors, (Tensor){name, DTYPE_BF16, 0, vector->width, data, false});
 }
 
-static char *name_in(int layer, const char *module, const char *kind) {
-    return text_format("model.layers.%d.%s.%s", layer, module, kind);
+static char *name_in(int layer, const char *module, const char *suffix) {
+    return text_format("model.layers.%d.%s%s", layer, module, suffix);
 }
 
-static void add_layer(Weights *weights, const DecoderShape *shape, int layer) {
-    add_ones(weights, name_in(layer, "input_layernorm", "weight"), shape->d_model);
-    add_ones(weights, name_in(layer, "post_attention_layernorm", "weight"), shape->d_model);
-    for (const LinearShape *linear = shape->linears; linear < shape->linears + N_LINEARS;
+static void add_block(Weights *weights, const BlockShape *block, int layer) {
+    for (const VectorShape *vector = block->vectors; vector < block->vectors + block->n_vectors;
+         vector++)
+        add_vector(weights, name_in(layer, vector->name, ""), vector);
+    for (const LinearShape *linear = block->linears; linear < block->linears + block->n_linears;
          linear++) {
         for (int p = 0; p < linear->n_parts; p++) {
             const char *module = linear->names[p];
-            add_noise(weights, name_in(layer, module, "weight"), linear->widths[p], linear->n_in);
+            add_noise(weights, name_in(layer, module, ".weight"), linear->widths[p], linear->n_in);
             if (linear->has_bias)
-                add_noise(weights, name_in(layer, module, "bias"), 0, linear->widths[p]);
+                add_noise(weights, name_in(layer, module, ".bias"), 0, linear->widths[p]);
         }
     }
-    if (!shape->has_head_norms) return;
-    add_ones(weights, name_in(layer, "self_attn.q_norm", "weight"), shape->heads.dim);
-    add_ones(weights, name_in(layer, "self_attn.k_norm", "weight"), shape->heads.dim);
 }
 
 static bool write_weights(const char *folder, const DecoderShape *shape, bool is_compact,
@@ -159,15 +182,18 @@ static bool write_weights(const char *folder, const DecoderShape *shape, bool is
     Weights weights = {0};
     fill_values(&weights, shape);
     add_noise(&weights, alloc_string("model.embed_tokens.weight"), shape->n_vocab, shape->d_model);
-    add_ones(&weights, alloc_string("model.norm.weight"), shape->d_model);
-    for (int layer = 0; layer < shape->n_layers; layer++) add_layer(&weights, shape, layer);
+    VectorShape norm = shape_norm(shape, "model.norm.weight", shape->d_model);
+    add_vector(&weights, alloc_string(norm.name), &norm);
+    for (int b = 0; b < shape_count_blocks(shape); b++)
+        add_block(&weights, shape_block(shape, b), b / 2);
     if (!shape->is_tied)
         add_noise(&weights, alloc_string("lm_head.weight"), shape->n_vocab, shape->d_model);
 
     AUTO_FREE char *path = path_join(folder, "model.safetensors");
     AUTO_JSON cJSON *metadata = cJSON_Parse("{\"format\": \"pt\"}");
     const Tensor *tensors = weights.tensors.items;
-    Piece block = {weights.values, (weights.n_noise + weights.n_ones) * sizeof *weights.values};
+    Piece block = {weights.values,
+                   (weights.n_noise + N_CONSTANTS * weights.n_constants) * sizeof *weights.values};
     bool ok = is_compact
                   ? safetensors_write_views(path, tensors, weights.tensors.n, block, metadata, err)
                   : safetensors_write(path, tensors, weights.tensors.n, metadata, err);

@@ -11,40 +11,61 @@ double cost_attention_flops(Heads heads, double n_pairs) {
     return 4 * n_pairs * heads_query_width(heads);
 }
 
-static double count_product_flops(const DecoderShape *shape, Load load) {
-    double n_weights = 0;
-    for (const LinearShape *linear = shape->linears; linear < shape->linears + N_LINEARS; linear++)
-        n_weights += (double)linear->n_in * linear_shape_n_out(linear);
-    return 2 * (load.n_tokens * n_weights * shape->n_layers +
-                load.n_scored * shape->n_vocab * shape->d_model);
+double cost_delta_rule_flops(DeltaHeads heads, double n_tokens) {
+    return 6 * n_tokens * (double)delta_state_size(heads);
 }
 
-double cost_forward_flops(const Decoder *decoder, const Adapter *adapter, Load load) {
+static double count_product_flops(const Decoder *decoder, Load load) {
+    return 2 * (load.n_tokens * (double)decoder_count_linear_weights(decoder) +
+                load.n_scored * decoder->shape.n_vocab * decoder->shape.d_model);
+}
+
+/* Of attention and of the delta rule, in all layers, each times its factor. */
+static double count_mixing_flops(const Decoder *decoder, Load load, double attention,
+                                 double delta_rule) {
     const DecoderShape *shape = &decoder->shape;
-    return count_product_flops(shape, load) +
-           shape->n_layers * cost_attention_flops(shape->heads, load.n_pairs) +
-           (adapter ? 2 * load.n_tokens * (double)adapter->n_params : 0);
+    double flops = 0;
+    for (int b = 0; b < shape_count_blocks(shape); b++) {
+        CacheSize cache = shape_block(shape, b)->cache;
+        if (cache.page_acts) flops += attention * cost_attention_flops(shape->heads, load.n_pairs);
+        if (cache.state_floats)
+            flops += delta_rule * cost_delta_rule_flops(shape->delta_heads, load.n_tokens);
+    }
+    return flops;
 }
 
-/* Going back, frozen weights need one product and the adapter's two. */
-double cost_training_flops(const Adapter *adapter, Load load) {
-    const DecoderShape *shape = &adapter->decoder->shape;
-    return cost_forward_flops(adapter->decoder, adapter, load) + count_product_flops(shape, load) +
-           ATTENTION_BACKWARD_FACTOR * shape->n_layers *
-               cost_attention_flops(shape->heads, load.n_pairs) +
-           4 * load.n_tokens * (double)adapter->n_params;
+static double count_adapter_values(Model model) {
+    return model.adapter ? (double)model.adapter->parameters.n_values : 0;
 }
 
-double cost_weight_bytes(const Adapter *adapter) {
-    const Decoder *decoder = adapter->decoder;
+double cost_forward_flops(Model model, Load load) {
+    return count_product_flops(model.decoder, load) +
+           count_mixing_flops(model.decoder, load, 1, 1) +
+           2 * load.n_tokens * count_adapter_values(model);
+}
+
+/* Going back, frozen weights need one product, and trained ones two. */
+double cost_training_flops(Model model, Load load) {
+    return cost_forward_flops(model, load) +
+           (model.adapter ? 1 : 2) * count_product_flops(model.decoder, load) +
+           count_mixing_flops(model.decoder, load, ATTENTION_BACKWARD_FACTOR, 2) +
+           4 * load.n_tokens * count_adapter_values(model);
+}
+
+double cost_weight_bytes(Model model) {
+    const Decoder *decoder = model.decoder;
     Device *device = decoder->device;
-    size_t n_bytes =
-        device->matrix_bytes(device, &decoder->head) + adapter->n_params * device->act_bytes;
-    for (int layer = 0; layer < decoder->shape.n_layers; layer++)
-        for (int linear_id = 0; linear_id < N_LINEARS; linear_id++)
-            n_bytes +=
-                device->matrix_bytes(device, &decoder->layers[layer].linears[linear_id].weight);
-    return (double)n_bytes;
+    size_t n_bytes = device->matrix_bytes(device, &decoder->head);
+    for (int b = 0; b < shape_count_blocks(&decoder->shape); b++)
+        for (int l = 0; l < decoder->blocks[b].shape->n_linears; l++)
+            n_bytes += device->matrix_bytes(device, &decoder->blocks[b].linears[l].weight);
+    return (double)n_bytes + count_adapter_values(model) * (double)device->act_bytes;
+}
+
+/* A state is both read and written. */
+double cost_cache_bytes(const Decoder *decoder, double n_tokens, double n_keys) {
+    return n_keys * (double)decoder_page_bytes(decoder) +
+           2 * n_tokens * (double)decoder_slot_bytes(decoder);
 }
 
 /* Timing */

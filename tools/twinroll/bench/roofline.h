@@ -24,12 +24,16 @@ double cost_count_pairs(int first, int end);
 /* Of one layer, going forward. */
 double cost_attention_flops(Heads heads, double n_pairs);
 
-/* `adapter` may be NULL. */
-double cost_forward_flops(const Decoder *decoder, const Adapter *adapter, Load load);
-/* Forward and backward. */
-double cost_training_flops(const Adapter *adapter, Load load);
+/* Likewise of the delta rule, by its recurrent form. Going back it has twice as many. */
+double cost_delta_rule_flops(DeltaHeads heads, double n_tokens);
+
+double cost_forward_flops(Model model, Load load);
+/* Forward and backward. With no adapter, all weights are trained. */
+double cost_training_flops(Model model, Load load);
 /* Read by any one pass: the layers, the adapter and the head. */
-double cost_weight_bytes(const Adapter *adapter);
+double cost_weight_bytes(Model model);
+/* Of the caches, in decoding `n_tokens` that attend to `n_keys` in all. */
+double cost_cache_bytes(const Decoder *decoder, double n_tokens, double n_keys);
 
 typedef struct {
     Device *device;

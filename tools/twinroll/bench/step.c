@@ -71,7 +71,7 @@ static bool submit_next_turn(const Step *step, Rollout *rollout, Error *err) {
 static bool roll_out(Step *step, Error *err) {
     const Engine *engine = step->bench->engine;
     const Bench *bench = step->bench;
-    scheduler_set_weights(engine->scheduler, engine->policy.adapter, 0);
+    scheduler_set_weights(engine->scheduler, policy_model(&engine->policy), 0);
     size_t n_started = 0, n_rollouts = step->rollouts.n;
     bool ok = true;
     while (ok && n_started < MIN(n_rollouts, (size_t)bench->options.rollout.max_episodes))
@@ -128,17 +128,17 @@ static Cost count_cost(const Step *step) {
     Load load = {n_groups * shared + n_turns * (end - shared),
                  n_groups * cost_count_pairs(0, shared) + n_turns * cost_count_pairs(shared, end),
                  n_turns * response};
-    double flops = cost_forward_flops(engine->policy.decoder, engine->policy.adapter, load) +
-                   cost_training_flops(engine->policy.adapter, load);
-    if (bench->options.update.kl > 0)
-        flops += cost_forward_flops(engine->policy.decoder, engine->reference, load);
+    double flops = cost_forward_flops(policy_model(&engine->policy), load) +
+                   cost_training_flops(policy_model(&engine->policy), load);
+    if (bench->options.update.kl > 0) flops += cost_forward_flops(engine->learner.reference, load);
 
     double batch =
         (double)MIN(MAX(step->rollouts.n, 1), (size_t)bench->options.rollout.max_episodes);
     double n_keys = n_turns * cost_count_pairs(prompt - shared, end - shared) +
                     n_groups * bench->sizes.turns * (response - 1) * shared;
-    double bytes = n_turns / batch * (response - 1) * cost_weight_bytes(engine->policy.adapter) +
-                   n_keys * (double)decoder_page_bytes(engine->policy.decoder);
+    double bytes =
+        n_turns / batch * (response - 1) * cost_weight_bytes(policy_model(&engine->policy)) +
+        cost_cache_bytes(engine->policy.decoder, n_turns * (response - 1), n_keys);
     return (Cost){n_turns * (prompt + response), flops, bytes};
 }
 

@@ -15,7 +15,7 @@
 #include "skillbank/methods.h"
 #include "skillbank/reflectors/reflector.h"
 
-enum { ARRAYS_PER_CHECKPOINT = 3 /* the adapter and AdamW's moments */, BYTES_PER_TOKEN = 4 };
+enum { BYTES_PER_TOKEN = 4 };
 
 static const double GIB = 1 << 30;
 
@@ -27,7 +27,6 @@ typedef struct {
 } Preflight;
 
 /* The embedder is opened apart, so that neither model's failure hides the other's. */
-static const EngineUse USE = {.samples = true, .trains = true, .only_plans = true};
 
 static bool report(const Preflight *self, const char *subject, bool ok, const char *summary,
                    const Error *err) {
@@ -82,9 +81,13 @@ static Device *check_device(Findings *findings, const Settings *settings) {
 static void check_models(Preflight *self, Device *device) {
     const Settings *settings = self->settings;
     Error err;
-    if (!engine_open(&self->engine, device, &settings->engine, USE, &err))
+    EngineUse use = {.samples = true,
+                     .trains = true,
+                     .samples_base = method_samples_base(&settings->method),
+                     .only_plans = true};
+    if (!engine_open(&self->engine, device, &settings->engine, use, &err))
         policy_close(&self->engine->policy);
-    report(self, "model", self->engine->policy.adapter, settings->engine.policy.model, &err);
+    report(self, "model", self->engine->policy.decoder, settings->engine.policy.model, &err);
     if (!method_embeds(&settings->method)) return;
     bool ok = embedder_open(&self->engine->embedder, device, settings->engine.embedder, &err);
     report(self, "embedder", ok, settings->engine.embedder, &err);
@@ -93,7 +96,7 @@ static void check_models(Preflight *self, Device *device) {
 static void check_plan(const Preflight *self) {
     const Settings *settings = self->settings;
     Engine *engine = self->engine;
-    if (!self->device || !engine->policy.adapter) {
+    if (!self->device || !engine->policy.decoder) {
         findings_add(self->findings, SEVERITY_NOTE, "memory plan", "not made without the %s",
                      self->device ? "model" : "device");
         return;
@@ -202,13 +205,13 @@ static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
     if (has_users_config(run_dir) || (!adapter && *policy->lora_init)) return true;
     Config given = settings_config(self->settings);
     Config config = adapter ? recorder_resolve_config(given, adapter) : config_create_copy(given);
-    if (!adapter && policy->lora_alpha == 0)
+    if (!adapter && policy->weights == WEIGHTS_LORA && policy->lora_alpha == 0)
         config_set_number(config, "lora.alpha", policy->lora_rank);
     AUTO_FREE char *checkpoint = checkpoint_path(run_dir, saved_step);
-    bool ok =
-        run_config_check(config, saved_step > 0, err) &&
-        (!saved_step || !adapter ||
-         (peft_load(adapter, checkpoint, err) && run_history_check_models(run_dir, config, err)));
+    bool ok = run_config_check(config, saved_step > 0, err) &&
+              (!saved_step || !self->engine->policy.decoder ||
+               ((!adapter || peft_load(adapter, checkpoint, err)) &&
+                run_history_check_models(run_dir, config, err)));
     config_destroy(config);
     return ok;
 }
@@ -236,7 +239,7 @@ static double estimate_episodes_gib(const EngineOptions *options, int saved_step
            BYTES_PER_TOKEN / GIB;
 }
 
-/* For the steps after `saved_step`. `n_params` is the adapter's, or 0 if that is not known. */
+/* For the steps after `saved_step`. `n_params` are trained, or it is 0 if that is not known. */
 static void check_run_disk(Findings *findings, const Settings *settings, int saved_step,
                            size_t n_params) {
     double free_gib = 0;
@@ -252,7 +255,7 @@ static void check_run_disk(Findings *findings, const Settings *settings, int sav
         return;
     }
     int n_checkpoints = count_checkpoints(&settings->engine, saved_step);
-    double each_gib = (double)(ARRAYS_PER_CHECKPOINT * n_params * sizeof(float)) / GIB;
+    double each_gib = (double)(CHECKPOINT_ARRAYS * n_params * sizeof(float)) / GIB;
     double saved_gib = n_checkpoints * each_gib;
     double episodes_gib = estimate_episodes_gib(&settings->engine, saved_step);
     Severity severity = free_gib < saved_gib                  ? SEVERITY_PROBLEM
@@ -280,8 +283,8 @@ static void check_run_folder(const Preflight *self) {
                                                  settings->engine.run.steps)
                                    : text_format("%s, from the start", run_dir);
     report(self, "run folder", ok, summary, &err);
-    const Adapter *adapter = self->engine->policy.adapter;
-    if (*run_dir) check_run_disk(self->findings, settings, step, adapter ? adapter->n_params : 0);
+    const Parameters *trained = self->engine->optimiser.parameters;
+    if (*run_dir) check_run_disk(self->findings, settings, step, trained ? trained->n_values : 0);
 }
 
 void preflight_check(Findings *findings, const Settings *settings) {
@@ -295,7 +298,7 @@ void preflight_check(Findings *findings, const Settings *settings) {
     check_schedule(&self);
     check_method(&self);
     check_environment(findings, SEVERITY_PROBLEM, settings, &settings->env,
-                      self.engine->policy.adapter ? &self.engine->policy.vocabulary : NULL);
+                      self.engine->policy.decoder ? &self.engine->policy.vocabulary : NULL);
     check_search_server(&self);
     check_hook(&self);
     check_run_folder(&self);

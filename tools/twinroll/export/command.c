@@ -30,9 +30,15 @@ static bool read_options(ExportArgs *options, const Args *args, Error *err) {
     options->run = args->operands[0];
     options->folder = args->operands[1];
     if (!options->dtype_name) return true;
-    if (!options->merges) return error_set(err, "--dtype needs --merge: an adapter stays float32");
     return merge_parse_dtype(&options->dtype, options->dtype_name, err) ||
            error_wrap(err, "--dtype");
+}
+
+/* All weights have no other form than a whole model. */
+static bool choose_form(ExportArgs *options, const SavedRun *saved, Error *err) {
+    options->merges |= !saved->policy.adapter;
+    return options->merges || !options->dtype_name ||
+           error_set(err, "--dtype needs --merge: an adapter stays float32");
 }
 
 static void announce(const SavedRun *saved, const ExportArgs *options) {
@@ -71,11 +77,13 @@ static void report_loss(const cJSON *manifest, const Merge *merge) {
 static int write_merged(const char *folder, cJSON *manifest, const SavedRun *saved,
                         const ExportArgs *options, Error *err) {
     Merge merge;
-    log_info("Merging the adapter into %s.", saved->settings.engine.policy.model);
-    if (!merge_write(&merge, saved->policy.adapter, options->dtype, folder, err))
+    bool has_adapter = saved->policy.adapter;
+    if (has_adapter) log_info("Merging the adapter into %s.", saved->settings.engine.policy.model);
+    if (!merge_write(&merge, policy_model(&saved->policy), options->dtype, folder, err))
         return merge.overflowed ? STATUS_BAD_INPUT : STATUS_FAILED;
     Drift drift;
-    log_info("Scoring with the adapter and with the merged weights.");
+    log_info("Scoring with the %s weights.",
+             has_adapter ? "adapter and with the merged" : "trained and with the exported");
     if (!copy_licences(folder, saved, err) || !drift_measure(&drift, saved, folder, err))
         return STATUS_FAILED;
     manifest_add_merge(manifest, &merge, &drift);
@@ -115,6 +123,7 @@ static int command_export(const Args *args) {
     SavedRun saved;
     Staging staging = {0};
     int status = saved_run_open(&saved, options.run, options.model, &err) &&
+                         choose_form(&options, &saved, &err) &&
                          staging_open(&staging, options.folder, &err)
                      ? export_run(&staging, &saved, &options, &err)
                      : STATUS_BAD_INPUT;
@@ -132,7 +141,7 @@ const Command COMMAND_EXPORT = {
             {"--merge", "Write a whole model in place of the adapter, and report its rounding.",
              NULL},
             {"--dtype TYPE",
-             "Of the merged weights: float32, or bfloat16 or float16, which lose updates.", NULL},
+             "Of a whole model: float32, or bfloat16 or float16, which lose updates.", NULL},
             {"--model M", "Where the run's base model is now, if it has moved.", NULL},
             {0}},
     .example = "runs/quickstart/best agent --merge",

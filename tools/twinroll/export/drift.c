@@ -45,15 +45,12 @@ static bool add_episode(void *user, const cJSON *episode, size_t line, Error *er
 typedef struct {
     Forest tokens;
     LogitRows rows;
-    size_t n_turns, max_tokens;
+    size_t n_turns, max_turns, max_tokens;
     bool is_full;
 } PackedTurns;
 
 static size_t count_affordable_tokens(const Decoder *decoder) {
-    double n_weights = 0;
-    for (const LinearShape *linear = decoder->shape.linears;
-         linear < decoder->shape.linears + N_LINEARS; linear++)
-        n_weights += (double)decoder->shape.n_layers * linear->n_in * linear_shape_n_out(linear);
+    double n_weights = (double)decoder_count_linear_weights(decoder);
     return (size_t)fmin(fmax(WORK / n_weights, MIN_TOKENS), decoder->n_positions);
 }
 
@@ -81,7 +78,8 @@ static bool add_turn(PackedTurns *packed, Tokenizer *tokenizer, const char *prom
     response.n = MIN(response.n, packed->max_tokens / 2);
     drop_first(&ids, ids.n - MIN(ids.n, packed->max_tokens - response.n));
     size_t start = packed->tokens.ids.n + ids.n;
-    packed->is_full = start + response.n > packed->max_tokens;
+    packed->is_full =
+        start + response.n > packed->max_tokens || packed->n_turns == packed->max_turns;
     if (ok && !packed->is_full && ids.n && response.n) {
         for (size_t at = start; at < start + response.n; at++)
             VEC_PUSH(&packed->rows.requests, (LogitRequest){.token = (int32_t)at - 1, .owner = at});
@@ -136,29 +134,30 @@ static void read_logprobs(Floats *logprobs, Head *head, const Decoder *decoder,
     }
 }
 
-static Pass *lay_out(Head *head, Arena *arena, const Decoder *decoder, int n_tokens, int rank) {
-    Pass *pass = pass_create(arena, decoder, n_tokens, rank, 0);
-    *head = head_lay_out(arena, pass, decoder->shape.n_vocab, n_tokens);
+static Pass *lay_out(Head *head, Arena *arena, const Decoder *decoder, const PassSizes *sizes) {
+    Pass *pass = pass_create(arena, decoder, sizes);
+    *head = head_lay_out(arena, pass, decoder->shape.n_vocab, sizes->max_tokens);
     return pass;
 }
 
 /* Fills `logprobs`, which is empty, with one for each response token. */
 static bool score_layerwise(Floats *logprobs, Decoder *decoder, const Adapter *adapter,
                             const PackedTurns *packed, Error *err) {
-    int n_tokens = (int)packed->tokens.ids.n, rank = adapter ? adapter->rank : 0;
-    Workload workload = decoder_workload(decoder, n_tokens, 0, rank);
+    PassSizes sizes = {.max_tokens = (int)packed->max_tokens, .rank = adapter ? adapter->rank : 0};
+    Workload workload = {0};
+    pass_add_workload(&workload, decoder, &sizes);
     Arena arena = {.device = decoder->device};
     Head head;
-    pass_destroy(lay_out(&head, &arena, decoder, n_tokens, rank));
+    pass_destroy(lay_out(&head, &arena, decoder, &sizes));
     if (!decoder_load_outer(decoder, err) || !device_reserve(decoder->device, &workload, err) ||
         !arena_open(&arena, arena.n_used, "activations", err))
         return false;
-    Pass *pass = lay_out(&head, &arena, decoder, n_tokens, rank);
-    pass_begin_tree(pass, &packed->tokens);
+    Pass *pass = lay_out(&head, &arena, decoder, &sizes);
+    pass_begin_tree(pass, (Model){decoder, adapter}, &packed->tokens);
     bool ok = true;
     for (int l = 0; ok && l < decoder->shape.n_layers; l++) {
         ok = decoder_load_layer(decoder, l, err);
-        if (ok) pass_forward_layer(pass, adapter, l);
+        if (ok) pass_forward_layer(pass, l);
     }
     if (ok) {
         pass_final_norm(pass);
@@ -175,6 +174,7 @@ static bool score_layerwise(Floats *logprobs, Decoder *decoder, const Adapter *a
 bool drift_measure(Drift *drift, const SavedRun *saved, const char *merged_folder, Error *err) {
     const Policy *policy = &saved->policy;
     PackedTurns packed = {.max_tokens = count_affordable_tokens(policy->decoder)};
+    packed.max_turns = pass_max_leaves(policy->decoder, (int)packed.max_tokens);
     bool ok = add_logged_turns(&packed, saved, err);
     *drift = (Drift){.n_turns = packed.n_turns};
     ok = ok && (packed.n_turns ||

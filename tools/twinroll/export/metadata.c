@@ -70,6 +70,7 @@ cJSON *manifest_create(const SavedRun *saved) {
     cJSON_AddStringToObject(manifest, "method", METHOD_NAMES[settings->method.kind]);
     cJSON_AddNumberToObject(manifest, "step", saved->step);
     cJSON_AddStringToObject(manifest, "base_model", settings->engine.policy.model);
+    if (!saved->policy.adapter) cJSON_AddStringToObject(manifest, "weights", "all");
     add_chat(cJSON_AddObjectToObject(manifest, "chat"), saved);
     add_prompt_format(add_section(manifest, config, "env", ENV), saved);
     cJSON *rollout = add_section(manifest, config, "rollout", ROLLOUT);
@@ -188,7 +189,9 @@ static void add_front_matter(Text *card, const cJSON *manifest) {
 static void add_summary(Text *card, const cJSON *manifest) {
     const char *method = json_string(manifest, "method", "");
     text_addf(card, "# An agent trained with twinroll\n\n%s ",
-              json_get(manifest, "merge") ? "A LoRA adapter merged into" : "A LoRA adapter for");
+              json_get(manifest, "weights") ? "A full fine-tune of"
+              : json_get(manifest, "merge") ? "A LoRA adapter merged into"
+                                            : "A LoRA adapter for");
     add_code(card, json_string(manifest, "base_model", ""));
     text_addf(card, ", after step %.0f of `%s`", json_number(manifest, "step", 0), method);
     if (!text_equal(method, "sft")) {

@@ -48,7 +48,7 @@ static bool open_policy(SavedRun *saved, Error *err) {
            vocabulary_open_chat(&policy->vocabulary, saved->checkpoint, &options->chat, err) &&
            policy_open(policy, saved->device, options->model, saved->checkpoint, MAX_SCORED_TOKENS,
                        err) &&
-           peft_load(policy->adapter, saved->checkpoint, err);
+           (!policy->adapter || peft_load(policy->adapter, saved->checkpoint, err));
 }
 
 bool saved_run_open(SavedRun *saved, const char *path, const char *model, Error *err) {

@@ -9,7 +9,7 @@ typedef struct {
     Settings settings;
 
     Device *device; /* the CPU, in fp32, so that nothing is rounded but the merged weights */
-    Policy policy;  /* the adapter is loaded, and the decoder only open */
+    Policy policy;  /* any adapter is loaded, and the decoder only open */
 } SavedRun;
 
 /* `path` is a checkpoint, or a run, which gives its newest. `model`, unless NULL, says where the

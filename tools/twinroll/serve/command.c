@@ -90,7 +90,7 @@ static bool open_models(Server *server, Error *err) {
                      .max_cached_contexts = server->device->caps.host_memory ? CACHED_CONTEXTS : 0};
     Service *service = &server->service;
     if (!engine_create(&service->engine, server->device, options, use, err)) return false;
-    scheduler_set_weights(service->engine->scheduler, service->engine->policy.adapter, 0);
+    scheduler_set_weights(service->engine->scheduler, policy_model(&service->engine->policy), 0);
     return (!server->checkpoint.run_dir ||
             run_history_check_models(server->checkpoint.run_dir, settings_config(settings), err)) &&
            (!recalls || method_create(&service->memory, &settings->method, &server->run,

@@ -67,6 +67,7 @@ bool runtime_open(Runtime *runtime, const Settings *settings, Cluster *cluster, 
     bool trains = mode != MODE_EVAL, rolls_out = mode == MODE_TRAIN || mode == MODE_DRY_RUN;
     EngineUse use = {.samples = true,
                      .trains = trains,
+                     .samples_base = rolls_out && method_samples_base(&settings->method),
                      .embedder =
                          method_embeds(&settings->method) ? settings->engine.embedder : NULL,
                      .only_plans = mode == MODE_DRY_RUN,

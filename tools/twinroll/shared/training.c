@@ -67,9 +67,12 @@ bool training_read_settings(Settings *settings, const Args *args, Error *err) {
               run_config_read_stored(settings_config(&stored), &has_steps, settings->engine.run.dir,
                                      err) &&
               (!has_steps || inherit(settings, &stored, config, args, err));
-    if (ok && !has_steps)
+    if (ok && !has_steps) {
+        if (engine_options_suit_defaults(&settings->engine))
+            ok = apply_command(settings, config, args, err);
         init_copies_recover(settings_config(settings), settings_config(&stored),
                             method_embeds(&stored.method));
+    }
     return ok && check_search_url(settings, err) && args_find_adapter(settings, err);
 }
 

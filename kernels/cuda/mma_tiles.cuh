@@ -1,13 +1,13 @@
-/* attention_tiles.cuh: a warp's matrices in shared memory and in registers, and their products. All
+/* mma_tiles.cuh: a warp's matrices in shared memory and in registers, and their products. All
  * 32 lanes call each function together.
  *
  * In global memory, a "slot" counts head vectors from a base pointer: slot s is the DIM elements
  * from base + s DIM. So one int addresses any head of any token or page. */
-#ifndef KERNELS_CUDA_ATTENTION_TILES_CUH
-#define KERNELS_CUDA_ATTENTION_TILES_CUH
+#ifndef KERNELS_CUDA_MMA_TILES_CUH
+#define KERNELS_CUDA_MMA_TILES_CUH
 #include "kernels/cuda/threads.cuh"
 
-namespace attention {
+namespace tiles {
 
 constexpr unsigned ALL_LANES = 0xffffffffU;
 
@@ -40,6 +40,16 @@ template <int DIM> struct Tile {
             reinterpret_cast<char *>(data) + (own_bytes ^ ((first_row ^ first_chunk) & 7) * 16);
         return reinterpret_cast<bf16 *>(swizzled + (first_row * ROW_BYTES + first_chunk / 8 * 128));
     }
+
+    __device__ __forceinline__ bf16 &at(int row, int column) const {
+        return chunk(0, 0, row, column / VECTOR)[column % VECTOR];
+    }
+};
+
+/* 16 columns of a square Tile, from 16 `block` on, as rows. */
+struct Transposed {
+    bf16 *data;
+    int block;
 };
 
 /* Shares out the chunks of ROWS rows, calling visit(chunk in `tile`, chunk from `base`, row's
@@ -125,6 +135,30 @@ template <int ROWS, int COLUMNS> struct Operand {
                 ldmatrix_x4(blocks[i][k],
                             from.chunk(16 * i, 2 * (first_block + k), lane % 16, lane / 16));
     }
+
+    __device__ __forceinline__ explicit Operand(Transposed from) {
+        static_assert(ROWS == 16);
+        int lane = lane_id();
+#pragma unroll
+        for (int k = 0; k < COLUMNS / 16; k++)
+            ldmatrix_x4_trans(blocks[0][k],
+                              Tile<COLUMNS>{from.data}.chunk(16 * k, 0, lane / 16 * 8 + lane % 8,
+                                                             2 * from.block + lane / 8 % 2));
+    }
+
+    /* Multiplies the lane's row r, as a Fragment counts them, by factor(r). */
+    template <typename Factor> __device__ __forceinline__ void scale_rows(Factor factor) {
+        static_assert(ROWS == 16);
+#pragma unroll
+        for (auto &block : blocks[0])
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                float pair[2];
+                widen_pair(pair, block[j]);
+                pair[0] *= factor(j % 2), pair[1] *= factor(j % 2);
+                block[j] = narrow_pair(pair);
+            }
+    }
 };
 
 /* c += a [ROWS, DEPTH] times the transpose of b's DEPTH columns from 16 `first_block` on. */
@@ -178,22 +212,34 @@ add_weighted_rows(Fragment<ROWS, DIM> &c, const Operand<ROWS, DEPTH> &weights, T
     }
 }
 
-/* Writes `rows` as bf16. Lane r gives the slot of row r, or -1 to leave it out. They pass through
- * `scratch`, which no other warp may be using, so that they reach memory as whole chunks. */
+/* Rounds `rows` into the tile. */
 template <int ROWS, int DIM>
-static __device__ __forceinline__ void store_rows(bf16 *base, int slot, Fragment<ROWS, DIM> &rows,
-                                                  Tile<DIM> scratch) {
-    __syncwarp();
+static __device__ __forceinline__ void put_rows(Tile<DIM> tile, Fragment<ROWS, DIM> &rows) {
     rows.for_each([&](const float &value, int r, int c) {
         if (c % 2) return;
-        auto *pairs = reinterpret_cast<uint32_t *>(scratch.chunk(8 * r, c / 2, lane_id() / 4, 0));
+        auto *pairs = reinterpret_cast<uint32_t *>(tile.chunk(8 * r, c / 2, lane_id() / 4, 0));
         pairs[lane_id() % 4] = narrow_pair(&value);
     });
-    __syncwarp();
-    for_each_chunk<ROWS>(scratch, base, slot, [](const bf16 *from, bf16 *to, int row_slot) {
+}
+
+/* Copies ROWS rows out of `tile`. Lane r gives the slot of row r, or -1 to leave it out. */
+template <int ROWS, int DIM>
+static __device__ __forceinline__ void write_rows(bf16 *base, int slot, Tile<DIM> tile) {
+    for_each_chunk<ROWS>(tile, base, slot, [](const bf16 *from, bf16 *to, int row_slot) {
         if (row_slot >= 0) *reinterpret_cast<uint4 *>(to) = *reinterpret_cast<const uint4 *>(from);
     });
 }
 
-} // namespace attention
+/* Both, through `scratch`, which no other warp may be using. So the rows reach memory as whole
+ * chunks. */
+template <int ROWS, int DIM>
+static __device__ __forceinline__ void store_rows(bf16 *base, int slot, Fragment<ROWS, DIM> &rows,
+                                                  Tile<DIM> scratch) {
+    __syncwarp();
+    put_rows(scratch, rows);
+    __syncwarp();
+    write_rows<ROWS>(base, slot, scratch);
+}
+
+} // namespace tiles
 #endif

@@ -7,8 +7,9 @@
 enum { MAX_CASES = 512 };
 
 static const Case *const SECTIONS[] = {
-    memory_cases, linear_cases,    row_cases,       fused_cases,      tree_cases,     paged_cases,
-    choice_cases, advantage_cases, optimiser_cases, invariance_cases, gradient_cases, bf16_cases,
+    memory_cases,   linear_cases, row_cases,       fused_cases,     tree_cases,
+    paged_cases,    choice_cases, advantage_cases, optimiser_cases, invariance_cases,
+    gradient_cases, weight_cases, delta_cases,     bf16_cases,
 };
 
 typedef struct {

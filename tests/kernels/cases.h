@@ -28,7 +28,7 @@ typedef struct {
 /* The table's sections. Each ends with a case that has no name. */
 extern const Case memory_cases[], linear_cases[], row_cases[], fused_cases[], tree_cases[],
     paged_cases[], choice_cases[], advantage_cases[], optimiser_cases[], invariance_cases[],
-    gradient_cases[], bf16_cases[];
+    gradient_cases[], weight_cases[], delta_cases[], bf16_cases[];
 
 typedef struct {
     const char *name;

@@ -17,6 +17,8 @@ static void check_transfer(Rig *rig, const void *data) {
     uint8_t *memory = rig_upload(rig, sent, n);
     memset(sent, 0, n); /* the device must have finished with it */
     assert_memory_equal(rig_download(rig, memory, n), want, n);
+    assert_true(device->peek(device, sent, memory, n));
+    assert_memory_equal(sent, want, n);
 
     size_t first = n / 32 * 16, n_zeros = (n - first + 1) / 2;
     device->zero(device, memory + first, n_zeros);

@@ -9,6 +9,7 @@ typedef struct {
     Heads heads;
     double size; /* of the inputs, if not 1 */
     bool in_place, normed;
+    int n_fixed;
 } Shape;
 
 /* Inputs of size 0.003 have a mean square of about this, so that it matters there. */
@@ -86,9 +87,11 @@ static void check_rope(Rig *rig, const void *data) {
     int32_t *positions = rig_host(rig, n, sizeof *positions);
     for (int i = 0; i < n; i++) positions[i] = rig_below(rig, N_POSITIONS);
     /* The operation is linear in the table, so any numbers will do. */
-    HostRope host = {shape->heads, tensor_random(rig, AS_FLOAT, N_POSITIONS, dim, 0.7), positions,
-                     .eps = EPS};
-    Rope rope = {.heads = shape->heads, .table = host.table.data, .eps = EPS};
+    HostRope host = {shape->heads,
+                     tensor_random(rig, AS_FLOAT, N_POSITIONS, dim - shape->n_fixed, 0.7),
+                     positions, .eps = EPS, shape->n_fixed};
+    Rope rope = {
+        .heads = shape->heads, .n_fixed = shape->n_fixed, .table = host.table.data, .eps = EPS};
     if (shape->normed) {
         Tensor weights = tensor_random(rig, AS_FLOAT, 2, dim, 1);
         host.query_weight = tensor_row(weights, 0);
@@ -104,6 +107,52 @@ static void check_rope(Rig *rig, const void *data) {
     reference_rope_backward(dqkv, dout, qkv, &host);
     tensor_expect(rig, "out", out, FP32_ERROR);
     tensor_expect(rig, "dqkv", dqkv, FP32_ERROR);
+}
+
+static void check_query_gates(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    Device *device = rig->device;
+    Heads heads = shape->heads;
+    int n = shape->n, dim = heads.dim, queries = heads_query_width(heads);
+    Tensor projected = random_input(rig, shape, heads_qkv_width(heads) + queries);
+    Tensor qkv = tensor_output(rig, AS_ACT, n, heads_qkv_width(heads));
+    Tensor gates = tensor_output(rig, AS_ACT, n, queries);
+    Tensor joined = tensor_output(rig, AS_ACT, n, projected.width);
+    device->split_query_gates(device, qkv.data, gates.data, projected.data, heads, n);
+    device->join_query_gates(device, joined.data, qkv.data, gates.data, heads, n);
+    for (int r = 0; r < n; r++)
+        for (int c = 0; c < qkv.width; c++) {
+            const Real *from =
+                tensor_row(projected, r) + c + (c < queries ? c / dim * dim : queries);
+            tensor_row(qkv, r)[c] = from[0];
+            if (c < queries) tensor_row(gates, r)[c] = from[dim];
+        }
+    joined.want = projected.want;
+    tensor_expect(rig, "qkv", qkv, EXACT);
+    tensor_expect(rig, "gates", gates, EXACT);
+    tensor_expect(rig, "joined", joined, EXACT);
+}
+
+static void check_sigmoid_gate(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    Device *device = rig->device;
+    int n = shape->n, width = shape->width;
+    Tensor gates = random_input(rig, shape, width), x = tensor_random(rig, AS_ACT, n, width, 1);
+    Tensor dy = tensor_random(rig, AS_ACT, n, width, 1), dx = output_for(rig, shape, dy);
+    Tensor y = tensor_output(rig, AS_ACT, n, width), dgates = tensor_output(rig, AS_ACT, n, width);
+    device->sigmoid_gate_forward(device, y.data, x.data, gates.data, n, width);
+    device->sigmoid_gate_backward(device, dx.data, dgates.data, dy.data, x.data, gates.data, n,
+                                  width);
+    for (size_t i = 0; i < tensor_size(x); i++) {
+        double open = 1 / (1 + exp(-gates.want[i].value));
+        real_add(&y.want[i], x.want[i].value * open);
+        real_add(&dx.want[i], dy.want[i].value * open);
+        real_add(&dgates.want[i], dy.want[i].value * x.want[i].value * open);
+        real_add(&dgates.want[i], -dy.want[i].value * x.want[i].value * open * open);
+    }
+    tensor_expect(rig, "y", y, FP32_ERROR);
+    tensor_expect(rig, "dx", dx, FP32_ERROR);
+    tensor_expect(rig, "dgates", dgates, FP32_ERROR);
 }
 
 static void check_gather(Rig *rig, const void *data) {
@@ -166,6 +215,13 @@ const Case row_cases[] = {
     CASE(ON_ALL, rope, .n = 5, .heads = {7, 1, 128}),
     CASE(ON_ALL, rope, .n = 19, .heads = {6, 2, 128}, .normed = true, .size = 0.003),
     CASE(ON_ALL, rope, .n = 10, .heads = {2, 2, 64}, .normed = true, .in_place = true),
+    CASE(ON_ALL, rope, .n = 9, .heads = {4, 1, 256}, .normed = true, .n_fixed = 192),
+    CASE(ON_ALL, rope, .n = 5, .heads = {2, 2, 64}, .in_place = true, .n_fixed = 48),
+    CASE(ON_ALL, query_gates, .n = 1, .heads = {1, 1, 64}),
+    CASE(ON_ALL, query_gates, .n = 21, .heads = {6, 2, 256}),
+    CASE(ON_ALL, sigmoid_gate, .n = 1, .width = 8),
+    CASE(ON_ALL, sigmoid_gate, .n = 35, .width = 1096, .size = 3, .in_place = true),
+    CASE(ON_CPU, rope, .n = 7, .heads = {4, 2, 32}, .normed = true, .n_fixed = 24),
     CASE(ON_CPU, rope, .n = 7, .heads = {4, 2, 16}, .normed = true),
     CASE(ON_GPU, rope, .n = 700, .heads = {32, 8, 128}, .normed = true),
     CASE(ON_ALL, gather, .n = 1, .width = 8),

@@ -98,6 +98,9 @@ static void check_head(Rig *rig, const void *data) {
     rig->device->head_forward(rig->device, logits.data, hidden.data, &head, &rows.allowed_tokens);
     rig->device->head_backward(rig->device, dhidden.data, dlogits.data, &head,
                                &rows.allowed_tokens);
+    Tensor dhead = tensor_random(rig, AS_FLOAT, head.n_out, width, 1);
+    rig->device->head_gradient(rig->device, dhead.data, dlogits.data, hidden.data, &head,
+                               &rows.allowed_tokens);
 
     if (!shape->allowed_tokens) { /* constrained rows take their inputs as they are */
         hidden = tensor_as_factor(rig, hidden);
@@ -108,8 +111,11 @@ static void check_head(Rig *rig, const void *data) {
             const Real *token = tensor_row(weight, rows.tokens[i]);
             logits.want[i] = real_dot(tensor_row(hidden, r), token, width);
             real_add_row(tensor_row(dhidden, r), dlogits.want[i], token, width);
+            real_add_row(tensor_row(dhead, rows.tokens[i]), dlogits.want[i], tensor_row(hidden, r),
+                         width);
         }
     tensor_expect(rig, "logits", logits, FP32_ERROR);
+    tensor_expect(rig, "dhead", dhead, product_error(rig, 0, 2));
     /* A long product may be summed in parts that are rounded. */
     tensor_expect(rig, "dhidden", dhidden, rounding_error(rig, 1));
 }

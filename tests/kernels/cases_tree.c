@@ -1,16 +1,9 @@
 /* Cases for attention over token trees and over spans. */
 #include "tests/kernels/cases.h"
 #include "tests/kernels/reference.h"
+#include "tests/kernels/trees.h"
 
 enum { MAX_SPANS = 8 };
-
-typedef enum {
-    CHAIN,
-    LONERS,   /* every token is a root */
-    FOREST,   /* chains of `run` tokens side by side: tiles far from the diagonal are empty */
-    BRANCHES, /* such chains below a trunk of `trunk`: empty tiles lie between full ones */
-    BUSH,     /* random subtrees at every depth, which fork about every `run` tokens */
-} Form;
 
 typedef struct {
     Heads heads;
@@ -22,33 +15,6 @@ typedef struct {
     Optimisations without;
 } Shape;
 
-static int min_int(int a, int b) { return a < b ? a : b; }
-
-static int32_t *bush_ends(Rig *rig, int n, int run) {
-    int32_t *ends = rig_host(rig, n, sizeof *ends), *path = rig_host(rig, n, sizeof *path);
-    int depth = 0;
-    for (int i = 0; i < n; i++) {
-        if (depth > 1 && rig_below(rig, run) == 0) {
-            int kept = 1 + rig_below(rig, depth - 1);
-            while (depth > kept) ends[path[--depth]] = i;
-        }
-        path[depth++] = i;
-        ends[i] = n;
-    }
-    return ends;
-}
-
-static int32_t *tree_ends(Rig *rig, const Shape *shape) {
-    int n = shape->n;
-    if (shape->form == BUSH) return bush_ends(rig, n, shape->run);
-    int trunk = shape->form == CHAIN ? n : shape->trunk;
-    int run = shape->form == LONERS ? 1 : shape->run;
-    int32_t *ends = rig_host(rig, n, sizeof *ends);
-    for (int i = 0; i < n; i++)
-        ends[i] = i < trunk ? n : min_int(n, trunk + ((i - trunk) / run + 1) * run);
-    return ends;
-}
-
 static void check_tree_attention(Rig *rig, const void *data) {
     const Shape *shape = data;
     Device *device = rig->device;
@@ -58,7 +24,8 @@ static void check_tree_attention(Rig *rig, const void *data) {
     rig_switch_off(rig, shape->without);
     assert_null(device->check_heads(device, heads));
     rig_reserve(rig, (Workload){.max_tokens = n, .max_context = n, .heads = heads});
-    const int32_t *ends = tree_ends(rig, shape), *device_ends = rig_indices(rig, ends, n);
+    const int32_t *ends = tree_ends(rig, n, shape->form, shape->trunk, shape->run);
+    const int32_t *device_ends = rig_indices(rig, ends, n);
     Tensor qkv = tensor_random(rig, AS_ACT, n, heads_qkv_width(heads), size);
     Tensor out = tensor_output(rig, AS_ACT, n, heads_query_width(heads));
     Tensor lse = tensor_output(rig, AS_FLOAT, n, heads.n_query);
@@ -133,6 +100,10 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {2, 1, 64}, .n = 150, BUSH, .run = 30, .without.pipelining = true),
     /* The last token is alone in the second half of its tile of keys. */
     CASE(ON_ALL, tree_attention, {2, 1, 128}, .n = 161, .without.pipelining = true),
+    CASE(ON_ALL, tree_attention, {4, 1, 256}, .n = 100, BUSH, .run = 20),
+    CASE(ON_ALL, tree_attention, {1, 1, 256}, .n = 200, BRANCHES, .trunk = 70, .run = 47,
+         .without.pipelining = true),
+    CASE(ON_GPU, tree_attention, {16, 4, 256}, .n = 900, BRANCHES, .trunk = 200, .run = 230),
     CASE(ON_CPU, tree_attention, {4, 2, 16}, .n = 50, BUSH, .run = 6),
     CASE(ON_GPU, tree_attention, {14, 2, 64}, .n = 1500, BUSH, .run = 150),
     CASE(ON_GPU, tree_attention, {32, 8, 128}, .n = 900, BRANCHES, .trunk = 200, .run = 230),

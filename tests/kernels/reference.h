@@ -26,6 +26,7 @@ typedef struct {
     const int32_t *positions;
     const Real *query_weight, *key_weight; /* or both NULL */
     double eps;
+    int n_fixed;
 } HostRope;
 
 void reference_rope(Tensor out, Tensor qkv, const HostRope *rope);
@@ -46,6 +47,25 @@ void reference_attend(Real *out, Real *lse, const Real *queries, const Context *
 void reference_tree(Tensor out, Tensor lse, Tensor qkv, const int32_t *ends, Heads heads);
 void reference_tree_backward(Tensor dqkv, Tensor dout, Tensor qkv, const int32_t *ends,
                              Heads heads);
+
+/* Gated DeltaNet */
+
+typedef struct {
+    DeltaHeads heads;
+    const int32_t *parents; /* each token's predecessor, or -1 */
+    double eps;
+    Tensor taps, log_rates, step_bias, norm;
+    Tensor dtaps, dlog_rates, dstep_bias, dnorm;
+} HostDelta;
+
+void reference_delta_conv(Tensor mixed, Tensor qkv, const HostDelta *net);
+void reference_delta_conv_backward(Tensor dqkv, Tensor dmixed, Tensor qkv, const HostDelta *net);
+void reference_delta_rule(Tensor out, Tensor mixed, Tensor gates, const HostDelta *net);
+void reference_delta_rule_backward(Tensor dmixed, Tensor dgates, Tensor dout, Tensor mixed,
+                                   Tensor gates, const HostDelta *net);
+/* Forward and backward. */
+void reference_gated_norm(Tensor y, Tensor dx, Tensor dgates, Tensor dy, Tensor x, Tensor gates,
+                          const HostDelta *net);
 
 /* Scoring */
 

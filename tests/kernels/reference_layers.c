@@ -126,7 +126,8 @@ void reference_swiglu_backward(Tensor dgate_up, Tensor dy, Tensor gate_up) {
 /* Rotates head `head` of row `row` forwards (direction 1) or back (-1); copies a value head. */
 static void rotate(Real *out, const Real *x, const HostRope *rope, int row, int head,
                    int direction) {
-    int half = rope->heads.dim / 2;
+    int half = (rope->heads.dim - rope->n_fixed) / 2;
+    for (int i = 2 * half; i < rope->heads.dim; i++) real_add(&out[i], x[i].value);
     bool is_value = head >= rope->heads.n_query + rope->heads.n_kv;
     const Real *angles = tensor_row(rope->table, rope->positions[row]);
     for (int i = 0; i < half; i++) {

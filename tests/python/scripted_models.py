@@ -13,7 +13,7 @@ def teach_replies(folder, *replies):
     tokenizer.save_pretrained(folder)
     with edit_tensors(folder / "model.safetensors") as tensors:
         for name, tensor in tensors.items():
-            if "o_proj" in name or "down_proj" in name:
+            if name.split(".")[-2] in ("o_proj", "out_proj", "down_proj"):
                 tensor.zero_()
         tensors["model.norm.weight"].fill_(1)
         table = tensors["model.embed_tokens.weight"].zero_()

@@ -58,11 +58,14 @@ def hub():
 
 
 @pytest.fixture
-def fetch(hub, tmp_path):
+def env(hub, tmp_path):
     env = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGINGFACE_"))}
     env |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
-    env |= {"no_proxy": "*", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return env | {"no_proxy": "*", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
+
+@pytest.fixture
+def fetch(env):
     def fetch(offline=False, status=0):
         variables = {**env, "HF_HUB_OFFLINE": str(int(offline))}
         script = ROOT / "tools/lib/fetch_model.py"
@@ -141,3 +144,14 @@ def test_the_program_refuses_a_partial_embedder(tiny_model, tmp_path, lost, has_
         assert "which its modules.json names" in embed(2)
     else:
         embed(0)
+
+
+@pytest.mark.parametrize(("model_type", "is_fetched"), [("qwen3_moe", False), ("qwen3", True)])
+def test_only_a_supported_family_s_weights_are_downloaded(
+    hub, env, monkeypatch, model_type, is_fetched
+):
+    monkeypatch.setitem(BYTES, "config.json", json.dumps({"model_type": model_type}).encode())
+    env |= {"TWINROLL_DOWNLOADS": "1", "TWINROLL_PYTHON": sys.executable}
+    refusal = run("serve", ROOT / "configs/quickstart.json", "model=a/b", env=env, status=2).stderr
+    assert ('"qwen3_moe" is not supported' in refusal) != is_fetched
+    assert any(path.endswith(".safetensors") for path in hub.requests) == is_fetched

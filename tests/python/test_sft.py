@@ -9,6 +9,7 @@ from peers import add_adapter, load_decoder
 from program import parse_lines, run
 from runs import arguments
 from safetensors.torch import load_file
+from test_all_weights import joined
 from transformers import AutoTokenizer
 
 
@@ -80,6 +81,20 @@ def test_loss_and_gradient_are_those_of_the_assistants_tokens(sft, tiny_model, t
         if parameter.requires_grad:
             error = ours[name.replace(".default", "")] - parameter.grad
             assert error.norm() < 1e-4 * parameter.grad.norm(), name
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5"])
+def test_the_gradient_of_all_weights(sft, tiny_model, tmp_path, family):
+    folder = tiny_model(family)
+    model, tokenizer = load_decoder(folder), AutoTokenizer.from_pretrained(folder)
+    losses = [x for c in CHATS for x in assistant_losses(model, tokenizer, c["messages"])]
+    torch.cat(losses).mean().backward()
+    settings = {**ONE_UPDATE, "model": folder, "train.weights": "all", "gpus": 2}
+    ours = joined(
+        sft(write_lines(tmp_path / "chats.jsonl", CHATS), settings).checkpoint(1), "moment1"
+    )
+    for name, parameter in model.named_parameters():
+        assert (ours[name] - parameter.grad.flatten()).norm() < 1e-4 * parameter.grad.norm(), name
 
 
 def test_logged_episodes_are_trained_on_their_own_prompts(sft, new_run, tiny_model):

@@ -18,6 +18,8 @@ from runs import wait_until
 
 ENDLESS = {"run.steps": 999_999}
 STOPPED = 75
+KINDS = {"lora": {}, "all": {"train.weights": "all", "train.lr": 3e-4}}
+each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
 
 def cpu_seconds(pid):
@@ -67,10 +69,11 @@ def await_moment(trial, process, moment, rng, costs):
         time.sleep(rng.uniform(0, 0.002) if moment == "save" else 0)
 
 
+@each_kind
 @short_and_long("n_kills", 8, 50)
-def test_a_run_that_is_killed_again_and_again_ends_the_same(brief_run, n_kills):
+def test_a_run_that_is_killed_again_and_again_ends_the_same(brief_run, kind, n_kills):
     """The killed jobs have no last step in sight, so that each kill meets an unfinished run."""
-    settings = {"run.save_every": 2, "run.keep": 2, "eval.every": 3, "env.max_turns": 4}
+    settings = {**kind, "run.save_every": 2, "run.keep": 2, "eval.every": 3, "env.max_turns": 4}
     rng, killed, costs = (
         random.Random(n_kills),
         brief_run(settings),
@@ -92,25 +95,29 @@ def test_a_run_that_is_killed_again_and_again_ends_the_same(brief_run, n_kills):
 
 # A fault at each call to the file system
 
-TWO_STEPS = {"run.steps": 2, "run.keep": 1, "lora.rank": 8}
 Call = collections.namedtuple("Call", "name number text")
 
 
-@pytest.fixture(scope="module")
-def whole(brief_run):
-    return brief_run(TWO_STEPS).train()
+@pytest.fixture(scope="module", params=KINDS)
+def two_steps(request):
+    return {**KINDS[request.param], "run.steps": 2, "run.keep": 1, "lora.rank": 8}
 
 
 @pytest.fixture(scope="module")
-def halfway(brief_run):
+def whole(brief_run, two_steps):
+    return brief_run(two_steps).train()
+
+
+@pytest.fixture(scope="module")
+def halfway(brief_run, two_steps):
     """Gives a run that was killed before it saved step 2. What it has left to do is to set that
     step's records aside, write them again, save, link the best and prune."""
-    original = brief_run({**TWO_STEPS, "run.keep": 0}).train()
+    original = brief_run({**two_steps, "run.keep": 0}).train()
     shutil.rmtree(original.checkpoint(2))
     (original.folder / "best").unlink()
 
     def make():
-        copy = brief_run(TWO_STEPS)
+        copy = brief_run(two_steps)
         shutil.copytree(original.folder, copy.folder)
         return copy
 
@@ -205,12 +212,12 @@ def limit_files(n_bytes):
 
 
 @pytest.mark.parametrize(
-    "name", ["metrics.jsonl", "episodes/step-000002.jsonl", "best/adapter_model.safetensors"]
+    "pattern", ["metrics.jsonl", "episodes/step-000002.jsonl", "best/[aw]*.safetensors"]
 )
-def test_a_limit_on_file_sizes_loses_nothing(halfway, whole, name):
-    n_bytes = (whole.folder / name).stat().st_size - 100
-    trial = halfway().train(preexec_fn=limit_files(n_bytes), status=1)
-    assert Path(name).name in assert_recovers(trial, whole, "File too large")
+def test_a_limit_on_file_sizes_loses_nothing(halfway, whole, pattern):
+    (path,) = whole.folder.glob(pattern)
+    trial = halfway().train(preexec_fn=limit_files(path.stat().st_size - 100), status=1)
+    assert path.name in assert_recovers(trial, whole, "File too large")
 
 
 def test_a_line_of_metrics_that_does_not_fit_is_taken_back(brief_run):
@@ -222,7 +229,7 @@ def test_a_line_of_metrics_that_does_not_fit_is_taken_back(brief_run):
 
 
 ON_A_SMALL_DISK = """
-disk=$1 && cp -a "$disk" "$2" && mount -t tmpfs -o size=1m tmpfs "$disk" && cp -a "$2/." "$disk" &&
+disk=$1 && cp -a "$disk" "$2" && mount -t tmpfs -o size=4m tmpfs "$disk" && cp -a "$2/." "$disk" &&
     used=$(df --output=used -k "$disk" | tail -1) &&
     mount -o remount,size=$((used + $3))k "$disk" || exit 99
 "${@:4}"
@@ -266,10 +273,11 @@ def stop(trial, process, number):
     return step
 
 
+@each_kind
 @short_and_long("n_stops", 3, 18)
-def test_a_signal_in_the_middle_of_a_step_saves_the_one_before(brief_run, n_stops):
-    """With an update for each turn, most of a step is spent with the adapter half way changed."""
-    settings = {**UNSAVED, "rollout.group": 8, "train.minibatch_turns": 1}
+def test_a_signal_in_the_middle_of_a_step_saves_a_whole_one(brief_run, kind, n_stops):
+    """With an update for each turn, most of a step is spent with the weights half way changed."""
+    settings = {**UNSAVED, **kind, "rollout.group": 8, "train.minibatch_turns": 1}
     rng, stopped, step = random.Random(n_stops), brief_run(settings), 0
     step_s = measure_costs(brief_run(settings))[1]
     for i in range(n_stops):
@@ -324,15 +332,46 @@ def test_a_signal_saves_while_a_worker_hangs_and_leaves_no_worker(
 
 
 @pytest.mark.scheduler
-def test_two_ranks_stop_and_go_on(brief_run):
-    settings = {**UNSAVED, "gpus": 2, "rollout.tasks": 2, "rollout.group": 2, "eval.every": 2}
-    stopped = brief_run(settings)
-    with stopped.started(ENDLESS) as process:
-        await_step(stopped, process, 1)
+@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize(("place", "step"), [(ROLLOUT, 2), (VALIDATION, 3)])
+def test_all_weights_are_saved_while_a_worker_hangs(brief_run, tmp_path, gpus, place, step):
+    """The step before is gone by the validation, which is then left to the next start."""
+    settings = {**STALLING, **KINDS["all"], "gpus": gpus}
+    stopped, pids = brief_run(settings), tmp_path / "pids"
+    with stopped.started(env={**os.environ, "STALL": f"{place} {pids}"}) as process:
+        wait_until(pids.exists, process)
         process.terminate()
         assert process.wait(timeout=300) == STOPPED
-    assert stopped.saved_steps()[-1] == stopped.last_step()
-    end = {"run.steps": stopped.last_step() + 1}
+    assert stopped.saved_steps() == [step]
+    got, wanted = stopped.train().results(), brief_run(settings).train().results()
+    assert got[1] == wanted[1]
+    assert all(
+        data == wanted[0][name]
+        for name, data in got[0].items()
+        if "step-000003/" not in name or "safet" in name
+    )
+
+
+@pytest.mark.scheduler
+@each_kind
+def test_two_ranks_stop_and_go_on(brief_run, kind):
+    settings = {
+        **UNSAVED,
+        **kind,
+        "gpus": 2,
+        "rollout.tasks": 2,
+        "rollout.group": 2,
+        "eval.every": 2,
+    }
+    stopped, rng = brief_run(settings), random.Random(0)
+    for _ in range(6):
+        with stopped.started(ENDLESS) as process:
+            await_step(stopped, process, max(stopped.saved_steps(), default=0) + 1)
+            time.sleep(rng.uniform(0, 0.05))
+            process.terminate()
+            assert process.wait(timeout=300) == STOPPED, process.stderr.read()
+        assert stopped.saved_steps()[-1] >= stopped.last_step()
+    end = {"run.steps": stopped.last_step() + 2}
     assert stopped.train(end).results() == brief_run(settings).train(end).results()
 
 
@@ -346,8 +385,13 @@ def test_a_signal_saves_although_nobody_reads_the_log(brief_run):
     assert stopped.saved_steps() == [stopped.last_step()]
 
 
-def test_a_save_that_fails_after_a_signal_is_a_failure(brief_run):
-    stopped = brief_run({**UNSAVED, "lora.rank": 256})
+@pytest.mark.parametrize(
+    "large",
+    [{"lora.rank": 256}, {**KINDS["all"], "gpus": 2}],
+    ids=KINDS,
+)
+def test_a_save_that_fails_after_a_signal_is_a_failure(brief_run, tiny_model, large):
+    stopped = brief_run({**UNSAVED, **large, "model": tiny_model("qwen3")})
     with stopped.started(ENDLESS, preexec_fn=limit_files(500_000)) as process:
         await_step(stopped, process, 1)
         process.terminate()

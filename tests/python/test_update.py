@@ -10,6 +10,7 @@ import torch
 from peers import SMOLLM2, add_adapter, load_decoder, write_adapter
 from peft import PeftModel, set_peft_model_state_dict
 from program import cached_model, full_only
+from tiny_models import write_model
 from torch_grpo import Learner, make_batch, worst_error
 from transformers import AutoTokenizer
 from update_probe import probe_updates, read_tensors
@@ -61,7 +62,9 @@ class Trial:
     ):
         self.folder, self.out = folder, out
         self.settings = {**SETTINGS, **(changes or {})}
-        if has_init:
+        if self.settings.get("train.weights") == "all":
+            model, reference = load_decoder(folder), load_decoder(folder)
+        elif has_init:
             self.settings["lora.init"] = write_adapter(out / "init", folder, spread=0.02)
             model = PeftModel.from_pretrained(load_decoder(folder), out / "init", is_trainable=True)
             reference = copy.deepcopy(model)
@@ -92,7 +95,7 @@ class Trial:
             expected = self.expected[index]
             assert worst_error(self.steps(got), self.steps(expected)) < tolerance.step
             if index:
-                set_peft_model_state_dict(self.learner.model, updates[index - 1]["weights"])
+                self.learner.load(updates[index - 1]["weights"])
                 expected = self.learner.backward(self.batches[index])
             assert worst_error(got["grads"], expected["grads"]) < tolerance.grad
             assert got["grad_norm"] == pytest.approx(expected["grad_norm"], rel=tolerance.grad)
@@ -108,7 +111,7 @@ class Trial:
         return {name: weights - self.start[name] for name, weights in update["weights"].items()}
 
 
-@pytest.fixture(scope="module", params=["qwen2", "qwen3", "llama3"])
+@pytest.fixture(scope="module", params=["qwen2", "qwen3", "qwen3.5", "llama3"])
 def trial(request, tiny_model, tmp_path_factory):
     """From a lora.init adapter, which is then the KL reference."""
     return Trial(tiny_model(request.param), tmp_path_factory.mktemp("trial"), SMOOTH)
@@ -271,7 +274,11 @@ def test_extreme_ratios_and_a_gradient_that_is_not_finite(tiny_model, tmp_path, 
 
 @pytest.fixture(
     scope="module",
-    params=["qwen3", *(pytest.param(family, marks=full_only) for family in ["qwen2", "llama3"])],
+    params=[
+        "qwen3",
+        "qwen3.5",
+        *(pytest.param(family, marks=full_only) for family in ["qwen2", "llama3"]),
+    ],
 )
 def short_trial(request, tiny_model, tmp_path_factory):
     """Small enough for the emulator."""
@@ -290,6 +297,70 @@ def test_the_bf16_tolerance_tells_a_wrong_loss_apart(short_trial, fault):
         short_trial.check(fault, tolerance=BF16)
 
 
+ALL_WEIGHTS = {**SMOOTH, "train.weights": "all", "train.lr": 2e-3, "cluster.bucket_mb": 0.1}
+ODD_HYBRID = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "hidden_size": 72,
+    "head_dim": 32,
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 9,
+    "linear_key_head_dim": 24,
+    "linear_value_head_dim": 8,
+    "attention_bias": True,
+    "tie_word_embeddings": False,
+}
+TUNED = {
+    "tied, with biases": ("qwen2", {}),
+    "normed heads": ("qwen3", {}),
+    "untied": ("llama3", {"attention_bias": True, "mlp_bias": True}),
+    "hybrid": ("qwen3.5", {"head_dim": 256, "num_attention_heads": 2, "num_key_value_heads": 1}),
+    "odd hybrid": ("qwen3.5", ODD_HYBRID),
+}
+
+
+@pytest.fixture(scope="module", params=TUNED)
+def tuned_trial(request, tmp_path_factory):
+    family, config = TUNED[request.param]
+    folder = write_model(tmp_path_factory.mktemp("model"), family, **config)
+    return Trial(folder, tmp_path_factory.mktemp("trial"), ALL_WEIGHTS, n_long=70)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [[], ["gpus=2"], ["gpus=3"], ["train.microbatch_tokens=190", "train.recompute=always"]],
+    ids=["one rank", "two ranks", "three ranks", "recomputed in parts"],
+)
+def test_all_weights(tuned_trial, overrides):
+    assert tuned_trial.expected[-1]["kl"] > 0
+    tuned_trial.check(*overrides)
+
+
+def test_all_weights_where_a_rank_has_nothing_to_compute(tiny_model, tmp_path):
+    changes = {**ALL_WEIGHTS, "train.kl": 0, "train.entropy": 0}
+    Trial(tiny_model("qwen3"), tmp_path, changes, n_long=10, edit=zero_advantages()).check("gpus=2")
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [
+        ("hybrid", []),
+        ("normed heads", ["gpus=3"]),
+        pytest.param("tied, with biases", [], marks=full_only),
+        pytest.param("untied", ["gpus=2"], marks=full_only),
+    ],
+)
+def test_all_weights_on_emulated_cuda(tmp_path, monkeypatch, name, overrides):
+    monkeypatch.setenv("TWINROLL_EMULATOR_GPUS", "3")
+    family, config = TUNED[name]
+    folder = write_model(tmp_path / "model", family, **config)
+    trial = Trial(folder, tmp_path, ALL_WEIGHTS, n_updates=2, n_long=10)
+    trial.check(*overrides, device="cuda", tolerance=BF16)
+
+
 @full_only
-def test_real_weights(tmp_path):
-    Trial(cached_model(SMOLLM2), tmp_path, SMOOTH, n_long=10).check(tolerance=FP32_DEEP)
+@pytest.mark.parametrize(
+    "changes", [SMOOTH, {**ALL_WEIGHTS, "train.lr": 2e-4}], ids=["LoRA", "all"]
+)
+def test_real_weights(tmp_path, changes):
+    Trial(cached_model(SMOLLM2), tmp_path, changes, n_long=10).check(tolerance=FP32_DEEP)

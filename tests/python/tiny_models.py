@@ -7,7 +7,7 @@ import torch
 from tiny_tokenizers import write_tokenizer
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, GenerationConfig
 
-DECODERS = ["qwen2", "qwen3", "llama3", "smollm2"]
+DECODERS = ["qwen2", "qwen3", "qwen3.5", "llama3", "smollm2"]
 EMBEDDERS = ["qwen3-embedding", "bert"]
 
 _DECODER = {
@@ -26,6 +26,20 @@ _CONFIGS = {
     "qwen2": {**_DECODER, "model_type": "qwen2"},
     "qwen3": _QWEN3,
     "qwen3-embedding": _QWEN3,
+    "qwen3.5": {
+        **_QWEN3,
+        "model_type": "qwen3_5_text",
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 64,
+        "linear_value_head_dim": 64,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e4,
+            "partial_rotary_factor": 0.25,
+        },
+    },
     "llama3": {
         **_DECODER,
         "model_type": "llama",
@@ -62,6 +76,7 @@ _QWEN_STOPS = ["<|im_end|>", "<|endoftext|>"]
 _STOP_TOKENS = {
     "qwen2": _QWEN_STOPS,
     "qwen3": _QWEN_STOPS,
+    "qwen3.5": _QWEN_STOPS,
     "qwen3-embedding": ["<|endoftext|>"],
     "llama3": ["<|end_of_text|>", "<|eom_id|>", "<|eot_id|>"],
     "smollm2": ["<|im_end|>"],
@@ -76,8 +91,13 @@ def _randomize(model):
         noise = torch.randn(parameter.shape, generator=generator)
         if parameter.ndim == 2:
             parameter.data = noise / parameter.shape[1] ** 0.5
-        else:
-            parameter.data = 0.2 * noise + (0.0 if name.endswith("bias") else 1.0)
+        elif parameter.ndim == 3:
+            parameter.data = noise / parameter.shape[2] ** 0.5
+        elif name.endswith("A_log"):
+            parameter.data = noise - 3  # so that a state lasts for tens of tokens
+        else:  # most of Qwen3.5's norms add 1 to their weight
+            is_offset = name.endswith("bias") or not parameter.any()
+            parameter.data = 0.2 * noise + (0.0 if is_offset else 1.0)
 
 
 def _write_sentence_layout(path, family, width):

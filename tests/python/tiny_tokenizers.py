@@ -33,8 +33,8 @@ _CHATML_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _BYTES = pre_tokenizers.ByteLevel.alphabet()
 
 
-def _split_words(digits):
-    pattern = Regex(_WORD_PATTERN.replace("DIGITS", digits))
+def _split_words(digits, pattern=_WORD_PATTERN):
+    pattern = Regex(pattern.replace("DIGITS", digits))
     bytes_only = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     return pre_tokenizers.Sequence([pre_tokenizers.Split(pattern, "isolated"), bytes_only])
 
@@ -58,8 +58,8 @@ def _frame(tokenizer, single, *names):
     return processors.TemplateProcessing(single=single, special_tokens=ids)
 
 
-def _qwen(template, tags):
-    tokenizer = _train_bpe(_split_words(r"\p{N}"))
+def _qwen(template, tags, pattern=_WORD_PATTERN):
+    tokenizer = _train_bpe(_split_words(r"\p{N}", pattern))
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
     tokenizer.add_special_tokens(_CHATML_TOKENS)
@@ -78,8 +78,16 @@ def _qwen2():
     return _qwen(chat_templates.QWEN2, ["<tool_call>", "</tool_call>"])
 
 
-def _qwen3():
-    return _qwen(chat_templates.QWEN3, ["<tool_call>", "</tool_call>", "<think>", "</think>"])
+def _qwen3(pattern=_WORD_PATTERN):
+    tags = ["<tool_call>", "</tool_call>", "<think>", "</think>"]
+    return _qwen(chat_templates.QWEN3, tags, pattern)
+
+
+def _qwen3_5():
+    """Marks count as letters. test_qwen3_5.py gives it its published template."""
+    pattern = _WORD_PATTERN.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+")
+    tokenizer, config = _qwen3(pattern.replace(r"\s\p{L}", r"\s\p{L}\p{M}"))
+    return tokenizer, {**config, "tokenizer_class": "Qwen3_5Tokenizer"}
 
 
 def _qwen3_embedding():
@@ -144,6 +152,7 @@ def _bert():
 _BUILDERS = {
     "qwen2": _qwen2,
     "qwen3": _qwen3,
+    "qwen3.5": _qwen3_5,
     "llama3": _llama3,
     "smollm2": _smollm2,
     "qwen3-embedding": _qwen3_embedding,

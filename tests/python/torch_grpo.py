@@ -5,7 +5,7 @@ import math
 from collections import Counter
 
 import torch
-from peft import get_peft_model_state_dict
+from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 
 # Of the trained to the sampled probability. Each is 4% or more from every bound that the tests
 # set, so that rounding cannot change a branch.
@@ -50,7 +50,7 @@ def teacher_kl(logprobs, token):
 
 
 class Learner:
-    """Trains `model`, a PeftModel. Ids from `n_tokens` up are padding."""
+    """Trains a PeftModel's adapter, or all of a plain model. Ids from `n_tokens` up are padding."""
 
     def __init__(self, model, reference, n_tokens, settings):
         self.model, self.reference = model, reference
@@ -146,9 +146,17 @@ class Learner:
         return {**result, "weights": self.named(torch.Tensor.detach)}
 
     def named(self, take):
-        """A copy of something of each parameter, under the name that PEFT stores it by."""
+        """A copy of something of each parameter, under the name that it is stored by."""
         values = {name: take(parameter).clone() for name, parameter in self.parameters.items()}
+        if not isinstance(self.model, PeftModel):
+            return values
         return get_peft_model_state_dict(self.model, values, save_embedding_layers=False)
+
+    def load(self, weights):
+        if isinstance(self.model, PeftModel):
+            set_peft_model_state_dict(self.model, weights)
+        else:
+            self.model.load_state_dict(weights, strict=False)  # a tied head is not listed
 
 
 def worst_error(got, expected):

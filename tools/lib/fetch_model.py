@@ -1,4 +1,4 @@
-"""Downloads the named hub models, and prints their folders.
+"""Downloads the named hub models, and prints their folders. --no-weights=NAME gets all the rest.
 
 A cached model is completed at its own commit. That takes no network once the client has stored the
 commit's list of files, against which it checks the cache.
@@ -55,7 +55,7 @@ def find_missing(folder: Path) -> list[str]:
     return sorted(name for name in names if not (folder / name).exists())
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, has_weights: bool) -> Path:
     repository = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
     ref = repository / "refs/main"
     # A newer commit would change the model under the runs that use it.
@@ -64,21 +64,23 @@ def fetch(name: str) -> Path:
     if (repository / f"trees/{commit}.json").exists() and not find_missing(folder):
         return folder
     cause = "the hub is out of reach, or has no such file"
+    files = [pattern for pattern in FILES if has_weights or "safetensors" not in pattern]
     try:
-        folder = Path(snapshot_download(name, revision=commit, allow_patterns=FILES))
+        folder = Path(snapshot_download(name, revision=commit, allow_patterns=files))
     except Exception as error:  # the client passes on its HTTP library's errors too
         if not commit:
             raise ValueError(error) from error
         cause = str(error)
-    if missing := find_missing(folder):
+    if missing := [n for n in find_missing(folder) if has_weights or "safetensors" not in n]:
         raise ValueError(f"{folder} lacks {', '.join(missing)}: {cause}")
     return folder
 
 
 def main() -> None:
-    for name in sys.argv[1:]:
+    for argument in sys.argv[1:]:
+        name = argument.removeprefix("--no-weights=")
         try:
-            print(name if Path(name).is_dir() else fetch(name))
+            print(name if Path(name).is_dir() else fetch(name, has_weights=name == argument))
         except (OSError, ValueError) as error:
             sys.exit(f"fetch-model: cannot download {name}: {error}")
 

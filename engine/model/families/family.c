@@ -29,7 +29,10 @@ static const Family *find_family(const cJSON *config, Error *err) {
     return NULL;
 }
 
-bool family_check(const cJSON *config, Error *err) { return find_family(config, err) != NULL; }
+bool family_is_supported(const cJSON *config) {
+    return find_family(config, &(Error){""}) ||
+           text_equal(json_string(config, "model_type", ""), "bert");
+}
 
 static const cJSON *text_part(const cJSON *config, const Family *family) {
     return family->text_type ? json_get(config, "text_config") : config;

@@ -6,8 +6,8 @@
 
 /* Refuses, by name, whatever would change the logits and is not implemented. */
 bool decoder_shape_parse(DecoderShape *shape, const cJSON *config, Error *err);
-/* Fails if the family is not supported, and reads nothing else. */
-bool family_check(const cJSON *config, Error *err);
+/* As a decoder or as an embedder, by its model_type alone. */
+bool family_is_supported(const cJSON *config);
 /* A copy of the config for a folder that holds the decoder alone, with no vision tower. */
 cJSON *family_text_config(const cJSON *config);
 

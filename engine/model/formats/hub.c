@@ -7,6 +7,7 @@
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/base/script.h"
+#include "engine/model/families/family.h"
 
 enum { ADAPTER_DEPTH = 2 }; /* as in adapters/default/ */
 
@@ -104,21 +105,41 @@ static bool is_switched_on(const char *variable) {
                      !strcasecmp(value, "yes") || !strcasecmp(value, "on"));
 }
 
+static void fetch(const char *argument) {
+    Error err;
+    pid_t pid = 0;
+    if (script_start(&pid, "tools/lib/fetch_model.py", argument, STDERR_FILENO, STDERR_FILENO,
+                     &err))
+        script_wait(pid);
+    else
+        log_warning("%s", err.message);
+}
+
+/* The cached folder, if it has a config and a tokenizer. */
+static char *locate_described(const char *model) {
+    char *folder = locate_cached(model, &(Error){""});
+    if (folder && folder_has(folder, "config.json") && folder_has(folder, "tokenizer.json"))
+        return folder;
+    free(folder);
+    return NULL;
+}
+
 void hub_download(const char *model) {
     if (!hub_is_name(model) || !is_switched_on("TWINROLL_DOWNLOADS") ||
         is_switched_on("HF_HUB_OFFLINE") || is_switched_on("TRANSFORMERS_OFFLINE"))
         return;
-    Error err;
-    AUTO_FREE char *folder = locate_cached(model, &err);
-    if (folder && folder_has(folder, "config.json") && folder_has(folder, "tokenizer.json") &&
-        has_weights(folder))
+    AUTO_FREE char *folder = locate_described(model);
+    if (!folder) {
+        AUTO_FREE char *argument = text_format("--no-weights=%s", model);
+        fetch(argument);
+        folder = locate_described(model);
+    }
+    AUTO_JSON cJSON *config = NULL;
+    if (!folder || has_weights(folder) ||
+        !json_read_in(&config, folder, "config.json", &(Error){""}) || !family_is_supported(config))
         return;
     log_info("Downloading %s.", model);
-    pid_t pid = 0;
-    if (script_start(&pid, "tools/lib/fetch_model.py", model, STDERR_FILENO, STDERR_FILENO, &err))
-        script_wait(pid);
-    else
-        log_warning("%s", err.message);
+    fetch(model);
 }
 
 /* The first folder with an adapter, or NULL. A run that lies here is no part of the model. */

@@ -8,7 +8,8 @@
 char *hub_locate(const char *model, Error *err);
 
 /* Has that client download a hub name that the cache lacks, if $TWINROLL_DOWNLOADS is on, as the
- * pip package has it, and the client is not set offline. hub_locate then reports any failure. */
+ * pip package has it, and the client is not set offline. A model of an unsupported family gets no
+ * weights. Opening the model then reports any failure. */
 void hub_download(const char *model);
 
 /* Fails if `model` is a hub name, and its `folder` lacks a file that the hub has. Where the cache

@@ -95,5 +95,5 @@ fault(newest_tail_first full delta_conv.cu delta_conv.cu delta_sequences
 fault(branch_not_reached full delta_conv.cu delta_conv.cu delta_conv
       "? recurrence.ends[below] :" "? end :")
 fault(fixed_part_turns full rope.cu rope.cu rope "column = turns ? pair : 2 * pair" "column = pair")
-fault(repeats_overwritten full gradients.cu gradients.cu weight_gradients
+fault(repeats_overwritten full gradients.cu gradients.cu head:
       "int i = starts ? starts[r] : r;" "int i = starts ? end - 1 : r;")

@@ -62,6 +62,28 @@ def training(settings: Json) -> None:
     show("training", row.median(row.ours, "train"), "tokens/s", 24000, at_least=True)
 
 
+def full_training(settings: Json) -> None:
+    """Sequences that share nothing, and then a step's trees, whose rate counts every turn whole."""
+    settings = {**settings, "train.weights": "all"}
+    (row,) = run_rows({"train": 1}, {"bench.scored": 1, **settings}, only_baseline=True)
+    print(tabulate([row]), end="\n\n")
+    unshared = row.results[row.ours][0].report["train"]
+    show("unshared", 100 * unshared["flops_share"], "% of the measured peak", 75, at_least=True)
+    step = measure("step", {"bench.turns": 4, "train.kl": 0, **settings})
+    speed = step["tokens"] / (step["phases"]["train"] + step["phases"]["optimiser"])
+    target = unshared["tokens_per_s"] * step["tokens"] / step["tree_tokens"]
+    show("trees", speed, "tokens/s", target, at_least=True)
+    check_gap(step)
+
+
+def hybrid(settings: Json) -> None:
+    """Qwen3.5's layers, through a whole step."""
+    step = measure("step", {"bench.turns": 2, **settings})
+    phases = ", ".join(f"{name} {step['phases'][name]:.3g}" for name in PHASE_TARGETS_S)
+    print(f"{step['tokens_per_s']:.0f} tokens/s ({phases}); gap {step['logprob_gap']:.2g}")
+    check_gap(step)
+
+
 def decode(settings: Json) -> None:
     row = measure("decode", settings)
     print(f"{row['tokens_per_s']:.0f} tokens/s")
@@ -109,16 +131,19 @@ def switches(settings: Json) -> None:
 PARTS: dict[str, Callable[[Json], None]] = {
     "paper-step": paper_step,
     "training": training,
+    "full-training": full_training,
+    "hybrid": hybrid,
     "decode": decode,
     "attention": attention,
     "fit-7b": fit_7b,
     "switches": switches,
 }
+SHAPES = {"fit-7b": "qwen2.5-7b", "full-training": "qwen3-1.7b", "hybrid": "qwen3.5-4b"}
 
 
 def main(part: str, *assignments: str) -> None:
     has_model = any(assignment.startswith("model=") for assignment in assignments)
-    shape = ["bench.shape=qwen2.5-7b"] if part == "fit-7b" and not has_model else []
+    shape = [f"bench.shape={SHAPES[part]}"] if part in SHAPES and not has_model else []
     try:
         PARTS[part](read_settings(["device=cuda", *shape, *assignments]))
     except Failure as failure:

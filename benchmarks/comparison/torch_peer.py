@@ -58,18 +58,27 @@ class Peer:
             if batch
         ]
         self.errors: dict[str, float] = {}
+        self.has_adapter = self.settings["train"]["weights"] == "lora"
         torch.set_num_threads(self.settings["cpu"]["threads"])
 
-    def load(self, model: str) -> None:
+    def load(self, model: str, trains: bool) -> None:
+        """Weights that are all trained are fp32, as ours are, and bf16 is then autocast."""
         self.library_bytes = read_memory_bytes("VmRSS")
+        dtype = torch.float32 if trains and not self.has_adapter else self.dtype
+        self.casts = dtype != self.dtype
         base: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            model, dtype=self.dtype, attn_implementation="sdpa", local_files_only=True
+            model, dtype=dtype, attn_implementation="sdpa", local_files_only=True
         )
         parameters = inspect.signature(base.forward).parameters
         self.cache_key = "cache" if "cache" in parameters else "past_key_values"
-        self.model: Any = peft.PeftModel.from_pretrained(
-            base.to(self.device), self.outputs, is_trainable=True, autocast_adapter_dtype=False
-        )
+        self.model: Any = base.to(self.device)
+        self.reference = self.model
+        if self.has_adapter:
+            self.model = peft.PeftModel.from_pretrained(
+                self.model, self.outputs, is_trainable=True, autocast_adapter_dtype=False
+            )
+        elif trains and self.settings["train"]["kl"]:
+            self.reference = copy.deepcopy(self.model).to(self.dtype)
         self.parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
         options = self.settings["train"]
         self.optimiser = torch.optim.AdamW(
@@ -129,15 +138,35 @@ class Peer:
         pairs = [
             (g.float(), ours.pop(name.replace(".default", ""))) for name, g in gradient.items()
         ]
-        assert not ours, f"PEFT lacks {next(iter(ours))}"
+        assert not ours, f"PyTorch lacks {next(iter(ours))}"
         distance = torch.stack([(a - b).norm() for a, b in pairs]).norm()
         self.note("gradient", distance / torch.stack([a.norm() for a, _ in pairs]).norm())
 
     # The model
 
+    def merge(self) -> None:
+        if self.has_adapter:
+            self.model = self.model.merge_and_unload()
+
+    @contextlib.contextmanager
+    def merged(self) -> Iterator[None]:
+        if self.has_adapter:
+            self.model.merge_adapter()
+        yield
+        if self.has_adapter:
+            self.model.unmerge_adapter()
+
+    @contextlib.contextmanager
+    def as_reference(self) -> Iterator[None]:
+        trained, self.model = self.model, self.reference
+        with trained.disable_adapter() if self.has_adapter else contextlib.nullcontext():
+            yield
+        self.model = trained
+
     def logits(self, tokens: Tensor, n_last: int, cache: Any = None) -> Tensor:
         caching = {"use_cache": cache is not None, self.cache_key: cache}
-        logits: Tensor = self.model(tokens, logits_to_keep=n_last, **caching).logits
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.casts):
+            logits: Tensor = self.model(tokens, logits_to_keep=n_last, **caching).logits
         return logits[..., : self.work["vocabulary"]].float()
 
     def new_cache(self, batch: Batch, is_static: bool) -> Any:
@@ -173,7 +202,7 @@ class Peer:
     def grpo_loss(self, batch: Batch) -> Tensor:
         options, temperature = self.settings["train"], self.settings["rollout"]["temperature"]
         if options["kl"]:
-            with torch.no_grad(), self.model.disable_adapter():
+            with torch.no_grad(), self.as_reference():
                 reference = (self.response_logits(batch) / temperature).log_softmax(-1)
                 reference = pick(reference, batch["response"])
         everything = (self.response_logits(batch) / temperature).log_softmax(-1)
@@ -200,7 +229,12 @@ class Peer:
         return torch.stack(losses).sum()
 
     def copy_gradient(self) -> dict[str, Tensor]:
-        return {name: p.grad.clone() for name, p in self.parameters.items() if p.grad is not None}
+        """Of all weights, only the first layer's: a whole copy would count as memory."""
+        return {
+            name: p.grad.clone()
+            for name, p in self.parameters.items()
+            if p.grad is not None and (self.has_adapter or name.startswith("model.layers.0."))
+        }
 
     def apply(self) -> None:
         if limit := self.settings["train"]["max_grad_norm"]:
@@ -211,7 +245,8 @@ class Peer:
     # The rows. Each returns tokens a second for its lines of the table.
 
     def prefill(self) -> dict[str, float]:
-        self.model, batch = self.model.merge_and_unload(), self.batches[0]
+        self.merge()
+        batch = self.batches[0]
 
         def work() -> Tensor:
             return self.respond(batch, self.new_cache(batch, is_static=False))
@@ -227,19 +262,19 @@ class Peer:
         )
 
     def decode(self) -> dict[str, float]:
-        self.model, batch = self.model.merge_and_unload(), self.batches[0]
+        self.merge()
+        batch = self.batches[0]
         with torch.inference_mode():
             dynamic, static = (self.new_cache(batch, is_static) for is_static in (False, True))
-            self.logits(batch["prompt"][:, :-1], 1, dynamic)
-            for index, layer in enumerate(dynamic.layers):
-                static.update(layer.keys, layer.values, index)
+            for cache in dynamic, static:
+                self.logits(batch["prompt"][:, :-1], 1, cache)
 
             def time_copy(filled: Any) -> float:
                 return self.time_decode(batch, copy.deepcopy(filled))
 
             time_copy(dynamic)
             faster = min(dynamic, static, key=time_copy)
-            del dynamic, static, layer
+            del dynamic, static, cache
             seconds = self.median(lambda: time_copy(faster))
             self.forget_peak()  # so that one cache counts, and not the trials' copies
             self.time_decode(batch, faster)
@@ -265,13 +300,11 @@ class Peer:
         turns = {key: torch.cat([b[key] for b in self.batches]) for key in self.batches[0]}
         options, gradient = self.settings["rollout"], None
         start = self.clock()
-        self.model.merge_adapter()
-        with torch.inference_mode():
+        with self.merged(), torch.inference_mode():
             for batch in split(turns, options["max_episodes"]):
                 cache = self.new_cache(batch, is_static=True)
                 self.check_logprobs(self.respond(batch, cache, 0, options["temperature"]), batch)
         del cache
-        self.model.unmerge_adapter()
         for batch in self.batches:
             self.accumulate(batch, self.grpo_loss)
             gradient = gradient or self.copy_gradient()
@@ -312,7 +345,7 @@ class Peer:
 def run(row: str, precision: str, outputs: Path, model: str) -> dict[str, Any]:
     peer = Peer(precision, outputs)
     if model:
-        peer.load(model)
+        peer.load(model, trains=row in ("train", "step"))
     return {
         "speeds": getattr(peer, row)(),
         "errors": peer.errors,

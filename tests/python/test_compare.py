@@ -42,6 +42,13 @@ def test_json_is_one_object_of_ratios():
         assert (ours - 0.5) / (peer + 0.5) - 0.001 <= ratio <= (ours + 0.5) / (peer - 0.5) + 0.001
 
 
+def test_all_the_weights_of_a_hybrid_model_agree():
+    result = compare(
+        "--json", "decode", "step", *TINY, "bench.shape=tiny-hybrid", "train.weights=all"
+    )
+    assert list(json.loads(result.stdout)) == ["decode", "step"]
+
+
 SHIFT_A_LOGPROB = 'work["batches"][0][0]["logprobs"][0] += 0.01'
 SCALE_THE_GRADIENT = """
 from safetensors.numpy import load_file, save_file

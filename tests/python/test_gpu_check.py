@@ -62,6 +62,7 @@ def machine(tmp_path):
         ("paper-step", ["step", "train", "reference", "prefill", "decode"]),
         ("fit-7b", ["memory"]),
         pytest.param("training", ["training"], marks=full_only),
+        pytest.param("full-training", ["unshared", "trees"], marks=full_only),
         pytest.param("attention", ATTENTION, marks=full_only),
     ],
 )
@@ -74,9 +75,14 @@ def test_a_part_shows_its_figures_beside_their_targets(machine, part, figures):
     for _, value, side, target, verdict in found:
         assert float(value) > 0
         assert (verdict == "met") == ((float(value) > float(target)) == (side == "least"))
-    assert ("PyTorch bf16" in machine.record()) == (part in ("training", "attention"))
+    assert ("PyTorch bf16" in machine.record()) == part.endswith(("training", "attention"))
     assert machine.benches()
     assert all({"device=cuda", "cuda.fusion=false"} <= set(call) for call in machine.benches())
+
+
+def test_a_hybrid_model_takes_a_step(machine):
+    machine.check("hybrid", *TINY, "bench.shape=tiny-hybrid")
+    assert re.search(r"tiny-hybrid on .*\n.* tokens/s .*; gap", machine.record())
 
 
 @full_only

@@ -82,7 +82,7 @@ def hollow(tiny_model, tmp_path_factory):
         shutil.rmtree(folder)
 
 
-def plan(hollow, recipe, gib, status=0):
+def plan(hollow, recipe, gib, *overrides, status=0):
     """With no key. Every request would go to a proxy on loopback, which must hear of none."""
     config = json.loads(recipe.read_bytes())
     settings = {"model": hollow(config["model"]), "device": "cuda", "env.name": "chores"}
@@ -93,7 +93,7 @@ def plan(hollow, recipe, gib, status=0):
         settings["skills.embedder"] = hollow.small_embedder
     env = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"}
     env |= {"TWINROLL_EMULATOR_GIB": str(gib), "OPENAI_API_KEY": ""}
-    command = ["train", recipe, *arguments(settings), "--dry-run"]
+    command = ["train", recipe, *arguments(settings), *overrides, "--dry-run"]
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         env["http_proxy"] = env["https_proxy"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         result = run(*command, program=emulated(), env=env, status=status)
@@ -145,6 +145,19 @@ def test_7b_fits_40_gb_and_recomputes_only_what_it_must(hollow, name):
     )
     assert n_layers / 2 <= count_in(table, r"(\d+) layers kept") < n_layers
     assert budget - 1.05 * layer_gib < used < budget + 0.03  # the table's rounding
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_a_recipe_fits_with_all_weights_at_the_papers_rate(hollow, recipe):
+    n_parameters = MODELS[json.loads(recipe.read_bytes())["model"]][2]
+    n_gpus = 2 if n_parameters < 5e9 else 8
+    table = plan(hollow, recipe, H100_GIB, "train.weights=all", f"gpus={n_gpus}").stdout
+    settings = json.JSONDecoder().raw_decode(table)[0]["train"]
+    assert settings["lr"] == 1e-6
+    n_copies = 2 if settings["kl"] else 1
+    assert gib_of(table, "weights") == pytest.approx(n_copies * 2 * n_parameters / 2**30, rel=0.01)
+    assert gib_of(table, "master") == pytest.approx(12 * n_parameters / n_gpus / 2**30, rel=0.01)
+    assert 4 * n_parameters / 2**30 < gib_of(table, "training") < gib_of(table, "in all") < H100_GIB
 
 
 def test_a_gpu_that_is_too_small_is_refused(hollow):

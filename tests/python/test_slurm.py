@@ -280,6 +280,22 @@ def test_a_job_that_overruns_its_time_limit_carries_on(user):
 
 
 @full_only
+def test_all_weights_stop_in_time_for_their_measured_save(user):
+    """The folder has had a save of an hour, and the job has one hour."""
+    folder = user.folder / "tuned"
+    settings = {"train.weights": "all", "run.dir": folder}
+    first = user.start_training("one-node", [*TWO_RANKS, "--time=60"], settings)
+    assert "stopping early" not in first.log()
+    user.slurm.call("scancel", first.number)
+    first.end()
+    assert int((folder / ".stop-seconds").read_text().split()[0]) < 60
+    (folder / ".stop-seconds").write_text("3600 0 3600\n")
+    job = user.submit("one-node", [*TWO_RANKS, "--time=60"], settings)
+    assert job.end() == ("FAILED", 1, 2), job.log()
+    assert "stopping early" in job.log() and "--time must cover" in job.log()
+
+
+@full_only
 def test_a_time_limit_too_short_for_a_step_ends_the_job(user):
     silent = {"env.name": "worker", "env.command": ["sleep", "600"]}
     job = user.submit("one-gpu", ["--time=2"], silent)

@@ -12,7 +12,7 @@ MAX_STALLS=3 # starts in a row that are stopped before they finish a step
 # As it ends a job, Slurm sends SIGTERM to the ranks too. This shell must outlast their save.
 trap 'terminated=1' TERM
 trap 'warned=1' HUP INT QUIT USR2 ALRM XCPU # other warnings that --signal may ask for
-terminated=0 how_to_resume=
+terminated=0 how_to_resume= next_look=0 ends_at=0
 
 # The bare number of an array's last task would name the whole array.
 JOB=$SLURM_JOB_ID
@@ -47,6 +47,19 @@ newest_checkpoint() {
     echo "${paths[-1]}"
 }
 
+# Succeeds once the time limit is so near that a run of all weights must stop. Such a run notes how
+# long its update and its save have taken. This allows half as much again, and a minute.
+is_time_to_stop() {
+    local seconds record end
+    read -r seconds _ 2>/dev/null <"${run_dir-}/.stop-seconds" && [[ $seconds =~ ^[0-9]+$ ]] || return
+    if ((SECONDS >= next_look)); then # the limit can change, but Slurm is not asked often
+        record=$(SLURM_TIME_FORMAT=%s scontrol show job "$JOB") && end=$(field EndTime) || end=
+        [[ $end =~ ^[0-9]+$ ]] && ends_at=$end
+        next_look=$((SECONDS + 60))
+    fi
+    ((ends_at > 0 && $(date +%s) + seconds * 3 / 2 + 60 >= ends_at))
+}
+
 # Sets `status` to srun's. A rank that fails must not take rank 0 with it before that has saved, but
 # one that is frozen must be killed in the end.
 #
@@ -62,6 +75,10 @@ run_ranks() {
         --wait="${SLURM_WAIT:-60}" "$@" &
     local srun=$!
     while kill -0 $srun 2>/dev/null; do
+        if ((!warned)) && is_time_to_stop; then
+            say "stopping early, since a stop may take long"
+            warned=1
+        fi
         # Again and again, since srun drops a signal that comes before its ranks have started.
         if ((warned || terminated)); then kill -USR1 $srun 2>/dev/null || true; fi
         sleep 1 &
@@ -103,7 +120,7 @@ count_stall() {
     echo "$SLURM_RESTART_COUNT" >>"$stalls"
     (($(wc -l <"$stalls") < MAX_STALLS)) ||
         finish 1 "stopped $MAX_STALLS times in a row before it finished a step, so not requeued." \
-            "--time must cover the start, a step with its validation, and 3 minutes more"
+            "--time must cover the start, a step with its validation, its save, and 3 minutes more"
 }
 
 requeue() {

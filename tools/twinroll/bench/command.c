@@ -132,8 +132,12 @@ static void tabulate_phases(Text *table, const cJSON *row) {
 
 static char *report_to_table(const cJSON *report) {
     Text table = {0};
-    text_addf(&table, "%s with LoRA rank %.0f, on %.0f x %s\n", json_string(report, "model", ""),
-              number(report, "lora_rank"), number(report, "ranks"),
+    text_add(&table, json_string(report, "model", ""));
+    if (number(report, "lora_rank") > 0)
+        text_addf(&table, " with LoRA rank %.0f", number(report, "lora_rank"));
+    else
+        text_add(&table, " with all weights trained");
+    text_addf(&table, ", on %.0f x %s\n", number(report, "ranks"),
               json_string(report, "device", ""));
     text_addf(&table, "Measured peak: %.1f GFLOP/s, %.1f GB/s\n\n",
               number(report, "peak_flops_per_s") / 1e9, number(report, "peak_bytes_per_s") / 1e9);

@@ -20,6 +20,7 @@ FILES = [
     "model.safetensors",
     "model.safetensors.index.json",
     "model-*.safetensors",
+    "model.safetensors-*.safetensors",  # Qwen3.5's shards
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",

@@ -111,11 +111,8 @@ void shard_saver_leave(ShardSaver *saver) {
     if (!saver) return;
     while (agree_to_write(saver, false)) write_together(saver, &(Error){0});
     cluster_barrier(saver->optimiser->cluster);
-    double update_s = clock_seconds() - saver->entered_at;
-    if (update_s > saver->update_s) {
-        saver->update_s = update_s;
-        write_times(saver);
-    }
+    saver->update_s = fmax(saver->update_s, clock_seconds() - saver->entered_at);
+    write_times(saver);
     saver->is_critical = false;
     watchdog_leave_critical(saver->watchdog);
 }

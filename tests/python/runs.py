@@ -165,7 +165,7 @@ class Run:
         """The whole folder, but for its own path, the times, and what tells of its restarts."""
         config = json.loads((self.folder / "config.json").read_bytes())
         del config["run"]["dir"]
-        apart = ("tensorboard/", "replaced", "settings-history.jsonl")
+        apart = ("tensorboard/", "replaced", "settings-history.jsonl", ".stop-seconds")
         files = {name: x for name, x in self.files().items() if not name.startswith(apart)}
         return {
             **files,

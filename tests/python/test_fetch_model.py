@@ -152,6 +152,6 @@ def test_only_a_supported_family_s_weights_are_downloaded(
 ):
     monkeypatch.setitem(BYTES, "config.json", json.dumps({"model_type": model_type}).encode())
     env |= {"TWINROLL_DOWNLOADS": "1", "TWINROLL_PYTHON": sys.executable}
-    refusal = run("serve", ROOT / "configs/quickstart.json", "model=a/b", env=env, status=2).stderr
+    refusal = run("train", ROOT / "configs/quickstart.json", "model=a/b", env=env, status=2).stderr
     assert ('"qwen3_moe" is not supported' in refusal) != is_fetched
     assert any(path.endswith(".safetensors") for path in hub.requests) == is_fetched

@@ -97,15 +97,15 @@ def test_exports_of_the_published_layout_load(layouts, brief_run, tmp_path, weig
 @pytest.mark.parametrize("weights", ["lora", "all"])
 def test_a_group_shares_its_prefix_and_trains_on_what_it_sampled(new_run, tiny_model, weights):
     settings = {"train.weights": weights, "train.minibatch_turns": 9999, "train.entropy": 0.1}
-    settings |= {"run.steps": 2, "eval.every": 0, "rollout.group": 8}
+    settings |= {"run.steps": 2, "eval.every": 0, "rollout.group": 8, "rollout.history": "chat"}
     hybrid, plain = (
         new_run({**settings, "model": tiny_model(family)}).train().metrics()[-1]
         for family in ("qwen3.5", "qwen3")
     )
     assert hybrid["policy/logprob_gap"] < 1e-4
-    for key in "tokens/sampler", "tokens/trained":
+    for key in "tokens/sampler", "tokens/computed":
         share, plain_share = (line[key] / line["tokens/total"] for line in (hybrid, plain))
-        assert share < min(0.5, 1.5 * plain_share), key
+        assert share < min(0.3, 1.5 * plain_share), key
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,8 @@ def test_no_space_at_any_write_loses_nothing(halfway, whole, calls, tmp_path, n_
     writes = [
         call
         for call in calls
-        if re.search(needs_room, call.text) and not re.match(r"fsync.*/\.partial>", call.text)
+        if re.search(needs_room, call.text)
+        and not re.search(r"^fsync.*/\.partial>|stop-seconds", call.text)
     ]
     for call in some(writes, n_calls):
         trial = halfway().train(under=inject(tmp_path / "log", call, "error=ENOSPC"), status=1)

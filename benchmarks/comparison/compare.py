@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rounds import Row
-from sides import ROOT, Failure, Json, Result, Sides
+from sides import KERNEL_ROWS, ROOT, Failure, Json, Result, Sides
 
 DEFAULT_ROWS = ["prefill", "decode", "train", "step"]
-ROWS = [*DEFAULT_ROWS, "attention"]
+ROWS = [*DEFAULT_ROWS, *KERNEL_ROWS]
 OWN_KEYS = ["precision", "gpus", "bench.outputs", "lora.init"]
 
 
@@ -100,7 +100,7 @@ def main() -> None:
         "words",
         nargs="*",
         metavar="ROW|key=value",
-        help=f"rows, of {', '.join(ROWS)} (by default all but the last), and settings for bench",
+        help=f"rows, of {', '.join(ROWS)} (by default the first four), and settings for bench",
     )
     parser.add_argument("--rounds", type=int, help="of each row; by default 3, and 1 of the step")
     parser.add_argument(

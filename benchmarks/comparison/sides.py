@@ -19,9 +19,13 @@ LLAMA_BENCH = "llama-batched-bench"
 # It prints from a thread that it does not wait for, so on a busy machine it often loses its last
 # lines (github.com/ggml-org/llama.cpp/pull/25504).
 LLAMA_ATTEMPTS = 20
-ATTENTION_LINES = [
-    f"{kind}/{way}" for kind in ("attention", "tree_attention") for way in ("forward", "backward")
-]
+# The rows that time kernels, with their lines.
+KERNEL_ROWS = {
+    "attention": [
+        f"{kind}attention/{way}" for kind in ("", "tree_") for way in ("forward", "backward")
+    ],
+    "delta_rule": [f"delta_rule/{way}" for way in ("forward", "backward", "decode")],
+}
 
 Json = dict[str, Any]
 
@@ -72,7 +76,7 @@ def bench(part: str, settings: Json) -> Result:
     output, seconds = call([TWINROLL, "bench", part, "--json", *assignments])
     report = json.loads(output)
     if part == "kernels":
-        speeds = {line: report[part][line]["tokens_per_s"] for line in ATTENTION_LINES}
+        speeds = {line: kernel["tokens_per_s"] for line, kernel in report[part].items()}
         return Result(speeds, seconds, report=report)
     row = report[part]
     return Result({part: row["tokens_per_s"]}, seconds, row["memory_bytes"], report=report)
@@ -93,19 +97,24 @@ class Sides:
         return str(folder)
 
     def outputs(self, row: str, precision: str) -> Path:
-        return self.scratch / precision / ("kernels" if row == "attention" else row)
+        return self.scratch / precision / ("kernels" if row in KERNEL_ROWS else row)
 
     def twinroll(self, row: str, precision: str) -> Result:
         outputs = self.outputs(row, precision)
         fixed = {"precision": precision, "bench.outputs": outputs.parent}
         rank = {"lora.rank": 32 if row == "step" else 16}
-        return bench(outputs.name, {**rank, **self.settings, **fixed})
+        result = bench(outputs.name, {**rank, **self.settings, **fixed})
+        lines = KERNEL_ROWS.get(row, [row])
+        if lines[0] not in result.speeds:
+            raise Failure(f"this model has no {row}", 2)
+        result.speeds = {line: result.speeds[line] for line in lines}
+        return result
 
     def pytorch(self, row: str, precision: str, limit_s: float | None) -> Result:
         outputs = self.outputs(row, precision)
         if not outputs.exists():
             outputs = self.outputs(row, "fp32")
-        model = "" if row == "attention" else self.model
+        model = "" if row in KERNEL_ROWS else self.model
         command = [sys.executable, HERE / "torch_peer.py", row, precision, outputs, model]
         libraries = os.environ.get("TWINROLL_PEER_LIBRARIES", os.environ.get("LD_LIBRARY_PATH", ""))
         output, seconds = call(command, limit_s, LD_LIBRARY_PATH=libraries)

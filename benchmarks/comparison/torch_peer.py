@@ -341,6 +341,45 @@ class Peer:
         kinds = ("attention", "tree_attention")
         return {f"{kind}/{way}": group * length / s for kind in kinds for way, s in seconds.items()}
 
+    def delta_rule(self) -> dict[str, float]:
+        """transformers' own functions, which it runs unless flash-linear-attention is installed."""
+        from transformers.models.qwen3_5 import modeling_qwen3_5 as layers
+
+        n_heads, key_dim, value_dim = self.work["delta_heads"]
+        group, sizes = self.settings["rollout"]["group"], self.settings["bench"]
+
+        def draw(*tokens: int) -> list[Tensor]:
+            """Queries, keys, values, log decays and betas."""
+            shapes = [(key_dim,), (key_dim,), (value_dim,), (), ()]
+            scales = [1 / key_dim, 1 / key_dim, 1, -0.02, 1]
+            return [
+                (
+                    scale
+                    * torch.rand(*tokens, n_heads, *shape, dtype=self.dtype, device=self.device)
+                ).requires_grad_()
+                for shape, scale in zip(shapes, scales, strict=True)
+            ]
+
+        whole, last = draw(group, sizes["length"]), draw(sizes["batch"], 1)
+        out = layers.torch_chunk_gated_delta_rule(*whole)[0]
+        dout = torch.rand_like(out)
+        backward_s = self.time_brief(
+            lambda: torch.autograd.grad(out, whole, dout, retain_graph=True)
+        )
+        state = torch.zeros(sizes["batch"], n_heads, key_dim, value_dim, device=self.device)
+        with torch.inference_mode():
+            forward_s = self.time_brief(lambda: layers.torch_chunk_gated_delta_rule(*whole))
+            decode_s = self.time_brief(
+                lambda: layers.torch_recurrent_gated_delta_rule(
+                    *last, initial_state=state, output_final_state=True
+                )
+            )
+        return {
+            "delta_rule/forward": group * sizes["length"] / forward_s,
+            "delta_rule/backward": group * sizes["length"] / backward_s,
+            "delta_rule/decode": sizes["batch"] / decode_s,
+        }
+
 
 def run(row: str, precision: str, outputs: Path, model: str) -> dict[str, Any]:
     peer = Peer(precision, outputs)

@@ -43,10 +43,9 @@ def test_json_is_one_object_of_ratios():
 
 
 def test_all_the_weights_of_a_hybrid_model_agree():
-    result = compare(
-        "--json", "decode", "step", *TINY, "bench.shape=tiny-hybrid", "train.weights=all"
-    )
-    assert list(json.loads(result.stdout)) == ["decode", "step"]
+    settings = [*TINY, "bench.shape=tiny-hybrid", "train.weights=all"]
+    ratios = json.loads(compare("--json", "decode", "step", "delta_rule", *settings).stdout)
+    assert list(ratios)[:3] == ["decode", "step", "delta_rule/forward"]
 
 
 SHIFT_A_LOGPROB = 'work["batches"][0][0]["logprobs"][0] += 0.01'

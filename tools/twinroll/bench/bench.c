@@ -210,6 +210,10 @@ bool outputs_open(Outputs *outputs, const Bench *bench, Error *err) {
     Heads heads = bench->engine->policy.decoder->shape.heads;
     cJSON_AddItemToObject(outputs->work, "heads",
                           cJSON_CreateIntArray((int[]){heads.n_query, heads.n_kv, heads.dim}, 3));
+    DeltaHeads delta = bench->engine->policy.decoder->shape.delta_heads;
+    cJSON_AddItemToObject(
+        outputs->work, "delta_heads",
+        cJSON_CreateIntArray((int[]){delta.n_value, delta.key_dim, delta.value_dim}, 3));
     cJSON_AddArrayToObject(outputs->work, "batches");
     const Adapter *adapter = bench->engine->policy.adapter;
     AUTO_FREE float *params = adapter ? adapter_download(adapter, adapter->params) : NULL;

@@ -103,7 +103,11 @@ bool bench_decode(const Bench *bench, Timing *out, Error *err) {
                      cost_cache_bytes(engine->policy.decoder, n_tokens, load.n_pairs)};
     Sequences sequences = sequences_create(bench, n, context + 1);
     scheduler_set_weights(engine->scheduler, policy_model(&engine->policy), 0);
-    return measure(out, &sequences, decode, cost, err);
+    /* A recurrent model takes its snapshot only once it has seen the prompts fork. */
+    if (!decoder_is_recurrent(engine->policy.decoder) || decode(&sequences, err))
+        return measure(out, &sequences, decode, cost, err);
+    sequences_free(&sequences);
+    return false;
 }
 
 static bool train(void *user, Error *err) {

@@ -42,10 +42,10 @@ struct ModelClient {
 };
 
 /* An implementation embeds this as its first member. A step calls arm, recall or fork (many times),
- * add_rewards and review, updates the policy, and calls conclude, apply and report. Only `apply`
- * and `load` change what is remembered, so validation, which calls `recall` alone, leaves no trace.
- * Every rank has a copy: it recalls for and reviews its own groups, which may be none, and applies
- * those of all. */
+ * add_rewards and review, updates the policy, and calls conclude, apply and report. The update may
+ * also come last. Only `apply` and `load` change what is remembered, so validation, which calls
+ * `recall` alone, leaves no trace. Every rank has a copy: it recalls for and reviews its own
+ * groups, which may be none, and applies those of all. */
 typedef struct Memory Memory;
 struct Memory {
     /* Each skill rollout earns this times its credit. */

@@ -93,7 +93,7 @@ void recorder_destroy(Recorder *recorder) {
 }
 
 static bool is_finished(const Recorder *recorder) {
-    return recorder->saved_step >= recorder->run.options->steps && !recorder->unvalidated;
+    return recorder->saved_step - (recorder->unvalidated != NULL) >= recorder->run.options->steps;
 }
 
 /* The first that this job will record. */
@@ -108,9 +108,14 @@ bool recorder_check(Recorder *recorder, Error *err) {
             run_history_read(history, recorder->config, run->options->dir, err)) &&
            run_history_add_start(history, &run->environment, run->embeds,
                                  recorder->has_steps ? recorder->stored : recorder->config,
-                                 next_step(recorder), err) &&
-           (!is_finished(recorder) ||
+                                 recorder->saved_step ? recorder->saved_step + 1 : 0, err) &&
+           (recorder->saved_step < run->options->steps ||
             run_history_check_finished(history, &run->environment, recorder->saved_step, err));
+}
+
+bool recorder_has_new_validation(const Recorder *recorder) {
+    return run_history_validation_digest(&recorder->history, recorder->saved_step) !=
+           run_history_validation_digest(&recorder->history, recorder->saved_step + 1);
 }
 
 bool recorder_has_changed(const Recorder *recorder, const char *key) {

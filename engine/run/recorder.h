@@ -36,6 +36,8 @@ void recorder_destroy(Recorder *recorder);
 bool recorder_check(Recorder *recorder, Error *err);
 /* After that check: whether the setting differs from that of the run's last start. */
 bool recorder_has_changed(const Recorder *recorder, const char *key);
+/* Whether this start validates otherwise than the saved step would have. */
+bool recorder_has_new_validation(const Recorder *recorder);
 /* Then brings the folder back to that step, if any step is left. */
 bool recorder_begin(Recorder *recorder, Error *err);
 /* What a step leaves. All zeros to begin with. */

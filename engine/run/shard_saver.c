@@ -8,6 +8,8 @@
 /* In bytes a second, of all ranks together: what a save is taken to reach until one has been timed,
  * and the least before it counts as hung. */
 static const double ASSUMED_RATE = 200e6, LEAST_RATE = 20e6;
+/* What is left of the longest time after each new one, so that one stall is forgotten. */
+static const double FADING = 0.9;
 
 struct ShardSaver {
     const Optimiser *optimiser;
@@ -15,7 +17,7 @@ struct ShardSaver {
     const char *run_dir;
     bool is_critical;
     double entered_at;
-    double update_s, save_s; /* the longest that the run has had, or 0 */
+    double update_s, save_s; /* the longest that the run has lately had, or 0 */
 };
 
 static double count_bytes(const Optimiser *optimiser) {
@@ -102,7 +104,7 @@ bool shard_saver_write_all(ShardSaver *saver, Error *err) {
     if (!ok) return false;
     double save_s = clock_seconds() - start;
     saver->entered_at += save_s;
-    saver->save_s = fmax(saver->save_s, save_s);
+    saver->save_s = fmax(FADING * saver->save_s, save_s);
     write_times(saver);
     return true;
 }
@@ -111,7 +113,7 @@ void shard_saver_leave(ShardSaver *saver) {
     if (!saver) return;
     while (agree_to_write(saver, false)) write_together(saver, &(Error){0});
     cluster_barrier(saver->optimiser->cluster);
-    saver->update_s = fmax(saver->update_s, clock_seconds() - saver->entered_at);
+    saver->update_s = fmax(FADING * saver->update_s, clock_seconds() - saver->entered_at);
     write_times(saver);
     saver->is_critical = false;
     watchdog_leave_critical(saver->watchdog);

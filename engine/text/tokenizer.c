@@ -26,9 +26,11 @@ struct Tokenizer {
 static const char QWEN_PRE_TOKENIZER[] =
     "{\"type\": \"Sequence\", \"pretokenizers\": [{\"type\": \"Split\", \"behavior\": \"Isolated\","
     "\"pattern\": {}}, {\"type\": \"ByteLevel\", \"use_regex\": false}]}";
-static const char QWEN_PATTERN[] =
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}"
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
+#define QWEN_PATTERN(word, letters)                                                                \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?" word "+|\\p{N}"                          \
+    "| ?[^\\s" letters "\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+static const char QWEN2_PATTERN[] = QWEN_PATTERN("\\p{L}", "\\p{L}");
+static const char QWEN3_5_PATTERN[] = QWEN_PATTERN("[\\p{L}\\p{M}]", "\\p{L}\\p{M}");
 
 /* Sets a member to a JSON literal, and returns the new value. */
 static cJSON *replace(cJSON *object, const char *key, const char *literal) {
@@ -48,11 +50,11 @@ static void reset_bpe(cJSON *model) {
     for (size_t i = 0; i < COUNT_OF(options); i++) replace(model, options[i], "null");
 }
 
-static void rebuild_qwen(cJSON *json, const cJSON *config) {
+static void rebuild_qwen(cJSON *json, const cJSON *config, const char *pattern) {
     replace(json, "normalizer", "{\"type\": \"NFC\"}");
     cJSON *sequence = replace(json, "pre_tokenizer", QWEN_PRE_TOKENIZER);
     cJSON *split = cJSON_GetObjectItem(sequence, "pretokenizers")->child;
-    cJSON_AddStringToObject(cJSON_GetObjectItem(split, "pattern"), "Regex", QWEN_PATTERN);
+    cJSON_AddStringToObject(cJSON_GetObjectItem(split, "pattern"), "Regex", pattern);
     copy_flag(split->next, "add_prefix_space", config, "add_prefix_space");
     reset_bpe(cJSON_GetObjectItemCaseSensitive(json, "model"));
 }
@@ -72,10 +74,11 @@ static void rebuild_bert(cJSON *json, const cJSON *config) {
     replace(json, "pre_tokenizer", "{\"type\": \"BertPreTokenizer\"}");
 }
 
-/* The class that AutoTokenizer picks. It overrules the one that a qwen2 folder names. */
+/* The class that AutoTokenizer picks. It overrules the one that a qwen2 or qwen3_5 folder names. */
 static const char *class_name(const cJSON *config, const cJSON *model_config) {
     const char *model_type = json_string(model_config, "model_type", "");
     if (text_equal(model_type, "qwen2")) return "Qwen2Tokenizer";
+    if (text_starts_with(model_type, "qwen3_5")) return "Qwen3_5Tokenizer";
     const char *by_model = text_equal(model_type, "qwen3")  ? "Qwen2Tokenizer"
                            : text_equal(model_type, "bert") ? "BertTokenizer"
                                                             : "";
@@ -93,7 +96,8 @@ static bool read_tokenizer_json(cJSON **out, const char *model_dir, const cJSON 
               json_read_in(out, model_dir, "tokenizer.json", err);
     if (ok && cJSON_IsObject(json_get(*out, "model"))) {
         const char *name = class_name(config, model_config);
-        if (text_starts_with(name, "Qwen2Tokenizer")) rebuild_qwen(*out, config);
+        if (text_starts_with(name, "Qwen2Tokenizer")) rebuild_qwen(*out, config, QWEN2_PATTERN);
+        if (text_starts_with(name, "Qwen3_5Tokenizer")) rebuild_qwen(*out, config, QWEN3_5_PATTERN);
         if (text_starts_with(name, "GPT2Tokenizer")) rebuild_gpt2(*out, config);
         if (text_starts_with(name, "BertTokenizer")) rebuild_bert(*out, config);
     }

@@ -231,7 +231,7 @@ static void grow_caches(Engine *engine, size_t room_bytes) {
     double n_useful = MIN((double)n_contexts * decoder->n_positions, INT32_MAX);
     double n_pages = engine->options->inference.kv_tokens ? 0 : n_useful - sizes->n_pages;
     double n_slots =
-        sizes->n_slots ? (double)USEFUL_SEQUENCE_SLOTS * sizes->max_sequences - sizes->n_slots : 0;
+        sizes->n_slots ? (double)USEFUL_SEQUENCE_SLOTS * n_contexts - sizes->n_slots : 0;
     double wanted = n_pages * (double)decoder_page_bytes(decoder) +
                     n_slots * (double)decoder_slot_bytes(decoder);
     double room =

@@ -27,7 +27,7 @@ typedef struct {
     Vocabulary *vocabulary; /* the engine takes it, and leaves it closed */
     int n_positions;        /* of the longest sequence; it is cut to the model's */
     int n_sequences;
-    int max_cached_contexts; /* that the plan gives KV pages to, if not all the sequences */
+    int max_cached_contexts; /* that the plan gives caches to, if not all the sequences */
 
     bool only_plans; /* for each of the ranks that `gpus` would start, and loads nothing */
     Cluster *cluster;

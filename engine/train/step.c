@@ -17,13 +17,26 @@ typedef struct {
     RolloutStats *stats;
     cJSON *metrics;
     int number;
+    int *n_lost_steps;             /* in a row; NULL if any number may be */
     TrajectoryGroups trajectories; /* of `groups` */
     cJSON *review_items;           /* what the memory is to learn */
 } Step;
 
+/* One crash of a worker can cost a whole step, but this many in a row are no accident. */
+enum { MAX_LOST_STEPS = 3 };
+
+static bool check_not_lost(const Step *step, Error *err) {
+    int *n_lost = step->n_lost_steps;
+    *n_lost = rollout_stats_mostly_failed(step->stats) ? *n_lost + 1 : 0;
+    if (*n_lost < MIN(MAX_LOST_STEPS, step->context->options->run.steps)) return true;
+    return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
+                     step->number - *n_lost + 1, step->number, step->stats->first_error);
+}
+
 static bool roll_out(Step *step, Error *err) {
     return draws_roll_out(step->context, step->groups, step->stats, step->metrics, step->number,
-                          err);
+                          err) &&
+           (!step->n_lost_steps || check_not_lost(step, err));
 }
 
 /* Whatever the estimator or the hook made of them. */
@@ -131,26 +144,26 @@ static bool timed(const char *key, bool (*phase)(Step *, Error *), Step *step, E
     return ok;
 }
 
-bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
-              int number, Error *err) {
-    Step *step = &(Step){
-        .context = context, .groups = groups, .stats = stats, .metrics = metrics, .number = number};
+/* Under LoRA, a reflector's requests run beside the update. But once all weights have begun to
+ * change, the last step can no longer be saved, so whatever may fail or wait comes before. */
+static bool learn(Step *step, Error *err) {
+    return step->context->engine->policy.adapter ? timed("time/update", update, step, err) &&
+                                                       timed("time/memory", remember, step, err)
+                                                 : timed("time/memory", remember, step, err) &&
+                                                       timed("time/update", update, step, err);
+}
+
+static bool run_phases(Step *step, Error *err) {
     bool ok = timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
-              timed("time/review", review, step, err) && timed("time/update", update, step, err) &&
-              timed("time/memory", remember, step, err);
+              timed("time/review", review, step, err) && learn(step, err);
     cJSON_Delete(step->review_items);
     trajectory_groups_free(&step->trajectories);
     return ok;
 }
 
-/* One crash of a worker can cost a whole step, but this many in a row are no accident. */
-enum { MAX_LOST_STEPS = 3 };
-
-static bool check_not_lost(Rl *self, const RolloutStats *stats, int number, Error *err) {
-    self->n_lost_steps = rollout_stats_mostly_failed(stats) ? self->n_lost_steps + 1 : 0;
-    if (self->n_lost_steps < MIN(MAX_LOST_STEPS, self->context->options->run.steps)) return true;
-    return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
-                     number - self->n_lost_steps + 1, number, stats->first_error);
+bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
+              int number, Error *err) {
+    return run_phases(&(Step){context, groups, stats, metrics, .number = number}, err);
 }
 
 static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number, Error *err) {
@@ -158,8 +171,9 @@ static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int nu
     const RolloutContext *context = self->context;
     AUTO(groups_free) Groups groups = {0};
     RolloutStats stats = {0};
-    bool ok = step_run(context, &groups, &stats, metrics, number, err) &&
-              check_not_lost(self, &stats, number, err);
+    bool ok = run_phases(
+        &(Step){context, &groups, &stats, metrics, number, .n_lost_steps = &self->n_lost_steps},
+        err);
     if (ok) {
         episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
         cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);

@@ -5,7 +5,7 @@
 #include "engine/train/trainer.h"
 
 /* Fills this rank's `groups` and the job's `stats`, which the caller frees, and adds to
- * `metrics`. What a step does depends only on the settings, its number, the adapter, the optimiser
+ * `metrics`. What a step does depends only on the settings, its number, the weights, the optimiser
  * and the memory. */
 bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
               int number, Error *err);

@@ -18,7 +18,8 @@ struct Trainer {
     Recorder *recorder; /* on rank 0 only */
     ShardSaver *saver;  /* if all weights are trained */
     int saved_step;
-    bool is_unvalidated; /* that step was saved before its validation */
+    bool is_unvalidated;   /* that step was saved before its validation */
+    bool skips_validation; /* of that step, since its settings are no longer these */
     Progress progress;
 };
 
@@ -160,6 +161,7 @@ static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *er
     const EngineOptions *options = context->options;
     bool validates = options->eval.every && step_is_due(step, options->eval.every, &options->run);
     if (step == 0 && !validates) return true;
+    if (step == trainer->saved_step && trainer->skips_validation) validates = false;
 
     progress_begin_step(&trainer->progress, step);
     StepOutput result = {.is_held = step > 0 && step == trainer->saved_step};
@@ -183,8 +185,13 @@ static bool run_step(Trainer *trainer, Algorithm *algorithm, int step, Error *er
 
 /* Other ranks' shards are for the watchdogs to save, once they hear of the failure. */
 static void save_after_failure(const Trainer *trainer, const Error *cause) {
-    if (trainer->saver && (trainer->context->cluster || shard_saver_is_critical(trainer->saver)))
+    if (trainer->saver && trainer->context->cluster) return;
+    if (shard_saver_is_critical(trainer->saver)) {
+        log_warning(
+            "the weights were being updated or saved, so the run will go on from its newest "
+            "checkpoint, or from the start if it has none");
         return;
+    }
     Error err;
     watchdog_hold(trainer->watchdog);
     if (!recorder_save(trainer->recorder, &err) && !text_equal(err.message, cause->message))
@@ -221,6 +228,11 @@ bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
           progress_resume(&trainer->progress, err)))
         return false;
     if (trainer->recorder) warn_of_new_schedule(trainer);
+    if (trainer->is_unvalidated) {
+        trainer->skips_validation =
+            trainer->recorder && recorder_has_new_validation(trainer->recorder);
+        cluster_broadcast(trainer->context->cluster, &trainer->skips_validation, sizeof(bool));
+    }
     int step = trainer->saved_step ? trainer->saved_step + !trainer->is_unvalidated : 0;
     for (; step <= trainer->context->options->run.steps; step++) {
         if (run_step(trainer, algorithm, step, err)) continue;

@@ -450,9 +450,13 @@ def test_nothing_listening_stops_the_run_and_the_right_address_carries_on(api_ru
     assert titles(trained.train()) == ["lesson 0"]
 
 
-def test_a_server_that_has_worked_gets_three_steps_and_no_whole_step_is_lost(api_run, server):
+@pytest.mark.parametrize("weights", ["lora", "all"])
+def test_a_server_that_has_worked_gets_three_steps_and_no_whole_step_is_lost(
+    api_run, server, weights
+):
     server.answer = lambda r: numbered(r) if r.number in (0, 3, 7) else Reply("revoked", 401)
-    trained = api_run({"run.steps": 7, "run.save_every": 100}).train(status=1)
+    settings = {"run.steps": 7, "run.save_every": 100, "train.weights": weights}
+    trained = api_run(settings).train(status=1)
     assert "in step 7: the api reflector cannot use" in trained.stderr
     assert trained.saved_steps() == [6]
     assert titles(trained.train(), 7) == ["lesson 0", "lesson 3", "lesson 7"]

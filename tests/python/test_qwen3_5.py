@@ -5,9 +5,20 @@ import shutil
 
 import pytest
 import torch
-from peers import TEXTS, TINY_TOLERANCE, edit_tensors, largest_gap, load_decoder, refusal, score
+from peers import (
+    TEXTS,
+    TINY_TOLERANCE,
+    add_adapter,
+    edit_tensors,
+    largest_gap,
+    load_decoder,
+    refusal,
+    score,
+)
+from peft import PeftModel
 from program import run
 from published_templates import published_templates
+from safetensors.torch import load_file
 from scripted_models import teach_replies
 from test_models import assert_same_scores, generate, greedy
 from test_serve import OPEN_FRIDGE, TAGGED, TOOLS, serving
@@ -91,7 +102,46 @@ def test_exports_of_the_published_layout_load(layouts, brief_run, tmp_path, weig
     run("export", trained.folder, tmp_path / "agent", *options)
     ours = score(base, "--adapter", trained.checkpoint(1))
     assert largest_gap(ours, load_decoder(base)) > 100 * TINY_TOLERANCE
-    assert largest_gap(ours, load_decoder(tmp_path / "agent")) < TINY_TOLERANCE
+    models = [load_decoder(tmp_path / "agent")]
+    if weights == "lora" and not options:
+        models += [
+            PeftModel.from_pretrained(load(base), tmp_path / "agent")
+            for load in (load_decoder, load_whole)
+        ]
+        assert score(base, "--adapter", tmp_path / "agent") == ours
+    for model in models:
+        assert largest_gap(ours, model) < TINY_TOLERANCE
+
+
+def load_whole(folder):
+    return AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+
+
+def test_an_adapter_that_covers_the_vision_tower_too(layouts, tmp_path):
+    model = add_adapter(load_whole(layouts[1]), init_lora_weights=False)
+    model.save_pretrained(tmp_path, save_embedding_layers=False)
+    assert any(".visual." in name for name in load_file(tmp_path / "adapter_model.safetensors"))
+    assert largest_gap(score(layouts[1], "--adapter", tmp_path), model) < TINY_TOLERANCE
+
+
+def test_marks_are_letters_whatever_class_the_folder_names(model_copy):
+    """The published folders name Qwen2's class, which transformers overrules."""
+    folder, word = model_copy("qwen3.5"), "कि"
+    with edit_json(folder / "tokenizer_config.json") as config:
+        config["tokenizer_class"] = "Qwen2Tokenizer"
+    with edit_json(folder / "tokenizer.json") as tokenizer:
+        pair = ["ķ", "à"]  # the letter's last byte and the mark's first
+        vocabulary = tokenizer["model"]["vocab"]
+        last = "".join(tokenizer["model"]["merges"].pop())
+        vocabulary["".join(pair)] = vocabulary.pop(last)
+        tokenizer["model"]["merges"].append(pair)
+    (answer,) = assert_same_scores(folder, [{"text": word}])
+    assert vocabulary["".join(pair)] in answer["ids"]
+
+
+def test_a_server_on_the_cpu_keeps_few_states(tiny_model):
+    with serving(tiny_model("qwen3.5")) as server:
+        assert any("and 32 recurrent states" in server.process.stderr.readline() for _ in range(7))
 
 
 @pytest.mark.parametrize("weights", ["lora", "all"])

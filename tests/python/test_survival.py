@@ -353,6 +353,19 @@ def test_all_weights_are_saved_while_a_worker_hangs(brief_run, tmp_path, gpus, p
     )
 
 
+def test_new_settings_are_not_credited_to_a_step_that_awaits_its_validation(brief_run, tmp_path):
+    stopped, pids = brief_run({**STALLING, **KINDS["all"]}), tmp_path / "pids"
+    with stopped.started(env={**os.environ, "STALL": f"{VALIDATION} {pids}"}) as process:
+        wait_until(pids.exists, process)
+        process.terminate()
+        assert process.wait(timeout=300) == STOPPED
+    assert "train.lr" in stopped.train({"train.lr": 0.5}, status=2).stderr
+    before = stopped.files()
+    assert stopped.train({"run.steps": 2}).files()["config.json"] == before["config.json"]
+    stopped.train({"run.steps": 4, "eval.temperature": 1})
+    assert ["val/reward" in line for line in stopped.metrics()] == [True, False, False, False, True]
+
+
 @pytest.mark.scheduler
 @each_kind
 def test_two_ranks_stop_and_go_on(brief_run, kind):

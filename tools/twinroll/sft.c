@@ -32,7 +32,7 @@ static int command_sft(const Args *args) {
 const Command COMMAND_SFT = {
     .name = "sft",
     .arguments = "CONFIG sft.data=PATH [key=value...]",
-    .summary = "Trains on episodes or chats, as a warm start for train's lora.init.",
+    .summary = "Trains on episodes or chats, as a warm start for train.",
     .example = "configs/alfworld-warm-start.json env.data=DATA sft.data=expert.jsonl",
     .run = command_sft,
 };

@@ -10,8 +10,10 @@
 static bool read_settings(Settings *settings, const Args *args, Error *err) {
     return training_read_settings(settings, args, err) &&
            (settings->method.kind != METHOD_SFT ||
-            error_set(err, "method is sft: resume that run with `twinroll sft`, or train from it "
-                           "with lora.init=RUN"));
+            error_set(
+                err,
+                "method is sft: resume that run with `twinroll sft`, or train from it "
+                "with lora.init=RUN or, if it tuned all weights, with its export as the model"));
 }
 
 static int train(const Launch *launch, const Settings *settings) {

@@ -17,6 +17,28 @@ static char *print_fingerprint(const Decoder *decoder) {
     return text_format("%016" PRIx64, decoder->fingerprint);
 }
 
+/* An adapter on a whole multimodal model has a longer root than one on its decoder alone. */
+#define ROOT "base_model.model.model."
+
+static char *lengthen_name(const char *name) {
+    return text_format(ROOT "language_model.%s", name + strlen(ROOT));
+}
+
+/* PEFT passes over names that it does not know without failing. So for a multimodal base the
+ * adapter's own file has both, and works on whichever class has loaded that base. */
+static Parameters list_stored(const Adapter *adapter, bool has_both_names) {
+    Parameters stored = {0};
+    for (size_t i = 0; i < adapter->parameters.list.n; i++) {
+        Parameter parameter = adapter->parameters.list.items[i];
+        parameters_add(&stored, parameter.tensor, parameter.offset);
+        if (!has_both_names) continue;
+        AUTO_FREE char *longer = lengthen_name(parameter.tensor.name);
+        parameter.tensor.name = longer;
+        parameters_add(&stored, parameter.tensor, parameter.offset);
+    }
+    return stored;
+}
+
 bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
                        const char *name, Error *err) {
     AUTO_FREE char *path = path_join(folder, name),
@@ -24,13 +46,16 @@ bool peft_write_values(const Adapter *adapter, const float *values, const char *
     AUTO_JSON cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
     cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, fingerprint);
-    return parameters_write(&adapter->parameters, values, path, metadata, err);
+    AUTO(parameters_free)
+    Parameters stored = list_stored(adapter, text_equal(name, WEIGHTS_FILE) &&
+                                                 strstr(adapter->decoder->root, "language_model"));
+    return parameters_write(&stored, values, path, metadata, err);
 }
 
-/* An adapter that was trained on a whole multimodal model has a longer root. */
-static char *spell_name(const Safetensors *files, const Parameter *parameter) {
-    const char *root = "base_model.model.model.", *name = parameter->tensor.name;
-    AUTO_FREE char *longer = text_format("%slanguage_model.%s", root, name + strlen(root));
+static char *spell_name(Safetensors *files, const Parameter *parameter) {
+    const char *name = parameter->tensor.name;
+    AUTO_FREE char *longer = lengthen_name(name);
+    if (safetensors_same(files, name, longer)) safetensors_ignore(files, name);
     return alloc_string(safetensors_has(files, longer) ? longer : name);
 }
 
@@ -73,6 +98,7 @@ static bool read_values(const Adapter *adapter, float *values, Safetensors *file
         ok = read_tensor(files, host, a, a_name, err) && read_tensor(files, host, b, b_name, err);
         n_read++;
     }
+    safetensors_ignore(files, ROOT "visual."); /* which no text passes through */
     const char *unknown = safetensors_unused(files);
     if (ok && unknown) ok = error_set(err, "the tensor %s is unknown", unknown);
     if (ok && n_read == 0) ok = error_set(err, "it holds no tensors");

@@ -230,6 +230,12 @@ bool safetensors_get_vector(Safetensors *files, Tensor *out, const char *name, E
     return safetensors_find(files, out, &wanted, err);
 }
 
+void safetensors_ignore(Safetensors *files, const char *prefix) {
+    for (size_t i = 0; i < files->entries.n; i++)
+        files->entries.items[i].is_used |=
+            text_starts_with(files->entries.items[i].json->string, prefix);
+}
+
 const char *safetensors_unused(const Safetensors *files) {
     for (size_t i = 0; i < files->entries.n; i++)
         if (!files->entries.items[i].is_used) return files->entries.items[i].json->string;

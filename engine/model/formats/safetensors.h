@@ -33,7 +33,9 @@ bool safetensors_same(const Safetensors *files, const char *name, const char *ot
 bool safetensors_find(Safetensors *files, Tensor *out, const Tensor *wanted, Error *err);
 /* The same for a vector of any length but 0. */
 bool safetensors_get_vector(Safetensors *files, Tensor *out, const char *name, Error *err);
-/* The name of a tensor that neither has been asked for, or NULL. */
+/* Counts the tensors whose names begin so as asked for. */
+void safetensors_ignore(Safetensors *files, const char *prefix);
+/* The name of a tensor that has not been asked for, or NULL. */
 const char *safetensors_unused(const Safetensors *files);
 /* A string of the first file's __metadata__, or NULL. */
 const char *safetensors_metadata(const Safetensors *files, const char *key);

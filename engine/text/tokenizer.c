@@ -19,6 +19,7 @@ struct Tokenizer {
     WordPiece *wordpiece;
     Ids opening, closing; /* what the post-processor puts around a text */
     int size;
+    const char *forced_class;
     Text normalized;
     Slices words;
 };
@@ -74,28 +75,34 @@ static void rebuild_bert(cJSON *json, const cJSON *config) {
     replace(json, "pre_tokenizer", "{\"type\": \"BertPreTokenizer\"}");
 }
 
-/* The class that AutoTokenizer picks. It overrules the one that a qwen2 or qwen3_5 folder names. */
-static const char *class_name(const cJSON *config, const cJSON *model_config) {
-    const char *model_type = json_string(model_config, "model_type", "");
-    if (text_equal(model_type, "qwen2")) return "Qwen2Tokenizer";
-    if (text_starts_with(model_type, "qwen3_5")) return "Qwen3_5Tokenizer";
-    const char *by_model = text_equal(model_type, "qwen3")  ? "Qwen2Tokenizer"
-                           : text_equal(model_type, "bert") ? "BertTokenizer"
-                                                            : "";
+/* For these families, AutoTokenizer overrules the class that a folder names. */
+static const char *find_forced_class(const char *model_type) {
+    return text_equal(model_type, "qwen2")     ? "Qwen2Tokenizer"
+           : text_equal(model_type, "qwen3_5") ? "Qwen3_5Tokenizer"
+                                               : NULL;
+}
+
+static const char *find_named_class(const cJSON *config, const char *model_type) {
+    const char *by_model = text_equal(model_type, "qwen3")          ? "Qwen2Tokenizer"
+                           : text_equal(model_type, "qwen3_5_text") ? "Qwen3_5Tokenizer"
+                           : text_equal(model_type, "bert")         ? "BertTokenizer"
+                                                                    : "";
     return json_string(config, "tokenizer_class", by_model);
 }
 
 /* Reads tokenizer.json. transformers' classes for Qwen, GPT-2 and BERT keep only the file's tokens
  * and build the rest anew, and so the same parts are replaced here. That matters for SmolLM2,
  * whose class drops the file's Digits step. `config` is tokenizer_config.json, or NULL. */
-static bool read_tokenizer_json(cJSON **out, const char *model_dir, const cJSON *config,
-                                Error *err) {
+static bool read_tokenizer_json(cJSON **out, const char **forced_class, const char *model_dir,
+                                const cJSON *config, Error *err) {
     *out = NULL;
     AUTO_JSON cJSON *model_config = NULL;
     bool ok = json_read_optional(&model_config, model_dir, "config.json", err) &&
               json_read_in(out, model_dir, "tokenizer.json", err);
     if (ok && cJSON_IsObject(json_get(*out, "model"))) {
-        const char *name = class_name(config, model_config);
+        const char *model_type = json_string(model_config, "model_type", "");
+        *forced_class = find_forced_class(model_type);
+        const char *name = *forced_class ? *forced_class : find_named_class(config, model_type);
         if (text_starts_with(name, "Qwen2Tokenizer")) rebuild_qwen(*out, config, QWEN2_PATTERN);
         if (text_starts_with(name, "Qwen3_5Tokenizer")) rebuild_qwen(*out, config, QWEN3_5_PATTERN);
         if (text_starts_with(name, "GPT2Tokenizer")) rebuild_gpt2(*out, config);
@@ -180,7 +187,7 @@ bool tokenizer_load(Tokenizer **out, const char *model_dir, Error *err) {
     Tokenizer *tokenizer = NEW(Tokenizer);
     AUTO_JSON cJSON *config = NULL, *json = NULL;
     bool ok = json_read_optional(&config, model_dir, "tokenizer_config.json", err) &&
-              read_tokenizer_json(&json, model_dir, config, err) &&
+              read_tokenizer_json(&json, &tokenizer->forced_class, model_dir, config, err) &&
               (load_pipeline(tokenizer, json, config, err) ||
                error_wrap(err, "%s/tokenizer.json", model_dir));
     if (!ok) tokenizer_destroy(tokenizer);
@@ -203,6 +210,8 @@ void tokenizer_destroy(Tokenizer *tokenizer) {
 }
 
 int tokenizer_size(const Tokenizer *tokenizer) { return tokenizer->size; }
+
+const char *tokenizer_forced_class(const Tokenizer *tokenizer) { return tokenizer->forced_class; }
 
 int32_t tokenizer_control_id(const Tokenizer *tokenizer, const char *content) {
     const AddedToken *token = added_tokens_by_content(&tokenizer->added, slice_of(content));

@@ -13,6 +13,8 @@ void tokenizer_destroy(Tokenizer *tokenizer);
 
 /* One more than the highest id. */
 int tokenizer_size(const Tokenizer *tokenizer);
+/* The class that transformers takes for the model's family, whatever its folder names, or NULL. */
+const char *tokenizer_forced_class(const Tokenizer *tokenizer);
 
 /* The id of the added token with this content, or -1. Also -1 if the token takes white space with
  * it, since its id could then not simply be put between two plain texts. */

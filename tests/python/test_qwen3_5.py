@@ -28,6 +28,7 @@ from tiny_tokenizers import CORPUS
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer
 
 LONG = [{"text": " ".join(CORPUS[:3] * 3)}, {"text": " ".join(CORPUS[:3] * 2 + CORPUS[3:])}]
+MARKED = [{"text": "कि"}]
 KEYS = (
     "linear_num_key_heads",
     "linear_num_value_heads",
@@ -62,7 +63,13 @@ def layouts(request, tmp_path_factory):
     text = write_model(
         tmp_path_factory.mktemp("text"), "qwen3.5", tie_word_embeddings=request.param
     )
+    with edit_json(text / "tokenizer.json") as tokenizer:
+        bpe, pair = tokenizer["model"], ["ķ", "à"]  # across the letter and the mark of MARKED
+        bpe["vocab"]["".join(pair)] = bpe["vocab"].pop("".join(bpe["merges"][-1]))
+        bpe["merges"][-1] = pair
     folder = shutil.copytree(text, tmp_path_factory.mktemp("published") / "model")
+    with edit_json(folder / "tokenizer_config.json") as words:
+        words["tokenizer_class"] = "Qwen2Tokenizer"  # which transformers overrules
     decoder = load_decoder(text)
     config = AutoConfig.for_model(
         "qwen3_5",
@@ -89,9 +96,11 @@ def layouts(request, tmp_path_factory):
 
 def test_the_published_layout(layouts):
     text, published = layouts
-    assert assert_same_scores(published) == score(text)
+    assert assert_same_scores(published, TEXTS + MARKED) == score(text, rows=TEXTS + MARKED)
+    assert len(score(published, rows=MARKED)[0]["ids"]) == 5
 
 
+@pytest.mark.filterwarnings("ignore:Found unexpected adapter keys")
 @pytest.mark.parametrize(
     ("weights", "options"), [("lora", []), ("lora", ["--merge"]), ("all", [])], ids=str
 )
@@ -102,6 +111,7 @@ def test_exports_of_the_published_layout_load(layouts, brief_run, tmp_path, weig
     run("export", trained.folder, tmp_path / "agent", *options)
     ours = score(base, "--adapter", trained.checkpoint(1))
     assert largest_gap(ours, load_decoder(base)) > 100 * TINY_TOLERANCE
+    assert len(AutoTokenizer.from_pretrained(tmp_path / "agent")(MARKED[0]["text"]).input_ids) == 5
     models = [load_decoder(tmp_path / "agent")]
     if weights == "lora" and not options:
         models += [
@@ -122,21 +132,6 @@ def test_an_adapter_that_covers_the_vision_tower_too(layouts, tmp_path):
     model.save_pretrained(tmp_path, save_embedding_layers=False)
     assert any(".visual." in name for name in load_file(tmp_path / "adapter_model.safetensors"))
     assert largest_gap(score(layouts[1], "--adapter", tmp_path), model) < TINY_TOLERANCE
-
-
-def test_marks_are_letters_whatever_class_the_folder_names(model_copy):
-    """The published folders name Qwen2's class, which transformers overrules."""
-    folder, word = model_copy("qwen3.5"), "कि"
-    with edit_json(folder / "tokenizer_config.json") as config:
-        config["tokenizer_class"] = "Qwen2Tokenizer"
-    with edit_json(folder / "tokenizer.json") as tokenizer:
-        pair = ["ķ", "à"]  # the letter's last byte and the mark's first
-        vocabulary = tokenizer["model"]["vocab"]
-        last = "".join(tokenizer["model"]["merges"].pop())
-        vocabulary["".join(pair)] = vocabulary.pop(last)
-        tokenizer["model"]["merges"].append(pair)
-    (answer,) = assert_same_scores(folder, [{"text": word}])
-    assert vocabulary["".join(pair)] in answer["ids"]
 
 
 def test_a_server_on_the_cpu_keeps_few_states(tiny_model):

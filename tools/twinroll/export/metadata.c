@@ -123,6 +123,13 @@ static bool name_end_of_turn(const char *folder, const Vocabulary *vocabulary, E
                        cJSON_CreateString(token.items), err);
 }
 
+/* An export may lack the config that made transformers overrule the named one. */
+static bool name_tokenizer_class(const char *folder, const Tokenizer *tokenizer, Error *err) {
+    const char *name = tokenizer_forced_class(tokenizer);
+    return !name || set_in_file(folder, "tokenizer_config.json", "tokenizer_class",
+                                cJSON_CreateString(name), err);
+}
+
 static void add_stops(cJSON *config, const Vocabulary *vocabulary) {
     int32_t end = chat_end_of_turn(vocabulary->chat);
     cJSON *ids = cJSON_CreateIntArray(&end, 1);
@@ -161,7 +168,8 @@ static bool write_generation_config(const char *folder, const SavedRun *saved, E
     add_stops(config, &saved->policy.vocabulary);
     add_sampling(config, saved, n_rows);
     return ok && json_write_in(folder, NAME, config, err) &&
-           name_end_of_turn(folder, &saved->policy.vocabulary, err);
+           name_end_of_turn(folder, &saved->policy.vocabulary, err) &&
+           name_tokenizer_class(folder, saved->policy.vocabulary.tokenizer, err);
 }
 
 /* The model card */

@@ -170,6 +170,7 @@ void tensor_expect(Rig *rig, const char *name, Tensor tensor, double tolerance) 
         double got = decode(items, i, tensor.dtype);
         rig_digest(rig, &got, sizeof got);
         double allowed = allowed_error(want, tensor.dtype, tolerance);
+        if (got == want.value) continue; /* also if infinite */
         if (isnan(want.value) ? isnan(got) : fabs(got - want.value) <= allowed) continue;
         if (n_wrong++ < MAX_SHOWN)
             print_error("%s[%zu][%zu] is %.9g, not %.9g +- %.2g\n", name, i / tensor.width,

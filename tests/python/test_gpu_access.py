@@ -244,7 +244,8 @@ def test_cublas_gets_the_cublaslt_of_its_own_folder(old_driver, tmp_path):
 def test_a_site_s_nccl_comes_before_the_toolkit_s(tmp_path):
     source = "int ncclGetVersion(int *version) { *version = 29907; return 0; }" + stubs(
         "ncclGetUniqueId ncclCommInitRank ncclAllReduce ncclCommGetAsyncError ncclCommFinalize "
-        "ncclCommDestroy ncclCommAbort ncclGetErrorString ncclGetLastError"
+        "ncclCommDestroy ncclCommAbort ncclGetErrorString ncclGetLastError "
+        "ncclReduceScatter ncclAllGather"
     )
     site = build_library(tmp_path / "libnccl.so.2", source)
     assert doctor_s_line("nccl", "/nowhere", site) == "NCCL 2.99.7"

@@ -152,9 +152,9 @@ def test_a_recipe_fits_with_all_weights_at_the_papers_rate(hollow, recipe):
     n_parameters = MODELS[json.loads(recipe.read_bytes())["model"]][2]
     n_gpus = 2 if n_parameters < 5e9 else 8
     table = plan(hollow, recipe, H100_GIB, "train.weights=all", f"gpus={n_gpus}").stdout
-    settings = json.JSONDecoder().raw_decode(table)[0]["train"]
-    assert settings["lr"] == 1e-6
-    n_copies = 2 if settings["kl"] else 1
+    settings = json.JSONDecoder().raw_decode(table)[0]
+    assert settings["train"]["lr"] == 1e-6
+    n_copies = 2 if settings["train"]["kl"] or settings["method"] in ("d2skill", "fork") else 1
     assert gib_of(table, "weights") == pytest.approx(n_copies * 2 * n_parameters / 2**30, rel=0.01)
     assert gib_of(table, "master") == pytest.approx(12 * n_parameters / n_gpus / 2**30, rel=0.01)
     assert 4 * n_parameters / 2**30 < gib_of(table, "training") < gib_of(table, "in all") < H100_GIB

@@ -22,7 +22,7 @@ void state_cache_begin_batch(StateCache *cache);
 /* A slot for a sequence, or NO_SLOT if none can be had in this batch. */
 int32_t state_cache_take(StateCache *cache);
 /* Takes it back, as the snapshot of the sequence's last page. */
-void state_cache_leave(StateCache *cache, int32_t slot, int32_t page);
+void state_cache_leave(StateCache *cache, int32_t index, int32_t page);
 
 /* Whether an earlier batch has made the page's snapshot. */
 bool state_cache_has(const StateCache *cache, int32_t page);

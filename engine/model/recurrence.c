@@ -53,6 +53,7 @@ void recurrence_end_sequence(RecurrenceTable *table, int32_t to) {
 void recurrence_add_trees(RecurrenceTable *table, const Ids *ends, const Ids *positions) {
     AUTO_FREE Ids path = {0}, slots = {0}; /* of the tokens above this one */
     for (int32_t token = 0; token < (int32_t)ends->n; token++) {
+        assert((size_t)positions->items[token] <= path.n);
         path.n = slots.n = (size_t)positions->items[token];
         if (path.n == 0) {
             recurrence_begin_sequence(table, NO_SLOT);

@@ -120,6 +120,7 @@ static __global__ void __launch_bounds__(WARP_LANES)
         steps.template attend<ROWS>(queries).store(parts.out, parts.lse, row < n_rows ? slot : -1,
                                                    queries);
     };
+    /* NOLINTNEXTLINE(bugprone-branch-clone): the widest heads have only 16 rows */
     if (n_rows <= 16 || WARP_ROWS<DIM> == 16)
         attend_rows(std::integral_constant<int, 16>());
     else

@@ -22,7 +22,7 @@ struct Convolution {
     /* The input `back` tokens before this one. */
     __device__ Vector input(int token, int back) const {
         int row = back ? history[token * CONV_HISTORY + back - 1] : token;
-        if (row == NO_ROW) return {};
+        if (row == NO_ROW || (row < 0 && !tails)) return {};
         return load_floats(row >= 0 ? qkv + at(row) : tails + at(history_in_tails(row)));
     }
 };

@@ -170,7 +170,8 @@ template <int DIM> struct ScanShared {
         x.for_each(
             [&](const float &element, int r, int c) { value(r, c) = __float2bfloat16(element); });
         __syncthreads(); /* every warp's columns are in */
-        write_rows<WARP_ROWS>(to, own_row() < chunk.n_tokens ? slot * (DIM / C) + int(blockIdx.x) : -1,
+        write_rows<WARP_ROWS>(to,
+                              own_row() < chunk.n_tokens ? slot * (DIM / C) + int(blockIdx.x) : -1,
                               own_rows<C>(values));
     }
 };

@@ -36,7 +36,8 @@ static Layer layer_random(Rig *rig, const Shape *shape, int n) {
     *host = (HostDelta){heads, layer.parents, .eps = 1e-2};
     host->taps = tensor_random(rig, AS_FLOAT, width, CONV_TAPS, 0.5);
     host->log_rates = tensor_random(rig, AS_FLOAT, 1, padded, 0.5);
-    for (int i = 0; i < padded; i++) host->log_rates.want[i].value += shape->log_rate - 4.5;
+    for (size_t i = 0; i < tensor_size(host->log_rates); i++)
+        host->log_rates.want[i].value += shape->log_rate - 4.5;
     tensor_upload(rig, host->log_rates);
     host->step_bias = tensor_random(rig, AS_FLOAT, 1, padded, 0.5);
     host->norm = tensor_random(rig, AS_FLOAT, 1, heads.value_dim, 1);

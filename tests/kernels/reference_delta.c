@@ -1,5 +1,6 @@
 /* The references of a Gated DeltaNet. They go a token at a time, and keep every token's state. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/kernels/reference.h"
 
@@ -9,7 +10,7 @@ static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double silu_slope(double x) { return sigmoid(x) * (1 + x * (1 - sigmoid(x))); }
 
 static void convolve(Real *sums, Tensor qkv, const HostDelta *net, int token) {
-    for (int c = 0; c < qkv.width; c++) sums[c] = (Real){0};
+    memset(sums, 0, qkv.width * sizeof *sums);
     for (int tap = CONV_TAPS - 1; tap >= 0 && token >= 0; tap--, token = net->parents[token])
         for (int c = 0; c < qkv.width; c++)
             real_add(&sums[c],

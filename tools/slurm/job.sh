@@ -12,7 +12,7 @@ MAX_STALLS=3 # starts in a row that are stopped before they finish a step
 # As it ends a job, Slurm sends SIGTERM to the ranks too. This shell must outlast their save.
 trap 'terminated=1' TERM
 trap 'warned=1' HUP INT QUIT USR2 ALRM XCPU # other warnings that --signal may ask for
-terminated=0 how_to_resume= next_look=0 ends_at=0
+terminated=0 how_to_resume='' next_look=0 ends_at=0
 
 # The bare number of an array's last task would name the whole array.
 JOB=$SLURM_JOB_ID

@@ -190,6 +190,7 @@ static size_t row_bytes(const Tensor *tensor) {
     return tensor_bytes(tensor) / (size_t)MAX(tensor->n_rows, 1);
 }
 
+/* `expander` is NULL for a tuned tensor. */
 static bool write_item(Output *output, Expander *expander, const Item *item, const Tensor *merged,
                        Error *err) {
     const Tensor *base = &item->base;
@@ -201,12 +202,12 @@ static bool write_item(Output *output, Expander *expander, const Item *item, con
         size_t at = output->pending.n;
         output->pending.n += n_bytes;
         VEC_RESERVE(&output->pending, output->pending.n);
-        if (!item->tuned) expander_run(expander, item, row, n_rows);
+        if (expander) expander_run(expander, item, row, n_rows);
         const float *values =
-            item->tuned ? item->tuned + (size_t)row * (size_t)base->n_columns : expander->update;
+            expander ? expander->update : item->tuned + (size_t)row * (size_t)base->n_columns;
         round_weights(&output->loss, output->pending.items + at, merged->dtype,
                       (const char *)base->data + (size_t)row * row_bytes(base), base->dtype, values,
-                      !item->tuned, (size_t)n_rows * (size_t)base->n_columns);
+                      expander != NULL, (size_t)n_rows * (size_t)base->n_columns);
         if (output->loss.overflowed)
             return error_set(err, "the tensor %s is not finite in %s", base->name,
                              merge_dtype_name(merged->dtype));

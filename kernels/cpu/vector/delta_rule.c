@@ -101,8 +101,8 @@ static void delta_rule_forward(Device *device, Act *out, float *states, const Ac
                                const Act *gates, const DeltaNet *net,
                                const Recurrence *recurrence) {
     DeltaHeads heads = net->heads;
-    size_t n_cycles = recurrence->n_tokens * delta_state_size(heads) / 4;
-#pragma omp parallel for schedule(dynamic) num_threads(cpu_team(device, n_cycles))
+#pragma omp parallel for schedule(dynamic)                                                         \
+    num_threads(cpu_team(device, recurrence->n_tokens *delta_state_size(heads) / 4))
     for (int task = 0; task < recurrence->n_walks * heads.n_value; task++) {
         int head = task % heads.n_value;
         const int32_t *walk = recurrence->walk_starts + task / heads.n_value;

@@ -229,7 +229,10 @@ static void find_log_decay_gradients(const Work *work, float *dlogs, const float
         after += of_since[t];
         dlogs[t] = spanning + after;
     }
-    for (int t = 0; t < n; before += of_until[t++]) dlogs[t] += before;
+    for (int t = 0; t < n; t++) {
+        dlogs[t] += before;
+        before += of_until[t];
+    }
 }
 
 /* What one value head adds to the gradients of its log rate and its step bias. */

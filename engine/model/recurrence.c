@@ -51,22 +51,22 @@ void recurrence_end_sequence(RecurrenceTable *table, int32_t to) {
 }
 
 void recurrence_add_trees(RecurrenceTable *table, const Ids *ends, const Ids *positions) {
-    AUTO_FREE Ids path = {0}, slots = {0}; /* of the tokens above this one */
+    /* By position: the tokens above this one, and the slots of their states. */
+    AUTO_FREE int32_t *path = NEW_ARRAY(int32_t, ends->n), *slots = NEW_ARRAY(int32_t, ends->n);
     for (int32_t token = 0; token < (int32_t)ends->n; token++) {
-        assert((size_t)positions->items[token] <= path.n);
-        path.n = slots.n = (size_t)positions->items[token];
-        if (path.n == 0) {
+        int32_t depth = positions->items[token];
+        if (depth == 0) {
             recurrence_begin_sequence(table, NO_SLOT);
-        } else if (VEC_LAST(&path) != token - 1) {
-            table->from = VEC_LAST(&slots);
+        } else if (path[depth - 1] != token - 1) {
+            table->from = slots[depth - 1];
             table->is_cut = true;
-            follow(table, VEC_LAST(&path));
+            follow(table, path[depth - 1]);
         }
         int32_t end = ends->items[token];
         bool forks = token + 1 < end && ends->items[token + 1] < end;
-        VEC_PUSH(&path, token);
-        VEC_PUSH(&slots, forks ? table->n_slots++ : NO_SLOT);
-        recurrence_add_token(table, VEC_LAST(&slots));
+        path[depth] = token;
+        slots[depth] = forks ? table->n_slots++ : NO_SLOT;
+        recurrence_add_token(table, slots[depth]);
     }
 }
 

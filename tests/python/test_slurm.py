@@ -291,8 +291,8 @@ def test_all_weights_stop_in_time_for_their_measured_save(user):
     assert int((folder / ".stop-seconds").read_text().split()[0]) < 60
     (folder / ".stop-seconds").write_text("3600 0 3600\n")
     job = user.submit("one-node", [*TWO_RANKS, "--time=60"], settings)
-    assert job.end() == ("FAILED", 1, 2), job.log()
-    assert "stopping early" in job.log() and "--time must cover" in job.log()
+    job.wait_for("start 2,")
+    assert "stopping early" in job.log() and "stopped; requeueing" in job.log()
 
 
 @full_only

@@ -98,9 +98,11 @@ struct RowSums {
     /* Adds the products of the warp's rows of `x` and of a tile. */
     template <int DIM>
     __device__ __forceinline__ void add_dots(Fragment<WARP_ROWS, DIM> &x, bf16 *tile, float sign) {
+        Operand<WARP_ROWS, DIM> rows(own_rows<DIM>(tile)); /* which is laid out as `x` is */
         x.for_each([&](const float &element, int r, int c) {
-            own[r] +=
-                sign * element * __bfloat162float(Tile<DIM>{tile}.at(token_of(r), x.column(c)));
+            float pair[2];
+            widen_pair(pair, rows.blocks[0][c / 4][c / 2 % 2 * 2 + r]);
+            own[r] += sign * element * pair[c % 2];
         });
     }
 };
@@ -173,6 +175,16 @@ write_gates(bf16 *dgates, const Kept &kept, const GradientShared<DIM> *shared, c
     part[size_t{gridDim.x} * n_padded] = t ? 0.0f : of_step;
 }
 
+/* A thread's share of a chunk's first state times the gradient of its last. */
+template <int DIM>
+static __device__ __forceinline__ float dot_states(const Kept &kept, size_t index) {
+    float sum = 0.0f;
+    for (size_t i = index * DIM * DIM + first_vector(); i < (index + 1) * DIM * DIM;
+         i += block_span())
+        sum += total(load_floats(kept.first_states + i) * load_floats(kept.last_gradients + i));
+    return sum;
+}
+
 /* Overwrites kept.head_grads, kept.parts, and b and a of `dgates`. On a chunk_grid, with WARP_ROWS
  * tokens to a warp. */
 template <int DIM>
@@ -188,10 +200,6 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     copy_rows<WARP_ROWS>(own_rows<DIM>(shared->dvalues), dmixed, rule.value_slot(token, head));
     copy_rows<WARP_ROWS>(own_rows<DIM>(shared->writes), kept.writes, token * n_heads + head);
     fetch_whole(&shared->decays, &rule.prepared[index].decays);
-    float along = 0.0f;
-    for (size_t i = index * DIM * DIM + first_vector(); i < (index + 1) * DIM * DIM;
-         i += block_span())
-        along += total(load_floats(kept.first_states + i) * load_floats(kept.last_gradients + i));
     await_fetches();
 
     RowSums of_rows, of_until;
@@ -207,26 +215,30 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     scale_rows(grads, decays.since, 1.0f);
     of_rows.add_dots(grads, shared->rows.queries, 1.0f);
     add_weighted_rows(grads, Operand<WARP_ROWS, C>(own_rows<C>(shared->m)), keys);
-    Operand<WARP_ROWS, DIM> writes(scratch);
     store_rows(kept.head_grads, slot, grads, scratch);
+    __syncwarp(); /* U comes again, since it would not fit in registers meanwhile */
+    copy_rows<WARP_ROWS>(scratch, kept.writes, token * n_heads + head);
 
     grads = {};
     add_weighted_rows(grads, dvalues, state);
     scale_rows(grads, decays.since, -1.0f);
     of_until.add_dots(grads, shared->rows.keys, -1.0f);
     of_rows.own[0] -= of_until.own[0], of_rows.own[1] -= of_until.own[1];
+    of_rows.store(shared->of_rows);
+    state = shared->fetch_state(kept.last_gradients, index);
+    Operand<WARP_ROWS, DIM> writes(scratch);
     writes.scale_rows([&](int r) { return decays.until[token_of(r)]; });
-    add_weighted_rows(grads, writes, shared->fetch_state(kept.last_gradients, index));
+    add_weighted_rows(grads, writes, state);
     of_until.add_dots(grads, shared->rows.keys, 1.0f);
+    of_until.store(shared->of_until);
     add_weighted_rows(grads, Operand<WARP_ROWS, C>(Transposed{shared->m, warp_id()}),
                       Tile<DIM>{shared->rows.queries});
     add_weighted_rows(grads, Operand<WARP_ROWS, C>(Transposed{shared->n, warp_id()}), keys);
     add_weighted_rows(grads, Operand<WARP_ROWS, C>(own_rows<C>(shared->n)), keys);
     store_rows(kept.head_grads, slot < 0 ? slot : slot + n_heads, grads, scratch);
 
-    of_rows.store(shared->of_rows);
-    of_until.store(shared->of_until);
-    along = over_block<Sum>(along); /* whose barriers also follow those stores */
+    float along =
+        over_block<Sum>(dot_states<DIM>(kept, index)); /* whose barriers also follow those stores */
     write_gates(dgates, kept, shared, rule, chunk, along * decays.since[chunk.n_tokens - 1]);
 }
 

@@ -175,10 +175,9 @@ struct Device {
     /* Gated attention. A row of `projected` is one of `qkv` in which each query head is followed by
      * its gate. `gates` is [n, heads_query_width]. */
 
-    void (*split_query_gates)(Device *, Act *qkv, Act *gates, const Act *projected, Heads heads,
-                              int n);
-    void (*join_query_gates)(Device *, Act *projected, const Act *qkv, const Act *gates,
-                             Heads heads, int n);
+    /* Copies `qkv` and `gates` into `projected` if it `joins`, and otherwise out of it. */
+    void (*move_query_gates)(Device *, Act *projected, Act *qkv, Act *gates, Heads heads, int n,
+                             bool joins);
     /* y [n, width] = x sigmoid(gates). Going back, `dx` may be `dy`. */
     void (*sigmoid_gate_forward)(Device *, Act *y, const Act *x, const Act *gates, int n,
                                  int width);

@@ -121,16 +121,13 @@ static bool read_shape(Decoder *decoder, const char *folder, Error *err) {
                                 device->kind, reason);
 }
 
-/* Embedders are saved with no root, and multimodal models with a longer one. */
-static const char *find_root(const Safetensors *files) {
-    return safetensors_has(files, "embed_tokens.weight")                ? ""
-           : safetensors_has(files, "model.language_model.norm.weight") ? "model.language_model."
-                                                                        : "model.";
-}
-
 static bool open_weights(Decoder *decoder, const char *folder, Error *err) {
     if (!safetensors_open_model(&decoder->files, folder, err)) return false;
-    decoder->root = find_root(decoder->files);
+    /* Embedders are saved with no root, and multimodal models with a longer one. */
+    decoder->is_multimodal = safetensors_has(decoder->files, "model.language_model.norm.weight");
+    decoder->root = safetensors_has(decoder->files, "embed_tokens.weight") ? ""
+                    : decoder->is_multimodal                               ? "model.language_model."
+                                                                           : "model.";
     const char *head = "lm_head.weight";
     AUTO_FREE char *embedding = text_format("%sembed_tokens.weight", decoder->root);
     if (decoder->shape.is_tied && safetensors_has(decoder->files, head)) {

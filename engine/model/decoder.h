@@ -25,6 +25,7 @@ typedef struct {
     size_t final_norm_offset, head_offset;
 
     bool needs_head, is_tuned;
+    bool is_multimodal;                /* its files hold a whole multimodal model */
     Safetensors *files, *shards;       /* until decoder_load */
     const char *root, *embedding_name; /* see WeightReader */
     WorkingCopies copies;

@@ -1,5 +1,9 @@
 #include "engine/model/parameters.h"
 
+#include <inttypes.h>
+
+#define FINGERPRINT_KEY "base_fingerprint"
+
 void parameters_add(Parameters *parameters, Tensor tensor, size_t offset) {
     tensor.name = alloc_string(tensor.name);
     VEC_PUSH(&parameters->list, (Parameter){tensor, offset});
@@ -21,4 +25,23 @@ bool parameters_write(const Parameters *parameters, const float *values, const c
         tensors[i].data = values + parameters->list.items[i].offset;
     }
     return safetensors_write(path, tensors, parameters->list.n, metadata, err);
+}
+
+static char *print_fingerprint(uint64_t fingerprint) {
+    return text_format("%016" PRIx64, fingerprint);
+}
+
+void parameters_stamp_base(cJSON *metadata, uint64_t fingerprint) {
+    AUTO_FREE char *printed = print_fingerprint(fingerprint);
+    cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, printed);
+}
+
+bool parameters_are_stamped(const Safetensors *files) {
+    return safetensors_metadata(files, FINGERPRINT_KEY) != NULL;
+}
+
+bool parameters_have_base(const Safetensors *files, uint64_t fingerprint) {
+    AUTO_FREE char *printed = print_fingerprint(fingerprint);
+    return parameters_are_stamped(files) &&
+           text_equal(safetensors_metadata(files, FINGERPRINT_KEY), printed);
 }

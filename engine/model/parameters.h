@@ -23,4 +23,9 @@ void parameters_free(Parameters *parameters);
 bool parameters_write(const Parameters *parameters, const float *values, const char *path,
                       const cJSON *metadata, Error *err);
 
+/* Files of trained values hold their base model's fingerprint (see WeightReader) as metadata. */
+void parameters_stamp_base(cJSON *metadata, uint64_t fingerprint);
+bool parameters_are_stamped(const Safetensors *files);
+bool parameters_have_base(const Safetensors *files, uint64_t fingerprint);
+
 #endif

@@ -96,8 +96,7 @@ static bool is_finished(const Recorder *recorder) {
     return recorder->saved_step - (recorder->unvalidated != NULL) >= recorder->run.options->steps;
 }
 
-/* The first that this job will record. */
-static int next_step(const Recorder *recorder) {
+int recorder_first_step(const Recorder *recorder) {
     return recorder->saved_step ? recorder->saved_step + !recorder->unvalidated : 0;
 }
 
@@ -149,7 +148,7 @@ bool recorder_begin(Recorder *recorder, Error *err) {
     bool ok = run_folder_set_aside(run_dir, step ? step + 1 : 0, err) &&
               init_copies_write(&recorder->copies, err) && write_settings(recorder, err) &&
               run_folder_begin_metrics(run_dir, err) &&
-              tensorboard_begin(&recorder->events, run_dir, next_step(recorder), err);
+              tensorboard_begin(&recorder->events, run_dir, recorder_first_step(recorder), err);
     init_copies_free(&recorder->copies);
     return ok;
 }

@@ -30,6 +30,9 @@ Config recorder_resolve_config(Config config, const Adapter *adapter);
 bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err);
 /* Accepts NULL. */
 void recorder_destroy(Recorder *recorder);
+/* The first step that this job will record: 0 for a new run, and the saved step itself if that was
+ * saved before its validation. */
+int recorder_first_step(const Recorder *recorder);
 
 /* Once that step is restored: refuses other models, and changed settings that no step is left to
  * apply to. It changes no record. */

@@ -17,7 +17,7 @@ typedef struct {
     RolloutStats *stats;
     cJSON *metrics;
     int number;
-    int *n_lost_steps;             /* in a row; NULL if any number may be */
+    int *n_lost_steps;             /* in a row */
     TrajectoryGroups trajectories; /* of `groups` */
     cJSON *review_items;           /* what the memory is to learn */
 } Step;
@@ -36,7 +36,7 @@ static bool check_not_lost(const Step *step, Error *err) {
 static bool roll_out(Step *step, Error *err) {
     return draws_roll_out(step->context, step->groups, step->stats, step->metrics, step->number,
                           err) &&
-           (!step->n_lost_steps || check_not_lost(step, err));
+           check_not_lost(step, err);
 }
 
 /* Whatever the estimator or the hook made of them. */
@@ -153,33 +153,27 @@ static bool learn(Step *step, Error *err) {
                                                        timed("time/update", update, step, err);
 }
 
-static bool run_phases(Step *step, Error *err) {
-    bool ok = timed("time/rollout", roll_out, step, err) && timed("time/score", score, step, err) &&
-              timed("time/review", review, step, err) && learn(step, err);
-    cJSON_Delete(step->review_items);
-    trajectory_groups_free(&step->trajectories);
+bool rl_train(Rl *self, Groups *groups, cJSON *metrics, int number, Error *err) {
+    RolloutStats stats = {0};
+    Step step = {self->context, groups, &stats,
+                 metrics,       number, .n_lost_steps = &self->n_lost_steps};
+    bool ok = timed("time/rollout", roll_out, &step, err) &&
+              timed("time/score", score, &step, err) && timed("time/review", review, &step, err) &&
+              learn(&step, err);
+    cJSON_Delete(step.review_items);
+    trajectory_groups_free(&step.trajectories);
+    rollout_stats_free(&stats);
     return ok;
-}
-
-bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
-              int number, Error *err) {
-    return run_phases(&(Step){context, groups, stats, metrics, .number = number}, err);
 }
 
 static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int number, Error *err) {
     Rl *self = (Rl *)algorithm;
     const RolloutContext *context = self->context;
     AUTO(groups_free) Groups groups = {0};
-    RolloutStats stats = {0};
-    bool ok = run_phases(
-        &(Step){context, &groups, &stats, metrics, number, .n_lost_steps = &self->n_lost_steps},
-        err);
-    if (ok) {
-        episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
-        cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
-    }
-    rollout_stats_free(&stats);
-    return ok;
+    if (!rl_train(self, &groups, metrics, number, err)) return false;
+    episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
+    cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
+    return true;
 }
 
 Rl rl_make(const RolloutContext *context) {

@@ -4,13 +4,7 @@
 #include "engine/train/rollout_context.h"
 #include "engine/train/trainer.h"
 
-/* Fills this rank's `groups` and the job's `stats`, which the caller frees, and adds to
- * `metrics`. What a step does depends only on the settings, its number, the weights, the optimiser
- * and the memory. */
-bool step_run(const RolloutContext *context, Groups *groups, RolloutStats *stats, cJSON *metrics,
-              int number, Error *err);
-
-/* The Algorithm of `train`: step_run, with its episodes logged. It gives up on an environment that
+/* The Algorithm of `train`: rl_train, with its episodes logged. It gives up on an environment that
  * keeps failing. */
 typedef struct {
     Algorithm algorithm;
@@ -20,5 +14,8 @@ typedef struct {
 
 /* Borrows `context`. */
 Rl rl_make(const RolloutContext *context);
+/* Fills this rank's `groups`, which the caller frees, and adds to `metrics`. What a step does
+ * depends only on the settings, its number, the weights, the optimiser and the memory. */
+bool rl_train(Rl *self, Groups *groups, cJSON *metrics, int number, Error *err);
 
 #endif

@@ -15,11 +15,10 @@ struct Trainer {
     const RolloutContext *context;
     Config config;
     Watchdog *watchdog;
-    Recorder *recorder; /* on rank 0 only */
-    ShardSaver *saver;  /* if all weights are trained */
-    int saved_step;
-    bool is_unvalidated;   /* that step was saved before its validation */
-    bool skips_validation; /* of that step, since its settings are no longer these */
+    Recorder *recorder;         /* on rank 0 only */
+    ShardSaver *saver;          /* if all weights are trained */
+    int saved_step, first_step; /* see recorder_first_step */
+    bool skips_validation;      /* of the saved step, since its settings are no longer these */
     Progress progress;
 };
 
@@ -46,6 +45,10 @@ static bool check_resumable(const Engine *engine, const char *path, Error *err) 
             error_set(err, "%s has diverged: move it away to resume from the one before", path));
 }
 
+static bool is_unvalidated(const Trainer *trainer) {
+    return trainer->saved_step && trainer->first_step == trainer->saved_step;
+}
+
 static bool resume(const Trainer *trainer, const Run *run, Error *err) {
     const EngineOptions *options = trainer->context->options;
     AUTO_FREE char *path = checkpoint_path(options->run.dir, trainer->saved_step);
@@ -54,7 +57,7 @@ static bool resume(const Trainer *trainer, const Run *run, Error *err) {
               (!goes_on || check_resumable(trainer->context->engine, path, err));
     if (ok)
         log_info("%s %s",
-                 goes_on || trainer->is_unvalidated ? "resuming from" : "nothing left to do after",
+                 goes_on || is_unvalidated(trainer) ? "resuming from" : "nothing left to do after",
                  path);
     return ok;
 }
@@ -86,10 +89,8 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
         !recorder_open(&trainer->recorder, &trainer->saved_step, &run, err))
         return false;
     cluster_broadcast(context->cluster, &trainer->saved_step, sizeof trainer->saved_step);
-    AUTO_JSON cJSON *unvalidated =
-        trainer->recorder ? recorder_copy_unvalidated(trainer->recorder) : NULL;
-    trainer->is_unvalidated = unvalidated != NULL;
-    cluster_broadcast(context->cluster, &trainer->is_unvalidated, sizeof trainer->is_unvalidated);
+    if (trainer->recorder) trainer->first_step = recorder_first_step(trainer->recorder);
+    cluster_broadcast(context->cluster, &trainer->first_step, sizeof trainer->first_step);
     if ((trainer->saved_step && !resume(trainer, &run, err)) ||
         !replicas_check_state(context, NULL, err))
         return false;
@@ -228,13 +229,12 @@ bool trainer_run(Trainer *trainer, Algorithm *algorithm, Error *err) {
           progress_resume(&trainer->progress, err)))
         return false;
     if (trainer->recorder) warn_of_new_schedule(trainer);
-    if (trainer->is_unvalidated) {
+    if (is_unvalidated(trainer)) {
         trainer->skips_validation =
             trainer->recorder && recorder_has_new_validation(trainer->recorder);
         cluster_broadcast(trainer->context->cluster, &trainer->skips_validation, sizeof(bool));
     }
-    int step = trainer->saved_step ? trainer->saved_step + !trainer->is_unvalidated : 0;
-    for (; step <= trainer->context->options->run.steps; step++) {
+    for (int step = trainer->first_step; step <= trainer->context->options->run.steps; step++) {
         if (run_step(trainer, algorithm, step, err)) continue;
         if (trainer->recorder) save_after_failure(trainer, err);
         return false;

@@ -17,22 +17,11 @@ static __global__ void move_query_gates_kernel(bf16 *projected, bf16 *qkv, bf16 
     *(joins ? whole : part) = *(joins ? part : whole);
 }
 
-static void move_query_gates(Device *device, const Act *projected, const Act *qkv, const Act *gates,
-                             Heads heads, int n, bool joins) {
+static void move_query_gates(Device *device, Act *projected, Act *qkv, Act *gates, Heads heads,
+                             int n, bool joins) {
     RowTiling tiling(n, heads_qkv_width(heads) + heads_query_width(heads));
     CUDA_RUN(cuda_of(device), move_query_gates_kernel, tiling.grid, tiling.block, 0,
-             const_cast<bf16 *>(bf16_of(projected)), const_cast<bf16 *>(bf16_of(qkv)),
-             const_cast<bf16 *>(bf16_of(gates)), heads, joins);
-}
-
-static void split_query_gates(Device *device, Act *qkv, Act *gates, const Act *projected,
-                              Heads heads, int n) {
-    move_query_gates(device, projected, qkv, gates, heads, n, false);
-}
-
-static void join_query_gates(Device *device, Act *projected, const Act *qkv, const Act *gates,
-                             Heads heads, int n) {
-    move_query_gates(device, projected, qkv, gates, heads, n, true);
+             bf16_of(projected), bf16_of(qkv), bf16_of(gates), heads, joins);
 }
 
 /* y [n, width] = x sigmoid(gates). Overwrites. On a RowTiling. */
@@ -140,8 +129,7 @@ static void gated_norm_backward(Device *device, Act *dx, Act *dgates, const Act 
 }
 
 void cuda_install_gates(Device *device) {
-    device->split_query_gates = split_query_gates;
-    device->join_query_gates = join_query_gates;
+    device->move_query_gates = move_query_gates;
     device->sigmoid_gate_forward = sigmoid_gate_forward;
     device->sigmoid_gate_backward = sigmoid_gate_backward;
     device->gated_norm_forward = gated_norm_forward;

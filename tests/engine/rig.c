@@ -71,9 +71,8 @@ void rig_close(Rig *rig) {
 cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
     cJSON *metrics = metrics_create(step);
     groups_free(groups);
-    RolloutStats stats = {0};
-    expect_ok(step_run(rig->context, groups, &stats, metrics, step, &failure));
-    rollout_stats_free(&stats);
+    Rl rl = rl_make(rig->context);
+    expect_ok(rl_train(&rl, groups, metrics, step, &failure));
     return metrics;
 }
 

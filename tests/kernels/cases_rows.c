@@ -118,8 +118,8 @@ static void check_query_gates(Rig *rig, const void *data) {
     Tensor qkv = tensor_output(rig, AS_ACT, n, heads_qkv_width(heads));
     Tensor gates = tensor_output(rig, AS_ACT, n, queries);
     Tensor joined = tensor_output(rig, AS_ACT, n, projected.width);
-    device->split_query_gates(device, qkv.data, gates.data, projected.data, heads, n);
-    device->join_query_gates(device, joined.data, qkv.data, gates.data, heads, n);
+    device->move_query_gates(device, projected.data, qkv.data, gates.data, heads, n, false);
+    device->move_query_gates(device, joined.data, qkv.data, gates.data, heads, n, true);
     for (int r = 0; r < n; r++)
         for (int c = 0; c < qkv.width; c++) {
             const Real *from =

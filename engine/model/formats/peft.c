@@ -1,6 +1,5 @@
 #include "engine/model/formats/peft.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #include "engine/base/files.h"
@@ -9,13 +8,8 @@
 
 #define CONFIG_FILE "adapter_config.json"
 #define WEIGHTS_FILE "adapter_model.safetensors"
-#define FINGERPRINT_KEY "base_fingerprint"
 
 enum { MAX_ALPHA = 1000000 }; /* as lora.alpha, where a run records it */
-
-static char *print_fingerprint(const Decoder *decoder) {
-    return text_format("%016" PRIx64, decoder->fingerprint);
-}
 
 /* An adapter on a whole multimodal model has a longer root than one on its decoder alone. */
 #define ROOT "base_model.model.model."
@@ -41,14 +35,13 @@ static Parameters list_stored(const Adapter *adapter, bool has_both_names) {
 
 bool peft_write_values(const Adapter *adapter, const float *values, const char *folder,
                        const char *name, Error *err) {
-    AUTO_FREE char *path = path_join(folder, name),
-                   *fingerprint = print_fingerprint(adapter->decoder);
+    AUTO_FREE char *path = path_join(folder, name);
     AUTO_JSON cJSON *metadata = cJSON_CreateObject();
     cJSON_AddStringToObject(metadata, "format", "pt");
-    cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, fingerprint);
+    parameters_stamp_base(metadata, adapter->decoder->fingerprint);
     AUTO(parameters_free)
-    Parameters stored = list_stored(adapter, text_equal(name, WEIGHTS_FILE) &&
-                                                 strstr(adapter->decoder->root, "language_model"));
+    Parameters stored =
+        list_stored(adapter, text_equal(name, WEIGHTS_FILE) && adapter->decoder->is_multimodal);
     return parameters_write(&stored, values, path, metadata, err);
 }
 
@@ -129,12 +122,10 @@ static bool may_be_copies(const char *name, const char *other_name) {
 static bool check_base(const Decoder *decoder, const Safetensors *files, const cJSON *config,
                        const char *folder, Error *err) {
     const char *base = json_string(config, "base_model_name_or_path", "");
-    const char *stored = safetensors_metadata(files, FINGERPRINT_KEY);
-    AUTO_FREE char *fingerprint = print_fingerprint(decoder);
     Decoder *named = NULL;
     bool same = true;
-    if (stored)
-        same = text_equal(stored, fingerprint);
+    if (parameters_are_stamped(files))
+        same = parameters_have_base(files, decoder->fingerprint);
     else if (decoder_open(&named, decoder->device, base, 1, false, err))
         same = named->fingerprint == decoder->fingerprint;
     else if (hub_is_name(base) && hub_is_name(decoder->name) && !may_be_copies(base, decoder->name))

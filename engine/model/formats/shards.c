@@ -1,11 +1,7 @@
 #include "engine/model/formats/shards.h"
 
-#include <inttypes.h>
-
 #include "engine/base/checksums.h"
 #include "engine/base/heartbeat.h"
-
-#define FINGERPRINT_KEY "base_fingerprint"
 
 enum {
     SLICE_GRAIN = 64,   /* values, so that slices are aligned for wide loads */
@@ -64,10 +60,6 @@ static char *name_piece(const Tensor *tensor, size_t first) {
     return text_format("%s:%zu", tensor->name, first);
 }
 
-static char *print_fingerprint(uint64_t fingerprint) {
-    return text_format("%016" PRIx64, fingerprint);
-}
-
 /* The pieces' `data` is device memory. */
 static bool append_pieces(const char *path, Device *device, const Tensors *pieces, Error *err) {
     AUTO_FREE VEC(char) pending = {0};
@@ -100,10 +92,9 @@ bool shard_write(const Shard *shard, const char *folder, const char *kind, uint6
                                        .data = shard->values + run.in_shard});
         }
     }
-    AUTO_FREE char *name = name_file(kind, shard->sharding->rank), *path = path_join(folder, name),
-                   *printed = print_fingerprint(fingerprint);
+    AUTO_FREE char *name = name_file(kind, shard->sharding->rank), *path = path_join(folder, name);
     AUTO_JSON cJSON *metadata = cJSON_CreateObject();
-    cJSON_AddStringToObject(metadata, FINGERPRINT_KEY, printed);
+    parameters_stamp_base(metadata, fingerprint);
     return safetensors_write_header(path, pieces.items, pieces.n, metadata, err) &&
            append_pieces(path, shard->device, &pieces, err) && checksums_note(folder, name, err);
 }
@@ -122,9 +113,7 @@ bool shards_open(Safetensors **out, const char *folder, const char *kind, uint64
         strings_add(&names, name);
     }
     if (!safetensors_open_all(out, folder, &names, err)) return false;
-    const char *stored = safetensors_metadata(*out, FINGERPRINT_KEY);
-    AUTO_FREE char *printed = print_fingerprint(fingerprint);
-    if (stored && text_equal(stored, printed)) return true;
+    if (parameters_have_base(*out, fingerprint)) return true;
     safetensors_close(*out);
     *out = NULL;
     return error_set(err, "%s was made from another base model; check the key model", folder);

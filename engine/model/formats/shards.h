@@ -42,7 +42,7 @@ typedef struct {
 
 /* From the tensors that the table points to. The caller has zeroed the shard. */
 void shard_fill(const Shard *shard);
-/* Passes a few megabytes at a time through the host. It may run on any thread, as Device.peek. The
+/* Passes about 64 MiB at a time through the host. It may run on any thread, as Device.peek. The
  * file is noted for checksums_write. */
 bool shard_write(const Shard *shard, const char *folder, const char *kind, uint64_t fingerprint,
                  Error *err);

@@ -94,8 +94,8 @@ static void forward(const Stage *stage, Act *y, const Act *x) {
     fused_normed_linear_forward(device, own[own[GATES] ? WITH_GATES : PROJECTED], stage->normed, x,
                                 &norm, &qkv, n);
     if (own[GATES])
-        device->split_query_gates(device, own[PROJECTED], own[GATES], own[WITH_GATES],
-                                  stage->shape->heads, n);
+        device->move_query_gates(device, own[WITH_GATES], own[PROJECTED], own[GATES],
+                                 stage->shape->heads, n, false);
     attend(stage);
     projection_forward(device, y, apply_gates(stage), x, &output, n);
 }
@@ -137,7 +137,7 @@ static void backward(const Stage *stage, Act *dx, const Act *x) {
                                     own[ROTATED], stage->tokens->ends, heads, n);
     rope_backward(stage, own[DQKV], own[PROJECTED]);
     if (own[GATES])
-        device->join_query_gates(device, own[WITH_GATES], own[DQKV], own[GATED], heads, n);
+        device->move_query_gates(device, own[WITH_GATES], own[DQKV], own[GATED], heads, n, true);
     device->rmsnorm_forward(device, stage->normed, x, &norm, n);
     stage_input_backward(stage, dx, own[own[GATES] ? WITH_GATES : DQKV], x, QKV);
 }

@@ -144,9 +144,8 @@ static void rope_backward(Device *device, Act *dqkv, const Act *qkv, const int32
     }
 }
 
-/* Copies each row's queries, gates, keys and values into `projected`, or out of it. */
-static void move_query_gates(Device *device, const Act *projected, const Act *qkv, const Act *gates,
-                             Heads heads, int n, bool joins) {
+static void move_query_gates(Device *device, Act *projected, Act *qkv, Act *gates, Heads heads,
+                             int n, bool joins) {
     size_t dim = heads.dim, n_query = heads.n_query;
     int query_width = heads_query_width(heads), width = heads_qkv_width(heads);
 #pragma omp parallel for num_threads(row_team(device, n, width))
@@ -159,16 +158,6 @@ static void move_query_gates(Device *device, const Act *projected, const Act *qk
                         piece < 2 * n_query ? heads.dim : heads_kv_width(heads));
         }
     }
-}
-
-static void split_query_gates(Device *device, Act *qkv, Act *gates, const Act *projected,
-                              Heads heads, int n) {
-    move_query_gates(device, projected, qkv, gates, heads, n, false);
-}
-
-static void join_query_gates(Device *device, Act *projected, const Act *qkv, const Act *gates,
-                             Heads heads, int n) {
-    move_query_gates(device, projected, qkv, gates, heads, n, true);
 }
 
 /* y [n, width] = x sigmoid(gates). Overwrites. */
@@ -240,8 +229,7 @@ void ISA(install_rows)(Device *device) {
     device->gelu_forward = gelu_forward;
     device->rope_forward = rope_forward;
     device->rope_backward = rope_backward;
-    device->split_query_gates = split_query_gates;
-    device->join_query_gates = join_query_gates;
+    device->move_query_gates = move_query_gates;
     device->sigmoid_gate_forward = sigmoid_gate_forward;
     device->sigmoid_gate_backward = sigmoid_gate_backward;
     device->gather_forward = gather_forward;

@@ -97,3 +97,14 @@ fault(branch_not_reached full delta_conv.cu delta_conv.cu delta_conv
 fault(fixed_part_turns full rope.cu rope.cu rope "column = turns ? pair : 2 * pair" "column = pair")
 fault(repeats_overwritten full gradients.cu gradients.cu head:
       "int i = starts ? starts[r] : r;" "int i = starts ? end - 1 : r;")
+
+fault(gate_taken_for_query full gates.cu gates.cu query_gates
+      "is_query_part && piece % 2 ?" "is_query_part && piece % 2 == 0 ?")
+fault(gate_slope_squared full gates.cu gates.cu sigmoid_gate "sigmoid(gate * -1.0f)" "sigmoid(gate)")
+fault(norm_over_half_a_head full gates.cu gates.cu gated_norm
+      "total(x * x), norm.width / VECTOR" "total(x * x), norm.width / VECTOR / 2")
+fault(parts_overwrite_sums full sums.cu sums.cu gated_norm "load_floats(sums + column) + sum" "sum")
+fault(group_member_dropped full sums.cu sums.cu tree_attention "member = 0;" "member = 1;")
+fault(packed_with_a_shift full weights.cu weights.cu matrix_pack "values, 0.0f," "values, 1.0f,")
+fault(wide_head_scaled_as_narrow full attention_flash.cuh attention_tree.cu tree_attention*256
+      ": 0.0625f" ": 0.125f")

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "engine/base/log.h"
+#include "engine/base/packing.h"
 #include "engine/cluster/wire.h"
 
 struct Cluster {
@@ -92,8 +93,7 @@ static void free_shares(const Cluster *cluster, Text *shares) {
     free(shares);
 }
 
-/* `message` is empty on all ranks but 0. */
-static void broadcast_text(Cluster *cluster, Text *message) {
+void cluster_broadcast_text(Cluster *cluster, Text *message) {
     if (cluster_rank(cluster) > 0) {
         *message = receive_from(cluster, 0);
         return;
@@ -102,69 +102,69 @@ static void broadcast_text(Cluster *cluster, Text *message) {
         send_to(cluster, rank, message->items, message->n);
 }
 
-/* An item has either a fixed size or a fixed number of lines. */
-typedef struct {
-    size_t n_bytes, n_lines;
-} ItemSize;
-
-static size_t measure_item(const char *item, ItemSize size) {
-    const char *end = item + size.n_bytes;
-    for (size_t i = 0; i < size.n_lines; i++) end = strchr(end, '\n') + 1;
-    return (size_t)(end - item);
-}
-
-/* Returns the whole list on rank 0, and nothing on the others. */
-static Text gather_items(Cluster *cluster, const void *bytes, size_t n_bytes, ItemSize size) {
-    Text all = {0}, *shares = gather(cluster, bytes, n_bytes);
-    if (!shares) return all;
-    text_add(&all, "");
-    AUTO_FREE size_t *n_taken = NEW_ARRAY(size_t, cluster_size(cluster));
-    for (int r = 0; n_taken[r] < shares[r].n; r = (r + 1) % cluster_size(cluster)) {
-        const char *item = shares[r].items + n_taken[r];
-        size_t item_bytes = measure_item(item, size);
-        text_add_bytes(&all, item, item_bytes);
-        n_taken[r] += item_bytes;
-    }
-    for (int r = 0; r < cluster_size(cluster); r++) assert(n_taken[r] == shares[r].n);
-    free_shares(cluster, shares);
-    return all;
-}
-
 void *cluster_all_gather(Cluster *cluster, const void *mine, size_t n_mine, size_t item_bytes,
                          size_t *n_all) {
-    Text all = gather_items(cluster, mine, n_mine * item_bytes, (ItemSize){.n_bytes = item_bytes});
-    broadcast_text(cluster, &all);
+    Text all = {0}, *shares = gather(cluster, mine, n_mine * item_bytes);
+    for (int rank = 0; shares && rank < cluster_size(cluster); rank++)
+        text_add_bytes(&all, shares[rank].items, shares[rank].n);
+    free_shares(cluster, shares);
+    cluster_broadcast_text(cluster, &all);
     if (n_all) *n_all = all.n / item_bytes;
     return text_take(&all);
 }
 
-void cluster_gather_lines(Cluster *cluster, Text *lines, size_t lines_per_item) {
-    if (!cluster) return;
-    Text all = gather_items(cluster, lines->items, lines->n, (ItemSize){.n_lines = lines_per_item});
-    VEC_FREE(lines);
-    *lines = all;
+static int compare_indices(const void *a, const void *b) {
+    return COMPARE(((const IndexedItem *)a)->index, ((const IndexedItem *)b)->index);
 }
 
-cJSON *cluster_all_gather_json(Cluster *cluster, cJSON *mine) {
-    if (!cluster) return mine;
-    AUTO_FREE Text lines = {0};
-    for (const cJSON *item = mine->child; item; item = item->next) json_add_line(&lines, item);
-    cJSON_Delete(mine);
-    cluster_gather_lines(cluster, &lines, 1);
-    broadcast_text(cluster, &lines);
-    cJSON *all = cJSON_CreateArray();
-    for (const char *line = lines.items; line < lines.items + lines.n;) {
-        size_t n_bytes = measure_item(line, (ItemSize){.n_lines = 1});
-        cJSON_AddItemToArray(all, cJSON_ParseWithLength(line, n_bytes));
-        line += n_bytes;
+Text cluster_gather_indexed(Cluster *cluster, const IndexedItem *mine, size_t n_mine) {
+    AUTO_FREE Text packed = {0};
+    for (size_t i = 0; i < n_mine; i++) {
+        pack_count(&packed, mine[i].index);
+        pack_array(&packed, mine[i].bytes, mine[i].n_bytes, 1);
     }
+    Text all = {0}, *shares = gather(cluster, packed.items, packed.n);
+    AUTO_FREE VEC(IndexedItem) items = {0};
+    for (int rank = 0; shares && rank < cluster_size(cluster); rank++) {
+        for (Unpacker in = unpacker_make(&shares[rank]); in.n_left;) {
+            size_t index = unpack_count(&in);
+            Unpacker item = unpack_view(&in);
+            VEC_PUSH(&items, (IndexedItem){index, item.next, item.n_left});
+        }
+    }
+    VEC_SORT(&items, compare_indices);
+    for (size_t i = 0; i < items.n; i++)
+        text_add_bytes(&all, items.items[i].bytes, items.items[i].n_bytes);
+    free_shares(cluster, shares);
     return all;
+}
+
+Text cluster_all_to_all(Cluster *cluster, const Text *messages) {
+    int n_ranks = cluster_size(cluster);
+    AUTO_FREE Text packed = {0};
+    for (int to = 0; to < n_ranks; to++) PACK_VEC(&packed, &messages[to]);
+    Text *shares = gather(cluster, packed.items, packed.n);
+    if (!shares) return receive_from(cluster, 0);
+    Text *joined = NEW_ARRAY(Text, n_ranks);
+    for (int from = 0; from < n_ranks; from++) {
+        Unpacker in = unpacker_make(&shares[from]);
+        for (int to = 0; to < n_ranks; to++) {
+            Unpacker message = unpack_view(&in);
+            text_add_bytes(&joined[to], message.next, message.n_left);
+        }
+    }
+    for (int to = 1; to < n_ranks; to++) send_to(cluster, to, joined[to].items, joined[to].n);
+    Text own = joined[0];
+    joined[0] = (Text){0};
+    free_shares(cluster, joined);
+    free_shares(cluster, shares);
+    return own;
 }
 
 void cluster_broadcast(Cluster *cluster, void *bytes, size_t n_bytes) {
     bool receives = cluster_rank(cluster) > 0;
     Text message = receives ? (Text){0} : (Text){.items = bytes, .n = n_bytes};
-    broadcast_text(cluster, &message);
+    cluster_broadcast_text(cluster, &message);
     if (!receives) return;
     assert(message.n == n_bytes);
     memcpy(bytes, message.items, n_bytes);

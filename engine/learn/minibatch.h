@@ -1,8 +1,9 @@
 /* minibatch.h: turns a step's trajectories into examples, and divides them among its updates.
  *
- * Each group's rollouts are shuffled, and their turns split evenly over the M mini-batches. So a
- * mini-batch keeps most of the prefixes that its turns share, and does not depend on how groups are
- * spread over ranks. */
+ * A group is cut into as many pieces as it can be while few of its shared tokens are computed
+ * twice. Each group's pieces are spread evenly over the step, which is then cut into M equal
+ * mini-batches. So a group costs the same however many others there are, and the mini-batches do
+ * not depend on how groups are spread over ranks. */
 #ifndef LEARN_MINIBATCH_H
 #define LEARN_MINIBATCH_H
 #include "engine/learn/update.h"

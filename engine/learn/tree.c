@@ -11,16 +11,10 @@ Example example_make(const Ids *prompt, const Response *response, LossKind loss)
                      .min_logprob = -INFINITY};
 }
 
-static bool is_forced(const Response *response, size_t index) {
-    size_t n_allowed = 0;
-    response_allowed(response, index, &n_allowed);
-    return n_allowed == 1;
-}
-
 size_t example_count_targets(const Example *example) {
     size_t n_targets = 0;
     for (size_t i = 0; i < example->response->ids.n; i++)
-        n_targets += !is_forced(example->response, i);
+        n_targets += !response_is_forced(example->response, i);
     return n_targets;
 }
 
@@ -31,7 +25,7 @@ size_t example_count_listed(const Example *example) {
 /* Only the tokens before the last target go through the model. */
 static size_t count_inputs(const Example *example) {
     size_t last = example->response->ids.n - 1;
-    while (is_forced(example->response, last)) last--;
+    while (response_is_forced(example->response, last)) last--;
     return example->prompt->n + last;
 }
 
@@ -65,12 +59,14 @@ void examples_sort(Examples *examples) {
     VEC_SORT(examples, compare_examples);
 }
 
+NodeCounts examples_count_at(const Examples *examples, size_t i) {
+    size_t n_shared = i ? count_common(&examples->items[i - 1], &examples->items[i]) : 0;
+    return (NodeCounts){n_shared, count_inputs(&examples->items[i]) - n_shared};
+}
+
 size_t examples_count_nodes(const Examples *examples) {
     size_t n_nodes = 0;
-    for (size_t i = 0; i < examples->n; i++) {
-        const Example *example = &examples->items[i];
-        n_nodes += count_inputs(example) - (i ? count_common(example - 1, example) : 0);
-    }
+    for (size_t i = 0; i < examples->n; i++) n_nodes += examples_count_at(examples, i).own;
     return n_nodes;
 }
 
@@ -90,7 +86,7 @@ static void add_example(Tree *tree, Ids *path, const Example *example, size_t n_
         VEC_PUSH(&forest->ends, 0);
     }
     for (size_t i = 0; i < example->response->ids.n; i++) {
-        if (is_forced(example->response, i)) continue;
+        if (response_is_forced(example->response, i)) continue;
         assert(example->prompt->n + i <= path->n && path->n > 0);
         LogitRequest request = {.token = path->items[example->prompt->n + i - 1],
                                 .owner = tree->sources.n};
@@ -128,6 +124,11 @@ static TokenTarget make_target(Tree *tree, const LogitRequest *request, TargetSo
                           .behaviour_logprob = response->logprobs.items[source.index],
                           .min_logprob = example->min_logprob,
                           .unit_ratio = example->unit_ratio};
+    if (example->anchors) {
+        /* Every policy term is linear in a positive factor of its advantage. */
+        target.advantage *= example->stale_weights[source.index];
+        target.behaviour_logprob = example->anchors[source.index];
+    }
     for (size_t i = 0; i < request->n_allowed; i++)
         if (request->allowed[i] == token) target.choice = (int32_t)i;
     if (example->loss == LOSS_DISTILLATION)

@@ -15,9 +15,14 @@ typedef struct {
 
     /* For the policy gradient: */
     float advantage;
-    float min_logprob; /* a token less likely than this has no policy term */
-    bool off_policy;   /* it was sampled under another prompt */
-    bool unit_ratio;   /* its importance ratio is taken as 1 */
+    float min_logprob;         /* a token less likely than this has no policy term */
+    bool off_policy;           /* it was sampled under another prompt */
+    bool unit_ratio;           /* its importance ratio is taken as 1 */
+    const Ids *sampled_prompt; /* as in ModelCall */
+
+    /* Set by staleness_correct. The arrays have a value for each token, or are NULL. */
+    bool is_stale;
+    const float *anchors, *stale_weights;
 
     size_t order, n_targets; /* set by examples_sort */
 } Example;
@@ -33,7 +38,14 @@ size_t example_count_targets(const Example *example);
 size_t example_count_listed(const Example *example);
 /* Puts examples with common prefixes next to each other, and removes those with no targets. */
 void examples_sort(Examples *examples);
-/* Of one tree that holds all of these sorted examples. */
+
+typedef struct {
+    size_t shared, own;
+} NodeCounts;
+
+/* The nodes that the i-th of these sorted examples shares with those before it, and adds. */
+NodeCounts examples_count_at(const Examples *examples, size_t i);
+/* Of one tree that holds them all. */
 size_t examples_count_nodes(const Examples *examples);
 
 typedef struct {

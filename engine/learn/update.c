@@ -34,6 +34,8 @@ const ConfigRow UPDATE_ROWS[] = {
                "The importance ratio is clipped at 1 plus this."),
     NUMBER_ROW(dual_clip, "train.dual_clip", 3, 1, 1e6, KEY_TRAINING,
                "The most that the ratio counts where the advantage is negative."),
+    NUMBER_ROW(importance_sampling_cap, "train.importance_sampling_cap", 2, 1, 1e6, KEY_TRAINING,
+               "With rollout.max_staleness: a stale token's importance weight is truncated here."),
     NUMBER_ROW(kl, "train.kl", 0.01, 0, 1000, KEY_TRAINING,
                "Weight of the KL term. 0 saves the reference pass."),
     NUMBER_ROW(entropy, "train.entropy", 0.001, 0, 1000, KEY_TRAINING,
@@ -130,15 +132,15 @@ static void add_scores(UpdateStats *stats, const Tree *tree, const TokenScore *s
         }
         if (!loss_is_rl(target->loss)) continue;
         stats->n_masked += scores[i].logprob < target->min_logprob;
-        if (stats->n_updates || example->off_policy) continue;
+        if (stats->n_updates || example->off_policy || example->is_stale) continue;
         stats->gap += fabsf(scores[i].logprob - target->behaviour_logprob);
         stats->n_gaps++;
     }
 }
 
-static bool has_no_loss(const Example *example, const UpdateOptions *options) {
-    return loss_is_rl(example->loss) && example->advantage == 0 && options->kl == 0 &&
-           options->entropy == 0;
+bool update_computes(const UpdateOptions *options, const Example *example) {
+    return !example->masked && (!loss_is_rl(example->loss) || example->advantage != 0 ||
+                                options->kl != 0 || options->entropy != 0);
 }
 
 static void send_ready(void *buckets, size_t first) { buckets_send(buckets, first); }
@@ -184,7 +186,7 @@ bool update_accumulate(const Learner *learner, Examples *examples, double temper
         const Example *example = &examples->items[i];
         if (example->masked) continue;
         stats->n_targets += example->n_targets;
-        if (!has_no_loss(example, learner->options)) VEC_PUSH(&computed, *example);
+        if (update_computes(learner->options, example)) VEC_PUSH(&computed, *example);
     }
 
     Optimiser *optimiser = learner->optimiser;

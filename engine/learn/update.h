@@ -23,7 +23,7 @@ typedef enum { SAMPLING_LEVEL_TOKEN, SAMPLING_LEVEL_SEQUENCE } SamplingLevel;
 typedef struct {
     int minibatch_turns, microbatch_tokens;
     Recompute recompute;
-    double clip_low, clip_high, dual_clip, kl, entropy;
+    double clip_low, clip_high, dual_clip, importance_sampling_cap, kl, entropy;
     LossType loss_type;
     SamplingLevel importance_sampling_level;
     bool mask_truncated_completions;
@@ -61,6 +61,8 @@ typedef struct {
     double gap; /* |trained - sampled log-probability|, over those on-policy, before any update */
 } UpdateStats;
 
+/* Whether it has a loss, and so takes a pass. */
+bool update_computes(const UpdateOptions *options, const Example *example);
 /* Adds the gradient of the loss of all ranks' examples to the optimiser's, which must be zero if
  * there are several ranks. Logits are divided by `temperature`, as in sampling. Sorts the examples;
  * there may be none. */

@@ -51,6 +51,8 @@ struct Env {
     ActionSyntax syntax;
     bool is_users_own; /* and no benchmark; env_create sets it */
     int max_episodes;  /* that it can hold at once; 0 for any number */
+    size_t n_paused;   /* of those, how many wait for a later step; the rollout loop counts them */
+    bool has_warned_of_room; /* for them */
     /* Absolute paths of the user's own code behind it, so that a run can notice an edit.
      * NULL-terminated, or NULL. */
     const char *const *sources;

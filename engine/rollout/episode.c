@@ -170,6 +170,7 @@ void episode_free(Episode *episode) {
     VEC_FREE(&episode->turns);
     free(episode->last_observation);
     free(episode->error);
+    VEC_FREE(&episode->carry.record);
 }
 
 void groups_free(Groups *groups) {

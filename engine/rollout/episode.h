@@ -61,6 +61,14 @@ typedef struct {
     double shortfall;
 } Fork;
 
+/* Where an episode stands that is played over several steps. */
+typedef struct {
+    bool has_ended;
+    struct ActiveEpisode *paused; /* with its environment, before its newest turn; or NULL */
+    Text record;                  /* of turns that it has played before; see replay.h */
+    size_t n_replayed_bytes;
+} Carry;
+
 /* How the first observation repeats the task. */
 typedef enum { ECHO_UNKNOWN, ECHO_NONE, ECHO_EQUALS, ECHO_QUOTES } TaskEcho;
 
@@ -72,6 +80,7 @@ typedef struct Episode {
     TaskEcho echo;      /* found by the first prompt_render */
     Arm arm;
     Fork fork;
+    Carry carry;
     Strings task_skills; /* ids of what the Memory retrieved for the whole episode */
     VEC(Turn) turns;
     char *last_observation; /* after the last action; NULL if the environment gave none */
@@ -90,7 +99,9 @@ typedef struct Episode {
 
 /* The rollouts of one task from one start state. */
 typedef struct {
-    size_t index; /* among the groups of all ranks */
+    size_t index;      /* among the groups of all ranks */
+    int step;          /* that trains on it */
+    size_t turn_limit; /* until then, its episodes pause after so many turns */
     char *task_id;
     uint64_t key; /* of the environment's seed and all samples */
     Episode *episodes;

@@ -38,7 +38,7 @@ struct ModelClient {
     bool (*fits)(ModelClient *, const ChatRequest *request, int max_tokens);
     /* Turns a JSON array with an item for each of this rank's groups into one for all the step's
      * groups, by Group.index. Only from `add_rewards` and `review`, and on every rank. */
-    cJSON *(*collect)(ModelClient *, cJSON *items);
+    cJSON *(*collect)(ModelClient *, const Groups *groups, cJSON *items);
 };
 
 /* An implementation embeds this as its first member. A step calls arm, recall or fork (many times),

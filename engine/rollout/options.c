@@ -38,8 +38,12 @@ const ConfigRow ROLLOUT_ROWS[] = {
                 KEY_TRAINING | KEY_VALIDATION, "A longer prompt loses its oldest history."),
     INTEGER_ROW(max_response_tokens, "rollout.max_response_tokens", 512, 1, 1000000,
                 KEY_TRAINING | KEY_VALIDATION, "A response is cut off here."),
-    INTEGER_ROW(max_episodes, "rollout.max_episodes", 128, 1, 4096, KEY_TRAINING,
-                "Episodes that run at once."),
+    INTEGER_ROW(
+        max_episodes, "rollout.max_episodes", 128, 1, 4096, KEY_TRAINING,
+        "Episodes that are open at once. The default is 128 times 1 + rollout.max_staleness."),
+    INTEGER_ROW(max_staleness, "rollout.max_staleness", 0, 0, 15, KEY_TRAINING,
+                "Steps by which a trained token may lag the policy. Episodes then start that many "
+                "steps early, so that no step waits for a whole long one. 0 is synchronous."),
     INTEGER_ROW(max_turns, "env.max_turns", 50, 1, 10000, KEY_FIXED | KEY_VALIDATION,
                 "Turns after which an episode ends unfinished."),
     {0},

@@ -19,6 +19,7 @@ typedef struct {
     int window;
     bool show_actions;
     int max_prompt_tokens, max_response_tokens, max_episodes, max_turns;
+    int max_staleness;
 } RolloutOptions;
 
 extern const ConfigRow ROLLOUT_ROWS[];

@@ -2,25 +2,36 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/rollout/prompt.h"
+#include "engine/rollout/replay.h"
 
-/* It waits for its start, for the environment, then in `answered`, then for its response. */
+/* A group in one run of the loop. */
 typedef struct {
+    Group *group;
+    bool is_early;
+    size_t n_unfinished;
+} ActiveGroup;
+
+/* It waits for its start, for the environment, then in `answered`, then for its response. The
+ * queue owns it, or its episode while that is paused. */
+typedef struct ActiveEpisode {
     struct Rollouts *rollouts;
-    size_t group;
+    ActiveGroup *group;
     Episode *episode;
     EnvEpisode *env_episode;  /* NULL before and after */
     uint64_t key, memory_key; /* of the noise on turns without the memory, and with it */
+    size_t n_paused_turns;    /* that the episode had at its last pause, or 0 */
+    bool is_retried;          /* since then */
     bool is_over;
 } ActiveEpisode;
 
+typedef VEC(ActiveEpisode *) ActiveEpisodes;
+
 typedef struct Rollouts {
     const RolloutLoop *rollout_loop;
-    const Groups *groups;
-    VEC(ActiveEpisode *) queue; /* owns one for each episode, in the order that they start */
+    ActiveEpisodes queue; /* in the order that they start */
     size_t n_started, n_active;
-    size_t *n_unfinished; /* of each group */
-    VEC(ActiveEpisode *) answered;
+    size_t max_open; /* active and paused together */
+    ActiveEpisodes answered;
     const Episode *fatal; /* whose error ends all rollouts, or NULL */
 } Rollouts;
 
@@ -73,54 +84,114 @@ static uint64_t noise_key(const RolloutLoop *rollout_loop, const Group *group, i
     return rng_derive(group->key, sample << 32 | (uint64_t)rollout_loop->trial);
 }
 
+static void enqueue(Rollouts *rollouts, ActiveEpisode *active) {
+    VEC_PUSH(&rollouts->queue, active);
+    active->group->n_unfinished++;
+}
+
+/* It has its environment already, so start_episodes passes over it. */
+static void resume(Rollouts *rollouts, ActiveEpisode *active) {
+    enqueue(rollouts, active);
+    active->episode->carry.paused = NULL;
+    rollouts->rollout_loop->env->n_paused--;
+    rollouts->n_active++;
+    VEC_PUSH(&rollouts->answered, active);
+}
+
+/* Whether it has played all that it may in this step. A replay always runs to its end. */
+static bool is_at_limit(const ActiveGroup *group, const Episode *episode) {
+    return group->is_early && !replay_is_pending(episode) &&
+           MAX(episode->turns.n, 1) > group->group->turn_limit;
+}
+
 /* Queues the group's episodes and twins from the `first` on. */
-static void enqueue(Rollouts *rollouts, size_t g, size_t first) {
+static void enqueue_group(Rollouts *rollouts, ActiveGroup *active_group, size_t first) {
     const RolloutLoop *rollout_loop = rollouts->rollout_loop;
-    const Group *group = &rollouts->groups->items[g];
+    const Group *group = active_group->group;
     for (int e = (int)first; e < (int)group_count_played(group); e++) {
+        Episode *episode = group_played(group, (size_t)e);
+        if (episode->carry.has_ended || is_at_limit(active_group, episode)) continue;
         bool is_coupled = rollout_loop->prompter->options->coupled && e < group->n_episodes;
-        ActiveEpisode *active = NEW(ActiveEpisode);
-        *active = (ActiveEpisode){
-            .rollouts = rollouts,
-            .group = g,
-            .episode = group_played(group, (size_t)e),
-            .key = noise_key(rollout_loop, group, e),
-            .memory_key = noise_key(rollout_loop, group, is_coupled ? find_coupled(group, e) : e)};
-        VEC_PUSH(&rollouts->queue, active);
-        rollouts->n_unfinished[g]++;
+        ActiveEpisode *paused = episode->carry.paused,
+                      *active = paused ? paused : NEW(ActiveEpisode);
+        active->rollouts = rollouts;
+        active->group = active_group;
+        active->episode = episode;
+        active->key = noise_key(rollout_loop, group, e);
+        active->memory_key =
+            noise_key(rollout_loop, group, is_coupled ? find_coupled(group, e) : e);
+        (paused ? resume : enqueue)(rollouts, active);
     }
 }
 
+static void reset(ActiveEpisode *active) {
+    Env *env = active->rollouts->rollout_loop->env;
+    const Group *group = active->group->group;
+    active->env_episode = env->reset(env, group->task_id, group_seed(group), on_reply, active);
+}
+
 static void start_episodes(Rollouts *rollouts) {
-    Env *env = rollouts->rollout_loop->env;
-    size_t max_active = (size_t)rollouts->rollout_loop->prompter->options->max_episodes;
-    if (env->max_episodes) max_active = MIN(max_active, (size_t)env->max_episodes);
-    while (rollouts->n_active < max_active && rollouts->n_started < rollouts->queue.n) {
+    const Env *env = rollouts->rollout_loop->env;
+    while (rollouts->n_active + env->n_paused < rollouts->max_open &&
+           rollouts->n_started < rollouts->queue.n) {
         ActiveEpisode *active = rollouts->queue.items[rollouts->n_started++];
-        const Group *group = &rollouts->groups->items[active->group];
-        active->env_episode = env->reset(env, group->task_id, group_seed(group), on_reply, active);
+        if (active->n_paused_turns) continue;
+        reset(active);
         rollouts->n_active++;
     }
 }
 
-static void end_episode(Rollouts *rollouts, ActiveEpisode *active) {
-    rollouts->rollout_loop->env->release(rollouts->rollout_loop->env, active->env_episode);
+static void release(Env *env, ActiveEpisode *active) {
+    env->release(env, active->env_episode);
     active->env_episode = NULL;
-    rollouts->n_active--;
 }
 
 /* A group's twins start as soon as its episodes have ended, whatever the other groups are at. */
-static bool finish_episode(Rollouts *rollouts, ActiveEpisode *active, Error *err) {
+static bool fork_if_finished(Rollouts *rollouts, ActiveGroup *group, Error *err) {
     const RolloutLoop *rollout_loop = rollouts->rollout_loop;
-    end_episode(rollouts, active);
-    if (--rollouts->n_unfinished[active->group] || !rollout_loop->forks) return true;
-    Group *group = &rollouts->groups->items[active->group];
-    size_t n_played = group_count_played(group);
+    if (group->n_unfinished || group->is_early || !rollout_loop->forks) return true;
+    size_t n_played = group_count_played(group->group);
     double start = clock_seconds();
-    bool ok = rollout_loop->memory->fork(rollout_loop->memory, group, err);
+    bool ok = rollout_loop->memory->fork(rollout_loop->memory, group->group, err);
     *rollout_loop->recall_s += clock_seconds() - start;
-    enqueue(rollouts, active->group, n_played);
+    enqueue_group(rollouts, group, n_played);
     return ok;
+}
+
+/* An early episode that ends in an error is tried again, so that one outage costs one step. */
+static bool finish_episode(Rollouts *rollouts, ActiveEpisode *active, Error *err) {
+    release(rollouts->rollout_loop->env, active);
+    rollouts->n_active--;
+    active->group->n_unfinished--;
+    active->episode->carry.has_ended = true;
+    if (active->group->is_early && active->episode->error)
+        replay_rewind(rollouts->rollout_loop->prompter, active->episode);
+    return fork_if_finished(rollouts, active->group, err);
+}
+
+/* One step's share of the open episodes is always left free, for validation too. */
+static void pause_episode(Rollouts *rollouts, ActiveEpisode *active) {
+    const Prompter *prompter = rollouts->rollout_loop->prompter;
+    Env *env = rollouts->rollout_loop->env;
+    size_t n_steps = (size_t)prompter->options->max_staleness;
+    rollouts->n_active--;
+    active->n_paused_turns = active->episode->turns.n;
+    active->is_retried = false;
+    if (env->n_paused < rollouts->max_open * n_steps / (n_steps + 1)) {
+        active->episode->carry.paused = active;
+        env->n_paused++;
+        return;
+    }
+    if (!env->has_warned_of_room)
+        log_warning("only %zu episodes may be open at once, so some carried ones are replayed from "
+                    "their start, which is slower: raise %s",
+                    rollouts->max_open,
+                    rollouts->max_open < (size_t)prompter->options->max_episodes
+                        ? "the environment's capacity"
+                        : "rollout.max_episodes");
+    env->has_warned_of_room = true;
+    release(env, active);
+    replay_rewind(prompter, active->episode);
 }
 
 static bool recall_memories(const Rollouts *rollouts, Error *err) {
@@ -202,7 +273,7 @@ static void act(const ActiveEpisode *active) {
 }
 
 /* The model has no part in it. */
-static void replay_turn(const ActiveEpisode *active) {
+static void follow_parent(const ActiveEpisode *active) {
     Episode *twin = active->episode;
     Turn *turn = &VEC_LAST(&twin->turns);
     const Turn *parents = &twin->fork.parent->turns.items[twin->turns.n - 1];
@@ -212,15 +283,54 @@ static void replay_turn(const ActiveEpisode *active) {
     act(active);
 }
 
+static void act_on_sampled(const ActiveEpisode *active) {
+    const Prompter *prompter = active->rollouts->rollout_loop->prompter;
+    Turn *turn = &VEC_LAST(&active->episode->turns);
+    turn->response = response_to_text(&turn->sampled, prompter->vocabulary);
+    response_extract_action(prompter, turn);
+    act(active);
+}
+
+/* Takes over an answered episode that needs neither the memory nor the model. An error at the first
+ * action after a pause may only mean that the environment did not outlast it, so that episode is
+ * replayed on a new one. */
+static bool serve_carried(Rollouts *rollouts, ActiveEpisode *active) {
+    const RolloutLoop *rollout_loop = rollouts->rollout_loop;
+    Episode *episode = active->episode;
+    if (rollouts->fatal) return false;
+    if (episode->error && active->n_paused_turns == episode->turns.n && episode->turns.n &&
+        !active->is_retried) {
+        release(rollout_loop->env, active);
+        replay_rewind(rollout_loop->prompter, episode);
+        active->is_retried = true;
+        reset(active);
+        return true;
+    }
+    if (active->is_over) return false;
+    if (replay_is_pending(episode) && replay_turn(rollout_loop->prompter, episode)) {
+        act_on_sampled(active);
+        return true;
+    }
+    if (!is_at_limit(active->group, episode)) return false;
+    pause_episode(rollouts, active);
+    return true;
+}
+
 /* A replay may be answered at once, and then joins `answered` while that is served. */
 static bool serve_answered(Rollouts *rollouts, Error *err) {
+    size_t n_left = 0;
+    for (size_t i = 0; i < rollouts->answered.n; i++) {
+        ActiveEpisode *active = rollouts->answered.items[i];
+        if (!serve_carried(rollouts, active)) rollouts->answered.items[n_left++] = active;
+    }
+    rollouts->answered.n = n_left;
     if (!recall_memories(rollouts, err)) return false;
     for (size_t i = 0; i < rollouts->answered.n; i++) {
         if (rollouts->fatal)
             return error_set(err, "on %s: %s", rollouts->fatal->task_id, rollouts->fatal->error);
         ActiveEpisode *active = rollouts->answered.items[i];
         if (!active->is_over && active->episode->turns.n <= active->episode->fork.turn) {
-            replay_turn(active);
+            follow_parent(active);
             continue;
         }
         if (!active->is_over && !request_response(active, err)) return false;
@@ -235,42 +345,68 @@ static bool sample_and_act(const RolloutLoop *rollout_loop, Error *err) {
     if (!scheduler_step(rollout_loop->scheduler, &outputs, err) ||
         !request_outputs_check(&outputs, err))
         return false;
-    for (size_t i = 0; i < outputs.n; i++) {
-        if (!outputs.items[i].finish_reason) continue;
-        ActiveEpisode *active = outputs.items[i].user;
-        Turn *turn = &VEC_LAST(&active->episode->turns);
-        turn->response = response_to_text(&turn->sampled, rollout_loop->prompter->vocabulary);
-        response_extract_action(rollout_loop->prompter, turn);
-        act(active);
-    }
+    for (size_t i = 0; i < outputs.n; i++)
+        if (outputs.items[i].finish_reason) act_on_sampled(outputs.items[i].user);
     return true;
 }
 
-bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *err) {
-    Rollouts rollouts = {.rollout_loop = rollout_loop,
-                         .groups = groups,
-                         .n_unfinished = NEW_ARRAY(size_t, groups->n)};
-    for (size_t g = 0; g < groups->n; g++) enqueue(&rollouts, g, 0);
-
+static bool play(Rollouts *rollouts, Error *err) {
+    const RolloutLoop *rollout_loop = rollouts->rollout_loop;
     bool ok = true;
-    for (start_episodes(&rollouts); ok && rollouts.n_active; start_episodes(&rollouts)) {
-        status_show(rollout_loop->activity, rollouts.n_started - rollouts.n_active,
-                    rollouts.queue.n);
-        bool has_work = rollouts.answered.n || scheduler_is_busy(rollout_loop->scheduler);
+    for (start_episodes(rollouts); ok && rollouts->n_active; start_episodes(rollouts)) {
+        status_show(rollout_loop->activity,
+                    rollouts->n_started - MIN(rollouts->n_started, rollouts->n_active),
+                    rollouts->queue.n);
+        bool has_work = rollouts->answered.n || scheduler_is_busy(rollout_loop->scheduler);
         uv_run(rollout_loop->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
-        ok = serve_answered(&rollouts, err) &&
+        ok = serve_answered(rollouts, err) &&
              (!scheduler_is_busy(rollout_loop->scheduler) || sample_and_act(rollout_loop, err));
     }
     status_clear();
+    return ok;
+}
+
+bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Groups *early, Error *err) {
+    Env *env = rollout_loop->env;
+    int max_open = rollout_loop->prompter->options->max_episodes;
+    Rollouts rollouts = {
+        .rollout_loop = rollout_loop,
+        .max_open = (size_t)(env->max_episodes ? MIN(max_open, env->max_episodes) : max_open)};
+    size_t n_groups = groups->n + (early ? early->n : 0);
+    AUTO_FREE ActiveGroup *active_groups = NEW_ARRAY(ActiveGroup, n_groups);
+    bool ok = true;
+    for (size_t g = 0; g < n_groups; g++) {
+        bool is_early = g >= groups->n;
+        active_groups[g] =
+            (ActiveGroup){.group = is_early ? &early->items[g - groups->n] : &groups->items[g],
+                          .is_early = is_early};
+        enqueue_group(&rollouts, &active_groups[g], 0);
+        ok = ok && fork_if_finished(&rollouts, &active_groups[g], err);
+    }
+    ok = ok && play(&rollouts, err);
     scheduler_drop_requests(rollout_loop->scheduler);
     for (size_t i = 0; i < rollouts.queue.n; i++) {
-        if (rollouts.queue.items[i]->env_episode) end_episode(&rollouts, rollouts.queue.items[i]);
-        free(rollouts.queue.items[i]);
+        ActiveEpisode *active = rollouts.queue.items[i];
+        if (active->episode->carry.paused) continue;
+        if (active->env_episode) release(env, active);
+        free(active);
     }
     VEC_FREE(&rollouts.queue);
     VEC_FREE(&rollouts.answered);
-    free(rollouts.n_unfinished);
     return ok;
+}
+
+void rollout_loop_release(Env *env, Groups *groups) {
+    for (size_t g = 0; g < groups->n; g++) {
+        for (int e = 0; e < groups->items[g].n_episodes; e++) {
+            Carry *carry = &groups->items[g].episodes[e].carry;
+            if (!carry->paused) continue;
+            release(env, carry->paused);
+            env->n_paused--;
+            free(carry->paused);
+            carry->paused = NULL;
+        }
+    }
 }
 
 static void on_sync_reply(void *user, const EnvReply *reply) {

@@ -26,10 +26,15 @@ typedef struct {
     double *recall_s; /* grows by the time spent in Memory.recall and Memory.fork */
 } RolloutLoop;
 
-/* Fills in episodes that have only their arm, and any twins, after scheduler_set_weights. A failure
- * of the environment, or a prompt that is too long, ends just that episode, with its `error` set.
- */
-bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Error *err);
+/* Fills in the episodes of `groups`, and any twins, after scheduler_set_weights. A failure of the
+ * environment, or a prompt that is too long, ends just that episode, with its `error` set.
+ *
+ * The `early` groups, if any, play only up to their turn limits, and may be passed again as either
+ * kind. An episode of theirs that pauses keeps its environment if there is room. Otherwise, and
+ * after an error, it is rewound, to be replayed. */
+bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Groups *early, Error *err);
+/* Releases the environments of paused episodes, which cannot go on afterwards. */
+void rollout_loop_release(Env *env, Groups *groups);
 
 /* One episode with no model, which waits for each of the environment's answers. Set the first
  * three, which are borrowed. It must not move until it is released. */

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "engine/rollout/gather.h"
+
 typedef struct {
     size_t n_graded, n_stated, n_stated_wins, n_silent_endings;
     double lowest_reward, lowest_score;
@@ -148,7 +150,7 @@ static cJSON *collect_info(Cluster *cluster, const Groups *groups) {
     AUTO_JSON cJSON *of_groups = cJSON_CreateArray(), *totals = cJSON_CreateObject();
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(of_groups, total_info(&groups->items[g]));
-    of_groups = cluster_all_gather_json(cluster, of_groups);
+    of_groups = groups_all_gather_json(cluster, groups, of_groups);
     const cJSON *of_group = NULL, *total = NULL;
     cJSON_ArrayForEach (of_group, of_groups)
         cJSON_ArrayForEach (total, of_group)
@@ -171,7 +173,7 @@ static char *collect_first_error(Cluster *cluster, const Groups *groups) {
                 text = text_format("on %s: %s", group->task_id, group->episodes[e].error);
         cJSON_AddItemToArray(errors, text ? cJSON_CreateString(text) : cJSON_CreateNull());
     }
-    errors = cluster_all_gather_json(cluster, errors);
+    errors = groups_all_gather_json(cluster, groups, errors);
     const cJSON *error = errors->child;
     while (!cJSON_IsString(error)) error = error->next;
     return alloc_string(error->valuestring);
@@ -187,10 +189,11 @@ RolloutStats rollout_stats_collect(Cluster *cluster, Groups *groups,
         for (int e = 0; e < groups->items[g].n_episodes; e++) {
             const Episode *episode = &groups->items[g].episodes[e];
             add_episode(&own[g].arms[episode->arm], episode, &stats.outcomes);
+            own[g].longest = MAX(own[g].longest, episode->turns.n);
             if (episode->kind) snprintf(own[g].kind, KIND_BYTES, "%s", episode->kind);
         }
     }
-    stats.groups = cluster_all_gather(cluster, own, groups->n, sizeof *own, &stats.n_groups);
+    stats.groups = groups_all_gather(cluster, groups, own, sizeof *own, &stats.n_groups);
     EpisodeStats all = rollout_stats_sum(&stats, BOTH_ARMS, NULL);
     if (all.n_errors) stats.first_error = collect_first_error(cluster, groups);
     if (all.n_with_info) stats.info = collect_info(cluster, groups);

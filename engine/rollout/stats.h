@@ -47,6 +47,7 @@ enum { KIND_BYTES = 96 };
 
 typedef struct {
     EpisodeStats arms[ARM_SKILL + 1];
+    size_t longest; /* the turns of its longest episode */
     bool rewards_differ, starts_differ;
     char kind[KIND_BYTES]; /* of its task; may be empty */
 } GroupStats;

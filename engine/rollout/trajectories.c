@@ -15,6 +15,7 @@ static bool add_call(Trajectory *trajectory, Episode *episode, size_t t, const P
         return false;
     VEC_PUSH(&trajectory->calls,
              (ModelCall){.prompt = is_bare ? &turn->bare_prompt : &turn->prompt,
+                         .sampled_prompt = is_bare ? &turn->prompt : NULL,
                          .response = is_imposed ? &turn->bare_response : &turn->sampled,
                          .observation = turn->observation,
                          .state = turn->state,

@@ -68,6 +68,7 @@ bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, c
     snapshot->memory = memory;
     snapshot->n_updates = optimiser->n_updates;
     snapshot->success_signals = *state->success_signals;
+    text_add_bytes(&snapshot->backlog, state->backlog->items, state->backlog->n);
     snapshot->params = params;
     snapshot->saver = state->saver;
     if (adapter) {
@@ -85,6 +86,7 @@ void snapshot_free(Snapshot *snapshot) {
     free(snapshot->moment2);
     cJSON_Delete(snapshot->memory);
     cJSON_Delete(snapshot->unvalidated);
+    VEC_FREE(&snapshot->backlog);
     *snapshot = (Snapshot){0};
 }
 
@@ -125,6 +127,8 @@ static bool write_files(const void *user, const char *path, Error *err) {
                             : write_adapter(snapshot, path, err)) &&
            (!snapshot->memory ||
             json_write_in(path, CHECKPOINT_MEMORY_FILE, snapshot->memory, err)) &&
+           (!snapshot->backlog.n ||
+            file_write_in(path, CHECKPOINT_BACKLOG_FILE, &snapshot->backlog, err)) &&
            json_write_in(path, CHECKPOINT_STATE_FILE, state, err) && checksums_write(path, err);
 }
 
@@ -214,6 +218,8 @@ bool checkpoint_resume(const TrainState *state, const char *path, const char *ke
     return read_state(&step, &optimiser->n_updates, path, err) &&
            checkpoint_load_success_signals(state->success_signals, path, err) &&
            load_weights(optimiser, path, err) &&
+           file_read_optional(state->backlog, path, CHECKPOINT_BACKLOG_FILE, MAX_MEMORY_BYTES,
+                              err) &&
            checkpoint_load_memory(state->memory, path, key_env, err);
 }
 

@@ -8,6 +8,7 @@
 #include "engine/run/shard_saver.h"
 
 #define CHECKPOINT_MEMORY_FILE "memory.json"
+#define CHECKPOINT_BACKLOG_FILE "backlog.bin"
 #define CHECKPOINT_STATE_FILE "state.json"
 
 enum { CHECKPOINT_ARRAYS = 3 }; /* of fp32: what is trained, and its two moments */
@@ -18,6 +19,7 @@ typedef struct {
     ShardSaver *saver;    /* NULL with an adapter */
     Memory *memory;       /* or NULL */
     SuccessSignals *success_signals;
+    Text *backlog; /* packed; empty where there are no rollouts */
 } TrainState;
 
 /* A checkpoint in host memory, which can be written while the device goes on. If all
@@ -30,6 +32,7 @@ typedef struct {
     cJSON *memory;
     cJSON *unvalidated; /* the step's metrics so far, if its validation is still to come */
     SuccessSignals success_signals;
+    Text backlog;
 } Snapshot;
 
 /* Finds whether the weights have grown so far that the logits may overflow. They are then of no
@@ -53,7 +56,7 @@ bool checkpoint_verify(const char *path, bool *is_damaged, Error *err);
 bool checkpoint_read_step(int *step, const char *path, Error *err);
 /* Snapshot.unvalidated, or NULL. */
 bool checkpoint_read_unvalidated(cJSON **metrics, const char *path, Error *err);
-/* Restores the weights, the optimiser and the memory. Every rank calls it. */
+/* Restores the weights, the optimiser, the backlog and the memory. Every rank calls it. */
 bool checkpoint_resume(const TrainState *state, const char *path, const char *key_env, Error *err);
 /* Restores just what the run had seen of its environment. */
 bool checkpoint_load_success_signals(SuccessSignals *success_signals, const char *path, Error *err);

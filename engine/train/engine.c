@@ -392,6 +392,7 @@ bool engine_create(Engine **out, Device *device, const EngineOptions *options, E
 
 void engine_destroy(Engine *engine) {
     if (!engine) return;
+    VEC_FREE(&engine->packed_backlog);
     cluster_begin_wait(engine->cluster);
     if (engine->reducer) engine->reducer->close(engine->reducer);
     cluster_end_wait(engine->cluster);

@@ -69,6 +69,7 @@ typedef struct {
 
     Arena state, shared;
     SuccessSignals success_signals; /* of the environment in training; a checkpoint keeps them */
+    Text packed_backlog;            /* and this; see backlog.h */
 } Engine;
 
 /* All three stages, or the first two for `only_plans`. Borrows `device` and `options`. The caller

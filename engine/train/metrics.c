@@ -82,6 +82,13 @@ void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {
     metrics_add(metrics, "policy/skipped_updates", stats->n_skipped);
 }
 
+void metrics_add_staleness(cJSON *metrics, const Staleness *staleness) {
+    metrics_add_mean(metrics, "stale/tokens", (double)staleness->n_stale, staleness->n_targets);
+    metrics_add_mean(metrics, "stale/weight", staleness->weight, staleness->n_weighted);
+    metrics_add_mean(metrics, "stale/truncated", (double)staleness->n_truncated,
+                     staleness->n_weighted);
+}
+
 void metrics_add_phases(cJSON *metrics, Device *device, const PhaseTimes *before) {
     PhaseTimes now = device->queue.read_phases(device);
     for (Phase phase = PHASE_NONE + 1; phase < N_PHASES; phase++) {

@@ -1,5 +1,7 @@
 #include "engine/train/model_client.h"
 
+#include "engine/rollout/gather.h"
+
 #include <assert.h>
 
 static bool embed(ModelClient *client, float *vectors, const char *const *texts, size_t n_texts,
@@ -73,8 +75,8 @@ static bool generate(ModelClient *client, ChatRequest *chats, size_t n_chats,
     return ok;
 }
 
-static cJSON *collect(ModelClient *client, cJSON *items) {
-    return cluster_all_gather_json(((Engine *)client)->cluster, items);
+static cJSON *collect(ModelClient *client, const Groups *groups, cJSON *items) {
+    return groups_all_gather_json(((Engine *)client)->cluster, groups, items);
 }
 
 void model_client_install(Engine *engine) {

@@ -74,8 +74,11 @@ const ConfigRow ENGINE_ROWS[] = {
 };
 
 bool engine_options_suit_defaults(EngineOptions *options) {
-    if (options->policy.weights != WEIGHTS_ALL) return false;
-    options->optimiser.lr = 1e-6;
-    options->sft.lr = 2e-5;
-    return true;
+    bool is_full = options->policy.weights == WEIGHTS_ALL;
+    if (is_full) {
+        options->optimiser.lr = 1e-6;
+        options->sft.lr = 2e-5;
+    }
+    options->rollout.max_episodes *= 1 + options->rollout.max_staleness;
+    return is_full || options->rollout.max_staleness;
 }

@@ -56,7 +56,7 @@ typedef struct {
 
 extern const ConfigRow ENGINE_ROWS[];
 
-/* Resets the options whose defaults depend on train.weights, if that is not `lora`. Returns
+/* Resets the options whose defaults depend on train.weights or rollout.max_staleness. Returns
  * whether it has, and the caller must then apply the user's values again. */
 bool engine_options_suit_defaults(EngineOptions *options);
 

@@ -7,11 +7,13 @@
 
 bool replicas_check_settings(Cluster *cluster, Config config, Error *err) {
     if (!cluster) return true;
-    AUTO_JSON cJSON *list = cJSON_CreateArray();
-    if (cluster_rank(cluster) == 0) cJSON_AddItemToArray(list, config_to_json(config));
-    list = cluster_all_gather_json(cluster, list);
+    AUTO_JSON cJSON *own = config_to_json(config);
+    AUTO_FREE Text line = {0};
+    if (cluster_rank(cluster) == 0) json_add_line(&line, own);
+    cluster_broadcast_text(cluster, &line);
+    AUTO_JSON cJSON *of_first = cJSON_ParseWithLength(line.items, line.n);
     Config first = config_create_defaults(config);
-    bool ok = config_apply(first, list->child, err);
+    bool ok = config_apply(first, of_first, err);
     AUTO(strings_free) Strings keys = config_differences(config, first);
     for (size_t i = 0; ok && i < keys.n; i++)
         ok = (config_traits(config, keys.items[i]) & KEY_PER_RANK) ||

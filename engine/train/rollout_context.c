@@ -1,6 +1,7 @@
 #include "engine/train/rollout_context.h"
 
 #include "engine/base/log.h"
+#include "engine/rollout/gather.h"
 
 Prompter rollout_context_prompter(const RolloutContext *context) {
     return (Prompter){&context->options->rollout, context->env,
@@ -18,8 +19,9 @@ static void warn_of_errors(const RolloutStats *stats, const EngineOptions *optio
                     totals.n_turns);
 }
 
-bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutStats *stats,
-                         Split split, int trial, int policy_version, Error *err) {
+bool rollout_context_run(const RolloutContext *context, Groups *groups, Groups *early,
+                         RolloutStats *stats, Split split, int trial, int policy_version,
+                         Error *err) {
     const EngineOptions *options = context->options;
     Engine *engine = context->engine;
     double recall_s = 0;
@@ -39,7 +41,7 @@ bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutS
                                 .trial = trial,
                                 .recall_s = &recall_s};
     scheduler_set_weights(engine->scheduler, policy_model(&engine->policy), policy_version);
-    if (!rollout_loop_run(&rollout_loop, groups, err)) return false;
+    if (!rollout_loop_run(&rollout_loop, groups, early, err)) return false;
     /* Validation knows what training has seen, and leaves no trace on it. */
     SuccessSignals success_signals = engine->success_signals;
     *stats = rollout_stats_collect(context->cluster, groups, &success_signals);
@@ -49,9 +51,10 @@ bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutS
     return true;
 }
 
-bool rollout_context_remember(const RolloutContext *context, cJSON **review, int step, Error *err) {
+bool rollout_context_remember(const RolloutContext *context, const Groups *groups, cJSON **review,
+                              int step, Error *err) {
     Memory *memory = context->memory;
     if (memory->conclude && !memory->conclude(memory, err)) return false;
-    *review = cluster_all_gather_json(context->cluster, *review);
+    *review = groups_all_gather_json(context->cluster, groups, *review);
     return memory->apply(memory, *review, step, err);
 }

@@ -23,11 +23,14 @@ Prompter rollout_context_prompter(const RolloutContext *context);
 
 /* Rolls this rank's groups out with the current adapter, and gives the statistics of all ranks',
  * for the caller to free. In validation each `trial`, from 0, has its own noise. Warns of episodes
- * that end in an error. The tokens record `policy_version`, which only training reads. */
-bool rollout_context_run(const RolloutContext *context, Groups *groups, RolloutStats *stats,
-                         Split split, int trial, int policy_version, Error *err);
+ * that end in an error. The tokens record `policy_version`, which only training reads. `early` is
+ * as for rollout_loop_run, and is in no statistics. */
+bool rollout_context_run(const RolloutContext *context, Groups *groups, Groups *early,
+                         RolloutStats *stats, Split split, int trial, int policy_version,
+                         Error *err);
 
 /* Concludes the memory's review, replaces it with that of all ranks, and applies it. */
-bool rollout_context_remember(const RolloutContext *context, cJSON **review, int step, Error *err);
+bool rollout_context_remember(const RolloutContext *context, const Groups *groups, cJSON **review,
+                              int step, Error *err);
 
 #endif

@@ -7,6 +7,7 @@
 #include "engine/base/records.h"
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
+#include "engine/learn/balance.h"
 #include "engine/rollout/prompt.h"
 #include "engine/run/episode_log.h"
 #include "engine/run/run_folder.h"
@@ -218,6 +219,8 @@ static bool learn(const RolloutContext *context, const Pairs *pairs, cJSON *metr
     Examples examples = {0};
     for (const Pair *pair = pairs->items; pair < pairs->items + pairs->n; pair++)
         VEC_PUSH(&examples, example_make(&pair->prompt, &pair->response, LOSS_CROSS_ENTROPY));
+    AUTO(received_free) Received received = {0};
+    balance_examples(learner, &examples, &received);
     UpdateStats stats = {0};
     bool ok = update_accumulate(learner, &examples, 1, &stats, err) &&
               update_apply(learner, lr, &stats, err);

@@ -3,8 +3,10 @@
 #include <math.h>
 
 #include "engine/base/log.h"
-#include "engine/learn/minibatch.h"
+#include "engine/learn/balance.h"
+#include "engine/learn/staleness.h"
 #include "engine/learn/state_graph.h"
+#include "engine/rollout/gather.h"
 #include "engine/rollout/trajectories.h"
 #include "engine/run/episode_log.h"
 #include "engine/train/advantage_hook.h"
@@ -17,7 +19,7 @@ typedef struct {
     RolloutStats *stats;
     cJSON *metrics;
     int number;
-    int *n_lost_steps;             /* in a row */
+    Rl *rl;
     TrajectoryGroups trajectories; /* of `groups` */
     cJSON *review_items;           /* what the memory is to learn */
 } Step;
@@ -26,7 +28,7 @@ typedef struct {
 enum { MAX_LOST_STEPS = 3 };
 
 static bool check_not_lost(const Step *step, Error *err) {
-    int *n_lost = step->n_lost_steps;
+    int *n_lost = &step->rl->n_lost_steps;
     *n_lost = rollout_stats_mostly_failed(step->stats) ? *n_lost + 1 : 0;
     if (*n_lost < MIN(MAX_LOST_STEPS, step->context->options->run.steps)) return true;
     return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
@@ -34,8 +36,8 @@ static bool check_not_lost(const Step *step, Error *err) {
 }
 
 static bool roll_out(Step *step, Error *err) {
-    return draws_roll_out(step->context, step->groups, step->stats, step->metrics, step->number,
-                          err) &&
+    return draws_roll_out(step->context, &step->rl->backlog, step->groups, step->stats,
+                          step->metrics, step->number, err) &&
            check_not_lost(step, err);
 }
 
@@ -101,8 +103,14 @@ static bool update(Step *step, Error *err) {
         masks ? (float)*memory->min_logprob : -INFINITY, memory ? (size_t)memory->min_updates : 0);
     double lr =
         schedule_rate(&options->schedule, options->optimiser.lr, step->number, options->run.steps);
-    UpdateStats stats = {0};
-    bool ok = true;
+    AUTO(received_free) Received received = {0};
+    for (size_t m = 0; m < minibatches.n; m++)
+        balance_examples(learner, &minibatches.items[m], &received);
+    Staleness staleness = {0};
+    bool ok = !options->rollout.max_staleness ||
+              staleness_correct(&staleness, learner, &minibatches, step->number - 1,
+                                options->rollout.temperature, err);
+    UpdateStats stats = {.n_nodes = staleness.n_nodes};
     size_t n_updates = (size_t)options->step.num_iterations * minibatches.n;
     for (size_t u = 0; ok && u < n_updates; u++) {
         status_show("updating", u, n_updates);
@@ -113,9 +121,11 @@ static bool update(Step *step, Error *err) {
         if (u >= minibatches.n) stats.n_off_policy = n_off_policy; /* a turn counts once */
     }
     minibatches_free(&minibatches);
+    VEC_FREE(&staleness.storage);
     if (!ok) return false;
     update_collect_stats(learner, &stats);
     metrics_add_updates(step->metrics, &stats);
+    metrics_add_staleness(step->metrics, &staleness);
     metrics_add(step->metrics, "policy/lr", lr);
     if (masks)
         metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked,
@@ -129,7 +139,8 @@ static bool remember(Step *step, Error *err) {
     Memory *memory = step->context->memory;
     if (!memory) return true;
     status_show("remembering", 0, 0);
-    if (!rollout_context_remember(step->context, &step->review_items, step->number, err))
+    if (!rollout_context_remember(step->context, step->groups, &step->review_items, step->number,
+                                  err))
         return false;
     if (cluster_rank(step->context->cluster) == 0)
         memory->report(memory, step->metrics, step->number);
@@ -155,8 +166,7 @@ static bool learn(Step *step, Error *err) {
 
 bool rl_train(Rl *self, Groups *groups, cJSON *metrics, int number, Error *err) {
     RolloutStats stats = {0};
-    Step step = {self->context, groups, &stats,
-                 metrics,       number, .n_lost_steps = &self->n_lost_steps};
+    Step step = {self->context, groups, &stats, metrics, number, .rl = self};
     bool ok = timed("time/rollout", roll_out, &step, err) &&
               timed("time/score", score, &step, err) && timed("time/review", review, &step, err) &&
               learn(&step, err);
@@ -172,10 +182,12 @@ static bool rl_step(Algorithm *algorithm, Text *episodes, cJSON *metrics, int nu
     AUTO(groups_free) Groups groups = {0};
     if (!rl_train(self, &groups, metrics, number, err)) return false;
     episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
-    cluster_gather_lines(context->cluster, episodes, (size_t)context->options->rollout.group);
+    groups_gather_lines(context->cluster, &groups, episodes);
     return true;
 }
 
 Rl rl_make(const RolloutContext *context) {
     return (Rl){.algorithm = {rl_step}, .context = context};
 }
+
+void rl_free(Rl *self) { backlog_close(&self->backlog, self->context); }

@@ -79,12 +79,12 @@ bool trainer_create(Trainer **out, const RolloutContext *context, Config config,
     trainer->saver = shard_saver_create(&engine->optimiser, watchdog, context->options->run.dir);
     engine->learner.before_change = before_change;
     engine->learner.user = trainer->saver;
-    Run run = {
-        .options = &context->options->run,
-        .config = config,
-        .state = {&engine->optimiser, trainer->saver, context->memory, &engine->success_signals},
-        .environment = *environment,
-        .embeds = engine->embedder != NULL};
+    Run run = {.options = &context->options->run,
+               .config = config,
+               .state = {&engine->optimiser, trainer->saver, context->memory,
+                         &engine->success_signals, &engine->packed_backlog},
+               .environment = *environment,
+               .embeds = engine->embedder != NULL};
     if (cluster_rank(context->cluster) == 0 &&
         !recorder_open(&trainer->recorder, &trainer->saved_step, &run, err))
         return false;

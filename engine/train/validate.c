@@ -5,6 +5,7 @@
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
 #include "engine/base/string_map.h"
+#include "engine/rollout/gather.h"
 #include "engine/run/episode_log.h"
 #include "engine/train/metrics.h"
 
@@ -127,12 +128,13 @@ static bool adapt(const RolloutContext *context, cJSON *metrics, const Groups *g
     AUTO_FREE Groups tries = {0}; /* borrows */
     int n_samples = context->options->eval.samples;
     for (const Group *group = groups->items; group < groups->items + groups->n; group++)
-        VEC_PUSH(&tries, (Group){.key = group->key,
+        VEC_PUSH(&tries, (Group){.index = group->index,
+                                 .key = group->key,
                                  .episodes = group->episodes + n_samples,
                                  .n_episodes = n_samples});
     AUTO_JSON cJSON *review = NULL;
     bool ok = context->memory->review(context->memory, &review, &tries, trial, err) &&
-              rollout_context_remember(context, &review, trial, err);
+              rollout_context_remember(context, &tries, &review, trial, err);
     if (ok && cluster_rank(context->cluster) == 0)
         context->memory->report(context->memory, metrics, trial);
     return ok;
@@ -144,14 +146,14 @@ static bool run_trial(const RolloutContext *context, Text *episodes, cJSON *metr
     AUTO(groups_free) Groups groups = {0};
     RolloutStats stats = {0};
     choose_tasks(&groups, context, n_samples);
-    bool ok = rollout_context_run(context, &groups, &stats, SPLIT_VALIDATION, trial - 1, 0, err) ||
-              error_wrap(err, "in validation");
+    bool ok =
+        rollout_context_run(context, &groups, NULL, &stats, SPLIT_VALIDATION, trial - 1, 0, err) ||
+        error_wrap(err, "in validation");
     if (ok) {
         add_figures(metrics, &stats, memory_is_recalled(context->memory), n_samples);
         metrics_add(metrics, "time/validation", clock_seconds() - start);
         episode_log_add(episodes, &groups, context->engine->policy.vocabulary.tokenizer);
-        cluster_gather_lines(context->cluster, episodes,
-                             (size_t)count_arms(context) * (size_t)n_samples);
+        groups_gather_lines(context->cluster, &groups, episodes);
     }
     ok = ok && (trial == n_trials || adapt(context, metrics, &groups, trial, err));
     rollout_stats_free(&stats);

@@ -17,6 +17,12 @@ const int32_t *response_allowed(const Response *response, size_t i, size_t *n_al
     return *n_allowed ? response->allowed.items + first : NULL;
 }
 
+bool response_is_forced(const Response *response, size_t i) {
+    size_t n_allowed = 0;
+    response_allowed(response, i, &n_allowed);
+    return n_allowed == 1;
+}
+
 void response_add_teacher(Response *response, size_t i, TeacherToken listed) {
     Ids *ends = &response->teacher_ends;
     while (ends->n <= i) VEC_PUSH(ends, (int32_t)response->teacher.n);

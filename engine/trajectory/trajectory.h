@@ -28,6 +28,7 @@ void response_add(Response *response, int32_t token, float logprob, int32_t poli
                   const int32_t *allowed, size_t n_allowed);
 /* What token i was chosen among; *n_allowed is 0 for the whole vocabulary. */
 const int32_t *response_allowed(const Response *response, size_t i, size_t *n_allowed);
+bool response_is_forced(const Response *response, size_t i);
 /* Lists one more token in the teacher of token i, which no later token may have yet. */
 void response_add_teacher(Response *response, size_t i, TeacherToken listed);
 /* The distribution that token i was sampled from: all its allowed tokens in their order, or else
@@ -38,7 +39,8 @@ void response_free(Response *response);
 
 /* One call to the model. Its maker keeps what it points to alive until the update is over. */
 typedef struct {
-    const Ids *prompt; /* to train on; not empty */
+    const Ids *prompt;         /* to train on; not empty */
+    const Ids *sampled_prompt; /* if that was another; otherwise NULL */
     const Response *response;
     const char *observation; /* or NULL */
     uint64_t state;          /* calls of a group with the same key were made in the same state */

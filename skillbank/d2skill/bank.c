@@ -1,6 +1,5 @@
 #include "skillbank/d2skill/bank.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -214,12 +213,11 @@ static const char *const LABELS[N_POOLS] = {"Task hints:", "Step hints:"};
 
 /* Skills under different keys often say the same, which is shown once. */
 static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings *ids) {
-    if (ids->n == 0) return;
-    text_addf(text, "\n%s", LABELS[kind]);
     AUTO(string_map_free) StringMap shown = {0};
-    for (size_t i = 0; i < ids->n; i++) {
+    for (size_t i = 0, n_found = 0; i < ids->n; i++) {
         const Skill *skill = pool_find(&bank->pools[kind], ids->items[i]);
-        assert(skill);
+        if (!skill) continue; /* pruned while its episode was carried */
+        if (n_found++ == 0) text_addf(text, "\n%s", LABELS[kind]);
         AUTO_FREE char *line = skill_text_line(&skill->text);
         if (string_map_get(&shown, line, strlen(line)) < 0) text_addf(text, "\n- %s", line);
         string_map_put(&shown, line, strlen(line), 0);
@@ -227,10 +225,8 @@ static void add_list(Text *text, const Bank *bank, PoolKind kind, const Strings 
 }
 
 char *bank_render_skills(const Bank *bank, const Strings *task_skills, const Strings *step_skills) {
-    if (task_skills->n == 0 && step_skills->n == 0) return NULL;
-    Text text = {0};
-    text_add(&text, CAUTION);
+    AUTO_FREE Text text = {0};
     add_list(&text, bank, POOL_TASK, task_skills);
     add_list(&text, bank, POOL_STEP, step_skills);
-    return text_take(&text);
+    return text.n ? text_format("%s%s", CAUTION, text.items) : NULL;
 }

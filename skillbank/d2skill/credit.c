@@ -47,10 +47,9 @@ bool credit_apply(Bank *bank, size_t *n_credited, const cJSON *credits, double b
         const char *id = json_string(update, "skill_id", "");
         double credit = json_number(update, "credit", NAN);
         if (!isfinite(credit)) return error_set(err, "skill \"%s\" has no finite credit", id);
-        if (!pool_credit(&bank->pools[POOL_TASK], id, credit, beta, step) &&
-            !pool_credit(&bank->pools[POOL_STEP], id, credit, beta, step))
-            return error_set(err, "a credit names skill \"%s\", which is not in the bank", id);
-        ++*n_credited;
+        /* A skill that a carried episode saw may have been pruned since. */
+        *n_credited += pool_credit(&bank->pools[POOL_TASK], id, credit, beta, step) ||
+                       pool_credit(&bank->pools[POOL_STEP], id, credit, beta, step);
     }
     return true;
 }

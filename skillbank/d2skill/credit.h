@@ -44,7 +44,7 @@ cJSON *credit_review(const Group *group, const SkillOptions *options);
 /* Appends one to such an array. */
 void credit_add(cJSON *credits, const char *id, double credit);
 
-/* Makes those updates, and adds their number to *n_credited. Fails on an unknown skill. */
+/* Makes those updates, and adds their number to *n_credited. Skills that are gone get none. */
 bool credit_apply(Bank *bank, size_t *n_credited, const cJSON *credits, double beta, int step,
                   Error *err);
 

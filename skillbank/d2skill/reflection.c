@@ -70,11 +70,12 @@ static void warn_of_failures(const Reflection *reflections, size_t n) {
 }
 
 /* The index of the first group that is past the step's allowance of reflections. */
-static size_t find_cut_off(const Reflections *self, const EpisodePair *chosen, size_t n_groups) {
+static size_t find_cut_off(const Reflections *self, const Groups *groups,
+                           const EpisodePair *chosen) {
     AUTO_JSON cJSON *failed = cJSON_CreateArray();
-    for (size_t g = 0; g < n_groups; g++)
+    for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(failed, cJSON_CreateBool(chosen[g].failure != NULL));
-    failed = self->client->collect(self->client, failed);
+    failed = self->client->collect(self->client, groups, failed);
     size_t index = 0;
     int n_left = self->options->reflect_groups;
     for (const cJSON *item = failed->child; item && n_left > 0; item = item->next, index++)
@@ -102,7 +103,7 @@ static void add_pending(Reflections *self, cJSON *item, const Group *group, Epis
 
 bool reflection_review(Reflections *self, cJSON *items, const Groups *groups,
                        const EpisodePair *chosen, Error *err) {
-    size_t cut_off = find_cut_off(self, chosen, groups->n);
+    size_t cut_off = find_cut_off(self, groups, chosen);
     self->groups = NEW_ARRAY(FailedGroup, groups->n);
     self->pairs = NEW_ARRAY(RolloutPair, groups->n);
     self->reflections = NEW_ARRAY(Reflection, groups->n);

@@ -128,7 +128,7 @@ bool novelty_reward(cJSON **visits, TipStore *store, Groups *groups, int max_tur
     for (size_t g = 0; g < groups->n; g++)
         cJSON_AddItemToArray(own, list_visits(&groups->items[g], store->options));
     ModelClient *client = store->cache.client;
-    *visits = client->collect(client, own);
+    *visits = client->collect(client, groups, own);
 
     TipBuffers fresh = {0};
     novelty_apply(&fresh, *visits);

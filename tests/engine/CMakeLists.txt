@@ -2,7 +2,7 @@ add_library(engine_rig STATIC rig.c)
 target_link_libraries(engine_rig PUBLIC PkgConfig::CMOCKA commands)
 
 foreach(name test_base test_sharing test_shared_prefix test_responses test_scheduler test_overlap test_step
-             test_requests test_liveness test_health test_config test_distillation)
+             test_requests test_liveness test_health test_config test_distillation test_minibatches)
   twinroll_test(${name} SOURCES ${name}.c LIBRARIES engine_rig commands kernels_cuda)
 endforeach()
 

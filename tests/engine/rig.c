@@ -71,7 +71,7 @@ void rig_close(Rig *rig) {
 cJSON *rig_step(const Rig *rig, Groups *groups, int step) {
     cJSON *metrics = metrics_create(step);
     groups_free(groups);
-    Rl rl = rl_make(rig->context);
+    AUTO(rl_free) Rl rl = rl_make(rig->context);
     expect_ok(rl_train(&rl, groups, metrics, step, &failure));
     return metrics;
 }

@@ -1,8 +1,6 @@
-/* What the step loop does for a Memory, and how groups of trajectories become advantages and
- * mini-batches. */
+/* What the step loop does for a Memory, and how groups of trajectories become advantages. */
 #include <math.h>
 
-#include "engine/learn/minibatch.h"
 #include "tests/engine/rig.h"
 
 static Arm odd_rollouts(const Memory *memory, int step, int rollout, int group_size) {
@@ -76,36 +74,15 @@ static void a_memory_can_add_rewards_and_train_on_other_prompts(void **state) {
     rig_close(rig);
 }
 
-/* A trajectory has so many calls, and that reward; a negative number is one that failed. A call's
- * advantage stands for its group. */
+/* A trajectory has so many calls, and that reward; a negative number is one that failed. */
 static void add_group(TrajectoryGroups *groups, const int *n_calls, size_t n_trajectories) {
     TrajectoryGroup group = {.key = groups->n};
     for (size_t i = 0; i < n_trajectories; i++) {
         Trajectory trajectory = {.reward = n_calls[i], .failed = n_calls[i] < 0};
-        for (int c = 0; c < abs(n_calls[i]); c++)
-            VEC_PUSH(&trajectory.calls,
-                     (ModelCall){.advantage = trajectory.failed ? -1 : (float)groups->n});
+        for (int c = 0; c < abs(n_calls[i]); c++) VEC_PUSH(&trajectory.calls, (ModelCall){0});
         VEC_PUSH(&group.trajectories, trajectory);
     }
     VEC_PUSH(groups, group);
-}
-
-static void every_minibatch_has_its_share_of_every_group(void **state) {
-    (void)state;
-    TrajectoryGroups groups = {0};
-    add_group(&groups, (int[]){5, 3, 4}, 3);
-    add_group(&groups, (int[]){2, -7, 4}, 3);
-
-    Minibatches minibatches =
-        minibatches_split(NULL, &groups, &(UpdateOptions){.minibatch_turns = 7}, -INFINITY, 0);
-    assert_int_equal(minibatches.n, 3);
-    for (size_t m = 0; m < minibatches.n; m++) {
-        const Examples *batch = &minibatches.items[m];
-        assert_int_equal(batch->n, 6);
-        for (size_t i = 0; i < batch->n; i++) assert_int_equal(batch->items[i].advantage, i >= 4);
-    }
-    minibatches_free(&minibatches);
-    trajectory_groups_free(&groups);
 }
 
 static TrajectoryGroups make_ragged_groups(void) {
@@ -116,22 +93,6 @@ static TrajectoryGroups make_ragged_groups(void) {
     add_group(&groups, (int[]){3, 1, -2, 1, 1}, 5);
     add_group(&groups, NULL, 0);
     return groups;
-}
-
-static void groups_of_any_size_are_split_evenly(void **state) {
-    (void)state;
-    static const int SOURCES[] = {1, 1, 1, 2, 3, 3, 3};
-    TrajectoryGroups groups = make_ragged_groups();
-    Minibatches minibatches =
-        minibatches_split(NULL, &groups, &(UpdateOptions){.minibatch_turns = 7}, -INFINITY, 0);
-    assert_int_equal(minibatches.n, 2);
-    for (const Examples *batch = minibatches.items; batch < minibatches.items + 2; batch++) {
-        assert_int_equal(batch->n, COUNT_OF(SOURCES));
-        for (size_t i = 0; i < batch->n; i++)
-            assert_int_equal(batch->items[i].advantage, SOURCES[i]);
-    }
-    minibatches_free(&minibatches);
-    trajectory_groups_free(&groups);
 }
 
 static void expect_ragged_advantages(const Rig *rig, const float wanted[][5]) {
@@ -191,8 +152,6 @@ static void a_group_beyond_the_plan_is_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_memory_can_add_rewards_and_train_on_other_prompts),
-        cmocka_unit_test(every_minibatch_has_its_share_of_every_group),
-        cmocka_unit_test(groups_of_any_size_are_split_evenly),
         cmocka_unit_test(groups_of_any_size_get_their_advantages_whatever_was_planned),
         cmocka_unit_test(rloo_leaves_out_each_episode_and_those_that_failed),
         cmocka_unit_test(a_group_beyond_the_plan_is_refused),

@@ -4,7 +4,8 @@
  *
  * BATCHES is a JSON list of mini-batches, each a list of {prompt, advantage, response: [{id,
  * logprob, allowed}]}, and optionally loss ("cross_entropy" or "distillation"), weight and
- * min_logprob. A distilled token also has a teacher: [{id, logprob}].
+ * min_logprob. A distilled token also has a teacher: [{id, logprob}]. A turn that is `stale` was
+ * sampled by older weights, perhaps under a sampled_prompt.
  * A mini-batch may instead be a list of groups, each a list of one-turn episodes with a reward and
  * perhaps cut_off, which get their advantages and losses as in a step.
  * Update i, from 1, writes OUT/grads-i.safetensors and
@@ -14,7 +15,8 @@
 #include <stdio.h>
 
 #include "engine/cluster/devices.h"
-#include "engine/learn/minibatch.h"
+#include "engine/learn/balance.h"
+#include "engine/learn/staleness.h"
 #include "engine/train/engine.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/launch.h"
@@ -31,7 +33,8 @@ static Example read_example(Ids *prompt, Response *response, const cJSON *json) 
     for (const cJSON *token = json_get(json, "response")->child; token; token = token->next) {
         Ids allowed = read_ids(json_get(token, "allowed"));
         response_add(response, (int32_t)json_number(token, "id", 0),
-                     (float)json_number(token, "logprob", 0), 0, allowed.items, allowed.n);
+                     (float)json_number(token, "logprob", 0),
+                     json_bool(json, "stale", false) ? 0 : 1, allowed.items, allowed.n);
         VEC_FREE(&allowed);
         const cJSON *listed = NULL;
         cJSON_ArrayForEach (listed, json_get(token, "teacher"))
@@ -65,29 +68,40 @@ static bool accumulate(const Engine *engine, const cJSON *batch, UpdateStats *st
     bool has_groups = cJSON_IsArray(batch->child);
     int size = has_groups ? cJSON_GetArraySize(batch->child) : 1;
     int n = cJSON_GetArraySize(batch) * size;
-    Ids *prompts = NEW_ARRAY(Ids, n);
+    Ids *prompts = NEW_ARRAY(Ids, n), *sampled_prompts = NEW_ARRAY(Ids, n);
     Response *responses = NEW_ARRAY(Response, n);
     Examples examples = {0};
     AUTO(trajectory_groups_free) TrajectoryGroups groups = {0};
     for (int i = 0; i < n; i += size) {
         const cJSON *item = cJSON_GetArrayItem(batch, i / size);
         if (!cluster_owns(engine->cluster, (size_t)(i / size))) continue;
-        if (has_groups)
+        if (has_groups) {
             VEC_PUSH(&groups, read_group(&prompts[i], &responses[i], item));
-        else
-            VEC_PUSH(&examples, read_example(&prompts[i], &responses[i], item));
+            VEC_LAST(&groups).index = (size_t)(i / size);
+            continue;
+        }
+        VEC_PUSH(&examples, read_example(&prompts[i], &responses[i], item));
+        sampled_prompts[i] = read_ids(json_get(item, "sampled_prompt"));
+        if (sampled_prompts[i].n) VEC_LAST(&examples).sampled_prompt = &sampled_prompts[i];
     }
     bool ok = advantages_assign(&engine->advantages, &groups, 0, err);
     AUTO(minibatches_free)
     Minibatches split =
         minibatches_split(engine->cluster, &groups, &engine->options->update, -INFINITY, 0);
-    ok = ok && update_accumulate(&engine->learner, split.n ? split.items : &examples,
-                                 engine->options->rollout.temperature, stats, err);
+    if (split.n == 0) VEC_PUSH(&split, examples);
+    AUTO(received_free) Received received = {0};
+    balance_examples(&engine->learner, split.items, &received);
+    Staleness staleness = {0};
+    double temperature = engine->options->rollout.temperature;
+    ok = ok && staleness_correct(&staleness, &engine->learner, &split, 1, temperature, err) &&
+         update_accumulate(&engine->learner, split.items, temperature, stats, err);
+    VEC_FREE(&staleness.storage);
     for (int i = 0; i < n; i++) {
+        VEC_FREE(&sampled_prompts[i]);
         VEC_FREE(&prompts[i]);
         response_free(&responses[i]);
     }
-    VEC_FREE(&examples);
+    free(sampled_prompts);
     free(responses);
     free(prompts);
     return ok;
@@ -125,6 +139,10 @@ static bool write_gradient(const Engine *engine, const char *folder, int index, 
 }
 
 static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
+    size_t n_ranks = 0, most_nodes = 0;
+    AUTO_FREE size_t *nodes =
+        cluster_all_gather(engine->cluster, &stats->n_nodes, 1, sizeof *nodes, &n_ranks);
+    for (size_t rank = 0; rank < n_ranks; rank++) most_nodes = MAX(most_nodes, nodes[rank]);
     update_collect_stats(&engine->learner, stats);
     if (cluster_rank(engine->cluster) > 0) return true;
     cJSON *json = cJSON_CreateObject();
@@ -139,6 +157,7 @@ static bool print_stats(const Engine *engine, UpdateStats *stats, Error *err) {
     cJSON_AddNumberToObject(json, "targets", (double)stats->n_targets);
     cJSON_AddNumberToObject(json, "scored", (double)stats->n_scored);
     cJSON_AddNumberToObject(json, "nodes", (double)stats->n_nodes);
+    cJSON_AddNumberToObject(json, "most_nodes", (double)most_nodes);
     cJSON_AddNumberToObject(json, "kept_layers", engine->plan.train_pass.n_kept);
     bool ok = print_json_line(json, err);
     cJSON_Delete(json);

@@ -14,6 +14,7 @@ from runs import scripted_tasks, untimed, wait_until
 FILES = [
     "adapter_config.json",
     "adapter_model.safetensors",
+    "backlog.bin",
     "checksums.json",
     "memory.json",
     "moment1.safetensors",

@@ -12,7 +12,7 @@ from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 RATIOS = [1.0, 0.5, 0.85, 1.1, 1.25, 1.6, 2.5, 5.0, 0.75]
 
 
-def token_losses(logprob, behaviour, reference, entropy, advantage, settings):
+def token_losses(logprob, behaviour, reference, entropy, advantage, settings, stale_weight=1):
     """The terms of each token's loss, and whether it took each branch."""
     ratio = (logprob - behaviour).exp()
     low, high = 1 - settings["train.clip_low"], 1 + settings["train.clip_high"]
@@ -20,7 +20,7 @@ def token_losses(logprob, behaviour, reference, entropy, advantage, settings):
     if advantage < 0:
         policy = policy.clamp(max=-advantage * settings["train.dual_clip"])
     masked = logprob < settings.get("off_policy.min_logprob", -math.inf)
-    policy = policy.masked_fill(masked, 0)
+    policy = stale_weight * policy.masked_fill(masked, 0)
     d = (reference - logprob).clamp(-20, 20)
     kl = (d.exp() - d - 1).clamp(max=10) if settings["train.kl"] else torch.zeros_like(d)
     return {
@@ -119,8 +119,18 @@ class Learner:
                 settings = {**self.settings}
                 if "min_logprob" in turn:
                     settings["off_policy.min_logprob"] = turn["min_logprob"]
+                weight = 1
+                if turn.get("stale"):
+                    sampled = {**turn, "prompt": turn.get("sampled_prompt", turn["prompt"])}
+                    anchor = self.score(self.model, sampled)[0].detach()
+                    weight = (
+                        (anchor - behaviour)
+                        .exp()
+                        .clamp(max=settings["train.importance_sampling_cap"])
+                    )
+                    behaviour = anchor
                 terms = token_losses(
-                    logprob, behaviour, reference, entropy, turn["advantage"], settings
+                    logprob, behaviour, reference, entropy, turn["advantage"], settings, weight
                 )
             mean = turn.get("weight", 1) * terms["loss"].sum() / n_of_kind[turn.get("loss")]
             terms["loss"] = mean * sums["targets"]

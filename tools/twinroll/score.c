@@ -1,40 +1,23 @@
 /* score.c: `twinroll score`. As in transformers, the softmax is over every row of the head. */
+#include "engine/learn/scoring.h"
 #include "tools/twinroll/shared/offline_batch.h"
-
-/* Fills in the log-probabilities of responses[i], for the example of order i. */
-static bool score_examples(TrainPass *train_pass, Response *responses, Examples *examples,
-                           Model model, Error *err) {
-    AUTO(tree_free) Tree tree = {0};
-    bool ok = true;
-    examples_sort(examples);
-    for (size_t first = 0; ok && first < examples->n;) {
-        first +=
-            train_pass_build_tree(train_pass, &tree, examples->items + first, examples->n - first);
-        const TokenScore *scores = train_pass_collect(
-            train_pass, train_pass_start(train_pass, &tree, model, 1, NULL), err);
-        ok = scores != NULL;
-        for (size_t i = 0; ok && i < tree.targets.n; i++) {
-            TargetSource source = tree_target_source(&tree, i);
-            responses[source.example->order].logprobs.items[source.index] = scores[i].logprob;
-        }
-    }
-    return ok;
-}
 
 /* Each line is scored as the response to its own first token. */
 static bool score_lines(const OfflineBatch *batch, Error *err) {
     AUTO_FREE Ids *prompts = NEW_ARRAY(Ids, batch->lines.n);
     AUTO_FREE Response *responses = NEW_ARRAY(Response, batch->lines.n);
+    AUTO_FREE float **scored = NEW_ARRAY(float *, batch->lines.n);
     AUTO_FREE Examples examples = {0};
     for (size_t i = 0; i < batch->lines.n; i++) {
         const Ids *ids = &batch->lines.items[i].ids;
         prompts[i] = (Ids){.items = ids->items, .n = 1};
         for (size_t t = 1; t < ids->n; t++)
             response_add(&responses[i], ids->items[t], 0, 0, NULL, 0);
+        scored[i] = responses[i].logprobs.items;
         VEC_PUSH(&examples, (Example){.prompt = &prompts[i], .response = &responses[i]});
     }
-    bool ok = score_examples(batch->engine->train_pass, responses, &examples,
-                             policy_model(&batch->engine->policy), err);
+    bool ok = scoring_run(batch->engine->train_pass, scored, &(size_t){0}, &examples,
+                          policy_model(&batch->engine->policy), 1, err);
     for (size_t i = 0; i < batch->lines.n; i++) {
         const Floats *logprobs = &responses[i].logprobs;
         ok = ok && (floats_are_finite(logprobs->items, logprobs->n) ||

@@ -18,12 +18,14 @@ static bool read_settings(Settings *settings, const Args *args, Error *err) {
 
 static int train(const Launch *launch, const Settings *settings) {
     const Placement *placement = &launch->placement;
-    if (placement->rank == 0 && placement->n_ranks > settings->engine.rollout.tasks)
+    if (placement->rank == 0 &&
+        placement->n_ranks >
+            settings->engine.rollout.tasks * (1 + settings->engine.rollout.max_staleness))
         log_warning("there are more ranks (%d) than groups (rollout.tasks is %d), so some will "
-                    "only validate",
+                    "play no training episodes",
                     placement->n_ranks, settings->engine.rollout.tasks);
     AUTO(runtime_close) Runtime runtime = {0};
-    Rl rl = rl_make(&runtime.context);
+    AUTO(rl_free) Rl rl = rl_make(&runtime.context);
     Error err;
     return runtime_open(&runtime, settings, launch->cluster, MODE_TRAIN, &err)
                ? training_run(launch, &runtime, &rl.algorithm)

@@ -158,7 +158,8 @@ static bool resume(Decoder *decoder, Adapter *adapter, const char *path, Error *
     lay_out(&optimiser, &arena);
     REQUIRE_OK(arena_open(&arena, arena.n_used, "moments", err), err);
     lay_out(&optimiser, &arena);
-    TrainState state = {&optimiser, NULL, memory, &(SuccessSignals){0}};
+    AUTO_FREE Text backlog = {0};
+    TrainState state = {&optimiser, NULL, memory, &(SuccessSignals){0}, &backlog};
     bool ok = (adapter || decoder_load(decoder, err)) && checkpoint_resume(&state, path, "", err) &&
               run_decoder(decoder, adapter, err);
     if (ok) optimiser_begin(&optimiser);

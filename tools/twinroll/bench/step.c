@@ -24,7 +24,7 @@ typedef struct {
 static void make_group(Step *step, size_t index) {
     const Bench *bench = step->bench;
     uint64_t key = rng_derive((uint64_t)bench->options.seed, index);
-    TrajectoryGroup group = {.key = key};
+    TrajectoryGroup group = {.key = key, .index = index};
     Rng rewards = {.key = rng_derive_text(key, "rewards")};
     size_t n_turns = (size_t)bench->sizes.turns, size = (size_t)bench->options.rollout.group;
     for (size_t e = 0; e < size; e++) {

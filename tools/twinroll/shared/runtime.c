@@ -15,6 +15,11 @@ static bool open_environment(Runtime *runtime, const EnvOptions *options, bool t
     /* The ranks share it. */
     if (env->max_episodes)
         env->max_episodes = MAX(1, env->max_episodes / cluster_size(context->cluster));
+    if (trains && env->respond && context->options->rollout.max_staleness)
+        return error_set(err,
+                         "rollout.max_staleness must be 0 with env.name=%s, whose episodes cannot "
+                         "pause between steps",
+                         options->name);
     bool validates = !trains || context->options->eval.every > 0;
     bool ok =
         (!trains || env->list_tasks(env, &context->train_tasks, SPLIT_TRAIN, err)) &&

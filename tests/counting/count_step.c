@@ -2,10 +2,7 @@
  *
  *   count_step [--json] [key=value...]
  *
- * With no settings it is the paper-sized step. The GPU has 79 GiB, or TWINROLL_EMULATOR_GIB.
- *
- * Every mini-batch takes a share of every group, so a data-parallel rank's schedule, all-reduces
- * aside, is that of its own bench.groups with the whole job's bench.updates. */
+ * With no settings it is the paper-sized step. The GPU has 79 GiB, or TWINROLL_EMULATOR_GIB. */
 #include "engine/cluster/devices.h"
 #include "tests/counting/meter.h"
 #include "tests/emulator/counts.h"

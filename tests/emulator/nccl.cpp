@@ -161,6 +161,7 @@ ncclResult_t start(const void *input, void *output, Call call, ncclComm_t comm,
         fault("%s: its stream has not waited for an event after the device's last work", user);
     connect(comm->buffers[call.count * sizeof(float) >= LARGE_MESSAGE_BYTES]);
 
+    if (only_counts) return ncclSuccess;
     bool scatters = call.collective == REDUCE_SCATTER;
     size_t n_inputs = scatters ? call.count * comm->mesh.n_ranks : call.count;
     size_t n_outputs = count_outputs(comm, call), own_row = comm->mesh.rank * call.count;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/base/rng.h"
+#include "engine/learn/balance.h"
 #include "engine/learn/minibatch.h"
 #include "tools/twinroll/bench/bench.h"
 
@@ -17,6 +18,7 @@ typedef struct {
     TrajectoryGroups groups;
     VEC(Rollout) rollouts;
     Minibatches minibatches;
+    Received received;
     Outputs outputs;
     StepResult *result;
 } Step;
@@ -99,6 +101,7 @@ static bool update(Step *step, Error *err) {
     step->minibatches =
         minibatches_split(engine->cluster, &step->groups, &engine->options->update, -INFINITY, 0);
     for (size_t m = 0; m < step->minibatches.n; m++) {
+        balance_examples(&engine->learner, &step->minibatches.items[m], &step->received);
         if (!update_accumulate(&engine->learner, &step->minibatches.items[m],
                                engine->options->rollout.temperature, stats, err))
             return false;
@@ -159,6 +162,7 @@ bool bench_step(const Bench *bench, StepResult *out, Error *err) {
     ok = ok && outputs_write(&step.outputs, err);
     outputs_close(&step.outputs);
     minibatches_free(&step.minibatches);
+    received_free(&step.received);
     for (size_t i = 0; i < step.rollouts.n; i++)
         rollout_free(&step.rollouts.items[i], bench->sizes.turns);
     VEC_FREE(&step.rollouts);

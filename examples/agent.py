@@ -7,6 +7,7 @@ code, call `Agent(DIR).act(episode)`. docs/export.md lists where this differs fr
 """
 
 import argparse
+import bisect
 import json
 import math
 import re
@@ -230,7 +231,7 @@ class Agent:
         return [*self.observe("Now: ", episode, turn), *listed]
 
     def prompt(self, episode: Episode) -> list[int]:
-        """For the episode's last turn, with as much history as fits."""
+        """For the episode's last turn, without the oldest history if all does not fit."""
         system = self.env["system"]
         if episode.instructions is not None and "how_to_answer" in self.env:
             system = " ".join(filter(None, [episode.instructions, self.env["how_to_answer"]]))
@@ -240,8 +241,9 @@ class Agent:
         is_quoted = self.rollout.get("task_once") and len(task.encode()) >= 10 and task in start
         is_quoted = is_quoted and task != start
         has_window = self.rollout["history"] == "window"
-        earliest = max(0, len(past) - self.rollout["window"]) if has_window else 0
-        for first in range(earliest, len(past) + 1):
+        n_all = min(len(past), self.rollout["window"]) if has_window else len(past)
+
+        def render(first: int) -> list[int]:
             messages, lines = [], list(memory)
             for turn in past[first:]:
                 if has_window:
@@ -251,10 +253,20 @@ class Agent:
             messages.append([*lines, *self.describe(episode, now)])
             if first > 0 or not is_quoted:
                 messages[0].insert(0, f"Task: {episode.task}")
-            ids = self.encode_chat([system, *map("\n".join, messages)])
-            if len(ids) <= self.rollout["max_prompt_tokens"]:
-                return ids
-        raise ValueError("the prompt is above rollout.max_prompt_tokens even with no history")
+            return self.encode_chat([system, *map("\n".join, messages)])
+
+        limit = self.rollout["max_prompt_tokens"]
+        n_fitting = bisect.bisect(
+            range(1, n_all + 1), limit, key=lambda n_turns: len(render(len(past) - n_turns))
+        )
+        block = 1  # a chat loses its turns in blocks, so that its prompts share prefixes
+        if self.rollout.get("drops_blocks") and not has_window and n_fitting < n_all:
+            while 3 * block <= n_fitting:
+                block *= 2
+        ids = render(math.ceil((len(past) - n_fitting) / block) * block)
+        if len(ids) > limit:
+            raise ValueError("the prompt is above rollout.max_prompt_tokens even with no history")
+        return ids
 
     def choose(self, logits: torch.Tensor, allowed: list[int]) -> int:
         logits = logits[allowed] if allowed else logits[: len(self.tokenizer)]

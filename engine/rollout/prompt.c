@@ -141,19 +141,41 @@ static bool encode(Ids *ids, const View *view, Error *err) {
     return ok;
 }
 
-/* Encodes with as much history from `earliest` on as fits. The amount tried doubles and is then
- * bisected, so that the cost follows the limit and not the length of the episode. */
+/* A chat that lost one old turn at every turn would share no prefix with the turn before. So it
+ * loses them in blocks of a power of two, at most two thirds of the turns that fit. It then keeps
+ * over a third of those, and a turn's tokens are computed at most three times. */
+static size_t count_block_turns(const View *view, size_t n_fitting) {
+    size_t n_turns = 1;
+    while (!has_window(view->prompter) && n_fitting < view->turn && 3 * n_turns <= n_fitting)
+        n_turns *= 2;
+    return n_turns;
+}
+
+static size_t find_first_kept(const View *view, size_t n_fitting) {
+    return roundup(view->turn - n_fitting, count_block_turns(view, n_fitting));
+}
+
+/* Whether the prompt is the same wherever from `fewest` to `most` the turns that fit may lie. */
+static bool is_cut_settled(const View *view, size_t fewest, size_t most) {
+    return count_block_turns(view, fewest) == count_block_turns(view, most) &&
+           find_first_kept(view, fewest) == find_first_kept(view, most);
+}
+
+/* Encodes with the history from `earliest` on, less the blocks that do not fit. The amount tried
+ * doubles and is then bisected, so that the cost follows the limit and not the length of the
+ * episode. */
 static bool encode_most_history(Ids *ids, View *view, size_t earliest, size_t limit, Error *err) {
     size_t n_all = view->turn - earliest, n_fitting = 0, n_too_many = n_all + 1;
-    while (n_fitting + 1 < n_too_many) {
+    while (!is_cut_settled(view, n_fitting, n_too_many - 1)) {
         size_t n = n_too_many > n_all ? MIN(n_all, MAX(2 * n_fitting, FIRST_HISTORY_TRIED))
                                       : (n_fitting + n_too_many) / 2;
         view->first = view->turn - n;
         if (!encode(ids, view, err)) return false;
         *(ids->n <= limit ? &n_fitting : &n_too_many) = n;
     }
-    if (n_fitting && view->first == view->turn - n_fitting) return true;
-    view->first = view->turn - n_fitting;
+    size_t first = find_first_kept(view, n_fitting);
+    if (n_fitting && view->first == first) return true;
+    view->first = first;
     return encode(ids, view, err) &&
            (ids->n <= limit ||
             error_set(

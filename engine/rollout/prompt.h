@@ -22,7 +22,8 @@ typedef struct {
 cJSON *prompt_describe_format(const Prompter *prompter);
 
 /* Replaces `ids` with the prompt of an episode's turn, leaving out the oldest *n_dropped turns of
- * history to fit the limit. Fails if it is too long even with none. */
+ * history to fit the limit: a chat loses them in blocks. It depends on no earlier call. Fails if it
+ * is too long even with no history. */
 bool prompt_render(const Prompter *prompter, Ids *ids, int *n_dropped, Episode *episode,
                    size_t turn, bool with_memory, Error *err);
 

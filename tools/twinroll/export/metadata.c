@@ -78,6 +78,7 @@ cJSON *manifest_create(const SavedRun *saved) {
         rollout, "fold_actions",
         response_folds_actions(&settings->engine.rollout, env_is_users_own(&settings->env)));
     cJSON_AddTrueToObject(rollout, "task_once");
+    cJSON_AddTrueToObject(rollout, "drops_blocks");
     add_section(manifest, config, "eval", EVAL);
     add_memory(manifest, config, saved);
     cJSON_Delete(config);

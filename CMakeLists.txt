@@ -67,7 +67,7 @@ twinroll_layer(learn engine/learn model trajectory cluster)
 twinroll_layer(rollout engine/rollout inference cluster)
 twinroll_layer(run engine/run learn rollout)
 twinroll_layer(train engine/train run)
-twinroll_layer(skillbank skillbank rollout PkgConfig::YAML)
+twinroll_layer(skillbank skillbank run PkgConfig::YAML)
 twinroll_embed(skillbank skillbank/reflectors/prompt_template.c
                skillbank/reflectors/prompts/api.jinja skillbank/reflectors/prompts/self.jinja)
 twinroll_layer(envs envs serve PkgConfig::PCRE2 PkgConfig::SQLITE)

@@ -3,10 +3,12 @@
 #include <math.h>
 
 #include "engine/base/secret.h"
+#include "engine/run/memory_log.h"
 #include "skillbank/agent_skills/folder.h"
 
 bool memory_file_read(cJSON **out, const char *path, const char *key_env, Error *err) {
-    if (!(agent_skills_accepts(path) ? agent_skills_read : json_read)(out, path, err)) return false;
+    if (!(agent_skills_accepts(path) ? agent_skills_read : memory_log_read)(out, path, err))
+        return false;
     secret_hide_keys(*out, key_env);
     return true;
 }

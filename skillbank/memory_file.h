@@ -8,8 +8,8 @@
  * so that what is saved can be read again. */
 #define MAX_STORED_COUNT 1e12
 
-/* `path` is JSON, or Agent Skills. Hides the key in the variable `key_env`. The caller deletes
- * *out, which is NULL on failure. */
+/* `path` is JSON, a step's changes in a run, or Agent Skills. Hides the key in the variable
+ * `key_env`. The caller deletes *out, which is NULL on failure. */
 bool memory_file_read(cJSON **out, const char *path, const char *key_env, Error *err);
 
 bool member_require(const cJSON *object, const char *name, Error *err);

@@ -1,5 +1,6 @@
 #include "skillbank/methods.h"
 
+#include "engine/base/json_changes.h"
 #include "engine/base/rng.h"
 #include "skillbank/d2skill/upkeep.h"
 #include "skillbank/memory_file.h"
@@ -64,6 +65,18 @@ bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, 
         return false;
     if (memory) memory->destroy(memory);
     return !trains || !method_reflects(method) || reflector_check(&method->skills.reflector, err);
+}
+
+double method_estimate_bytes(const MethodOptions *method, const RunInfo *run, int n_groups) {
+    enum { ENTRY_BYTES = 1024 }; /* a task, an observation and a few sentences */
+    if (!MEMORIES[method->kind]) return 0;
+    cJSON *json = NULL;
+    if (*method->memory.init) /* method_check reports a failure */
+        memory_file_read(&json, method->memory.init, run->key_env, &(Error){0});
+    AUTO(json_document_free) JsonDocument init = {0};
+    json_document_set(&init, json);
+    return (double)init.n_bytes +
+           ENTRY_BYTES * MEMORIES[method->kind]->count_entries(method, run, n_groups);
 }
 
 bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run,

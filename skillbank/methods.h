@@ -43,6 +43,8 @@ typedef struct MemoryKind {
     bool reflects;    /* it uses skills.reflector */
     /* Refuses options that do not suit the run. May be NULL. */
     bool (*check)(const MethodOptions *method, const RunInfo *run, Error *err);
+    /* The most skills, tips or states that it adds and holds at once, with `n_groups` in a step. */
+    double (*count_entries)(const MethodOptions *method, const RunInfo *run, int n_groups);
     /* `init` is the file in skills.init, which it may rewrite, or NULL. It borrows the rest, and
      * does not use `client` yet. Sets *out even on failure. */
     bool (*create)(Memory **out, const MethodOptions *method, const RunInfo *run,
@@ -60,6 +62,9 @@ bool method_samples_base(const MethodOptions *method);
 
 /* Checks the method's options and the file in skills.init without any model. */
 bool method_check(const MethodOptions *method, const RunInfo *run, bool trains, Error *err);
+
+/* About the largest that its saved memory becomes, or 0 if it has none. */
+double method_estimate_bytes(const MethodOptions *method, const RunInfo *run, int n_groups);
 
 /* *out is NULL for a method with no memory. Borrows the rest. */
 bool method_create(Memory **out, const MethodOptions *method, const RunInfo *run,

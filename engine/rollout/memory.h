@@ -61,6 +61,10 @@ struct Memory {
     bool adapts;
     /* JSON Lines for the run folder: what its reflector said in the last `apply`. May be NULL. */
     const Text *reflection_log;
+    /* All that the last `apply` changed in what `save` gives, as json_changes.h has it; NULL before
+     * the first. Ranks compare it, and the run's records and checkpoints are built from it. The
+     * implementation owns it. */
+    cJSON *changes;
 
     /* Whether a training rollout sees the memory. This and `recall` are NULL if only twins do, and
      * then validation and exports go without it. */
@@ -87,7 +91,8 @@ struct Memory {
     /* Adds the step's figures to the flat object `metrics`, and warns if the memory is idle. */
     void (*report)(Memory *, cJSON *metrics, int step);
 
-    /* All that is remembered, for the caller to delete. `load` restores it exactly. */
+    /* All that is remembered, for the caller to delete. `load` restores it exactly, and comes
+     * before any `apply`. */
     cJSON *(*save)(const Memory *);
     bool (*load)(Memory *, const cJSON *state, Error *err);
     void (*destroy)(Memory *);

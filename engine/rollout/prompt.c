@@ -143,7 +143,7 @@ static bool encode(Ids *ids, const View *view, Error *err) {
 
 /* A chat that lost one old turn at every turn would share no prefix with the turn before. So it
  * loses them in blocks of a power of two, at most two thirds of the turns that fit. It then keeps
- * over a third of those, and a turn's tokens are computed at most three times. */
+ * over a third of those and, if turns are of one length, computes each at most three times. */
 static size_t count_block_turns(const View *view, size_t n_fitting) {
     size_t n_turns = 1;
     while (!has_window(view->prompter) && n_fitting < view->turn && 3 * n_turns <= n_fitting)

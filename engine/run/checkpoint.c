@@ -60,7 +60,7 @@ bool checkpoint_check_divergence(bool *has_diverged, const Optimiser *optimiser,
     return ok;
 }
 
-bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, cJSON *memory,
+bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, const cJSON *memory,
                    int step, Error *err) {
     snapshot_free(snapshot);
     const Optimiser *optimiser = state->optimiser;
@@ -83,7 +83,6 @@ void snapshot_free(Snapshot *snapshot) {
     free(snapshot->params);
     free(snapshot->moment1);
     free(snapshot->moment2);
-    cJSON_Delete(snapshot->memory);
     cJSON_Delete(snapshot->unvalidated);
     *snapshot = (Snapshot){0};
 }

@@ -26,9 +26,9 @@ typedef struct {
     int step, n_updates;
     const Adapter *adapter; /* for its shapes */
     float *params, *moment1, *moment2;
-    ShardSaver *saver; /* in place of those */
-    cJSON *memory;
-    cJSON *unvalidated; /* the step's metrics so far, if its validation is still to come */
+    ShardSaver *saver;   /* in place of those */
+    const cJSON *memory; /* borrowed */
+    cJSON *unvalidated;  /* the step's metrics so far, if its validation is still to come */
     SuccessSignals success_signals;
 } Snapshot;
 
@@ -37,9 +37,9 @@ typedef struct {
 bool checkpoint_check_divergence(bool *has_diverged, const Optimiser *optimiser,
                                  const OptimiserOptions *options, const float *params, Error *err);
 
-/* Replaces the snapshot, and takes over `params`, a host copy of any adapter, and `memory`, the
+/* Replaces the snapshot, and takes over `params`, a host copy of any adapter. `memory` is the
  * Memory's saved state or NULL. After a failure its step is 0. */
-bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, cJSON *memory,
+bool snapshot_take(Snapshot *snapshot, const TrainState *state, float *params, const cJSON *memory,
                    int step, Error *err);
 void snapshot_free(Snapshot *snapshot);
 

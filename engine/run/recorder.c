@@ -7,6 +7,7 @@
 #include "engine/run/best_checkpoint.h"
 #include "engine/run/checkpoint.h"
 #include "engine/run/init_copies.h"
+#include "engine/run/memory_log.h"
 #include "engine/run/run_config.h"
 #include "engine/run/run_folder.h"
 #include "engine/run/tensorboard.h"
@@ -21,7 +22,8 @@ struct Recorder {
     Text history_text; /* as this job wrote it */
     BestTracker best;
     int lock;
-    char *events; /* TensorBoard's file */
+    char *events;         /* TensorBoard's file */
+    MemoryLog memory_log; /* holds the snapshot's memory */
     Snapshot snapshot;
     int saved_step;
     cJSON *unvalidated; /* see recorder_copy_unvalidated */
@@ -63,7 +65,8 @@ bool recorder_open(Recorder **out, int *saved_step, const Run *run, Error *err) 
     *recorder = (Recorder){.run = *run,
                            .config = config,
                            .stored = config_create_defaults(config),
-                           .history = {.config = config}};
+                           .history = {.config = config},
+                           .memory_log = {.run_dir = run->options->dir}};
     const char *run_dir = run->options->dir;
     bool ok = run_folder_lock(&recorder->lock, run_dir, err) &&
               checkpoint_find_newest(&recorder->saved_step, run_dir, err) &&
@@ -86,6 +89,7 @@ void recorder_destroy(Recorder *recorder) {
     run_history_free(&recorder->history);
     VEC_FREE(&recorder->best.scores);
     snapshot_free(&recorder->snapshot);
+    memory_log_free(&recorder->memory_log);
     VEC_FREE(&recorder->history_text);
     cJSON_Delete(recorder->unvalidated);
     free(recorder->events);
@@ -150,6 +154,8 @@ bool recorder_begin(Recorder *recorder, Error *err) {
               run_folder_begin_metrics(run_dir, err) &&
               tensorboard_begin(&recorder->events, run_dir, recorder_first_step(recorder), err);
     init_copies_free(&recorder->copies);
+    const Memory *memory = recorder->run.state.memory;
+    if (ok && step && memory) memory_log_resume(&recorder->memory_log, memory, step);
     return ok;
 }
 
@@ -178,19 +184,25 @@ static bool add_records(Recorder *recorder, int step, StepOutput *result, const 
                         Error *err) {
     const Run *run = &recorder->run;
     const Memory *memory = run->state.memory;
-    cJSON *state = memory && step > 0 ? memory->save(memory) : NULL;
+    MemoryLog *memory_log = &recorder->memory_log;
+    cJSON *memory_file = memory && step > 0 && !result->is_held
+                             ? memory_log_make_file(memory_log, memory, step,
+                                                    step == run->options->steps, result->episodes.n)
+                             : NULL;
     StepRecord record = {&result->episodes, &result->validation,
-                         memory ? memory->reflection_log : NULL, state, metrics};
+                         memory ? memory->reflection_log : NULL, memory_file, metrics};
     if (result->is_held)
         record = (StepRecord){.validation = &result->validation, .metrics = metrics};
     bool ok = check_held(recorder, err) &&
               (!metrics || tensorboard_add(recorder->events, step, metrics, err)) &&
               run_folder_add(run->options->dir, step, &record, err);
     if (!ok || step == 0) {
-        cJSON_Delete(state);
+        cJSON_Delete(memory_file);
         return ok;
     }
-    ok = snapshot_take(&recorder->snapshot, &run->state, result->params, state, step, err);
+    if (memory_file) memory_log_advance(memory_log, memory_file);
+    ok = snapshot_take(&recorder->snapshot, &run->state, result->params, memory_log->state.json,
+                       step, err);
     result->params = NULL;
     return ok;
 }

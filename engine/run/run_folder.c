@@ -21,6 +21,10 @@ char *run_folder_step_path(const char *run_dir, const char *part, int step, cons
     return text_format("%s/%s/" STEP_PREFIX "%0*d%s", run_dir, part, STEP_DIGITS, step, suffix);
 }
 
+char *run_folder_memory_path(const char *run_dir, int step) {
+    return run_folder_step_path(run_dir, "skills", step, ".json");
+}
+
 /* -1 if the name is not a step's. */
 static int step_of(const char *name, const char *suffix) {
     if (!text_starts_with(name, STEP_PREFIX)) return -1;
@@ -42,21 +46,27 @@ bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const ch
     return ok;
 }
 
-/* A kill may have cut the last line short, and a power cut filled it with zeros. */
-static void visit_lines(Text *all, MetricsVisitor *visit, void *user) {
-    text_add(all, "\n");
-    for (const char *line = all->items, *end = NULL; line < all->items + all->n; line = end + 1) {
-        end = rawmemchr(line, '\n');
-        AUTO_JSON cJSON *metrics = cJSON_ParseWithLength(line, (size_t)(end - line));
-        if (metrics) visit(user, metrics, line, (size_t)(end + 1 - line));
+/* A kill may have cut the last line short, and a power cut filled it with zeros. Each line is
+ * given with a line break, which the last may lack in the file. `n_bytes` may be NULL. */
+static bool visit_lines(size_t *n_bytes, const char *run_dir, const char *name,
+                        MetricsVisitor *visit, void *user, Error *err) {
+    if (!folder_has(run_dir, name)) return true;
+    AUTO_FREE char *path = path_join(run_dir, name), *line = NULL;
+    FILE *file = fopen(path, "rbe");
+    size_t capacity = 0;
+    for (ssize_t n = 0; file && (n = getline(&line, &capacity, file)) > 0;) {
+        if (n_bytes) *n_bytes += (size_t)n;
+        if (line[n - 1] != '\n') line[n++] = '\n'; /* in place of the NUL */
+        AUTO_JSON cJSON *metrics = cJSON_ParseWithLength(line, (size_t)n - 1);
+        if (metrics) visit(user, metrics, line, (size_t)n);
     }
+    bool ok = (file && feof(file)) || error_set(err, "cannot read %s: %s", path, strerror(errno));
+    if (file) fclose(file);
+    return ok;
 }
 
 bool run_folder_read_metrics(const char *run_dir, MetricsVisitor *visit, void *user, Error *err) {
-    AUTO_FREE Text all = {0};
-    bool ok = file_read_optional(&all, run_dir, RUN_METRICS_FILE, SIZE_MAX, err);
-    visit_lines(&all, visit, user);
-    return ok;
+    return visit_lines(NULL, run_dir, RUN_METRICS_FILE, visit, user, err);
 }
 
 bool run_folder_write_whole(const char *path, const char *scratch, FolderWriter *write,
@@ -162,14 +172,11 @@ static bool move_aside(const char *run_dir, const Strings *names, const Text *ke
 
 bool run_folder_set_aside(const char *run_dir, int next_step, Error *err) {
     AUTO(strings_free) Strings names = {0};
-    AUTO_FREE Text all = {0}, all_evals = {0};
     StepFilter filter = {.first_step = next_step}, evals = filter;
-    bool ok = file_read_optional(&all, run_dir, RUN_METRICS_FILE, SIZE_MAX, err) &&
-              file_read_optional(&all_evals, run_dir, RUN_EVALS_FILE, SIZE_MAX, err) &&
+    size_t n_bytes = 0;
+    bool ok = visit_lines(&n_bytes, run_dir, RUN_METRICS_FILE, filter_line, &filter, err) &&
+              visit_lines(NULL, run_dir, RUN_EVALS_FILE, filter_line, &evals, err) &&
               list_records(&names, run_dir, next_step, err);
-    size_t n_bytes = all.n;
-    visit_lines(&all, filter_line, &filter);
-    visit_lines(&all_evals, filter_line, &evals);
     if (ok && (names.n || evals.has_dropped || filter.kept.n < n_bytes))
         ok = tensorboard_list(&names, run_dir, next_step, err) &&
              move_aside(run_dir, &names, &filter.kept, &evals, next_step, err);
@@ -193,7 +200,7 @@ static bool add_lines(const char *run_dir, const char *part, int step, const Tex
 }
 
 static bool add_memory(const char *run_dir, int step, const cJSON *state, Error *err) {
-    AUTO_FREE char *path = run_folder_step_path(run_dir, "skills", step, ".json");
+    AUTO_FREE char *path = run_folder_memory_path(run_dir, step);
     return make_part(run_dir, "skills", err) && json_write(path, state, err);
 }
 
@@ -234,10 +241,7 @@ static void add_eval(void *evals, const cJSON *json, const char *line, size_t n_
 }
 
 bool run_folder_read_evals(cJSON *evals, const char *run_dir, Error *err) {
-    AUTO_FREE Text all = {0};
-    bool ok = file_read_optional(&all, run_dir, RUN_EVALS_FILE, JSON_MAX_FILE_BYTES, err);
-    visit_lines(&all, add_eval, evals);
-    return ok;
+    return visit_lines(NULL, run_dir, RUN_EVALS_FILE, add_eval, evals, err);
 }
 
 /* The lock */

@@ -12,7 +12,9 @@
 
 /* "RUN/part/step-000001suffix", for the caller to free. */
 char *run_folder_step_path(const char *run_dir, const char *part, int step, const char *suffix);
-/* Appends the steps that have such a path, oldest first. A missing `part` has none. */
+/* The file that memory_log.h describes, likewise. */
+char *run_folder_memory_path(const char *run_dir, int step);
+/* Appends the steps that have a path in `part`, oldest first. A missing `part` has none. */
 bool run_folder_list(Ids *steps, const char *run_dir, const char *part, const char *suffix,
                      Error *err);
 

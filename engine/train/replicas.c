@@ -57,9 +57,10 @@ static uint64_t digest_policy(const Policy *policy, const float *params) {
     return rng_derive_bytes(decoder->fingerprint, norm, n_bytes);
 }
 
+/* Memories that began equal stay so while their changes are equal. */
 static uint64_t digest_memory(const Memory *memory) {
-    AUTO_JSON cJSON *state = memory->save(memory);
-    AUTO_FREE char *text = json_print(state, false);
+    AUTO_JSON cJSON *whole = memory->changes ? NULL : memory->save(memory);
+    AUTO_FREE char *text = json_print(whole ? whole : memory->changes, false);
     return rng_derive_text(0, text);
 }
 

@@ -7,7 +7,8 @@
 bool replicas_check_settings(Cluster *cluster, Config config, Error *err);
 /* The lists of tasks. */
 bool replicas_check_tasks(const RolloutContext *context, Error *err);
-/* The adapter and the memory, bit for bit. `params` is a host copy of the adapter, or NULL to have
+/* The adapter and the memory, bit for bit. It must be called at the start and after every step, as
+ * it then reads only the memory's changes. `params` is a host copy of the adapter, or NULL to have
  * one made. */
 bool replicas_check_state(const RolloutContext *context, const float *params, Error *err);
 

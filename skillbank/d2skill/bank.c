@@ -41,6 +41,7 @@ void pool_free(SkillPool *pool) {
     string_map_free(&pool->skill_by_id);
     string_map_free(&pool->skill_by_content);
     string_map_free(&pool->key_by_text);
+    strings_free(&pool->pruned_ids);
     *pool = (SkillPool){0};
 }
 
@@ -103,6 +104,7 @@ bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, in
     if (!skill) return false;
     skill->utility = (1.0 - beta) * skill->utility + beta * credit;
     skill->last_retrieval_step = step;
+    skill->has_changed = true;
     if (skill->retrieval_count < (int64_t)MAX_STORED_COUNT) {
         skill->retrieval_count++;
         pool->retrieval_count++;
@@ -112,10 +114,14 @@ bool pool_credit(SkillPool *pool, const char *id, double credit, double beta, in
 
 /* Builds the pool anew, so that its indexes and keys hold nothing of what was dropped. */
 static void remove_skills(SkillPool *pool, const bool *dropped) {
-    SkillPool kept = {0};
+    SkillPool kept = {.pruned_ids = pool->pruned_ids};
+    pool->pruned_ids = (Strings){0};
     for (size_t i = 0; i < pool->skills.n; i++) {
-        if (dropped[i]) continue;
         Skill *skill = &pool->skills.items[i];
+        if (dropped[i]) {
+            strings_add(&kept.pruned_ids, skill->id);
+            continue;
+        }
         RetrievalKey *key = &pool->keys.items[skill->key];
         pool_insert(&kept, *skill, key->text);
         RetrievalKey *moved = &kept.keys.items[VEC_LAST(&kept.skills).key];
@@ -130,7 +136,7 @@ static void remove_skills(SkillPool *pool, const bool *dropped) {
 void pool_share(SkillPool *pool, size_t index, const char *topic) {
     Skill *skill = &pool->skills.items[index];
     skill->key = intern_key(pool, topic);
-    skill->has_topic = true;
+    skill->has_topic = skill->has_changed = true;
     free(skill->only_for);
     skill->only_for = NULL;
     AUTO_FREE bool *none = NEW_ARRAY(bool, pool->skills.n);
@@ -187,6 +193,7 @@ bool bank_add(Bank *bank, PoolKind kind, Skill skill, const char *key) {
         return false;
     }
     skill.id = text_format("%s_%03" PRId64, pool_name(kind), ++bank->last_id);
+    skill.has_changed = true;
     pool_insert(&bank->pools[kind], skill, key);
     return true;
 }

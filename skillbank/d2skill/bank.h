@@ -26,6 +26,7 @@ typedef struct {
     char *only_for; /* the id of the one task that it is shown on, or NULL for any */
     double utility;
     int64_t retrieval_count, last_retrieval_step, created_at_step;
+    bool has_changed; /* or is new, since bank_take_changes */
 } Skill;
 
 /* A new string, "title: principle" on one line, which is what a prompt shows. */
@@ -42,6 +43,7 @@ typedef struct {
     int64_t retrieval_count; /* summed over `skills` */
     bool has_topics;         /* some skill has one */
     StringMap skill_by_id, skill_by_content, key_by_text;
+    Strings pruned_ids; /* since bank_take_changes */
 } SkillPool;
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "skillbank/d2skill/bank_file.h"
 
+#include "engine/base/json_changes.h"
 #include "skillbank/memory_file.h"
 
 /* One skill */
@@ -221,6 +222,28 @@ cJSON *bank_to_json(const Bank *bank) {
                           pool_key_of(pool, &pool->skills.items[i]));
     }
     return json;
+}
+
+static void take_pool_changes(cJSON *changes, SkillPool *pool) {
+    for (size_t i = 0; i < pool->pruned_ids.n; i++)
+        json_changes_add_removal(changes, pool->pruned_ids.items[i]);
+    strings_free(&pool->pruned_ids);
+    for (size_t i = 0; i < pool->skills.n; i++) {
+        Skill *skill = &pool->skills.items[i];
+        if (skill->has_changed)
+            skill_to_json(json_changes_add_item(changes, ITEM_PUT), skill,
+                          pool_key_of(pool, skill));
+        skill->has_changed = false;
+    }
+}
+
+cJSON *bank_take_changes(Bank *bank) {
+    cJSON *changes = cJSON_CreateObject();
+    cJSON_AddNumberToObject(changes, "next_id", (double)(bank->last_id + 1));
+    for (PoolKind kind = 0; kind < N_POOLS; kind++)
+        take_pool_changes(json_changes_add_list(changes, POOL_MEMBERS[kind], "skill_id"),
+                          &bank->pools[kind]);
+    return changes;
 }
 
 /* Keeps bank_add from giving out an id such as "task_012" a second time. */

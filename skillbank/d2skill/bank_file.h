@@ -25,6 +25,8 @@ extern const char *const POOL_MEMBERS[N_POOLS];
 
 /* For the caller to delete. */
 cJSON *bank_to_json(const Bank *bank);
+/* What has changed in that since the last call, as json_changes.h has it. Likewise to delete. */
+cJSON *bank_take_changes(Bank *bank);
 /* Replaces the bank, or on failure leaves it as it was. */
 bool bank_from_json(Bank *bank, const cJSON *json, Error *err);
 

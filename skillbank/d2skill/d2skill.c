@@ -146,6 +146,8 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     if (!reflection_apply(&self->reflections, &self->bank, &totals->reflection, updates, step, err))
         return false;
     totals->n_pruned = upkeep_prune(&self->bank, self->method, step);
+    cJSON_Delete(memory->changes);
+    memory->changes = bank_take_changes(&self->bank);
     return true;
 }
 
@@ -165,6 +167,7 @@ static bool load(Memory *memory, const cJSON *state, Error *err) {
 
 static void destroy(Memory *memory) {
     AUTO_FREE D2Skill *self = (D2Skill *)memory;
+    cJSON_Delete(memory->changes);
     reflections_free(&self->reflections);
     embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
@@ -205,5 +208,8 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
     return upkeep_start(&self->bank, init, method, err);
 }
 
-const MemoryKind D2SKILL_MEMORY = {
-    .noun = "skills", .reflects = true, .check = check, .create = create};
+const MemoryKind D2SKILL_MEMORY = {.noun = "skills",
+                                   .reflects = true,
+                                   .check = check,
+                                   .count_entries = upkeep_count_most_skills,
+                                   .create = create};

@@ -54,3 +54,12 @@ size_t upkeep_prune(Bank *bank, const MethodOptions *method, int step) {
     return pool_prune(&bank->pools[POOL_TASK], &pruning, step) +
            pool_prune(&bank->pools[POOL_STEP], &pruning, step);
 }
+
+double upkeep_count_most_skills(const MethodOptions *method, const RunInfo *run, int n_groups) {
+    const SkillOptions *options = &method->skills;
+    double n_each_step = method_reflects(method) ? MIN(n_groups, options->reflect_groups) : 0;
+    double n_written = n_each_step * run->n_steps;
+    double n_held =
+        options->capacity + n_each_step * (options->prune_every + options->protect_steps);
+    return N_POOLS * (options->prune_every ? MIN(n_written, n_held) : n_written);
+}

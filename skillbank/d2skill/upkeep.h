@@ -13,5 +13,7 @@ bool upkeep_load(Bank *bank, const cJSON *state, const MethodOptions *method, Er
 /* Prunes if that is due after this step and the bank is not frozen. Returns how many skills went.
  */
 size_t upkeep_prune(Bank *bank, const MethodOptions *method, int step);
+/* As MemoryKind.count_entries. */
+double upkeep_count_most_skills(const MethodOptions *method, const RunInfo *run, int n_groups);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/base/json_changes.h"
 #include "skillbank/memory_file.h"
 
 TipBuffer *buffers_find(const TipBuffers *buffers, const char *name) {
@@ -13,6 +14,7 @@ TipBuffer *buffers_find_or_add(TipBuffers *buffers, const char *name) {
     size_t index = string_map_number(&buffers->by_name, name, strlen(name));
     if (index == buffers->items.n)
         VEC_PUSH(&buffers->items, (TipBuffer){.name = alloc_string(name)});
+    buffers->items.items[index].is_touched = true;
     return &buffers->items.items[index];
 }
 
@@ -29,14 +31,19 @@ static void tip_free(Tip *tip) {
     key_free(&tip->key);
 }
 
+static void buffer_free(TipBuffer *buffer) {
+    for (size_t i = 0; i < buffer->tips.n; i++) tip_free(&buffer->tips.items[i]);
+    for (size_t i = 0; i < buffer->states.items.n; i++)
+        key_free(&buffer->states.items.items[i].key);
+    VEC_FREE(&buffer->tips);
+    VEC_FREE(&buffer->states.items);
+    string_map_free(&buffer->folded_tips);
+    string_map_free(&buffer->states.by_text);
+    free(buffer->name);
+}
+
 void buffers_free(TipBuffers *buffers) {
-    for (size_t b = 0; b < buffers->items.n; b++) {
-        TipBuffer *buffer = &buffers->items.items[b];
-        buffer_trim(buffer, 0, 0);
-        VEC_FREE(&buffer->tips);
-        VEC_FREE(&buffer->states.items);
-        free(buffer->name);
-    }
+    for (size_t b = 0; b < buffers->items.n; b++) buffer_free(&buffers->items.items[b]);
     VEC_FREE(&buffers->items);
     string_map_free(&buffers->by_name);
     buffers->last_id = 0;
@@ -56,42 +63,8 @@ bool buffer_add_tip(TipBuffer *buffer, Tip tip) {
         VEC_PUSH(&buffer->tips, tip);
     else
         tip_free(&tip);
+    buffer->n_new_tips += is_new;
     return is_new;
-}
-
-static size_t trim_tips(TipBuffer *buffer, size_t capacity) {
-    if (buffer->tips.n <= capacity) return 0;
-    size_t n_dropped = buffer->tips.n - capacity;
-    Tip *tips = buffer->tips.items;
-    for (size_t i = 0; i < n_dropped; i++) tip_free(&tips[i]);
-    memmove(tips, tips + n_dropped, capacity * sizeof *tips);
-    buffer->tips.n = capacity;
-    string_map_free(&buffer->folded_tips);
-    for (size_t i = 0; i < capacity; i++) note_text(buffer, tips[i].text);
-    return n_dropped;
-}
-
-static int compare_last_visits(const void *left, const void *right) {
-    const VisitedState *a = left, *b = right;
-    return COMPARE(a->last_visit, b->last_visit);
-}
-
-static void trim_states(VisitedStates *states, size_t capacity) {
-    if (states->items.n == 0) return;
-    VisitedState *items = states->items.items;
-    VEC_SORT(&states->items, compare_last_visits);
-    size_t n_dropped = states->items.n - MIN(states->items.n, capacity);
-    for (size_t i = 0; i < n_dropped; i++) key_free(&items[i].key);
-    states->items.n -= n_dropped;
-    memmove(items, items + n_dropped, states->items.n * sizeof *items);
-    string_map_free(&states->by_text);
-    for (size_t i = 0; i < states->items.n; i++)
-        string_map_put(&states->by_text, items[i].key.text, strlen(items[i].key.text), (int64_t)i);
-}
-
-size_t buffer_trim(TipBuffer *buffer, size_t max_tips, size_t max_states) {
-    trim_states(&buffer->states, max_states);
-    return trim_tips(buffer, max_tips);
 }
 
 size_t states_visit(VisitedStates *states, const char *text, int64_t n_visits) {
@@ -114,18 +87,19 @@ void tip_to_json(cJSON *object, const Tip *tip) {
     cJSON_AddNumberToObject(object, "created_at_step", (double)tip->created_at_step);
 }
 
+static void state_to_json(cJSON *object, const VisitedState *state) {
+    cJSON_AddStringToObject(object, "key", state->key.text);
+    cJSON_AddNumberToObject(object, "visits", (double)state->n_visits);
+}
+
 static void write_buffer(cJSON *json, const TipBuffer *buffer) {
     cJSON_AddStringToObject(json, "name", buffer->name);
     cJSON *tips = cJSON_AddArrayToObject(json, "tips");
     for (size_t i = 0; i < buffer->tips.n; i++)
         tip_to_json(json_add_object(tips), &buffer->tips.items[i]);
     cJSON *states = cJSON_AddArrayToObject(json, "states");
-    for (size_t i = 0; i < buffer->states.items.n; i++) {
-        const VisitedState *state = &buffer->states.items.items[i];
-        cJSON *item = json_add_object(states);
-        cJSON_AddStringToObject(item, "key", state->key.text);
-        cJSON_AddNumberToObject(item, "visits", (double)state->n_visits);
-    }
+    for (size_t i = 0; i < buffer->states.items.n; i++)
+        state_to_json(json_add_object(states), &buffer->states.items.items[i]);
 }
 
 cJSON *buffers_to_json(const TipBuffers *buffers) {
@@ -136,6 +110,85 @@ cJSON *buffers_to_json(const TipBuffers *buffers) {
         write_buffer(json_add_object(list), &buffers->items.items[b]);
     return json;
 }
+
+/* The end of a step */
+
+static size_t trim_tips(TipBuffer *buffer, cJSON *changes, size_t capacity) {
+    if (buffer->tips.n <= capacity) return 0;
+    size_t n_dropped = buffer->tips.n - capacity;
+    Tip *tips = buffer->tips.items;
+    for (size_t i = 0; i < n_dropped; i++) {
+        json_changes_add_removal(changes, tips[i].text);
+        tip_free(&tips[i]);
+    }
+    memmove(tips, tips + n_dropped, capacity * sizeof *tips);
+    buffer->tips.n = capacity;
+    string_map_free(&buffer->folded_tips);
+    for (size_t i = 0; i < capacity; i++) note_text(buffer, tips[i].text);
+    return n_dropped;
+}
+
+static int compare_last_visits(const void *left, const void *right) {
+    const VisitedState *a = left, *b = right;
+    return COMPARE(a->last_visit, b->last_visit);
+}
+
+/* Sorts them too. `changes` may be NULL if all fit. */
+static void trim_states(VisitedStates *states, cJSON *changes, size_t capacity) {
+    if (states->items.n == 0) return;
+    VisitedState *items = states->items.items;
+    VEC_SORT(&states->items, compare_last_visits);
+    size_t n_dropped = states->items.n - MIN(states->items.n, capacity);
+    for (size_t i = 0; i < n_dropped; i++) {
+        json_changes_add_removal(changes, items[i].key.text);
+        key_free(&items[i].key);
+    }
+    states->items.n -= n_dropped;
+    memmove(items, items + n_dropped, states->items.n * sizeof *items);
+    string_map_free(&states->by_text);
+    for (size_t i = 0; i < states->items.n; i++)
+        string_map_put(&states->by_text, items[i].key.text, strlen(items[i].key.text), (int64_t)i);
+}
+
+static void mark_settled(TipBuffer *buffer) {
+    buffer->is_touched = false;
+    buffer->n_new_tips = 0;
+    buffer->states.settled_clock = buffer->states.clock;
+}
+
+/* Tips go by their texts, as those of a user's file may share ids. Returns how many went. */
+static size_t settle_buffer(TipBuffer *buffer, cJSON *changes, size_t max_tips, size_t max_states) {
+    cJSON_AddStringToObject(changes, "name", buffer->name);
+    cJSON *tips = json_changes_add_list(changes, "tips", "text");
+    size_t n_dropped = trim_tips(buffer, tips, max_tips);
+    for (size_t i = buffer->tips.n - MIN(buffer->n_new_tips, buffer->tips.n); i < buffer->tips.n;
+         i++)
+        tip_to_json(json_changes_add_item(tips, ITEM_APPEND), &buffer->tips.items[i]);
+
+    cJSON *states = json_changes_add_list(changes, "states", "key");
+    trim_states(&buffer->states, states, max_states);
+    for (size_t i = 0; i < buffer->states.items.n; i++) {
+        const VisitedState *state = &buffer->states.items.items[i];
+        if (state->last_visit > buffer->states.settled_clock)
+            state_to_json(json_changes_add_item(states, ITEM_APPEND), state);
+    }
+    mark_settled(buffer);
+    return n_dropped;
+}
+
+cJSON *buffers_settle(TipBuffers *buffers, size_t *n_dropped, size_t max_tips, size_t max_states) {
+    cJSON *changes = cJSON_CreateObject();
+    cJSON *list = json_changes_add_list(changes, TIPS_MEMBER, "name");
+    for (size_t b = 0; b < buffers->items.n; b++) {
+        TipBuffer *buffer = &buffers->items.items[b];
+        if (buffer->is_touched || buffer->tips.n > max_tips || buffer->states.items.n > max_states)
+            *n_dropped +=
+                settle_buffer(buffer, json_changes_add_item(list, ITEM_EDIT), max_tips, max_states);
+    }
+    return changes;
+}
+
+/* From JSON */
 
 static bool read_count(int64_t *count, const cJSON *json, const char *name, int least, Error *err) {
     return member_require(json, name, err) && member_read_count(count, json, name, err) &&
@@ -182,6 +235,8 @@ static bool read_buffer(TipBuffers *buffers, const cJSON *json, Error *err) {
     cJSON_ArrayForEach (item, states)
         if (!read_state(&buffer->states, item, err))
             return error_wrap(err, "states[%lld]", (long long)buffer->states.clock);
+    trim_states(&buffer->states, NULL, SIZE_MAX); /* a key may have come twice */
+    mark_settled(buffer);
     return true;
 }
 

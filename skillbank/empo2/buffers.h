@@ -25,6 +25,7 @@ typedef struct {
     VEC(VisitedState) items;
     StringMap by_text;
     int64_t clock;
+    int64_t settled_clock; /* later visits are new since buffers_settle */
 } VisitedStates;
 
 typedef struct {
@@ -32,6 +33,8 @@ typedef struct {
     VEC(Tip) tips; /* the oldest first */
     StringMap folded_tips;
     VisitedStates states;
+    bool is_touched;   /* by buffers_find_or_add, since buffers_settle */
+    size_t n_new_tips; /* likewise since then */
 } TipBuffer;
 
 /* All zeros is empty. */
@@ -53,9 +56,6 @@ void buffers_free(TipBuffers *buffers);
 /* Takes over the tip. Returns false, having added nothing, if the buffer has its text, ignoring
  * case and whitespace. */
 bool buffer_add_tip(TipBuffer *buffer, Tip tip);
-/* Drops the oldest tips and the longest unvisited states, and sorts the states by their last
- * visits. Returns how many tips went. */
-size_t buffer_trim(TipBuffer *buffer, size_t max_tips, size_t max_states);
 
 /* Returns the state's index. */
 size_t states_visit(VisitedStates *states, const char *text, int64_t n_visits);
@@ -68,6 +68,10 @@ enum { TIPS_FILE_VERSION = 1 };
 void tip_to_json(cJSON *object, const Tip *tip);
 /* For the caller to delete. */
 cJSON *buffers_to_json(const TipBuffers *buffers);
+/* Ends a step: in each buffer, drops the oldest tips and the longest unvisited states, and sorts
+ * the states by their last visits. Adds the tips that went to *n_dropped. Returns what has changed
+ * since the last call or the loading, as json_changes.h has it, for the caller to delete. */
+cJSON *buffers_settle(TipBuffers *buffers, size_t *n_dropped, size_t max_tips, size_t max_states);
 /* Replaces the buffers, or on failure leaves them as they were. */
 bool buffers_from_json(TipBuffers *buffers, const cJSON *json, Error *err);
 

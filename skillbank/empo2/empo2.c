@@ -224,9 +224,9 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     cJSON_Delete(self->visits);
     self->visits = NULL;
     size_t max_tips = self->shared->frozen ? SIZE_MAX : (size_t)options->capacity;
-    for (size_t b = 0; b < buffers->items.n; b++)
-        self->counts.n_dropped +=
-            buffer_trim(&buffers->items.items[b], max_tips, (size_t)options->novelty_capacity);
+    cJSON_Delete(memory->changes);
+    memory->changes = buffers_settle(buffers, &self->counts.n_dropped, max_tips,
+                                     (size_t)options->novelty_capacity);
     return true;
 }
 
@@ -246,6 +246,7 @@ static bool load(Memory *memory, const cJSON *state, Error *err) {
 
 static void destroy(Memory *memory) {
     AUTO_FREE Empo2 *self = (Empo2 *)memory;
+    cJSON_Delete(memory->changes);
     cJSON_Delete(self->visits);
     embedding_cache_clear(&self->store.cache);
     buffers_free(&self->store.buffers);
@@ -257,6 +258,15 @@ static bool check(const MethodOptions *method, const RunInfo *run, Error *err) {
                      "tips.max_tokens is %d, but rollout.max_prompt_tokens + "
                      "rollout.max_response_tokens is only %d",
                      method->tips.max_tokens, run->max_tokens);
+}
+
+/* If no buffer is used twice, no capacity binds. */
+static double count_entries(const MethodOptions *method, const RunInfo *run, int n_groups) {
+    const TipOptions *options = &method->tips;
+    int n_tips = method->memory.frozen ? 0 : MIN(run->group_size, options->capacity);
+    int n_states = MIN(run->group_size * run->max_turns, options->novelty_capacity);
+    return (double)run->n_steps * n_groups *
+           (n_tips + (options->novelty_weight > 0 ? n_states : 0));
 }
 
 static bool create(Memory **out, const MethodOptions *method, const RunInfo *run,
@@ -287,4 +297,5 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
            error_set(err, "skills.frozen needs tips to freeze, in skills.init");
 }
 
-const MemoryKind EMPO2_MEMORY = {.noun = "tips", .check = check, .create = create};
+const MemoryKind EMPO2_MEMORY = {
+    .noun = "tips", .check = check, .count_entries = count_entries, .create = create};

@@ -205,6 +205,8 @@ static bool apply(Memory *memory, const cJSON *updates, int step, Error *err) {
     if (!reflection_apply(&self->reflections, &self->bank, &totals->reflection, updates, step, err))
         return false;
     totals->n_pruned = upkeep_prune(&self->bank, self->method, step);
+    cJSON_Delete(memory->changes);
+    memory->changes = bank_take_changes(&self->bank);
     return true;
 }
 
@@ -230,6 +232,7 @@ static bool load(Memory *memory, const cJSON *state, Error *err) {
 
 static void destroy(Memory *memory) {
     AUTO_FREE ForkedTwins *self = (ForkedTwins *)memory;
+    cJSON_Delete(memory->changes);
     reflections_free(&self->reflections);
     embedding_cache_clear(&self->cache);
     bank_free(&self->bank);
@@ -259,4 +262,5 @@ static bool create(Memory **out, const MethodOptions *method, const RunInfo *run
     return upkeep_start(&self->bank, init, method, err);
 }
 
-const MemoryKind FORK_MEMORY = {.reflects = true, .create = create};
+const MemoryKind FORK_MEMORY = {
+    .reflects = true, .count_entries = upkeep_count_most_skills, .create = create};

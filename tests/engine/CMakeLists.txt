@@ -6,6 +6,11 @@ foreach(name test_base test_sharing test_shared_prefix test_responses test_sched
   twinroll_test(${name} SOURCES ${name}.c LIBRARIES engine_rig commands kernels_cuda)
 endforeach()
 
+twinroll_test(test_history SOURCES test_history.c LIBRARIES engine_rig commands kernels_cuda)
+target_link_options(test_history PRIVATE LINKER:--wrap=chat_encode)
+twinroll_test(test_replicas SOURCES test_replicas.c LIBRARIES engine_rig commands kernels_cuda)
+target_link_options(test_replicas PRIVATE LINKER:--wrap=cluster_all_gather)
+
 twinroll_test(test_training_cuda SOURCES test_training_cuda.c LIBRARIES engine_rig commands kernels_cuda
               LABELS cuda)
 if(TARGET kernels_cuda_emulated)

@@ -2,13 +2,31 @@
 
 #include <stdio.h>
 
-const FuzzTarget *const TARGETS[] = {
-    &JSON_TARGET,      &CONFIG_TARGET,       &METRICS_TARGET,    &EPISODES_TARGET,
-    &TOKENIZER_TARGET, &TEMPLATE_TARGET,     &RESPONSE_TARGET,   &SAFETENSORS_TARGET,
-    &MODEL_TARGET,     &EMBEDDER_TARGET,     &CHECKPOINT_TARGET, &BANK_TARGET,
-    &SKILL_MD_TARGET,  &TIPS_TARGET,         &API_ANSWER_TARGET, &ALFWORLD_TARGET,
-    &WORKER_TARGET,    &QUESTIONS_TARGET,    &CORPUS_TARGET,     &SEARCH_REPLY_TARGET,
-    &REQUEST_TARGET,   &CONVERSATION_TARGET, &REPLY_TARGET,      NULL};
+const FuzzTarget *const TARGETS[] = {&JSON_TARGET,
+                                     &CONFIG_TARGET,
+                                     &METRICS_TARGET,
+                                     &EPISODES_TARGET,
+                                     &TOKENIZER_TARGET,
+                                     &TEMPLATE_TARGET,
+                                     &RESPONSE_TARGET,
+                                     &SAFETENSORS_TARGET,
+                                     &MODEL_TARGET,
+                                     &EMBEDDER_TARGET,
+                                     &CHECKPOINT_TARGET,
+                                     &BANK_TARGET,
+                                     &SKILL_MD_TARGET,
+                                     &TIPS_TARGET,
+                                     &CHANGES_TARGET,
+                                     &API_ANSWER_TARGET,
+                                     &ALFWORLD_TARGET,
+                                     &WORKER_TARGET,
+                                     &QUESTIONS_TARGET,
+                                     &CORPUS_TARGET,
+                                     &SEARCH_REPLY_TARGET,
+                                     &REQUEST_TARGET,
+                                     &CONVERSATION_TARGET,
+                                     &REPLY_TARGET,
+                                     NULL};
 
 bool target_run(const FuzzTarget *target, const Input *input, Error *err) {
     err->message[0] = '\0';

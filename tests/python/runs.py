@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from memory_files import read_memory
 from program import BUILD, ROOT, parse_lines, run
 
 QUICKSTART = ROOT / "configs/quickstart.json"
@@ -127,7 +128,7 @@ class Run:
         return [turn for episode in self.episodes() for turn in episode["turns"]]
 
     def bank(self, step):
-        return json.loads((self.folder / f"skills/step-{step:06}.json").read_bytes())
+        return read_memory(self.folder, step)
 
     def reflections(self, step):
         path = self.folder / f"reflections/step-{step:06}.jsonl"

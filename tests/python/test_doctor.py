@@ -192,6 +192,21 @@ def test_checkpoints_that_cannot_fit_are_a_problem(new_run):
     assert "(3 of " in doctor(training, {"run.keep": 2}).everything
 
 
+def test_the_disk_is_to_hold_the_memory_and_the_validations_too(brief_run):
+    def gib(noun, more):
+        settings = {"run.steps": 1000, "run.keep": 1, "rollout.tasks": 16, "eval.every": 0}
+        found = re.findall(rf"(\S+) GiB of {noun}", doctor(brief_run(settings | more)).everything)
+        return float(found[0]) if found else None
+
+    tips = gib("tips", {"method": "empo2"})
+    assert 0 < 9 * tips < gib("tips", {"method": "empo2", "run.steps": 10000}) < 11 * tips
+    small = {"skills.prune_every": 1}
+    assert 0 < 5 * gib("skills", small) < gib("skills", {"skills.prune_every": 0})
+    assert gib("(?:skills|tips)", {"method": "grpo"}) is None
+    validating = {"eval.every": 1, "eval.tasks": 32}
+    assert gib("episodes", validating) == pytest.approx(2 * gib("episodes", {}), rel=0.05)
+
+
 def test_a_run_is_checked_as_resuming_would(trained, tiny_model):
     before = trained.files()
     assert "step 1 of 5" in doctor(trained, {"run.steps": 5}).of("ok")["run folder"]

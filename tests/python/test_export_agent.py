@@ -1,5 +1,6 @@
 """examples/agent.py, against the episodes that the engine recorded with the same checkpoint."""
 
+import itertools
 import json
 import runpy
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from program import BUILD, ROOT, full_only, run
 from report_runs import bank, skill
 from runs import QUICKSTART, game, scripted_tasks
 from search_data import QUESTION, Quiz, save
+from trail_runs import EMPO2, on_trail
 
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples/agent.py")))
 
@@ -114,6 +116,15 @@ def test_history_is_cut_and_markup_stays_text(brief_run, tiny_model, tmp_path, h
     line = json.dumps({"messages": messages})
     ours = json.loads(run("tokenize", "--model", settings["model"], stdin=line).stdout)["ids"]
     assert agent.encode_chat([message["content"] for message in messages]) == ours
+
+
+def test_a_long_chat_is_cut_in_the_same_blocks(brief_run, tmp_path):
+    settings = {**EMPO2, **on_trail(ends=False), "env.max_turns": 30, "rollout.history": "chat"}
+    settings |= {"rollout.tasks": 1, "rollout.group": 2, "rollout.max_prompt_tokens": 400}
+    trained = brief_run({**COMMON, **settings, "train.minibatch_turns": 60}).train()
+    turns = replay(trained, export_agent(trained, tmp_path / "agent"), responds=False)
+    n_kept = [logged["prompt"].count("Now: ") for _, _, logged in turns]
+    assert any(later < earlier - 1 for earlier, later in itertools.pairwise(n_kept[:20]))
 
 
 def test_reasoning_is_free_and_its_action_admissible(brief_run, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import released_runs
+from memory_files import step_file
 from program import run
 from runs import Run
 from safetensors.torch import load_file
@@ -89,6 +90,13 @@ def test_a_released_run_resumes_under_its_own_command(twinroll, tmp_path, method
         counts = ["tips/stored"] if method == "empo2" else ["skills/task", "skills/step"]
         then, now = (sum(line[key] for key in counts) for line in old.metrics()[2:])
         assert now >= then > 0
+
+
+@pytest.mark.parametrize("method", ["d2skill", "empo2"])
+def test_each_step_s_released_memory_opens_whole(twinroll, tmp_path, method):
+    for step in (1, 2):
+        twinroll("skills", "export", method, f"{step}.json", "--step", step)
+        assert read(tmp_path / f"{step}.json") == read(step_file(tmp_path / method, step))
 
 
 def test_a_released_sft_run_ends_as_it_did(twinroll, tmp_path):

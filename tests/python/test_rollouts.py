@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from peers import edit_tensors
 from program import BUILD, ROOT, run, run_lines
+from trail_runs import on_trail
 from transformers import AutoTokenizer
 
 WORKER = Path(__file__).with_name("scripted_worker.py")
@@ -71,6 +72,18 @@ def test_a_long_prompt_loses_its_oldest_history_and_is_counted(scripted, history
             assert shown == sorted(shown) and all(shown[-2:]) and "walk long" in turn["prompt"]
             n_shortened += not shown[0]
     assert trained.metrics()[0]["train/shortened_prompts"] == n_shortened > 0
+
+
+def test_a_chat_that_overflows_still_shares_its_prefixes(brief_run):
+    settings = {**on_trail(ends=False), "method": "grpo", "rollout.history": "chat"}
+    settings |= {"env.max_turns": 60, "rollout.group": 2, "run.steps": 1}
+    settings |= {"train.minibatch_turns": 120, "train.microbatch_tokens": 4096}
+    short, whole = (
+        brief_run({**settings, "rollout.max_prompt_tokens": limit}).train().metrics()[0]
+        for limit in (500, 4000)
+    )
+    assert short["train/shortened_prompts"] > 60 and whole["train/shortened_prompts"] == 0
+    assert short["tokens/computed"] < 3 * whole["tokens/computed"]
 
 
 def test_control_strings_in_an_observation_stay_text(scripted, tiny_model):

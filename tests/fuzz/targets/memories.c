@@ -1,6 +1,7 @@
-/* Banks, tips, and the lessons that a chat endpoint sends. */
+/* Banks, tips, their changes, and the lessons that a chat endpoint sends. */
 #include "tests/fuzz/targets/memories.h"
 
+#include "engine/base/json_changes.h"
 #include "engine/base/rng.h"
 #include "skillbank/methods.h"
 #include "skillbank/reflectors/api_messages.h"
@@ -21,7 +22,8 @@ static bool embed(ModelClient *client, float *vectors, const char *const *texts,
 static bool create(Memory **out, const char *method, const char *path, Error *err) {
     static ModelClient client = {.embedding_width = WIDTH, .embed = embed};
     static MethodOptions options;
-    static const RunInfo RUN = {.n_steps = 160, .group_size = 8, .max_turns = 50, .key_env = ""};
+    static const RunInfo RUN = {
+        .n_steps = 160, .group_size = 8, .max_turns = 50, .max_tokens = 4608, .key_env = ""};
     if (!options.memory.init) config_init(CONFIG_OF(METHOD_ROWS, &options));
     options.skills.min_similarity = options.tips.min_similarity = -1;
     options.skills.capacity = options.tips.capacity = options.skills.prune_every = 1;
@@ -56,7 +58,11 @@ static bool read_memory(const char *method, const char *file, const Input *input
     cJSON *saved = memory->save(memory);
     REQUIRE_OK(memory->load(memory, saved, err), err);
     require_same_json(saved, memory->save(memory));
+    AUTO(json_document_free) JsonDocument recorded = {0};
+    json_document_set(&recorded, memory->save(memory));
     recall_and_prune(memory, err);
+    REQUIRE_OK(json_document_change(&recorded, memory->changes, err), err);
+    require_same_json(cJSON_Duplicate(recorded.json, true), memory->save(memory));
     memory->destroy(memory);
     return true;
 }
@@ -79,6 +85,28 @@ const FuzzTarget SKILL_MD_TARGET = {
     "skill_md", read_skill_md, 1000,
     "--- name: description: metadata: twinroll-version: **Topic:** &a *a ~ | >- ? \\0"};
 const FuzzTarget TIPS_TARGET = {"tips", read_tips, 1000, "tips states name task visits"};
+
+static bool parse_part(cJSON **out, const Input *input, const char *name, Error *err) {
+    const char *text = input_string(input, name);
+    return json_parse(out, text, strlen(text), err);
+}
+
+static bool read_changes(const Input *input, Error *err) {
+    AUTO(json_document_free) JsonDocument document = {0}, fresh = {0};
+    AUTO_JSON cJSON *first = NULL, *second = NULL;
+    cJSON *whole = NULL;
+    if (!parse_part(&whole, input, "", err)) return false;
+    json_document_set(&document, whole);
+    if (!parse_part(&first, input, "first", err) || !parse_part(&second, input, "second", err) ||
+        !json_document_change(&document, first, err) ||
+        !json_document_change(&document, second, err))
+        return false;
+    json_document_set(&fresh, cJSON_Duplicate(document.json, true));
+    REQUIRE(document.n_bytes == fresh.n_bytes);
+    return true;
+}
+
+const FuzzTarget CHANGES_TARGET = {"changes", read_changes, 2000, "by remove put append edit"};
 
 static bool read_api_answer(const Input *input, Error *err) {
     static const char KEY[] = "made-up-key-0123456789";

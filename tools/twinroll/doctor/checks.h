@@ -35,6 +35,9 @@ void check_environment(Findings *findings, Severity if_broken, const Settings *s
  * made in that. */
 bool measure_free_space(double *free_gib, const char *folder, Error *err);
 
+/* For the steps after `saved_step`. `n_params` are trained, or it is 0 if that is not known. */
+void check_run_disk(Findings *findings, const Settings *settings, int saved_step, size_t n_params);
+
 /* All that a run with these settings needs. */
 void preflight_check(Findings *findings, const Settings *settings);
 

@@ -15,10 +15,6 @@
 #include "skillbank/methods.h"
 #include "skillbank/reflectors/reflector.h"
 
-enum { BYTES_PER_TOKEN = 4 };
-
-static const double GIB = 1 << 30;
-
 typedef struct {
     Findings *findings;
     const Settings *settings;
@@ -214,61 +210,6 @@ static bool check_same_run(const Preflight *self, int saved_step, Error *err) {
                 run_history_check_models(run_dir, config, err)));
     config_destroy(config);
     return ok;
-}
-
-/* The most that will be there at once, beyond those that are there now. The best is kept too, and
- * an old one goes only once a new one is whole. */
-static int count_checkpoints(const EngineOptions *options, int saved_step) {
-    int n_saves = 0;
-    for (int step = saved_step + 1; step <= options->run.steps; step++)
-        n_saves += step_is_due(step, options->run.save_every, &options->run) ||
-                   step_is_due(step, options->eval.every, &options->run);
-    if (!options->run.keep) return n_saves;
-    AUTO_FREE Ids steps = {0};
-    checkpoint_list(&steps, options->run.dir, &(Error){0});
-    int n_more = options->run.keep + (options->eval.every > 0) - (int)steps.n;
-    return MIN(n_saves, MAX(n_more, 0) + 1);
-}
-
-/* If every episode takes all its turns, and each turn all its tokens. */
-static double estimate_episodes_gib(const EngineOptions *options, int saved_step) {
-    double n_turns = (double)MAX(options->run.steps - saved_step, 0) * options->rollout.tasks *
-                     options->rollout.group * options->rollout.max_turns;
-    if (options->step.filter_groups) n_turns *= options->step.max_num_gen_batches;
-    return n_turns * (options->rollout.max_prompt_tokens + options->rollout.max_response_tokens) *
-           BYTES_PER_TOKEN / GIB;
-}
-
-/* For the steps after `saved_step`. `n_params` are trained, or it is 0 if that is not known. */
-static void check_run_disk(Findings *findings, const Settings *settings, int saved_step,
-                           size_t n_params) {
-    double free_gib = 0;
-    Error err;
-    if (!measure_free_space(&free_gib, settings->engine.run.dir, &err)) {
-        findings_add(findings, SEVERITY_PROBLEM, "disk", "%s\nChoose another run.dir.",
-                     err.message);
-        return;
-    }
-    if (!n_params) {
-        findings_add(findings, SEVERITY_NOTE, "disk",
-                     "%.1f GiB free; the size of a checkpoint depends on the model", free_gib);
-        return;
-    }
-    int n_checkpoints = count_checkpoints(&settings->engine, saved_step);
-    double each_gib = (double)(CHECKPOINT_ARRAYS * n_params * sizeof(float)) / GIB;
-    double saved_gib = n_checkpoints * each_gib;
-    double episodes_gib = estimate_episodes_gib(&settings->engine, saved_step);
-    Severity severity = free_gib < saved_gib                  ? SEVERITY_PROBLEM
-                        : free_gib < saved_gib + episodes_gib ? SEVERITY_NOTE
-                                                              : SEVERITY_OK;
-    findings_add(
-        findings, severity, "disk",
-        "%.1f GiB free, for up to %.2f GiB of checkpoints (%d of %.1f MiB) and up to about "
-        "%.2f GiB of episodes%s",
-        free_gib, saved_gib, n_checkpoints, each_gib * 1024, episodes_gib,
-        severity == SEVERITY_OK
-            ? ""
-            : "\nMake room, choose another run.dir, or keep fewer checkpoints (run.keep).");
 }
 
 static void check_run_folder(const Preflight *self) {

@@ -63,7 +63,7 @@ static int run_action(const SkillsAction *action, const Args *args, Error *err) 
     BankSource source;
     bool ok = source_open(&source, args->operands[1], step, err) &&
               args_apply(&source.settings, args, 1 + action->n_operands, err);
-    if (ok && source.has_tips && action->run != skills_list)
+    if (ok && source.has_tips && action->run != skills_list && action->run != skills_export)
         ok = error_set(err,
                        "%s holds EMPO²'s tips, and skills %s needs a skill bank; skills list "
                        "prints tips",
@@ -107,7 +107,7 @@ static const Option OPTIONS[] = {
     {LIST_USAGE, "The skills, by pool and utility. RUN may be a checkpoint or any bank", NULL},
     {SHOW_USAGE, "A skill, where it came from, and how its utility moved", NULL},
     {QUERY_USAGE, "What that task would retrieve, and why", NULL},
-    {EXPORT_USAGE, "Writes the bank to PATH, and replaces nothing", NULL},
+    {EXPORT_USAGE, "Writes the bank or tips to PATH, and replaces nothing", NULL},
     {PROMPT_USAGE, "That reflector's prompt, to edit for skills.reflect_prompt", NULL},
     {"--step N", "The bank after that step of the run, in place of the newest", NULL},
     {"--json", "Prints JSON: for list, a skill a line", NULL},

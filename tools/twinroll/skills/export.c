@@ -219,10 +219,15 @@ static int write_new_file(const char *path, char *text, Error *err) {
     return status;
 }
 
-static int write_json(const char *path, const Bank *bank, Error *err) {
-    AUTO_JSON cJSON *json = bank_to_json(bank);
+/* Takes over `json`. */
+static int write_new_json(const char *path, cJSON *json, Error *err) {
     AUTO_FREE char *printed = json_print(json, true);
+    cJSON_Delete(json);
     return write_new_file(path, text_format("%s\n", printed), err);
+}
+
+static int write_json(const char *path, const Bank *bank, Error *err) {
+    return write_new_json(path, bank_to_json(bank), err);
 }
 
 static int write_csv(const char *path, const Bank *bank, Error *err) {
@@ -281,8 +286,16 @@ int skills_export(BankSource *source, const SkillsArgs *args, Error *err) {
                          "ends in .json or .csv needs no --format");
         return STATUS_BAD_INPUT;
     }
-    int status = FORMATS[format].write(path, &source->bank, err);
+    if (source->has_tips && FORMATS[format].write != write_json) {
+        error_write(err, "%s holds EMPO²'s tips, which skills export writes only as json",
+                    source->file);
+        return STATUS_BAD_INPUT;
+    }
+    int status = source->has_tips ? write_new_json(path, buffers_to_json(&source->tips), err)
+                                  : FORMATS[format].write(path, &source->bank, err);
     if (status == STATUS_DONE)
-        log_info("wrote %zu skill(s) to %s", bank_count_skills(&source->bank), path);
+        log_info("wrote %zu %s(s) to %s",
+                 bank_count_skills(&source->bank) + buffers_count_tips(&source->tips),
+                 source->has_tips ? "tip" : "skill", path);
     return status;
 }

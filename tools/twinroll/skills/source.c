@@ -37,10 +37,6 @@ static int compare_entries(const void *left, const void *right) {
 
 void entries_rank(BankEntries *entries) { VEC_SORT(entries, compare_entries); }
 
-static char *bank_path(const BankSource *source, int step) {
-    return run_folder_step_path(source->run_dir, "skills", step, ".json");
-}
-
 static bool is_run(const char *folder) {
     return folder_has(folder, RUN_CONFIG_FILE) &&
            (folder_has(folder, RUN_METRICS_FILE) || folder_has(folder, "skills"));
@@ -67,7 +63,7 @@ static bool find_in_run(BankSource *source, const char *run_dir, int step, Error
     if (steps->n == 0)
         return error_set(err, "%s has no bank yet: one is written after each step", run_dir);
     source->step = step ? step : VEC_LAST(steps);
-    source->file = bank_path(source, source->step);
+    source->file = run_folder_memory_path(source->run_dir, source->step);
     return path_exists(source->file) ||
            error_set(err, "%s has no bank of step %d: its first is of step %d, and its last of %d",
                      run_dir, step, steps->items[0], VEC_LAST(steps));
@@ -138,6 +134,6 @@ void source_close(BankSource *source) {
 }
 
 bool source_read_step(Bank *bank, const BankSource *source, int step, Error *err) {
-    AUTO_FREE char *path = bank_path(source, step);
+    AUTO_FREE char *path = run_folder_memory_path(source->run_dir, step);
     return read_file(bank, NULL, &(bool){0}, path, &source->settings, err);
 }

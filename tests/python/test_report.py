@@ -5,6 +5,7 @@ import resource
 import signal
 
 import pytest
+from program import unsanitized
 from report_runs import bank, curve, embedded_runs, episode, group, report, skill, write_run
 
 
@@ -126,3 +127,37 @@ def test_long_text_loses_its_middle_between_characters(tmp_path):
     report(folder)
     (entry,) = embedded_runs(folder / "report.html")[0]["bank"]["entries"]
     assert entry["text"] == f"a{'é' * 499} […98002 bytes left out…] {'é' * 500}z"
+
+
+def test_a_run_of_100_000_steps_gives_a_small_page_with_its_peaks(tmp_path):
+    """Its bank and its episodes are far beyond a page too."""
+    text = "<p>" * 1000
+    skills = [skill(f"task_{i}", principle=text, when_to_apply=text) for i in range(2000)]
+    long = episode([text] * 100, [one["skill_id"] for one in skills[:5]])
+    pairs = [row for g in range(3) for row in group(g, long, long)]
+    folder = write_run(
+        tmp_path / "run", banks={4: bank(skills)}, episodes=dict.fromkeys(range(1, 5), pairs)
+    )
+    others = "".join(f'"other/{i}":{i / 7e5},' for i in range(150))
+    with (folder / "metrics.jsonl").open("w") as metrics:
+        for step in range(1, 100_001):
+            norm = {31_337: 900, 77_777: -5}.get(step, step % 2)
+            line = f'"step":{step},"policy/grad_norm":{norm}'
+            metrics.write(f"{{{others if step % 50 == 0 else ''}{line}}}\n")
+    report(folder)
+    assert (folder / "report.html").stat().st_size < 5e6
+    (run,) = embedded_runs(folder / "report.html")
+    assert len(run["pairs"]) == 4 and len(run["curves"]) == 151 and run["bank"]["total"] == 2000
+    norms = run["curves"][0]
+    assert len(norms["steps"]) > 100 and sum(norms["counts"]) == norms["steps"][-1] == 100_000
+    for step, value, side in [(31_337, 900, "highs"), (77_777, -5, "lows")]:
+        assert norms[side][(step - 1) // norms["width"]] == value
+    assert norms["values"][0] == 0.5 and norms["last"] == 0
+
+
+@unsanitized
+def test_metrics_are_read_a_line_at_a_time(folder):
+    line = f'{{"step": 3, "note": "{"a" * 100_000}"}}\n'
+    with (folder / "metrics.jsonl").open("a") as metrics:
+        metrics.writelines([line] * 1000)
+    report(folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (60 << 20,) * 2))

@@ -1,6 +1,7 @@
 """The page that `report` writes, in a real browser."""
 
 import json
+import re
 
 import pytest
 from browser import Page, chromium
@@ -209,6 +210,32 @@ def test_the_lead_can_be_smoothed_and_set_against_time(show, tmp_path):
     page.choose("[name=Smoothing]", "3 steps")
     page.choose("[name='X axis']", "time")
     assert page.curves(title)[0]["line"] == [(10, 0), (30, 20), (60, 15)]
+
+
+def test_a_long_run_keeps_its_peaks_its_totals_and_its_last_figures(show, tmp_path):
+    def line(step):
+        arms = {"train/success_baseline": step % 2, "train/success_skill": step % 2 or step == 778}
+        figures = {"policy/grad_norm": 9 if step == 1234 else 1, "train/errors": step == 5}
+        figures |= {"val/success": 0.75 if step == 99 else step / 8000, "val/reward": 0}
+        figures |= {"val/tasks": 8000, "val/episodes": 8000, "time/step": 0.06}
+        return {"step": step} | {key: float(value) for key, value in (arms | figures).items()}
+
+    lines = [line(step) for step in range(1, 4001)]
+    long = write_run(tmp_path / "long", {"seed": 1}, lines)
+    page = show(long)
+    (row,) = page.table("#runs")
+    assert (row["Validation"], row["Best"]) == ("50.0% at 4000", "75.0% at 99")
+    assert (row["Errors"], row["Time"]) == ("1", "4 min")
+    (norms,) = page.curves("Gradient norm")
+    assert len(norms["line"]) == 500 and (1240, 2) in norms["line"] and (1240, 9) in norms["band"]
+    assert (784, 100) in page.curves("Skill arm's lead in training")[0]["band"]
+    assert re.fullmatch(r"steps \d+ to \d+: 1 to 1", page.hover(page.chart("Gradient norm"))[-1])
+    page.choose("[name='X axis']", "time")
+    assert (1240 * 0.06 / 60, 9) in page.curves("Gradient norm")[0]["band"]
+
+    short = write_run(tmp_path / "short", {"seed": 2}, curve("policy/grad_norm", [3] * 15 + [11]))
+    (norms,) = show(long, short).curves("Gradient norm")
+    assert norms["line"][:3] == [(8, 2), (16, 2.5), (24, 1)] and (16, 11) in norms["band"]
 
 
 def test_no_second_is_counted_twice(show, tmp_path):

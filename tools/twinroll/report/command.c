@@ -1,67 +1,17 @@
 /* command.c: `twinroll report`. It only reads the runs, so training may be under way. */
 #include <errno.h>
-#include <math.h>
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/base/secret.h"
-#include "engine/base/string_map.h"
 #include "engine/run/best_checkpoint.h"
 #include "engine/run/run_folder.h"
+#include "tools/twinroll/report/curves.h"
 #include "tools/twinroll/report/listing.h"
 #include "tools/twinroll/report/page.h"
 #include "tools/twinroll/report/pairs.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/settings.h"
-
-typedef struct {
-    cJSON *steps, *values; /* borrowed from the list of curves */
-} Column;
-
-typedef struct {
-    cJSON *curves;
-    Ids *paired_steps;
-    VEC(Column) columns;
-    StringMap by_key;
-} CurveReader;
-
-static Column find_or_add_column(CurveReader *reader, const char *key) {
-    size_t index = string_map_number(&reader->by_key, key, strlen(key));
-    if (index < reader->columns.n) return reader->columns.items[index];
-    cJSON *curve = json_add_object(reader->curves);
-    cJSON_AddStringToObject(curve, "key", key);
-    Column column = {.steps = cJSON_AddArrayToObject(curve, "steps")};
-    column.values = cJSON_AddArrayToObject(curve, "values");
-
-    VEC_PUSH(&reader->columns, column);
-    return column;
-}
-
-static void add_step(void *user, const cJSON *metrics, const char *line, size_t n_bytes) {
-    (void)line, (void)n_bytes;
-    CurveReader *reader = user;
-    const cJSON *step = json_get(metrics, "step"), *metric = NULL;
-    if (!json_is_integer(step, 0, INT32_MAX)) return;
-    if (json_get(metrics, "train/success_skill") || json_get(metrics, "train/reward_skill") ||
-        json_number(metrics, "fork/wins", 0) > 0)
-        VEC_PUSH(reader->paired_steps, step->valueint);
-    cJSON_ArrayForEach (metric, metrics) {
-        if (metric == step || !cJSON_IsNumber(metric) || !isfinite(metric->valuedouble)) continue;
-        Column column = find_or_add_column(reader, metric->string);
-        cJSON_AddItemToArray(column.steps, cJSON_CreateNumber(step->valuedouble));
-        cJSON_AddItemToArray(column.values, cJSON_CreateNumber(metric->valuedouble));
-    }
-}
-
-/* Adds {key, steps, values} to the list `curves` for each metric, without the values that are not
- * finite. Appends to `paired_steps` the steps that had a skill arm, or a twin that won. */
-static bool curves_read(cJSON *curves, Ids *paired_steps, const char *run_dir, Error *err) {
-    CurveReader reader = {.curves = curves, .paired_steps = paired_steps};
-    bool ok = run_folder_read_metrics(run_dir, add_step, &reader, err);
-    VEC_FREE(&reader.columns);
-    string_map_free(&reader.by_key);
-    return ok;
-}
 
 enum { N_SAMPLED_STEPS = 4 };
 
@@ -131,19 +81,20 @@ static void add_pairs(cJSON *run, const Listing *newest, const Ids *paired_steps
     }
 }
 
-static void add_best_step(cJSON *run, const char *run_dir) {
-    Config keys = settings_config(&(Settings){0});
-    cJSON_AddNumberToObject(run, "bestStep", best_find_step(keys, run_dir));
+static void add_no_gain(cJSON *run, Config keys, const char *run_dir) {
     AUTO_FREE char *no_gain = best_explain_no_gain(keys, run_dir, 0);
     if (no_gain) cJSON_AddStringToObject(run, "noGain", no_gain);
 }
 
 static bool add_records(cJSON *run, const char *run_dir, const Redaction *redaction, Error *err) {
+    Config keys = settings_config(&(Settings){0});
+    int best_step = best_find_step(keys, run_dir);
+    cJSON_AddNumberToObject(run, "bestStep", best_step);
     AUTO_FREE Ids paired_steps = {0};
-    bool ok = curves_read(cJSON_AddArrayToObject(run, "curves"), &paired_steps, run_dir, err);
+    bool ok = curves_add(run, &paired_steps, run_dir, best_step, err);
     if (ok) {
         cJSON *faults = cJSON_AddArrayToObject(run, "faults");
-        add_best_step(run, run_dir);
+        add_no_gain(run, keys, run_dir);
         AUTO(listing_free) Listing newest = {0};
         Error cause;
         if (!run_folder_read_evals(cJSON_AddArrayToObject(run, "evals"), run_dir, &cause))
@@ -161,8 +112,8 @@ static bool has_run(const cJSON *runs, const char *path) {
     return false;
 }
 
-/* Adds {path, settings, curves, bestStep, noGain, evals, bank, pairs, faults} to the list `runs`,
- * unless it has that folder already. Fails without readable settings and metrics. A bank or
+/* Adds {path, settings, curves, leads, bestStep, noGain, evals, bank, pairs, faults} to the list
+ * `runs`, unless it has that folder already. Fails without readable settings and metrics. A bank or
  * episodes that cannot be read are a warning, and one of `faults`. */
 static bool add_run(cJSON *runs, const char *run_dir, Redaction *redaction, Error *err) {
     AUTO_FREE char *path = realpath(run_dir, NULL);

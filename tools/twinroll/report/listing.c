@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "engine/run/memory_log.h"
 #include "engine/run/run_folder.h"
+#include "tools/twinroll/report/page.h"
 #include "tools/twinroll/shared/redaction.h"
 
 static void add_entry(Listing *listing, ListingEntry entry) {
@@ -54,10 +56,10 @@ static bool load(Listing *listing, const cJSON *json, Error *err) {
 }
 
 bool listing_read(Listing *listing, const char *run_dir, int step, Error *err) {
-    AUTO_FREE char *path = run_folder_step_path(run_dir, "skills", step, ".json");
+    AUTO_FREE char *path = run_folder_memory_path(run_dir, step);
     AUTO_JSON cJSON *json = NULL;
-    bool ok =
-        json_read(&json, path, err) && (load(listing, json, err) || error_wrap(err, "%s", path));
+    bool ok = memory_log_read(&json, path, err) &&
+              (load(listing, json, err) || error_wrap(err, "%s", path));
     if (ok) listing->step = step;
     return ok;
 }
@@ -92,7 +94,8 @@ cJSON *listing_entry_to_json(const ListingEntry *entry, const Redaction *redacti
 
 /* The summary: as much as a page can hold */
 
-enum { MAX_ENTRIES = 2000, BINS_PER_UNIT = 10, N_BINS = 2 * BINS_PER_UNIT + 1 };
+enum { MAX_ENTRIES = 2000, MAX_ENTRY_LIST_BYTES = 1200000 };
+enum { BINS_PER_UNIT = 10, N_BINS = 2 * BINS_PER_UNIT + 1 };
 
 typedef enum { HIGHEST, LOWEST, MOST_USED, NEWEST, N_EXTREMES } Extreme;
 
@@ -106,8 +109,9 @@ static int compare_ranked(const void *left, const void *right) {
     return a->measure != b->measure ? COMPARE(b->measure, a->measure) : COMPARE(b->index, a->index);
 }
 
-/* Marks the next share of entries, of those not yet chosen. */
-static void choose(bool *chosen, const Listing *listing, Extreme extreme) {
+/* Writes the next share of entries, of those not yet chosen, to their places in `chosen`. */
+static void choose(cJSON **chosen, const Listing *listing, Extreme extreme,
+                   const Redaction *redaction) {
     AUTO_FREE VEC(Ranked) ranks = {0};
     for (size_t i = 0; i < listing->entries.n; i++) {
         const ListingEntry *entry = &listing->entries.items[i];
@@ -116,17 +120,21 @@ static void choose(bool *chosen, const Listing *listing, Extreme extreme) {
         if (!chosen[i]) VEC_PUSH(&ranks, (Ranked){measures[extreme], i});
     }
     VEC_SORT(&ranks, compare_ranked);
-    for (size_t r = 0; r < MIN(ranks.n, MAX_ENTRIES / N_EXTREMES); r++)
-        chosen[ranks.items[r].index] = true;
+    size_t n_most = MIN(ranks.n, MAX_ENTRIES / N_EXTREMES);
+    for (size_t r = 0, n_bytes = 0; r < n_most && n_bytes < MAX_ENTRY_LIST_BYTES / N_EXTREMES;
+         r++) {
+        size_t i = ranks.items[r].index;
+        chosen[i] = listing_entry_to_json(&listing->entries.items[i], redaction);
+        n_bytes += page_count_bytes(chosen[i]);
+    }
 }
 
 static void add_entries(cJSON *list, const Listing *listing, const Redaction *redaction) {
-    AUTO_FREE bool *chosen = NEW_ARRAY(bool, listing->entries.n);
-    for (Extreme extreme = 0; extreme < N_EXTREMES; extreme++) choose(chosen, listing, extreme);
+    AUTO_FREE cJSON **chosen = NEW_ARRAY(cJSON *, listing->entries.n);
+    for (Extreme extreme = 0; extreme < N_EXTREMES; extreme++)
+        choose(chosen, listing, extreme, redaction);
     for (size_t i = 0; i < listing->entries.n; i++)
-        if (chosen[i])
-            cJSON_AddItemToArray(list,
-                                 listing_entry_to_json(&listing->entries.items[i], redaction));
+        if (chosen[i]) cJSON_AddItemToArray(list, chosen[i]);
 }
 
 /* An imported utility may lie beyond the ends. */

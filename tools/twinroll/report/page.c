@@ -56,6 +56,11 @@ static char *print_inert(const cJSON *json) {
     return text_take(&text);
 }
 
+size_t page_count_bytes(const cJSON *json) {
+    AUTO_FREE char *printed = print_inert(json);
+    return strlen(printed);
+}
+
 /* One pass, so that what is filled in is never searched for marks. */
 static void fill(Text *page, const Slot *slots, size_t n_slots) {
     const char *rest = PAGE_HTML;

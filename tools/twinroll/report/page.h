@@ -7,5 +7,7 @@
 bool page_is_report(const char *path);
 /* Writes the page whole or not at all. `runs` is the list that add_run fills. */
 bool page_write(const char *path, const cJSON *runs, Error *err);
+/* What this would take of the page. */
+size_t page_count_bytes(const cJSON *json);
 
 #endif

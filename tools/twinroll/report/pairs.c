@@ -3,6 +3,7 @@
 #include "engine/base/json.h"
 #include "engine/run/run_folder.h"
 #include "tools/twinroll/report/forks.h"
+#include "tools/twinroll/report/page.h"
 #include "tools/twinroll/shared/redaction.h"
 
 /* Choosing the pairs */
@@ -159,7 +160,7 @@ static void twins_free(TwinsList *list) {
 
 /* Writing them for the page */
 
-enum { MAX_TURNS = 100 };
+enum { MAX_TURNS = 100, MAX_STEP_BYTES = 400000 };
 
 typedef struct {
     const char *run_dir;
@@ -168,7 +169,8 @@ typedef struct {
     const Redaction *redaction;
     Listing earlier;
     bool tried_earlier;
-    cJSON *shown; /* the entries that the current pair saw, by id */
+    int max_turns; /* shown of an episode */
+    cJSON *shown;  /* the entries that the current pair saw, by id */
 } PairWriter;
 
 /* A step rolls out with the bank of the one before. The bank before step 1 is not recorded, but new
@@ -259,7 +261,7 @@ static cJSON *episode_to_json(PairWriter *writer, const Twins *twins, int side) 
     add_skills(json, writer, json_get(episode, "task_skills"));
     cJSON *list = cJSON_AddArrayToObject(json, "turns");
     int t = 0;
-    for (const cJSON *turn = turns->child; turn && t < MAX_TURNS; turn = turn->next, t++)
+    for (const cJSON *turn = turns->child; turn && t < writer->max_turns; turn = turn->next, t++)
         cJSON_AddItemToArray(list,
                              turn_to_json(writer, turn, t == MAX(twins->first_difference, 0)));
     return json;
@@ -283,6 +285,22 @@ static cJSON *pair_to_json(PairWriter *writer, const Twins *twins) {
     return json;
 }
 
+/* A step's first pair shows as many turns as there is room for. A later one is NULL unless it fits
+ * with all that it would show. */
+static cJSON *fit_pair(PairWriter *writer, size_t *n_free_bytes, const Twins *twins,
+                       bool is_first) {
+    for (writer->max_turns = MAX_TURNS;; writer->max_turns = writer->max_turns * 3 / 4) {
+        cJSON *json = pair_to_json(writer, twins);
+        size_t n_bytes = page_count_bytes(json);
+        if (n_bytes <= *n_free_bytes) {
+            *n_free_bytes -= n_bytes;
+            return json;
+        }
+        cJSON_Delete(json);
+        if (!is_first || writer->max_turns == 0) return NULL;
+    }
+}
+
 bool pairs_add(cJSON *pairs, const char *run_dir, int step, const Listing *newest,
                const Redaction *redaction, Error *err) {
     AUTO_FREE char *path = run_folder_step_path(run_dir, "episodes", step, ".jsonl");
@@ -290,8 +308,10 @@ bool pairs_add(cJSON *pairs, const char *run_dir, int step, const Listing *newes
     bool ok = twins_find(&found, path, err);
     PairWriter writer = {
         .run_dir = run_dir, .step = step, .newest = newest, .redaction = redaction};
-    for (size_t i = 0; i < found.n; i++)
-        cJSON_AddItemToArray(pairs, pair_to_json(&writer, &found.items[i]));
+    for (size_t i = 0, n_free_bytes = MAX_STEP_BYTES; i < found.n; i++) {
+        cJSON *pair = fit_pair(&writer, &n_free_bytes, &found.items[i], i == 0);
+        if (pair) cJSON_AddItemToArray(pairs, pair);
+    }
     listing_free(&writer.earlier);
     return ok;
 }

@@ -6,8 +6,9 @@
 #include "tools/twinroll/report/listing.h"
 
 /* Adds {step, group, task, taskId, parting, interest, episodes, shown} to the list `pairs` for
- * each pair. `newest` is the run's last listing; an older one is read only for a skill that has
- * since been dropped. After a failure the list has the pairs that could be read. */
+ * each pair that there is room for. `newest` is the run's last listing; an older one is read only
+ * for a skill that has since been dropped. After a failure the list has the pairs that could be
+ * read. */
 bool pairs_add(cJSON *pairs, const char *run_dir, int step, const Listing *newest,
                const Redaction *redaction, Error *err);
 

@@ -54,13 +54,14 @@ function figure({ title, subtitle }, legend, draw) {
 
 function drawLine(line, { toX, toY }) {
   const along = (key, of = line.points) => of.map((p) => `${toX(p.x)},${toY(p[key])}`).join(" ");
-  const hasBand = line.points.some((p) => p.n > 1);
+  const hasBins = line.points[0].width > 1;
+  const hasBand = hasBins || line.points.some((p) => p.n > 1);
   const rim = () => `${along("high")} ${along("low", [...line.points].reverse())}`;
   const hasDots = line.points.length <= MAX_DOTS;
   const whisker = ({ x, interval: [low, high] }) =>
     svg("line", { class: "whisker", x1: toX(x), x2: toX(x), y1: toY(low), y2: toY(high) });
   return svg("g", { class: "curve", color: line.colour },
-    hasBand && svg("polygon", { points: rim() }),
+    hasBand && svg("polygon", { class: hasBins ? "bins" : "", points: rim() }),
     !hasBand && hasDots && line.points.filter((p) => p.interval).map(whisker),
     svg("polyline", { points: along("y"), "stroke-dasharray": line.dashes ?? "" }),
     hasDots && line.points.map((p) => svg("circle", { cx: toX(p.x), cy: toY(p.y), r: 2.5 })));
@@ -68,10 +69,13 @@ function drawLine(line, { toX, toY }) {
 
 function describePoint(line, point, format) {
   const span = ([low, high]) => `${format(low)} to ${format(high)}`;
-  const spread = point.n > 1 ? `, ${point.n} runs: ${span([point.low, point.high])}`
+  const range = span([point.low, point.high]);
+  const spread = point.n > 1 ? `, ${point.n} runs: ${range}` : point.width > 1 ? `: ${range}`
     : point.interval ? `, 95% interval ${span(point.interval)}` : "";
+  const first = Math.max(0, (Math.ceil(point.step / point.width) - 1) * point.width + 1);
+  const steps = first < point.step ? `steps ${first} to ${point.step}` : `step ${point.step}`;
   return html("div.reading", swatch(line), html("span", line.label), html("b", format(point.y)),
-    html("span.note", `step ${point.step}${spread}`));
+    html("span.note", `${steps}${spread}`));
 }
 
 // Marks each line's point that is nearest to the pointer, and gives their values.
@@ -90,7 +94,8 @@ function followPointer(frame, lines, format) {
   });
 }
 
-// A line is {label, colour, dashes, points}, and a point {step, x, y, n, low, high, interval}.
+// A line is {label, colour, dashes, points}, and a point {step, width, x, y, n, low, high,
+// interval}.
 // `spec` has the titles, `xLabel`, the values' `format`, and a `legend`, which is a list of
 // {label, colour, dashes}, if the series' colours do not say enough.
 // Returns undefined if there is nothing to draw.

@@ -51,7 +51,7 @@ function xAxis(view) {
   const [unit, size] = timeUnit(longest);
   const placer = (series) => {
     const elapsed = elapsedSeconds(series);
-    return (step) => elapsed.get(step) / size;
+    return (step) => elapsed(step) / size;
   };
   return { label: `training time, ${unit}`, placer };
 }
@@ -66,13 +66,13 @@ function seriesLine(view, series, curve, isValidation) {
   return { label: series.label, colour: series.colour, dashes: series.dashes, points };
 }
 
-// A single run has no band, and shows its validations' own intervals.
+// A single run shows its validations' own intervals, unless they are in bins.
 function metricLine(view, series, key) {
   const isValidation = key.startsWith("val/");
   const line = seriesLine(view, series, (run) => curveOf(run, key), isValidation);
-  if (!isValidation || series.runs.length > 1) return line;
+  if (!isValidation || series.runs.length > 1 || line.points[0]?.width > 1) return line;
   const bounds = ["_low", "_high"].map((ending) =>
-    curveOf(series.runs[0], key.replace(/^val\/[^/]*/, (name) => name + ending)));
+    valuesByStep(curveOf(series.runs[0], key.replace(/^val\/[^/]*/, (name) => name + ending))));
   for (const point of line.points) {
     if (bounds.every((bound) => bound.has(point.step))) {
       point.interval = bounds.map((bound) => bound.get(point.step));
@@ -102,13 +102,14 @@ function learningSection(view) {
   if (!view.runs.some((run) => run.metrics.size)) return note("No step has finished yet.");
   const specs = [...LEARNING_CHARTS, ...infoCharts(view.runs)].filter((spec) =>
     anyOf(view.runs, spec.key) && view.runs.some(spec.when ?? (() => true)));
-  const isQuiet = (spec) => spec.alarm &&
-    view.runs.every((run) => [...curveOf(run, spec.key).values()].every((value) => value === 0));
+  const isQuiet = (spec) => spec.alarm && view.runs.every((run) => isZero(curveOf(run, spec.key)));
   const quiet = specs.filter(isQuiet).map((spec) => spec.key);
   const sizes = view.series.map((series) => series.runs.length);
   return [
     note(
       most(sizes) > 1 && "A line is the mean of a series' runs, and a band their range. ",
+      view.runs.some((run) => run.curves.some((curve) => curve.width > 1)) &&
+        "A long curve shows the mean of each bin of steps, and as a band its range. ",
       !anyOf(view.runs, "val/success") && !anyOf(view.runs, "val/reward")
         ? "No validation has been run. "
         : least(sizes) === 1 && "Whiskers are a single run's 95% intervals. ",
@@ -117,13 +118,6 @@ function learningSection(view) {
       specs.filter((spec) => !isQuiet(spec)).map((spec) => metricChart(view, spec)),
       anyMetric(view)),
   ];
-}
-
-// At the steps that have both.
-function difference(run, key, other) {
-  const subtracted = curveOf(run, other);
-  return new Map([...curveOf(run, key)].filter(([step]) => subtracted.has(step))
-    .map(([step, value]) => [step, value - subtracted.get(step)]));
 }
 
 function armsChart(view, series) {
@@ -140,8 +134,8 @@ function armsChart(view, series) {
 
 function armsSection(view) {
   const series = view.series.filter((one) => hasMemory(one.runs[0]));
-  const leadChart = (title, key, other) => {
-    const lead = (run) => difference(run, key, other);
+  const leadChart = (title, key) => {
+    const lead = (run) => run.leads.get(key) ?? NO_CURVE;
     const lines = series.map((one) => seriesLine(view, one, lead, key.startsWith("val/")));
     const unit = key.includes("/success")
       ? { subtitle: "% points", format: points } : { subtitle: "reward" };
@@ -151,12 +145,10 @@ function armsSection(view) {
     series.some((one) => outcomeKey(one.runs[0], prefix) === `${prefix}/reward`);
   const charts = [
     ...series.map((one) => armsChart(view, one)),
-    leadChart("Skill arm's lead in training", "train/success_skill", "train/success_baseline"),
-    leadChart("Memory's lead in validation", "val/success", "val/success_no_memory"),
-    byReward("train") &&
-      leadChart("Skill arm's lead in training", "train/reward_skill", "train/reward_baseline"),
-    byReward("val") &&
-      leadChart("Memory's lead in validation", "val/reward", "val/reward_no_memory"),
+    leadChart("Skill arm's lead in training", "train/success_skill"),
+    leadChart("Memory's lead in validation", "val/success"),
+    byReward("train") && leadChart("Skill arm's lead in training", "train/reward_skill"),
+    byReward("val") && leadChart("Memory's lead in validation", "val/reward"),
   ].filter(Boolean);
   return charts.length > 0 && [
     series.some((one) => one.flat.get("method") === "empo2") &&

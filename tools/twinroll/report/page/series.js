@@ -37,12 +37,38 @@ function flattenSettings(settings) {
     .map(([key, value]) => [key, settingText(value)]));
 }
 
-// With train.kl=0 there is no reference pass, and the zeros that are recorded measure nothing.
-const isMeasured = (run, { key, values }) =>
-  key !== "policy/kl" || run.settings.train.kl > 0 || values.some((value) => value !== 0);
+// A point stands for the `count` values in a bin of `width` steps, of which `step` is the last.
+// In all but a long curve, that is one value. `last` and `best` are those of single steps.
+function prepareCurve({ steps, values, width = 1, lows, highs, counts, last, best }, bestStep) {
+  const points = steps.map((step, i) => ({
+    step,
+    y: values[i],
+    low: (lows ?? values)[i],
+    high: (highs ?? values)[i],
+    count: counts?.[i] ?? 1,
+  }));
+  return counts ? { width, points, last, best }
+    : { width, points, last: values.at(-1), best: values[steps.indexOf(bestStep)] };
+}
 
-// Each run gets a `name`: its path below the folder that holds them all. `metrics` maps a key to a
-// curve, which maps steps to values.
+const NO_CURVE = { width: 1, points: [] };
+const isZero = (curve) => curve.points.every(({ low, high }) => low === 0 && high === 0);
+const countOf = (points) => sum(points.map((point) => point.count));
+const sumOf = (points) => sum(points.map((point) => point.y * point.count));
+
+const curvesByKey = (run, curves) =>
+  new Map(curves.map((curve) => [curve.key, prepareCurve(curve, run.bestStep)]));
+
+// With train.kl=0 there is no reference pass, and the zeros that are recorded measure nothing.
+function measuredCurves(run) {
+  const metrics = curvesByKey(run, run.curves);
+  const hasReference = run.settings.train.kl > 0 || !isZero(metrics.get("policy/kl") ?? NO_CURVE);
+  if (!hasReference) metrics.delete("policy/kl");
+  return metrics;
+}
+
+// Each run gets a `name`: its path below the folder that holds them all. `metrics` and `leads` map
+// keys to curves.
 function prepareRuns(runs) {
   const paths = runs.map((run) => run.path.split("/"));
   let shared = 0;
@@ -53,13 +79,14 @@ function prepareRuns(runs) {
     ...run,
     name: paths[r].slice(shared).join("/"),
     flat: flattenSettings(run.settings),
-    metrics: new Map(run.curves.filter((curve) => isMeasured(run, curve))
-      .map(({ key, steps, values }) => [key, new Map(steps.map((step, i) => [step, values[i]]))])),
+    metrics: measuredCurves(run),
+    leads: curvesByKey(run, run.leads),
   }));
 }
 
-const curveOf = (run, key) => run.metrics.get(key) ?? new Map();
-const totalOf = (run, key) => sum([...curveOf(run, key).values()]);
+const curveOf = (run, key) => run.metrics.get(key) ?? NO_CURVE;
+const totalOf = (run, key) => sumOf(curveOf(run, key).points);
+const valuesByStep = (curve) => new Map(curve.points.map(({ step, y }) => [step, y]));
 
 // The keys on which those of `settings` that have them disagree, the method first.
 function differingKeys(settings) {
@@ -110,26 +137,49 @@ function formSeries(runs) {
   return series;
 }
 
-// Each value becomes the mean of those within a window of steps that is centred on it.
+// Each value becomes the mean of those within a window of steps that is centred on it. A bin keeps
+// its range.
 function smoothed(curve, window) {
   if (window === 1) return curve;
+  const values = valuesByStep(curve);
   const offsets = Array.from({ length: window }, (_, i) => i - (window - 1) / 2);
-  const around = (step) => offsets.map((by) => curve.get(step + by)).filter((v) => v !== undefined);
-  return new Map([...curve.keys()].map((step) => [step, mean(around(step))]));
+  const around = (step) => offsets.map((by) => values.get(step + by)).filter(Number.isFinite);
+  const points = curve.points.map((point) => {
+    const y = mean(around(point.step));
+    return curve.width > 1 ? { ...point, y } : { ...point, y, low: y, high: y };
+  });
+  return { ...curve, points };
 }
 
-// At each step, the mean and range of the curves that have it.
+// In each of the widest bins, the mean and range of the `n` curves that have it.
 function combine(curves) {
-  const byStep = groupBy(curves.flatMap((curve) => [...curve]), ([step]) => step);
-  return [...byStep].sort(([a], [b]) => a - b).map(([step, entries]) => {
-    const values = entries.map(([, value]) => value);
-    return { step, y: mean(values), low: least(values), high: most(values), n: values.length };
+  const width = most(curves.map((curve) => curve.width));
+  const parts = curves.flatMap(({ points }) =>
+    [...groupBy(points, ({ step }) => Math.ceil(step / width))]);
+  return [...groupBy(parts, ([bin]) => bin)].sort(([a], [b]) => a - b).map(([, entries]) => {
+    const byCurve = entries.map(([, points]) => points);
+    const all = byCurve.flat();
+    return {
+      step: most(all.map((point) => point.step)),
+      y: mean(byCurve.map((points) => sumOf(points) / countOf(points))),
+      low: least(all.map((point) => point.low)),
+      high: most(all.map((point) => point.high)),
+      count: mean(byCurve.map(countOf)),
+      n: byCurve.length,
+      width,
+    };
   });
 }
 
-// From a step to the seconds of training up to it, for the series' mean run.
+// From a step to the seconds of training up to it, for the series' mean run. Within a bin, steps
+// count as equally long.
 function elapsedSeconds(series) {
   let total = 0;
-  const times = combine(series.runs.map((run) => curveOf(run, "time/step")));
-  return new Map([[0, 0], ...times.map(({ step, y }) => [step, (total += y)])]);
+  const ends = combine(series.runs.map((run) => curveOf(run, "time/step")))
+    .map((bin) => ({ ...bin, total: (total += bin.y * bin.count) }));
+  return (step) => {
+    if (step === 0) return 0;
+    const end = ends.find((bin) => bin.step >= step);
+    return end && end.step - step < end.width ? end.total - (end.step - step) * end.y : NaN;
+  };
 }

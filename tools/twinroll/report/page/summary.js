@@ -1,6 +1,6 @@
 // summary.js: the tables of runs, of their settings, and of what `eval` found.
 
-const lastOf = (run, key) => [...curveOf(run, key)].at(-1) ?? [];
+const lastOf = (run, key) => [curveOf(run, key).points.at(-1)?.step, curveOf(run, key).last];
 const lastStep = (run) => Math.max(0, most(run.curves.map((curve) => curve.steps.at(-1))));
 const runName = (run) => html("span.run", swatch(run.series), run.name);
 const aside = (text) => html("span.note", ` ${text}`);
@@ -48,7 +48,7 @@ const SUMMARY_COLUMNS = [
   {
     title: "Best",
     hint: "The best of the validations that are like the last, and the first step that reached it",
-    value: (run) => curveOf(run, outcomeKey(run, "val")).get(run.bestStep),
+    value: (run) => curveOf(run, outcomeKey(run, "val")).best,
     show: (value, run) => [showValidation(value, run), aside(`at ${run.bestStep}`)],
   },
   { title: "Score", hint: "The last val/score", value: (run) => lastOf(run, "val/score")[1] },

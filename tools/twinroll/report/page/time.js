@@ -27,7 +27,7 @@ function divideTime(run, phases, wholeOf, rest) {
     ({ label, meaning, colour: `var(--phase-${p})`, total: secondsOf(totals) }));
   const left = Math.max(0, wholeOf(totals) - sum(parts.map((part) => part.total)));
   return [...parts, { ...rest, colour: GREY, total: left }]
-    .map((part) => ({ ...part, seconds: part.total / curveOf(run, "time/step").size }));
+    .map((part) => ({ ...part, seconds: part.total / countOf(curveOf(run, "time/step").points) }));
 }
 
 function timeBar(parts, longest) {

@@ -23,6 +23,13 @@ add_compile_definitions(_GNU_SOURCE TWINROLL_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(OpenMP REQUIRED COMPONENTS C)
+add_subdirectory(kernels/cpu) # kernels_cpu
+# tools/check-arm cross-compiles the CPU kernels' test, which needs none of the libraries below.
+if(TWINROLL_CHECK_ARM)
+  add_subdirectory(tests/arm)
+  return()
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
@@ -50,7 +57,6 @@ function(twinroll_embed target source)
   target_compile_definitions(${target} PRIVATE TWINROLL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endfunction()
 
-add_subdirectory(kernels/cpu)  # kernels_cpu
 add_subdirectory(kernels/cuda) # kernels_cuda
 twinroll_layer(base engine/base PkgConfig::CJSON PkgConfig::CURL PkgConfig::LIBUV PkgConfig::UTF8PROC
                PkgConfig::ZLIB m)

@@ -15,11 +15,9 @@ static const char *const DEVICE_NAMES[] = {
     [DEVICE_AUTO] = "auto", [DEVICE_CPU] = "cpu", [DEVICE_CUDA] = "cuda", NULL};
 static const char *const PRECISION_NAMES[] = {
     [PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", NULL};
-static const char *const ISA_NAMES[] = {[ISA_AUTO] = "auto",
-                                        [ISA_AVX512] = "avx512",
-                                        [ISA_AVX2] = "avx2",
-                                        [ISA_PORTABLE] = "portable",
-                                        NULL};
+static const char *const ISA_NAMES[] = {
+    [ISA_AUTO] = "auto", [ISA_AVX512] = "avx512",     [ISA_AVX2] = "avx2",
+    [ISA_NEON] = "neon", [ISA_PORTABLE] = "portable", NULL};
 
 #define ROWS_OF DeviceOptions
 const ConfigRow DEVICE_ROWS[] = {

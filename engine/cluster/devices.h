@@ -7,7 +7,7 @@
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
 typedef enum { PRECISION_FP32, PRECISION_BF16 } Precision;
-typedef enum { ISA_AUTO, ISA_AVX512, ISA_AVX2, ISA_PORTABLE } CpuIsa;
+typedef enum { ISA_AUTO, ISA_AVX512, ISA_AVX2, ISA_NEON, ISA_PORTABLE } CpuIsa;
 
 typedef struct {
     DeviceChoice choice;

@@ -5,12 +5,18 @@
 #include <unistd.h>
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "kernels/cpu/cpu.h"
 
 enum {
-    N_CHAINS = 12, /* hide a latency of 6 cycles on two ports, and fit in 16 registers */
+#ifdef __aarch64__
+    N_CHAINS = 24, /* hide a latency of 6 cycles on four ports, and fit in 32 registers */
+#else
+    N_CHAINS = 12, /* likewise on two ports, and in 16 registers */
+#endif
     N_ROUNDS = 1 << 20,
     N_STREAMS = 8, /* one alone leaves a core's prefetchers idle */
     N_TRIES = 8,   /* the best counts */
@@ -18,7 +24,7 @@ enum {
     MAX_ARRAY_BYTES = 1 << 30,
 };
 
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 24")
 
 /* Defines a function that runs chains of `sum = UPDATE` on a factor `x`, and returns its FLOPs. The
  * volatile keeps the compiler from knowing the input or dropping the result. */
@@ -58,6 +64,8 @@ __attribute__((target("avx2"))) DEFINE_READ(read_avx2, __m256)
 __attribute__((target("avx512f"))) DEFINE_ARITHMETIC(multiply_avx512, __m512, 2, _mm512_fmadd_ps(sum, x, x))
 __attribute__((target("avx512f"))) DEFINE_READ(read_avx512, __m512)
 __attribute__((target("avx512f,avx512bf16"))) DEFINE_ARITHMETIC(multiply_bf16, __m512, 4, _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)x))
+#elif defined(__aarch64__)
+DEFINE_ARITHMETIC(multiply_neon, float32x4_t, 2, vfmaq_f32(sum, x, x))
 #endif
 
 typedef double Arithmetic(void);
@@ -112,6 +120,8 @@ bool cpu_measure_ceilings(Ceilings *out, Device *device) {
         multiply = multiply_avx2, read_array = read_avx2;
     if (__builtin_cpu_supports("avx512f")) multiply = multiply_avx512, read_array = read_avx512;
     if (cpu->rounds_weights) bf16_flops_per_s = time_arithmetic(multiply_bf16, cpu->n_threads);
+#elif defined(__aarch64__)
+    multiply = multiply_neon;
 #endif
     out->flops_per_s = fmax(bf16_flops_per_s, time_arithmetic(multiply, cpu->n_threads));
     out->bytes_per_s = time_reads(read_array, device);

@@ -71,6 +71,7 @@ static inline float *bump_floats(Bump *bump, size_t n_rows, size_t width) {
 void cpu_install_memory(Device *device);
 void cpu_install_advantages(Device *device);
 void cpu_install_vector_portable(Device *device);
+void cpu_install_vector_neon(Device *device);
 void cpu_install_vector_avx2(Device *device);
 void cpu_install_vector_avx512(Device *device);
 /* Replaces the large products of cpu_install_vector_avx512. */

@@ -12,11 +12,12 @@ typedef struct {
     void (*install_bf16)(Device *); /* likewise */
 } InstructionSet;
 
-enum { AVX512, AVX2, PORTABLE, N_INSTRUCTION_SETS }; /* best first */
+enum { AVX512, AVX2, NEON, PORTABLE, N_INSTRUCTION_SETS }; /* best first */
 
 static void list_instruction_sets(InstructionSet sets[N_INSTRUCTION_SETS]) {
     sets[AVX512] = (InstructionSet){"avx512", NULL, NULL};
     sets[AVX2] = (InstructionSet){"avx2", NULL, NULL};
+    sets[NEON] = (InstructionSet){"neon", NULL, NULL};
     sets[PORTABLE] = (InstructionSet){"portable", cpu_install_vector_portable, NULL};
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
@@ -25,6 +26,8 @@ static void list_instruction_sets(InstructionSet sets[N_INSTRUCTION_SETS]) {
         sets[AVX512].install = cpu_install_vector_avx512;
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512bf16"))
         sets[AVX512].install_bf16 = cpu_install_bf16;
+#elif defined(__aarch64__)
+    sets[NEON].install = cpu_install_vector_neon; /* every such chip has it */
 #endif
 }
 
@@ -45,7 +48,7 @@ static bool choose_instruction_set(InstructionSet *chosen, const char *isa,
         }
     }
     snprintf(why, DEVICE_MESSAGE_BYTES,
-             "unknown instruction set \"%s\"; use auto, avx512, avx2 or portable", isa);
+             "unknown instruction set \"%s\"; use auto, avx512, avx2, neon or portable", isa);
     return false;
 }
 

@@ -13,7 +13,7 @@ target_link_options(libfuzzer PRIVATE -fsanitize=fuzzer)
 # check in them, clang takes minutes over the others.
 if(CMAKE_C_FLAGS MATCHES fuzzer-no-link)
   target_compile_options(kernels_cpu_portable PRIVATE -fno-sanitize=fuzzer-no-link -Wno-pass-failed)
-  foreach(isa avx2 avx512 avx512_bf16)
+  foreach(isa avx2 avx512 avx512_bf16 neon)
     if(TARGET kernels_cpu_${isa})
       target_compile_options(kernels_cpu_${isa} PRIVATE -fno-sanitize=all -O0)
     endif()

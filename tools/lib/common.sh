@@ -18,6 +18,7 @@ CACHE=${TWINROLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinroll}
     LINT_PACKAGES=(clang-tidy libomp-dev shellcheck)
     TEST_PACKAGES=(libopenmpi-dev openmpi-bin strace)
     FULL_TEST_PACKAGES=(zsh fish)
+    ARM_PACKAGES=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
     BROWSER_PACKAGES=(chromium chromium-driver fonts-dejavu-core)
     SLURM_PACKAGES=(slurmctld slurmd slurm-client munge iproute2 procps)
     # For pytest: a file at a time in each process. Many tests mostly wait.
@@ -57,6 +58,8 @@ has_package() {
     libyaml-dev) pkg-config --exists yaml-0.1 ;;
     libopenmpi-dev) pkg-config --exists ompi ;;
     openmpi-bin) has_commands mpirun ;;
+    gcc-aarch64-linux-gnu) has_commands aarch64-linux-gnu-gcc ;;
+    qemu-user) has_commands qemu-aarch64 ;;
     chromium-driver) has_commands chromedriver ;;
     slurm-client) has_commands sbatch ;;
     iproute2) has_commands ip ;;

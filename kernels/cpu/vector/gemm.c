@@ -18,7 +18,11 @@ typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 typedef struct {
     const float *upper, *lower;
     size_t row_step;
+    Vec *held; /* [TILE_ROWS]: with FMA_BY_LANE, each row's factors for a run of LANES depths */
 } Factors;
+
+/* In place of a depth's lane in `held`, where its factors are loaded one by one. */
+enum { NO_LANE = -1 };
 
 ALWAYS_INLINE void accumulate(Vec *sum, Vec a, Vec b) {
 #ifdef ISA_AVX2
@@ -29,25 +33,30 @@ ALWAYS_INLINE void accumulate(Vec *sum, Vec a, Vec b) {
 #endif
 }
 
-/* In the inlined functions, `n_rows` and `n_vectors` are constants, so loops over them vanish. */
+/* In the inlined functions, `lane`, `n_rows` and `n_vectors` are constants, so loops over them
+ * vanish. */
 
-ALWAYS_INLINE Factors first_factors(const Gemm *p, Tile tile, size_t row_step, int n_rows) {
+ALWAYS_INLINE Factors first_factors(const Gemm *p, Tile tile, size_t row_step, Vec *held,
+                                    int n_rows) {
     const float *upper = p->a + tile.row * row_step;
-    return (Factors){upper, upper + n_rows / 2 * row_step, row_step};
+    return (Factors){upper, upper + n_rows / 2 * row_step, row_step, held};
 }
 
 /* Adds the outer product of the factors and `b`, and moves on to the next depth. */
-ALWAYS_INLINE void add_depth(Sums sums, Factors *a, size_t depth_step, const Vec *b, int n_rows,
-                             int n_vectors) {
+ALWAYS_INLINE void add_depth(Sums sums, Factors *a, size_t depth_step, const Vec *b, int lane,
+                             int n_rows, int n_vectors) {
     OPAQUE(a->upper);
     OPAQUE(a->lower);
     UNROLLED for (int r = 0; r < n_rows; r++) {
-        Vec factor = vec_of(r < n_rows / 2 ? a->upper[r * a->row_step]
-                                           : a->lower[(r - n_rows / 2) * a->row_step]);
+        const float *from =
+            r < n_rows / 2 ? a->upper + r * a->row_step : a->lower + (r - n_rows / 2) * a->row_step;
+        if (lane == 0) a->held[r] = vec_load(from);
+        Vec factor = vec_of(lane == NO_LANE ? *from : a->held[r][lane]);
         UNROLLED for (int v = 0; v < n_vectors; v++) accumulate(&sums[r][v], factor, b[v]);
     }
-    a->upper += depth_step;
-    a->lower += depth_step;
+    size_t n_loaded = lane == NO_LANE ? 1 : lane == 0 ? LANES : 0;
+    a->upper += n_loaded * depth_step;
+    a->lower += n_loaded * depth_step;
 }
 
 ALWAYS_INLINE void fetch_ahead(Tile *tile, int n_vectors) {
@@ -56,36 +65,56 @@ ALWAYS_INLINE void fetch_ahead(Tile *tile, int n_vectors) {
     tile->fetch += tile->fetch_step;
 }
 
+ALWAYS_INLINE void add_floats(Sums sums, Factors *a, size_t depth_step, const float *b, Tile *tile,
+                              int last_width, int lane, int n_rows, int n_vectors) {
+    Vec row[TILE_VECTORS];
+    UNROLLED for (int v = 0; v < n_vectors; v++) {
+        const float *from = b + (size_t)v * LANES;
+        row[v] = v < n_vectors - 1 ? vec_load(from) : vec_load_8n(from, last_width);
+    }
+    /* The hint leaves a GEMM that fetches nothing with one taken branch in its loop. */
+    if (__builtin_expect(tile->fetch_step != 0, 0)) fetch_ahead(tile, n_vectors);
+    add_depth(sums, a, depth_step, row, lane, n_rows, n_vectors);
+}
+
 ALWAYS_INLINE void sum_floats(Sums sums, const Gemm *p, Tile tile, int n_rows, int n_vectors) {
-    Factors a = first_factors(p, tile, p->a_transposed ? 1 : p->a_stride, n_rows);
+    Vec held[TILE_ROWS];
+    Factors a = first_factors(p, tile, p->a_transposed ? 1 : p->a_stride, held, n_rows);
     size_t depth_step = p->a_transposed ? p->a_stride : 1, b_stride = p->b_stride;
     const float *b = p->b + tile.column;
-    int last_width = p->n_columns - tile.column - (n_vectors - 1) * LANES;
-    for (int n_left = p->depth; n_left > 0; n_left--, b += b_stride) {
+    int last_width = p->n_columns - tile.column - (n_vectors - 1) * LANES, n_left = p->depth;
+    if (FMA_BY_LANE && depth_step == 1)
+        for (; n_left >= LANES; n_left -= LANES)
+            UNROLLED for (int lane = 0; lane < LANES; lane++, b += b_stride)
+                add_floats(sums, &a, 1, b, &tile, last_width, lane, n_rows, n_vectors);
+    for (; n_left > 0; n_left--, b += b_stride)
+        add_floats(sums, &a, depth_step, b, &tile, last_width, NO_LANE, n_rows, n_vectors);
+}
+
+/* Adds two depths. `lane` is the first's. */
+ALWAYS_INLINE void add_pairs(Sums sums, Factors *a, const float **b, Tile *tile, int lane,
+                             int n_rows, int n_vectors) {
+    fetch_ahead(tile, n_vectors);
+    UNROLLED for (int half = 0; half < 2; half++) {
+        OPAQUE(*b);
         Vec row[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < n_vectors; v++) {
-            const float *from = b + (size_t)v * LANES;
-            row[v] = v < n_vectors - 1 ? vec_load(from) : vec_load_8n(from, last_width);
-        }
-        if (tile.fetch_step) fetch_ahead(&tile, n_vectors);
-        add_depth(sums, &a, depth_step, row, n_rows, n_vectors);
+        UNROLLED for (int v = 0; v < n_vectors; v++) row[v] =
+            vec_widen(*b + (size_t)v * LANES, half);
+        add_depth(sums, a, 1, row, lane == NO_LANE ? NO_LANE : lane + half, n_rows, n_vectors);
     }
 }
 
 ALWAYS_INLINE void sum_pairs(Sums sums, const Gemm *p, Tile tile, int n_rows, int n_vectors) {
-    Factors a = first_factors(p, tile, p->a_stride, n_rows);
+    Vec held[TILE_ROWS];
+    Factors a = first_factors(p, tile, p->a_stride, held, n_rows);
     const float *b = p->b + tile.column;
     size_t b_stride = p->b_stride;
-    for (int n_left = p->depth / 2; n_left > 0; n_left--, b += b_stride) {
-        fetch_ahead(&tile, n_vectors);
-        UNROLLED for (int half = 0; half < 2; half++) {
-            OPAQUE(b);
-            Vec row[TILE_VECTORS];
-            UNROLLED for (int v = 0; v < n_vectors; v++) row[v] =
-                vec_widen(b + (size_t)v * LANES, half);
-            add_depth(sums, &a, 1, row, n_rows, n_vectors);
-        }
-    }
+    int n_left = p->depth / 2;
+    for (; FMA_BY_LANE && n_left >= LANES / 2; n_left -= LANES / 2)
+        UNROLLED for (int lane = 0; lane < LANES; lane += 2, b += b_stride)
+            add_pairs(sums, &a, &b, &tile, lane, n_rows, n_vectors);
+    for (; n_left > 0; n_left--, b += b_stride)
+        add_pairs(sums, &a, &b, &tile, NO_LANE, n_rows, n_vectors);
 }
 
 /* The last vector of each row has `last_width` columns. */
@@ -130,8 +159,11 @@ ALWAYS_INLINE void multiply_tile(const Gemm *p, Tile tile, int n_rows, int n_vec
     }
 #define LIST_SHAPE(r, v) [(r)-1][(v)-1] = multiply_##r##x##v,
 
-SHAPES(DEFINE_SHAPE)
-static void (*const MULTIPLY[8][3])(const Gemm *, const Tile *) = {SHAPES(LIST_SHAPE)};
+/* NEON's tiles are a vector wider than the others. */
+#define ALL_SHAPES(X) SHAPES(X) SHAPES_OF_WIDTH(X, 4)
+
+ALL_SHAPES(DEFINE_SHAPE)
+static void (*const MULTIPLY[8][4])(const Gemm *, const Tile *) = {ALL_SHAPES(LIST_SHAPE)};
 
 /* The next tile's size, out of `n_left`. The last two share evenly, as thin tiles are slow. */
 static int next_size(int n_left, int largest) {

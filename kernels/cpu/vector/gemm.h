@@ -9,7 +9,7 @@
 /* The columns of one tile. */
 enum { PANEL = TILE_VECTORS * LANES };
 
-/* Every shape of tile that any instruction set has gets a function of its own. */
+/* Every shape of tile, up to 8 rows by 3 vectors, gets a function of its own. */
 #define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 

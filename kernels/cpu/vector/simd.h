@@ -1,25 +1,31 @@
 /* simd.h: vectors of floats in the instruction set that this file is being compiled for.
  *
- * Vec takes C's arithmetic operators. The build defines ISA_AVX512, ISA_AVX2 or neither, and ISA()
- * gives each build of a function its own name. */
+ * Vec takes C's arithmetic operators. The build defines ISA_AVX512, ISA_AVX2, ISA_NEON or none,
+ * and ISA() gives each build of a function its own name. */
 #ifndef KERNELS_CPU_VECTOR_SIMD_H
 #define KERNELS_CPU_VECTOR_SIMD_H
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-/* A tile of TILE_ROWS by TILE_VECTORS sums, and the operands of one step, fill the registers. */
+/* A tile of TILE_ROWS by TILE_VECTORS sums, and the operands of one step, fill the registers.
+ * FMA_BY_LANE says that a multiply-add can take a factor from any lane of a register. */
 #if defined(ISA_AVX512)
 #include <immintrin.h>
 #define ISA(name) cpu_##name##_avx512
-enum { LANES = 16, TILE_ROWS = 8, TILE_VECTORS = 3 };
+enum { LANES = 16, TILE_ROWS = 8, TILE_VECTORS = 3, FMA_BY_LANE = 0 };
 #elif defined(ISA_AVX2)
 #include <immintrin.h>
 #define ISA(name) cpu_##name##_avx2
-enum { LANES = 8, TILE_ROWS = 5, TILE_VECTORS = 2 };
+enum { LANES = 8, TILE_ROWS = 5, TILE_VECTORS = 2, FMA_BY_LANE = 0 };
+#elif defined(ISA_NEON)
+#include <arm_neon.h>
+#define ISA(name) cpu_##name##_neon
+/* Of 32 registers, 20 hold sums, 5 each row's factors, and 4 a cache line of the other operand. */
+enum { LANES = 4, TILE_ROWS = 5, TILE_VECTORS = 4, FMA_BY_LANE = 1 };
 #else
 #define ISA(name) cpu_##name##_portable
-enum { LANES = 4, TILE_ROWS = 4, TILE_VECTORS = 2 };
+enum { LANES = 4, TILE_ROWS = 4, TILE_VECTORS = 2, FMA_BY_LANE = 0 };
 #endif
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
@@ -32,9 +38,15 @@ typedef int32_t VecMask __attribute__((vector_size(sizeof(Vec)))); /* what compa
 ALWAYS_INLINE Vec vec_of(float x) { return x - (Vec){0}; }
 
 ALWAYS_INLINE Vec vec_load(const void *from) {
+#if defined(ISA_NEON)
+    /* GCC 12 does a memcpy in integer registers if the lanes are then used one by one. */
+    typedef Vec Unaligned __attribute__((aligned(1), may_alias));
+    return *(const Unaligned *)from;
+#else
     Vec v;
     memcpy(&v, from, sizeof v);
     return v;
+#endif
 }
 
 ALWAYS_INLINE void vec_store(float *to, Vec v) { memcpy(to, &v, sizeof v); }
@@ -103,9 +115,23 @@ ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
 
 #else
 
-ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
+/* NEON's own maxima and minima treat NaN otherwise. */
 ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_select(a > b, a, b); }
 ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_select(a < b, a, b); }
+
+#if defined(ISA_NEON)
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+ALWAYS_INLINE int vec_any_less(Vec a, Vec b) { return vmaxvq_u32(vcltq_f32(a, b)) != 0; }
+
+ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
+    out[0] = vzip1q_f32(a, b);
+    out[1] = vzip2q_f32(a, b);
+}
+
+#else
+
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
 
 ALWAYS_INLINE int vec_any_less(Vec a, Vec b) {
     VecMask less = a < b;
@@ -117,6 +143,7 @@ ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
     out[1] = (Vec){a[2], b[2], a[3], b[3]};
 }
 
+#endif
 #endif
 
 ALWAYS_INLINE Vec vec_load_8n(const float *from, int n) {

@@ -1,20 +1,19 @@
 """Runs `twinroll bench` and PyTorch with transformers and PEFT alternately, on the same weights,
 tokens and threads, and shows their speeds if their results agree. llama.cpp joins prefill and
-decode if llama-batched-bench is on PATH. `compare serve` times the servers instead.
-docs/throughput.md has the method.
+decode if llama-batched-bench is on PATH. `compare serve` times the servers instead, and
+`compare trl` TRL's GRPOTrainer. docs/throughput.md has the method.
 """
 
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from rounds import Row
-from sides import KERNEL_ROWS, ROOT, Failure, Json, Result, Sides
+from sides import KERNEL_ROWS, Failure, Json, Result, Sides, describe_commit
 
 DEFAULT_ROWS = ["prefill", "decode", "train", "step"]
 ROWS = [*DEFAULT_ROWS, *KERNEL_ROWS]
@@ -50,13 +49,6 @@ def run_rows(rounds: dict[str, int], settings: Json, only_baseline: bool) -> Ite
                 row.run_round()
             rows.append(row)
             yield row
-
-
-def describe_commit() -> str:
-    if not (ROOT / ".git").exists():
-        return ""
-    command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
-    return ", commit " + subprocess.check_output(command, text=True).strip()
 
 
 def describe_side(row: Row, line: str, side: str, results: list[Result]) -> list[str]:

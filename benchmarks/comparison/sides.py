@@ -69,9 +69,24 @@ def call(command: list[Any], limit_s: float | None = None, **variables: str) -> 
     return done.stdout, time.monotonic() - start
 
 
-def bench(part: str, settings: Json) -> Result:
+def describe_commit() -> str:
+    if not (ROOT / ".git").exists():
+        return ""
+    command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty"]
+    return ", commit " + subprocess.check_output(command, text=True).strip()
+
+
+def peer_libraries() -> str:
+    return os.environ.get("TWINROLL_PEER_LIBRARIES", os.environ.get("LD_LIBRARY_PATH", ""))
+
+
+def require_twinroll() -> None:
     if not TWINROLL.exists():
         raise Failure(f"there is no {TWINROLL}: run tools/build", 2)
+
+
+def bench(part: str, settings: Json) -> Result:
+    require_twinroll()
     assignments = [f"{key}={value}" for key, value in settings.items()]
     output, seconds = call([TWINROLL, "bench", part, "--json", *assignments])
     report = json.loads(output)
@@ -116,8 +131,7 @@ class Sides:
             outputs = self.outputs(row, "fp32")
         model = "" if row in KERNEL_ROWS else self.model
         command = [sys.executable, HERE / "torch_peer.py", row, precision, outputs, model]
-        libraries = os.environ.get("TWINROLL_PEER_LIBRARIES", os.environ.get("LD_LIBRARY_PATH", ""))
-        output, seconds = call(command, limit_s, LD_LIBRARY_PATH=libraries)
+        output, seconds = call(command, limit_s, LD_LIBRARY_PATH=peer_libraries())
         report = json.loads(output.splitlines()[-1])
         return Result(report["speeds"], seconds, report["memory_bytes"], report["errors"], report)
 

@@ -14,9 +14,6 @@
 
 constexpr int WARP_TILE_COLUMNS = 32;
 constexpr int STRIP_WARPS = 8, STRIP_THREADS = STRIP_WARPS * WARP_LANES;
-/* Up to this many rows, latency matters most, and a block's warps share one strip. Beyond it they
- * take STACKED_STRIPS, so that the factors come mostly from L1. */
-constexpr int FEW_ROWS = 512;
 static_assert(TARGET_STRIP_BLOCKS == 2 * N_TICKETS);
 
 /* Split-K over a part's tiles. blockIdx.y picks the rows, and blockIdx.x the part and the split. */

@@ -52,6 +52,9 @@ static const int TILE_ROWS = 64, REDUCE_WIDTH = 32;
 /* About as many blocks as an A100 or an H100 runs at once, at four to a multiprocessor. */
 static const int TARGET_REDUCE_BLOCKS = 512;
 static const int STRIP_ROWS = 16, STACKED_STRIPS = 4, MAX_STRIP_SPLITS = 32;
+/* Up to this many rows, latency matters most, and a block's warps share one strip. Beyond it they
+ * take STACKED_STRIPS, so that the factors come mostly from L1. */
+static const int FEW_ROWS = 512;
 /* Tickets count finished blocks, and are zero between kernels. */
 static const int N_TICKETS = 512, TARGET_STRIP_BLOCKS = 1024;
 

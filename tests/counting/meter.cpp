@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/counting/costs.h"
+#include "tests/emulator/block.h"
 #include "tests/emulator/counts.h"
 
 namespace counting {
@@ -17,10 +18,12 @@ constexpr double CEILING_FLOPS = 798e12, CEILING_BYTES_PER_S = 3.0e12;
 
 Reading readings[N_PHASES];
 Phase phase = PHASE_NONE;
+size_t n_charged; /* kernels, since the counts were last collected */
 bool is_paused = false;
 Device unmetered;
+const Device *gpu;
 
-/* The emulator keeps no data while it only counts, and attention's cost depends on its indices. */
+/* The emulator keeps no data while it only counts, and some costs depend on indices. */
 std::map<const char *, std::vector<char>> &uploads() {
     static std::map<const char *, std::vector<char>> by_address;
     return by_address;
@@ -37,6 +40,12 @@ template <typename T> const T *uploaded(const T *memory) {
     return reinterpret_cast<const T *>(uploads().at(reinterpret_cast<const char *>(memory)).data());
 }
 
+Recurrence on_host(const Recurrence *recurrence) {
+    Recurrence host = *recurrence;
+    host.chunks = uploaded(recurrence->chunks);
+    return host;
+}
+
 void add(Cost cost) {
     readings[phase].flops += cost.flops;
     readings[phase].bytes += cost.bytes;
@@ -45,6 +54,9 @@ void add(Cost cost) {
 }
 
 void collect_counts() {
+    if (n_charged != counts.n_kernels)
+        emulator::fault("the phase \"%s\" ran %zu kernels, but tests/counting has costs for %zu",
+                        phase_name(phase), counts.n_kernels, n_charged);
     Reading &reading = readings[phase];
     reading.n_kernels += static_cast<double>(counts.n_kernels);
     reading.n_launches += static_cast<double>(counts.n_launches);
@@ -52,6 +64,7 @@ void collect_counts() {
     reading.n_waits += static_cast<double>(counts.n_waits);
     reading.n_copied_bytes += static_cast<double>(counts.n_copied_bytes);
     counts = {};
+    n_charged = 0;
 }
 
 void enter(Device *device, Phase next) {
@@ -71,149 +84,193 @@ void replay(Device *device, const GraphKey *key, void (*run)(void *), void *user
 }
 
 /* Makes an operation first give its arguments, without the device, to `count`. Each lambda has a
- * type of its own, and so statics of its own. */
+ * type of its own, and so statics of its own. An operation that calls another leaves that one to
+ * count for itself. */
 template <typename Count, typename... Arguments>
 void watch(void (*&operation)(Device *, Arguments...), Count count) {
     static auto *const original = operation;
     static const Count counter = count;
     operation = [](Device *device, Arguments... arguments) {
-        bool was_paused = is_paused;
-        if (!was_paused) counter(arguments...);
-        is_paused = true;
+        if (!is_paused) counter(arguments...);
         original(device, arguments...);
-        is_paused = was_paused;
     };
 }
 
-void add_forward(const Projection &p, int n) { add(projection(p.linear, p.lora, n, false)); }
-void add_backward(const Projection &p, int n) { add(projection(p.linear, p.lora, n, true)); }
-
 void watch_products(Device *device) {
-    watch(device->linear_forward, [](auto, auto, auto, auto residual, const Linear *linear,
-                                     const Lora *lora, int n) {
-        add(projection(linear, lora, n, false) + moving(residual ? n : 0, linear->weight.n_out));
-    });
+    watch(device->linear_forward,
+          [](auto, auto, auto, auto residual, const Linear *linear, const Lora *lora, int n) {
+              shrink_forward(gpu, lora, n);
+              finish_forward(linear, lora, residual, n);
+          });
     watch(device->linear_backward,
-          [](auto dx, auto, auto, auto, auto, auto, const Linear *linear, const Lora *lora, int n) {
-              Cost cost = projection(linear, lora, n, true);
-              if (!dx) cost.flops -= product(n, linear->weight.n_in, linear->weight.n_out).flops;
-              add(cost);
+          [](auto dx, auto, auto, auto, auto, auto, auto, const Lora *lora, int n) {
+              if (!lora) return;
+              shrink_backward(gpu, lora, n);
+              finish_backward(lora, dx, n);
           });
     watch(device->normed_linear_forward,
-          [](auto, auto, auto, const Norm *norm, const Projection *p, int n) {
-              add(moving(n, 2 * norm->width));
-              add_forward(*p, n);
+          [](auto, auto, auto, const Norm *norm, const Projection *projection, int n) {
+              shrink_normed(gpu, projection->lora, n, norm->width);
+              finish_forward(projection->linear, projection->lora, false, n);
           });
-    watch(device->mlp_forward, [](auto y, auto, const Mlp *mlp, int n) {
-        add(moving(n, 2 * mlp->norm->width));
-        add_forward(mlp->gate_up, n);
-        if (!y) return;
-        add(moving(n, 3 * mlp->down.linear->weight.n_in + mlp->norm->width));
-        add_forward(mlp->down, n);
-    });
-    watch(device->mlp_backward, [](auto, auto, const Mlp *mlp, int n) {
-        add_backward(mlp->down, n);
-        add(moving(n, 6 * mlp->down.linear->weight.n_in + 6 * mlp->norm->width));
-        add_backward(mlp->gate_up, n);
-    });
+    watch(device->mlp_forward,
+          [](auto y, auto, const Mlp *mlp, int n) { mlp_forward(gpu, mlp, y, n); });
+    watch(device->mlp_backward,
+          [](auto, auto, const Mlp *mlp, int n) { mlp_backward(gpu, mlp, n); });
 }
 
 void watch_rows(Device *device) {
+    watch(device->zero, [](auto, size_t n_bytes) { add({0, static_cast<double>(n_bytes)}); });
     watch(device->embedding_forward, [](auto, const Matrix *table, auto, int n, auto) {
         readings[phase].n_passes++;
-        add(moving(n, 2 * table->n_in));
+        charge(moving(n, 2 * table->n_in));
     });
+    watch(device->gather_forward,
+          [](auto, auto, auto, int n, int width) { charge(moving(n, 2 * width)); });
+    watch(device->gather_backward,
+          [](auto, auto, auto, int n, int width) { charge(moving(n, 3 * width)); });
     watch(device->rmsnorm_forward,
-          [](auto, auto, const Norm *norm, int n) { add(moving(n, 2 * norm->width)); });
+          [](auto, auto, const Norm *norm, int n) { charge(moving(n, 2 * norm->width)); });
     watch(device->rmsnorm_backward,
-          [](auto, auto, auto, const Norm *norm, int n) { add(moving(n, 4 * norm->width)); });
-    watch(device->swiglu_forward, [](auto, auto, int n, int width) { add(moving(n, 3 * width)); });
+          [](auto, auto, auto, const Norm *norm, int n) { charge(moving(n, 4 * norm->width)); });
+    watch(device->swiglu_forward,
+          [](auto, auto, int n, int width) { charge(moving(n, 3 * width)); });
     watch(device->swiglu_backward,
-          [](auto, auto, auto, int n, int width) { add(moving(n, 5 * width)); });
-    watch(device->rope_forward, [](auto, auto, auto, const Rope *rope, int n) {
-        add(moving(n, 2 * heads_qkv_width(rope->heads)));
-    });
-    watch(device->rope_backward, [](auto, auto, auto, const Rope *rope, int n) {
-        add(moving(n, (rope->key_weight ? 3 : 2) * heads_qkv_width(rope->heads)));
-    });
-    watch(device->rope_store, [](auto, auto, auto, auto, const Rope *rope, int n) {
-        add(moving(n, 2 * heads_qkv_width(rope->heads)));
-    });
-    watch(device->kv_store,
-          [](auto, auto, auto, Heads heads, int n) { add(moving(n, 2 * heads_kv_width(heads))); });
+          [](auto, auto, auto, int n, int width) { charge(moving(n, 5 * width)); });
 }
 
+/* Of the queries and keys. */
+int turning_width(Heads heads) { return heads_query_width(heads) + heads_kv_width(heads) / 2; }
+
 void watch_attention(Device *device) {
-    watch(device->tree_attention_forward, [](auto, auto, auto, auto ends, Heads heads, int n) {
-        add(attention(heads, n, tree_keys(uploaded(ends), n)));
+    watch(device->rope_forward, [](auto out, auto qkv, auto, const Rope *rope, int n) {
+        charge(moving(n, 2 * (out == qkv ? turning_width : heads_qkv_width)(rope->heads)));
     });
-    watch(device->tree_attention_backward,
-          [](auto, auto, auto, auto, auto, auto ends, Heads heads, int n) {
-              Cost forward = attention(heads, n, tree_keys(uploaded(ends), n));
-              add({2.5 * forward.flops, 2 * forward.bytes}); /* five products for two */
-          });
+    watch(device->rope_backward, [](auto, auto, auto, const Rope *rope, int n) {
+        charge(moving(n, (rope->key_weight ? 3 : 2) * turning_width(rope->heads)));
+    });
+    watch(device->rope_store, [](auto, auto, auto, auto, const Rope *rope, int n) {
+        charge(moving(n, 2 * heads_qkv_width(rope->heads)));
+    });
+    watch(device->kv_store, [](auto, auto, auto, Heads heads, int n) {
+        charge(moving(n, 2 * heads_kv_width(heads)));
+    });
+    watch(device->tree_attention_forward, [](auto, auto, auto, auto ends, Heads heads, int n) {
+        tree_forward(uploaded(ends), heads, n);
+    });
+    watch(device->tree_attention_backward, [](auto, auto, auto, auto, auto, auto ends, Heads heads,
+                                              int n) { tree_backward(uploaded(ends), heads, n); });
     watch(device->paged_attention, [](auto, auto, auto, const PagedBatch *batch, Heads heads) {
         PagedBatch host = *batch;
         host.query_starts = uploaded(batch->query_starts);
         host.page_starts = uploaded(batch->page_starts);
         host.prefixes = batch->n_decode ? uploaded(batch->prefixes) : nullptr;
-        add(attention(heads, batch->n_queries, paged_keys(host)));
+        if (batch->n_decode) decode(gpu, host, heads);
+        if (batch->n_sequences > batch->n_decode) prefill(host, heads);
+    });
+    watch(device->move_query_gates, [](auto, auto, auto, Heads heads, int n, auto) {
+        charge(moving(n, 2 * (heads_qkv_width(heads) + heads_query_width(heads))));
+    });
+    watch(device->sigmoid_gate_forward,
+          [](auto, auto, auto, int n, int width) { charge(moving(n, 3 * width)); });
+    watch(device->sigmoid_gate_backward,
+          [](auto, auto, auto, auto, auto, int n, int width) { charge(moving(n, 5 * width)); });
+}
+
+void watch_delta_net(Device *device) {
+    watch(device->delta_conv_forward,
+          [](auto, auto tails, auto, const DeltaNet *net, const Recurrence *walks) {
+              int width = delta_qkv_width(net->heads), n_tails = CONV_HISTORY * walks->n_walks;
+              charge(moving(2 * walks->n_tokens + (tails ? n_tails : 0), width));
+              if (tails) charge(moving(2 * n_tails, width));
+          });
+    watch(device->delta_conv_backward,
+          [](auto, auto, auto, const DeltaNet *net, const Recurrence *walks) {
+              int n = walks->n_tokens, width = delta_qkv_width(net->heads);
+              charge(moving(n, 3 * width));
+              charge(moving(n, (net->dtaps ? 3 : 2) * width));
+              if (net->dtaps) add_parts(n, CONV_TAPS * width);
+          });
+    watch(device->delta_rule_forward,
+          [](auto, auto, auto, auto, const DeltaNet *net, const Recurrence *walks) {
+              delta_rule_forward(net->heads, on_host(walks));
+          });
+    watch(device->delta_rule_backward,
+          [](auto, auto, auto, auto, auto, auto, const DeltaNet *net, const Recurrence *walks) {
+              delta_rule_backward(net, on_host(walks));
+          });
+    watch(device->gated_norm_forward, [](auto, auto, auto, const DeltaNet *net, int n) {
+        charge(moving(n, 3 * delta_value_width(net->heads)));
+    });
+    watch(device->gated_norm_backward, [](auto, auto, auto, auto, const DeltaNet *net, int n) {
+        charge(moving(n, 5 * delta_value_width(net->heads)));
+        if (net->dnorm) add_parts(n, delta_value_width(net->heads));
     });
 }
 
-/* Rows are taken to be free. Logits are fp32, twice the size of their gradients. */
+/* Only free rows have costs, and their products are cuBLAS's. Logits are fp32, twice the size of
+ * their gradients. */
 void watch_choices(Device *device) {
-    watch(device->head_forward, [](auto, auto, const Matrix *head, const AllowedTokens *rows) {
-        add(product(rows->n_rows, head->n_in, rows->n_vocab) + moving(rows->n_rows, rows->n_vocab));
-    });
-    watch(device->head_backward, [](auto, auto, const Matrix *head, const AllowedTokens *rows) {
-        add(product(rows->n_rows, head->n_in, rows->n_vocab));
-    });
     watch(device->sample, [](auto, auto, const AllowedTokens *rows, auto, int n_draws) {
-        add(moving(n_draws, 2 * rows->n_vocab));
+        charge(moving(n_draws, 2 * rows->n_vocab));
+    });
+    watch(device->top_logprobs, [](auto, auto, const AllowedTokens *rows, auto, int n_requests) {
+        charge(moving(n_requests, 2 * rows->n_vocab));
     });
     watch(device->score, [](auto, auto dlogits, auto, const AllowedTokens *rows, auto, auto) {
-        add(moving(rows->n_rows, (dlogits ? 3 : 2) * rows->n_vocab));
+        charge(moving(rows->n_rows, (dlogits ? 3 : 2) * rows->n_vocab));
     });
-    watch(device->adamw, [](auto, auto, auto, auto, auto, auto, size_t n) {
-        add({0, 7 * sizeof(float) * static_cast<double>(n)});
-    });
+    watch(device->queue.feed, [](auto, auto, int n) { charge(moving(n, 4)); });
+    watch(device->advantages, [](auto, auto, auto, auto) { charge({}); });
 }
 
-/* A weight's gradient is fp32, and is read and written. */
+/* Parameters, their gradients and their moments are fp32. */
 void watch_weights(Device *device) {
-    watch(device->matrix_gradient, [](auto, auto, auto, const Matrix *weight, int n) {
-        add(product(n, weight->n_in, weight->n_out) + moving(3 * weight->n_out, weight->n_in));
-    });
-    watch(device->head_gradient,
-          [](auto, auto, auto, const Matrix *head, const AllowedTokens *rows) {
-              add(product(rows->n_rows, head->n_in, rows->n_vocab) +
-                  moving(3 * rows->n_vocab, head->n_in));
-          });
-    watch(device->bias_gradient, [](auto, auto, int n, int width) { add(moving(n, width)); });
+    watch(device->bias_gradient, [](auto, auto, int n, int width) { column_sums(n, width, 1); });
     watch(device->rmsnorm_gradient, [](auto, auto, auto, const Norm *norm, Strided vectors) {
-        add(moving(vectors.n, 2 * vectors.n_vectors * norm->width));
+        charge(moving(vectors.n * vectors.n_vectors, norm->width));
+        column_sums(vectors.n * vectors.n_vectors, norm->width, 2);
     });
     watch(device->embedding_gradient,
-          [](auto, auto, auto, int n, int width) { add(moving(n, 5 * width)); });
+          [](auto, auto, auto, int n, int width) { charge(moving(n, 5 * width)); });
+    watch(device->grad_norm, [](auto, auto, size_t n) {
+        charge(moving(2, n));
+        charge({});
+    });
+    watch(device->adamw,
+          [](auto, auto, auto, auto, auto, auto, size_t n) { charge(moving(2 * 7, n)); });
+    watch(device->floats_shift, [](auto, auto, auto, size_t n) { charge(moving(2 * 2, n)); });
     watch(device->matrix_pack,
-          [](const Matrix *matrix, auto) { add(moving(3 * matrix->n_out, matrix->n_in)); });
+          [](const Matrix *matrix, auto) { charge(moving(3 * matrix->n_out, matrix->n_in)); });
+    watch(device->lora_pack, [](const Lora *lora) {
+        charge(moving(2, factor_elements(lora)) + moving(1, packed_elements(lora)));
+    });
 }
 
 } // namespace
+
+void charge(Cost cost) {
+    if (is_paused) return;
+    n_charged++;
+    add(cost);
+}
+
 } // namespace counting
 
 using namespace counting;
 
 void meter_attach(Device *device) {
     unmetered = *device;
+    gpu = device;
     counts = {};
+    emulator::on_product = [](double flops, double bytes) { charge({flops, bytes}); };
     device->upload = upload;
     device->queue.enter = enter;
     device->queue.replay = replay;
     watch_products(device);
     watch_rows(device);
     watch_attention(device);
+    watch_delta_net(device);
     watch_choices(device);
     watch_weights(device);
 }

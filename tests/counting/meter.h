@@ -11,10 +11,10 @@ typedef struct {
     double n_passes;                                                   /* through the model */
     double n_kernels, n_launches, n_captures, n_waits, n_copied_bytes; /* see Counts */
     double flops, bytes;                                               /* see costs.h */
-    double floor_s; /* if each operation ran at an H100's ceiling of FLOPs or of bytes */
+    double floor_s; /* if each kernel ran at an H100's ceiling of FLOPs or of bytes */
 } Reading;
 
-/* From now on, calls to `device` are counted. */
+/* From now on, calls to `device` are counted. A kernel that has no cost is a fault. */
 void meter_attach(Device *device);
 Reading meter_read(Phase which);
 

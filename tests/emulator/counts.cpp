@@ -4,5 +4,6 @@ namespace emulator {
 
 Counts counts;
 bool only_counts;
+void (*on_product)(double flops, double bytes);
 
 } // namespace emulator

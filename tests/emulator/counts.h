@@ -21,6 +21,8 @@ typedef struct {
 extern Counts counts;
 /* Set before the device opens. Copies to the host then give zeros. */
 extern bool only_counts;
+/* Unless NULL, it hears of each call to cuBLAS. Each operand is read or written once. */
+extern void (*on_product)(double flops, double bytes);
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tests/emulator/block.h"
+#include "tests/emulator/counts.h"
 #include "tests/emulator/device_memory.h"
 #include "tests/emulator/graphs.h"
 #include "tests/emulator/runtime.h"
@@ -35,6 +36,7 @@ struct Operand {
     size_t element_bytes() const { return type == CUDA_R_32F ? 4 : 2; }
     size_t index(int row, int column) const { return static_cast<size_t>(column) * leading + row; }
     size_t n_bytes() const { return index(n_rows, n_columns - 1) * element_bytes(); }
+    double n_used_bytes() const { return 1.0 * n_rows * n_columns * element_bytes(); }
     uintptr_t address() const { return reinterpret_cast<uintptr_t>(data); }
     bool is_valid() const {
         return n_rows >= 0 && n_columns >= 0 && leading >= std::max(1, n_rows);
@@ -166,6 +168,9 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     if (!handle->has_workspace) fault("cublasGemmEx: with no workspace, cuBLAS may allocate");
     if (c.overlaps(a) || c.overlaps(b)) fault("cublasGemmEx: C overlaps an input");
     float scale = *static_cast<const float *>(alpha), kept = *static_cast<const float *>(beta);
+    if (on_product)
+        on_product(2.0 * m * n * k,
+                   a.n_used_bytes() + b.n_used_bytes() + (kept == 0.0f ? 1 : 2) * c.n_used_bytes());
     graph_run_or_record(__func__, handle->stream, Work::KERNEL,
                         [=] { multiply(c, a, plain_a, b, plain_b, scale, kept); });
     return CUBLAS_STATUS_SUCCESS;

@@ -32,16 +32,19 @@ def test_the_host_waits_about_once_a_pass(counts):
     assert 0 < sum(row["waits"] for row in rows) < 1.5 * sum(row["passes"] for row in rows)
 
 
-def test_a_groups_prefix_is_read_once_in_decoding(counts):
-    apart = count("cuda.shared_prefix=false")["decode"]
+def test_a_groups_prefix_is_read_once_in_decoding():
+    """Without splits, whose partial results have traffic of their own."""
+    together = count("cuda.split_keys=false")["decode"]
+    apart = count("cuda.split_keys=false", "cuda.shared_prefix=false")["decode"]
     most_saved = apart["passes"] * N_LAYERS * GROUPS * (GROUP - 1) * SHARED * KEY_BYTES
-    assert 0.85 < (apart["bytes"] - counts["decode"]["bytes"]) / most_saved <= 1
+    assert 0.85 < (apart["bytes"] - together["bytes"]) / most_saved <= 1
 
 
-def test_fusion_saves_kernels_in_every_phase_with_an_adapter(counts):
+def test_fusion_saves_kernels_and_traffic_in_every_phase_with_an_adapter(counts):
     plain = count("cuda.fusion=false")
     for phase in ("prefill", "decode", "train"):
         assert counts[phase]["kernels"] < plain[phase]["kernels"]
+        assert counts[phase]["bytes"] < plain[phase]["bytes"]
 
 
 def test_a_ranks_share_of_the_groups_divides_the_arithmetic_but_not_the_decode_passes(counts):
@@ -50,3 +53,12 @@ def test_a_ranks_share_of_the_groups_divides_the_arithmetic_but_not_the_decode_p
         assert share[phase]["flops"] == pytest.approx(counts[phase]["flops"] / 2, rel=0.05)
     assert share["decode"]["passes"] == pytest.approx(counts["decode"]["passes"], abs=2)
     assert share["decode"]["bytes"] > 0.55 * counts["decode"]["bytes"]
+
+
+@pytest.mark.parametrize("weights", ["lora", "all"])
+def test_a_hybrid_model_s_delta_rule_is_counted(weights):
+    hybrid = count("bench.shape=qwen3.5-0.8b", f"train.weights={weights}")
+    assert 0.999 < sum(hybrid[phase]["flops"] for phase in PHASES) / hybrid["needed_flops"] < 1.1
+    n_delta_layers, state_bytes = 18, 16 * 128 * 128 * 4
+    states = hybrid["decode"]["passes"] * GROUPS * GROUP * n_delta_layers * state_bytes
+    assert hybrid["decode"]["bytes"] > 2 * states + hybrid["decode"]["passes"] * 1.5e9

@@ -230,17 +230,27 @@ static void upload_inputs(ModelRunner *runner) {
         device->queue.feed(device, pass->tokens.ids, runner->on_device.samples, pass->tokens.n);
 }
 
+/* Draws that follow one token share a row of logits, whatever their parameters. */
+static void group_draws(ModelRunner *runner) {
+    LogitRequest *requests = runner->rows.requests.items;
+    for (size_t i = 0; i < runner->rows.requests.n; i++)
+        requests[i].token = runner->places[requests[i].token] - 1;
+    logit_rows_group(&runner->rows);
+}
+
 static void forward(void *pass) { pass_forward_paged(pass); }
 
 static void run_model(ModelRunner *runner) {
     Device *device = runner->device;
-    place_runs(runner, true);
-    place_runs(runner, false);
     bool is_decode = runner->ids.n == runner->runs.n;
     bool is_graph = is_decode && device->uses.graphs;
     if (is_graph) pad_with_dummies(runner);
     device->queue.enter(device, is_decode ? PHASE_DECODE : PHASE_PREFILL);
     upload_inputs(runner);
+    if (is_graph)
+        pass_select_outputs(runner->pass, NULL); /* its launches cannot depend on the draws */
+    else
+        logit_rows_select(&runner->rows, runner->pass);
 
     /* An update changes the weights' values, and none of their addresses. */
     Model model = runner->pass->model;
@@ -253,16 +263,11 @@ static void run_model(ModelRunner *runner) {
         forward(runner->pass);
 }
 
-/* Draws that follow one token share a row of logits, whatever their parameters. */
 static void sample_tokens(ModelRunner *runner) {
     Device *device = runner->device;
-    LogitRows *rows = &runner->rows;
-    LogitRequest *requests = rows->requests.items;
+    const LogitRows *rows = &runner->rows;
+    const LogitRequest *requests = rows->requests.items;
     Head *head = &runner->head;
-    for (size_t i = 0; i < rows->requests.n; i++)
-        requests[i].token = runner->places[requests[i].token] - 1;
-    logit_rows_group(rows);
-
     AUTO_FREE VEC(Draw) draws = {0};
     AUTO_FREE VEC(TeacherRequest) teachers = {0};
     int32_t next_listed = (int32_t)runner->draws.n;
@@ -303,6 +308,9 @@ int model_runner_launch(ModelRunner *runner, Model model) {
     PendingBatch *batch = &runner->ahead;
     int n_tokens = (int)runner->pages.n;
     runner->pass->model = model;
+    place_runs(runner, true);
+    place_runs(runner, false);
+    group_draws(runner);
     if (n_tokens) run_model(runner);
     sample_tokens(runner);
     device->queue.enter(device, PHASE_NONE);

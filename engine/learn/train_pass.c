@@ -74,7 +74,7 @@ static void score_rows(TrainPass *train_pass, TokenScore *scores, const Tree *tr
         if (objective->kl_weight > 0) targets.reference = train_pass->reference_scores;
         if (tree->teachers.n) targets.teachers = train_pass->teachers;
         device->zero(device, pass->dhidden,
-                     (size_t)pass->tokens.n * (size_t)pass->model.decoder->shape.d_model *
+                     (size_t)pass_count_outputs(pass) * (size_t)pass->model.decoder->shape.d_model *
                          device->act_bytes);
     }
     for (size_t row = 0; row + 1 < rows->starts.n; row += (size_t)head->allowed_tokens.n_rows) {
@@ -104,13 +104,14 @@ PendingScores train_pass_start(TrainPass *train_pass, const Tree *tree, Model mo
     UPLOAD_VEC(device, train_pass->starts, &tree->rows.starts);
     UPLOAD_VEC(device, train_pass->targets, &tree->targets);
     if (tree->teachers.n) UPLOAD_VEC(device, train_pass->teachers, &tree->teachers);
+    logit_rows_select(&tree->rows, train_pass->pass);
     if (loss && loss->objective.kl_weight > 0) {
         device->queue.enter(device, PHASE_REFERENCE);
         pass_forward_tree(train_pass->pass, loss->reference, &tree->forest);
         score_rows(train_pass, train_pass->reference_scores, tree, temperature, NULL);
     }
     device->queue.enter(device, PHASE_TRAIN);
-    pass_forward_tree(train_pass->pass, model, &tree->forest);
+    (loss ? pass_forward_keeping : pass_forward_tree)(train_pass->pass, model, &tree->forest);
     if (loss && loss->ratio_level != RATIO_OF_TOKEN)
         upload_sequence_ratios(train_pass, tree, temperature, loss->ratio_level);
     score_rows(train_pass, train_pass->scores, tree, temperature, loss);

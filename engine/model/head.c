@@ -26,6 +26,15 @@ void logit_rows_group(LogitRows *rows) {
     VEC_PUSH(&rows->starts, (int32_t)rows->requests.n);
 }
 
+void logit_rows_select(const LogitRows *rows, Pass *pass) {
+    AUTO_FREE bool *is_wanted = NEW_ARRAY(bool, pass->sizes.max_tokens);
+    for (size_t i = 0; i < rows->requests.n; i++) is_wanted[rows->requests.items[i].token] = true;
+    AUTO_FREE Ids tokens = {0};
+    for (int32_t token = 0; token < pass->sizes.max_tokens; token++)
+        if (is_wanted[token]) VEC_PUSH(&tokens, token);
+    pass_select_outputs(pass, &tokens);
+}
+
 void logit_rows_free(LogitRows *rows) {
     VEC_FREE(&rows->requests);
     VEC_FREE(&rows->starts);
@@ -61,7 +70,7 @@ static void upload_chunk(Head *head, const LogitRows *rows, size_t first_row) {
         if ((request->n_allowed == 0) != is_free ||
             allowed.n + request->n_allowed > head->max_allowed)
             break;
-        VEC_PUSH(&tokens, request->token);
+        VEC_PUSH(&tokens, pass_output_row(head->pass, request->token));
         ids_append(&allowed, request->allowed, request->n_allowed);
         VEC_PUSH(&starts, (int32_t)allowed.n);
     }

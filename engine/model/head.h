@@ -19,6 +19,8 @@ typedef struct {
 
 /* Sorts the requests and fills `starts`. */
 void logit_rows_group(LogitRows *rows);
+/* Makes the pass's outputs just the tokens that these rows follow. */
+void logit_rows_select(const LogitRows *rows, Pass *pass);
 void logit_rows_free(LogitRows *rows);
 
 /* Callers use the first three fields; the rest is private. */

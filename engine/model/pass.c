@@ -87,9 +87,9 @@ static void take_lora_hidden(const Pass *pass, Arena *arena, int block, int line
 /* With a backward pass, a layer's last `lora_hidden` is its own, and is taken elsewhere. */
 static void take_kept(const Pass *pass, Arena *arena, int layer) {
     bool goes_back = pass->sizes.n_kept > 0;
-    pass->middles[layer] =
-        goes_back ? arena_acts(arena, pass->sizes.max_tokens, pass->model.decoder->shape.d_model)
-                  : pass->inputs;
+    if (goes_back)
+        pass->middles[layer] =
+            arena_acts(arena, pass->sizes.max_tokens, pass->model.decoder->shape.d_model);
     for (int b = 2 * layer; b < 2 * layer + 2; b++) {
         BufferSizes sizes = buffer_sizes(pass, b);
         sizes.block->kind->take_kept(&pass->buffers[b], arena, &sizes);
@@ -129,6 +129,9 @@ Pass *pass_create(Arena *arena, const Decoder *decoder, const PassSizes *sizes) 
         pass->walks = recurrence_lay_out(arena, n, count_max_chunks(decoder, sizes));
     pass->inputs = arena_acts(arena, n * (sizes->n_kept ? n_layers + 1 : 1), shape->d_model);
     pass->hidden = arena_acts(arena, n, shape->d_model);
+    int max_outputs = sizes->max_sequences ? MIN(sizes->max_sequences, n) : n;
+    pass->device_outputs = ARENA_ARRAY(arena, int32_t, max_outputs);
+    pass->selected = arena_acts(arena, max_outputs, shape->d_model);
     take_shared(pass, arena, take_scratch, shape_count_blocks(shape));
     /* Layers that are recomputed borrow the buffers of the first that is kept. */
     take_shared(pass, arena, take_kept, MIN(first_kept_layer(pass) + 1, n_layers));
@@ -145,18 +148,55 @@ Pass *pass_create(Arena *arena, const Decoder *decoder, const PassSizes *sizes) 
 void pass_destroy(Pass *pass) {
     if (!pass) return;
     recurrence_free(&pass->walks);
+    VEC_FREE(&pass->outputs);
     free(pass->middles);
     free(pass->buffers);
     free(pass);
 }
 
+/* Outputs */
+
+void pass_select_outputs(Pass *pass, const Ids *tokens) {
+    pass->selects = tokens != NULL;
+    pass->outputs.n = 0;
+    if (!tokens || tokens->n == 0) return;
+    ids_append(&pass->outputs, tokens->items, tokens->n);
+    UPLOAD_VEC(pass->model.decoder->device, pass->device_outputs, tokens);
+}
+
+int pass_count_outputs(const Pass *pass) {
+    return pass->selects ? (int)pass->outputs.n : pass->tokens.n;
+}
+
+static int compare_ids(const void *left, const void *right) {
+    return COMPARE(*(const int32_t *)left, *(const int32_t *)right);
+}
+
+int32_t pass_output_row(const Pass *pass, int32_t token) {
+    if (!pass->selects) return token;
+    const int32_t *found =
+        bsearch(&token, pass->outputs.items, pass->outputs.n, sizeof token, compare_ids);
+    assert(found);
+    return (int32_t)(found - pass->outputs.items);
+}
+
+/* Whether the layer's feed-forward block gets fewer rows than its mixer. */
+static bool narrows(const Pass *pass, int layer) {
+    return layer == pass->model.decoder->shape.n_layers - 1 &&
+           pass_count_outputs(pass) < pass->tokens.n;
+}
+
 /* Passes */
 
+/* A pass that does not go back works in place. */
 static Act *input_of(const Pass *pass, int layer) {
     const Decoder *decoder = pass->model.decoder;
     size_t n_elements = (size_t)pass->sizes.max_tokens * (size_t)decoder->shape.d_model;
-    return act_at(decoder->device, pass->inputs,
-                  pass->sizes.n_kept ? (size_t)layer * n_elements : 0);
+    return act_at(decoder->device, pass->inputs, pass->goes_back ? (size_t)layer * n_elements : 0);
+}
+
+static Act *middle_of(const Pass *pass, int layer) {
+    return pass->goes_back ? pass->middles[layer] : pass->inputs;
 }
 
 /* `grads` is NULL going forward. */
@@ -172,6 +212,7 @@ static Stage stage_of(const Pass *pass, int block, float *grads) {
                    .tokens = &pass->tokens,
                    .normed = pass->hidden,
                    .dnormed = pass->dhidden,
+                   .goes_back = pass->goes_back,
                    .grads = grads,
                    .lora_params = adapter ? adapter->params : NULL,
                    .needs_dx = block > 0 || !adapter};
@@ -181,8 +222,17 @@ static Stage stage_of(const Pass *pass, int block, float *grads) {
 static void layer_forward(const Pass *pass, int layer, Act *output) {
     Stage mixer = stage_of(pass, 2 * layer, NULL),
           feed_forward = stage_of(pass, 2 * layer + 1, NULL);
-    mixer.block->shape->kind->forward(&mixer, pass->middles[layer], input_of(pass, layer));
-    feed_forward.block->shape->kind->forward(&feed_forward, output, pass->middles[layer]);
+    Act *middle = middle_of(pass, layer);
+    mixer.block->shape->kind->forward(&mixer, middle, input_of(pass, layer));
+    PassTokens outputs = {.n = pass_count_outputs(pass)};
+    if (!narrows(pass, layer)) {
+        feed_forward.block->shape->kind->forward(&feed_forward, output, middle);
+    } else if (outputs.n) {
+        feed_forward.tokens = &outputs;
+        mixer.device->gather_forward(mixer.device, pass->selected, middle, pass->device_outputs,
+                                     outputs.n, mixer.shape->d_model);
+        feed_forward.block->shape->kind->forward(&feed_forward, output, pass->selected);
+    }
     heartbeat();
 }
 
@@ -192,11 +242,13 @@ static void embed(const Pass *pass) {
                                        pass->tokens.ids, pass->tokens.n, false);
 }
 
-void pass_begin_tree(Pass *pass, Model model, const Forest *forest) {
+static void begin_tree(Pass *pass, Model model, const Forest *forest, bool goes_back) {
     assert(forest->ids.n <= (size_t)pass->sizes.max_tokens);
+    assert(!goes_back || pass->sizes.n_kept > 0);
     Device *device = model.decoder->device;
     PassTokens *tokens = &pass->tokens;
     pass->model = model;
+    pass->goes_back = goes_back;
     tokens->n = (int)forest->ids.n;
     UPLOAD_VEC(device, tokens->ids, &forest->ids);
     UPLOAD_VEC(device, tokens->positions, &forest->positions);
@@ -209,15 +261,20 @@ void pass_begin_tree(Pass *pass, Model model, const Forest *forest) {
     embed(pass);
 }
 
+void pass_begin_tree(Pass *pass, Model model, const Forest *forest) {
+    begin_tree(pass, model, forest, false);
+}
+
 void pass_forward_layer(const Pass *pass, int layer) {
     layer_forward(pass, layer, input_of(pass, layer + 1));
 }
 
 void pass_final_norm(const Pass *pass) {
     const Decoder *decoder = pass->model.decoder;
+    if (pass_count_outputs(pass) == 0) return;
     decoder->device->rmsnorm_forward(decoder->device, pass->hidden,
                                      input_of(pass, decoder->shape.n_layers), &decoder->final_norm,
-                                     pass->tokens.n);
+                                     pass_count_outputs(pass));
 }
 
 static void forward_layers(const Pass *pass) {
@@ -230,17 +287,44 @@ void pass_forward_tree(Pass *pass, Model model, const Forest *forest) {
     forward_layers(pass);
 }
 
+void pass_forward_keeping(Pass *pass, Model model, const Forest *forest) {
+    begin_tree(pass, model, forest, true);
+    forward_layers(pass);
+}
+
 void pass_forward_paged(const Pass *pass) {
     assert(pass->tokens.n <= pass->sizes.max_tokens);
     embed(pass);
     forward_layers(pass);
 }
 
-/* Turns `dx` from the gradient of the layer's output into that of its input. */
+static void zero_rows(const Pass *pass, Act *rows, int n) {
+    const Decoder *decoder = pass->model.decoder;
+    decoder->device->zero(decoder->device, rows,
+                          (size_t)n * (size_t)decoder->shape.d_model * decoder->device->act_bytes);
+}
+
+/* Where the layer finds the gradient of its output. Once rows have been selected from a mixer's
+ * output, that buffer is free. */
+static Act *doutput_of(const Pass *pass, int layer) {
+    return narrows(pass, layer) ? pass->middles[layer] : pass->dx;
+}
+
+/* Leaves the gradient of the layer's input in `dx`. */
 static void layer_backward(const Pass *pass, int layer, float *grads) {
     Stage mixer = stage_of(pass, 2 * layer, grads),
           feed_forward = stage_of(pass, 2 * layer + 1, grads);
-    feed_forward.block->shape->kind->backward(&feed_forward, pass->dx, pass->middles[layer]);
+    Act *doutput = doutput_of(pass, layer);
+    PassTokens outputs = {.n = pass_count_outputs(pass)};
+    if (!narrows(pass, layer)) {
+        feed_forward.block->shape->kind->backward(&feed_forward, doutput, pass->middles[layer]);
+    } else {
+        feed_forward.tokens = &outputs;
+        feed_forward.block->shape->kind->backward(&feed_forward, doutput, pass->selected);
+        zero_rows(pass, pass->dx, pass->tokens.n);
+        mixer.device->gather_backward(mixer.device, pass->dx, doutput, pass->device_outputs,
+                                      outputs.n, mixer.shape->d_model);
+    }
     mixer.block->shape->kind->backward(&mixer, pass->dx, input_of(pass, layer));
     heartbeat();
 }
@@ -253,15 +337,16 @@ static size_t layer_offset(Model model, int layer) {
 }
 
 void pass_backward(const Pass *pass, const Gradient *gradient) {
-    assert(pass->sizes.n_kept > 0);
+    assert(pass->goes_back && pass_count_outputs(pass) > 0);
     const Decoder *decoder = pass->model.decoder;
     Device *device = decoder->device;
     int n_layers = decoder->shape.n_layers, n = pass->tokens.n, width = decoder->shape.d_model;
     bool trains_all = !pass->model.adapter;
-    device->zero(device, pass->dx, (size_t)n * (size_t)width * device->act_bytes);
-    norm_backward(device, pass->dx,
+    Act *doutput = doutput_of(pass, n_layers - 1);
+    zero_rows(pass, doutput, pass_count_outputs(pass));
+    norm_backward(device, doutput,
                   trains_all ? gradient->values + decoder->final_norm_offset : NULL, pass->dhidden,
-                  input_of(pass, n_layers), &decoder->final_norm, n);
+                  input_of(pass, n_layers), &decoder->final_norm, pass_count_outputs(pass));
     for (int l = n_layers - 1; l >= 0; l--) {
         if (l < first_kept_layer(pass)) layer_forward(pass, l, NULL);
         layer_backward(pass, l, gradient->values);

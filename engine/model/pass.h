@@ -37,10 +37,15 @@ void pass_add_workload(Workload *workload, const Decoder *decoder, const PassSiz
 typedef struct {
     Model model; /* of the last forward pass; before any, the decoder that it was created for */
     PassSizes sizes;
-    Act *hidden, *dhidden; /* [tokens.n, d_model], after the final norm */
+    Act *hidden, *dhidden; /* [pass_count_outputs, d_model], after the final norm */
     PassTokens tokens;
     RecurrenceTable walks; /* if the decoder is recurrent */
 
+    bool goes_back; /* the last forward pass kept what the backward pass needs */
+    bool selects;   /* only some tokens are outputs */
+    Ids outputs;
+    int32_t *device_outputs;
+    Act *selected;         /* their rows of the last mixer's output */
     Act *inputs;           /* each layer's and the final norm's; one buffer with no backward pass */
     Act **middles;         /* of each layer: its mixer's output */
     BlockBuffers *buffers; /* of each block */
@@ -52,8 +57,18 @@ Pass *pass_create(Arena *arena, const Decoder *decoder, const PassSizes *sizes);
 /* Accepts NULL. */
 void pass_destroy(Pass *pass);
 
+/* From now on, `hidden` has rows only for these tokens, and the others skip the last feed-forward
+ * block. They ascend, may be none, and in a paged pass are at most `max_sequences`. NULL selects
+ * all, as at first. */
+void pass_select_outputs(Pass *pass, const Ids *tokens);
+int pass_count_outputs(const Pass *pass);
+/* The row of `hidden` that a selected token has. */
+int32_t pass_output_row(const Pass *pass, int32_t token);
+
 void pass_forward_tree(Pass *pass, Model model, const Forest *forest);
-/* Its three parts, for a caller that loads each layer in turn. */
+/* The same, for pass_backward to follow. */
+void pass_forward_keeping(Pass *pass, Model model, const Forest *forest);
+/* The three parts of pass_forward_tree, for a caller that loads each layer in turn. */
 void pass_begin_tree(Pass *pass, Model model, const Forest *forest);
 void pass_forward_layer(const Pass *pass, int layer);
 void pass_final_norm(const Pass *pass);
@@ -71,7 +86,7 @@ typedef struct {
     void *user;
 } Gradient;
 
-/* After pass_forward_tree. */
+/* Once, after pass_forward_keeping. */
 void pass_backward(const Pass *pass, const Gradient *gradient);
 
 #endif

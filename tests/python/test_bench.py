@@ -87,8 +87,12 @@ def test_the_counted_arithmetic_is_the_model_s(report):
     weights = 2 * 64 * (256 + 128 + 256 + 128)
     adapter = 2 * 8 * ((3 * 64 + 256) + (128 + 64) + (2 * 64 + 256) + (128 + 64))
     attention, head = 2 * 4 * 128 * LENGTH * (LENGTH + 1) // 2, 2 * 300 * 64
-    assert report["prefill"]["flops"] == 2 * (2 * LENGTH * (weights + adapter) + attention + head)
+    # Only the tokens that are scored go through the last MLP.
+    mlp, mlp_adapter = 64 * (256 + 128), 8 * ((2 * 64 + 256) + (128 + 64))
+    products = LENGTH * (weights + adapter) - (LENGTH - 1) * (mlp + mlp_adapter)
+    assert report["prefill"]["flops"] == 2 * (2 * products + attention + head)
     sequence = LENGTH * (4 * weights + 6 * adapter) + 3.5 * attention + 2 * head * LENGTH / 4
+    sequence -= LENGTH * 3 / 4 * (4 * mlp + 6 * mlp_adapter)
     assert report["train"]["flops"] == 7 * sequence
 
 

@@ -62,9 +62,9 @@ static void attend(const Stage *stage) {
     void *const *own = stage->buffers->own;
     Rope rope = rope_of(stage);
     if (!paging) {
-        device->rope_forward(device, own[ROTATED], own[PROJECTED], tokens->positions, &rope,
-                             tokens->n);
-        device->tree_attention_forward(device, own[ATTENDED], own[LSE], own[ROTATED], tokens->ends,
+        Act *rotated = own[stage->goes_back ? ROTATED : PROJECTED];
+        device->rope_forward(device, rotated, own[PROJECTED], tokens->positions, &rope, tokens->n);
+        device->tree_attention_forward(device, own[ATTENDED], own[LSE], rotated, tokens->ends,
                                        rope.heads, tokens->n);
         return;
     }

@@ -58,8 +58,9 @@ typedef struct {
     const Block *block;
     const Lora *loras; /* one for each Linear, or NULL */
     const BlockBuffers *buffers;
-    const PassTokens *tokens;
-    Act *normed, *dnormed; /* [n, d_model], scratch */
+    const PassTokens *tokens; /* a feed-forward block may get only their number */
+    Act *normed, *dnormed;    /* [n, d_model], scratch */
+    bool goes_back;           /* a backward pass will read what the forward pass keeps */
 
     /* Going back: the gradient, laid out as `lora_params` if there are LoRAs, and otherwise as the
      * decoder's parameters. */

@@ -15,9 +15,30 @@ double cost_delta_rule_flops(DeltaHeads heads, double n_tokens) {
     return 6 * n_tokens * (double)delta_state_size(heads);
 }
 
+/* Multiply-adds with the layers' matrices, or with their adapters if `rank` is not 0. Only scored
+ * tokens need the last feed-forward block. */
+static double count_multiply_adds(const DecoderShape *shape, Load load, int rank) {
+    double sum = 0;
+    for (int b = 0; b < shape_count_blocks(shape); b++) {
+        const BlockShape *block = shape_block(shape, b);
+        double n_rows = b + 1 < shape_count_blocks(shape) ? load.n_tokens : load.n_scored;
+        for (int l = 0; l < block->n_linears; l++) {
+            double n_in = block->linears[l].n_in, n_out = linear_shape_n_out(&block->linears[l]);
+            sum +=
+                n_rows * (rank ? rank * (block->linears[l].n_parts * n_in + n_out) : n_in * n_out);
+        }
+    }
+    return sum;
+}
+
 static double count_product_flops(const Decoder *decoder, Load load) {
-    return 2 * (load.n_tokens * (double)decoder_count_linear_weights(decoder) +
+    return 2 * (count_multiply_adds(&decoder->shape, load, 0) +
                 load.n_scored * decoder->shape.n_vocab * decoder->shape.d_model);
+}
+
+static double count_adapter_flops(Model model, Load load) {
+    return model.adapter ? 2 * count_multiply_adds(&model.decoder->shape, load, model.adapter->rank)
+                         : 0;
 }
 
 /* Of attention and of the delta rule, in all layers, each times its factor. */
@@ -40,8 +61,7 @@ static double count_adapter_values(Model model) {
 
 double cost_forward_flops(Model model, Load load) {
     return count_product_flops(model.decoder, load) +
-           count_mixing_flops(model.decoder, load, 1, 1) +
-           2 * load.n_tokens * count_adapter_values(model);
+           count_mixing_flops(model.decoder, load, 1, 1) + count_adapter_flops(model, load);
 }
 
 /* Going back, frozen weights need one product, and trained ones two. */
@@ -49,7 +69,7 @@ double cost_training_flops(Model model, Load load) {
     return cost_forward_flops(model, load) +
            (model.adapter ? 1 : 2) * count_product_flops(model.decoder, load) +
            count_mixing_flops(model.decoder, load, ATTENTION_BACKWARD_FACTOR, 2) +
-           4 * load.n_tokens * count_adapter_values(model);
+           2 * count_adapter_flops(model, load);
 }
 
 double cost_weight_bytes(Model model) {

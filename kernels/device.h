@@ -29,6 +29,9 @@ typedef struct {
      * and the rows of full logits that pay for reading the head's weights once. */
     int batch_tokens, microbatch_tokens, logit_rows;
     double memory_share; /* of free memory, to plan for; the rest is the host's or the driver's */
+    /* Attention takes half the queries at a time, as the chip has little shared memory. It may be
+     * changed before any work. */
+    bool small_tiles;
 } Capabilities;
 
 /* Each can be switched off alone, to locate a fault. None changes a result beyond rounding. */

@@ -8,9 +8,13 @@ static inline bool fuses_lora(const Device *device, const Lora *lora) {
     return device->uses.fusion && (!lora || lora->rank <= FUSED_MAX_RANK);
 }
 
+/* Whether the LoRA's term and a residual both join the Linear's own product. */
+static inline bool folds_linear(const Device *device, const Linear *linear, const Lora *lora) {
+    return fuses_lora(device, lora) && linear->weight.folds;
+}
+
 static inline bool fuses_mlp(const Device *device, const Mlp *mlp) {
-    return fuses_lora(device, mlp->down.lora) && !mlp->gate_up.linear->bias &&
-           !mlp->down.linear->bias;
+    return folds_linear(device, mlp->down.linear, mlp->down.lora) && !mlp->gate_up.linear->bias;
 }
 
 static inline void projection_forward(Device *device, Act *y, const Act *x, const Act *residual,

@@ -19,12 +19,17 @@ typedef struct Act Act;
 
 typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16 } Dtype;
 
+enum { FOLD_COLUMNS = 64 };
+
 /* Weights [n_out, n_in] in the back end's own layout. `dtype` is the checkpoint's: the CPU
  * keeps its values exactly, unless it is opened for bf16, and CUDA rounds them to bf16. */
 typedef struct {
     int n_out, n_in;
     Dtype dtype;
     void *data;
+    /* A back end may keep FOLD_COLUMNS of scratch after each row, and put a LoRA's B there, so that
+     * one product makes both terms. Only for a Linear with no bias, whose LoRA has one part. */
+    bool folds;
 } Matrix;
 
 typedef struct {
@@ -71,16 +76,17 @@ typedef struct {
 
 enum { FUSED_MAX_RANK = 32 };
 
-/* y = x + down(swiglu(gate_up(rmsnorm(x)))). Neither Linear has a bias, and both LoRAs have one
- * rank. The backward pass reads `inner` and both `lora_hidden`s as the forward pass left them, in
- * the back end's own layout. The other arrays are scratch; the gradients serve only backward. */
+/* y = x + down(swiglu(gate_up(rmsnorm(x)))). Neither Linear has a bias, down folds, and both LoRAs
+ * have one rank. The backward pass reads `inner` and both `lora_hidden`s as the forward pass left
+ * them, in the back end's own layout. The other arrays are scratch; the gradients serve only
+ * backward. */
 typedef struct {
     const Norm *norm;
     float *dnorm; /* of its weight; NULL if that is frozen */
     Projection gate_up, down;
     Act *normed, *dnormed; /* [n, norm->width] */
     Act *inner, *dinner;   /* [n, gate_up's n_out] */
-    Act *gated, *dgated;   /* [n, down's n_in] */
+    Act *gated, *dgated;   /* [n, down's n_in]; `gated` has room for FOLD_COLUMNS more */
 } Mlp;
 
 /* A row of `qkv` is the query heads, then the key heads, then the value heads. */
@@ -360,15 +366,17 @@ typedef struct {
 
 /* The largest calls that will be made. */
 typedef struct {
-    int max_tokens;    /* rows of any operation */
-    int max_context;   /* keys that one query attends to */
-    int max_sequences; /* of a PagedBatch */
-    int max_width;     /* n_in and n_out of any Linear; a head's n_in */
-    int max_sum_width; /* n_out of any with a bias or a residual; 0 stands for max_width */
+    int max_tokens;     /* rows of any operation */
+    int max_context;    /* keys that one query attends to */
+    int max_sequences;  /* of a PagedBatch */
+    int max_width;      /* n_in and n_out of any Linear; a head's n_in */
+    int max_sum_width;  /* n_out of any with a bias or a residual; 0 stands for max_width */
+    int max_fold_width; /* n_in of any that folds, outside an Mlp */
     int max_rank;
     Heads heads;
     DeltaHeads delta_heads;              /* all zeros with no DeltaNet */
     int max_chunks, max_backward_chunks; /* of a Recurrence */
+    int max_backward_tokens;             /* of tree_attention_backward */
 } Workload;
 
 #endif

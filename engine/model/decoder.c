@@ -42,7 +42,8 @@ static void read_layer(const Decoder *decoder, WeightReader *reader, int layer) 
         }
         for (int l = 0; l < block->shape->n_linears; l++) {
             block->linear_offsets[l] = reader->n_values;
-            block->linears[l] = weights_linear(reader, &block->shape->linears[l]);
+            block->linears[l] =
+                weights_linear(reader, &block->shape->linears[l], block_folds(block->shape, l));
         }
     }
     reader->prefix[0] = '\0';

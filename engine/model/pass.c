@@ -49,8 +49,11 @@ void pass_add_workload(Workload *workload, const Decoder *decoder, const PassSiz
             raise_to(&workload->max_width, MAX(linear->n_in, linear_shape_n_out(linear)));
             if (linear->has_bias) raise_to(&workload->max_sum_width, linear_shape_n_out(linear));
         }
+        if (block != &shape->feed_forward && block_folds(block, block->n_linears - 1))
+            raise_to(&workload->max_fold_width, block->linears[block->n_linears - 1].n_in);
     }
     raise_to(&workload->max_tokens, sizes->max_tokens);
+    if (sizes->n_kept) raise_to(&workload->max_backward_tokens, sizes->max_tokens);
     raise_to(&workload->max_context, decoder->n_positions);
     raise_to(&workload->max_sequences, sizes->max_sequences);
     raise_to(&workload->max_rank, sizes->rank);

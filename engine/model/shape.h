@@ -23,6 +23,11 @@ typedef struct {
     CacheSize cache;
 } BlockShape;
 
+/* A block's last Linear adds to the block's input, and so gains by folding: see Matrix. */
+static inline bool block_folds(const BlockShape *block, int linear) {
+    return linear == block->n_linears - 1 && !block->linears[linear].has_bias;
+}
+
 typedef struct {
     int n_layers, d_model, d_ffn, n_vocab, max_positions;
     Heads heads;

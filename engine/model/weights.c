@@ -102,9 +102,11 @@ static void add_to_fingerprint(WeightReader *reader, const Tensor *tensor) {
 }
 
 /* A table of tokens is not padded, and counts in no fingerprint. */
-static Matrix read_matrix(WeightReader *reader, const LinearShape *shape, bool is_table) {
+static Matrix read_matrix(WeightReader *reader, const LinearShape *shape, bool is_table,
+                          bool folds) {
     Device *device = reader->arena->device;
-    WorkingCopy copy = {.offset = reader->n_values, .matrix = {.n_in = shape->n_in}};
+    WorkingCopy copy = {.offset = reader->n_values,
+                        .matrix = {.n_in = shape->n_in, .folds = folds}};
     Matrix *matrix = &copy.matrix;
     Found parts[LORA_MAX_PARTS] = {0};
     for (int p = 0; p < shape->n_parts && !reader->failed; p++) {
@@ -132,11 +134,11 @@ static Matrix read_matrix(WeightReader *reader, const LinearShape *shape, bool i
 }
 
 Matrix weights_table(WeightReader *reader, const char *name, int n_rows, int width) {
-    return read_matrix(reader, &(LinearShape){width, 1, {name}, {n_rows}, false}, true);
+    return read_matrix(reader, &(LinearShape){width, 1, {name}, {n_rows}, false}, true, false);
 }
 
-Linear weights_linear(WeightReader *reader, const LinearShape *shape) {
-    Linear linear = {.weight = read_matrix(reader, shape, false)};
+Linear weights_linear(WeightReader *reader, const LinearShape *shape, bool folds) {
+    Linear linear = {.weight = read_matrix(reader, shape, false, folds)};
     Tensor biases[LORA_MAX_PARTS];
     for (int p = 0; p < shape->n_parts; p++)
         biases[p] = (Tensor){.name = shape->names[p], .n_columns = shape->widths[p]};

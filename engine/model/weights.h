@@ -63,7 +63,7 @@ PRINTF_LIKE(2) void weights_enter(WeightReader *reader, const char *prefix_forma
 const float *weights_vector(WeightReader *reader, const VectorShape *shape);
 /* These names are of modules, without ".weight" or ".bias". */
 Matrix weights_table(WeightReader *reader, const char *name, int n_rows, int width);
-Linear weights_linear(WeightReader *reader, const LinearShape *shape);
+Linear weights_linear(WeightReader *reader, const LinearShape *shape, bool folds);
 Norm weights_norm(WeightReader *reader, const char *name, int width, float eps, bool has_bias);
 
 /* Reads a size from a model's config.json. `fallback` 0 means that it must be there. */

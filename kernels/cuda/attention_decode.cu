@@ -100,7 +100,8 @@ static __global__ void __launch_bounds__(WARP_LANES)
     decode_kernel(Parts parts, const bf16 *qkv, const bf16 *kv, PagedBatch batch, Heads heads) {
     DYNAMIC_SHARED(bf16, shared);
     int tile = blockIdx.x, split = blockIdx.y, group = group_size(heads);
-    int kv_head = tile % heads.n_kv, row = tile / heads.n_kv * WARP_ROWS<DIM> + own_row<DIM>();
+    int kv_head = tile % heads.n_kv,
+        row = tile / heads.n_kv * WARP_ROWS<DIM> + own_row<WARP_ROWS<DIM>>();
     KeyRun run = find_run(batch, blockIdx.z, row / group);
     int n_rows = run.n_members * group, head = kv_head * group + row % group;
     if (n_rows == 0) return;

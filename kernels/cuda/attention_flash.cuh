@@ -31,19 +31,26 @@ void prefill(Device *device, Act *out, const Act *qkv, const Act *kv, const Page
 KERNEL_INLINE int group_size(Heads heads) { return heads.n_query / heads.n_kv; }
 KERNEL_INLINE int qkv_heads(Heads heads) { return heads.n_query + 2 * heads.n_kv; }
 
+/* With 32 rows to a warp, each operand read from shared memory feeds four mma, not two. */
+template <int DIM> constexpr int WARP_ROWS = WARP_QUERIES(DIM);
+
 /* What kernels are compiled for. A branch on pipelining would make the forward loop spill. */
-template <int HEAD_SIZE, bool OVERLAPS> struct Variant {
-    static constexpr int DIM = HEAD_SIZE;
+template <int HEAD_SIZE, bool OVERLAPS, int FORWARD_WARP_ROWS = WARP_ROWS<HEAD_SIZE>>
+struct Variant {
+    static constexpr int DIM = HEAD_SIZE, ROWS = FORWARD_WARP_ROWS;
     static constexpr bool PIPELINING = OVERLAPS;
 };
 
-/* Calls `run` with the Variant of these heads on this device. */
+/* Calls `run` with the Variant of these heads on this device. Only heads of 128 have a small tile:
+ * the narrower need none, and the wider have 16 rows already. */
 template <typename Run> void with_variant(Device *device, Heads heads, const char *what, Run run) {
     bool pipelining = device->uses.pipelining;
     if (const char *reason = device->check_heads(device, heads))
         cuda_fail(cuda_of(device), what, reason);
     else if (heads.dim == 64)
         pipelining ? run(Variant<64, true>()) : run(Variant<64, false>());
+    else if (heads.dim == 128 && device->caps.small_tiles)
+        pipelining ? run(Variant<128, true, 16>()) : run(Variant<128, false, 16>());
     else if (heads.dim == 128)
         pipelining ? run(Variant<128, true>()) : run(Variant<128, false>());
     else
@@ -174,34 +181,35 @@ template <int DIM> struct TileLoader {
     }
 };
 
-/* With 32 rows to a warp, each operand read from shared memory feeds four mma, not two. */
-template <int DIM> constexpr int WARP_ROWS = WARP_QUERIES(DIM);
-template <int DIM> constexpr int BLOCK_ROWS = BLOCK_WARPS *WARP_ROWS<DIM>;
+/* With ROWS to a warp. */
+template <int ROWS> constexpr int BLOCK_ROWS = BLOCK_WARPS *ROWS;
 
 /* Of the block's, the one that this lane gives. */
-template <int DIM> static __device__ __forceinline__ int own_row() {
-    return warp_id() * WARP_ROWS<DIM> + lane_id() % WARP_ROWS<DIM>;
+template <int ROWS> static __device__ __forceinline__ int own_row() {
+    return warp_id() * ROWS + lane_id() % ROWS;
 }
 
-template <int DIM>
-constexpr int FORWARD_SHARED_BYTES = (BLOCK_ROWS<DIM> + 2 * TILE_KEYS) * Tile<DIM>::ROW_BYTES;
+template <int DIM, int ROWS>
+constexpr int FORWARD_SHARED_BYTES = (BLOCK_ROWS<ROWS> + 2 * TILE_KEYS) * Tile<DIM>::ROW_BYTES;
+static_assert(FORWARD_SHARED_BYTES<128, 16> <= PAIRED_SHARED_BYTES &&
+              FORWARD_SHARED_BYTES<128, 32> == WIDE_TILE_BYTES);
 
 /* A block's attention for BLOCK_ROWS rows from `first_row`. `lse` may be null. Keys load while
  * values are in use, and values while keys are. */
-template <bool PIPELINING, int DIM, typename Source>
+template <int ROWS, bool PIPELINING, int DIM, typename Source>
 static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 *qkv,
                                               const QueryRows &rows, int first_row, Source &source,
                                               Tile<DIM> shared) {
-    Tile<DIM> queries = shared.from_row(warp_id() * WARP_ROWS<DIM>);
-    TileLoader<DIM> keys = {shared.from_row(BLOCK_ROWS<DIM>), source.keys, 0};
-    TileLoader<DIM> values = {shared.from_row(BLOCK_ROWS<DIM> + TILE_KEYS), source.keys,
+    Tile<DIM> queries = shared.from_row(warp_id() * ROWS);
+    TileLoader<DIM> keys = {shared.from_row(BLOCK_ROWS<ROWS>), source.keys, 0};
+    TileLoader<DIM> values = {shared.from_row(BLOCK_ROWS<ROWS> + TILE_KEYS), source.keys,
                               rows.heads.n_kv};
 
-    int lane_row = first_row + own_row<DIM>(), lane_token = rows.token(lane_row);
+    int lane_row = first_row + own_row<ROWS>(), lane_token = rows.token(lane_row);
     int out_slot = rows.if_present(lane_row, rows.out_slot(lane_row));
-    copy_rows<WARP_ROWS<DIM>>(queries, qkv, rows.qkv_slot(lane_row));
+    copy_rows<ROWS>(queries, qkv, rows.qkv_slot(lane_row));
 
-    OnlineSoftmax<WARP_ROWS<DIM>, DIM> softmax;
+    OnlineSoftmax<ROWS, DIM> softmax;
     int own_key = warp_id() * WARP_KEYS + lane_id() % WARP_KEYS;
     KeyTile tile = source.next_tile();
     int slot = source.slot(tile.first + own_key);
@@ -212,7 +220,7 @@ static __device__ __forceinline__ void attend(bf16 *out, float *lse, const bf16 
         values.template fetch<PIPELINING>(slot);
         KeyTile next = source.next_tile();
         if (next.first >= 0) slot = source.slot(next.first + own_key);
-        auto scores = row_products<WARP_ROWS<DIM>, TILE_KEYS>(queries, keys.tile);
+        auto scores = row_products<ROWS, TILE_KEYS>(queries, keys.tile);
         if (tile.masked) source.mask(scores, tile.first, lane_token);
         /* After the barrier, ptxas would interleave this with the next product, and spill. */
         auto weights = softmax.update(scores);

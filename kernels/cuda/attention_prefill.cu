@@ -45,18 +45,18 @@ struct PagedKeys {
 /* Numbers the tiles of rows through the sequences that prefill, leaving at most one tile of each
  * unused. This is the first tile of the one at `place` among them, which has `n_earlier` queries of
  * the others before it. */
-template <int DIM> KERNEL_INLINE int first_tile(int place, int n_earlier, Heads heads) {
-    return n_earlier * group_size(heads) / BLOCK_ROWS<DIM> + place;
+template <int ROWS> KERNEL_INLINE int first_tile(int place, int n_earlier, Heads heads) {
+    return n_earlier * group_size(heads) / BLOCK_ROWS<ROWS> + place;
 }
 
 /* The place of the sequence that has `tile`. */
-template <int DIM>
+template <int ROWS>
 static __device__ __forceinline__ int find_place(const PagedBatch &batch, Heads heads, int tile) {
     const int32_t *starts = batch.query_starts + batch.n_decode;
     int place = 0, end = batch.n_sequences - batch.n_decode;
     while (end - place > 1) {
         int middle = (place + end) / 2;
-        if (first_tile<DIM>(middle, starts[middle] - batch.n_decode, heads) <= tile)
+        if (first_tile<ROWS>(middle, starts[middle] - batch.n_decode, heads) <= tile)
             place = middle;
         else
             end = middle;
@@ -67,33 +67,34 @@ static __device__ __forceinline__ int find_place(const PagedBatch &batch, Heads 
 /* out [n_queries, n_query, DIM] = softmax(Q K' / sqrt(DIM)) V, where a query sees its sequence's
  * keys in kv [n_pages, 2 n_kv, DIM] up to its own. Overwrites the rows of sequences that prefill.
  *
- * On a grid of (KV heads, tiles of BLOCK_ROWS QueryRows), WARP_ROWS to a warp. A sequence's later
+ * On a grid of (KV heads, tiles of BLOCK_ROWS QueryRows), ROWS to a warp. A sequence's later
  * rows see more keys, and go first. */
-template <int DIM, bool PIPELINING>
+template <int DIM, int ROWS, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     prefill_kernel(bf16 *out, const bf16 *qkv, const bf16 *kv, PagedBatch batch, Heads heads) {
     DYNAMIC_SHARED(bf16, shared);
     int tile = static_cast<int>(gridDim.y - 1 - blockIdx.y);
-    int place = find_place<DIM>(batch, heads, tile), sequence = batch.n_decode + place;
+    int place = find_place<ROWS>(batch, heads, tile), sequence = batch.n_decode + place;
     QueryRows rows = sequence_rows(batch, sequence, heads, blockIdx.x);
-    int first_row =
-        (tile - first_tile<DIM>(place, rows.first_token - batch.n_decode, heads)) * BLOCK_ROWS<DIM>;
+    int first_row = (tile - first_tile<ROWS>(place, rows.first_token - batch.n_decode, heads)) *
+                    BLOCK_ROWS<ROWS>;
     if (first_row >= rows.count()) return;
-    PagedKeys source(kv, batch, sequence, rows, first_row, BLOCK_ROWS<DIM>);
-    attend<PIPELINING>(out, nullptr, qkv, rows, first_row, source, Tile<DIM>{shared});
+    PagedKeys source(kv, batch, sequence, rows, first_row, BLOCK_ROWS<ROWS>);
+    attend<ROWS, PIPELINING>(out, nullptr, qkv, rows, first_row, source, Tile<DIM>{shared});
 }
 
 void prefill(Device *device, Act *out, const Act *qkv, const Act *kv, const PagedBatch *batch,
              Heads heads) {
     CudaDevice *cuda = cuda_of(device);
     with_variant(device, heads, "paged_attention", [&](auto variant) {
-        constexpr int DIM = decltype(variant)::DIM;
+        constexpr int DIM = decltype(variant)::DIM, ROWS = decltype(variant)::ROWS;
+        constexpr int SHARED_BYTES = FORWARD_SHARED_BYTES<DIM, ROWS>;
         constexpr bool PIPELINING = decltype(variant)::PIPELINING;
-        if (!allow_shared(cuda, prefill_kernel<DIM, PIPELINING>, FORWARD_SHARED_BYTES<DIM>)) return;
-        dim3 grid(heads.n_kv, first_tile<DIM>(batch->n_sequences - batch->n_decode,
-                                              batch->n_queries - batch->n_decode, heads));
-        CUDA_RUN(cuda, (prefill_kernel<DIM, PIPELINING>), grid, BLOCK_THREADS,
-                 FORWARD_SHARED_BYTES<DIM>, bf16_of(out), bf16_of(qkv), bf16_of(kv), *batch, heads);
+        if (!allow_shared(cuda, prefill_kernel<DIM, ROWS, PIPELINING>, SHARED_BYTES)) return;
+        dim3 grid(heads.n_kv, first_tile<ROWS>(batch->n_sequences - batch->n_decode,
+                                               batch->n_queries - batch->n_decode, heads));
+        CUDA_RUN(cuda, (prefill_kernel<DIM, ROWS, PIPELINING>), grid, BLOCK_THREADS, SHARED_BYTES,
+                 bf16_of(out), bf16_of(qkv), bf16_of(kv), *batch, heads);
     });
 }
 

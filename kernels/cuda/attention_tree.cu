@@ -24,15 +24,16 @@ Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const 
 /* out [n, n_query, DIM] = softmax(Q K' / sqrt(DIM)) V, where token i sees j if j <= i < ends[j],
  * and lse [n, n_query] = the scores' log-sum-exp. Overwrites both.
  *
- * On a grid of (KV heads, tiles of BLOCK_ROWS QueryRows), WARP_ROWS to a warp. */
-template <int DIM, bool PIPELINING>
+ * On a grid of (KV heads, tiles of BLOCK_ROWS QueryRows), ROWS to a warp. */
+template <int DIM, int ROWS, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     tree_forward_kernel(bf16 *out, float *lse, Forest forest) {
     DYNAMIC_SHARED(bf16, shared);
-    QueryRows rows = forest_rows(forest);
-    int first_row = forest_first_row<DIM>();
-    TreeKeys source(forest, rows, first_row, BLOCK_ROWS<DIM>);
-    attend<PIPELINING>(out, lse, forest.qkv, rows, first_row, source, Tile<DIM>{shared});
+    QueryRows rows = {forest.heads, static_cast<int>(blockIdx.x), 0, forest.n};
+    int first_row = last_first() * BLOCK_ROWS<ROWS>;
+    TreeKeys source(forest, rows.kv_head, rows.token(first_row),
+                    rows.token(first_row + BLOCK_ROWS<ROWS> - 1));
+    attend<ROWS, PIPELINING>(out, lse, forest.qkv, rows, first_row, source, Tile<DIM>{shared});
 }
 
 void tree_forward(Device *device, Act *out, float *lse, const Act *qkv, const int32_t *ends,
@@ -40,15 +41,17 @@ void tree_forward(Device *device, Act *out, float *lse, const Act *qkv, const in
     const char *what = "tree_attention_forward";
     CudaDevice *cuda = cuda_of(device);
     with_variant(device, heads, what, [&](auto variant) {
-        constexpr int DIM = decltype(variant)::DIM;
+        constexpr int DIM = decltype(variant)::DIM, ROWS = decltype(variant)::ROWS;
+        constexpr int SHARED_BYTES = FORWARD_SHARED_BYTES<DIM, ROWS>;
         constexpr bool PIPELINING = decltype(variant)::PIPELINING;
         void *workspace = cuda_workspace(cuda, end_ranges_bytes(n), what);
         if (!workspace ||
-            !allow_shared(cuda, tree_forward_kernel<DIM, PIPELINING>, FORWARD_SHARED_BYTES<DIM>))
+            !allow_shared(cuda, tree_forward_kernel<DIM, ROWS, PIPELINING>, SHARED_BYTES))
             return;
         Forest forest = prepare_forest(cuda, workspace, qkv, ends, heads, n);
-        CUDA_RUN(cuda, (tree_forward_kernel<DIM, PIPELINING>), forest_grid<DIM>(forest),
-                 BLOCK_THREADS, FORWARD_SHARED_BYTES<DIM>, bf16_of(out), lse, forest);
+        dim3 grid(heads.n_kv, divide_up(n * group_size(heads), BLOCK_ROWS<ROWS>));
+        CUDA_RUN(cuda, (tree_forward_kernel<DIM, ROWS, PIPELINING>), grid, BLOCK_THREADS,
+                 SHARED_BYTES, bf16_of(out), lse, forest);
     });
 }
 

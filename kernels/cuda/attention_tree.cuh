@@ -23,8 +23,8 @@ struct Forest {
 Forest prepare_forest(CudaDevice *cuda, void *end_ranges, const Act *qkv, const int32_t *ends,
                       Heads heads, int n);
 
-/* A source of keys for the `n_rows` rows from `first_row`. It skips the tiles whose subtrees have
- * all closed by then, testing 32 tiles at a time. */
+/* A source of keys for the queries from `first_token` to `last_token`. It skips the tiles whose
+ * subtrees have all closed by then, testing 32 tiles at a time. */
 struct TreeKeys {
     const Forest &forest;
     const bf16 *keys;
@@ -32,10 +32,10 @@ struct TreeKeys {
     int window = -WARP_LANES;           /* the tile that bit 0 stands for */
     unsigned unvisited = 0, masked = 0; /* a bit for each tile */
 
-    __device__ TreeKeys(const Forest &forest, const QueryRows &rows, int first_row, int n_rows)
+    __device__ TreeKeys(const Forest &forest, int kv_head, int first_token, int last_token)
         : forest(forest),
-          keys(forest.qkv + ptrdiff_t{forest.heads.n_query + rows.kv_head} * forest.heads.dim),
-          first_token(rows.token(first_row)), last_token(rows.token(first_row + n_rows - 1)) {}
+          keys(forest.qkv + ptrdiff_t{forest.heads.n_query + kv_head} * forest.heads.dim),
+          first_token(first_token), last_token(last_token) {}
 
     __device__ int slot(int key) const { return min(key, forest.n - 1) * qkv_heads(forest.heads); }
 
@@ -67,15 +67,9 @@ struct TreeKeys {
     }
 };
 
-/* For a grid of (KV heads, tiles of rows). Later rows tend to see more keys, so they go first. */
-static __device__ __forceinline__ QueryRows forest_rows(const Forest &forest) {
-    return {forest.heads, static_cast<int>(blockIdx.x), 0, forest.n};
-}
-template <int DIM> static __device__ __forceinline__ int forest_first_row() {
-    return static_cast<int>(gridDim.y - 1 - blockIdx.y) * BLOCK_ROWS<DIM>;
-}
-template <int DIM> static inline dim3 forest_grid(const Forest &forest) {
-    return dim3(forest.heads.n_kv, divide_up(forest.n * group_size(forest.heads), BLOCK_ROWS<DIM>));
+/* The block's tile of queries. Later ones tend to see more keys, so they go first. */
+static __device__ __forceinline__ int last_first() {
+    return static_cast<int>(gridDim.y - 1 - blockIdx.y);
 }
 
 } // namespace attention

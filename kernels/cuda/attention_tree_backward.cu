@@ -2,14 +2,15 @@
  *
  *     dV = P' dO        dS = P (dO V' - rowsum(dO O)) / sqrt(dim)        dQ = dS K    dK = dS' Q
  *
- * One kernel owns rows of dQ and another rows of dK and dV. Both recompute P, and so no sum is
- * shared between blocks: there are no atomics, and the bits are the same at every run. */
+ * One kernel owns rows of dK and dV, and leaves dS in the workspace. Another owns rows of dQ, and
+ * reads it there. That makes five products, as in FlashAttention-2, but no sum is shared between
+ * blocks: there are no atomics, and the bits are the same at every run. */
 #include "kernels/cuda/attention_tree.cuh"
 #include "kernels/cuda/sums.cuh"
 
 namespace attention {
 
-/* A block takes this many keys, or queries, at a time. Twice as many would not fit. */
+/* A block of keys takes this many queries at a time. Twice as many would not fit. */
 template <int DIM> constexpr int STEP = WARP_ROWS<DIM>;
 /* A stage holds two tiles of STEP rows, each of which is copied by half of the warps. */
 template <int DIM> constexpr int COPIED_ROWS = 2 * STEP<DIM> / BLOCK_WARPS;
@@ -28,7 +29,7 @@ template <int DIM>
 static __global__ void query_terms_kernel(QueryTerms *terms, const bf16 *dout, const bf16 *out,
                                           const float *lse, int n) {
     constexpr unsigned ROW_LANES = DIM / VECTOR;
-    static_assert(TERMS_GRAIN * ROW_LANES % TERMS_THREADS == 0, "blocks tile the padded tokens");
+    static_assert(TILE_KEYS * ROW_LANES % TERMS_THREADS == 0, "blocks tile the padded tokens");
     size_t chunk = threadIdx.x % ROW_LANES;
     size_t token = (blockIdx.x * TERMS_THREADS + threadIdx.x) / ROW_LANES;
     QueryTerms own = {};
@@ -45,80 +46,107 @@ static __device__ __forceinline__ float weight_of(float score, QueryTerms terms)
     return fast_exp2(score * (SCORE_SCALE<DIM> * LOG2_E) - terms.lse_log2);
 }
 
-/* STEP consecutive keys and their values in shared memory. */
+/* The tiles of queries that have any within `range`. */
+static __device__ __forceinline__ int end_tile(EndRange range) {
+    return divide_up(range.greatest, TILE_KEYS);
+}
+
+/* starts [n_tiles + 1] = the squares of all earlier tiles of keys: each has one for every tile of
+ * queries from its own to the last that sees it. Overwrites. On one warp. */
+static __global__ void square_starts_kernel(int *starts, const EndRange *end_ranges, int n_tiles) {
+    for (int first = 0, n_before = 0; first <= n_tiles; first += WARP_LANES) {
+        int tile = first + lane_id();
+        int own = tile < n_tiles ? end_tile(end_ranges[tile]) - tile : 0, sum = own;
+        for (int distance = 1; distance < WARP_LANES; distance *= 2) {
+            int below = __shfl_sync(ALL_LANES, sum, max(lane_id() - distance, 0));
+            if (lane_id() >= distance) sum += below;
+        }
+        if (tile <= n_tiles) starts[tile] = n_before + sum - own;
+        n_before += __shfl_sync(ALL_LANES, sum, WARP_LANES - 1);
+    }
+}
+
+/* The transpose of dS, unscaled, for as many heads as there is room. Only the device knows how many
+ * that is. So the host launches the rounds that a chain would need, and the surplus do nothing.
+ *
+ * A square's rows are keys. Within each STEP of its columns, a lane's own queries are neighbours,
+ * so that it writes them at once. */
+struct ScoreGrads {
+    bf16 *squares; /* [heads of a round, starts[n_tiles], TILE_KEYS, TILE_KEYS] */
+    const int *starts;
+    int n_tiles, capacity, round_index;
+
+    /* The one that blockIdx.x picks in this round, or -1. */
+    __device__ int head(int n_heads) const {
+        int n_rounds = divide_up(n_heads, capacity / starts[n_tiles]);
+        int at_once = divide_up(n_heads, n_rounds), place = static_cast<int>(blockIdx.x);
+        int head = round_index * at_once + place;
+        return place < at_once && head < n_heads ? head : -1;
+    }
+
+    __device__ int index(int key_tile, int query_tile) const {
+        return static_cast<int>(blockIdx.x) * starts[n_tiles] + starts[key_tile] + query_tile -
+               key_tile;
+    }
+    __device__ bf16 *square(int index) const { return squares + index * SQUARE_ELEMENTS; }
+
+    /* The query, within its tile, of a square's column. */
+    template <int DIM> static __device__ int query_of(int column) {
+        constexpr int OWN = STEP<DIM> / 4;
+        int t = column % STEP<DIM> / OWN, c = column % OWN;
+        return column / STEP<DIM> * STEP<DIM> + 8 * (c / 2) + 2 * t + c % 2;
+    }
+};
+static_assert(SQUARE_ELEMENTS == size_t{TILE_KEYS} * TILE_KEYS);
+
+/* A tile of keys, and its square for the block's queries. */
 template <int DIM> struct KeyStage {
-    bf16 keys[STEP<DIM> * DIM], values[STEP<DIM> * DIM];
+    bf16 keys[TILE_KEYS * DIM], square[SQUARE_ELEMENTS];
 
     template <bool PIPELINING>
-    __device__ __forceinline__ void fetch(const TreeKeys &source, int first_key) {
-        bool takes_values = warp_id() % 2;
-        int first_row = warp_id() / 2 * COPIED_ROWS<DIM>;
-        int slot = source.slot(first_key + first_row + lane_id());
-        copy_rows<COPIED_ROWS<DIM>>(Tile<DIM>{takes_values ? values : keys}.from_row(first_row),
-                                    source.keys,
-                                    takes_values ? slot + source.forest.heads.n_kv : slot);
+    __device__ __forceinline__ void fetch(const TreeKeys &source, const ScoreGrads &score_grads,
+                                          int first_key) {
+        int first_row = warp_id() * WARP_KEYS, row = own_row<WARP_KEYS>();
+        copy_rows<WARP_KEYS>(Tile<DIM>{keys}.from_row(first_row), source.keys,
+                             source.slot(first_key + row));
+        copy_rows<WARP_KEYS>(
+            Tile<TILE_KEYS>{square}.from_row(first_row),
+            score_grads.square(score_grads.index(first_key / TILE_KEYS, last_first())), row);
         commit_copies<PIPELINING>();
     }
 };
 
-template <int DIM> struct QueryGradShared {
-    bf16 queries[BLOCK_ROWS<DIM> * DIM], out_grads[BLOCK_ROWS<DIM> * DIM];
-    KeyStage<DIM> stages[2];
-    QueryTerms terms[BLOCK_ROWS<DIM>];
-};
-
-template <int DIM>
-static __device__ __forceinline__ KeyTile step_after(KeyTile step, TreeKeys &source) {
-    int first = step.first + STEP<DIM>;
-    if (first % TILE_KEYS == 0 || first > source.last_token) return source.next_tile();
-    return {first, step.masked};
-}
-
-/* dQ = dS K, which overwrites the query heads of dqkv [n, n_query + 2 n_kv, DIM]. On the forward
- * pass's grid: a warp keeps WARP_ROWS rows of dQ in registers while the keys pass,
+/* dQ = dS K, which overwrites the round's query heads of dqkv [n, n_query + 2 n_kv, DIM]. On a grid
+ * of (heads, tiles of queries): a warp keeps its rows of dQ in registers while the keys pass,
  * double-buffered. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    query_grad_kernel(bf16 *dqkv, const bf16 *dout, const QueryTerms *all_terms, Forest forest) {
-    using Scores = Fragment<WARP_ROWS<DIM>, STEP<DIM>>;
-    QueryRows rows = forest_rows(forest);
-    int first_row = forest_first_row<DIM>();
-    TreeKeys source(forest, rows, first_row, BLOCK_ROWS<DIM>);
+    query_grad_kernel(bf16 *dqkv, ScoreGrads score_grads, Forest forest) {
+    constexpr int ROWS = TILE_KEYS / BLOCK_WARPS;
+    DYNAMIC_SHARED(KeyStage<DIM>, stages);
+    int head = score_grads.head(forest.heads.n_query), first_token = last_first() * TILE_KEYS;
+    if (head < 0) return;
+    TreeKeys source(forest, head / group_size(forest.heads), first_token,
+                    min(first_token + TILE_KEYS, forest.n) - 1);
 
-    DYNAMIC_SHARED(QueryGradShared<DIM>, shared);
-    Tile<DIM> queries = Tile<DIM>{shared->queries}.from_row(warp_id() * WARP_ROWS<DIM>);
-    Tile<DIM> out_grads = Tile<DIM>{shared->out_grads}.from_row(warp_id() * WARP_ROWS<DIM>);
-
-    int lane_row = first_row + own_row<DIM>(), lane_token = rows.token(lane_row);
-    int grad_slot = rows.if_present(lane_row, rows.qkv_slot(lane_row));
-    copy_rows<WARP_ROWS<DIM>>(queries, forest.qkv, rows.qkv_slot(lane_row));
-    copy_rows<WARP_ROWS<DIM>>(out_grads, dout, rows.out_slot(lane_row));
-    if (lane_id() < WARP_ROWS<DIM>)
-        shared->terms[own_row<DIM>()] =
-            all_terms[rows.head(lane_row) * terms_stride(forest.n) + lane_token];
-    auto terms = [&](int r) { return shared->terms[warp_id() * WARP_ROWS<DIM> + Scores::row(r)]; };
-
-    Fragment<WARP_ROWS<DIM>, DIM> query_grads = {};
-    KeyTile step = source.next_tile();
-    shared->stages[0].template fetch<PIPELINING>(source, step.first);
-    for (int buffer = 0; step.first >= 0; buffer ^= 1) {
-        KeyTile next = step_after<DIM>(step, source);
+    Fragment<ROWS, DIM> grads = {};
+    KeyTile tile = source.next_tile();
+    stages[0].template fetch<PIPELINING>(source, score_grads, tile.first);
+    int buffer = 0;
+    for (; tile.first >= 0; buffer ^= 1) {
+        tile = source.next_tile();
         cp_async_wait<0>();
         __syncthreads(); /* these keys have landed, and the other stage is free */
-        if (next.first >= 0)
-            shared->stages[buffer ^ 1].template fetch<PIPELINING>(source, next.first);
-        Tile<DIM> keys = {shared->stages[buffer].keys}, values = {shared->stages[buffer].values};
-        Scores scores = row_products<WARP_ROWS<DIM>, STEP<DIM>>(queries, keys);
-        if (step.masked) source.mask(scores, step.first, lane_token);
-        Scores grads = row_products<WARP_ROWS<DIM>, STEP<DIM>>(out_grads, values);
-        grads.for_each([&](float &grad, int r, int c) {
-            grad = weight_of<DIM>(scores.at(r, c), terms(r)) * (grad - terms(r).delta);
-        });
-        add_weighted_rows(query_grads, Operand<WARP_ROWS<DIM>, STEP<DIM>>(grads), keys);
-        step = next;
+        if (tile.first >= 0)
+            stages[buffer ^ 1].template fetch<PIPELINING>(source, score_grads, tile.first);
+        add_weighted_rows(grads,
+                          Operand<ROWS, TILE_KEYS>(Transposed{stages[buffer].square, warp_id()}),
+                          Tile<DIM>{stages[buffer].keys});
     }
-    query_grads.for_each([](float &grad, int, int) { grad *= SCORE_SCALE<DIM>; });
-    store_rows(dqkv, grad_slot, query_grads, queries);
+    grads.for_each([](float &grad, int, int) { grad *= SCORE_SCALE<DIM>; });
+    int token = first_token + ScoreGrads::query_of<DIM>(own_row<ROWS>());
+    store_rows(dqkv, token < forest.n ? token * qkv_heads(forest.heads) + head : -1, grads,
+               Tile<DIM>{stages[buffer].keys}.from_row(warp_id() * ROWS));
 }
 
 /* One head's STEP consecutive queries in shared memory. */
@@ -179,15 +207,45 @@ template <int DIM>
 constexpr int BLOCK_KEYS = WARP_PAIRS *WARP_ROWS<DIM>; /* a tile, or half of one */
 
 template <int DIM> struct KeyGradShared {
-    bf16 rows[BLOCK_ROWS<DIM> * DIM]; /* each warp's keys or values, and at last its gradients */
-    QueryStage<DIM> stages[2];
-    ScoreExchange<DIM> weights[WARP_PAIRS];
+    struct Loop {
+        QueryStage<DIM> odd;
+        ScoreExchange<DIM> weights[WARP_PAIRS];
+    };
+
+    union {
+        /* Before the loop, each warp's keys or values, and after it their gradients. */
+        bf16 rows[BLOCK_ROWS<WARP_ROWS<DIM>> * DIM];
+        Loop loop;
+    };
+    QueryStage<DIM> even;
     int ends[BLOCK_KEYS<DIM>];
+    int head, first_square; /* for which the loop has no registers */
+
+    __device__ __forceinline__ QueryStage<DIM> &stage(int buffer) {
+        return buffer ? loop.odd : even;
+    }
 };
 
-static_assert(std::max({sizeof(QueryGradShared<128>), sizeof(KeyGradShared<128>),
-                        sizeof(QueryGradShared<256>), sizeof(KeyGradShared<256>)}) <=
-              MAX_SHARED_BYTES);
+static_assert(std::max({2 * sizeof(KeyStage<128>), sizeof(KeyGradShared<128>),
+                        sizeof(KeyGradShared<256>)}) <= PAIRED_SHARED_BYTES);
+static_assert(2 * sizeof(KeyStage<256>) <= MAX_SHARED_BYTES);
+
+/* Puts a warp's scores for the queries from `first_token` into its tile's `squares`. */
+template <int DIM>
+static __device__ __forceinline__ void write_scores(bf16 *squares, unsigned first_key,
+                                                    unsigned first_token, KeyScores<DIM> scores) {
+    constexpr int OWN_COLUMNS = KeyScores<DIM>::OWN_COLUMNS;
+    bf16 *to =
+        squares + (first_token / TILE_KEYS - first_key / TILE_KEYS) * SQUARE_ELEMENTS +
+        (first_key % TILE_KEYS * TILE_KEYS + first_token % TILE_KEYS + lane_id() % 4 * OWN_COLUMNS);
+#pragma unroll
+    for (int r = 0; r < scores.OWN_ROWS; r++) {
+        Floats<OWN_COLUMNS> row;
+#pragma unroll
+        for (int c = 0; c < OWN_COLUMNS; c++) row[c] = scores.at(r, c);
+        store_floats(to + ptrdiff_t{scores.row(r)} * TILE_KEYS, row);
+    }
+}
 
 template <int DIM>
 static __device__ __forceinline__ void mask_queries(KeyScores<DIM> &scores, const int *ends,
@@ -204,30 +262,34 @@ static __device__ __forceinline__ void mask_queries(KeyScores<DIM> &scores, cons
 }
 
 /* Overwrites `head_grads` [n, 2, n_query, DIM] with each query head's share of dK = dS' Q, then of
- * dV = P' dO, on a grid of (query heads, runs of BLOCK_KEYS). Every token sees a shared prefix, so
- * one block for a whole group of heads would run long after the others had finished.
+ * dV = P' dO, and `score_grads`, on a grid of (heads, runs of BLOCK_KEYS in whole tiles). Every
+ * token sees a shared prefix, so one block for a whole group of heads would run long after the
+ * others had finished.
  *
  * A pair of warps takes WARP_ROWS keys. One keeps K in registers, and makes P and dV. The other
  * keeps V, and makes dS and dK. A warp that made both could hold half the keys and neither K nor V,
  * and would read shared memory twice as much for each mma. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    key_grad_kernel(bf16 *head_grads, const bf16 *dout, const QueryTerms *terms, Forest forest) {
+    key_grad_kernel(bf16 *head_grads, ScoreGrads score_grads, const bf16 *dout,
+                    const QueryTerms *terms, Forest forest) {
     DYNAMIC_SHARED(KeyGradShared<DIM>, shared);
     Heads heads = forest.heads;
-    int head = blockIdx.x, first_token = blockIdx.y * BLOCK_KEYS<DIM>;
-    EndRange range = forest.end_ranges[first_token / TILE_KEYS];
+    int head = score_grads.head(heads.n_query), first_token = blockIdx.y * BLOCK_KEYS<DIM>;
+    if (head < 0) return;
+    int tile = first_token / TILE_KEYS;
+    EndRange range = forest.end_ranges[tile];
     int pair = warp_id() % WARP_PAIRS, first_key = first_token + pair * WARP_ROWS<DIM>;
     bool makes_weights = warp_id() < WARP_PAIRS;
 
     Tile<DIM> own_rows = Tile<DIM>{shared->rows}.from_row(warp_id() * WARP_ROWS<DIM>);
     int key = first_key + lane_id() % WARP_ROWS<DIM>;
     int slot = min(key, forest.n - 1) * qkv_heads(heads) + heads.n_query + head / group_size(heads);
-    int grad_slot = key < forest.n ? (2 * key + makes_weights) * heads.n_query + head : -1;
     if (makes_weights && lane_id() < WARP_ROWS<DIM>)
-        shared->ends[own_row<DIM>()] = forest.ends[min(key, forest.n - 1)];
+        shared->ends[own_row<WARP_ROWS<DIM>>()] = forest.ends[min(key, forest.n - 1)];
     copy_rows<WARP_ROWS<DIM>>(own_rows, forest.qkv, makes_weights ? slot : slot + heads.n_kv);
-    shared->stages[0].template fetch<PIPELINING>(forest, dout, terms, head, first_token);
+    shared->even.template fetch<PIPELINING>(forest, dout, terms, head, first_token);
+    if (threadIdx.x == 0) shared->head = head, shared->first_square = score_grads.index(tile, tile);
     cp_async_wait<0>();
     __syncwarp();
     Operand<WARP_ROWS<DIM>, DIM> held(own_rows);
@@ -238,59 +300,94 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
         cp_async_wait<0>();
         __syncthreads(); /* this stage has landed; the other, and `weights`, are free */
         if (token + STEP<DIM> < range.greatest)
-            shared->stages[buffer ^ 1].template fetch<PIPELINING>(forest, dout, terms, head,
-                                                                  token + STEP<DIM>);
-        QueryStage<DIM> &stage = shared->stages[buffer];
+            shared->stage(buffer ^ 1)
+                .template fetch<PIPELINING>(forest, dout, terms, shared->head, token + STEP<DIM>);
+        QueryStage<DIM> &stage = shared->stage(buffer);
         KeyScores<DIM> scores = {};
         add_row_products(scores, held, Tile<DIM>{makes_weights ? stage.queries : stage.out_grads});
         if (makes_weights) {
-            if (token < first_token + BLOCK_KEYS<DIM> || token + STEP < DIM >> range.least)
+            int end_token = token + STEP<DIM>;
+            if (token < first_token + BLOCK_KEYS<DIM> || end_token > range.least)
                 mask_queries<DIM>(scores, shared->ends + pair * WARP_ROWS<DIM>, first_key, token);
             scores.for_each([&](float &score, int, int c) {
                 score = weight_of<DIM>(score, stage.terms[scores.column(c)]);
             });
-            shared->weights[pair].put(scores);
+            shared->loop.weights[pair].put(scores);
         } else {
             scores.for_each(
                 [&](float &grad, int, int c) { grad -= stage.terms[scores.column(c)].delta; });
         }
         __syncthreads(); /* `weights` are written */
-        if (!makes_weights) shared->weights[pair].multiply(scores);
+        if (!makes_weights) {
+            shared->loop.weights[pair].multiply(scores);
+            write_scores<DIM>(score_grads.square(shared->first_square), first_key, token, scores);
+        }
         add_weighted_rows(grads, Operand<WARP_ROWS<DIM>, STEP<DIM>>(scores),
                           Tile<DIM>{makes_weights ? stage.out_grads : stage.queries});
     }
 
     if (!makes_weights) grads.for_each([](float &grad, int, int) { grad *= SCORE_SCALE<DIM>; });
+    __syncthreads(); /* the loop's memory is free */
+    int grad_slot = key < forest.n ? (2 * key + makes_weights) * heads.n_query + shared->head : -1;
     store_rows(head_grads, grad_slot, grads, own_rows);
+
+    /* The steps that the loop left out, of its first square and its last. */
+    bf16 *squares = score_grads.square(shared->first_square);
+    for (int skipped = 0; makes_weights && skipped < TILE_KEYS; skipped += STEP<DIM>) {
+        int early = tile * TILE_KEYS + skipped, late = (end_tile(range) - 1) * TILE_KEYS + skipped;
+        if (early < first_token) write_scores<DIM>(squares, first_key, early, {});
+        if (late >= range.greatest) write_scores<DIM>(squares, first_key, late, {});
+    }
+}
+
+template <int DIM, bool PIPELINING>
+static void run_rounds(CudaDevice *cuda, bf16 *dqkv, bf16 *head_grads, ScoreGrads score_grads,
+                       const bf16 *dout, const QueryTerms *terms, const Forest &forest) {
+    constexpr int QUERY_SHARED_BYTES = 2 * sizeof(KeyStage<DIM>);
+    if (!allow_shared(cuda, query_grad_kernel<DIM, PIPELINING>, QUERY_SHARED_BYTES) ||
+        !allow_shared(cuda, key_grad_kernel<DIM, PIPELINING>, sizeof(KeyGradShared<DIM>)))
+        return;
+    int n_heads = forest.heads.n_query, n_tiles = score_grads.n_tiles;
+    int n_rounds =
+        divide_up(n_heads, static_cast<int>(score_grads.capacity / count_chain_squares(forest.n)));
+    for (; score_grads.round_index < n_rounds; score_grads.round_index++) {
+        int most_heads =
+            divide_up(n_heads, score_grads.round_index + 1); /* or it would have none */
+        CUDA_RUN(cuda, (key_grad_kernel<DIM, PIPELINING>),
+                 dim3(most_heads, n_tiles * TILE_KEYS / BLOCK_KEYS<DIM>), BLOCK_THREADS,
+                 sizeof(KeyGradShared<DIM>), head_grads, score_grads, dout, terms, forest);
+        CUDA_RUN(cuda, (query_grad_kernel<DIM, PIPELINING>), dim3(most_heads, n_tiles),
+                 BLOCK_THREADS, QUERY_SHARED_BYTES, dqkv, score_grads, forest);
+    }
 }
 
 void tree_backward(Device *device, Act *dqkv, const Act *dout, const Act *out, const float *lse,
                    const Act *qkv, const int32_t *ends, Heads heads, int n) {
+    constexpr size_t SQUARE_BYTES = SQUARE_ELEMENTS * sizeof(bf16);
     const char *what = "tree_attention_backward";
     CudaDevice *cuda = cuda_of(device);
     with_variant(device, heads, what, [&](auto variant) {
         constexpr int DIM = decltype(variant)::DIM;
-        constexpr bool PIPELINING = decltype(variant)::PIPELINING;
-        void *workspace = cuda_workspace(cuda, tree_backward_bytes(heads, n), what);
-        if (!workspace ||
-            !allow_shared(cuda, query_grad_kernel<DIM, PIPELINING>, sizeof(QueryGradShared<DIM>)) ||
-            !allow_shared(cuda, key_grad_kernel<DIM, PIPELINING>, sizeof(KeyGradShared<DIM>)))
-            return;
-        auto *head_grads = static_cast<bf16 *>(workspace);
-        char *after_grads = static_cast<char *>(workspace) + head_grads_bytes(heads, n);
-        auto *terms = reinterpret_cast<QueryTerms *>(after_grads);
-        Forest forest =
-            prepare_forest(cuda, after_grads + terms_bytes(heads, n), qkv, ends, heads, n);
+        size_t n_before = before_score_grads_bytes(heads, n);
+        auto *workspace = static_cast<char *>(
+            cuda_workspace(cuda, n_before + count_chain_squares(n) * SQUARE_BYTES, what));
+        if (!workspace) return;
+        auto *head_grads = reinterpret_cast<bf16 *>(workspace);
+        auto *terms = reinterpret_cast<QueryTerms *>(workspace + head_grads_bytes(heads, n));
+        char *end_ranges = reinterpret_cast<char *>(terms) + terms_bytes(heads, n);
+        auto *starts = reinterpret_cast<int *>(end_ranges + end_ranges_bytes(n));
+        ScoreGrads score_grads = {
+            reinterpret_cast<bf16 *>(workspace + n_before), starts, divide_up(n, TILE_KEYS),
+            static_cast<int>((cuda->workspace_bytes - n_before) / SQUARE_BYTES), 0};
 
+        Forest forest = prepare_forest(cuda, end_ranges, qkv, ends, heads, n);
+        CUDA_RUN(cuda, square_starts_kernel, 1, WARP_LANES, 0, starts, forest.end_ranges,
+                 score_grads.n_tiles);
         dim3 terms_grid(terms_stride(n) * (DIM / VECTOR) / TERMS_THREADS, heads.n_query);
         CUDA_RUN(cuda, query_terms_kernel<DIM>, terms_grid, TERMS_THREADS, 0, terms, bf16_of(dout),
                  bf16_of(out), lse, n);
-        CUDA_RUN(cuda, (query_grad_kernel<DIM, PIPELINING>), forest_grid<DIM>(forest),
-                 BLOCK_THREADS, sizeof(QueryGradShared<DIM>), bf16_of(dqkv), bf16_of(dout), terms,
-                 forest);
-        CUDA_RUN(cuda, (key_grad_kernel<DIM, PIPELINING>),
-                 dim3(heads.n_query, divide_up(n, BLOCK_KEYS<DIM>)), BLOCK_THREADS,
-                 sizeof(KeyGradShared<DIM>), head_grads, bf16_of(dout), terms, forest);
+        run_rounds<DIM, decltype(variant)::PIPELINING>(cuda, bf16_of(dqkv), head_grads, score_grads,
+                                                       bf16_of(dout), terms, forest);
         sum_groups(cuda, bf16_of(dqkv) + heads_query_width(heads), heads_qkv_width(heads),
                    head_grads, heads, n);
     });

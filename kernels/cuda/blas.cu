@@ -107,7 +107,7 @@ static void multiply(CudaDevice *cuda, void *out, cudaDataType out_type, const b
     int in_width = operation == CUBLAS_OP_T ? w.n_in : w.n_out;
     cublasStatus_t status =
         cuda->blas->gemm(cuda->blas->handle, operation, CUBLAS_OP_N, out_width, n, in_width, &alpha,
-                         w.data, CUDA_R_16BF, w.n_in, in, CUDA_R_16BF, in_width, &beta, out,
+                         w.data, CUDA_R_16BF, w.stride, in, CUDA_R_16BF, in_width, &beta, out,
                          out_type, out_width, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     blas_check(cuda, status, "cublasGemmEx");
 }

@@ -9,10 +9,10 @@ bool blas_open(CudaDevice *cuda);
 /* Accepts a device on which `blas_open` failed or never ran. */
 void blas_close(CudaDevice *cuda);
 
-/* The first `n_out` rows of bf16 weights [.., n_in]. Both sizes are multiples of 8. */
+/* The corner [n_out, n_in] of bf16 weights [.., stride]. All three are multiples of 8. */
 struct BlasWeights {
     const void *data;
-    int n_out, n_in;
+    int n_out, n_in, stride;
 };
 
 /* y [n, n_out] = x W', added to `y` in fp32 if `accumulate`. */

@@ -17,6 +17,11 @@ struct Transfers;
 
 constexpr size_t CUDA_STAGING_BYTES = size_t{16} << 20;
 
+/* Of a multiprocessor's shared memory, the driver takes this much for each block. */
+constexpr size_t RESERVED_SHARED_BYTES = 1 << 10;
+/* Attention's usual forward tile, for heads of 128. */
+constexpr size_t WIDE_TILE_BYTES = 64 << 10;
+
 struct CudaDevice {
     Device base;
     int index;           /* of the GPU */

@@ -123,6 +123,8 @@ static bool read_properties(CudaDevice *cuda, int index) {
              chip.major, chip.minor);
     for (size_t i = 0; i < sizeof chip.uuid.bytes; i++)
         snprintf(cuda->base.uuid + 2 * i, 3, "%02x", static_cast<uint8_t>(chip.uuid.bytes[i]));
+    cuda->base.caps.small_tiles =
+        chip.sharedMemPerMultiprocessor < 2 * (WIDE_TILE_BYTES + RESERVED_SHARED_BYTES);
     if (chip.major >= MIN_CAPABILITY) return true;
     cuda_fail(cuda, cuda->base.description, "bf16 needs a GPU of compute capability 8.0 or later");
     return false;
@@ -154,7 +156,6 @@ static bool open_stream(CudaDevice *cuda) {
 }
 
 static void install_operations(Device *device) {
-    cuda_install_sizes(device);
     device->close = close_device;
     device->available_bytes = available_bytes;
     device->alloc = alloc;
@@ -191,6 +192,7 @@ Device *cuda_device_open(int index, char why[DEVICE_MESSAGE_BYTES]) {
         snprintf(why, DEVICE_MESSAGE_BYTES, "out of host memory");
         return nullptr;
     }
+    cuda_install_sizes(&cuda->base);
     if (select_gpu(cuda, index) && read_properties(cuda, index) && check_code(cuda) &&
         open_stream(cuda) && cuda_open_transfers(cuda) && cuda_open_graphs(cuda) &&
         cuda_open_phases(cuda) && blas_open(cuda))

@@ -95,6 +95,50 @@ template <int WIDTH> struct LaneFragment {
 
 using WarpTile = LaneFragment<WARP_TILE_COLUMNS>;
 
+/* Shared memory through which a block's tiles of N arrays arrive, a step ahead. A prefetch into
+ * registers would share a scoreboard with the factors' loads, and be waited for along with them.
+ * A lane reads only what it copied itself, so the steps need no barrier. */
+template <int N> struct TileRing {
+    Bf16Vector<VECTOR> halves[2][N][2][STRIP_THREADS];
+
+    /* Calls visit(tiles, place) at each step along the strip of `arrays`, which have one shape. The
+     * whole block calls it, and may then use the memory for something else. */
+    template <typename Visit>
+    __device__ __forceinline__ void for_each(const MatrixView (&arrays)[N], const Strip &strip,
+                                             Visit visit) {
+        int width = arrays[0].n_columns;
+        fetch(0, arrays, strip, strip.first_column);
+        for (int column = strip.first_column, stage = 0; column < width;
+             column += strip.step, stage ^= 1) {
+            fetch(stage ^ 1, arrays, strip, column + strip.step);
+            cp_async_wait<1>();
+            WarpTile tiles[N];
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                tiles[i] = {halves[stage][i][0][threadIdx.x], halves[stage][i][1][threadIdx.x]};
+            visit(tiles, LaneColumns(strip, column, width));
+        }
+        __syncthreads(); /* every warp has left the ring */
+    }
+
+  private:
+    __device__ __forceinline__ void fetch(int stage, const MatrixView (&arrays)[N],
+                                          const Strip &strip, int column) {
+        if (column < arrays[0].n_columns) {
+            int own = LaneColumns(strip, column, arrays[0].n_columns).own;
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                size_t row = Least::of(strip.row + 8 * half, arrays[0].n_rows - 1);
+#pragma unroll
+                for (int i = 0; i < N; i++)
+                    cp_async_16(&halves[stage][i][half][threadIdx.x],
+                                arrays[i].data + row * arrays[i].stride + own, true);
+            }
+        }
+        cp_async_commit();
+    }
+};
+
 /* `to` has the rows and the stride of `shape`. */
 static __device__ __forceinline__ void store_tile(bf16 *to, const MatrixView &shape,
                                                   const Strip &strip, LaneColumns place,

@@ -41,7 +41,7 @@ static __global__ void constrained_backward_kernel(bf16 *dhidden, const bf16 *dl
 
 /* A Matrix is padded far enough for this. */
 static BlasWeights free_weights(const Matrix *head, const AllowedTokens *allowed) {
-    return {head->data, logits_stride(allowed), head->n_in};
+    return {head->data, logits_stride(allowed), head->n_in, matrix_stride(head)};
 }
 
 static void head_forward(Device *device, float *logits, const Act *hidden, const Matrix *head,

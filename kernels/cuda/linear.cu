@@ -4,9 +4,9 @@
  * With fusion, a decode layer takes 12 kernels besides attention:
  *
  *     QKV      RMSNorm and shrink; expand; GEMM, which adds to that; RoPE and the KV store
- *     output   shrink; GEMM in fp32; expand, with that and the residual as its epilogue
+ *     output   shrink; fold (lora_fold.cu); GEMM, which adds to the residual
  *     gate_up  RMSNorm and shrink; GEMM; expand, SwiGLU and down's shrink (mlp.cu)
- *     down     GEMM in fp32; expand, as for the output
+ *     down     fold; GEMM, as for the output
  */
 #include "kernels/cuda/linear.cuh"
 
@@ -25,10 +25,12 @@ BackwardScratch linear_backward_scratch(CudaDevice *cuda, const Lora *lora, int 
                                                     linear_dhidden_elements(n, padded_rank(lora)))};
 }
 
-/* Early in training LoRA's term is less than half of a bf16 step of the result, and adding it to a
+/* linear_forward without folding, once `lora_hidden` is known.
+ *
+ * Early in training LoRA's term is less than half of a bf16 step of the result, and adding it to a
  * rounded value would lose it. So it always meets the product in fp32: within cuBLAS if the layer
  * has no other term, and otherwise in our kernel, along with the residual and the bias. */
-void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 *residual,
+static void finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 *residual,
                            const Projection *projection, int n) {
     const Lora *lora = projection->lora;
     BlasWeights w = weights_of(projection);
@@ -60,17 +62,43 @@ void linear_finish_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, const bf
     blas_backward(cuda, dx, dy, weights_of(projection), n, true);
 }
 
+/* Rows of `x` have no room for `lora_hidden`, so the kernel that reads them makes a copy. */
+static void copy_and_fold(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 *residual,
+                          const Projection *projection, int n) {
+    const Lora *lora = projection->lora;
+    int padded = padded_rank(lora);
+    auto *partials = static_cast<float *>(
+        cuda_workspace(cuda, linear_fold_bytes(n, lora->n_in, padded), "linear_forward"));
+    if (!partials) return;
+    auto *folded =
+        reinterpret_cast<bf16 *>(partials + linear_partials_bytes(n, padded) / sizeof(float));
+    fused_shrink_forward(cuda, bf16_of(projection->lora_hidden), folded, partials,
+                         view_of(x, n, lora->n_in), lora);
+    folded_forward(cuda, y, folded, residual, projection, n);
+}
+
 static void linear_forward(Device *device, Act *y, Act *lora_hidden, const Act *x,
                            const Act *residual, const Linear *linear, const Lora *lora, int n) {
     CudaDevice *cuda = cuda_of(device);
+    Projection projection = {linear, lora, lora_hidden, nullptr, nullptr, nullptr};
+    if (residual && folds_linear(device, linear, lora)) {
+        if (lora)
+            copy_and_fold(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), &projection, n);
+        else
+            add_product(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), weights_of(&projection),
+                        n);
+        return;
+    }
     if (lora) {
         float *partials = linear_forward_partials(cuda, lora, n);
         if (!partials) return;
-        auto *shrink = fuses_lora(device, lora) ? fused_shrink_forward : lora_shrink_forward;
-        shrink(cuda, bf16_of(lora_hidden), partials, view_of(bf16_of(x), n, lora->n_in), lora);
+        MatrixView input = view_of(bf16_of(x), n, lora->n_in);
+        if (fuses_lora(device, lora))
+            fused_shrink_forward(cuda, bf16_of(lora_hidden), nullptr, partials, input, lora);
+        else
+            lora_shrink_forward(cuda, bf16_of(lora_hidden), partials, input, lora);
     }
-    Projection projection = {linear, lora, lora_hidden, nullptr, nullptr, nullptr};
-    linear_finish_forward(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), &projection, n);
+    finish_forward(cuda, bf16_of(y), bf16_of(x), bf16_of(residual), &projection, n);
 }
 
 static void normed_linear_forward(Device *device, Act *y, Act *normed, const Act *x,
@@ -80,7 +108,7 @@ static void normed_linear_forward(Device *device, Act *y, Act *normed, const Act
     if (!partials) return;
     fused_shrink_normed(cuda, bf16_of(projection->lora_hidden), bf16_of(normed), partials,
                         view_of(bf16_of(x), n, norm->width), norm, projection->lora);
-    linear_finish_forward(cuda, bf16_of(y), bf16_of(normed), nullptr, projection, n);
+    finish_forward(cuda, bf16_of(y), bf16_of(normed), nullptr, projection, n);
 }
 
 static void linear_backward(Device *device, Act *dx, float *da, float *db, const Act *dy,

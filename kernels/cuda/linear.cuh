@@ -19,9 +19,9 @@ PackedLora lora_packed(const Lora *lora);
 /* lora_shrink.cu, for ranks up to FUSED_MAX_RANK. Here and below, `partials` is scratch memory of
  * linear_partials_bytes. */
 
-/* lora_hidden = x A'. */
-void fused_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
-                          const Lora *lora);
+/* lora_hidden = x A'. Unless `folded` is NULL, `x` is also copied there, for folded_forward. */
+void fused_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, bf16 *folded, float *partials,
+                          MatrixView x, const Lora *lora);
 /* normed = rmsnorm(x) and, unless `lora` is NULL, lora_hidden = normed A'. `normed` is not `x`. */
 void fused_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, float *partials,
                          MatrixView x, const Norm *norm, const Lora *lora);
@@ -58,11 +58,21 @@ void lora_expand_backward(CudaDevice *cuda, bf16 *dx, MatrixView dlora_hidden, M
 /* y [n, width] = the epilogue's sum alone, with the bits that a LoRA of zeros gives. */
 void run_epilogue(CudaDevice *cuda, bf16 *y, Epilogue epilogue, int n, int width);
 
+/* lora_fold.cu, for a Linear that folds, once `lora_hidden` is known */
+
+/* y = residual + [x | lora_hidden] [W | scale B]'. The caller has put x at the start of each row of
+ * `folded` [n, n_in + FOLD_COLUMNS]. Zeros stand for a NULL LoRA. */
+void folded_forward(CudaDevice *cuda, bf16 *y, bf16 *folded, const bf16 *residual,
+                    const Projection *projection, int n);
+/* y = residual + x W', with no pass over `y` but the product's own if it is `residual`. */
+void add_product(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 *residual, BlasWeights w,
+                 int n);
+
 /* linear.cu */
 
 static inline BlasWeights weights_of(const Projection *projection) {
     const Matrix *weight = &projection->linear->weight;
-    return {weight->data, weight->n_out, weight->n_in};
+    return {weight->data, weight->n_out, weight->n_in, matrix_stride(weight)};
 }
 
 /* Empty if there is no LoRA. */
@@ -73,7 +83,7 @@ static inline MatrixView hidden_of(const Projection *projection, int n) {
 
 /* Each gives NULL, as the device's failure, if the workspace is too small. */
 
-/* For `lora_hidden`'s partial sums, until linear_finish_forward. */
+/* For `lora_hidden`'s partial sums, until the product. */
 float *linear_forward_partials(CudaDevice *cuda, const Lora *lora, int n);
 
 struct BackwardScratch {
@@ -83,9 +93,6 @@ struct BackwardScratch {
 /* For Linears of this LoRA's rank, and no wider than it. */
 BackwardScratch linear_backward_scratch(CudaDevice *cuda, const Lora *lora, int n);
 
-/* linear_forward, once `lora_hidden` is known. */
-void linear_finish_forward(CudaDevice *cuda, bf16 *y, const bf16 *x, const bf16 *residual,
-                           const Projection *projection, int n);
 /* linear_backward with a LoRA, once `dlora_hidden` is known. */
 void linear_finish_backward(CudaDevice *cuda, bf16 *dx, const bf16 *dy, const bf16 *x,
                             BackwardScratch scratch, const Projection *projection, int n);

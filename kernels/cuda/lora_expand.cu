@@ -25,11 +25,32 @@ struct Result {
         return static_cast<size_t>(row) * width + column;
     }
 
-    __device__ __forceinline__ Vector apply_epilogue(Vector value, int row, int column) const {
-        if (epilogue.product) value = value + load_floats(epilogue.product + offset(row, column));
-        if (epilogue.residual) value = value + load_floats(epilogue.residual + offset(row, column));
-        if (epilogue.bias) value = value + load_floats(epilogue.bias + column);
-        return value;
+    /* Adds the epilogue to N vectors of one column, STEP rows apart, and stores those within the
+     * result. The first is within it, and stands in for the others' loads if they are not. So one
+     * array's loads have no branch between them, and are in flight together. The residual may be
+     * the result, so no load could pass a store, and the stores come last. */
+    template <int STEP, int N>
+    __device__ __forceinline__ void write(Vector (&values)[N], int first_row, int column) const {
+        auto add_rows = [&](const auto *array) {
+            if (!array) return;
+#pragma unroll
+            for (int i = 0; i < N; i++) {
+                int row = first_row + i * STEP;
+                values[i] =
+                    values[i] + load_floats(array + offset(row < n_rows ? row : first_row, column));
+            }
+        };
+        add_rows(epilogue.product);
+        add_rows(epilogue.residual);
+        if (epilogue.bias) {
+            Vector bias = load_floats(epilogue.bias + column);
+#pragma unroll
+            for (Vector &value : values) value = value + bias;
+        }
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            if (first_row + i * STEP < n_rows)
+                store_floats(data + offset(first_row + i * STEP, column), values[i]);
     }
 };
 
@@ -41,24 +62,18 @@ struct Parts {
 } // namespace
 
 /* Writes a thread's vectors of the tile: those in one `column` of the result, whose sums start at
- * `sums`. The residual may be the result, so no load could pass a store, and the stores come last.
- * Each load still waits for the one before it, as it stands behind a branch. */
+ * `sums`. */
 static __device__ __forceinline__ void write_column(const Result &result, const float *sums,
                                                     int column) {
     constexpr int ROWS_AT_ONCE = TILE_THREADS / ROW_VECTORS, N_PASSES = TILE_ROWS / ROWS_AT_ONCE;
+    int first = threadIdx.x / ROW_VECTORS, first_row = blockIdx.x * TILE_ROWS + first;
+    if (first_row >= result.n_rows) return;
     Vector values[N_PASSES];
 #pragma unroll
-    for (int pass = 0; pass < N_PASSES; pass++) {
-        int i = pass * ROWS_AT_ONCE + threadIdx.x / ROW_VECTORS, row = blockIdx.x * TILE_ROWS + i;
-        values[pass] = load_floats(sums + i * SUMS_STRIDE) * result.scale;
-        if (row < result.n_rows) values[pass] = result.apply_epilogue(values[pass], row, column);
-    }
-#pragma unroll
-    for (int pass = 0; pass < N_PASSES; pass++) {
-        int row = blockIdx.x * TILE_ROWS + pass * ROWS_AT_ONCE + threadIdx.x / ROW_VECTORS;
-        if (row < result.n_rows)
-            store_floats(result.data + result.offset(row, column), values[pass]);
-    }
+    for (int pass = 0; pass < N_PASSES; pass++)
+        values[pass] =
+            load_floats(sums + (first + pass * ROWS_AT_ONCE) * SUMS_STRIDE) * result.scale;
+    result.write<ROWS_AT_ONCE>(values, first_row, column);
 }
 
 /* Computes the tile at row blockIdx.x TILE_ROWS and column `first_j` of the product of `p` and `q`,
@@ -108,9 +123,8 @@ static __global__ void __launch_bounds__(TILE_THREADS)
 
 /* result [n, width] = product + residual + bias, on a RowTiling. */
 static __global__ void epilogue_kernel(Result result) {
-    int row = blockIdx.x, column = tiled_column();
-    if (column >= result.width) return;
-    store_floats(result.data + result.offset(row, column), result.apply_epilogue({}, row, column));
+    Vector values[1] = {};
+    if (tiled_column() < result.width) result.write<1>(values, blockIdx.x, tiled_column());
 }
 
 void lora_expand_forward(CudaDevice *cuda, bf16 *y, MatrixView lora_hidden, MatrixView b,

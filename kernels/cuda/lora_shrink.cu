@@ -7,6 +7,8 @@ struct PartFactors {
     struct {
         MatrixView x, factor;
     } items[LORA_MAX_PARTS];
+    bf16 *folded; /* unless NULL, gets a copy of the only part's x, with FOLD_COLUMNS after each row
+                   */
 };
 
 } // namespace
@@ -31,6 +33,11 @@ static __global__ void __launch_bounds__(STRIP_THREADS)
         for (int i = 0; i < AT_ONCE; i++) x_tiles[i] = WarpTile::load(x, strip, place(i).own);
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) sums.add(x_tiles[i], factor, strip, place(i));
+        if (!parts.folded) continue;
+        MatrixView shape = {parts.folded, x.n_rows, x.n_columns, x.n_columns + FOLD_COLUMNS};
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            store_tile(parts.folded, shape, strip, place(i), x_tiles[i]);
     }
     sums.finish(out, shared, grid, strip);
 }
@@ -95,9 +102,9 @@ static void shrink(CudaDevice *cuda, const LoraHiddenOutput &out, const PartFact
     });
 }
 
-void fused_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, float *partials, MatrixView x,
-                          const Lora *lora) {
-    PartFactors parts = {};
+void fused_shrink_forward(CudaDevice *cuda, bf16 *lora_hidden, bf16 *folded, float *partials,
+                          MatrixView x, const Lora *lora) {
+    PartFactors parts = {{}, folded};
     for (int part = 0, padded = padded_rank(lora); part < lora->n_parts; part++) {
         parts.items[part].x = x;
         parts.items[part].factor = view_rows(lora_packed(lora).a, part * padded, padded);
@@ -112,7 +119,7 @@ void fused_shrink_normed(CudaDevice *cuda, bf16 *lora_hidden, bf16 *normed, floa
         cuda->base.rmsnorm_forward(&cuda->base, reinterpret_cast<Act *>(normed),
                                    reinterpret_cast<const Act *>(x.data), norm, x.n_rows);
         x.data = normed;
-        if (lora) fused_shrink_forward(cuda, lora_hidden, partials, x, lora);
+        if (lora) fused_shrink_forward(cuda, lora_hidden, nullptr, partials, x, lora);
         return;
     }
     StripGrid grid(x.n_rows, x.n_columns, lora ? lora->n_parts : 1);

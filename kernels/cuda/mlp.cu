@@ -87,17 +87,10 @@ struct Adapted {
     float scale;
 };
 
-/* One strip of an Adapted's frozen product. */
-struct ProductStrip {
+/* One strip of an Adapted. */
+template <int RANK> struct AdaptedStrip {
     const Adapted &whole;
     const Strip &strip;
-
-    __device__ __forceinline__ WarpTile load(LaneColumns place) const {
-        return WarpTile::load(whole.product, strip, place.own);
-    }
-};
-
-template <int RANK> struct AdaptedStrip : ProductStrip {
     LaneFragment<RANK> lora_hidden =
         LaneFragment<RANK>::load(whole.lora_hidden, strip, strip.t *(RANK / 4));
 
@@ -107,68 +100,65 @@ template <int RANK> struct AdaptedStrip : ProductStrip {
     }
 };
 
-template <> struct AdaptedStrip<0> : ProductStrip {
+template <> struct AdaptedStrip<0> {
+    const Adapted &whole;
+    const Strip &strip;
+
     static __device__ __forceinline__ Quad adapt(const WarpTile &product, LaneColumns, int k) {
         return widen_quad(product, k);
     }
 };
 
+/* The sums of a kernel on a StripGrid replace the tiles of its N inputs. */
+template <int N, int WIDTH>
+constexpr size_t GATE_SHARED_BYTES = std::max(sizeof(TileRing<N>),
+                                              LoraHiddenSums<WIDTH>::SHARED_BYTES);
+
 } // namespace
 
-/* gated [n, d_ffn] = silu(gate) up, and the down projection's lora_hidden [n, RANK] = gated a'.
- * Overwrites both. On a StripGrid; each tile is loaded a step ahead. */
+/* gated [n, d_ffn] = silu(gate) up, with room for FOLD_COLUMNS after each row, and the down
+ * projection's lora_hidden [n, RANK] = gated a'. Overwrites both. On a StripGrid. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 2)
     gate_forward_kernel(bf16 *gated, LoraHiddenOutput lora_hidden, Adapted gate, Adapted up,
                         MatrixView a, StripGrid grid) {
-    DYNAMIC_SHARED(float, shared);
+    DYNAMIC_SHARED(TileRing<2>, ring);
     Strip strip(grid);
-    AdaptedStrip<RANK> gates = {{gate, strip}}, ups = {{up, strip}};
+    AdaptedStrip<RANK> gates = {gate, strip}, ups = {up, strip};
     int width = gate.product.n_columns;
     LoraHiddenSums<RANK> sums;
-    LaneColumns place(strip, strip.first_column, width);
-    WarpTile gate_product = gates.load(place), up_product = ups.load(place);
-    for (int column = strip.first_column; column < width; column += strip.step) {
-        LaneColumns next(strip, column + strip.step, width);
-        WarpTile next_gate = gates.load(next), next_up = ups.load(next);
-        WarpTile y;
+    ring->for_each(
+        {gate.product, up.product}, strip, [&](const WarpTile(&products)[2], LaneColumns place) {
+            WarpTile y;
 #pragma unroll
-        for (int k = 0; k < WARP_TILE_QUADS; k++)
-            narrow_quad(
-                y, k, swiglu(gates.adapt(gate_product, place, k), ups.adapt(up_product, place, k)));
-        sums.add(y, a, strip, place);
-        store_tile(gated, {gated, grid.n_rows, width, width}, strip, place, y);
-        place = next;
-        gate_product = next_gate;
-        up_product = next_up;
-    }
-    sums.finish(lora_hidden, shared, grid, strip);
+            for (int k = 0; k < WARP_TILE_QUADS; k++)
+                narrow_quad(
+                    y, k,
+                    swiglu(gates.adapt(products[0], place, k), ups.adapt(products[1], place, k)));
+            sums.add(y, a, strip, place);
+            store_tile(gated, {gated, grid.n_rows, width, width + FOLD_COLUMNS}, strip, place, y);
+        });
+    sums.finish(lora_hidden, reinterpret_cast<float *>(ring), grid, strip);
 }
 
 /* Recomputes gated [n, d_ffn], and overwrites dinner [n, 2 d_ffn] = SwiGLU's backward pass of
  * `dgated`, and gate_up's dlora_hidden [n, 2 RANK] = scale dinner b_t', part by part. On a
- * StripGrid. It loads ahead likewise, and takes too many registers for two blocks to share a
- * multiprocessor. */
+ * StripGrid. It takes too many registers for two blocks to share a multiprocessor. */
 template <int RANK>
 static __global__ void __launch_bounds__(STRIP_THREADS, 1)
     gate_backward_kernel(bf16 *gated, bf16 *dinner, LoraHiddenOutput dlora_hidden, Adapted gate,
                          Adapted up, Adapted dgated, MatrixView b_t, StripGrid grid) {
-    DYNAMIC_SHARED(float, shared);
+    DYNAMIC_SHARED(TileRing<3>, ring);
     Strip strip(grid);
     int width = gate.product.n_columns;
-    AdaptedStrip<RANK> gates = {{gate, strip}}, ups = {{up, strip}}, dys = {{dgated, strip}};
+    AdaptedStrip<RANK> gates = {gate, strip}, ups = {up, strip}, dys = {dgated, strip};
     LoraHiddenSums<2 * RANK> sums;
-    LaneColumns place(strip, strip.first_column, width);
-    WarpTile gate_product = gates.load(place), up_product = ups.load(place),
-             dy_product = dys.load(place);
-    for (int column = strip.first_column; column < width; column += strip.step) {
-        LaneColumns next(strip, column + strip.step, width);
-        WarpTile next_gate = gates.load(next), next_up = ups.load(next), next_dy = dys.load(next);
+    auto step = [&](const WarpTile(&products)[3], LaneColumns place) {
         WarpTile y, dgate, dup;
 #pragma unroll
         for (int k = 0; k < WARP_TILE_QUADS; k++) {
-            SwigluBackward back(gates.adapt(gate_product, place, k),
-                                ups.adapt(up_product, place, k), dys.adapt(dy_product, place, k));
+            SwigluBackward back(gates.adapt(products[0], place, k),
+                                ups.adapt(products[1], place, k), dys.adapt(products[2], place, k));
             narrow_quad(y, k, back.y);
             narrow_quad(dgate, k, back.dgate);
             narrow_quad(dup, k, back.dup);
@@ -178,12 +168,9 @@ static __global__ void __launch_bounds__(STRIP_THREADS, 1)
         store_tile(gated, dgated.product, strip, place, y);
         store_tile(dinner, gate.product, strip, place, dgate);
         store_tile(dinner + width, gate.product, strip, place, dup);
-        place = next;
-        gate_product = next_gate;
-        up_product = next_up;
-        dy_product = next_dy;
-    }
-    sums.finish(dlora_hidden, shared, grid, strip);
+    };
+    ring->for_each({gate.product, up.product, dgated.product}, strip, step);
+    sums.finish(dlora_hidden, reinterpret_cast<float *>(ring), grid, strip);
 }
 
 static int width_of(const Mlp *mlp) { return mlp->down.linear->weight.n_in; }
@@ -206,7 +193,7 @@ static void gate_forward(CudaDevice *cuda, float *partials, const Mlp *mlp, int 
     with_rank_or_none(lora, [&](auto rank) {
         constexpr int RANK = decltype(rank)::value;
         CUDA_RUN(cuda, gate_forward_kernel<RANK>, grid.blocks(), STRIP_THREADS,
-                 LoraHiddenSums<RANK>::SHARED_BYTES, bf16_of(mlp->gated),
+                 (GATE_SHARED_BYTES<2, RANK>), bf16_of(mlp->gated),
                  hidden_output(bf16_of(mlp->down.lora_hidden), partials, lora, 1.0f),
                  inner_part(mlp, 0, n), inner_part(mlp, 1, n), lora_packed(lora).a, grid);
     });
@@ -221,7 +208,7 @@ static void gate_backward(CudaDevice *cuda, BackwardScratch scratch, MatrixView 
     with_rank(lora, [&](auto rank) {
         constexpr int RANK = decltype(rank)::value;
         CUDA_RUN(cuda, gate_backward_kernel<RANK>, grid.blocks(), STRIP_THREADS,
-                 LoraHiddenSums<2 * RANK>::SHARED_BYTES, bf16_of(mlp->gated), bf16_of(mlp->dinner),
+                 (GATE_SHARED_BYTES<3, 2 * RANK>), bf16_of(mlp->gated), bf16_of(mlp->dinner),
                  hidden_output(scratch.dlora_hidden, scratch.partials, lora, lora->scale),
                  inner_part(mlp, 0, n), inner_part(mlp, 1, n), dgated, lora_packed(lora).b_t, grid);
     });
@@ -237,7 +224,8 @@ static void mlp_forward(Device *device, Act *y, const Act *x, const Mlp *mlp, in
     blas_forward(cuda, bf16_of(mlp->inner), bf16_of(mlp->normed), weights_of(gate_up), n, false);
     if (!y) return;
     gate_forward(cuda, partials, mlp, n);
-    linear_finish_forward(cuda, bf16_of(y), bf16_of(mlp->gated), bf16_of(x), &mlp->down, n);
+    /* Also with no LoRA, so that cuBLAS gets the same call as with one of zeros. */
+    folded_forward(cuda, bf16_of(y), bf16_of(mlp->gated), bf16_of(x), &mlp->down, n);
 }
 
 static void mlp_backward(Device *device, Act *dx, const Act *x, const Mlp *mlp, int n) {

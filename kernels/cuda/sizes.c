@@ -35,8 +35,27 @@ size_t terms_bytes(Heads heads, int n) {
     return 2 * sizeof(float) * heads.n_query * terms_stride(n);
 }
 
-size_t tree_backward_bytes(Heads heads, int n) {
-    return head_grads_bytes(heads, n) + terms_bytes(heads, n) + end_ranges_bytes(n);
+size_t before_score_grads_bytes(Heads heads, int n) {
+    size_t starts_bytes = sizeof(int) * (howmany(n, TILE_KEYS) + 1);
+    return roundup(head_grads_bytes(heads, n) + terms_bytes(heads, n) + end_ranges_bytes(n) +
+                       starts_bytes,
+                   256);
+}
+
+size_t count_chain_squares(int n) {
+    size_t n_tiles = howmany(n, TILE_KEYS);
+    return n_tiles * (n_tiles + 1) / 2;
+}
+
+/* With room for all heads at once, if the mean token sees at most this many keys. Deeper trees take
+ * a few heads at a time, and have enough work in those. */
+enum { USUAL_KEYS = 1024 };
+
+static size_t tree_backward_bytes(Heads heads, int n, int max_context) {
+    size_t most = count_chain_squares(n), n_tiles = howmany(n, TILE_KEYS);
+    size_t usual = n_tiles * (howmany(MIN(max_context, USUAL_KEYS), TILE_KEYS) + 1);
+    return before_score_grads_bytes(heads, n) +
+           MAX(most, heads.n_query * MIN(most, usual)) * SQUARE_ELEMENTS * BF16_BYTES;
 }
 
 int decode_warps_per_split(Heads heads) {
@@ -52,7 +71,6 @@ size_t decode_parts_bytes(Heads heads, size_t n_parts) {
     return n_parts * heads.n_query * (heads.dim * BF16_BYTES + sizeof(float));
 }
 
-/* The tree's backward pass covers its forward pass too. */
 static size_t attention_bytes(const Workload *workload) {
     Heads heads = workload->heads;
     /* Other heads can only be an encoder's, and span attention needs no workspace. */
@@ -60,8 +78,8 @@ static size_t attention_bytes(const Workload *workload) {
     size_t n_parts = 0;
     for (int n = 1; n <= workload->max_sequences; n++)
         n_parts = MAX(n_parts, (size_t)n * decode_count_splits(heads, n) * SHARED_PREFIX_LEVELS);
-    return MAX(tree_backward_bytes(heads, workload->max_tokens),
-               decode_parts_bytes(heads, n_parts));
+    return MAX(MAX(end_ranges_bytes(workload->max_tokens), decode_parts_bytes(heads, n_parts)),
+               tree_backward_bytes(heads, workload->max_backward_tokens, workload->max_context));
 }
 
 size_t delta_prepared_bytes(DeltaHeads heads, int n_chunks) {
@@ -120,6 +138,10 @@ size_t linear_partials_bytes(int n, int padded) {
     return MAX(strip_partials_bytes(n), reduce_partials_bytes(howmany(n, TILE_ROWS), padded));
 }
 
+size_t linear_fold_bytes(int n, int n_in, int padded) {
+    return linear_partials_bytes(n, padded) + BF16_BYTES * n * (n_in + FOLD_COLUMNS);
+}
+
 size_t linear_dhidden_elements(int n, int padded) { return (size_t)n * LORA_MAX_PARTS * padded; }
 
 size_t linear_backward_bytes(int n, int width, int padded) {
@@ -131,8 +153,11 @@ size_t linear_backward_bytes(int n, int width, int padded) {
 static size_t linear_bytes(const Workload *workload) {
     int n = workload->max_tokens, width = workload->max_width;
     Lora widest = {.n_parts = 1, .rank = workload->max_rank};
-    return MAX(linear_product_bytes(n, workload->max_sum_width ? workload->max_sum_width : width),
-               widest.rank ? linear_backward_bytes(n, width, padded_rank(&widest)) : 0);
+    size_t product =
+        linear_product_bytes(n, workload->max_sum_width ? workload->max_sum_width : width);
+    if (!widest.rank) return product;
+    return MAX(MAX(product, linear_backward_bytes(n, width, padded_rank(&widest))),
+               linear_fold_bytes(n, workload->max_fold_width, padded_rank(&widest)));
 }
 
 static size_t workspace_bytes(Device *device, const Workload *workload) {
@@ -146,7 +171,8 @@ static size_t workspace_bytes(Device *device, const Workload *workload) {
  * the vocabulary. */
 static size_t matrix_bytes(Device *device, const Matrix *matrix) {
     (void)device;
-    return BF16_BYTES * logits_stride(&(AllowedTokens){.n_vocab = matrix->n_out}) * matrix->n_in;
+    return BF16_BYTES * logits_stride(&(AllowedTokens){.n_vocab = matrix->n_out}) *
+           matrix_stride(matrix);
 }
 
 static size_t lora_packed_bytes(Device *device, const Lora *lora) {

@@ -14,17 +14,21 @@ void cuda_install_sizes(Device *device);
 
 /* Attention */
 
-/* The keys of a tile, and the most queries that the backward pass takes at a time. */
-static const int TILE_KEYS = 64, TERMS_GRAIN = 32;
+static const int TILE_KEYS = 64;
 
 /* A multiple of 16. */
 size_t end_ranges_bytes(int n);
-/* The backward pass's workspace holds the heads' shares, then the terms, then the end ranges. */
-size_t tree_backward_bytes(Heads heads, int n);
+/* The backward pass's workspace holds the heads' shares, the terms, the end ranges and the starts
+ * of the score gradients. Those gradients take all the rest, and need at least one head's. */
 size_t head_grads_bytes(Heads heads, int n);
 size_t terms_bytes(Heads heads, int n);
+size_t before_score_grads_bytes(Heads heads, int n);
+/* Score gradients are in squares of bf16, each of a tile of keys and as many queries. */
+static const size_t SQUARE_ELEMENTS = 64 * 64;
+/* The most that one head can have, which is in a chain. */
+size_t count_chain_squares(int n);
 /* Terms are [n_query, terms_stride], with zeros in the padding. */
-KERNEL_INLINE int terms_stride(int n) { return round_up(n, TERMS_GRAIN); }
+KERNEL_INLINE int terms_stride(int n) { return round_up(n, TILE_KEYS); }
 
 int decode_warps_per_split(Heads heads);
 int decode_count_splits(Heads heads, int n_decode);
@@ -45,6 +49,12 @@ size_t delta_backward_bytes(DeltaHeads heads, int n, int n_chunks);
 int count_sum_parts(int n, int width);
 /* The parts, and then a float for each row. */
 size_t column_sums_bytes(int n, int width);
+
+/* Matrices */
+
+KERNEL_INLINE int matrix_stride(const Matrix *matrix) {
+    return matrix->n_in + (matrix->folds ? FOLD_COLUMNS : 0);
+}
 
 /* LoRA */
 
@@ -80,6 +90,8 @@ KERNEL_INLINE size_t packed_elements(const Lora *lora) {
 size_t linear_product_bytes(int n, int width);
 /* The partial sums of any kernel that makes `lora_hidden` or `dlora_hidden`. */
 size_t linear_partials_bytes(int n, int padded);
+/* Those, then a copy of the input with room for `lora_hidden`. */
+size_t linear_fold_bytes(int n, int n_in, int padded);
 size_t linear_dhidden_elements(int n, int padded);
 /* `dlora_hidden`, then partial sums. */
 size_t linear_backward_bytes(int n, int width, int padded);

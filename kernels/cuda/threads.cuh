@@ -17,7 +17,9 @@
 
 constexpr int WARP_LANES = 32;
 constexpr int MAX_BLOCK_THREADS = 1024;
-constexpr size_t MAX_SHARED_BYTES = 99 << 10; /* of a block, on sm_86 and sm_89 */
+constexpr size_t MAX_SHARED_BYTES = 99 << 10; /* of a block, on sm_86, sm_89 and sm_120 */
+/* And of each of two blocks on a multiprocessor there. */
+constexpr size_t PAIRED_SHARED_BYTES = (MAX_SHARED_BYTES - RESERVED_SHARED_BYTES) / 2;
 
 /* Lets `kernel` have more than the default 48 KB of dynamic shared memory. */
 template <typename Kernel> bool allow_shared(CudaDevice *cuda, Kernel *kernel, int n_bytes) {

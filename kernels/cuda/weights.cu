@@ -6,17 +6,37 @@
 #include "kernels/cuda/linear.cuh"
 
 /* `host` need not be aligned. */
+template <typename Stored> static void round_values(bf16 *to, const char *host, size_t n) {
+    if constexpr (std::is_same_v<Stored, bf16>) {
+        memcpy(static_cast<void *>(to), host, n * sizeof *to);
+    } else {
+        for (size_t i = 0; i < n; i++) {
+            Stored value;
+            memcpy(static_cast<void *>(&value), host + i * sizeof value, sizeof value);
+            to[i] = __float2bfloat16(static_cast<float>(value));
+        }
+    }
+}
+
+/* Stores `host` [n_rows, n_in], with zeros in any columns for folding. */
 template <typename Stored>
-static void upload_rounded(CudaDevice *cuda, bf16 *memory, const void *host, size_t n) {
+static void upload_rows(CudaDevice *cuda, const Matrix *matrix, const void *host, size_t first_row,
+                        size_t n_rows) {
     constexpr size_t PIECE = CUDA_STAGING_BYTES / sizeof(bf16);
+    size_t width = matrix->n_in, stride = matrix_stride(matrix), n = n_rows * stride;
+    bf16 *memory = static_cast<bf16 *>(matrix->data) + first_row * stride;
     for (size_t done = 0; done < n; done += PIECE) {
         size_t count = std::min(n - done, PIECE);
         auto *staged = static_cast<bf16 *>(cuda_stage(cuda, count * sizeof(bf16)));
-        for (size_t i = 0; i < count; i++) {
-            Stored value;
-            memcpy(static_cast<void *>(&value),
-                   static_cast<const char *>(host) + (done + i) * sizeof value, sizeof value);
-            staged[i] = __float2bfloat16(static_cast<float>(value));
+        for (size_t i = 0, run = 0; i < count; i += run) {
+            size_t row = (done + i) / stride, column = (done + i) % stride;
+            run = std::min(count - i, (column < width ? width : stride) - column);
+            if (column < width)
+                round_values<Stored>(
+                    staged + i,
+                    static_cast<const char *>(host) + (row * width + column) * sizeof(Stored), run);
+            else
+                memset(static_cast<void *>(staged + i), 0, run * sizeof(bf16));
         }
         cuda_send(cuda, memory + done, staged, count * sizeof(bf16));
     }
@@ -24,39 +44,36 @@ static void upload_rounded(CudaDevice *cuda, bf16 *memory, const void *host, siz
 
 static void matrix_fill(Device *device, const Matrix *matrix, const void *host, Dtype host_dtype,
                         int first_row, int n_rows) {
-    size_t width = matrix->n_in, n = width * n_rows;
-    bf16 *rows = static_cast<bf16 *>(matrix->data) + width * first_row;
-    switch (host_dtype) {
-    case DTYPE_BF16:
-        device->upload(device, rows, host, n * sizeof(bf16));
-        break;
-    case DTYPE_F16:
-        upload_rounded<__half>(cuda_of(device), rows, host, n);
-        break;
-    case DTYPE_F32:
-        upload_rounded<float>(cuda_of(device), rows, host, n);
-        break;
-    }
+    auto *upload = host_dtype == DTYPE_BF16  ? upload_rows<bf16>
+                   : host_dtype == DTYPE_F16 ? upload_rows<__half>
+                                             : upload_rows<float>;
+    upload(cuda_of(device), matrix, host, first_row, n_rows);
 }
 
 constexpr int PACK_THREADS = 256;
 
-/* to [n] = from + shift, rounded if it is bf16. A thread takes a vector. */
-template <typename To>
-static __global__ void shift_kernel(To *to, const float *from, float shift, size_t n) {
+/* to [n] = from + shift. A thread takes a vector. */
+static __global__ void shift_kernel(float *to, const float *from, float shift, size_t n) {
     size_t first = grid_thread() * VECTOR;
     if (first < n) store_floats(to + first, load_floats(from + first) + shift);
 }
 
-template <typename To>
-static void floats_shift(Device *device, To *to, const float *from, float shift, size_t n) {
+static void floats_shift(Device *device, float *to, const float *from, float shift, size_t n) {
     unsigned n_blocks = divide_up(n, VECTOR * PACK_THREADS);
-    CUDA_RUN(cuda_of(device), shift_kernel<To>, n_blocks, PACK_THREADS, 0, to, from, shift, n);
+    CUDA_RUN(cuda_of(device), shift_kernel, n_blocks, PACK_THREADS, 0, to, from, shift, n);
+}
+
+/* Overwrites the weights with `values` [n_out, n_in], rounded. On a RowTiling. */
+static __global__ void matrix_pack_kernel(Matrix matrix, const float *values) {
+    size_t row = blockIdx.x;
+    if (tiled_column() >= matrix.n_in) return;
+    store_floats(static_cast<bf16 *>(matrix.data) + row * matrix_stride(&matrix) + tiled_column(),
+                 load_floats(values + row * matrix.n_in + tiled_column()));
 }
 
 static void matrix_pack(Device *device, const Matrix *matrix, const float *values) {
-    floats_shift(device, static_cast<bf16 *>(matrix->data), values, 0.0f,
-                 static_cast<size_t>(matrix->n_out) * matrix->n_in);
+    RowTiling tiling(matrix->n_out, matrix->n_in);
+    CUDA_RUN(cuda_of(device), matrix_pack_kernel, tiling.grid, tiling.block, 0, *matrix, values);
 }
 
 PackedLora lora_packed(const Lora *lora) {
@@ -122,6 +139,6 @@ static void lora_pack(Device *device, const Lora *lora) {
 void cuda_install_weights(Device *device) {
     device->matrix_fill = matrix_fill;
     device->matrix_pack = matrix_pack;
-    device->floats_shift = floats_shift<float>;
+    device->floats_shift = floats_shift;
     device->lora_pack = lora_pack;
 }

@@ -6,6 +6,8 @@
  * these are lower bounds, but for small arrays that a GPU would find in its cache. */
 #ifndef TESTS_COUNTING_COSTS_H
 #define TESTS_COUNTING_COSTS_H
+#include <algorithm>
+
 #include "kernels/cuda/sizes.h"
 #include "kernels/fused.h"
 
@@ -64,6 +66,28 @@ inline void finish_forward(const Linear *linear, const Lora *lora, bool has_resi
         charge(with_b(lora, n) + moving(n, n_out));
 }
 
+inline void add_product(const Linear *linear, bool in_place, int n) {
+    if (!in_place) charge(moving(n, 2 * linear->weight.n_out));
+}
+
+inline void folded_forward(const Linear *linear, const Lora *lora, bool in_place, int n) {
+    charge(moving(n + linear->weight.n_out, FOLD_COLUMNS + (lora ? padded_rank(lora) : 0)));
+    add_product(linear, in_place, n);
+}
+
+inline void linear_forward(const Device *device, const Linear *linear, const Lora *lora,
+                           const Act *y, const Act *residual, int n) {
+    if (!residual || !folds_linear(device, linear, lora)) {
+        shrink_forward(device, lora, n);
+        finish_forward(linear, lora, residual, n);
+    } else if (lora) {
+        charge(with_a(lora, n) + moving(n, 2 * lora->n_in));
+        folded_forward(linear, lora, y == residual, n);
+    } else {
+        add_product(linear, y == residual, n);
+    }
+}
+
 inline void lora_gradients(const Lora *lora, int n) {
     charge(with_a(lora, n) + with_b(lora, n) + moving(n, lora->n_in + lora->n_out));
     charge(moving(4, factor_elements(lora)));
@@ -74,12 +98,12 @@ inline void finish_backward(const Lora *lora, bool has_dx, int n) {
     if (has_dx) charge(with_a(lora, n) + moving(n, lora->n_in));
 }
 
-inline void mlp_forward(const Device *device, const Mlp *mlp, bool has_y, int n) {
+inline void mlp_forward(const Device *device, const Mlp *mlp, const Act *y, const Act *x, int n) {
     const Lora *gate_up = mlp->gate_up.lora, *down = mlp->down.lora;
     shrink_normed(device, gate_up, n, mlp->norm->width);
-    if (!has_y) return;
+    if (!y) return;
     charge(with_b(gate_up, n) + with_a(down, n) + moving(n, 3 * mlp->down.linear->weight.n_in));
-    finish_forward(mlp->down.linear, down, true, n);
+    folded_forward(mlp->down.linear, down, y == x, n);
 }
 
 inline void mlp_backward(const Device *device, const Mlp *mlp, int n) {
@@ -112,13 +136,26 @@ inline void tree_forward(const int32_t *ends, Heads heads, int n) {
     charge(attention(heads, n, count_pairs(ends, n), n));
 }
 
+/* Of score gradients, for one head. */
+inline double count_squares(const int32_t *ends, int n) {
+    double n_squares = 0;
+    for (int first = 0; first < n; first += TILE_KEYS) {
+        int end = *std::max_element(ends + first, ends + std::min(first + TILE_KEYS, n));
+        n_squares += (round_up(end, TILE_KEYS) - first) / static_cast<double>(TILE_KEYS);
+    }
+    return n_squares;
+}
+
+/* All rounds of heads are charged as one. */
 inline void tree_backward(const int32_t *ends, Heads heads, int n) {
     int queries = heads_query_width(heads), kv = heads_kv_width(heads);
     double n_pairs = count_pairs(ends, n);
+    Cost squares = moving(count_squares(ends, n) * heads.n_query, SQUARE_ELEMENTS);
     charge(moving(n, 2));
+    charge({});
     charge(moving(n, 2 * queries));
-    charge(over_pairs(heads, n_pairs, 3) + moving(n, 3 * queries + kv));
-    charge(over_pairs(heads, n_pairs, 4) + moving(n, 4 * queries + kv));
+    charge(over_pairs(heads, n_pairs, 4) + moving(n, 4 * queries + kv) + squares);
+    charge(over_pairs(heads, n_pairs, 1) + moving(n, queries + kv / 2.0) + squares);
     charge(moving(n, 2 * queries + kv));
 }
 

@@ -98,9 +98,8 @@ void watch(void (*&operation)(Device *, Arguments...), Count count) {
 
 void watch_products(Device *device) {
     watch(device->linear_forward,
-          [](auto, auto, auto, auto residual, const Linear *linear, const Lora *lora, int n) {
-              shrink_forward(gpu, lora, n);
-              finish_forward(linear, lora, residual, n);
+          [](auto y, auto, auto, auto residual, const Linear *linear, const Lora *lora, int n) {
+              linear_forward(gpu, linear, lora, y, residual, n);
           });
     watch(device->linear_backward,
           [](auto dx, auto, auto, auto, auto, auto, auto, const Lora *lora, int n) {
@@ -114,7 +113,7 @@ void watch_products(Device *device) {
               finish_forward(projection->linear, projection->lora, false, n);
           });
     watch(device->mlp_forward,
-          [](auto y, auto, const Mlp *mlp, int n) { mlp_forward(gpu, mlp, y, n); });
+          [](auto y, auto x, const Mlp *mlp, int n) { mlp_forward(gpu, mlp, y, x, n); });
     watch(device->mlp_backward,
           [](auto, auto, const Mlp *mlp, int n) { mlp_backward(gpu, mlp, n); });
 }
@@ -142,6 +141,16 @@ void watch_rows(Device *device) {
 /* Of the queries and keys. */
 int turning_width(Heads heads) { return heads_query_width(heads) + heads_kv_width(heads) / 2; }
 
+/* Its launches depend on the size of the workspace, and its work does not. */
+void tree_attention_backward(Device *device, Act *dqkv, const Act *dout, const Act *out,
+                             const float *lse, const Act *qkv, const int32_t *ends, Heads heads,
+                             int n) {
+    size_t n_uncharged = counts.n_kernels - n_charged;
+    tree_backward(uploaded(ends), heads, n);
+    unmetered.tree_attention_backward(device, dqkv, dout, out, lse, qkv, ends, heads, n);
+    n_charged = counts.n_kernels - n_uncharged;
+}
+
 void watch_attention(Device *device) {
     watch(device->rope_forward, [](auto out, auto qkv, auto, const Rope *rope, int n) {
         charge(moving(n, 2 * (out == qkv ? turning_width : heads_qkv_width)(rope->heads)));
@@ -158,8 +167,7 @@ void watch_attention(Device *device) {
     watch(device->tree_attention_forward, [](auto, auto, auto, auto ends, Heads heads, int n) {
         tree_forward(uploaded(ends), heads, n);
     });
-    watch(device->tree_attention_backward, [](auto, auto, auto, auto, auto, auto ends, Heads heads,
-                                              int n) { tree_backward(uploaded(ends), heads, n); });
+    device->tree_attention_backward = tree_attention_backward;
     watch(device->paged_attention, [](auto, auto, auto, const PagedBatch *batch, Heads heads) {
         PagedBatch host = *batch;
         host.query_starts = uploaded(batch->query_starts);

@@ -160,6 +160,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     snprintf(properties->name, sizeof properties->name, "emulated GPU");
     properties->uuid = uuid_of(device);
     properties->major = machine.capability;
+    properties->sharedMemPerMultiprocessor = machine.multiprocessor_shared_bytes;
     return cudaSuccess;
 }
 

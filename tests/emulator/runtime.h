@@ -16,6 +16,7 @@ struct Machine {
     int capability = 8;
     bool has_nccl = true, has_room_for_graphs = true;
     bool is_busy = false, has_code = true;
+    size_t multiprocessor_shared_bytes = 164 << 10;
 };
 extern Machine machine;
 

@@ -211,6 +211,45 @@ static void an_update_waits_once_a_tree_with_the_next_one_started(void **state) 
     expect_traffic("train.kl=0.01 cuda.overlap=false", "fcfcfcfc");
 }
 
+static Device real_device;
+
+static void note_mlp_forward(Device *device, Act *y, const Act *x, const Mlp *mlp, int n) {
+    text_addf(&traffic, "f%d ", n);
+    real_device.mlp_forward(device, y, x, mlp, n);
+}
+
+static void note_mlp_backward(Device *device, Act *dx, const Act *x, const Mlp *mlp, int n) {
+    text_addf(&traffic, "b%d ", n);
+    real_device.mlp_backward(device, dx, x, mlp, n);
+}
+
+/* Prefill takes a prompt of 40 tokens in two chunks. Then three decode passes, the reference, and
+ * training. */
+static void the_last_mlp_gets_only_the_tokens_that_need_logits(void **state) {
+    (void)state;
+    Rig *rig = open_rig(TINY_LAYERS, "train.kl=0.01 rollout.batch_tokens=32 cuda.graphs=false");
+    Device *device = rig->engine->policy.decoder->device;
+    real_device = *device;
+    device->mlp_forward = note_mlp_forward;
+    device->mlp_backward = note_mlp_backward;
+    Requests *requests = submit(rig, 0, 0, 0);
+    while (requests->prompts->n < 40) VEC_PUSH(requests->prompts, '?');
+    Request request = {.prompt = requests->prompts,
+                       .params = {.temperature = 1, .max_tokens = 4},
+                       .response = requests->responses};
+    expect_ok(scheduler_submit(rig->engine->scheduler, &request, &failure));
+    expect_ok(scheduler_finish(rig->engine->scheduler, &failure));
+    Examples examples = {0};
+    VEC_PUSH(&examples, example_make(requests->prompts, requests->responses, LOSS_POLICY_GRADIENT));
+    expect_ok(update_accumulate(&rig->engine->learner, &examples, 1, &(UpdateStats){0}, &failure));
+    char *got = text_take(&traffic);
+    assert_string_equal(got, "f32 f8 f1 f1 f1 f1 f1 f1 f1 f43 f4 f43 f4 b4 b43 ");
+    free(got);
+    VEC_FREE(&examples);
+    finish(rig, requests);
+    rig_close(rig);
+}
+
 /* The emulator's events take the host's time, so phases that overlapped would exceed it. */
 static void phases_lie_within_their_parts_of_the_step(void **state) {
     (void)state;
@@ -241,6 +280,7 @@ int main(void) {
         cmocka_unit_test(twelve_graphs_serve_every_batch_and_outlast_an_update),
         cmocka_unit_test(a_steps_waits_do_not_grow_with_the_layers),
         cmocka_unit_test(an_update_waits_once_a_tree_with_the_next_one_started),
+        cmocka_unit_test(the_last_mlp_gets_only_the_tokens_that_need_logits),
         cmocka_unit_test(phases_lie_within_their_parts_of_the_step),
     };
     return cmocka_run_group_tests(tests, rig_set_up, rig_tear_down);

@@ -21,8 +21,8 @@ typedef struct {
 
 static const float EPS = 1e-5f;
 
-static Layer *layer_random(Rig *rig, const Shape *shape, int n_in,
-                           const int widths[LORA_MAX_PARTS]) {
+static Layer *layer_random(Rig *rig, const Shape *shape, int n_in, const int widths[LORA_MAX_PARTS],
+                           bool folds) {
     Layer *layer = rig_host(rig, 1, sizeof *layer);
     Lora lora = {.n_in = n_in, .rank = shape->rank, .scale = 0.7f};
     for (int p = 0; p < LORA_MAX_PARTS && widths[p]; p++)
@@ -31,8 +31,8 @@ static Layer *layer_random(Rig *rig, const Shape *shape, int n_in,
                                 .max_width = lora.n_out > n_in ? lora.n_out : n_in,
                                 .max_sum_width = shape->bias ? 0 : shape->in,
                                 .max_rank = lora.rank});
-    layer->linear.weight =
-        matrix_random(rig, &layer->weight, lora.n_out, n_in, DTYPE_BF16, DTYPE_BF16);
+    Matrix like = {lora.n_out, n_in, DTYPE_BF16, NULL, folds};
+    layer->linear.weight = matrix_random_like(rig, &layer->weight, like, DTYPE_BF16);
     layer->projection.linear = &layer->linear;
     if (shape->bias) {
         layer->bias = tensor_random(rig, AS_FLOAT, 1, lora.n_out, 1);
@@ -72,7 +72,7 @@ static double layer_error(const Rig *rig, const Shape *shape) {
 
 static void run_normed_linear(Rig *rig, const Shape *shape) {
     int n = shape->n;
-    const Layer *layer = layer_random(rig, shape, shape->in, shape->out);
+    const Layer *layer = layer_random(rig, shape, shape->in, shape->out, false);
     Tensor x = tensor_random(rig, AS_ACT, n, shape->in, 0.003); /* so that EPS matters */
     Tensor weight = tensor_random(rig, AS_FLOAT, 1, x.width, 1);
     Tensor normed = tensor_output(rig, AS_ACT, n, x.width);
@@ -130,8 +130,8 @@ typedef struct {
 static MlpRig *mlp_random(Rig *rig, const Shape *shape) {
     int n = shape->n, in = shape->in, width = shape->width;
     MlpRig *block = rig_host(rig, 1, sizeof *block);
-    block->gate_up = layer_random(rig, shape, in, (int[LORA_MAX_PARTS]){width, width});
-    block->down = layer_random(rig, shape, width, (int[LORA_MAX_PARTS]){in});
+    block->gate_up = layer_random(rig, shape, in, (int[LORA_MAX_PARTS]){width, width}, false);
+    block->down = layer_random(rig, shape, width, (int[LORA_MAX_PARTS]){in}, !shape->bias);
     block->x = tensor_random(rig, AS_ACT, n, in, 1);
     block->weight = tensor_random(rig, AS_FLOAT, 1, in, 1);
     block->norm = (Norm){.weight = block->weight.data, .width = in, .eps = EPS};
@@ -143,9 +143,23 @@ static MlpRig *mlp_random(Rig *rig, const Shape *shape) {
     mlp->dnormed = (block->dnormed = tensor_output(rig, AS_ACT, n, in)).data;
     mlp->inner = (block->inner = tensor_output(rig, AS_ACT, n, 2 * width)).data;
     mlp->dinner = (block->dinner = tensor_output(rig, AS_ACT, n, 2 * width)).data;
-    mlp->gated = (block->gated = tensor_output(rig, AS_ACT, n, width)).data;
+    mlp->gated = tensor_output(rig, AS_ACT, n, width + FOLD_COLUMNS).data;
+    block->gated = tensor_output(rig, AS_ACT, n, width);
     mlp->dgated = (block->dgated = tensor_output(rig, AS_ACT, n, width)).data;
     return block;
+}
+
+/* Also copies the device's `gated` into the dense tensor of that name. */
+static void run_forward(Rig *rig, const MlpRig *block, Act *y, const Act *x) {
+    Device *device = rig->device;
+    int n = block->x.n_rows;
+    fused_mlp_forward(device, y, x, &block->mlp, n);
+    size_t row_bytes = block->gated.width * device->act_bytes;
+    size_t stride =
+        row_bytes + (fuses_mlp(device, &block->mlp) ? FOLD_COLUMNS * device->act_bytes : 0);
+    char *rows = rig_download(rig, block->mlp.gated, n * stride);
+    for (int i = 1; i < n; i++) memmove(rows + i * row_bytes, rows + i * stride, row_bytes);
+    device->upload(device, block->gated.data, rows, n * row_bytes);
 }
 
 static double size_of(Real x) { return x.value * x.value + x.squares; }
@@ -167,8 +181,7 @@ static void check_mlp_forward(Rig *rig, const Shape *shape, const MlpRig *block)
     Tensor y = tensor_output(rig, AS_ACT, shape->n, shape->in);
     for (size_t i = 0; i < tensor_size(y); i++) y.want[i].value = block->x.want[i].value;
     if (shape->in_place) tensor_upload(rig, y);
-    fused_mlp_forward(rig->device, y.data, shape->in_place ? y.data : block->x.data, &block->mlp,
-                      shape->n);
+    run_forward(rig, block, y.data, shape->in_place ? y.data : block->x.data);
     reference_rmsnorm(block->normed, block->x, block->weight, EPS);
     tensor_expect(rig, "normed", block->normed, FP32_ERROR);
     reference_layer(block->inner, as_factor(rig, block->normed), block->gate_up);
@@ -190,7 +203,7 @@ static void forget_and_recompute(Rig *rig, const Shape *shape, const MlpRig *blo
                  column_bytes * lora_hidden_width(mlp->gate_up.lora));
     fused_mlp_forward(device, NULL, block->x.data, mlp, shape->n);
     device->zero(device, mlp->normed, column_bytes * block->normed.width);
-    device->zero(device, mlp->gated, column_bytes * block->gated.width);
+    device->zero(device, mlp->gated, column_bytes * (block->gated.width + FOLD_COLUMNS));
 }
 
 static void check_mlp_backward(Rig *rig, const Shape *shape, const MlpRig *block) {
@@ -224,20 +237,29 @@ static Tensor gated_at(Rig *rig, const MlpRig *block, float scale, Tensor *exact
     Tensor inner = tensor_alias(rig, block->inner);
     Tensor y = tensor_output(rig, AS_ACT, block->x.n_rows, block->x.width);
     block->gate_up->lora.scale = scale;
-    fused_mlp_forward(rig->device, y.data, block->x.data, &block->mlp, y.n_rows);
+    run_forward(rig, block, y.data, block->x.data);
     reference_layer(inner, as_factor(rig, block->normed), block->gate_up);
     *exact = tensor_alias(rig, block->gated);
     reference_swiglu(*exact, inner);
     return tensor_as_held(rig, block->gated);
 }
 
+/* Likewise the MLP's result, with down's LoRA scaled. */
+static Tensor y_at(Rig *rig, const MlpRig *block, float scale, Tensor *exact) {
+    *exact = tensor_output(rig, AS_ACT, block->x.n_rows, block->x.width);
+    block->down->lora.scale = scale;
+    run_forward(rig, block, exact->data, block->x.data);
+    reference_layer(*exact, as_factor(rig, block->gated), block->down);
+    return tensor_as_held(rig, *exact);
+}
+
 /* A term of a twentieth of a bf16 step must still move the result by its due, on average. Where it
  * meets a rounded product and is rounded again, the slope is about 0.1. */
-static void run_small_term(Rig *rig, const Shape *shape) {
-    const MlpRig *block = mlp_random(rig, shape);
+static void expect_small_term(Rig *rig, const MlpRig *block,
+                              Tensor (*result_at)(Rig *, const MlpRig *, float, Tensor *)) {
     Tensor exact_without, exact_with;
-    Tensor without = gated_at(rig, block, 0, &exact_without);
-    Tensor with = gated_at(rig, block, 3e-4f, &exact_with);
+    Tensor without = result_at(rig, block, 0, &exact_without);
+    Tensor with = result_at(rig, block, 3e-4f, &exact_with);
     double overlap = 0, squares = 0;
     for (size_t i = 0; i < tensor_size(with); i++) {
         double due = exact_with.want[i].value - exact_without.want[i].value;
@@ -245,6 +267,14 @@ static void run_small_term(Rig *rig, const Shape *shape) {
         squares += due * due;
     }
     assert_float_equal(overlap / squares, 1, 0.25);
+}
+
+static void run_small_term(Rig *rig, const Shape *shape) {
+    expect_small_term(rig, mlp_random(rig, shape), gated_at);
+}
+
+static void run_small_down_term(Rig *rig, const Shape *shape) {
+    expect_small_term(rig, mlp_random(rig, shape), y_at);
 }
 
 /* So a fresh adapter's policy is its reference, and their KL is 0. */
@@ -282,6 +312,7 @@ BOTH_WAYS(normed_linear)
 BOTH_WAYS(rope_store)
 BOTH_WAYS(mlp)
 BOTH_WAYS(small_term)
+BOTH_WAYS(small_down_term)
 BOTH_WAYS(zero_lora)
 
 const Case fused_cases[] = {
@@ -307,6 +338,7 @@ const Case fused_cases[] = {
     CASE(ON_GPU, fused_mlp, .n = 128, .in = 128, .width = 9728, .rank = 32),
     CASE(ON_GPU, fused_mlp, .n = 4200, .in = 32, .width = 1544, .rank = 16),
     CASE(ON_ALL, fused_small_term, .n = 128, .in = 32, .width = 512, .rank = 8),
+    CASE(ON_ALL, fused_small_down_term, .n = 128, .in = 512, .width = 32, .rank = 8),
     CASE(ON_ALL, fused_zero_lora, .n = 37, .in = 552, .width = 584, .rank = 8),
     {0},
 };

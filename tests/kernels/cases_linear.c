@@ -10,7 +10,7 @@ typedef struct {
     int n, in, out[LORA_MAX_PARTS], rank;
     Dtype dtype;
     Residual residual;
-    bool bias, no_dx;
+    bool bias, no_dx, folds;
     bool widen; /* an fp32 matrix is filled from `dtype` */
 } Shape;
 
@@ -31,10 +31,12 @@ static Layer layer_random(Rig *rig, const Shape *shape) {
     }
     rig_reserve(rig, (Workload){.max_tokens = shape->n,
                                 .max_width = max_int(lora.n_in, lora.n_out),
+                                .max_fold_width = shape->folds ? lora.n_in : 0,
                                 .max_rank = lora.rank});
     Layer layer = {.x = tensor_random(rig, AS_ACT, shape->n, shape->in, 1)};
-    layer.linear.weight = matrix_random(rig, &layer.weight, lora.n_out, lora.n_in,
-                                        shape->widen ? DTYPE_F32 : shape->dtype, shape->dtype);
+    Matrix like = {lora.n_out, lora.n_in, shape->widen ? DTYPE_F32 : shape->dtype, NULL,
+                   shape->folds};
+    layer.linear.weight = matrix_random_like(rig, &layer.weight, like, shape->dtype);
     if (shape->bias) {
         layer.bias = tensor_random(rig, AS_FLOAT, 1, lora.n_out, 1);
         layer.linear.bias = layer.bias.data;
@@ -119,6 +121,20 @@ static void check_repacked(Rig *rig, const void *shape) {
     check_backward(rig, shape, &layer);
 }
 
+/* As a policy and its reference do. None may find what another left beside the weights. */
+static void check_adapters_take_turns(Rig *rig, const void *data) {
+    Shape shape = *(const Shape *)data;
+    Layer layer = layer_random(rig, &shape), other = layer, bare = layer;
+    check_forward(rig, &shape, &layer);
+    other.lora.rank = 3;
+    other.lora = lora_random(rig, &other.a, &other.b, other.lora);
+    check_forward(rig, &shape, &other);
+    check_forward(rig, &shape, &layer);
+    bare.lora.rank = shape.rank = 0;
+    check_forward(rig, &shape, &bare);
+    check_backward(rig, &shape, &bare);
+}
+
 static void check_embedding(Rig *rig, const void *data) {
     const Shape *shape = data;
     int n = shape->n, n_vocab = shape->out[0];
@@ -159,6 +175,22 @@ const Case linear_cases[] = {
     CASE(ON_ALL, linear, .n = 1100, .in = 24, .out = {16, 24}, .rank = 8),
     CASE(ON_ALL, linear, .n = 4, .in = 1096, .out = {56}, .rank = 8, .dtype = DTYPE_BF16),
     CASE(ON_ALL, linear, .n = 12, .in = 32, .out = {552, 552}, .rank = 8, .dtype = DTYPE_BF16),
+    CASE(ON_ALL, linear, .n = 1, .in = 8, .out = {8}, .rank = 1, .residual = IN_PLACE,
+         .folds = true),
+    CASE(ON_ALL, linear, .n = 9, .in = 40, .out = {104}, .residual = RESIDUAL, .folds = true),
+    CASE(ON_ALL, linear, .n = 33, .in = 72, .out = {24}, .residual = IN_PLACE, .folds = true,
+         .dtype = DTYPE_F16),
+    CASE(ON_ALL, linear, .n = 19, .in = 1096, .out = {72}, .rank = 32, .residual = RESIDUAL,
+         .folds = true, .dtype = DTYPE_BF16),
+    CASE(ON_ALL, linear, .n = 523, .in = 72, .out = {16}, .rank = 7, .residual = IN_PLACE,
+         .folds = true),
+    CASE(ON_ALL, linear, .n = 5, .in = 24, .out = {56}, .rank = 8, .folds = true),
+    CASE(ON_ALL, linear, .n = 5, .in = 24, .out = {56}, .rank = 40, .residual = RESIDUAL,
+         .folds = true),
+    CASE(ON_GPU, linear, .n = 130, .in = 4096, .out = {2560}, .rank = 32, .residual = IN_PLACE,
+         .folds = true),
+    CASE(ON_ALL, adapters_take_turns, .n = 6, .in = 40, .out = {48}, .rank = 32,
+         .residual = RESIDUAL, .folds = true),
     CASE(ON_CPU, linear, .n = 35, .in = 408, .out = {200, 8}, .rank = 20),
     CASE(ON_CPU, linear, .n = 9, .in = 3112, .out = {24}, .bias = true, .residual = IN_PLACE),
     CASE(ON_CPU, linear, .n = 9, .in = 1576, .out = {16, 8}, .rank = 8, .residual = RESIDUAL),

@@ -17,6 +17,7 @@ typedef struct {
     int follows[MAX_LISTED]; /* the first copy of a listed sequence */
     int alike;               /* its other copies */
     Optimisations without;
+    bool small_tiles;
 } Shape;
 
 /* A PagedBatch with its arrays on the host. */
@@ -92,6 +93,7 @@ static void check_paged_attention(Rig *rig, const void *data) {
     const Shape *shape = data;
     Heads heads = shape->heads;
     rig_switch_off(rig, shape->without);
+    rig->device->caps.small_tiles = shape->small_tiles;
     Layout layout = lay_out(rig, shape);
     PagedBatch batch = layout.batch;
     int n_sequences = batch.n_sequences, n = layout.query_starts[n_sequences];
@@ -140,6 +142,10 @@ const Case paged_cases[] = {
     CASE(ON_ALL, paged_attention, {7, 1, 64}, .keys = {40, 300, 90, 65, 131},
          .queries = {0, 0, 33, 1, 66}, .shared = 30),
     CASE(ON_ALL, paged_attention, {4, 2, 128}, .keys = {700, 128}, .queries = {0, 17}),
+    CASE(ON_ALL, paged_attention, {3, 1, 128}, .keys = {9, 200, 77}, .queries = {0, 70, 22},
+         .small_tiles = true),
+    CASE(ON_ALL, paged_attention, {1, 1, 128}, .keys = {130}, .queries = {65}, .small_tiles = true,
+         .without.pipelining = true),
     CASE(ON_ALL, paged_attention, {36, 2, 64}, .keys = {140}),
     CASE(ON_ALL, paged_attention, {5, 5, 128}, .keys = {120, 70}, .queries = {0, 8}),
     CASE(ON_ALL, paged_attention, {4, 1, 128}, NESTED),

@@ -13,7 +13,19 @@ typedef struct {
     double size; /* of queries, keys and values, if not 1; scores grow with its square */
     int spans[MAX_SPANS];
     Optimisations without;
+    bool small_tiles;
 } Shape;
+
+/* The most keys that a token sees. */
+static int find_depth(const int32_t *ends, int n) {
+    int deepest = 0;
+    for (int i = 0; i < n; i++) {
+        int depth = 0;
+        for (int j = 0; j <= i; j++) depth += ends[j] > i;
+        if (depth > deepest) deepest = depth;
+    }
+    return deepest;
+}
 
 static void check_tree_attention(Rig *rig, const void *data) {
     const Shape *shape = data;
@@ -23,8 +35,12 @@ static void check_tree_attention(Rig *rig, const void *data) {
     double size = shape->size > 0 ? shape->size : 1;
     rig_switch_off(rig, shape->without);
     assert_null(device->check_heads(device, heads));
-    rig_reserve(rig, (Workload){.max_tokens = n, .max_context = n, .heads = heads});
+    device->caps.small_tiles = shape->small_tiles;
     const int32_t *ends = tree_ends(rig, n, shape->form, shape->trunk, shape->run);
+    rig_reserve(rig, (Workload){.max_tokens = n,
+                                .max_context = find_depth(ends, n),
+                                .heads = heads,
+                                .max_backward_tokens = n});
     const int32_t *device_ends = rig_indices(rig, ends, n);
     Tensor qkv = tensor_random(rig, AS_ACT, n, heads_qkv_width(heads), size);
     Tensor out = tensor_output(rig, AS_ACT, n, heads_query_width(heads));
@@ -103,6 +119,14 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {4, 1, 256}, .n = 100, BUSH, .run = 20),
     CASE(ON_ALL, tree_attention, {1, 1, 256}, .n = 200, BRANCHES, .trunk = 70, .run = 47,
          .without.pipelining = true),
+    CASE(ON_ALL, tree_attention, {3, 1, 128}, .n = 150, BUSH, .run = 20, .small_tiles = true),
+    CASE(ON_ALL, tree_attention, {1, 1, 128}, .n = 130, FOREST, .run = 127, .small_tiles = true,
+         .without.pipelining = true),
+    /* Shallow for their size, so that CUDA's backward pass takes the heads in rounds: 4 and 3. */
+    CASE(ON_ALL, tree_attention, {7, 1, 64}, .n = 260, BRANCHES, .trunk = 2, .run = 61),
+    /* The last tile of keys has no second half. */
+    CASE(ON_ALL, tree_attention, {1, 1, 256}, .n = 71),
+    CASE(ON_GPU, tree_attention, {8, 2, 128}, .n = 2600),
     CASE(ON_GPU, tree_attention, {16, 4, 256}, .n = 900, BRANCHES, .trunk = 200, .run = 230),
     CASE(ON_CPU, tree_attention, {4, 2, 16}, .n = 50, BUSH, .run = 6),
     CASE(ON_GPU, tree_attention, {14, 2, 64}, .n = 1500, BUSH, .run = 150),

@@ -6,6 +6,7 @@ typedef struct {
     int n, n_out, n_in;
     int n_vectors; /* of a norm, in each row */
     Dtype dtype;
+    bool folds;
 } Shape;
 
 static void check_linear_weight_gradients(Rig *rig, const void *data) {
@@ -70,10 +71,9 @@ static void check_matrix_pack(Rig *rig, const void *data) {
     const Shape *shape = data;
     Device *device = rig->device;
     Tensor unused, values = tensor_random(rig, AS_FLOAT, shape->n_out, shape->n_in, 1);
-    Matrix packed =
-        matrix_random(rig, &unused, shape->n_out, shape->n_in, shape->dtype, shape->dtype);
-    Matrix filled =
-        matrix_random(rig, &unused, shape->n_out, shape->n_in, shape->dtype, shape->dtype);
+    Matrix like = {shape->n_out, shape->n_in, shape->dtype, NULL, shape->folds};
+    Matrix packed = matrix_random_like(rig, &unused, like, shape->dtype);
+    Matrix filled = matrix_random_like(rig, &unused, like, shape->dtype);
     device->matrix_pack(device, &packed, values.data);
     device->matrix_fill(device, &filled,
                         rig_peek(rig, values.data, tensor_size(values) * sizeof(float)), DTYPE_F32,
@@ -108,6 +108,9 @@ const Case weight_cases[] = {
     CASE(ON_GPU, embedding_weight_gradients, .n = 2000, .n_out = 300, .n_in = 2560),
     CASE(ON_ALL, matrix_pack, .n_out = 1, .n_in = 8),
     CASE(ON_ALL, matrix_pack, .n_out = 203, .n_in = 264),
+    CASE(ON_ALL, matrix_pack, .n_out = 21, .n_in = 1096, .folds = true),
+    /* More than is staged for one copy, which ends within a row. */
+    CASE(ON_GPU, matrix_pack, .n_out = 2560, .n_in = 4096, .folds = true),
     CASE(ON_ALL, floats_shift, .n = 8),
     CASE(ON_ALL, floats_shift, .n = 100008),
     {0},

@@ -87,8 +87,14 @@ Tensor tensor_random(Rig *rig, Storage storage, int n_rows, int width, double de
 }
 
 Matrix matrix_random(Rig *rig, Tensor *values, int n_out, int n_in, Dtype dtype, Dtype host_dtype) {
+    return matrix_random_like(rig, values, (Matrix){.n_out = n_out, .n_in = n_in, .dtype = dtype},
+                              host_dtype);
+}
+
+Matrix matrix_random_like(Rig *rig, Tensor *values, Matrix shape, Dtype host_dtype) {
     Device *device = rig->device;
-    *values = tensor_alias(rig, (Tensor){.n_rows = n_out, .width = n_in, .dtype = dtype});
+    int n_out = shape.n_out, n_in = shape.n_in;
+    *values = tensor_alias(rig, (Tensor){.n_rows = n_out, .width = n_in, .dtype = shape.dtype});
     size_t n = tensor_size(*values), row_bytes = n_in * dtype_bytes(host_dtype);
     for (size_t i = 0; i < n; i++) values->want[i].value = rig_normal(rig) / sqrt(n_in);
     values->want[n - 1].value = -3e-6; /* subnormal in fp16 */
@@ -97,7 +103,7 @@ Matrix matrix_random(Rig *rig, Tensor *values, int n_out, int n_in, Dtype dtype,
     for (size_t i = 0; i < n; i++)
         values->want[i].value = round_to(factor_dtype(rig), values->want[i].value);
 
-    Matrix matrix = {.n_out = n_out, .n_in = n_in, .dtype = dtype};
+    Matrix matrix = shape;
     size_t n_bytes = device->matrix_bytes(device, &matrix);
     matrix.data = rig_poisoned(rig, n_bytes, 256);
     device->zero(device, matrix.data, n_bytes);

@@ -39,6 +39,8 @@ static inline Real *tensor_row(Tensor tensor, int row) {
 /* Random weights stored as `dtype`, filled from unaligned `host_dtype` in up to three pieces, out
  * of order. `*values` gets what the device should compute with; its `data` is NULL. */
 Matrix matrix_random(Rig *rig, Tensor *values, int n_out, int n_in, Dtype dtype, Dtype host_dtype);
+/* The same, with all but the data of `shape`. */
+Matrix matrix_random_like(Rig *rig, Tensor *values, Matrix shape, Dtype host_dtype);
 /* A packed LoRA with the parts and rank of `shape`, and random `*a` and `*b`. */
 Lora lora_random(Rig *rig, Tensor *a, Tensor *b, Lora shape);
 

@@ -48,7 +48,7 @@ static bool parse_config(Bert *bert, const cJSON *config, Error *err) {
 }
 
 static Linear read_dense(WeightReader *reader, const char *name, int n_out, int n_in) {
-    return weights_linear(reader, &(LinearShape){n_in, 1, {name}, {n_out}, true});
+    return weights_linear(reader, &(LinearShape){n_in, 1, {name}, {n_out}, true}, false);
 }
 
 static void read_layer(const Bert *bert, Layer *layer, WeightReader *reader) {
@@ -58,7 +58,7 @@ static void read_layer(const Bert *bert, Layer *layer, WeightReader *reader) {
                        {"attention.self.query", "attention.self.key", "attention.self.value"},
                        {d, d, d},
                        true};
-    layer->qkv = weights_linear(reader, &qkv);
+    layer->qkv = weights_linear(reader, &qkv, false);
     layer->output = read_dense(reader, "attention.output.dense", d, d);
     layer->attention_norm = weights_norm(reader, "attention.output.LayerNorm", d, bert->eps, true);
     layer->up = read_dense(reader, "intermediate.dense", bert->d_ffn, d);

@@ -9,7 +9,7 @@ static void take_kept(BlockBuffers *buffers, Arena *arena, const BufferSizes *si
 }
 
 static void take_scratch(BlockBuffers *buffers, Arena *arena, const BufferSizes *sizes) {
-    buffers->own[GATED] = arena_acts(arena, sizes->max_tokens, sizes->shape->d_ffn);
+    buffers->own[GATED] = arena_acts(arena, sizes->max_tokens, sizes->shape->d_ffn + FOLD_COLUMNS);
     if (!sizes->goes_back) return;
     buffers->own[DINNER] = arena_acts(arena, sizes->max_tokens, 2 * sizes->shape->d_ffn);
     buffers->own[DGATED] = arena_acts(arena, sizes->max_tokens, sizes->shape->d_ffn);

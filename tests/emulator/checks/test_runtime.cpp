@@ -187,6 +187,18 @@ static void test_opening_names_what_is_missing(void **) {
     assert_int_equal(device->available_bytes(device), n_bytes);
 }
 
+/* The sizes are those of sm_80, sm_86 and sm_90. */
+static void test_tiles_are_small_where_two_wide_ones_do_not_fit(void **) {
+    for (size_t n_kib : {164, 100, 228}) {
+        char why[DEVICE_MESSAGE_BYTES] = "";
+        emulator::machine.multiprocessor_shared_bytes = n_kib << 10;
+        Device *other = cuda_device_open(0, why);
+        assert_non_null(other);
+        assert_int_equal(other->caps.small_tiles, n_kib == 100);
+        other->close(other);
+    }
+}
+
 #define DEVICE_TEST(test) cmocka_unit_test_setup_teardown(test, open_device, close_device)
 
 int main() {
@@ -200,6 +212,7 @@ int main() {
         DEVICE_TEST(test_cublas_checks_its_operands),
         DEVICE_TEST(test_no_room_is_not_a_failure_but_no_workspace_is),
         DEVICE_TEST(test_opening_names_what_is_missing),
+        DEVICE_TEST(test_tiles_are_small_where_two_wide_ones_do_not_fit),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -14,6 +14,17 @@ fault(strip_sums_not_awaited full gemm_warp.cuh mlp.cu fused_mlp
 fault(ticket_not_reset full gemm_warp.cuh mlp.cu fused_mlp "*ticket = 0;" "")
 fault(strip_edge_summed full gemm_warp.cuh lora_shrink.cu fused_normed_linear
       "if (!place.inside) tile = {};" "")
+fault(tiles_not_awaited full gemm_warp.cuh mlp.cu fused_mlp "cp_async_wait<1>" "cp_async_wait<2>")
+fault(ring_overwritten_by_sums full gemm_warp.cuh mlp.cu fused_mlp
+      "__syncthreads(); /* every warp has left" "/* every warp has left")
+fault(fold_not_scaled quick lora_fold.cu lora_fold.cu linear*folds "column) * fold.scale" "column)")
+fault(fold_keeps_old_columns full lora_fold.cu lora_fold.cu adapters_take_turns
+      "row >= static_cast<size_t>(fold.n_rows)"
+      "row >= static_cast<size_t>(fold.n_rows) || column >= fold.from.n_columns")
+fault(copy_leaves_no_room full lora_shrink.cu lora_shrink.cu linear*folds
+      "x.n_columns + FOLD_COLUMNS" "x.n_columns")
+fault(epilogue_reads_past_the_rows full lora_expand.cu lora_expand.cu linear:
+      "row < n_rows ? row : first_row" "row")
 fault(noise_bound_too_low full sampling.cu sampling.cu sample
       "token)) + 1) * ABOVE_LN_2" "token))) * ABOVE_LN_2")
 fault(top_k_keeps_one_more full sampling.cu sampling.cu sample*truncated
@@ -46,9 +57,21 @@ fault(short_copy_wait full attention_decode.cu attention_decode.cu paged_attenti
 fault(wrong_backward_mask full attention_tree_backward.cu attention_tree_backward.cu tree_attention
       "token >= end" "token > end")
 fault(closing_step_unmasked full attention_tree_backward.cu attention_tree_backward.cu
-      tree_attention "STEP<DIM> > range.least" "STEP<DIM> > range.least + 1")
-fault(seen_step_skipped full attention_tree_backward.cu attention_tree_backward.cu tree_attention
-      "first > source.last_token" "first >= source.last_token")
+      tree_attention "end_token > range.least" "end_token > range.least + 1")
+fault(squares_overlap full attention_tree_backward.cu attention_tree_backward.cu tree_attention
+      "n_before + sum - own" "sum - own")
+fault(later_round_repeats_heads full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention*61 "round_index * at_once + place" "place")
+fault(score_columns_in_order full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention "8 * (c / 2) + 2 * t + c % 2" "OWN * t + c")
+fault(first_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention*256 "early < first_token" "early < 0")
+fault(last_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention "late >= range.greatest" "late > range.greatest")
+fault(stage_overwritten_by_gradients full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention "__syncthreads(); /* the loop's" "/* the loop's")
+fault(small_tile_placed_as_wide full attention_tree.cu attention_tree.cu tree_attention*small
+      "last_first() * BLOCK_ROWS<ROWS>" "last_first() * BLOCK_ROWS<WARP_ROWS<DIM>>")
 fault(seen_tile_skipped full attention_tree.cuh attention_tree.cu tree_attention
       "range.greatest > first_token" "range.greatest > first_token + 1")
 fault(closing_tile_unmasked full attention_tree.cuh attention_tree.cu tree_attention
@@ -105,6 +128,8 @@ fault(norm_over_half_a_head full gates.cu gates.cu gated_norm
       "total(x * x), norm.width / VECTOR" "total(x * x), norm.width / VECTOR / 2")
 fault(parts_overwrite_sums full sums.cu sums.cu gated_norm "load_floats(sums + column) + sum" "sum")
 fault(group_member_dropped full sums.cu sums.cu tree_attention "member = 0;" "member = 1;")
-fault(packed_with_a_shift full weights.cu weights.cu matrix_pack "values, 0.0f," "values, 1.0f,")
+fault(packed_without_room full weights.cu weights.cu matrix_pack
+      "row * matrix_stride(&matrix)" "row * matrix.n_in")
+fault(shift_dropped full weights.cu weights.cu floats_shift "first) + shift" "first) + 0 * shift")
 fault(wide_head_scaled_as_narrow full attention_flash.cuh attention_tree.cu tree_attention*256
       ": 0.0625f" ": 0.125f")

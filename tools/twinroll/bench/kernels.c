@@ -374,7 +374,7 @@ bool bench_kernels(const Bench *bench, KernelResults *out, Error *err) {
         (size_t)rig.n_pages * (size_t)heads_kv_width(decoder->shape.heads) * rig.device->act_bytes;
     rig.n_kv_layers = (int)MIN(n_layers, MAX(1, MAX_KV_BYTES / layer_bytes));
     Workload workload = bench->engine->plan.workload;
-    workload.max_tokens = count_rows(&rig);
+    workload.max_tokens = workload.max_backward_tokens = count_rows(&rig);
     workload.max_sequences = bench->sizes.batch;
     if (decoder_is_recurrent(decoder))
         workload.max_chunks = workload.max_backward_chunks = count_chunks(&rig);

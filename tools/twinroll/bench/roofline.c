@@ -183,7 +183,8 @@ static Cost lay_out_product(Probe *probe) {
     probe->x = noise_acts(&probe->arena, side, side);
     probe->y = arena_acts(&probe->arena, side, side);
     /* A GPU's matrix of such a size is plain rows of bf16. */
-    probe->linear.weight = (Matrix){side, side, DTYPE_BF16, noise_acts(&probe->arena, side, side)};
+    probe->linear.weight =
+        (Matrix){side, side, DTYPE_BF16, noise_acts(&probe->arena, side, side), false};
     return (Cost){.flops = 2.0 * side * side * side};
 }
 

@@ -269,7 +269,7 @@ struct Device {
 
 typedef struct {
     int n_threads;   /* 0 takes OpenMP's default */
-    const char *isa; /* "avx512", "avx2", "portable", or "auto" for the best that the chip has */
+    const char *isa; /* "avx512", "avx2", "neon", "portable", or "auto" for the best there is */
     /* Stores every Matrix as bf16, and rounds to bf16 what is multiplied in linears and in the head
      * on free rows. Sums and Acts stay fp32. It needs "avx512", on a chip with AVX-512 BF16. */
     bool bf16;

@@ -18,7 +18,8 @@ static void fake_vector(float *vector, const char *text) {
     cJSON_Delete(list);
 }
 
-static cJSON *collect_alone(ModelClient *client, cJSON *items) {
+static cJSON *collect_alone(ModelClient *client, const Groups *groups, cJSON *items) {
+    (void)groups;
     (void)client;
     return items;
 }

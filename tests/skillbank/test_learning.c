@@ -188,12 +188,14 @@ static void utilities_are_kept_and_prune_unless_they_are_off(void **state) {
     }
 }
 
-static void a_credit_for_an_unknown_skill_is_an_error(void **state) {
+static void a_credit_for_a_pruned_skill_is_dropped(void **state) {
     Memory *memory = ((Fixture *)*state)->memory;
     cJSON *items = parse_quoted("[{'credits':[{'skill_id':'step_009','credit':1}]}]");
     Error err;
-    assert_false(memory->apply(memory, items, 1, &err));
-    assert_contains(err.message, "step_009");
+    assert_true(memory->apply(memory, items, 1, &err));
+    AUTO_JSON cJSON *metrics = cJSON_CreateObject();
+    memory->report(memory, metrics, 1);
+    assert_true(json_number(metrics, "skills/credited", -1) == 0);
     cJSON_Delete(items);
 }
 
@@ -225,14 +227,16 @@ static cJSON *run_random_step(Fixture *fixture, int step) {
 /* What the lone reviewer collected, which is what the ranks would get from each other. */
 static cJSON *whole_list;
 
-static cJSON *collect_and_keep(ModelClient *client, cJSON *items) {
+static cJSON *collect_and_keep(ModelClient *client, const Groups *groups, cJSON *items) {
+    (void)groups;
     (void)client;
     cJSON_Delete(whole_list);
     whole_list = cJSON_Duplicate(items, true);
     return items;
 }
 
-static cJSON *collect_kept(ModelClient *client, cJSON *items) {
+static cJSON *collect_kept(ModelClient *client, const Groups *groups, cJSON *items) {
+    (void)groups;
     (void)client;
     cJSON_Delete(items);
     return cJSON_Duplicate(whole_list, true);
@@ -309,7 +313,7 @@ int main(void) {
         FIXTURE_TEST(only_a_pool_that_is_on_is_written),
         FIXTURE_TEST(without_a_baseline_arm_the_credit_is_success),
         cmocka_unit_test(utilities_are_kept_and_prune_unless_they_are_off),
-        FIXTURE_TEST(a_credit_for_an_unknown_skill_is_an_error),
+        FIXTURE_TEST(a_credit_for_a_pruned_skill_is_dropped),
         cmocka_unit_test(reviewers_that_share_the_groups_agree_with_one),
         cmocka_unit_test(resuming_recalling_and_reviewing_leave_no_trace),
     };

@@ -83,7 +83,7 @@ static void test_a_captured_product_reads_its_operands_at_each_launch(void **) {
     auto *x = static_cast<bf16 *>(device->alloc(device, n_bytes));
     auto *y = static_cast<float *>(device->alloc(device, 2 * n_bytes));
     cudaGraphExec_t graph = record([&] {
-        blas_forward_fp32(cuda_of(device), y, x, {x, SIDE, SIDE}, SIDE);
+        blas_forward_fp32(cuda_of(device), y, x, {x, SIDE, SIDE, SIDE}, SIDE);
     });
     device->upload(device, x, ones.data(), n_bytes);
     cudaGraphLaunch(graph, stream());

@@ -42,7 +42,8 @@ def check_step(step):
     assert step["tokens"] == N_TURNS * (PROMPT + RESPONSE)
     assert step["sampled_tokens"] == N_TURNS * RESPONSE
     assert step["sampler_tokens"] == OWN_TOKENS + GROUPS * SHARED
-    assert step["tree_tokens"] == OWN_TOKENS + GROUPS * SHARED * UPDATES
+    # The groups are too small to be cut, but for the one where two mini-batches meet.
+    assert step["tree_tokens"] == OWN_TOKENS + (GROUPS + UPDATES - 1) * SHARED
     assert step["updates"] == UPDATES
 
 

@@ -244,7 +244,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
         KeyScores<DIM> scores = {};
         add_row_products(scores, held, Tile<DIM>{makes_weights ? stage.queries : stage.out_grads});
         if (makes_weights) {
-            if (token < first_token + BLOCK_KEYS<DIM> || token + STEP < DIM >> range.least)
+            int end_token = token + STEP<DIM>;
+            if (token < first_token + BLOCK_KEYS<DIM> || end_token > range.least)
                 mask_queries<DIM>(scores, shared->ends + pair * WARP_ROWS<DIM>, first_key, token);
             scores.for_each([&](float &score, int, int c) {
                 score = weight_of<DIM>(score, stage.terms[scores.column(c)]);

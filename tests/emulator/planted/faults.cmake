@@ -46,7 +46,7 @@ fault(short_copy_wait full attention_decode.cu attention_decode.cu paged_attenti
 fault(wrong_backward_mask full attention_tree_backward.cu attention_tree_backward.cu tree_attention
       "token >= end" "token > end")
 fault(closing_step_unmasked full attention_tree_backward.cu attention_tree_backward.cu
-      tree_attention "STEP<DIM> > range.least" "STEP<DIM> > range.least + 1")
+      tree_attention "end_token > range.least" "end_token > range.least + 1")
 fault(seen_step_skipped full attention_tree_backward.cu attention_tree_backward.cu tree_attention
       "first > source.last_token" "first >= source.last_token")
 fault(seen_tile_skipped full attention_tree.cuh attention_tree.cu tree_attention

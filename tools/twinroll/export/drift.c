@@ -143,7 +143,9 @@ static Pass *lay_out(Head *head, Arena *arena, const Decoder *decoder, const Pas
 /* Fills `logprobs`, which is empty, with one for each response token. */
 static bool score_layerwise(Floats *logprobs, Decoder *decoder, const Adapter *adapter,
                             const PackedTurns *packed, Error *err) {
-    PassSizes sizes = {.max_tokens = (int)packed->max_tokens, .rank = adapter ? adapter->rank : 0};
+    PassSizes sizes = {.max_tokens = (int)packed->tokens.ids.n,
+                       .rank = adapter ? adapter->rank : 0};
+    while (pass_max_leaves(decoder, sizes.max_tokens) < packed->n_turns) sizes.max_tokens++;
     Workload workload = {0};
     pass_add_workload(&workload, decoder, &sizes);
     Arena arena = {.device = decoder->device};

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "tests/emulator/runtime.h"
+#include "tests/emulator/trace.h"
 
 namespace emulator {
 
@@ -31,7 +32,10 @@ auto launcher(const char *name, void (*kernel)(Parameters...), dim3 grid, dim3 b
                      stream};
     return [=](Parameters... arguments) {
         (runtime_check_argument(name, arguments), ...);
-        launch_run(launch, [=] { kernel(arguments...); });
+        trace_launch(
+            launch,
+            {std::string_view(reinterpret_cast<const char *>(&arguments), sizeof arguments)...},
+            [=] { kernel(arguments...); });
     };
 }
 

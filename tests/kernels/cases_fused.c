@@ -328,6 +328,7 @@ const Case fused_cases[] = {
     CASE(ON_ALL, fused_rope_store, .n = 10, .heads = {6, 2, 128}, .normed = true),
     CASE(ON_GPU, fused_rope_store, .n = 700, .heads = {32, 8, 128}, .normed = true),
     CASE(ON_ALL, fused_mlp, .n = 1, .in = 8, .width = 8, .rank = 1),
+    CASE(ON_ALL, fused_mlp, .n = 3, .in = 8, .width = 296, .rank = 32),
     CASE(ON_ALL, fused_mlp, .n = 21, .in = 40, .width = 584, .in_place = true),
     CASE(ON_ALL, fused_mlp, .n = 43, .in = 72, .width = 1096, .rank = 16, .in_place = true),
     CASE(ON_ALL, fused_mlp, .n = 13, .in = 552, .width = 600, .rank = 24),

@@ -130,6 +130,7 @@ static void check_paged_attention(Rig *rig, const void *data) {
 
 const Case paged_cases[] = {
     CASE(ON_ALL, paged_attention, {1, 1, 64}, .keys = {1}),
+    CASE(ON_ALL, paged_attention, {1, 1, 64}, .keys = {70}, .without.split_keys = true),
     CASE(ON_ALL, paged_attention, {6, 2, 64}, .keys = {1, 2, 31, 64, 65, 130}, .shared = 20),
     CASE(ON_ALL, paged_attention, {7, 1, 128}, .keys = {97, 16, 257}, .shared = 9),
     CASE(ON_ALL, paged_attention, {3, 1, 64}, .keys = {2051, 3, 512, 1025}, .shared = 500),

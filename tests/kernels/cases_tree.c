@@ -95,6 +95,7 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 1),
     CASE(ON_ALL, tree_attention, {2, 2, 128}, .n = 17),
     CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 64),
+    CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 65),
     CASE(ON_ALL, tree_attention, {6, 2, 64}, .n = 65),
     CASE(ON_ALL, tree_attention, {1, 1, 128}, .n = 193),
     CASE(ON_ALL, tree_attention, {2, 1, 64}, .n = 70, LONERS),

@@ -8,28 +8,35 @@
 namespace {
 
 constexpr int FOLD_THREADS = 256, FOLD_VECTORS = FOLD_COLUMNS / VECTOR;
-static_assert(int{FUSED_MAX_RANK} <= FOLD_COLUMNS);
+constexpr int HALF_COLUMNS = FOLD_COLUMNS / 2;
+static_assert(HALF_COLUMNS == FUSED_MAX_RANK);
 
-/* The last FOLD_COLUMNS of an operand get `scale` times `from`, which may be empty, then zeros. */
+/* Each half of an operand's last FOLD_COLUMNS comes from `from`, which may be empty, then zeros. */
 struct Fold {
     bf16 *operand;
     int n_rows;
     MatrixView from;
-    float scale;
 };
 
 } // namespace
 
-/* Overwrites those columns of both operands, whose rows are `stride` apart. A thread takes a
- * vector, and blockIdx.y picks the operand. */
-static __global__ void fold_kernel(Fold input, Fold weights, int stride) {
+/* Overwrites those columns of both operands, whose rows are `stride` apart. The input's halves both
+ * get `lora_hidden`. The weights' first half gets scale B, and the second what rounding took from
+ * that, so the scale is as exact as in fp32. A thread takes a vector, and blockIdx.y picks the
+ * operand. */
+static __global__ void fold_kernel(Fold input, Fold weights, int stride, float scale) {
     Fold fold = blockIdx.y ? weights : input;
     size_t row = grid_thread() / FOLD_VECTORS;
     int column = threadIdx.x % FOLD_VECTORS * VECTOR;
     if (row >= static_cast<size_t>(fold.n_rows)) return;
     Vector values = {};
-    if (column < fold.from.n_columns)
-        values = load_floats(fold.from.data + row * fold.from.stride + column) * fold.scale;
+    if (column % HALF_COLUMNS < fold.from.n_columns)
+        values = load_floats(fold.from.data + row * fold.from.stride + column % HALF_COLUMNS);
+    if (blockIdx.y) values = values * scale;
+    if (blockIdx.y && column >= HALF_COLUMNS) {
+#pragma unroll
+        for (float &value : values.values) value -= __bfloat162float(__float2bfloat16(value));
+    }
     store_floats(fold.operand + (row + 1) * stride - FOLD_COLUMNS + column, values);
 }
 
@@ -44,10 +51,11 @@ void folded_forward(CudaDevice *cuda, bf16 *y, bf16 *folded, const bf16 *residua
     const Lora *lora = projection->lora;
     BlasWeights w = weights_of(projection);
     w.n_in = w.stride;
-    Fold input = {folded, n, hidden_of(projection, n), 1.0f};
+    Fold input = {folded, n, hidden_of(projection, n)};
     Fold weights = {static_cast<bf16 *>(projection->linear->weight.data), w.n_out,
-                    lora_packed(lora).b, lora ? lora->scale : 0.0f};
+                    lora_packed(lora).b};
     dim3 grid(divide_up(std::max(n, w.n_out), FOLD_THREADS / FOLD_VECTORS), 2);
-    CUDA_RUN(cuda, fold_kernel, grid, FOLD_THREADS, 0, input, weights, w.stride);
+    CUDA_RUN(cuda, fold_kernel, grid, FOLD_THREADS, 0, input, weights, w.stride,
+             lora ? lora->scale : 0.0f);
     add_product(cuda, y, folded, residual, w, n);
 }

@@ -135,6 +135,25 @@ static void check_adapters_take_turns(Rig *rig, const void *data) {
     check_backward(rig, &shape, &bare);
 }
 
+/* Both ways, the sum is rounded once. Only fp32's errors can tip that, which is seldom. */
+static void check_folding_changes_few_bits(Rig *rig, const void *data) {
+    const Shape *shape = data;
+    Device *device = rig->device;
+    Layer layer = layer_random(rig, shape);
+    Tensor residual = tensor_random(rig, AS_ACT, shape->n, layer.weight.n_rows, 1), results[2];
+    for (int i = 0; i < 2; i++) {
+        Tensor y = tensor_output(rig, AS_ACT, shape->n, residual.width);
+        device->linear_forward(device, y.data, layer.lora_hidden, layer.x.data, residual.data,
+                               &layer.linear, &layer.lora, shape->n);
+        results[i] = tensor_as_held(rig, y);
+        device->uses.fusion = false;
+    }
+    size_t n_changed = 0;
+    for (size_t i = 0; i < tensor_size(residual); i++)
+        n_changed += results[0].want[i].value != results[1].want[i].value;
+    assert_in_range(n_changed, 0, tensor_size(residual) / 50);
+}
+
 static void check_embedding(Rig *rig, const void *data) {
     const Shape *shape = data;
     int n = shape->n, n_vocab = shape->out[0];
@@ -191,6 +210,8 @@ const Case linear_cases[] = {
          .folds = true),
     CASE(ON_ALL, adapters_take_turns, .n = 6, .in = 40, .out = {48}, .rank = 32,
          .residual = RESIDUAL, .folds = true),
+    CASE(ON_ALL, folding_changes_few_bits, .n = 40, .in = 64, .out = {128}, .rank = 20,
+         .folds = true),
     CASE(ON_CPU, linear, .n = 35, .in = 408, .out = {200, 8}, .rank = 20),
     CASE(ON_CPU, linear, .n = 9, .in = 3112, .out = {24}, .bias = true, .residual = IN_PLACE),
     CASE(ON_CPU, linear, .n = 9, .in = 1576, .out = {16, 8}, .rank = 8, .residual = RESIDUAL),

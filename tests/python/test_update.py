@@ -28,7 +28,7 @@ SETTINGS = {
     "train.weight_decay": 0.01,
     "train.max_grad_norm": 1,
     "train.clip_low": 0.2,
-    "train.clip_high": 0.3,
+    "train.clip_high": 0.4,  # bf16 can carry a ratio of 1.25 past 1.3
     "train.dual_clip": 3,
     "train.kl": 0.3,
     "train.entropy": 0.1,

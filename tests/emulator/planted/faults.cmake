@@ -17,7 +17,9 @@ fault(strip_edge_summed full gemm_warp.cuh lora_shrink.cu fused_normed_linear
 fault(tiles_not_awaited full gemm_warp.cuh mlp.cu fused_mlp "cp_async_wait<1>" "cp_async_wait<2>")
 fault(ring_overwritten_by_sums full gemm_warp.cuh mlp.cu fused_mlp
       "__syncthreads(); /* every warp has left" "/* every warp has left")
-fault(fold_not_scaled quick lora_fold.cu lora_fold.cu linear*folds "column) * fold.scale" "column)")
+fault(fold_not_scaled quick lora_fold.cu lora_fold.cu linear*folds "values * scale" "values * (scale / scale)")
+fault(fold_scale_rounded full lora_fold.cu lora_fold.cu folding_changes
+      "value -= __bfloat162float(__float2bfloat16(value))" "value = 0.0f")
 fault(fold_keeps_old_columns full lora_fold.cu lora_fold.cu adapters_take_turns
       "row >= static_cast<size_t>(fold.n_rows)"
       "row >= static_cast<size_t>(fold.n_rows) || column >= fold.from.n_columns")

@@ -67,12 +67,36 @@ def short_name(demangled: str) -> str:
 
 
 def expand_bit_insert(match: re.Match[str]) -> str:
-    """SentryWard lacks `bfi`, which nvcc uses in place of some multiply-adds."""
     to, field, base, start, length = match.groups()
     mask = ((1 << int(length)) - 1) << int(start) & 0xFFFFFFFF
     return (
         f"shl.b32 %field, {field}, {start};\nand.b32 %field, %field, {mask};\n"
         f"and.b32 {to}, {base}, {mask ^ 0xFFFFFFFF};\nor.b32 {to}, {to}, %field;"
+    )
+
+
+def expand_permutation(match: re.Match[str]) -> str:
+    to, low, high, selector = match.groups()
+    if int(selector, 0) & 0x8888:  # it extends a sign, which no address does
+        return match[0]
+    lines = ["mov.b32 %bytes, 0;"]
+    for place in range(4):
+        byte = int(selector, 0) >> 4 * place & 7
+        lines += [
+            f"shr.u32 %field, {high if byte >= 4 else low}, {byte % 4 * 8};",
+            "and.b32 %field, %field, 255;",
+            f"shl.b32 %field, %field, {8 * place};",
+            "or.b32 %bytes, %bytes, %field;",
+        ]
+    return "\n".join([*lines, f"mov.b32 {to}, %bytes;"])
+
+
+def simplify(entry: str) -> str:
+    """nvcc uses `bfi` and `prmt` for some multiply-adds, which SentryWard cannot follow."""
+    entry = entry.replace(".reg ", ".reg .b32 %field;\n.reg .b32 %bytes;\n.reg ", 1)
+    entry = re.sub(r"bfi\.b32\s+(\S+), (\S+), (\S+), (\d+), (\d+);", expand_bit_insert, entry)
+    return re.sub(
+        r"prmt\.b32\s+(\S+), (\S+), (\S+), (0x[0-9a-fA-F]+|\d+);", expand_permutation, entry
     )
 
 
@@ -85,9 +109,7 @@ def read_kernels(build: Path) -> dict[str, str]:
         header, *entries = re.split(r"^(?:\.visible )?\.entry ", text, flags=re.MULTILINE)
         for entry in entries:
             name = short_name(output_of("c++filt", entry[: entry.index("(")]).strip())
-            body = entry.replace(".reg ", ".reg .b32 %field;\n.reg ", 1)
-            body = re.sub(r"bfi\.b32\s+(\S+), (\S+), (\S+), (\d+), (\d+);", expand_bit_insert, body)
-            kernels[name] = f"{header[header.index('.version') :]}.entry {body}"
+            kernels[name] = f"{header[header.index('.version') :]}.entry {simplify(entry)}"
     return kernels
 
 
@@ -193,7 +215,7 @@ def main() -> int:
         default="query_grad|gate_forward_kernel<32>",
         help="remove the barriers of those that match this, to test the check",
     )
-    parser.add_argument("--seconds", type=float, default=300, help="limit for each analysis")
+    parser.add_argument("--seconds", type=float, default=900, help="limit for each analysis")
     options = parser.parse_args()
     build = Path(os.environ["TWINROLL_BUILD"])
     kernels = read_kernels(build)

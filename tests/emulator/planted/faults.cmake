@@ -69,7 +69,7 @@ fault(score_columns_in_order full attention_tree_backward.cu attention_tree_back
 fault(first_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention*256 "early < first_token" "early < 0")
 fault(last_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu
-      tree_attention "late >= range.greatest" "late > range.greatest")
+      tree_attention*96 "late >= range.greatest" "late > range.greatest")
 fault(stage_overwritten_by_gradients full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention "__syncthreads(); /* the loop's" "/* the loop's")
 fault(small_tile_placed_as_wide full attention_tree.cu attention_tree.cu tree_attention*small

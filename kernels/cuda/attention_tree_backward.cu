@@ -66,27 +66,30 @@ static __global__ void square_starts_kernel(int *starts, const EndRange *end_ran
     }
 }
 
-/* The transpose of dS, unscaled, for as many heads as there is room. Only the device knows how many
- * that is. So the host launches the rounds that a chain would need, and the surplus do nothing.
+/* The transpose of dS, unscaled, for a band of tiles of keys and as many heads as there is room.
+ * Only the device knows how many that is. So the host launches the rounds that a chain would need,
+ * and the surplus do nothing. All tiles are one band, unless a chain's one head would not fit.
  *
  * A square's rows are keys. Within each STEP of its columns, a lane's own queries are neighbours,
  * so that it writes them at once. */
 struct ScoreGrads {
-    bf16 *squares; /* [heads of a round, starts[n_tiles], TILE_KEYS, TILE_KEYS] */
+    bf16 *squares; /* [heads of a round, count(), TILE_KEYS, TILE_KEYS] */
     const int *starts;
-    int n_tiles, capacity, round_index;
+    int capacity, first_tile, end_tile, round_index;
+
+    __device__ int count() const { return starts[end_tile] - starts[first_tile]; }
 
     /* The one that blockIdx.x picks in this round, or -1. */
     __device__ int head(int n_heads) const {
-        int n_rounds = divide_up(n_heads, capacity / starts[n_tiles]);
+        int n_rounds = divide_up(n_heads, capacity / count());
         int at_once = divide_up(n_heads, n_rounds), place = static_cast<int>(blockIdx.x);
         int head = round_index * at_once + place;
         return place < at_once && head < n_heads ? head : -1;
     }
 
     __device__ int index(int key_tile, int query_tile) const {
-        return static_cast<int>(blockIdx.x) * starts[n_tiles] + starts[key_tile] + query_tile -
-               key_tile;
+        return static_cast<int>(blockIdx.x) * count() + starts[key_tile] - starts[first_tile] +
+               query_tile - key_tile;
     }
     __device__ bf16 *square(int index) const { return squares + index * SQUARE_ELEMENTS; }
 
@@ -109,29 +112,50 @@ template <int DIM> struct KeyStage {
         int first_row = warp_id() * WARP_KEYS, row = own_row<WARP_KEYS>();
         copy_rows<WARP_KEYS>(Tile<DIM>{keys}.from_row(first_row), source.keys,
                              source.slot(first_key + row));
-        copy_rows<WARP_KEYS>(
-            Tile<TILE_KEYS>{square}.from_row(first_row),
-            score_grads.square(score_grads.index(first_key / TILE_KEYS, last_first())), row);
+        copy_rows<WARP_KEYS>(Tile<TILE_KEYS>{square}.from_row(first_row),
+                             score_grads.square(score_grads.index(first_key / TILE_KEYS,
+                                                                  source.first_token / TILE_KEYS)),
+                             row);
         commit_copies<PIPELINING>();
     }
 };
 
-/* dQ = dS K, which overwrites the round's query heads of dqkv [n, n_query + 2 n_kv, DIM]. On a grid
- * of (heads, tiles of queries): a warp keeps its rows of dQ in registers while the keys pass,
- * double-buffered. */
+/* Adds what earlier bands left in the rows of `dqkv`. Lane r gives the slot of row r, or -1. */
+template <int ROWS, int DIM>
+static __device__ __forceinline__ void add_stored(Fragment<ROWS, DIM> &grads, const bf16 *dqkv,
+                                                  int slot) {
+#pragma unroll
+    for (int r = 0; r < grads.OWN_ROWS; r++) {
+        ptrdiff_t row_slot = __shfl_sync(ALL_LANES, slot, grads.row(r));
+        if (row_slot < 0) continue;
+#pragma unroll
+        for (int c = 0; c < grads.OWN_COLUMNS; c++)
+            grads.at(r, c) += __bfloat162float(dqkv[row_slot * DIM + grads.column(c)]);
+    }
+}
+
+/* dQ = dS K, in the round's query heads of dqkv [n, n_query + 2 n_kv, DIM]. The first band
+ * overwrites, and the others accumulate. On a grid of (heads, tiles of queries from the band's
+ * first): a warp keeps its rows of dQ in registers while the keys pass, double-buffered. */
 template <int DIM, bool PIPELINING>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     query_grad_kernel(bf16 *dqkv, ScoreGrads score_grads, Forest forest) {
     constexpr int ROWS = TILE_KEYS / BLOCK_WARPS;
     DYNAMIC_SHARED(KeyStage<DIM>, stages);
-    int head = score_grads.head(forest.heads.n_query), first_token = last_first() * TILE_KEYS;
+    int head = score_grads.head(forest.heads.n_query),
+        query_tile = score_grads.first_tile + last_first();
     if (head < 0) return;
-    TreeKeys source(forest, head / group_size(forest.heads), first_token,
-                    min(first_token + TILE_KEYS, forest.n) - 1);
+    int first_token = query_tile * TILE_KEYS,
+        end_key = min(query_tile + 1, score_grads.end_tile) * TILE_KEYS;
+    TreeKeys source(forest, head / group_size(forest.heads), first_token, end_key - 1);
+    source.window += score_grads.first_tile;
 
     Fragment<ROWS, DIM> grads = {};
     KeyTile tile = source.next_tile();
-    stages[0].template fetch<PIPELINING>(source, score_grads, tile.first);
+    if (tile.first >= 0)
+        stages[0].template fetch<PIPELINING>(source, score_grads, tile.first);
+    else if (score_grads.first_tile > 0)
+        return;
     int buffer = 0;
     for (; tile.first >= 0; buffer ^= 1) {
         tile = source.next_tile();
@@ -145,8 +169,9 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     }
     grads.for_each([](float &grad, int, int) { grad *= SCORE_SCALE<DIM>; });
     int token = first_token + ScoreGrads::query_of<DIM>(own_row<ROWS>());
-    store_rows(dqkv, token < forest.n ? token * qkv_heads(forest.heads) + head : -1, grads,
-               Tile<DIM>{stages[buffer].keys}.from_row(warp_id() * ROWS));
+    int slot = token < forest.n ? token * qkv_heads(forest.heads) + head : -1;
+    if (score_grads.first_tile > 0) add_stored(grads, dqkv, slot);
+    store_rows(dqkv, slot, grads, Tile<DIM>{stages[buffer].keys}.from_row(warp_id() * ROWS));
 }
 
 /* One head's STEP consecutive queries in shared memory. */
@@ -262,7 +287,7 @@ static __device__ __forceinline__ void mask_queries(KeyScores<DIM> &scores, cons
 }
 
 /* Overwrites `head_grads` [n, 2, n_query, DIM] with each query head's share of dK = dS' Q, then of
- * dV = P' dO, and `score_grads`, on a grid of (heads, runs of BLOCK_KEYS in whole tiles). Every
+ * dV = P' dO, and `score_grads`, on a grid of (heads, runs of BLOCK_KEYS in the band). Every
  * token sees a shared prefix, so one block for a whole group of heads would run long after the
  * others had finished.
  *
@@ -275,7 +300,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
                     const QueryTerms *terms, Forest forest) {
     DYNAMIC_SHARED(KeyGradShared<DIM>, shared);
     Heads heads = forest.heads;
-    int head = score_grads.head(heads.n_query), first_token = blockIdx.y * BLOCK_KEYS<DIM>;
+    int head = score_grads.head(heads.n_query);
+    int first_token = score_grads.first_tile * TILE_KEYS + blockIdx.y * BLOCK_KEYS<DIM>;
     if (head < 0) return;
     int tile = first_token / TILE_KEYS;
     EndRange range = forest.end_ranges[tile];
@@ -347,17 +373,22 @@ static void run_rounds(CudaDevice *cuda, bf16 *dqkv, bf16 *head_grads, ScoreGrad
     if (!allow_shared(cuda, query_grad_kernel<DIM, PIPELINING>, QUERY_SHARED_BYTES) ||
         !allow_shared(cuda, key_grad_kernel<DIM, PIPELINING>, sizeof(KeyGradShared<DIM>)))
         return;
-    int n_heads = forest.heads.n_query, n_tiles = score_grads.n_tiles;
-    int n_rounds =
-        divide_up(n_heads, static_cast<int>(score_grads.capacity / count_chain_squares(forest.n)));
-    for (; score_grads.round_index < n_rounds; score_grads.round_index++) {
-        int most_heads =
-            divide_up(n_heads, score_grads.round_index + 1); /* or it would have none */
-        CUDA_RUN(cuda, (key_grad_kernel<DIM, PIPELINING>),
-                 dim3(most_heads, n_tiles * TILE_KEYS / BLOCK_KEYS<DIM>), BLOCK_THREADS,
-                 sizeof(KeyGradShared<DIM>), head_grads, score_grads, dout, terms, forest);
-        CUDA_RUN(cuda, (query_grad_kernel<DIM, PIPELINING>), dim3(most_heads, n_tiles),
-                 BLOCK_THREADS, QUERY_SHARED_BYTES, dqkv, score_grads, forest);
+    int n_heads = forest.heads.n_query, n_tiles = divide_up(forest.n, TILE_KEYS);
+    int &first = score_grads.first_tile, &end = score_grads.end_tile,
+        &round = score_grads.round_index;
+    for (first = end = 0; first < n_tiles; first = end) {
+        int n_squares = 0; /* of one head, in a chain */
+        while (end < n_tiles && n_squares + n_tiles - end <= score_grads.capacity)
+            n_squares += n_tiles - end++;
+        int n_rounds = divide_up(n_heads, score_grads.capacity / n_squares);
+        for (round = 0; n_rounds > round; round++) {
+            int most_heads = divide_up(n_heads, round + 1); /* or this round would have none */
+            CUDA_RUN(cuda, (key_grad_kernel<DIM, PIPELINING>),
+                     dim3(most_heads, (end - first) * TILE_KEYS / BLOCK_KEYS<DIM>), BLOCK_THREADS,
+                     sizeof(KeyGradShared<DIM>), head_grads, score_grads, dout, terms, forest);
+            CUDA_RUN(cuda, (query_grad_kernel<DIM, PIPELINING>), dim3(most_heads, n_tiles - first),
+                     BLOCK_THREADS, QUERY_SHARED_BYTES, dqkv, score_grads, forest);
+        }
     }
 }
 
@@ -368,21 +399,21 @@ void tree_backward(Device *device, Act *dqkv, const Act *dout, const Act *out, c
     CudaDevice *cuda = cuda_of(device);
     with_variant(device, heads, what, [&](auto variant) {
         constexpr int DIM = decltype(variant)::DIM;
+        int n_tiles = divide_up(n, TILE_KEYS);
         size_t n_before = before_score_grads_bytes(heads, n);
-        auto *workspace = static_cast<char *>(
-            cuda_workspace(cuda, n_before + count_chain_squares(n) * SQUARE_BYTES, what));
+        auto *workspace =
+            static_cast<char *>(cuda_workspace(cuda, n_before + n_tiles * SQUARE_BYTES, what));
         if (!workspace) return;
         auto *head_grads = reinterpret_cast<bf16 *>(workspace);
         auto *terms = reinterpret_cast<QueryTerms *>(workspace + head_grads_bytes(heads, n));
         char *end_ranges = reinterpret_cast<char *>(terms) + terms_bytes(heads, n);
         auto *starts = reinterpret_cast<int *>(end_ranges + end_ranges_bytes(n));
+        int capacity = static_cast<int>((cuda->workspace_bytes - n_before) / SQUARE_BYTES);
         ScoreGrads score_grads = {
-            reinterpret_cast<bf16 *>(workspace + n_before), starts, divide_up(n, TILE_KEYS),
-            static_cast<int>((cuda->workspace_bytes - n_before) / SQUARE_BYTES), 0};
+            reinterpret_cast<bf16 *>(workspace + n_before), starts, capacity, 0, 0, 0};
 
         Forest forest = prepare_forest(cuda, end_ranges, qkv, ends, heads, n);
-        CUDA_RUN(cuda, square_starts_kernel, 1, WARP_LANES, 0, starts, forest.end_ranges,
-                 score_grads.n_tiles);
+        CUDA_RUN(cuda, square_starts_kernel, 1, WARP_LANES, 0, starts, forest.end_ranges, n_tiles);
         dim3 terms_grid(terms_stride(n) * (DIM / VECTOR) / TERMS_THREADS, heads.n_query);
         CUDA_RUN(cuda, query_terms_kernel<DIM>, terms_grid, TERMS_THREADS, 0, terms, bf16_of(dout),
                  bf16_of(out), lse, n);

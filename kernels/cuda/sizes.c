@@ -42,20 +42,15 @@ size_t before_score_grads_bytes(Heads heads, int n) {
                    256);
 }
 
-size_t count_chain_squares(int n) {
-    size_t n_tiles = howmany(n, TILE_KEYS);
-    return n_tiles * (n_tiles + 1) / 2;
-}
-
-/* With room for all heads at once, if the mean token sees at most this many keys. Deeper trees take
- * a few heads at a time, and have enough work in those. */
-enum { USUAL_KEYS = 1024 };
+/* There is room for all heads' score gradients at once if a tree has at most this many tokens, and
+ * the mean one sees at most this many keys. Others take several rounds, each with enough work. */
+enum { USUAL_TOKENS = 8192, USUAL_KEYS = 1024 };
 
 static size_t tree_backward_bytes(Heads heads, int n, int max_context) {
-    size_t most = count_chain_squares(n), n_tiles = howmany(n, TILE_KEYS);
-    size_t usual = n_tiles * (howmany(MIN(max_context, USUAL_KEYS), TILE_KEYS) + 1);
-    return before_score_grads_bytes(heads, n) +
-           MAX(most, heads.n_query * MIN(most, usual)) * SQUARE_ELEMENTS * BF16_BYTES;
+    size_t usual = (size_t)howmany(MIN(n, USUAL_TOKENS), TILE_KEYS) *
+                   (howmany(MIN(max_context, USUAL_KEYS), TILE_KEYS) + 1);
+    size_t n_squares = MAX((size_t)howmany(n, TILE_KEYS), heads.n_query * usual);
+    return before_score_grads_bytes(heads, n) + n_squares * SQUARE_ELEMENTS * BF16_BYTES;
 }
 
 int decode_warps_per_split(Heads heads) {

@@ -19,14 +19,12 @@ static const int TILE_KEYS = 64;
 /* A multiple of 16. */
 size_t end_ranges_bytes(int n);
 /* The backward pass's workspace holds the heads' shares, the terms, the end ranges and the starts
- * of the score gradients. Those gradients take all the rest, and need at least one head's. */
+ * of the score gradients. Those gradients take all the rest, and need a square for each tile. */
 size_t head_grads_bytes(Heads heads, int n);
 size_t terms_bytes(Heads heads, int n);
 size_t before_score_grads_bytes(Heads heads, int n);
 /* Score gradients are in squares of bf16, each of a tile of keys and as many queries. */
 static const size_t SQUARE_ELEMENTS = 64 * 64;
-/* The most that one head can have, which is in a chain. */
-size_t count_chain_squares(int n);
 /* Terms are [n_query, terms_stride], with zeros in the padding. */
 KERNEL_INLINE int terms_stride(int n) { return round_up(n, TILE_KEYS); }
 

@@ -146,7 +146,7 @@ inline double count_squares(const int32_t *ends, int n) {
     return n_squares;
 }
 
-/* All rounds of heads are charged as one. */
+/* All its rounds are charged as one. */
 inline void tree_backward(const int32_t *ends, Heads heads, int n) {
     int queries = heads_query_width(heads), kv = heads_kv_width(heads);
     double n_pairs = count_pairs(ends, n);

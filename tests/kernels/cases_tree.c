@@ -127,6 +127,8 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {7, 1, 64}, .n = 260, BRANCHES, .trunk = 2, .run = 61),
     /* The last tile of keys has no second half. */
     CASE(ON_ALL, tree_attention, {1, 1, 256}, .n = 71),
+    /* And here its keys in bands. */
+    CASE(ON_ALL, tree_attention, {2, 1, 64}, .n = 700, BRANCHES, .trunk = 3, .run = 51),
     /* A tile of keys is seen by just half of a tile of queries. */
     CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 150, FOREST, .run = 96),
     CASE(ON_GPU, tree_attention, {16, 4, 256}, .n = 900, BRANCHES, .trunk = 200, .run = 230),

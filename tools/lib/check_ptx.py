@@ -215,7 +215,7 @@ def main() -> int:
         default="query_grad|gate_forward_kernel<32>",
         help="remove the barriers of those that match this, to test the check",
     )
-    parser.add_argument("--seconds", type=float, default=900, help="limit for each analysis")
+    parser.add_argument("--seconds", type=float, default=300, help="limit for each analysis")
     options = parser.parse_args()
     build = Path(os.environ["TWINROLL_BUILD"])
     kernels = read_kernels(build)

@@ -64,6 +64,8 @@ fault(squares_overlap full attention_tree_backward.cu attention_tree_backward.cu
       "n_before + sum - own" "sum - own")
 fault(later_round_repeats_heads full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention*61 "round_index * at_once + place" "place")
+fault(later_band_overwrites full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention*51 "first_tile > 0) add_stored" "first_tile < 0) add_stored")
 fault(score_columns_in_order full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention "8 * (c / 2) + 2 * t + c % 2" "OWN * t + c")
 fault(first_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu

@@ -95,6 +95,7 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 1),
     CASE(ON_ALL, tree_attention, {2, 2, 128}, .n = 17),
     CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 64),
+    CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 65),
     CASE(ON_ALL, tree_attention, {6, 2, 64}, .n = 65),
     CASE(ON_ALL, tree_attention, {1, 1, 128}, .n = 193),
     CASE(ON_ALL, tree_attention, {2, 1, 64}, .n = 70, LONERS),
@@ -126,7 +127,10 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {7, 1, 64}, .n = 260, BRANCHES, .trunk = 2, .run = 61),
     /* The last tile of keys has no second half. */
     CASE(ON_ALL, tree_attention, {1, 1, 256}, .n = 71),
-    CASE(ON_GPU, tree_attention, {8, 2, 128}, .n = 2600),
+    /* And here its keys in bands. */
+    CASE(ON_ALL, tree_attention, {2, 1, 64}, .n = 700, BRANCHES, .trunk = 3, .run = 51),
+    /* A tile of keys is seen by just half of a tile of queries. */
+    CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 150, FOREST, .run = 96),
     CASE(ON_GPU, tree_attention, {16, 4, 256}, .n = 900, BRANCHES, .trunk = 200, .run = 230),
     CASE(ON_CPU, tree_attention, {4, 2, 16}, .n = 50, BUSH, .run = 6),
     CASE(ON_GPU, tree_attention, {14, 2, 64}, .n = 1500, BUSH, .run = 150),

@@ -17,7 +17,9 @@ fault(strip_edge_summed full gemm_warp.cuh lora_shrink.cu fused_normed_linear
 fault(tiles_not_awaited full gemm_warp.cuh mlp.cu fused_mlp "cp_async_wait<1>" "cp_async_wait<2>")
 fault(ring_overwritten_by_sums full gemm_warp.cuh mlp.cu fused_mlp
       "__syncthreads(); /* every warp has left" "/* every warp has left")
-fault(fold_not_scaled quick lora_fold.cu lora_fold.cu linear*folds "column) * fold.scale" "column)")
+fault(fold_not_scaled quick lora_fold.cu lora_fold.cu linear*folds "values * scale" "values * (scale / scale)")
+fault(fold_scale_rounded full lora_fold.cu lora_fold.cu folding_changes
+      "value -= __bfloat162float(__float2bfloat16(value))" "value = 0.0f")
 fault(fold_keeps_old_columns full lora_fold.cu lora_fold.cu adapters_take_turns
       "row >= static_cast<size_t>(fold.n_rows)"
       "row >= static_cast<size_t>(fold.n_rows) || column >= fold.from.n_columns")
@@ -62,12 +64,14 @@ fault(squares_overlap full attention_tree_backward.cu attention_tree_backward.cu
       "n_before + sum - own" "sum - own")
 fault(later_round_repeats_heads full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention*61 "round_index * at_once + place" "place")
+fault(later_band_overwrites full attention_tree_backward.cu attention_tree_backward.cu
+      tree_attention*51 "first_tile > 0) add_stored" "first_tile < 0) add_stored")
 fault(score_columns_in_order full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention "8 * (c / 2) + 2 * t + c % 2" "OWN * t + c")
 fault(first_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention*256 "early < first_token" "early < 0")
 fault(last_square_not_cleared full attention_tree_backward.cu attention_tree_backward.cu
-      tree_attention "late >= range.greatest" "late > range.greatest")
+      tree_attention*96 "late >= range.greatest" "late > range.greatest")
 fault(stage_overwritten_by_gradients full attention_tree_backward.cu attention_tree_backward.cu
       tree_attention "__syncthreads(); /* the loop's" "/* the loop's")
 fault(small_tile_placed_as_wide full attention_tree.cu attention_tree.cu tree_attention*small

@@ -179,7 +179,7 @@ static bool check_holds_sequence(const Engine *engine, const char *key, int n_to
 }
 
 /* At its smallest: the caches of one sequence, and the activations of one layer. */
-static bool plan_policy(Engine *engine, Error *err) {
+static bool plan_policy(Engine *engine, int usual_microbatch, Error *err) {
     const EngineOptions *options = engine->options;
     const EngineUse *use = &engine->use;
     const Capabilities *caps = &engine->device->caps;
@@ -202,12 +202,12 @@ static bool plan_policy(Engine *engine, Error *err) {
         pass_add_workload(&plan->workload, policy->decoder, &sizes);
     }
     if (use->scores || use->trains) {
-        plan->train_pass = (TrainPassSizes){
-            .max_tokens = microbatch ? microbatch : MAX(context, caps->microbatch_tokens),
-            .n_vocab = use->scores ? policy->decoder->shape.n_vocab
-                                   : tokenizer_size(policy->vocabulary.tokenizer),
-            .rank = rank,
-            .n_kept = use->trains};
+        plan->train_pass =
+            (TrainPassSizes){.max_tokens = microbatch ? microbatch : MAX(context, usual_microbatch),
+                             .n_vocab = use->scores ? policy->decoder->shape.n_vocab
+                                                    : tokenizer_size(policy->vocabulary.tokenizer),
+                             .rank = rank,
+                             .n_kept = use->trains};
         plan->training_bytes = measure_training(engine);
         PassSizes sizes = train_pass_sizes(&plan->train_pass);
         pass_add_workload(&plan->workload, policy->decoder, &sizes);
@@ -264,6 +264,18 @@ static bool refuse_plan(const Engine *engine, bool is_more_free, Error *err) {
     return false;
 }
 
+static bool plan_least(Engine *engine, int usual_microbatch, Error *err) {
+    Device *device = engine->device;
+    Plan *plan = &engine->plan;
+    *plan = (Plan){.budget_bytes = plan->budget_bytes, .is_limit_unmet = plan->is_limit_unmet};
+    if (engine->policy.decoder && !plan_policy(engine, usual_microbatch, err)) return false;
+    if (!engine->embedder) return true;
+    Workload embedding = embedder_workload(engine->embedder);
+    plan->embedder_bytes = embedder_bytes(engine->embedder);
+    plan->workspace_bytes = MAX(plan->workspace_bytes, device->workspace_bytes(device, &embedding));
+    return true;
+}
+
 bool engine_plan(Engine *engine, Error *err) {
     const EngineOptions *options = engine->options;
     Device *device = engine->device;
@@ -276,13 +288,9 @@ bool engine_plan(Engine *engine, Error *err) {
     *plan = (Plan){.budget_bytes = (size_t)(limit > 0 ? MIN(limit, free_bytes)
                                                       : free_bytes * device->caps.memory_share),
                    .is_limit_unmet = limit > free_bytes};
-    if (engine->policy.decoder && !plan_policy(engine, err)) return false;
-    if (engine->embedder) {
-        Workload embedding = embedder_workload(engine->embedder);
-        plan->embedder_bytes = embedder_bytes(engine->embedder);
-        plan->workspace_bytes =
-            MAX(plan->workspace_bytes, device->workspace_bytes(device, &embedding));
-    }
+    if (!plan_least(engine, device->caps.microbatch_tokens, err)) return false;
+    /* Trees that hold just one sequence are slower, but better than a refusal. */
+    if (count_total_bytes(plan) > plan->budget_bytes && !plan_least(engine, 0, err)) return false;
     /* The share leaves room for environments and episodes. A command with no rollouts has neither,
      * so it may take what it needs of the rest. */
     size_t n_needed = count_total_bytes(plan);

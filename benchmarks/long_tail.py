@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TWINROLL = Path(os.environ.get("TWINROLL_BUILD", ROOT / "build"), "twinroll")
-WAIT_S, TIMED_STEPS, WARM_UP_STEPS = 0.1, 12, 4
+WAIT_S, TIMED_STEPS, WARM_UP_STEPS = 0.05, 6, 4
 LEARNING_STEPS, MARKS = 30, 3
 SIGNS, DOORS = "abcd", ["w", "x", "y", "z"]
 

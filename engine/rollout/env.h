@@ -51,8 +51,11 @@ struct Env {
     ActionSyntax syntax;
     bool is_users_own; /* and no benchmark; env_create sets it */
     int max_episodes;  /* that it can hold at once; 0 for any number */
-    size_t n_paused;   /* of those, how many wait for a later step; the rollout loop counts them */
-    bool has_warned_of_room; /* for them */
+    bool is_full; /* it sets this when a reset has to wait for another episode to be released */
+    /* The rollout loop's: the episodes that wait for a later step, and whether some found no room.
+     */
+    VEC(struct ActiveEpisode *) paused;
+    bool has_warned_of_room;
     /* Absolute paths of the user's own code behind it, so that a run can notice an edit.
      * NULL-terminated, or NULL. */
     const char *const *sources;

@@ -14,14 +14,15 @@ typedef struct {
 /* It waits for its start, for the environment, then in `answered`, then for its response. The
  * queue owns it, or its episode while that is paused. */
 typedef struct ActiveEpisode {
-    struct Rollouts *rollouts;
+    struct Rollouts *rollouts; /* NULL while it is in no queue */
     ActiveGroup *group;
     Episode *episode;
     EnvEpisode *env_episode;  /* NULL before and after */
     uint64_t key, memory_key; /* of the noise on turns without the memory, and with it */
     size_t n_paused_turns;    /* that the episode had at its last pause, or 0 */
     bool is_retried;          /* since then */
-    bool is_over;
+    size_t place;             /* in Env.paused */
+    bool is_over, has_broken_env;
 } ActiveEpisode;
 
 typedef VEC(ActiveEpisode *) ActiveEpisodes;
@@ -59,6 +60,7 @@ static void on_reply(void *user, const EnvReply *reply) {
     bool stops = goes_on && episode->fork.parent && !is_replay && is_hopeless(episode);
     if (stops) episode_stop(episode);
     active->is_over = !goes_on || stops || episode->fork.dropped;
+    active->has_broken_env = reply->is_forfeit && !replay_is_pending(episode);
     if (reply->is_fatal) active->rollouts->fatal = episode;
     VEC_PUSH(&active->rollouts->answered, active);
 }
@@ -89,11 +91,17 @@ static void enqueue(Rollouts *rollouts, ActiveEpisode *active) {
     active->group->n_unfinished++;
 }
 
+static void unpause(Env *env, ActiveEpisode *active) {
+    ActiveEpisode *last = env->paused.items[--env->paused.n];
+    last->place = active->place;
+    env->paused.items[last->place] = last;
+    active->episode->carry.paused = NULL;
+}
+
 /* It has its environment already, so start_episodes passes over it. */
 static void resume(Rollouts *rollouts, ActiveEpisode *active) {
     enqueue(rollouts, active);
-    active->episode->carry.paused = NULL;
-    rollouts->rollout_loop->env->n_paused--;
+    unpause(rollouts->rollout_loop->env, active);
     rollouts->n_active++;
     VEC_PUSH(&rollouts->answered, active);
 }
@@ -132,7 +140,7 @@ static void reset(ActiveEpisode *active) {
 
 static void start_episodes(Rollouts *rollouts) {
     const Env *env = rollouts->rollout_loop->env;
-    while (rollouts->n_active + env->n_paused < rollouts->max_open &&
+    while (rollouts->n_active + env->paused.n < rollouts->max_open &&
            rollouts->n_started < rollouts->queue.n) {
         ActiveEpisode *active = rollouts->queue.items[rollouts->n_started++];
         if (active->n_paused_turns) continue;
@@ -158,40 +166,56 @@ static bool fork_if_finished(Rollouts *rollouts, ActiveGroup *group, Error *err)
     return ok;
 }
 
-/* An early episode that ends in an error is tried again, so that one outage costs one step. */
+/* An early episode that ends in an error is tried again, so that one outage costs one step. An
+ * action that broke the environment would only do so again. */
 static bool finish_episode(Rollouts *rollouts, ActiveEpisode *active, Error *err) {
     release(rollouts->rollout_loop->env, active);
     rollouts->n_active--;
     active->group->n_unfinished--;
     active->episode->carry.has_ended = true;
-    if (active->group->is_early && active->episode->error)
+    if (active->group->is_early && active->episode->error && !active->has_broken_env)
         replay_rewind(rollouts->rollout_loop->prompter, active->episode);
     return fork_if_finished(rollouts, active->group, err);
 }
 
-/* One step's share of the open episodes is always left free, for validation too. */
-static void pause_episode(Rollouts *rollouts, ActiveEpisode *active) {
+/* Gives up the environment of a paused episode. */
+static void evict(Env *env, ActiveEpisode *active) {
+    unpause(env, active);
+    release(env, active);
+    if (!active->rollouts) free(active);
+}
+
+/* One step's share of the open episodes is always left free, for validation too. An environment
+ * that turns out to be full gets all back, or its resets could wait for ever. */
+static void make_room(const Rollouts *rollouts) {
     const Prompter *prompter = rollouts->rollout_loop->prompter;
     Env *env = rollouts->rollout_loop->env;
     size_t n_steps = (size_t)prompter->options->max_staleness;
+    size_t max_paused = env->is_full ? 0 : rollouts->max_open * n_steps / (n_steps + 1);
+    if (env->paused.n > max_paused && !env->has_warned_of_room) {
+        bool is_envs = env->is_full || rollouts->max_open < (size_t)prompter->options->max_episodes;
+        log_warning(
+            "some carried episodes are replayed from their start, which is slower, since %s",
+            is_envs ? "the environment has no room for them: lower rollout.tasks or "
+                      "rollout.max_staleness"
+                    : "too few may be open at once: raise rollout.max_episodes");
+        env->has_warned_of_room = true;
+    }
+    while (env->paused.n > max_paused) {
+        Episode *episode = VEC_LAST(&env->paused)->episode;
+        evict(env, VEC_LAST(&env->paused));
+        replay_rewind(prompter, episode);
+    }
+}
+
+static void pause_episode(Rollouts *rollouts, ActiveEpisode *active) {
+    Env *env = rollouts->rollout_loop->env;
     rollouts->n_active--;
     active->n_paused_turns = active->episode->turns.n;
     active->is_retried = false;
-    if (env->n_paused < rollouts->max_open * n_steps / (n_steps + 1)) {
-        active->episode->carry.paused = active;
-        env->n_paused++;
-        return;
-    }
-    if (!env->has_warned_of_room)
-        log_warning("only %zu episodes may be open at once, so some carried ones are replayed from "
-                    "their start, which is slower: raise %s",
-                    rollouts->max_open,
-                    rollouts->max_open < (size_t)prompter->options->max_episodes
-                        ? "the environment's capacity"
-                        : "rollout.max_episodes");
-    env->has_warned_of_room = true;
-    release(env, active);
-    replay_rewind(prompter, active->episode);
+    active->place = env->paused.n;
+    VEC_PUSH(&env->paused, active);
+    active->episode->carry.paused = active;
 }
 
 static bool recall_memories(const Rollouts *rollouts, Error *err) {
@@ -361,6 +385,7 @@ static bool play(Rollouts *rollouts, Error *err) {
         uv_run(rollout_loop->loop, has_work ? UV_RUN_NOWAIT : UV_RUN_ONCE);
         ok = serve_answered(rollouts, err) &&
              (!scheduler_is_busy(rollout_loop->scheduler) || sample_and_act(rollout_loop, err));
+        make_room(rollouts);
     }
     status_clear();
     return ok;
@@ -372,6 +397,7 @@ bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Groups *e
     Rollouts rollouts = {
         .rollout_loop = rollout_loop,
         .max_open = (size_t)(env->max_episodes ? MIN(max_open, env->max_episodes) : max_open)};
+    env->is_full = false;
     size_t n_groups = groups->n + (early ? early->n : 0);
     AUTO_FREE ActiveGroup *active_groups = NEW_ARRAY(ActiveGroup, n_groups);
     bool ok = true;
@@ -387,6 +413,7 @@ bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Groups *e
     scheduler_drop_requests(rollout_loop->scheduler);
     for (size_t i = 0; i < rollouts.queue.n; i++) {
         ActiveEpisode *active = rollouts.queue.items[i];
+        active->rollouts = NULL;
         if (active->episode->carry.paused) continue;
         if (active->env_episode) release(env, active);
         free(active);
@@ -396,17 +423,9 @@ bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Groups *e
     return ok;
 }
 
-void rollout_loop_release(Env *env, Groups *groups) {
-    for (size_t g = 0; g < groups->n; g++) {
-        for (int e = 0; e < groups->items[g].n_episodes; e++) {
-            Carry *carry = &groups->items[g].episodes[e].carry;
-            if (!carry->paused) continue;
-            release(env, carry->paused);
-            env->n_paused--;
-            free(carry->paused);
-            carry->paused = NULL;
-        }
-    }
+void rollout_loop_release(Env *env) {
+    while (env->paused.n) evict(env, VEC_LAST(&env->paused));
+    VEC_FREE(&env->paused);
 }
 
 static void on_sync_reply(void *user, const EnvReply *reply) {

@@ -31,10 +31,10 @@ typedef struct {
  *
  * The `early` groups, if any, play only up to their turn limits, and may be passed again as either
  * kind. An episode of theirs that pauses keeps its environment if there is room. Otherwise, and
- * after an error, it is rewound, to be replayed. */
+ * after an error that was not its own, it is rewound, to be replayed. */
 bool rollout_loop_run(const RolloutLoop *rollout_loop, Groups *groups, Groups *early, Error *err);
-/* Releases the environments of paused episodes, which cannot go on afterwards. */
-void rollout_loop_release(Env *env, Groups *groups);
+/* Releases the environments of all paused episodes, which cannot go on afterwards. */
+void rollout_loop_release(Env *env);
 
 /* One episode with no model, which waits for each of the environment's answers. Set the first
  * three, which are borrowed. It must not move until it is released. */

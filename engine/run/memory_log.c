@@ -62,6 +62,16 @@ void memory_log_advance(MemoryLog *log, cJSON *file) {
     cJSON_Delete(file);
 }
 
+/* A file that cannot be read is moved as it is. */
+bool memory_log_detach(const MemoryLog *log, int step, Error *err) {
+    AUTO_FREE char *path = run_folder_memory_path(log->run_dir, step);
+    AUTO_JSON cJSON *file = NULL, *whole = NULL;
+    if (!json_read(&file, path, &(Error){0}) || !json_get(file, BASE_MEMBER) ||
+        !memory_log_read(&whole, path, &(Error){0}))
+        return true;
+    return json_write(path, whole, err);
+}
+
 /* Reading */
 
 typedef struct {

@@ -23,6 +23,9 @@ cJSON *memory_log_make_file(const MemoryLog *log, const Memory *memory, int step
                             size_t n_episode_bytes);
 void memory_log_advance(MemoryLog *log, cJSON *file);
 
+/* Before the files from `step` on are moved away: makes the first of them whole. */
+bool memory_log_detach(const MemoryLog *log, int step, Error *err);
+
 /* About the most that so many steps write, with episodes of that size in each. */
 double memory_log_estimate_bytes(int n_steps, double memory_bytes, double episode_bytes);
 

@@ -149,7 +149,8 @@ bool recorder_begin(Recorder *recorder, Error *err) {
     if (!checkpoint_rewind(run_dir, step, err)) return false;
     /* First, as it may make room. */
     best_tracker_link_and_prune(&recorder->best, step, recorder->run.options->keep, false);
-    bool ok = run_folder_set_aside(run_dir, step ? step + 1 : 0, err) &&
+    bool ok = memory_log_detach(&recorder->memory_log, step + 1, err) &&
+              run_folder_set_aside(run_dir, step ? step + 1 : 0, err) &&
               init_copies_write(&recorder->copies, err) && write_settings(recorder, err) &&
               run_folder_begin_metrics(run_dir, err) &&
               tensorboard_begin(&recorder->events, run_dir, recorder_first_step(recorder), err);

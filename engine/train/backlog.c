@@ -93,7 +93,7 @@ void backlog_pack(Backlog *backlog, const RolloutContext *context) {
 }
 
 void backlog_close(Backlog *backlog, const RolloutContext *context) {
-    rollout_loop_release(context->env, &backlog->early);
+    if (backlog->is_open) rollout_loop_release(context->env);
     groups_free(&backlog->early);
     VEC_FREE(&backlog->lengths.of_tasks);
     *backlog = (Backlog){0};

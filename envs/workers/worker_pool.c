@@ -215,6 +215,7 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
         return;
     }
     if (error && episode->request == 0 && json_bool(json, "busy", false)) {
+        episode->pool->env.is_full = true;
         warn_if_kept_waiting(episode, error);
         ask_for_reset(episode);
         return;

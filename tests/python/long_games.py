@@ -40,6 +40,19 @@ class Walk:
         return self.look(), won + 0.1 * (action == "look"), won or action == "stop", info
 
 
+class Brief(Walk):
+    def step(self, action):
+        return "Done.", float(action == "go"), True
+
+
+class Brittle(Brief):
+    def step(self, action):
+        if action != "back":
+            return super().step(action)
+        self.note("broken")
+        raise ValueError(action)
+
+
 class Unrepeatable(Walk):
     def look(self):
         return f"At {self.place}, in {os.urandom(2).hex()}."

@@ -51,6 +51,19 @@ def copy(trained, large_run):
     return other
 
 
+def test_replaced_steps_still_open(copy, trained, tmp_path):
+    assert holds_changes(copy.folder, 4)
+    for step in range(4, N_STEPS + 1):
+        shutil.rmtree(copy.checkpoint(step))
+    copy.train({"train.lr": 0})
+    for folder, name in [
+        (copy.folder / "replaced/1", "aside.json"),
+        (trained.folder, "first.json"),
+    ]:
+        run("skills", "export", folder, tmp_path / name, "--step", 5)
+    assert (tmp_path / "aside.json").read_bytes() == (tmp_path / "first.json").read_bytes()
+
+
 def count_bytes(folder):
     return sum(path.stat().st_size for path in folder.iterdir())
 

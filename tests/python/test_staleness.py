@@ -5,7 +5,9 @@ import random
 import shutil
 import signal
 import struct
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from program import run
@@ -78,8 +80,26 @@ def test_a_carried_episode_is_not_played_twice(walk, tmp_path):
 
 
 def test_episodes_of_one_turn_are_not_sampled_early(walk):
-    trained = walk({"env.max_turns": 1}).train()
-    assert column(trained, "stale/tokens") == column(trained, "stale/carried") == [0] * 4
+    trained = walk({"env.max_turns": 50}, name="Brief").train()
+    assert column(trained, "stale/tokens") == [0, 1, 0, 0]  # step 1 knew no lengths yet
+
+
+def test_an_action_that_breaks_the_environment_is_not_repeated_at_every_step(walk, tmp_path):
+    settings = {"rollout.max_staleness": 3, "eval.every": 0, "train.lr": 0}
+    trained = walk(settings, name="Brittle", log=str(tmp_path / "log")).train()
+    n_broken = (tmp_path / "log").read_text().count("broken")
+    assert n_broken == sum(column(trained, "train/forfeits")) > 3
+
+
+def test_a_worker_that_is_full_gets_its_paused_episodes_back(walk):
+    script = Path(__file__).with_name("crowded_worker.py")
+    worker = {"env.name": "worker", "env.class": "", "env.options": [], "env.workers": 1}
+    crowded, roomy = (
+        walk({**worker, "env.command": [sys.executable, str(script), str(room)]})
+        for room in (4, 99)
+    )
+    assert "has no room for them" in crowded.train(timeout=120).stderr
+    assert crowded.results() == roomy.train().results()
 
 
 def test_the_order_of_replies_changes_nothing(walk, straight):

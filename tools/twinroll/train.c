@@ -18,12 +18,11 @@ static bool read_settings(Settings *settings, const Args *args, Error *err) {
 
 static int train(const Launch *launch, const Settings *settings) {
     const Placement *placement = &launch->placement;
-    if (placement->rank == 0 &&
-        placement->n_ranks >
-            settings->engine.rollout.tasks * (1 + settings->engine.rollout.max_staleness))
-        log_warning("there are more ranks (%d) than groups (rollout.tasks is %d), so some will "
-                    "play no training episodes",
-                    placement->n_ranks, settings->engine.rollout.tasks);
+    int n_groups = settings->engine.rollout.tasks * (1 + settings->engine.rollout.max_staleness);
+    if (placement->rank == 0 && placement->n_ranks > n_groups)
+        log_warning("there are more ranks (%d) than groups in play (%d), so some will play no "
+                    "training episodes: raise rollout.tasks",
+                    placement->n_ranks, n_groups);
     AUTO(runtime_close) Runtime runtime = {0};
     AUTO(rl_free) Rl rl = rl_make(&runtime.context);
     Error err;

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """What rollout.max_staleness gains in time, and costs in learning, where episodes differ in length.
 
-Trains a tiny random model by GRPO on a game whose episodes last as ALFWorld's do. `speed` times
-steps while each action waits, and `learning` follows the success of several seeds with no waits,
-which change no result. Further key=value arguments are settings for both sides.
+Trains a tiny random model by GRPO. `speed` times steps on episodes that last as recorded ones of
+ALFWorld did, while each action waits. `learning` follows the success of several seeds on a game
+whose lost episodes last 50 turns. Further key=value arguments are settings for both sides.
 """
 
 import argparse
@@ -21,9 +21,28 @@ ROOT = Path(__file__).resolve().parents[1]
 TWINROLL = Path(os.environ.get("TWINROLL_BUILD", ROOT / "build"), "twinroll")
 WAIT_S, TIMED_STEPS, WARM_UP_STEPS = 0.05, 6, 4
 LEARNING_STEPS, MARKS = 30, 3
+LENGTHS = json.loads((ROOT / "benchmarks/alfworld_lengths.json").read_bytes())
+MAX_TURNS = 50
 SIGNS, DOORS = "abcd", ["w", "x", "y", "z"]
 
 Settings = Mapping[str, object]
+
+
+class Recorded:
+    """A task is a recorded group, and the first action chooses which of its lengths to last."""
+
+    def reset(self, seed: int) -> tuple[str, dict[str, object]]:
+        self.lengths, self.turn = random.Random(seed).choice(LENGTHS), 0
+        self.info: dict[str, object] = {"actions": [str(i) for i in range(len(self.lengths))]}
+        return "Begin.", {"task": "Wait.", **self.info}
+
+    def step(self, action: str) -> tuple[str, float, bool, dict[str, object]]:
+        time.sleep(WAIT_S)
+        if self.turn == 0:
+            self.length = self.lengths[int(action)]
+        self.turn += 1
+        is_won = self.turn == self.length < MAX_TURNS
+        return f"Turn {self.turn}.", float(is_won), is_won, self.info
 
 
 class Doors:
@@ -32,9 +51,6 @@ class Doors:
 
     instructions = "Follow the signs."
 
-    def __init__(self, wait_s: float = 0) -> None:
-        self.wait_s = wait_s
-
     def reset(self, seed: int) -> tuple[str, dict[str, object]]:
         self.rng = random.Random(seed)
         self.rooms = [self.rng.randrange(len(SIGNS)) for _ in range(self.rng.randint(4, 14))]
@@ -42,7 +58,6 @@ class Doors:
         return SIGNS[self.rooms[-1]], {"task": "Leave.", "actions": DOORS}
 
     def step(self, action: str) -> tuple[str, float, bool, dict[str, object]]:
-        time.sleep(self.wait_s)
         if not self.is_locked_in and action == DOORS[self.rooms[-1]]:
             self.rooms.pop()
         elif self.rng.random() < 0.03:
@@ -68,7 +83,7 @@ def train(folder: Path, settings: Settings) -> list[dict[str, float]]:
         "eval.every": 0,
         "env.name": "python",
         "env.class": f"{Path(__file__).resolve()}:Doors",
-        "env.max_turns": 50,
+        "env.max_turns": MAX_TURNS,
         "rollout.tasks": 4,
         "rollout.max_prompt_tokens": 256,
         "train.advantage": "gigpo",
@@ -98,7 +113,7 @@ def time_steps(folder: Path, staleness: int, seed: int, more: Settings) -> tuple
         "seed": seed,
         "train.lr": 0,
         "run.steps": WARM_UP_STEPS + TIMED_STEPS,
-        "env.options": json.dumps([f"wait_s={WAIT_S}"]),
+        "env.class": f"{Path(__file__).resolve()}:Recorded",
     }
     steps = train(folder, {**settings, **more})[WARM_UP_STEPS:]
     return (
@@ -137,7 +152,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument("--staleness", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     options = parser.parse_args()
     more = dict(pair.split("=", 1) for pair in options.settings)
     with tempfile.TemporaryDirectory() as name:

@@ -62,3 +62,22 @@ def test_a_hybrid_model_s_delta_rule_is_counted(weights):
     n_delta_layers, state_bytes = 18, 16 * 128 * 128 * 4
     states = hybrid["decode"]["passes"] * GROUPS * GROUP * n_delta_layers * state_bytes
     assert hybrid["decode"]["bytes"] > 2 * states + hybrid["decode"]["passes"] * 1.5e9
+
+
+def test_staleness_halves_the_decode_passes_of_ranks_that_play_the_same_turns(tmp_path):
+    lengths = tmp_path / "lengths.json"
+    lengths.write_text(json.dumps([[6, 3, 2, 2, 6, 1, 2, 3]]))
+
+    def estimate(*settings):
+        sizes = ["bench.shape=tiny", f"bench.groups={GROUPS}", f"bench.response_tokens={RESPONSE}"]
+        return json.loads(
+            run(lengths, *sizes, "run.steps=2", *settings, program="count_scaling").stdout
+        )
+
+    alone, shared = estimate(), estimate("gpus=2")
+    stale = estimate("gpus=2", "rollout.max_staleness=1")
+    assert alone["turns"] == shared["turns"] == stale["turns"] == GROUPS * 25
+    assert shared["decode_passes"] == pytest.approx(6 * RESPONSE, rel=0.1)
+    assert stale["decode_passes"] == pytest.approx(3 * RESPONSE, rel=0.1)
+    assert alone["waited_s"] == 0 < shared["waited_s"]
+    assert alone["floor_s"] / 2 < shared["floor_s"] < alone["floor_s"]

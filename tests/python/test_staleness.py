@@ -47,7 +47,7 @@ def actions(trained, step=None):
 
 
 def column(trained, key):
-    return [line.get(key) for line in trained.metrics()[1:]]
+    return [line.get(key) for line in trained.metrics() if line["step"]]
 
 
 @pytest.mark.parametrize("staleness", [1, 2, 7])

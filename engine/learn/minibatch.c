@@ -75,7 +75,7 @@ static void cut_group(GroupPieces *pieces, Examples *all, const Examples *exampl
     size_t first = pieces->n, n_nodes = 0;
     for (size_t i = 0; i < examples->n; i++) {
         NodeCounts counts = examples_count_at(examples, i);
-        if (n_nodes >= NODES_PER_REPEATED_NODE * counts.shared) {
+        if (i == 0 || n_nodes >= NODES_PER_REPEATED_NODE * counts.shared) {
             piece.first = all->n;
             VEC_PUSH(pieces, piece);
             n_nodes = 0;
@@ -99,6 +99,7 @@ static void split_pieces(Minibatches *minibatches, Cluster *cluster, const Group
                          const Examples *examples) {
     AUTO_FREE GroupPieces line = {0};
     line.items = cluster_all_gather(cluster, own->items, own->n, sizeof(GroupPiece), &line.n);
+    if (examples->n == 0) return;
     VEC_SORT(&line, compare_pieces);
     size_t n_turns = 0, n_before = 0;
     for (size_t k = 0; k < line.n; k++) n_turns += line.items[k].n_turns;

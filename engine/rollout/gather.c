@@ -15,7 +15,7 @@ void *groups_all_gather(Cluster *cluster, const Groups *groups, const void *item
 static void gather_lines(Cluster *cluster, const Groups *groups, Text *lines,
                          bool are_of_episodes) {
     AUTO_FREE IndexedItem *own = NEW_ARRAY(IndexedItem, groups->n);
-    const char *end = lines->items;
+    const char *end = lines->n ? lines->items : "";
     for (size_t g = 0; g < groups->n; g++) {
         const char *first = end;
         for (int n = are_of_episodes ? groups->items[g].n_episodes : 1; n; n--)

@@ -17,10 +17,8 @@ static Device *open_bf16(const char *name, int n_threads, char why[DEVICE_MESSAG
 
 int main(int argc, char **argv) {
     static const Backend backends[] = {
-        {"avx512", ON_CPU, open_fp32, false, 0},
-        {"avx512 bf16", ON_CPU, open_bf16, true, 0},
-        {"avx2", ON_CPU, open_fp32, false, 0},
-        {"neon", ON_CPU, open_fp32, false, 0},
+        {"avx512", ON_CPU, open_fp32, false, 0},   {"avx512 bf16", ON_CPU, open_bf16, true, 0},
+        {"avx2", ON_CPU, open_fp32, false, 0},     {"neon", ON_CPU, open_fp32, false, 0},
         {"portable", ON_CPU, open_fp32, false, 0},
     };
     int status = 0;

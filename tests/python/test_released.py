@@ -80,7 +80,7 @@ def test_a_released_run_resumes_under_its_own_command(twinroll, tmp_path, method
     assert after["metrics.jsonl"].startswith(before.pop("metrics.jsonl")) and old.last_step() == 3
     kept = before.keys() - {"config.json", "best"}
     assert all(after[name] == before[name] for name in kept) and "replaced" not in after
-    assert read(old.folder / "config.json")["rollout"] == {**settings["rollout"], "max_staleness": 0}
+    assert read(old.folder / "config.json")["rollout"] == settings["rollout"] | {"max_staleness": 0}
     assert settings["rollout"]["fold_actions"] is True
 
     first, second = old.checkpoint(2), old.checkpoint(3)

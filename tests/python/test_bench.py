@@ -38,12 +38,13 @@ def bench(*args, **options):
     return json.loads(run("bench", "--json", *args, **options).stdout)
 
 
-def check_step(step):
+def check_step(step, n_moves=0):
     assert step["tokens"] == N_TURNS * (PROMPT + RESPONSE)
     assert step["sampled_tokens"] == N_TURNS * RESPONSE
     assert step["sampler_tokens"] == OWN_TOKENS + GROUPS * SHARED
-    # The groups are too small to be cut, but for the one where two mini-batches meet.
-    assert step["tree_tokens"] == OWN_TOKENS + (GROUPS + UPDATES - 1) * SHARED
+    # The groups are too small to be cut, but for the one where two mini-batches meet. Turns
+    # that move to another rank repeat their prefix too.
+    assert step["tree_tokens"] == OWN_TOKENS + (GROUPS + UPDATES - 1 + n_moves) * SHARED
     assert step["updates"] == UPDATES
 
 
@@ -109,7 +110,7 @@ def test_a_tree_saves_its_shared_fraction(report):
 def test_ranks_divide_the_step_and_repeat_the_rest(tmp_path):
     report = bench("train", "step", *TINY, "gpus=2", cwd=tmp_path)
     assert report["ranks"] == 2 and report["train"]["tokens"] == 2 * 7 * LENGTH
-    check_step(report["step"])
+    check_step(report["step"], n_moves=UPDATES)
     assert not list(tmp_path.iterdir())
 
 

@@ -3,6 +3,7 @@
 #define KERNELS_CPU_VECTOR_ARITHMETIC_H
 #include <math.h>
 
+#include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector/simd.h"
 
 /* vec_exp gives 0 below this, so that products of its results are seldom subnormal and slow. */
@@ -49,10 +50,22 @@ static inline float floats_dot(const float *a, const float *b, int n) {
 
 /* Skips NaNs. */
 static inline float floats_max(const float *x, int n) {
-    Vec largest = vec_of(-INFINITY);
-    for (int i = 0; i < n; i += LANES)
+    enum { CHAINS = 4 };
+    Vec chains[CHAINS];
+    UNROLLED for (int c = 0; c < CHAINS; c++) chains[c] = vec_of(-INFINITY);
+    int i = 0;
+    for (; i + CHAINS * LANES <= n; i += CHAINS * LANES)
+        UNROLLED for (size_t c = 0; c < CHAINS; c++) chains[c] =
+            vec_max(vec_load(x + i + c * LANES), chains[c]);
+    Vec largest = vec_max(vec_max(chains[0], chains[1]), vec_max(chains[2], chains[3]));
+    for (; i < n; i += LANES)
         largest = vec_max(vec_keep(vec_load_n(x + i, n - i), n - i, -INFINITY), largest);
     return vec_largest(largest);
+}
+
+/* Fetching only as far as the level-2 cache keeps more lines in flight. */
+ALWAYS_INLINE void floats_prefetch(const float *x, size_t n) {
+    for (size_t i = 0; i < n; i += CACHE_LINE_BYTES / sizeof *x) __builtin_prefetch(x + i, 0, 2);
 }
 
 /* y = scale x */

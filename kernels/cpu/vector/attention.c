@@ -1,7 +1,7 @@
 /* attention.c: cuts trees, paged batches and spans into blocks, and shares them among threads. */
 #include <omp.h>
 
-#include "kernels/cpu/vector/attention_block.h"
+#include "kernels/cpu/vector/attention_decode.h"
 #include "kernels/cpu/vector/operations.h"
 
 enum { MAX_HEAD_DIM = 256, MAX_SEGMENTS = 32 };
@@ -96,25 +96,20 @@ static int attention_team(Device *device, const BlockPlan *plan, Heads heads) {
     return cpu_team(device, plan->n_pairs * heads_query_width(heads) / 4);
 }
 
-/* A task is a few blocks for one KV head. They often share keys, and the next task reads the other
- * part of the same pages. */
+/* A task is a block for one KV head. A thread's next task most often has the same head and
+ * many of the same keys, which it then keeps. */
 static void run_forward(Device *device, Bump workspace, const Attention *attention,
                         const BlockPlan *plan) {
-    enum { MAX_TASK_BLOCKS = 4, TASKS_PER_THREAD = 8 };
     Heads heads = attention->heads;
     int team = attention_team(device, plan, heads);
-    int task_blocks =
-        min_int(ceil_div(plan->n_blocks * heads.n_kv, TASKS_PER_THREAD * team), MAX_TASK_BLOCKS);
-    int n_tasks = ceil_div(plan->n_blocks, task_blocks) * heads.n_kv;
 #pragma omp parallel num_threads(team) firstprivate(workspace)
     {
         BlockState state =
             alloc_state(&workspace, omp_get_thread_num(), heads, plan->max_keys, false);
-#pragma omp for schedule(dynamic) nowait
-        for (int task = 0; task < n_tasks; task++) {
-            int first = task / heads.n_kv * task_blocks;
-            for (int b = first; b < min_int(first + task_blocks, plan->n_blocks); b++) {
-                load_block(&state, attention, plan, task % heads.n_kv, plan->blocks[b]);
+#pragma omp for collapse(2) schedule(guided) nowait
+        for (int h = 0; h < heads.n_kv; h++) {
+            for (int b = 0; b < plan->n_blocks; b++) {
+                load_block(&state, attention, plan, h, plan->blocks[b]);
                 block_forward(&state, attention, plan->blocks[b]);
             }
         }
@@ -163,12 +158,13 @@ static void segment_backward(BlockState *state, const Attention *attention, cons
                              int kv_head, int first_block, int end_block) {
     QueryBlock opening = plan->blocks[first_block];
     int n_ancestors = plan->depths[opening.first], n_inherited = n_ancestors;
-    memset(state->inherited, 0, sizeof(float) * 2 * n_ancestors * attention->heads.dim);
     for (int b = first_block; b < end_block; b++) {
         QueryBlock block = plan->blocks[b];
-        n_inherited = min_int(n_inherited, plan->depths[block.first]);
         load_block(state, attention, plan, kv_head, block);
-        block_backward(state, attention, block, n_inherited);
+        block_backward(state, attention, block);
+        int n_kept = b + 1 < end_block ? plan->depths[plan->blocks[b + 1].first] : 0;
+        block_retire(state, attention, n_kept, block.n_keys, n_inherited);
+        n_inherited = min_int(n_inherited, n_kept);
     }
     const int32_t *ancestors = list_keys(state->listed, plan, opening);
 #pragma omp ordered
@@ -195,6 +191,7 @@ static void tree_attention_backward(Device *device, Act *dqkv, const Act *dout, 
     {
         BlockState state =
             alloc_state(&workspace, omp_get_thread_num(), heads, plan.max_keys, true);
+        memset(state.dheld, 0, sizeof(float) * 2 * plan.max_keys * heads.dim);
 #pragma omp for ordered schedule(dynamic) nowait
         for (int task = 0; task < n_tasks; task++) {
             int segment = task / heads.n_kv;

@@ -31,21 +31,29 @@ typedef struct {
     float *panels; /* [n_keys / PANEL, dim, PANEL] */
 } Gathered;
 
+/* Where a row of a block comes from. */
+typedef struct {
+    size_t in_qkv, in_out, in_lse;
+    int n_visible; /* keys */
+} Query;
+
 /* A block has a row for each token and each query head that reads the KV head. */
 typedef struct {
     int kv_head, n_held;
     int32_t *held;   /* the rows of `kv` that `keys` and `values` hold */
     int32_t *listed; /* room for the caller to list keys */
     Gathered keys, values;
+    Query *rows;
     float *queries, *results; /* [rows, dim] */
     float *weights;           /* [rows, keys] */
     float *sums;              /* [rows], of the weights */
     float *douts, *dscores;   /* shaped as `queries` and `weights` */
-    float *inherited;         /* [keys, 2 dim]; see block_backward */
+    float *dheld;             /* [keys, 2 dim]: the gradients so far of the held keys and values */
+    float *inherited;         /* likewise; see block_retire */
 } BlockState;
 
 static inline int block_max_tokens(Heads heads) {
-    enum { BLOCK_ROWS = 48 };
+    enum { BLOCK_ROWS = TILE_ROWS == 5 ? 60 : 48 }; /* whole tiles, and most often whole tokens */
     return max_int(1, BLOCK_ROWS / (heads.n_query / heads.n_kv));
 }
 
@@ -53,6 +61,7 @@ static inline int block_max_tokens(Heads heads) {
 #define block_load ISA(block_load)
 #define block_forward ISA(block_forward)
 #define block_backward ISA(block_backward)
+#define block_retire ISA(block_retire)
 #define block_add_inherited ISA(block_add_inherited)
 
 BlockState block_state_alloc(Bump *bump, Heads heads, int max_keys, bool backward);
@@ -64,26 +73,17 @@ void block_load(BlockState *state, const Attention *attention, int kv_head, cons
 /* Writes the block's `out` and `lse` from the keys that are loaded. */
 void block_forward(BlockState *state, const Attention *attention, QueryBlock block);
 
-/* Writes the gradients of the block's queries, keys and values, and adds to those of earlier keys.
- * The first `n_inherited` keys belong to other threads, so theirs add up in `inherited`. */
-void block_backward(BlockState *state, const Attention *attention, QueryBlock block,
-                    int n_inherited);
+/* Writes the gradients of the block's queries, and adds to `dheld`. */
+void block_backward(BlockState *state, const Attention *attention, QueryBlock block);
+
+/* Writes the gradients of held keys [first, end), which no later block of this thread sees, and
+ * clears them. The first `n_inherited` keys belong to other threads, so theirs go to `inherited`.
+ */
+void block_retire(BlockState *state, const Attention *attention, int first, int end,
+                  int n_inherited);
 
 /* Adds `inherited` to the gradients of `keys`. */
 void block_add_inherited(const BlockState *state, const Attention *attention, const int32_t *keys,
                          int n_keys);
-
-/* One token's attention to keys and values where they lie. With so few queries, reading is the
- * cost, so it goes page by page, across several KV heads. The bits are block_forward's. */
-typedef struct {
-    int token, n_keys;
-    const int32_t *keys;     /* rows of `kv` */
-    int first_head, n_heads; /* KV heads; at most block_max_tokens of them */
-} DecodeJob;
-
-#define decode_forward ISA(decode_forward)
-
-/* Writes the token's `out` for those heads. `state` lends its arrays, and must hold no keys. */
-void decode_forward(const BlockState *state, const Attention *attention, DecodeJob job);
 
 #endif

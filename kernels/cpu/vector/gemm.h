@@ -4,16 +4,47 @@
 #define KERNELS_CPU_VECTOR_GEMM_H
 #include <stdbool.h>
 
-#include "kernels/cpu/vector/simd.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector/arithmetic.h"
 
 /* The columns of one tile. */
 enum { PANEL = TILE_VECTORS * LANES };
+
+/* An element of `panels` [n_columns / PANEL, depth, PANEL]. */
+static inline float *panels_at(float *panels, int depth, int row, int column) {
+    return panels + ((size_t)(column / PANEL) * depth + row) * PANEL + column % PANEL;
+}
+
+/* Copies `from` [n_rows, n_columns] to the first rows of `panels`. */
+static inline void panels_pack(float *panels, int depth, const float *from, size_t stride,
+                               int n_rows, int n_columns) {
+    enum { ROWS_AHEAD = 8 };
+    for (int row = 0; row < n_rows; row++, from += stride) {
+        for (int column = 0; column < n_columns; column += PANEL) {
+            float *to = panels_at(panels, depth, row, column);
+            UNROLLED for (int i = 0; i < PANEL; i += LANES) {
+                if (i * sizeof(float) % CACHE_LINE_BYTES == 0)
+                    __builtin_prefetch(from + ROWS_AHEAD * stride + column + i);
+                int left = n_columns - column - i;
+                if (left > 0) vec_store(to + i, vec_load_n(from + column + i, left));
+            }
+        }
+    }
+}
 
 /* Every shape of tile, up to 8 rows by 3 vectors, gets a function of its own. */
 #define SHAPES_OF_WIDTH(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
 #define SHAPES(X) SHAPES_OF_WIDTH(X, 1) SHAPES_OF_WIDTH(X, 2) SHAPES_OF_WIDTH(X, 3)
 
-/* c [n_rows, n_columns] = scale a b + bias + addend.
+/* A second product, such as a LoRA's, whose depths follow the first's in the same registers. */
+typedef struct {
+    int depth;      /* 0 for none */
+    const float *a; /* [n_rows, depth] */
+    size_t a_stride;
+    const float *b; /* [depth, PANEL], so the Gemm is at most one panel wide */
+} ExtraTerm;
+
+/* c [n_rows, n_columns] = scale (a b + extra) + bias + addend.
  *
  * Each element is one chain of multiply-adds in order of depth, so its bits do not depend on the
  * other rows and columns. Strides count 4-byte words. */
@@ -35,6 +66,8 @@ typedef struct {
     const float *b;
     size_t b_stride;
     bool b_paired;
+
+    ExtraTerm extra;
 
     /* Memory that the caller needs next, as large as `b`, to fetch meanwhile; or NULL. */
     const void *prefetch;

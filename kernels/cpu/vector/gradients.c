@@ -34,9 +34,7 @@ size_t ISA(gradients_workspace_bytes)(Device *device, const Workload *workload) 
 static void pack_panels(float *panels, const float *x, int n_in, int depth) {
 #pragma omp for
     for (int t = 0; t < depth; t++)
-        for (int column = 0; column < n_in; column += PANEL)
-            floats_copy(panels + (size_t)column * DEPTH + (size_t)t * PANEL,
-                        x + (size_t)t * n_in + column, min_int(PANEL, n_in - column));
+        panels_pack(panels + (size_t)t * PANEL, DEPTH, x + (size_t)t * n_in, n_in, 1, n_in);
 }
 
 static void add_band(float *dweight, const float *band, const float *panels, int n_rows, int n_in,

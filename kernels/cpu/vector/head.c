@@ -47,8 +47,8 @@ static void dense_forward(Device *device, float *logits, const float *hidden, co
     Tiling tiling = tiling_plan(allowed->n_rows, allowed->n_vocab, FORWARD_BAND_ROWS);
 #pragma omp parallel for num_threads(matrix_team(device, head, allowed->n_rows))
     for (int i = 0; i < tiling.n_macro_tiles; i++)
-        matrix_forward(logits, logits_stride(allowed), hidden, NULL, &linear,
-                       tiling_at(&tiling, i));
+        matrix_forward(logits, logits_stride(allowed), hidden, NULL, &linear, tiling_at(&tiling, i),
+                       (ExtraTerm){0});
 }
 
 /* dhidden [n_rows, n_in] = dlogits [n_rows, n_vocab] head. Overwrites. */
@@ -56,11 +56,12 @@ static void dense_backward(Device *device, float *dhidden, const float *dlogits,
                            const AllowedTokens *allowed) {
     Bump workspace = cpu_workspace(device);
     float *scratch = matrix_alloc_scratch(&workspace, device);
-    Tiling tiling = tiling_plan(allowed->n_rows, head->n_in, BACKWARD_BAND_ROWS);
-#pragma omp parallel for num_threads(matrix_team(device, head, allowed->n_rows))
+    int team = matrix_team(device, head, allowed->n_rows);
+    Tiling tiling = tiling_plan_backward(allowed->n_rows, head->n_in, team);
+#pragma omp parallel for num_threads(team)
     for (int i = 0; i < tiling.n_macro_tiles; i++)
         matrix_backward(dhidden, dlogits, logits_stride(allowed), head, allowed->n_vocab,
-                        tiling_at(&tiling, i), scratch);
+                        tiling_at(&tiling, i), (ExtraTerm){0}, scratch);
 }
 
 static int sparse_team(Device *device, const Matrix *head, const AllowedTokens *allowed) {

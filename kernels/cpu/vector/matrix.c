@@ -1,8 +1,6 @@
 #include "kernels/cpu/vector/matrix.h"
 #include "kernels/dtype.h"
 
-#include <omp.h>
-
 #include "kernels/cpu/vector/arithmetic.h"
 #include "kernels/cpu/vector/operations.h"
 
@@ -91,7 +89,7 @@ void matrix_read_row(float *values, const Matrix *matrix, int row) {
 }
 
 void matrix_forward(float *y, size_t y_stride, const float *x, const float *residual,
-                    const Linear *linear, MacroTile macro) {
+                    const Linear *linear, MacroTile macro, ExtraTerm extra) {
     const Matrix *matrix = &linear->weight;
     size_t corner = macro.row * y_stride + macro.column;
     Gemm gemm = {.n_rows = macro.n_rows,
@@ -110,6 +108,7 @@ void matrix_forward(float *y, size_t y_stride, const float *x, const float *resi
         gemm.a = x + (size_t)macro.row * matrix->n_in + k;
         gemm.b = matrix_word_at(matrix, macro.column, k);
         gemm.prefetch = matrix_word_at(matrix, macro.column, k + gemm.depth);
+        if (k + gemm.depth == matrix->n_in) gemm.extra = extra;
         gemm_run(&gemm);
         gemm.addend = gemm.c;
         gemm.bias = NULL;
@@ -117,7 +116,7 @@ void matrix_forward(float *y, size_t y_stride, const float *x, const float *resi
 }
 
 float *matrix_alloc_scratch(Bump *bump, Device *device) {
-    return bump_floats(bump, cpu_of(device)->n_threads, (size_t)MAX_DEPTH * PANEL);
+    return bump_floats(bump, cpu_of(device)->n_threads, SCRATCH_FLOATS);
 }
 
 /* Writes LANES rows of `matrix` by up to LANES columns into `to`, whose stride is PANEL. */
@@ -137,26 +136,52 @@ static void unpack_square(float *to, const Matrix *matrix, int row, int column) 
     UNROLLED for (size_t i = 0; i < LANES; i++) vec_store(to + i * PANEL, square[i]);
 }
 
+/* Writes rows [first, first + depth) of `matrix`, by the macro-tile's columns, as panels. */
+static void unpack_k_block(float *panels, const Matrix *matrix, int first, int depth,
+                           MacroTile macro) {
+    enum { ROWS_AHEAD = 4 * PANEL };
+    size_t square_bytes = LANES * LANES * (matrix_is_paired(matrix) ? 2 : 4);
+    for (int row = 0; row < depth; row += PANEL) {
+        const char *later = (char *)matrix_word_at(matrix, first + row + ROWS_AHEAD, macro.column);
+        for (int column = 0; column < macro.n_columns; column += LANES) {
+            for (int i = row; i < row + PANEL; i += LANES, later += square_bytes) {
+                for (size_t at = 0; at < square_bytes; at += CACHE_LINE_BYTES)
+                    __builtin_prefetch(later + at, 0, 2);
+                unpack_square(panels_at(panels, MAX_DEPTH, i, column), matrix, first + i,
+                              macro.column + column);
+            }
+        }
+    }
+}
+
 void matrix_backward(float *dx, const float *dy, size_t dy_stride, const Matrix *matrix, int n_out,
-                     MacroTile macro, float *scratch) {
-    float *unpacked = scratch + (size_t)omp_get_thread_num() * MAX_DEPTH * PANEL;
-    Gemm gemm = {.n_rows = macro.n_rows,
-                 .n_columns = macro.n_columns,
-                 .c = dx + (size_t)macro.row * matrix->n_in + macro.column,
-                 .c_stride = matrix->n_in,
-                 .scale = 1.0f,
-                 .a_stride = dy_stride,
-                 .b = unpacked,
-                 .b_stride = PANEL};
+                     MacroTile macro, ExtraTerm extra, float *scratch) {
+    enum { STRIP_ROWS = 4 * TILE_ROWS }; /* of `dy`, which stay in cache while the panels pass */
+    float *panels = matrix_own_scratch(scratch);
     int k_block = round_up(ceil_div(n_out, ceil_div(n_out, MAX_DEPTH)), PANEL);
     for (int k = 0; k < n_out; k += k_block) {
-        gemm.depth = min_int(k_block, n_out - k);
-        gemm.a = dy + macro.row * dy_stride + k;
-        for (int i = 0; i < gemm.depth; i += LANES)
-            for (int j = 0; j < macro.n_columns; j += LANES)
-                unpack_square(unpacked + (size_t)i * PANEL + j, matrix, k + i, macro.column + j);
-        gemm_run(&gemm);
-        gemm.addend = gemm.c;
+        int depth = min_int(k_block, n_out - k);
+        unpack_k_block(panels, matrix, k, depth, macro);
+        for (int row = 0; row < macro.n_rows; row += STRIP_ROWS) {
+            for (int column = 0; column < macro.n_columns; column += PANEL) {
+                float *c = dx + (size_t)(macro.row + row) * matrix->n_in + macro.column + column;
+                Gemm gemm = {.n_rows = min_int(STRIP_ROWS, macro.n_rows - row),
+                             .n_columns = min_int(PANEL, macro.n_columns - column),
+                             .depth = depth,
+                             .c = c,
+                             .c_stride = matrix->n_in,
+                             .addend = k ? c : NULL,
+                             .scale = 1.0f,
+                             .a = dy + (macro.row + row) * dy_stride + k,
+                             .a_stride = dy_stride,
+                             .b = panels_at(panels, MAX_DEPTH, 0, column),
+                             .b_stride = PANEL};
+                if (extra.depth && k + depth == n_out)
+                    gemm.extra = (ExtraTerm){extra.depth, extra.a + row * extra.a_stride,
+                                             extra.a_stride, extra.b + column * extra.a_stride};
+                gemm_run(&gemm);
+            }
+        }
     }
 }
 

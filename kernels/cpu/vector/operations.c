@@ -16,6 +16,7 @@ size_t ISA(workspace_bytes)(Device *device, const Workload *workload) {
 void ISA(install_vector)(Device *device) {
     device->workspace_bytes = ISA(workspace_bytes);
     ISA(install_matrix)(device);
+    ISA(install_lora)(device);
     ISA(install_linear)(device);
     ISA(install_gradients)(device);
     ISA(install_delta_net)(device);

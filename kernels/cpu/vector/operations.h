@@ -6,6 +6,7 @@
 #include "kernels/cpu/vector/simd.h"
 
 void ISA(install_matrix)(Device *device);
+void ISA(install_lora)(Device *device);
 void ISA(install_linear)(Device *device);
 void ISA(install_gradients)(Device *device);
 void ISA(install_delta_net)(Device *device);

@@ -31,6 +31,10 @@ enum { LANES = 4, TILE_ROWS = 4, TILE_VECTORS = 2, FMA_BY_LANE = 0 };
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
+/* Hides a pointer's history from the optimiser, whose savings in a hot loop would cost registers.
+ */
+#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+
 typedef float Vec __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t VecBits __attribute__((vector_size(sizeof(Vec))));
 typedef int32_t VecMask __attribute__((vector_size(sizeof(Vec)))); /* what comparisons give */
@@ -55,10 +59,14 @@ ALWAYS_INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
     return (Vec)((mask & (VecMask)yes) | (~mask & (VecMask)no));
 }
 
+ALWAYS_INLINE VecMask lanes_below(int n) {
+    static const int32_t INDICES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (VecMask)vec_load(INDICES) < n;
+}
+
 /* `v`, with `filler` in lanes from `n` on. */
 ALWAYS_INLINE Vec vec_keep(Vec v, int n, float filler) {
-    static const int32_t INDICES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return n >= LANES ? v : vec_select((VecMask)vec_load(INDICES) < n, v, vec_of(filler));
+    return __builtin_expect(n >= LANES, 1) ? v : vec_select(lanes_below(n), v, vec_of(filler));
 }
 
 /* Each instruction set defines:
@@ -66,8 +74,8 @@ ALWAYS_INLINE Vec vec_keep(Vec v, int n, float filler) {
  *   vec_max, vec_min       which give their second operand if either is NaN
  *   vec_any_less(a, b)     whether a < b in some lane
  *   vec_zip(out, a, b)     two vectors a[0], b[0], a[1], b[1], ...
- *   vec_load_n(from, n)    the first n >= 1 floats, or as many as fit, and then zeros
- *   vec_store_n(to, v, n)  likewise
+ *   load_part(from, n)     the first 0 < n < LANES floats, and then zeros
+ *   store_part(to, v, n)   likewise
  *   vec_load_8n(from, n)   has no branch, but may read on to the next multiple of 8 */
 #if defined(ISA_AVX512)
 
@@ -88,15 +96,10 @@ ALWAYS_INLINE Vec vec_load_8n(const float *from, int n) {
     return _mm512_maskz_loadu_ps(first_lanes(n), from);
 }
 
-ALWAYS_INLINE Vec vec_load_n(const float *from, int n) {
-    return n >= LANES ? vec_load(from) : vec_load_8n(from, n);
-}
+ALWAYS_INLINE Vec load_part(const float *from, int n) { return vec_load_8n(from, n); }
 
-ALWAYS_INLINE void vec_store_n(float *to, Vec v, int n) {
-    if (n >= LANES)
-        vec_store(to, v);
-    else
-        _mm512_mask_storeu_ps(to, first_lanes(n), v);
+ALWAYS_INLINE void store_part(float *to, Vec v, int n) {
+    _mm512_mask_storeu_ps(to, first_lanes(n), v);
 }
 
 #else
@@ -113,11 +116,27 @@ ALWAYS_INLINE void vec_zip(Vec out[2], Vec a, Vec b) {
     out[1] = _mm256_permute2f128_ps(low, high, 0x31);
 }
 
+ALWAYS_INLINE Vec load_part(const float *from, int n) {
+    return _mm256_maskload_ps(from, (__m256i)lanes_below(n));
+}
+
+ALWAYS_INLINE void store_part(float *to, Vec v, int n) {
+    _mm256_maskstore_ps(to, (__m256i)lanes_below(n), v);
+}
+
 #else
 
 /* NEON's own maxima and minima treat NaN otherwise. */
 ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_select(a > b, a, b); }
 ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_select(a < b, a, b); }
+
+ALWAYS_INLINE Vec load_part(const float *from, int n) {
+    return (Vec){from[0], n > 1 ? from[1] : 0, n > 2 ? from[2] : 0, 0};
+}
+
+ALWAYS_INLINE void store_part(float *to, Vec v, int n) {
+    UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < n) to[i] = v[i];
+}
 
 #if defined(ISA_NEON)
 
@@ -151,21 +170,19 @@ ALWAYS_INLINE Vec vec_load_8n(const float *from, int n) {
     return vec_load(from);
 }
 
-static inline Vec vec_load_n(const float *from, int n) {
-    if (n >= LANES) return vec_load(from);
-    float lanes[LANES] = {0};
-    for (int i = 0; i < n; i++) lanes[i] = from[i];
-    return vec_load(lanes);
+#endif
+
+/* The first n >= 1 floats, or as many as fit, and then zeros. */
+ALWAYS_INLINE Vec vec_load_n(const float *from, int n) {
+    return __builtin_expect(n >= LANES, 1) ? vec_load(from) : load_part(from, n);
 }
 
-static inline void vec_store_n(float *to, Vec v, int n) {
-    if (n >= LANES)
+ALWAYS_INLINE void vec_store_n(float *to, Vec v, int n) {
+    if (__builtin_expect(n >= LANES, 1))
         vec_store(to, v);
     else
-        for (int i = 0; i < n; i++) to[i] = v[i];
+        store_part(to, v, n);
 }
-
-#endif
 
 ALWAYS_INLINE float vec_sum(Vec v) {
     UNROLLED for (int width = LANES; width > 1; width /= 2) {

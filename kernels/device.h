@@ -9,7 +9,7 @@
  * kept and `sync` reports it. A device belongs to one thread, but for `peek`.
  *
  * On the CPU, no result's bits depend on the thread count, and a row's forward result depends
- * neither on the rows beside it nor on whether attention was paged or over a tree. */
+ * neither on the finite rows beside it nor on whether attention was paged or over a tree. */
 #ifndef KERNELS_DEVICE_H
 #define KERNELS_DEVICE_H
 #include "kernels/operands.h"

@@ -43,7 +43,7 @@ size_t before_score_grads_bytes(Heads heads, int n) {
 }
 
 /* There is room for all heads' score gradients at once if a tree has at most this many tokens, and
- * the mean one sees at most this many keys. Others take several rounds, each with enough work. */
+ * the mean one sees about this many keys. Others take several rounds, each with enough work. */
 enum { USUAL_TOKENS = 8192, USUAL_KEYS = 1024 };
 
 static size_t tree_backward_bytes(Heads heads, int n, int max_context) {

@@ -93,7 +93,7 @@ static void check_paged_attention(Rig *rig, const void *data) {
     const Shape *shape = data;
     Heads heads = shape->heads;
     rig_switch_off(rig, shape->without);
-    rig->device->caps.small_tiles = shape->small_tiles;
+    rig->device->caps.small_tiles |= shape->small_tiles;
     Layout layout = lay_out(rig, shape);
     PagedBatch batch = layout.batch;
     int n_sequences = batch.n_sequences, n = layout.query_starts[n_sequences];
@@ -166,6 +166,8 @@ const Case paged_cases[] = {
          .shared = 9),
     CASE(ON_GPU, paged_attention, {16, 4, 256}, .keys = {900, 333}, .copies = 8, .shared = 200),
     CASE(ON_CPU, paged_attention, {4, 2, 16}, .keys = {19, 40}, .queries = {0, 23}, .shared = 5),
+    CASE(ON_CPU, paged_attention, {6, 2, 88}, .keys = {53, 40}, .queries = {0, 23}, .shared = 5),
+    CASE(ON_CPU, paged_attention, {61, 1, 8}, .keys = {35, 9}, .queries = {0, 4}),
     CASE(ON_GPU, paged_attention, {32, 8, 128}, .keys = {900, 333}, .copies = 8, .shared = 200),
     CASE(ON_GPU, paged_attention, {32, 8, 128}, .keys = {825, 760}, .copies = 64, .shared = 40,
          .alike = 200),

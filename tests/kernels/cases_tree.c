@@ -35,7 +35,7 @@ static void check_tree_attention(Rig *rig, const void *data) {
     double size = shape->size > 0 ? shape->size : 1;
     rig_switch_off(rig, shape->without);
     assert_null(device->check_heads(device, heads));
-    device->caps.small_tiles = shape->small_tiles;
+    device->caps.small_tiles |= shape->small_tiles;
     const int32_t *ends = tree_ends(rig, n, shape->form, shape->trunk, shape->run);
     rig_reserve(rig, (Workload){.max_tokens = n,
                                 .max_context = find_depth(ends, n),
@@ -133,6 +133,8 @@ const Case tree_cases[] = {
     CASE(ON_ALL, tree_attention, {1, 1, 64}, .n = 150, FOREST, .run = 96),
     CASE(ON_GPU, tree_attention, {16, 4, 256}, .n = 900, BRANCHES, .trunk = 200, .run = 230),
     CASE(ON_CPU, tree_attention, {4, 2, 16}, .n = 50, BUSH, .run = 6),
+    CASE(ON_CPU, tree_attention, {3, 1, 24}, .n = 90, BUSH, .run = 30),
+    CASE(ON_CPU, tree_attention, {61, 1, 8}, .n = 20, BUSH, .run = 6),
     CASE(ON_GPU, tree_attention, {14, 2, 64}, .n = 1500, BUSH, .run = 150),
     CASE(ON_GPU, tree_attention, {32, 8, 128}, .n = 900, BRANCHES, .trunk = 200, .run = 230),
     CASE(ON_GPU, tree_attention, {2, 1, 128}, .n = 2100),

@@ -111,8 +111,8 @@ GemmTerm bf16_lora_expand(const Bf16Pair *hidden_tiles, MacroTile macro, const L
     Weights weights = lay_out(lora, lora->packed).expand[direction];
     int first_part = 0, end_part = lora->n_parts;
     if (direction == FORWARD) {
-        while (lora_part_start(lora, first_part + 1) <= macro.column) first_part++;
-        while (lora_part_start(lora, end_part - 1) >= macro.column + macro.n_columns) end_part--;
+        first_part = lora_part_of(lora, macro.column);
+        end_part = lora_part_of(lora, macro.column + macro.n_columns - 1) + 1;
     }
     size_t size = tile_size(lora_hidden_width(lora));
     GemmTerm term = {.tiles = hidden_tiles + macro.row / TILE_ROWS * size,

@@ -153,9 +153,11 @@ static void differentiate_scores(BlockState *state, const Attention *attention, 
         float *dscores = state->dscores + r * weights_stride(block.n_keys);
         float mean =
             floats_dot(attention->dout + query.in_out, attention->out + query.in_out, heads.dim);
-        float shift = attention->lse[query.in_lse] * (float)M_LOG2E;
+        float lse = attention->lse[query.in_lse];
         for (int i = 0; i < block.n_keys; i += LANES) {
-            Vec p = vec_keep(weight_of(vec_load(weights + i) - shift), query.n_visible - i, 0.0f);
+            /* A score is rounded as the largest was for `lse`, so no p exceeds 1. */
+            Vec log_p = vec_load(weights + i) * (float)M_LN2 - lse;
+            Vec p = vec_keep(weight_of(log_p * (float)M_LOG2E), query.n_visible - i, 0.0f);
             vec_store(weights + i, p);
             vec_store(dscores + i, p * (vec_load(dscores + i) - mean));
         }

@@ -14,7 +14,7 @@ static inline float query_scale(Heads heads) { return (float)M_LOG2E * score_sca
 /* An odd number of cache lines, so that the rows of a tile fall in different sets. */
 static inline size_t weights_stride(int n_keys) { return round_up(n_keys, 32) + 16; }
 
-/* 2^x for x up to about 0, within 3e-7, by a minimax polynomial. It is 0 from 2^-115 down, so that
+/* 2^x for x <= 0, within 3e-7, by a minimax polynomial. It is 0 from 2^-115 down, so that
  * products of weights are seldom subnormal and slow: the power of two is made 2^12 too small, which
  * takes it to 0 there, and the polynomial makes up for that. */
 ALWAYS_INLINE Vec weight_of(Vec x) {

@@ -76,6 +76,7 @@ ALWAYS_INLINE void add_floats(Sums sums, Factors *a, size_t depth_step, const fl
 ALWAYS_INLINE void sum_floats(Sums sums, const Gemm *p, Tile tile, int last_width, bool transposed,
                               int n_rows, int n_vectors) {
     enum { RUN = 4 };
+    _Static_assert(!FMA_BY_LANE || (int)RUN == LANES, "a run is one vector of each row's factors");
     Vec held[TILE_ROWS];
     Factors a = first_factors(p->a, tile.row, transposed ? 1 : p->a_stride, held, n_rows);
     size_t depth_step = transposed ? p->a_stride : 1, b_stride = p->b_stride;

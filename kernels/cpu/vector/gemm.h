@@ -41,7 +41,7 @@ typedef struct {
     int depth;      /* 0 for none */
     const float *a; /* [n_rows, depth] */
     size_t a_stride;
-    const float *b; /* [depth, PANEL], so the Gemm is at most one panel wide */
+    const float *b; /* [depth, PANEL], for a Gemm one panel wide. Panels are `a_stride` deep. */
 } ExtraTerm;
 
 /* c [n_rows, n_columns] = scale (a b + extra) + bias + addend.
@@ -49,7 +49,7 @@ typedef struct {
  * Each element is one chain of multiply-adds in order of depth, so its bits do not depend on the
  * other rows and columns. Strides count 4-byte words. */
 typedef struct {
-    int n_rows, n_columns, depth;
+    int n_rows, n_columns, depth; /* at least one row */
     float *c;
     size_t c_stride;
     const float *addend; /* laid out as `c`, which it may be; or NULL */

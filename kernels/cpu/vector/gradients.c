@@ -34,10 +34,10 @@ size_t ISA(gradients_workspace_bytes)(Device *device, const Workload *workload) 
 static void pack_panels(float *panels, const float *x, int n_in, int depth) {
 #pragma omp for
     for (int t = 0; t < depth; t++)
-        panels_pack(panels + (size_t)t * PANEL, DEPTH, x + (size_t)t * n_in, n_in, 1, n_in);
+        panels_pack(panels_at(panels, DEPTH, t, 0), DEPTH, x + (size_t)t * n_in, n_in, 1, n_in);
 }
 
-static void add_band(float *dweight, const float *band, const float *panels, int n_rows, int n_in,
+static void add_band(float *dweight, const float *band, float *panels, int n_rows, int n_in,
                      int depth) {
     for (int column = 0; column < n_in; column += PANEL)
         gemm_run(&(Gemm){.n_rows = n_rows,
@@ -49,7 +49,7 @@ static void add_band(float *dweight, const float *band, const float *panels, int
                          .scale = 1.0f,
                          .a = band,
                          .a_stride = BAND_STRIDE,
-                         .b = panels + (size_t)column * DEPTH,
+                         .b = panels_at(panels, DEPTH, 0, column),
                          .b_stride = PANEL});
 }
 

@@ -6,8 +6,10 @@
 /* A thread takes BAND_ROWS rows of `dlora_hidden` at a time, or STRIP_COLUMNS features of a
  * gradient, whose sum over tokens goes GRADIENT_DEPTH at a time. */
 enum { BAND_ROWS = 4 * TILE_ROWS, STRIP_COLUMNS = 96, GRADIENT_DEPTH = 128 };
-_Static_assert((GRADIENT_DEPTH + LORA_MAX_PARTS * LORA_MAX_RANK) * STRIP_COLUMNS <= SCRATCH_FLOATS,
-               "a strip and its sums fit in a thread's scratch");
+_Static_assert(STRIP_COLUMNS % PANEL == 0 &&
+                   (GRADIENT_DEPTH + LORA_MAX_PARTS * LORA_MAX_RANK) * STRIP_COLUMNS <=
+                       SCRATCH_FLOATS,
+               "a strip is whole panels, which with its sums fit in a thread's scratch");
 
 /* The arrays in Lora.packed, each a Gemm's `b`. Three are in panels, like a Matrix. Padding is
  * zeros, and so is B' outside its parts. */
@@ -43,7 +45,7 @@ static void pack_part(Packed packed, const Lora *lora, int part) {
     for (int r = 0; r < lora->rank; r += LANES)
         floats_transpose(panels_at(packed.a_transposed, lora->n_in, 0, first + r), PANEL,
                          a + r * n_in, n_in, min_int(LANES, lora->rank - r), lora->n_in);
-    panels_pack(packed.a + (size_t)first * PANEL, width, a, n_in, lora->rank, lora->n_in);
+    panels_pack(panels_at(packed.a, width, first, 0), width, a, n_in, lora->rank, lora->n_in);
     int end = lora_part_start(lora, part + 1);
     for (int row = lora_part_start(lora, part); row < end; row++) {
         float *column = panels_at(packed.b_transposed, width, first, row);
@@ -110,15 +112,10 @@ static ExtraTerm expand(const float *hidden, float *panels, const Lora *lora, Ma
                        .b = panels_at(panels, width, first * stride, macro.column)};
 }
 
-static int part_of(const Lora *lora, int output) {
-    int part = 0;
-    while (lora_part_start(lora, part + 1) <= output) part++;
-    return part;
-}
-
 ExtraTerm lora_expand_forward(const float *lora_hidden, const Lora *lora, MacroTile macro) {
     return expand(lora_hidden, lay_out(lora, lora->packed).b_transposed, lora, macro,
-                  part_of(lora, macro.column), part_of(lora, macro.column + macro.n_columns - 1));
+                  lora_part_of(lora, macro.column),
+                  lora_part_of(lora, macro.column + macro.n_columns - 1));
 }
 
 ExtraTerm lora_expand_backward(const float *dlora_hidden, const Lora *lora, MacroTile macro) {

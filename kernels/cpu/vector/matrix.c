@@ -7,6 +7,9 @@
 /* GEMMs go this deep at a time, so that a k-block of a panel stays in cache for a whole band. */
 enum { MAX_DEPTH = 768 };
 _Static_assert(MAX_DEPTH % PANEL == 0, "a k-block of the backward GEMM is whole panels");
+_Static_assert(BACKWARD_MAX_COLUMNS % PANEL == 0 &&
+                   MAX_DEPTH * BACKWARD_MAX_COLUMNS <= SCRATCH_FLOATS,
+               "a macro-tile's k-block is whole panels, which fit in a thread's scratch");
 
 static size_t matrix_bytes(Device *device, const Matrix *matrix) {
     Matrix stored = matrix_as_stored(device, matrix);

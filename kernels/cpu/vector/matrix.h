@@ -93,6 +93,12 @@ static inline int lora_part_start(const Lora *lora, int part) {
     return start;
 }
 
+static inline int lora_part_of(const Lora *lora, int output) {
+    int part = 0;
+    while (lora_part_start(lora, part + 1) <= output) part++;
+    return part;
+}
+
 #define matrix_read_row ISA(matrix_read_row)
 #define matrix_forward ISA(matrix_forward)
 #define matrix_alloc_scratch ISA(matrix_alloc_scratch)
@@ -104,7 +110,7 @@ void matrix_read_row(float *values, const Matrix *matrix, int row);
 void matrix_forward(float *y, size_t y_stride, const float *x, const float *residual,
                     const Linear *linear, MacroTile macro, ExtraTerm extra);
 
-/* What `matrix_backward` needs, for all of the device's threads. */
+/* What `matrix_backward` and a LoRA's gradients need, for all of the device's threads. */
 float *matrix_alloc_scratch(Bump *bump, Device *device);
 
 enum { SCRATCH_FLOATS = 96 * 1024 };

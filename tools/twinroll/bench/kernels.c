@@ -115,8 +115,10 @@ static const Lora *find_lora(const Rig *rig) {
 }
 
 static void linear_forward(const Rig *rig) {
-    rig->device->linear_forward(rig->device, rig->y, rig->lora_hidden, rig->x, NULL,
-                                find_linear(rig), find_lora(rig), rig->n);
+    const Matrix *weight = &find_linear(rig)->weight;
+    bool folds = weight->folds && weight->n_in <= rig->bench->engine->plan.workload.max_fold_width;
+    rig->device->linear_forward(rig->device, rig->y, rig->lora_hidden, rig->x,
+                                folds ? rig->dy : NULL, find_linear(rig), find_lora(rig), rig->n);
 }
 
 static void linear_backward(const Rig *rig) {

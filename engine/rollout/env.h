@@ -52,6 +52,7 @@ struct Env {
     bool is_users_own; /* and no benchmark; env_create sets it */
     int max_episodes;  /* that it can hold at once; 0 for any number */
     bool is_full; /* it sets this when a reset has to wait for another episode to be released */
+    size_t max_starting; /* unless 0, it asks that no more play at once, until it clears this */
     /* The rollout loop's: the episodes that wait for a later step, and whether some found no room.
      */
     VEC(struct ActiveEpisode *) paused;

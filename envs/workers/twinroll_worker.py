@@ -161,9 +161,9 @@ def answer_requests(answer: Callable[[Message], Message]) -> None:
     waits = _Waits()
     for line in requests:
         request = json.loads(line)
-        start = time.monotonic()
+        waits.begin()
         try:
-            reply = encode({"id": request["id"], **answer(request), **waits.report(start)})
+            reply = encode({"id": request["id"], **answer(request), **waits.report()})
         except Exception as error:
             reply = encode({"id": request["id"], **error_message(error)})
         replies.write(reply)
@@ -193,22 +193,31 @@ def list_threads(pid: int) -> Iterator[list[str]]:
 class _Waits:
     """Tells sleeping from computing, which a child process may do too."""
 
-    USER_TICKS, SYSTEM_TICKS = 11, 12
+    PARENT, USER_TICKS, SYSTEM_TICKS = 1, 11, 12
 
     def __init__(self) -> None:
-        self._busy_s, self._n_sleeps = 0.0, 0
+        self._children_s = 0.0
+        self.begin()
 
-    def report(self, start: float) -> Message:
-        """Work since the last slow request counts as this one's, which errs towards computing."""
-        elapsed = time.monotonic() - start
+    def begin(self) -> None:
+        self._start, self._own = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF)
+
+    def report(self) -> Message:
+        """Children's work is costly to read, so all since the last slow request counts as this
+        one's, which errs towards computing."""
+        elapsed = time.monotonic() - self._start
         if elapsed < LEAST_WAIT_S:
             return {}
         own, ended = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        threads = list_threads(os.getpid())
-        n_ticks = sum(int(stat[self.USER_TICKS]) + int(stat[self.SYSTEM_TICKS]) for stat in threads)
-        busy_s = n_ticks / os.sysconf("SC_CLK_TCK") + ended.ru_utime + ended.ru_stime
-        has_slept = own.ru_nvcsw > self._n_sleeps and busy_s - self._busy_s < MOST_BUSY * elapsed
-        self._busy_s, self._n_sleeps = busy_s, own.ru_nvcsw
+        n_ticks = sum(
+            int(stat[self.USER_TICKS]) + int(stat[self.SYSTEM_TICKS])
+            for stat in list_threads(os.getpid())
+            if int(stat[self.PARENT]) != os.getppid()
+        )
+        children_s = n_ticks / os.sysconf("SC_CLK_TCK") + ended.ru_utime + ended.ru_stime
+        own_s = own.ru_utime + own.ru_stime - self._own.ru_utime - self._own.ru_stime
+        busy_s, self._children_s = own_s + children_s - self._children_s, children_s
+        has_slept = own.ru_nvcsw > self._own.ru_nvcsw and busy_s < MOST_BUSY * elapsed
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         memory = pages * resource.getpagesize() + ended.ru_maxrss * 1024
         return {"waited_s": elapsed, "memory": memory} if has_slept else {}

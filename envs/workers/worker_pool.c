@@ -91,6 +91,8 @@ static PoolMember *choose_member(WorkerPool *pool, const char *task_id, Error *e
         if (!least_busy || member->n_episodes < least_busy->n_episodes) least_busy = member;
         n_healthy++;
     }
+    if (least_busy && n_healthy >= pool->size.limit)
+        pool_size_expect(&pool->size, least_busy->n_episodes);
     if (least_busy && (least_busy->n_episodes == 0 || n_healthy >= pool->size.limit))
         return least_busy;
     return add_member(pool, err);
@@ -220,7 +222,8 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
         ask_for_reset(episode);
         return;
     }
-    pool_size_follow(&episode->pool->size, json, member->n_episodes - 1);
+    pool_size_follow(&episode->pool->size, json, episode->request > 0, member->n_episodes - 1);
+    if (episode->request > 0) episode->pool->env.max_starting = 0;
 
     bool is_replay = episode->request < episode->replies.n;
     bool is_actions_fault = is_culprit || (json && !json_bool(json, "outage", false));
@@ -412,6 +415,8 @@ bool worker_pool_create(Env **out, const EnvOptions *options, const RunInfo *run
         destroy(&pool->env);
         return false;
     }
+    /* A first step shows whether steps wait, before the other episodes are given their workers. */
+    if (pool->size.grows) pool->env.max_starting = pool->size.limit;
     *out = &pool->env;
     return true;
 }

@@ -273,10 +273,10 @@ def test_an_answer_that_ends_its_checker_costs_no_other_episode(check_answers):
 
 
 def test_waiting_steps_get_more_workers_unless_their_number_is_set(check_answers):
-    def count_processes(settings):
-        return sum("info/process" in key for key in check_answers(settings).metrics()[-1])
+    def count_processes(settings, step=-1):
+        return sum("info/process" in key for key in check_answers(settings).metrics()[step])
 
-    assert count_processes({"env.options": ["wait=0.1"]}) > 2
+    assert count_processes({"env.options": ["wait=0.1"]}, step=0) > 2
     assert count_processes({"env.options": ["wait=0.03"], "env.workers": 2}) == 2
     assert count_processes({"env.options": ["command=head -c 9M /dev/zero | sha1sum"]}) == 2
 

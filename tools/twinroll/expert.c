@@ -3,7 +3,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/rng.h"
-#include "engine/rollout/rollout_loop.h"
+#include "engine/rollout/sync_episode.h"
 #include "engine/run/episode_log.h"
 #include "tools/twinroll/shared/commands.h"
 #include "tools/twinroll/shared/env_runner.h"

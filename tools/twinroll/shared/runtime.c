@@ -2,7 +2,7 @@
 
 #include "engine/base/log.h"
 #include "engine/cluster/devices.h"
-#include "engine/rollout/rollout_loop.h"
+#include "engine/rollout/sync_episode.h"
 #include "engine/train/replicas.h"
 #include "engine/train/validate.h"
 #include "skillbank/methods.h"

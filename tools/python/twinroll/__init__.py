@@ -91,6 +91,25 @@ def _find_folder(config: Config, overrides: Settings) -> Path:
     return Path(folder).expanduser().absolute()
 
 
+class _Tail:
+    """Reads what a file of metrics gains, or all of it again if resuming has cut it back."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._start, self._last = path, 0, b""
+
+    def read(self) -> list[Metrics]:
+        if not self._path.exists():
+            return []
+        with self._path.open("rb") as file:
+            file.seek(self._start)
+            if file.read(len(self._last)) != self._last:
+                self._start, self._last = file.seek(0), b""
+            *lines, _unfinished = file.read().split(b"\n")
+        for line in lines:
+            self._start, self._last = self._start + len(self._last), line + b"\n"
+        return [json.loads(line) for line in lines]
+
+
 def train(
     config: Config,
     overrides: Settings | None = None,
@@ -102,17 +121,16 @@ def train(
     If it raises, or on Ctrl-C, the run is saved and stopped.
     """
     run = Run(_find_folder(config, overrides or {}))
-    path, last_step, size = run.folder / "metrics.jsonl", -1, 0
+    tail, last_step = _Tail(run.folder / "metrics.jsonl"), -1
     with _start("train", config, overrides) as process:
         is_over = False
         while on_metrics and not is_over:
             time.sleep(_FOLLOW_EVERY_S)
             is_over = process.popen.poll() is not None
-            if path.exists() and size != (size := path.stat().st_size):
-                for metrics in run.metrics():
-                    if metrics["step"] > last_step:
-                        last_step = int(metrics["step"])
-                        on_metrics(metrics)
+            for metrics in tail.read():
+                if metrics["step"] > last_step:
+                    last_step = int(metrics["step"])
+                    on_metrics(metrics)
         process.finish()
     return run
 

@@ -7,7 +7,7 @@
 typedef VEC(Example *) ExampleList;
 
 /* Marks the stale examples, and lists those that have a policy term. */
-static ExampleList find_stale(Staleness *out, Minibatches *minibatches, int policy_version) {
+static ExampleList find_stale(StaleSums *out, Minibatches *minibatches, int policy_version) {
     ExampleList list = {0};
     for (size_t m = 0; m < minibatches->n; m++) {
         for (size_t i = 0; i < minibatches->items[m].n; i++) {
@@ -22,7 +22,7 @@ static ExampleList find_stale(Staleness *out, Minibatches *minibatches, int poli
     return list;
 }
 
-static void weigh(Staleness *out, const Example *example, float *weights, float cap) {
+static void weigh(StaleSums *out, const Example *example, float *weights, float cap) {
     const Response *response = example->response;
     for (size_t t = 0; t < response->ids.n; t++) {
         if (response_is_forced(response, t)) continue;
@@ -33,11 +33,11 @@ static void weigh(Staleness *out, const Example *example, float *weights, float 
     }
 }
 
-static void sum_over_ranks(Staleness *own, Cluster *cluster) {
+static void sum_over_ranks(StaleSums *own, Cluster *cluster) {
     size_t n_ranks = 0;
-    AUTO_FREE Staleness *all = cluster_all_gather(cluster, own, 1, sizeof *own, &n_ranks);
-    *own = (Staleness){.storage = own->storage, .n_nodes = own->n_nodes};
-    for (const Staleness *other = all; other < all + n_ranks; other++) {
+    AUTO_FREE StaleSums *all = cluster_all_gather(cluster, own, 1, sizeof *own, &n_ranks);
+    *own = (StaleSums){0};
+    for (const StaleSums *other = all; other < all + n_ranks; other++) {
         own->n_targets += other->n_targets;
         own->n_stale += other->n_stale;
         own->n_weighted += other->n_weighted;
@@ -48,7 +48,7 @@ static void sum_over_ranks(Staleness *own, Cluster *cluster) {
 
 bool staleness_correct(Staleness *out, const Learner *learner, Minibatches *minibatches,
                        int policy_version, double temperature, Error *err) {
-    AUTO_FREE ExampleList stale = find_stale(out, minibatches, policy_version);
+    AUTO_FREE ExampleList stale = find_stale(&out->sums, minibatches, policy_version);
     size_t n_tokens = 0;
     for (size_t i = 0; i < stale.n; i++) n_tokens += stale.items[i]->response->ids.n;
     VEC_RESERVE(&out->storage, 2 * n_tokens); /* the anchors, and then the weights */
@@ -66,8 +66,8 @@ bool staleness_correct(Staleness *out, const Learner *learner, Minibatches *mini
                      optimiser_model(learner->optimiser), (float)temperature, err))
         return false;
     for (size_t i = 0; i < stale.n; i++)
-        weigh(out, stale.items[i], anchors[i] + n_tokens,
+        weigh(&out->sums, stale.items[i], anchors[i] + n_tokens,
               (float)learner->options->importance_sampling_cap);
-    sum_over_ranks(out, learner->cluster);
+    sum_over_ranks(&out->sums, learner->cluster);
     return true;
 }

@@ -8,14 +8,18 @@
 #define LEARN_STALENESS_H
 #include "engine/learn/minibatch.h"
 
+/* Over the targets of all ranks. */
+typedef struct {
+    size_t n_targets, n_stale;
+    size_t n_weighted, n_truncated; /* of the stale ones, those with an advantage, and at the cap */
+    double weight;                  /* summed over the weighted ones */
+} StaleSums;
+
 /* All zeros to begin with. */
 typedef struct {
     Floats storage; /* which the examples borrow; the caller frees it after the last update */
     size_t n_nodes; /* that this rank computed */
-    /* Over the targets of all ranks: */
-    size_t n_targets, n_stale;
-    size_t n_weighted, n_truncated; /* of the stale ones, those with an advantage, and at the cap */
-    double weight;                  /* summed over the weighted ones */
+    StaleSums sums;
 } Staleness;
 
 /* Before a step's first update, on every rank, with the weights' `policy_version`. */

@@ -171,14 +171,10 @@ int pass_count_outputs(const Pass *pass) {
     return pass->selects ? (int)pass->outputs.n : pass->tokens.n;
 }
 
-static int compare_ids(const void *left, const void *right) {
-    return COMPARE(*(const int32_t *)left, *(const int32_t *)right);
-}
-
 int32_t pass_output_row(const Pass *pass, int32_t token) {
     if (!pass->selects) return token;
     const int32_t *found =
-        bsearch(&token, pass->outputs.items, pass->outputs.n, sizeof token, compare_ids);
+        bsearch(&token, pass->outputs.items, pass->outputs.n, sizeof token, compare_int32);
     assert(found);
     return (int32_t)(found - pass->outputs.items);
 }

@@ -83,8 +83,9 @@ static Groups take_first_batch(const Draws *draws) {
         cluster_all_gather(context->cluster, &backlog->n_turns_left, 1, sizeof *loads, NULL);
     for (int step = MAX(backlog->last_step + 1, draws->step); step < draws->step + n_parts;
          step++) {
-        AUTO_FREE Ids tasks = draw_first_tasks(context, step);
-        start_groups(&backlog->early, draws, loads, step, &tasks, 0);
+        bool is_later = step > draws->step;
+        AUTO_FREE Ids later = is_later ? draw_first_tasks(context, step) : (Ids){0};
+        start_groups(&backlog->early, draws, loads, step, is_later ? &later : &draws->tasks, 0);
     }
     backlog->last_step = draws->step + n_parts - 1;
     Groups batch = {0}, *early = &backlog->early;

@@ -276,6 +276,17 @@ static bool plan_least(Engine *engine, int usual_microbatch, Error *err) {
     return true;
 }
 
+/* A tree shares a prompt only among the responses that fit beside it. So it has room for a group's,
+ * up to a size that a laptop's memory holds. */
+static int choose_microbatch(const Engine *engine) {
+    enum { MOST_FOR_A_GROUP = 4096 };
+    const RolloutOptions *rollout = &engine->options->rollout;
+    int64_t n_tokens =
+        rollout->max_prompt_tokens + (int64_t)rollout->group * rollout->max_response_tokens;
+    return MAX(engine->device->caps.microbatch_tokens,
+               engine->use.samples ? (int)MIN(n_tokens, MOST_FOR_A_GROUP) : 0);
+}
+
 bool engine_plan(Engine *engine, Error *err) {
     const EngineOptions *options = engine->options;
     Device *device = engine->device;
@@ -288,7 +299,7 @@ bool engine_plan(Engine *engine, Error *err) {
     *plan = (Plan){.budget_bytes = (size_t)(limit > 0 ? MIN(limit, free_bytes)
                                                       : free_bytes * device->caps.memory_share),
                    .is_limit_unmet = limit > free_bytes};
-    if (!plan_least(engine, device->caps.microbatch_tokens, err)) return false;
+    if (!plan_least(engine, choose_microbatch(engine), err)) return false;
     /* Trees that hold just one sequence are slower, but better than a refusal. */
     if (count_total_bytes(plan) > plan->budget_bytes && !plan_least(engine, 0, err)) return false;
     /* The share leaves room for environments and episodes. A command with no rollouts has neither,

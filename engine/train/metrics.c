@@ -82,11 +82,10 @@ void metrics_add_updates(cJSON *metrics, const UpdateStats *stats) {
     metrics_add(metrics, "policy/skipped_updates", stats->n_skipped);
 }
 
-void metrics_add_staleness(cJSON *metrics, const Staleness *staleness) {
-    metrics_add_mean(metrics, "stale/tokens", (double)staleness->n_stale, staleness->n_targets);
-    metrics_add_mean(metrics, "stale/weight", staleness->weight, staleness->n_weighted);
-    metrics_add_mean(metrics, "stale/truncated", (double)staleness->n_truncated,
-                     staleness->n_weighted);
+void metrics_add_staleness(cJSON *metrics, const StaleSums *sums) {
+    metrics_add_mean(metrics, "stale/tokens", (double)sums->n_stale, sums->n_targets);
+    metrics_add_mean(metrics, "stale/weight", sums->weight, sums->n_weighted);
+    metrics_add_mean(metrics, "stale/truncated", (double)sums->n_truncated, sums->n_weighted);
 }
 
 void metrics_add_phases(cJSON *metrics, Device *device, const PhaseTimes *before) {

@@ -12,7 +12,7 @@ void metrics_add_mean(cJSON *metrics, const char *key, double sum, size_t n);
 void metrics_add_failures(cJSON *metrics, const char *section, const RolloutStats *stats);
 void metrics_add_rollouts(cJSON *metrics, const RolloutStats *stats);
 void metrics_add_updates(cJSON *metrics, const UpdateStats *stats);
-void metrics_add_staleness(cJSON *metrics, const Staleness *staleness);
+void metrics_add_staleness(cJSON *metrics, const StaleSums *sums);
 /* The time that the device has spent in each phase since `before`. */
 void metrics_add_phases(cJSON *metrics, Device *device, const PhaseTimes *before);
 /* What each rank has waited and sent since `before`, if there are several. All must call it. */

@@ -14,12 +14,11 @@
 #include "engine/train/metrics.h"
 
 typedef struct {
-    const RolloutContext *context;
+    Rl *rl;
     Groups *groups;
     RolloutStats *stats;
     cJSON *metrics;
     int number;
-    Rl *rl;
     TrajectoryGroups trajectories; /* of `groups` */
     cJSON *review_items;           /* what the memory is to learn */
 } Step;
@@ -30,13 +29,13 @@ enum { MAX_LOST_STEPS = 3 };
 static bool check_not_lost(const Step *step, Error *err) {
     int *n_lost = &step->rl->n_lost_steps;
     *n_lost = rollout_stats_mostly_failed(step->stats) ? *n_lost + 1 : 0;
-    if (*n_lost < MIN(MAX_LOST_STEPS, step->context->options->run.steps)) return true;
+    if (*n_lost < MIN(MAX_LOST_STEPS, step->rl->context->options->run.steps)) return true;
     return error_set(err, "most episodes of steps %d to %d ended in an error, such as the one %s",
                      step->number - *n_lost + 1, step->number, step->stats->first_error);
 }
 
 static bool roll_out(Step *step, Error *err) {
-    return draws_roll_out(step->context, &step->rl->backlog, step->groups, step->stats,
+    return draws_roll_out(step->rl->context, &step->rl->backlog, step->groups, step->stats,
                           step->metrics, step->number, err) &&
            check_not_lost(step, err);
 }
@@ -59,26 +58,26 @@ static void skip_unwanted(const Step *step) {
 
 /* From here on, learning sees only the trajectories. */
 static bool score(Step *step, Error *err) {
-    Memory *memory = step->context->memory;
+    Memory *memory = step->rl->context->memory;
     if (memory && memory->add_rewards &&
         !memory->add_rewards(memory, step->groups, step->number, err))
         return false;
     bool without_memory = memory && memory->trains_without_memory &&
                           memory->trains_without_memory(memory, step->number);
-    Prompter prompter = rollout_context_prompter(step->context);
+    Prompter prompter = rollout_context_prompter(step->rl->context);
     if (!rollout_make_trajectories(&step->trajectories, step->groups, &prompter, without_memory,
                                    err) ||
-        !advantages_assign(&step->context->engine->advantages, &step->trajectories,
+        !advantages_assign(&step->rl->context->engine->advantages, &step->trajectories,
                            memory ? memory->credit_weight : 0, err))
         return false;
-    const AdvantageOptions *options = &step->context->options->advantage;
+    const AdvantageOptions *options = &step->rl->context->options->advantage;
     for (size_t g = 0; memory && memory->fork && g < step->trajectories.n; g++)
         state_graph_credit_twins(&step->trajectories.items[g], options->graph_gamma,
                                  options->penalty, memory->distil_weight);
-    if (step->context->hook) {
+    if (step->rl->context->hook) {
         rollout_record_advantages(step->groups, &step->trajectories);
-        if (!advantage_hook_apply(step->context, step->groups, &step->trajectories, step->metrics,
-                                  step->number, err))
+        if (!advantage_hook_apply(step->rl->context, step->groups, &step->trajectories,
+                                  step->metrics, step->number, err))
             return false;
     }
     skip_unwanted(step);
@@ -87,16 +86,16 @@ static bool score(Step *step, Error *err) {
 }
 
 static bool review(Step *step, Error *err) {
-    Memory *memory = step->context->memory;
+    Memory *memory = step->rl->context->memory;
     if (!memory) return true;
     status_show("reflecting", 0, 0);
     return memory->review(memory, &step->review_items, step->groups, step->number, err);
 }
 
 static bool update(Step *step, Error *err) {
-    const EngineOptions *options = step->context->options;
-    const Learner *learner = &step->context->engine->learner;
-    const Memory *memory = step->context->memory;
+    const EngineOptions *options = step->rl->context->options;
+    const Learner *learner = &step->rl->context->engine->learner;
+    const Memory *memory = step->rl->context->memory;
     bool masks = memory && memory->min_logprob;
     Minibatches minibatches = minibatches_split(
         learner->cluster, &step->trajectories, &options->update,
@@ -125,7 +124,7 @@ static bool update(Step *step, Error *err) {
     if (!ok) return false;
     update_collect_stats(learner, &stats);
     metrics_add_updates(step->metrics, &stats);
-    metrics_add_staleness(step->metrics, &staleness);
+    metrics_add_staleness(step->metrics, &staleness.sums);
     metrics_add(step->metrics, "policy/lr", lr);
     if (masks)
         metrics_add_mean(step->metrics, "policy/masked", (double)stats.n_masked,
@@ -136,13 +135,13 @@ static bool update(Step *step, Error *err) {
 }
 
 static bool remember(Step *step, Error *err) {
-    Memory *memory = step->context->memory;
+    Memory *memory = step->rl->context->memory;
     if (!memory) return true;
     status_show("remembering", 0, 0);
-    if (!rollout_context_remember(step->context, step->groups, &step->review_items, step->number,
-                                  err))
+    if (!rollout_context_remember(step->rl->context, step->groups, &step->review_items,
+                                  step->number, err))
         return false;
-    if (cluster_rank(step->context->cluster) == 0)
+    if (cluster_rank(step->rl->context->cluster) == 0)
         memory->report(memory, step->metrics, step->number);
     return true;
 }
@@ -158,15 +157,15 @@ static bool timed(const char *key, bool (*phase)(Step *, Error *), Step *step, E
 /* Under LoRA, a reflector's requests run beside the update. But once all weights have begun to
  * change, the last step can no longer be saved, so whatever may fail or wait comes before. */
 static bool learn(Step *step, Error *err) {
-    return step->context->engine->policy.adapter ? timed("time/update", update, step, err) &&
-                                                       timed("time/memory", remember, step, err)
-                                                 : timed("time/memory", remember, step, err) &&
-                                                       timed("time/update", update, step, err);
+    return step->rl->context->engine->policy.adapter ? timed("time/update", update, step, err) &&
+                                                           timed("time/memory", remember, step, err)
+                                                     : timed("time/memory", remember, step, err) &&
+                                                           timed("time/update", update, step, err);
 }
 
 bool rl_train(Rl *self, Groups *groups, cJSON *metrics, int number, Error *err) {
     RolloutStats stats = {0};
-    Step step = {self->context, groups, &stats, metrics, number, .rl = self};
+    Step step = {self, groups, &stats, metrics, .number = number};
     bool ok = timed("time/rollout", roll_out, &step, err) &&
               timed("time/score", score, &step, err) && timed("time/review", review, &step, err) &&
               learn(&step, err);

@@ -155,3 +155,11 @@ def wrapped():
             return [f"{split}-1"]
 
     return gymnasium.wrappers.TimeLimit(Worded(Core()), 5)
+
+
+class Essay:
+    def reset(self, seed):
+        return "Read this. " * 250, {"task": "Read."}
+
+    def step(self, action):
+        return "Done.", len(action) % 2, True

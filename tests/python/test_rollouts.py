@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from peers import edit_tensors
 from program import BUILD, ROOT, run, run_lines
+from runs import game
 from trail_runs import on_trail
 from transformers import AutoTokenizer
 
@@ -84,6 +85,21 @@ def test_a_chat_that_overflows_still_shares_its_prefixes(brief_run):
     )
     assert short["train/shortened_prompts"] > 60 and whole["train/shortened_prompts"] == 0
     assert short["tokens/computed"] < 3 * whole["tokens/computed"]
+
+
+def test_a_long_prompt_is_trained_on_once_for_its_whole_group(brief_run):
+    """It is nearly as long as its limit, which is past the usual size of a tree."""
+    settings = {**game("Essay"), "method": "grpo", "run.steps": 1, "eval.every": 0}
+    settings |= {"env.max_turns": 1, "rollout.constrain": False, "rollout.group": 4}
+    settings |= {"rollout.max_response_tokens": 16, "rollout.max_prompt_tokens": 4000}
+
+    def count(more):
+        figures = brief_run({**settings, **more}).train().metrics()[0]
+        n_prompt = (figures["tokens/total"] - figures["tokens/response"]) // 4
+        return n_prompt, figures["tokens/computed"] - figures["tokens/response"]
+
+    n_prompt, _ = count({})
+    assert n_prompt > 1024 and count({"rollout.max_prompt_tokens": n_prompt})[1] <= n_prompt
 
 
 def test_control_strings_in_an_observation_stay_text(scripted, tiny_model):

@@ -10,12 +10,12 @@ from grpo_work import LEARNING_RATE, Counts, Record, Work, map_tensors
 from sides import HERE, TWINROLL, Json, call, peer_libraries
 
 TRL_CHOICES = {
-    "generation": ["dynamic", "static", "continuous"],  # a KV cache, or continuous batching
+    "generation": ["static", "dynamic", "continuous"],  # a KV cache, or continuous batching
     "attention": ["sdpa", "eager"],
     "malloc": ["keep", "default"],
     "compile": ["off", "on"],
 }
-MICROBATCH_TOKENS = 2048
+MICROBATCH_TOKENS = 1024
 # By default glibc unmaps each large tensor that is freed, and the next one faults its pages in.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 

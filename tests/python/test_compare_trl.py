@@ -100,7 +100,7 @@ def test_tuning_keeps_what_is_faster_and_passes_over_what_fails(grpo, work, monk
 @pytest.mark.parametrize(
     "words",
     [
-        ["--trl-generation=static", "--trl-attention=eager", "--trl-malloc=default", "--kl=0"],
+        ["--trl-generation=dynamic", "--trl-attention=eager", "--trl-malloc=default", "--kl=0"],
         ["--trl-generation=continuous", "--trl-microbatch=3"],
         ["--shape=tiny-hybrid"],
     ],

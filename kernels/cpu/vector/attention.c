@@ -101,8 +101,7 @@ static int attention_team(Device *device, const BlockPlan *plan, Heads heads) {
 static void run_forward(Device *device, Bump workspace, const Attention *attention,
                         const BlockPlan *plan) {
     Heads heads = attention->heads;
-    int team = attention_team(device, plan, heads);
-#pragma omp parallel num_threads(team) firstprivate(workspace)
+#pragma omp parallel num_threads(attention_team(device, plan, heads)) firstprivate(workspace)
     {
         BlockState state =
             alloc_state(&workspace, omp_get_thread_num(), heads, plan->max_keys, false);

@@ -121,8 +121,8 @@ ALWAYS_INLINE void sum_pairs(Sums sums, const Gemm *p, Tile tile, int n_rows, in
 }
 
 #define FOR_EACH_SUM(r, v)                                                                         \
-    UNROLLED for (size_t r = 0; r < (size_t)n_rows; r++)                                           \
-        UNROLLED for (size_t v = 0; v < (size_t)n_vectors; v++)
+    UNROLLED for (size_t r = 0; (r) < (size_t)n_rows; (r)++)                                       \
+        UNROLLED for (size_t v = 0; (v) < (size_t)n_vectors; (v)++)
 
 /* The last vector of each row has `last_width` columns. */
 ALWAYS_INLINE void store_sums(Sums sums, const Gemm *p, Tile tile, int last_width, int n_rows,

@@ -156,12 +156,7 @@ def with_bank(folder: Path, n: int) -> Settings:
 
 def serve(folder: Path, n: int) -> Work:
     bodies = [json.dumps({"messages": write_chat(i), "max_tokens": 8}).encode() for i in range(n)]
-    command = [
-        TWINROLL,
-        "serve",
-        write_config(folder, {}),
-        "serve.port=0",
-    ]
+    command: list[str | Path] = [TWINROLL, "serve", write_config(folder, {}), "serve.port=0"]
 
     def ask(url: str, body: bytes) -> None:
         headers = {"Content-Type": "application/json"}

@@ -18,7 +18,7 @@ const ConfigRow UPDATE_ROWS[] = {
     INTEGER_ROW(microbatch_tokens, "train.microbatch_tokens", 0, 0, 1000000, KEY_TRAINING,
                 "Nodes in one token tree, at least a prompt and a response. 0 takes 8192 on CUDA, "
                 "and on the CPU from 1024 to 4096, for a prompt and a group's responses; or that "
-                "least if it is more or memory is short."),
+                "least if it is more. It takes less if memory is short."),
     CHOICE_ROW(recompute, "train.recompute", RECOMPUTE_AUTO, RECOMPUTE_NAMES, KEY_TRAINING,
                "Activation checkpointing: recompute as many layers as memory demands, or all."),
     CHOICE_ROW(loss_type, "train.loss_type", LOSS_TYPE_TOKEN_MEAN, LOSS_TYPE_NAMES, KEY_TRAINING,

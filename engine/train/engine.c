@@ -299,9 +299,12 @@ bool engine_plan(Engine *engine, Error *err) {
     *plan = (Plan){.budget_bytes = (size_t)(limit > 0 ? MIN(limit, free_bytes)
                                                       : free_bytes * device->caps.memory_share),
                    .is_limit_unmet = limit > free_bytes};
-    if (!plan_least(engine, choose_microbatch(engine), err)) return false;
-    /* Trees that hold just one sequence are slower, but better than a refusal. */
-    if (count_total_bytes(plan) > plan->budget_bytes && !plan_least(engine, 0, err)) return false;
+    /* Smaller trees are slower, but better than a refusal. The last holds just one sequence. */
+    int tree_sizes[] = {choose_microbatch(engine), device->caps.microbatch_tokens, 0};
+    for (size_t i = 0; i < COUNT_OF(tree_sizes); i++) {
+        if (!plan_least(engine, tree_sizes[i], err)) return false;
+        if (count_total_bytes(plan) <= plan->budget_bytes) break;
+    }
     /* The share leaves room for environments and episodes. A command with no rollouts has neither,
      * so it may take what it needs of the rest. */
     size_t n_needed = count_total_bytes(plan);

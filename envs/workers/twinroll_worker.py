@@ -165,7 +165,7 @@ def answer_requests(answer: Callable[[Message], Message]) -> None:
         try:
             reply = encode({"id": request["id"], **answer(request), **waits.report()})
         except Exception as error:
-            reply = encode({"id": request["id"], **error_message(error)})
+            reply = encode({"id": request["id"], **error_message(error), **waits.report()})
         replies.write(reply)
         replies.flush()
 

@@ -91,7 +91,7 @@ static PoolMember *choose_member(WorkerPool *pool, const char *task_id, Error *e
         if (!least_busy || member->n_episodes < least_busy->n_episodes) least_busy = member;
         n_healthy++;
     }
-    if (least_busy && n_healthy >= pool->size.limit)
+    if (least_busy && n_healthy >= pool->size.limit && !pool->env.is_full)
         pool_size_expect(&pool->size, least_busy->n_episodes);
     if (least_busy && (least_busy->n_episodes == 0 || n_healthy >= pool->size.limit))
         return least_busy;
@@ -222,8 +222,9 @@ static void on_turn(void *user, const cJSON *json, const char *error) {
         ask_for_reset(episode);
         return;
     }
-    pool_size_follow(&episode->pool->size, json, episode->request > 0, member->n_episodes - 1);
-    if (episode->request > 0) episode->pool->env.max_starting = 0;
+    bool is_answered_step = json && episode->request > 0;
+    pool_size_follow(&episode->pool->size, json, is_answered_step, member->n_episodes - 1);
+    if (is_answered_step) episode->pool->env.max_starting = 0;
 
     bool is_replay = episode->request < episode->replies.n;
     bool is_actions_fault = is_culprit || (json && !json_bool(json, "outage", false));

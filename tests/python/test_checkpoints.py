@@ -58,7 +58,8 @@ def spoil(path, how):
         path.unlink()
     elif how == "flipped":
         # Not in white space, where a flip may leave checksums.json's meaning as it was.
-        at = random.Random(path.name).choice([i for i, byte in enumerate(data) if byte > 32])
+        places = [i for i, byte in enumerate(data) if byte > 32 or path.suffix == ".bin"]
+        at = random.Random(path.name).choice(places)
         data[at] ^= 1
         path.write_bytes(data)
     else:

@@ -354,7 +354,9 @@ def test_all_weights_on_emulated_cuda(tmp_path, monkeypatch, name, overrides):
     monkeypatch.setenv("TWINROLL_EMULATOR_GPUS", "3")
     family, config = TUNED[name]
     folder = write_model(tmp_path / "model", family, **config)
-    trial = Trial(folder, tmp_path, ALL_WEIGHTS, n_updates=2, n_long=10)
+    # bf16 rounds away part of the first update, which can carry a ratio of 1.6 below 1.4.
+    settings = {**ALL_WEIGHTS, "train.clip_high": 0.33}
+    trial = Trial(folder, tmp_path, settings, n_updates=2, n_long=10)
     trial.check(*overrides, device="cuda", tolerance=BF16)
 
 
